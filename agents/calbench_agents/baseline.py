@@ -1,0 +1,64 @@
+"""What the baselines share. It is what lets any seating of them work."""
+
+from abc import abstractmethod
+
+from calbench_agents.booking import book
+from calbench_agents.policy import Policy
+from calbench_agents.reading import confirmed, questions, requested_moves, without_repeats
+from calbench_env import Confirm, Phase, Send, Statement, Turn, View
+
+
+class Baseline(Policy):
+    """Answers anyone, obeys `confirm` and honours `move`. A subclass adds a currency and a way to lead."""
+
+    @abstractmethod
+    def answer(self, slot: int, cost: int | None) -> Statement:
+        """A slot's clearing cost, in this policy's currency."""
+
+    @abstractmethod
+    def lead(self, view: View) -> int | list[Statement]:
+        """The winning slot, or else what to say next to the other participants: nothing, to wait or give up."""
+
+    def act(self, view: View) -> Turn:
+        if view.phase is not Phase.TALK:
+            return self._commit(view)
+        if not view.inbox and not (view.is_leader and view.sweep == 0):
+            return []
+        sends = self.replies(view)
+        if view.is_leader and view.others:
+            sends.append(Send(view.others, self._announcement(view)))
+        return without_repeats(view, sends)
+
+    def replies(self, view: View) -> list[Send]:
+        asked = questions(view)
+        costs = view.clearing_costs() if asked else ()
+        return [Send((agent,), [self.answer(slot, costs[slot]) for slot in slots]) for agent, slots in asked.items()]
+
+    def moves(self, view: View) -> dict[int, int]:
+        """The earlier meetings to move, as {from: to}."""
+        return requested_moves(view)
+
+    def _announcement(self, view: View) -> list[Statement]:
+        slot = confirmed(view)
+        if slot is not None and self._batch(view._replace(phase=Phase.DECISION), slot):
+            return [Confirm(slot)]  # If it was someone else's, not every participant may have had it.
+        step = self.lead(view)
+        return [Confirm(step)] if isinstance(step, int) else step
+
+    def _commit(self, view: View) -> Turn:
+        slot = confirmed(view)
+        if view.is_leader and not view.others:  # A meeting of one needs no talk.
+            step = self.lead(view)
+            slot = step if isinstance(step, int) else None
+        return self._batch(view, slot)
+
+    def _batch(self, view: View, slot: int | None) -> Turn:
+        """With every move if they can all be carried out, and otherwise with as many as can."""
+        moves = self.moves(view)
+        if batch := book(view, slot, moves):
+            return batch
+        feasible: dict[int, int] = {}
+        for source in sorted(moves, key=lambda source: source != slot):
+            if book(view, slot, feasible | {source: moves[source]}):
+                feasible[source] = moves[source]
+        return book(view, slot, feasible)

@@ -1,0 +1,19 @@
+"""What every kind of negotiator is."""
+
+from abc import ABC, abstractmethod
+
+from calbench_env import Turn, View
+
+
+class Policy(ABC):
+    """Turns a view into a turn. Each seat of each game gets its own instance, which may remember what it saw.
+
+    To take an argument in a SPEC (`name:ARGUMENT`), define a class method `from_spec(argument)`.
+    """
+
+    def reset(self, seed: int) -> None:  # noqa: B027 (optional)
+        """Called before the game with a seed for this seat, which tells nothing about the scenario."""
+
+    @abstractmethod
+    def act(self, view: View) -> Turn:
+        """The actions of one turn; `[]` passes, or declines."""

@@ -1,0 +1,64 @@
+"""What a view's messages add up to. Scripted policies keep no state, and read the round afresh from these."""
+
+from calbench_env import Ask, Available, Confirm, Cost, Meeting, Move, Propose, Score, Send, View
+from calbench_env.rules.statements import cost_of
+
+
+def questions(view: View) -> dict[int, list[int]]:
+    """The slots that each agent has asked this one about since its last turn."""
+    asked: dict[int, set[int]] = {}
+    for message in view.inbox:
+        for statement in message.statements:
+            if isinstance(statement, (Ask, Propose)) and statement.about in (None, view.agent):
+                slots = range(view.num_slots) if isinstance(statement, Ask) else (statement.slot,)
+                asked.setdefault(message.sender, set()).update(slots)
+    return {agent: sorted(slots) for agent, slots in asked.items()}
+
+
+def answers(view: View, agent: int) -> dict[int, int | None]:
+    """An agent's latest answer on each slot, in any currency, as a cost. None: it cannot. Gossip is ignored."""
+    return {
+        statement.slot: cost_of(statement)
+        for message in view.messages
+        if message.sender == agent
+        for statement in message.statements
+        if isinstance(statement, (Cost, Score, Available)) and statement.about is None
+    }
+
+
+def confirmed(view: View) -> int | None:
+    """The slot of the latest confirm, sent or received."""
+    for message in reversed(view.messages):
+        for statement in reversed(message.statements):
+            if type(statement) is Confirm:
+                return statement.slot
+    return None
+
+
+def requested_moves(view: View) -> dict[int, int]:
+    """For each of this agent's meetings that one of its attendees asked to move, the latest slot asked for."""
+    moves = {
+        statement.from_slot: statement.to_slot
+        for message in view.messages
+        for statement in message.statements
+        if type(statement) is Move
+        and isinstance(item := view.calendar[statement.from_slot], Meeting)
+        and message.sender in item.participants
+    }
+    return {source: target for source, target in moves.items() if source != target}
+
+
+def without_repeats(view: View, sends: list[Send]) -> list[Send]:
+    """Drop each statement that all its recipients have had in this round, and any message that leaves empty."""
+    earlier = [Send(message.to, message.statements) for message in view.messages if message.sender == view.agent]
+    kept: list[Send] = []
+    for send in sends:
+        had = [
+            {statement for old in (*earlier, *kept) if agent in old.to for statement in old.statements}
+            for agent in send.to
+        ]
+        stale = set.intersection(*had) if had else set(send.statements)
+        fresh = [statement for statement in send.statements if statement not in stale] if stale else send.statements
+        if fresh:
+            kept.append(Send(send.to, fresh))
+    return kept

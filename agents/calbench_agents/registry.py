@@ -1,0 +1,78 @@
+"""Finds the policy that a SPEC names."""
+
+import importlib
+import importlib.util
+import re
+import sys
+from collections.abc import Callable
+from functools import cache, partial
+from importlib.metadata import EntryPoint, entry_points
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from calbench_agents.policy import Policy
+from calbench_env.errors import InputError, suggest
+
+GROUP = "calbench.policies"
+
+_IMPORT_SPEC = re.compile(r"(?P<source>.+?\.py|[\w.]+):(?P<name>\w+)(?::(?P<argument>.*))?")
+
+
+def make_policy(spec: str) -> Policy:
+    """A new policy for one seat.
+
+    `spec` is a registered name, `package.module:Class` or `path/to/file.py:Class`, and may end in `:ARGUMENT`.
+    """
+    try:
+        policy = _factory(spec)()
+    except InputError as error:
+        raise InputError(f"{spec}: {error}") from None
+    except (Exception, SystemExit) as error:
+        raise InputError(f"{spec}: could not be set up ({type(error).__name__}: {error})") from error
+    if not callable(getattr(policy, "act", None)):
+        raise InputError(f"{spec}: not a policy, since it has no act(view) method")
+    return policy
+
+
+@cache
+def _registered() -> dict[str, EntryPoint]:
+    return {entry.name: entry for entry in entry_points(group=GROUP)}
+
+
+@cache
+def _factory(spec: str) -> Callable[[], Policy]:
+    name, colon, rest = spec.partition(":")
+    maker: Any
+    if name in _registered():
+        maker, argument = _registered()[name].load(), rest if colon else None
+    elif parts := _IMPORT_SPEC.fullmatch(spec):
+        module, argument = _import(parts["source"]), parts["argument"]
+        maker = getattr(module, parts["name"], None)
+        if maker is None:
+            raise InputError(f"{parts['source']} has no {parts['name']}")
+    else:
+        raise InputError(f"unknown policy; {suggest(name, _registered())} (or give package.module:Class)")
+    if argument is None:
+        return partial(maker)
+    if not hasattr(maker, "from_spec"):
+        raise InputError("this policy takes no argument")
+    return partial(maker.from_spec, argument)
+
+
+def _import(source: str) -> ModuleType:
+    if not source.endswith(".py"):
+        try:
+            return importlib.import_module(source)
+        except ModuleNotFoundError as error:
+            if not f"{source}.".startswith(f"{error.name}."):
+                raise
+            raise InputError(f"no such module or policy; {suggest(source, _registered())}") from None
+    path = Path(source).resolve()
+    name = f"calbench_policy:{path}"
+    spec = importlib.util.spec_from_file_location(name, path)
+    if not path.is_file() or spec is None or spec.loader is None:
+        raise InputError("no such file")
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module

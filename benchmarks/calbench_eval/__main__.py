@@ -1,0 +1,5 @@
+"""`python -m calbench_eval` is the `calbench` command."""
+
+from calbench_eval.cli import main
+
+main()

@@ -1,0 +1,106 @@
+"""`calbench eval`."""
+
+import json
+import sys
+from contextlib import redirect_stdout
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import click
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+
+from calbench_env import InputError, Scenario, load_scenarios, load_suite
+from calbench_env.errors import FieldError
+from calbench_env.metrics.score import Weights
+from calbench_env.render.text import printable
+from calbench_env.scenarios.suites import SUITES
+from calbench_env.settings import GameSettings
+from calbench_eval.cli.support import blaming_flags, say
+from calbench_eval.runner import Run, evaluate
+from calbench_eval.table import print_summaries
+from calbench_eval.teams import DEFAULT_TEAMS
+
+_DEFAULTS = GameSettings()
+
+
+@click.command("eval")
+@click.option(
+    "--team",
+    metavar="SPEC",
+    multiple=True,
+    default=DEFAULT_TEAMS,
+    help="A policy name, package.module:Class or file.py:Class; or one for each seat, joined by commas. Repeatable.",
+)
+@click.option("--suite", metavar="NAME", help=f"A built-in suite: {', '.join(SUITES)}.  [default: standard]")
+@click.option("--tasks", metavar="FILE", multiple=True, help="A task file, in place of a suite. Repeatable.")
+@click.option("--out", metavar="DIR", help="The run's folder.  [default: one under runs/, named after the run]")
+@click.option("--seed", metavar="N", default=0, help="Seeds the policies. The tasks do not depend on it.")
+@click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON.")
+@click.option("--max-sweeps", metavar="N", default=_DEFAULTS.max_sweeps, help="The most sweeps of talk in a round.")
+@click.option("--max-retries", metavar="N", default=_DEFAULTS.max_retries, help="Retries after an invalid turn.")
+@click.option(
+    "--weight",
+    "weights",
+    metavar="NAME=X",
+    multiple=True,
+    help=f"A weight of the score: {', '.join(Weights.model_fields)}. Repeatable.",
+)
+@click.option("--oracle-seconds", default=_DEFAULTS.oracle_seconds, help="CP-SAT's budget for one solve.")
+def eval_command(
+    team: tuple[str, ...],
+    suite: str | None,
+    tasks: tuple[str, ...],
+    out: str | None,
+    seed: int,
+    as_json: bool,
+    weights: tuple[str, ...],
+    **rest: Any,
+) -> None:
+    """Play teams on tasks and compare them.
+
+    Each game is saved as it ends. Run the same command again to resume.
+    """
+    sys.path.append(str(Path.cwd()))  # So that `my_module:MyPolicy` is found where the user stands.
+    with blaming_flags():
+        settings = GameSettings(weights=_weights(weights), **rest)
+        scenarios = _scenarios(suite, tasks, settings.oracle_seconds)
+        errors = Console(stderr=True)
+        columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+        progress = Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal)
+        with redirect_stdout(sys.stderr), progress:  # What a policy prints must not mix with the results.
+            bar = progress.add_task("Playing", total=len(team) * len(scenarios))
+            run = evaluate(team, scenarios, out=out, seed=seed, on_game=lambda: progress.advance(bar), **dict(settings))
+    _report(run, as_json)
+
+
+def _weights(flags: tuple[str, ...]) -> Weights:
+    pairs = [flag.partition("=") for flag in flags]
+    values = {name: value for name, equals, value in pairs if equals}
+    if len(values) < len(pairs):
+        raise FieldError("weights", "give each weight once, as in --weight vps=0.6")
+    try:
+        return Weights(**values)
+    except FieldError as error:
+        raise FieldError("weights", str(error)) from None
+
+
+def _scenarios(suite: str | None, files: tuple[str, ...], oracle_seconds: float) -> list[Scenario]:
+    if not files:
+        return load_suite("standard" if suite is None else suite)
+    if suite is not None:
+        raise InputError("give --suite or --tasks, not both")
+    return [scenario for file in files for scenario in load_scenarios(file, oracle_seconds=oracle_seconds)]
+
+
+def _report(run: Run, as_json: bool) -> None:
+    if as_json:
+        click.echo(json.dumps(asdict(run), indent=2, default=str))
+    else:
+        print_summaries(Console(highlight=False), run.summaries)
+        resumed = f" and found {run.resumed} already finished" if run.resumed else ""
+        click.echo(printable(f"Played {run.played} games{resumed}. CSV files and traces: {run.folder}"))
+    if errored := sum(summary.errored for summary in run.summaries):
+        say(f"warning: {errored} game(s) errored and are left out of the means; the same command plays them again")
+        say(f"the first: {run.first_error}")

@@ -1,0 +1,60 @@
+"""`calbench replay`."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import asdict
+from math import isclose
+from typing import Any
+
+import click
+
+from calbench_env import InputError, Metrics, load_trace
+from calbench_env.render.text import printable, transcript
+from calbench_env.traces.files import Trace
+
+
+@click.command("replay")
+@click.argument("path", metavar="TRACE")
+@click.option("--json", "as_json", is_flag=True, help="Print only the rescored figures, as JSON.")
+def replay_command(path: str, as_json: bool) -> None:
+    """Print a trace as a transcript, and rescore it.
+
+    The exit status is 1 if the figures differ from those stored in the trace.
+    """
+    trace = load_trace(path)
+    stored = trace.stored
+    try:
+        metrics = trace.rescore() if stored.error is None else None
+    except InputError as error:
+        raise InputError(f"{path}, line 1: {error}") from None
+    if as_json:
+        key = {"team": trace.team, "task_id": trace.game.scenario.task_id, "error": stored.error}
+        click.echo(json.dumps(key | (asdict(metrics) if metrics else {}), indent=2))
+    else:
+        click.echo("\n".join([f"Team {printable(trace.team)}", transcript(trace.game), "", *_ending(trace, metrics)]))
+
+    if metrics and stored.metrics and (changes := list(_differences(asdict(stored.metrics), asdict(metrics), ""))):
+        raise click.ClickException(f"{path}: {len(changes)} stored figure(s) differ from the replay's: {changes[0]}")
+
+
+def _ending(trace: Trace, metrics: Metrics | None) -> list[str]:
+    if metrics is None:
+        details = trace.stored.traceback or trace.stored.error or ""
+        return ["The game errored here, so it has no figures.", *map(printable, details.splitlines())]
+    figures = {name: value for name, value in vars(metrics).items() if name not in ("agents", "rounds")}
+    return ["Rescored:", *(f"  {name:<21}{_number(value)}" for name, value in figures.items())]
+
+
+def _number(value: object) -> str:
+    return "n/a" if value is None else str(round(value, 6) if isinstance(value, float) else value)
+
+
+def _differences(stored: Any, fresh: Any, path: str) -> Iterator[str]:
+    if isinstance(stored, dict):
+        for key, value in stored.items():
+            yield from _differences(value, fresh[key], f"{path}.{key}".lstrip("."))
+    elif isinstance(stored, tuple) and len(stored) == len(fresh):
+        for index, (old, new) in enumerate(zip(stored, fresh, strict=True)):
+            yield from _differences(old, new, f"{path}[{index}]")
+    elif stored != fresh and not (isinstance(stored, float) and isinstance(fresh, float) and isclose(stored, fresh)):
+        yield f"{path} is stored as {stored}, and is {fresh}"

@@ -1,0 +1,47 @@
+"""The one loop that plays every kind of policy."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import calbench_env
+from calbench_agents import Policy, make_policy
+from calbench_env import InputError, Scenario
+from calbench_env.aec import CalBenchEnv
+from calbench_env.errors import FieldError, brief
+from calbench_eval.teams import Team, seat_seed
+
+
+def play(scenario: Scenario, team: str | Sequence[str | Policy], *, seed: int = 0, **settings: Any) -> CalBenchEnv:
+    """Play one game, and return the finished environment for its `metrics()` and `transcript()`.
+
+    `team` is a SPEC, or a policy or SPEC for each seat. An exception in a policy comes through as it is.
+    """
+    seats = Team(team).seats(scenario) if isinstance(team, str) else team
+    if len(seats) != scenario.num_agents:
+        raise FieldError("team", f"has {len(seats)} seats, but the scenario has {scenario.num_agents}")
+    env = start(scenario, settings)
+    finish(env, seats, seed)
+    return env
+
+
+def start(scenario: Scenario, settings: dict[str, Any]) -> CalBenchEnv:
+    env = calbench_env.env(scenarios=[scenario], **{"reward_timing": "final"} | settings)
+    env.reset(options={"scenario": scenario})
+    return env
+
+
+def finish(env: CalBenchEnv, seats: Sequence[str | Policy], seed: int) -> None:
+    policies = {}
+    for seat, (name, given) in enumerate(zip(env.possible_agents, seats, strict=True)):
+        policy = policies[name] = make_policy(given) if isinstance(given, str) else given
+        if hasattr(policy, "reset"):  # Anything with `act` will do.
+            policy.reset(seat_seed(seed, env.game.scenario, seat))
+
+    for name in env.agent_iter():
+        if env.terminations[name]:
+            env.step(None)
+            continue
+        turn = policies[name].act(env.view(name))
+        if not isinstance(turn, (list, tuple)):
+            raise InputError(f"act must return a list of actions ([] to pass), got {brief(turn)}")
+        env.step(turn)

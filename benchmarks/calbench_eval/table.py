@@ -1,0 +1,73 @@
+"""The comparison, for a terminal."""
+
+from collections.abc import Sequence
+from itertools import groupby
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from calbench_env.render.text import printable
+from calbench_eval.summary import Estimate, Summary
+
+# A figure's name, its heading and its decimal places.
+_COLUMNS = (
+    ("success_rate", "success\n%", 1),
+    ("excess_cost", "excess\ncost", 2),
+    ("messages", "messages", 1),
+    ("messages_per_meeting", "per\nmeeting", 1),
+    ("fairness", "fairness", 2),
+    ("vps", "VPS", 1),
+    ("score", "score", 3),
+)
+_TEAM_WIDTH = 30
+
+
+def print_summaries(console: Console, summaries: Sequence[Summary]) -> None:
+    for setting, group in groupby(summaries, lambda summary: summary.setting):
+        table = _table(setting, list(group))
+        # On a narrow terminal the lines wrap. Rich would sooner cut digits off.
+        table.width = console.measure(table, options=console.options.update_width(1000)).maximum
+        console.print(table, crop=False)
+    console.print("Means over games, each above its 95% interval.", style="dim")
+    if bounded := sum(summary.bounded for summary in summaries):
+        console.print(
+            f"* The oracle ran out of time in {bounded} game(s). There, excess cost is an upper bound and the "
+            "score a lower bound. Raise --oracle-seconds."
+        )
+
+
+def _table(setting: str, summaries: list[Summary]) -> Table:
+    costs, _, blocked = setting.partition("+")
+    tasks = summaries[0].games + summaries[0].errored
+    title = f"{costs.capitalize()} costs{', blocked errands' * bool(blocked)}: {tasks} task{'s' * (tasks != 1)}"
+    table = Table(title=title, title_justify="left", title_style="bold", box=box.SIMPLE_HEAD, padding=(0, 1, 0, 0))
+    table.add_column("team", overflow="fold", max_width=_TEAM_WIDTH)
+    for _, heading, _ in _COLUMNS:
+        table.add_column(heading, justify="right", no_wrap=True)
+    for summary in summaries:
+        team = Text(printable(summary.team))
+        if summary.errored:
+            team.append(f"\n{summary.errored} errored", "red")
+        table.add_row(team, *(_cell(summary, name, places) for name, _, places in _COLUMNS))
+    return table
+
+
+def _cell(summary: Summary, name: str, places: int) -> Text:
+    estimate = summary.figures[name]
+    if estimate is None:
+        return Text("n/a")
+    mean = 100 * estimate.mean if name == "success_rate" else estimate.mean
+    if name == "success_rate" and mean < 100:
+        mean = min(mean, 99.9)  # One failure in thousands must not round to a perfect record.
+    mark = "*" if summary.bounded and name in ("excess_cost", "score") else ""
+    return Text.assemble(f"{mean:.{places}f}{mark}\n", (_interval(estimate, name, places), "dim"))
+
+
+def _interval(estimate: Estimate, name: str, places: int) -> str:
+    if estimate.low is None or estimate.high is None:
+        return ""
+    if name == "success_rate":
+        return f"{100 * estimate.low:.1f}-{100 * estimate.high:.1f}"
+    return f"±{estimate.high - estimate.mean:.{places}f}"

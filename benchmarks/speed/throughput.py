@@ -1,0 +1,92 @@
+"""The AEC environment and `calbench eval`, each timed against PettingZoo's tic-tac-toe in the same run.
+
+The contenders take turns, and the median of their ratios is reported, so a noisy machine slows all alike.
+"""
+
+import contextlib
+import io
+import random
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from statistics import median
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+import pettingzoo
+
+import calbench_env
+from calbench_env.encoding import GlobalAction
+from calbench_eval.cli import calbench
+
+REPEATS = 7
+SECONDS = 1.0
+GAMES = 600
+
+Chooser = Callable[[Any], int]
+
+
+def masked_random(mask: Any) -> int:
+    """As in PettingZoo's own `performance_benchmark`."""
+    action: int = random.choice(np.flatnonzero(mask).tolist())
+    return action
+
+
+def brief_random(mask: Any) -> int:
+    """Ends its turn half the time. Games are far shorter, so turns, rounds and resets weigh far more."""
+    return GlobalAction.END if mask[GlobalAction.END] and random.random() < 0.5 else masked_random(mask)
+
+
+def steps_per_second(env: Any, choose: Chooser) -> float:
+    """Over whole games, with their observations, rewards and resets. A finished agent's last step is not counted."""
+    steps, start = 0, perf_counter()
+    while perf_counter() - start < SECONDS:
+        env.reset()
+        for _ in env.agent_iter():
+            observation, _, terminated, truncated, _ = env.last()
+            env.step(None if terminated or truncated else choose(observation["action_mask"]))
+            steps += not (terminated or truncated)
+    return steps / (perf_counter() - start)
+
+
+def seconds_per_imap_game(tasks: Path) -> float:
+    """The whole command but Python's start: loading, the oracle, play, traces, CSV files and the table."""
+    with tempfile.TemporaryDirectory() as out, contextlib.redirect_stdout(io.StringIO()):
+        start = perf_counter()
+        calbench.main(["eval", "--team", "imap", "--tasks", str(tasks), "--out", out], standalone_mode=False)
+        return (perf_counter() - start) / GAMES
+
+
+def report(name: str, rates: list[float], unit: str, ratios: list[float], meaning: str) -> None:
+    spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
+    print(f"{name:<28}{median(rates):>10,.2f} {unit:<8}{median(ratios):>7.2f} {meaning} ({spread})")
+
+
+def main() -> None:
+    random.seed(0)
+    yardstick, env = pettingzoo.make("aec", "classic/tictactoe-v3"), calbench_env.env()
+    env.reset(seed=0)
+    with tempfile.TemporaryDirectory() as folder:
+        tasks = Path(folder) / "tasks.jsonl"
+        calbench_env.save_scenarios(tasks, calbench_env.generate_scenarios(GAMES, like="standard"))
+        seconds_per_imap_game(tasks)  # Imports that are made on first use.
+        rounds = [
+            (
+                steps_per_second(env, masked_random),
+                steps_per_second(env, brief_random),
+                steps_per_second(yardstick, masked_random),
+                seconds_per_imap_game(tasks),
+            )
+            for _ in range(REPEATS)
+        ]
+    masked, brief, turns, games = map(list, zip(*rounds, strict=True))
+    print(f"{'tic-tac-toe, masked random':<28}{median(turns):>10,.2f} turns/s")
+    for name, rates in (("CalBench, masked random", masked), ("CalBench, brief turns", brief)):
+        report(name, rates, "steps/s", [a / b for a, b in zip(rates, turns, strict=True)], "times tic-tac-toe")
+    costs = [a * b for a, b in zip(games, turns, strict=True)]
+    report("IMAP game in calbench eval", [1000 * game for game in games], "ms", costs, "tic-tac-toe turns")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,56 @@
+"""CalBench: agents with private calendars agree on meeting slots. Start with `env()`."""
+
+import pettingzoo
+
+from calbench_env.aec import env
+from calbench_env.errors import InfeasibleError, InputError
+from calbench_env.metrics.results import Metrics
+from calbench_env.oracle import solve
+from calbench_env.parallel import parallel_env
+from calbench_env.rules.actions import Reschedule, Schedule, Send, Turn
+from calbench_env.rules.calendar import Errand, Meeting
+from calbench_env.rules.scenario import Scenario
+from calbench_env.rules.statements import Ask, Available, Confirm, Cost, Move, Propose, Score, Statement
+from calbench_env.rules.view import Message, Phase, View
+from calbench_env.scenarios.files import load_scenarios, save_scenarios
+from calbench_env.scenarios.schema import parse_scenario
+from calbench_env.scenarios.suites import generate_scenarios, load_suite
+from calbench_env.traces.files import load_trace
+from calbench_env.version import ENV_VERSION, __version__
+
+__all__ = [
+    "Ask",
+    "Available",
+    "Confirm",
+    "Cost",
+    "Errand",
+    "InfeasibleError",
+    "InputError",
+    "Meeting",
+    "Message",
+    "Metrics",
+    "Move",
+    "Phase",
+    "Propose",
+    "Reschedule",
+    "Scenario",
+    "Schedule",
+    "Score",
+    "Send",
+    "Statement",
+    "Turn",
+    "View",
+    "__version__",
+    "env",
+    "generate_scenarios",
+    "load_scenarios",
+    "load_suite",
+    "load_trace",
+    "parallel_env",
+    "parse_scenario",
+    "save_scenarios",
+    "solve",
+]
+
+pettingzoo.register("aec", f"CalBench-v{ENV_VERSION}", "calbench_env:env")
+pettingzoo.register("parallel", f"CalBench-v{ENV_VERSION}", "calbench_env:parallel_env")

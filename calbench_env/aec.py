@@ -1,0 +1,231 @@
+"""The game as a PettingZoo AEC environment."""
+
+import operator
+import warnings
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+from numpy.typing import NDArray
+from pettingzoo import AECEnv
+
+from calbench_env.encoding.encoder import Encoder, IllegalActionError
+from calbench_env.encoding.layout import HIGH, LOW, Floats, Layout
+from calbench_env.encoding.state import encode_state, state_size
+from calbench_env.errors import FieldError, InputError, brief, suggest
+from calbench_env.metrics.results import Metrics
+from calbench_env.metrics.scorecard import Scorecard
+from calbench_env.oracle import solve
+from calbench_env.render.text import render_text, transcript
+from calbench_env.rules.actions import Turn
+from calbench_env.rules.game import Game
+from calbench_env.rules.scenario import Scenario
+from calbench_env.rules.view import View
+from calbench_env.scenarios.settings import GeneratorSettings
+from calbench_env.scenarios.source import ScenarioSource
+from calbench_env.settings import EnvSettings
+from calbench_env.version import ENV_VERSION
+
+Observation = dict[str, NDArray[Any]]
+StepAction = int | np.integer[Any] | Turn | None
+
+
+class CalBenchEnv(AECEnv[str, Observation, StepAction]):
+    """`step` takes a whole typed turn, or one of the integers that build a turn. See docs/environment.md."""
+
+    metadata: dict[str, Any] = {  # noqa: RUF012 (PettingZoo declares it on the instance)
+        "name": f"calbench_v{ENV_VERSION}",
+        "render_modes": ["ansi", "human", "rgb_array"],
+        "render_fps": 2,
+        "is_parallelizable": False,
+    }
+
+    def __init__(self, *, scenarios: Iterable[Scenario] | None = None, **settings: Any) -> None:
+        own, generator = EnvSettings.model_fields, GeneratorSettings.model_fields
+        for name in settings:
+            if name not in own and name not in generator:
+                raise FieldError(name, f"unknown setting; {suggest(name, ['scenarios', *own, *generator])}")
+        self.settings = EnvSettings(**{name: value for name, value in settings.items() if name in own})
+        self._source = ScenarioSource(scenarios, {k: v for k, v in settings.items() if k in generator})
+        self.render_mode = self.settings.render_mode
+        self.layout = Layout(*self._source.shape)
+        self.possible_agents = [f"agent_{seat}" for seat in range(self._source.shape[0])]
+        self.agents = []
+        self._seats = {name: seat for seat, name in enumerate(self.possible_agents)}
+        self._game: Game | None = None
+        self._warned = False
+
+    @cached_property
+    def observation_spaces(self) -> dict[str, spaces.Space[Any]]:  # type: ignore[override]
+        return {
+            name: spaces.Dict(
+                observation=spaces.Box(LOW, HIGH, (self.layout.num_features,), np.float32),
+                action_mask=spaces.Box(0, 1, (self.layout.num_actions,), np.int8),
+            )
+            for name in self.possible_agents
+        }
+
+    @cached_property
+    def action_spaces(self) -> dict[str, spaces.Space[Any]]:  # type: ignore[override]
+        return {name: spaces.Discrete(self.layout.num_actions) for name in self.possible_agents}
+
+    @cached_property
+    def state_space(self) -> spaces.Box:
+        return spaces.Box(0, HIGH, (state_size(*self._source.shape),), np.float32)
+
+    def observation_space(self, agent: str) -> spaces.Space[Observation]:
+        return self.observation_spaces[agent]
+
+    def action_space(self, agent: str) -> spaces.Space[Any]:
+        return self.action_spaces[agent]
+
+    @property
+    def game(self) -> Game:
+        """The whole state, hidden calendars included. For analysis; never give it to a policy."""
+        if self._game is None:
+            raise InputError("call reset() first")
+        return self._game
+
+    def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> None:
+        """Start a game on `options["scenario"]`, or else on the next scenario of the seeded stream."""
+        if seed is not None:
+            self._source.seed(seed)
+        given = (options or {}).get("scenario")
+        scenario = self._source.draw() if given is None else self._source.check(given)
+        solve(scenario, seconds=self.settings.oracle_seconds)  # An infeasible scenario is refused here.
+        self._game = Game(scenario, self.settings.rules)
+        self._scorecard = Scorecard(self._game, self.settings.weights, self.settings.oracle_seconds)
+        self._encoders: dict[int, Encoder] = {}
+        self._up_to_date: set[int] = set()
+        self._illegal = [0] * scenario.num_agents
+        self._rewarded: dict[int, float] = {}  # What each seat has been paid, from its first step on.
+
+        self.agents = self.possible_agents.copy()
+        self.rewards = dict.fromkeys(self.agents, 0.0)
+        self._cumulative_rewards = dict.fromkeys(self.agents, 0.0)
+        self.terminations = dict.fromkeys(self.agents, False)
+        self.truncations = dict.fromkeys(self.agents, False)
+        self.agent_selection = self.agents[self._game.agent]
+        self._skip_agent_selection = None  # type: ignore[assignment]
+        self._write_infos(self._game)
+        if self.render_mode == "human":
+            self.render()
+
+    def step(self, action: StepAction) -> None:
+        game = self.game
+        if game.over:
+            if not self.agents:
+                raise InputError("the game is over; call reset()")
+            self._was_dead_step(action)
+            return
+        seat = game.agent
+        turn = action if isinstance(action, (list, tuple)) else self._build_turn(seat, action)
+        if turn is not None:
+            game.play(turn)
+            self._up_to_date.clear()
+
+        self._cumulative_rewards[self.agent_selection] = 0.0
+        self.rewards = dict.fromkeys(self.agents, 0.0)
+        if turn is not None or seat not in self._rewarded:
+            self._pay(game, seat)
+        self._write_infos(game)
+        if game.over:
+            self.terminations = dict.fromkeys(self.agents, True)
+        self.agent_selection = self.agents[0 if game.over else game.agent]
+        if turn is not None and self.render_mode == "human":
+            self.render()
+
+    def observe(self, agent: str) -> Observation:
+        encoder = self._encoder(self._seats[agent])
+        return {"observation": encoder.observation(), "action_mask": encoder.action_mask()}
+
+    def view(self, agent: str | None = None) -> View:
+        """All that a seat may know, typed. By default, for the seat that is to act."""
+        return self.game.view(self._seats[agent or self.agent_selection])
+
+    def state(self) -> Floats:
+        return encode_state(self.game, self._scorecard.leakage())
+
+    def metrics(self) -> Metrics:
+        """The figures of the game so far. They draw on hidden calendars, which is why no info has them."""
+        _ = self.game
+        return self._scorecard.metrics()
+
+    def transcript(self) -> str:
+        """Everything said and done so far, by everyone."""
+        return transcript(self.game)
+
+    def render(self) -> NDArray[np.uint8] | str | None:
+        if self.render_mode == "rgb_array":
+            from calbench_env.render.image import render_image  # Pillow is needed for nothing else.
+
+            return render_image(self.game)
+        if self.render_mode == "ansi":
+            return render_text(self.game)
+        if self.render_mode == "human":
+            print(render_text(self.game), end="\n\n")
+        else:
+            warnings.warn("render() does nothing without a render_mode", stacklevel=2)
+        return None
+
+    def close(self) -> None:
+        """There is nothing to release: rendering opens no window."""
+
+    def _encoder(self, seat: int) -> Encoder:
+        if self._game is None or seat not in self._up_to_date:
+            view = self.game.view(seat)
+            if seat in self._encoders:
+                self._encoders[seat].begin(view)
+            else:
+                self._encoders[seat] = Encoder(view)
+            self._up_to_date.add(seat)
+        return self._encoders[seat]
+
+    def _build_turn(self, seat: int, action: Any) -> Turn | None:
+        if isinstance(action, bool) or not hasattr(action, "__index__") or getattr(action, "shape", None):
+            raise InputError(f"an action is an integer or a list of typed actions, got {brief(action)}")
+        index = operator.index(action)
+        if not 0 <= index < self.layout.num_actions:
+            raise InputError(f"action {brief(index)} is out of range (0 to {self.layout.num_actions - 1})")
+        try:
+            return self._encoder(seat).step(index)
+        except IllegalActionError as error:
+            if self.settings.strict:
+                raise
+            if not self._warned:
+                warnings.warn(f"{error}, so the turn ends as an empty one; use action_mask", stacklevel=3)
+                self._warned = True
+            self._illegal[seat] += 1
+            return []
+
+    def _pay(self, game: Game, stepped: int) -> None:
+        # RLlib drops a reward that comes before a seat's first action, so each seat's is held until then.
+        seats = range(len(self.agents))
+        for seat in seats if game.over else (stepped,):
+            self._rewarded.setdefault(seat, 0.0)
+        if self.settings.reward_timing == "final" and not game.over:
+            return
+        if self.settings.reward_mode == "team":
+            scores = [self._scorecard.team_score()] * len(seats)
+        else:
+            scores = self._scorecard.individual_scores()
+        for seat, before in self._rewarded.items():
+            if scores[seat] != before:
+                name = self.agents[seat]
+                self.rewards[name] = scores[seat] - before
+                self._cumulative_rewards[name] += self.rewards[name]
+                self._rewarded[seat] = scores[seat]
+
+    def _write_infos(self, game: Game) -> None:
+        current = len(game.rounds) - 1
+        self.infos = {
+            name: {"round": current, "cost": paid, "illegal_actions": illegal}
+            for name, paid, illegal in zip(self.agents, game.paid, self._illegal, strict=True)
+        }
+
+
+def env(**settings: Any) -> CalBenchEnv:
+    """The AEC environment. docs/environment.md lists the settings; a misspelt one is an error."""
+    return CalBenchEnv(**settings)

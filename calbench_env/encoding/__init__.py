@@ -1,0 +1,27 @@
+"""Views as arrays and turns as integers, for networks. docs/environment.md has the tables."""
+
+from calbench_env.encoding.encoder import Encoder
+from calbench_env.encoding.layout import (
+    GlobalAction,
+    GlobalFeature,
+    Layout,
+    PairFeature,
+    PeerFeature,
+    SlotAction,
+    SlotFeature,
+    peers,
+)
+from calbench_env.encoding.spelling import spell
+
+__all__ = [
+    "Encoder",
+    "GlobalAction",
+    "GlobalFeature",
+    "Layout",
+    "PairFeature",
+    "PeerFeature",
+    "SlotAction",
+    "SlotFeature",
+    "peers",
+    "spell",
+]

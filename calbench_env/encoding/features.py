@@ -1,0 +1,190 @@
+"""The observation vector: what a view holds, and on top of it the half-built turn."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from calbench_env.encoding.batch import BatchDraft
+from calbench_env.encoding.layout import (
+    Floats,
+    GlobalFeature,
+    Layout,
+    PairFeature,
+    PeerFeature,
+    SlotFeature,
+    level,
+    peers,
+)
+from calbench_env.encoding.talk import TalkDraft
+from calbench_env.rules.calendar import Errand, Item, Meeting
+from calbench_env.rules.statements import Answer, Ask, Confirm, Move, Propose, Statement, cost_of, slots_of
+from calbench_env.rules.view import Message, Phase, View
+
+# Plain integers for the features that are written for every statement.
+_ANSWERED, _REFUSED, _TOTAL_COST, _IN_INBOX, _IN_MESSAGE = (
+    int(SlotFeature[name]) for name in ("ANSWERED", "REFUSED", "TOTAL_COST", "IN_INBOX", "IN_MESSAGE")
+)
+_CONFIRMED, _MOVE_FROM, _MOVE_TO = (int(SlotFeature[name]) for name in ("CONFIRMED", "MOVE_FROM", "MOVE_TO"))
+_ANSWER, _COST, _PROPOSED_TO_ME, _PROPOSED, _TOLD = map(int, PairFeature)
+
+
+def item_features(item: Item | None) -> tuple[float, ...]:
+    """Free, errand, blocked, meeting and cost."""
+    if item is None:
+        return (1, 0, 0, 0, 0)
+    if isinstance(item, Meeting):
+        return (0, 0, 0, 1, level(item.cost))
+    return (0, 0, 1, 0, 0) if item.blocked else (0, 1, 0, 0, level(item.cost))
+
+
+class RoundFeatures:
+    """One seat's features for one round. `known` holds those that last: its calendar and its messages."""
+
+    def __init__(self, view: View, layout: Layout) -> None:
+        self.layout = layout
+        self.me = view.agent
+        self.others = frozenset(view.others)
+        # Offsets: of each slot's row, of each peer's block, and of each peer's part of a slot's row.
+        self.rows = range(layout.slot_features_start, layout.num_features, layout.slot_width)
+        order = list(enumerate(peers(view)))
+        self.blocks = {agent: layout.peer_features_start + place * len(PeerFeature) for place, agent in order}
+        self.pairs = {agent: len(SlotFeature) + place * len(PairFeature) for place, agent in order}
+        self._own_costs = view.clearing_costs()
+        self._answers: list[dict[int, int | None]] = [{} for _ in view.calendar]
+        self.known: Floats = np.zeros(layout.num_features, np.float32)
+        self._write_opening(view)
+
+    def column(self, feature: int) -> slice:
+        return slice(self.rows.start + feature, None, self.rows.step)
+
+    def read(self, message: Message) -> None:
+        """Add a message to `known`."""
+        known = self.known
+        if message.sender == self.me:
+            for agent in message.to:
+                known[self.blocks[agent] + PeerFeature.SPOKEN_TO] = 1
+            for statement in message.statements:
+                self._write_said(known, message.to, statement)
+            return
+        block = self.blocks[message.sender]
+        known[block + PeerFeature.HEARD_FROM] = 1
+        for statement in message.statements:
+            subject = message.sender if statement.about is None else statement.about
+            if isinstance(statement, Propose):
+                known[self.rows[statement.slot] + self.pairs[message.sender] + _PROPOSED_TO_ME] = 1
+            elif isinstance(statement, (Confirm, Move)):
+                self._write_plan(known, statement)
+            elif isinstance(statement, Ask):
+                known[block + PeerFeature.ASKED_ME] = 1
+            elif subject != self.me:
+                self._write_answer(subject, statement)
+
+    def at(self, view: View) -> Floats:
+        """A new array with the features of a view, all of whose messages have been read."""
+        features = self.known.copy()
+        last = view.results[-1] if view.results else None
+        features[: GlobalFeature.MY_TURN + 1] = (
+            view.phase is Phase.TALK,
+            view.phase is Phase.VOLUNTARY,
+            view.phase is Phase.DECISION,
+            view.my_turn,
+        )
+        if view.phase is Phase.TALK:
+            features[GlobalFeature.FIRST_SWEEP] = view.sweep == 0
+            features[GlobalFeature.SWEEPS_LEFT] = view.sweeps_left / (view.sweep + view.sweeps_left)
+        if last is not None:
+            features[GlobalFeature.LAST_RESULT] = 1 if last else -1
+        if view.rejection is not None:
+            features[GlobalFeature.REJECTED] = 1
+        for message in view.inbox:
+            features[self.blocks[message.sender] + PeerFeature.IN_INBOX] = 1
+        for slot in {slot for message in view.inbox for said in message.statements for slot in slots_of(said)}:
+            features[self.rows[slot] + _IN_INBOX] = 1
+        return features
+
+    def write_address(self, features: Floats, draft: TalkDraft) -> None:
+        features[self.column(_IN_MESSAGE)] = 0
+        for agent, block in self.blocks.items():
+            features[block + PeerFeature.ADDRESSED] = agent in draft.to
+        features[GlobalFeature.ADDRESSED] = 1
+        features[GlobalFeature.MESSAGE_OPEN] = 0
+        features[GlobalFeature.MESSAGES_USED] = len(draft.sends) / draft.limit
+
+    def write_statement(self, features: Floats, draft: TalkDraft) -> None:
+        statement = draft.statements[-1]
+        if len(draft.statements) == 1:
+            features[GlobalFeature.MESSAGE_OPEN] = 1
+            for agent in draft.to:
+                features[self.blocks[agent] + PeerFeature.SPOKEN_TO] = 1
+        self._write_said(features, draft.to, statement)
+        for slot in slots_of(statement):
+            features[self.rows[slot] + _IN_MESSAGE] = 1
+
+    def write_held(self, features: Floats, held: int | None) -> None:
+        features[GlobalFeature.HOLDING] = held is not None
+        features[self.column(SlotFeature.HELD)] = 0
+        if held is not None:
+            features[self.rows[held] + SlotFeature.HELD] = 1
+
+    def write_batch(self, features: Floats, draft: BatchDraft) -> None:
+        for move in draft.moves[-1:]:
+            features[self.rows[move.from_slot] + SlotFeature.VACATED] = 1
+            features[self.rows[move.to_slot] + SlotFeature.FILLED] = 1
+
+    def _write_opening(self, view: View) -> None:
+        general, by_peer, by_slot = self.layout.split(self.known)
+        size, participants = view.num_slots, view.meeting.participants
+        movable = [item.cost for item in view.calendar if isinstance(item, Errand) and not item.blocked]
+        general[GlobalFeature.PARTICIPANT] = view.is_participant
+        general[GlobalFeature.LEADER] = view.is_leader
+        general[GlobalFeature.ROUND] = view.round / view.num_rounds
+        general[GlobalFeature.MEETING_SIZE] = len(participants) / view.num_agents
+        general[GlobalFeature.FREE_SHARE] = sum([item is None for item in view.calendar]) / size
+        general[GlobalFeature.MEAN_COST] = level(sum(movable) / len(movable)) if movable else 0
+        general[GlobalFeature.PAID] = level(view.cost)
+        by_peer[: len(self.others), PeerFeature.PARTICIPANT] = 1
+        by_peer[:1, PeerFeature.LEADER] = not view.is_leader
+
+        by_slot[:, SlotFeature.POSITION] = np.arange(size) / size
+        by_slot[:, SlotFeature.FREE : SlotFeature.COST + 1] = [item_features(item) for item in view.calendar]
+        by_slot[:, SlotFeature.CLEARABLE] = [cost is not None for cost in self._own_costs]
+        by_slot[:, _TOTAL_COST] = by_slot[:, SlotFeature.COST] * by_slot[:, SlotFeature.CLEARABLE]
+        for slot, item in enumerate(view.calendar):
+            if isinstance(item, Meeting):
+                count = len(item.participants)
+                overlap = len(set(participants).intersection(item.participants))
+                by_slot[slot, SlotFeature.MEETING_SIZE] = count / view.num_agents
+                by_slot[slot, SlotFeature.MEETING_OVERLAP] = overlap / count
+                by_slot[slot, SlotFeature.MEETING_LEADER] = item.leader == view.agent
+
+    def _write_answer(self, subject: int, answer: Answer) -> None:
+        known, row, cost = self.known, self.rows[answer.slot], cost_of(answer)
+        pair = row + self.pairs[subject]
+        known[pair + _ANSWER] = -1 if cost is None else 1
+        known[pair + _COST] = level(cost) if cost else 0
+        if subject in self.others:
+            answers = self._answers[answer.slot]
+            answers[subject] = cost
+            known[row + _ANSWERED] = len(answers) / len(self.others)
+            known[row + _REFUSED] = 1 if None in answers.values() else 0
+            known[row + _TOTAL_COST] = level(sum(filter(None, answers.values()), self._own_costs[answer.slot] or 0))
+
+    def _write_said(self, features: Floats, to: Sequence[int], statement: Statement) -> None:
+        if isinstance(statement, (Confirm, Move)):
+            self._write_plan(features, statement)
+        if statement.about is not None:
+            return
+        if isinstance(statement, Ask):
+            for agent in to:
+                features[self.blocks[agent] + PeerFeature.ASKED] = 1
+        feature = _PROPOSED if isinstance(statement, Propose) else _TOLD
+        for slot in slots_of(statement):
+            for agent in to:
+                features[self.rows[slot] + self.pairs[agent] + feature] = 1
+
+    def _write_plan(self, features: Floats, statement: Confirm | Move) -> None:
+        """Only the latest confirm, and the latest move, are shown."""
+        kinds = (_CONFIRMED,) if isinstance(statement, Confirm) else (_MOVE_FROM, _MOVE_TO)
+        for kind, slot in zip(kinds, slots_of(statement), strict=True):
+            features[self.column(kind)] = 0
+            features[self.rows[slot] + kind] = 1

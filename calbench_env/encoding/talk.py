@@ -1,0 +1,157 @@
+"""Integer actions in the talk phase."""
+
+import numpy as np
+
+from calbench_env.encoding.draft import (
+    ASK,
+    CONFIRM,
+    COST,
+    DROP,
+    END,
+    KINDS,
+    NO,
+    PICK,
+    PROPOSE,
+    SCORE,
+    TO_PARTICIPANTS,
+    YES,
+    Draft,
+    column,
+)
+from calbench_env.encoding.layout import Layout, Mask, SlotAction, peers
+from calbench_env.limits import MESSAGES_PER_AGENT
+from calbench_env.rules.actions import Send, Turn
+from calbench_env.rules.calendar import Meeting
+from calbench_env.rules.statements import Ask, Available, Confirm, Cost, Move, Propose, Score, Statement, score_of
+from calbench_env.rules.view import View
+
+_KIND_OF = {Propose: PROPOSE, Cost: COST, Score: SCORE, Confirm: CONFIRM}
+
+
+def action_of(statement: Statement, layout: Layout) -> int:
+    """The action that says a statement, or, for a move, begins it."""
+    if isinstance(statement, Ask):
+        return ASK
+    if isinstance(statement, Move):
+        return layout.slot_actions_start + statement.from_slot * KINDS + PICK
+    kind = (YES if statement.value else NO) if isinstance(statement, Available) else _KIND_OF[type(statement)]
+    return layout.slot_actions_start + statement.slot * KINDS + kind
+
+
+class Vocabulary:
+    """What a seat can truthfully say in one round, and which of it each agent has yet to hear."""
+
+    def __init__(self, view: View, layout: Layout) -> None:
+        self.layout = layout
+        self.costs = view.clearing_costs()
+        self.attendees = {
+            slot: tuple([agent for agent in item.participants if agent != view.agent])
+            for slot, item in enumerate(view.calendar)
+            if isinstance(item, Meeting)
+        }
+        # Each action that addresses somebody, and whom.
+        self.addresses: dict[int, tuple[int, ...]] = {
+            layout.peer_action(place): (agent,) for place, agent in enumerate(peers(view))
+        }
+        self.addresses[TO_PARTICIPANTS] = view.others
+        for slot, agents in self.attendees.items():
+            self.addresses[layout.slot_action(SlotAction.TO_ATTENDEES, slot)] = agents
+
+        everything = np.zeros(layout.num_actions, np.int8)
+        everything[ASK] = 1
+        rows = everything[layout.slot_actions_start :].reshape(-1, KINDS)
+        rows[:, : CONFIRM + 1] = 1
+        rows[:, NO] = [cost is None for cost in self.costs]
+        rows[:, YES] -= rows[:, NO]
+        for slot in self.attendees:  # Whether a meeting's slot can be cleared is up to its attendees.
+            rows[slot, YES] = 1
+            rows[slot, PICK] = layout.num_slots > 1
+        self.everything = everything
+        self.unsaid: dict[int, Mask] = {}
+
+    def note_sent(self, to: tuple[int, ...], statements: tuple[Statement, ...]) -> None:
+        # A move can be said again, since a later one replaces an earlier.
+        said = [action_of(s, self.layout) for s in statements if s.about is None and not isinstance(s, Move)]
+        for agent in to:
+            self.unsaid[agent] = self.unsaid.get(agent, self.everything).copy()
+            self.unsaid[agent][said] = 0
+
+    def statement(self, kind: int, slot: int) -> Statement:
+        if kind == PROPOSE:
+            return Propose(slot)
+        if kind == COST:
+            return Cost(slot, self.costs[slot])
+        if kind == SCORE:
+            return Score(slot, score_of(self.costs[slot]))
+        return Confirm(slot) if kind == CONFIRM else Available(slot, kind == YES)
+
+
+class TalkDraft(Draft):
+    """Address some agents, say things to them, address others, and so on."""
+
+    def __init__(self, view: View, vocabulary: Vocabulary) -> None:
+        self.vocabulary = vocabulary
+        self.layout = vocabulary.layout
+        self.limit = MESSAGES_PER_AGENT * view.num_agents
+        self.sends: list[Send] = []
+        self.to: tuple[int, ...] = ()
+        self.statements: list[Statement] = []
+        self._said: list[int] = []
+        self._unsaid = dict(vocabulary.unsaid)
+        self._mask_before_pick = vocabulary.everything
+        self._address(())
+
+    def step(self, action: int) -> Turn | None:
+        if action == END:
+            self._close_message()
+            return self.sends
+        if action in self.vocabulary.addresses:
+            self._close_message()
+            self._address(tuple(sorted({*self.to, *self.vocabulary.addresses[action]})))
+            return None
+        slot, kind = divmod(action - self.layout.slot_actions_start, KINDS)
+        if action == ASK:
+            self._say(Ask(), action)
+        elif kind == PICK:
+            self.mask[action] = 0
+            self.held, self._mask_before_pick = slot, self.mask
+            self.mask = np.zeros_like(self.mask)
+            self.mask[column(self.layout, DROP)] = 1
+            self.mask[action - PICK + DROP] = 0
+        elif kind == DROP:
+            assert self.held is not None
+            move, self.held, self.mask = Move(self.held, slot), None, self._mask_before_pick
+            self._say(move, action)
+        else:
+            self._say(self.vocabulary.statement(kind, slot), action)
+        return None
+
+    def _address(self, to: tuple[int, ...]) -> None:
+        self.to = to
+        self.mask = mask = np.zeros(self.layout.num_actions, np.int8)
+        for agent in to:
+            mask |= self._unsaid.get(agent, self.vocabulary.everything)
+        mask[END] = 1
+        addressed = set(to)
+        for action, agents in self.vocabulary.addresses.items():
+            if not addressed.issuperset(agents):
+                mask[action] = 1
+
+    def _say(self, statement: Statement, action: int) -> None:
+        if not self.statements:  # From here on, to address someone is to begin another message.
+            room = len(self.sends) + 1 < self.limit
+            for address, agents in self.vocabulary.addresses.items():
+                self.mask[address] = 1 if room and agents else 0
+        self.statements.append(statement)
+        self._said.append(action)
+        self.mask[action] = 0
+
+    def _close_message(self) -> None:
+        if not self.statements:
+            return
+        self.sends.append(Send(self.to, tuple(self.statements)))
+        said = np.array(self._said)
+        for agent in self.to:
+            self._unsaid[agent] = self._unsaid.get(agent, self.vocabulary.everything).copy()
+            self._unsaid[agent][said] = 0
+        self.to, self.statements, self._said = (), [], []

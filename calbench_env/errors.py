@@ -1,0 +1,40 @@
+"""The errors that bad input causes, and the wording that they share."""
+
+import reprlib
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InputError(ValueError):
+    """A bad file, setting or action. Its text is one line that names the cause."""
+
+
+class FieldError(InputError):
+    """Bad input that one field or setting is to blame for."""
+
+    def __init__(self, field: str, problem: str) -> None:
+        super().__init__(field, problem)
+        self.field = field
+        self.problem = problem
+
+    def __str__(self) -> str:
+        return f"{self.field}: {self.problem}" if self.field else self.problem
+
+
+class InfeasibleError(InputError):
+    """No schedule holds all of a scenario's meetings."""
+
+
+def brief(value: object) -> str:
+    """Quote a value of any size in a few characters."""
+    try:
+        return reprlib.repr(value)
+    except ValueError:  # Python refuses to print integers of thousands of digits.
+        return "a huge number"
+
+
+def suggest(word: str, known: Iterable[str]) -> str:
+    """The end of an error about an unknown name: the name that was probably meant, or else all of them."""
+    names = sorted(known)
+    close = get_close_matches(word, names, n=1)
+    return f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(names)}"

@@ -1,0 +1,1 @@
+"""What is measured: leakage, the score, and the figures of a game."""

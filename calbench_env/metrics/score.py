@@ -1,0 +1,50 @@
+"""The score: failures, cost, leakage and messages as one number, of which 0 is the best."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from calbench_env.rules.scenario import Scenario
+from calbench_env.validation import Settings
+
+Weight = Annotated[float, Field(ge=0, le=10**6)]
+
+# Scores are multiples of 2**-40. Their differences are then exact, so rewards add up with no rounding error.
+_GRAIN = 2.0**40
+
+
+class Weights(Settings):
+    """The weight of each term of the score. By default a failure outweighs all the rest together."""
+
+    failure: Weight = 1.0
+    excess: Weight = 0.5
+    worst: Weight = 0.15
+    vps: Weight = 0.3
+    messages: Weight = 0.05
+
+
+class Scorer:
+    """The score's formula, with the scales that one scenario gives it."""
+
+    def __init__(self, scenario: Scenario, weights: Weights) -> None:
+        self.weights = weights
+        movable = [errand.cost for errand in scenario.errands if not errand.blocked]
+        links = max(1, sum(len(meeting.participants) - 1 for meeting in scenario.meetings))
+        self.cost_scale = sum(movable) / len(movable) if any(movable) else 1.0
+        self.vps_scale = 0.5 * scenario.num_slots * links
+        self.message_scale = 3 * links
+
+    def score(self, failed: int, excess: int, worst: int, vps: float, messages: int) -> float:
+        weights = self.weights
+        penalty = (
+            weights.failure * failed
+            + weights.excess * _squash(excess, self.cost_scale)
+            + weights.worst * _squash(worst, self.cost_scale)
+            + weights.vps * _squash(vps, self.vps_scale)
+            + weights.messages * _squash(messages, self.message_scale)
+        )
+        return -round(penalty * _GRAIN) / _GRAIN
+
+
+def _squash(amount: float, scale: float) -> float:
+    return amount / (amount + scale)

@@ -1,0 +1,58 @@
+"""The oracle: the cheapest schedule, given every calendar and the whole stream of meetings."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from calbench_env.oracle.problem import Bound, build_problem
+from calbench_env.oracle.search import search
+from calbench_env.rules.calendar import Meeting
+from calbench_env.rules.scenario import Scenario
+
+DEFAULT_SECONDS = 60.0
+
+
+@dataclass(frozen=True, slots=True)
+class Solution:
+    """The optimum or, if the solver ran out of time, lower bounds on `cost` and `worst` and no plan."""
+
+    cost: int
+    worst: int
+    """The largest cost of any one agent."""
+    shares: tuple[int, ...] | None
+    """What each agent pays."""
+    slots: tuple[tuple[int, int], ...] | None
+    """(meeting id, slot) for each new meeting and each prior one."""
+
+    @property
+    def optimal(self) -> bool:
+        return self.slots is not None
+
+
+def solve(
+    scenario: Scenario, meetings: Sequence[Meeting] | None = None, *, seconds: float = DEFAULT_SECONDS
+) -> Solution:
+    """Solve a scenario for some of its meetings (by default all), or raise `InfeasibleError`.
+
+    The plan has the least total cost, then the least cost for the agent who pays most, then the lowest slots.
+    `seconds` is CP-SAT's deterministic time, a measure of work that is the same on every machine.
+    """
+    if meetings is not None and tuple(meetings) != scenario.meetings:
+        return _solve(scenario, meetings, seconds)
+    if seconds not in scenario.solved:
+        scenario.solved[seconds] = _solve(scenario, scenario.meetings, seconds)
+    solution: Solution = scenario.solved[seconds]
+    return solution
+
+
+def _solve(scenario: Scenario, meetings: Sequence[Meeting], seconds: float) -> Solution:
+    problem = build_problem(scenario, meetings)
+    slots: list[int] | Bound | None = search(problem)
+    if slots is None:
+        from calbench_env.oracle.cpsat import solve_cpsat  # Slow to import, and small games never need it.
+
+        slots = solve_cpsat(problem, seconds)
+    if isinstance(slots, Bound):
+        return Solution(slots.cost, slots.worst, None, None)
+    shares = problem.shares(slots)
+    ids = [choice.meeting.id for choice in problem.choices]
+    return Solution(sum(shares), max(shares), shares, tuple(zip(ids, slots, strict=True)))

@@ -1,0 +1,142 @@
+"""The general solver: OR-Tools CP-SAT, run once for each level of the objective."""
+
+from collections import Counter, defaultdict
+from math import ceil, inf, isfinite
+
+from ortools.sat.python import cp_model
+
+from calbench_env.oracle.problem import Bound, Problem, no_schedule
+
+_MAX_TIE_WEIGHT = 2**24
+
+
+def solve_cpsat(problem: Problem, seconds: float) -> list[int] | Bound:
+    """The optimal slot for each choice, or a bound if that takes more than `seconds` of deterministic time."""
+    model = _Model(problem, seconds)
+    agents = len(problem.errand_costs)
+
+    total = model.minimise(model.total)
+    if total is None:
+        floor = max(model.proved, sum(choice.options[0][0] for choice in problem.choices))
+        return Bound(floor, -(-floor // agents))
+
+    largest = model.model.new_int_var(-(-total // agents), total, "largest")
+    for share in model.shares:
+        model.model.add(share <= largest)
+    if model.minimise(largest) is None:
+        return Bound(total, max(model.proved, -(-total // agents)))
+
+    # Both figures are now exact. If time runs out here, the plan is still optimal and still repeatable.
+    for objective in model.tie_breaks():
+        if model.minimise(objective) is None:
+            break
+    return model.slots
+
+
+class _Model:
+    def __init__(self, problem: Problem, seconds: float) -> None:
+        self.model = cp_model.CpModel()
+        self.seconds_left = seconds
+        self.slots: list[int] = []
+        self.proved = 0
+        self.picks: list[dict[int, cp_model.IntVar]] = []  # For each choice, a Boolean by ascending slot.
+
+        bookings = defaultdict(list)
+        terms: dict[int, list[tuple[cp_model.IntVar, int]]] = defaultdict(list)
+        for choice, slots in zip(problem.choices, _shortlists(problem), strict=True):
+            picks = {slot: self.model.new_bool_var("") for slot in slots}
+            self.picks.append(picks)
+            self.model.add_exactly_one(picks.values())
+            for slot, pick in picks.items():
+                for agent, charge in zip(choice.meeting.participants, problem.charges(choice, slot), strict=True):
+                    bookings[agent, slot].append(pick)
+                    terms[agent].append((pick, charge))
+        for rivals in bookings.values():
+            if len(rivals) > 1:
+                self.model.add_at_most_one(rivals)
+        self.shares = [_weighted_sum(charges) for charges in terms.values()]
+        self.total = cp_model.LinearExpr.sum(self.shares)
+
+    def minimise(self, objective: cp_model.LinearExpr) -> int | None:
+        """Find the objective's least value and hold the model to it. None if time runs out first."""
+        self.model.minimize(objective)
+        solver = cp_model.CpSolver()
+        # One worker and a budget of work, not of wall time, give every machine the same answer.
+        solver.parameters.num_workers = 1
+        solver.parameters.max_deterministic_time = max(0.0, self.seconds_left)
+        solver.parameters.linearization_level = 2
+        solver.parameters.catch_sigint_signal = False  # Ctrl-C must not pass for a time-out.
+        status = solver.solve(self.model)
+        self.seconds_left -= solver.deterministic_time
+        if status == cp_model.INFEASIBLE:
+            raise no_schedule()
+        if status == cp_model.MODEL_INVALID:
+            raise RuntimeError(f"CP-SAT refused the oracle's model: {self.model.validate()}")
+        if status != cp_model.OPTIMAL:
+            bound = solver.best_objective_bound
+            self.proved = max(0, ceil(bound - 0.5)) if isfinite(bound) else 0
+            return None
+        self.slots = [next(slot for slot, pick in picks.items() if solver.value(pick)) for picks in self.picks]
+        least = int(solver.value(objective))
+        self.model.add(objective == least)
+        return least
+
+    def tie_breaks(self) -> list[cp_model.LinearExpr]:
+        """Objectives that pick the lowest slots in order. Each reads a few choices as the digits of a number."""
+        objectives = []
+        terms: list[tuple[cp_model.IntVar, int]] = []
+        span = 1
+        for picks in self.picks:
+            if span * len(picks) > _MAX_TIE_WEIGHT:
+                objectives.append(_weighted_sum(terms))
+                terms, span = [], 1
+            terms = [(pick, weight * len(picks)) for pick, weight in terms]
+            terms += [(pick, rank) for rank, pick in enumerate(picks.values())]
+            span *= len(picks)
+        return [*objectives, _weighted_sum(terms)]
+
+
+def _weighted_sum(terms: list[tuple[cp_model.IntVar, int]]) -> cp_model.LinearExpr:
+    return cp_model.LinearExpr.weighted_sum([pick for pick, _ in terms], [weight for _, weight in terms])
+
+
+def _shortlists(problem: Problem) -> list[list[int]]:
+    """Each choice's slots, less those that the optimum cannot use.
+
+    A meeting with d rivals finds one of any d + 1 slots vacant. So it never takes a slot dearer than its
+    d + 1 cheapest, nor one that d + 1 lower slots match in every charge. Nor can it exceed its cheapest slot
+    by more than a greedy plan exceeds the sum of all the cheapest.
+    """
+    attending = defaultdict(set)
+    for index, choice in enumerate(problem.choices):
+        for agent in choice.meeting.participants:
+            attending[agent].add(index)
+    slack = _greedy_slack(problem)
+    shortlists = []
+    for choice in problem.choices:
+        enough = len(set().union(*[attending[agent] for agent in choice.meeting.participants]))
+        most = min(choice.options[:enough][-1][0], choice.options[0][0] + slack)
+        alike: Counter[tuple[int, ...]] = Counter()
+        slots = []
+        for slot in sorted(slot for cost, slot in choice.options if cost <= most):
+            charges = tuple(problem.charges(choice, slot))
+            alike[charges] += 1
+            if alike[charges] <= enough:
+                slots.append(slot)
+        shortlists.append(slots)
+    return shortlists
+
+
+def _greedy_slack(problem: Problem) -> float:
+    booked: dict[int, set[int]] = defaultdict(set)
+    slack = 0
+    for choice in sorted(problem.choices, key=lambda choice: choice.home is None):
+        agents = choice.meeting.participants
+        taken = set().union(*[booked[agent] for agent in agents])
+        option = next((option for option in choice.options if option[1] not in taken), None)
+        if option is None:
+            return inf
+        slack += option[0] - choice.options[0][0]
+        for agent in agents:
+            booked[agent].add(option[1])
+    return slack

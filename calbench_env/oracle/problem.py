@@ -1,0 +1,84 @@
+"""The oracle's problem, in the form that both solvers take.
+
+No agent has two meetings in one slot, so no errand is paid for twice, and the cost of putting a meeting in a
+slot does not depend on the other meetings. What is left is to colour a graph at the least cost.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from calbench_env.errors import InfeasibleError
+from calbench_env.rules.calendar import Errand, Meeting
+from calbench_env.rules.scenario import Scenario
+
+_BLOCKED = 10**15  # More than any slot can really cost.
+
+
+@dataclass(frozen=True, slots=True)
+class Choice:
+    """One meeting to place. `options` are its (total cost, slot) pairs, cheapest first."""
+
+    meeting: Meeting
+    home: int | None
+    """The slot that a prior meeting starts in."""
+    options: list[tuple[int, int]]
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    """New meetings in their order of arrival, then prior ones. Ties go to the lowest slots, in that order."""
+
+    choices: list[Choice]
+    errand_costs: list[list[int]]
+
+    def charges(self, choice: Choice, slot: int) -> list[int]:
+        """What each of the meeting's participants pays for it to be in this slot."""
+        fee = 0 if choice.home in (None, slot) else choice.meeting.cost
+        return [self.errand_costs[agent][slot] + fee for agent in choice.meeting.participants]
+
+    def shares(self, slots: Sequence[int]) -> tuple[int, ...]:
+        """What each agent pays in all, given a slot for each choice."""
+        shares = [0] * len(self.errand_costs)
+        for choice, slot in zip(self.choices, slots, strict=True):
+            for agent, charge in zip(choice.meeting.participants, self.charges(choice, slot), strict=True):
+                shares[agent] += charge
+        return tuple(shares)
+
+
+@dataclass(frozen=True, slots=True)
+class Bound:
+    """What a solver that ran out of time has proved: the optimum's total and largest cost are no lower."""
+
+    cost: int
+    worst: int
+
+
+def no_schedule() -> InfeasibleError:
+    return InfeasibleError("infeasible: no schedule avoids every blocked errand and every double booking")
+
+
+def build_problem(scenario: Scenario, meetings: Sequence[Meeting]) -> Problem:
+    _check_capacity(scenario, meetings)
+    errand_costs = [
+        [(_BLOCKED if item.blocked else item.cost) if isinstance(item, Errand) else 0 for item in calendar]
+        for calendar in scenario.calendars
+    ]
+    choices = []
+    for meeting, home in [*((meeting, None) for meeting in meetings), *scenario.prior_meetings]:
+        totals = list(map(sum, zip(*[errand_costs[agent] for agent in meeting.participants], strict=True)))
+        if home is not None:
+            fee = meeting.cost * len(meeting.participants)
+            totals = [total if slot == home else total + fee for slot, total in enumerate(totals)]
+        options = sorted([(total, slot) for slot, total in enumerate(totals) if total < _BLOCKED])
+        if not options:
+            raise InfeasibleError(f"infeasible: every slot is blocked for someone in meeting {meeting.id}")
+        choices.append(Choice(meeting, home, options))
+    return Problem(choices, errand_costs)
+
+
+def _check_capacity(scenario: Scenario, meetings: Sequence[Meeting]) -> None:
+    for agent, needed in Counter([agent for meeting in meetings for agent in meeting.participants]).items():
+        free = sum([item is None for item in scenario.calendars[agent]])
+        if needed > free:
+            raise InfeasibleError(f"infeasible: agent {agent} has {needed} new meeting(s), {free} free slot(s)")

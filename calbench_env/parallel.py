@@ -1,0 +1,74 @@
+"""The game behind PettingZoo's parallel API."""
+
+from typing import Any
+
+from gymnasium import spaces
+from pettingzoo import ParallelEnv
+
+from calbench_env.aec import CalBenchEnv, Observation, StepAction
+from calbench_env.encoding.layout import Floats
+from calbench_env.errors import InputError
+
+Infos = dict[str, dict[str, Any]]
+
+
+class CalBenchParallelEnv(ParallelEnv[str, Observation, StepAction]):
+    """The game is turn-based, so a step uses the action of `infos[...]["active_agent"]` and ignores the rest."""
+
+    def __init__(self, **settings: Any) -> None:
+        self.aec_env = CalBenchEnv(**settings)
+        self.metadata = self.aec_env.metadata
+        self.render_mode = self.aec_env.render_mode
+        self.possible_agents = self.aec_env.possible_agents
+        self.observation_spaces = self.aec_env.observation_spaces
+        self.action_spaces = self.aec_env.action_spaces
+        self.state_space = self.aec_env.state_space
+        self.agents = []
+
+    def observation_space(self, agent: str) -> spaces.Space[Observation]:
+        return self.observation_spaces[agent]
+
+    def action_space(self, agent: str) -> spaces.Space[Any]:
+        return self.action_spaces[agent]
+
+    def reset(
+        self, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[dict[str, Observation], Infos]:
+        self.aec_env.reset(seed, options)
+        self.agents = self.possible_agents.copy()
+        return self._observations(), self._infos()
+
+    def step(
+        self, actions: dict[str, StepAction]
+    ) -> tuple[dict[str, Observation], dict[str, float], dict[str, bool], dict[str, bool], Infos]:
+        env = self.aec_env
+        if env.game.over:
+            return {}, {}, {}, {}, {}
+        if env.agent_selection not in actions:
+            raise InputError(f"there is no action for {env.agent_selection}, whose turn it is")
+        env.step(actions[env.agent_selection])
+        if env.game.over:
+            self.agents = []
+        return (self._observations(), dict(env.rewards), dict(env.terminations), dict(env.truncations), self._infos())
+
+    def state(self) -> Floats:
+        return self.aec_env.state()
+
+    def render(self) -> Any:
+        return self.aec_env.render()
+
+    def close(self) -> None:
+        self.aec_env.close()
+
+    def _observations(self) -> dict[str, Observation]:
+        return {name: self.aec_env.observe(name) for name in self.possible_agents}
+
+    def _infos(self) -> Infos:
+        game = self.aec_env.game
+        active = -1 if game.over else game.agent  # A number, where PettingZoo's wrapper has a name: TorchRL needs one.
+        return {name: info | {"active_agent": active} for name, info in self.aec_env.infos.items()}
+
+
+def parallel_env(**settings: Any) -> CalBenchParallelEnv:
+    """The parallel environment. It takes the same settings as `env`."""
+    return CalBenchParallelEnv(**settings)

@@ -1,0 +1,1 @@
+"""The game itself: plain Python that knows no policy, prompt or RL library. Start with `game.py`."""

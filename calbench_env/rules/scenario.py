@@ -1,0 +1,64 @@
+"""A scenario: everything that is fixed before the first turn."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import count
+from typing import Any
+
+from calbench_env.rules.calendar import Calendar, Errand, Meeting, shared_errand
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """The starting calendars, and the meetings that arrive, one a round.
+
+    The constructor checks nothing. `parse_scenario`, `load_scenarios` and the generator make valid ones.
+    """
+
+    task_id: str
+    calendars: tuple[Calendar, ...] = field(repr=False)
+    meetings: tuple[Meeting, ...] = field(repr=False)
+    metadata: dict[str, Any] = field(default_factory=dict, repr=False, hash=False)
+    # The oracle keeps its answers here, so that every team that plays the scenario shares one solve.
+    solved: dict[float, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
+
+    @property
+    def num_agents(self) -> int:
+        return len(self.calendars)
+
+    @property
+    def num_slots(self) -> int:
+        return len(self.calendars[0])
+
+    @cached_property
+    def prior_meetings(self) -> tuple[tuple[Meeting, int], ...]:
+        """The meetings that are on calendars from the start, each with its slot, by ascending id."""
+        found = {
+            item.id: (item, slot)
+            for calendar in self.calendars
+            for slot, item in enumerate(calendar)
+            if isinstance(item, Meeting)
+        }
+        return tuple(found[key] for key in sorted(found))
+
+    @cached_property
+    def errands(self) -> tuple[Errand, ...]:
+        return tuple([item for calendar in self.calendars for item in calendar if isinstance(item, Errand)])
+
+    @cached_property
+    def opening_calendars(self) -> tuple[Calendar, ...]:
+        """The calendars as their owners see them, with each one's errands numbered from 1 in slot order.
+
+        A file's own ids can give secrets away: in the paper's tasks the lowest ones mark the hidden schedule.
+        """
+        return tuple(_renumbered(calendar) for calendar in self.calendars)
+
+
+def _renumbered(calendar: Calendar) -> Calendar:
+    ids = count(1)
+    return tuple(
+        [
+            shared_errand(next(ids), item.cost, item.blocked, item.label) if isinstance(item, Errand) else item
+            for item in calendar
+        ]
+    )

@@ -1,0 +1,1 @@
+"""Where scenarios come from: files, the generator and the built-in suites."""

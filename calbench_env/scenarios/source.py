@@ -1,0 +1,54 @@
+"""The stream of scenarios that an environment resets to."""
+
+from collections.abc import Iterable
+from numbers import Integral
+from random import Random
+from typing import Any
+
+from calbench_env.errors import FieldError, brief
+from calbench_env.rules.scenario import Scenario
+from calbench_env.scenarios.generator import draw_scenario
+from calbench_env.scenarios.settings import GeneratorSettings
+
+
+class ScenarioSource:
+    """Draws from a pool of scenarios if it is given one, and otherwise from the generator. All have one shape."""
+
+    def __init__(self, pool: Iterable[Scenario] | None, settings: dict[str, Any]) -> None:
+        self._rng: Random | None = None
+        self._source: GeneratorSettings | list[Scenario]
+        if pool is None:
+            self._source = GeneratorSettings(**settings)
+            self.shape = (self._source.num_agents, self._source.num_slots)
+            return
+        if settings:
+            raise FieldError(next(iter(settings)), "is for the generator, so it cannot go with scenarios=")
+        self._source = list(pool) if isinstance(pool, Iterable) else []
+        if not self._source or not all(isinstance(scenario, Scenario) for scenario in self._source):
+            raise FieldError("scenarios", f"should be a list of scenarios, got {brief(pool)}")
+        self.shape = (self._source[0].num_agents, self._source[0].num_slots)
+        for scenario in self._source:
+            self.check(scenario, "scenarios")
+
+    def seed(self, seed: int) -> None:
+        if isinstance(seed, bool) or not isinstance(seed, Integral):
+            raise FieldError("seed", f"should be an integer, got {brief(seed)}")
+        self._rng = Random(f"env/{seed}")  # The prefix keeps these apart from the suites' streams.
+
+    def draw(self) -> Scenario:
+        self._rng = self._rng or Random()
+        if isinstance(self._source, list):
+            return self._source[int(self._rng.random() * len(self._source))]
+        return draw_scenario(self._source, self._rng)
+
+    def check(self, scenario: object, field: str = "scenario") -> Scenario:
+        """Refuse a scenario that would not fit the environment's spaces."""
+        if not isinstance(scenario, Scenario):
+            raise FieldError(field, f"should be a Scenario (see parse_scenario), got {brief(scenario)}")
+        if (scenario.num_agents, scenario.num_slots) != self.shape:
+            raise FieldError(
+                field,
+                f"{scenario.task_id!r} needs num_agents={scenario.num_agents}, num_slots={scenario.num_slots}, "
+                f"but this environment has {self.shape[0]} and {self.shape[1]}",
+            )
+        return scenario

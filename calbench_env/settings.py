@@ -1,0 +1,37 @@
+"""The settings of the environment, other than those of its scenarios."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, StrictBool, field_validator
+
+from calbench_env.metrics.score import Weights
+from calbench_env.oracle import DEFAULT_SECONDS
+from calbench_env.rules.game import Rules
+from calbench_env.validation import Natural, Settings, whole_number
+
+
+class GameSettings(Settings):
+    """All that decides a game's figures, given its scenario and turns. A trace stores these."""
+
+    max_sweeps: Annotated[int, *whole_number(1)] = Rules().max_sweeps
+    max_retries: Natural = Rules().max_retries
+    weights: Weights = Weights()
+    oracle_seconds: Annotated[float, Field(ge=0)] = DEFAULT_SECONDS
+
+    @field_validator("weights", mode="before")
+    @classmethod
+    def _checked_weights(cls, value: Any) -> Any:
+        return Weights(**value) if isinstance(value, dict) else value
+
+    @property
+    def rules(self) -> Rules:
+        return Rules(self.max_sweeps, self.max_retries)
+
+
+class EnvSettings(GameSettings):
+    reward_mode: Literal["team", "individual"] = "team"
+    reward_timing: Literal["dense", "final"] = "dense"
+    """"final" pays the whole score on the last step, which saves solving the oracle after every round."""
+    strict: StrictBool = False
+    """Whether a masked-out action raises. By default it ends the turn, since API checkers ignore masks."""
+    render_mode: Literal["ansi", "human", "rgb_array"] | None = None

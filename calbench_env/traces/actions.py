@@ -1,0 +1,61 @@
+"""Actions and statements as JSON."""
+
+from typing import Any, get_args
+
+from calbench_env.errors import FieldError, brief, suggest
+from calbench_env.rules.actions import Action, Reschedule, Schedule, Send
+from calbench_env.rules.statements import Ask, Confirm, Move, Propose, Statement
+
+_ACTIONS = {"send": Send, "reschedule": Reschedule, "schedule": Schedule}
+_STATEMENTS = {kind.kind: kind for kind in get_args(Statement)}
+
+
+def action_to_json(action: Action) -> dict[str, Any]:
+    if isinstance(action, Schedule):
+        return {"type": "schedule", "slot": action.slot}
+    if isinstance(action, Reschedule):
+        return {"type": "reschedule", "from_slot": action.from_slot, "to_slot": action.to_slot}
+    data = {"type": "send", "to": action.to, "statements": [_statement_to_json(s) for s in action.statements]}
+    return data | {"text": action.text} if action.text else data
+
+
+def action_from_json(data: Any, path: str) -> Action:
+    """Only the shape is checked here. The values are for the rules to judge."""
+    if isinstance(data, dict) and isinstance(data.get("statements"), list):
+        data = data | {
+            "statements": [
+                _build(_STATEMENTS, "kind", statement, f"{path}.statements[{index}]")
+                for index, statement in enumerate(data["statements"])
+            ]
+        }
+    action: Action = _build(_ACTIONS, "type", data, path)
+    return action
+
+
+def _statement_to_json(statement: Statement) -> dict[str, Any]:
+    data: dict[str, Any]
+    if isinstance(statement, Move):
+        data = {"kind": statement.kind, "from_slot": statement.from_slot, "to_slot": statement.to_slot}
+    elif isinstance(statement, Ask):
+        data = {"kind": statement.kind}
+    elif isinstance(statement, (Propose, Confirm)):
+        data = {"kind": statement.kind, "slot": statement.slot}
+    else:
+        data = {"kind": statement.kind, "slot": statement.slot, "value": statement.value}
+    if statement.about is not None:
+        data["about"] = statement.about
+    return data
+
+
+def _build(classes: dict[str, Any], tag: str, data: Any, path: str) -> Any:
+    if not isinstance(data, dict):
+        raise FieldError(path, f"should be an object, got {brief(data)}")
+    fields = dict(data)
+    name = str(fields.pop(tag, None))
+    if name not in classes:
+        raise FieldError(f"{path}.{tag}", f"unknown {tag} {brief(name)}; {suggest(name, classes)}")
+    try:
+        return classes[name](**fields)
+    except TypeError:
+        expected = ", ".join(classes[name].__match_args__)
+        raise FieldError(path, f"{name} takes {expected}, got {brief(list(fields))}") from None

@@ -1,0 +1,151 @@
+"""Writing a game to a trace, and playing one back. docs/formats.md describes the lines."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, Field, TypeAdapter, ValidationError
+
+from calbench_env.errors import FieldError, InputError, brief
+from calbench_env.jsonfiles import StrPath, read_records, to_line, write_atomically
+from calbench_env.metrics.results import Metrics
+from calbench_env.metrics.scorecard import Scorecard
+from calbench_env.rules.game import Game
+from calbench_env.scenarios.schema import parse_scenario, scenario_to_json
+from calbench_env.settings import GameSettings
+from calbench_env.traces.actions import action_from_json, action_to_json
+from calbench_env.validation import Natural, field_error
+from calbench_env.version import ENV_VERSION, __version__
+
+FORMAT = "calbench-trace"
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Result:
+    """How a game ended: with its figures, or with the error that cut it short."""
+
+    metrics: Metrics | None
+    error: str | None = None
+    traceback: str | None = None
+
+
+@dataclass(frozen=True)
+class Trace:
+    """A trace that has been played back."""
+
+    game: Game
+    settings: GameSettings
+    team: str
+    policies: tuple[str, ...]
+    seed: int
+    package_version: str
+    stored: Result
+
+    def rescore(self) -> Metrics:
+        """The figures as this release computes them from the turns."""
+        return Scorecard(self.game, self.settings.weights, self.settings.oracle_seconds).metrics()
+
+
+class _Header(BaseModel):
+    package_version: str
+    team: str
+    policies: tuple[str, ...]
+    seed: int
+    settings: dict[str, Any]
+    scenario: dict[str, Any]
+
+
+class _Attempt(BaseModel):
+    type: Literal["turn"]
+    round: Natural
+    phase: str
+    sweep: Natural
+    agent: Natural
+    actions: Annotated[list[Any], Field(strict=True)]
+    rejection: str | None = None
+
+
+_RESULT = TypeAdapter(Result)
+
+
+def write_trace(
+    path: Path, game: Game, settings: GameSettings, result: Result, *, team: str, policies: Sequence[str], seed: int
+) -> None:
+    header = {
+        "format": FORMAT,
+        "version": FORMAT_VERSION,
+        "env_version": ENV_VERSION,
+        "package_version": __version__,
+        "team": team,
+        "policies": policies,
+        "seed": seed,
+        "settings": settings.model_dump(),
+        "scenario": scenario_to_json(game.scenario),
+    }
+    write_atomically(path, map(to_line, [header, *_attempt_lines(game), {"type": "result", **vars(result)}]))
+
+
+def read_result(path: Path) -> Result | None:
+    """A trace's last line alone. None if the file is missing or was cut short."""
+    try:
+        return _RESULT.validate_json(path.read_bytes().rstrip().rpartition(b"\n")[2])
+    except (FileNotFoundError, ValidationError):
+        return None
+
+
+def load_trace(path: StrPath) -> Trace:
+    """Play a trace back through the rules. A fault raises an `InputError` that names the file, line and field."""
+    records = list(read_records(path))
+    if not records or records[0][1].get("format") != FORMAT:
+        raise InputError(f"{path}, line 1: not a CalBench trace")
+    line = records[0][0]
+    try:
+        header, settings, game = _open(records[0][1])
+        for line, record in records[1:-1]:  # noqa: B007 (the handler names the line)
+            _replay(game, _Attempt.model_validate(record))
+        line, last = records[-1]
+        if last.get("type") != "result":
+            raise InputError("the trace is cut off: its last line is not the result")
+        result = _RESULT.validate_python(last)
+        if result.error is None and not game.over:
+            raise InputError("the result comes before the game's end, so turns are missing")
+    except (InputError, ValidationError) as error:
+        cause = field_error(error) if isinstance(error, ValidationError) else error
+        raise InputError(f"{path}, line {line}: {cause}") from None
+    return Trace(game, settings, header.team, header.policies, header.seed, header.package_version, result)
+
+
+def _attempt_lines(game: Game) -> Iterator[dict[str, Any]]:
+    for index, record in enumerate(game.rounds):
+        for agent, phase, sweep, actions, rejection in record.attempts:
+            line = {
+                "type": "turn",
+                "round": index,
+                "phase": str(phase),
+                "sweep": sweep,
+                "agent": agent,
+                "actions": [action_to_json(action) for action in actions] if actions else (),
+            }
+            yield line if rejection is None else line | {"rejection": rejection}
+
+
+def _open(record: dict[str, Any]) -> tuple[_Header, GameSettings, Game]:
+    for field, known in (("version", FORMAT_VERSION), ("env_version", ENV_VERSION)):
+        if record.get(field) != known:
+            raise FieldError(field, f"this release reads {known}, not {brief(record.get(field))}")
+    header = _Header.model_validate(record)
+    settings = GameSettings(**header.settings)
+    return header, settings, Game(parse_scenario(header.scenario), settings.rules)
+
+
+def _replay(game: Game, attempt: _Attempt) -> None:
+    due = {"round": len(game.rounds) - 1, "phase": str(game.phase), "sweep": game.sweep, "agent": game.agent}
+    for field, value in due.items():
+        if getattr(attempt, field) != value:
+            raise FieldError(field, f"is {brief(getattr(attempt, field))}, but by the rules it is {value!r}")
+    if attempt.rejection is not None:
+        game.reject(attempt.rejection)
+    elif reason := game.play([action_from_json(data, f"actions[{i}]") for i, data in enumerate(attempt.actions)]):
+        raise FieldError("actions", reason)

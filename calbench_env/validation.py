@@ -1,0 +1,66 @@
+"""Pydantic types shared by files and settings, and their errors cut down to one line."""
+
+from typing import Annotated, Any
+
+import numpy as np
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+
+from calbench_env.errors import FieldError, brief, suggest
+from calbench_env.limits import MAX_COST
+
+
+def _whole(value: object) -> object:
+    if type(value) is int:
+        return value
+    if isinstance(value, np.integer) or (isinstance(value, float) and value.is_integer()):
+        return int(value)
+    return value
+
+
+def whole_number(low: int | None = None, high: int | None = None) -> tuple[Any, Any]:
+    """Annotations for an integer. 100.0 is one; "100" and True, which Pydantic would take, are not."""
+    return Field(strict=True, ge=low, le=high), BeforeValidator(_whole)
+
+
+Natural = Annotated[int, *whole_number(0)]
+Price = Annotated[int, *whole_number(0, MAX_COST)]
+
+
+def field_error(error: ValidationError) -> FieldError:
+    """The first of Pydantic's complaints, as `calendars[0][3].cost: ...`."""
+    first = error.errors(include_url=False)[0]
+    context = first.get("ctx", {})
+    field = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in first["loc"]).lstrip(".")
+    got = brief(first["input"])
+    match first["type"]:
+        case "value_error" if isinstance(context["error"], FieldError):
+            return context["error"]
+        case "missing":
+            problem = "is missing"
+        case "too_long":
+            problem = f"has {context['actual_length']:,} entries; the limit is {context['max_length']:,}"
+        case "too_short":
+            problem = "is empty"
+        case "less_than_equal":
+            problem = f"{got} is over the limit of {context['le']:,}"
+        case "dict_type" | "model_type":
+            problem = f"should be an object, got {got}"
+        case _:
+            problem = f"{first['msg'].removeprefix('Input ')}, got {got}"
+    return FieldError(field, problem)
+
+
+class Settings(BaseModel):
+    """Immutable keyword settings. A bad or misspelt one raises a `FieldError`."""
+
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+    def __init__(self, **values: Any) -> None:
+        known = type(self).model_fields
+        for name in values:
+            if name not in known:
+                raise FieldError(name, f"unknown setting; {suggest(name, known)}")
+        try:
+            super().__init__(**values)
+        except ValidationError as error:
+            raise field_error(error) from None
