@@ -3,8 +3,9 @@
 import operator
 import warnings
 from collections.abc import Iterable
+from contextlib import suppress
 from functools import cached_property
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from gymnasium import spaces
@@ -55,6 +56,7 @@ class CalBenchEnv(AECEnv[str, Observation, StepAction]):
         self.agents = []
         self._seats = {name: seat for seat, name in enumerate(self.possible_agents)}
         self._game: Game | None = None
+        self._dense = self.settings.reward_timing == "dense"
         self._warned = False
 
     @cached_property
@@ -81,12 +83,15 @@ class CalBenchEnv(AECEnv[str, Observation, StepAction]):
     def action_space(self, agent: str) -> spaces.Space[Any]:
         return self.action_spaces[agent]
 
+    @cached_property
+    def infos(self) -> dict[str, dict[str, Any]]:  # type: ignore[override]
+        """Made anew after each step, and only if asked for."""
+        return {name: self._info(name) for name in self.agents}
+
     @property
     def game(self) -> Game:
         """The whole state, hidden calendars included. For analysis; never give it to a policy."""
-        if self._game is None:
-            raise InputError("call reset() first")
-        return self._game
+        return self._game or _not_reset()
 
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> None:
         """Start a game on `options["scenario"]`, or else on the next scenario of the seeded stream."""
@@ -109,12 +114,12 @@ class CalBenchEnv(AECEnv[str, Observation, StepAction]):
         self.truncations = dict.fromkeys(self.agents, False)
         self.agent_selection = self.agents[self._game.agent]
         self._skip_agent_selection = None  # type: ignore[assignment]
-        self._write_infos(self._game)
+        vars(self).pop("infos", None)
         if self.render_mode == "human":
             self.render()
 
     def step(self, action: StepAction) -> None:
-        game = self.game
+        game = self._game or _not_reset()
         if game.over:
             if not self.agents:
                 raise InputError("the game is over; call reset()")
@@ -128,9 +133,9 @@ class CalBenchEnv(AECEnv[str, Observation, StepAction]):
 
         self._cumulative_rewards[self.agent_selection] = 0.0
         self.rewards = dict.fromkeys(self.agents, 0.0)
-        if turn is not None or seat not in self._rewarded:
+        if game.over or (self._dense and (turn is not None or seat not in self._rewarded)):
             self._pay(game, seat)
-        self._write_infos(game)
+        vars(self).pop("infos", None)
         if game.over:
             self.terminations = dict.fromkeys(self.agents, True)
         self.agent_selection = self.agents[0 if game.over else game.agent]
@@ -141,6 +146,12 @@ class CalBenchEnv(AECEnv[str, Observation, StepAction]):
         encoder = self._encoder(self._seats[agent])
         return {"observation": encoder.observation(), "action_mask": encoder.action_mask()}
 
+    def last(self, observe: bool = True) -> tuple[Observation | None, float, bool, bool, dict[str, Any]]:
+        name = self.agent_selection if self._game else _not_reset()
+        info = self.infos[name] if "infos" in vars(self) else self._info(name)
+        observation = self.observe(name) if observe else None
+        return observation, self._cumulative_rewards[name], self.terminations[name], self.truncations[name], info
+
     def view(self, agent: str | None = None) -> View:
         """All that a seat may know, typed. By default, for the seat that is to act."""
         return self.game.view(self._seats[agent or self.agent_selection])
@@ -150,8 +161,7 @@ class CalBenchEnv(AECEnv[str, Observation, StepAction]):
 
     def metrics(self) -> Metrics:
         """The figures of the game so far. They draw on hidden calendars, which is why no info has them."""
-        _ = self.game
-        return self._scorecard.metrics()
+        return self._scorecard.metrics() if self._game else _not_reset()
 
     def transcript(self) -> str:
         """Everything said and done so far, by everyone."""
@@ -184,9 +194,7 @@ class CalBenchEnv(AECEnv[str, Observation, StepAction]):
         return self._encoders[seat]
 
     def _build_turn(self, seat: int, action: Any) -> Turn | None:
-        if isinstance(action, bool) or not hasattr(action, "__index__") or getattr(action, "shape", None):
-            raise InputError(f"an action is an integer or a list of typed actions, got {brief(action)}")
-        index = operator.index(action)
+        index = action if type(action) is int else _as_integer(action)
         if not 0 <= index < self.layout.num_actions:
             raise InputError(f"action {brief(index)} is out of range (0 to {self.layout.num_actions - 1})")
         try:
@@ -205,8 +213,6 @@ class CalBenchEnv(AECEnv[str, Observation, StepAction]):
         seats = range(len(self.agents))
         for seat in seats if game.over else (stepped,):
             self._rewarded.setdefault(seat, 0.0)
-        if self.settings.reward_timing == "final" and not game.over:
-            return
         if self.settings.reward_mode == "team":
             scores = [self._scorecard.team_score()] * len(seats)
         else:
@@ -218,12 +224,20 @@ class CalBenchEnv(AECEnv[str, Observation, StepAction]):
                 self._cumulative_rewards[name] += self.rewards[name]
                 self._rewarded[seat] = scores[seat]
 
-    def _write_infos(self, game: Game) -> None:
-        current = len(game.rounds) - 1
-        self.infos = {
-            name: {"round": current, "cost": paid, "illegal_actions": illegal}
-            for name, paid, illegal in zip(self.agents, game.paid, self._illegal, strict=True)
-        }
+    def _info(self, name: str) -> dict[str, Any]:
+        game, seat = self.game, self._seats[name]
+        return {"round": len(game.rounds) - 1, "cost": game.paid[seat], "illegal_actions": self._illegal[seat]}
+
+
+def _as_integer(action: Any) -> int:
+    if not isinstance(action, bool):
+        with suppress(TypeError):
+            return operator.index(action)
+    raise InputError(f"an action is an integer or a list of typed actions, got {brief(action)}")
+
+
+def _not_reset() -> NoReturn:
+    raise InputError("call reset() first")
 
 
 def env(**settings: Any) -> CalBenchEnv:

@@ -42,14 +42,14 @@ def to_line(record: object) -> bytes:
         return json.dumps(record).encode() + b"\n"
 
 
-def write_atomically(path: Path, chunks: Iterable[bytes]) -> None:
-    partial = Path(f"{path}.{os.getpid()}.partial")
+def write_atomically(path: StrPath, chunks: Iterable[bytes]) -> None:
+    partial = f"{path}.{os.getpid()}.partial"  # Strings, since pathlib takes as long as the write itself.
     try:
-        with partial.open("wb") as file:
+        with open(partial, "wb", buffering=2**16) as file:
             file.writelines(chunks)
-        partial.replace(path)
+        os.replace(partial, path)
     except BaseException as error:
-        partial.unlink(missing_ok=True)
+        Path(partial).unlink(missing_ok=True)
         if isinstance(error, OSError):
             raise OSError(error.errno, error.strerror, str(path)) from None
         raise
@@ -85,10 +85,17 @@ def _no_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _too_deep(value: Any, levels: int) -> bool:
-    if levels < 0:
-        return True
-    children = value.values() if type(value) is dict else value
-    return any([_too_deep(child, levels - 1) for child in children if type(child) in (dict, list)])
+    layer = [value]
+    for _ in range(levels):
+        layer = [
+            child
+            for parent in layer
+            for child in (parent.values() if type(parent) is dict else parent)
+            if type(child) is dict or type(child) is list
+        ]
+        if not layer:
+            return False
+    return True
 
 
 class _Reader:
@@ -129,7 +136,7 @@ class _Reader:
             raise self.error(str(error).partition(";")[0]) from None
         if not isinstance(value, dict):
             raise self.error(f"expected a JSON object, got {brief(value)}")
-        if _too_deep(value, MAX_NESTING - 1):
+        if _too_deep(value, MAX_NESTING):
             raise self.error(nesting)
         line = self.line
         self._move_to(end)

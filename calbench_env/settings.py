@@ -1,8 +1,8 @@
 """The settings of the environment, other than those of its scenarios."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
-from pydantic import Field, StrictBool, field_validator
+from pydantic import Field, StrictBool
 
 from calbench_env.metrics.score import Weights
 from calbench_env.oracle import DEFAULT_SECONDS
@@ -17,11 +17,6 @@ class GameSettings(Settings):
     max_retries: Natural = Rules().max_retries
     weights: Weights = Weights()
     oracle_seconds: Annotated[float, Field(ge=0)] = DEFAULT_SECONDS
-
-    @field_validator("weights", mode="before")
-    @classmethod
-    def _checked_weights(cls, value: Any) -> Any:
-        return Weights(**value) if isinstance(value, dict) else value
 
     @property
     def rules(self) -> Rules:

@@ -34,7 +34,7 @@ def field_error(error: ValidationError) -> FieldError:
     got = brief(first["input"])
     match first["type"]:
         case "value_error" if isinstance(context["error"], FieldError):
-            return context["error"]
+            field, problem = f"{field}.{context['error'].field}".strip("."), context["error"].problem
         case "missing":
             problem = "is missing"
         case "too_long":
@@ -55,7 +55,7 @@ class Settings(BaseModel):
 
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
-    def __init__(self, **values: Any) -> None:
+    def __init__(self, /, **values: Any) -> None:
         known = type(self).model_fields
         for name in values:
             if name not in known:

@@ -1,18 +1,28 @@
 """What the baselines share. It is what lets any seating of them work."""
 
 from abc import abstractmethod
+from collections.abc import Callable
+from functools import cache, lru_cache
 
 from calbench_agents.booking import book
 from calbench_agents.policy import Policy
 from calbench_agents.reading import confirmed, questions, requested_moves, without_repeats
-from calbench_env import Confirm, Phase, Send, Statement, Turn, View
+from calbench_env import Confirm, Send, Statement, Turn, View
+from calbench_env.rules.view import DECISION, TALK
+
+
+@cache
+def _remembering(answer: Callable[[int, int | None], Statement]) -> Callable[[int, int | None], Statement]:
+    """The same answers recur in every game, and looking one up is much quicker than making it."""
+    return lru_cache(maxsize=8192)(answer)
 
 
 class Baseline(Policy):
     """Answers anyone, obeys `confirm` and honours `move`. A subclass adds a currency and a way to lead."""
 
+    @staticmethod
     @abstractmethod
-    def answer(self, slot: int, cost: int | None) -> Statement:
+    def answer(slot: int, cost: int | None) -> Statement:
         """A slot's clearing cost, in this policy's currency."""
 
     @abstractmethod
@@ -20,7 +30,7 @@ class Baseline(Policy):
         """The winning slot, or else what to say next to the other participants: nothing, to wait or give up."""
 
     def act(self, view: View) -> Turn:
-        if view.phase is not Phase.TALK:
+        if view.phase is not TALK:
             return self._commit(view)
         if not view.inbox and not (view.is_leader and view.sweep == 0):
             return []
@@ -31,8 +41,10 @@ class Baseline(Policy):
 
     def replies(self, view: View) -> list[Send]:
         asked = questions(view)
-        costs = view.clearing_costs() if asked else ()
-        return [Send((agent,), [self.answer(slot, costs[slot]) for slot in slots]) for agent, slots in asked.items()]
+        if not asked:
+            return []
+        costs, answer = view.clearing_costs(), _remembering(self.answer)
+        return [Send((agent,), [answer(slot, costs[slot]) for slot in slots]) for agent, slots in asked.items()]
 
     def moves(self, view: View) -> dict[int, int]:
         """The earlier meetings to move, as {from: to}."""
@@ -40,7 +52,7 @@ class Baseline(Policy):
 
     def _announcement(self, view: View) -> list[Statement]:
         slot = confirmed(view)
-        if slot is not None and self._batch(view._replace(phase=Phase.DECISION), slot):
+        if slot is not None and self._batch(view._replace(phase=DECISION), slot):
             return [Confirm(slot)]  # If it was someone else's, not every participant may have had it.
         step = self.lead(view)
         return [Confirm(step)] if isinstance(step, int) else step

@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping
 
-from calbench_env import Errand, Meeting, Phase, Reschedule, Schedule, Turn, View
+from calbench_env import Errand, Meeting, Reschedule, Schedule, Turn, View
 from calbench_env.rules.actions import Action
+from calbench_env.rules.view import DECISION
 
 
 def book(view: View, slot: int | None, moves: Mapping[int, int] | None = None) -> Turn:
@@ -15,7 +16,7 @@ def book(view: View, slot: int | None, moves: Mapping[int, int] | None = None) -
     calendar, moves = view.calendar, moves or {}
     batch: list[Action] = [Reschedule(source, target) for source, target in moves.items()]
     wanted = list(moves.values())
-    if view.phase is Phase.DECISION:
+    if view.phase is DECISION:
         if slot is None:
             return []
         batch.append(Schedule(slot))

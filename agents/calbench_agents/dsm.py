@@ -38,7 +38,8 @@ class Dsm(Baseline):
             raise InputError(f"expected distinct settings such as lmax=4:theta=0.1, got {argument!r}")
         return cls(**settings)
 
-    def answer(self, slot: int, cost: int | None) -> Statement:
+    @staticmethod
+    def answer(slot: int, cost: int | None) -> Statement:
         return Score(slot, score_of(cost))
 
     def lead(self, view: View) -> int | list[Statement]:

@@ -1,7 +1,9 @@
 """What a view's messages add up to. Scripted policies keep no state, and read the round afresh from these."""
 
-from calbench_env import Ask, Available, Confirm, Cost, Meeting, Move, Propose, Score, Send, View
-from calbench_env.rules.statements import cost_of
+from calbench_env import Ask, Available, Confirm, Cost, Meeting, Message, Move, Propose, Score, Send, View
+from calbench_env.rules.statements import cost_of, slots_of
+
+_QUESTIONS = (Ask, Propose)
 
 
 def questions(view: View) -> dict[int, list[int]]:
@@ -9,8 +11,8 @@ def questions(view: View) -> dict[int, list[int]]:
     asked: dict[int, set[int]] = {}
     for message in view.inbox:
         for statement in message.statements:
-            if isinstance(statement, (Ask, Propose)) and statement.about in (None, view.agent):
-                slots = range(view.num_slots) if isinstance(statement, Ask) else (statement.slot,)
+            if type(statement) in _QUESTIONS and statement.about in (None, view.agent):
+                slots = slots_of(statement) or range(view.num_slots)
                 asked.setdefault(message.sender, set()).update(slots)
     return {agent: sorted(slots) for agent, slots in asked.items()}
 
@@ -50,15 +52,14 @@ def requested_moves(view: View) -> dict[int, int]:
 
 def without_repeats(view: View, sends: list[Send]) -> list[Send]:
     """Drop each statement that all its recipients have had in this round, and any message that leaves empty."""
-    earlier = [Send(message.to, message.statements) for message in view.messages if message.sender == view.agent]
-    kept: list[Send] = []
+    earlier: list[Message | Send] = [message for message in view.messages if message.sender == view.agent]
+    kept = []
     for send in sends:
-        had = [
-            {statement for old in (*earlier, *kept) if agent in old.to for statement in old.statements}
-            for agent in send.to
-        ]
-        stale = set.intersection(*had) if had else set(send.statements)
-        fresh = [statement for statement in send.statements if statement not in stale] if stale else send.statements
-        if fresh:
-            kept.append(Send(send.to, fresh))
+        if earlier:
+            had = [{said for old in earlier if agent in old.to for said in old.statements} for agent in send.to]
+            if had and (stale := set.intersection(*had)):
+                send = Send(send.to, [statement for statement in send.statements if statement not in stale])
+        if send.to and send.statements:
+            kept.append(send)
+            earlier.append(send)
     return kept

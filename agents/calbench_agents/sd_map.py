@@ -18,7 +18,8 @@ class SdMap(Baseline):
     fails leaves nothing to take back, and the round's leader need not know about bumping at all.
     """
 
-    def answer(self, slot: int, cost: int | None) -> Statement:
+    @staticmethod
+    def answer(slot: int, cost: int | None) -> Statement:
         return Available(slot, cost is not None)
 
     def lead(self, view: View) -> int | list[Statement]:

@@ -10,11 +10,12 @@ from typing import Any, BinaryIO
 
 from filelock import FileLock, Timeout
 
-from calbench_env import ENV_VERSION, Scenario, __version__
+from calbench_env import Scenario
 from calbench_env.errors import FieldError, brief
 from calbench_env.jsonfiles import read_records, to_line, write_atomically
 from calbench_env.scenarios.schema import scenario_to_json
 from calbench_env.settings import GameSettings
+from calbench_env.version import ENV_VERSION, __version__
 from calbench_eval.rows import COLUMNS, header, to_csv
 from calbench_eval.teams import Team
 

@@ -1,5 +1,6 @@
 """A run: every team on every task, each game saved as it ends."""
 
+import os
 import traceback
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -55,13 +56,14 @@ def evaluate(
     with open_run(folder, identity) as tables:
         for team, scenario in product(lineup, tasks):
             trace = trace_path(team, scenario)
-            result = read_result(folder / trace)
+            path = os.path.join(folder, trace)
+            result = read_result(path)
             if result is not None and result.metrics is not None:
                 resumed += 1
             else:
-                result = _play(team, scenario, seed, game_settings, folder / trace)
+                result = _play(team, scenario, seed, game_settings, path)
             if result.error is not None and first_error is None:
-                first_error = f"{result.error} (traceback: calbench replay {folder / trace})"
+                first_error = f"{result.error} (traceback: calbench replay {path})"
             rows = rows_of(Played(team, scenario, result, trace))
             tables.add(rows)
             tally.add(rows["games.csv"][0])
@@ -89,7 +91,7 @@ def _check(teams: list[Team], tasks: list[Scenario], seed: int, settings: GameSe
             raise InfeasibleError(f"task {scenario.task_id!r}: {error}") from None
 
 
-def _play(team: Team, scenario: Scenario, seed: int, settings: GameSettings, trace: Path) -> Result:
+def _play(team: Team, scenario: Scenario, seed: int, settings: GameSettings, trace: str) -> Result:
     env, seats = start(scenario, dict(settings)), team.seats(scenario)
     try:
         finish(env, seats, seed)

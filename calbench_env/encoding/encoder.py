@@ -9,7 +9,7 @@ from calbench_env.encoding.layout import Floats, Layout, Mask
 from calbench_env.encoding.talk import TalkDraft, Vocabulary
 from calbench_env.errors import InputError
 from calbench_env.rules.actions import Turn
-from calbench_env.rules.view import Phase, View
+from calbench_env.rules.view import TALK, View
 
 
 class IllegalActionError(InputError):
@@ -42,7 +42,7 @@ class Encoder:
         self._features = self._round.at(view)
         self._draft: Draft | None = None
         if view.my_turn:
-            talking = view.phase is Phase.TALK
+            talking = view.phase is TALK
             self._draft = TalkDraft(view, self._vocabulary) if talking else BatchDraft(view, self.layout)
 
     def observation(self) -> Floats:
@@ -71,9 +71,9 @@ class Encoder:
 
         if draft.held != held:
             self._round.write_held(self._features, draft.held)
-        if isinstance(draft, BatchDraft):
+        if type(draft) is BatchDraft:
             self._round.write_batch(self._features, draft)
-        elif isinstance(draft, TalkDraft) and draft.held is None:
+        elif type(draft) is TalkDraft and draft.held is None:
             write = self._round.write_statement if draft.statements else self._round.write_address
             write(self._features, draft)
         return None

@@ -18,13 +18,14 @@ from calbench_env.encoding.layout import (
 from calbench_env.encoding.talk import TalkDraft
 from calbench_env.rules.calendar import Errand, Item, Meeting
 from calbench_env.rules.statements import Answer, Ask, Confirm, Move, Propose, Statement, cost_of, slots_of
-from calbench_env.rules.view import Message, Phase, View
+from calbench_env.rules.view import DECISION, TALK, VOLUNTARY, Message, View
 
 # Plain integers for the features that are written for every statement.
 _ANSWERED, _REFUSED, _TOTAL_COST, _IN_INBOX, _IN_MESSAGE = (
     int(SlotFeature[name]) for name in ("ANSWERED", "REFUSED", "TOTAL_COST", "IN_INBOX", "IN_MESSAGE")
 )
 _CONFIRMED, _MOVE_FROM, _MOVE_TO = (int(SlotFeature[name]) for name in ("CONFIRMED", "MOVE_FROM", "MOVE_TO"))
+_PEER_ADDRESSED = int(PeerFeature.ADDRESSED)
 _ANSWER, _COST, _PROPOSED_TO_ME, _PROPOSED, _TOLD = map(int, PairFeature)
 
 
@@ -54,9 +55,6 @@ class RoundFeatures:
         self.known: Floats = np.zeros(layout.num_features, np.float32)
         self._write_opening(view)
 
-    def column(self, feature: int) -> slice:
-        return slice(self.rows.start + feature, None, self.rows.step)
-
     def read(self, message: Message) -> None:
         """Add a message to `known`."""
         known = self.known
@@ -84,12 +82,12 @@ class RoundFeatures:
         features = self.known.copy()
         last = view.results[-1] if view.results else None
         features[: GlobalFeature.MY_TURN + 1] = (
-            view.phase is Phase.TALK,
-            view.phase is Phase.VOLUNTARY,
-            view.phase is Phase.DECISION,
+            view.phase is TALK,
+            view.phase is VOLUNTARY,
+            view.phase is DECISION,
             view.my_turn,
         )
-        if view.phase is Phase.TALK:
+        if view.phase is TALK:
             features[GlobalFeature.FIRST_SWEEP] = view.sweep == 0
             features[GlobalFeature.SWEEPS_LEFT] = view.sweeps_left / (view.sweep + view.sweeps_left)
         if last is not None:
@@ -103,9 +101,9 @@ class RoundFeatures:
         return features
 
     def write_address(self, features: Floats, draft: TalkDraft) -> None:
-        features[self.column(_IN_MESSAGE)] = 0
+        self._mark(features, _IN_MESSAGE, None)
         for agent, block in self.blocks.items():
-            features[block + PeerFeature.ADDRESSED] = agent in draft.to
+            features[block + _PEER_ADDRESSED] = 1.0 if agent in draft.to else 0.0
         features[GlobalFeature.ADDRESSED] = 1
         features[GlobalFeature.MESSAGE_OPEN] = 0
         features[GlobalFeature.MESSAGES_USED] = len(draft.sends) / draft.limit
@@ -122,9 +120,7 @@ class RoundFeatures:
 
     def write_held(self, features: Floats, held: int | None) -> None:
         features[GlobalFeature.HOLDING] = held is not None
-        features[self.column(SlotFeature.HELD)] = 0
-        if held is not None:
-            features[self.rows[held] + SlotFeature.HELD] = 1
+        self._mark(features, SlotFeature.HELD, held)
 
     def write_batch(self, features: Floats, draft: BatchDraft) -> None:
         for move in draft.moves[-1:]:
@@ -170,21 +166,28 @@ class RoundFeatures:
             known[row + _TOTAL_COST] = level(sum(filter(None, answers.values()), self._own_costs[answer.slot] or 0))
 
     def _write_said(self, features: Floats, to: Sequence[int], statement: Statement) -> None:
-        if isinstance(statement, (Confirm, Move)):
+        if type(statement) is Confirm or type(statement) is Move:
             self._write_plan(features, statement)
         if statement.about is not None:
             return
-        if isinstance(statement, Ask):
+        if type(statement) is Ask:
             for agent in to:
                 features[self.blocks[agent] + PeerFeature.ASKED] = 1
-        feature = _PROPOSED if isinstance(statement, Propose) else _TOLD
+        feature = _PROPOSED if type(statement) is Propose else _TOLD
         for slot in slots_of(statement):
             for agent in to:
                 features[self.rows[slot] + self.pairs[agent] + feature] = 1
 
     def _write_plan(self, features: Floats, statement: Confirm | Move) -> None:
         """Only the latest confirm, and the latest move, are shown."""
-        kinds = (_CONFIRMED,) if isinstance(statement, Confirm) else (_MOVE_FROM, _MOVE_TO)
-        for kind, slot in zip(kinds, slots_of(statement), strict=True):
-            features[self.column(kind)] = 0
-            features[self.rows[slot] + kind] = 1
+        if isinstance(statement, Confirm):
+            self._mark(features, _CONFIRMED, statement.slot)
+        else:
+            self._mark(features, _MOVE_FROM, statement.from_slot)
+            self._mark(features, _MOVE_TO, statement.to_slot)
+
+    def _mark(self, features: Floats, feature: int, slot: int | None) -> None:
+        """Set a feature for one slot, or for none, and clear it for the rest."""
+        features[self.rows.start + feature :: self.rows.step] = 0
+        if slot is not None:
+            features[self.rows[slot] + feature] = 1

@@ -1,5 +1,7 @@
 """Integer actions in the talk phase."""
 
+from functools import lru_cache
+
 import numpy as np
 
 from calbench_env.encoding.draft import (
@@ -36,6 +38,17 @@ def action_of(statement: Statement, layout: Layout) -> int:
         return layout.slot_actions_start + statement.from_slot * KINDS + PICK
     kind = (YES if statement.value else NO) if isinstance(statement, Available) else _KIND_OF[type(statement)]
     return layout.slot_actions_start + statement.slot * KINDS + kind
+
+
+@lru_cache(maxsize=8192)
+def _statement(kind: int, slot: int, cost: int | None) -> Statement:
+    if kind == PROPOSE:
+        return Propose(slot)
+    if kind == COST:
+        return Cost(slot, cost)
+    if kind == SCORE:
+        return Score(slot, score_of(cost))
+    return Confirm(slot) if kind == CONFIRM else Available(slot, kind == YES)
 
 
 class Vocabulary:
@@ -76,15 +89,6 @@ class Vocabulary:
             self.unsaid[agent] = self.unsaid.get(agent, self.everything).copy()
             self.unsaid[agent][said] = 0
 
-    def statement(self, kind: int, slot: int) -> Statement:
-        if kind == PROPOSE:
-            return Propose(slot)
-        if kind == COST:
-            return Cost(slot, self.costs[slot])
-        if kind == SCORE:
-            return Score(slot, score_of(self.costs[slot]))
-        return Confirm(slot) if kind == CONFIRM else Available(slot, kind == YES)
-
 
 class TalkDraft(Draft):
     """Address some agents, say things to them, address others, and so on."""
@@ -123,7 +127,7 @@ class TalkDraft(Draft):
             move, self.held, self.mask = Move(self.held, slot), None, self._mask_before_pick
             self._say(move, action)
         else:
-            self._say(self.vocabulary.statement(kind, slot), action)
+            self._say(_statement(kind, slot, self.vocabulary.costs[slot]), action)
         return None
 
     def _address(self, to: tuple[int, ...]) -> None:

@@ -2,7 +2,7 @@
 
 from math import sqrt
 
-from calbench_env.rules.calendar import Calendar, Errand
+from calbench_env.rules.calendar import Calendar, Errand, Item
 from calbench_env.rules.statements import Ask, Move, Propose
 from calbench_env.rules.view import Message
 
@@ -12,18 +12,6 @@ PROPOSAL_LEAK = 245
 FULL_LEAK = 500
 
 MAX_WEIGHT = 32.0
-
-
-def slot_weights(calendar: Calendar) -> list[float]:
-    """How sensitive each slot is, for `vps_weighted`."""
-    return [
-        1.0
-        if item is None
-        else MAX_WEIGHT
-        if isinstance(item, Errand) and item.blocked
-        else min(MAX_WEIGHT, 1.0 + sqrt(item.cost))
-        for item in calendar
-    ]
 
 
 class RoundLeakage:
@@ -49,11 +37,10 @@ class RoundLeakage:
 
     def weighted(self, calendars: tuple[Calendar, ...]) -> dict[int, float]:
         """Each subject's leak, with its slots weighted by its calendar at the round's start."""
-        weights = {subject: slot_weights(calendars[subject]) for subject in self.by_subject}
-        totals = dict.fromkeys(weights, 0.0)
+        totals = dict.fromkeys(self.by_subject, 0.0)
         for (subject, _), peaks in self.peaks.items():
-            weight = weights[subject]
-            totals[subject] += sum([leak * weight[slot] for slot, leak in peaks.items()]) / UNIT
+            calendar = calendars[subject]
+            totals[subject] += sum([leak * _weight(calendar[slot]) for slot, leak in peaks.items()]) / UNIT
         return totals
 
 
@@ -68,3 +55,11 @@ def _leaks(message: Message) -> dict[int, list[tuple[int, int]]]:
         elif not isinstance(statement, Ask):
             pairs.append((statement.slot, PROPOSAL_LEAK if isinstance(statement, Propose) else FULL_LEAK))
     return leaks
+
+
+def _weight(item: Item | None) -> float:
+    """How sensitive a slot is."""
+    if item is None:
+        return 1.0
+    weight = 1.0 + sqrt(item.cost)
+    return MAX_WEIGHT if weight > MAX_WEIGHT or (type(item) is Errand and item.blocked) else weight

@@ -9,7 +9,7 @@ from calbench_env.limits import MAX_COST, MAX_TEXT, MESSAGES_PER_AGENT
 from calbench_env.rules.actions import Reschedule, Schedule, Send, Turn
 from calbench_env.rules.calendar import Calendar, is_movable
 from calbench_env.rules.statements import TOP_SCORE, Ask, Available, Confirm, Cost, Move, Propose, Score, Statement
-from calbench_env.rules.view import Phase
+from calbench_env.rules.view import DECISION, TALK, Phase
 
 
 class InvalidTurnError(Exception):
@@ -23,7 +23,7 @@ def check_talk(turn: Turn, sender: int, num_agents: int, num_slots: int) -> tupl
     sends = []
     for action in turn:
         if not isinstance(action, Send):
-            raise _misplaced(action, Phase.TALK)
+            raise _misplaced(action, TALK)
         to = _recipients(action.to, sender, num_agents)
         statements = [
             _statement(statement, sender, num_agents, num_slots)
@@ -50,11 +50,11 @@ def check_batch(turn: Turn, phase: Phase, calendar: Calendar) -> tuple[Reschedul
             if source == target:
                 raise InvalidTurnError(f"the item in slot {source} is moved to its own slot")
             moves[source] = target
-        elif isinstance(action, Schedule) and phase is Phase.DECISION:
+        elif isinstance(action, Schedule) and phase is DECISION:
             scheduled.append(_below(action.slot, size, "slot"))
         else:
             raise _misplaced(action, phase)
-    if phase is Phase.DECISION and turn and len(scheduled) != 1:
+    if phase is DECISION and turn and len(scheduled) != 1:
         raise InvalidTurnError(f"a batch needs exactly one schedule, got {len(scheduled)}")
 
     filled = set()

@@ -11,7 +11,7 @@ from calbench_env.rules.calendar import Calendar, Meeting
 from calbench_env.rules.checks import InvalidTurnError, check_batch, check_talk
 from calbench_env.rules.resolution import Outcome, apply_batch, resolve
 from calbench_env.rules.scenario import Scenario
-from calbench_env.rules.view import Message, Phase, View
+from calbench_env.rules.view import DECISION, OVER, TALK, VOLUNTARY, Message, Phase, View
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,14 +63,11 @@ class Game:
         self.paid = [0] * scenario.num_agents
         self.rounds: list[Round] = []
         self._results: list[tuple[bool | None, ...]] = [()] * scenario.num_agents
+        self.over = False
         self._open_round()
 
-    @property
-    def over(self) -> bool:
-        return self.phase is Phase.OVER
-
     def view(self, agent: int) -> View:
-        mine = agent == self.agent and self.phase is not Phase.OVER
+        mine = agent == self.agent and not self.over
         return View(
             agent,
             len(self.calendars),
@@ -82,7 +79,7 @@ class Game:
             self.phase,
             mine,
             self.sweep,
-            self.rules.max_sweeps - self.sweep if self.phase is Phase.TALK else 0,
+            self.rules.max_sweeps - self.sweep if self.phase is TALK else 0,
             self._mail.get(agent, ()),
             self._inboxes.get(agent, ()),
             self._rejections.get(agent),
@@ -113,7 +110,7 @@ class Game:
         if self._retries < self.rules.max_retries:
             self._retries += 1
             return
-        if self.phase is Phase.DECISION:
+        if self.phase is DECISION:
             self._forfeited.add(self.agent)
         self._finish_turn(())
 
@@ -122,11 +119,11 @@ class Game:
         return copy.deepcopy(self, {id(self.scenario): self.scenario})
 
     def _require_live(self) -> None:
-        if self.phase is Phase.OVER:
+        if self.over:
             raise InputError("the game is over")
 
     def _check(self, turn: Turn) -> tuple[Action, ...]:
-        if self.phase is Phase.TALK:
+        if self.phase is TALK:
             return check_talk(turn, self.agent, self.scenario.num_agents, self.scenario.num_slots)
         return check_batch(turn, self.phase, self.calendars[self.agent])
 
@@ -135,7 +132,8 @@ class Game:
         self.rounds.append(Round(meeting, tuple(self.calendars)))
         # Participants in speaker order, then everyone else who has received a message.
         self.active = list(meeting.speaker_order or meeting.participants)
-        self.phase = Phase.TALK
+        self._participants = len(self.active)
+        self.phase = TALK
         self.sweep = 0
         self._position = 0
         self.agent = self.active[0]
@@ -149,7 +147,7 @@ class Game:
     def _finish_turn(self, actions: tuple[Action, ...]) -> None:
         self._inboxes.pop(self.agent, None)
         self._retries = 0
-        if self.phase is Phase.TALK:
+        if self.phase is TALK:
             for action in actions:
                 assert isinstance(action, Send)
                 self._deliver(Message(self.agent, tuple(action.to), tuple(action.statements), action.text))
@@ -170,15 +168,15 @@ class Game:
 
     def _advance(self) -> None:
         self._position += 1
-        participants = len(self.rounds[-1].meeting.participants)
-        if self.phase is Phase.TALK and self._position == len(self.active):
+        participants = self._participants
+        if self.phase is TALK and self._position == len(self.active):
             if self._anyone_spoke and self.sweep + 1 < self.rules.max_sweeps:
                 self.sweep, self._position, self._anyone_spoke = self.sweep + 1, 0, False
             else:
-                self.phase, self._position = Phase.VOLUNTARY, participants
-        if self.phase is Phase.VOLUNTARY and self._position == len(self.active):
-            self.phase, self._position = Phase.DECISION, 0
-        if self.phase is Phase.DECISION and self._position == participants:
+                self.phase, self._position = VOLUNTARY, participants
+        if self.phase is VOLUNTARY and self._position == len(self.active):
+            self.phase, self._position = DECISION, 0
+        if self.phase is DECISION and self._position == participants:
             self._close_round()
         else:
             self.agent = self.active[self._position]
@@ -198,5 +196,5 @@ class Game:
         if len(self.rounds) < len(self.scenario.meetings):
             self._open_round()
         else:
-            self.phase = Phase.OVER
+            self.phase, self.over = OVER, True
             self._mail, self._inboxes, self._rejections = {}, {}, {}

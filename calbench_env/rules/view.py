@@ -17,6 +17,10 @@ class Phase(StrEnum):
     OVER = "over"
 
 
+# For code that runs on every turn: looking a member up on its enum takes several times as long.
+TALK, VOLUNTARY, DECISION, OVER = Phase
+
+
 @dataclass(frozen=True, slots=True)
 class Message:
     """A delivered message."""

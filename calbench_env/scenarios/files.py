@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Iterable
-from pathlib import Path
 
 from calbench_env.errors import FieldError, InputError, brief
 from calbench_env.jsonfiles import StrPath, read_records, to_line, write_atomically
@@ -40,7 +39,7 @@ def load_scenarios(path: StrPath, *, oracle_seconds: float = DEFAULT_SECONDS) ->
 
 def save_scenarios(path: StrPath, scenarios: Iterable[Scenario]) -> None:
     """Write a task file, replacing any that is there."""
-    write_atomically(Path(path), (to_line(scenario_to_json(scenario)) for scenario in scenarios))
+    write_atomically(path, (to_line(scenario_to_json(scenario)) for scenario in scenarios))
 
 
 def _dispute(stored: object, solution: Solution) -> str | None:

@@ -46,7 +46,7 @@ class GeneratorSettings(Settings):
     @classmethod
     def _named_costs(cls, value: Any) -> Any:
         if isinstance(value, str) and value not in COST_MIXES:
-            raise FieldError("costs", f"unknown mix {value!r}; {suggest(value, COST_MIXES)} (or list the costs)")
+            raise FieldError("", f"unknown mix {value!r}; {suggest(value, COST_MIXES)} (or list the costs)")
         return COST_MIXES[value] if isinstance(value, str) else value
 
     @property

@@ -1,8 +1,9 @@
 """Writing a game to a trace, and playing one back. docs/formats.md describes the lines."""
 
+import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
+from functools import lru_cache
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
@@ -11,7 +12,7 @@ from calbench_env.errors import FieldError, InputError, brief
 from calbench_env.jsonfiles import StrPath, read_records, to_line, write_atomically
 from calbench_env.metrics.results import Metrics
 from calbench_env.metrics.scorecard import Scorecard
-from calbench_env.rules.game import Game
+from calbench_env.rules.game import Attempt, Game
 from calbench_env.scenarios.schema import parse_scenario, scenario_to_json
 from calbench_env.settings import GameSettings
 from calbench_env.traces.actions import action_from_json, action_to_json
@@ -71,7 +72,7 @@ _RESULT = TypeAdapter(Result)
 
 
 def write_trace(
-    path: Path, game: Game, settings: GameSettings, result: Result, *, team: str, policies: Sequence[str], seed: int
+    path: StrPath, game: Game, settings: GameSettings, result: Result, *, team: str, policies: Sequence[str], seed: int
 ) -> None:
     header = {
         "format": FORMAT,
@@ -84,14 +85,15 @@ def write_trace(
         "settings": settings.model_dump(),
         "scenario": scenario_to_json(game.scenario),
     }
-    write_atomically(path, map(to_line, [header, *_attempt_lines(game), {"type": "result", **vars(result)}]))
+    write_atomically(path, [to_line(header), *_attempt_lines(game), to_line({"type": "result", **vars(result)})])
 
 
-def read_result(path: Path) -> Result | None:
+def read_result(path: StrPath) -> Result | None:
     """A trace's last line alone. None if the file is missing or was cut short."""
     try:
-        return _RESULT.validate_json(path.read_bytes().rstrip().rpartition(b"\n")[2])
-    except (FileNotFoundError, ValidationError):
+        with open(path, "rb") as file:
+            return _RESULT.validate_python(json.loads(file.read().rstrip().rpartition(b"\n")[2]))
+    except (FileNotFoundError, ValueError):
         return None
 
 
@@ -117,18 +119,20 @@ def load_trace(path: StrPath) -> Trace:
     return Trace(game, settings, header.team, header.policies, header.seed, header.package_version, result)
 
 
-def _attempt_lines(game: Game) -> Iterator[dict[str, Any]]:
+def _attempt_lines(game: Game) -> Iterator[bytes]:
     for index, record in enumerate(game.rounds):
-        for agent, phase, sweep, actions, rejection in record.attempts:
-            line = {
-                "type": "turn",
-                "round": index,
-                "phase": str(phase),
-                "sweep": sweep,
-                "agent": agent,
-                "actions": [action_to_json(action) for action in actions] if actions else (),
-            }
-            yield line if rejection is None else line | {"rejection": rejection}
+        for attempt in record.attempts:
+            yield _attempt_line(index, attempt) if attempt.actions else _empty_attempt_line(index, attempt)
+
+
+def _attempt_line(index: int, attempt: Attempt) -> bytes:
+    agent, phase, sweep, actions, rejection = attempt
+    line = {"type": "turn", "round": index, "phase": str(phase), "sweep": sweep, "agent": agent}
+    line["actions"] = [action_to_json(action) for action in actions]
+    return to_line(line if rejection is None else line | {"rejection": rejection})
+
+
+_empty_attempt_line = lru_cache(maxsize=4096)(_attempt_line)  # Passes are the same from game to game.
 
 
 def _open(record: dict[str, Any]) -> tuple[_Header, GameSettings, Game]:

@@ -77,7 +77,7 @@ def eval_command(
 
 def _weights(flags: tuple[str, ...]) -> Weights:
     pairs = [flag.partition("=") for flag in flags]
-    values = {name: value for name, equals, value in pairs if equals}
+    values: dict[str, Any] = {name: value for name, equals, value in pairs if equals}
     if len(values) < len(pairs):
         raise FieldError("weights", "give each weight once, as in --weight vps=0.6")
     try:

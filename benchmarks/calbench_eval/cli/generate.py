@@ -56,7 +56,9 @@ def generate_command(out: str | None, force: bool, suite: str | None, **flags: A
     with blaming_flags():
         if suite is not None and given:
             raise FieldError(next(iter(given)), "cannot go with --suite, whose tasks are fixed; try --like")
-        scenarios = generate_scenarios(**{"count": _DEFAULT_COUNT} | given) if suite is None else load_suite(suite)
+        scenarios = (
+            generate_scenarios(given.pop("count", _DEFAULT_COUNT), **given) if suite is None else load_suite(suite)
+        )
     if out is None:
         sys.stdout.buffer.writelines(to_line(scenario_to_json(scenario)) for scenario in scenarios)
         return
