@@ -123,6 +123,8 @@ class CalBenchEnv(AECEnv[str, Observation, StepAction]):
         if game.over:
             if not self.agents:
                 raise InputError("the game is over; call reset()")
+            for name in ("rewards", "terminations", "truncations", "infos"):  # The caller may hold the old ones.
+                setattr(self, name, dict(getattr(self, name)))
             self._was_dead_step(action)
             return
         seat = game.agent

@@ -5,7 +5,22 @@ from calbench_agents.controls import Idle, Random, Silent
 from calbench_agents.dsm import DsmPrivate, DsmWelfare
 from calbench_agents.imap import Imap
 from calbench_agents.policy import Policy
+from calbench_agents.reading import answers, confirmed, questions
 from calbench_agents.registry import make_policy
 from calbench_agents.sd_map import SdMap
 
-__all__ = ["DsmPrivate", "DsmWelfare", "Idle", "Imap", "Policy", "Random", "SdMap", "Silent", "book", "make_policy"]
+__all__ = [
+    "DsmPrivate",
+    "DsmWelfare",
+    "Idle",
+    "Imap",
+    "Policy",
+    "Random",
+    "SdMap",
+    "Silent",
+    "answers",
+    "book",
+    "confirmed",
+    "make_policy",
+    "questions",
+]

@@ -78,6 +78,8 @@ def open_run(folder: Path, identity: dict[str, Any]) -> Iterator[Tables]:
         if not (folder / _MANIFEST).exists():
             manifest = {"format": FORMAT, "version": FORMAT_VERSION, "package_version": __version__} | identity
             write_atomically(folder / _MANIFEST, [json.dumps(manifest, indent=2).encode(), b"\n"])
+        for unfinished in folder.glob("traces/*/*.jsonl.*.partial"):  # Left by a kill in the middle of a write.
+            unfinished.unlink()
         for team in identity["teams"]:
             (folder / "traces" / _file_name(team)).mkdir(parents=True, exist_ok=True)
         files = {name: stack.enter_context((folder / name).open("wb")) for name in COLUMNS}

@@ -37,7 +37,7 @@ def describe(scenario: Scenario) -> dict[str, Any]:
     params, difficulty = scenario.metadata.get("params"), scenario.metadata.get("difficulty")
     density = params.get("density") if isinstance(params, dict) else None
     return {
-        "costs": "varied" if len({errand.cost for errand in scenario.errands}) > 1 else "uniform",
+        "costs": "varied" if len({errand.cost for errand in scenario.errands if not errand.blocked}) > 1 else "uniform",
         "blocked": sum([errand.blocked for errand in scenario.errands]),
         "density": density if isinstance(density, int | float) else None,
         "difficulty": difficulty if isinstance(difficulty, str) else None,

@@ -63,7 +63,7 @@ class GeneratorSettings(Settings):
             raise FieldError("meeting_size", "should be one size, or the least and then the most")
         if most > agents:
             raise FieldError("meeting_size", f"a meeting of {most} needs more than {agents} agents")
-        if self.density_choices and self.density != type(self).model_fields["density"].default:
+        if self.density_choices and "density" in self.model_fields_set:
             raise FieldError("density_choices", "cannot be combined with a density")
         for name in ("density", "blocked"):
             if (given := len(getattr(self, name))) not in (1, agents):

@@ -15,8 +15,9 @@ from calbench_env.scenarios.settings import COST_MIXES, GeneratorSettings
 DIFFICULTIES = ("easy", "medium", "hard")
 PAPER_DENSITIES = (0.6, 0.8, 1.0)
 
+# At least this many candidates are graded, up to the sizes at which that is quick.
 _CANDIDATES = 90
-_SMALL_CELLS = 1000  # Agents times slots, up to which grading that many candidates is quick.
+_SMALL_CELLS, _SMALL_MEETINGS = 1000, 10
 
 
 @dataclass(frozen=True)
@@ -91,7 +92,8 @@ def _graded(families: Sequence[GeneratorSettings], count: int, prefix: str, stre
 
 def _tertiles(settings: GeneratorSettings, wanted: int, rng: Random) -> list[list[Scenario]]:
     """Candidates split in three by the oracle's cost, each third in random order."""
-    small = settings.num_agents * settings.num_slots <= _SMALL_CELLS
+    cells, meetings = settings.num_agents * settings.num_slots, settings.num_meetings + settings.prior_meetings
+    small = cells <= _SMALL_CELLS and meetings <= _SMALL_MEETINGS
     third = -(-max(wanted, _CANDIDATES if small else 0) // 3)
     candidates = [draw_scenario(settings, rng) for _ in range(3 * third)]
     candidates.sort(key=lambda scenario: solve(scenario).cost)

@@ -1,0 +1,93 @@
+"""Short ways to write scenarios and to play them."""
+
+import random
+from pathlib import Path
+
+import pytest
+
+import calbench_env
+from calbench_agents import Policy
+from calbench_env import Phase
+
+ROOT = Path(__file__).resolve().parents[1]
+FIXTURES = ROOT / "tests" / "fixtures"
+AUTHORS = ROOT.parent / "shared" / "authors-tasks"
+BASELINES = ("imap", "sd-map", "dsm-welfare", "dsm-private")
+
+needs_authors = pytest.mark.skipif(not AUTHORS.is_dir(), reason="the paper's tasks are not beside the repository")
+
+
+def task(calendars, *meetings, task_id="t", meeting_cost=1):
+    """A task as JSON. A calendar is a string of cells: `.` free, `5` an errand's cost, `#` blocked, `M90` a meeting."""
+
+    def cell(slot, text):
+        if text == ".":
+            return None
+        if text.startswith("M"):
+            return {"meeting_id": int(text[1:]), "cost": meeting_cost}
+        return (
+            {"errand_id": slot, "cost": 7, "blocked": True} if text == "#" else {"errand_id": slot, "cost": int(text)}
+        )
+
+    return {
+        "task_id": task_id,
+        "calendars": [[cell(slot, text) for slot, text in enumerate(row.split())] for row in calendars],
+        "meetings": [
+            {"id": index + 1, "cost": meeting_cost} | (given if isinstance(given, dict) else {"participants": given})
+            for index, given in enumerate(meetings)
+        ],
+    }
+
+
+def scenario(*args, **kwargs):
+    return calbench_env.parse_scenario(task(*args, **kwargs))
+
+
+def env_on(given, **settings):
+    env = calbench_env.env(scenarios=[given], **settings)
+    env.reset()
+    return env
+
+
+def play_round(game, talk=None, batches=None):
+    """Play one round. Each agent in `talk` takes that turn in the first sweep, and passes after it."""
+    record = game.rounds[-1]
+    while record.outcome is None:
+        given = (talk if game.sweep == 0 else None) if game.phase is Phase.TALK else batches
+        assert game.play((given or {}).get(game.agent, [])) is None
+    return record.outcome
+
+
+def to_decision(game):
+    while game.phase is not Phase.DECISION:
+        game.play([])
+    return game
+
+
+class Script(Policy):
+    """Takes the given talk turns, one a sweep in every round, then the given batch."""
+
+    def __init__(self, *talk, batch=()):
+        self.talk, self.batch = talk, list(batch)
+
+    def act(self, view):
+        if view.phase is not Phase.TALK:
+            return self.batch
+        return self.talk[view.sweep] if view.sweep < len(self.talk) else []
+
+
+def open_action(mask, rng, stop=0.3):
+    """A random open action that ends the turn often enough to keep games short."""
+    if mask[0] and rng.random() < stop:
+        return 0
+    actions = mask.nonzero()[0]
+    return int(actions[int(rng.random() * len(actions))])
+
+
+def random_steps(env, seed, stop=0.3):
+    """Step to the end with random open actions, yielding before each step."""
+    rng = random.Random(seed)
+    for agent in env.agent_iter():
+        yield agent
+        done = env.terminations[agent]
+        env.step(None if done else open_action(env.observe(agent)["action_mask"], rng, stop))

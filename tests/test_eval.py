@@ -1,0 +1,276 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+from filelock import FileLock
+from scipy import stats
+
+from calbench_env import generate_scenarios, load_scenarios, load_suite, save_scenarios
+from calbench_eval import evaluate
+from calbench_eval.summary import t_interval, wilson_interval
+from helpers import BASELINES, scenario
+
+FLAKY = """
+import os, pathlib, sys, time
+from calbench_agents import Imap
+
+class Flaky(Imap):
+    def act(self, view):
+        print("thinking")
+        if view.num_slots == 9 and view.round == 1 and os.path.exists("trouble"):
+            trouble = pathlib.Path("trouble").read_text()
+            if trouble == "hang":
+                pathlib.Path("hanging").touch()
+                time.sleep(60)
+            if trouble == "none":
+                return None
+            raise {"raise": ValueError, "exit": SystemExit, "interrupt": KeyboardInterrupt}[trouble]("no\\x1b[2J luck")
+        return super().act(view)
+"""
+FLAKY_RUN = ("eval", "--team", "flaky.py:Flaky", "--tasks", "tasks.jsonl", "--out", "run")
+
+
+@pytest.fixture
+def flaky(calbench, tmp_path):
+    """A policy that has trouble in the third of four tasks, while the file `trouble` says which kind."""
+    Path("flaky.py").write_text(FLAKY)
+    tasks = [*generate_scenarios(2), *generate_scenarios(1, seed=1, num_slots=9), *generate_scenarios(1, seed=2)]
+    save_scenarios("tasks.jsonl", tasks)
+    spec = f"{tmp_path / 'flaky.py'}:Flaky"
+    return tuple(spec if arg == "flaky.py:Flaky" else arg for arg in FLAKY_RUN)
+
+
+def contents(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in Path(folder).rglob("*.*") if path.name != ".lock"}
+
+
+def test_the_default_run_compares_the_baselines_on_standard(calbench, read_csv):
+    result = calbench("eval")
+    assert (result.status, result.err) == (0, "")
+    assert result.out.index("Uniform costs: 36 tasks") < result.out.index("Varied costs: 36 tasks")
+    assert all(result.out.count(f" {team} ") == 2 for team in BASELINES)
+    (folder,) = Path("runs").iterdir()
+    games, agents, rounds = (read_csv(folder / f"{name}.csv") for name in ("games", "agents", "rounds"))
+    assert (len(games), len(agents), len(rounds)) == (288, 288 * 5, 288 * 5)
+    assert {"team", "task_id", "meetings", "scheduled", "cost", "oracle_cost", "excess_cost", "messages"} <= set(
+        games[0]
+    )
+    assert {(game["status"], game["vps_text"]) for game in games} == {("ok", "0.0")}
+    assert all((folder / game["trace"]).is_file() for game in games)
+    for column in ("cost", "messages", "vps", "vps_weighted"):
+        totals = [sum(float(row[column]) for row in rows) for rows in (games, agents, rounds)]
+        assert totals == pytest.approx([totals[0]] * 3)
+    assert "Played 0 games and found 288 already finished" in calbench("eval").out
+
+
+def test_the_json_summary_agrees_with_the_rows(calbench, read_csv):
+    team = "imap,sd-map,dsm-private,imap,dsm-welfare"
+    summaries = json.loads(calbench("eval", "--team", team, "--out", "run", "--json").out)["summaries"]
+    assert [(entry["setting"], entry["team"], entry["games"]) for entry in summaries] == [
+        ("uniform", team, 36),
+        ("varied", team, 36),
+    ]
+    excess = [int(game["excess_cost"]) for game in read_csv("run/games.csv") if game["costs"] == "varied"]
+    low, high = stats.ttest_1samp(excess, 0).confidence_interval(0.95)
+    assert summaries[1]["figures"]["excess_cost"] == pytest.approx({"mean": sum(excess) / 36, "low": low, "high": high})
+    assert [row["policy"] for row in read_csv("run/agents.csv")[:5]] == team.split(",")
+
+
+@pytest.mark.parametrize("wins", [0, 7, 20])
+def test_the_success_interval_is_wilsons(wins):
+    estimate = wilson_interval([1] * wins + [0] * (20 - wins))
+    assert (estimate.low, estimate.high) == pytest.approx(stats.binomtest(wins, 20).proportion_ci(method="wilson"))
+
+
+def test_one_game_has_no_interval():
+    assert (t_interval([3]).mean, t_interval([3]).low) == (3, None)
+
+
+@pytest.mark.parametrize("trouble", ["raise", "exit", "none"])
+def test_a_policy_that_fails_costs_one_game_which_is_played_again_on_resume(calbench, flaky, read_csv, trouble):
+    Path("trouble").write_text(trouble)
+    result = calbench(*flaky, "--json")
+    (summary,) = json.loads(result.out)["summaries"]
+    assert (result.status, summary["games"], summary["errored"]) == (0, 3, 1)
+    assert summary["figures"]["success_rate"]["mean"] == 1
+    assert "1 game(s) errored" in result.err
+    games = read_csv("run/games.csv")
+    assert [game["status"] for game in games] == ["ok", "ok", "errored", "ok"]
+    assert (games[2]["score"], games[2]["excess_cost"], bool(games[2]["error"])) == ("", "", True)
+    replayed = calbench("replay", f"run/{games[2]['trace']}")
+    assert "errored here" in replayed.out
+    assert "\x1b" not in result.err + replayed.out
+    assert "1 errored" in calbench(*flaky).out
+
+    Path("trouble").unlink()
+    assert "Played 1 games and found 3" in calbench(*flaky).out
+    calbench(*flaky[:-1], "clean")
+    assert contents("run") == contents("clean")
+
+
+def test_an_interrupt_stops_the_run_and_is_no_errored_game(calbench, flaky, read_csv):
+    Path("trouble").write_text("interrupt")
+    assert calbench(*flaky).status == 130
+    assert [game["status"] for game in read_csv("run/games.csv")] == ["ok", "ok"]
+
+
+def test_a_killed_run_has_saved_its_finished_games_and_resumes(calbench, flaky, read_csv):
+    Path("trouble").write_text("hang")
+    with subprocess.Popen([sys.executable, "-m", "calbench_eval", *flaky], stderr=subprocess.DEVNULL) as process:
+        while not Path("hanging").exists() and process.poll() is None:
+            time.sleep(0.02)
+        process.kill()
+    assert len(read_csv("run/games.csv")) == 2
+    Path("trouble").unlink()
+    assert "Played 2 games and found 2" in calbench(*flaky).out
+    calbench(*flaky[:-1], "clean")
+    assert contents("run") == contents("clean")
+
+
+def test_a_damaged_trace_or_table_is_made_again(calbench, flaky):
+    calbench(*flaky)
+    before = contents("run")
+    for trace, size in zip(sorted(Path("run").rglob("*.jsonl")), (0, 3000), strict=False):
+        os.truncate(trace, size)
+    Path("run/games.csv").write_text("team,ta")
+    assert "Played 2 games" in calbench(*flaky).out
+    assert contents("run") == before
+
+
+@pytest.mark.parametrize(
+    ("change", "named"),
+    [
+        (("--seed", 1), "seed"),
+        (("--team", "idle"), "teams"),
+        (("--max-sweeps", 3), "settings"),
+        (("--weight", "vps=1"), "settings"),
+        (lambda: save_scenarios("tasks.jsonl", generate_scenarios(2)), "tasks"),
+        (lambda: Path("flaky.py").write_text(FLAKY + "# edited"), "policy code"),
+    ],
+)
+def test_a_different_run_never_touches_the_folder(calbench, flaky, change, named):
+    calbench(*flaky)
+    before = contents("run")
+    if callable(change):
+        change()
+    result = calbench(*flaky, *(() if callable(change) else change))
+    assert (result.status, result.err) == (
+        2,
+        f"error: --out: run holds a different run (other {named}); choose another folder\n",
+    )
+    assert contents("run") == before
+
+
+def test_a_strangers_folder_is_left_alone(calbench):
+    Path("mine").mkdir()
+    Path("mine/games.csv").write_text("precious")
+    assert "not empty" in calbench("eval", "--out", "mine").err
+    assert [(path.name, path.read_text()) for path in Path("mine").iterdir()] == [("games.csv", "precious")]
+
+
+def test_two_runs_cannot_share_a_folder(calbench, flaky):
+    calbench(*flaky)
+    with FileLock("run/.lock"):
+        assert "in use" in calbench(*flaky).err
+
+
+def test_a_run_can_be_moved_and_resumed(calbench, flaky):
+    calbench(*flaky)
+    shutil.move("run", "elsewhere")
+    assert "Played 0 games" in calbench(*flaky[:-1], "elsewhere").out
+
+
+def test_a_policy_module_is_found_in_the_working_folder(calbench):
+    Path("plain_policy.py").write_text("class Plain:\n    def act(self, view):\n        return []\n")
+    result = calbench("eval", "--team", "plain_policy:Plain", "--suite", "uniform")
+    assert "-5.000" in result.out
+
+
+def test_awkward_task_ids_stay_text_and_stay_in_the_folder(calbench, read_csv):
+    ids = ["=1+1", "../../escape", "Task", "task", "[bold]\x1b[31m\n", "x" * 400, "会議", "@a", "-1"]
+    evaluate(["imap"], [scenario([". ."] * 2, [0, 1], task_id=name) for name in ids], out="run")
+    games = read_csv("run/games.csv")
+    assert [game["task_id"] for game in games] == ["'=1+1", *ids[1:-2], "'@a", "'-1"]
+    assert len({path.name.lower() for path in Path("run/traces/imap").iterdir()}) == len(ids)
+    assert "Task [bold]\\x1b[31m\\n\n" in calbench("replay", f"run/{games[4]['trace']}").out
+
+
+def test_a_narrow_terminal_loses_no_digit(calbench, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "40")
+    result = calbench("eval", "--team", "silent", "--suite", "varied", "--out", "run")
+    mean = evaluate(["silent"], load_suite("varied"), out="run").summaries[0].figures["excess_cost"].mean
+    assert f" {mean:.2f} " in result.out
+    assert "…" not in result.out
+
+
+def test_an_oracle_time_out_is_flagged(calbench, read_csv):
+    save_scenarios("tasks.jsonl", generate_scenarios(1, num_agents=10, num_slots=24, num_meetings=24, density=1.0))
+    result = calbench("eval", "--team", "imap", "--tasks", "tasks.jsonl", "--oracle-seconds", 0, "--out", "run")
+    assert "The oracle ran out of time in 1 game" in result.out
+    assert read_csv("run/games.csv")[0]["oracle_status"] == "bound"
+
+
+def test_generate_writes_what_the_function_returns(calbench):
+    flags = "--count 4 --seed 3 --agents 4 --slots 21 --meetings 3 --meeting-size 2-3 --density 0.5,0.6,0.7,1"
+    more = "--costs 1,10 --blocked 2 --prior-meetings 1 --meeting-cost 5"
+    assert calbench("generate", *flags.split(), *more.split(), "--out", "new/tasks.jsonl").status == 0
+    assert load_scenarios("new/tasks.jsonl") == generate_scenarios(
+        4,
+        seed=3,
+        num_agents=4,
+        num_slots=21,
+        num_meetings=3,
+        meeting_size=(2, 3),
+        density=(0.5, 0.6, 0.7, 1),
+        costs=(1, 10),
+        blocked=2,
+        prior_meetings=1,
+        meeting_cost=5,
+    )
+    assert "exists" in calbench("generate", "--out", "new/tasks.jsonl").err
+    calbench("generate", "--suite", "blocked", "--out", "new/tasks.jsonl", "--force")
+    assert load_scenarios("new/tasks.jsonl") == load_suite("blocked")
+    assert len(calbench("generate", "--like", "blocked", "--count", 7).out.splitlines()) == 7
+
+
+@pytest.mark.parametrize(
+    ("command", "error"),
+    [
+        ("eval --team imapp", "--team: imapp: unknown policy; did you mean 'imap'?"),
+        ("eval --team imap,imap", "--team: imap,imap names 2 seats, but task 'uniform-000' has 5"),
+        ("eval --team imap,,imap,imap,imap", "leaves a seat empty"),
+        ("eval --team imap --team imap", "--team: 'imap' is given 2 times"),
+        ("eval --suite standrad", "--suite: unknown suite 'standrad'; did you mean 'standard'?"),
+        ("eval --suite varied --tasks x", "--suite or --tasks"),
+        ("eval --tasks missing.jsonl", "missing.jsonl: No such file"),
+        ("eval --tasks .", ".: Is a directory"),
+        ("eval --tasks bad.jsonl", "bad.jsonl, line 1: calendars: is missing"),
+        ("eval --out bad.jsonl", "--out: bad.jsonl is a file"),
+        ("eval --out bad.jsonl/run", "bad.jsonl/run: Not a directory"),
+        ("eval --seed x", "--seed"),
+        ("eval --sede 1", "--seed"),
+        ("eval --max-sweeps 0", "--max-sweeps: should be greater than or equal to 1"),
+        ("eval --weight vsp=1", "--weight: vsp: unknown setting"),
+        ("eval --weight vps=nan", "--weight: vps: should be a finite number"),
+        ("eval --weight vps", "--weight: give each"),
+        ("generate --agents 300", "--agents: 300 is over the limit of 256"),
+        ("generate --density 0,5", "--density: 5.0 is over the limit of 1"),
+        ("generate --density high", "--density"),
+        ("generate --count 0", "--count"),
+        ("generate --suite varied --seed 1", "--seed: cannot go with --suite"),
+        ("replay bad.jsonl", "bad.jsonl, line 1: not a CalBench trace"),
+        ("replay", "TRACE"),
+        ("evaluate", "No such command"),
+    ],
+)
+def test_a_mistake_is_one_line_that_names_it(calbench, command, error):
+    Path("bad.jsonl").write_text('{"task_id": "x"}')
+    result = calbench(*command.split())
+    assert result.status != 0
+    assert (result.out, result.err.count("\n"), os.listdir()) == ("", 1, ["bad.jsonl"])
+    assert error in result.err

@@ -1,0 +1,107 @@
+from itertools import product
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from calbench_env import Errand, InfeasibleError, generate_scenarios, load_suite, solve
+from calbench_env.oracle.cpsat import solve_cpsat
+from calbench_env.oracle.playback import play_plan
+from calbench_env.oracle.problem import Bound, build_problem
+from calbench_env.oracle.search import search
+from calbench_eval import play
+from helpers import scenario
+from strategies import feasible_scenarios, scenarios
+
+SOLVERS = {"search": search, "cp-sat": lambda problem: solve_cpsat(problem, 60)}
+
+
+def brute_force(case):
+    """(total, worst, slots, shares) of the best plan, straight from the definition. None if there is none."""
+    meetings = [(meeting, None) for meeting in case.meetings] + list(case.prior_meetings)
+    plans = []
+    for slots in product(range(case.num_slots), repeat=len(meetings)):
+        shares = []
+        for agent, calendar in enumerate(case.calendars):
+            mine = [(m, home, slot) for (m, home), slot in zip(meetings, slots, strict=True) if agent in m.participants]
+            under = [calendar[slot] for *_, slot in mine if isinstance(calendar[slot], Errand)]
+            items = len(mine) + sum(isinstance(item, Errand) for item in calendar)
+            if len({slot for *_, slot in mine}) < len(mine) or any(e.blocked for e in under) or items > len(calendar):
+                break
+            shares.append(sum(e.cost for e in under) + sum(m.cost for m, home, s in mine if home not in (None, s)))
+        else:
+            plans.append((sum(shares), max(shares), list(slots), tuple(shares)))
+    return min(plans, default=None)
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+@given(scenarios(max_slots=5))
+def test_each_solver_agrees_with_brute_force(solver, case):
+    best = brute_force(case)
+    if best is None:
+        with pytest.raises(InfeasibleError):
+            SOLVERS[solver](build_problem(case, case.meetings))
+        return
+    problem = build_problem(case, case.meetings)
+    slots = SOLVERS[solver](problem)
+    assert (slots, problem.shares(slots)) == best[2:]
+    assert (solve(case).cost, solve(case).worst) == best[:2]
+
+
+@pytest.mark.parametrize("costs", ["uniform", "varied", [1, 10**9]])
+def test_the_solvers_agree_to_the_slot_beyond_the_reach_of_brute_force(costs):
+    for case in generate_scenarios(12, costs=costs, num_meetings=7, prior_meetings=2, meeting_size=(2, 3), blocked=1):
+        problem = build_problem(case, case.meetings)
+        assert search(problem, max_nodes=10**7) == solve_cpsat(problem, 60)
+
+
+@given(feasible_scenarios(max_agents=5, max_slots=8, max_meetings=4, max_priors=3), st.data())
+def test_every_plan_replays_at_its_cost(case, data):
+    left_out = data.draw(st.sets(st.sampled_from(case.meetings)))
+    meetings = [meeting for meeting in case.meetings if meeting not in left_out]
+    solution = solve(case, meetings)
+    game = play_plan(case, solution)
+    assert tuple(game.paid) == solution.shares
+    assert [record.meeting for record in game.rounds if record.outcome.failure is None] == meetings
+
+
+@pytest.mark.parametrize("suite", ["standard", "blocked", "large"])
+def test_every_plan_of_a_suite_replays_at_its_cost(suite):
+    for case in load_suite(suite):
+        game = play_plan(case, solve(case))
+        assert tuple(game.paid) == solve(case).shares
+        assert all(record.outcome.failure is None for record in game.rounds)
+
+
+def test_a_tie_in_the_total_goes_to_the_fairer_plan_and_then_to_the_lowest_slot():
+    solution = solve(scenario(["2 1 1 . 9", ". 1 1 9 ."], [0, 1]))
+    assert (solution.cost, solution.worst, solution.slots) == (2, 1, ((1, 1),))
+
+
+@pytest.mark.parametrize("solver", SOLVERS)
+@pytest.mark.parametrize(
+    ("calendars", "meetings"),
+    [(["1 1", ". ."], [[0, 1]]), (["# .", ". #"], [[0, 1]]), ([". ."] * 3, [[0, 1], [1, 2], [0, 2]])],
+)
+def test_an_infeasible_scenario_is_an_error(solver, calendars, meetings):
+    case = scenario(calendars, *meetings)
+    with pytest.raises(InfeasibleError, match="infeasible"):
+        SOLVERS[solver](build_problem(case, case.meetings))
+
+
+def test_the_search_gives_way_when_it_is_over_budget():
+    case = load_suite("uniform")[0]
+    assert search(build_problem(case, case.meetings), max_nodes=3) is None
+
+
+@pytest.mark.parametrize("seconds", [0, 1e-4, 1e-3])
+def test_a_time_out_is_a_bound_and_never_an_optimum(seconds):
+    (case,) = generate_scenarios(1, num_agents=10, num_slots=24, num_meetings=24, density=1.0, costs=[1, 2, 3, 5])
+    best, hurried = solve(case), solve(case, seconds=seconds)
+    assert best.optimal
+    assert (hurried.optimal, hurried.slots, hurried.shares) == (False, None, None)
+    assert 0 < hurried.cost <= best.cost
+    assert hurried.worst <= best.worst
+    assert isinstance(solve_cpsat(build_problem(case, case.meetings), seconds), Bound)
+    metrics = play(case, "imap", oracle_seconds=seconds).metrics()
+    assert (metrics.oracle_status, metrics.agents[0].oracle_cost) == ("bound", None)

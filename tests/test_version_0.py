@@ -1,0 +1,31 @@
+"""What must not change. If a playthrough differs, the change needs a new environment version, not a new fixture."""
+
+import shutil
+
+import pytest
+
+from calbench_env import load_scenarios, load_trace
+from helpers import FIXTURES
+from playthroughs import GAMES, record
+
+STORED = FIXTURES / "format-1"
+
+
+@pytest.mark.parametrize("name", GAMES)
+def test_playthrough(name):
+    assert record(name).splitlines() == (FIXTURES / "playthroughs-v0" / f"{name}.txt").read_text().splitlines()
+
+
+def test_stored_tasks_and_traces_open_and_rescore_as_stored():
+    traces = [load_trace(path) for path in sorted(STORED.glob("run/traces/*/*.jsonl"))]
+    assert [trace.game.scenario for trace in traces] == load_scenarios(STORED / "tasks.jsonl") * 2
+    assert [trace.rescore() for trace in traces] == [trace.stored.metrics for trace in traces]
+
+
+def test_a_stored_run_resumes_with_nothing_to_play(calbench, read_csv):
+    shutil.copytree(STORED / "run", "run")
+    result = calbench("eval", "--team", "imap", "--team", "sd-map", "--tasks", STORED / "tasks.jsonl", "--out", "run")
+    assert "Played 0 games and found 2" in result.out
+    for name in ("games.csv", "agents.csv", "rounds.csv"):
+        for new, old in zip(read_csv(f"run/{name}"), read_csv(STORED / "run" / name), strict=True):
+            assert new.items() >= old.items()
