@@ -1,0 +1,93 @@
+"""The manual's code runs, and its tables match the product."""
+
+import glob
+import json
+import re
+import shlex
+import shutil
+
+import pytest
+
+from calbench_env import load_suite, parse_scenario, solve
+from calbench_env.encoding import GlobalAction, GlobalFeature, PairFeature, PeerFeature, SlotAction, SlotFeature
+from calbench_eval import evaluate
+from helpers import ROOT
+
+PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+
+
+def text(page):
+    return PAGES[page].read_text(encoding="utf-8")
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", text(page), re.DOTALL)
+
+
+def table(page, heading):
+    """The cells of the table whose first heading this is."""
+    body = text(page).split(f"\n| {heading} |")[1].split("\n\n")[0]
+    return [[cell.strip() for cell in line.split("|")[1:-1]] for line in body.splitlines()[2:]]
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
+def test_the_python_runs(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for code in blocks(page, "python"):
+        exec(code, {})
+
+
+def test_the_readmes_commands_run(calbench):
+    shutil.copytree(ROOT / "agents" / "examples", "agents/examples")
+    for command in blocks("README.md", "sh")[1].splitlines():
+        args = [match for word in shlex.split(command)[1:] for match in (glob.glob(word) if "*" in word else [word])]
+        result = calbench(*args)
+        assert (result.status, "errored" in result.out) == (0, False), result.err
+
+
+def test_the_example_task_loads():
+    assert solve(parse_scenario(json.loads(blocks("formats.md", "json")[0]))).cost == 100
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_somewhere(page):
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text(page)):
+        target = PAGES[page].parent / (file or page)
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in [heading.lower().replace("'", "").replace(" ", "-") for heading in headings]
+
+
+@pytest.mark.parametrize(
+    ("heading", "names"),
+    [
+        ("global action", GlobalAction),
+        ("slot action", SlotAction),
+        ("global feature", GlobalFeature),
+        ("peer feature", PeerFeature),
+        ("slot feature", SlotFeature),
+        ("slot and peer feature", PairFeature),
+    ],
+)
+def test_every_action_and_feature_is_listed_in_order(heading, names):
+    listed = [name for row in table("environment.md", heading) for name in re.findall(r"`(\w+)`", row[0])]
+    assert listed == [member.name for member in names]
+
+
+def test_the_published_figures_are_what_the_baselines_score(tmp_path):
+    def shown(estimate, places):
+        return f"{estimate.mean:.{places}f} ± {estimate.high - estimate.mean:.{places}f}"
+
+    columns = {"excess_cost": 2, "messages": 1, "fairness": 2, "vps": 1, "score": 3}
+    measured = {}
+    for suite, team, *cells in table("baselines.md", "suite"):
+        run = evaluate([team.strip("`")], load_suite(suite.strip("`")), out=tmp_path / str(len(measured)))
+        figures = run.summaries[0].figures
+        success = figures["success_rate"]
+        rate = f"{success.mean:.1%} ({100 * success.low:.1f} to {100 * success.high:.1f})"
+        assert cells == [rate, *(shown(figures[name], places) for name, places in columns.items())]
+        measured[suite, team] = [cell.split()[0] for cell in cells]
+    for team, success, *cells in table("README.md", "team"):
+        rate, excess, messages, _, vps, score = measured["`varied`", team]
+        assert [success, *cells] == [rate.replace(".0%", "%"), excess, messages, vps, score]
