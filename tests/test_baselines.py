@@ -175,6 +175,12 @@ def test_a_bump_is_not_carried_out_if_someone_else_refuses_the_slot():
     assert rows(env) == [". M1 .", "M9 M1 .", "# M1 .", "M9 . ."]
 
 
+def test_the_search_for_a_bumped_meetings_slot_stops_when_the_proposal_is_dead():
+    env = play(scenario([". " * 8, "M9" + " ." * 7, "#" + " ." * 7, "M9" + " #" * 7], [0, 1, 2]), "sd-map")
+    assert [message.statements for message in env.game.rounds[0].messages if message.to == (3,)] == [(Propose(1),)]
+    assert env.metrics().rounds[0].slot == 1
+
+
 def test_a_meeting_of_the_same_size_is_not_bumped():
     assert rows(play(scenario([". .", "M9 .", "M9 ."], [0, 1]), "sd-map")) == [". M1", "M9 M1", "M9 ."]
 

@@ -59,18 +59,24 @@ def _candidate(view: View, agents: Sequence[int]) -> tuple[int | None, bool]:
 
 
 def _bumps(view: View) -> Iterator[tuple[int, int, Meeting]]:
-    """Each lone proposal to this agent for a slot that holds a smaller meeting: who made it, the slot, the meeting."""
-    for message in view.messages:
-        slots = [statement.slot for statement in message.statements if type(statement) is Propose]
-        if message.sender == view.agent or len(slots) != 1:
+    """Each live, lone proposal to this agent of a slot that holds a smaller meeting: proposer, slot and meeting."""
+    leader, live = view.meeting.leader, confirmed(view)
+    proposals = [
+        (message.sender, slots)
+        for message in view.messages
+        if message.sender != view.agent
+        and (slots := [statement.slot for statement in message.statements if type(statement) is Propose])
+    ]
+    if live is None:  # Whatever the leader proposed before its latest slot, it has given up.
+        live = next((slots[0] for sender, slots in reversed(proposals) if sender == leader), None)
+    for sender, (slot, *rest) in proposals:
+        item = view.calendar[slot]
+        if rest or live not in (None, slot) or not isinstance(item, Meeting):
             continue
-        item, sender = view.calendar[slots[0]], message.sender
-        if not isinstance(item, Meeting) or len(item.participants) >= len(view.meeting.participants):
-            continue
-        from_leader = sender == view.meeting.leader and view.is_participant and sender not in item.participants
-        passed_on = view.agent == item.leader != view.meeting.leader and sender in item.participants
-        if from_leader or (passed_on and sender in view.meeting.participants):
-            yield sender, slots[0], item
+        from_leader = sender == leader and view.is_participant and sender not in item.participants
+        passed_on = view.agent == item.leader != leader and sender in set(item.participants) & set(view.others)
+        if len(item.participants) < len(view.meeting.participants) and (from_leader or passed_on):
+            yield sender, slot, item
 
 
 def _pass_on(view: View, asker: int, slot: int, meeting: Meeting) -> list[Send]:
