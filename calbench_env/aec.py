@@ -145,7 +145,7 @@ class CalBenchEnv(AECEnv[str, Observation, StepAction]):
             self.render()
 
     def observe(self, agent: str) -> Observation:
-        encoder = self._encoder(self._seats[agent])
+        encoder = self._encoder(self._seat(agent))
         return {"observation": encoder.observation(), "action_mask": encoder.action_mask()}
 
     def last(self, observe: bool = True) -> tuple[Observation | None, float, bool, bool, dict[str, Any]]:
@@ -156,7 +156,7 @@ class CalBenchEnv(AECEnv[str, Observation, StepAction]):
 
     def view(self, agent: str | None = None) -> View:
         """All that a seat may know, typed. By default, for the seat that is to act."""
-        return self.game.view(self._seats[agent or self.agent_selection])
+        return self.game.view(self._seat(self.agent_selection if agent is None else agent))
 
     def state(self) -> Floats:
         return encode_state(self.game, self._scorecard.leakage())
@@ -184,6 +184,11 @@ class CalBenchEnv(AECEnv[str, Observation, StepAction]):
 
     def close(self) -> None:
         """There is nothing to release: rendering opens no window."""
+
+    def _seat(self, agent: str) -> int:
+        if agent not in self._seats:
+            raise InputError(f"there is no agent {brief(agent)}; they are 'agent_0' to {self.possible_agents[-1]!r}")
+        return self._seats[agent]
 
     def _encoder(self, seat: int) -> Encoder:
         if self._game is None or seat not in self._up_to_date:

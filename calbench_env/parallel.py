@@ -8,6 +8,8 @@ from pettingzoo import ParallelEnv
 from calbench_env.aec import CalBenchEnv, Observation, StepAction
 from calbench_env.encoding.layout import Floats
 from calbench_env.errors import InputError
+from calbench_env.metrics.results import Metrics
+from calbench_env.rules.view import View
 
 Infos = dict[str, dict[str, Any]]
 
@@ -23,6 +25,7 @@ class CalBenchParallelEnv(ParallelEnv[str, Observation, StepAction]):
         self.observation_spaces = self.aec_env.observation_spaces
         self.action_spaces = self.aec_env.action_spaces
         self.state_space = self.aec_env.state_space
+        self.layout = self.aec_env.layout
         self.agents = []
 
     def observation_space(self, agent: str) -> spaces.Space[Observation]:
@@ -50,6 +53,15 @@ class CalBenchParallelEnv(ParallelEnv[str, Observation, StepAction]):
         if env.game.over:
             self.agents = []
         return (self._observations(), dict(env.rewards), dict(env.terminations), dict(env.truncations), self._infos())
+
+    def view(self, agent: str | None = None) -> View:
+        return self.aec_env.view(agent)
+
+    def metrics(self) -> Metrics:
+        return self.aec_env.metrics()
+
+    def transcript(self) -> str:
+        return self.aec_env.transcript()
 
     def state(self) -> Floats:
         return self.aec_env.state()

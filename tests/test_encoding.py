@@ -88,8 +88,33 @@ def test_each_feature_of_a_view():
     assert {(slot, peer): nonzero(pairs[slot, peer], PairFeature) for slot, peer in np.argwhere(pairs.any(-1))} == {
         (0, 0): {"ANSWER": -1},
         (1, 0): {"ANSWER": 1, "COST": round(level(899), 3), "PROPOSED_TO_ME": 1},
+        (3, 2): {"ATTENDS": 1},
         (4, 2): {"ANSWER": 1, "COST": 0.333},
     }
+
+
+def test_an_answer_that_gives_only_a_floor_differs_from_an_exact_one():
+    env = env_on(scenario([". . . ."] * 2, [0, 1]))
+    env.step([Send([1], [Available(0, True), Cost(1, 0), Score(2, 1), Cost(3, 10)])])
+    by_slot = env.layout.split(env.observe("agent_1")["observation"])[2]
+    assert by_slot[:, len(SlotFeature) + PairFeature.ANSWER].tolist() == [0.5, 1, 0.5, 1]
+
+
+def test_each_of_several_moves_can_be_followed():
+    env = env_on(scenario(["M8 M9 . . . ."] * 2, [1], [0]))
+    env.step([Send([0], [Move(0, 2), Move(1, 4), Move(0, 3)])])
+    for _ in range(3):
+        env.step([])
+
+    def marked(feature):
+        return env.layout.split(env.observe("agent_0")["observation"])[2][:, feature].nonzero()[0].tolist()
+
+    assert (marked(SlotFeature.MOVE_FROM), marked(SlotFeature.MOVE_TO)) == ([0, 1], [2, 3, 4])
+    for source, target in ((0, 3), (1, 4)):
+        step_slots(env, (SlotAction.PICK, source))
+        assert marked(SlotFeature.HELD_TARGET) == [target]
+        step_slots(env, (SlotAction.DROP, target))
+        assert marked(SlotFeature.HELD_TARGET) == []
 
 
 def test_integers_build_truthful_messages_and_the_observation_follows():

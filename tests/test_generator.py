@@ -59,6 +59,11 @@ def test_the_hidden_schedule_gets_errands_first():
         assert len({tuple(item is None for item in calendar) for calendar in task.calendars}) == 1
 
 
+def test_every_cost_of_a_long_list_gets_used():
+    tasks = generate_scenarios(10, costs=list(range(20)))
+    assert {errand.cost for task in tasks for errand in task.errands} == set(range(20))
+
+
 def test_the_most_crowded_settings_are_still_solvable():
     for task in generate_scenarios(5, num_agents=6, num_slots=4, num_meetings=8):
         assert solve(task).cost == 0
@@ -67,6 +72,8 @@ def test_the_most_crowded_settings_are_still_solvable():
 def test_a_seed_gives_the_same_tasks_and_never_those_of_a_suite():
     first, again, other = (generate_scenarios(36, like="varied", seed=seed) for seed in (0, 0, 1))
     assert first == again
+    requests = [{}, {"seed": 1}, {"costs": "uniform"}, {"like": "varied"}]
+    assert len({generate_scenarios(count, **request)[0].task_id for request in requests for count in (1, 2)}) == 8
     assert len({task.calendars for task in [*first, *other, *load_suite("varied")]}) == 3 * 36
 
 

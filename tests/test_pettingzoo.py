@@ -79,7 +79,7 @@ def test_the_spaces_are_one_flat_discrete_and_a_dict_with_an_int8_mask():
     env = started()
     assert env.action_space("agent_0") == spaces.Discrete(167)
     assert dict(env.observation_space("agent_0")) == {
-        "observation": spaces.Box(-1, 4, (707,), np.float32),
+        "observation": spaces.Box(-1, 4, (787,), np.float32),
         "action_mask": spaces.Box(0, 1, (167,), np.int8),
     }
 
@@ -257,6 +257,22 @@ def test_the_parallel_environment_names_the_active_agent_from_reset_on_and_match
         env.step(action)
         assert (rewards, terminations) == (env.rewards, env.terminations)
     assert infos["agent_0"]["active_agent"] == -1
+
+
+def test_the_parallel_environment_takes_a_scenario_and_typed_turns():
+    env, given, imap = calbench_env.parallel_env(), calbench_env.load_suite("varied")[0], make_policy("imap")
+    env.reset(options={"scenario": given})
+    while env.agents:
+        env.step({f"agent_{env.view().agent}": imap.act(env.view())})
+    assert (env.metrics().vps, env.transcript().splitlines()[0]) == (85, "Task varied-000")
+
+
+@pytest.mark.parametrize("agent", [0, 1, "", "agent_9"])
+def test_an_unknown_agent_is_an_error_and_never_another_seat(agent):
+    env = started()
+    for call in (env.view, env.observe):
+        with pytest.raises(InputError, match="there is no agent"):
+            call(agent)
 
 
 def test_pettingzoos_own_conversions_treat_it_as_turn_based():

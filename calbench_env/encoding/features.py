@@ -17,7 +17,7 @@ from calbench_env.encoding.layout import (
 )
 from calbench_env.encoding.talk import TalkDraft
 from calbench_env.rules.calendar import Errand, Item, Meeting
-from calbench_env.rules.statements import Answer, Ask, Confirm, Move, Propose, Statement, cost_of, slots_of
+from calbench_env.rules.statements import Answer, Ask, Confirm, Cost, Move, Propose, Statement, cost_of, slots_of
 from calbench_env.rules.view import DECISION, TALK, VOLUNTARY, Message, View
 
 # Plain integers for the features that are written for every statement.
@@ -26,7 +26,7 @@ _ANSWERED, _REFUSED, _TOTAL_COST, _IN_INBOX, _IN_MESSAGE = (
 )
 _CONFIRMED, _MOVE_FROM, _MOVE_TO = (int(SlotFeature[name]) for name in ("CONFIRMED", "MOVE_FROM", "MOVE_TO"))
 _PEER_ADDRESSED = int(PeerFeature.ADDRESSED)
-_ANSWER, _COST, _PROPOSED_TO_ME, _PROPOSED, _TOLD = map(int, PairFeature)
+_ANSWER, _COST, _PROPOSED_TO_ME, _PROPOSED, _TOLD, _ATTENDS = map(int, PairFeature)
 
 
 def item_features(item: Item | None) -> tuple[float, ...]:
@@ -52,12 +52,16 @@ class RoundFeatures:
         self.pairs = {agent: len(SlotFeature) + place * len(PairFeature) for place, agent in order}
         self._own_costs = view.clearing_costs()
         self._answers: list[dict[int, int | None]] = [{} for _ in view.calendar]
+        self._targets: dict[int, int] = {}  # Where the latest move read sends the meeting in each slot.
         self.known: Floats = np.zeros(layout.num_features, np.float32)
         self._write_opening(view)
 
     def read(self, message: Message) -> None:
         """Add a message to `known`."""
         known = self.known
+        for statement in message.statements:
+            if type(statement) is Move:
+                self._targets[statement.from_slot] = statement.to_slot
         if message.sender == self.me:
             for agent in message.to:
                 known[self.blocks[agent] + PeerFeature.SPOKEN_TO] = 1
@@ -121,6 +125,7 @@ class RoundFeatures:
     def write_held(self, features: Floats, held: int | None) -> None:
         features[GlobalFeature.HOLDING] = held is not None
         self._mark(features, SlotFeature.HELD, held)
+        self._mark(features, SlotFeature.HELD_TARGET, None if held is None else self._targets.get(held))
 
     def write_batch(self, features: Floats, draft: BatchDraft) -> None:
         for move in draft.moves[-1:]:
@@ -152,11 +157,14 @@ class RoundFeatures:
                 by_slot[slot, SlotFeature.MEETING_SIZE] = count / view.num_agents
                 by_slot[slot, SlotFeature.MEETING_OVERLAP] = overlap / count
                 by_slot[slot, SlotFeature.MEETING_LEADER] = item.leader == view.agent
+                for agent in self.pairs.keys() & item.participants:
+                    by_slot[slot, self.pairs[agent] + _ATTENDS] = 1
 
     def _write_answer(self, subject: int, answer: Answer) -> None:
         known, row, cost = self.known, self.rows[answer.slot], cost_of(answer)
         pair = row + self.pairs[subject]
-        known[pair + _ANSWER] = -1 if cost is None else 1
+        exact = isinstance(answer, Cost) or answer.value > 1  # A yes, or a score of 1, gives only a floor.
+        known[pair + _ANSWER] = -1 if cost is None else 1 if exact else 0.5
         known[pair + _COST] = level(cost) if cost else 0
         if subject in self.others:
             answers = self._answers[answer.slot]
@@ -179,12 +187,11 @@ class RoundFeatures:
                 features[self.rows[slot] + self.pairs[agent] + feature] = 1
 
     def _write_plan(self, features: Floats, statement: Confirm | Move) -> None:
-        """Only the latest confirm, and the latest move, are shown."""
         if isinstance(statement, Confirm):
             self._mark(features, _CONFIRMED, statement.slot)
         else:
-            self._mark(features, _MOVE_FROM, statement.from_slot)
-            self._mark(features, _MOVE_TO, statement.to_slot)
+            features[self.rows[statement.from_slot] + _MOVE_FROM] = 1
+            features[self.rows[statement.to_slot] + _MOVE_TO] = 1
 
     def _mark(self, features: Floats, feature: int, slot: int | None) -> None:
         """Set a feature for one slot, or for none, and clear it for the rest."""

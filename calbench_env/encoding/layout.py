@@ -90,8 +90,9 @@ class SlotFeature(IntEnum):
     MOVE_TO = 16
     IN_MESSAGE = 17
     HELD = 18
-    VACATED = 19
-    FILLED = 20
+    HELD_TARGET = 19
+    VACATED = 20
+    FILLED = 21
 
 
 class PairFeature(IntEnum):
@@ -102,6 +103,7 @@ class PairFeature(IntEnum):
     PROPOSED_TO_ME = 2
     PROPOSED = 3
     TOLD = 4
+    ATTENDS = 5
 
 
 class Layout:

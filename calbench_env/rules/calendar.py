@@ -40,10 +40,6 @@ def is_movable(item: Item | None) -> bool:
     return item is not None and not (isinstance(item, Errand) and item.blocked)
 
 
-def free_slots(calendar: Calendar) -> list[int]:
-    return [slot for slot, item in enumerate(calendar) if item is None]
-
-
 def clearing_costs(calendar: Calendar) -> tuple[int | None, ...]:
     """For each slot: 0 if it is free, its errand's cost if that can go to a free slot, and otherwise None."""
     if all(calendar):

@@ -93,7 +93,9 @@ def _calendar(
     errands = min(round(size * density), size - len(hidden) - len(priors))
     elsewhere = shuffled([slot for slot in range(size) if slot not in hidden and slot not in priors], rng)
     slots = (shuffled(hidden, rng) + elsewhere)[:errands]
-    costs = shuffled(islice(cycle(settings.costs), errands), rng)
+    # A remainder goes to the first costs, as in the paper's tasks, unless that would leave the last ones out.
+    mix = settings.costs if errands >= len(settings.costs) else shuffled(settings.costs, rng)
+    costs = shuffled(islice(cycle(mix), errands), rng)
     immovable = set(elsewhere[:blocked])
 
     items: list[Item | None] = [priors.get(slot) for slot in range(size)]

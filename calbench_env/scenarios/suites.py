@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from hashlib import sha256
 from numbers import Integral
 from random import Random
 from typing import Any
@@ -61,11 +62,15 @@ def generate_scenarios(count: int, *, seed: int = 0, like: str | None = None, **
         if isinstance(value, bool) or not isinstance(value, Integral) or value < least:
             raise FieldError(name, f"should be an integer of at least {least}, got {brief(value)}")
     if like is None:
-        return _graded([GeneratorSettings(**settings)], count, f"task-s{seed}", f"fresh/{seed}")
-    if settings:
+        families = [GeneratorSettings(**settings)]
+    elif settings:
         raise FieldError(next(iter(settings)), f"cannot be set for tasks like those of the suite {like!r}")
-    families = [family for part in _parts(like, "like") for family in _RECIPES[part].families]
-    return _graded(families, count, f"{like}-s{seed}", f"fresh/{like}/{seed}")
+    else:
+        families = [family for part in _parts(like, "like") for family in _RECIPES[part].families]
+    # Different requests get different ids, so that their files can be evaluated together.
+    request = repr([int(count), int(seed), *(family.model_dump(exclude_defaults=True) for family in families)])
+    name = f"{like or 'task'}-{sha256(request.encode()).hexdigest()[:6]}"
+    return _graded(families, count, name, f"fresh/{like}/{seed}" if like else f"fresh/{seed}")
 
 
 def _parts(name: str, field: str) -> tuple[str, ...]:
