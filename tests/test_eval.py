@@ -16,7 +16,7 @@ from calbench_eval.summary import t_interval, wilson_interval
 from helpers import BASELINES, scenario
 
 FLAKY = """
-import os, pathlib, sys, time
+import asyncio, os, pathlib, sys, time
 from calbench_agents import Imap
 
 class Flaky(Imap):
@@ -29,7 +29,8 @@ class Flaky(Imap):
                 time.sleep(60)
             if trouble == "none":
                 return None
-            raise {"raise": ValueError, "exit": SystemExit, "interrupt": KeyboardInterrupt}[trouble]("no\\x1b[2J luck")
+            errors = {"raise": ValueError, "exit": SystemExit, "cancel": asyncio.CancelledError}
+            raise errors.get(trouble, KeyboardInterrupt)("no\\x1b[2J luck")
         return super().act(view)
 """
 FLAKY_RUN = ("eval", "--team", "flaky.py:Flaky", "--tasks", "tasks.jsonl", "--out", "run")
@@ -91,7 +92,7 @@ def test_one_game_has_no_interval():
     assert (t_interval([3]).mean, t_interval([3]).low) == (3, None)
 
 
-@pytest.mark.parametrize("trouble", ["raise", "exit", "none"])
+@pytest.mark.parametrize("trouble", ["raise", "exit", "cancel", "none"])
 def test_a_policy_that_fails_costs_one_game_which_is_played_again_on_resume(calbench, flaky, read_csv, trouble):
     Path("trouble").write_text(trouble)
     result = calbench(*flaky, "--json")
@@ -164,6 +165,65 @@ def test_a_different_run_never_touches_the_folder(calbench, flaky, change, named
         f"error: --out: run holds a different run (other {named}); choose another folder\n",
     )
     assert contents("run") == before
+
+
+@pytest.mark.parametrize("edited", ["tuned.py", "neighbour.py", "weights.txt"])
+def test_a_factory_its_base_classes_and_a_fingerprint_are_all_watched(calbench, monkeypatch, edited):
+    Path("mine").mkdir()
+    Path("mine/weights.txt").write_text("1")
+    Path("mine/tuned.py").write_text("from neighbour import Base\ndef make():\n    return Base()\n")
+    Path("mine/neighbour.py").write_text(
+        "import pathlib, calbench_agents\nclass Base(calbench_agents.Idle):\n"
+        "    def fingerprint(self):\n        return pathlib.Path('mine/weights.txt').read_text()\n"
+    )
+
+    def run():
+        monkeypatch.delitem(sys.modules, "neighbour", raising=False)
+        return calbench("eval", "--team", "mine/tuned.py:make", "--suite", "uniform", "--out", "run")
+
+    assert (run().status, run().status) == (0, 0)
+    with Path("mine", edited).open("a") as file:
+        file.write("# edited")
+    assert "other policy code" in run().err
+
+
+@pytest.mark.filterwarnings("default:run was begun")
+def test_new_package_code_gets_a_new_default_folder_and_a_warning_in_an_old_one(calbench, monkeypatch):
+    command = ("eval", "--team", "idle", "--suite", "uniform")
+    calbench(*command), calbench(*command, "--out", "run")
+    for module in ("identity", "folder"):
+        monkeypatch.setattr(f"calbench_eval.{module}.package_digest", lambda: "edited")
+    assert "Played 36 games" in calbench(*command).out
+    assert "warning: run was begun with other CalBench code" in calbench(*command, "--out", "run").err
+
+
+def test_an_interrupted_resume_never_shortens_the_tables(tmp_path):
+    def interrupt():
+        raise KeyboardInterrupt
+
+    evaluate(["idle"], load_suite("uniform"), out=tmp_path)
+    before = contents(tmp_path)
+    with pytest.raises(KeyboardInterrupt):
+        evaluate(["idle"], load_suite("uniform"), out=tmp_path, on_game=interrupt)
+    assert contents(tmp_path).items() >= before.items()
+
+
+def test_a_policy_that_wanders_off_or_plays_invalid_turns_is_saved_and_warned_of(calbench, tmp_path, read_csv):
+    Path("away").mkdir()
+    Path("lost.py").write_text(
+        "import os\nclass Lost:\n    def act(self, view):\n"
+        f"        os.chdir({str(tmp_path / 'away')!r})\n        return [0]\n"
+    )
+    result = calbench("eval", "--team", "lost.py:Lost", "--suite", "uniform", "--out", "run")
+    assert result.err == "warning: lost.py:Lost played invalid turns; calbench replay shows why\n"
+    assert [game["status"] for game in read_csv(tmp_path / "run/games.csv")] == ["ok"] * 36
+
+
+def test_a_task_in_two_files_is_named_with_both(calbench):
+    calbench("generate", "--out", "a.jsonl"), calbench("generate", "--out", "b.jsonl")
+    result = calbench("eval", "--tasks", "a.jsonl", "--tasks", "b.jsonl")
+    assert result.err.startswith("error: b.jsonl: task_id: ")
+    assert "is also in a.jsonl" in result.err
 
 
 def test_a_strangers_folder_is_left_alone(calbench):

@@ -22,6 +22,7 @@ def test_stored_tasks_and_traces_open_and_rescore_as_stored():
     assert [trace.rescore() for trace in traces] == [trace.stored.metrics for trace in traces]
 
 
+@pytest.mark.filterwarnings("default:run was begun with other CalBench code")
 def test_a_stored_run_resumes_with_nothing_to_play(calbench, read_csv):
     shutil.copytree(STORED / "run", "run")
     result = calbench("eval", "--team", "imap", "--team", "sd-map", "--tasks", STORED / "tasks.jsonl", "--out", "run")

@@ -14,6 +14,13 @@ class Policy(ABC):
     def reset(self, seed: int) -> None:  # noqa: B027 (optional)
         """Called before the game with a seed for this seat, which tells nothing about the scenario."""
 
+    def fingerprint(self) -> str | None:
+        """Text that changes when anything that this policy loads does, such as a digest of its weights.
+
+        A run will not resume under another. The policy's own source file is watched without this.
+        """
+        return None
+
     @abstractmethod
     def act(self, view: View) -> Turn:
         """The actions of one turn; `[]` passes, or declines."""

@@ -4,8 +4,7 @@ import importlib
 import importlib.util
 import re
 import sys
-from collections.abc import Callable
-from functools import cache, partial
+from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from types import ModuleType
@@ -25,7 +24,8 @@ def make_policy(spec: str) -> Policy:
     `spec` is a registered name, `package.module:Class` or `path/to/file.py:Class`, and may end in `:ARGUMENT`.
     """
     try:
-        policy = _factory(spec)()
+        maker, argument = find_maker(spec)
+        policy: Policy = maker() if argument is None else maker.from_spec(argument)
     except InputError as error:
         raise InputError(f"{spec}: {error}") from None
     except (Exception, SystemExit) as error:
@@ -41,7 +41,8 @@ def _registered() -> dict[str, EntryPoint]:
 
 
 @cache
-def _factory(spec: str) -> Callable[[], Policy]:
+def find_maker(spec: str) -> tuple[Any, str | None]:
+    """The class or function that a SPEC names, and its argument."""
     name, colon, rest = spec.partition(":")
     maker: Any
     if name in _registered():
@@ -53,11 +54,9 @@ def _factory(spec: str) -> Callable[[], Policy]:
             raise InputError(f"{parts['source']} has no {parts['name']}")
     else:
         raise InputError(f"unknown policy; {suggest(name, _registered())} (or give package.module:Class)")
-    if argument is None:
-        return partial(maker)
-    if not hasattr(maker, "from_spec"):
+    if argument is not None and not hasattr(maker, "from_spec"):
         raise InputError("this policy takes no argument")
-    return partial(maker.from_spec, argument)
+    return maker, argument
 
 
 def _import(source: str) -> ModuleType:
@@ -73,6 +72,8 @@ def _import(source: str) -> ModuleType:
     spec = importlib.util.spec_from_file_location(name, path)
     if not path.is_file() or spec is None or spec.loader is None:
         raise InputError("no such file")
+    if str(path.parent) not in sys.path:  # So that it can import its neighbours, as a script can.
+        sys.path.append(str(path.parent))
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
+    exec(compile(path.read_bytes(), path, "exec"), vars(module))  # Cached bytecode can miss a quick edit.
     return module

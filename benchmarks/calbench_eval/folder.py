@@ -3,20 +3,20 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 from filelock import FileLock, Timeout
 
 from calbench_env import Scenario
 from calbench_env.errors import FieldError, brief
-from calbench_env.jsonfiles import read_records, to_line, write_atomically
-from calbench_env.scenarios.schema import scenario_to_json
-from calbench_env.settings import GameSettings
-from calbench_env.version import ENV_VERSION, __version__
-from calbench_eval.rows import COLUMNS, header, to_csv
+from calbench_env.jsonfiles import read_records, write_atomically
+from calbench_env.version import __version__
+from calbench_eval.csv_files import CsvFiles
+from calbench_eval.identity import package_digest
 from calbench_eval.teams import Team
 
 FORMAT = "calbench-run"
@@ -26,44 +26,12 @@ _MANIFEST, _LOCK = "run.json", ".lock"
 _PLAIN_NAME = re.compile(r"[a-z0-9][a-z0-9_.-]{0,79}")
 
 
-def identify(teams: Sequence[Team], scenarios: Sequence[Scenario], seed: int, settings: GameSettings) -> dict[str, Any]:
-    """All that makes two runs the same run."""
-    tasks = hashlib.sha256()
-    for scenario in scenarios:
-        tasks.update(to_line(scenario_to_json(scenario)))
-    return {
-        "env_version": ENV_VERSION,
-        "teams": [team.spec for team in teams],
-        "policy_code": {name: digest for team in teams for name, digest in team.fingerprint().items()},
-        "tasks": {"count": len(scenarios), "sha256": tasks.hexdigest()},
-        "seed": seed,
-        "settings": settings.model_dump(),
-    }
-
-
-def default_folder(identity: dict[str, Any]) -> Path:
-    """Named after the run, so that the same command resumes and any other starts afresh."""
-    return Path("runs") / hashlib.sha256(to_line(identity)).hexdigest()[:10]
-
-
 def trace_path(team: Team, scenario: Scenario) -> str:
     return f"traces/{_file_name(team.spec)}/{_file_name(scenario.task_id)}.jsonl"
 
 
-class Tables:
-    """The CSV files, written as the games come."""
-
-    def __init__(self, files: Mapping[str, BinaryIO]) -> None:
-        self._files = files
-
-    def add(self, rows: Mapping[str, list[dict[str, Any]]]) -> None:
-        for name, file in self._files.items():
-            file.write(to_csv(name, rows[name]))
-            file.flush()
-
-
 @contextmanager
-def open_run(folder: Path, identity: dict[str, Any]) -> Iterator[Tables]:
+def open_run(folder: Path, identity: dict[str, Any]) -> Iterator[CsvFiles]:
     """Claim a folder that is new, empty or this run's own, and hold it against other processes."""
     if folder.exists() and not folder.is_dir():
         raise FieldError("out", f"{folder} is a file, not a folder")
@@ -71,30 +39,38 @@ def open_run(folder: Path, identity: dict[str, Any]) -> Iterator[Tables]:
     folder.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
         try:
-            stack.enter_context(FileLock(folder / _LOCK, timeout=0))
+            stack.enter_context(FileLock(folder.absolute() / _LOCK, timeout=0))
         except Timeout:
             raise FieldError("out", f"{folder} is in use by a run that is still going") from None
-        _require_ours(folder, identity)
-        if not (folder / _MANIFEST).exists():
-            manifest = {"format": FORMAT, "version": FORMAT_VERSION, "package_version": __version__} | identity
+        stored = _require_ours(folder, identity)
+        if stored is None:
+            origin = {"package_version": __version__, "package_code": package_digest()}
+            manifest = {"format": FORMAT, "version": FORMAT_VERSION} | origin | identity
             write_atomically(folder / _MANIFEST, [json.dumps(manifest, indent=2).encode(), b"\n"])
+        elif stored.get("package_code") != package_digest():
+            warnings.warn(
+                f"{folder} was begun with other CalBench code (release {stored.get('package_version')}). "
+                "Its finished games are kept; to play them with this code, choose another folder",
+                stacklevel=4,
+            )
         for unfinished in folder.glob("traces/*/*.jsonl.*.partial"):  # Left by a kill in the middle of a write.
             unfinished.unlink()
         for team in identity["teams"]:
             (folder / "traces" / _file_name(team)).mkdir(parents=True, exist_ok=True)
-        files = {name: stack.enter_context((folder / name).open("wb")) for name in COLUMNS}
-        for name, file in files.items():
-            file.write(header(name))
-        yield Tables(files)
+        backlog = sum(1 for _ in folder.glob("traces/*/*.jsonl"))
+        files = stack.enter_context(closing(CsvFiles(folder.absolute(), backlog)))
+        yield files
+        files.publish()
 
 
-def _require_ours(folder: Path, identity: dict[str, Any]) -> None:
+def _require_ours(folder: Path, identity: dict[str, Any]) -> dict[str, Any] | None:
+    """The folder's manifest, or None if it has none yet."""
     manifest = folder / _MANIFEST
     if not manifest.exists():
         leftovers = (_LOCK, f"{_MANIFEST}.")  # Of a run that was killed as it began.
         if folder.exists() and not all(path.name.startswith(leftovers) for path in folder.iterdir()):
             raise FieldError("out", f"{folder} is not empty and holds no run; choose another folder")
-        return
+        return None
     stored: dict[str, Any] = next((record for _, record in read_records(manifest)), {})
     if stored.get("format") != FORMAT:
         raise FieldError("out", f"{manifest} is not from a CalBench run; choose another folder")
@@ -104,6 +80,7 @@ def _require_ours(folder: Path, identity: dict[str, Any]) -> None:
     if differences := [key.replace("_", " ") for key, value in identity.items() if stored.get(key) != value]:
         problem = f"holds a different run (other {', '.join(differences)})"
         raise FieldError("out", f"{folder} {problem}; choose another folder")
+    return stored
 
 
 def _file_name(text: str) -> str:

@@ -1,8 +1,5 @@
 """A game's rows in the three CSV files."""
 
-import csv
-import io
-from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -59,22 +56,3 @@ def rows_of(played: Played) -> dict[str, list[dict[str, Any]]]:
         "agents.csv": [key | {"policy": seats[agent.agent]} | vars(agent) for agent in metrics.agents],
         "rounds.csv": [key | vars(part) for part in metrics.rounds],
     }
-
-
-def to_csv(name: str, rows: Iterable[Mapping[str, Any]]) -> bytes:
-    text = io.StringIO()
-    csv.writer(text).writerows([[_cell(row.get(column)) for column in COLUMNS[name]] for row in rows])
-    return text.getvalue().encode(errors="backslashreplace")
-
-
-def header(name: str) -> bytes:
-    return to_csv(name, [{column: column for column in COLUMNS[name]}])
-
-
-def _cell(value: object) -> object:
-    if type(value) is tuple:
-        return " ".join(map(str, value))
-    # A spreadsheet would run such text as a formula.
-    if type(value) is str and value.lstrip().startswith(("=", "+", "-", "@")):
-        return "'" + value
-    return value

@@ -14,7 +14,8 @@ from calbench_env.errors import FieldError, brief
 from calbench_env.jsonfiles import StrPath
 from calbench_env.settings import GameSettings
 from calbench_env.traces.files import Result, read_result, write_trace
-from calbench_eval.folder import default_folder, identify, open_run, trace_path
+from calbench_eval.folder import open_run, trace_path
+from calbench_eval.identity import default_folder, identify
 from calbench_eval.playing import finish, start
 from calbench_eval.rows import Played, rows_of
 from calbench_eval.summary import Summary, Tally
@@ -51,21 +52,22 @@ def evaluate(
     _check(lineup, tasks, seed, game_settings)
     identity = identify(lineup, tasks, seed, game_settings)
     folder = default_folder(identity) if out is None else Path(out)
+    root = str(folder.absolute())  # A policy may change the working folder.
 
     tally, resumed, first_error = Tally(), 0, None
-    with open_run(folder, identity) as tables:
+    with open_run(folder, identity) as files:
         for team, scenario in product(lineup, tasks):
             trace = trace_path(team, scenario)
-            path = os.path.join(folder, trace)
+            path = os.path.join(root, trace)
             result = read_result(path)
             if result is not None and result.metrics is not None:
                 resumed += 1
             else:
                 result = _play(team, scenario, seed, game_settings, path)
             if result.error is not None and first_error is None:
-                first_error = f"{result.error} (traceback: calbench replay {path})"
+                first_error = f"{result.error} (traceback: calbench replay {folder / trace})"
             rows = rows_of(Played(team, scenario, result, trace))
-            tables.add(rows)
+            files.add(rows)
             tally.add(rows["games.csv"][0])
             if on_game is not None:
                 on_game()
@@ -95,7 +97,9 @@ def _play(team: Team, scenario: Scenario, seed: int, settings: GameSettings, tra
     env, seats = start(scenario, dict(settings)), team.seats(scenario)
     try:
         finish(env, seats, seed)
-    except (Exception, SystemExit) as error:
+    except KeyboardInterrupt:
+        raise
+    except BaseException as error:  # `sys.exit` and a cancelled task too.
         result = Result(None, f"{type(error).__name__}: {error}", traceback.format_exc())
     else:
         result = Result(env.metrics())

@@ -14,6 +14,7 @@ FIGURES = (
     "fairness",
     "vps",
     "vps_weighted",
+    "invalid_turns",
     "score",
 )
 
@@ -74,7 +75,7 @@ class _Group:
 
 
 class Tally:
-    """Collects the rows of games.csv. Costs of 1 and of 1,000 are never averaged together."""
+    """Collects the rows of games.csv. Tasks with uniform costs and with varied ones are never averaged together."""
 
     def __init__(self) -> None:
         self._groups: dict[tuple[str, str], _Group] = {}

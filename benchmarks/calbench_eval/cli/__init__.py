@@ -33,10 +33,9 @@ def main(args: Sequence[str] | None = None) -> NoReturn:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
-            status = calbench.main(args, "calbench", standalone_mode=False)
-    except click.exceptions.NoArgsIsHelpError as error:
-        click.echo(error.format_message())
-        status = _BAD_INPUT
+            status = calbench.main(
+                (sys.argv[1:] if args is None else args) or ["--help"], "calbench", standalone_mode=False
+            )
     except click.ClickException as error:
         status = _fail(error.format_message(), error.exit_code)
     except InputError as error:

@@ -91,7 +91,15 @@ def _scenarios(suite: str | None, files: tuple[str, ...], oracle_seconds: float)
         return load_suite("standard" if suite is None else suite)
     if suite is not None:
         raise InputError("give --suite or --tasks, not both")
-    return [scenario for file in files for scenario in load_scenarios(file, oracle_seconds=oracle_seconds)]
+    scenarios, sources = [], dict[str, str]()
+    for file in files:
+        for scenario in load_scenarios(file, oracle_seconds=oracle_seconds):
+            if scenario.task_id in sources:
+                problem = f"{scenario.task_id!r} is also in {sources[scenario.task_id]}"
+                raise InputError(f"{file}: task_id: {problem}; rename it, or give the files separate runs")
+            sources[scenario.task_id] = file
+            scenarios.append(scenario)
+    return scenarios
 
 
 def _report(run: Run, as_json: bool) -> None:
@@ -101,6 +109,9 @@ def _report(run: Run, as_json: bool) -> None:
         print_summaries(Console(highlight=False), run.summaries)
         resumed = f" and found {run.resumed} already finished" if run.resumed else ""
         click.echo(printable(f"Played {run.played} games{resumed}. CSV files and traces: {run.folder}"))
+    rejected = (summary for summary in run.summaries if (turns := summary.figures["invalid_turns"]) and turns.mean)
+    for team in dict.fromkeys(summary.team for summary in rejected):
+        say(f"warning: {team} played invalid turns; calbench replay shows why")
     if errored := sum(summary.errored for summary in run.summaries):
         say(f"warning: {errored} game(s) errored and are left out of the means; the same command plays them again")
         say(f"the first: {run.first_error}")
