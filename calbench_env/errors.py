@@ -3,6 +3,7 @@
 import reprlib
 from collections.abc import Iterable
 from difflib import get_close_matches
+from numbers import Integral
 
 
 class InputError(ValueError):
@@ -31,6 +32,14 @@ def brief(value: object) -> str:
         return reprlib.repr(value)
     except ValueError:  # Python refuses to print integers of thousands of digits.
         return "a huge number"
+
+
+def require_integer(field: str, value: object, least: int | None = None) -> int:
+    """A setting as a plain integer. NumPy's are integers; `True` is not."""
+    if isinstance(value, bool) or not isinstance(value, Integral) or (least is not None and int(value) < least):
+        bound = "" if least is None else f" of at least {least}"
+        raise FieldError(field, f"should be an integer{bound}, got {brief(value)}")
+    return int(value)
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -2,10 +2,9 @@
 
 import copy
 from dataclasses import dataclass, field
-from numbers import Integral
 from typing import NamedTuple
 
-from calbench_env.errors import FieldError, InputError, brief
+from calbench_env.errors import InputError, brief, require_integer
 from calbench_env.rules.actions import Action, Send, Turn
 from calbench_env.rules.calendar import Calendar, Meeting
 from calbench_env.rules.checks import InvalidTurnError, check_batch, check_talk
@@ -23,10 +22,7 @@ class Rules:
 
     def __post_init__(self) -> None:
         for name, least in (("max_sweeps", 1), ("max_retries", 0)):
-            value = getattr(self, name)
-            if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-                raise FieldError(name, f"should be an integer of at least {least}, got {brief(value)}")
-            object.__setattr__(self, name, int(value))
+            object.__setattr__(self, name, require_integer(name, getattr(self, name), least))
 
 
 class Attempt(NamedTuple):

@@ -1,11 +1,10 @@
 """The stream of scenarios that an environment resets to."""
 
 from collections.abc import Iterable
-from numbers import Integral
 from random import Random
 from typing import Any
 
-from calbench_env.errors import FieldError, brief
+from calbench_env.errors import FieldError, brief, require_integer
 from calbench_env.rules.scenario import Scenario
 from calbench_env.scenarios.generator import draw_scenario
 from calbench_env.scenarios.settings import GeneratorSettings
@@ -31,8 +30,7 @@ class ScenarioSource:
             self.check(scenario, "scenarios")
 
     def seed(self, seed: int) -> None:
-        if isinstance(seed, bool) or not isinstance(seed, Integral):
-            raise FieldError("seed", f"should be an integer, got {brief(seed)}")
+        seed = require_integer("seed", seed)
         self._rng = Random(f"env/{seed}")  # The prefix keeps these apart from the suites' streams.
 
     def draw(self) -> Scenario:

@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from hashlib import sha256
-from numbers import Integral
 from random import Random
 from typing import Any
 
-from calbench_env.errors import FieldError, brief, suggest
+from calbench_env.errors import FieldError, brief, require_integer, suggest
 from calbench_env.oracle import solve
 from calbench_env.rules.scenario import Scenario
 from calbench_env.scenarios.generator import draw_scenario, shuffled
@@ -58,9 +57,7 @@ def generate_scenarios(count: int, *, seed: int = 0, like: str | None = None, **
 
     No seed gives the tasks of a built-in suite, so it is safe to tune on these.
     """
-    for name, value, least in (("count", count, 1), ("seed", seed, 0)):
-        if isinstance(value, bool) or not isinstance(value, Integral) or value < least:
-            raise FieldError(name, f"should be an integer of at least {least}, got {brief(value)}")
+    count, seed = require_integer("count", count, 1), require_integer("seed", seed, 0)
     if like is None:
         families = [GeneratorSettings(**settings)]
     elif settings:
@@ -68,7 +65,7 @@ def generate_scenarios(count: int, *, seed: int = 0, like: str | None = None, **
     else:
         families = [family for part in _parts(like, "like") for family in _RECIPES[part].families]
     # Different requests get different ids, so that their files can be evaluated together.
-    request = repr([int(count), int(seed), *(family.model_dump(exclude_defaults=True) for family in families)])
+    request = repr([count, seed, *(family.model_dump(exclude_defaults=True) for family in families)])
     name = f"{like or 'task'}-{sha256(request.encode()).hexdigest()[:6]}"
     return _graded(families, count, name, f"fresh/{like}/{seed}" if like else f"fresh/{seed}")
 
