@@ -1,11 +1,12 @@
 """Pydantic types shared by files and settings, and their errors cut down to one line."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any
 
 import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from calbench_env.errors import FieldError, brief, suggest
+from calbench_env.errors import FieldError, InputError, brief, suggest
 from calbench_env.limits import MAX_COST
 
 
@@ -64,3 +65,14 @@ class Settings(BaseModel):
             super().__init__(**values)
         except ValidationError as error:
             raise field_error(error) from None
+
+
+def parse_pairs(parts: Sequence[str], example: str) -> dict[str, Any]:
+    """Settings that were typed as NAME=VALUE. The values stay text, for `Settings` to convert."""
+    settings: dict[str, Any] = {}
+    for part in parts:
+        name, equals, value = part.partition("=")
+        if not equals or name in settings:
+            raise InputError(f"expected distinct settings such as {example}, got {brief(part)}")
+        settings[name] = value
+    return settings

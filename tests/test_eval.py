@@ -54,10 +54,10 @@ def test_the_default_run_compares_the_baselines_on_standard(calbench, read_csv):
     result = calbench("eval")
     assert (result.status, result.err) == (0, "")
     assert result.out.index("Uniform costs: 36 tasks") < result.out.index("Varied costs: 36 tasks")
-    assert all(result.out.count(f" {team} ") == 2 for team in BASELINES)
+    assert all(result.out.count(f" {team} ") == 2 for team in (*BASELINES, "sieve"))
     (folder,) = Path("runs").iterdir()
     games, agents, rounds = (read_csv(folder / f"{name}.csv") for name in ("games", "agents", "rounds"))
-    assert (len(games), len(agents), len(rounds)) == (288, 288 * 5, 288 * 5)
+    assert (len(games), len(agents), len(rounds)) == (360, 360 * 5, 360 * 5)
     assert {"team", "task_id", "meetings", "scheduled", "cost", "oracle_cost", "excess_cost", "messages"} <= set(
         games[0]
     )
@@ -66,7 +66,7 @@ def test_the_default_run_compares_the_baselines_on_standard(calbench, read_csv):
     for column in ("cost", "messages", "vps", "vps_weighted"):
         totals = [sum(float(row[column]) for row in rows) for rows in (games, agents, rounds)]
         assert totals == pytest.approx([totals[0]] * 3)
-    assert "Played 0 games and found 288 already finished" in calbench("eval").out
+    assert "Played 0 games and found 360 already finished" in calbench("eval").out
 
 
 def test_the_json_summary_agrees_with_the_rows(calbench, read_csv):
@@ -317,7 +317,7 @@ def test_generate_writes_what_the_function_returns(calbench):
         ("eval --max-sweeps 0", "--max-sweeps: should be greater than or equal to 1"),
         ("eval --weight vsp=1", "--weight: vsp: unknown setting"),
         ("eval --weight vps=nan", "--weight: vps: should be a finite number"),
-        ("eval --weight vps", "--weight: give each"),
+        ("eval --weight vps", "--weight: expected distinct settings such as vps=0.6"),
         ("generate --agents 300", "--agents: 300 is over the limit of 256"),
         ("generate --density 0,5", "--density: 5.0 is over the limit of 1"),
         ("generate --density high", "--density"),

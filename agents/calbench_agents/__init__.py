@@ -1,4 +1,4 @@
-"""Policies: the interface, the paper's four baselines and three controls."""
+"""Policies: the interface, the paper's four baselines, sieve and three controls."""
 
 from calbench_agents.booking import book
 from calbench_agents.controls import Idle, Random, Silent
@@ -8,6 +8,7 @@ from calbench_agents.policy import Policy
 from calbench_agents.reading import answers, confirmed, questions
 from calbench_agents.registry import make_policy
 from calbench_agents.sd_map import SdMap
+from calbench_agents.sieve import Sieve
 
 __all__ = [
     "DsmPrivate",
@@ -17,6 +18,7 @@ __all__ = [
     "Policy",
     "Random",
     "SdMap",
+    "Sieve",
     "Silent",
     "answers",
     "book",

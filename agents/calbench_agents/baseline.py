@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Callable
 from functools import cache, lru_cache
 
-from calbench_agents.booking import book
+from calbench_agents.booking import book_what_fits
 from calbench_agents.policy import Policy
 from calbench_agents.reading import confirmed, questions, requested_moves, without_repeats
 from calbench_env import Confirm, Send, Statement, Turn, View
@@ -65,12 +65,4 @@ class Baseline(Policy):
         return self._batch(view, slot)
 
     def _batch(self, view: View, slot: int | None) -> Turn:
-        """With every move if they can all be carried out, and otherwise with as many as can."""
-        moves = self.moves(view)
-        if batch := book(view, slot, moves):
-            return batch
-        feasible: dict[int, int] = {}
-        for source in sorted(moves, key=lambda source: source != slot):
-            if book(view, slot, feasible | {source: moves[source]}):
-                feasible[source] = moves[source]
-        return book(view, slot, feasible)
+        return book_what_fits(view, slot, self.moves(view))

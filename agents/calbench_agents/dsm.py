@@ -6,9 +6,9 @@ from pydantic import Field
 
 from calbench_agents.baseline import Baseline
 from calbench_agents.reading import answers
-from calbench_env import Available, InputError, Propose, Score, Statement, View
+from calbench_env import Available, Propose, Score, Statement, View
 from calbench_env.rules.statements import TOP_SCORE, score_of
-from calbench_env.validation import Settings
+from calbench_env.validation import Settings, parse_pairs
 
 
 class DsmSettings(Settings):
@@ -32,11 +32,7 @@ class Dsm(Baseline):
 
     @classmethod
     def from_spec(cls, argument: str) -> Self:
-        pairs = [part.partition("=") for part in argument.split(":")]
-        settings = {name: value for name, equals, value in pairs if equals}
-        if len(settings) < len(pairs):
-            raise InputError(f"expected distinct settings such as lmax=4:theta=0.1, got {argument!r}")
-        return cls(**settings)
+        return cls(**parse_pairs(argument.split(":"), example="lmax=4:theta=0.1"))
 
     @staticmethod
     def answer(slot: int, cost: int | None) -> Statement:

@@ -5,9 +5,10 @@ from typing import Any
 
 import calbench_env
 from calbench_agents import Policy, make_policy
-from calbench_env import InputError, Scenario
+from calbench_env import InfeasibleError, InputError, Scenario, solve
 from calbench_env.aec import CalBenchEnv
 from calbench_env.errors import FieldError, brief
+from calbench_env.settings import GameSettings
 from calbench_eval.teams import Team, seat_seed
 
 
@@ -22,6 +23,17 @@ def play(scenario: Scenario, team: str | Sequence[str | Policy], *, seed: int = 
     env = start(scenario, settings)
     finish(env, seats, seed)
     return env
+
+
+def check_playable(teams: Sequence[Team], scenarios: Sequence[Scenario], settings: GameSettings) -> None:
+    """Refuse a team of the wrong size, or an infeasible task, before any game is played."""
+    for scenario in scenarios:
+        for team in teams:
+            team.seats(scenario)
+        try:
+            solve(scenario, seconds=settings.oracle_seconds)
+        except InfeasibleError as error:
+            raise InfeasibleError(f"task {scenario.task_id!r}: {error}") from None
 
 
 def start(scenario: Scenario, settings: dict[str, Any]) -> CalBenchEnv:

@@ -4,10 +4,11 @@ import hashlib
 import json
 from dataclasses import dataclass
 
-from calbench_env import Scenario
+from calbench_agents import Policy, make_policy
+from calbench_env import InputError, Scenario
 from calbench_env.errors import FieldError
 
-DEFAULT_TEAMS = ("imap", "sd-map", "dsm-welfare", "dsm-private")
+DEFAULT_TEAMS = ("imap", "sd-map", "dsm-welfare", "dsm-private", "sieve")
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,14 @@ class Team:
             problem = f"names {len(names)} seats, but task {scenario.task_id!r} has {scenario.num_agents}"
             raise FieldError("team", f"{self.spec} {problem}")
         return names * scenario.num_agents if len(names) == 1 else names
+
+
+def try_policy(spec: str) -> Policy:
+    """One seat's policy, with the team blamed if it cannot be made."""
+    try:
+        return make_policy(spec)
+    except InputError as error:
+        raise FieldError("team", str(error)) from None
 
 
 def seat_seed(seed: int, scenario: Scenario, seat: int) -> int:

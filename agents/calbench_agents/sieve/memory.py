@@ -1,0 +1,38 @@
+"""What a seat has learned in earlier rounds. It may be stale, so it guides questions and never replaces one."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from math import inf
+
+from calbench_agents.sieve.prior import Prior
+from calbench_agents.sieve.talk import Cell, Talk
+from calbench_env import Cost, Meeting, View
+
+
+class Memory:
+    def __init__(self) -> None:
+        self.costs: dict[Cell, float] = {}
+        self.unmoved: set[Cell] = set()
+        """Refusals that were final, or were pressed in vain."""
+
+    def learn(self, view: View, talk: Talk, prior: Prior, slot: int | None, moves: Mapping[int, int]) -> None:
+        """Take in a round, on the assumption that what was agreed is carried out."""
+        self.costs |= talk.costs | dict.fromkeys(talk.swaps, prior.cheap)
+        self.unmoved |= {cell for cell in talk.pressed if not talk.verdicts.get(cell)}
+        self.unmoved |= {cell for cell, cost in talk.costs.items() if cost == inf and talk.currency[cell] is not Cost}
+        for ends, cost in ((moves, 0.0), (moves.values(), inf)):
+            for source, end in zip(moves, ends, strict=True):
+                meeting = view.calendar[source]
+                assert isinstance(meeting, Meeting)
+                self.costs |= {(agent, end): cost for agent in meeting.participants if agent != view.agent}
+        if slot is not None:
+            self.costs |= {(agent, slot): inf for agent in view.others}
+
+    def appeal(self, prior: Prior, ignoring: Collection[int] = ()) -> Mapping[int, float]:
+        """How much use each slot is to others, and so to later meetings. One of which nothing is known has 0."""
+        ranks = {cost: 1.0 if cost == inf else prior.rank(cost) for cost in set(self.costs.values())}
+        appeal: dict[int, float] = defaultdict(float)
+        for (agent, slot), cost in self.costs.items():
+            if agent not in ignoring:
+                appeal[slot] += 0.5 - ranks[cost]
+        return appeal

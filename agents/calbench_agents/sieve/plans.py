@@ -1,0 +1,153 @@
+"""The ways to place a meeting, ranked by what they may cost and by how much asking that would take."""
+
+from collections.abc import Iterator
+from heapq import heapify, heappop, heappush
+from math import inf
+from typing import NamedTuple
+
+from calbench_agents.sieve.memory import Memory
+from calbench_agents.sieve.prior import Prior
+from calbench_agents.sieve.talk import Cell, Talk
+from calbench_env import Available, Cost, Meeting, View
+
+# The new meeting may displace an earlier one, and that one another.
+_LONGEST_CHAIN = 3
+# How many displaced meetings one ranking looks for a place for. It bounds the work on crowded calendars.
+_MOST_DISPLACED = 12
+# About how many questions another's search for a new slot takes, for each time that it succeeds.
+_QUESTIONS_PER_PRESS = 15
+
+# A press is sent, taken up and judged, then the slot is confirmed and the move is announced.
+SWEEPS_TO_PRESS, SWEEPS_TO_JUDGE, SWEEPS_TO_MOVE = 4, 3, 2
+
+
+class Plan(NamedTuple):
+    """Plans sort by `priority`, best first."""
+
+    priority: float
+    """`cost`, plus an allowance for the answers still missing and for the price of asking."""
+    appeal: float
+    slots: tuple[int, ...]
+    """The new meeting goes to the first. A meeting of this seat's that is in one goes to the next."""
+    cost: float
+    """So far as it is known or remembered."""
+    questions: tuple[Cell, ...] = ()
+    presses: tuple[Cell, ...] = ()
+    awaited: bool = False
+    delegated: bool = False
+    """Whether another participant has to move a meeting for it."""
+
+    @property
+    def settled(self) -> bool:
+        return not (self.questions or self.presses or self.awaited)
+
+    @property
+    def moves(self) -> dict[int, int]:
+        return dict(zip(self.slots, self.slots[1:], strict=False))
+
+
+class Planner:
+    """Places the round's meeting or, given `vacating`, the earlier meeting that is in that slot."""
+
+    def __init__(self, view: View, talk: Talk, prior: Prior, memory: Memory, vacating: int | None = None) -> None:
+        self._view, self._talk, self._prior, self._memory = view, talk, prior, memory
+        self._own = view.clearing_costs()
+        self._appeal = memory.appeal(prior, ignoring=view.meeting.participants)
+        self._budget = inf if vacating is None else prior.move_budget(self._meeting_in(vacating))
+        self.first_steps = list(self._extensions(Plan(0, 0, () if vacating is None else (vacating,), 0)))
+
+    def ranked(self, settled_only: bool = False) -> Iterator[Plan]:
+        """Complete plans, best first. A displaced meeting is given a place only when its turn comes."""
+        heap, displaced = self.first_steps.copy(), 0
+        heapify(heap)
+        while heap:
+            plan = heappop(heap)
+            if settled_only and not plan.settled:
+                continue
+            if not isinstance(self._view.calendar[plan.slots[-1]], Meeting):
+                yield plan
+            elif (displaced := displaced + 1) <= _MOST_DISPLACED:
+                for longer in self._extensions(plan):
+                    heappush(heap, longer)
+
+    def best(self) -> Plan | None:
+        """The cheapest plan that is known to work."""
+        return next(self.ranked(settled_only=True), None)
+
+    def _meeting_in(self, slot: int) -> Meeting:
+        meeting = self._view.calendar[slot]
+        assert isinstance(meeting, Meeting)
+        return meeting
+
+    def _extensions(self, plan: Plan) -> Iterator[Plan]:
+        """The plan with each possible slot for the meeting that it leaves without one."""
+        view = self._view
+        meeting = self._meeting_in(plan.slots[-1]) if plan.slots else view.meeting
+        fee = meeting.cost * len(meeting.participants) if plan.slots else 0
+        others = [agent for agent in meeting.participants if agent != view.agent]
+        for slot, (item, own) in enumerate(zip(view.calendar, self._own, strict=True)):
+            if own is not None:
+                longer = self._extend(plan, slot, fee + own, others, moving=bool(plan.slots))
+            elif isinstance(item, Meeting) and slot not in plan.slots and len(plan.slots) + 1 < _LONGEST_CHAIN:
+                staying = [agent for agent in others if agent not in item.participants]
+                longer = self._extend(plan, slot, fee, staying, moving=True)
+            else:
+                continue
+            if longer is not None and longer.cost <= self._budget:
+                yield longer
+
+    def _extend(self, plan: Plan, slot: int, cost: float, agents: list[int], moving: bool) -> Plan | None:
+        """None if one of `agents` rules the slot out. `moving`: the plan moves a meeting of this seat's."""
+        talk, prior, memory = self._talk, self._prior, self._memory
+        unknown, stale, refused, likely_refused = [], [], [], False
+        for agent in agents:
+            cell = (agent, slot)
+            if (said := talk.costs.get(cell)) is None:
+                if cell in talk.asked:
+                    return None
+                if (remembered := memory.costs.get(cell)) is None:
+                    unknown.append(cell)
+                    continue
+                stale.append(cell)
+                if remembered < inf:
+                    cost += remembered
+                elif moving or cell in memory.unmoved:
+                    cost += (1 + prior.dearest) * (1 + len(agents))  # Worse than any slot that can be cleared.
+                else:
+                    likely_refused = True
+            elif said < inf:
+                cost += said
+            elif moving and cell in talk.swaps and agent not in self._view.meeting.participants:
+                cost += prior.cheap
+            else:
+                refused.append(cell)
+        # SD-MAP's yes may hide a move of its own, and two movers who do not know of each other can collide.
+        if (moving or refused) and any(talk.currency.get((agent, slot)) is Available for agent in agents):
+            return None
+        if refused and (moving or not self._may_yield(refused)):
+            return None
+
+        presses = tuple([cell for cell in refused if cell not in talk.pressed])
+        if refused or likely_refused:
+            cost += prior.likely_move(self._view.meeting)
+        asking = len(stale) + (_QUESTIONS_PER_PRESS if presses or likely_refused else 0)
+        return Plan(
+            plan.priority + cost + prior.reservation(len(unknown)) + asking * prior.price,
+            self._appeal.get(slot, 0.0),
+            (*plan.slots, slot),
+            plan.cost + cost,
+            (*plan.questions, *unknown, *stale),
+            presses,
+            awaited=any(cell in talk.pressed and cell not in talk.verdicts for cell in refused),
+            delegated=bool(refused),
+        )
+
+    def _may_yield(self, refused: list[Cell]) -> bool:
+        """Whether one of these participants may yet free the slot by moving one meeting, in the sweeps left."""
+        talk, sweeps = self._talk, self._view.sweeps_left
+        if not talk.pressed.issuperset(refused):
+            return sweeps >= SWEEPS_TO_PRESS and all(talk.currency[cell] is Cost for cell in refused)
+        searchers = [cell for cell in refused if cell in talk.searching]
+        if len(searchers) != 1 or not all(talk.verdicts.get(cell, cell in searchers) for cell in refused):
+            return False
+        return sweeps >= (SWEEPS_TO_MOVE if searchers[0] in talk.verdicts else SWEEPS_TO_JUDGE)

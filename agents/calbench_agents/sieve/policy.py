@@ -1,0 +1,178 @@
+"""Sieve's three roles: leading a round, answering, and moving a meeting when the leader presses."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from math import inf
+from typing import Annotated, Any, Self
+
+from pydantic import Field
+
+from calbench_agents.booking import book, book_what_fits
+from calbench_agents.policy import Policy
+from calbench_agents.reading import confirmed, questions, requested_moves, without_repeats
+from calbench_agents.sieve.memory import Memory
+from calbench_agents.sieve.pacing import Step, next_step
+from calbench_agents.sieve.plans import SWEEPS_TO_JUDGE, SWEEPS_TO_MOVE, Planner
+from calbench_agents.sieve.prior import Prior
+from calbench_agents.sieve.talk import Talk
+from calbench_env import Available, Confirm, Cost, Errand, Meeting, Move, Propose, Send, Statement, Turn, View
+from calbench_env.rules.view import DECISION, TALK
+from calbench_env.validation import Settings, parse_pairs
+
+DEFAULT_PRIVACY = 0.0002
+
+# The leader has asked all that it wants to by this share of the sweeps. The rest is for those whom it pressed.
+_ASKING_SHARE = 0.7
+
+
+class SieveSettings(Settings):
+    privacy: Annotated[float, Field(ge=0, le=10**6)] = DEFAULT_PRIVACY
+    """The price of one question and its answer, as a share of the mean cost of the seat's own errands."""
+
+
+class Sieve(Policy):
+    """Takes `privacy`; in a SPEC, as in `sieve:privacy=0.1`.
+
+    It reads each round afresh from the view. All that it keeps is a `Memory` of earlier rounds.
+    """
+
+    def __init__(self, **settings: Any) -> None:
+        self.settings = SieveSettings(**settings)
+        self._memory = Memory()
+
+    @classmethod
+    def from_spec(cls, argument: str) -> Self:
+        return cls(**parse_pairs(argument.split(":"), example="privacy=0.1"))
+
+    def reset(self, seed: int) -> None:
+        self._memory = Memory()
+
+    def act(self, view: View) -> Turn:
+        if view.phase is TALK and not (view.messages or (view.is_leader and view.others)):
+            return []
+        prior = Prior(view.calendar, self.settings.privacy)
+        talk = Talk(view, prior)
+        if view.phase is TALK:
+            return _Speaker(view, talk, prior, self._memory).turn()
+
+        slot, moves = confirmed(view), requested_moves(view)
+        self._memory.learn(view, talk, prior, slot, moves)
+        appeal = self._memory.appeal(prior)
+        spare_first = sorted(range(view.num_slots), key=lambda index: appeal.get(index, 0.0))
+        if view.is_leader and not view.others:  # A meeting of one needs no talk, and there is room for it.
+            slot = next((index for index in spare_first if view.calendar[index] is None), None)
+        return book_what_fits(view, slot, moves, spare_first)
+
+
+class _Speaker:
+    """Puts together one turn of talk."""
+
+    def __init__(self, view: View, talk: Talk, prior: Prior, memory: Memory) -> None:
+        self.view, self.talk, self.prior, self.memory = view, talk, prior, memory
+        self.direct: dict[int, list[Statement]] = defaultdict(list)
+        self.announcements: list[Send] = []
+
+    def turn(self) -> Turn:
+        self._answer()
+        if self.view.is_leader and self.view.others:
+            self._lead()
+        for slot, judged in self.talk.pressed_on.items():
+            self._make_way(slot, judged)
+        sends = [Send((agent,), list(dict.fromkeys(statements))) for agent, statements in self.direct.items()]
+        return without_repeats(self.view, sends + self.announcements)
+
+    def _answer(self) -> None:
+        view, talk, costs = self.view, self.talk, self.view.clearing_costs()
+        for agent, slots in questions(view).items():
+            for slot in slots:
+                if (agent, slot) in talk.swaps or (agent, slot) in talk.searching:
+                    continue  # That `propose` was a reply.
+                item = view.calendar[slot]
+                if isinstance(item, Errand) and item.blocked:  # A plain no, which the leader will not press.
+                    self.direct[agent].append(Available(slot, False))
+                    continue
+                self.direct[agent].append(Cost(slot, costs[slot]))
+                if costs[slot] is None and isinstance(item, Errand) and self._would_swap(agent, item):
+                    self.direct[agent].append(Propose(slot))
+
+    def _would_swap(self, asker: int, errand: Errand) -> bool:
+        """A full calendar can clear no slot, but a meeting that moves leaves one for the errand that it displaces."""
+        view = self.view
+        if view.is_participant or errand.cost > self.prior.cheap:
+            return False
+        return any(isinstance(other, Meeting) and asker in other.participants for other in view.calendar)
+
+    def _lead(self) -> None:
+        view = self.view
+        slot = confirmed(view)
+        if slot is not None and (self._has_confirmed() or book(view._replace(phase=DECISION), slot)):
+            self.announcements.append(Send(view.others, [Confirm(slot)]))  # Another's may not have reached all.
+            return
+
+        planner = Planner(view, self.talk, self.prior, self.memory)
+        best = planner.best()
+        if view.sweeps_left > (SWEEPS_TO_MOVE if best and best.delegated else 1):
+            sweeps = int(_ASKING_SHARE * (view.sweep + view.sweeps_left)) - view.sweep
+            if step := next_step(planner, len(self.talk.asked), sweeps):
+                self._take(step)
+                return
+        slot = best.slots[0] if best else self._unrefused()
+        if slot is not None:
+            self.announcements.append(Send(view.others, [Confirm(slot)]))
+            self._announce(best.moves if best else {})
+
+    def _has_confirmed(self) -> bool:
+        sent = (message for message in self.view.messages if message.sender == self.view.agent)
+        return any(isinstance(statement, Confirm) for message in sent for statement in message.statements)
+
+    def _unrefused(self) -> int | None:
+        """With no plan that is known to work, a slot that nobody has ruled out is better than none."""
+        view, heard = self.view, self.talk.costs
+        totals = [
+            (own + sum([heard.get((agent, slot), 0) for agent in view.others]), slot)
+            for slot, own in enumerate(view.clearing_costs())
+            if own is not None
+        ]
+        total, slot = min(totals, default=(inf, 0))
+        return slot if total < inf else None
+
+    def _make_way(self, slot: int, judged: int | None) -> None:
+        view, meeting = self.view, self.view.calendar[slot]
+        reply, chosen = self.direct[view.meeting.leader], confirmed(view)
+        if not isinstance(meeting, Meeting) or view.meeting.leader in meeting.participants:
+            if chosen is None:
+                reply.append(Available(slot, False))
+        elif any(agent < view.agent for agent in view.others if agent in meeting.participants):
+            if chosen is None:  # The lowest of them searches, and asks this seat like any attendee.
+                reply.append(Available(slot, True))
+        elif judged is None and chosen is None:
+            reply += [Propose(slot), *self._search(slot)]
+        elif judged is not None and chosen == slot and slot not in requested_moves(view):
+            # From what was known at the verdict, so that this is the very plan that it promised.
+            then = Talk(view._replace(messages=view.messages[:judged]), self.prior)
+            plan = Planner(view, then, self.prior, self.memory, slot).best()
+            self._announce(plan.moves if plan else {})
+
+    def _search(self, slot: int) -> list[Statement]:
+        """The verdict, or else further questions. One of them in every turn keeps talk alive while the leader waits."""
+        planner = Planner(self.view, self.talk, self.prior, self.memory, slot)
+        found, sweeps = planner.best() is not None, self.view.sweeps_left - SWEEPS_TO_JUDGE
+        if not found and sweeps > 0 and (step := next_step(planner, len(self.talk.asked), sweeps)):
+            self._take(step)
+            return []
+        return [Available(slot, found)]
+
+    def _take(self, step: Step) -> None:
+        for agent, slot in step.questions:
+            self.direct[agent].append(Propose(slot))
+        for agent, slot in step.presses:
+            self.direct[agent].append(Available(slot, True))
+
+    def _announce(self, moves: Mapping[int, int]) -> None:
+        view = self.view
+        for source, target in moves.items():
+            meeting = view.calendar[source]
+            assert isinstance(meeting, Meeting)
+            attendees = [agent for agent in meeting.participants if agent != view.agent]
+            # A seat commits to the moves in its messages, so that of a meeting of one has to go to somebody.
+            self.announcements.append(Send(attendees or view.others[:1], [Move(source, target)]))

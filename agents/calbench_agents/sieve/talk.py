@@ -1,0 +1,80 @@
+"""One round's messages, read as one seat's questions and the answers to them."""
+
+from math import inf
+
+from calbench_agents.sieve.prior import Prior
+from calbench_env import Available, Cost, Message, Propose, Score, View
+from calbench_env.rules.statements import Answer, cost_of
+
+Cell = tuple[int, int]  # An agent and a slot.
+
+
+class Talk:
+    """Each attribute is keyed by the other agent and the slot. Gossip and text are ignored."""
+
+    def __init__(self, view: View, prior: Prior) -> None:
+        self.asked: set[Cell] = set()
+        self.costs: dict[Cell, float] = {}
+        """The latest answers. Infinite: the slot cannot be cleared."""
+        self.currency: dict[Cell, type[Answer]] = {}
+        self.swaps: set[Cell] = set()
+        """Refused for want of a free slot, but cheap to swap with a meeting that moves."""
+
+        self.pressed: set[Cell] = set()
+        """Refusals that this seat, as leader, has pressed."""
+        self.searching: set[Cell] = set()
+        """Those presses that were taken up, with a search for a new slot for the meeting in the way."""
+        self.verdicts: dict[Cell, bool] = {}
+
+        self.pressed_on: dict[int, int | None] = {}
+        """The slots on which the leader has pressed this seat, and the place among the messages of its verdict."""
+
+        self._view, self._prior = view, prior
+        self._refused: set[Cell] = set()
+        for place, message in enumerate(view.messages):
+            if message.sender == view.agent:
+                self._read_sent(message, place)
+            else:
+                self._read_heard(message)
+
+    def _read_sent(self, message: Message, place: int) -> None:
+        for statement in message.statements:
+            if not isinstance(statement, (Propose, Cost, Available)):
+                continue
+            for agent in message.to:
+                cell = (agent, statement.slot)
+                if isinstance(statement, Propose):
+                    self.asked.add(cell)
+                elif isinstance(statement, Cost):
+                    if statement.value is None:
+                        self._refused.add(cell)
+                elif self._view.is_leader:
+                    if statement.value:
+                        self.pressed.add(cell)
+                elif statement.slot in self.pressed_on:
+                    self.pressed_on[statement.slot] = place
+
+    def _read_heard(self, message: Message) -> None:
+        from_leader = message.sender == self._view.meeting.leader and self._view.is_participant
+        for statement in message.statements:
+            if statement.about is not None or not isinstance(statement, (Propose, Cost, Score, Available)):
+                continue
+            cell = (message.sender, statement.slot)
+            if isinstance(statement, Propose):
+                if cell in self.pressed:
+                    self.searching.add(cell)
+                elif self.costs.get(cell) == inf and Cost(statement.slot, None) in message.statements:
+                    self.swaps.add(cell)
+            elif isinstance(statement, Available) and cell in self.pressed:
+                self.verdicts[cell] = statement.value
+            elif isinstance(statement, Available) and statement.value and from_leader and cell in self._refused:
+                self.pressed_on.setdefault(statement.slot, None)
+            else:
+                self.costs[cell], self.currency[cell] = self._cost(statement), type(statement)
+
+    def _cost(self, answer: Answer) -> float:
+        cost = cost_of(answer)
+        if cost is None:
+            return inf
+        # The lowest score covers every cost from 10 up.
+        return self._prior.at_least(cost) if isinstance(answer, Score) and answer.value == 1 else cost
