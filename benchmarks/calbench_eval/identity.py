@@ -10,14 +10,13 @@ from typing import Any
 
 import calbench_agents
 import calbench_env
-from calbench_agents.registry import find_maker, make_policy
-from calbench_env import InputError, Scenario
-from calbench_env.errors import FieldError
+from calbench_agents.registry import find_maker
+from calbench_env import Scenario
 from calbench_env.jsonfiles import to_line
 from calbench_env.scenarios.schema import scenario_to_json
 from calbench_env.settings import GameSettings
 from calbench_env.version import ENV_VERSION
-from calbench_eval.teams import Team
+from calbench_eval.teams import Team, try_policy
 
 _PACKAGES = (calbench_env, calbench_agents)
 
@@ -48,10 +47,7 @@ def default_folder(identity: dict[str, Any]) -> Path:
 
 
 def _policy_digest(spec: str) -> str | None:
-    try:
-        policy = make_policy(spec)
-    except InputError as error:
-        raise FieldError("team", str(error)) from None
+    policy = try_policy(spec)
     ours = ("builtins", "abc", "typing", *(package.__name__ for package in _PACKAGES))
     parts = [
         _source(code)

@@ -9,14 +9,14 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from calbench_env import InfeasibleError, Scenario, solve
+from calbench_env import Scenario
 from calbench_env.errors import FieldError, brief
 from calbench_env.jsonfiles import StrPath
 from calbench_env.settings import GameSettings
 from calbench_env.traces.files import Result, read_result, write_trace
 from calbench_eval.folder import open_run, trace_path
 from calbench_eval.identity import default_folder, identify
-from calbench_eval.playing import finish, start
+from calbench_eval.playing import check_playable, finish, start
 from calbench_eval.rows import Played, rows_of
 from calbench_eval.summary import Summary, Tally
 from calbench_eval.teams import Team
@@ -84,13 +84,7 @@ def _check(teams: list[Team], tasks: list[Scenario], seed: int, settings: GameSe
         name, count = Counter(names).most_common(1)[0]
         if count > 1:
             raise FieldError(field, f"{name!r} is given {count} times")
-    for scenario in tasks:
-        for team in teams:
-            team.seats(scenario)
-        try:
-            solve(scenario, seconds=settings.oracle_seconds)
-        except InfeasibleError as error:
-            raise InfeasibleError(f"task {scenario.task_id!r}: {error}") from None
+    check_playable(teams, tasks, settings)
 
 
 def _play(team: Team, scenario: Scenario, seed: int, settings: GameSettings, trace: str) -> Result:

@@ -38,6 +38,11 @@ def print_summaries(console: Console, summaries: Sequence[Summary]) -> None:
         )
 
 
+def percent(rate: float) -> float:
+    """To show to one decimal place. One failure in thousands must not round to a perfect record."""
+    return 100.0 if rate == 1 else min(100 * rate, 99.9)
+
+
 def _table(setting: str, summaries: list[Summary]) -> Table:
     costs, _, blocked = setting.partition("+")
     tasks = summaries[0].games + summaries[0].errored
@@ -58,9 +63,7 @@ def _cell(summary: Summary, name: str, places: int) -> Text:
     estimate = summary.figures[name]
     if estimate is None:
         return Text("n/a")
-    mean = 100 * estimate.mean if name == "success_rate" else estimate.mean
-    if name == "success_rate" and mean < 100:
-        mean = min(mean, 99.9)  # One failure in thousands must not round to a perfect record.
+    mean = percent(estimate.mean) if name == "success_rate" else estimate.mean
     mark = "*" if summary.bounded and name in ("excess_cost", "score") else ""
     return Text.assemble(f"{mean:.{places}f}{mark}\n", (_interval(estimate, name, places), "dim"))
 

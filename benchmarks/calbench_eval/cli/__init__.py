@@ -9,6 +9,7 @@ from typing import NoReturn
 import click
 
 from calbench_env import InputError, __version__
+from calbench_eval.cli.audit import audit_command
 from calbench_eval.cli.evaluate import eval_command
 from calbench_eval.cli.generate import generate_command
 from calbench_eval.cli.replay import replay_command
@@ -18,7 +19,7 @@ _BAD_INPUT, _FAILED, _INTERRUPTED = 2, 1, 130
 
 
 @click.group(
-    commands=[eval_command, generate_command, replay_command],
+    commands=[audit_command, eval_command, generate_command, replay_command],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True, "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="calbench")

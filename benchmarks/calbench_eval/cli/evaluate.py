@@ -1,23 +1,20 @@
 """`calbench eval`."""
 
 import json
-import sys
-from contextlib import redirect_stdout
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 import click
 from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
 
-from calbench_env import InputError, Scenario, load_scenarios, load_suite
+from calbench_env import InputError, Scenario, load_suite
 from calbench_env.errors import FieldError
 from calbench_env.metrics.score import Weights
 from calbench_env.render.text import printable
 from calbench_env.scenarios.suites import SUITES
 from calbench_env.settings import GameSettings
-from calbench_eval.cli.support import blaming_flags, say
+from calbench_env.validation import parse_pairs
+from calbench_eval.cli.support import TEAM_HELP, blaming_flags, load_task_files, playing, say
 from calbench_eval.runner import Run, evaluate
 from calbench_eval.table import print_summaries
 from calbench_eval.teams import DEFAULT_TEAMS
@@ -26,13 +23,7 @@ _DEFAULTS = GameSettings()
 
 
 @click.command("eval")
-@click.option(
-    "--team",
-    metavar="SPEC",
-    multiple=True,
-    default=DEFAULT_TEAMS,
-    help="A policy name, package.module:Class or file.py:Class; or one for each seat, joined by commas. Repeatable.",
-)
+@click.option("--team", metavar="SPEC", multiple=True, default=DEFAULT_TEAMS, help=f"{TEAM_HELP} Repeatable.")
 @click.option("--suite", metavar="NAME", help=f"A built-in suite: {', '.join(SUITES)}.  [default: standard]")
 @click.option("--tasks", metavar="FILE", multiple=True, help="A task file, in place of a suite. Repeatable.")
 @click.option("--out", metavar="DIR", help="The run's folder.  [default: one under runs/, named after the run]")
@@ -62,27 +53,18 @@ def eval_command(
 
     Each game is saved as it ends. Run the same command again to resume.
     """
-    sys.path.append(str(Path.cwd()))  # So that `my_module:MyPolicy` is found where the user stands.
     with blaming_flags():
         settings = GameSettings(weights=_weights(weights), **rest)
         scenarios = _scenarios(suite, tasks, settings.oracle_seconds)
-        errors = Console(stderr=True)
-        columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-        progress = Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal)
-        with redirect_stdout(sys.stderr), progress:  # What a policy prints must not mix with the results.
-            bar = progress.add_task("Playing", total=len(team) * len(scenarios))
-            run = evaluate(team, scenarios, out=out, seed=seed, on_game=lambda: progress.advance(bar), **dict(settings))
+        with playing(len(team) * len(scenarios)) as on_game:
+            run = evaluate(team, scenarios, out=out, seed=seed, on_game=on_game, **dict(settings))
     _report(run, as_json)
 
 
 def _weights(flags: tuple[str, ...]) -> Weights:
-    pairs = [flag.partition("=") for flag in flags]
-    values: dict[str, Any] = {name: value for name, equals, value in pairs if equals}
-    if len(values) < len(pairs):
-        raise FieldError("weights", "give each weight once, as in --weight vps=0.6")
     try:
-        return Weights(**values)
-    except FieldError as error:
+        return Weights(**parse_pairs(flags, example="vps=0.6"))
+    except InputError as error:
         raise FieldError("weights", str(error)) from None
 
 
@@ -91,15 +73,7 @@ def _scenarios(suite: str | None, files: tuple[str, ...], oracle_seconds: float)
         return load_suite("standard" if suite is None else suite)
     if suite is not None:
         raise InputError("give --suite or --tasks, not both")
-    scenarios, sources = [], dict[str, str]()
-    for file in files:
-        for scenario in load_scenarios(file, oracle_seconds=oracle_seconds):
-            if scenario.task_id in sources:
-                problem = f"{scenario.task_id!r} is also in {sources[scenario.task_id]}"
-                raise InputError(f"{file}: task_id: {problem}; rename it, or give the files separate runs")
-            sources[scenario.task_id] = file
-            scenarios.append(scenario)
-    return scenarios
+    return load_task_files(files, oracle_seconds)
 
 
 def _report(run: Run, as_json: bool) -> None:

@@ -1,13 +1,19 @@
 """What the commands share."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
 
 import click
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
 
-from calbench_env import InputError
+from calbench_env import InputError, Scenario, load_scenarios
 from calbench_env.errors import FieldError
 from calbench_env.render.text import printable
+
+TEAM_HELP = "A policy name, package.module:Class or file.py:Class; or one for each seat, joined by commas."
 
 
 def say(line: str) -> None:
@@ -26,3 +32,33 @@ def blaming_flags() -> Iterator[None]:
         if flag is None:
             raise
         raise InputError(f"{flag}: {error.problem}") from None
+
+
+@contextmanager
+def playing(games: int, afterwards: str = "Finishing") -> Iterator[Callable[[], None]]:
+    """Where users' policies run, under a progress bar. Call what it gives after each game."""
+    sys.path.append(str(Path.cwd()))  # So that `my_module:MyPolicy` is found where the user stands.
+    errors = Console(stderr=True)
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    progress = Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal)
+
+    def on_game() -> None:
+        progress.advance(bar)
+        if progress.finished:
+            progress.update(bar, description=afterwards)
+
+    with redirect_stdout(sys.stderr), progress:  # What a policy prints must not mix with the results.
+        bar = progress.add_task("Playing", total=games)
+        yield on_game
+
+
+def load_task_files(files: Sequence[str], oracle_seconds: float) -> list[Scenario]:
+    scenarios, sources = [], dict[str, str]()
+    for file in files:
+        for scenario in load_scenarios(file, oracle_seconds=oracle_seconds):
+            if scenario.task_id in sources:
+                problem = f"{scenario.task_id!r} is also in {sources[scenario.task_id]}"
+                raise InputError(f"{file}: task_id: {problem}; rename it, or give the files separate runs")
+            sources[scenario.task_id] = file
+            scenarios.append(scenario)
+    return scenarios

@@ -1,0 +1,164 @@
+"""What one observer saw in one round, as a row of numbers for each slot of a subject's calendar.
+
+The rows assume no protocol: they hold who said what about the slot, in what order, and what was said about the others.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import cached_property
+from math import log1p
+
+import numpy as np
+from numpy.typing import NDArray
+
+from calbench_env import Ask, Available, Confirm, Cost, Errand, Meeting, Message, Move, Propose, Score, Statement
+from calbench_env.encoding.layout import Floats
+from calbench_env.limits import MAX_COST
+from calbench_env.rules.calendar import Calendar, Item
+
+Halves = NDArray[np.float16]
+
+# A code can put what it says of one slot on another, so each row also sums up its neighbours and the first slots.
+_NEIGHBOURS = (-2, -1, 1, 2)
+_FIRST_SLOTS = 32
+
+_NUMBER = re.compile(r"(?<![0-9])[0-9]{1,4}(?![0-9])")
+
+
+class _Said(IntEnum):
+    """Of one slot. 0: nothing."""
+
+    PROPOSE = 0
+    AVAILABLE = 1
+    COST = 2
+    SCORE = 3
+    CONFIRM = 4
+    MOVE_FROM = 5
+    MOVE_TO = 6
+    IN_TEXT = 7
+    MENTIONS = 8
+    FIRST_MENTION = 9
+    FIRST_MESSAGE = 10
+    RECIPIENTS = 11
+
+
+class _Channel:
+    """All that went one way, such as from the subject to the observer."""
+
+    def __init__(self, num_slots: int, parts: Iterable[tuple[Message, list[Statement]]]) -> None:
+        self.said = np.zeros((num_slots, len(_Said)), np.float32)
+        self._named: list[int] = []
+        self._messages = self._asks = self._letters = 0
+        for message, statements in parts:
+            self._messages += 1
+            self._letters += len(message.text)
+            for statement in statements:
+                self._asks += isinstance(statement, Ask)
+                for slot, kind, value in _marks(statement):
+                    self._mark(message, slot, kind, value)
+            for slot in map(int, _NUMBER.findall(message.text)):
+                if slot < num_slots:
+                    self._mark(message, slot, _Said.IN_TEXT, 1)
+
+    def _mark(self, message: Message, slot: int, kind: _Said, value: float) -> None:
+        self._named.append(slot)
+        row = self.said[slot]
+        if not row[_Said.MENTIONS]:
+            row[_Said.FIRST_MENTION], row[_Said.FIRST_MESSAGE] = len(self._named), self._messages
+        row[kind], row[_Said.RECIPIENTS] = value, len(message.to)
+        row[_Said.MENTIONS] += 1
+
+    def columns(self) -> Floats:
+        """What was said of each slot, then totals, which are what make an omission tell."""
+        size = len(self.said)
+        ends = [self._named[0], self._named[-1]] if self._named else [-1, -1]
+        counts = np.count_nonzero(self.said[:, : _Said.FIRST_MENTION], axis=0)
+        totals = np.array([*counts, self._messages, self._asks, self._letters, *ends], np.float32)
+        offsets = (np.arange(size)[:, None] - ends) * bool(self._named)
+        return np.hstack([self.said, np.broadcast_to(totals, (size, len(totals))), offsets], dtype=np.float32)
+
+
+def _marks(statement: Statement) -> list[tuple[int, _Said, float]]:
+    match statement:
+        case Propose(slot):
+            return [(slot, _Said.PROPOSE, 1)]
+        case Available(slot, value):
+            return [(slot, _Said.AVAILABLE, 1 + value)]
+        case Cost(slot, cost):
+            return [(slot, _Said.COST, 1 + log1p(2 * MAX_COST if cost is None else cost))]
+        case Score(slot, score):
+            return [(slot, _Said.SCORE, 1 + score)]
+        case Confirm(slot):
+            return [(slot, _Said.CONFIRM, 1)]
+        case Move(source, target):
+            return [(source, _Said.MOVE_FROM, 1), (target, _Said.MOVE_TO, 1)]
+    return []
+
+
+@dataclass(frozen=True)
+class Witness:
+    """One observer's share of one round. Nothing else reaches either predictor."""
+
+    agent: int
+    round: int
+    meeting: Meeting
+    calendar: Calendar
+    messages: tuple[Message, ...]
+
+    @cached_property
+    def contacts(self) -> set[int]:
+        """Whom the observer heard from, wrote to, or heard of."""
+        agents = {agent for message in self.messages for agent in (message.sender, *message.to)}
+        return agents | {s.about for message in self.messages for s in message.statements if s.about is not None}
+
+    def context(self, subject: int) -> Floats:
+        """All that is known with no messages, shaped (slots, features)."""
+        participants = self.meeting.participants
+        shared = [isinstance(item, Meeting) and subject in item.participants for item in self.calendar]
+        seats = [(seat, participants.index(seat) if seat in participants else -1) for seat in (self.agent, subject)]
+        common = np.array([self.round, len(participants), sum(shared), *seats[0], *seats[1]], np.float32)
+        every_row = np.broadcast_to(common, (len(shared), len(common)))
+        return np.hstack([self._own, np.array(shared)[:, None], every_row], dtype=np.float32)
+
+    def talk(self, subject: int) -> Halves:
+        """All that the messages add, shaped (slots, features). Half precision, since an audit holds 10^8 of them."""
+        parts: dict[str, list[tuple[Message, list[Statement]]]] = defaultdict(list)
+        for message in self.messages:
+            split: dict[str, list[Statement]] = defaultdict(list, {self._route(message, None, subject): []})
+            for statement in message.statements:
+                split[self._route(message, statement.about, subject)].append(statement)
+            for route, statements in split.items():
+                parts[route].append((message, statements))
+        size = len(self.calendar)
+        routes = ("from subject", "gossip by subject", "gossip on subject", "from others", "to subject", "to others")
+        channels = [_Channel(size, parts[route]) for route in routes]
+
+        gist = (channels[0].said + channels[1].said)[:, : _Said.MENTIONS] @ np.arange(1, _Said.MENTIONS + 1)
+        first = np.pad(gist[:_FIRST_SLOTS], (0, max(0, _FIRST_SLOTS - size)))
+        around = gist[(np.arange(size)[:, None] + _NEIGHBOURS) % size]
+        columns = [*(channel.columns() for channel in channels), around, np.broadcast_to(first, (size, _FIRST_SLOTS))]
+        halves: Halves = np.minimum(np.hstack(columns), np.finfo(np.float16).max).astype(np.float16)
+        return halves
+
+    def _route(self, message: Message, about: int | None, subject: int) -> str:
+        if message.sender == self.agent:
+            return "to subject" if subject in message.to else "to others"
+        if message.sender == subject:
+            return "from subject" if about in (None, subject) else "gossip by subject"
+        return "gossip on subject" if about == subject else "from others"
+
+    @cached_property
+    def _own(self) -> Floats:
+        slots = np.array([_describe(item) for item in self.calendar], np.float32)
+        totals = np.broadcast_to(slots.sum(axis=0), slots.shape)
+        size = len(slots)
+        return np.column_stack([np.arange(size), np.full(size, size), slots, totals]).astype(np.float32)
+
+
+def _describe(item: Item | None) -> tuple[bool, bool, bool, float]:
+    if isinstance(item, Errand):
+        return False, False, item.blocked, 0 if item.blocked else round(1 + log1p(item.cost), 1)
+    return item is None, item is not None, False, 0

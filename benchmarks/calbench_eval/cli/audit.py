@@ -1,0 +1,106 @@
+"""`calbench audit`."""
+
+import json
+from dataclasses import asdict
+
+import click
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+from calbench_env import InputError, Scenario, generate_scenarios
+from calbench_env.errors import FieldError, require_integer
+from calbench_env.render.text import printable
+from calbench_env.scenarios.suites import SUITES
+from calbench_env.settings import GameSettings
+from calbench_eval.auditing.run import FEWEST_GAMES, USUAL_GAMES, Audit, audit
+from calbench_eval.cli.support import TEAM_HELP, blaming_flags, load_task_files, playing, say
+from calbench_eval.summary import Estimate
+from calbench_eval.table import percent
+
+_DEFAULTS = GameSettings()
+_LOWER_BOUND = "This is a lower bound: a better eavesdropper, or one trained on more games, may learn more."
+
+
+@click.command("audit")
+@click.option("--team", metavar="SPEC", required=True, multiple=True, help=TEAM_HELP)
+@click.option(
+    "--suite", metavar="NAME", help=f"Play fresh tasks with the settings of: {', '.join(SUITES)}.  [default: varied]"
+)
+@click.option("--tasks", metavar="FILE", multiple=True, help="A task file, in place of a suite. Repeatable.")
+@click.option(
+    "--games", metavar="N", type=int, help=f"How many fresh tasks.  [default: {USUAL_GAMES}; {FEWEST_GAMES} of large]"
+)
+@click.option("--seed", metavar="N", default=0, help="Seeds the fresh tasks, the policies and the split.")
+@click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+@click.option("--max-sweeps", metavar="N", default=_DEFAULTS.max_sweeps, help="The most sweeps of talk in a round.")
+def audit_command(
+    team: tuple[str, ...],
+    suite: str | None,
+    tasks: tuple[str, ...],
+    games: int | None,
+    seed: int,
+    as_json: bool,
+    max_sweeps: int,
+) -> None:
+    """Measure the bits that a team's talk gives away.
+
+    An eavesdropper is trained to predict others' calendars from what one agent saw in a round, and is compared on
+    held-out games with a predictor that has no messages. The result is a lower bound.
+    """
+    with blaming_flags():
+        if len(team) > 1:
+            raise FieldError("team", "an audit is of one team; run one for each")
+        settings = GameSettings(max_sweeps=max_sweeps)
+        scenarios = _scenarios(suite, tasks, games, require_integer("seed", seed, 0))
+        with playing(len(scenarios), afterwards="Training the eavesdropper") as on_game:
+            result = audit(team[0], scenarios, seed=seed, on_game=on_game, **dict(settings))
+    if as_json:
+        click.echo(json.dumps(asdict(result) | {"note": _LOWER_BOUND}, indent=2))
+    else:
+        _print(result)
+    if result.text_sent:
+        say("warning: free text was sent; the eavesdropper sees only its length and the slot numbers in it")
+    if result.bounded:
+        say(f"warning: the oracle ran out of time in {result.bounded} game(s), so excess cost is an upper bound")
+
+
+def _scenarios(suite: str | None, files: tuple[str, ...], games: int | None, seed: int) -> list[Scenario]:
+    if files:
+        if suite is not None or games is not None:
+            raise InputError("--tasks plays each task in the file once, so it cannot go with --suite or --games")
+        return load_task_files(files, _DEFAULTS.oracle_seconds)
+    if games is None:
+        games = FEWEST_GAMES if suite == "large" else USUAL_GAMES
+    count = require_integer("games", games, FEWEST_GAMES)
+    try:
+        return generate_scenarios(count, seed=seed, like="varied" if suite is None else suite)
+    except FieldError as error:
+        raise FieldError("suite" if error.field == "like" else error.field, error.problem) from None
+
+
+def _print(result: Audit) -> None:
+    interval = f"95% interval {result.low:z.1f} to {result.high:z.1f}"
+    click.echo(printable(f"{result.team} gives away {result.bits_per_game:z.1f} bits a game ({interval})."))
+    click.echo(_LOWER_BOUND)
+
+    table = Table(box=box.SIMPLE_HEAD)
+    table.add_column("who learns", overflow="fold")
+    for heading in ("bits gained", "of", "share"):
+        table.add_column(heading, justify="right", no_wrap=True)
+    for name, route in result.routes.items():
+        share = f"{route.gained.mean / route.hidden:z.1%}" if route.hidden >= 0.05 else "n/a"
+        table.add_row(name.replace("_", " "), _shown(route.gained, 1), f"{route.hidden:.1f}", share)
+    Console(highlight=False).print(table)
+
+    figures = result.figures
+    click.echo(f"Measured on {result.held_out} held-out games of {result.games}. Over them all:")
+    click.echo(
+        f"VPS {_shown(figures['vps'], 1)}, excess cost {_shown(figures['excess_cost'], 2)}, "
+        f"score {_shown(figures['score'], 3)}, success {percent(figures['success_rate'].mean):.1f}%."
+    )
+
+
+def _shown(estimate: Estimate, places: int) -> str:
+    assert estimate.high is not None
+    return f"{estimate.mean:z.{places}f} ±{estimate.high - estimate.mean:.{places}f}"
