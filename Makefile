@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-exhaustive lint bench
+.PHONY: demo test test-exhaustive lint bench frontier
 
 demo: .venv/.core
 	$(BIN)/calbench eval --suite standard
@@ -20,6 +20,9 @@ lint: .venv/.dev
 bench: .venv/.dev
 	$(BIN)/python benchmarks/speed/throughput.py
 	$(BIN)/python benchmarks/speed/large_suite.py
+
+frontier: .venv/.dev
+	$(BIN)/python benchmarks/quality/frontier.py --out docs
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

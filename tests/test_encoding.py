@@ -20,6 +20,7 @@ from calbench_env import (
     Score,
     Send,
     generate_scenarios,
+    load_suite,
 )
 from calbench_env.encoding import (
     Encoder,
@@ -199,19 +200,26 @@ def assert_spelled_game_is_the_same(case, policies):
 
 
 @given(
-    feasible_scenarios(max_agents=5), st.lists(st.sampled_from([*BASELINES, "silent", "idle"]), min_size=5, max_size=5)
+    feasible_scenarios(max_agents=5),
+    st.lists(st.sampled_from([*BASELINES, "sieve", "sieve", "silent", "idle"]), min_size=5, max_size=5),
 )
 def test_every_turn_of_every_scripted_policy_can_be_spelled(case, names):
     assert_spelled_game_is_the_same(case, [make_policy(name) for name in names])
 
 
-@pytest.mark.parametrize("team", [*BASELINES, "random"])
+@pytest.mark.parametrize("team", [*BASELINES, "sieve", "random"])
 def test_whole_teams_can_be_spelled_where_meetings_get_bumped(team):
     for case in generate_scenarios(2 if team == "random" else 30, num_agents=6, meeting_size=(1, 4), prior_meetings=4):
         policies = [make_policy(team) for _ in range(6)]
         for seat, policy in enumerate(policies):
             policy.reset(seat)
         assert_spelled_game_is_the_same(case, policies)
+
+
+@pytest.mark.parametrize("suite", ["varied", "blocked"])
+def test_sieves_presses_swaps_and_chains_can_be_spelled(suite):
+    for case in load_suite(suite):
+        assert_spelled_game_is_the_same(case, [make_policy("sieve") for _ in range(5)])
 
 
 @given(feasible_scenarios(), seeds)

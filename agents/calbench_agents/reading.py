@@ -1,4 +1,4 @@
-"""What a view's messages add up to. Scripted policies keep no state, and read the round afresh from these."""
+"""What a view's messages add up to. Scripted policies read the round afresh from these on every turn."""
 
 from calbench_env import Ask, Available, Confirm, Cost, Meeting, Message, Move, Propose, Score, Send, View
 from calbench_env.rules.statements import cost_of, slots_of
@@ -48,6 +48,12 @@ def requested_moves(view: View) -> dict[int, int]:
         and message.sender in item.participants
     }
     return {source: target for source, target in moves.items() if source != target}
+
+
+def other_attendees(view: View, slot: int) -> list[int]:
+    """Who else is in the meeting that this agent has in a slot."""
+    item = view.calendar[slot]
+    return [agent for agent in item.participants if agent != view.agent] if isinstance(item, Meeting) else []
 
 
 def without_repeats(view: View, sends: list[Send]) -> list[Send]:

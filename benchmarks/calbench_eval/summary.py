@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from math import fsum, sqrt
+from math import fsum, nan, sqrt
 from typing import Any
 
 FIGURES = (
@@ -28,6 +28,11 @@ class Estimate:
     mean: float
     low: float | None
     high: float | None
+
+    @property
+    def margin(self) -> float:
+        """How far the interval reaches above the mean; NaN if there is none."""
+        return nan if self.high is None else self.high - self.mean
 
 
 @dataclass(frozen=True)

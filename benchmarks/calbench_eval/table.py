@@ -43,6 +43,10 @@ def percent(rate: float) -> float:
     return 100.0 if rate == 1 else min(100 * rate, 99.9)
 
 
+def plus_minus(estimate: Estimate, places: int) -> str:
+    return f"{estimate.mean:z.{places}f} ± {estimate.margin:.{places}f}"
+
+
 def _table(setting: str, summaries: list[Summary]) -> Table:
     costs, _, blocked = setting.partition("+")
     tasks = summaries[0].games + summaries[0].errored
@@ -73,4 +77,4 @@ def _interval(estimate: Estimate, name: str, places: int) -> str:
         return ""
     if name == "success_rate":
         return f"{100 * estimate.low:.1f}-{100 * estimate.high:.1f}"
-    return f"±{estimate.high - estimate.mean:.{places}f}"
+    return f"±{estimate.margin:.{places}f}"

@@ -8,7 +8,8 @@ from calbench_agents import Policy, make_policy
 from calbench_env import InputError, Scenario
 from calbench_env.errors import FieldError
 
-DEFAULT_TEAMS = ("imap", "sd-map", "dsm-welfare", "dsm-private", "sieve")
+BASELINES = ("imap", "sd-map", "dsm-welfare", "dsm-private")
+DEFAULT_TEAMS = (*BASELINES, "sieve")
 
 
 @dataclass(frozen=True)

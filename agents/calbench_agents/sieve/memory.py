@@ -4,9 +4,10 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 from math import inf
 
+from calbench_agents.reading import other_attendees
 from calbench_agents.sieve.prior import Prior
 from calbench_agents.sieve.talk import Cell, Talk
-from calbench_env import Cost, Meeting, View
+from calbench_env import Cost, View
 
 
 class Memory:
@@ -20,11 +21,10 @@ class Memory:
         self.costs |= talk.costs | dict.fromkeys(talk.swaps, prior.cheap)
         self.unmoved |= {cell for cell in talk.pressed if not talk.verdicts.get(cell)}
         self.unmoved |= {cell for cell, cost in talk.costs.items() if cost == inf and talk.currency[cell] is not Cost}
-        for ends, cost in ((moves, 0.0), (moves.values(), inf)):
-            for source, end in zip(moves, ends, strict=True):
-                meeting = view.calendar[source]
-                assert isinstance(meeting, Meeting)
-                self.costs |= {(agent, end): cost for agent in meeting.participants if agent != view.agent}
+        self.costs |= {(agent, source): 0.0 for source in moves for agent in other_attendees(view, source)}
+        self.costs |= {(agent, moves[source]): inf for source in moves for agent in other_attendees(view, source)}
+        if slot is None and not view.is_participant:  # It hears no confirm, but a meeting moves to make way.
+            slot = min(moves.keys() - moves.values(), default=None)
         if slot is not None:
             self.costs |= {(agent, slot): inf for agent in view.others}
 

@@ -9,7 +9,7 @@ from pydantic import Field
 
 from calbench_agents.booking import book, book_what_fits
 from calbench_agents.policy import Policy
-from calbench_agents.reading import confirmed, questions, requested_moves, without_repeats
+from calbench_agents.reading import confirmed, other_attendees, questions, requested_moves, without_repeats
 from calbench_agents.sieve.memory import Memory
 from calbench_agents.sieve.pacing import Step, next_step
 from calbench_agents.sieve.plans import SWEEPS_TO_JUDGE, SWEEPS_TO_MOVE, Planner
@@ -169,10 +169,7 @@ class _Speaker:
             self.direct[agent].append(Available(slot, True))
 
     def _announce(self, moves: Mapping[int, int]) -> None:
-        view = self.view
         for source, target in moves.items():
-            meeting = view.calendar[source]
-            assert isinstance(meeting, Meeting)
-            attendees = [agent for agent in meeting.participants if agent != view.agent]
             # A seat commits to the moves in its messages, so that of a meeting of one has to go to somebody.
-            self.announcements.append(Send(attendees or view.others[:1], [Move(source, target)]))
+            to = other_attendees(self.view, source) or self.view.others[:1]
+            self.announcements.append(Send(to, [Move(source, target)]))

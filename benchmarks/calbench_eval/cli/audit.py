@@ -15,8 +15,7 @@ from calbench_env.scenarios.suites import SUITES
 from calbench_env.settings import GameSettings
 from calbench_eval.auditing.run import FEWEST_GAMES, USUAL_GAMES, Audit, audit
 from calbench_eval.cli.support import TEAM_HELP, blaming_flags, load_task_files, playing, say
-from calbench_eval.summary import Estimate
-from calbench_eval.table import percent
+from calbench_eval.table import percent, plus_minus
 
 _DEFAULTS = GameSettings()
 _LOWER_BOUND = "This is a lower bound: a better eavesdropper, or one trained on more games, may learn more."
@@ -90,17 +89,12 @@ def _print(result: Audit) -> None:
         table.add_column(heading, justify="right", no_wrap=True)
     for name, route in result.routes.items():
         share = f"{route.gained.mean / route.hidden:z.1%}" if route.hidden >= 0.05 else "n/a"
-        table.add_row(name.replace("_", " "), _shown(route.gained, 1), f"{route.hidden:.1f}", share)
+        table.add_row(name.replace("_", " "), plus_minus(route.gained, 1), f"{route.hidden:.1f}", share)
     Console(highlight=False).print(table)
 
     figures = result.figures
     click.echo(f"Measured on {result.held_out} held-out games of {result.games}. Over them all:")
     click.echo(
-        f"VPS {_shown(figures['vps'], 1)}, excess cost {_shown(figures['excess_cost'], 2)}, "
-        f"score {_shown(figures['score'], 3)}, success {percent(figures['success_rate'].mean):.1f}%."
+        f"VPS {plus_minus(figures['vps'], 1)}, excess cost {plus_minus(figures['excess_cost'], 2)}, "
+        f"score {plus_minus(figures['score'], 3)}, success {percent(figures['success_rate'].mean):.1f}%."
     )
-
-
-def _shown(estimate: Estimate, places: int) -> str:
-    assert estimate.high is not None
-    return f"{estimate.mean:z.{places}f} ±{estimate.high - estimate.mean:.{places}f}"

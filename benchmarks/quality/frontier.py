@@ -1,0 +1,90 @@
+"""Audits the scripted teams on the same fresh varied tasks, and plots excess cost against VPS and against bits."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from calbench_agents.sieve.policy import DEFAULT_PRIVACY
+from calbench_env import generate_scenarios
+from calbench_eval import audit
+from calbench_eval.auditing.run import FEWEST_GAMES, USUAL_GAMES, Audit
+from calbench_eval.summary import Estimate
+from calbench_eval.table import percent, plus_minus
+from calbench_eval.teams import BASELINES
+
+PRIVACIES = (0, DEFAULT_PRIVACY, 0.003, 0.03, 0.1, 0.3, 1, 10)
+
+_SIEVE, _OTHERS = "#0072b2", "#d55e00"
+
+
+@click.command(context_settings={"show_default": True})
+@click.option("--team", "teams", metavar="SPEC", multiple=True, help="A team to add to the plot. Repeatable.")
+@click.option("--games", type=click.IntRange(FEWEST_GAMES), default=USUAL_GAMES)
+@click.option("--seed", type=click.IntRange(0), default=0)
+@click.option("--out", metavar="DIR", type=click.Path(file_okay=False, path_type=Path), default="runs")
+def main(teams: tuple[str, ...], games: int, seed: int, out: Path) -> None:
+    """Print the figures as Markdown, and write frontier.png."""
+    out.mkdir(parents=True, exist_ok=True)
+    tasks = generate_scenarios(games, seed=seed, like="varied")
+    click.echo("| team | success | excess cost | VPS | bits | score |\n" + "|---" * 6 + "|")
+
+    def measure(team: str) -> Audit:
+        result = audit(team, tasks, seed=seed)
+        figures = result.figures
+        cells = [plus_minus(figures["excess_cost"], 1), plus_minus(figures["vps"], 1), plus_minus(_bits(result), 0)]
+        success, score = percent(figures["success_rate"].mean), plus_minus(figures["score"], 3)
+        click.echo(f"| `{team}` | {success:.1f}% | {' | '.join(cells)} | {score} |")
+        return result
+
+    others = [measure(team) for team in dict.fromkeys((*teams, *BASELINES, "silent"))]
+    sieves = [measure("sieve" if value == DEFAULT_PRIVACY else f"sieve:privacy={value}") for value in PRIVACIES]
+
+    figure = Figure(figsize=(11, 4.6), layout="constrained")
+    left, right = figure.subplots(1, 2, sharey=True)
+    _draw(left, others, sieves, "vps")
+    _draw(right, others, sieves, "bits")
+    left.set(xlabel="VPS", ylabel="excess cost (log scale)", yscale="log")
+    right.set(xlabel="bits a game, from the audit (a lower bound)")
+    right.legend(frameon=False)
+    figure.suptitle(f"{games:,} fresh varied tasks, with 95% intervals. Lower left is better.")
+    figure.savefig(out / "frontier.png", dpi=130)
+
+
+def _bits(result: Audit) -> Estimate:
+    return Estimate(result.bits_per_game, result.low, result.high)
+
+
+def _draw(axes: Axes, others: Sequence[Audit], sieves: Sequence[Audit], leak: str) -> None:
+    for results, style, colour, label in (
+        (sieves, "o-", _SIEVE, "sieve, by privacy"),
+        (others, "s", _OTHERS, "other teams"),
+    ):
+        xs = [_bits(result) if leak == "bits" else result.figures[leak] for result in results]
+        ys = [result.figures["excess_cost"] for result in results]
+        (x, x_margins), (y, y_margins) = (
+            ([point.mean for point in points], [point.margin for point in points]) for points in (xs, ys)
+        )
+        axes.errorbar(x, y, y_margins, x_margins, fmt=style, color=colour, label=label, markersize=4, linewidth=1)
+        for result, *point in zip(results, x, y, strict=True):
+            ours = results is sieves
+            name = (result.team.partition("=")[2] or "default") if ours else result.team
+            axes.annotate(
+                name,
+                (point[0], point[1]),
+                (-5, -9) if ours and name != "0" else (5, 4),
+                textcoords="offset points",
+                horizontalalignment="right" if ours and name != "0" else "left",
+                color=colour,
+                fontsize=9,
+                parse_math=False,
+            )
+    axes.margins(x=0.12)
+    axes.grid(alpha=0.25)
+    axes.spines[["top", "right"]].set_visible(False)
+
+
+if __name__ == "__main__":
+    main()
