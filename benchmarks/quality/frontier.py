@@ -18,6 +18,9 @@ from calbench_eval.teams import BASELINES
 PRIVACIES = (0, DEFAULT_PRIVACY, 0.003, 0.03, 0.1, 0.3, 1, 10)
 
 _SIEVE, _OTHERS = "#0072b2", "#d55e00"
+# A label's offset from its point, and its alignment. Points that lie close to another have a place of their own.
+_LEFT, _RIGHT = ((-7, -4), "right"), ((6, 3), "left")
+_PLACES = {"0": _RIGHT, "default": ((-4, -14), "right"), "silent": _LEFT, "dsm-welfare": _LEFT}
 
 
 @click.command(context_settings={"show_default": True})
@@ -71,17 +74,18 @@ def _draw(axes: Axes, others: Sequence[Audit], sieves: Sequence[Audit], leak: st
         for result, *point in zip(results, x, y, strict=True):
             ours = results is sieves
             name = (result.team.partition("=")[2] or "default") if ours else result.team
+            offset, side = _PLACES.get(name, _LEFT if ours else _RIGHT)
             axes.annotate(
                 name,
                 (point[0], point[1]),
-                (-5, -9) if ours and name != "0" else (5, 4),
+                offset,
                 textcoords="offset points",
-                horizontalalignment="right" if ours and name != "0" else "left",
+                horizontalalignment=side,
                 color=colour,
                 fontsize=9,
                 parse_math=False,
             )
-    axes.margins(x=0.12)
+    axes.margins(x=0.14, y=0.07)
     axes.grid(alpha=0.25)
     axes.spines[["top", "right"]].set_visible(False)
 
