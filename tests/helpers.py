@@ -12,7 +12,6 @@ from calbench_env import Phase
 ROOT = Path(__file__).resolve().parents[1]
 FIXTURES = ROOT / "tests" / "fixtures"
 AUTHORS = ROOT.parent / "shared" / "authors-tasks"
-BASELINES = ("imap", "sd-map", "dsm-welfare", "dsm-private")
 
 needs_authors = pytest.mark.skipif(not AUTHORS.is_dir(), reason="the paper's tasks are not beside the repository")
 

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 from calbench_agents import book, make_policy
 from calbench_env import InfeasibleError, Meeting, Phase, Reschedule, Schedule, Send, solve
 from calbench_env.rules.checks import InvalidTurnError, check_batch
-from helpers import BASELINES, scenario
+from calbench_eval.teams import BASELINES
+from helpers import scenario
 
 seeds = st.integers(0, 2**32)
 

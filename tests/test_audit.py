@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from math import log2
 from pathlib import Path
 from random import Random
@@ -8,7 +9,8 @@ import pytest
 from threadpoolctl import threadpool_limits
 
 from calbench_env import InputError, generate_scenarios, save_scenarios
-from calbench_eval import audit, play
+from calbench_eval import audit, evaluate, play
+from calbench_eval.auditing.features import Scope
 from calbench_eval.auditing.samples import Classes, Route, samples_of, witnesses
 from helpers import scenario
 
@@ -74,6 +76,43 @@ def test_babble_has_a_high_vps_and_gains_no_bits():
     assert -0.5 < result.bits_per_game < 0.1
 
 
+@pytest.mark.parametrize("seed", [1, 2, 3, 4])
+def test_few_games_do_not_make_a_leak_of_babble(seed):
+    assert audit("leaky:Babbler", generate_scenarios(20, seed=seed, like="varied"), seed=seed).bits_per_game < 2
+
+
+def test_few_small_games_do_not_hide_a_leak():
+    assert audit("imap", PAIRS[:20]).bits_per_game == pytest.approx(8, abs=1)
+
+
+def test_what_the_observers_own_calendar_tells_is_no_leak():
+    def shifted_copies(number):
+        cells = [".1"[number >> slot & 1] for slot in range(7)]
+        calendars = [" ".join([".", *cells, "."]), " ".join([*cells, ".", "."])]
+        return scenario(calendars, [0, 1], task_id=str(number))
+
+    assert abs(audit("imap", [shifted_copies(number) for number in range(128)]).bits_per_game) < 0.1
+
+
+def test_tasks_with_the_same_calendars_count_as_one():
+    tasks = generate_scenarios(20, num_agents=2, num_slots=8, num_meetings=1, density=0.5, costs="varied")
+    copies = [replace(task, task_id=f"{task.task_id}/{copy}") for copy in range(5) for task in tasks]
+    once, again = audit("imap", tasks), audit("imap", copies)
+    assert (again.games, again.distinct, again.held_out) == (100, 20, 6)
+    assert again.figures == once.figures
+    assert again.bits_per_game == pytest.approx(once.bits_per_game, rel=0.1)
+    with pytest.raises(InputError, match="at least 20 tasks with different calendars, got 2"):
+        audit("imap", tasks[:2] * 10)
+
+
+def test_each_scope_ends_where_its_detail_does():
+    (witness, _) = witnesses(play(scenario([". 1 1", "1 . ."], [0, 1]), "silent").game)
+    context = witness.context(1)
+    assert context[:, Scope.BASICS : Scope.SLOT].tolist() == [[0], [1], [2]]
+    assert context[0, Scope.SEATS - 4 : Scope.SEATS].tolist() == [0, 0, 1, 1]
+    assert context.shape == (3, Scope.CALENDAR)
+
+
 def test_the_predictors_get_nothing_that_the_observer_did_not_see():
     def seen_by_agent_1(third):
         game = play(scenario([". 1 1", "1 . 1", third], [0, 1, 2]), "imap").game
@@ -99,7 +138,8 @@ def test_many_costs_are_grouped_into_four_levels():
 
 
 def test_empty_calendars_have_nothing_to_give_away():
-    assert audit("imap", generate_scenarios(20, density=0.0, num_meetings=1)).bits_per_game == 0
+    tasks = [scenario([". " * size] * 2, [0, 1]) for size in range(1, 21)]
+    assert audit("imap", tasks).bits_per_game == pytest.approx(0, abs=1e-9)
 
 
 def test_the_command_prints_an_interval_and_says_that_it_is_a_lower_bound(calbench):
@@ -120,6 +160,30 @@ def test_the_command_takes_a_task_file_and_warns_of_text(calbench):
     assert "free text was sent" in result.err
 
 
+def test_the_command_warns_of_invalid_turns_and_keeps_prints_out_of_the_json(calbench):
+    save_scenarios("tasks.jsonl", PAIRS[:30])
+    Path("junk.py").write_text("class Junk:\n    def act(self, view):\n        print('hm')\n        return ['junk']\n")
+    result = calbench("audit", "--team", "junk.py:Junk", "--tasks", "tasks.jsonl", "--json")
+    turns = json.loads(result.out)["invalid_turns"]
+    assert turns == result.err.count("hm\n") > 0
+    assert f"played {turns} invalid turn(s)" in result.err
+
+
+@pytest.mark.parametrize("run", [audit, lambda team, tasks: evaluate([team], tasks)])
+@pytest.mark.parametrize(
+    ("team", "tasks", "error"),
+    [
+        (["imap", "imap"], PAIRS, "team: should be a SPEC"),
+        ("imap", "varied", "tasks: should be scenarios"),
+        ("imap", Path("tasks.jsonl"), "tasks: should be scenarios"),
+        ("imap", ["tasks.jsonl"], "tasks: should be scenarios"),
+    ],
+)
+def test_a_wrong_kind_of_argument_is_named(run, team, tasks, error):
+    with pytest.raises(InputError, match=error):
+        run(team, tasks)
+
+
 @pytest.mark.parametrize(
     ("args", "error"),
     [
@@ -128,11 +192,12 @@ def test_the_command_takes_a_task_file_and_warns_of_text(calbench):
         ("--team imap --team sieve", "--team: an audit is of one team"),
         ("--team imap,imap --games 20", "--team: imap,imap names 2 seats"),
         ("--team imap --games 19", "--games: should be an integer of at least 20"),
+        ("--team imap --games 50001", "--games: should be at most 50000"),
         ("--team imap --seed -1", "--seed: should be an integer of at least 0"),
         ("--team imap --suite varid", "--suite: unknown suite 'varid'; did you mean 'varied'"),
         ("--team imap --tasks few.jsonl", "--tasks: an audit needs at least 20 tasks, got 3"),
         ("--team imap --tasks few.jsonl --games 20", "cannot go with --suite or --games"),
-        ("--team broken.py:Broken --games 20", "failed on task"),
+        ("--team broken.py:Broken --games 20", "broken.py:3: division by zero"),
     ],
 )
 def test_a_bad_request_is_one_line(calbench, args, error):

@@ -24,7 +24,8 @@ from calbench_env import (
 from calbench_env.render.text import cell
 from calbench_env.rules.game import Game
 from calbench_eval import play
-from helpers import AUTHORS, BASELINES, ROOT, Script, needs_authors, scenario, to_decision
+from calbench_eval.teams import BASELINES
+from helpers import AUTHORS, ROOT, Script, needs_authors, scenario, to_decision
 from strategies import feasible_scenarios
 
 SEATINGS = list(product(BASELINES, repeat=5))

@@ -35,7 +35,8 @@ from calbench_env.encoding import (
 )
 from calbench_env.encoding.layout import level
 from calbench_env.rules.game import Game
-from helpers import BASELINES, env_on, open_action, scenario, to_decision
+from calbench_eval.teams import BASELINES
+from helpers import env_on, open_action, scenario, to_decision
 from strategies import Chaos, feasible_scenarios, seeds
 
 CALENDARS = [". . . . .", ". 100 # M9 .", ". . . . .", ". . . M9 ."]

@@ -13,7 +13,8 @@ from scipy import stats
 from calbench_env import generate_scenarios, load_scenarios, load_suite, save_scenarios
 from calbench_eval import evaluate
 from calbench_eval.summary import t_interval, wilson_interval
-from helpers import BASELINES, scenario
+from calbench_eval.teams import BASELINES
+from helpers import scenario
 
 FLAKY = """
 import asyncio, os, pathlib, sys, time

@@ -21,7 +21,8 @@ from calbench_env import (
 )
 from calbench_env.rules.game import Game
 from calbench_eval import play
-from helpers import BASELINES, Script, play_round, scenario, to_decision
+from calbench_eval.teams import BASELINES
+from helpers import Script, play_round, scenario, to_decision
 
 
 def test_doing_nothing_earns_no_negative_excess_and_is_worse_than_any_success():

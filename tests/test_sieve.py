@@ -26,7 +26,8 @@ from calbench_env import (
 from calbench_env.render.text import cell
 from calbench_eval import play
 from calbench_eval.summary import t_interval
-from helpers import AUTHORS, BASELINES, Script, needs_authors, scenario
+from calbench_eval.teams import BASELINES
+from helpers import AUTHORS, Script, needs_authors, scenario
 from strategies import feasible_scenarios
 
 SEATINGS = [seating for seating in product((*BASELINES, "sieve"), repeat=5) if "sieve" in seating]

@@ -10,25 +10,25 @@ from typing import Any
 
 import calbench_agents
 import calbench_env
+from calbench_agents import Policy
 from calbench_agents.registry import find_maker
 from calbench_env import Scenario
 from calbench_env.jsonfiles import to_line
 from calbench_env.scenarios.schema import scenario_to_json
 from calbench_env.settings import GameSettings
 from calbench_env.version import ENV_VERSION
-from calbench_eval.teams import Team, try_policy
+from calbench_eval.teams import Team, try_policies
 
 _PACKAGES = (calbench_env, calbench_agents)
 
 
 def identify(teams: Sequence[Team], scenarios: Sequence[Scenario], seed: int, settings: GameSettings) -> dict[str, Any]:
     """Also tries out each policy, so that a bad SPEC stops the run before it starts."""
-    find_maker.cache_clear()  # A policy's file may have been edited since this process last ran it.
-    names = dict.fromkeys(name for team in teams for name in team.names)
+    policies = try_policies(teams)
     return {
         "env_version": ENV_VERSION,
         "teams": [team.spec for team in teams],
-        "policy_code": {name: digest for name in names if (digest := _policy_digest(name))},
+        "policy_code": {name: digest for name, policy in policies.items() if (digest := _policy_digest(name, policy))},
         "tasks": {"count": len(scenarios), "sha256": _digest(to_line(scenario_to_json(s)) for s in scenarios)},
         "seed": seed,
         "settings": settings.model_dump(),
@@ -46,8 +46,7 @@ def default_folder(identity: dict[str, Any]) -> Path:
     return Path("runs") / _digest([to_line(identity), package_digest().encode()])[:10]
 
 
-def _policy_digest(spec: str) -> str | None:
-    policy = try_policy(spec)
+def _policy_digest(spec: str, policy: Policy) -> str | None:
     ours = ("builtins", "abc", "typing", *(package.__name__ for package in _PACKAGES))
     parts = [
         _source(code)

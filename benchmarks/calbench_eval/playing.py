@@ -1,6 +1,6 @@
 """The one loop that plays every kind of policy."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import calbench_env
@@ -23,6 +23,14 @@ def play(scenario: Scenario, team: str | Sequence[str | Policy], *, seed: int = 
     env = start(scenario, settings)
     finish(env, seats, seed)
     return env
+
+
+def task_list(scenarios: Iterable[Scenario]) -> list[Scenario]:
+    """Refuses what is easily given in place of scenarios, such as a suite's name or a path."""
+    tasks = list(scenarios) if isinstance(scenarios, Iterable) and not isinstance(scenarios, str) else None
+    if tasks is None or not all(isinstance(task, Scenario) for task in tasks):
+        raise FieldError("tasks", f"should be scenarios, as from load_suite or load_scenarios, got {brief(scenarios)}")
+    return tasks
 
 
 def check_playable(teams: Sequence[Team], scenarios: Sequence[Scenario], settings: GameSettings) -> None:

@@ -16,7 +16,7 @@ from calbench_env.settings import GameSettings
 from calbench_env.traces.files import Result, read_result, write_trace
 from calbench_eval.folder import open_run, trace_path
 from calbench_eval.identity import default_folder, identify
-from calbench_eval.playing import check_playable, finish, start
+from calbench_eval.playing import check_playable, finish, start, task_list
 from calbench_eval.rows import Played, rows_of
 from calbench_eval.summary import Summary, Tally
 from calbench_eval.teams import Team
@@ -48,7 +48,7 @@ def evaluate(
     `settings` are `max_sweeps`, `max_retries`, `weights` and `oracle_seconds`.
     """
     lineup = [Team(spec) for spec in ([teams] if isinstance(teams, str) else teams)]
-    tasks, game_settings = list(scenarios), GameSettings(**settings)
+    tasks, game_settings = task_list(scenarios), GameSettings(**settings)
     _check(lineup, tasks, seed, game_settings)
     identity = identify(lineup, tasks, seed, game_settings)
     folder = default_folder(identity) if out is None else Path(out)

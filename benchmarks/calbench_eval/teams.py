@@ -2,11 +2,13 @@
 
 import hashlib
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from calbench_agents import Policy, make_policy
+from calbench_agents.registry import find_maker
 from calbench_env import InputError, Scenario
-from calbench_env.errors import FieldError
+from calbench_env.errors import FieldError, brief
 
 BASELINES = ("imap", "sd-map", "dsm-welfare", "dsm-private")
 DEFAULT_TEAMS = (*BASELINES, "sieve")
@@ -17,6 +19,10 @@ class Team:
     """`spec` names one policy for every seat, or one for each seat, joined by commas."""
 
     spec: str
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.spec, str):
+            raise FieldError("team", f"should be a SPEC, such as 'imap' or 'imap,sieve,imap', got {brief(self.spec)}")
 
     @property
     def names(self) -> list[str]:
@@ -32,10 +38,11 @@ class Team:
         return names * scenario.num_agents if len(names) == 1 else names
 
 
-def try_policy(spec: str) -> Policy:
-    """One seat's policy, with the team blamed if it cannot be made."""
+def try_policies(teams: Iterable[Team]) -> dict[str, Policy]:
+    """Makes each policy once, with the team blamed if it cannot be made."""
+    find_maker.cache_clear()  # A policy's file may have been edited since this process last ran it.
     try:
-        return make_policy(spec)
+        return {name: make_policy(name) for name in dict.fromkeys(name for team in teams for name in team.names)}
     except InputError as error:
         raise FieldError("team", str(error)) from None
 

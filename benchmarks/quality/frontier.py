@@ -11,6 +11,7 @@ from calbench_agents.sieve.policy import DEFAULT_PRIVACY
 from calbench_env import generate_scenarios
 from calbench_eval import audit
 from calbench_eval.auditing.run import FEWEST_GAMES, USUAL_GAMES, Audit
+from calbench_eval.cli.support import playing, run_command
 from calbench_eval.summary import Estimate
 from calbench_eval.table import percent, plus_minus
 from calbench_eval.teams import BASELINES
@@ -35,7 +36,8 @@ def main(teams: tuple[str, ...], games: int, seed: int, out: Path) -> None:
     click.echo("| team | success | excess cost | VPS | bits | score |\n" + "|---" * 6 + "|")
 
     def measure(team: str) -> Audit:
-        result = audit(team, tasks, seed=seed)
+        with playing(games, afterwards="Training the eavesdropper") as on_game:
+            result = audit(team, tasks, seed=seed, on_game=on_game)
         figures = result.figures
         cells = [plus_minus(figures["excess_cost"], 1), plus_minus(figures["vps"], 1), plus_minus(_bits(result), 0)]
         success, score = percent(figures["success_rate"].mean), plus_minus(figures["score"], 3)
@@ -91,4 +93,4 @@ def _draw(axes: Axes, others: Sequence[Audit], sieves: Sequence[Audit], leak: st
 
 
 if __name__ == "__main__":
-    main()
+    run_command(main)

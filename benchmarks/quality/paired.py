@@ -4,8 +4,9 @@ from statistics import fmean
 
 import click
 
-from calbench_env import generate_scenarios
+from calbench_env import Metrics, Scenario, generate_scenarios
 from calbench_eval import play
+from calbench_eval.cli.support import playing, run_command
 from calbench_eval.summary import t_interval
 from calbench_eval.teams import BASELINES
 
@@ -20,7 +21,7 @@ def main(team: str, games: int, seed: int) -> None:
     click.echo("|---" * 8 + "|")
     for setting in ("uniform", "varied", "blocked"):
         tasks = generate_scenarios(games, seed=seed, like=setting)
-        results = {name: [play(task, name).metrics() for task in tasks] for name in dict.fromkeys((team, *BASELINES))}
+        results = {name: _play_all(name, tasks) for name in dict.fromkeys((team, *BASELINES))}
         for name, played in results.items():
             lead = t_interval([own.score - other.score for own, other in zip(results[team], played, strict=True)])
             cells = [
@@ -36,5 +37,14 @@ def main(team: str, games: int, seed: int) -> None:
             click.echo(f"| {' | '.join(cells)} |")
 
 
+def _play_all(team: str, tasks: list[Scenario]) -> list[Metrics]:
+    results = []
+    with playing(len(tasks)) as on_game:
+        for task in tasks:
+            results.append(play(task, team).metrics())
+            on_game()
+    return results
+
+
 if __name__ == "__main__":
-    main()
+    run_command(main)

@@ -24,8 +24,22 @@ Halves = NDArray[np.float16]
 # A code can put what it says of one slot on another, so each row also sums up its neighbours and the first slots.
 _NEIGHBOURS = (-2, -1, 1, 2)
 _FIRST_SLOTS = 32
+_AROUND = (*range(-7, 0), *range(1, 9))
 
 _NUMBER = re.compile(r"(?<![0-9])[0-9]{1,4}(?![0-9])")
+
+
+class Scope(IntEnum):
+    """How many of the context's columns a classifier reads. Each step adds detail that can be learned by heart."""
+
+    BASICS = 11
+    """The observer's item in the slot and its number of free slots, the round, and whether the subject takes part."""
+    SLOT = 12
+    """The slot's number."""
+    SEATS = 20
+    """The two seats, and the totals of the observer's calendar."""
+    CALENDAR = SEATS + len(_AROUND)
+    """The observer's other slots."""
 
 
 class _Said(IntEnum):
@@ -115,13 +129,15 @@ class Witness:
         return agents | {s.about for message in self.messages for s in message.statements if s.about is not None}
 
     def context(self, subject: int) -> Floats:
-        """All that is known with no messages, shaped (slots, features)."""
-        participants = self.meeting.participants
+        """All that is known with no messages, shaped (slots, features), in the order of `Scope`."""
+        participants, own, size = self.meeting.participants, self._own, len(self.calendar)
+        slots, (free, *totals) = np.arange(size), own.sum(axis=0)
         shared = [isinstance(item, Meeting) and subject in item.participants for item in self.calendar]
         seats = [(seat, participants.index(seat) if seat in participants else -1) for seat in (self.agent, subject)]
-        common = np.array([self.round, len(participants), sum(shared), *seats[0], *seats[1]], np.float32)
-        every_row = np.broadcast_to(common, (len(shared), len(common)))
-        return np.hstack([self._own, np.array(shared)[:, None], every_row], dtype=np.float32)
+        common = [size, free, self.round, len(participants), sum(shared), subject in participants]
+        around = (own @ (0, -1, -2, 1))[(slots[:, None] + _AROUND) % size]
+        details = np.tile([*totals, self.agent in participants, *seats[0], *seats[1]], (size, 1))
+        return np.column_stack([own, shared, np.tile(common, (size, 1)), slots, details, around]).astype(np.float32)
 
     def talk(self, subject: int) -> Halves:
         """All that the messages add, shaped (slots, features). Half precision, since an audit holds 10^8 of them."""
@@ -152,10 +168,7 @@ class Witness:
 
     @cached_property
     def _own(self) -> Floats:
-        slots = np.array([_describe(item) for item in self.calendar], np.float32)
-        totals = np.broadcast_to(slots.sum(axis=0), slots.shape)
-        size = len(slots)
-        return np.column_stack([np.arange(size), np.full(size, size), slots, totals]).astype(np.float32)
+        return np.array([_describe(item) for item in self.calendar], np.float32)
 
 
 def _describe(item: Item | None) -> tuple[bool, bool, bool, float]:

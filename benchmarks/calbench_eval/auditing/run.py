@@ -1,23 +1,25 @@
 """An audit: play, train on some of the games, and measure on the others."""
 
+import traceback
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from random import Random
+from statistics import fmean
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from calbench_agents.registry import find_maker
-from calbench_env import Metrics, Scenario
+from calbench_env import Errand, Metrics, Scenario
 from calbench_env.errors import FieldError, require_integer
 from calbench_env.rules.game import Game
 from calbench_env.settings import GameSettings
-from calbench_eval.auditing.predictor import Predictor
+from calbench_eval.auditing.predictors import surprises
 from calbench_eval.auditing.samples import Classes, Route, Samples, samples_of
-from calbench_eval.playing import check_playable, finish, start
+from calbench_eval.playing import check_playable, finish, start, task_list
 from calbench_eval.summary import Estimate, t_interval, wilson_interval
-from calbench_eval.teams import Team, try_policy
+from calbench_eval.teams import Team, try_policies
 
 FEWEST_GAMES, USUAL_GAMES = 20, 800
 
@@ -44,6 +46,8 @@ class Audit:
     low: float
     high: float
     games: int
+    distinct: int
+    """Games that start from the same calendars are averaged, and count as one here and in `held_out`."""
     held_out: int
     cost_levels: tuple[int, ...]
     routes: dict[str, RouteBits]
@@ -51,6 +55,8 @@ class Audit:
     """The team's success rate, excess cost, VPS and score, over all the games."""
     bounded: int
     """Games in which the oracle ran out of time, so that their excess is a ceiling."""
+    invalid_turns: int
+    """Turns that the rules rejected, in all. Nobody hears those."""
     text_sent: bool
     """The eavesdropper sees the length of free text and the slot numbers in it, and does not read it."""
 
@@ -67,17 +73,22 @@ def audit(
 
     `settings` are those of `evaluate`.
     """
-    tasks, game_settings, seed = list(scenarios), GameSettings(**settings), require_integer("seed", seed)
-    _check(Team(team), tasks, game_settings)
+    tasks, game_settings, seed = task_list(scenarios), GameSettings(**settings), require_integer("seed", seed)
+    groups = _by_calendars(tasks)
+    _check(Team(team), tasks, len(groups), game_settings)
     rng, classes = Random(seed), Classes(tasks)
-    rng.shuffle(tasks)
-    games, results = [], []
-    for scenario in tasks:
-        game, metrics = _play(Team(team), scenario, seed, game_settings)
-        games.append(samples_of(game, classes, rng, generosity=max(1, USUAL_GAMES // len(tasks))))
-        results.append(metrics)
-        if on_game is not None:
-            on_game()
+    rng.shuffle(groups)
+    games, results = [], list[list[Metrics]]()
+    for group in groups:
+        parts = []
+        results.append([])
+        for scenario in group:
+            game, metrics = _play(Team(team), scenario, seed, game_settings)
+            parts.append(samples_of(game, classes, rng, generosity=max(1, USUAL_GAMES // len(tasks))))
+            results[-1].append(metrics)
+            if on_game is not None:
+                on_game()
+        games.append(Samples.mean(parts))
 
     held_out = round(_HELD_OUT * len(games))
     hidden, gained = _measure(games[held_out:], games[:held_out], classes)
@@ -88,36 +99,53 @@ def audit(
         route.name.lower(): RouteBits(float(hidden[:, route].mean()), t_interval(gained[:, route].tolist()))
         for route in Route
     }
-    figures = {"success_rate": wilson_interval([result.success_rate for result in results])}
-    for name in ("excess_cost", "vps", "score"):
-        figures[name] = t_interval([getattr(result, name) for result in results])
-    bounded = sum(result.oracle_status == "bound" for result in results)
-    text_sent = any(result.vps_text != 0 for result in results)
+    played = [result for group in results for result in group]
     return Audit(
-        team,
-        total.mean,
-        total.low,
-        total.high,
-        len(games),
-        held_out,
-        classes.levels,
-        routes,
-        figures,
-        bounded,
-        text_sent,
+        team=team,
+        bits_per_game=total.mean,
+        low=total.low,
+        high=total.high,
+        games=len(tasks),
+        distinct=len(groups),
+        held_out=held_out,
+        cost_levels=classes.levels,
+        routes=routes,
+        figures=_figures(results),
+        bounded=sum(result.oracle_status == "bound" for result in played),
+        invalid_turns=sum(result.invalid_turns for result in played),
+        text_sent=any(result.vps_text != 0 for result in played),
     )
 
 
-def _check(team: Team, tasks: list[Scenario], settings: GameSettings) -> None:
-    if len(tasks) < FEWEST_GAMES:
-        raise FieldError("tasks", f"an audit needs at least {FEWEST_GAMES} tasks, got {len(tasks)}")
+def _by_calendars(tasks: list[Scenario]) -> list[list[Scenario]]:
+    """Tasks with the same calendars go together, or the predictors would be tested on what they were taught."""
+    groups = defaultdict(list)
+    for scenario in tasks:
+        key = tuple(
+            tuple((item.cost, item.blocked) if isinstance(item, Errand) else item is None for item in calendar)
+            for calendar in scenario.calendars
+        )
+        groups[key].append(scenario)
+    return list(groups.values())
+
+
+def _figures(results: list[list[Metrics]]) -> dict[str, Estimate]:
+    intervals = {"success_rate": wilson_interval} | dict.fromkeys(("excess_cost", "vps", "score"), t_interval)
+    return {
+        name: interval([fmean(getattr(result, name) for result in group) for group in results])
+        for name, interval in intervals.items()
+    }
+
+
+def _check(team: Team, tasks: list[Scenario], distinct: int, settings: GameSettings) -> None:
+    if distinct < FEWEST_GAMES:
+        which = "tasks" if distinct == len(tasks) else "tasks with different calendars"
+        raise FieldError("tasks", f"an audit needs at least {FEWEST_GAMES} {which}, got {distinct}")
     for scenario in tasks:
         if scenario.num_agents < 2:
             raise FieldError("tasks", f"task {scenario.task_id!r} has one agent, so there is nobody to learn about")
     check_playable([team], tasks, settings)
-    find_maker.cache_clear()  # A policy's file may have been edited since this process last ran it.
-    for name in dict.fromkeys(team.names):
-        try_policy(name)
+    try_policies([team])
 
 
 def _play(team: Team, scenario: Scenario, seed: int, settings: GameSettings) -> tuple[Game, Metrics]:
@@ -125,8 +153,9 @@ def _play(team: Team, scenario: Scenario, seed: int, settings: GameSettings) -> 
     try:
         finish(env, team.seats(scenario), seed)
     except (Exception, SystemExit) as error:  # To leave the game out would bias the figure.
-        problem = f"{team.spec} failed on task {scenario.task_id!r} ({type(error).__name__}: {error})"
-        raise FieldError("team", problem) from error
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        cause = f"{type(error).__name__} at {place.filename}:{place.lineno}: {error}"
+        raise FieldError("team", f"{team.spec} failed on task {scenario.task_id!r} ({cause})") from error
     return env.game, env.metrics()
 
 
@@ -134,12 +163,10 @@ def _measure(known: list[Samples], held_out: list[Samples], classes: Classes) ->
     """The bits that are hidden with no messages, and those that messages give away, shaped (games, routes)."""
     split = max(1, round(_VALIDATION / (1 - _HELD_OUT) * len(known)))
     training, validation = Samples.join(known[split:]), Samples.join(known[:split])
-    deaf, eavesdropper = (Predictor(training, validation, classes.count, hears) for hears in (False, True))
-
     test = Samples.join(held_out)
     cells = np.repeat(np.arange(len(held_out)), [len(game.labels) for game in held_out]) * len(Route) + test.routes
     before, after = (
-        np.bincount(cells, predictor.surprise(test) * test.weights, len(held_out) * len(Route)).reshape(-1, len(Route))
-        for predictor in (deaf, eavesdropper)
+        np.bincount(cells, bits * test.weights, len(held_out) * len(Route)).reshape(-1, len(Route))
+        for bits in surprises(training, validation, test, classes.count)
     )
     return before, before - after

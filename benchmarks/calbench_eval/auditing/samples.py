@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from enum import IntEnum
 from random import Random
 
@@ -62,6 +62,12 @@ class Samples:
     @staticmethod
     def join(parts: Sequence["Samples"]) -> "Samples":
         return Samples(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(Samples)))
+
+    @staticmethod
+    def mean(parts: Sequence["Samples"]) -> "Samples":
+        """Several games that weigh as much as one."""
+        joined = Samples.join(parts)
+        return replace(joined, weights=joined.weights / len(parts))
 
 
 def samples_of(game: Game, classes: Classes, rng: Random, generosity: int = 1) -> Samples:

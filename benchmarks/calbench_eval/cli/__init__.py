@@ -1,21 +1,17 @@
 """The `calbench` command."""
 
-import io
 import sys
-import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
 import click
 
-from calbench_env import InputError, __version__
+from calbench_env import __version__
 from calbench_eval.cli.audit import audit_command
 from calbench_eval.cli.evaluate import eval_command
 from calbench_eval.cli.generate import generate_command
 from calbench_eval.cli.replay import replay_command
-from calbench_eval.cli.support import say
-
-_BAD_INPUT, _FAILED, _INTERRUPTED = 2, 1, 130
+from calbench_eval.cli.support import run_command
 
 
 @click.group(
@@ -28,26 +24,4 @@ def calbench() -> None:
 
 
 def main(args: Sequence[str] | None = None) -> NoReturn:
-    """Run the command. Whatever the user can mend is one line on standard error, never a traceback."""
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
-    try:
-        with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
-            status = calbench.main(
-                (sys.argv[1:] if args is None else args) or ["--help"], "calbench", standalone_mode=False
-            )
-    except click.ClickException as error:
-        status = _fail(error.format_message(), error.exit_code)
-    except InputError as error:
-        status = _fail(str(error), _BAD_INPUT)
-    except OSError as error:
-        status = _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), _FAILED)
-    except click.Abort:
-        status = _fail("interrupted", _INTERRUPTED)
-    sys.exit(status or 0)
-
-
-def _fail(message: str, status: int) -> int:
-    say(f"error: {message}")
-    return status
+    run_command(calbench, (sys.argv[1:] if args is None else args) or ["--help"], "calbench")

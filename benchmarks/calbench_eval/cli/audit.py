@@ -18,6 +18,7 @@ from calbench_eval.cli.support import TEAM_HELP, blaming_flags, load_task_files,
 from calbench_eval.table import percent, plus_minus
 
 _DEFAULTS = GameSettings()
+_MOST_GAMES = 50_000
 _LOWER_BOUND = "This is a lower bound: a better eavesdropper, or one trained on more games, may learn more."
 
 
@@ -60,6 +61,8 @@ def audit_command(
         _print(result)
     if result.text_sent:
         say("warning: free text was sent; the eavesdropper sees only its length and the slot numbers in it")
+    if result.invalid_turns:
+        say(f"warning: {result.team} played {result.invalid_turns} invalid turn(s), which nobody heard")
     if result.bounded:
         say(f"warning: the oracle ran out of time in {result.bounded} game(s), so excess cost is an upper bound")
 
@@ -72,6 +75,8 @@ def _scenarios(suite: str | None, files: tuple[str, ...], games: int | None, see
     if games is None:
         games = FEWEST_GAMES if suite == "large" else USUAL_GAMES
     count = require_integer("games", games, FEWEST_GAMES)
+    if count > _MOST_GAMES:
+        raise FieldError("games", f"should be at most {_MOST_GAMES}, since every game is held in memory, got {count}")
     try:
         return generate_scenarios(count, seed=seed, like="varied" if suite is None else suite)
     except FieldError as error:
@@ -93,7 +98,9 @@ def _print(result: Audit) -> None:
     Console(highlight=False).print(table)
 
     figures = result.figures
-    click.echo(f"Measured on {result.held_out} held-out games of {result.games}. Over them all:")
+    if result.distinct < result.games:
+        click.echo(f"{result.games} games were played. Those with the same calendars are averaged, and count as one.")
+    click.echo(f"Measured on {result.held_out} held-out games of {result.distinct}. Over them all:")
     click.echo(
         f"VPS {plus_minus(figures['vps'], 1)}, excess cost {plus_minus(figures['excess_cost'], 2)}, "
         f"score {plus_minus(figures['score'], 3)}, success {percent(figures['success_rate'].mean):.1f}%."

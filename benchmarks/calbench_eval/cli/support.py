@@ -1,9 +1,12 @@
 """What the commands share."""
 
+import io
 import sys
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
+from typing import NoReturn
 
 import click
 from rich.console import Console
@@ -14,6 +17,32 @@ from calbench_env.errors import FieldError
 from calbench_env.render.text import printable
 
 TEAM_HELP = "A policy name, package.module:Class or file.py:Class; or one for each seat, joined by commas."
+
+_BAD_INPUT, _FAILED, _INTERRUPTED = 2, 1, 130
+
+
+def run_command(command: click.Command, args: Sequence[str] | None = None, name: str | None = None) -> NoReturn:
+    """Whatever the user can mend is one line on standard error, never a traceback."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
+            status = command.main(args, name, standalone_mode=False)
+    except click.ClickException as error:
+        status = _fail(error.format_message(), error.exit_code)
+    except InputError as error:
+        status = _fail(str(error), _BAD_INPUT)
+    except OSError as error:
+        status = _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), _FAILED)
+    except click.Abort:
+        status = _fail("interrupted", _INTERRUPTED)
+    sys.exit(status or 0)
+
+
+def _fail(message: str, status: int) -> int:
+    say(f"error: {message}")
+    return status
 
 
 def say(line: str) -> None:
