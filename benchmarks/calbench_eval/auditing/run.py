@@ -21,7 +21,7 @@ from calbench_eval.playing import check_playable, finish, start, task_list
 from calbench_eval.summary import Estimate, t_interval, wilson_interval
 from calbench_eval.teams import Team, try_policies
 
-FEWEST_GAMES, USUAL_GAMES = 20, 800
+FEWEST_GAMES, USUAL_GAMES = 20, 600
 
 _HELD_OUT, _VALIDATION = 0.3, 0.1
 
