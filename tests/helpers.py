@@ -8,6 +8,7 @@ import pytest
 import calbench_env
 from calbench_agents import Policy
 from calbench_env import Phase
+from calbench_env.render.text import cell as render_cell
 
 ROOT = Path(__file__).resolve().parents[1]
 FIXTURES = ROOT / "tests" / "fixtures"
@@ -40,6 +41,10 @@ def task(calendars, *meetings, task_id="t", meeting_cost=1):
 
 def scenario(*args, **kwargs):
     return calbench_env.parse_scenario(task(*args, **kwargs))
+
+
+def rows(env):
+    return [" ".join(map(render_cell, calendar)) for calendar in env.game.calendars]
 
 
 def env_on(given, **settings):

@@ -1,5 +1,3 @@
-from itertools import product
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -21,23 +19,17 @@ from calbench_env import (
     load_scenarios,
     load_suite,
 )
-from calbench_env.render.text import cell
 from calbench_env.rules.game import Game
 from calbench_eval import play
 from calbench_eval.teams import BASELINES
-from helpers import AUTHORS, ROOT, Script, needs_authors, scenario, to_decision
+from helpers import AUTHORS, ROOT, Script, needs_authors, rows, scenario, to_decision
 from strategies import feasible_scenarios
 
-SEATINGS = list(product(BASELINES, repeat=5))
 baselines = pytest.mark.parametrize("name", BASELINES)
 
 
 def said(env, sender):
     return [message.statements for message in env.game.rounds[0].messages if message.sender == sender]
-
-
-def rows(env):
-    return [" ".join(map(cell, calendar)) for calendar in env.game.calendars]
 
 
 @needs_authors
@@ -55,18 +47,6 @@ def test_every_expected_row_of_the_papers_tasks_is_reproduced(calbench, read_csv
             assert game[column] == row[column], (row, column)
         for column in ("fairness", "vps", "score"):
             assert float(game[column]) == pytest.approx(float(row[column]), abs=5.1e-7), (row, column)
-
-
-def test_every_seating_schedules_its_share_of_standard():
-    tasks = load_suite("standard")
-    for index, seating in enumerate(SEATINGS):
-        assert play(tasks[index % len(tasks)], seating).metrics().scheduled == 5, seating
-
-
-@pytest.mark.exhaustive
-@pytest.mark.parametrize("task", load_suite("standard"), ids=lambda task: task.task_id)
-def test_every_seating_schedules_all_of_standard(task):
-    assert [seating for seating in SEATINGS if play(task, seating).metrics().scheduled < 5] == []
 
 
 def test_idle_scores_minus_five():

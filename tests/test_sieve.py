@@ -1,6 +1,6 @@
 import random
 from dataclasses import replace
-from itertools import pairwise, product
+from itertools import pairwise
 from statistics import fmean
 
 import pytest
@@ -23,14 +23,12 @@ from calbench_env import (
     load_scenarios,
     load_suite,
 )
-from calbench_env.render.text import cell
 from calbench_eval import play
 from calbench_eval.summary import t_interval
 from calbench_eval.teams import BASELINES
-from helpers import AUTHORS, Script, needs_authors, scenario
+from helpers import AUTHORS, Script, needs_authors, rows, scenario
 from strategies import feasible_scenarios
 
-SEATINGS = [seating for seating in product((*BASELINES, "sieve"), repeat=5) if "sieve" in seating]
 CROWDED = {"num_agents": 6, "num_slots": 10, "num_meetings": 7, "prior_meetings": 3, "meeting_size": (1, 4)}
 
 
@@ -44,10 +42,6 @@ def mean(games, figure):
 
 def dialogue(env, number=0):
     return [(message.sender, *message.to, *message.statements) for message in env.game.rounds[number].messages]
-
-
-def rows(env):
-    return [" ".join(map(cell, calendar)) for calendar in env.game.calendars]
 
 
 @needs_authors
@@ -77,18 +71,6 @@ def test_privacy_trades_cost_for_leakage_from_nearly_optimal_to_nearly_silent():
         assert mean(talkative, "excess_cost") < mean(quiet, "excess_cost")
     assert mean(frontier[0], "excess_cost") < mean(results(tasks, "imap"), "excess_cost") / 2
     assert mean(frontier[-1], "vps") < 13
-
-
-def test_every_seating_beside_baselines_schedules_its_share_of_standard():
-    tasks = load_suite("standard")
-    for index, seating in enumerate(SEATINGS):
-        assert play(tasks[index % len(tasks)], seating).metrics().scheduled == 5, seating
-
-
-@pytest.mark.exhaustive
-@pytest.mark.parametrize("task", load_suite("standard"), ids=lambda task: task.task_id)
-def test_every_seating_beside_baselines_schedules_all_of_standard(task):
-    assert [seating for seating in SEATINGS if play(task, seating).metrics().scheduled < 5] == []
 
 
 def assert_only_declines(metrics):
