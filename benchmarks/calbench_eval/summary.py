@@ -102,13 +102,12 @@ class Tally:
                 len(group.values["score"]),
                 group.errored,
                 group.bounded,
-                {name: _estimate(name, values) for name, values in group.values.items()},
+                {name: estimate(name, values) if values else None for name, values in group.values.items()},
             )
             for (setting, team), group in sorted(self._groups.items(), key=lambda item: item[0][0])
         ]
 
 
-def _estimate(name: str, values: list[float]) -> Estimate | None:
-    if not values:
-        return None
+def estimate(name: str, values: Sequence[float]) -> Estimate:
+    """A figure's mean over games, with the kind of interval that suits it."""
     return wilson_interval(values) if name == "success_rate" else t_interval(values)

@@ -18,7 +18,7 @@ from calbench_env.settings import GameSettings
 from calbench_eval.auditing.predictors import surprises
 from calbench_eval.auditing.samples import Classes, Route, Samples, samples_of
 from calbench_eval.playing import check_playable, finish, start, task_list
-from calbench_eval.summary import Estimate, t_interval, wilson_interval
+from calbench_eval.summary import Estimate, estimate, t_interval
 from calbench_eval.teams import Team, try_policies
 
 FEWEST_GAMES, USUAL_GAMES = 20, 600
@@ -130,10 +130,9 @@ def _by_calendars(tasks: list[Scenario]) -> list[list[Scenario]]:
 
 
 def _figures(results: list[list[Metrics]]) -> dict[str, Estimate]:
-    intervals = {"success_rate": wilson_interval} | dict.fromkeys(("excess_cost", "vps", "score"), t_interval)
     return {
-        name: interval([fmean(getattr(result, name) for result in group) for group in results])
-        for name, interval in intervals.items()
+        name: estimate(name, [fmean(getattr(result, name) for result in group) for group in results])
+        for name in ("success_rate", "excess_cost", "vps", "score")
     }
 
 
