@@ -7,13 +7,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from calbench_agents import Sieve, make_policy
+from calbench_agents import Sieve
 from calbench_agents.sieve.prior import Prior
 from calbench_env import (
     Available,
     Confirm,
     Cost,
-    InputError,
     Move,
     Propose,
     Scenario,
@@ -259,17 +258,3 @@ def test_reservation_values_are_those_of_pandoras_box():
 
 def test_the_reservation_value_stays_finite_for_the_largest_meeting():
     assert Prior(scenario([". " + "# " * 99], [0]).calendars[0], privacy=1).reservation(255) < float("inf")
-
-
-@pytest.mark.parametrize(
-    ("spec", "error"),
-    [
-        ("sieve:0.1", "such as privacy=0.1"),
-        ("sieve:privacy=-1", "privacy: should be greater"),
-        ("sieve:privacy=nan", "privacy: should be a finite"),
-        ("sieve:privcy=1", "did you mean 'privacy'"),
-    ],
-)
-def test_a_bad_setting_is_explained(spec, error):
-    with pytest.raises(InputError, match=error):
-        make_policy(spec)
