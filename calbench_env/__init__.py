@@ -1,5 +1,6 @@
 """CalBench: agents with private calendars agree on meeting slots. Start with `env()`."""
 
+import gymnasium
 import pettingzoo
 
 from calbench_env.aec import env
@@ -16,6 +17,7 @@ from calbench_env.scenarios.files import load_scenarios, save_scenarios
 from calbench_env.scenarios.schema import parse_scenario
 from calbench_env.scenarios.suites import generate_scenarios, load_suite
 from calbench_env.traces.files import load_trace
+from calbench_env.vector import vector_env
 from calbench_env.version import ENV_VERSION, __version__
 
 __all__ = [
@@ -50,7 +52,12 @@ __all__ = [
     "parse_scenario",
     "save_scenarios",
     "solve",
+    "vector_env",
 ]
 
 pettingzoo.register("aec", f"CalBench-v{ENV_VERSION}", "calbench_env:env")
 pettingzoo.register("parallel", f"CalBench-v{ENV_VERSION}", "calbench_env:parallel_env")
+# With no wrapper around it, so that `action_masks()` can be called on what `make` returns.
+gymnasium.register(
+    f"CalBench-v{ENV_VERSION}", "calbench_agents.teams:seat_env", order_enforce=False, disable_env_checker=True
+)

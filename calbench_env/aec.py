@@ -49,10 +49,10 @@ class CalBenchEnv(AECEnv[str, Observation, StepAction]):
             if name not in own and name not in generator:
                 raise FieldError(name, f"unknown setting; {suggest(name, ['scenarios', *own, *generator])}")
         self.settings = EnvSettings(**{name: value for name, value in settings.items() if name in own})
-        self._source = ScenarioSource(scenarios, {k: v for k, v in settings.items() if k in generator})
+        self.source = ScenarioSource(scenarios, {k: v for k, v in settings.items() if k in generator})
         self.render_mode = self.settings.render_mode
-        self.layout = Layout(*self._source.shape)
-        self.possible_agents = [f"agent_{seat}" for seat in range(self._source.shape[0])]
+        self.layout = Layout(*self.source.shape)
+        self.possible_agents = [f"agent_{seat}" for seat in range(self.source.shape[0])]
         self.agents = []
         self._seats = {name: seat for seat, name in enumerate(self.possible_agents)}
         self._game: Game | None = None
@@ -75,7 +75,7 @@ class CalBenchEnv(AECEnv[str, Observation, StepAction]):
 
     @cached_property
     def state_space(self) -> spaces.Box:
-        return spaces.Box(0, HIGH, (state_size(*self._source.shape),), np.float32)
+        return spaces.Box(0, HIGH, (state_size(*self.source.shape),), np.float32)
 
     def observation_space(self, agent: str) -> spaces.Space[Observation]:
         return self.observation_spaces[agent]
@@ -86,7 +86,7 @@ class CalBenchEnv(AECEnv[str, Observation, StepAction]):
     @cached_property
     def infos(self) -> dict[str, dict[str, Any]]:  # type: ignore[override]
         """Made anew after each step, and only if asked for."""
-        return {name: self._info(name) for name in self.agents}
+        return {name: self.info(name) for name in self.agents}
 
     @property
     def game(self) -> Game:
@@ -96,9 +96,9 @@ class CalBenchEnv(AECEnv[str, Observation, StepAction]):
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> None:
         """Start a game on `options["scenario"]`, or else on the next scenario of the seeded stream."""
         if seed is not None:
-            self._source.seed(seed)
+            self.source.seed(seed)
         given = (options or {}).get("scenario")
-        scenario = self._source.draw() if given is None else self._source.check(given)
+        scenario = self.source.draw() if given is None else self.source.check(given)
         solve(scenario, seconds=self.settings.oracle_seconds)  # An infeasible scenario is refused here.
         self._game = Game(scenario, self.settings.rules)
         self._scorecard = Scorecard(self._game, self.settings.weights, self.settings.oracle_seconds)
@@ -150,9 +150,14 @@ class CalBenchEnv(AECEnv[str, Observation, StepAction]):
 
     def last(self, observe: bool = True) -> tuple[Observation | None, float, bool, bool, dict[str, Any]]:
         name = self.agent_selection if self._game else _not_reset()
-        info = self.infos[name] if "infos" in vars(self) else self._info(name)
+        info = self.infos[name] if "infos" in vars(self) else self.info(name)
         observation = self.observe(name) if observe else None
         return observation, self._cumulative_rewards[name], self.terminations[name], self.truncations[name], info
+
+    def info(self, agent: str) -> dict[str, Any]:
+        """One seat's entry of `infos`."""
+        game, seat = self.game, self._seat(agent)
+        return {"round": len(game.rounds) - 1, "cost": game.paid[seat], "illegal_actions": self._illegal[seat]}
 
     def view(self, agent: str | None = None) -> View:
         """All that a seat may know, typed. By default, for the seat that is to act."""
@@ -230,10 +235,6 @@ class CalBenchEnv(AECEnv[str, Observation, StepAction]):
                 self.rewards[name] = scores[seat] - before
                 self._cumulative_rewards[name] += self.rewards[name]
                 self._rewarded[seat] = scores[seat]
-
-    def _info(self, name: str) -> dict[str, Any]:
-        game, seat = self.game, self._seats[name]
-        return {"round": len(game.rounds) - 1, "cost": game.paid[seat], "illegal_actions": self._illegal[seat]}
 
 
 def _as_integer(action: Any) -> int:

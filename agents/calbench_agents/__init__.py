@@ -1,9 +1,10 @@
-"""Policies: the interface, the paper's four baselines, sieve and three controls."""
+"""Policies: the interface, the paper's four baselines, sieve, trained networks and three controls."""
 
 from calbench_agents.booking import book
 from calbench_agents.controls import Idle, Random, Silent
 from calbench_agents.dsm import DsmPrivate, DsmWelfare
 from calbench_agents.imap import Imap
+from calbench_agents.learned import Learned
 from calbench_agents.policy import Policy
 from calbench_agents.reading import answers, confirmed, questions
 from calbench_agents.registry import make_policy
@@ -15,6 +16,7 @@ __all__ = [
     "DsmWelfare",
     "Idle",
     "Imap",
+    "Learned",
     "Policy",
     "Random",
     "SdMap",

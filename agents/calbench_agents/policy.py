@@ -21,6 +21,9 @@ class Policy(ABC):
         """
         return None
 
+    def check_shape(self, num_agents: int, num_slots: int) -> None:  # noqa: B027 (optional)
+        """Raise `InputError` if this policy cannot play games of this size, so that a run stops before it starts."""
+
     @abstractmethod
     def act(self, view: View) -> Turn:
         """The actions of one turn; `[]` passes, or declines."""

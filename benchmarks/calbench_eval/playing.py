@@ -5,7 +5,8 @@ from typing import Any
 
 import calbench_env
 from calbench_agents import Policy, make_policy
-from calbench_env import InfeasibleError, InputError, Scenario, solve
+from calbench_agents.teams import play_out
+from calbench_env import InfeasibleError, Scenario, solve
 from calbench_env.aec import CalBenchEnv
 from calbench_env.errors import FieldError, brief
 from calbench_env.settings import GameSettings
@@ -51,17 +52,8 @@ def start(scenario: Scenario, settings: dict[str, Any]) -> CalBenchEnv:
 
 
 def finish(env: CalBenchEnv, seats: Sequence[str | Policy], seed: int) -> None:
-    policies = {}
-    for seat, (name, given) in enumerate(zip(env.possible_agents, seats, strict=True)):
-        policy = policies[name] = make_policy(given) if isinstance(given, str) else given
+    policies = [make_policy(given) if isinstance(given, str) else given for given in seats]
+    for seat, policy in enumerate(policies):
         if hasattr(policy, "reset"):  # Anything with `act` will do.
             policy.reset(seat_seed(seed, env.game.scenario, seat))
-
-    for name in env.agent_iter():
-        if env.terminations[name]:
-            env.step(None)
-            continue
-        turn = policies[name].act(env.view(name))
-        if not isinstance(turn, (list, tuple)):
-            raise InputError(f"act must return a list of actions ([] to pass), got {brief(turn)}")
-        env.step(turn)
+    play_out(env, policies)

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from calbench_agents import Policy, make_policy
 from calbench_agents.registry import find_maker
+from calbench_agents.teams import seat_names
 from calbench_env import InputError, Scenario
 from calbench_env.errors import FieldError, brief
 
@@ -26,7 +27,7 @@ class Team:
 
     @property
     def names(self) -> list[str]:
-        return [name.strip() for name in self.spec.split(",")]
+        return seat_names(self.spec)
 
     def seats(self, scenario: Scenario) -> list[str]:
         names = self.names

@@ -10,7 +10,7 @@ from calbench_env.validation import Settings
 Weight = Annotated[float, Field(ge=0, le=10**6)]
 
 # Scores are multiples of 2**-40. Their differences are then exact, so rewards add up with no rounding error.
-_GRAIN = 2.0**40
+GRAIN = 2.0**40
 
 
 class Weights(Settings):
@@ -43,7 +43,7 @@ class Scorer:
             + weights.vps * _squash(vps, self.vps_scale)
             + weights.messages * _squash(messages, self.message_scale)
         )
-        return -round(penalty * _GRAIN) / _GRAIN
+        return -round(penalty * GRAIN) / GRAIN
 
 
 def _squash(amount: float, scale: float) -> float:

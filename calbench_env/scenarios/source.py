@@ -15,18 +15,18 @@ class ScenarioSource:
 
     def __init__(self, pool: Iterable[Scenario] | None, settings: dict[str, Any]) -> None:
         self._rng: Random | None = None
-        self._source: GeneratorSettings | list[Scenario]
+        self.origin: GeneratorSettings | list[Scenario]
         if pool is None:
-            self._source = GeneratorSettings(**settings)
-            self.shape = (self._source.num_agents, self._source.num_slots)
+            self.origin = GeneratorSettings(**settings)
+            self.shape = (self.origin.num_agents, self.origin.num_slots)
             return
         if settings:
             raise FieldError(next(iter(settings)), "is for the generator, so it cannot go with scenarios=")
-        self._source = list(pool) if isinstance(pool, Iterable) else []
-        if not self._source or not all(isinstance(scenario, Scenario) for scenario in self._source):
+        self.origin = list(pool) if isinstance(pool, Iterable) else []
+        if not self.origin or not all(isinstance(scenario, Scenario) for scenario in self.origin):
             raise FieldError("scenarios", f"should be a list of scenarios, got {brief(pool)}")
-        self.shape = (self._source[0].num_agents, self._source[0].num_slots)
-        for scenario in self._source:
+        self.shape = (self.origin[0].num_agents, self.origin[0].num_slots)
+        for scenario in self.origin:
             self.check(scenario, "scenarios")
 
     def seed(self, seed: int) -> None:
@@ -35,9 +35,9 @@ class ScenarioSource:
 
     def draw(self) -> Scenario:
         self._rng = self._rng or Random()
-        if isinstance(self._source, list):
-            return self._source[int(self._rng.random() * len(self._source))]
-        return draw_scenario(self._source, self._rng)
+        if isinstance(self.origin, list):
+            return self.origin[int(self._rng.random() * len(self.origin))]
+        return draw_scenario(self.origin, self._rng)
 
     def check(self, scenario: object, field: str = "scenario") -> Scenario:
         """Refuse a scenario that would not fit the environment's spaces."""

@@ -1,0 +1,82 @@
+"""The weights file: a NumPy archive of float32 arrays and one JSON header. Nothing in it is pickled."""
+
+import io
+import json
+import zipfile
+from collections.abc import Mapping
+from typing import Annotated, Any
+
+import numpy as np
+
+from calbench_agents.learned.network import Network, NetworkSettings, array_shapes
+from calbench_env.encoding import Layout
+from calbench_env.encoding.layout import Floats
+from calbench_env.errors import InputError, brief
+from calbench_env.jsonfiles import StrPath, write_atomically
+from calbench_env.limits import MAX_AGENTS, MAX_SLOTS
+from calbench_env.validation import Settings, whole_number
+from calbench_env.version import ENV_VERSION, __version__
+
+FORMAT = "calbench-weights"
+FORMAT_VERSION = 1
+MAX_BYTES = 2**29
+
+_HEADER = "header"
+
+
+class _Shape(Settings):
+    num_agents: Annotated[int, *whole_number(1, MAX_AGENTS)]
+    num_slots: Annotated[int, *whole_number(1, MAX_SLOTS)]
+    network: NetworkSettings
+
+
+def save_network(path: StrPath, network: Network, origin: Mapping[str, Any]) -> None:
+    """`origin` says how the network was made. It is stored, and never read."""
+    header = {
+        "format": FORMAT,
+        "version": FORMAT_VERSION,
+        "package_version": __version__,
+        "env_version": ENV_VERSION,
+        "num_agents": network.shape[0],
+        "num_slots": network.shape[1],
+        "network": network.size.model_dump(),
+        "origin": origin,
+    }
+    arrays: dict[str, Any] = {_HEADER: np.array(json.dumps(header)), **network.arrays}
+    archive = io.BytesIO()
+    np.savez_compressed(archive, **arrays)
+    write_atomically(path, [archive.getvalue()])
+
+
+def parse_network(content: bytes) -> Network:
+    """The network in the bytes of a weights file."""
+    header, arrays = _unpack(content)
+    for key, name, ours in (("version", "format", FORMAT_VERSION), ("env_version", "environment", ENV_VERSION)):
+        if header.get(key) != ours:
+            raise InputError(f"the weights have {name} version {brief(header.get(key))}, and this release has {ours}")
+    shape = _Shape(**{key: header[key] for key in _Shape.model_fields if key in header})
+    wanted = array_shapes(Layout(shape.num_agents, shape.num_slots), shape.network)
+    for name in sorted(wanted.keys() | arrays.keys()):
+        found = arrays[name].shape if name in arrays else None
+        if found != wanted.get(name):
+            raise InputError(f"the array {brief(name)} has shape {found}, but the header calls for {wanted.get(name)}")
+        if arrays[name].dtype != np.float32 or not np.isfinite(arrays[name]).all():
+            raise InputError(f"the array {name!r} should hold finite float32 numbers")
+    return Network(shape.num_agents, shape.num_slots, shape.network, arrays)
+
+
+def _unpack(content: bytes) -> tuple[dict[str, Any], dict[str, Floats]]:
+    try:
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            if sum(entry.file_size for entry in archive.infolist()) > MAX_BYTES:
+                raise InputError(f"it unpacks to more than the limit of {MAX_BYTES >> 20} MB")
+        with np.load(io.BytesIO(content), allow_pickle=False) as stored:
+            arrays = {name: np.asarray(stored[name]) for name in stored.files}
+        header = json.loads(arrays.pop(_HEADER).item())
+        if header["format"] == FORMAT:
+            return header, arrays
+    except InputError:
+        raise
+    except Exception:  # Zip, zlib, NumPy and JSON each have errors of their own for a damaged file.
+        pass
+    raise InputError("not a CalBench weights file, or a damaged one; calbench train saves one as policy.npz")

@@ -1,0 +1,117 @@
+"""One learning seat among other policies, as a Gymnasium environment."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+import gymnasium
+import numpy as np
+from numpy.typing import NDArray
+
+from calbench_env.aec import CalBenchEnv, Observation, StepAction
+from calbench_env.errors import FieldError, InputError, brief, require_integer
+from calbench_env.metrics.results import Metrics
+from calbench_env.rules.actions import Turn
+from calbench_env.rules.view import View
+
+_MOST_DRAWS = 1000
+
+
+class Player(Protocol):
+    def act(self, view: View) -> Turn: ...
+
+
+PolicyMaker = Callable[[], Player]
+
+
+def take_turn(env: CalBenchEnv, policy: Player) -> None:
+    """Have a policy play the turn of the seat that is to act."""
+    turn = policy.act(env.view())
+    if not isinstance(turn, (list, tuple)):
+        raise InputError(f"act must return a list of actions ([] to pass), got {brief(turn)}")
+    env.step(turn)
+
+
+class SeatEnv(gymnasium.Env[Observation, StepAction]):
+    """A step is one action of the learner's, then the others' turns until its next. See docs/training.md.
+
+    `teammates` make the policies of the other seats, in ascending order, anew for each game. With no `seat`, each
+    game draws one of the agents who have a meeting to attend.
+    """
+
+    metadata = {key: CalBenchEnv.metadata[key] for key in ("render_modes", "render_fps")}  # noqa: RUF012
+
+    def __init__(self, aec: CalBenchEnv, teammates: Sequence[PolicyMaker], seat: int | None = None) -> None:
+        names = aec.possible_agents
+        if seat is not None and require_integer("seat", seat, 0) >= len(names):
+            raise FieldError("seat", f"should be 0 to {len(names) - 1}, got {brief(seat)}")
+        self.aec = aec
+        self.layout = aec.layout
+        self.observation_space = aec.observation_space(names[0])
+        self.action_space = aec.action_space(names[0])
+        self.render_mode = aec.render_mode
+        self.seat = int(seat or 0)
+        """The learner's seat in this game."""
+        self._fixed = seat is not None
+        self._makers = teammates
+        self._policies: dict[int, Player] = {}
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Observation, dict[str, Any]]:
+        super().reset(seed=None if seed is None else require_integer("seed", seed, 0))
+        # A game in which the learner gets no turn cannot be an episode.
+        for _ in range(1 if (options or {}).get("scenario") else _MOST_DRAWS):
+            self.aec.reset(seed=seed, options=options)
+            seed = None
+            self._take_seats()
+            self._play_others()
+            if not self.aec.game.over:
+                return self.aec.observe(self._name), self._info()
+        raise FieldError("seat", f"agent {self.seat} attends no meeting and gets no turn; choose another seat")
+
+    def step(self, action: StepAction) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
+        if self.aec.game.over:
+            raise InputError("the game is over; call reset()")
+        self.aec.step(action)
+        reward = self.aec.rewards[self._name] + self._play_others()
+        return self.aec.observe(self._name), reward, self.aec.game.over, False, self._info()
+
+    def action_masks(self) -> NDArray[np.bool_]:
+        """The open actions, under the name that sb3-contrib looks for."""
+        return self.aec.observe(self._name)["action_mask"].astype(np.bool_)
+
+    def view(self) -> View:
+        return self.aec.view(self._name)
+
+    def metrics(self) -> Metrics:
+        """The team's figures so far. They draw on hidden calendars."""
+        return self.aec.metrics()
+
+    def render(self) -> Any:
+        return self.aec.render()
+
+    @property
+    def _name(self) -> str:
+        return self.aec.possible_agents[self.seat]
+
+    def _take_seats(self) -> None:
+        scenario = self.aec.game.scenario
+        if not self._fixed:
+            attendees = sorted({agent for meeting in scenario.meetings for agent in meeting.participants})
+            self.seat = attendees[self.np_random.integers(len(attendees))]
+        others = [seat for seat in range(scenario.num_agents) if seat != self.seat]
+        self._policies = {seat: make() for seat, make in zip(others, self._makers, strict=True)}
+        for policy in self._policies.values():
+            if hasattr(policy, "reset"):
+                policy.reset(int(self.np_random.integers(2**32)))
+
+    def _play_others(self) -> float:
+        """Returns what the learner was paid meanwhile."""
+        game, name, reward = self.aec.game, self._name, 0.0
+        while not game.over and game.agent != self.seat:
+            take_turn(self.aec, self._policies[game.agent])
+            reward += self.aec.rewards[name]
+        return reward
+
+    def _info(self) -> dict[str, Any]:
+        return {"seat": self.seat} | self.aec.info(self._name)

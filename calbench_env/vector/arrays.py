@@ -1,0 +1,129 @@
+"""The state of the games, as arrays of records.
+
+No type depends on the size of a game, so one compilation serves every shape. N is the number of agents, T of slots,
+and C of meetings: the new ones in their order, then the prior ones.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from calbench_env.encoding.layout import Layout, SlotAction
+from calbench_env.limits import MESSAGES_PER_AGENT
+
+Array = Any  # Compiled code reads a record's fields as attributes, which no NumPy type describes.
+
+NONE = -1
+"""In place of a slot or a meeting; as a cost, that the slot cannot be cleared."""
+TALK, VOLUNTARY, DECISION, OVER = range(4)
+FREE, ERRAND, BLOCKED, MEETING = range(4)
+
+
+def record(**fields: str) -> np.dtype[np.void]:
+    return np.dtype(list(fields.items()), align=True)
+
+
+ITEM = record(kind="i2", meeting="i2", cost="i4")
+BOOKING = record(size="i4", leader="i4", cost="i4", home="i4")  # `home` is a prior meeting's first slot.
+GUEST = record(attends="?", speaker="i2")  # `speaker`, in place p, is the agent who speaks p-th.
+COUNTS = record(new="i4", all="i4")
+
+
+class Scenarios(NamedTuple):
+    """Any number of scenarios, along the first axis."""
+
+    counts: Array  # COUNTS, of meetings
+    start: Array  # (N, T) ITEM
+    meetings: Array  # (C,) BOOKING
+    guests: Array  # (C, N) GUEST
+
+
+GAME = record(
+    rng="u8",
+    # Where play stands.
+    round="i8", phase="i8", sweep="i8", position="i8", agent="i8", active="i8", anyone_spoke="?",
+    # The turn being built: the slot picked up, finished messages, statements, and the open message's first.
+    held="i8", sends="i8", said="i8", opened="i8", addressed="?",
+    # The score. `unsolved`: the oracle is behind the scheduled meetings.
+    failed="i8", unsolved="?", oracle_cost="i8", oracle_worst="i8", score="f8",
+    cost_scale="f8", vps_scale="f8", message_scale="f8",
+)  # fmt: skip
+SEAT = record(
+    # For the whole game. `share` is the oracle's, and `trial_share` that of the plan that it is trying.
+    paid="i8", sent="i8", leaked="i8", missed="i8", illegal="i8", share="i8", trial_share="i8", score="f8",
+    # For the round. `confirmed` is the latest slot that it was sent or has sent, and `choice` the one that it schedules.
+    active="?", has_inbox="?", last_result="i1", confirmed="i4", choice="i4",
+    # By place, not by seat: the agent who is p-th in the order of play.
+    in_order="i4",
+)  # fmt: skip
+CELL = record(
+    # In talk: the clearing cost, a bit for each `SlotAction` that is true, and what delivered moves say of the slot.
+    clearing="i4", sayable="u1", moved_into="?", asked_target="i2",
+    # In a batch: where the item goes, whether the slot is free so far, and whether its item can still be picked.
+    target="i2", free="?", unmoved="?",
+    # For the oracle and the generator: a meeting of the plan in hand is here.
+    booked="?",
+)  # fmt: skip
+# From one agent to another, in this round. `said` counts the turn being built too, and `heard` does not.
+# `place` is the other's among this one's peers; `peer`, in place p, is this one's p-th peer.
+LINK = record(place="i2", peer="i2", ask_said="?", ask_heard="?", heard="?")
+# The same for one slot, with a bit for each kind of statement. `answer` is the latest cost that was heard.
+DISCLOSURE = record(said="u1", heard="u1", answered="?", answer="i4")
+STATEMENT = record(send="i2", kind="i2", slot="i2", target="i2")
+# The oracle's price for a meeting in a slot, and in place r its r-th cheapest slot.
+OPTION = record(price="i8", ranked="i4")
+# By meeting: whether it was scheduled and priced. By depth of the oracle's search: the rest.
+STEP = record(scheduled="?", priced="?", meeting="i4", cursor="i4", slot="i4", floor="i8")
+
+
+class Games(NamedTuple):
+    """Every game along the first axis, or, as a `Table`, one of them."""
+
+    game: Array  # GAME
+    counts: Array  # These four are its scenario.
+    start: Array
+    meetings: Array
+    guests: Array
+    seats: Array  # (N,) SEAT
+    calendars: Array  # (N + 1, T) ITEM; the last row is for working in.
+    cells: Array  # (N, T) CELL
+    links: Array  # (N, N) LINK
+    disclosures: Array  # (N, N, T) DISCLOSURE
+    features: Array  # (N, features): each active seat's observation, kept up to date.
+    mask: Array  # (actions,) for the turn being built.
+    recipients: Array  # (messages, N) of each message of that turn.
+    statements: Array  # STATEMENT, of that turn.
+    options: Array  # (C, T) OPTION
+    steps: Array  # (C + 1,) STEP
+
+
+Table = Games
+
+
+def scenario_arrays(count: int, agents: int, slots: int, meetings: int) -> Scenarios:
+    return Scenarios(
+        np.zeros(count, COUNTS),
+        np.zeros((count, agents, slots), ITEM),
+        np.zeros((count, meetings), BOOKING),
+        np.zeros((count, meetings, agents), GUEST),
+    )
+
+
+def game_arrays(count: int, agents: int, slots: int, meetings: int) -> Games:
+    layout, messages = Layout(agents, slots), MESSAGES_PER_AGENT * agents
+    longest_message = 1 + slots * (SlotAction.CONFIRM + 1) + min(slots, meetings)
+    return Games(
+        np.zeros(count, GAME),
+        *scenario_arrays(count, agents, slots, meetings),
+        np.zeros((count, agents), SEAT),
+        np.zeros((count, agents + 1, slots), ITEM),
+        np.zeros((count, agents, slots), CELL),
+        np.zeros((count, agents, agents), LINK),
+        np.zeros((count, agents, agents, slots), DISCLOSURE),
+        np.zeros((count, agents, layout.num_features), np.float32),
+        np.zeros((count, layout.num_actions), np.int8),
+        np.zeros((count, messages, agents), np.bool_),
+        np.zeros((count, messages * longest_message), STATEMENT),
+        np.zeros((count, meetings, slots), OPTION),
+        np.zeros((count, meetings + 1), STEP),
+    )

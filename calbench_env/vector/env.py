@@ -1,0 +1,222 @@
+"""Many games at once, as a Gymnasium vector environment."""
+
+import warnings
+from collections.abc import Sequence
+from functools import cached_property, reduce
+from itertools import compress
+from operator import or_
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
+from numpy.typing import ArrayLike, NDArray
+
+from calbench_env.aec import CalBenchEnv, Observation
+from calbench_env.encoding.encoder import IllegalActionError
+from calbench_env.errors import FieldError, InfeasibleError, InputError, brief, require_integer
+from calbench_env.oracle import solve
+from calbench_env.rules.scenario import Scenario
+from calbench_env.scenarios.settings import GeneratorSettings
+from calbench_env.vector import kernel
+from calbench_env.vector.arrays import Games, game_arrays, scenario_arrays
+from calbench_env.vector.generator import family_of, workspace_for
+from calbench_env.vector.kernel import ENDED, ILLEGAL, INFO_KEYS, WAITS, Output, Setup
+from calbench_env.vector.packing import num_bookings, pack, unpack
+from calbench_env.vector.workers import default_threads, share_out
+
+Flags = NDArray[np.bool_]
+
+
+class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
+    """Each step takes one integer action in each game, from the seat whose turn it is. See docs/vector.md."""
+
+    def __init__(
+        self,
+        num_envs: int,
+        *,
+        seed: int | None = None,
+        num_threads: int | None = None,
+        copy: bool = True,
+        **settings: Any,
+    ) -> None:
+        self.metadata = {"autoreset_mode": AutoresetMode.SAME_STEP, "render_modes": []}
+        self.num_envs = games = require_integer("num_envs", num_envs, 1)
+        threads = default_threads(games) if num_threads is None else require_integer("num_threads", num_threads, 1)
+        self.num_threads = min(threads, games)
+        aec = CalBenchEnv(**settings)
+        if aec.render_mode is not None:
+            raise FieldError("render_mode", "the vector environment does not render; play scenario(i) in env()")
+        self.settings, self.layout, self._source = aec.settings, aec.layout, aec.source
+        self.single_observation_space = aec.observation_space("agent_0")
+        self.single_action_space = aec.action_space("agent_0")
+
+        source, shape = self._source.origin, self._source.shape
+        scenarios = [self._feasible(scenario) for scenario in source] if isinstance(source, list) else []
+        family = family_of(source if isinstance(source, GeneratorSettings) else GeneratorSettings())
+        bookings = max(map(num_bookings, scenarios), default=int(family.sizes["all"][0]))
+        pool = scenario_arrays(len(scenarios), *shape, bookings)
+        for index, scenario in enumerate(scenarios):
+            pack(scenario, pool, index)
+        self._games = self._new_games(bookings)
+        self._setup = Setup(kernel.rules_of(self.settings), pool, family, self._new_output())
+        self._workspaces = [workspace_for(family, *shape) for _ in range(self.num_threads)]
+        self._reused = None if copy else self._new_output()
+        self._masks: NDArray[np.int8] | None = None
+        self._warned = False
+        self._seed(seed)
+
+    @cached_property
+    def observation_space(self) -> Space[Observation]:  # type: ignore[override]
+        """Made when asked for, since its bounds take more memory than the observations."""
+        return batch_space(self.single_observation_space, self.num_envs)
+
+    @cached_property
+    def action_space(self) -> Space[Any]:  # type: ignore[override]
+        return batch_space(self.single_action_space, self.num_envs)
+
+    def reset(
+        self, *, seed: int | Sequence[int] | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Observation, dict[str, Any]]:
+        """Start every game anew. `options["scenario"]` is one for all the games to begin with, or one for each."""
+        if "reset_mask" in (options or {}):
+            raise FieldError("reset_mask", "is not supported, since a game that ends is reset in the same step")
+        given = (options or {}).get("scenario")
+        scenarios = [] if given is None else self._one_for_each(given)
+        if seed is not None:
+            self._seed(seed)
+        if (needed := max(map(num_bookings, scenarios), default=0)) > self._games.meetings.shape[1]:
+            streams, self._games = self._games.game["rng"], self._new_games(needed)
+            self._games.game["rng"] = streams
+        for index, scenario in enumerate(scenarios):
+            pack(scenario, self._games, index)
+        self._clear_talk()
+        observation, _, _, _, infos = self._advance(np.full(self.num_envs, kernel.BEGIN if scenarios else kernel.DEAL))
+        return observation, infos
+
+    def step(self, actions: ArrayLike) -> tuple[Observation, NDArray[np.float64], Flags, Flags, dict[str, Any]]:
+        masks, chosen = self._current_masks(), np.asarray(actions)
+        if chosen.shape != (self.num_envs,) or chosen.dtype.kind not in "iu":
+            got = f"{chosen.dtype} of shape {chosen.shape}"
+            raise InputError(f"actions should be {self.num_envs} integers, one for each game, got {got}")
+        indices = chosen.astype(np.int64, order="C")
+        if indices.view(np.uint64).max() >= self.layout.num_actions:  # A negative one wraps round.
+            at = int(np.argmax(indices.view(np.uint64)))
+            raise InputError(f"game {at}: action {chosen[at]} is out of range (0 to {self.layout.num_actions - 1})")
+        if self.settings.strict and not (allowed := masks[np.arange(self.num_envs), indices]).all():
+            at = int(np.argmin(allowed))
+            raise IllegalActionError(f"game {at}: action {chosen[at]} is masked out")
+        return self._advance(indices)
+
+    def action_masks(self) -> Flags:
+        """(games, actions): the masks of the latest observations."""
+        return self._current_masks().astype(np.bool_)
+
+    def scenario(self, game: int) -> Scenario:
+        """What a game is being played on, hidden calendars included. For analysis; never give it to a policy."""
+        self._current_masks()
+        if require_integer("game", game, 0) >= self.num_envs:
+            raise FieldError("game", f"should be 0 to {self.num_envs - 1}, got {game}")
+        return unpack(self._games, game)
+
+    def _current_masks(self) -> NDArray[np.int8]:
+        if self._masks is None:
+            raise InputError("call reset() first")
+        return self._masks
+
+    def _advance(
+        self, actions: NDArray[np.int64]
+    ) -> tuple[Observation, NDArray[np.float64], Flags, Flags, dict[str, Any]]:
+        games, individual = self.num_envs, self.settings.reward_mode == "individual"
+        out = self._reused or self._new_output()
+        rewards, events = np.zeros((games, self._source.shape[0] if individual else 1)), np.empty(games, np.int8)
+        shared = (self._games, self._setup, actions, out, rewards, events)
+
+        def step_part(part: int) -> int:
+            start, stop = games * part // self.num_threads, games * (part + 1) // self.num_threads
+            return kernel.step_games(*shared, self._workspaces[part], start, stop)
+
+        self._masks = None  # If the step is interrupted, the games are out of step with one another.
+        seen = reduce(or_, share_out(step_part, self.num_threads))
+        if seen & WAITS:
+            for at in np.flatnonzero(events & WAITS).tolist():
+                self._ask_general_oracle(at)
+                actions[at] = kernel.RESUME
+                seen |= kernel.step_games(*shared, self._workspaces[0], at, at + 1)
+        self._masks = out.masks.copy()
+        if seen & ILLEGAL and not self._warned:
+            self._warned = True
+            warnings.warn("an action is masked out, so its turn ends as an empty one; use action_mask", stacklevel=3)
+
+        ended, infos = (events & ENDED).astype(np.bool_), _infos(out.infos.copy(), np.ones(games, np.bool_))
+        if seen & ENDED:
+            infos |= self._endings(ended)
+        observation = {"observation": out.observations, "action_mask": out.masks}
+        return observation, rewards if individual else rewards[:, 0], ended, np.zeros(games, np.bool_), infos
+
+    def _endings(self, ended: Flags) -> dict[str, Any]:
+        final, last = self._setup.final, np.empty(self.num_envs, object)
+        (which,) = ended.nonzero()
+        rows = zip(final.observations[which], final.masks[which], strict=True)
+        last[which] = [{"observation": features, "action_mask": mask} for features, mask in rows]
+        final_info = _infos(final.infos * ended, ended)
+        return {"final_obs": last, "_final_obs": ended.copy(), "final_info": final_info, "_final_info": ended.copy()}
+
+    def _ask_general_oracle(self, at: int) -> None:
+        scenario, game = unpack(self._games, at), self._games.game[at]
+        scheduled = compress(scenario.meetings, self._games.steps["scheduled"][at])
+        solution = solve(scenario, list(scheduled), seconds=self.settings.oracle_seconds)
+        game["oracle_cost"], game["oracle_worst"], game["unsolved"] = solution.cost, solution.worst, False
+        self._games.seats["share"][at] = solution.shares or 0
+
+    def _seed(self, seed: int | Sequence[int] | None) -> None:
+        """A game's stream depends on the seed and its own number, not on how many games there are."""
+        if isinstance(seed, Sequence | np.ndarray) and not isinstance(seed, str):
+            if len(seed) != self.num_envs:
+                raise FieldError("seed", f"has {len(seed)} entries; give one integer, or one for each of the games")
+            streams = np.concatenate([_streams(one, 1) for one in seed])
+        else:
+            streams = _streams(seed, self.num_envs)
+        self._games.game["rng"] = streams
+
+    def _one_for_each(self, given: object) -> list[Scenario]:
+        scenarios = list(given) if isinstance(given, list | tuple) else [given] * self.num_envs
+        if len(scenarios) != self.num_envs:
+            raise FieldError("scenario", f"has {len(scenarios)} entries; give one, or one for each of the games")
+        return [self._feasible(self._source.check(scenario)) for scenario in scenarios]
+
+    def _feasible(self, scenario: Scenario) -> Scenario:
+        try:
+            solve(scenario, seconds=self.settings.oracle_seconds)
+        except InfeasibleError as error:
+            raise InfeasibleError(f"task {brief(scenario.task_id)}: {error}") from None
+        return scenario
+
+    def _clear_talk(self) -> None:
+        """A round's end clears only what was delivered, and a reset can come in the middle of a turn."""
+        self._games.links.view(np.uint8).fill(0)
+        self._games.disclosures.view(np.uint8).fill(0)
+
+    def _new_games(self, bookings: int) -> Games:
+        try:
+            return game_arrays(self.num_envs, *self._source.shape, bookings)
+        except (MemoryError, ValueError):
+            raise FieldError("num_envs", f"{self.num_envs:,} games of this size do not fit in memory") from None
+
+    def _new_output(self) -> Output:
+        return Output(
+            np.empty((self.num_envs, self.layout.num_features), np.float32),
+            np.empty((self.num_envs, self.layout.num_actions), np.int8),
+            np.empty((len(INFO_KEYS), self.num_envs), np.int64),
+        )
+
+
+def _streams(seed: int | None, count: int) -> NDArray[np.uint64]:
+    entropy = None if seed is None else require_integer("seed", seed, 0)
+    return np.random.SeedSequence(entropy).generate_state(count, np.uint64).astype(np.uint64)
+
+
+def _infos(rows: NDArray[np.int64], present: Flags) -> dict[str, Any]:
+    """In Gymnasium's form, where `_key` says which games have `key`."""
+    return dict(zip(INFO_KEYS, rows, strict=True)) | {f"_{key}": present.copy() for key in INFO_KEYS}

@@ -1,0 +1,32 @@
+"""Threads that share out the games. Numba's own would end the process after a fork, and compete with PyTorch's."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
+from functools import cache
+
+# Waking a thread takes as long as stepping a hundred games or so.
+_GAMES_PER_THREAD = 256
+
+
+def default_threads(games: int) -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(1, min(cores, games // _GAMES_PER_THREAD))
+
+
+def share_out(job: Callable[[int], int], threads: int) -> list[int]:
+    """The results of `job(0)`, `job(1)` and so on, each on a thread of its own. None outlasts the call."""
+    if threads == 1:
+        return [job(0)]
+    futures = [_pool(os.getpid(), threads - 1).submit(job, part) for part in range(1, threads)]
+    try:
+        return [job(0), *[future.result() for future in futures]]
+    except BaseException:
+        wait(futures)
+        raise
+
+
+@cache
+def _pool(process: int, workers: int) -> ThreadPoolExecutor:
+    """One for each process, since a forked one has none of its parent's threads."""
+    return ThreadPoolExecutor(workers, "calbench")
