@@ -23,7 +23,7 @@ def read_records(path: StrPath) -> Iterator[tuple[int, Any]]:
 
     Takes JSON Lines, a JSON array or pretty-printed objects, in UTF-8, UTF-16 or UTF-32.
     """
-    reader = _Reader(path, _read_text(path))
+    reader = _Reader(path, read_text(path))
     while reader.peek():
         if not reader.take("["):
             yield reader.record()
@@ -42,11 +42,15 @@ def to_line(record: object) -> bytes:
         return json.dumps(record).encode() + b"\n"
 
 
-def write_atomically(path: StrPath, chunks: Iterable[bytes]) -> None:
+def write_atomically(path: StrPath, chunks: Iterable[bytes], durable: bool = False) -> None:
+    """A `durable` file is on the disk before it replaces the old one, so a power cut cannot lose both."""
     partial = f"{path}.{os.getpid()}.partial"  # Strings, since pathlib takes as long as the write itself.
     try:
         with open(partial, "wb", buffering=2**16) as file:
             file.writelines(chunks)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
         os.replace(partial, path)
     except BaseException as error:
         Path(partial).unlink(missing_ok=True)
@@ -55,7 +59,8 @@ def write_atomically(path: StrPath, chunks: Iterable[bytes]) -> None:
         raise
 
 
-def _read_text(path: StrPath) -> str:
+def read_text(path: StrPath) -> str:
+    """A file in UTF-8, UTF-16 or UTF-32, with any line endings."""
     lines: list[str] = []
     try:
         with Path(path).open("rb") as raw:

@@ -10,6 +10,7 @@ from math import log10
 import numpy as np
 from numpy.typing import NDArray
 
+from calbench_env.errors import InputError
 from calbench_env.rules.view import View
 
 Floats = NDArray[np.float32]
@@ -121,6 +122,15 @@ class Layout:
         self.slot_features_start = self.peer_features_start + self.num_peers * len(PeerFeature)
         self.slot_width = len(SlotFeature) + self.num_peers * len(PairFeature)
         self.num_features = self.slot_features_start + num_slots * self.slot_width
+
+    @classmethod
+    def of_sizes(cls, num_features: int, num_actions: int) -> "Layout":
+        """The layout whose vectors have these lengths."""
+        for slots in range(1, (num_actions - len(GlobalAction)) // len(SlotAction) + 1):
+            layout = cls(num_actions - len(GlobalAction) - slots * len(SlotAction) + 1, slots)
+            if layout.num_features == num_features:
+                return layout
+        raise InputError(f"no game has {num_features} features and {num_actions} actions")
 
     def peer_action(self, peer: int) -> int:
         """The action that addresses the agent at this place in `peers(view)`."""

@@ -8,13 +8,18 @@ import click
 from rich.console import Console
 
 from calbench_env import InputError, Scenario, load_suite
-from calbench_env.errors import FieldError
-from calbench_env.metrics.score import Weights
 from calbench_env.render.text import printable
 from calbench_env.scenarios.suites import SUITES
 from calbench_env.settings import GameSettings
-from calbench_env.validation import parse_pairs
-from calbench_eval.cli.support import TEAM_HELP, blaming_flags, load_task_files, playing, say
+from calbench_eval.cli.support import (
+    TEAM_HELP,
+    blaming_flags,
+    load_task_files,
+    parse_weights,
+    playing,
+    say,
+    weight_option,
+)
 from calbench_eval.runner import Run, evaluate
 from calbench_eval.table import print_summaries
 from calbench_eval.teams import DEFAULT_TEAMS
@@ -31,13 +36,7 @@ _DEFAULTS = GameSettings()
 @click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON.")
 @click.option("--max-sweeps", metavar="N", default=_DEFAULTS.max_sweeps, help="The most sweeps of talk in a round.")
 @click.option("--max-retries", metavar="N", default=_DEFAULTS.max_retries, help="Retries after an invalid turn.")
-@click.option(
-    "--weight",
-    "weights",
-    metavar="NAME=X",
-    multiple=True,
-    help=f"A weight of the score: {', '.join(Weights.model_fields)}. Repeatable.",
-)
+@weight_option
 @click.option("--oracle-seconds", default=_DEFAULTS.oracle_seconds, help="CP-SAT's budget for one solve.")
 def eval_command(
     team: tuple[str, ...],
@@ -54,18 +53,11 @@ def eval_command(
     Each game is saved as it ends. Run the same command again to resume.
     """
     with blaming_flags():
-        settings = GameSettings(weights=_weights(weights), **rest)
+        settings = GameSettings(weights=parse_weights(weights), **rest)
         scenarios = _scenarios(suite, tasks, settings.oracle_seconds)
         with playing(len(team) * len(scenarios)) as on_game:
             run = evaluate(team, scenarios, out=out, seed=seed, on_game=on_game, **dict(settings))
     _report(run, as_json)
-
-
-def _weights(flags: tuple[str, ...]) -> Weights:
-    try:
-        return Weights(**parse_pairs(flags, example="vps=0.6"))
-    except InputError as error:
-        raise FieldError("weights", str(error)) from None
 
 
 def _scenarios(suite: str | None, files: tuple[str, ...], oracle_seconds: float) -> list[Scenario]:

@@ -3,7 +3,7 @@
 import io
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import NoReturn
@@ -14,7 +14,9 @@ from rich.progress import MofNCompleteColumn, Progress
 
 from calbench_env import InputError, Scenario, load_scenarios
 from calbench_env.errors import FieldError
+from calbench_env.metrics.score import Weights
 from calbench_env.render.text import printable
+from calbench_env.validation import parse_pairs
 
 TEAM_HELP = "A policy name, package.module:Class or file.py:Class; or one for each seat, joined by commas."
 
@@ -51,32 +53,56 @@ def say(line: str) -> None:
 
 
 @contextmanager
-def blaming_flags() -> Iterator[None]:
-    """Name the flag, in an error about the setting that it feeds."""
+def blaming_flags(parameters: Mapping[str, str] | None = None) -> Iterator[None]:
+    """Name the flag, in an error about the setting that it feeds. `parameters` are by setting, where the names differ."""
     try:
         yield
     except FieldError as error:
         flags = {param.name: param.opts[0] for param in click.get_current_context().command.params}
-        flag = flags.get(error.field.partition("[")[0])
+        setting = error.field.partition("[")[0]
+        flag = flags.get((parameters or {}).get(setting, setting))
         if flag is None:
             raise
         raise InputError(f"{flag}: {error.problem}") from None
 
 
+weight_option = click.option(
+    "--weight",
+    "weights",
+    metavar="NAME=X",
+    multiple=True,
+    help=f"A weight of the score: {', '.join(Weights.model_fields)}. Repeatable.",
+)
+
+
+def parse_weights(flags: Sequence[str]) -> Weights:
+    try:
+        return Weights(**parse_pairs(flags, example="vps=0.6"))
+    except InputError as error:
+        raise FieldError("weights", str(error)) from None
+
+
 @contextmanager
-def playing(games: int, afterwards: str = "Finishing") -> Iterator[Callable[[], None]]:
-    """Where users' policies run, under a progress bar. Call what it gives after each game."""
+def progress_bar() -> Iterator[Progress]:
+    """Where users' policies run. The bar is on standard error, and only in a terminal."""
     sys.path.append(str(Path.cwd()))  # So that `my_module:MyPolicy` is found where the user stands.
     errors = Console(stderr=True)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     progress = Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal)
+    with redirect_stdout(sys.stderr), progress:  # What a policy prints must not mix with the results.
+        yield progress
+
+
+@contextmanager
+def playing(games: int, afterwards: str = "Finishing") -> Iterator[Callable[[], None]]:
+    """A progress bar for games. Call what it gives after each."""
 
     def on_game() -> None:
         progress.advance(bar)
         if progress.finished:
             progress.update(bar, description=afterwards)
 
-    with redirect_stdout(sys.stderr), progress:  # What a policy prints must not mix with the results.
+    with progress_bar() as progress:
         bar = progress.add_task("Playing", total=games)
         yield on_game
 

@@ -1,0 +1,132 @@
+"""`calbench train`."""
+
+import tomllib
+from collections.abc import Mapping
+from typing import Any
+
+import click
+from rich.progress import Progress
+
+import calbench_training
+from calbench_env.errors import FieldError, InputError
+from calbench_env.render.text import printable
+from calbench_env.validation import parse_pairs
+from calbench_eval.cli.support import blaming_flags, parse_weights, progress_bar, weight_option
+from calbench_training.recipe import Recipe, built_in_recipes, load_recipe, merged
+
+# The setting of the recipe that each flag stands for.
+_SETTINGS = {
+    "teacher": "imitation.teacher",
+    "teammates": "teammates",
+    "start_from": "start_from",
+    "steps": "ppo.steps",
+    "seed": "seed",
+    "agents": "env.num_agents",
+    "slots": "env.num_slots",
+    "meetings": "env.num_meetings",
+    "costs": "env.costs",
+}
+_HEADING = f"{'':<10}{'steps':>12}{'minutes':>9}{'success':>9}{'excess cost':>13}{'VPS':>7}{'messages':>10}  score"
+
+
+@click.command("train")
+@click.argument("recipe", default="quick")
+@click.option("--out", metavar="DIR", help="The run's folder.  [default: one under runs/, named after the recipe]")
+@click.option("--teacher", metavar="SPEC", help="Imitate this team first; `none` starts from scratch.")
+@click.option("--teammates", metavar="SPEC", help="Learn in one seat among these; `none` is self-play.")
+@click.option("--start-from", metavar="PATH", help="Go on from these weights.")
+@click.option("--steps", metavar="N", type=int, help="How many steps of PPO.")
+@click.option("--seed", metavar="N", type=int, help="Seeds the network and the training games.")
+@click.option("--agents", metavar="N", type=int, help="The number of agents.")
+@click.option("--slots", metavar="N", type=int, help="The number of slots.")
+@click.option("--meetings", metavar="N", type=int, help="The number of meetings.")
+@click.option("--costs", metavar="MIX", help="uniform or varied.")
+@weight_option
+@click.option("--set", "others", metavar="KEY=VALUE", multiple=True, help="Any setting, as ppo.envs=64. Repeatable.")
+@click.option("--device", metavar="NAME", default="cpu", help="cpu, cuda or cuda:N.")
+@click.option("--threads", metavar="N", type=int, help="PyTorch's threads.  [default: one for each core]")
+def train_command(
+    recipe: str,
+    out: str | None,
+    weights: tuple[str, ...],
+    others: tuple[str, ...],
+    device: str,
+    threads: int | None,
+    **flags: Any,
+) -> None:
+    """Train a negotiator with PPO.
+
+    RECIPE is a TOML file or one of {recipes}; flags go on top of it. Run the same command again to resume.
+    """
+    with blaming_flags({_SETTINGS[name]: name for name, value in flags.items() if value is not None}):
+        chosen = _recipe(recipe, flags, weights, others)
+        try:
+            train = calbench_training.train
+        except calbench_training.MissingExtraError as error:
+            raise InputError(str(error)) from None
+        with progress_bar() as progress:
+            screen = _Screen(progress)
+            run = train(
+                chosen, out, device=device, threads=threads, on_progress=screen.advance, on_evaluation=screen.add
+            )
+    click.echo(f"On {chosen.evaluation.games} held-out games:\n{_HEADING}")
+    for name, figures in ({"learned": run.curve[-1]} | run.references).items():
+        click.echo(_line(name, figures))
+    share = "" if run.env_share is None else f"; the environments took {run.env_share:.1%} of PPO's time"
+    click.echo(printable(f"Trained in {run.seconds / 60:.1f} minutes{share}. Weights, curve and logs: {run.folder}"))
+    click.echo(printable(f"Its SPEC, as for calbench eval --team, is learned:{run.weights}"))
+
+
+train_command.help = str(train_command.help).format(recipes=", ".join(built_in_recipes()))
+
+
+def _recipe(source: str, flags: dict[str, Any], weights: tuple[str, ...], others: tuple[str, ...]) -> Recipe:
+    settings = {_SETTINGS[name]: value for name, value in flags.items() if value is not None}
+    given = parse_weights(weights).model_dump(exclude_unset=True)
+    settings |= {f"env.weights.{name}": weight for name, weight in given.items()}
+    try:
+        typed = parse_pairs(others, example="ppo.envs=64")
+    except InputError as error:
+        raise FieldError("others", str(error)) from None
+    if twice := typed.keys() & settings.keys():
+        raise FieldError("others", f"{min(twice)} is also set by its own flag")
+    changes: dict[str, Any] = {}
+    for key, value in (settings | {key: _value(text) for key, text in typed.items()}).items():
+        change = None if value == "none" else value
+        for part in reversed(key.split(".")):
+            change = {part: change}
+        changes = merged(changes, change)
+    return load_recipe(source, changes)
+
+
+def _value(text: str) -> Any:
+    """As TOML reads it, and otherwise the text itself, so that a word needs no quotes."""
+    try:
+        return tomllib.loads(f"value = {text}")["value"]
+    except (tomllib.TOMLDecodeError, RecursionError):
+        return text
+
+
+class _Screen:
+    """A progress bar, and above it a line for each evaluation."""
+
+    def __init__(self, progress: Progress) -> None:
+        self._progress, self._bar = progress, progress.add_task("Starting", total=None)
+        self._what, self._begun = "", False
+
+    def advance(self, what: str, done: int, total: int) -> None:
+        if what != self._what:
+            self._what = what
+            self._progress.reset(self._bar, description=what, total=total, completed=done)
+        self._progress.update(self._bar, completed=done)
+
+    def add(self, row: Mapping[str, Any]) -> None:
+        lines = [] if self._begun else [_HEADING]
+        self._begun = True
+        self._progress.console.out(*lines, _line(row["stage"], row), sep="\n", highlight=False)
+
+
+def _line(name: str, row: Mapping[str, Any]) -> str:
+    effort = f"{row['steps']:>12,}{row['seconds'] / 60:>9.1f}" if "steps" in row else ""
+    figures = f"{row['success_rate']:>9.1%}{row['excess_cost']:>13.1f}{row['vps']:>7.1f}{row['messages']:>10.1f}"
+    return f"{name:<10}{effort:<21}{figures}  {row['score']:.3f} +/- {row['score_margin']:.3f}"

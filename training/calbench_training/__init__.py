@@ -1,0 +1,31 @@
+"""Trains negotiators with Stable-Baselines3. It needs the `train` extra. See docs/training.md."""
+
+from importlib import import_module
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+from calbench_training.recipe import Recipe, load_recipe
+
+if TYPE_CHECKING:
+    from calbench_training.network import SlotPolicy
+    from calbench_training.run import train
+    from calbench_training.vec_env import SelfPlayVecEnv
+
+__all__ = ["Recipe", "SelfPlayVecEnv", "SlotPolicy", "load_recipe", "train"]
+
+# These import PyTorch, so they are loaded on first use.
+_HOMES = {"SelfPlayVecEnv": "vec_env", "SlotPolicy": "network", "train": "run"}
+_EXTRA = ("matplotlib", "sb3_contrib", "stable_baselines3", "tensorboard", "torch")
+
+
+class MissingExtraError(ImportError):
+    """The packages for training are not installed."""
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if missing := [package for package in _EXTRA if find_spec(package) is None]:
+        advice = 'run `pip install ".[train]"` in the clone'
+        raise MissingExtraError(f"training needs the train extra ({', '.join(missing)} missing): {advice}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -1,0 +1,27 @@
+"""The network's real figures, from the AEC environment, on games that training never draws."""
+
+from math import sqrt
+from random import Random
+from statistics import fmean, stdev
+
+from scipy.special import stdtrit
+
+from calbench_env.aec import CalBenchEnv
+from calbench_env.single import PolicyMaker
+from calbench_training.recipe import Recipe, Variant
+from calbench_training.seating import play_game, stream_seed, teammate_makers
+
+FIGURES = ("score", "success_rate", "excess_cost", "vps", "messages")
+
+
+def held_out(recipe: Recipe, learner: PolicyMaker) -> dict[str, float]:
+    """Means over the same games whatever the recipe's seed, and the half-width of the score's 95% interval."""
+    env = CalBenchEnv(**recipe.env | {"reward_timing": "final"})
+    teammates = teammate_makers(Variant(share=1, teammates=recipe.teammates), recipe.shape)
+    games = []
+    for number in range(recipe.evaluation.games):
+        play_game(env, lambda _: learner(), teammates, Random(stream_seed("held out", number)))
+        games.append(env.metrics())
+    means = {name: fmean(getattr(game, name) for game in games) for name in FIGURES}
+    error = stdev(game.score for game in games) / sqrt(len(games))
+    return means | {"score_margin": error * float(stdtrit(len(games) - 1, 0.975))}

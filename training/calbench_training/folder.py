@@ -1,0 +1,98 @@
+"""A training run's folder: its checkpoint, and the lessons that imitation has yet to finish with."""
+
+import hashlib
+import io
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from calbench_env.errors import InputError
+from calbench_env.folders import FolderFormat
+from calbench_env.jsonfiles import to_line, write_atomically
+from calbench_env.version import ENV_VERSION
+from calbench_training.demonstrations import Examples
+from calbench_training.recipe import Recipe
+
+_FORMAT = FolderFormat("calbench-training", version=1, manifest="training.json", noun="training run")
+_CHECKPOINT, _LESSONS = "checkpoint.pt", "lessons"
+
+
+@dataclass
+class Checkpoint:
+    """How far a run has come."""
+
+    lessons: int = 0
+    steps: int = 0
+    seconds: float = 0.0
+    ppo_seconds: float = 0.0
+    """Of `seconds`, those in PPO's rollouts and updates; and of those, the ones in the environments."""
+    env_seconds: float = 0.0
+    curve: list[dict[str, Any]] = field(default_factory=list)
+    references: dict[str, dict[str, float]] = field(default_factory=dict)
+    policy: dict[str, Any] | None = None
+    optimizer: dict[str, Any] | None = None
+
+
+def default_folder(recipe: Recipe) -> Path:
+    """The same recipe resumes, and any other starts afresh."""
+    return Path("runs") / f"train-{hashlib.sha256(to_line(_identity(recipe))).hexdigest()[:10]}"
+
+
+@contextmanager
+def open_folder(folder: Path, recipe: Recipe) -> Iterator[Checkpoint]:
+    with _FORMAT.claim(folder, _identity(recipe)):
+        for unfinished in [*folder.glob("*.partial"), *folder.glob(f"{_LESSONS}/*.partial")]:
+            unfinished.unlink()
+        yield _load_checkpoint(folder / _CHECKPOINT)
+
+
+def save_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
+    content = io.BytesIO()
+    torch.save(asdict(checkpoint), content)
+    write_atomically(folder / _CHECKPOINT, [content.getvalue()], durable=True)
+
+
+def save_lesson(folder: Path, lesson: int, examples: Examples) -> None:
+    (folder / _LESSONS).mkdir(exist_ok=True)
+    content = io.BytesIO()
+    np.savez_compressed(content, **examples._asdict())
+    write_atomically(folder / _LESSONS / f"{lesson}.npz", [content.getvalue()], durable=True)
+
+
+def load_lesson(folder: Path, lesson: int) -> Examples | None:
+    path = folder / _LESSONS / f"{lesson}.npz"
+    if not path.exists():
+        return None
+    with _undamaged(path), path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
+        return Examples(**stored)
+
+
+def drop_lessons(folder: Path) -> None:
+    shutil.rmtree(folder / _LESSONS, ignore_errors=True)
+
+
+def _identity(recipe: Recipe) -> dict[str, Any]:
+    return {"env_version": ENV_VERSION} | recipe.model_dump(mode="json", exclude={"version"})
+
+
+def _load_checkpoint(path: Path) -> Checkpoint:
+    if not path.exists():
+        return Checkpoint()
+    with _undamaged(path):
+        return Checkpoint(**torch.load(path, map_location="cpu", weights_only=True))
+
+
+@contextmanager
+def _undamaged(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (PermissionError, MemoryError):
+        raise
+    except Exception:  # Zip, NumPy and PyTorch each have errors of their own.
+        raise InputError(f"{path} is damaged; delete it, and that part is done again") from None

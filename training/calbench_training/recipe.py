@@ -1,0 +1,183 @@
+"""A recipe: all that decides a training run. docs/training.md lists the settings."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import Field, model_validator
+
+from calbench_agents.learned.network import NetworkSettings
+from calbench_env.aec import CalBenchEnv
+from calbench_env.errors import FieldError, InputError, brief, suggest
+from calbench_env.jsonfiles import StrPath, read_text
+from calbench_env.validation import Natural, Settings, whole_number
+
+FORMAT_VERSION = 1
+
+_Count = Annotated[int, *whole_number(1)]
+_Share = Annotated[float, Field(ge=0, le=1, strict=True)]
+_Rate = Annotated[float, Field(gt=0, le=1, strict=True)]
+_Factor = Annotated[float, Field(ge=0, le=10**6, strict=True)]
+_NOT_FOR_TRAINING = ("scenarios", "render_mode", "strict")
+
+
+class Variant(Settings):
+    """A kind of game, and the share of a stage's games that are of it."""
+
+    share: _Share
+    env: dict[str, Any] = {}  # noqa: RUF012 (Pydantic copies it)
+    teammates: str | None = None
+
+
+class _Stage(Settings):
+    mix: tuple[Variant, ...] = ()
+    """Other kinds of game. Each one's `env` goes on top of the recipe's, whose own game gets the share that is left."""
+
+    @model_validator(mode="after")
+    def _leave_a_share(self) -> Self:
+        if (total := sum(variant.share for variant in self.mix)) > 1 + 1e-9:
+            raise FieldError("mix", f"the shares add up to {total:g}, which is more than 1")
+        return self
+
+
+class Imitation(_Stage):
+    teacher: str | None = None
+    """A SPEC. With none, there is no imitation."""
+    lessons: _Count = 4
+    games: _Count = 250
+    """In each lesson."""
+    epochs: _Count = 4
+    """In each lesson, over the games of all lessons so far."""
+    batch_size: _Count = 256
+    learning_rate: _Rate = 3e-3
+    own_turns: _Share = 0.5
+    """After the first lesson, the share of turns that the network plays, so that it is shown how to mend its errors."""
+    silences: _Share = 0.03
+    """The share of turns of talk that are dropped, so that it is shown what to do when no answer comes."""
+
+
+class Ppo(_Stage):
+    steps: Natural = 2_000_000
+    envs: _Count = 256
+    rollout_steps: Annotated[int, *whole_number(2)] = 64
+    batch_size: Annotated[int, *whole_number(2)] = 512
+    epochs: _Count = 1
+    learning_rate: _Rate = 1e-3
+    """The actor's. It falls in a straight line to 0, as does `entropy`."""
+    critic_learning_rate: _Rate = 1e-3
+    critic_first: Natural = 0
+    """For so many steps only the critic learns, so that an ignorant one does not undo imitation."""
+    gae_lambda: _Share = 0.95
+    clip_range: _Rate = 0.2
+    entropy: _Factor = 0.01
+    value_weight: _Factor = 0.5
+
+
+class Evaluation(Settings):
+    games: Annotated[int, *whole_number(2)] = 100
+    times: _Count = 10
+    """How often during PPO, at even distances."""
+
+
+class Recipe(Settings):
+    version: int = FORMAT_VERSION
+    seed: Annotated[int, *whole_number(0, 2**32 - 1)] = 0
+    env: dict[str, Any] = {}  # noqa: RUF012
+    """Settings of `calbench_env.env()`."""
+    teammates: str | None = None
+    """A SPEC for the other seats. With none, the network plays every seat."""
+    network: NetworkSettings = NetworkSettings()
+    start_from: str | None = None
+    """Weights to go on from. Their size then stands in for `network`."""
+    imitation: Imitation = Imitation()
+    ppo: Ppo = Ppo()
+    evaluation: Evaluation = Evaluation()
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The numbers of agents and of slots."""
+        return _shape(self.env)
+
+    def variants(self, stage: _Stage) -> list[Variant]:
+        """A stage's kinds of game, each with all its settings."""
+        own = Variant(share=max(0.0, 1 - sum(v.share for v in stage.mix)), env=self.env, teammates=self.teammates)
+        others = [
+            Variant(share=v.share, env=merged(self.env, v.env), teammates=v.teammates or self.teammates)
+            for v in stage.mix
+        ]
+        return [variant for variant in (own, *others) if variant.share > 1e-9]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_version(cls, values: dict[str, Any]) -> dict[str, Any]:
+        if values.get("version", FORMAT_VERSION) != FORMAT_VERSION:
+            raise FieldError("version", f"is {brief(values['version'])}, and this release reads {FORMAT_VERSION}")
+        return values
+
+    @model_validator(mode="after")
+    def _playable(self) -> Self:
+        shape = _shape(self.env)
+        for name, stage in (("imitation", self.imitation), ("ppo", self.ppo)):
+            for index, variant in enumerate(stage.mix):
+                field = f"{name}.mix[{index}].env"
+                if _shape(merged(self.env, variant.env), field) != shape:
+                    raise FieldError(field, "cannot change the number of agents or of slots")
+        for variant in self.variants(self.ppo):
+            if variant.env.get("reward_mode") == "individual" and variant.teammates is None:
+                problem = "individual rewards need one seat to learn; give teammates, such as learned:PATH"
+                raise FieldError("env.reward_mode", problem)
+        if not self.ppo.steps and self.imitation.teacher is None:
+            raise FieldError("ppo.steps", "is 0 and there is no teacher, so nothing would be learned")
+        return self
+
+
+def _shape(settings: dict[str, Any], field: str = "env") -> tuple[int, int]:
+    try:
+        for name in _NOT_FOR_TRAINING:
+            if name in settings:
+                raise FieldError(name, "cannot be set in a recipe")
+        env = CalBenchEnv(**settings)
+    except FieldError as error:
+        raise FieldError(f"{field}.{error.field}", error.problem) from None
+    return len(env.possible_agents), env.layout.num_slots
+
+
+def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """Tables are merged, and any other value is replaced."""
+    result = dict(base)
+    for key, value in changes.items():
+        both = isinstance(value, Mapping) and isinstance(base.get(key), Mapping)
+        result[key] = merged(base[key], value) if both else value
+    return result
+
+
+def built_in_recipes() -> dict[str, Path]:
+    # A wheel has the recipes inside the package, and a clone has them beside it.
+    package = Path(__file__).parent
+    return {path.stem: path for home in (package.parent, package) for path in sorted(home.glob("recipes/*.toml"))}
+
+
+def load_recipe(source: StrPath, changes: Mapping[str, Any] | None = None) -> Recipe:
+    """A built-in recipe by its name, or a TOML file. `changes` has the shape of the file, and goes on top of it."""
+    known = built_in_recipes()
+    path = known.get(source, Path(source)) if isinstance(source, str) else Path(source)
+    if not path.exists() and not path.suffix:
+        raise InputError(f"{source} is no file and no built-in recipe; {suggest(str(source), known)}")
+    try:
+        written = tomllib.loads(read_text(path))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"{source}: not valid TOML ({error})") from None
+    if not written:
+        raise InputError(f"{source}: holds no settings")
+    try:
+        return Recipe(**merged(written, changes or {}))
+    except FieldError as error:
+        if _is_set(error.field, changes or {}):
+            raise
+        raise InputError(f"{source}: {error}") from None
+
+
+def _is_set(field: str, changes: Mapping[str, Any]) -> bool:
+    first, _, rest = field.partition("[")[0].partition(".")
+    return first in changes and (not rest or not isinstance(changes[first], Mapping) or _is_set(rest, changes[first]))
