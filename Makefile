@@ -1,10 +1,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Installed first, so that pip does not fetch the newest CUDA build. Any arguments for pip will do.
+TORCH ?= torch==2.13.0
 
-.PHONY: demo test test-exhaustive lint bench frontier
+.PHONY: demo train test test-exhaustive lint bench frontier
 
 demo: .venv/.core
 	$(BIN)/calbench eval --suite standard
+
+train: .venv/.dev
+	$(BIN)/calbench train quick
 
 test: .venv/.dev
 	$(BIN)/pytest -q -n auto --maxprocesses 4
@@ -19,6 +24,7 @@ lint: .venv/.dev
 
 bench: .venv/.dev
 	$(BIN)/python benchmarks/speed/throughput.py
+	$(BIN)/python benchmarks/speed/vector.py
 	$(BIN)/python benchmarks/speed/large_suite.py
 
 frontier: .venv/.dev
@@ -32,5 +38,6 @@ $(BIN)/pip:
 	touch $@
 
 .venv/.dev: pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install --quiet --disable-pip-version-check $(TORCH)
 	$(BIN)/pip install --quiet --disable-pip-version-check -e ".[dev]"
 	touch $@ .venv/.core

@@ -120,7 +120,9 @@ def families(draw, max_agents=6, max_slots=9):
         "prior_meetings": draw(st.integers(0, min(room - meetings, 3))),
         "meeting_cost": draw(st.sampled_from([0, 1, 50])),
         "costs": draw(st.sampled_from(["uniform", "varied", [0], [9, 10, 11, 0, 2], [4095, 4096, 10**9]])),
-        draw(st.sampled_from(["density", "density_choices"])): draw(st.lists(densities, min_size=agents, max_size=agents)),
+        draw(st.sampled_from(["density", "density_choices"])): draw(
+            st.lists(densities, min_size=agents, max_size=agents)
+        ),
     }
     for blocked in (draw(st.integers(0, 3)), 1, 0):
         try:

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 
 from calbench_agents import Policy, make_policy
 from calbench_agents.registry import find_maker
-from calbench_agents.teams import seat_names
+from calbench_agents.teams import check_shape, seat_names
 from calbench_env import InputError, Scenario
 from calbench_env.errors import FieldError, brief
 
 BASELINES = ("imap", "sd-map", "dsm-welfare", "dsm-private")
-DEFAULT_TEAMS = (*BASELINES, "sieve")
+DEFAULT_TEAMS = (*BASELINES, "sieve", "learned")
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,19 @@ def try_policies(teams: Iterable[Team]) -> dict[str, Policy]:
         return {name: make_policy(name) for name in dict.fromkeys(name for team in teams for name in team.names)}
     except InputError as error:
         raise FieldError("team", str(error)) from None
+
+
+def check_shapes(team: Team, scenarios: Iterable[Scenario]) -> None:
+    """Refuse a team that has the wrong number of seats, or a policy that cannot play games of a task's size."""
+    by_shape = {(scenario.num_agents, scenario.num_slots): scenario for scenario in reversed(list(scenarios))}
+    for scenario in by_shape.values():
+        team.seats(scenario)
+    for name, policy in try_policies([team]).items():
+        for shape, scenario in by_shape.items():
+            try:
+                check_shape(policy, name, *shape)
+            except InputError as error:
+                raise FieldError("team", f"task {scenario.task_id!r}: {error}") from None
 
 
 def seat_seed(seed: int, scenario: Scenario, seat: int) -> int:

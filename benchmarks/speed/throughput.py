@@ -7,47 +7,25 @@ import contextlib
 import io
 import random
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
 from statistics import median
 from time import perf_counter
 from typing import Any
 
-import numpy as np
 import pettingzoo
+from yardstick import masked_random, steps_per_second
 
 import calbench_env
 from calbench_env.encoding import GlobalAction
 from calbench_eval.cli import calbench
 
 REPEATS = 7
-SECONDS = 1.0
 GAMES = 600
-
-Chooser = Callable[[Any], int]
-
-
-def masked_random(mask: Any) -> int:
-    """As in PettingZoo's own `performance_benchmark`."""
-    action: int = random.choice(np.flatnonzero(mask).tolist())
-    return action
 
 
 def brief_random(mask: Any) -> int:
     """Ends its turn half the time. Games are far shorter, so turns, rounds and resets weigh far more."""
     return GlobalAction.END if mask[GlobalAction.END] and random.random() < 0.5 else masked_random(mask)
-
-
-def steps_per_second(env: Any, choose: Chooser) -> float:
-    """Over whole games, with their observations, rewards and resets. A finished agent's last step is not counted."""
-    steps, start = 0, perf_counter()
-    while perf_counter() - start < SECONDS:
-        env.reset()
-        for _ in env.agent_iter():
-            observation, _, terminated, truncated, _ = env.last()
-            env.step(None if terminated or truncated else choose(observation["action_mask"]))
-            steps += not (terminated or truncated)
-    return steps / (perf_counter() - start)
 
 
 def seconds_per_imap_game(tasks: Path) -> float:

@@ -51,7 +51,7 @@ GAME = record(
 SEAT = record(
     # For the whole game. `share` is the oracle's, and `trial_share` that of the plan that it is trying.
     paid="i8", sent="i8", leaked="i8", missed="i8", illegal="i8", share="i8", trial_share="i8", score="f8",
-    # For the round. `confirmed` is the latest slot that it was sent or has sent, and `choice` the one that it schedules.
+    # For the round. `confirmed` is the latest slot confirmed to it or by it, and `choice` the one it schedules.
     active="?", has_inbox="?", last_result="i1", confirmed="i4", choice="i4",
     # By place, not by seat: the agent who is p-th in the order of play.
     in_order="i4",

@@ -6,16 +6,17 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.extending import register_jitable
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 
 # Nothing compiled allocates. So reference counts can go (`_nrt`), which would take most of the time of a step.
-_OPTIONS = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 
 
 def compiled(function: _F) -> _F:
-    """For a function that only compiled code calls. Calling it from Python would crash."""
-    return cast(_F, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+    """For a function that only compiled code calls."""
+    return register_jitable(**_OPTIONS)(function)
 
 
 def entry_point(function: _F) -> _F:

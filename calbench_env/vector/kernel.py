@@ -12,6 +12,7 @@ from calbench_env.vector.arrays import OVER, TALK, Array, Games, Scenarios, Tabl
 from calbench_env.vector.compiling import compiled, entry_point, source_digest
 from calbench_env.vector.generator import Family, Workspace, draw_from_pool, generate
 from calbench_env.vector.oracle import solve
+from calbench_env.vector.references import refer
 from calbench_env.vector.rounds import begin_game, begin_turn, finish_turn, forfeit, is_open, take_action
 from calbench_env.vector.scoring import begin_scoring, pay
 from calbench_env.vector.talk import write_talk_mask
@@ -64,13 +65,13 @@ def _step(t: Table, setup: Setup, work: Workspace, action: int, at: int, rewards
         game.unsolved = False
         pay(t, rules, rewards)
         if game.phase == OVER:
-            _observe(t, setup.final, at)
+            _observe(t, refer(setup.final), at)
             events, action = events | ENDED, DEAL
 
     if action == DEAL and len(setup.pool.counts):
         draw_from_pool(t, setup.pool)
     elif action == DEAL:
-        generate(t, setup.family, work)
+        generate(t, refer(setup.family), work)
     if action == DEAL or action == BEGIN:  # noqa: SIM109 (Numba would build a tuple)
         begin_scoring(t)
         begin_game(t)
@@ -111,17 +112,17 @@ def _build(digest: str) -> Callable[..., int]:
         stop: int,
     ) -> int:
         """Returns all the events that any of the games had."""
-        seen = 0 * len(digest)
+        seen, shared, room, output = 0 * len(digest), refer(setup), refer(work), refer(out)
         for at in range(start, stop):
-            t = Games(
+            t = refer(Games(
                 games.game[at], games.counts[at], games.start[at], games.meetings[at], games.guests[at],
                 games.seats[at], games.calendars[at], games.cells[at], games.links[at], games.disclosures[at],
                 games.features[at], games.mask[at], games.recipients[at], games.statements[at], games.options[at],
                 games.steps[at],
-            )  # fmt: skip
-            events[at] = _step(t, setup, work, actions[at], at, rewards[at])
+            ))  # fmt: skip
+            events[at] = _step(t, shared, room, actions[at], at, rewards[at])
             if not events[at] & WAITS:
-                _observe(t, out, at)
+                _observe(t, output, at)
             seen |= events[at]
         return seen
 

@@ -29,9 +29,8 @@ class _Block(nn.Module):
 
     def forward(self, slots: Tensor, context: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The new slots (slots, batch, width), the new context (batch, width), and what that was made from."""
-        slots = self.slot(slots).add_(self.spread(context)).relu_()
-        # On a CPU, `amax` is the quicker forward and `max` the quicker backward.
-        largest = slots.max(0).values if slots.requires_grad else slots.amax(0)
+        slots = (self.slot(slots) + self.spread(context)).relu_()
+        largest = slots.amax(0)
         pooled = torch.cat([context, largest, slots.sum(0) / len(slots)], 1)
         return slots, self.gather(pooled).relu_(), pooled
 
@@ -85,6 +84,9 @@ class SlotPolicy(MaskableActorCriticPolicy):
     It suits the Gymnasium environment and `SelfPlayVecEnv` alike. `network` is a dict of `NetworkSettings`.
     """
 
+    last_entropies: Tensor
+    """Of the distributions that `forward` last drew from."""
+
     def __init__(
         self,
         observation_space: spaces.Dict,
@@ -115,7 +117,9 @@ class SlotPolicy(MaskableActorCriticPolicy):
         self, obs: PyTorchObs, deterministic: bool = False, action_masks: np.ndarray | None = None
     ) -> tuple[Tensor, Tensor, Tensor]:
         chances, values = self._judge(obs, action_masks)
-        actions = chances.argmax(1) if deterministic else _sample(chances)
+        odds = chances.softmax(1)
+        actions = odds.argmax(1) if deterministic else _sample(odds)
+        self.last_entropies = -(odds * chances).sum(1)
         return actions, values, chances.gather(1, actions[:, None])[:, 0]
 
     def evaluate_actions(
@@ -138,8 +142,8 @@ class SlotPolicy(MaskableActorCriticPolicy):
         return log_chances(logits, masks), self.critic(torch.cat(summaries, 1))
 
 
-def _sample(chances: Tensor) -> Tensor:
-    """One action for each row of log-probabilities. One of probability 0 is never drawn."""
-    running = chances.softmax(1).cumsum(1)
+def _sample(odds: Tensor) -> Tensor:
+    """One action for each row of probabilities. One of probability 0 is never drawn."""
+    running = odds.cumsum(1)
     draws = (1 - torch.rand(len(running), 1, device=running.device)) * running[:, -1:]
     return torch.searchsorted(running, draws)[:, 0]

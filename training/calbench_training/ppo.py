@@ -9,49 +9,64 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecMonitor
 
 from calbench_agents.learned.network import NetworkSettings
 from calbench_agents.teams import seat_env
+from calbench_training.buffer import SeatBuffer
 from calbench_training.network import SlotPolicy
-from calbench_training.recipe import Recipe
+from calbench_training.recipe import Recipe, merged
 from calbench_training.seating import stream_seed
 from calbench_training.vec_env import MixedVecEnv, SelfPlayVecEnv
+
+_FREE_TALK = {"weights": {"vps": 0, "messages": 0}}
 
 
 class Learner(MaskablePPO):
     """Adds the recipe's schedules, which go by the steps taken and so survive a restart."""
 
     policy: SlotPolicy
+    rollout_buffer: SeatBuffer  # type: ignore[assignment]
 
     def __init__(self, recipe: Recipe, size: NetworkSettings, steps_taken: int, device: torch.device) -> None:
-        self._settings = settings = recipe.ppo
+        self._recipe, settings = recipe, recipe.ppo
         self.games = training_games(recipe, steps_taken)
         self.rollout_size = settings.rollout_steps * self.games.num_envs
         super().__init__(
             SlotPolicy,
             VecMonitor(self.games),
             n_steps=settings.rollout_steps,
-            batch_size=_even_batch(self.rollout_size, settings.batch_size),
+            batch_size=settings.batch_size,
             n_epochs=settings.epochs,
             gamma=1.0,  # With less, stalling would discount costs.
             gae_lambda=settings.gae_lambda,
             clip_range=settings.clip_range,
             vf_coef=settings.value_weight,
+            rollout_buffer_class=SeatBuffer,
             stats_window_size=1000,
             policy_kwargs={"network": size.model_dump()},
             seed=stream_seed(recipe.seed, "learner", steps_taken) % 2**32,
             device=device,
         )
         self.num_timesteps = steps_taken
+        self.rollout_buffer.sure_share = settings.sure_share
 
     def learn_once(self) -> None:
         """One rollout, and the update from it."""
-        settings = self._settings
+        settings = self._recipe.ppo
         self._left = max(0.0, 1 - self.num_timesteps / settings.steps)
         self.ent_coef = settings.entropy * self._left
         self.policy.actor.requires_grad_(self.num_timesteps >= settings.critic_first)
-        self.learn(self.rollout_size, reset_num_timesteps=False)
+        talk_was_free = self.num_timesteps < settings.free_talk
+        self.learn(self.rollout_size, self._note_step, reset_num_timesteps=False)
+        if talk_was_free and self.num_timesteps >= settings.free_talk:
+            self.games.parts = training_games(self._recipe, self.num_timesteps).parts
+            self._last_obs = None  # Which makes the next rollout begin with a reset.
+
+    def _note_step(self, *_: object) -> bool:
+        buffer = self.rollout_buffer
+        buffer.entropies[buffer.pos], buffer.seats[buffer.pos] = self.policy.last_entropies.cpu(), self.games.acted
+        return True
 
     def _update_learning_rate(self, optimizers: list[torch.optim.Optimizer] | torch.optim.Optimizer) -> None:
         actor, critic = self.policy.optimizer.param_groups
-        actor["lr"], critic["lr"] = self._settings.learning_rate * self._left, self._settings.critic_learning_rate
+        actor["lr"], critic["lr"] = self._recipe.ppo.learning_rate * self._left, self._recipe.ppo.critic_learning_rate
         self.logger.record("train/learning_rate", actor["lr"])
 
 
@@ -62,14 +77,10 @@ def training_games(recipe: Recipe, steps_taken: int) -> MixedVecEnv:
     parts: list[VecEnv] = []
     for index, (variant, share) in enumerate(zip(variants, np.diff(ends), strict=True)):
         count = max(1, int(share))
+        settings = merged(variant.env, _FREE_TALK if steps_taken < recipe.ppo.free_talk else {})
         if variant.teammates is None:  # A step is a small part of training, so the threads are left to PyTorch.
-            parts.append(SelfPlayVecEnv(count, num_threads=1, **variant.env))
+            parts.append(SelfPlayVecEnv(count, num_threads=1, **settings))
         else:
-            parts.append(DummyVecEnv([partial(seat_env, teammates=variant.teammates, **variant.env)] * count))
+            parts.append(DummyVecEnv([partial(seat_env, teammates=variant.teammates, **settings)] * count))
         parts[-1].seed(stream_seed(recipe.seed, "games", index, steps_taken))
     return MixedVecEnv(parts)
-
-
-def _even_batch(rollout: int, wanted: int) -> int:
-    """The nearest size that leaves no short batch, whose advantages could not be normalised."""
-    return min((size for size in range(2, rollout + 1) if rollout % size == 0), key=lambda size: abs(size - wanted))

@@ -3,7 +3,7 @@
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -12,8 +12,6 @@ from calbench_env.aec import CalBenchEnv
 from calbench_env.errors import FieldError, InputError, brief, suggest
 from calbench_env.jsonfiles import StrPath, read_text
 from calbench_env.validation import Natural, Settings, whole_number
-
-FORMAT_VERSION = 1
 
 _Count = Annotated[int, *whole_number(1)]
 _Share = Annotated[float, Field(ge=0, le=1, strict=True)]
@@ -54,7 +52,7 @@ class Imitation(_Stage):
     own_turns: _Share = 0.5
     """After the first lesson, the share of turns that the network plays, so that it is shown how to mend its errors."""
     silences: _Share = 0.03
-    """The share of turns of talk that are dropped, so that it is shown what to do when no answer comes."""
+    """The share of answers that are held back. The network learns to cope with silence, and PPO gets to try it."""
 
 
 class Ppo(_Stage):
@@ -68,6 +66,10 @@ class Ppo(_Stage):
     critic_learning_rate: _Rate = 1e-3
     critic_first: Natural = 0
     """For so many steps only the critic learns, so that an ignorant one does not undo imitation."""
+    free_talk: Natural = 0
+    """For so many steps leaks and messages cost nothing, so that talk does not die out before it is understood."""
+    sure_share: _Share = 0.1
+    """The share that an update uses, of the steps at which the network was sure what to do."""
     gae_lambda: _Share = 0.95
     clip_range: _Rate = 0.2
     entropy: _Factor = 0.01
@@ -81,7 +83,7 @@ class Evaluation(Settings):
 
 
 class Recipe(Settings):
-    version: int = FORMAT_VERSION
+    version: Literal[1] = 1
     seed: Annotated[int, *whole_number(0, 2**32 - 1)] = 0
     env: dict[str, Any] = {}  # noqa: RUF012
     """Settings of `calbench_env.env()`."""
@@ -107,13 +109,6 @@ class Recipe(Settings):
             for v in stage.mix
         ]
         return [variant for variant in (own, *others) if variant.share > 1e-9]
-
-    @model_validator(mode="before")
-    @classmethod
-    def _known_version(cls, values: dict[str, Any]) -> dict[str, Any]:
-        if values.get("version", FORMAT_VERSION) != FORMAT_VERSION:
-            raise FieldError("version", f"is {brief(values['version'])}, and this release reads {FORMAT_VERSION}")
-        return values
 
     @model_validator(mode="after")
     def _playable(self) -> Self:
@@ -170,6 +165,8 @@ def load_recipe(source: StrPath, changes: Mapping[str, Any] | None = None) -> Re
         raise InputError(f"{source}: not valid TOML ({error})") from None
     if not written:
         raise InputError(f"{source}: holds no settings")
+    if (version := written.get("version", ours := Recipe().version)) != ours:  # Its settings may be unknown too.
+        raise InputError(f"{source}: version: is {brief(version)}, and this release reads {ours}")
     try:
         return Recipe(**merged(written, changes or {}))
     except FieldError as error:

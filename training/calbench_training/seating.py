@@ -3,11 +3,12 @@
 import hashlib
 from collections.abc import Callable, Sequence
 from random import Random
+from typing import Any
 
 from calbench_agents.teams import play_out, policy_makers
 from calbench_env.aec import CalBenchEnv
 from calbench_env.single import Player, PolicyMaker
-from calbench_training.recipe import Variant
+from calbench_training.recipe import Variant, merged
 
 
 def stream_seed(*name: object) -> int:
@@ -17,6 +18,11 @@ def stream_seed(*name: object) -> int:
 
 def teammate_makers(variant: Variant, shape: tuple[int, int]) -> list[PolicyMaker] | None:
     return None if variant.teammates is None else policy_makers("teammates", variant.teammates, shape[0] - 1, shape)
+
+
+def whole_game_env(settings: dict[str, Any]) -> CalBenchEnv:
+    """Nothing reads its rewards, so the oracle need not be solved after each round."""
+    return CalBenchEnv(**merged(settings, {"reward_timing": "final"}))
 
 
 def play_game(

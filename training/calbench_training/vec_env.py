@@ -52,6 +52,9 @@ class _MaskedVecEnv(VecEnv):
 class SelfPlayVecEnv(_MaskedVecEnv):
     """`calbench_env.vector_env`, with the same arguments. Each game is one stream of whichever seat is to act."""
 
+    seats: NDArray[np.int64]
+    """Which seat each game's latest observation is of."""
+
     def __init__(self, num_envs: int = 1024, **settings: Any) -> None:
         if settings.get("reward_mode") == "individual":
             problem = "one stream of every seat's steps suits only the team's reward; use the Gymnasium environment"
@@ -63,7 +66,8 @@ class SelfPlayVecEnv(_MaskedVecEnv):
 
     def reset(self) -> VecEnvObs:
         given = [options.get("scenario") for options in self._options]
-        observation, _ = self.games.reset(seed=self._seeds[0], options={"scenario": given if any(given) else None})
+        observation, extra = self.games.reset(seed=self._seeds[0], options={"scenario": given if any(given) else None})
+        self.seats = extra["seat"]
         self._reset_seeds()
         self._reset_options()
         return self._noting_masks(observation)
@@ -73,6 +77,7 @@ class SelfPlayVecEnv(_MaskedVecEnv):
 
     def step_wait(self) -> VecEnvStepReturn:
         observation, rewards, ended, _, extra = self.games.step(self._actions)
+        self.seats = extra["seat"]
         infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
         for game in np.flatnonzero(ended).tolist():
             infos[game] = {"terminal_observation": extra["final_obs"][game], "TimeLimit.truncated": False}
@@ -81,6 +86,9 @@ class SelfPlayVecEnv(_MaskedVecEnv):
 
 class MixedVecEnv(_MaskedVecEnv):
     """Several, side by side. `seconds` is the time spent in them."""
+
+    acted: NDArray[np.int64]
+    """Which seat took each game's latest step. Among fixed teammates there is one learner, which counts as 0."""
 
     def __init__(self, parts: Sequence[VecEnv]) -> None:
         self.parts, self.seconds = parts, 0.0
@@ -95,6 +103,7 @@ class MixedVecEnv(_MaskedVecEnv):
 
     def step_wait(self) -> VecEnvStepReturn:
         start = perf_counter()
+        self.acted = np.concatenate([getattr(part, "seats", [0] * part.num_envs) for part in self.parts])
         steps = [part.step(actions) for part, actions in zip(self.parts, self._actions, strict=True)]
         observations, rewards, ended, infos = zip(*steps, strict=True)
         step = self._joined(observations), np.concatenate(rewards), np.concatenate(ended), list(chain(*infos))

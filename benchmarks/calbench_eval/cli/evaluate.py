@@ -5,9 +5,11 @@ from dataclasses import asdict
 from typing import Any
 
 import click
+from click.core import ParameterSource
 from rich.console import Console
 
 from calbench_env import InputError, Scenario, load_suite
+from calbench_env.errors import FieldError
 from calbench_env.render.text import printable
 from calbench_env.scenarios.suites import SUITES
 from calbench_env.settings import GameSettings
@@ -22,7 +24,7 @@ from calbench_eval.cli.support import (
 )
 from calbench_eval.runner import Run, evaluate
 from calbench_eval.table import print_summaries
-from calbench_eval.teams import DEFAULT_TEAMS
+from calbench_eval.teams import DEFAULT_TEAMS, Team, check_shapes
 
 _DEFAULTS = GameSettings()
 
@@ -55,9 +57,20 @@ def eval_command(
     with blaming_flags():
         settings = GameSettings(weights=parse_weights(weights), **rest)
         scenarios = _scenarios(suite, tasks, settings.oracle_seconds)
+        if click.get_current_context().get_parameter_source("team") is ParameterSource.DEFAULT:
+            team = tuple(spec for spec in team if _can_play(spec, scenarios))
         with playing(len(team) * len(scenarios)) as on_game:
             run = evaluate(team, scenarios, out=out, seed=seed, on_game=on_game, **dict(settings))
     _report(run, as_json)
+
+
+def _can_play(spec: str, scenarios: list[Scenario]) -> bool:
+    try:
+        check_shapes(Team(spec), scenarios)
+    except FieldError as error:
+        say(f"note: {spec} is left out. On {error.problem}")
+        return False
+    return True
 
 
 def _scenarios(suite: str | None, files: tuple[str, ...], oracle_seconds: float) -> list[Scenario]:

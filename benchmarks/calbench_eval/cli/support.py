@@ -54,7 +54,7 @@ def say(line: str) -> None:
 
 @contextmanager
 def blaming_flags(parameters: Mapping[str, str] | None = None) -> Iterator[None]:
-    """Name the flag, in an error about the setting that it feeds. `parameters` are by setting, where the names differ."""
+    """Name the flag, in an error about the setting that it feeds. `parameters` renames settings to flags."""
     try:
         yield
     except FieldError as error:

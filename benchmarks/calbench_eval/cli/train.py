@@ -92,7 +92,7 @@ def _recipe(source: str, flags: dict[str, Any], weights: tuple[str, ...], others
         raise FieldError("others", f"{min(twice)} is also set by its own flag")
     changes: dict[str, Any] = {}
     for key, value in (settings | {key: _value(text) for key, text in typed.items()}).items():
-        change = None if value == "none" else value
+        change: Any = None if value == "none" else value
         for part in reversed(key.split(".")):
             change = {part: change}
         changes = merged(changes, change)

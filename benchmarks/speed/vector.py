@@ -1,0 +1,113 @@
+"""The vector environment's steps a second and memory, timed against PettingZoo's tic-tac-toe in the same run.
+
+Every figure includes observations and masks in new arrays, rewards, the oracle and resets. Random play includes
+drawing the actions, as tic-tac-toe's does. Sieve's are recorded first, and played back from the same seeds.
+"""
+
+import tracemalloc
+from collections.abc import Callable, Iterator
+from itertools import islice
+from statistics import median
+from time import perf_counter
+from typing import Any
+
+import numba
+import numpy as np
+import pettingzoo
+from numpy.typing import NDArray
+from yardstick import masked_random, steps_per_second
+
+import calbench_env
+from calbench_agents import make_policy
+from calbench_env.encoding import spell
+from calbench_env.vector.env import CalBenchVectorEnv
+
+SIZES, THREADS = (64, 256, 1024, 4096, 16384), (1, 2)
+REPEATS = 3
+LEAST_STEPS, LEAST_WORK = 300, 600_000  # For each game, which is more than one of sieve's takes; and in all.
+RECORDED_GAMES, RECORDED_STEPS = 64, 1200
+
+Actions = NDArray[np.int64]
+Player = Callable[[int, Any], Actions]
+
+
+def _draw(masks: Any, chances: Any, stop: float) -> Actions:
+    actions, open_ones = np.zeros(len(masks), np.int64), np.zeros(masks.shape[1] + 1, np.int64)
+    for game in range(len(masks)):
+        if masks[game, 0] and chances[game, 0] < stop:
+            continue
+        count = 0
+        for action in range(masks.shape[1]):
+            open_ones[count] = action
+            count += masks[game, action]
+        actions[game] = open_ones[int(chances[game, 1] * count)]
+    return actions
+
+
+draw = numba.njit(_draw)
+
+
+def at_random(stop: float) -> Player:
+    """Uniform over the open actions, after ending the turn with the chance `stop`."""
+    rng = np.random.default_rng(0)
+    return lambda _, masks: draw(masks, rng.random((len(masks), 2)), stop)
+
+
+def sieve_actions(seed: int) -> Iterator[int]:
+    """The actions of the games that a seed deals to one environment."""
+    dealer = calbench_env.vector_env(1, seed=seed)
+    while True:
+        dealer.reset()
+        env = calbench_env.env(scenarios=[dealer.scenario(0)], reward_timing="final")
+        env.reset()
+        team = [make_policy("sieve") for _ in env.agents]
+        while not env.game.over:
+            turn = team[env.game.agent].act(env.view())
+            yield from spell(env.view(), turn)
+            env.step(turn)
+
+
+def rate(env: CalBenchVectorEnv, player: Player) -> float:
+    steps, seconds = max(LEAST_STEPS, LEAST_WORK // env.num_envs), 0.0
+    for first in range(0, steps, RECORDED_STEPS):
+        start = perf_counter()
+        observation, _ = env.reset(seed=[game % RECORDED_GAMES for game in range(env.num_envs)])
+        for step in range(min(RECORDED_STEPS, steps - first)):
+            observation, *_ = env.step(player(step, observation["action_mask"]))
+        seconds += perf_counter() - start
+    return steps * env.num_envs / seconds
+
+
+def megabytes(games: int) -> float:
+    """The most that NumPy holds while the environment is made, reset and stepped."""
+    tracemalloc.start()
+    env = calbench_env.vector_env(games)
+    held = [env.reset(), env.step(np.zeros(games, np.int64))]
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    held.clear()
+    return peak / 1e6
+
+
+def main() -> None:
+    yardstick = pettingzoo.make("aec", "classic/tictactoe-v3")
+    recording = np.array([list(islice(sieve_actions(seed), RECORDED_STEPS)) for seed in range(RECORDED_GAMES)]).T
+    players = [at_random(0.0), at_random(0.5), lambda step, masks: np.resize(recording[step], len(masks))]
+    rate(calbench_env.vector_env(SIZES[0]), players[0])  # Compiles.
+
+    print("| games | threads | masked random | ending half its turns | sieve's games | memory |\n" + "|---" * 6 + "|")
+    turns = []
+    for games in SIZES:
+        for threads in THREADS:
+            env = calbench_env.vector_env(games, num_threads=threads)
+            runs = []
+            for _ in range(REPEATS):
+                turns.append(steps_per_second(yardstick, masked_random))
+                runs.append([(measured := rate(env, player), measured / turns[-1]) for player in players])
+            cells = [f"{speed / 1e6:.2f}M ({ratio:.0f}x)" for speed, ratio in np.median(runs, axis=0)]
+            print(f"| {games:,} | {threads} | {' | '.join(cells)} | {megabytes(games):,.0f} MB |", flush=True)
+    print(f"\ntic-tac-toe: {median(turns):,.0f} turns a second ({min(turns):,.0f} to {max(turns):,.0f})")
+
+
+if __name__ == "__main__":
+    main()
