@@ -11,6 +11,7 @@ import pytest
 from calbench_env import load_suite, parse_scenario, solve
 from calbench_env.encoding import GlobalAction, GlobalFeature, PairFeature, PeerFeature, SlotAction, SlotFeature
 from calbench_eval import evaluate
+from calbench_training import Recipe
 from helpers import ROOT
 
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
@@ -73,6 +74,16 @@ def test_links_lead_somewhere(page):
 def test_every_action_and_feature_is_listed_in_order(heading, names):
     listed = [name for row in table("environment.md", heading) for name in re.findall(r"`(\w+)`", row[0])]
     assert listed == [member.name for member in names]
+
+
+def test_every_setting_of_a_recipe_is_listed_with_its_default():
+    defaults = {}
+    for key, value in Recipe().model_dump().items():
+        defaults |= (
+            {f"{key}.{name}": part for name, part in value.items()} if value and type(value) is dict else {key: value}
+        )
+    listed = {name.strip("`"): default for name, default, _ in table("training.md", "setting")}
+    assert listed == {name: "" if value in (None, {}, ()) else str(value) for name, value in defaults.items()}
 
 
 def test_the_published_figures_are_what_the_baselines_score(tmp_path):

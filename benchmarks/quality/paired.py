@@ -1,6 +1,8 @@
-"""Compares one team with the four baselines on the same fresh tasks, and prints Markdown."""
+"""Compares one team with others on the same fresh tasks, and prints Markdown."""
 
+from collections.abc import Sequence
 from statistics import fmean
+from typing import Any
 
 import click
 
@@ -10,38 +12,44 @@ from calbench_eval.cli.support import playing, run_command
 from calbench_eval.summary import t_interval
 from calbench_eval.teams import BASELINES
 
+FIGURES = "failed meetings | excess cost | VPS | messages | score"
+
 
 @click.command(context_settings={"show_default": True})
 @click.option("--team", metavar="SPEC", default="sieve")
+@click.option("--against", metavar="SPEC", multiple=True, default=BASELINES, help="Repeatable.")
 @click.option("--games", type=click.IntRange(2), default=1000, help="Tasks of each setting.")
 @click.option("--seed", type=click.IntRange(0), default=0)
-def main(team: str, games: int, seed: int) -> None:
+def main(team: str, against: tuple[str, ...], games: int, seed: int) -> None:
     """Mean figures, and the paired difference in score with its 95% interval."""
-    click.echo(f"| setting | team | failed meetings | excess cost | VPS | messages | score | `{team}` is ahead by |")
+    click.echo(f"| setting | team | {FIGURES} | `{team}` is ahead by |")
     click.echo("|---" * 8 + "|")
     for setting in ("uniform", "varied", "blocked"):
         tasks = generate_scenarios(games, seed=seed, like=setting)
-        results = {name: _play_all(name, tasks) for name in dict.fromkeys((team, *BASELINES))}
+        results = {name: play_all(name, tasks) for name in dict.fromkeys((team, *against))}
         for name, played in results.items():
-            lead = t_interval([own.score - other.score for own, other in zip(results[team], played, strict=True)])
-            cells = [
-                f"`{setting}`",
-                f"`{name}`",
-                str(sum(game.meetings - game.scheduled for game in played)),
-                f"{fmean(game.excess_cost for game in played):.2f}",
-                f"{fmean(game.vps for game in played):.1f}",
-                f"{fmean(game.messages for game in played):.1f}",
-                f"{fmean(game.score for game in played):.3f}",
-                "" if name == team else f"{lead.mean:.3f} ({lead.low:.3f} to {lead.high:.3f})",
-            ]
-            click.echo(f"| {' | '.join(cells)} |")
+            click.echo(f"| `{setting}` | `{name}` | {compared(played, results[team], played)} |")
 
 
-def _play_all(team: str, tasks: list[Scenario]) -> list[Metrics]:
+def compared(shown: Sequence[Metrics], ahead: Sequence[Metrics], behind: Sequence[Metrics]) -> str:
+    """The cells for the `FIGURES` of one team's games, and one for how far one team's scores are above another's."""
+    lead = t_interval([own.score - other.score for own, other in zip(ahead, behind, strict=True)])
+    cells = [
+        str(sum(game.meetings - game.scheduled for game in shown)),
+        f"{fmean(game.excess_cost for game in shown):.2f}",
+        f"{fmean(game.vps for game in shown):.1f}",
+        f"{fmean(game.messages for game in shown):.1f}",
+        f"{fmean(game.score for game in shown):.3f}",
+        "" if ahead is behind else f"{lead.mean:.3f} ({lead.low:.3f} to {lead.high:.3f})",
+    ]
+    return " | ".join(cells)
+
+
+def play_all(team: str, tasks: Sequence[Scenario], **settings: Any) -> list[Metrics]:
     results = []
     with playing(len(tasks)) as on_game:
         for task in tasks:
-            results.append(play(task, team).metrics())
+            results.append(play(task, team, **settings).metrics())
             on_game()
     return results
 

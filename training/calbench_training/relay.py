@@ -54,12 +54,18 @@ class _Link:
     def agreed(self) -> int | None:
         """The last agent announces its pick with a proposal, which leaks half of what a confirm does."""
         slot = confirmed(self.view)
-        return slot if slot is not None else min(_slots(_said(self.view, self.view.meeting.participants[-1])), default=None)
+        return (
+            slot
+            if slot is not None
+            else min(_slots(_said(self.view, self.view.meeting.participants[-1])), default=None)
+        )
 
     def talk(self) -> list[Send]:
         view = self.view
         if self.later and not answers(view, self.later[0]):
-            unsent = sorted(self.costs.keys() - _slots(_said(view, view.agent)), key=lambda slot: (self.costs[slot], slot))
+            unsent = sorted(
+                self.costs.keys() - _slots(_said(view, view.agent)), key=lambda slot: (self.costs[slot], slot)
+            )
             slots = self._offers(unsent) if view.is_leader else [slot for slot in unsent if self._passes_on(slot)]
             return [Send(self.later[:1], [Ask(), *map(Propose, slots)])] if slots else []
 

@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from calbench_agents.learned.files import MAX_BYTES, parse_network
+from calbench_agents.learned.files import MAX_BYTES, parse_network, save_network
 from calbench_agents.learned.network import Network
 from calbench_agents.policy import Policy
 from calbench_env import InputError, Turn, View
@@ -33,6 +33,10 @@ class Learned(Policy):
         if not argument:
             raise InputError("the path of the weights is empty")
         return cls(argument)
+
+    def save(self, path: StrPath) -> None:
+        """Write the weights file that `learned:PATH` loads."""
+        save_network(path, self.network, origin={})
 
     def fingerprint(self) -> str:
         digest = hashlib.sha256()
