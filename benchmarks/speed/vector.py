@@ -7,6 +7,7 @@ drawing the actions, as tic-tac-toe's does. Sieve's are recorded first, and play
 import tracemalloc
 from collections.abc import Callable, Iterator
 from itertools import islice
+from random import Random
 from statistics import median
 from time import perf_counter
 from typing import Any
@@ -26,21 +27,22 @@ SIZES, THREADS = (64, 256, 1024, 4096, 16384), (1, 2)
 REPEATS = 3
 LEAST_STEPS, LEAST_WORK = 300, 600_000  # For each game, which is more than one of sieve's takes; and in all.
 RECORDED_GAMES, RECORDED_STEPS = 64, 1200
+_MULTIPLIER = 6364136223846793005
 
 Actions = NDArray[np.int64]
 Player = Callable[[int, Any], Actions]
 
 
-def _draw(masks: Any, chances: Any, stop: float) -> Actions:
-    actions, open_ones = np.zeros(len(masks), np.int64), np.zeros(masks.shape[1] + 1, np.int64)
+def _draw(masks: Any, seed: int, stop: float) -> Actions:
+    """Tries actions until one is open, with a linear congruential generator, so that drawing takes little time."""
+    actions, state = np.zeros(len(masks), np.int64), seed
     for game in range(len(masks)):
-        if masks[game, 0] and chances[game, 0] < stop:
-            continue
-        count = 0
-        for action in range(masks.shape[1]):
-            open_ones[count] = action
-            count += masks[game, action]
-        actions[game] = open_ones[int(chances[game, 1] * count)]
+        state = (state * _MULTIPLIER + 1) & (2**62 - 1)
+        found = masks[game, 0] and state < stop * 2**62
+        while not found:
+            state = (state * _MULTIPLIER + 1) & (2**62 - 1)
+            actions[game] = (state >> 30) * masks.shape[1] >> 32
+            found = masks[game, actions[game]] != 0
     return actions
 
 
@@ -49,8 +51,8 @@ draw = numba.njit(_draw)
 
 def at_random(stop: float) -> Player:
     """Uniform over the open actions, after ending the turn with the chance `stop`."""
-    rng = np.random.default_rng(0)
-    return lambda _, masks: draw(masks, rng.random((len(masks), 2)), stop)
+    rng = Random(0)
+    return lambda _, masks: draw(masks, rng.getrandbits(62), stop)
 
 
 def sieve_actions(seed: int) -> Iterator[int]:
@@ -92,7 +94,11 @@ def megabytes(games: int) -> float:
 def main() -> None:
     yardstick = pettingzoo.make("aec", "classic/tictactoe-v3")
     recording = np.array([list(islice(sieve_actions(seed), RECORDED_STEPS)) for seed in range(RECORDED_GAMES)]).T
-    players = [at_random(0.0), at_random(0.5), lambda step, masks: np.resize(recording[step], len(masks))]
+    players = [
+        at_random(0.0),
+        at_random(0.5),
+        lambda step, masks: np.tile(recording[step], len(masks) // RECORDED_GAMES),
+    ]
     rate(calbench_env.vector_env(SIZES[0]), players[0])  # Compiles.
 
     print("| games | threads | masked random | ending half its turns | sieve's games | memory |\n" + "|---" * 6 + "|")

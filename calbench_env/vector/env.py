@@ -24,7 +24,7 @@ from calbench_env.vector.arrays import Games, game_arrays, scenario_arrays
 from calbench_env.vector.generator import family_of, workspace_for
 from calbench_env.vector.kernel import ENDED, ILLEGAL, INFO_KEYS, WAITS, Output, Setup
 from calbench_env.vector.packing import num_bookings, pack, unpack
-from calbench_env.vector.workers import default_threads, share_out
+from calbench_env.vector.workers import default_threads, share_out, split
 
 Flags = NDArray[np.bool_]
 
@@ -62,6 +62,7 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
         self._games = self._new_games(bookings)
         self._setup = Setup(kernel.rules_of(self.settings), pool, family, self._new_output())
         self._workspaces = [workspace_for(family, *shape) for _ in range(self.num_threads)]
+        self._ranges = split(games, self.num_threads)
         self._reused = None if copy else self._new_output()
         self._masks: NDArray[np.int8] | None = None
         self._warned = False
@@ -134,8 +135,7 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
         shared = (self._games, self._setup, actions, out, rewards, events)
 
         def step_part(part: int) -> int:
-            start, stop = games * part // self.num_threads, games * (part + 1) // self.num_threads
-            return kernel.step_games(*shared, self._workspaces[part], start, stop)
+            return kernel.step_games(*shared, self._workspaces[part], *self._ranges[part])
 
         self._masks = None  # If the step is interrupted, the games are out of step with one another.
         seen = reduce(or_, share_out(step_part, self.num_threads))

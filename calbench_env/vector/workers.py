@@ -4,14 +4,23 @@ import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
+from itertools import pairwise
 
-# Waking a thread takes as long as stepping a hundred games or so.
-_GAMES_PER_THREAD = 256
+# Waking a thread takes about as long as stepping this many games.
+_HEAD_START = 192
+_GAMES_PER_THREAD = 384
 
 
 def default_threads(games: int) -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     return max(1, min(cores, games // _GAMES_PER_THREAD))
+
+
+def split(games: int, threads: int) -> list[tuple[int, int]]:
+    """A range of games for each thread. The caller's own is the longest, so that it need not sleep and be woken."""
+    lead = min(_HEAD_START, (games - threads) // 2)
+    ends = [lead + (games - lead) * (part + 1) // threads for part in range(threads)]
+    return list(pairwise([0, *ends]))
 
 
 def share_out(job: Callable[[int], int], threads: int) -> list[int]:
