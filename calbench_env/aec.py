@@ -43,7 +43,7 @@ class CalBenchEnv(AECEnv[str, Observation, StepAction]):
         "is_parallelizable": False,
     }
 
-    def __init__(self, *, scenarios: Iterable[Scenario] | None = None, **settings: Any) -> None:
+    def __init__(self, /, *, scenarios: Iterable[Scenario] | None = None, **settings: Any) -> None:
         own, generator = EnvSettings.model_fields, GeneratorSettings.model_fields
         for name in settings:
             if name not in own and name not in generator:

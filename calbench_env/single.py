@@ -27,7 +27,8 @@ def take_turn(env: CalBenchEnv, policy: Player) -> None:
     """Have a policy play the turn of the seat that is to act."""
     turn = policy.act(env.view())
     if not isinstance(turn, (list, tuple)):
-        raise InputError(f"act must return a list of actions ([] to pass), got {brief(turn)}")
+        culprit = f"{type(policy).__name__}, as {env.agent_selection}"
+        raise InputError(f"act must return a list of actions ([] to pass), got {brief(turn)} from {culprit}")
     env.step(turn)
 
 

@@ -8,15 +8,16 @@ import sys
 import zipfile
 from statistics import fmean
 
+import gymnasium
 import numpy as np
 import pytest
 
 import calbench_env
 from calbench_agents import Learned, make_policy
 from calbench_agents.learned import files
-from calbench_agents.learned.policy import SHIPPED
+from calbench_agents.learned.loading import SHIPPED
 from calbench_env import InputError
-from calbench_eval import play
+from calbench_eval import evaluate, play
 from calbench_eval.teams import BASELINES
 from helpers import FIXTURES
 
@@ -81,6 +82,26 @@ def test_eval_does_not_resume_under_other_weights(calbench, tmp_path):
     assert calbench(*args).status == 0
     rewritten(tmp_path / "mine.npz", **{"slot_head.bias": np.ones(10, np.float32)})
     assert "other policy code" in calbench(*args).err
+
+
+def test_a_run_plays_one_network_while_its_file_is_rewritten(tmp_path):
+    def spoil():
+        rewritten(live, **{"global_head.bias": np.full(7, 1e6, np.float32)})  # It would always end its turn.
+
+    live, tasks = rewritten(tmp_path / "live.npz"), calbench_env.load_suite("varied")[:3]
+    seat = gymnasium.make("calbench_env:CalBench-v0", teammates=f"learned:{live}", seat=4, scenarios=tasks[:1])
+    before = seat.reset(seed=0)[0]["observation"]
+    run = evaluate([f"learned:{live}"], tasks, out=tmp_path / "run", on_game=spoil)
+    assert run.summaries[0].figures["success_rate"].mean == 1
+    assert np.array_equal(seat.reset(seed=0)[0]["observation"], before)
+    assert play(tasks[0], f"learned:{live}").metrics().scheduled == 0
+
+
+def test_a_run_that_was_begun_with_the_scripted_teams_as_the_default_resumes(calbench):
+    calbench("generate", "--count", 1, "--out", "tasks.jsonl")
+    args = ("eval", "--tasks", "tasks.jsonl", "--out", "run")
+    calbench(*args, *[f"--team={team}" for team in (*BASELINES, "sieve")])
+    assert "Played 0 games and found 5" in calbench(*args).out
 
 
 @pytest.mark.parametrize("command", ["eval", "audit"])

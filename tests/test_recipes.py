@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from calbench_agents.learned.policy import SHIPPED
+from calbench_agents.learned.loading import SHIPPED
 from calbench_env import InputError
 from calbench_training import Recipe, load_recipe
 from calbench_training.recipe import built_in_recipes
@@ -81,6 +81,10 @@ def test_a_bad_recipe_is_refused_by_file_and_setting(tmp_path, text, message):
         (["--set", "ppo.env=1"], "ppo.env: unknown setting; did you mean 'envs'"),
         (["--set", "ppo"], "--set: expected distinct settings"),
         (["--set", "seed=1", "--seed", 2], "--set: seed is also set by its own flag"),
+        (["shipped", "--agents", 4], "error: imitation.mix[7].teammates: names 4 policies"),
+        (["--costs", "1,-5"], "--costs: should be greater than or equal to 0"),
+        (["--set", "env.self=3"], "env.self: unknown setting"),
+        (["--out", "a,b"], "--out: cannot hold a comma"),
         (["--threads", 0], "--threads: should be an integer of at least 1"),
         (["--device", "gpu"], "--device: should be cpu, cuda or cuda:N"),
         (["--device", f"cuda:{torch.cuda.device_count()}"], "is not there"),

@@ -14,9 +14,15 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import calbench_training
-from calbench_agents import Learned
+from calbench_agents import Learned, Silent
+from calbench_agents.learned.network import NetworkSettings
+from calbench_env.aec import CalBenchEnv
+from calbench_env.encoding import GlobalFeature, Layout
+from calbench_eval.summary import t_interval
 from calbench_training import load_recipe, train
 from calbench_training.demonstrations import demonstrate
+from calbench_training.evaluation import held_out
+from calbench_training.network import Actor
 from calbench_training.ppo import Learner, training_games
 from helpers import FIXTURES
 
@@ -54,7 +60,7 @@ def brief(tmp_path):
 def test_a_run_leaves_weights_that_eval_plays_a_curve_and_logs(calbench, brief, tmp_path, read_csv):
     result = calbench("train", brief, "--teacher", "imap", "--weight", "vps=0.6", "--seed", 5, "--out", "run")
     assert result.status == 0, result.err
-    assert "learned:run/policy.npz" in result.out
+    assert "--team learned:run/policy.npz --max-sweeps=3 --weight=vps=0.6" in result.out
     folder, curve = tmp_path / "run", read_csv("run/curve.csv")
     assert [(row["stage"], row["steps"]) for row in curve] == [
         *[("lesson 1", "0"), ("lesson 2", "0"), ("ppo", "512"), ("ppo", "1024")]
@@ -116,9 +122,57 @@ def test_the_schedules_follow_the_steps(brief):
         before, price = learner.policy.actor.slot_head.bias.clone(), learner.games.parts[0].games.settings.weights.vps
         learner.learn_once()
         moved = not torch.equal(before, learner.policy.actor.slot_head.bias)
-        seen.append((moved, price, learner.policy.optimizer.param_groups[0]["lr"]))
-    assert seen == [(False, 0, 0.004), (True, 0, 0.003), (True, 0.3, 0.002)]
-    assert set(learner.rollout_buffer.seats.ravel()) == {0, 1, 2}
+        seen.append((moved, price, learner.policy.optimizer.param_groups[0]["lr"], learner.ent_coef))
+    assert seen == [(False, 0, 0.004, 0.01), (True, 0, 0.003, 0.0075), (True, 0.3, 0.002, 0.005)]
+
+
+def test_the_buffer_has_the_seat_and_the_entropy_of_each_observation(brief):
+    recipe = load_recipe(brief, {"env": {"num_agents": 2}, "ppo": {"critic_first": 256}})
+    learner = Learner(recipe, recipe.network, 0, torch.device("cpu"))
+    learner.learn_once()
+    buffer = learner.rollout_buffer
+    seen = {key: torch.tensor(rows).flatten(0, 1) for key, rows in buffer.observations.items()}
+    assert np.array_equal(buffer.seats.ravel(), 1 - seen["observation"][:, GlobalFeature.LEADER])  # Seat 0 leads.
+    entropies = learner.policy.evaluate_actions(seen, torch.zeros(256, dtype=torch.int64), seen["action_mask"])[2]
+    assert np.allclose(buffer.entropies.ravel(), entropies.detach(), atol=1e-5)
+
+
+def test_a_resumed_run_keeps_its_optimiser_and_deals_new_games(brief, tmp_path):
+    recipe = load_recipe(brief, {"ppo": {"batch_size": 256}})  # So, one step of Adam for each rollout.
+
+    def interrupt(row):
+        if row["steps"]:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        train(recipe, tmp_path / "run", on_evaluation=interrupt)
+    train(recipe, tmp_path / "run")
+    assert torch.load(tmp_path / "run/checkpoint.pt")["optimizer"]["state"][0]["step"] == 4
+    fresh, resumed = (training_games(recipe, steps).reset()["observation"] for steps in (0, 512))
+    assert not np.array_equal(fresh, resumed)
+
+
+def test_the_held_out_figures_are_the_same_for_every_seed_and_have_the_usual_interval(brief, monkeypatch):
+    scores, metrics = [], CalBenchEnv.metrics
+    monkeypatch.setattr(CalBenchEnv, "metrics", lambda env: scores.append(metrics(env).score) or metrics(env))
+    first, second = (held_out(load_recipe(brief, {"seed": seed}), Silent) for seed in (0, 1))
+    assert first == second
+    expected = t_interval(scores[:4])
+    assert (first["score"], first["score_margin"]) == pytest.approx((expected.mean, expected.margin))
+    assert expected.margin > 0
+
+
+@pytest.mark.parametrize(
+    ("flags", "changed"),
+    [(("--start-from", "w.npz"), "starting weights"), (("--teammates", "learned:w.npz"), "policy code")],
+)
+def test_a_run_does_not_resume_once_weights_that_it_names_have_changed(calbench, brief, flags, changed):
+    results = []
+    for _ in range(2):
+        Learned(Actor(Layout(3, 4), NetworkSettings()).export()).save("w.npz")
+        results.append(calbench("train", brief, *flags, "--steps", 256, "--out", "run"))
+    assert [result.status for result in results] == [0, 2]
+    assert f"(other {changed})" in results[1].err
 
 
 def test_the_same_recipe_gives_the_same_weights_and_another_seed_does_not(brief, tmp_path):
@@ -132,8 +186,21 @@ def test_the_same_recipe_gives_the_same_weights_and_another_seed_does_not(brief,
 def test_a_run_can_go_on_from_other_weights(brief, tmp_path):
     first = train(load_recipe(brief), tmp_path / "first")
     changes = {"start_from": str(first.folder), "network": {"blocks": 5}, "ppo": {"critic_first": 1024}}
-    second = train(load_recipe(brief, changes), tmp_path / "second")
+    with pytest.warns(UserWarning, match="PPO will not change the policy"):
+        second = train(load_recipe(brief, changes), tmp_path / "second")
     assert Learned(second.weights).fingerprint() == Learned(first.weights).fingerprint()
+
+
+def test_the_flag_for_starting_weights_leaves_out_the_recipes_teacher(calbench, read_csv):
+    small = ("ppo.envs=2", "ppo.rollout_steps=2", "ppo.critic_first=0", "evaluation.games=2")
+    result = calbench(
+        "train", "--start-from", "learned", "--steps", 1, "--out", "run", *[f"--set={one}" for one in small]
+    )
+    assert result.status == 0, result.err
+    assert [(row["stage"], row["success_rate"]) for row in read_csv("run/curve.csv")] == [
+        ("start", "1.0"),
+        ("ppo", "1.0"),
+    ]
 
 
 def test_an_interrupt_during_imitation_loses_only_the_fit_in_hand(brief, tmp_path):
@@ -146,7 +213,7 @@ def test_an_interrupt_during_imitation_loses_only_the_fit_in_hand(brief, tmp_pat
     with pytest.raises(KeyboardInterrupt):
         train(recipe, tmp_path / "run", threads=1, on_progress=interrupt)
     resumed = train(recipe, tmp_path / "run", threads=1, on_progress=lambda what, *_: seen.append(what))
-    assert set(seen) == {"Setting up", "Lesson 2 of 2: fitting", "PPO"}
+    assert set(seen) == {"Setting up (the first use compiles)", "Lesson 2 of 2: fitting", "PPO"}
     whole = train(recipe, tmp_path / "whole", threads=1)
     assert len({Learned(run.folder / "imitation.npz").fingerprint() for run in (resumed, whole)}) == 1
 
@@ -210,8 +277,9 @@ class Talker:
 
 def test_a_teacher_that_integers_cannot_spell_is_refused(calbench, brief, tmp_path):
     (tmp_path / "talker.py").write_text(TALKATIVE)
-    result = calbench("train", brief, "--teacher", "talker.py:Talker")
-    assert (result.status, result.err.count("\n")) == (2, 1)
+    result = calbench("train", brief, "--teacher", "talker.py:Talker", "--out", "run")
+    assert result.status == 2
+    assert calbench("train", brief, "--teacher", "imap", "--steps", 0, "--out", "run").status == 0
     assert re.search(r"--teacher: (\d+) of talker.py:Talker's \1 turns cannot be imitated", result.err)
 
 

@@ -4,6 +4,7 @@ import copy
 import multiprocessing
 import pickle
 import sys
+from dataclasses import replace
 
 import gymnasium
 import numpy as np
@@ -12,7 +13,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.wrappers.vector import DictInfoToList, RecordEpisodeStatistics
 
 import calbench_env
-from calbench_env import InfeasibleError, InputError
+from calbench_env import InfeasibleError, InputError, Meeting
 from calbench_env.vector import compiling, kernel
 from helpers import scenario
 
@@ -187,6 +188,21 @@ def test_scenarios_that_do_not_fit_are_refused():
         env.reset(options={"scenario": scenario([". .", ". ."], [0, 1])})
     with pytest.raises(InputError, match="reset_mask"):
         env.reset(options={"reset_mask": np.array([True, False])})
+
+
+@pytest.mark.parametrize(
+    ("meetings", "message"),
+    [
+        ((), "meetings: is empty"),
+        ((Meeting(1, (0, 1), speaker_order=(0, 900)),), "speaker_order"),
+        ((Meeting(1, (0, 7)),), "participants"),
+        ((Meeting(1, (1, 0)),), "not in ascending order"),
+        ((Meeting(1, (0, 1), cost=2**40),), "over the limit"),
+    ],
+)
+def test_a_scenario_built_by_hand_is_checked_before_compiled_code_sees_it(meetings, message):
+    with pytest.raises(InputError, match=f"task 't': .*{message}"):
+        calbench_env.vector_env(1, scenarios=[replace(scenario([". .", ". ."], [0, 1]), meetings=meetings)])
 
 
 def test_the_cache_is_keyed_by_the_source_of_the_whole_package():

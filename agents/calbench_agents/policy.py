@@ -21,7 +21,7 @@ class Policy(ABC):
         """
         return None
 
-    def check_shape(self, num_agents: int, num_slots: int) -> None:  # noqa: B027 (optional)
+    def check_game_size(self, num_agents: int, num_slots: int) -> None:  # noqa: B027 (optional)
         """Raise `InputError` if this policy cannot play games of this size, so that a run stops before it starts."""
 
     @abstractmethod

@@ -5,6 +5,7 @@ from copy import deepcopy
 from functools import partial
 from typing import Any
 
+from calbench_agents.learned import Learned
 from calbench_agents.policy import Policy
 from calbench_agents.registry import make_policy
 from calbench_env.aec import CalBenchEnv
@@ -18,9 +19,9 @@ def seat_names(spec: str) -> list[str]:
     return [name.strip() for name in spec.split(",")]
 
 
-def check_shape(policy: object, name: str, num_agents: int, num_slots: int) -> None:
+def check_game_size(policy: object, name: str, num_agents: int, num_slots: int) -> None:
     try:
-        getattr(policy, "check_shape", lambda *_: None)(num_agents, num_slots)  # Anything with `act` is a policy.
+        getattr(policy, "check_game_size", lambda *_: None)(num_agents, num_slots)  # Anything with `act` is a policy.
     except InputError as error:
         raise InputError(f"{name}: {error}") from None
 
@@ -50,8 +51,8 @@ def _maker(seating: Seating, shape: tuple[int, int]) -> PolicyMaker:
     policy = maker()
     if not callable(getattr(policy, "act", None)):
         raise InputError(f"should be a SPEC, a policy or a function that makes one, got {brief(seating)}")
-    check_shape(policy, seating if isinstance(seating, str) else type(policy).__name__, *shape)
-    return maker
+    check_game_size(policy, seating if isinstance(seating, str) else type(policy).__name__, *shape)
+    return partial(Learned, policy.network) if type(policy) is Learned else maker  # Its file may be rewritten.
 
 
 def seat_env(*, teammates: Seating | Sequence[Seating] = "imap", seat: int | None = None, **settings: Any) -> SeatEnv:

@@ -10,6 +10,7 @@ from typing import Any
 
 from calbench_env import Scenario
 from calbench_env.folders import FolderFormat
+from calbench_env.jsonfiles import read_records
 from calbench_eval.csv_files import CsvFiles
 from calbench_eval.identity import package_digest
 from calbench_eval.teams import Team
@@ -20,6 +21,12 @@ _PLAIN_NAME = re.compile(r"[a-z0-9][a-z0-9_.-]{0,79}")
 
 def trace_path(team: Team, scenario: Scenario) -> str:
     return f"traces/{_file_name(team.spec)}/{_file_name(scenario.task_id)}.jsonl"
+
+
+def stored_teams(folder: Path) -> object:
+    """Those of the run that a folder holds, if it holds one."""
+    manifest = folder / _FORMAT.manifest
+    return next((record.get("teams") for _, record in read_records(manifest)), None) if manifest.is_file() else None
 
 
 @contextmanager

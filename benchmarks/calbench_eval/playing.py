@@ -10,7 +10,7 @@ from calbench_env import InfeasibleError, Scenario, solve
 from calbench_env.aec import CalBenchEnv
 from calbench_env.errors import FieldError, brief
 from calbench_env.settings import GameSettings
-from calbench_eval.teams import Team, check_shapes, seat_seed
+from calbench_eval.teams import Team, check_sizes, seat_seed
 
 
 def play(scenario: Scenario, team: str | Sequence[str | Policy], *, seed: int = 0, **settings: Any) -> CalBenchEnv:
@@ -37,7 +37,7 @@ def task_list(scenarios: Iterable[Scenario]) -> list[Scenario]:
 def check_playable(teams: Sequence[Team], scenarios: Sequence[Scenario], settings: GameSettings) -> None:
     """Refuse a team of the wrong size, or an infeasible task, before any game is played."""
     for team in teams:
-        check_shapes(team, scenarios)
+        check_sizes(team, scenarios)
     for scenario in scenarios:
         try:
             solve(scenario, seconds=settings.oracle_seconds)

@@ -9,6 +9,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+from calbench_agents.learned.loading import pinned_weights
 from calbench_env import Scenario
 from calbench_env.errors import FieldError, brief
 from calbench_env.jsonfiles import StrPath
@@ -34,6 +35,7 @@ class Run:
     summaries: list[Summary]
 
 
+@pinned_weights()
 def evaluate(
     teams: Iterable[str],
     scenarios: Iterable[Scenario],

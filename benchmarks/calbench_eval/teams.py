@@ -7,12 +7,13 @@ from dataclasses import dataclass
 
 from calbench_agents import Policy, make_policy
 from calbench_agents.registry import find_maker
-from calbench_agents.teams import check_shape, seat_names
+from calbench_agents.teams import check_game_size, seat_names
 from calbench_env import InputError, Scenario
 from calbench_env.errors import FieldError, brief
 
 BASELINES = ("imap", "sd-map", "dsm-welfare", "dsm-private")
-DEFAULT_TEAMS = (*BASELINES, "sieve", "learned")
+SCRIPTED_TEAMS = (*BASELINES, "sieve")
+DEFAULT_TEAMS = (*SCRIPTED_TEAMS, "learned")
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ def try_policies(teams: Iterable[Team]) -> dict[str, Policy]:
         raise FieldError("team", str(error)) from None
 
 
-def check_shapes(team: Team, scenarios: Iterable[Scenario]) -> None:
+def check_sizes(team: Team, scenarios: Iterable[Scenario]) -> None:
     """Refuse a team that has the wrong number of seats, or a policy that cannot play games of a task's size."""
     by_shape = {(scenario.num_agents, scenario.num_slots): scenario for scenario in reversed(list(scenarios))}
     for scenario in by_shape.values():
@@ -56,7 +57,7 @@ def check_shapes(team: Team, scenarios: Iterable[Scenario]) -> None:
     for name, policy in try_policies([team]).items():
         for shape, scenario in by_shape.items():
             try:
-                check_shape(policy, name, *shape)
+                check_game_size(policy, name, *shape)
             except InputError as error:
                 raise FieldError("team", f"task {scenario.task_id!r}: {error}") from None
 

@@ -23,7 +23,7 @@ from calbench_env.vector import kernel
 from calbench_env.vector.arrays import Games, game_arrays, scenario_arrays
 from calbench_env.vector.generator import family_of, workspace_for
 from calbench_env.vector.kernel import ENDED, ILLEGAL, INFO_KEYS, WAITS, Output, Setup
-from calbench_env.vector.packing import num_bookings, pack, unpack
+from calbench_env.vector.packing import num_bookings, pack, require_well_formed, unpack
 from calbench_env.vector.workers import default_threads, share_out, split
 
 Flags = NDArray[np.bool_]
@@ -53,7 +53,7 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
         self.single_action_space = aec.action_space("agent_0")
 
         source, shape = self._source.origin, self._source.shape
-        scenarios = [self._feasible(scenario) for scenario in source] if isinstance(source, list) else []
+        scenarios = [self._playable(scenario) for scenario in source] if isinstance(source, list) else []
         family = family_of(source if isinstance(source, GeneratorSettings) else GeneratorSettings())
         bookings = max(map(num_bookings, scenarios), default=int(family.sizes["all"][0]))
         pool = scenario_arrays(len(scenarios), *shape, bookings)
@@ -181,16 +181,19 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
         self._games.game["rng"] = streams
 
     def _one_for_each(self, given: object) -> list[Scenario]:
-        scenarios = list(given) if isinstance(given, list | tuple) else [given] * self.num_envs
-        if len(scenarios) != self.num_envs:
-            raise FieldError("scenario", f"has {len(scenarios)} entries; give one, or one for each of the games")
-        return [self._feasible(self._source.check(scenario)) for scenario in scenarios]
+        if not isinstance(given, list | tuple):
+            return [self._playable(self._source.check(given))] * self.num_envs
+        if len(given) != self.num_envs:
+            raise FieldError("scenario", f"has {len(given)} entries; give one, or one for each of the games")
+        return [self._playable(self._source.check(scenario)) for scenario in given]
 
-    def _feasible(self, scenario: Scenario) -> Scenario:
+    def _playable(self, scenario: Scenario) -> Scenario:
         try:
+            require_well_formed(scenario)
             solve(scenario, seconds=self.settings.oracle_seconds)
-        except InfeasibleError as error:
-            raise InfeasibleError(f"task {brief(scenario.task_id)}: {error}") from None
+        except InputError as error:
+            kind = InfeasibleError if isinstance(error, InfeasibleError) else InputError
+            raise kind(f"task {brief(scenario.task_id)}: {error}") from None
         return scenario
 
     def _clear_talk(self) -> None:

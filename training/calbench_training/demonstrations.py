@@ -13,7 +13,7 @@ from calbench_agents.teams import policy_makers
 from calbench_env import Phase, Turn, View
 from calbench_env.encoding import Encoder, GlobalAction, spell
 from calbench_env.encoding.layout import Mask
-from calbench_env.errors import FieldError, InputError
+from calbench_env.errors import FieldError, InputError, brief
 from calbench_env.single import Player, PolicyMaker
 from calbench_training.recipe import Imitation, Recipe
 from calbench_training.seating import play_game, stream_seed, teammate_makers, whole_game_env
@@ -37,7 +37,7 @@ def demonstrate(recipe: Recipe, lesson: int, student: Network | None, on_game: C
     settings, teachers = recipe.imitation, teacher_makers(recipe)
     rng, notes = Random(stream_seed(recipe.seed, "lesson", lesson)), _Notes()
     variants = recipe.variants(settings)
-    tables = [(whole_game_env(v.env), teammate_makers(v, recipe.shape)) for v in variants]
+    tables = [(whole_game_env(v.env), teammate_makers(v.teammates, recipe.shape)) for v in variants]
     for env, teammates in rng.choices(tables, [variant.share for variant in variants], k=settings.games):
         play_game(env, lambda seat: _Pupil(teachers[seat], student, settings, notes, rng), teammates, rng)
         on_game()
@@ -91,7 +91,7 @@ class _Pupil:
                 self._teacher.reset(self._rng.getrandbits(32))
         turn = self._teacher.act(view)
         if not isinstance(turn, (list, tuple)):
-            return turn  # For the loop to refuse.
+            raise FieldError("imitation.teacher", f"act must return a list of actions ([] to pass), got {brief(turn)}")
         # The leader's silence would only end the talk.
         silent = view.phase is Phase.TALK and not view.is_leader and self._rng.random() < self._settings.silences
         self._notes.take(self._encoder, view, [] if silent else turn)

@@ -7,7 +7,7 @@ from statistics import fmean, stdev
 from scipy.special import stdtrit
 
 from calbench_env.single import PolicyMaker
-from calbench_training.recipe import Recipe, Variant
+from calbench_training.recipe import Recipe
 from calbench_training.seating import play_game, stream_seed, teammate_makers, whole_game_env
 
 FIGURES = ("score", "success_rate", "excess_cost", "vps", "messages")
@@ -16,7 +16,7 @@ FIGURES = ("score", "success_rate", "excess_cost", "vps", "messages")
 def held_out(recipe: Recipe, learner: PolicyMaker) -> dict[str, float]:
     """Means over the same games whatever the recipe's seed, and the half-width of the score's 95% interval."""
     env = whole_game_env(recipe.env)
-    teammates = teammate_makers(Variant(share=1, teammates=recipe.teammates), recipe.shape)
+    teammates = teammate_makers(recipe.teammates, recipe.shape)
     games = []
     for number in range(recipe.evaluation.games):
         play_game(env, lambda _: learner(), teammates, Random(stream_seed("held out", number)))

@@ -1,6 +1,5 @@
 """A training run's folder: its checkpoint, and the lessons that imitation has yet to finish with."""
 
-import hashlib
 import io
 import shutil
 from collections.abc import Iterator
@@ -14,13 +13,12 @@ import torch
 
 from calbench_env.errors import InputError
 from calbench_env.folders import FolderFormat
-from calbench_env.jsonfiles import to_line, write_atomically
-from calbench_env.version import ENV_VERSION
+from calbench_env.jsonfiles import write_atomically
 from calbench_training.demonstrations import Examples
-from calbench_training.recipe import Recipe
 
 _FORMAT = FolderFormat("calbench-training", version=1, manifest="training.json", noun="training run")
 _CHECKPOINT, _LESSONS = "checkpoint.pt", "lessons"
+LOGS = "tensorboard"
 
 
 @dataclass
@@ -39,17 +37,19 @@ class Checkpoint:
     optimizer: dict[str, Any] | None = None
 
 
-def default_folder(recipe: Recipe) -> Path:
-    """The same recipe resumes, and any other starts afresh."""
-    return Path("runs") / f"train-{hashlib.sha256(to_line(_identity(recipe))).hexdigest()[:10]}"
-
-
 @contextmanager
-def open_folder(folder: Path, recipe: Recipe) -> Iterator[Checkpoint]:
-    with _FORMAT.claim(folder, _identity(recipe)):
+def open_folder(folder: Path, identity: dict[str, Any]) -> Iterator[Checkpoint]:
+    with _FORMAT.claim(folder, identity):
         for unfinished in [*folder.glob("*.partial"), *folder.glob(f"{_LESSONS}/*.partial")]:
             unfinished.unlink()
-        yield _load_checkpoint(folder / _CHECKPOINT)
+        try:
+            yield _load_checkpoint(folder / _CHECKPOINT)
+        except Exception:
+            if not (folder / _CHECKPOINT).exists() and not (folder / _LESSONS).exists():
+                # Nothing was done, so leave the folder to the corrected recipe.
+                shutil.rmtree(folder / LOGS, ignore_errors=True)
+                (folder / _FORMAT.manifest).unlink()
+            raise
 
 
 def save_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
@@ -69,7 +69,11 @@ def load_lesson(folder: Path, lesson: int) -> Examples | None:
     path = folder / _LESSONS / f"{lesson}.npz"
     if not path.exists():
         return None
-    with _undamaged(path), path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
+    with (
+        _undamaged(path, "delete it, and that lesson is played again"),
+        path.open("rb") as file,
+        np.load(file, allow_pickle=False) as stored,
+    ):
         return Examples(**stored)
 
 
@@ -77,22 +81,18 @@ def drop_lessons(folder: Path) -> None:
     shutil.rmtree(folder / _LESSONS, ignore_errors=True)
 
 
-def _identity(recipe: Recipe) -> dict[str, Any]:
-    return {"env_version": ENV_VERSION} | recipe.model_dump(mode="json", exclude={"version"})
-
-
 def _load_checkpoint(path: Path) -> Checkpoint:
     if not path.exists():
         return Checkpoint()
-    with _undamaged(path):
+    with _undamaged(path, "go on from policy.npz in another folder, with --start-from"):
         return Checkpoint(**torch.load(path, map_location="cpu", weights_only=True))
 
 
 @contextmanager
-def _undamaged(path: Path) -> Iterator[None]:
+def _undamaged(path: Path, advice: str) -> Iterator[None]:
     try:
         yield
     except (PermissionError, MemoryError):
         raise
     except Exception:  # Zip, NumPy and PyTorch each have errors of their own.
-        raise InputError(f"{path} is damaged; delete it, and that part is done again") from None
+        raise InputError(f"{path} is damaged; {advice}") from None

@@ -17,7 +17,7 @@ _EASY_LOSS = 0.02
 def fit(
     actor: Actor, lessons: Sequence[Examples], settings: Imitation, seed: int, on_epoch: Callable[[], object]
 ) -> float:
-    """Returns the last epoch's mean loss.
+    """Returns the mean loss, of each example when it was last shown.
 
     Most steps are passes and plain answers, which are learned at once. So each epoch after the first draws examples
     by how wrong the network last was on them, and weights them up again, which leaves the loss as it is.

@@ -9,6 +9,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecMonitor
 
 from calbench_agents.learned.network import NetworkSettings
 from calbench_agents.teams import seat_env
+from calbench_env import vector_env
 from calbench_training.buffer import SeatBuffer
 from calbench_training.network import SlotPolicy
 from calbench_training.recipe import Recipe, merged
@@ -27,6 +28,8 @@ class Learner(MaskablePPO):
     def __init__(self, recipe: Recipe, size: NetworkSettings, steps_taken: int, device: torch.device) -> None:
         self._recipe, settings = recipe, recipe.ppo
         self.games = training_games(recipe, steps_taken)
+        if settings.steps and any(isinstance(part, SelfPlayVecEnv) for part in self.games.parts):
+            vector_env(1).reset()  # Compiles now, so that this does not count as PPO's time.
         self.rollout_size = settings.rollout_steps * self.games.num_envs
         super().__init__(
             SlotPolicy,

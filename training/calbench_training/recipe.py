@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from calbench_agents.learned.network import NetworkSettings
 from calbench_env.aec import CalBenchEnv
@@ -17,6 +17,8 @@ _Count = Annotated[int, *whole_number(1)]
 _Share = Annotated[float, Field(ge=0, le=1, strict=True)]
 _Rate = Annotated[float, Field(gt=0, le=1, strict=True)]
 _Factor = Annotated[float, Field(ge=0, le=10**6, strict=True)]
+# TOML has no null, so the word stands for it.
+_Spec = Annotated[str | None, BeforeValidator(lambda value: None if value == "none" else value)]
 _NOT_FOR_TRAINING = ("scenarios", "render_mode", "strict")
 
 
@@ -40,7 +42,7 @@ class _Stage(Settings):
 
 
 class Imitation(_Stage):
-    teacher: str | None = None
+    teacher: _Spec = None
     """A SPEC. With none, there is no imitation."""
     lessons: _Count = 4
     games: _Count = 250
@@ -52,7 +54,7 @@ class Imitation(_Stage):
     own_turns: _Share = 0.5
     """After the first lesson, the share of turns that the network plays, so that it is shown how to mend its errors."""
     silences: _Share = 0.03
-    """The share of answers that are held back. The network learns to cope with silence, and PPO gets to try it."""
+    """The share of talk, but for the leader's, that is held back. The network learns to cope, and PPO can try it."""
 
 
 class Ppo(_Stage):
@@ -87,7 +89,7 @@ class Recipe(Settings):
     seed: Annotated[int, *whole_number(0, 2**32 - 1)] = 0
     env: dict[str, Any] = {}  # noqa: RUF012
     """Settings of `calbench_env.env()`."""
-    teammates: str | None = None
+    teammates: _Spec = None
     """A SPEC for the other seats. With none, the network plays every seat."""
     network: NetworkSettings = NetworkSettings()
     start_from: str | None = None

@@ -1,5 +1,6 @@
 """A training run: imitation, then PPO, with evaluations and checkpoints on the way."""
 
+import warnings
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from dataclasses import dataclass
@@ -14,18 +15,18 @@ from stable_baselines3.common.logger import Logger, TensorBoardOutputFormat
 
 from calbench_agents import Learned, make_policy
 from calbench_agents.learned.files import save_network
-from calbench_agents.learned.network import Network
-from calbench_agents.learned.policy import POLICY_FILE
+from calbench_agents.learned.loading import POLICY_FILE, pinned_weights
 from calbench_env.errors import FieldError, InputError, brief
 from calbench_env.jsonfiles import StrPath
 from calbench_training import curve, folder
-from calbench_training.demonstrations import demonstrate, teacher_makers
+from calbench_training.demonstrations import demonstrate
 from calbench_training.evaluation import held_out
+from calbench_training.identity import default_folder, identify, starting_policy
 from calbench_training.imitation import fit
 from calbench_training.machine import torch_on
 from calbench_training.ppo import Learner
-from calbench_training.recipe import Recipe, Variant
-from calbench_training.seating import stream_seed, teammate_makers
+from calbench_training.recipe import Recipe
+from calbench_training.seating import stream_seed
 
 _SECONDS_BETWEEN_CHECKPOINTS = 5
 _REFERENCES = ("imap", "silent")
@@ -48,25 +49,33 @@ class Training:
     """The share of PPO's time that went on stepping the environments, scripted teammates included."""
 
 
+@pinned_weights()
 def train(
     recipe: Recipe,
     out: StrPath | None = None,
     *,
     device: str = "cpu",
     threads: int | None = None,
+    on_start: Callable[[Path, bool], object] = lambda *_: None,
     on_progress: OnProgress = lambda *_: None,
     on_evaluation: OnEvaluation = lambda _: None,
 ) -> Training:
     """Train as `calbench train` does. The same call again resumes.
 
-    `on_progress` gets what is being done, how much of it is done and its total; `on_evaluation`, each row of the curve.
+    `on_start` gets the folder, and whether the run was begun before; `on_progress`, what is being done, how much of it
+    is done and its total; `on_evaluation`, each row of the curve.
     """
     if not isinstance(recipe, Recipe):
         raise FieldError("recipe", f"should be a Recipe, as from load_recipe, got {brief(recipe)}")
-    start = _try_policies(recipe)
-    home = folder.default_folder(recipe) if out is None else Path(out)
-    with torch_on(device, threads) as where, folder.open_folder(home, recipe) as checkpoint:
-        on_progress("Setting up", 0, 1)
+    for setting, effect in (("critic_first", "PPO will not change the policy"), ("free_talk", "talk will never cost")):
+        if 0 < recipe.ppo.steps <= getattr(recipe.ppo, setting):
+            warnings.warn(f"ppo.{setting} is no less than ppo.steps, so {effect}", stacklevel=3)
+    start = starting_policy(recipe)
+    identity = identify(recipe, start)
+    home = default_folder(identity) if out is None else Path(out)
+    with torch_on(device, threads) as where, folder.open_folder(home, identity) as checkpoint:
+        on_start(home, checkpoint.policy is not None)
+        on_progress("Setting up (the first use compiles)", 0, 1)
         run = _Run(recipe, home.absolute(), checkpoint, start, where, on_progress, on_evaluation)
         with closing(run.learner.logger):
             run.imitate()
@@ -76,29 +85,13 @@ def train(
     return Training(home, home / POLICY_FILE, checkpoint.curve, checkpoint.references, checkpoint.seconds, share)
 
 
-def _try_policies(recipe: Recipe) -> Network | None:
-    """Refuse now any policy that would stop the run halfway. Returns the network to start from."""
-    if recipe.imitation.teacher is not None:
-        teacher_makers(recipe)
-    for variant in (Variant(share=1, teammates=recipe.teammates), *recipe.imitation.mix, *recipe.ppo.mix):
-        teammate_makers(variant, recipe.shape)
-    if recipe.start_from is None:
-        return None
-    try:
-        policy = Learned.from_spec(recipe.start_from)
-        policy.check_shape(*recipe.shape)
-    except InputError as error:
-        raise FieldError("start_from", str(error)) from None
-    return policy.network
-
-
 class _Run:
     def __init__(
         self,
         recipe: Recipe,
         home: Path,
         checkpoint: folder.Checkpoint,
-        start: Network | None,
+        start: Learned | None,
         device: torch.device,
         on_progress: OnProgress,
         on_evaluation: OnEvaluation,
@@ -106,14 +99,17 @@ class _Run:
         self.recipe, self.home, self.checkpoint = recipe, home, checkpoint
         self.on_progress, self.on_evaluation = on_progress, on_evaluation
         self._saved_at = perf_counter()
-        self.learner = Learner(recipe, recipe.network if start is None else start.size, checkpoint.steps, device)
-        self.learner.set_logger(Logger(None, [TensorBoardOutputFormat(str(home / "tensorboard"))]))
+        self.learner = Learner(
+            recipe, recipe.network if start is None else start.network.size, checkpoint.steps, device
+        )
+        self.learner.set_logger(Logger(None, [TensorBoardOutputFormat(str(home / folder.LOGS))]))
         self.policy = self.learner.policy
         if checkpoint.policy is not None and checkpoint.optimizer is not None:
             self.policy.load_state_dict(checkpoint.policy)
             self.policy.optimizer.load_state_dict(checkpoint.optimizer)
         elif start is not None:
-            self.policy.actor.load_state_dict({name: torch.tensor(array) for name, array in start.arrays.items()})
+            arrays = start.network.arrays
+            self.policy.actor.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
         for row in checkpoint.curve:
             on_evaluation(row)
         if not checkpoint.references:
@@ -161,7 +157,6 @@ class _Run:
     def save(self) -> None:
         """The checkpoint is the record, and every other file can be made from it."""
         self._save_checkpoint()
-        self._save_weights(POLICY_FILE)
         curve.write_csv(self.home / "curve.csv", self.checkpoint.curve)
         curve.draw(self.home / "curve.png", {"learned": self.checkpoint.curve}, self.checkpoint.references)
 
@@ -183,6 +178,7 @@ class _Run:
         done.seconds, self._saved_at = done.seconds + now - self._saved_at, now
         done.policy, done.optimizer = self.policy.state_dict(), self.policy.optimizer.state_dict()
         folder.save_checkpoint(self.home, done)
+        self._save_weights(POLICY_FILE)
 
     def _save_weights(self, name: str) -> None:
         origin = {"recipe": self.recipe.model_dump(mode="json"), "steps": self.checkpoint.steps}

@@ -8,7 +8,7 @@ from typing import Any
 from calbench_agents.teams import play_out, policy_makers
 from calbench_env.aec import CalBenchEnv
 from calbench_env.single import Player, PolicyMaker
-from calbench_training.recipe import Variant, merged
+from calbench_training.recipe import merged
 
 
 def stream_seed(*name: object) -> int:
@@ -16,8 +16,8 @@ def stream_seed(*name: object) -> int:
     return int.from_bytes(hashlib.sha256(repr(name).encode()).digest()[:7])
 
 
-def teammate_makers(variant: Variant, shape: tuple[int, int]) -> list[PolicyMaker] | None:
-    return None if variant.teammates is None else policy_makers("teammates", variant.teammates, shape[0] - 1, shape)
+def teammate_makers(spec: str | None, shape: tuple[int, int], field: str = "teammates") -> list[PolicyMaker] | None:
+    return None if spec is None else policy_makers(field, spec, shape[0] - 1, shape)
 
 
 def whole_game_env(settings: dict[str, Any]) -> CalBenchEnv:

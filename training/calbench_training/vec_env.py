@@ -12,16 +12,18 @@ from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvObs, VecEnvStepReturn
 
 from calbench_env import vector_env
-from calbench_env.errors import FieldError
+from calbench_env.errors import FieldError, InputError
 
 
 class _MaskedVecEnv(VecEnv):
     """Has no environment object for each game, so what is asked of those is answered by the whole."""
 
     render_mode = None
-    _masks: NDArray[np.int8]
+    _masks: NDArray[np.int8] | None = None
 
     def action_masks(self) -> NDArray[np.bool_]:
+        if self._masks is None:
+            raise InputError("call reset() first")
         return self._masks.astype(np.bool_)
 
     def env_method(self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any) -> list[Any]:
@@ -85,7 +87,7 @@ class SelfPlayVecEnv(_MaskedVecEnv):
 
 
 class MixedVecEnv(_MaskedVecEnv):
-    """Several, side by side. `seconds` is the time spent in them."""
+    """The games of a training run, of one kind or several. `seconds` is the time spent in stepping them."""
 
     acted: NDArray[np.int64]
     """Which seat took each game's latest step. Among fixed teammates there is one learner, which counts as 0."""

@@ -1,21 +1,17 @@
 """The policy `learned`."""
 
 import hashlib
-from functools import lru_cache
-from pathlib import Path
 from typing import Self
 
 import numpy as np
 
-from calbench_agents.learned.files import MAX_BYTES, parse_network, save_network
+from calbench_agents.learned.files import save_network
+from calbench_agents.learned.loading import SHIPPED, load_network
 from calbench_agents.learned.network import Network
 from calbench_agents.policy import Policy
 from calbench_env import InputError, Turn, View
 from calbench_env.encoding import Encoder
 from calbench_env.jsonfiles import StrPath
-
-SHIPPED = Path(__file__).with_name("shipped.npz")
-POLICY_FILE = "policy.npz"
 
 
 class Learned(Policy):
@@ -44,7 +40,7 @@ class Learned(Policy):
             digest.update(array.tobytes())
         return digest.hexdigest()
 
-    def check_shape(self, num_agents: int, num_slots: int) -> None:
+    def check_game_size(self, num_agents: int, num_slots: int) -> None:
         if (num_agents, num_slots) != self.network.shape:
             agents, slots = self.network.shape
             raise InputError(
@@ -53,7 +49,7 @@ class Learned(Policy):
             )
 
     def act(self, view: View) -> Turn:
-        self.check_shape(view.num_agents, view.num_slots)
+        self.check_game_size(view.num_agents, view.num_slots)
         encoder = self._encoder = self._encoder or Encoder(view)
         encoder.begin(view)
         while True:
@@ -61,17 +57,3 @@ class Learned(Policy):
             turn = encoder.step(int(actions[np.argmax(self.network.logits(encoder.observation())[actions])]))
             if turn is not None:
                 return turn
-
-
-def load_network(path: StrPath) -> Network:
-    file = Path(path).expanduser()
-    try:
-        file = file / POLICY_FILE if file.is_dir() else file
-        with file.open("rb") as stream:
-            return _parse(stream.read(min(file.stat().st_size, MAX_BYTES)))
-    except OSError as error:
-        raise InputError(f"{file}: {error.strerror}") from None
-
-
-# Every seat of every game loads the weights. Keyed by content, so a file that is written again is never stale.
-_parse = lru_cache(maxsize=8)(parse_network)

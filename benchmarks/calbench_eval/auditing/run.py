@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from calbench_agents.learned.loading import pinned_weights
 from calbench_env import Errand, Metrics, Scenario
 from calbench_env.errors import FieldError, require_integer
 from calbench_env.rules.game import Game
@@ -61,6 +62,7 @@ class Audit:
     """The eavesdropper sees the length of free text and the slot numbers in it, and does not read it."""
 
 
+@pinned_weights()
 def audit(
     team: str,
     scenarios: Iterable[Scenario],

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 import click
@@ -22,9 +23,10 @@ from calbench_eval.cli.support import (
     say,
     weight_option,
 )
+from calbench_eval.folder import stored_teams
 from calbench_eval.runner import Run, evaluate
 from calbench_eval.table import print_summaries
-from calbench_eval.teams import DEFAULT_TEAMS, Team, check_shapes
+from calbench_eval.teams import DEFAULT_TEAMS, SCRIPTED_TEAMS, Team, check_sizes
 
 _DEFAULTS = GameSettings()
 
@@ -58,6 +60,8 @@ def eval_command(
         settings = GameSettings(weights=parse_weights(weights), **rest)
         scenarios = _scenarios(suite, tasks, settings.oracle_seconds)
         if click.get_current_context().get_parameter_source("team") is ParameterSource.DEFAULT:
+            if out is not None and stored_teams(Path(out)) == list(SCRIPTED_TEAMS):
+                team = SCRIPTED_TEAMS  # A run that was begun with these as the default goes on with them.
             team = tuple(spec for spec in team if _can_play(spec, scenarios))
         with playing(len(team) * len(scenarios)) as on_game:
             run = evaluate(team, scenarios, out=out, seed=seed, on_game=on_game, **dict(settings))
@@ -66,7 +70,7 @@ def eval_command(
 
 def _can_play(spec: str, scenarios: list[Scenario]) -> bool:
     try:
-        check_shapes(Team(spec), scenarios)
+        check_sizes(Team(spec), scenarios)
     except FieldError as error:
         say(f"note: {spec} is left out. On {error.problem}")
         return False

@@ -27,7 +27,7 @@ def _list_of(kind: type[int | float], separator: str = ",") -> Callable[[str], l
     return convert
 
 
-def _costs(text: str) -> object:
+def parse_costs(text: str) -> object:
     return text if text.isalpha() else _list_of(int)(text)
 
 
@@ -44,7 +44,7 @@ def _costs(text: str) -> object:
 @click.option("--meeting-size", metavar="N|N-M", type=_list_of(int, "-"), help="A size or a range.  [default: 3]")
 @click.option("--density", metavar="X,...", type=_list_of(float), help="One, or one for each agent.  [default: 0.8]")
 @click.option("--density-choices", metavar="X,...", type=_list_of(float), help="Each agent draws one of these.")
-@click.option("--costs", metavar="MIX", type=_costs, help="uniform, varied, or as in 1,10,100.  [default: varied]")
+@click.option("--costs", metavar="MIX", type=parse_costs, help="uniform, varied, or as in 1,10,100.  [default: varied]")
 @click.option("--blocked", metavar="N,...", type=_list_of(int), help="Blocked errands a calendar.  [default: 0]")
 @click.option("--prior-meetings", metavar="N", type=int, help="Meetings already on calendars.  [default: 0]")
 @click.option("--meeting-cost", metavar="N", type=int, help="What each attendee pays for a move.  [default: 1]")

@@ -12,13 +12,16 @@ import click
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
+from calbench_agents.learned.loading import pinned_weights
 from calbench_env import InputError, Scenario, load_scenarios
 from calbench_env.errors import FieldError
 from calbench_env.metrics.score import Weights
 from calbench_env.render.text import printable
 from calbench_env.validation import parse_pairs
 
-TEAM_HELP = "A policy name, package.module:Class or file.py:Class; or one for each seat, joined by commas."
+TEAM_HELP = (
+    "A policy name, learned:PATH, package.module:Class or file.py:Class; or one for each seat, joined by commas."
+)
 
 _BAD_INPUT, _FAILED, _INTERRUPTED = 2, 1, 130
 
@@ -37,6 +40,8 @@ def run_command(command: click.Command, args: Sequence[str] | None = None, name:
         status = _fail(str(error), _BAD_INPUT)
     except OSError as error:
         status = _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), _FAILED)
+    except MemoryError as error:
+        status = _fail(f"out of memory; try smaller settings. {error}", _FAILED)
     except click.Abort:
         status = _fail("interrupted", _INTERRUPTED)
     sys.exit(status or 0)
@@ -89,7 +94,8 @@ def progress_bar() -> Iterator[Progress]:
     errors = Console(stderr=True)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     progress = Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal)
-    with redirect_stdout(sys.stderr), progress:  # What a policy prints must not mix with the results.
+    # What a policy prints must not mix with the results.
+    with redirect_stdout(sys.stderr), progress, pinned_weights():
         yield progress
 
 

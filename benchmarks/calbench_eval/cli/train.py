@@ -1,7 +1,9 @@
 """`calbench train`."""
 
+import shlex
 import tomllib
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import click
@@ -11,6 +13,7 @@ import calbench_training
 from calbench_env.errors import FieldError, InputError
 from calbench_env.render.text import printable
 from calbench_env.validation import parse_pairs
+from calbench_eval.cli.generate import parse_costs
 from calbench_eval.cli.support import blaming_flags, parse_weights, progress_bar, weight_option
 from calbench_training.recipe import Recipe, built_in_recipes, load_recipe, merged
 
@@ -31,16 +34,18 @@ _HEADING = f"{'':<10}{'steps':>12}{'minutes':>9}{'success':>9}{'excess cost':>13
 
 @click.command("train")
 @click.argument("recipe", default="quick")
-@click.option("--out", metavar="DIR", help="The run's folder.  [default: one under runs/, named after the recipe]")
+@click.option(
+    "--out", metavar="DIR", help="The run's folder.  [default: runs/train-DIGEST, which depends on the recipe]"
+)
 @click.option("--teacher", metavar="SPEC", help="Imitate this team first; `none` starts from scratch.")
 @click.option("--teammates", metavar="SPEC", help="Learn in one seat among these; `none` is self-play.")
-@click.option("--start-from", metavar="PATH", help="Go on from these weights.")
+@click.option("--start-from", metavar="PATH", help="Go on from these weights, with no teacher unless one is given.")
 @click.option("--steps", metavar="N", type=int, help="How many steps of PPO.")
 @click.option("--seed", metavar="N", type=int, help="Seeds the network and the training games.")
 @click.option("--agents", metavar="N", type=int, help="The number of agents.")
 @click.option("--slots", metavar="N", type=int, help="The number of slots.")
 @click.option("--meetings", metavar="N", type=int, help="The number of meetings.")
-@click.option("--costs", metavar="MIX", help="uniform or varied.")
+@click.option("--costs", metavar="MIX", type=parse_costs, help="uniform, varied, or as in 1,10,100.")
 @weight_option
 @click.option("--set", "others", metavar="KEY=VALUE", multiple=True, help="Any setting, as ppo.envs=64. Repeatable.")
 @click.option("--device", metavar="NAME", default="cpu", help="cpu, cuda or cuda:N.")
@@ -58,7 +63,10 @@ def train_command(
 
     RECIPE is a TOML file or one of {recipes}; flags go on top of it. Run the same command again to resume.
     """
-    with blaming_flags({_SETTINGS[name]: name for name, value in flags.items() if value is not None}):
+    if out is not None and "," in out:
+        raise InputError("--out: cannot hold a comma, since no SPEC could then name the weights")
+    # A setting that came from the recipe is blamed by its own name, and not by that of a flag which was not given.
+    with blaming_flags({_SETTINGS[name]: "" if value is None else name for name, value in flags.items()}):
         chosen = _recipe(recipe, flags, weights, others)
         try:
             train = calbench_training.train
@@ -66,15 +74,22 @@ def train_command(
             raise InputError(str(error)) from None
         with progress_bar() as progress:
             screen = _Screen(progress)
-            run = train(
-                chosen, out, device=device, threads=threads, on_progress=screen.advance, on_evaluation=screen.add
-            )
+            hooks: dict[str, Any] = {
+                "on_start": screen.begin,
+                "on_progress": screen.advance,
+                "on_evaluation": screen.add,
+            }
+            run = train(chosen, out, device=device, threads=threads, **hooks)
     click.echo(f"On {chosen.evaluation.games} held-out games:\n{_HEADING}")
     for name, figures in ({"learned": run.curve[-1]} | run.references).items():
         click.echo(_line(name, figures))
     share = "" if run.env_share is None else f"; the environments took {run.env_share:.1%} of PPO's time"
     click.echo(printable(f"Trained in {run.seconds / 60:.1f} minutes{share}. Weights, curve and logs: {run.folder}"))
-    click.echo(printable(f"Its SPEC, as for calbench eval --team, is learned:{run.weights}"))
+    rules = [f"--max-sweeps={chosen.env['max_sweeps']}"] if "max_sweeps" in chosen.env else []
+    rules += [f"--weight={name}={weight}" for name, weight in chosen.env.get("weights", {}).items()]
+    click.echo(printable(f"To play it: calbench eval {shlex.join(['--team', f'learned:{run.weights}', *rules])}"))
+    if chosen.shape != Recipe().shape:
+        click.echo("Add --tasks with a file from calbench generate --agents {} --slots {}".format(*chosen.shape))
 
 
 train_command.help = str(train_command.help).format(recipes=", ".join(built_in_recipes()))
@@ -90,9 +105,10 @@ def _recipe(source: str, flags: dict[str, Any], weights: tuple[str, ...], others
         raise FieldError("others", str(error)) from None
     if twice := typed.keys() & settings.keys():
         raise FieldError("others", f"{min(twice)} is also set by its own flag")
-    changes: dict[str, Any] = {}
+    # The recipe's teacher would teach trained weights all over again.
+    changes: dict[str, Any] = {"imitation": {"teacher": None}} if flags["start_from"] else {}
     for key, value in (settings | {key: _value(text) for key, text in typed.items()}).items():
-        change: Any = None if value == "none" else value
+        change: Any = value
         for part in reversed(key.split(".")):
             change = {part: change}
         changes = merged(changes, change)
@@ -113,6 +129,14 @@ class _Screen:
     def __init__(self, progress: Progress) -> None:
         self._progress, self._bar = progress, progress.add_task("Starting", total=None)
         self._what, self._begun = "", False
+
+    def begin(self, folder: Path, resumed: bool) -> None:
+        news = (
+            f"Resuming in {folder}."
+            if resumed
+            else f"Training in {folder}. If it is stopped, the same command resumes."
+        )
+        self._progress.console.out(printable(news), highlight=False)
 
     def advance(self, what: str, done: int, total: int) -> None:
         if what != self._what:

@@ -1,0 +1,53 @@
+"""What makes two training runs the same run: the recipe, and the policies and weights that it names."""
+
+from pathlib import Path
+from typing import Any
+
+from calbench_agents import Learned, make_policy
+from calbench_agents.digests import digest, policy_digest
+from calbench_agents.registry import find_maker
+from calbench_agents.teams import seat_names
+from calbench_env.errors import FieldError, InputError
+from calbench_env.jsonfiles import to_line
+from calbench_env.version import ENV_VERSION
+from calbench_training.demonstrations import teacher_makers
+from calbench_training.recipe import Recipe
+from calbench_training.seating import teammate_makers
+
+
+def starting_policy(recipe: Recipe) -> Learned | None:
+    if recipe.start_from is None:
+        return None
+    try:
+        spec = recipe.start_from
+        policy = Learned() if spec == "learned" else Learned.from_spec(spec.removeprefix("learned:"))
+        policy.check_game_size(*recipe.shape)
+    except InputError as error:
+        raise FieldError("start_from", str(error)) from None
+    return policy
+
+
+def identify(recipe: Recipe, start: Learned | None) -> dict[str, Any]:
+    """Also tries out each policy, so that a bad SPEC stops the run before it starts."""
+    find_maker.cache_clear()  # A policy's file may have been edited since this process last ran it.
+    if recipe.imitation.teacher is not None:
+        teacher_makers(recipe)
+    teammates = {"teammates": recipe.teammates}
+    for name, stage in (("imitation", recipe.imitation), ("ppo", recipe.ppo)):
+        teammates |= {f"{name}.mix[{index}].teammates": variant.teammates for index, variant in enumerate(stage.mix)}
+    for field, spec in teammates.items():
+        teammate_makers(spec, recipe.shape, field)
+
+    specs = filter(None, [recipe.imitation.teacher, *teammates.values()])
+    names = dict.fromkeys(name for spec in specs for name in seat_names(spec))
+    watched = {
+        "policy_code": {name: code for name in names if (code := policy_digest(name, make_policy(name)))},
+        "starting_weights": start and start.fingerprint(),
+    }
+    settings = recipe.model_dump(mode="json", exclude={"version"})
+    return {"env_version": ENV_VERSION} | settings | {key: value for key, value in watched.items() if value}
+
+
+def default_folder(identity: dict[str, Any]) -> Path:
+    """The same run resumes, and any other starts afresh."""
+    return Path("runs") / f"train-{digest([to_line(identity)])[:10]}"
