@@ -1,26 +1,32 @@
 """What makes two runs the same run. Resuming must never pass one program's games off as another's."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 import calbench_agents
 import calbench_env
+from calbench_agents import Policy
 from calbench_agents.digests import digest, policy_digest
 from calbench_env import Scenario
 from calbench_env.jsonfiles import to_line
 from calbench_env.scenarios.schema import scenario_to_json
 from calbench_env.settings import GameSettings
 from calbench_env.version import ENV_VERSION
-from calbench_eval.teams import Team, try_policies
+from calbench_eval.teams import Team
 
 _PACKAGES = (calbench_env, calbench_agents)
 
 
-def identify(teams: Sequence[Team], scenarios: Sequence[Scenario], seed: int, settings: GameSettings) -> dict[str, Any]:
-    """Also tries out each policy, so that a bad SPEC stops the run before it starts."""
-    policies = try_policies(teams)
+def identify(
+    teams: Sequence[Team],
+    policies: Mapping[str, Policy],
+    scenarios: Sequence[Scenario],
+    seed: int,
+    settings: GameSettings,
+) -> dict[str, Any]:
+    """`policies` has one of each that the teams name."""
     return {
         "env_version": ENV_VERSION,
         "teams": [team.spec for team in teams],

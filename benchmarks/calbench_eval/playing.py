@@ -10,7 +10,7 @@ from calbench_env import InfeasibleError, Scenario, solve
 from calbench_env.aec import CalBenchEnv
 from calbench_env.errors import FieldError, brief
 from calbench_env.settings import GameSettings
-from calbench_eval.teams import Team, check_sizes, seat_seed
+from calbench_eval.teams import Team, seat_seed, try_policies_on
 
 
 def play(scenario: Scenario, team: str | Sequence[str | Policy], *, seed: int = 0, **settings: Any) -> CalBenchEnv:
@@ -34,15 +34,15 @@ def task_list(scenarios: Iterable[Scenario]) -> list[Scenario]:
     return tasks
 
 
-def check_playable(teams: Sequence[Team], scenarios: Sequence[Scenario], settings: GameSettings) -> None:
-    """Refuse a team of the wrong size, or an infeasible task, before any game is played."""
-    for team in teams:
-        check_sizes(team, scenarios)
+def check_playable(teams: Sequence[Team], scenarios: Sequence[Scenario], settings: GameSettings) -> dict[str, Policy]:
+    """Refuse a team that cannot play, or an infeasible task, before any game. Returns the policies that it tried."""
+    policies = try_policies_on(teams, scenarios)
     for scenario in scenarios:
         try:
             solve(scenario, seconds=settings.oracle_seconds)
         except InfeasibleError as error:
             raise InfeasibleError(f"task {scenario.task_id!r}: {error}") from None
+    return policies
 
 
 def start(scenario: Scenario, settings: dict[str, Any]) -> CalBenchEnv:

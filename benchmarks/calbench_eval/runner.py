@@ -51,8 +51,9 @@ def evaluate(
     """
     lineup = [Team(spec) for spec in ([teams] if isinstance(teams, str) else teams)]
     tasks, game_settings = task_list(scenarios), GameSettings(**settings)
-    _check(lineup, tasks, seed, game_settings)
-    identity = identify(lineup, tasks, seed, game_settings)
+    _check(lineup, tasks, seed)
+    policies = check_playable(lineup, tasks, game_settings)
+    identity = identify(lineup, policies, tasks, seed, game_settings)
     folder = default_folder(identity) if out is None else Path(out)
     root = str(folder.absolute())  # A policy may change the working folder.
 
@@ -76,7 +77,7 @@ def evaluate(
     return Run(folder, len(lineup) * len(tasks) - resumed, resumed, first_error, tally.summaries())
 
 
-def _check(teams: list[Team], tasks: list[Scenario], seed: int, settings: GameSettings) -> None:
+def _check(teams: list[Team], tasks: list[Scenario], seed: int) -> None:
     """Refuse now whatever would stop the run halfway."""
     if type(seed) is not int:
         raise FieldError("seed", f"should be an integer, got {brief(seed)}")
@@ -86,7 +87,6 @@ def _check(teams: list[Team], tasks: list[Scenario], seed: int, settings: GameSe
         name, count = Counter(names).most_common(1)[0]
         if count > 1:
             raise FieldError(field, f"{name!r} is given {count} times")
-    check_playable(teams, tasks, settings)
 
 
 def _play(team: Team, scenario: Scenario, seed: int, settings: GameSettings, trace: str) -> Result:

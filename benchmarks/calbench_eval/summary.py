@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from math import fsum, nan, sqrt
 from typing import Any
+
+from calbench_env.metrics.intervals import Estimate, t_interval, wilson_interval
 
 FIGURES = (
     "success_rate",
@@ -18,22 +19,6 @@ FIGURES = (
     "score",
 )
 
-_Z = 1.959963984540054
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """A mean over games. One game gives no interval."""
-
-    mean: float
-    low: float | None
-    high: float | None
-
-    @property
-    def margin(self) -> float:
-        """How far the interval reaches above the mean; NaN if there is none."""
-        return nan if self.high is None else self.high - self.mean
-
 
 @dataclass(frozen=True)
 class Summary:
@@ -46,30 +31,6 @@ class Summary:
     bounded: int
     """Games in which the oracle ran out of time, so that their excess is a ceiling."""
     figures: dict[str, Estimate | None]
-
-
-def t_interval(values: Sequence[float]) -> Estimate:
-    from scipy.special import stdtrit  # Slow to import, and needed only once the games are over.
-
-    count = len(values)
-    mean = fsum(values) / count
-    if count < 2:
-        return Estimate(mean, None, None)
-    error = sqrt(fsum((value - mean) ** 2 for value in values) / (count - 1) / count)
-    margin = float(stdtrit(count - 1, 0.975)) * error
-    return Estimate(mean, mean - margin, mean + margin)
-
-
-def wilson_interval(rates: Sequence[float]) -> Estimate:
-    """Each game counts as one trial, since its meetings are not independent.
-
-    A t interval would have no width at 100%, and so claim that the team can never fail.
-    """
-    count = len(rates)
-    mean, pull = fsum(rates) / count, _Z**2 / count
-    centre = (mean + pull / 2) / (1 + pull)
-    margin = sqrt(pull * mean * (1 - mean) + pull**2 / 4) / (1 + pull)
-    return Estimate(mean, 0.0 if mean == 0 else centre - margin, 1.0 if mean == 1 else centre + margin)
 
 
 @dataclass

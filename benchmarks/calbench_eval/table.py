@@ -8,8 +8,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from calbench_env.metrics.intervals import Estimate
 from calbench_env.render.text import printable
-from calbench_eval.summary import Estimate, Summary
+from calbench_eval.summary import Summary
 
 # A figure's name, its heading and its decimal places.
 _COLUMNS = (

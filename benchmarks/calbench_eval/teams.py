@@ -2,8 +2,9 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import product
 
 from calbench_agents import Policy, make_policy
 from calbench_agents.registry import find_maker
@@ -49,17 +50,19 @@ def try_policies(teams: Iterable[Team]) -> dict[str, Policy]:
         raise FieldError("team", str(error)) from None
 
 
-def check_sizes(team: Team, scenarios: Iterable[Scenario]) -> None:
-    """Refuse a team that has the wrong number of seats, or a policy that cannot play games of a task's size."""
-    by_shape = {(scenario.num_agents, scenario.num_slots): scenario for scenario in reversed(list(scenarios))}
-    for scenario in by_shape.values():
+def try_policies_on(teams: Sequence[Team], scenarios: Sequence[Scenario]) -> dict[str, Policy]:
+    """Also refuses a team that has the wrong number of seats, and a policy that cannot play games of a task's size."""
+    by_shape = {(scenario.num_agents, scenario.num_slots): scenario for scenario in reversed(scenarios)}
+    for team, scenario in product(teams, by_shape.values()):
         team.seats(scenario)
-    for name, policy in try_policies([team]).items():
+    policies = try_policies(teams)
+    for name, policy in policies.items():
         for shape, scenario in by_shape.items():
             try:
                 check_game_size(policy, name, *shape)
             except InputError as error:
                 raise FieldError("team", f"task {scenario.task_id!r}: {error}") from None
+    return policies
 
 
 def seat_seed(seed: int, scenario: Scenario, seat: int) -> int:

@@ -9,10 +9,10 @@ from matplotlib.figure import Figure
 
 from calbench_agents.sieve.policy import DEFAULT_PRIVACY
 from calbench_env import generate_scenarios
+from calbench_env.metrics.intervals import Estimate
 from calbench_eval import audit
 from calbench_eval.auditing.run import FEWEST_GAMES, USUAL_GAMES, Audit
 from calbench_eval.cli.support import playing, run_command
-from calbench_eval.summary import Estimate
 from calbench_eval.table import percent, plus_minus
 from calbench_eval.teams import BASELINES
 

@@ -1,11 +1,9 @@
 """The network's real figures, from the AEC environment, on games that training never draws."""
 
-from math import sqrt
 from random import Random
-from statistics import fmean, stdev
+from statistics import fmean
 
-from scipy.special import stdtrit
-
+from calbench_env.metrics.intervals import t_interval
 from calbench_env.single import PolicyMaker
 from calbench_training.recipe import Recipe
 from calbench_training.seating import play_game, stream_seed, teammate_makers, whole_game_env
@@ -22,5 +20,4 @@ def held_out(recipe: Recipe, learner: PolicyMaker) -> dict[str, float]:
         play_game(env, lambda _: learner(), teammates, Random(stream_seed("held out", number)))
         games.append(env.metrics())
     means = {name: fmean(getattr(game, name) for game in games) for name in FIGURES}
-    error = stdev(game.score for game in games) / sqrt(len(games))
-    return means | {"score_margin": error * float(stdtrit(len(games) - 1, 0.975))}
+    return means | {"score_margin": t_interval([game.score for game in games]).margin}

@@ -1,10 +1,10 @@
 """The policy `learned`."""
 
-import hashlib
 from typing import Self
 
 import numpy as np
 
+from calbench_agents.digests import digest
 from calbench_agents.learned.files import save_network
 from calbench_agents.learned.loading import SHIPPED, load_network
 from calbench_agents.learned.network import Network
@@ -35,10 +35,7 @@ class Learned(Policy):
         save_network(path, self.network, origin={})
 
     def fingerprint(self) -> str:
-        digest = hashlib.sha256()
-        for _, array in sorted(self.network.arrays.items()):
-            digest.update(array.tobytes())
-        return digest.hexdigest()
+        return digest(array.tobytes() for _, array in sorted(self.network.arrays.items()))
 
     def check_game_size(self, num_agents: int, num_slots: int) -> None:
         if (num_agents, num_slots) != self.network.shape:

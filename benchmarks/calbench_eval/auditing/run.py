@@ -14,13 +14,14 @@ from numpy.typing import NDArray
 from calbench_agents.learned.loading import pinned_weights
 from calbench_env import Errand, Metrics, Scenario
 from calbench_env.errors import FieldError, require_integer
+from calbench_env.metrics.intervals import Estimate, t_interval
 from calbench_env.rules.game import Game
 from calbench_env.settings import GameSettings
 from calbench_eval.auditing.predictors import surprises
 from calbench_eval.auditing.samples import Classes, Route, Samples, samples_of
 from calbench_eval.playing import check_playable, finish, start, task_list
-from calbench_eval.summary import Estimate, estimate, t_interval
-from calbench_eval.teams import Team, try_policies
+from calbench_eval.summary import estimate
+from calbench_eval.teams import Team
 
 FEWEST_GAMES, USUAL_GAMES = 20, 600
 
@@ -146,7 +147,6 @@ def _check(team: Team, tasks: list[Scenario], distinct: int, settings: GameSetti
         if scenario.num_agents < 2:
             raise FieldError("tasks", f"task {scenario.task_id!r} has one agent, so there is nobody to learn about")
     check_playable([team], tasks, settings)
-    try_policies([team])
 
 
 def _play(team: Team, scenario: Scenario, seed: int, settings: GameSettings) -> tuple[Game, Metrics]:

@@ -26,7 +26,7 @@ from calbench_eval.cli.support import (
 from calbench_eval.folder import stored_teams
 from calbench_eval.runner import Run, evaluate
 from calbench_eval.table import print_summaries
-from calbench_eval.teams import DEFAULT_TEAMS, SCRIPTED_TEAMS, Team, check_sizes
+from calbench_eval.teams import DEFAULT_TEAMS, SCRIPTED_TEAMS, Team, try_policies_on
 
 _DEFAULTS = GameSettings()
 
@@ -70,7 +70,7 @@ def eval_command(
 
 def _can_play(spec: str, scenarios: list[Scenario]) -> bool:
     try:
-        check_sizes(Team(spec), scenarios)
+        try_policies_on([Team(spec)], scenarios)
     except FieldError as error:
         say(f"note: {spec} is left out. On {error.problem}")
         return False
