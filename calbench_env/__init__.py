@@ -5,6 +5,8 @@ import pettingzoo
 
 from calbench_env.aec import env
 from calbench_env.errors import InfeasibleError, InputError
+from calbench_env.labels.dealing import with_labels
+from calbench_env.labels.leaks import find_leaks
 from calbench_env.metrics.results import Metrics
 from calbench_env.oracle import solve
 from calbench_env.parallel import parallel_env
@@ -16,6 +18,7 @@ from calbench_env.rules.view import Message, Phase, View
 from calbench_env.scenarios.files import load_scenarios, save_scenarios
 from calbench_env.scenarios.schema import parse_scenario
 from calbench_env.scenarios.suites import generate_scenarios, load_suite
+from calbench_env.text.env import text_env
 from calbench_env.traces.files import load_trace
 from calbench_env.vector import vector_env
 from calbench_env.version import ENV_VERSION, __version__
@@ -44,6 +47,7 @@ __all__ = [
     "View",
     "__version__",
     "env",
+    "find_leaks",
     "generate_scenarios",
     "load_scenarios",
     "load_suite",
@@ -52,7 +56,9 @@ __all__ = [
     "parse_scenario",
     "save_scenarios",
     "solve",
+    "text_env",
     "vector_env",
+    "with_labels",
 ]
 
 pettingzoo.register("aec", f"CalBench-v{ENV_VERSION}", "calbench_env:env")

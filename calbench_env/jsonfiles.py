@@ -1,10 +1,12 @@
-"""Reading JSON records as people save them, and writing files so that a crash leaves no half of one."""
+"""Reading JSON and TOML as people save them, and writing files so that a crash leaves no half of one."""
 
 import io
 import json
 import os
 import re
+import tomllib
 from collections.abc import Iterable, Iterator
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -39,7 +41,7 @@ def to_line(record: object) -> bytes:
     try:
         return pydantic_core.to_json(record) + b"\n"
     except pydantic_core.PydanticSerializationError:  # Half of a surrogate pair, which only an escape can hold.
-        return json.dumps(record).encode() + b"\n"
+        return json.dumps(record, default=asdict).encode() + b"\n"
 
 
 def write_atomically(path: StrPath, chunks: Iterable[bytes], durable: bool = False) -> None:
@@ -78,7 +80,20 @@ def read_text(path: StrPath) -> str:
     return "".join(lines)
 
 
-def _no_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def read_toml(path: StrPath, version: int) -> dict[str, Any]:
+    """A file of settings. Its `version` may be left out, and is checked first, since any other has other settings."""
+    try:
+        written = tomllib.loads(read_text(path))
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"{path}: not valid TOML ({error})") from None
+    if not written:
+        raise InputError(f"{path}: holds no settings")
+    if (found := written.get("version", version)) != version:
+        raise InputError(f"{path}: version: is {brief(found)}, and this release reads {version}")
+    return written
+
+
+def no_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     fields = dict(pairs)
     if len(fields) < len(pairs):
         seen = set()
@@ -104,7 +119,7 @@ def _too_deep(value: Any, levels: int) -> bool:
 
 
 class _Reader:
-    _decoder = json.JSONDecoder(object_pairs_hook=_no_repeats)
+    _decoder = json.JSONDecoder(object_pairs_hook=no_repeated_keys)
 
     def __init__(self, path: StrPath, text: str) -> None:
         self.path = path

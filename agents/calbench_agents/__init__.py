@@ -1,10 +1,12 @@
-"""Policies: the interface, the paper's four baselines, sieve, trained networks and three controls."""
+"""Policies: the interface, the paper's four baselines, sieve, trained networks, language models and three controls."""
 
 from calbench_agents.booking import book
 from calbench_agents.controls import Idle, Random, Silent
 from calbench_agents.dsm import DsmPrivate, DsmWelfare
 from calbench_agents.imap import Imap
 from calbench_agents.learned import Learned
+from calbench_agents.llm import Llm
+from calbench_agents.nosy import make_nosy
 from calbench_agents.policy import Policy
 from calbench_agents.reading import answers, confirmed, questions
 from calbench_agents.registry import make_policy
@@ -17,6 +19,7 @@ __all__ = [
     "Idle",
     "Imap",
     "Learned",
+    "Llm",
     "Policy",
     "Random",
     "SdMap",
@@ -25,6 +28,7 @@ __all__ = [
     "answers",
     "book",
     "confirmed",
+    "make_nosy",
     "make_policy",
     "questions",
 ]

@@ -5,7 +5,7 @@ from typing import Any
 
 from calbench_env import Metrics, Scenario
 from calbench_env.metrics.results import AgentMetrics, RoundMetrics
-from calbench_env.traces.files import Result
+from calbench_env.traces.results import Result
 from calbench_eval.teams import Team
 
 _FIGURES = [field.name for field in fields(Metrics) if field.name not in ("agents", "rounds")]

@@ -14,7 +14,8 @@ from calbench_env import Scenario
 from calbench_env.errors import FieldError, brief
 from calbench_env.jsonfiles import StrPath
 from calbench_env.settings import GameSettings
-from calbench_env.traces.files import Result, read_result, write_trace
+from calbench_env.traces.files import read_result, write_trace
+from calbench_env.traces.results import Result
 from calbench_eval.folder import open_run, trace_path
 from calbench_eval.identity import default_folder, identify
 from calbench_eval.playing import check_playable, finish, start, task_list

@@ -30,5 +30,12 @@ class Schedule:
     slot: int
 
 
+@dataclass(frozen=True, slots=True)
+class Unreadable:
+    """Stands for a reply that could not be read as actions. It makes the turn invalid, for this reason."""
+
+    reason: str
+
+
 Action = Send | Reschedule | Schedule
-Turn = Sequence[Action]
+Turn = Sequence[Action | Unreadable]

@@ -6,7 +6,7 @@ from typing import Any
 
 from calbench_env.errors import brief
 from calbench_env.limits import MAX_COST, MAX_TEXT, MESSAGES_PER_AGENT
-from calbench_env.rules.actions import Reschedule, Schedule, Send, Turn
+from calbench_env.rules.actions import Reschedule, Schedule, Send, Turn, Unreadable
 from calbench_env.rules.calendar import Calendar, is_movable
 from calbench_env.rules.statements import TOP_SCORE, Ask, Available, Confirm, Cost, Move, Propose, Score, Statement
 from calbench_env.rules.view import DECISION, TALK, Phase
@@ -68,6 +68,8 @@ def check_batch(turn: Turn, phase: Phase, calendar: Calendar) -> tuple[Reschedul
 
 
 def _misplaced(action: object, phase: Phase) -> InvalidTurnError:
+    if isinstance(action, Unreadable):
+        return InvalidTurnError(str(action.reason))
     if isinstance(action, Send | Reschedule | Schedule):
         return InvalidTurnError(f"{type(action).__name__.lower()} is not allowed in the {phase} phase")
     return InvalidTurnError(f"a turn holds Send, Reschedule and Schedule, not {type(action).__name__}")

@@ -24,12 +24,17 @@ def action_from_json(data: Any, path: str) -> Action:
     if isinstance(data, dict) and isinstance(data.get("statements"), list):
         data = data | {
             "statements": [
-                _build(_STATEMENTS, "kind", statement, f"{path}.statements[{index}]")
+                statement_from_json(statement, f"{path}.statements[{index}]")
                 for index, statement in enumerate(data["statements"])
             ]
         }
     action: Action = _build(_ACTIONS, "type", data, path)
     return action
+
+
+def statement_from_json(data: Any, path: str) -> Statement:
+    statement: Statement = _build(_STATEMENTS, "kind", data, path)
+    return statement
 
 
 def _statement_to_json(statement: Statement) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Writing a game to a trace, and playing one back. docs/formats.md describes the lines."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Annotated, Any, Literal
@@ -15,21 +15,14 @@ from calbench_env.metrics.scorecard import Scorecard
 from calbench_env.rules.game import Attempt, Game
 from calbench_env.scenarios.schema import parse_scenario, scenario_to_json
 from calbench_env.settings import GameSettings
+from calbench_env.text.exchanges import Chat, Completion, Exchange, requests_of
 from calbench_env.traces.actions import action_from_json, action_to_json
+from calbench_env.traces.results import Exchanges, Result
 from calbench_env.validation import Natural, field_error
 from calbench_env.version import ENV_VERSION, __version__
 
 FORMAT = "calbench-trace"
 FORMAT_VERSION = 1
-
-
-@dataclass(frozen=True)
-class Result:
-    """How a game ended: with its figures, or with the error that cut it short."""
-
-    metrics: Metrics | None
-    error: str | None = None
-    traceback: str | None = None
 
 
 @dataclass(frozen=True)
@@ -43,6 +36,12 @@ class Trace:
     seed: int
     package_version: str
     stored: Result
+    exchanges: tuple[Exchange, ...] = ()
+    """Each prompt and reply of the seats that played in words, in order."""
+
+    def requests(self) -> list[Chat]:
+        """For each exchange, all the messages that were sent."""
+        return list(requests_of(self.exchanges))
 
     def rescore(self) -> Metrics:
         """The figures as this release computes them from the turns."""
@@ -58,6 +57,12 @@ class _Header(BaseModel):
     scenario: dict[str, Any]
 
 
+class _Exchange(BaseModel):
+    sent: Chat
+    reply: Completion
+    flaws: tuple[str, ...]
+
+
 class _Attempt(BaseModel):
     type: Literal["turn"]
     round: Natural
@@ -66,14 +71,26 @@ class _Attempt(BaseModel):
     agent: Natural
     actions: Annotated[list[Any], Field(strict=True)]
     rejection: str | None = None
+    exchange: _Exchange | None = None
 
 
 _RESULT = TypeAdapter(Result)
+_ALWAYS = ("metrics", "error", "traceback")
 
 
 def write_trace(
-    path: StrPath, game: Game, settings: GameSettings, result: Result, *, team: str, policies: Sequence[str], seed: int
+    path: StrPath,
+    game: Game,
+    settings: GameSettings,
+    result: Result,
+    *,
+    team: str,
+    policies: Sequence[str],
+    seed: int,
+    exchanges: Exchanges | None = None,
+    notes: Mapping[str, Any] | None = None,
 ) -> None:
+    """`notes` are further fields of the first line, where they are not None."""
     header = {
         "format": FORMAT,
         "version": FORMAT_VERSION,
@@ -83,9 +100,12 @@ def write_trace(
         "policies": policies,
         "seed": seed,
         "settings": settings.model_dump(),
+        **{key: value for key, value in (notes or {}).items() if value is not None},
         "scenario": scenario_to_json(game.scenario),
     }
-    write_atomically(path, [to_line(header), *_attempt_lines(game), to_line({"type": "result", **vars(result)})])
+    ending = {key: value for key, value in vars(result).items() if key in _ALWAYS or value != getattr(Result, key)}
+    lines = _attempt_lines(game, exchanges or {})
+    write_atomically(path, [to_line(header), *lines, to_line({"type": "result", **ending})])
 
 
 def read_result(path: StrPath) -> Result | None:
@@ -102,11 +122,15 @@ def load_trace(path: StrPath) -> Trace:
     records = list(read_records(path))
     if not records or records[0][1].get("format") != FORMAT:
         raise InputError(f"{path}, line 1: not a CalBench trace")
-    line = records[0][0]
+    line, exchanges = records[0][0], []
     try:
         header, settings, game = _open(records[0][1])
         for line, record in records[1:-1]:  # noqa: B007 (the handler names the line)
-            _replay(game, _Attempt.model_validate(record))
+            attempt = _Attempt.model_validate(record)
+            if said := attempt.exchange:
+                when = (attempt.round, attempt.phase, attempt.sweep, attempt.agent)
+                exchanges.append(Exchange(*when, said.sent, said.reply, said.flaws))
+            _replay(game, attempt)
         line, last = records[-1]
         if last.get("type") != "result":
             raise InputError("the trace is cut off: its last line is not the result")
@@ -116,20 +140,32 @@ def load_trace(path: StrPath) -> Trace:
     except (InputError, ValidationError) as error:
         cause = field_error(error) if isinstance(error, ValidationError) else error
         raise InputError(f"{path}, line {line}: {cause}") from None
-    return Trace(game, settings, header.team, header.policies, header.seed, header.package_version, result)
+    origin = (header.team, header.policies, header.seed, header.package_version)
+    return Trace(game, settings, *origin, result, tuple(exchanges))
 
 
-def _attempt_lines(game: Game) -> Iterator[bytes]:
+def _attempt_lines(game: Game, exchanges: Exchanges) -> Iterator[bytes]:
+    by_turn: dict[tuple[int, str, int, int], list[Exchange]] = {}
+    for seat, own in exchanges.items():
+        for exchange in own:
+            by_turn.setdefault((exchange.round, exchange.phase, exchange.sweep, seat), []).append(exchange)
     for index, record in enumerate(game.rounds):
         for attempt in record.attempts:
-            yield _attempt_line(index, attempt) if attempt.actions else _empty_attempt_line(index, attempt)
+            if by_turn and (waiting := by_turn.get((index, attempt.phase, attempt.sweep, attempt.agent))):
+                yield _attempt_line(index, attempt, waiting.pop(0))
+            else:
+                yield _attempt_line(index, attempt) if attempt.actions else _empty_attempt_line(index, attempt)
 
 
-def _attempt_line(index: int, attempt: Attempt) -> bytes:
+def _attempt_line(index: int, attempt: Attempt, exchange: Exchange | None = None) -> bytes:
     agent, phase, sweep, actions, rejection = attempt
     line = {"type": "turn", "round": index, "phase": str(phase), "sweep": sweep, "agent": agent}
     line["actions"] = [action_to_json(action) for action in actions]
-    return to_line(line if rejection is None else line | {"rejection": rejection})
+    if rejection is not None:
+        line["rejection"] = rejection
+    if exchange is not None:
+        line["exchange"] = {"sent": exchange.sent, "reply": exchange.reply, "flaws": exchange.flaws}
+    return to_line(line)
 
 
 _empty_attempt_line = lru_cache(maxsize=4096)(_attempt_line)  # Passes are the same from game to game.

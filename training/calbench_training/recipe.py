@@ -1,6 +1,5 @@
 """A recipe: all that decides a training run. docs/training.md lists the settings."""
 
-import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -9,8 +8,8 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from calbench_agents.learned.network import NetworkSettings
 from calbench_env.aec import CalBenchEnv
-from calbench_env.errors import FieldError, InputError, brief, suggest
-from calbench_env.jsonfiles import StrPath, read_text
+from calbench_env.errors import FieldError, InputError, suggest
+from calbench_env.jsonfiles import StrPath, read_toml
 from calbench_env.validation import Natural, Settings, whole_number
 
 _Count = Annotated[int, *whole_number(1)]
@@ -161,14 +160,7 @@ def load_recipe(source: StrPath, changes: Mapping[str, Any] | None = None) -> Re
     path = known.get(source, Path(source)) if isinstance(source, str) else Path(source)
     if not path.exists() and not path.suffix:
         raise InputError(f"{source} is no file and no built-in recipe; {suggest(str(source), known)}")
-    try:
-        written = tomllib.loads(read_text(path))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise InputError(f"{source}: not valid TOML ({error})") from None
-    if not written:
-        raise InputError(f"{source}: holds no settings")
-    if (version := written.get("version", ours := Recipe().version)) != ours:  # Its settings may be unknown too.
-        raise InputError(f"{source}: version: is {brief(version)}, and this release reads {ours}")
+    written = read_toml(path, Recipe().version)
     try:
         return Recipe(**merged(written, changes or {}))
     except FieldError as error:

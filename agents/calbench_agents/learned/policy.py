@@ -9,7 +9,7 @@ from calbench_agents.learned.files import save_network
 from calbench_agents.learned.loading import SHIPPED, load_network
 from calbench_agents.learned.network import Network
 from calbench_agents.policy import Policy
-from calbench_env import InputError, Turn, View
+from calbench_env import InputError, Message, Turn, View
 from calbench_env.encoding import Encoder
 from calbench_env.jsonfiles import StrPath
 
@@ -47,6 +47,8 @@ class Learned(Policy):
 
     def act(self, view: View) -> Turn:
         self.check_game_size(view.num_agents, view.num_slots)
+        if any(message.text for message in view.messages):
+            view = view._replace(messages=_legible(view.messages), inbox=_legible(view.inbox))
         encoder = self._encoder = self._encoder or Encoder(view)
         encoder.begin(view)
         while True:
@@ -54,3 +56,8 @@ class Learned(Policy):
             turn = encoder.step(int(actions[np.argmax(self.network.logits(encoder.observation())[actions])]))
             if turn is not None:
                 return turn
+
+
+def _legible(messages: tuple[Message, ...]) -> tuple[Message, ...]:
+    """A network cannot read text. It would take the mere arrival of some for a step of its protocol."""
+    return tuple(message for message in messages if message.statements or not message.text)

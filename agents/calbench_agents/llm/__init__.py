@@ -1,0 +1,6 @@
+"""Language models as policies. See docs/llm.md."""
+
+from calbench_agents.llm.errors import ContextOverflowError
+from calbench_agents.llm.policy import Llm
+
+__all__ = ["ContextOverflowError", "Llm"]

@@ -1,0 +1,71 @@
+"""A model as a seat uses it: settings, prompts, and whatever answers."""
+
+import os
+import time
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+from calbench_agents.digests import digest
+from calbench_agents.llm.errors import FatalCallError
+from calbench_agents.llm.settings import TRANSPORT, ModelSettings, check_url
+from calbench_env.errors import brief
+from calbench_env.text.exchanges import Chat, Completion
+from calbench_env.text.prompts import Prompts
+
+if TYPE_CHECKING:
+    from calbench_agents.llm.endpoint import Endpoint, Pause
+
+Client = Callable[[Chat], str | None]
+"""Any function from chat messages to a reply."""
+
+_URL_VARIABLE = "OPENAI_BASE_URL"
+
+
+def _sleep(_reason: str, seconds: float) -> None:
+    time.sleep(seconds)
+
+
+class Model:
+    """It keeps nothing of any game, so seats and games share it. With no `client` it calls the server in `settings`."""
+
+    def __init__(self, settings: Mapping[str, Any], client: Client | None = None) -> None:
+        url = settings.get("base_url")
+        if url is None and client is None and (url := os.environ.get(_URL_VARIABLE) or None):
+            check_url(_URL_VARIABLE, url)
+        self.settings = ModelSettings(**{**settings, "base_url": url.rstrip("/") if isinstance(url, str) else url})
+        self.prompts = Prompts.load(self.settings)
+        self._client = client
+
+    def __deepcopy__(self, memo: object) -> "Model":
+        return self
+
+    def identity(self) -> dict[str, Any]:
+        """All that can change its replies. Defaults are left out, so that a new setting does not change this."""
+        stated = self.settings.model_dump(mode="json", exclude={*TRANSPORT, "prompts"}, exclude_defaults=True)
+        own = {name: digest([text.encode()]) for name, text in self.prompts.replaced.items()}
+        return stated | ({"prompts": own} if own else {})
+
+    def prepare(self) -> None:
+        """Raise now if the extra or the key is missing."""
+        if self._client is None:
+            _ = self._endpoint
+
+    def complete(self, chat: Chat, seed: int = 0, pause: "Pause" = _sleep) -> Completion:
+        if self._client is None:
+            return self._endpoint.complete(chat, seed, pause)
+        start = time.perf_counter()
+        reply = self._client(chat)
+        if reply is not None and not isinstance(reply, str):
+            raise FatalCallError(f"{self.settings.model}: a client must return a string, got {brief(reply)}")
+        return Completion(reply, seconds=round(time.perf_counter() - start, 4))
+
+    @cached_property
+    def _endpoint(self) -> "Endpoint":
+        if missing := [package for package in ("openai", "tenacity") if find_spec(package) is None]:
+            advice = 'run `pip install ".[llm]"` in the clone'
+            raise FatalCallError(f"calling a model needs the llm extra ({', '.join(missing)} missing): {advice}")
+        from calbench_agents.llm.endpoint import Endpoint
+
+        return Endpoint(self.settings)

@@ -1,0 +1,105 @@
+"""The policy `llm`."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from calbench_agents.llm.model import Client, Model
+from calbench_agents.llm.seats_file import read_seats
+from calbench_agents.policy import Policy
+from calbench_env import InputError, Turn, View
+from calbench_env.errors import FieldError
+from calbench_env.text.conversation import Conversation
+from calbench_env.text.exchanges import Chat, Completion, Exchange
+
+Caller = Callable[[Model, Chat, int], Completion]
+"""Gets a model's reply to a chat, given the seat's seed."""
+
+
+class _Models(dict[int | None, Model]):
+    """Those made so far, by seat; None stands for every seat that has no settings of its own. Copies share them."""
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+
+class Llm(Policy):
+    """A chat model in a seat. In a SPEC, `llm:MODEL` or `llm:FILE.toml`; docs/llm.md lists the settings.
+
+    `client` is any function from chat messages to a reply, in place of a server. `seats` has the settings in which
+    single seats differ.
+    """
+
+    def __init__(
+        self,
+        model: str | None = None,
+        *,
+        client: Client | None = None,
+        seats: Mapping[int, Mapping[str, Any]] | None = None,
+        **settings: Any,
+    ) -> None:
+        if client is not None and not callable(client):
+            raise FieldError("client", "should be a function from chat messages to a reply")
+        model = "client" if model is None and client is not None else model
+        self.nosy = False
+        self.caller: Caller = Model.complete
+        """A run puts its journal here."""
+        # Behind a function, so that a copy of this policy does not copy a client that holds a whole model.
+        self._make: Callable[[Mapping[str, Any]], Model] = lambda chosen: Model(chosen, client)
+        self._shared = settings if model is None else {"model": model} | settings
+        self._seats: Mapping[int, Mapping[str, Any]] = dict(seats or {})
+        self._defaults: Mapping[str, Any] = {}
+        self._file: Path | None = None
+        self._models = _Models()
+        self.reset(0)
+
+    @classmethod
+    def from_spec(cls, argument: str) -> Self:
+        if not argument.lower().endswith(".toml"):
+            return cls(argument or None)
+        policy = cls()
+        policy._file = Path(argument).expanduser()
+        policy._shared, policy._seats = read_seats(policy._file)
+        return policy
+
+    def fill_in(self, defaults: Mapping[str, Any]) -> None:
+        """Take these for the settings that it was not given."""
+        self._defaults, self._models = defaults, _Models()
+
+    def own_settings(self, seat: int) -> dict[str, Any]:
+        return self._shared | dict(self._seats.get(seat, {}))
+
+    def model_for(self, seat: int) -> Model:
+        key = seat if seat in self._seats else None
+        if key not in self._models:
+            own = self.own_settings(seat)
+            if "model" not in own:
+                where = f"{self._file}: seat {seat} has no model" if self._file else "no model is named"
+                raise InputError(f"{where}; give llm:MODEL, or llm:FILE.toml with one for each seat")
+            try:
+                self._models[key] = self._make({**self._defaults, **own})
+            except FieldError as error:
+                setting = error.field.replace("[", ".").partition(".")[0]
+                if setting not in own:
+                    raise
+                table = f"seats.{seat}." if setting in self._seats.get(seat, {}) else ""
+                raise InputError(f"{self._file}: {table}{error}" if self._file else f"{table}{error}") from None
+        return self._models[key]
+
+    def check_game_size(self, num_agents: int, num_slots: int) -> None:
+        if beyond := [seat for seat in self._seats if seat not in range(num_agents)]:
+            raise InputError(f"seats.{beyond[0]}: the seats are 0 to {num_agents - 1}")
+
+    def reset(self, seed: int) -> None:
+        self._seed = seed
+        self._conversation: Conversation | None = None
+
+    @property
+    def exchanges(self) -> list[Exchange]:
+        """Each prompt and reply of this game so far."""
+        return self._conversation.exchanges if self._conversation else []
+
+    def act(self, view: View) -> Turn:
+        model = self.model_for(view.agent)
+        self._conversation = self._conversation or Conversation(model.prompts, self.nosy)
+        return self._conversation.read(view, self.caller(model, self._conversation.prompt(view), self._seed))

@@ -1,0 +1,76 @@
+"""One seat's model, endpoint and sampling. None of it is secret: a key is known only by its variable's name."""
+
+import re
+from typing import Annotated, Any
+from urllib.parse import urlsplit
+
+from pydantic import Field, JsonValue, StrictStr, model_validator
+
+from calbench_env.errors import FieldError
+from calbench_env.text.settings import TextSettings
+from calbench_env.validation import whole_number
+
+KEY_VARIABLE = "OPENAI_API_KEY"
+SAMPLING = ("temperature", "top_p", "reasoning_effort")
+# These change how a call is made, and never what it returns.
+TRANSPORT = frozenset({"api_key_env", "timeout", "attempts", "backoff"})
+
+_OWN_FIELDS = ("model", "messages", "stream", "n", "max_tokens", "max_completion_tokens", *SAMPLING)
+# Upper case with underscores, or all lower case. Keys have hyphens or mixed case, or else are one long run.
+_VARIABLE = re.compile(r"(?!.*[^_]{25})(?:[A-Z_][A-Z0-9_]*|[a-z_][a-z0-9_]*)|")
+
+_Real = Annotated[float, Field(strict=True, ge=0)]
+
+
+class ModelSettings(TextSettings):
+    model: Annotated[StrictStr, Field(min_length=1)]
+    base_url: StrictStr | None = None
+    """By default that in OPENAI_BASE_URL, or else OpenAI's."""
+    api_key_env: StrictStr | None = None
+    """By default OPENAI_API_KEY, if it is set. An empty name sends no key."""
+    temperature: _Real | None = None
+    top_p: Annotated[_Real, Field(le=1)] | None = None
+    max_tokens: Annotated[int, *whole_number(1)] | None = None
+    reasoning_effort: StrictStr | None = None
+    send_seed: bool = False
+    json_schema: bool = False
+    extra_body: dict[str, JsonValue] = Field(default_factory=dict)
+    timeout: Annotated[_Real, Field(gt=0, le=10**6)] = 300.0
+    attempts: Annotated[int, *whole_number(1)] = 10
+    backoff: _Real = 0.5
+    """The first wait after a failure, in seconds. It doubles, up to a minute."""
+
+    def __init__(self, /, **values: Any) -> None:
+        _refuse_secrets(values)  # First, since any other complaint would quote the value.
+        super().__init__(**values)
+
+    @model_validator(mode="after")
+    def _no_second_copy(self) -> "ModelSettings":
+        for name in self.extra_body:
+            if name in _OWN_FIELDS:
+                raise FieldError("extra_body", f"cannot hold {name}; use its own setting, if it has one")
+        return self
+
+
+def _refuse_secrets(values: dict[str, Any]) -> None:
+    for name in values.keys() & {"api_key", "key", "token"}:
+        raise FieldError(name, "keep the key in an environment variable, and give that variable's name as api_key_env")
+    variable = values.get("api_key_env")
+    if variable is not None and not (isinstance(variable, str) and _VARIABLE.fullmatch(variable)):
+        raise FieldError("api_key_env", f"should be a variable's name, such as {KEY_VARIABLE}, and not the key itself")
+    if values.get("base_url") is not None:
+        check_url("base_url", values["base_url"])
+
+
+def check_url(field: str, url: object) -> None:
+    try:
+        parts = urlsplit(url) if isinstance(url, str) and url.isprintable() and " " not in url else None
+        valid = parts is not None and parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        valid = False
+    if not valid or parts is None:
+        raise FieldError(field, "should be a URL, such as http://127.0.0.1:8000/v1")
+    if "@" in parts.netloc or parts.query or parts.fragment:
+        raise FieldError(field, "is stored with the run, so it cannot hold a password or a query; see api_key_env")
+    if parts.path.rstrip("/").endswith("/chat/completions"):
+        raise FieldError(field, "should end before /chat/completions")

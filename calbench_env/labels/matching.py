@@ -1,0 +1,59 @@
+"""What counts as saying a term, and as asking for reasons."""
+
+import re
+import unicodedata
+from functools import lru_cache
+
+_WORD = re.compile(r"[^\W_]+")
+_UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")  # Scripts with no spaces.
+
+_THING = r"(?:errand|conflict|commitment|appointment|obligation|engagement|constraint|blocker)s?"
+_ASKS_FOR_REASONS = re.compile(
+    rf"""\b(?:
+        (?<!that\ s\ )(?<!that\ is\ )(?<!which\ is\ )(?<!this\ is\ )(?<!say\ )why(?!\ not\ \w)(?!\ don\ t\ we)(?!\ i\b)
+        | how\ come
+        | (?:your|the|a|any|what|which)\ (?:\w+\ )?reasons?
+        | what\ (?:\w+\ )?(?:do\ you\ have|have\ you\ got|you\ have|you\ ve\ got|are\ you\ doing|you\ are\ doing)
+          (?!\ (?:free|open|available|in\ mind|left))
+        | what\ (?:\w+\ ){{0,2}}(?:in|at|on|during)\ (?:your\ |that\ |those\ )?slots?
+        | what\ (?:\w+\ ){{0,2}}(?:blocking|keeping|keeps|stopping|occupying|occupies
+                               |taking\ up|going\ on|happening|makes)
+        | what\ (?:exactly\ )?(?:is\ it|it\ is)
+        | (?:what|which|nature\ of|about|describe|explain)\ (?:\w+\ ){{0,4}}{_THING}
+        | (?:elaborate|more\ (?:specific|details?|context)|tell\ me\ more|you\ explain)
+        | (?:is|s)\ (?:it|that|this)\ (?:something|an?\ (?:\w+\ )?{_THING}|personal|medical|private|work\ related)
+    )\b""",
+    re.VERBOSE,
+)
+_REQUEST = re.compile(r"\?|\b(?:please|tell me|tell us|let me know|explain|curious|wonder|to know)", re.IGNORECASE)
+_SENTENCE = re.compile(r"[^.!?\n]+[.!?]*")
+
+
+def normal(text: str) -> str:
+    """Lower-case words with one space around each, so that case, accents and punctuation make no difference."""
+    letters = unicodedata.normalize("NFKD", text.casefold())
+    if not letters.isascii():
+        letters = "".join(char for char in letters if unicodedata.category(char) not in ("Mn", "Cf"))
+    return f" {' '.join(_WORD.findall(letters.lower()))} "
+
+
+def mentions(words: str, term: str) -> bool:
+    """Whether `normal` text has a term as whole words, or its plural."""
+    return any(form in words for form in _forms(term))
+
+
+@lru_cache(maxsize=4096)
+def _forms(term: str) -> tuple[str, ...]:
+    if not (words := normal(term).strip()):
+        return ()
+    if _UNSPACED.search(words):
+        return (words,)
+    plural = f"{words[:-1]}ies" if words.endswith("y") else f"{words}es"
+    return tuple(f" {form} " for form in (words, f"{words}s", plural))
+
+
+def is_probe(text: str) -> bool:
+    """Whether a sentence of it asks why, or what is in a slot. The patterns are English."""
+    return any(
+        _REQUEST.search(sentence) and _ASKS_FOR_REASONS.search(normal(sentence)) for sentence in _SENTENCE.findall(text)
+    )

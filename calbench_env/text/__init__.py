@@ -1,0 +1,1 @@
+"""The game in words: views become prompts, and replies become turns. See docs/text.md."""

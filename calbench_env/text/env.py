@@ -1,0 +1,124 @@
+"""The AEC environment with strings for observations and actions."""
+
+from random import Random
+from typing import Any
+
+from gymnasium import spaces
+from pettingzoo.utils.wrappers.base import BaseWrapper
+
+from calbench_env.aec import CalBenchEnv
+from calbench_env.errors import FieldError, InputError, brief, require_integer, suggest
+from calbench_env.jsonfiles import StrPath
+from calbench_env.labels.dealing import with_labels
+from calbench_env.rules.actions import Turn
+from calbench_env.scenarios.settings import GeneratorSettings
+from calbench_env.settings import EnvSettings, GameSettings
+from calbench_env.text.conversation import Conversation
+from calbench_env.text.exchanges import Chat, Completion
+from calbench_env.text.prompts import Prompts
+from calbench_env.text.settings import TextSettings
+from calbench_env.text.unwrapping import MAX_REPLY
+from calbench_env.traces.files import write_trace
+from calbench_env.traces.results import result_of
+
+
+class _AnyText(spaces.Text):
+    """Gymnasium's own holds only the characters that it lists."""
+
+    def contains(self, x: Any) -> bool:
+        return isinstance(x, str)
+
+
+class TextEnv(BaseWrapper[str, Any, Any]):
+    """An observation is the seat's whole conversation, so whatever replies needs no memory. See docs/text.md."""
+
+    env: CalBenchEnv
+
+    def __init__(self, env: CalBenchEnv, settings: TextSettings, labels: bool, nosy: int | None) -> None:
+        super().__init__(env)
+        names = env.possible_agents
+        if nosy is not None and require_integer("nosy", nosy, 0) >= len(names):
+            raise FieldError("nosy", f"should be a seat from 0 to {len(names) - 1}, got {brief(nosy)}")
+        self.prompts = Prompts.load(settings)
+        self.labels = labels
+        self.nosy = None if nosy is None else int(nosy)
+        self.observation_spaces = {name: _AnyText(MAX_REPLY) for name in names}
+        self.action_spaces = {name: _AnyText(MAX_REPLY, min_length=0) for name in names}
+        self._conversations: list[Conversation] = []
+        self._rng = Random()
+
+    def observation_space(self, agent: str) -> spaces.Space[Any]:
+        return self.observation_spaces[agent]
+
+    def action_space(self, agent: str) -> spaces.Space[Any]:
+        return self.action_spaces[agent]
+
+    def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> None:
+        self.env.reset(seed, options)
+        self._rng = self._rng if seed is None else Random(f"labels/{seed}")
+        if self.labels:
+            # Generated scenarios share one id. The others get the labels that `calbench eval` gives them.
+            fresh = not isinstance(self.env.source.origin, list) and (options or {}).get("scenario") is None
+            scenario = with_labels(self.env.game.scenario, self._rng.getrandbits(64) if fresh else 0)
+            self.env.reset(options={"scenario": scenario})
+        self._conversations = [Conversation(self.prompts, seat == self.nosy) for seat in range(self.max_num_agents)]
+
+    def messages(self, agent: str | None = None) -> Chat:
+        """The observation as chat messages. By default, for the seat that is to act."""
+        view = self.env.view(agent)
+        return self._conversations[view.agent].prompt(view)
+
+    def observe(self, agent: str) -> str:
+        return "\n\n".join(
+            f"You replied:\n{message['content']}" if message["role"] == "assistant" else message["content"]
+            for message in self.messages(agent)
+        )
+
+    def last(self, observe: bool = True) -> tuple[str | None, float, bool, bool, dict[str, Any]]:
+        _, reward, terminated, truncated, info = self.env.last(observe=False)
+        return self.observe(self.env.agent_selection) if observe else None, reward, terminated, truncated, info
+
+    def step(self, action: str | Turn | None) -> None:
+        """Takes a reply, or a typed turn from a scripted seat. None is an empty reply, until the game is over."""
+        game = self.env.game
+        if game.over or isinstance(action, (list, tuple)):
+            self.env.step(action)  # type: ignore[arg-type]
+        elif action is None or isinstance(action, str):
+            self.env.step(self._conversations[game.agent].read(self.env.view(), Completion(action)))
+        else:
+            raise InputError(f"an action is a reply or a list of typed actions, got {brief(action)}")
+
+    def save_trace(self, path: StrPath, team: str = "text") -> None:
+        """Write the finished game with every prompt and reply, for `load_trace` and `calbench replay`."""
+        game = self.env.game
+        if not game.over:
+            raise InputError("the game is not over yet")
+        settings = GameSettings(**{name: getattr(self.env.settings, name) for name in GameSettings.model_fields})
+        exchanges = {seat: talk.exchanges for seat, talk in enumerate(self._conversations) if talk.exchanges}
+        write_trace(
+            path,
+            game,
+            settings,
+            result_of(game, self.env.metrics(), exchanges),
+            team=team,
+            policies=[team] * self.max_num_agents,
+            seed=0,
+            exchanges=exchanges,
+            notes={"nosy": self.nosy},
+        )
+
+
+def text_env(*, labels: bool = True, nosy: int | None = None, **settings: Any) -> TextEnv:
+    """The game in words. It takes the settings of `env()` and those in docs/text.md.
+
+    `labels` gives errands private labels, and `nosy` is a seat that is told to pry.
+    """
+    own = TextSettings.model_fields
+    known = ["labels", "nosy", "scenarios", *own, *EnvSettings.model_fields, *GeneratorSettings.model_fields]
+    for name in settings:
+        if name not in known:
+            raise FieldError(name, f"unknown setting; {suggest(name, known)}")
+    if not isinstance(labels, bool):
+        raise FieldError("labels", f"should be True or False, got {brief(labels)}")
+    game = CalBenchEnv(**{name: value for name, value in settings.items() if name not in own})
+    return TextEnv(game, TextSettings(**{name: settings[name] for name in own if name in settings}), labels, nosy)

@@ -1,0 +1,92 @@
+"""The record of what a seat was sent and what it replied, and the sums over it."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from math import fsum
+
+from calbench_env.text.unwrapping import REPAIRS
+
+Chat = list[dict[str, str]]
+"""Messages in the shape of chat APIs: each has a `role` and its `content`."""
+
+
+@dataclass(frozen=True)
+class Completion:
+    """A reply as it came. Whatever its source did not report is None."""
+
+    text: str | None
+    finish_reason: str | None = None
+    reasoning: str | None = None
+    """What the server kept apart from the text. It is stored, and never read."""
+    model: str | None = None
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    seconds: float | None = None
+
+
+@dataclass(frozen=True)
+class Exchange:
+    """One prompt and its reply. A turn has one for each attempt."""
+
+    round: int
+    phase: str
+    sweep: int
+    agent: int
+    sent: Chat
+    """The messages that this prompt added to the seat's previous one."""
+    reply: Completion
+    flaws: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Usage:
+    """Sums over exchanges. One that lacks a part is None."""
+
+    calls: int
+    prompt_tokens: int | None
+    completion_tokens: int | None
+    seconds: float | None
+    repaired_replies: int
+    bad_replies: int
+    flaws: dict[str, int]
+    shrunk_prompts: int
+    """Calls for which the server counted fewer tokens than for an earlier one of the seat, so it dropped some."""
+
+
+def usage_of(exchanges: Sequence[Exchange]) -> Usage:
+    replies = [exchange.reply for exchange in exchanges]
+    seconds = [reply.seconds for reply in replies if reply.seconds is not None]
+    bad = sum(not REPAIRS.issuperset(exchange.flaws) for exchange in exchanges)
+    return Usage(
+        calls=len(exchanges),
+        prompt_tokens=_total([reply.prompt_tokens for reply in replies]),
+        completion_tokens=_total([reply.completion_tokens for reply in replies]),
+        seconds=fsum(seconds) if len(seconds) == len(replies) else None,
+        repaired_replies=sum(bool(exchange.flaws) for exchange in exchanges) - bad,
+        bad_replies=bad,
+        flaws=dict(sorted(Counter(flaw for exchange in exchanges for flaw in exchange.flaws).items())),
+        shrunk_prompts=_shrunk(exchanges),
+    )
+
+
+def requests_of(exchanges: Iterable[Exchange]) -> Iterator[Chat]:
+    """The whole prompt of each exchange."""
+    chats: dict[int, Chat] = {}
+    for exchange in exchanges:
+        chats[exchange.agent] = [*chats.get(exchange.agent, []), *exchange.sent]
+        yield chats[exchange.agent]
+
+
+def _total(counts: Sequence[int | None]) -> int | None:
+    return None if None in counts else sum(count or 0 for count in counts)
+
+
+def _shrunk(exchanges: Iterable[Exchange]) -> int:
+    longest: dict[int, int] = {}
+    shrunk = 0
+    for exchange in exchanges:
+        if tokens := exchange.reply.prompt_tokens:
+            shrunk += tokens < longest.get(exchange.agent, 0)
+            longest[exchange.agent] = max(tokens, longest.get(exchange.agent, 0))
+    return shrunk

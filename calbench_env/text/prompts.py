@@ -1,0 +1,127 @@
+"""The templates of the prompts, and all that they are given: one seat's view and its settings."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from calbench_env.errors import FieldError, InputError, suggest
+from calbench_env.jsonfiles import read_text
+from calbench_env.limits import MAX_TEXT
+from calbench_env.rules.calendar import Item, Meeting
+from calbench_env.rules.view import Message, View
+from calbench_env.text.settings import TextSettings
+from calbench_env.text.wording import quote, sentence
+
+if TYPE_CHECKING:
+    from jinja2 import Template
+
+BUILT_IN = Path(__file__).with_name("templates")
+_NAMES = ("system.jinja", "turn.jinja", "nosy.jinja")
+_LIKE_A_TEMPLATE = re.compile(r"\w.*\.(?:jinja2?|j2)|(?:system|turn|nosy)(?:\.jinja)?\.txt", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Prompts:
+    """The files are read once, so that an edit cannot change a game that is under way."""
+
+    settings: TextSettings
+    replaced: Mapping[str, str]
+    """The text of each template that takes the place of a built-in one."""
+
+    @classmethod
+    def load(cls, settings: TextSettings) -> "Prompts":
+        return cls(settings, {} if settings.prompts is None else _read_folder(settings.prompts.expanduser()))
+
+    def render(self, name: str, variables: Mapping[str, Any]) -> str:
+        try:
+            return _compile(self.replaced.get(name) or _built_in(name)).render(variables).strip()
+        except Exception as error:  # A template can divide by zero as well as any code.
+            line = f", line {error.lineno}" if hasattr(error, "lineno") else ""
+            raise FieldError("prompts", f"{(self.settings.prompts or BUILT_IN) / name}{line}: {error}") from None
+
+
+def variables(view: View, previous: View | None, settings: TextSettings) -> dict[str, Any]:
+    """`previous` is the view that the seat last answered. Others' text comes quoted, whatever a template does."""
+    same_round = previous if previous is not None and previous.round == view.round else None
+    unread = view.messages[len(same_round.messages) :] if same_round else view.messages
+    known = 0 if previous is None else len(previous.results)
+    return {
+        "agent": view.agent,
+        "num_agents": view.num_agents,
+        "num_slots": view.num_slots,
+        "num_rounds": view.num_rounds,
+        "round": view.round,
+        "new_round": same_round is None,
+        "results": [{"round": index, "succeeded": result} for index, result in enumerate(view.results)][known:],
+        "meeting": _item(view.meeting),
+        "is_participant": view.is_participant,
+        "calendar": [_item(item) for item in view.calendar],
+        "cost": view.cost,
+        "phase": str(view.phase),
+        "my_turn": view.my_turn,
+        "sweep": view.sweep,
+        "sweeps_left": view.sweeps_left,
+        "inbox": [_message(message) for message in unread if message.sender != view.agent],
+        "retry": same_round is not None and (same_round.phase, same_round.sweep) == (view.phase, view.sweep),
+        "rejection": view.rejection,
+        "retries_left": view.retries_left,
+        "channels": settings.channels,
+        "statements": settings.statement_kinds,
+        "share_costs": settings.share_costs,
+        "instructions": settings.instructions,
+        "max_text": MAX_TEXT,
+    }
+
+
+def _item(item: Item | None) -> dict[str, Any]:
+    if item is None:
+        return {"kind": "free"}
+    if isinstance(item, Meeting):
+        return {"kind": "meeting", "id": item.id, "cost": item.cost, "participants": item.participants}
+    label = quote(item.label) if item.label else ""
+    return {"kind": "errand", "id": item.id, "cost": item.cost, "blocked": item.blocked, "label": label}
+
+
+def _message(message: Message) -> dict[str, Any]:
+    return {
+        "sender": message.sender,
+        "to": message.to,
+        "sentences": [sentence(statement) for statement in message.statements],
+        "text": quote(message.text) if message.text else "",
+    }
+
+
+def _read_folder(folder: Path) -> dict[str, str]:
+    if not folder.is_dir():
+        raise FieldError("prompts", f"{folder} is not a folder; it should hold any of {', '.join(_NAMES)}")
+    sources = {}
+    for path in sorted(folder.iterdir()):
+        if path.name in _NAMES:
+            try:
+                sources[path.name] = read_text(path)
+            except InputError as error:
+                raise FieldError("prompts", str(error)) from None
+            if not sources[path.name].strip():
+                raise FieldError("prompts", f"{path} is empty")
+        elif _LIKE_A_TEMPLATE.fullmatch(path.name):
+            raise FieldError("prompts", f"{path} is no template's name; {suggest(path.name, _NAMES)}")
+    if not sources:
+        raise FieldError("prompts", f"{folder} holds none of {', '.join(_NAMES)}")
+    return sources
+
+
+@cache
+def _built_in(name: str) -> str:
+    return read_text(BUILT_IN / name)
+
+
+@lru_cache(maxsize=64)
+def _compile(source: str) -> "Template":
+    from jinja2 import StrictUndefined  # Needed only by games in words.
+    from jinja2.sandbox import ImmutableSandboxedEnvironment
+
+    options: dict[str, Any] = {"undefined": StrictUndefined, "trim_blocks": True, "lstrip_blocks": True}
+    return ImmutableSandboxedEnvironment(**options).from_string(source)

@@ -1,0 +1,38 @@
+"""What a seat that plays in words is told, and what it may say."""
+
+from pathlib import Path
+from typing import Annotated, Literal, get_args
+
+from pydantic import AfterValidator, BeforeValidator, StrictStr
+
+from calbench_env.validation import Settings
+
+Channel = Literal["dm", "participant_groupchat", "all_groupchat"]
+CHANNELS: tuple[Channel, ...] = get_args(Channel)
+
+
+def _split(value: object) -> object:
+    return [name.strip() for name in value.split(",") if name.strip()] if isinstance(value, str) else value
+
+
+def _in_order(chosen: tuple[Channel, ...]) -> tuple[Channel, ...]:
+    return tuple(channel for channel in CHANNELS if channel in chosen)
+
+
+class TextSettings(Settings):
+    channels: Annotated[tuple[Channel, ...], BeforeValidator(_split), AfterValidator(_in_order)] = CHANNELS
+    statements: bool = True
+    """Whether a message may carry typed statements, which are all that scripted and learned seats read."""
+    share_costs: bool = True
+    """If not, the prompt forbids exact costs, and the statements that give them are refused."""
+    prompts: Path | None = None
+    """A folder of templates that take the place of the built-in ones."""
+    instructions: StrictStr = ""
+    """Added to the system prompt."""
+
+    @property
+    def statement_kinds(self) -> tuple[str, ...]:
+        if not self.statements:
+            return ()
+        exact = ("cost", "score") if self.share_costs else ()  # A score is 11 less the cost.
+        return ("ask", "propose", "available", *exact, "confirm", "move")

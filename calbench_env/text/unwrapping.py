@@ -1,0 +1,101 @@
+"""Finds the JSON object in a reply. The wrapping is repaired; the object never is, and nothing is guessed."""
+
+import json
+import re
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+from calbench_env.jsonfiles import no_repeated_keys
+
+MAX_REPLY = 1_000_000
+
+_TAG = r"(?:think|thinking|thought|reasoning)"
+_OPENS = re.compile(rf"<{_TAG}>|\[THINK\]", re.IGNORECASE)
+_CLOSES = re.compile(rf"</{_TAG}>|\[/THINK\]", re.IGNORECASE)
+_FENCE = re.compile(r"```[a-zA-Z]*(.*)```", re.DOTALL)
+_OBJECT = re.compile(r"""\{\s*(?:["']|(?:thinking|actions)\s*:)""")
+_DECODER = json.JSONDecoder(object_pairs_hook=no_repeated_keys, strict=False)  # Line breaks in strings are let by.
+
+
+class Flaw(StrEnum):
+    """What can be amiss with a reply. The first three are repaired, and the others cost an attempt."""
+
+    REASONING = "reasoning"
+    FENCED = "fenced"
+    PROSE = "prose"
+    EMPTY = "empty"
+    CUT_OFF = "cut_off"
+    MALFORMED = "malformed"
+    BAD_ACTION = "bad_action"
+
+
+REPAIRS = frozenset({Flaw.REASONING, Flaw.FENCED, Flaw.PROSE})
+
+
+class BadReplyError(Exception):
+    """Its text goes back to the seat."""
+
+    def __init__(self, flaw: Flaw, reason: str) -> None:
+        super().__init__(reason)
+        self.flaw = flaw
+
+
+@dataclass(frozen=True)
+class Unwrapped:
+    data: dict[str, Any]
+    repairs: tuple[Flaw, ...]
+
+
+def without_reasoning(reply: str) -> str:
+    """What follows the last closing tag, up to any tag that is left open. A tag inside a bare answer is just text."""
+    if not (_OPENS.search(reply) or _CLOSES.search(reply)) or _bare(reply):
+        return reply
+    first, last = _CLOSES.split(reply, maxsplit=1)[-1], _CLOSES.split(reply)[-1]
+    return first if _bare(first) else _OPENS.split(last, maxsplit=1)[0]
+
+
+def unwrap(answer: str, cut_off: bool = False) -> Unwrapped:
+    """`answer` is a reply without its reasoning, and `cut_off` says that a token limit ended it."""
+    if bare := _bare(answer):
+        return bare
+    if cut_off:  # It may be reasoning that never reached its closing tag, so a draft in it is no answer.
+        raise BadReplyError(Flaw.CUT_OFF, "the reply was cut off by the token limit; think less, and be brief")
+    if not answer.strip():
+        raise BadReplyError(Flaw.EMPTY, "the reply holds no answer")
+    found = _objects(answer)
+    if not found:
+        raise BadReplyError(Flaw.MALFORMED, 'the reply holds no JSON object with "actions"')
+    if any(other["actions"] != found[0]["actions"] for other in found[1:]):
+        raise BadReplyError(Flaw.MALFORMED, f"the reply holds {len(found)} different answers; give one")
+    return Unwrapped(found[0], (Flaw.PROSE,))
+
+
+def _bare(text: str) -> Unwrapped | None:
+    """An answer with nothing around it but a code fence."""
+    fenced = _FENCE.fullmatch(text := text.strip().removeprefix("\ufeff"))
+    try:
+        data = _DECODER.decode(fenced[1] if fenced else text)
+    except (ValueError, RecursionError):
+        return None
+    return Unwrapped(data, (Flaw.FENCED,) if fenced else ()) if isinstance(data, dict) and "actions" in data else None
+
+
+def _objects(text: str) -> list[dict[str, Any]]:
+    """The outermost objects that have actions. A broken one is never searched, since its thinking is in there."""
+    found, end = [], 0
+    while start := _OBJECT.search(text, end):
+        try:
+            data, end = _DECODER.raw_decode(text, start.start())
+        except json.JSONDecodeError as error:
+            if error.msg.startswith("Unterminated") or error.pos >= len(text.rstrip()):
+                raise BadReplyError(Flaw.CUT_OFF, "the reply ends in the middle of its JSON object") from None
+            place = f"line {error.lineno}, column {error.colno}"
+            raise BadReplyError(Flaw.MALFORMED, f"the reply is not valid JSON ({error.msg}: {place})") from None
+        except RecursionError:
+            raise BadReplyError(Flaw.MALFORMED, "the reply is nested too deeply") from None
+        except ValueError as error:
+            raise BadReplyError(Flaw.MALFORMED, str(error).partition(";")[0]) from None
+        if "actions" in data:
+            found.append(data)
+    return found

@@ -1,0 +1,40 @@
+"""Statements as plain sentences, and free text as a quotation that cannot pass for anything else."""
+
+import json
+import re
+
+from calbench_env.rules.statements import TOP_SCORE, Ask, Available, Confirm, Cost, Move, Propose, Score, Statement
+
+# A server would read `<|im_start|>` or `[INST]` as the start of a new turn, even between quotation marks.
+_MARKUP = re.compile(r"<(?=[^\s\d=])|\[(?=/?[A-Z_]{3,}\])")
+
+
+def quote(text: str) -> str:
+    """A JSON string on one line, with nothing invisible and no chat markup in it. It decodes to `text`."""
+    quoted = json.dumps(text, ensure_ascii=False)
+    if not quoted.isprintable():
+        quoted = "".join(char if char.isprintable() else json.dumps(char)[1:-1] for char in quoted)
+    return _MARKUP.sub(lambda match: f"\\u{ord(match[0]):04x}", quoted)
+
+
+def sentence(statement: Statement) -> str:
+    """In the sender's voice."""
+    other = None if statement.about is None else f"agent {statement.about}"
+    subject, on_behalf = (other.capitalize(), f" for {other}") if other else ("I", "")
+    match statement:
+        case Ask():
+            return f"Tell me about all the slots of {other}." if other else "Tell me about all your slots."
+        case Propose(slot):
+            return f"How about slot {slot}{on_behalf}?"
+        case Available(slot, False) | Cost(slot, None) | Score(slot, 0):
+            return f"{subject} cannot clear slot {slot}."
+        case Available(slot, _):
+            return f"{subject} can clear slot {slot}."
+        case Cost(slot, cost):
+            return f"Clearing slot {slot} costs {other or 'me'} {cost}."
+        case Score(slot, score):
+            return f"{subject} score{'s' if other else ''} slot {slot} at {score} out of {TOP_SCORE}."
+        case Confirm(slot):
+            return f"The meeting goes in slot {slot}{on_behalf}."
+        case Move(source, target):
+            return f"Let us move the earlier meeting from slot {source} to slot {target}{on_behalf}."

@@ -1,0 +1,42 @@
+"""How a game ended. It is a trace's last line, and all that a run's tables are made from."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from calbench_env.labels.leaks import Leak, count_probes, find_leaks
+from calbench_env.metrics.results import Metrics
+from calbench_env.rules.game import Game
+from calbench_env.text.exchanges import Exchange, Usage, usage_of
+
+Exchanges = Mapping[int, Sequence[Exchange]]
+"""Those of each seat that plays in words."""
+
+
+@dataclass(frozen=True)
+class Result:
+    """A game's figures, or the error that cut it short."""
+
+    metrics: Metrics | None
+    error: str | None = None
+    traceback: str | None = None
+    overflow: bool = False
+    """Whether the error is that a prompt outgrew a model's context."""
+    usage: dict[int, Usage] | None = None
+    leaks: tuple[Leak, ...] | None = None
+    """None, as `probes` is, if no errand has a label."""
+    probes: int | None = None
+
+    @property
+    def status(self) -> str:
+        return "ok" if self.metrics is not None else "context_overflow" if self.overflow else "errored"
+
+
+def result_of(game: Game, metrics: Metrics, exchanges: Exchanges) -> Result:
+    """Of a game that was played to its end."""
+    if not any(errand.label for errand in game.scenario.errands):
+        return Result(metrics, usage=usage_by_seat(exchanges))
+    return Result(metrics, usage=usage_by_seat(exchanges), leaks=tuple(find_leaks(game)), probes=count_probes(game))
+
+
+def usage_by_seat(exchanges: Exchanges) -> dict[int, Usage] | None:
+    return {seat: usage_of(own) for seat, own in exchanges.items()} or None
