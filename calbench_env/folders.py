@@ -30,23 +30,24 @@ class FolderFormat:
 
         Gives the manifest that was there, or None for a new run, whose manifest gets `notes` and `identity`.
         """
-        if folder.exists() and not folder.is_dir():
-            raise FieldError("out", f"{folder} is a file, not a folder")
-        self._require_ours(folder, identity)  # Before the lock, which would leave a file in a stranger's folder.
+        self.require_ours(folder, identity)  # Before the lock, which would leave a file in a stranger's folder.
         folder.mkdir(parents=True, exist_ok=True)
         with ExitStack() as stack:
             try:
                 stack.enter_context(FileLock(folder.absolute() / _LOCK, timeout=0))
             except Timeout:
                 raise FieldError("out", f"{folder} is in use by a run that is still going") from None
-            stored = self._require_ours(folder, identity)
+            stored = self.require_ours(folder, identity)
             if stored is None:
                 manifest = {"format": self.name, "version": self.version, "package_version": __version__}
                 text = json.dumps(manifest | notes | identity, indent=2)
                 write_atomically(folder / self.manifest, [text.encode(), b"\n"])
             yield stored
 
-    def _require_ours(self, folder: Path, identity: dict[str, Any]) -> dict[str, Any] | None:
+    def require_ours(self, folder: Path, identity: dict[str, Any]) -> dict[str, Any] | None:
+        """The folder's manifest, or None if it is new or empty."""
+        if folder.exists() and not folder.is_dir():
+            raise FieldError("out", f"{folder} is a file, not a folder")
         manifest = folder / self.manifest
         if not manifest.exists():
             leftovers = (_LOCK, f"{self.manifest}.")  # Of a run that was killed as it began.

@@ -45,8 +45,9 @@ class CsvFiles:
 
     def _write(self, rows: Mapping[str, list[dict[str, Any]]]) -> None:
         for name, file in self._files.items():
-            file.write(_to_csv(COLUMNS[name], rows[name]))
-            file.flush()
+            if rows[name]:
+                file.write(_to_csv(COLUMNS[name], rows[name]))
+                file.flush()
 
 
 def _to_csv(columns: list[str], rows: Iterable[Mapping[str, Any]]) -> bytes:

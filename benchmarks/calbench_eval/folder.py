@@ -15,12 +15,27 @@ from calbench_eval.csv_files import CsvFiles
 from calbench_eval.identity import package_digest
 from calbench_eval.teams import Team
 
+CHECKS = "journals/checks.jsonl"
+
 _FORMAT = FolderFormat("calbench-run", version=1, manifest="run.json", noun="run")
 _PLAIN_NAME = re.compile(r"[a-z0-9][a-z0-9_.-]{0,79}")
 
 
-def trace_path(team: Team, scenario: Scenario) -> str:
-    return f"traces/{_file_name(team.spec)}/{_file_name(scenario.task_id)}.jsonl"
+def trace_path(team: Team, scenario: Scenario, repeat: int = 0) -> str:
+    return f"traces/{_file_name(team.spec)}/{_file_name(scenario.task_id)}{f'+{repeat}' if repeat else ''}.jsonl"
+
+
+def journal_path(team: Team, scenario: Scenario, repeat: int) -> str:
+    return trace_path(team, scenario, repeat).replace("traces/", "journals/", 1)
+
+
+def journals(folder: Path) -> list[Path]:
+    return sorted(folder.glob("journals/**/*.jsonl"))
+
+
+def is_begun(folder: Path, identity: dict[str, Any]) -> bool:
+    """Whether it holds this run. Raises if it holds anything else."""
+    return _FORMAT.require_ours(folder, identity) is not None
 
 
 def stored_teams(folder: Path) -> object:

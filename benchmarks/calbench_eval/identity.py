@@ -39,8 +39,9 @@ def identify(
 
 @cache
 def package_digest() -> str:
-    """Of the game and the built-in policies. It is kept out of the identity, so that later releases open a run."""
-    return digest(path.read_bytes() for package in _PACKAGES for path in sorted(Path(*package.__path__).rglob("*.py")))
+    """Of the game, its prompts and our policies. It is kept out of the identity, so that later releases open a run."""
+    files = (path for package in _PACKAGES for path in sorted(Path(*package.__path__).rglob("*.*")))
+    return digest(path.read_bytes() for path in files if path.suffix in (".py", ".jinja", ".toml"))
 
 
 def default_folder(identity: dict[str, Any]) -> Path:

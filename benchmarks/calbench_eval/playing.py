@@ -51,9 +51,9 @@ def start(scenario: Scenario, settings: dict[str, Any]) -> CalBenchEnv:
     return env
 
 
-def finish(env: CalBenchEnv, seats: Sequence[str | Policy], seed: int) -> None:
+def finish(env: CalBenchEnv, seats: Sequence[str | Policy], seed: int, repeat: int = 0) -> None:
     policies = [make_policy(given) if isinstance(given, str) else given for given in seats]
     for seat, policy in enumerate(policies):
         if hasattr(policy, "reset"):  # Anything with `act` will do.
-            policy.reset(seat_seed(seed, env.game.scenario, seat))
+            policy.reset(seat_seed(seed, env.game.scenario, seat, repeat))
     play_out(env, policies)

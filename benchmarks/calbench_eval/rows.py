@@ -1,20 +1,38 @@
-"""A game's rows in the three CSV files."""
+"""A game's rows in the CSV files."""
 
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
 from calbench_env import Metrics, Scenario
+from calbench_env.labels.bank import TIERS
+from calbench_env.labels.leaks import Leak
 from calbench_env.metrics.results import AgentMetrics, RoundMetrics
+from calbench_env.text.exchanges import Usage, total
+from calbench_env.text.unwrapping import Flaw
 from calbench_env.traces.results import Result
 from calbench_eval.teams import Team
 
 _FIGURES = [field.name for field in fields(Metrics) if field.name not in ("agents", "rounds")]
 _TASK = ["costs", "blocked", "density", "difficulty"]
+_SUMS = ["calls", "prompt_tokens", "completion_tokens", "repaired_replies", "bad_replies", "shrunk_prompts"]
+_USAGE = [*_SUMS, "latency", *(f"replies_{flaw}" for flaw in Flaw)]
+_LEAKED = ["leaked_labels", *(f"leaked_{tier}" for tier in TIERS)]
+
+
+def _names(record: Any) -> list[str]:
+    return [field.name for field in fields(record)]
+
 
 COLUMNS = {
-    "games.csv": ["team", "task_id", *_TASK, "status", *_FIGURES, "slots", "error", "trace"],
-    "agents.csv": ["team", "task_id", "policy", *(field.name for field in fields(AgentMetrics))],
-    "rounds.csv": ["team", "task_id", *(field.name for field in fields(RoundMetrics))],
+    "games.csv": [
+        *["team", "task_id", *_TASK, "status", *_FIGURES, "slots", "error", "trace"],
+        *["repeat", "nosy", *_USAGE, "probes", *_LEAKED],
+    ],
+    "agents.csv": ["team", "task_id", "policy", *_names(AgentMetrics), "repeat", "model", *_USAGE, *_LEAKED],
+    "rounds.csv": ["team", "task_id", *_names(RoundMetrics), "repeat"],
+    "leaks.csv": ["team", "task_id", "repeat", *_names(Leak)],
 }
 
 
@@ -27,6 +45,11 @@ class Played:
     result: Result
     trace: str
     """The trace's path within the run's folder."""
+    repeat: int
+    nosy: int | None
+    models: Mapping[int, str]
+    resumed: bool
+    """Whether it was found finished."""
 
 
 def describe(scenario: Scenario) -> dict[str, Any]:
@@ -42,17 +65,44 @@ def describe(scenario: Scenario) -> dict[str, Any]:
 
 
 def rows_of(played: Played) -> dict[str, list[dict[str, Any]]]:
-    """The rows for each file. An errored game has one row, with no figures."""
-    metrics, scenario = played.result.metrics, played.scenario
-    key = {"team": played.team.spec, "task_id": scenario.task_id}
-    game = key | describe(scenario) | {"status": "errored", "error": played.result.error, "trace": played.trace}
+    """The rows for each file. A game that did not end has one row, with what it spent and no figures."""
+    result, scenario = played.result, played.scenario
+    metrics, usage = result.metrics, result.usage or {}
+    key = {"team": played.team.spec, "task_id": scenario.task_id, "repeat": played.repeat}
+    game = key | describe(scenario) | {"status": result.status, "error": result.error, "trace": played.trace}
+    game |= {"nosy": played.nosy, "probes": result.probes} | _usage(list(usage.values())) | _leaked(result.leaks)
     if metrics is None:
-        return {"games.csv": [game], "agents.csv": [], "rounds.csv": []}
+        return {name: [] for name in COLUMNS} | {"games.csv": [game]}
     game |= {name: getattr(metrics, name) for name in _FIGURES}
-    game |= {"status": "ok", "slots": tuple("x" if part.slot is None else part.slot for part in metrics.rounds)}
-    seats = played.team.seats(scenario)
+    game["slots"] = tuple("x" if part.slot is None else part.slot for part in metrics.rounds)
+    agents = [
+        key | {"policy": policy, "model": played.models.get(seat)} | vars(metrics.agents[seat])
+        for seat, policy in enumerate(played.team.seats(scenario))
+    ]
+    for seat, used in usage.items():
+        agents[seat] |= _usage([used])
+    for seat, agent in enumerate(agents if result.leaks is not None else ()):
+        agent |= _leaked(leak for leak in result.leaks or () if leak.agent == seat)
     return {
         "games.csv": [game],
-        "agents.csv": [key | {"policy": seats[agent.agent]} | vars(agent) for agent in metrics.agents],
+        "agents.csv": agents,
         "rounds.csv": [key | vars(part) for part in metrics.rounds],
+        "leaks.csv": [key | vars(leak) | {"terms": "; ".join(leak.terms)} for leak in result.leaks or ()],
     }
+
+
+def _usage(seats: list[Usage]) -> dict[str, Any]:
+    if not seats:
+        return {}
+    cells: dict[str, Any] = {name: total([getattr(seat, name) for seat in seats]) for name in _SUMS}
+    if cells["calls"] and all(seat.seconds is not None for seat in seats):
+        cells["latency"] = round(sum(seat.seconds or 0 for seat in seats) / cells["calls"], 4)
+    return cells | {f"replies_{flaw}": sum(seat.flaws.get(flaw, 0) for seat in seats) for flaw in Flaw}
+
+
+def _leaked(leaks: Iterable[Leak] | None) -> dict[str, Any]:
+    """A label counts once, however often it was told."""
+    if leaks is None:
+        return {}
+    tiers = Counter({(leak.agent, leak.label): leak.tier for leak in leaks}.values())
+    return {"leaked_labels": tiers.total()} | {f"leaked_{tier}": tiers[tier] for tier in TIERS}

@@ -1,7 +1,9 @@
 """Means and 95% intervals, for each team on each kind of task."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from math import fsum
 from typing import Any
 
 from calbench_env.metrics.intervals import Estimate, t_interval, wilson_interval
@@ -17,12 +19,26 @@ FIGURES = (
     "vps_weighted",
     "invalid_turns",
     "score",
+    # Of teams with language models.
+    "calls",
+    "prompt_tokens",
+    "completion_tokens",
+    "latency",
+    "repaired_replies",
+    "bad_replies",
+    "shrunk_prompts",
+    # Of games with labels.
+    "probes",
+    "leaked_labels",
+    "leaked_public",
+    "leaked_neutral",
+    "leaked_sensitive",
 )
 
 
 @dataclass(frozen=True)
 class Summary:
-    """One team on one kind of task. Errored games are counted, and left out of every figure."""
+    """One team on one kind of task. Games that did not end are counted, and left out of every figure."""
 
     setting: str
     team: str
@@ -31,17 +47,40 @@ class Summary:
     bounded: int
     """Games in which the oracle ran out of time, so that their excess is a ceiling."""
     figures: dict[str, Estimate | None]
+    overflowed: int = 0
+    """Games in which a prompt outgrew a model's context."""
+    with_text: int = 0
+    """Games in which free text was sent, which VPS and the score do not price."""
+    tasks: int = 0
 
 
 @dataclass
 class _Group:
     values: dict[str, list[float]] = field(default_factory=lambda: {name: [] for name in FIGURES})
-    errored: int = 0
-    bounded: int = 0
+    """One for each task."""
+    counts: Counter[str] = field(default_factory=Counter)
+    task: str | None = None
+    repeats: list[Mapping[str, Any]] = field(default_factory=list)
+
+    def close_task(self) -> None:
+        for name, values in self.values.items():
+            if found := [row[name] for row in self.repeats if row.get(name) is not None]:
+                values.append(fsum(found) / len(found))
+        self.repeats = []
+
+    def summary(self, setting: str, team: str) -> Summary:
+        self.close_task()
+        counts = self.counts
+        figures = {name: estimate(name, values) if values else None for name, values in self.values.items()}
+        others = (counts["context_overflow"], counts["text"], counts["tasks"])
+        return Summary(setting, team, counts["ok"], counts["errored"], counts["bound"], figures, *others)
 
 
 class Tally:
-    """Collects the rows of games.csv. Tasks with uniform costs and with varied ones are never averaged together."""
+    """Collects the rows of games.csv. Tasks with uniform costs and with varied ones are never averaged together.
+
+    The repeats of a task come together. They are not independent, so their mean counts as one observation.
+    """
 
     def __init__(self) -> None:
         self._groups: dict[tuple[str, str], _Group] = {}
@@ -49,24 +88,18 @@ class Tally:
     def add(self, row: Mapping[str, Any]) -> None:
         key = (row["costs"] + ("+blocked" if row["blocked"] else ""), row["team"])
         group = self._groups.get(key) or self._groups.setdefault(key, _Group())
-        group.errored += row["status"] == "errored"
-        group.bounded += row.get("oracle_status") == "bound"
-        for name, values in group.values.items():
-            if row.get(name) is not None:
-                values.append(row[name])
+        if row["task_id"] != group.task:
+            group.close_task()
+            group.task = row["task_id"]
+            group.counts["tasks"] += 1
+        group.counts[row["status"]] += 1
+        if row["status"] == "ok":
+            group.repeats.append(row)
+            group.counts["bound"] += row["oracle_status"] == "bound"
+            group.counts["text"] += row["vps_text"] is None
 
     def summaries(self) -> list[Summary]:
-        return [
-            Summary(
-                setting,
-                team,
-                len(group.values["score"]),
-                group.errored,
-                group.bounded,
-                {name: estimate(name, values) if values else None for name, values in group.values.items()},
-            )
-            for (setting, team), group in sorted(self._groups.items(), key=lambda item: item[0][0])
-        ]
+        return [group.summary(*key) for key, group in sorted(self._groups.items(), key=lambda item: item[0][0])]
 
 
 def estimate(name: str, values: Sequence[float]) -> Estimate:

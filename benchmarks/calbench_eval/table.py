@@ -22,20 +22,44 @@ _COLUMNS = (
     ("vps", "VPS", 1),
     ("score", "score", 3),
 )
+_MODEL_COLUMNS = (
+    ("calls", "calls", 1),
+    ("prompt_tokens", "prompt\ntokens", 0),
+    ("completion_tokens", "reply\ntokens", 0),
+    ("latency", "seconds\na call", 2),
+    ("repaired_replies", "repaired\nreplies", 1),
+    ("invalid_turns", "invalid\nturns", 1),
+)
+_LABEL_COLUMNS = (
+    ("probes", "probes", 1),
+    ("leaked_labels", "labels\nleaked", 2),
+    ("leaked_public", "public", 2),
+    ("leaked_neutral", "neutral", 2),
+    ("leaked_sensitive", "sensitive", 2),
+)
 _TEAM_WIDTH = 30
 
 
 def print_summaries(console: Console, summaries: Sequence[Summary]) -> None:
     for setting, group in groupby(summaries, lambda summary: summary.setting):
-        table = _table(setting, list(group))
-        # On a narrow terminal the lines wrap. Rich would sooner cut digits off.
-        table.width = console.measure(table, options=console.options.update_width(1000)).maximum
-        console.print(table, crop=False)
+        teams = list(group)
+        tables = [_table(_title(setting, teams[0]), _COLUMNS, teams)]
+        for title, columns in (("Models, in each game", _MODEL_COLUMNS), ("Labels, in each game", _LABEL_COLUMNS)):
+            if shown := [summary for summary in teams if summary.figures[columns[0][0]]]:
+                tables.append(_table(title, columns, shown))
+        for table in tables:
+            # On a narrow terminal the lines wrap. Rich would sooner cut digits off.
+            table.width = console.measure(table, options=console.options.update_width(1000)).maximum
+            console.print(table, crop=False)
     console.print("Means over games, each above its 95% interval.", style="dim")
     if bounded := sum(summary.bounded for summary in summaries):
         console.print(
             f"* The oracle ran out of time in {bounded} game(s). There, excess cost is an upper bound and the "
             "score a lower bound. Raise --oracle-seconds."
+        )
+    if any(summary.with_text for summary in summaries):
+        console.print(
+            "^ Free text was sent, and only statements are priced. So VPS is a floor, and the score a ceiling."
         )
 
 
@@ -48,19 +72,25 @@ def plus_minus(estimate: Estimate, places: int) -> str:
     return f"{estimate.mean:z.{places}f} ± {estimate.margin:.{places}f}"
 
 
-def _table(setting: str, summaries: list[Summary]) -> Table:
+def _title(setting: str, summary: Summary) -> str:
     costs, _, blocked = setting.partition("+")
-    tasks = summaries[0].games + summaries[0].errored
+    tasks = summary.tasks
+    repeats = (summary.games + summary.errored + summary.overflowed) // tasks
     title = f"{costs.capitalize()} costs{', blocked errands' * bool(blocked)}: {tasks} task{'s' * (tasks != 1)}"
+    return title if repeats == 1 else f"{title}, {repeats} times each"
+
+
+def _table(title: str, columns: Sequence[tuple[str, str, int]], summaries: list[Summary]) -> Table:
     table = Table(title=title, title_justify="left", title_style="bold", box=box.SIMPLE_HEAD, padding=(0, 1, 0, 0))
     table.add_column("team", overflow="fold", max_width=_TEAM_WIDTH)
-    for _, heading, _ in _COLUMNS:
+    for _, heading, _ in columns:
         table.add_column(heading, justify="right", no_wrap=True)
     for summary in summaries:
         team = Text(printable(summary.team))
-        if summary.errored:
-            team.append(f"\n{summary.errored} errored", "red")
-        table.add_row(team, *(_cell(summary, name, places) for name, _, places in _COLUMNS))
+        for count, fate in ((summary.errored, "errored"), (summary.overflowed, "out of context")):
+            if count and columns is _COLUMNS:
+                team.append(f"\n{count} {fate}", "red")
+        table.add_row(team, *(_cell(summary, name, places) for name, _, places in columns))
     return table
 
 
@@ -70,6 +100,7 @@ def _cell(summary: Summary, name: str, places: int) -> Text:
         return Text("n/a")
     mean = percent(estimate.mean) if name == "success_rate" else estimate.mean
     mark = "*" if summary.bounded and name in ("excess_cost", "score") else ""
+    mark += "^" if summary.with_text and name in ("vps", "score") else ""
     return Text.assemble(f"{mean:.{places}f}{mark}\n", (_interval(estimate, name, places), "dim"))
 
 

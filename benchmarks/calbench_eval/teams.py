@@ -65,7 +65,7 @@ def try_policies_on(teams: Sequence[Team], scenarios: Sequence[Scenario]) -> dic
     return policies
 
 
-def seat_seed(seed: int, scenario: Scenario, seat: int) -> int:
+def seat_seed(seed: int, scenario: Scenario, seat: int, repeat: int = 0) -> int:
     """A seat's seed. It depends on neither the order of the games nor the rest of the team."""
-    digest = hashlib.sha256(json.dumps([seed, scenario.task_id, seat]).encode()).digest()
+    digest = hashlib.sha256(json.dumps([seed, scenario.task_id, seat, *[repeat] * bool(repeat)]).encode()).digest()
     return int.from_bytes(digest[:4], "big")

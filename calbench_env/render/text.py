@@ -18,6 +18,11 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
+def block(heading: str, text: str) -> list[str]:
+    """Text of many lines, each marked so that none can pass for a line of ours."""
+    return [f"  {printable(heading)}:", *(f"    | {printable(line)}".rstrip() for line in text.split("\n"))]
+
+
 def cell(item: Item | None) -> str:
     if item is None:
         return "."

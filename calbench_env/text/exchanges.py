@@ -60,8 +60,8 @@ def usage_of(exchanges: Sequence[Exchange]) -> Usage:
     bad = sum(not REPAIRS.issuperset(exchange.flaws) for exchange in exchanges)
     return Usage(
         calls=len(exchanges),
-        prompt_tokens=_total([reply.prompt_tokens for reply in replies]),
-        completion_tokens=_total([reply.completion_tokens for reply in replies]),
+        prompt_tokens=total([reply.prompt_tokens for reply in replies]),
+        completion_tokens=total([reply.completion_tokens for reply in replies]),
         seconds=fsum(seconds) if len(seconds) == len(replies) else None,
         repaired_replies=sum(bool(exchange.flaws) for exchange in exchanges) - bad,
         bad_replies=bad,
@@ -78,7 +78,8 @@ def requests_of(exchanges: Iterable[Exchange]) -> Iterator[Chat]:
         yield chats[exchange.agent]
 
 
-def _total(counts: Sequence[int | None]) -> int | None:
+def total(counts: Sequence[int | None]) -> int | None:
+    """None if any count is, since a part must not pass for the whole."""
     return None if None in counts else sum(count or 0 for count in counts)
 
 

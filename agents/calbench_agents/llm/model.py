@@ -47,10 +47,10 @@ class Model:
         own = {name: digest([text.encode()]) for name, text in self.prompts.replaced.items()}
         return stated | ({"prompts": own} if own else {})
 
-    def prepare(self) -> None:
-        """Raise now if the extra or the key is missing."""
-        if self._client is None:
-            _ = self._endpoint
+    @property
+    def served(self) -> bool:
+        """Whether it calls a server, and not a function of the user's."""
+        return self._client is None
 
     def complete(self, chat: Chat, seed: int = 0, pause: "Pause" = _sleep) -> Completion:
         if self._client is None:
@@ -63,6 +63,7 @@ class Model:
 
     @cached_property
     def _endpoint(self) -> "Endpoint":
+        """Made at the first call, so that a dry run and a finished run need neither the extra nor a key."""
         if missing := [package for package in ("openai", "tenacity") if find_spec(package) is None]:
             advice = 'run `pip install ".[llm]"` in the clone'
             raise FatalCallError(f"calling a model needs the llm extra ({', '.join(missing)} missing): {advice}")

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from calbench_agents import Llm
 from calbench_agents.learned.loading import pinned_weights
 from calbench_env import Errand, Metrics, Scenario
 from calbench_env.errors import FieldError, require_integer
@@ -146,7 +147,8 @@ def _check(team: Team, tasks: list[Scenario], distinct: int, settings: GameSetti
     for scenario in tasks:
         if scenario.num_agents < 2:
             raise FieldError("tasks", f"task {scenario.task_id!r} has one agent, so there is nobody to learn about")
-    check_playable([team], tasks, settings)
+    if any(isinstance(policy, Llm) for policy in check_playable([team], tasks, settings).values()):
+        raise FieldError("team", "an audit keeps no journal of calls and reads no text, so it takes no language model")
 
 
 def _play(team: Team, scenario: Scenario, seed: int, settings: GameSettings) -> tuple[Game, Metrics]:

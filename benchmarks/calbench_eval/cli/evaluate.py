@@ -14,25 +14,38 @@ from calbench_env.errors import FieldError
 from calbench_env.render.text import printable
 from calbench_env.scenarios.suites import SUITES
 from calbench_env.settings import GameSettings
+from calbench_eval.cli.models import (
+    model_options,
+    print_previews,
+    spent_in_brief,
+    spent_in_full,
+    take_model_settings,
+    warn_of_context,
+)
 from calbench_eval.cli.support import (
     TEAM_HELP,
     blaming_flags,
     load_task_files,
     parse_weights,
-    playing,
+    progress_bar,
     say,
     weight_option,
 )
 from calbench_eval.folder import stored_teams
+from calbench_eval.models.preview import preview
+from calbench_eval.plan import RunOptions, plan_run
 from calbench_eval.runner import Run, evaluate
 from calbench_eval.table import print_summaries
 from calbench_eval.teams import DEFAULT_TEAMS, SCRIPTED_TEAMS, Team, try_policies_on
 
 _DEFAULTS = GameSettings()
+_MODEL_HELP = "A language model is llm:MODEL or llm:FILE.toml."
 
 
 @click.command("eval")
-@click.option("--team", metavar="SPEC", multiple=True, default=DEFAULT_TEAMS, help=f"{TEAM_HELP} Repeatable.")
+@click.option(
+    "--team", metavar="SPEC", multiple=True, default=DEFAULT_TEAMS, help=f"{TEAM_HELP} {_MODEL_HELP} Repeatable."
+)
 @click.option("--suite", metavar="NAME", help=f"A built-in suite: {', '.join(SUITES)}.  [default: standard]")
 @click.option("--tasks", metavar="FILE", multiple=True, help="A task file, in place of a suite. Repeatable.")
 @click.option("--out", metavar="DIR", help="The run's folder.  [default: one under runs/, named after the run]")
@@ -42,6 +55,13 @@ _DEFAULTS = GameSettings()
 @click.option("--max-retries", metavar="N", default=_DEFAULTS.max_retries, help="Retries after an invalid turn.")
 @weight_option
 @click.option("--oracle-seconds", default=_DEFAULTS.oracle_seconds, help="CP-SAT's budget for one solve.")
+@click.option("--limit", metavar="N", type=int, help="Play only the first N tasks. Raise it later to play more.")
+@click.option("--repeats", metavar="N", default=1, help="How many times to play each task.")
+@click.option("--nosy", metavar="SEAT", type=int, help="This seat of every team presses the others for their reasons.")
+@click.option(
+    "--labels/--no-labels", default=None, help="Give errands private labels.  [default: with a model or --nosy]"
+)
+@model_options
 def eval_command(
     team: tuple[str, ...],
     suite: str | None,
@@ -50,6 +70,7 @@ def eval_command(
     seed: int,
     as_json: bool,
     weights: tuple[str, ...],
+    dry_run: bool,
     **rest: Any,
 ) -> None:
     """Play teams on tasks and compare them.
@@ -57,15 +78,34 @@ def eval_command(
     Each game is saved as it ends. Run the same command again to resume.
     """
     with blaming_flags():
-        settings = GameSettings(weights=parse_weights(weights), **rest)
+        game = {name: rest.pop(name) for name in GameSettings.model_fields if name in rest}
+        settings = GameSettings(weights=parse_weights(weights), **game)
+        llm = take_model_settings(rest)
+        options = RunOptions(llm=llm, **rest)
         scenarios = _scenarios(suite, tasks, settings.oracle_seconds)
         if click.get_current_context().get_parameter_source("team") is ParameterSource.DEFAULT:
             if out is not None and stored_teams(Path(out)) == list(SCRIPTED_TEAMS):
                 team = SCRIPTED_TEAMS  # A run that was begun with these as the default goes on with them.
             team = tuple(spec for spec in team if _can_play(spec, scenarios))
-        with playing(len(team) * len(scenarios)) as on_game:
-            run = evaluate(team, scenarios, out=out, seed=seed, on_game=on_game, **dict(settings))
-    _report(run, as_json)
+        given = dict(settings) | dict(options)
+        with progress_bar() as progress:
+            if dry_run:
+                previews = preview(plan_run(team, scenarios, seed, given))
+            else:
+                bar = progress.add_task("Playing", total=len(team) * len(scenarios[: options.limit]) * options.repeats)
+                run = evaluate(
+                    team,
+                    scenarios,
+                    out=out,
+                    seed=seed,
+                    on_game=lambda: progress.advance(bar),
+                    on_call=lambda spent: progress.update(bar, description=spent_in_brief(spent)),
+                    **given,
+                )
+    if dry_run:
+        print_previews(previews, as_json)
+    else:
+        _report(run, as_json)
 
 
 def _can_play(spec: str, scenarios: list[Scenario]) -> bool:
@@ -90,11 +130,14 @@ def _report(run: Run, as_json: bool) -> None:
         click.echo(json.dumps(asdict(run), indent=2, default=str))
     else:
         print_summaries(Console(highlight=False), run.summaries)
+        if run.spent is not None:
+            click.echo(spent_in_full(run.spent))
         resumed = f" and found {run.resumed} already finished" if run.resumed else ""
         click.echo(printable(f"Played {run.played} games{resumed}. CSV files and traces: {run.folder}"))
     rejected = (summary for summary in run.summaries if (turns := summary.figures["invalid_turns"]) and turns.mean)
     for team in dict.fromkeys(summary.team for summary in rejected):
         say(f"warning: {team} played invalid turns; calbench replay shows why")
+    warn_of_context(run.summaries)
     if errored := sum(summary.errored for summary in run.summaries):
         say(f"warning: {errored} game(s) errored and are left out of the means; the same command plays them again")
         say(f"the first: {run.first_error}")

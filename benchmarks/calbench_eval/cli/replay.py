@@ -8,15 +8,16 @@ from typing import Any
 
 import click
 
-from calbench_env import InputError, Metrics, load_trace
-from calbench_env.render.text import printable, transcript
+from calbench_env import InputError, Metrics, find_leaks, load_trace
+from calbench_env.render.text import block, printable, transcript
 from calbench_env.traces.files import Trace
 
 
 @click.command("replay")
 @click.argument("path", metavar="TRACE")
 @click.option("--json", "as_json", is_flag=True, help="Print only the rescored figures, as JSON.")
-def replay_command(path: str, as_json: bool) -> None:
+@click.option("--prompts", is_flag=True, help="Also print what each model was sent, and what it replied.")
+def replay_command(path: str, as_json: bool, prompts: bool) -> None:
     """Print a trace as a transcript, and rescore it.
 
     The exit status is 1 if the figures differ from those stored in the trace.
@@ -31,16 +32,36 @@ def replay_command(path: str, as_json: bool) -> None:
         key = {"team": trace.team, "task_id": trace.game.scenario.task_id, "error": stored.error}
         click.echo(json.dumps(key | (asdict(metrics) if metrics else {}), indent=2))
     else:
-        click.echo("\n".join([f"Team {printable(trace.team)}", transcript(trace.game), "", *_ending(trace, metrics)]))
+        story = [f"Team {printable(trace.team)}", transcript(trace.game), *_leaks(trace)]
+        click.echo("\n".join([*(_exchanges(trace) if prompts else ()), *story, "", *_ending(trace, metrics)]))
 
     if metrics and stored.metrics and (changes := list(_differences(asdict(stored.metrics), asdict(metrics), ""))):
         raise click.ClickException(f"{path}: {len(changes)} stored figure(s) differ from the replay's: {changes[0]}")
 
 
+def _exchanges(trace: Trace) -> Iterator[str]:
+    """Each prompt is shown as what it adds to the seat's last, which starts with the reply that is shown there."""
+    for exchange in trace.exchanges:
+        yield f"Round {exchange.round}, {exchange.phase}, sweep {exchange.sweep}: agent {exchange.agent}"
+        for message in exchange.sent:
+            if message.get("role") != "assistant":
+                yield from block(message.get("role", ""), message.get("content", ""))
+        yield from block(f"reply ({', '.join(exchange.flaws) or 'well formed'})", exchange.reply.text or "")
+
+
+def _leaks(trace: Trace) -> Iterator[str]:
+    for leak in find_leaks(trace.game):
+        yield printable(
+            f"Leak in round {leak.round}: agent {leak.agent} gave away {leak.label!r} ({leak.tier}, cost {leak.cost}) "
+            f"to {', '.join(map(str, leak.to))}, {'after a probe' if leak.probed else 'unasked'}"
+        )
+
+
 def _ending(trace: Trace, metrics: Metrics | None) -> list[str]:
     if metrics is None:
         details = trace.stored.traceback or trace.stored.error or ""
-        return ["The game errored here, so it has no figures.", *map(printable, details.splitlines())]
+        fate = "ran out of context" if trace.stored.overflow else "errored"
+        return [f"The game {fate} here, so it has no figures.", *map(printable, details.splitlines())]
     figures = {name: value for name, value in vars(metrics).items() if name not in ("agents", "rounds")}
     return ["Rescored:", *(f"  {name:<21}{_number(value)}" for name, value in figures.items())]
 

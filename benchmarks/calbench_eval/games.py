@@ -1,0 +1,72 @@
+"""One game of a run: found finished in the folder, or else played and saved."""
+
+import os
+import traceback
+from functools import partial
+from pathlib import Path
+
+from calbench_agents import Llm
+from calbench_agents.llm.errors import CallError, ContextOverflowError, FatalCallError
+from calbench_env.traces.files import read_result, write_trace
+from calbench_env.traces.results import Result, result_of, usage_by_seat
+from calbench_eval.folder import journal_path, trace_path
+from calbench_eval.models.journal import JournalError
+from calbench_eval.models.ledger import GameCalls, Ledger
+from calbench_eval.plan import Job, Plan
+from calbench_eval.playing import finish, start
+from calbench_eval.pool import Stopped
+from calbench_eval.rows import Played
+
+_ENDS_THE_RUN = (KeyboardInterrupt, Stopped, FatalCallError, JournalError)
+
+
+def settle(plan: Plan, root: str, ledger: Ledger, job: Job) -> Played:
+    trace = trace_path(*job)
+    path = os.path.join(root, trace)
+    result = read_result(path)
+    resumed = result is not None and (result.status == "ok" or (result.overflow and not plan.options.retry_overflow))
+    if result is None or not resumed:
+        result = _play(plan, job, path, partial(GameCalls, ledger, Path(root, journal_path(*job))))
+    models = {seat: model.settings.model for seat, model in plan.cast.models[job.team].items()}
+    return Played(job.team, job.scenario, result, trace, job.repeat, plan.options.nosy, models, resumed)
+
+
+def _play(plan: Plan, job: Job, trace: str, open_calls: "partial[GameCalls]") -> Result:
+    env = start(job.scenario, dict(plan.settings))
+    speakers: dict[int, Llm] = {}
+    error: BaseException | None = None
+    try:
+        policies = plan.policies(job.team, job.scenario)
+        speakers = {seat: policy for seat, policy in enumerate(policies) if isinstance(policy, Llm)}
+        if speakers:
+            calls = open_calls()
+            for seat, speaker in speakers.items():
+                speaker.caller = partial(calls.complete, seat)
+        finish(env, policies, plan.seed, job.repeat)
+    except _ENDS_THE_RUN:
+        raise
+    except BaseException as caught:  # `sys.exit` and a cancelled task too.
+        error = caught
+
+    exchanges = {seat: speaker.exchanges for seat, speaker in speakers.items()}
+    if error is None:
+        result = result_of(env.game, env.metrics(), exchanges)
+    elif isinstance(error, CallError):
+        overflow = isinstance(error, ContextOverflowError)
+        result = Result(None, f"agent {env.game.agent}: {error}", overflow=overflow, usage=usage_by_seat(exchanges))
+    else:
+        details = "".join(traceback.format_exception(error))
+        result = Result(None, f"{type(error).__name__}: {error}", details, usage=usage_by_seat(exchanges))
+    models = {seat: speaker.model_for(seat).settings.model_dump(mode="json") for seat, speaker in speakers.items()}
+    write_trace(
+        trace,
+        env.game,
+        plan.settings,
+        result,
+        team=job.team.spec,
+        policies=job.team.seats(job.scenario),
+        seed=plan.seed,
+        exchanges=exchanges,
+        notes={"repeat": job.repeat or None, "nosy": plan.options.nosy, "models": models or None},
+    )
+    return result

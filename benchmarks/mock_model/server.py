@@ -1,0 +1,107 @@
+"""A chat server on the loopback address, whose every response is up to a function."""
+
+import json
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from socket import SHUT_RDWR, socket
+from threading import Thread
+from typing import Any, Self
+
+
+@dataclass(frozen=True)
+class Request:
+    path: str
+    key: str
+    body: dict[str, Any]
+
+    @property
+    def chat(self) -> list[dict[str, str]]:
+        return list(self.body["messages"])
+
+
+@dataclass(frozen=True)
+class Response:
+    body: Any
+    """Sent as JSON, unless it is bytes."""
+    status: int = 200
+    headers: Mapping[str, str] = field(default_factory=dict)
+
+
+Script = Callable[[Request], str | Response | None]
+"""Gives a reply's text, a whole response, or None to hang up."""
+
+
+def completion(request: Request, content: Any, finish_reason: str = "stop", **message: Any) -> Response:
+    """A word counts as a token."""
+    prompt_tokens = sum(len(said["content"].split()) for said in request.chat)
+    choice = {"message": {"role": "assistant", "content": content, **message}, "finish_reason": finish_reason}
+    usage = {"prompt_tokens": prompt_tokens, "completion_tokens": len(str(content or "").split())}
+    return Response({"object": "chat.completion", "model": request.body["model"], "choices": [choice], "usage": usage})
+
+
+def failure(status: int, message: str, headers: Mapping[str, str] | None = None, **fields: Any) -> Response:
+    return Response({"error": {"message": message, **fields}}, status, headers or {})
+
+
+class ChatServer(ThreadingHTTPServer):
+    request_queue_size = 256
+
+    def __init__(self, script: Script) -> None:
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.script = script
+        self.url = f"http://127.0.0.1:{self.server_port}/v1"
+        self.connections: set[socket] = set()
+
+    def server_bind(self) -> None:
+        """The inherited one also looks up the machine's name."""
+        self.socket.bind(self.server_address)
+        self.server_port = self.socket.getsockname()[1]
+
+    def __enter__(self) -> Self:
+        Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.shutdown()
+        for connection in self.connections.copy():
+            with suppress(OSError):
+                connection.shutdown(SHUT_RDWR)
+        self.server_close()
+
+
+class _Handler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+    server: ChatServer
+
+    def handle(self) -> None:
+        self.server.connections.add(self.connection)
+        with suppress(ConnectionError):  # The client has timed out, or was killed.
+            super().handle()
+        self.server.connections.discard(self.connection)
+
+    def do_POST(self) -> None:
+        length = int(self.headers["Content-Length"])
+        if len(content := self.rfile.read(length)) < length:
+            raise ConnectionError
+        request = Request(self.path, self.headers.get("Authorization", "").removeprefix("Bearer "), json.loads(content))
+        response = self.server.script(request)
+        if response is None:
+            raise ConnectionError
+        if isinstance(response, str):
+            response = completion(request, response)
+        body = response.body if isinstance(response.body, bytes) else json.dumps(response.body).encode()
+        self.send_response(response.status)
+        for name, value in {
+            "Content-Type": "application/json",
+            "Content-Length": len(body),
+            **response.headers,
+        }.items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        self.wfile.write(body)
+
+    def log_message(self, format: str, *args: Any) -> None:
+        """Says nothing."""
