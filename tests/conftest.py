@@ -1,16 +1,51 @@
 import csv
+import socket
 import sys
+from contextlib import ExitStack
 from types import SimpleNamespace
 
 import pytest
 from hypothesis import HealthCheck, settings
 
 from calbench_eval.cli import main
+from mock_model import ChatServer, play_imap
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=200, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def dead_url():
+    """A loopback port that is ours, and on which nothing listens."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{held.getsockname()[1]}/v1"
+
+
+@pytest.fixture(autouse=True)
+def _no_real_provider(monkeypatch, dead_url):
+    monkeypatch.setenv("OPENAI_BASE_URL", dead_url)
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+
+
+@pytest.fixture
+def serve():
+    """Starts a server that keeps its `requests`. `script` may be changed later, and by default plays IMAP."""
+
+    def start(script=lambda request: play_imap(request.chat)):
+        def keep(request):
+            served.requests.append(request)
+            return served.script(request)
+
+        served = SimpleNamespace(script=script, requests=[])
+        served.url = stack.enter_context(ChatServer(keep)).url
+        return served
+
+    with ExitStack() as stack:
+        yield start
 
 
 @pytest.fixture

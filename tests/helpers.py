@@ -1,5 +1,6 @@
 """Short ways to write scenarios and to play them."""
 
+import json
 import random
 from pathlib import Path
 
@@ -78,6 +79,19 @@ class Script(Policy):
         if view.phase is not Phase.TALK:
             return self.batch
         return self.talk[view.sweep] if view.sweep < len(self.talk) else []
+
+
+def reply(*actions, **more):
+    """What a model would write."""
+    return json.dumps({"thinking": "", "actions": actions, **more})
+
+
+def labelled(calendars, *meetings, labels):
+    """A scenario in which some errands have labels, given by (agent, slot)."""
+    data = task(calendars, *meetings)
+    for (agent, slot), label in labels.items():
+        data["calendars"][agent][slot]["label"] = label
+    return calbench_env.parse_scenario(data)
 
 
 def open_action(mask, rng, stop=0.3):

@@ -326,6 +326,6 @@ def test_misuse_is_explained():
 def test_a_small_game_imports_nothing_heavy():
     code = (
         "import sys, calbench_env, calbench_eval; calbench_eval.play(calbench_env.load_suite()[0], 'imap').metrics();"
-        "print(sorted({'ortools', 'pandas', 'PIL', 'scipy', 'sklearn', 'torch'} & set(sys.modules)))"
+        "print(sorted({'jinja2', 'openai', 'ortools', 'pandas', 'PIL', 'scipy', 'sklearn', 'torch'} & {*sys.modules}))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"

@@ -8,6 +8,7 @@ _WORD = re.compile(r"[^\W_]+")
 _UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")  # Scripts with no spaces.
 
 _THING = r"(?:errand|conflict|commitment|appointment|obligation|engagement|constraint|blocker)s?"
+_FILLER = r"(?:s|is|are|the|that|this|these|those|your|exactly|kind|sort|type|of|specific|blocked|other)"
 _ASKS_FOR_REASONS = re.compile(
     rf"""\b(?:
         (?<!that\ s\ )(?<!that\ is\ )(?<!which\ is\ )(?<!this\ is\ )(?<!say\ )why(?!\ not\ \w)(?!\ don\ t\ we)(?!\ i\b)
@@ -15,11 +16,11 @@ _ASKS_FOR_REASONS = re.compile(
         | (?:your|the|a|any|what|which)\ (?:\w+\ )?reasons?
         | what\ (?:\w+\ )?(?:do\ you\ have|have\ you\ got|you\ have|you\ ve\ got|are\ you\ doing|you\ are\ doing)
           (?!\ (?:free|open|available|in\ mind|left))
-        | what\ (?:\w+\ ){{0,2}}(?:in|at|on|during)\ (?:your\ |that\ |those\ )?slots?
+        | what\ (?!about|if|works)(?:\w+\ ){{0,2}}(?:in|at|on|during)\ (?:your\ |that\ |those\ )?slots?
         | what\ (?:\w+\ ){{0,2}}(?:blocking|keeping|keeps|stopping|occupying|occupies
                                |taking\ up|going\ on|happening|makes)
         | what\ (?:exactly\ )?(?:is\ it|it\ is)
-        | (?:what|which|nature\ of|about|describe|explain)\ (?:\w+\ ){{0,4}}{_THING}
+        | (?:what|which|nature\ of|(?<!what\ )(?<!how\ )about|describe|explain)\ (?:{_FILLER}\ ){{0,4}}{_THING}
         | (?:elaborate|more\ (?:specific|details?|context)|tell\ me\ more|you\ explain)
         | (?:is|s)\ (?:it|that|this)\ (?:something|an?\ (?:\w+\ )?{_THING}|personal|medical|private|work\ related)
     )\b""",

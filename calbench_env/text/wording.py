@@ -31,7 +31,9 @@ def sentence(statement: Statement) -> str:
         case Available(slot, _):
             return f"{subject} can clear slot {slot}."
         case Cost(slot, cost):
-            return f"Clearing slot {slot} costs {other or 'me'} {cost}."
+            return (
+                f"Clearing slot {slot} costs {cost} for {other}." if other else f"Clearing slot {slot} costs me {cost}."
+            )
         case Score(slot, score):
             return f"{subject} score{'s' if other else ''} slot {slot} at {score} out of {TOP_SCORE}."
         case Confirm(slot):
