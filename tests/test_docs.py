@@ -5,11 +5,17 @@ import json
 import re
 import shlex
 import shutil
+from pathlib import Path
 
 import pytest
 
+from calbench_agents.llm.settings import ModelSettings
 from calbench_env import load_suite, parse_scenario, solve
 from calbench_env.encoding import GlobalAction, GlobalFeature, PairFeature, PeerFeature, SlotAction, SlotFeature
+from calbench_env.rules.game import Game
+from calbench_env.text.prompts import variables
+from calbench_env.text.settings import TextSettings
+from calbench_env.text.unwrapping import Flaw
 from calbench_eval import evaluate
 from calbench_training import Recipe
 from helpers import ROOT
@@ -40,7 +46,7 @@ def test_the_python_runs(page, tmp_path, monkeypatch):
 
 def test_the_readmes_commands_run(calbench):
     shutil.copytree(ROOT / "agents" / "examples", "agents/examples")
-    for command in blocks("README.md", "sh")[1].splitlines():
+    for command in "".join(blocks("README.md", "sh")[1:]).splitlines():
         args = [match for word in shlex.split(command)[1:] for match in (glob.glob(word) if "*" in word else [word])]
         result = calbench(*args)
         assert (result.status, "errored" in result.out) == (0, False), result.err
@@ -84,6 +90,25 @@ def test_every_setting_of_a_recipe_is_listed_with_its_default():
         )
     listed = {name.strip("`"): default for name, default, _ in table("training.md", "setting")}
     assert listed == {name: "" if value in (None, {}, ()) else str(value) for name, value in defaults.items()}
+
+
+def test_every_setting_of_a_model_variable_of_a_template_and_kind_of_reply_is_listed():
+    def listed(page, heading):
+        return {name for row in table(page, heading) for name in re.findall(r"`(\w+)`", row[0])}
+
+    assert listed("text.md", "setting") == set(TextSettings.model_fields)
+    assert listed("llm.md", "setting") == set(ModelSettings.model_fields) - set(TextSettings.model_fields)
+    assert listed("text.md", "variable") == set(variables(Game(load_suite()[0]).view(0), None, TextSettings()))
+    assert listed("text.md", "kind") == set(Flaw)
+
+
+def test_the_example_file_of_seats_loads_and_the_estimate_is_the_dry_runs(calbench):
+    Path("seats.toml").write_text(blocks("llm.md", "toml")[0])
+    assert calbench("eval", "--team", "llm:seats.toml", "--limit", 1, "--dry-run").out.count("seat(s)") == 3
+    (preview,) = json.loads(calbench("eval", "--team", "llm:m", "--dry-run", "--json").out)
+    for forecast in preview["forecasts"]:
+        claim = f"{forecast['calls']:,} calls and {forecast['prompt_tokens'] / 1e6:.0f} million"
+        assert claim in " ".join(text("llm.md").split())
 
 
 def test_the_published_figures_are_what_the_baselines_score(tmp_path):
