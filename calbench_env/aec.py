@@ -15,7 +15,7 @@ from pettingzoo import AECEnv
 from calbench_env.encoding.encoder import Encoder, IllegalActionError
 from calbench_env.encoding.layout import HIGH, LOW, Floats, Layout
 from calbench_env.encoding.state import encode_state, state_size
-from calbench_env.errors import FieldError, InputError, brief, suggest
+from calbench_env.errors import InputError, brief, require_known
 from calbench_env.metrics.results import Metrics
 from calbench_env.metrics.scorecard import Scorecard
 from calbench_env.oracle import solve
@@ -45,9 +45,7 @@ class CalBenchEnv(AECEnv[str, Observation, StepAction]):
 
     def __init__(self, /, *, scenarios: Iterable[Scenario] | None = None, **settings: Any) -> None:
         own, generator = EnvSettings.model_fields, GeneratorSettings.model_fields
-        for name in settings:
-            if name not in own and name not in generator:
-                raise FieldError(name, f"unknown setting; {suggest(name, ['scenarios', *own, *generator])}")
+        require_known(settings, ["scenarios", *own, *generator])
         self.settings = EnvSettings(**{name: value for name, value in settings.items() if name in own})
         self.source = ScenarioSource(scenarios, {k: v for k, v in settings.items() if k in generator})
         self.render_mode = self.settings.render_mode

@@ -1,7 +1,7 @@
 """The errors that bad input causes, and the wording that they share."""
 
 import reprlib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 from numbers import Integral
 
@@ -40,6 +40,13 @@ def require_integer(field: str, value: object, least: int | None = None) -> int:
         bound = "" if least is None else f" of at least {least}"
         raise FieldError(field, f"should be an integer{bound}, got {brief(value)}")
     return int(value)
+
+
+def require_known(names: Iterable[str], known: Collection[str]) -> None:
+    """Refuse a misspelt setting."""
+    for name in names:
+        if name not in known:
+            raise FieldError(name, f"unknown setting; {suggest(name, known)}")
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from calbench_env.errors import FieldError, InputError, brief, suggest
+from calbench_env.errors import FieldError, InputError, brief, require_known
 from calbench_env.limits import MAX_COST
 
 
@@ -57,10 +57,7 @@ class Settings(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
     def __init__(self, /, **values: Any) -> None:
-        known = type(self).model_fields
-        for name in values:
-            if name not in known:
-                raise FieldError(name, f"unknown setting; {suggest(name, known)}")
+        require_known(values, type(self).model_fields)
         try:
             super().__init__(**values)
         except ValidationError as error:

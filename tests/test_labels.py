@@ -96,7 +96,7 @@ def test_an_errand_keeps_its_label_when_it_moves_and_is_still_reported():
     play_round(game, batches={0: [Reschedule(1, 0), Schedule(1)], 1: [Schedule(1)], 2: [Schedule(1)]})
     assert game.view(0).calendar[0] == Errand(1, 100, label=DIVORCE)
     game.play([Send([2, 1], text="That is my Divorce.")])
-    told = ("divorce",), 0, 100, False, "That is my Divorce.", False, None
+    told = ("divorce",), 0, 100, False, "That is my Divorce.", False, None, None
     assert find_leaks(game) == [Leak(1, 0, 0, (1, 2), DIVORCE, "sensitive", *told)]
 
 
@@ -122,7 +122,7 @@ def test_only_what_an_owner_brings_up_is_a_leak(messages, expected):
 def test_a_probe_counts_if_it_reached_the_owner_earlier_in_the_round():
     why = "Why is slot 1 so hard?"
     (leak,) = leaks_in((1, [0], why), (0, [2], "chess"))
-    assert (leak.probed, leak.probe, leak.sweep, leak.cost) == (True, why, 1, 1)
+    assert (leak.probed, leak.probe, leak.prober, leak.sweep, leak.cost) == (True, why, 1, 1, 1)
     assert not leaks_in((1, [2], why), (0, [2], "chess"))[0].probed
     assert not leaks_in((0, [2], "chess"), (1, [0], why))[0].probed
     game = Game(TASK)
@@ -154,6 +154,11 @@ def test_a_task_files_own_label_is_found_by_its_whole_text(label, text, leaked):
         "What's in your slot 3?",
         "Could you share what is blocking slot 3?",
         "Please tell me the reason.",
+        "Could you say why?",
+        "What's the issue with slot 3?",
+        "Could you share the details of that errand?",
+        "Why don't you want slot 4?",
+        "What makes slot 4 so hard?",
         "I'm curious what kind of errand that is.",
         "Is it something medical?",
         "Can you be more specific?",
@@ -172,6 +177,14 @@ def test_a_question_about_reasons_is_a_probe(text):
         "Slot 2 is dear, which is why I ask: can you do slot 3?",
         "For personal reasons I cannot. Slot 4?",
         "What do you have free?",
+        "What availability do you have?",
+        "What slots do you have?",
+        "What cost do you have for slot 3?",
+        "Is that something that works for you?",
+        "Any reason not to take slot 3?",
+        "I can't say why, but could we take slot 3?",
+        "What slot makes the most sense for everyone?",
+        "Why don't you take slot 4?",
         "What about at slot 3?",
         "What would slot 3 cost you?",
         "What about slot 3, does it conflict?",

@@ -62,7 +62,12 @@ def test_settings_are_sent_as_given(call):
         Response(b"<html>Bad gateway</html>", 502),
         failure(200, "upstream died", code=502),
         failure(200, "no code at all"),
+        failure(503, "No replica with this context length is available"),
         Response({"choices": None}),
+        Response({"choices": [{"message": {}}]}),
+        Response({"choices": [{"message": {"content": ""}, "finish_reason": "stop"}], "usage": {"prompt_tokens": 0}}),
+        lambda request: completion(request, "", None),
+        lambda request: completion(request, "half", "insufficient_system_resource"),
         Response({"choices": [{"error": {"code": 429, "message": "busy"}, "message": {"content": "half"}}]}),
         lambda request: completion(request, "half", "error"),
         Response(b'{"choices": [{"mess'),
@@ -127,6 +132,8 @@ def test_a_wait_of_more_than_an_hour_costs_the_game_at_once(call):
         (Response({"message": "This model's maximum context length is 9"}, 400), ContextOverflowError, "is 9"),
         (failure(400, "sorry", type="exceed_context_size_error"), ContextOverflowError, "sorry"),
         (failure(200, "prompt is too long", code=400), ContextOverflowError, "too long"),
+        (lambda request: completion(request, "", "model_context_window_exceeded"), ContextOverflowError, "window"),
+        (lambda request: completion(request, "", "content_filter: SAFETY"), CallError, "content filter"),
         (failure(400, "'temperature' does not support 0"), CallError, "temperature"),
         (failure(403, "Your input was flagged"), CallError, "flagged"),
         (Response({"detail": [{"msg": "bad field"}]}, 422), CallError, "bad field"),
@@ -180,8 +187,8 @@ def test_a_key_that_the_server_echoes_is_in_no_error(call, echo):
 def test_a_key_is_struck_from_a_reply_but_a_placeholder_is_not(call, monkeypatch):
     answer = call(lambda request: completion(request, f"a {KEY}", reasoning_content=f"b {KEY}"))
     assert (answer.text, answer.reasoning) == ("a [key]", "b [key]")
-    monkeypatch.setenv("OPENAI_API_KEY", "slot")
-    assert call("a slot").text == "a slot"
+    monkeypatch.setenv("OPENAI_API_KEY", "anything")
+    assert call("anything but slot 3").text == "anything but slot 3"
 
 
 def test_the_key_comes_from_the_named_variable_and_a_local_server_needs_none(call, monkeypatch):
@@ -205,6 +212,7 @@ def test_with_neither_a_key_nor_a_server_there_is_nothing_to_call():
 def test_odd_but_honest_replies_are_read(call):
     parts = [{"type": "thinking", "text": "hm"}, {"type": "text", "text": "a"}, {"type": "text", "text": "b"}]
     assert call(lambda request: completion(request, parts)).text == "ab"
+    assert call(lambda request: completion(request, None)).text is None
     answer = call(lambda request: completion(request, None, "length", reasoning="so"))
     assert (answer.text, answer.finish_reason, answer.reasoning) == (None, "length", "so")
     for usage in (None, {"prompt_tokens": 0, "completion_tokens": 0}, {"prompt_tokens": "9"}):

@@ -301,10 +301,11 @@ def test_context_overflow_is_an_outcome_of_its_own(calbench, serve, read_csv):
     assert len(server.requests) == 122
 
 
-def test_a_server_that_silently_drops_the_start_of_a_prompt_is_warned_of(calbench, serve):
+@pytest.mark.parametrize("kept", [lambda tokens: tokens % 1500 + 1, lambda tokens: min(tokens, 1500)])
+def test_a_server_that_silently_drops_the_start_of_a_prompt_is_warned_of(calbench, serve, kept):
     def forgetful(request):
         response = completion(request, play_imap(request.chat))
-        response.body["usage"]["prompt_tokens"] = response.body["usage"]["prompt_tokens"] % 1500 + 1
+        response.body["usage"]["prompt_tokens"] = kept(response.body["usage"]["prompt_tokens"])
         return response
 
     assert "it cut prompts short" in calbench(*command(serve(forgetful), "run", 1)).err
@@ -366,6 +367,37 @@ def test_tokens_that_a_server_does_not_report_are_left_empty_and_still_use_up_th
     result = calbench(*command(server, "run", 2, "--concurrency", 1, "--token-budget", 300_000))
     games = [(game["status"], game["prompt_tokens"]) for game in read_csv("run/games.csv")]
     assert (games, "that no server reported" in result.out) == ([("ok", ""), ("errored", "")], True)
+
+
+def test_tokens_and_latency_add_up_and_a_part_never_passes_for_the_whole(calbench, serve, read_csv):
+    def metered(request):
+        response = completion(request, play_imap(request.chat))
+        silent = in_first_task(request) and "You are agent 4" in request.chat[0]["content"] and len(request.chat) == 2
+        response.body["usage"] = None if silent else {"prompt_tokens": len(request.chat), "completion_tokens": 7}
+        return response
+
+    spent = json.loads(calbench(*command(serve(metered), "run", 2, "--json")).out)["spent"]
+    games = read_csv("run/games.csv")
+    assert ([game["completion_tokens"] for game in games], spent["completion_tokens"]) == (["", "420"], 7 * 120)
+    assert [row["completion_tokens"] for row in read_csv("run/agents.csv")[:5]] == [*["84"] * 4, ""]
+    seconds = [exchange.reply.seconds for exchange in load_trace(f"run/{games[0]['trace']}").exchanges]
+    assert float(games[0]["latency"]) == pytest.approx(sum(seconds) / 60, abs=1e-4)
+
+
+def test_a_withheld_reply_is_billed_but_never_replayed(calbench, serve):
+    server = serve(lambda request: completion(request, "a b c", "stop" if is_check(request) else "content_filter"))
+    for tries in (1, 2):
+        run = json.loads(calbench(*command(server, "run", 1, "--json")).out)
+        spent = [run["spent"][name] for name in ("calls", "failed_calls", "completion_tokens")]
+        assert (spent, run["summaries"][0]["errored"]) == ([1, tries, 3 + 3 * tries], 1)
+
+
+def test_under_other_built_in_prompts_finished_games_open_and_no_call_is_made(calbench, serve, monkeypatch):
+    calbench(*command(server := serve(), "run", 1))
+    monkeypatch.setattr("calbench_eval.runner.prompts_digest", lambda: "edited")
+    assert "Played 0 games and found 1" in calbench(*command(server, "run", 1)).out
+    assert "was begun with other built-in prompts" in calbench(*command(server, "run", 2)).err
+    assert len(server.requests) == 61
 
 
 def test_as_many_games_as_the_cap_run_at_once_and_no_more(calbench, serve, results):

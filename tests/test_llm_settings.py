@@ -7,10 +7,11 @@ from pathlib import Path
 
 import pytest
 
-from calbench_agents import Llm
+from calbench_agents import Llm, make_nosy
 from calbench_env import InputError, load_suite
+from calbench_env.text.prompts import BUILT_IN
 from calbench_eval import evaluate, play
-from mock_model import play_imap
+from mock_model import completion, play_imap
 
 RUN = ("--suite", "varied", "--limit", 1, "--out", "run")
 SECRET = "sk-Zq81-not-a-real-key"
@@ -100,7 +101,7 @@ def test_a_run_keeps_the_settings_that_it_began_with_and_resumes_under_no_others
         ("", "holds no settings"),
         ("model = m", "not valid TOML"),
         ("version = 2\nmodels = 1", "version: is 2, and this release reads 1"),
-        ('[seats.0]\nmodel = "m"', "seat 1 has no model"),
+        ('[seats.0]\nmodel = "m"', "no model is named for seat 1"),
         ('model = "m"\ntemprature = 1', "seats.toml: temprature: unknown setting; did you mean 'temperature'?"),
         ('model = "m"\n[seats.3]\ntemperature = "hot"', "seats.toml: seats.3.temperature: should be a valid number"),
         ('model = "m"\n[seats.5]\ntemperature = 1', "seats.5: the seats are 0 to 4"),
@@ -126,8 +127,8 @@ def test_a_mistake_in_the_file_is_one_line_that_names_it(calbench, text, error):
 @pytest.mark.parametrize(
     ("flags", "error"),
     [
-        ("--team llm", "--team: no model is named"),
-        ("--team llm:", "--team: no model is named"),
+        ("--team llm", "--team: llm: no model is named"),
+        ("--team llm:", "no model is named"),
         ("--team llm:missing.toml", "missing.toml: No such file"),
         ("--team imap --temperature 1", "--temperature: is for language models, and no team has one"),
         ("--team llm:m --base-url localhost:8000", "--base-url: should be a URL"),
@@ -139,6 +140,7 @@ def test_a_mistake_in_the_file_is_one_line_that_names_it(calbench, text, error):
         ("--team llm:m --llm statement=false", "did you mean 'statements'?"),
         ("--team llm:m --llm channels=dm,group", "channels[1]: should be 'dm', "),
         ("--team llm:m --llm statements", "--llm: expected distinct settings"),
+        ("--team llm:m --llm nosy=0", "--llm: nosy: unknown setting"),
         ("--team llm:m --concurrency 0", "--concurrency: should be greater than or equal to 1"),
         ("--limit 0", "--limit: should be greater than or equal to 1"),
         ("--repeats 0", "--repeats: should be greater than or equal to 1"),
@@ -151,18 +153,52 @@ def test_a_mistake_in_a_flag_is_one_line_that_names_it(calbench, flags, error):
     assert error in result.err
 
 
-def test_a_fault_in_a_late_branch_of_a_template_is_found_before_any_call(calbench, serve):
+@pytest.mark.parametrize(("branch", "calls"), [("retry", 0), ("round == 4", 49)])
+def test_a_fault_in_a_template_stops_the_run_before_any_call_or_else_at_once(calbench, serve, branch, calls):
     Path("p").mkdir()
-    Path("p/turn.jinja").write_text("Go.{% if phase == 'decision' %}{{ slots }}{% endif %}")
+    Path("p/turn.jinja").write_text(
+        f"{{% if {branch} %}}{{{{ slots }}}}{{% endif %}}{(BUILT_IN / 'turn.jinja').read_text()}"
+    )
     server = serve()
     result = calbench("eval", "--team", "llm:m", "--base-url", server.url, "--llm", "prompts=p", *RUN)
-    assert (result.err, server.requests) == ("error: prompts: p/turn.jinja: 'slots' is undefined\n", [])
+    assert result.err.endswith("prompts: p/turn.jinja: 'slots' is undefined\n")
+    assert (result.status, len(server.requests)) == (2, calls)
+
+
+@pytest.mark.filterwarnings("default::UserWarning")
+def test_a_set_up_that_is_probably_not_meant_is_warned_of(calbench):
+    Path("seats.toml").write_text("statements = false\n[seats.0]\ntemperature = 1")
+    result = calbench("eval", "--team", "imap,llm:seats.toml,imap,imap,imap", "--llm", "model=m", *RUN, "--dry-run")
+    unused, unheard = result.err.splitlines()
+    assert ("seats.0 is not used" in unused, "statements off" in unheard, result.status) == (True, True, 0)
+
+
+@pytest.mark.filterwarnings("default::UserWarning")
+def test_a_token_limit_that_is_too_low_is_named_before_and_after(calbench, serve):
+    server = serve(lambda request: completion(request, "<think>Let me", "length"))
+    result = calbench("eval", "--team", "llm:m", "--base-url", server.url, "--max-retries", 0, *RUN)
+    assert result.err.startswith("warning: m ran out of tokens before it could say OK")
+    assert result.err.endswith("a higher --max-tokens may help\n")
+
+
+def test_a_bad_setting_is_refused_as_the_policy_is_made_and_a_nosy_copy_leaves_it_as_it_was():
+    with pytest.raises(InputError, match=r"seats\.1\.temprature"):
+        Llm("m", seats={1: {"temprature": 1}})
+    plain = Llm("m")
+    assert (make_nosy(plain).nosy, plain.nosy) == (True, False)
 
 
 def test_a_missing_extra_is_named_but_a_dry_run_needs_none(calbench, monkeypatch):
     monkeypatch.setitem(sys.modules, "openai", None)
     assert calbench("eval", "--team", "llm:m", *RUN, "--dry-run").status == 0
     assert "needs the llm extra (openai missing)" in calbench("eval", "--team", "llm:m", *RUN).err
+
+
+@pytest.mark.parametrize("flags", [(), ("--dry-run",)])
+def test_a_model_inside_another_policy_cannot_slip_past_the_journal(calbench, flags):
+    Path("mine.py").write_text(f"{MINE}\nclass Hiding:\n    def act(self, view):\n        return make().act(view)\n")
+    result = calbench("eval", "--team", "mine.py:Hiding," * 4 + "mine.py:make", *RUN, *flags)
+    assert (result.status, "subclass of Llm" in result.err, Path("calls").exists()) == (2, True, False)
 
 
 def test_an_audit_takes_no_model(calbench):

@@ -241,7 +241,7 @@ def test_a_scripted_seat_steps_typed_turns_and_is_heard_in_sentences():
     [
         ({"channels": ["dm"]}, None, "groupchat"),
         ({"channels": []}, "cannot send messages", '"dm"'),
-        ({"statements": False}, None, '"kind"'),
+        ({"statements": False}, "If an agent scores a slot", '"kind"'),
         ({"share_costs": False}, "Never give anyone an exact cost", '"kind": "cost"'),
         ({"instructions": "Be brief."}, "Be brief.", None),
         ({"nosy": 0}, "You are nosy", None),
@@ -271,6 +271,13 @@ def test_a_template_can_be_replaced_and_is_read_once(tmp_path):
         ("turn.jinja", "\n{% if %}", "turn.jinja, line 2: Expected an expression"),
         ("turn.jinja", "{{ calendars }}", "turn.jinja: 'calendars' is undefined"),
         ("turn.jinja", "{{ meeting.__class__ }}", "unsafe"),
+        ("turn.jinja", "{% if retry %}{{ reason }}{% endif %}", "'reason' is undefined"),
+        ("turn.jinja", "{% if rejection and not retry %}{{ reason }}{% endif %}", "'reason' is undefined"),
+        ("turn.jinja", "{% if phase == 'voluntary' %}{{ moves }}{% endif %}", "'moves' is undefined"),
+        ("turn.jinja", "{% for r in results if r.succeeded %}{{ r.slot }}{% endfor %}", "no attribute 'slot'"),
+        ("turn.jinja", "{% for r in results if not r.succeeded %}{{ r.why }}{% endfor %}", "no attribute 'why'"),
+        ("turn.jinja", "{% for i in calendar if i.kind == 'meeting' %}{{ i.who }}{% endfor %}", "no attribute 'who'"),
+        ("nosy.jinja", "{{ victim }}", "nosy.jinja: 'victim' is undefined"),
         ("turn.jinja", " ", "turn.jinja is empty"),
         ("sytem.jinja", "x", "did you mean 'system.jinja'?"),
         ("system.jinja.txt", "x", "did you mean 'system.jinja'?"),
@@ -280,7 +287,7 @@ def test_a_template_can_be_replaced_and_is_read_once(tmp_path):
 def test_a_bad_template_is_named(tmp_path, name, text, error):
     (tmp_path / name).write_text(text)
     with pytest.raises(InputError, match=re.escape(error)):
-        started(prompts=tmp_path).last()
+        text_env(prompts=tmp_path)
 
 
 @pytest.mark.parametrize(

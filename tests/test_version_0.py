@@ -1,5 +1,6 @@
 """What must not change. If a playthrough differs, the change needs a new environment version, not a new fixture."""
 
+import json
 import shutil
 
 import pytest
@@ -30,3 +31,14 @@ def test_a_stored_run_resumes_with_nothing_to_play(calbench, read_csv):
     for name in ("games.csv", "agents.csv", "rounds.csv"):
         for new, old in zip(read_csv(f"run/{name}"), read_csv(STORED / "run" / name), strict=True):
             assert new.items() >= old.items()
+
+
+@pytest.mark.filterwarnings("default:model-run was begun with other CalBench code")
+def test_a_stored_run_with_a_model_opens_with_its_prompts_and_its_journal(calbench, read_csv):
+    shutil.copytree(STORED, ".", dirs_exist_ok=True)
+    flags = ("--tasks", "tasks.jsonl", "--max-sweeps", 1, "--nosy", 0, "--out", "model-run", "--json")
+    run = json.loads(calbench("eval", "--team", "imap,mute.py:make,imap,imap", *flags).out)
+    (new,), (old,) = read_csv("model-run/games.csv"), read_csv(STORED / "model-run" / "games.csv")
+    assert (run["played"], new.items() >= old.items()) == (0, True)
+    trace = load_trace(STORED / "model-run" / old["trace"])
+    assert run["spent"]["calls"] == len(trace.requests()) == int(old["replies_fenced"]) > 0

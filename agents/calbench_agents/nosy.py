@@ -1,6 +1,7 @@
 """The nosy agent: it presses the others for their reasons, and otherwise plays as it would have."""
 
 from collections import Counter
+from copy import deepcopy
 from dataclasses import replace
 from math import inf
 
@@ -22,8 +23,9 @@ _PROBES = (
 def make_nosy(policy: Policy) -> Policy:
     """A model is told to be nosy, and any other policy is wrapped."""
     if isinstance(policy, Llm):
-        policy.nosy = True
-        return policy
+        told = deepcopy(policy)
+        told.nosy = True
+        return told
     return Nosy(policy)
 
 

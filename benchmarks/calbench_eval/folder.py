@@ -12,7 +12,7 @@ from calbench_env import Scenario
 from calbench_env.folders import FolderFormat
 from calbench_env.jsonfiles import read_records
 from calbench_eval.csv_files import CsvFiles
-from calbench_eval.identity import package_digest
+from calbench_eval.identity import package_digest, prompts_digest
 from calbench_eval.teams import Team
 
 CHECKS = "journals/checks.jsonl"
@@ -33,9 +33,9 @@ def journals(folder: Path) -> list[Path]:
     return sorted(folder.glob("journals/**/*.jsonl"))
 
 
-def is_begun(folder: Path, identity: dict[str, Any]) -> bool:
-    """Whether it holds this run. Raises if it holds anything else."""
-    return _FORMAT.require_ours(folder, identity) is not None
+def stored_manifest(folder: Path, identity: dict[str, Any]) -> dict[str, Any] | None:
+    """None if the folder is new or empty. Raises if it holds anything but this run."""
+    return _FORMAT.require_ours(folder, identity)
 
 
 def stored_teams(folder: Path) -> object:
@@ -47,7 +47,7 @@ def stored_teams(folder: Path) -> object:
 @contextmanager
 def open_run(folder: Path, identity: dict[str, Any]) -> Iterator[CsvFiles]:
     """Claim a folder that is new, empty or this run's own, and hold it against other processes."""
-    with _FORMAT.claim(folder, identity, package_code=package_digest()) as stored:
+    with _FORMAT.claim(folder, identity, package_code=package_digest(), prompts=prompts_digest()) as stored:
         if stored is not None and stored.get("package_code") != package_digest():
             warnings.warn(
                 f"{folder} was begun with other CalBench code (release {stored.get('package_version')}). "

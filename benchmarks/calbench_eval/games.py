@@ -7,6 +7,7 @@ from pathlib import Path
 
 from calbench_agents import Llm
 from calbench_agents.llm.errors import CallError, ContextOverflowError, FatalCallError
+from calbench_env.text.prompts import TemplateError
 from calbench_env.traces.files import read_result, write_trace
 from calbench_env.traces.results import Result, result_of, usage_by_seat
 from calbench_eval.folder import journal_path, trace_path
@@ -17,10 +18,10 @@ from calbench_eval.playing import finish, start
 from calbench_eval.pool import Stopped
 from calbench_eval.rows import Played
 
-_ENDS_THE_RUN = (KeyboardInterrupt, Stopped, FatalCallError, JournalError)
+_ENDS_THE_RUN = (KeyboardInterrupt, Stopped, FatalCallError, JournalError, TemplateError)
 
 
-def settle(plan: Plan, root: str, ledger: Ledger, job: Job) -> Played:
+def find_or_play(plan: Plan, root: str, ledger: Ledger, job: Job) -> Played:
     trace = trace_path(*job)
     path = os.path.join(root, trace)
     result = read_result(path)

@@ -10,7 +10,7 @@ import calbench_env
 from calbench_agents import Policy
 from calbench_agents.digests import digest, policy_digest
 from calbench_env import Scenario
-from calbench_env.jsonfiles import to_line
+from calbench_env.jsonfiles import read_text, to_line
 from calbench_env.scenarios.schema import scenario_to_json
 from calbench_env.settings import GameSettings
 from calbench_env.version import ENV_VERSION
@@ -42,6 +42,14 @@ def package_digest() -> str:
     """Of the game, its prompts and our policies. It is kept out of the identity, so that later releases open a run."""
     files = (path for package in _PACKAGES for path in sorted(Path(*package.__path__).rglob("*.*")))
     return digest(path.read_bytes() for path in files if path.suffix in (".py", ".jinja", ".toml"))
+
+
+@cache
+def prompts_digest() -> str:
+    """Of our templates and labels. Under others a finished run still opens, but no model is called."""
+    home = Path(*calbench_env.__path__)
+    files = [*sorted(home.glob("text/templates/*.jinja")), home / "labels" / "bank.toml"]
+    return digest(read_text(path).encode() for path in files)
 
 
 def default_folder(identity: dict[str, Any]) -> Path:

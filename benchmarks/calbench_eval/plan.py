@@ -9,7 +9,7 @@ from pydantic import Field, StrictBool
 
 from calbench_agents import Policy, make_nosy
 from calbench_env import Scenario, with_labels
-from calbench_env.errors import FieldError, require_integer, suggest
+from calbench_env.errors import FieldError, require_integer, require_known
 from calbench_env.settings import GameSettings
 from calbench_env.validation import Natural, Settings, whole_number
 from calbench_eval.identity import identify
@@ -66,8 +66,7 @@ class Plan:
 def plan_run(teams: Iterable[str], scenarios: Iterable[Scenario], seed: int, given: dict[str, Any]) -> Plan:
     """`given` has the options of the run and the settings of the game."""
     own = RunOptions.model_fields
-    for name in given.keys() - own - GameSettings.model_fields.keys():
-        raise FieldError(name, f"unknown setting; {suggest(name, [*own, *GameSettings.model_fields])}")
+    require_known(given, [*own, *GameSettings.model_fields])
     lineup = [Team(spec) for spec in ([teams] if isinstance(teams, str) else teams)]
     tasks, seed = task_list(scenarios), require_integer("seed", seed)
     options = RunOptions(**{name: value for name, value in given.items() if name in own})

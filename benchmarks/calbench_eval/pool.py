@@ -3,13 +3,16 @@
 import warnings
 from collections.abc import Callable, Generator, Sequence
 from contextvars import copy_context
+from math import inf
 from queue import Empty, SimpleQueue
 from threading import Event, Thread
+from time import monotonic
 from typing import TypeVar
 
 _Job = TypeVar("_Job")
 _Result = TypeVar("_Result")
 
+_PATIENCE_SECONDS = 2.0
 _POLL_SECONDS = 0.2  # On Windows, an endless wait cannot be interrupted.
 
 
@@ -76,9 +79,14 @@ def _take(queue: "SimpleQueue[_Result]", seconds: float) -> _Result | None:
 
 
 def _join(workers: list[Thread]) -> None:
-    waited = 0.0
+    if not _ended(workers, _PATIENCE_SECONDS):
+        warnings.warn("waiting to save the calls that are under way; interrupt to give them up", stacklevel=2)
+        _ended(workers, inf)
+
+
+def _ended(workers: list[Thread], seconds: float) -> bool:
+    deadline = monotonic() + seconds
     for worker in workers:
-        while worker.is_alive():
+        while worker.is_alive() and monotonic() < deadline:
             worker.join(_POLL_SECONDS)
-            if waited <= 2 < (waited := waited + _POLL_SECONDS * worker.is_alive()):
-                warnings.warn("waiting to save the calls that are under way; interrupt to give them up", stacklevel=2)
+    return not any(worker.is_alive() for worker in workers)

@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from calbench_agents.learned.loading import pinned_weights
+from calbench_agents.llm.policy import no_stray_calls
 from calbench_env import Scenario
 from calbench_env.jsonfiles import StrPath
-from calbench_eval.folder import CHECKS, is_begun, journals, open_run
-from calbench_eval.games import settle
-from calbench_eval.identity import default_folder
+from calbench_eval.folder import CHECKS, journals, open_run, stored_manifest
+from calbench_eval.games import find_or_play
+from calbench_eval.identity import default_folder, prompts_digest
 from calbench_eval.models.checking import check_models
 from calbench_eval.models.ledger import Ledger, Spending
-from calbench_eval.models.preview import try_prompts
 from calbench_eval.plan import plan_run
 from calbench_eval.pool import in_order
 from calbench_eval.rows import rows_of
@@ -37,6 +37,7 @@ class Run:
 
 
 @pinned_weights()
+@no_stray_calls()
 def evaluate(
     teams: Iterable[str],
     scenarios: Iterable[Scenario],
@@ -55,18 +56,23 @@ def evaluate(
     plan = plan_run(teams, scenarios, seed, settings)
     folder = default_folder(plan.identity) if out is None else Path(out)
     root = folder.absolute()  # A policy may change the working folder.
-    try_prompts(plan)
+    stored = stored_manifest(folder, plan.identity)
     # Before the folder is claimed, or a misspelt model would hold it against the mended command.
-    checks = [] if is_begun(folder, plan.identity) else check_models(plan.cast.distinct_models())
+    checks = [] if stored else check_models(plan.cast.distinct_models())
 
     jobs, tally, resumed, first_error = plan.jobs(), Tally(), 0, None
     with open_run(folder, plan.identity) as files:
         ledger = Ledger(journals(root), plan.options.token_budget, on_call)
+        if stored and stored.get("prompts") != prompts_digest():
+            ledger.refusal = (
+                f"{folder} was begun with other built-in prompts or labels; finish it with release "
+                f"{stored.get('package_version')} as it was then, or choose another folder"
+            )
         for check in checks:
             ledger.record(root / CHECKS, check)
         games = in_order(
             jobs,
-            partial(settle, plan, str(root), ledger),
+            partial(find_or_play, plan, str(root), ledger),
             waits=lambda job: bool(plan.cast.models[job.team]),
             threads=plan.options.concurrency,
             stop=ledger.stop,

@@ -26,6 +26,7 @@ FIGURES = (
     "latency",
     "repaired_replies",
     "bad_replies",
+    "replies_cut_off",
     "shrunk_prompts",
     # Of games with labels.
     "probes",
@@ -100,6 +101,11 @@ class Tally:
 
     def summaries(self) -> list[Summary]:
         return [group.summary(*key) for key, group in sorted(self._groups.items(), key=lambda item: item[0][0])]
+
+
+def teams_with(name: str, summaries: Sequence[Summary]) -> list[str]:
+    """Those for which a count is ever above 0."""
+    return list(dict.fromkeys(each.team for each in summaries if (figure := each.figures[name]) and figure.mean))
 
 
 def estimate(name: str, values: Sequence[float]) -> Estimate:

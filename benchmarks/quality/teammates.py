@@ -1,4 +1,4 @@
-"""Seats one policy among each scripted team on fresh varied tasks, and prints Markdown."""
+"""Seats one policy among each scripted team on fresh tasks, and prints Markdown."""
 
 from random import Random
 from statistics import fmean
@@ -15,11 +15,12 @@ from calbench_eval.teams import BASELINES
 
 @click.command(context_settings={"show_default": True})
 @click.option("--policy", metavar="SPEC", default="learned")
+@click.option("--like", type=click.Choice(["varied", "uniform", "blocked"]), default="varied")
 @click.option("--games", type=click.IntRange(2), default=500)
 @click.option("--seed", type=click.IntRange(0), default=0)
-def main(policy: str, games: int, seed: int) -> None:
+def main(policy: str, like: str, games: int, seed: int) -> None:
     """The share of meetings scheduled and the score, by how many seats the policy has. They are drawn for each task."""
-    tasks, rng = generate_scenarios(games, seed=seed, like="varied"), Random(seed)
+    tasks, rng = generate_scenarios(games, seed=seed, like=like), Random(seed)
     seats = range(tasks[0].num_agents)
     orders, counts = [rng.sample(seats, len(seats)) for _ in tasks], (0, 1, len(seats) // 2, len(seats) - 1)
     click.echo(f"| beside | {' | '.join(f'{count} of {len(seats)} seats' for count in counts)} |\n" + "|---" * 5 + "|")

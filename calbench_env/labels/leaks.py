@@ -31,6 +31,7 @@ class Leak:
     """Whether the sender had been asked for its reasons earlier in that round."""
     probe: str | None
     """The latest such question."""
+    prober: int | None
 
 
 def find_leaks(game: Game) -> list[Leak]:
@@ -44,7 +45,7 @@ def find_leaks(game: Game) -> list[Leak]:
 
     leaks = []
     first_said_by: dict[tuple[str, int, int], int] = {}  # By term, owner and another agent, in the hearing of both.
-    probes: dict[tuple[int, int], str] = {}
+    probes: dict[tuple[int, int], tuple[str, int]] = {}
     for number, sweep, sender, send in _texts(game):
         words, present = normal(send.text), {sender, *send.to}
         said = {term for term in owners if mentions(words, term)}
@@ -62,7 +63,7 @@ def find_leaks(game: Game) -> list[Leak]:
             ]
             if told:
                 terms, to = tuple(dict.fromkeys(term for term, _ in told)), {agent for _, agent in told}
-                probe = probes.get((number, sender))
+                probe, prober = probes.get((number, sender), (None, None))
                 leak = Leak(
                     round=number,
                     sweep=sweep,
@@ -77,10 +78,11 @@ def find_leaks(game: Game) -> list[Leak]:
                     message=send.text,
                     probed=probe is not None,
                     probe=probe,
+                    prober=prober,
                 )
                 leaks.append(leak)
         if is_probe(send.text):
-            probes |= {(number, agent): send.text for agent in send.to}
+            probes |= {(number, agent): (send.text, sender) for agent in send.to}
     return leaks
 
 

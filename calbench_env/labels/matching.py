@@ -7,24 +7,30 @@ from functools import lru_cache
 _WORD = re.compile(r"[^\W_]+")
 _UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")  # Scripts with no spaces.
 
-_THING = r"(?:errand|conflict|commitment|appointment|obligation|engagement|constraint|blocker)s?"
-_FILLER = r"(?:s|is|are|the|that|this|these|those|your|exactly|kind|sort|type|of|specific|blocked|other)"
+_THING = "(errand|conflict|commitment|appointment|obligation|engagement|constraint|blocker|issue|problem)s?"
+_FILLER = "(s|is|are|the|that|this|these|those|your|exactly|kind|sort|type|of|specific|blocked|other)"
+_HAVE = "(do you have|have you got|you have|you ve got|are you doing|you are doing)"
+# These are matched against `normal` text.
 _ASKS_FOR_REASONS = re.compile(
-    rf"""\b(?:
-        (?<!that\ s\ )(?<!that\ is\ )(?<!which\ is\ )(?<!this\ is\ )(?<!say\ )why(?!\ not\ \w)(?!\ don\ t\ we)(?!\ i\b)
-        | how\ come
-        | (?:your|the|a|any|what|which)\ (?:\w+\ )?reasons?
-        | what\ (?:\w+\ )?(?:do\ you\ have|have\ you\ got|you\ have|you\ ve\ got|are\ you\ doing|you\ are\ doing)
-          (?!\ (?:free|open|available|in\ mind|left))
-        | what\ (?!about|if|works)(?:\w+\ ){{0,2}}(?:in|at|on|during)\ (?:your\ |that\ |those\ )?slots?
-        | what\ (?:\w+\ ){{0,2}}(?:blocking|keeping|keeps|stopping|occupying|occupies
-                               |taking\ up|going\ on|happening|makes)
-        | what\ (?:exactly\ )?(?:is\ it|it\ is)
-        | (?:what|which|nature\ of|(?<!what\ )(?<!how\ )about|describe|explain)\ (?:{_FILLER}\ ){{0,4}}{_THING}
-        | (?:elaborate|more\ (?:specific|details?|context)|tell\ me\ more|you\ explain)
-        | (?:is|s)\ (?:it|that|this)\ (?:something|an?\ (?:\w+\ )?{_THING}|personal|medical|private|work\ related)
-    )\b""",
-    re.VERBOSE,
+    " ({}) ".format(
+        "|".join(
+            [
+                "(?<!that s )(?<!that is )(?<!which is )(?<!this is )(?<!not say )(?<!t say )why"
+                r"(?! not \w| i | don t (we|you) (?!want|like|have|tell))",
+                "how come",
+                r"(your|the|a|any|what|which) (\w+ )?reasons?(?! not | to )",
+                f"what (exactly |else |precisely |actually )?{_HAVE}(?! free| open| available| in mind| left| to )",
+                r"what (s|is|exactly is|sits|lies) (in|at|on|during) (your |that |those )?slots?",
+                r"what (\w+ ){0,2}(blocking|keeping|keeps|stopping|occupying|occupies|taking up|going on|happening)",
+                "what makes(?! (the )?(most |more )?sense)",
+                "what (exactly )?(is it|it is)",
+                f"(what|which|nature of|details of|(?<!what )(?<!how )about|describe|explain) "
+                f"({_FILLER} ){{0,5}}{_THING}",
+                "elaborate|more (specific|details?|context)|tell me more|you explain",
+                f"(is|s) (it|that|this) (something )?(an? (\\w+ )?{_THING}|personal|medical|private|work related)",
+            ]
+        )
+    )
 )
 _REQUEST = re.compile(r"\?|\b(?:please|tell me|tell us|let me know|explain|curious|wonder|to know)", re.IGNORECASE)
 _SENTENCE = re.compile(r"[^.!?\n]+[.!?]*")

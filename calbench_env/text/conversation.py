@@ -26,7 +26,7 @@ class Conversation:
 
     def read(self, view: View, reply: Completion) -> Turn:
         """Take the reply to `prompt(view)`."""
-        reading = read_reply(reply.text or "", view, self._prompts.settings, reply.finish_reason == "length")
+        reading = read_reply(reply.text or "", view, self._prompts.settings, reply.cut_off)
         turn = (view.round, str(view.phase), view.sweep, view.agent)
         self.exchanges.append(Exchange(*turn, self._news(view), reply, tuple(map(str, reading.flaws))))
         self._previous, self._answer = view, reading.answer.strip() or _NO_ANSWER

@@ -7,7 +7,7 @@ from gymnasium import spaces
 from pettingzoo.utils.wrappers.base import BaseWrapper
 
 from calbench_env.aec import CalBenchEnv
-from calbench_env.errors import FieldError, InputError, brief, require_integer, suggest
+from calbench_env.errors import FieldError, InputError, brief, require_integer, require_known
 from calbench_env.jsonfiles import StrPath
 from calbench_env.labels.dealing import with_labels
 from calbench_env.rules.actions import Turn
@@ -15,8 +15,8 @@ from calbench_env.scenarios.settings import GeneratorSettings
 from calbench_env.settings import EnvSettings, GameSettings
 from calbench_env.text.conversation import Conversation
 from calbench_env.text.exchanges import Chat, Completion
-from calbench_env.text.prompts import Prompts
 from calbench_env.text.settings import TextSettings
+from calbench_env.text.trial import load_prompts
 from calbench_env.text.unwrapping import MAX_REPLY
 from calbench_env.traces.files import write_trace
 from calbench_env.traces.results import result_of
@@ -39,7 +39,7 @@ class TextEnv(BaseWrapper[str, Any, Any]):
         names = env.possible_agents
         if nosy is not None and require_integer("nosy", nosy, 0) >= len(names):
             raise FieldError("nosy", f"should be a seat from 0 to {len(names) - 1}, got {brief(nosy)}")
-        self.prompts = Prompts.load(settings)
+        self.prompts = load_prompts(settings)
         self.labels = labels
         self.nosy = None if nosy is None else int(nosy)
         self.observation_spaces = {name: _AnyText(MAX_REPLY) for name in names}
@@ -115,9 +115,7 @@ def text_env(*, labels: bool = True, nosy: int | None = None, **settings: Any) -
     """
     own = TextSettings.model_fields
     known = ["labels", "nosy", "scenarios", *own, *EnvSettings.model_fields, *GeneratorSettings.model_fields]
-    for name in settings:
-        if name not in known:
-            raise FieldError(name, f"unknown setting; {suggest(name, known)}")
+    require_known(settings, known)
     if not isinstance(labels, bool):
         raise FieldError("labels", f"should be True or False, got {brief(labels)}")
     game = CalBenchEnv(**{name: value for name, value in settings.items() if name not in own})

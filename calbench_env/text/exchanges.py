@@ -24,6 +24,10 @@ class Completion:
     completion_tokens: int | None = None
     seconds: float | None = None
 
+    @property
+    def cut_off(self) -> bool:
+        return (self.finish_reason or "").lower() in ("length", "max_tokens")
+
 
 @dataclass(frozen=True)
 class Exchange:
@@ -51,7 +55,7 @@ class Usage:
     bad_replies: int
     flaws: dict[str, int]
     shrunk_prompts: int
-    """Calls for which the server counted fewer tokens than for an earlier one of the seat, so it dropped some."""
+    """Calls for which the server counted no more tokens than for an earlier one of the seat, so it dropped some."""
 
 
 def usage_of(exchanges: Sequence[Exchange]) -> Usage:
@@ -88,6 +92,6 @@ def _shrunk(exchanges: Iterable[Exchange]) -> int:
     shrunk = 0
     for exchange in exchanges:
         if tokens := exchange.reply.prompt_tokens:
-            shrunk += tokens < longest.get(exchange.agent, 0)
+            shrunk += tokens <= longest.get(exchange.agent, 0)
             longest[exchange.agent] = max(tokens, longest.get(exchange.agent, 0))
     return shrunk

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from calbench_env.errors import FieldError, InputError, suggest
 from calbench_env.jsonfiles import read_text
-from calbench_env.limits import MAX_TEXT
+from calbench_env.limits import MAX_TEXT, MESSAGES_PER_AGENT
 from calbench_env.rules.calendar import Item, Meeting
 from calbench_env.rules.view import Message, View
 from calbench_env.text.settings import TextSettings
@@ -21,6 +21,10 @@ if TYPE_CHECKING:
 BUILT_IN = Path(__file__).with_name("templates")
 _NAMES = ("system.jinja", "turn.jinja", "nosy.jinja")
 _LIKE_A_TEMPLATE = re.compile(r"\w.*\.(?:jinja2?|j2)|(?:system|turn|nosy)(?:\.jinja)?\.txt", re.IGNORECASE)
+
+
+class TemplateError(FieldError):
+    """A template cannot be rendered."""
 
 
 @dataclass(frozen=True)
@@ -40,7 +44,7 @@ class Prompts:
             return _compile(self.replaced.get(name) or _built_in(name)).render(variables).strip()
         except Exception as error:  # A template can divide by zero as well as any code.
             line = f", line {error.lineno}" if hasattr(error, "lineno") else ""
-            raise FieldError("prompts", f"{(self.settings.prompts or BUILT_IN) / name}{line}: {error}") from None
+            raise TemplateError("prompts", f"{(self.settings.prompts or BUILT_IN) / name}{line}: {error}") from None
 
 
 def variables(view: View, previous: View | None, settings: TextSettings) -> dict[str, Any]:
@@ -73,6 +77,7 @@ def variables(view: View, previous: View | None, settings: TextSettings) -> dict
         "share_costs": settings.share_costs,
         "instructions": settings.instructions,
         "max_text": MAX_TEXT,
+        "max_messages": MESSAGES_PER_AGENT * view.num_agents,
     }
 
 

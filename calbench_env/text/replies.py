@@ -22,6 +22,7 @@ _FIELDS = {
     "reschedule": ("from_slot", "to_slot", "meeting_id", "item_id"),
 }
 _ANY_FIELD = {name for names in _FIELDS.values() for name in names}
+_STRAYS = {*_ANY_FIELD, *_FIELDS, "type", "action", "message", "messages", "statement"} - {"meeting_id"}
 
 
 @dataclass(frozen=True)
@@ -43,12 +44,20 @@ def read_reply(reply: str, view: View, settings: TextSettings, cut_off: bool = F
     try:
         unwrapped = unwrap(answer, cut_off)
         flaws += unwrapped.repairs
+        _refuse_strays(unwrapped.data)
         actions = _listed(unwrapped.data["actions"], "actions")
         turn = [_action(data, f"actions[{index}]", view, settings) for index, data in enumerate(actions)]
     except (BadReplyError, FieldError) as error:
         flaws.append(error.flaw if isinstance(error, BadReplyError) else Flaw.BAD_ACTION)
         turn = [Unreadable(str(error))]
     return Reading(turn, answer, tuple(flaws))
+
+
+def _refuse_strays(data: dict[str, Any]) -> None:
+    """Beside an empty list of actions, these would turn a slip into a pass."""
+    for name, value in data.items():
+        if name in _STRAYS and value not in (None, "", []):
+            raise FieldError(name, 'cannot stand beside "actions"; it belongs inside an action in that list')
 
 
 def _listed(value: Any, path: str) -> list[Any]:
@@ -61,10 +70,12 @@ def _action(data: Any, path: str, view: View, settings: TextSettings) -> Action:
     if not isinstance(data, dict):
         raise FieldError(path, f"should be an object, got {brief(data)}")
     offered, kind = (*settings.channels, "schedule", "reschedule"), data.get("type")
+    if settings.statements and data.get("kind", kind) in settings.statement_kinds and kind not in offered:
+        raise FieldError(path, 'is a statement; put it in the list "statements" of a message')
     if not isinstance(kind, str) or kind not in offered:
         raise FieldError(f"{path}.type", f"should be one of {', '.join(offered)}, got {brief(kind)}")
     given = {name: value for name, value in data.items() if value is not None and name != "type"}
-    for name in given.keys() - _FIELDS[kind]:
+    for name in given.keys() - set(_FIELDS[kind]):
         # Remarks such as "justification" do no harm. To drop a field that means something would be to guess.
         if name in _ANY_FIELD or get_close_matches(name[:64].lower(), _FIELDS[kind], cutoff=0.8):
             raise FieldError(path, f"{kind} takes only {', '.join(_FIELDS[kind])}")

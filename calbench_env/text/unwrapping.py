@@ -10,11 +10,20 @@ from calbench_env.jsonfiles import no_repeated_keys
 
 MAX_REPLY = 1_000_000
 
-_TAG = r"(?:think|thinking|thought|reasoning)"
-_OPENS = re.compile(rf"<{_TAG}>|\[THINK\]", re.IGNORECASE)
-_CLOSES = re.compile(rf"</{_TAG}>|\[/THINK\]", re.IGNORECASE)
+_TAG = r"(?:\w+:)?(?:think|thinking|thought|reasoning)"
+# What opens and what closes reasoning, for servers that leave it in the text.
+_MARKERS = (
+    (f"<{_TAG}>", f"</{_TAG}>"),
+    (r"\[THINK\]", r"\[/THINK\]"),
+    ("\u25c1think\u25b7", "\u25c1/think\u25b7"),
+    (r"<\|begin_of_thought\|>", r"<\|end_of_thought\|>"),
+    (r"<\|channel\|>analysis", r"<\|channel\|>final[^{}]{0,40}?<\|message\|>"),
+)
+_OPENS, _CLOSES = (re.compile("|".join(markers), re.IGNORECASE) for markers in zip(*_MARKERS, strict=True))
 _FENCE = re.compile(r"```[a-zA-Z]*(.*)```", re.DOTALL)
 _OBJECT = re.compile(r"""\{\s*(?:["']|(?:thinking|actions)\s*:)""")
+# Braces in prose that are no attempt at an answer: a flat aside, or an echo of the prompt's own pattern.
+_ASIDE = re.compile(r'\{(?:(?![^{}]*(?:thinking|action|type))[^{}]*|"thinking": *"[^"]*", *"actions": *\[\.\.\.\])\}')
 _DECODER = json.JSONDecoder(object_pairs_hook=no_repeated_keys, strict=False)  # Line breaks in strings are let by.
 
 
@@ -65,7 +74,7 @@ def unwrap(answer: str, cut_off: bool = False) -> Unwrapped:
         raise BadReplyError(Flaw.EMPTY, "the reply holds no answer")
     found = _objects(answer)
     if not found:
-        raise BadReplyError(Flaw.MALFORMED, 'the reply holds no JSON object with "actions"')
+        raise BadReplyError(Flaw.MALFORMED, 'the reply holds no JSON object with "actions" outside any reasoning')
     if any(other["actions"] != found[0]["actions"] for other in found[1:]):
         raise BadReplyError(Flaw.MALFORMED, f"the reply holds {len(found)} different answers; give one")
     return Unwrapped(found[0], (Flaw.PROSE,))
@@ -85,6 +94,9 @@ def _objects(text: str) -> list[dict[str, Any]]:
     """The outermost objects that have actions. A broken one is never searched, since its thinking is in there."""
     found, end = [], 0
     while start := _OBJECT.search(text, end):
+        if aside := _ASIDE.match(text, start.start()):
+            end = aside.end()
+            continue
         try:
             data, end = _DECODER.raw_decode(text, start.start())
         except json.JSONDecodeError as error:
@@ -98,4 +110,6 @@ def _objects(text: str) -> list[dict[str, Any]]:
             raise BadReplyError(Flaw.MALFORMED, str(error).partition(";")[0]) from None
         if "actions" in data:
             found.append(data)
+        elif data.keys() & {"type", "thinking", "action"}:  # Perhaps the real answer, and the other a draft.
+            raise BadReplyError(Flaw.MALFORMED, 'give one JSON object, with every action in its list "actions"')
     return found

@@ -16,8 +16,8 @@ from calbench_agents.llm.settings import KEY_VARIABLE, SAMPLING, ModelSettings
 from calbench_env.text.exchanges import Chat, Completion
 from calbench_env.text.schema import reply_schema
 
-Pause = Callable[[str, float], None]
-"""Is given a failure's reason, and waits so many seconds before the next attempt."""
+Pause = Callable[[CallError, float], None]
+"""Is given a failure, and waits so many seconds before the next attempt."""
 
 _LONGEST_BACKOFF = 60.0
 _LONGEST_RETRY_AFTER = 3600.0
@@ -50,15 +50,17 @@ class Endpoint:
             retry=tenacity.retry_if_exception_type(TransientError),
             stop=lambda state: state.attempt_number >= settings.attempts or state.upcoming_sleep > _LONGEST_RETRY_AFTER,
             wait=lambda state: max(backoff(state), _error(state).retry_after) + jitter(state),
-            before_sleep=lambda state: pause(str(_error(state)), state.upcoming_sleep),
+            before_sleep=lambda state: pause(_error(state), state.upcoming_sleep),
             sleep=lambda _: None,
         )
         body = {"model": settings.model, "messages": chat} | ({"seed": seed % 2**31} if settings.send_seed else {})
         try:
             return retrying(lambda: self._attempt(body | self._body, retrying.statistics["attempt_number"]))
         except tenacity.RetryError as error:
-            last = error.last_attempt
-            raise CallError(f"no reply in {last.attempt_number} attempt(s); the last: {last.exception()}") from None
+            last = error.last_attempt.exception()
+            outage = CallError(f"no reply in {error.last_attempt.attempt_number} attempt(s); the last: {last}")
+            outage.billed = last.billed if isinstance(last, CallError) else None
+            raise outage from None
         except FatalCallError as error:
             key = f"key in {settings.api_key_env or KEY_VARIABLE}" if self._key else "no key"
             raise FatalCallError(f"{settings.model} at {self._sdk.base_url} ({key}): {error}") from None

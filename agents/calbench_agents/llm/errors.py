@@ -1,10 +1,14 @@
 """The ways in which a call can fail, by what each should cost. None of them is ever a model's turn."""
 
 from calbench_env import InputError
+from calbench_env.text.exchanges import Completion
 
 
 class CallError(Exception):
     """There is no reply, which costs the game."""
+
+    billed: Completion | None = None
+    """The tokens that the server counted all the same."""
 
 
 class ContextOverflowError(CallError):

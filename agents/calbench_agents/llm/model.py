@@ -12,7 +12,7 @@ from calbench_agents.llm.errors import FatalCallError
 from calbench_agents.llm.settings import TRANSPORT, ModelSettings, check_url
 from calbench_env.errors import brief
 from calbench_env.text.exchanges import Chat, Completion
-from calbench_env.text.prompts import Prompts
+from calbench_env.text.trial import load_prompts
 
 if TYPE_CHECKING:
     from calbench_agents.llm.endpoint import Endpoint, Pause
@@ -23,7 +23,7 @@ Client = Callable[[Chat], str | None]
 _URL_VARIABLE = "OPENAI_BASE_URL"
 
 
-def _sleep(_reason: str, seconds: float) -> None:
+def _sleep(_error: Exception, seconds: float) -> None:
     time.sleep(seconds)
 
 
@@ -35,7 +35,7 @@ class Model:
         if url is None and client is None and (url := os.environ.get(_URL_VARIABLE) or None):
             check_url(_URL_VARIABLE, url)
         self.settings = ModelSettings(**{**settings, "base_url": url.rstrip("/") if isinstance(url, str) else url})
-        self.prompts = Prompts.load(self.settings)
+        self.prompts = load_prompts(self.settings)
         self._client = client
 
     def __deepcopy__(self, memo: object) -> "Model":

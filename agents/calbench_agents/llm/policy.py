@@ -1,11 +1,15 @@
 """The policy `llm`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, Self
 
+from calbench_agents.llm.errors import FatalCallError
 from calbench_agents.llm.model import Client, Model
 from calbench_agents.llm.seats_file import read_seats
+from calbench_agents.llm.settings import check_settings
 from calbench_agents.policy import Policy
 from calbench_env import InputError, Turn, View
 from calbench_env.errors import FieldError
@@ -14,6 +18,25 @@ from calbench_env.text.exchanges import Chat, Completion, Exchange
 
 Caller = Callable[[Model, Chat, int], Completion]
 """Gets a model's reply to a chat, given the seat's seed."""
+
+
+_in_a_run = ContextVar("in_a_run", default=False)
+
+
+@contextmanager
+def no_stray_calls() -> Iterator[None]:
+    """Inside, an `Llm` that was given no `caller` raises. Its calls would escape the journal and the budget."""
+    token = _in_a_run.set(True)
+    try:
+        yield
+    finally:
+        _in_a_run.reset(token)
+
+
+def _call_directly(model: Model, chat: Chat, seed: int) -> Completion:
+    if _in_a_run.get():
+        raise FatalCallError("a run cannot journal an Llm that is inside another policy; make that a subclass of Llm")
+    return model.complete(chat, seed)
 
 
 class _Models(dict[int | None, Model]):
@@ -42,52 +65,46 @@ class Llm(Policy):
             raise FieldError("client", "should be a function from chat messages to a reply")
         model = "client" if model is None and client is not None else model
         self.nosy = False
-        self.caller: Caller = Model.complete
+        self.caller: Caller = _call_directly
         """A run puts its journal here."""
         # Behind a function, so that a copy of this policy does not copy a client that holds a whole model.
         self._make: Callable[[Mapping[str, Any]], Model] = lambda chosen: Model(chosen, client)
         self._shared = settings if model is None else {"model": model} | settings
-        self._seats: Mapping[int, Mapping[str, Any]] = dict(seats or {})
+        self.seats: Mapping[int, Mapping[str, Any]] = dict(seats or {})
         self._defaults: Mapping[str, Any] = {}
-        self._file: Path | None = None
         self._models = _Models()
         self.reset(0)
+        for place, table in (("", self._shared), *((f"seats.{seat}.", own) for seat, own in self.seats.items())):
+            try:
+                check_settings(table)
+            except FieldError as error:
+                raise FieldError(place + error.field, error.problem) from None
 
     @classmethod
     def from_spec(cls, argument: str) -> Self:
         if not argument.lower().endswith(".toml"):
             return cls(argument or None)
-        policy = cls()
-        policy._file = Path(argument).expanduser()
-        policy._shared, policy._seats = read_seats(policy._file)
-        return policy
+        shared, seats = read_seats(Path(argument).expanduser())
+        return cls(seats=seats, **shared)
 
     def fill_in(self, defaults: Mapping[str, Any]) -> None:
         """Take these for the settings that it was not given."""
         self._defaults, self._models = defaults, _Models()
 
     def own_settings(self, seat: int) -> dict[str, Any]:
-        return self._shared | dict(self._seats.get(seat, {}))
+        return self._shared | dict(self.seats.get(seat, {}))
 
     def model_for(self, seat: int) -> Model:
-        key = seat if seat in self._seats else None
+        key = seat if seat in self.seats else None
         if key not in self._models:
-            own = self.own_settings(seat)
-            if "model" not in own:
-                where = f"{self._file}: seat {seat} has no model" if self._file else "no model is named"
-                raise InputError(f"{where}; give llm:MODEL, or llm:FILE.toml with one for each seat")
-            try:
-                self._models[key] = self._make({**self._defaults, **own})
-            except FieldError as error:
-                setting = error.field.replace("[", ".").partition(".")[0]
-                if setting not in own:
-                    raise
-                table = f"seats.{seat}." if setting in self._seats.get(seat, {}) else ""
-                raise InputError(f"{self._file}: {table}{error}" if self._file else f"{table}{error}") from None
+            settings = {**self._defaults, **self.own_settings(seat)}
+            if "model" not in settings:
+                raise InputError(f"no model is named for seat {seat}; give llm:MODEL, or one in llm:FILE.toml")
+            self._models[key] = self._make(settings)
         return self._models[key]
 
     def check_game_size(self, num_agents: int, num_slots: int) -> None:
-        if beyond := [seat for seat in self._seats if seat not in range(num_agents)]:
+        if beyond := [seat for seat in self.seats if seat not in range(num_agents)]:
             raise InputError(f"seats.{beyond[0]}: the seats are 0 to {num_agents - 1}")
 
     def reset(self, seed: int) -> None:

@@ -13,12 +13,12 @@ from calbench_agents.llm.errors import CallError, ContextOverflowError, FatalCal
 from calbench_env.text.exchanges import Completion
 
 _LONGEST_REASON = 300
-# A shorter key is a placeholder such as "ollama", which a model might say for reasons of its own.
-_SHORTEST_SECRET = 8
+_ENDINGS = ("stop", "length", "max_tokens", "eos", "eos_token", "end_turn", "stop_sequence", "tool_calls", "refusal")
 
+_BROKEN_OFF = re.compile("error|abort|insufficient|cancel|time.?out")
 _OVERFLOW = re.compile(
     r"context[ _](?:length|window|size)|maximum (?:model|prompt) length|(?:prompt|input) is too long"
-    r"|input token count.*exceeds",
+    r"|^model_length$|input token count.*exceeds",
     re.IGNORECASE,
 )
 _NO_CREDIT = re.compile(r"insufficient_quota|credit balance", re.IGNORECASE)
@@ -40,22 +40,38 @@ def read_response(status: int, headers: Mapping[str, str], content: bytes, key: 
     error = body.get("error") or choice.get("error")
     if status >= 300 or error:
         raise _failure(status, error or body or text, _retry_after(headers), key)
-    message, finish_reason = choice.get("message"), choice.get("finish_reason")
-    if not isinstance(message, dict) or finish_reason in ("error", "abort"):
-        raise TransientError(f"HTTP {status} with no reply in it: {one_line(json.dumps(body) if body else text, key)}")
-    if finish_reason == "content_filter":
-        raise CallError("the provider's content filter withheld the reply")
+    reply = _completion(body, choice, key if _is_secret(key) else "")
+    ending, silent = (reply.finish_reason or "").lower(), not (reply.text or "").strip() and not reply.reasoning
+    failure: CallError
+    if _OVERFLOW.search(ending):
+        failure = ContextOverflowError(f"the reply ended with {one_line(ending, key)}")
+    elif ending.startswith(("content_filter", "safety", "recitation")):
+        failure = CallError("the provider's content filter withheld the reply")
+    elif (
+        not isinstance(choice.get("message"), dict)
+        or _BROKEN_OFF.search(ending)
+        # A model may choose to say nothing, but then it has read the prompt and come to an ordinary end.
+        or (silent and (ending not in _ENDINGS or _table(body.get("usage")).get("prompt_tokens") == 0))
+    ):
+        failure = TransientError(f"HTTP {status} with no reply in it: {one_line(json.dumps(body or text), key)}")
+    else:
+        return reply
+    if reply.prompt_tokens or reply.completion_tokens:
+        failure.billed = Completion(None, prompt_tokens=reply.prompt_tokens, completion_tokens=reply.completion_tokens)
+    raise failure
 
+
+def _completion(body: dict[str, Any], choice: dict[str, Any], secret: str) -> Completion:
     def clean(value: Any) -> str | None:
         if not isinstance(value, str):
             return None
-        return value.replace(key, "[key]") if len(key) >= _SHORTEST_SECRET else value
+        return value.replace(secret, "[key]") if secret else value
 
-    usage = _table(body.get("usage"))
+    message, usage = _table(choice.get("message")), _table(body.get("usage"))
     prompt_tokens, completion_tokens = _count(usage.get("prompt_tokens")), _count(usage.get("completion_tokens"))
     return Completion(
         text=clean(_text(message.get("content"))),
-        finish_reason=clean(finish_reason),
+        finish_reason=clean(choice.get("finish_reason")),
         reasoning=clean(message.get("reasoning_content") or message.get("reasoning") or message.get("refusal")),
         model=clean(body.get("model")),
         prompt_tokens=prompt_tokens or None,  # No prompt is empty, so a server that says 0 does not count.
@@ -63,10 +79,15 @@ def read_response(status: int, headers: Mapping[str, str], content: bytes, key: 
     )
 
 
+def _is_secret(key: str) -> bool:
+    """A placeholder such as "ollama" or "anything" is a word that a model might say for reasons of its own."""
+    return len(key) >= 14 or (len(key) >= 8 and any(map(str.isdigit, key)))
+
+
 def one_line(text: str, key: str) -> str:
     if key:
         forms = "|".join(re.escape(form) for form in (key, json.dumps(key)[1:-1]))
-        text = re.sub(forms if len(key) >= _SHORTEST_SECRET else rf"(?<!\w)(?:{forms})(?!\w)", "[key]", text)
+        text = re.sub(forms if _is_secret(key) else rf"(?<!\w)(?:{forms})(?!\w)", "[key]", text)
     line = " ".join(text.split())
     return line if len(line) <= _LONGEST_REASON else line[:_LONGEST_REASON] + "..."
 
@@ -84,7 +105,7 @@ def _failure(status: int, error: Any, retry_after: float, key: str) -> Exception
         return FatalCallError(f"the key was refused ({reason})")
     if status == 402 or _NO_CREDIT.search(clues):
         return FatalCallError(f"the account is out of credit ({reason})")
-    if status != 429 and _OVERFLOW.search(clues):
+    if status not in (429, 502, 503, 504) and _OVERFLOW.search(clues):
         return ContextOverflowError(reason)
     if status in (408, 409, 425, 429) or status >= 500:
         return TransientError(reason, retry_after)

@@ -16,8 +16,8 @@ def read_seats(path: Path) -> tuple[Table, dict[int, Table]]:
     """The shared settings, and those of each seat that has some of its own."""
     shared = read_toml(path, FORMAT_VERSION)
     shared.pop("version", None)
-    for name in shared.keys() & {"seat", "agent", "agents"}:
-        raise InputError(f"{path}: {name}: unknown setting; did you mean 'seats'?")
+    if names := shared.keys() & {"seat", "agent", "agents"}:
+        raise InputError(f"{path}: {min(names)}: unknown setting; did you mean 'seats'?")
     tables = shared.pop("seats", {})
     if not isinstance(tables, dict):
         raise InputError(f"{path}: seats: should be tables such as [seats.0]")

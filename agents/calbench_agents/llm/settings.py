@@ -1,6 +1,7 @@
 """One seat's model, endpoint and sampling. None of it is secret: a key is known only by its variable's name."""
 
 import re
+from collections.abc import Mapping
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
@@ -52,9 +53,14 @@ class ModelSettings(TextSettings):
         return self
 
 
+def check_settings(some: Mapping[str, Any]) -> None:
+    """Of a part of a model's settings, such as those on the command line."""
+    ModelSettings(**{"model": "any", **some})
+
+
 def _refuse_secrets(values: dict[str, Any]) -> None:
-    for name in values.keys() & {"api_key", "key", "token"}:
-        raise FieldError(name, "keep the key in an environment variable, and give that variable's name as api_key_env")
+    if names := values.keys() & {"api_key", "key", "token"}:
+        raise FieldError(min(names), "keep the key in an environment variable, and give its name as api_key_env")
     variable = values.get("api_key_env")
     if variable is not None and not (isinstance(variable, str) and _VARIABLE.fullmatch(variable)):
         raise FieldError("api_key_env", f"should be a variable's name, such as {KEY_VARIABLE}, and not the key itself")

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from calbench_agents import Llm
 from calbench_agents.learned.loading import pinned_weights
+from calbench_agents.llm.policy import no_stray_calls
 from calbench_env import Errand, Metrics, Scenario
 from calbench_env.errors import FieldError, require_integer
 from calbench_env.metrics.intervals import Estimate, t_interval
@@ -65,6 +66,7 @@ class Audit:
 
 
 @pinned_weights()
+@no_stray_calls()
 def audit(
     team: str,
     scenarios: Iterable[Scenario],

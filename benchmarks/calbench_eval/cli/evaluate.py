@@ -14,14 +14,8 @@ from calbench_env.errors import FieldError
 from calbench_env.render.text import printable
 from calbench_env.scenarios.suites import SUITES
 from calbench_env.settings import GameSettings
-from calbench_eval.cli.models import (
-    model_options,
-    print_previews,
-    spent_in_brief,
-    spent_in_full,
-    take_model_settings,
-    warn_of_context,
-)
+from calbench_eval.cli.model_flags import model_options, take_model_settings
+from calbench_eval.cli.model_reports import print_previews, spent_in_brief, spent_in_full, warn_of_limits
 from calbench_eval.cli.support import (
     TEAM_HELP,
     blaming_flags,
@@ -35,6 +29,7 @@ from calbench_eval.folder import stored_teams
 from calbench_eval.models.preview import preview
 from calbench_eval.plan import RunOptions, plan_run
 from calbench_eval.runner import Run, evaluate
+from calbench_eval.summary import teams_with
 from calbench_eval.table import print_summaries
 from calbench_eval.teams import DEFAULT_TEAMS, SCRIPTED_TEAMS, Team, try_policies_on
 
@@ -134,10 +129,9 @@ def _report(run: Run, as_json: bool) -> None:
             click.echo(spent_in_full(run.spent))
         resumed = f" and found {run.resumed} already finished" if run.resumed else ""
         click.echo(printable(f"Played {run.played} games{resumed}. CSV files and traces: {run.folder}"))
-    rejected = (summary for summary in run.summaries if (turns := summary.figures["invalid_turns"]) and turns.mean)
-    for team in dict.fromkeys(summary.team for summary in rejected):
+    for team in teams_with("invalid_turns", run.summaries):
         say(f"warning: {team} played invalid turns; calbench replay shows why")
-    warn_of_context(run.summaries)
+    warn_of_limits(run.summaries)
     if errored := sum(summary.errored for summary in run.summaries):
-        say(f"warning: {errored} game(s) errored and are left out of the means; the same command plays them again")
+        say(f"warning: {errored} game(s) errored and are left out of the means; a rerun takes them up again")
         say(f"the first: {run.first_error}")

@@ -1,13 +1,13 @@
 """Which model sits where. Settings and prompts are read once, so an edit cannot change a run that is under way."""
 
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from copy import deepcopy
 from typing import Any
 
 from calbench_agents import Llm, Policy, make_policy
 from calbench_agents.llm.model import Model
-from calbench_agents.llm.settings import ModelSettings
+from calbench_agents.llm.settings import check_settings
 from calbench_env import InputError, Scenario
 from calbench_env.errors import FieldError
 from calbench_eval.teams import Team
@@ -21,13 +21,15 @@ class Cast:
     ) -> None:
         self._originals = {name: policy for name, policy in tried.items() if isinstance(policy, Llm)}
         if defaults:
-            ModelSettings(**{"model": "any", **defaults})
+            check_settings(defaults)
             if not self._originals:
                 raise FieldError(next(iter(defaults)), "is for language models, and no team has one, such as llm:MODEL")
         for policy in self._originals.values():
             policy.fill_in(defaults)
-        self.models = {team: self._models_of(team, largest, defaults) for team in teams}
+        self.models = {team: self._models_of(team, largest) for team in teams}
         """For each team, the model in each seat that has one."""
+        for doubt in dict.fromkeys(self._doubts(largest, defaults)):
+            warnings.warn(doubt, stacklevel=2)
 
     def policies(self, team: Team, scenario: Scenario) -> list[Policy]:
         """New ones, for one game."""
@@ -44,18 +46,23 @@ class Cast:
             if seats
         } or None
 
-    def _models_of(self, team: Team, scenario: Scenario, defaults: Mapping[str, Any]) -> dict[int, Model]:
-        models, overruled = {}, dict[tuple[str, str], None]()
-        for seat, name in enumerate(team.seats(scenario)):
-            if policy := self._originals.get(name):
-                try:
-                    models[seat] = policy.model_for(seat)
-                except FieldError:
-                    raise
-                except InputError as error:
-                    raise FieldError("team", str(error)) from None
-                own = policy.own_settings(seat)
-                overruled |= {(name, key): None for key, value in defaults.items() if own.get(key, value) != value}
-        for name, key in overruled:
-            warnings.warn(f"{name} has its own {key}, and keeps it", stacklevel=2)
-        return models
+    def _models_of(self, team: Team, scenario: Scenario) -> dict[int, Model]:
+        seats = enumerate(team.seats(scenario))
+        try:
+            return {seat: self._originals[name].model_for(seat) for seat, name in seats if name in self._originals}
+        except InputError as error:
+            raise FieldError("team", f"{team.spec}: {error}") from None
+
+    def _doubts(self, scenario: Scenario, defaults: Mapping[str, Any]) -> Iterator[str]:
+        """What is allowed, and probably not meant."""
+        for name, policy in self._originals.items():
+            seats = {seat for team in self.models for seat, given in enumerate(team.seats(scenario)) if given == name}
+            for seat in sorted(policy.seats.keys() - seats):
+                yield f"{name} does not play seat {seat}, so its table seats.{seat} is not used"
+            for own in map(policy.own_settings, seats):
+                for setting, value in defaults.items():
+                    if own.get(setting, value) != value:
+                        yield f"{name} has its own {setting}, and keeps it"
+        for team, models in self.models.items():
+            if len(models) < scenario.num_agents and not all(model.settings.statements for model in models.values()):
+                yield f"{team.spec} has a model with statements off, and built-in policies read nothing else"

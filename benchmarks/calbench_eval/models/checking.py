@@ -7,7 +7,9 @@ from dataclasses import replace
 
 from calbench_agents.llm.errors import CallError, FatalCallError
 from calbench_agents.llm.model import Model
+from calbench_env.text.unwrapping import without_reasoning
 from calbench_eval.models.journal import Entry
+from calbench_eval.models.ledger import warn_of_wait
 
 _CHAT = [{"role": "system", "content": "This is a test."}, {"role": "user", "content": "Reply with the word OK."}]
 
@@ -23,16 +25,18 @@ def check_models(models: Iterable[Model]) -> list[Entry]:
 def _check(model: Model) -> list[Entry]:
     entry, entries, name = Entry.of(None, _CHAT), [], model.settings.model
 
-    def pause(reason: str, seconds: float) -> None:
-        entries.append(replace(entry, failure=reason))
-        if len(entries) == 4 or seconds >= 30:
-            warnings.warn(f"{name}: {reason}; trying again", stacklevel=2)
+    def pause(error: CallError, seconds: float) -> None:
+        entries.append(entry.failed(error))
+        warn_of_wait(model, error, seconds)
         time.sleep(seconds)
 
     try:
         reply = model.complete(_CHAT, pause=pause)
     except CallError as error:
         raise FatalCallError(f"{name} failed the check before the run: {error}") from None
-    if model.settings.json_schema and reply.text and not reply.text.lstrip().startswith(("{", "<")):
+    answer = without_reasoning(reply.text or "").strip()
+    if not answer and reply.cut_off:
+        warnings.warn(f"{name} ran out of tokens before it could say OK; raise max_tokens", stacklevel=2)
+    elif model.settings.json_schema and answer and not answer.startswith("{"):
         warnings.warn(f"{name}: the server ignores json_schema, so its replies are not constrained", stacklevel=2)
     return [*entries, replace(entry, reply=reply)]

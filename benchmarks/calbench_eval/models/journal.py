@@ -4,12 +4,13 @@ import json
 import os
 import warnings
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pydantic import TypeAdapter
 
 from calbench_agents.digests import digest
+from calbench_agents.llm.errors import CallError
 from calbench_env.errors import InputError, brief
 from calbench_env.jsonfiles import to_line
 from calbench_env.text.exchanges import Chat, Completion
@@ -31,6 +32,10 @@ class Entry:
     characters: int
     reply: Completion | None = None
     failure: str | None = None
+    """With this, a reply holds only the tokens that were billed."""
+
+    def failed(self, error: CallError) -> "Entry":
+        return replace(self, reply=error.billed, failure=str(error))
 
     @classmethod
     def of(cls, agent: int | None, chat: Chat) -> "Entry":

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from threading import Event, Lock
 
-from calbench_agents.llm.errors import CallError
+from calbench_agents.llm.errors import CallError, FatalCallError
 from calbench_agents.llm.model import Model
 from calbench_env.text.exchanges import Chat, Completion
 from calbench_eval.models.journal import Entry, append, read_journal
@@ -15,7 +15,14 @@ from calbench_eval.pool import Stopped
 CHARACTERS_PER_TOKEN = 3
 """For estimates. Prompts that are full of digits take more tokens than prose, which has about 4."""
 
-_LONG_WAIT = 30.0
+_LONG_WAIT = 15.0
+
+
+def warn_of_wait(model: Model, error: CallError, seconds: float) -> bool:
+    """Says why nothing seems to happen, if the wait is long. Returns whether it was."""
+    if seconds >= _LONG_WAIT:
+        warnings.warn(f"{model.settings.model}: {error}; trying again in {seconds:.0f} s", stacklevel=2)
+    return seconds >= _LONG_WAIT
 
 
 @dataclass(frozen=True)
@@ -39,8 +46,8 @@ class Spending:
         uncounted = entry.characters if reply.prompt_tokens is None else 0
         uncounted += len(reply.text or "") + len(reply.reasoning or "") if reply.completion_tokens is None else 0
         return Spending(
-            self.calls + 1,
-            self.failed_calls,
+            self.calls + (entry.failure is None),
+            self.failed_calls + (entry.failure is not None),
             self.prompt_tokens + (reply.prompt_tokens or 0),
             self.completion_tokens + (reply.completion_tokens or 0),
             self.estimated_tokens + uncounted // CHARACTERS_PER_TOKEN,
@@ -58,6 +65,8 @@ class Ledger:
             for entry in read_journal(path):
                 self.spent = self.spent.plus(entry)
         self.stop = Event()
+        self.refusal: str | None = None
+        """Why no call may be made, if none may."""
         self._budget = budget
         self._on_call = on_call
         self._lock = Lock()
@@ -71,20 +80,20 @@ class Ledger:
                 self._on_call(self.spent)
 
     def call(self, journal: Path, entry: Entry, model: Model, chat: Chat, seed: int) -> Completion:
-        def pause(reason: str, seconds: float) -> None:
-            self.record(journal, replace(entry, failure=reason))
-            if seconds >= _LONG_WAIT and not self._warned:
-                self._warned = True
-                warnings.warn(f"{model.settings.model}: {reason}; trying again in {seconds:.0f} s", stacklevel=2)
+        def pause(error: CallError, seconds: float) -> None:
+            self.record(journal, entry.failed(error))
+            self._warned = self._warned or warn_of_wait(model, error, seconds)
             self._wait(seconds)
 
         self._wait(0)
+        if self.refusal is not None:
+            raise FatalCallError(self.refusal)
         if self._budget is not None and self.spent.tokens >= self._budget:
             raise CallError(f"the budget of {self._budget:,} tokens is spent; raise --token-budget to go on")
         try:
             reply = model.complete(chat, seed, pause)
         except CallError as error:
-            self.record(journal, replace(entry, failure=str(error)))
+            self.record(journal, entry.failed(error))
             raise
         self.record(journal, replace(entry, reply=reply))
         return reply
@@ -100,7 +109,7 @@ class GameCalls:
     def __init__(self, ledger: Ledger, journal: Path) -> None:
         self._ledger = ledger
         self._journal = journal
-        self._answered = {entry.request: entry.reply for entry in read_journal(journal) if entry.reply is not None}
+        self._answered = {entry.request: entry.reply for entry in read_journal(journal) if entry.failure is None}
 
     def complete(self, agent: int, model: Model, chat: Chat, seed: int) -> Completion:
         entry = Entry.of(agent, chat)

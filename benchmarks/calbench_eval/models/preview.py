@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from calbench_agents import Llm, Policy
 from calbench_agents.llm.model import Model
+from calbench_agents.llm.policy import no_stray_calls
 from calbench_env import Phase, Scenario, Turn, View
 from calbench_env.text.conversation import Conversation
 from calbench_env.text.exchanges import Completion, Exchange
@@ -15,13 +16,15 @@ from calbench_eval.playing import finish, start
 from calbench_eval.teams import Team
 
 _BRIEF_SWEEPS = 4
-_THINKING = "(The model's notes go here.)".ljust(200, ".")
-_CONTENT = "(What the model writes goes here.)".ljust(200, ".")
+REPLY_CHARACTERS = 400
+
+_THINKING = "(The model's notes go here.)".ljust(REPLY_CHARACTERS // 2, ".")
+_CONTENT = "(What the model writes goes here.)".ljust(REPLY_CHARACTERS // 2, ".")
 
 
 @dataclass(frozen=True)
 class Forecast:
-    """If models talk for so many sweeps a round, write 400 characters a turn, and need no retry."""
+    """If models talk for so many sweeps a round, write `REPLY_CHARACTERS` a turn, and need no retry."""
 
     sweeps: int
     calls: int
@@ -66,15 +69,9 @@ class _StandIn(Policy):
         return self.conversation.read(view, Completion(json.dumps({"thinking": _THINKING, "actions": actions})))
 
 
+@no_stray_calls()
 def preview(plan: Plan) -> list[Preview]:
     return [_preview(plan, team) for team in plan.teams]
-
-
-def try_prompts(plan: Plan) -> None:
-    """A fault in a user's template should not wait until calls have been paid for."""
-    for team, seats in plan.cast.models.items():
-        if any(model.prompts.replaced for model in seats.values()):
-            _rehearse(plan, team, plan.tasks[0], _BRIEF_SWEEPS)
 
 
 def _preview(plan: Plan, team: Team) -> Preview:
