@@ -57,6 +57,14 @@ def test_it_plays_without_numba_or_torch():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
 
 
+@pytest.mark.parametrize("like", ["uniform", "varied", "blocked"])
+@pytest.mark.parametrize("other", ["imap", "sd-map", "dsm-private"])
+def test_it_sits_beside_scripted_policies_whatever_the_costs(like, other):
+    tasks = calbench_env.generate_scenarios(15, seed=3, like=like)
+    teams = [["learned" if (seat + index) % 5 < 2 else other for seat in range(5)] for index in range(15)]
+    assert sum(play(task, team).metrics().scheduled for task, team in zip(tasks, teams, strict=True)) >= 68
+
+
 def test_the_shipped_file_is_small():
     assert SHIPPED.stat().st_size < 500_000
 

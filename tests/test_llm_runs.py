@@ -78,9 +78,10 @@ def test_a_server_that_plays_imap_from_the_prompts_scores_as_imap_on_all_of_stan
     assert recorded == Counter(prompts(played))
 
 
-def test_models_imap_and_learned_share_a_table(calbench, serve, read_csv):
+@pytest.mark.parametrize("suite", ["uniform", "varied"])
+def test_models_imap_and_learned_share_a_table(calbench, serve, read_csv, suite):
     mixed, scripted = "llm:m,imap,learned,llm:m,imap", "imap,imap,learned,imap,imap"
-    flags = ("--base-url", serve().url, "--suite", "varied", "--limit", 8, "--out", "run")
+    flags = ("--base-url", serve().url, "--suite", suite, "--limit", 8, "--out", "run")
     assert calbench("eval", "--team", mixed, "--team", scripted, *flags).err == ""
     games = [(game["scheduled"], game["slots"], game["cost"]) for game in read_csv("run/games.csv")]
     assert games[:8] == games[8:]
