@@ -75,7 +75,6 @@ def test_settings_are_sent_as_given(call):
         Response(b"[" * 100_000),
         None,
     ],
-    ids=lambda fault: str(fault)[:50],
 )
 def test_a_passing_fault_is_tried_again_and_never_taken_for_a_reply(call, fault):
     assert call(fault, fault).text == "fine"

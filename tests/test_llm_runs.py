@@ -137,7 +137,9 @@ class Gate:
 
 
 def start(args):
-    return subprocess.Popen([sys.executable, "-m", "calbench_eval", *args], stderr=subprocess.PIPE, text=True)
+    # A shell's background job inherits a deaf ear to interrupts.
+    code = "import signal as s, calbench_eval.cli as cli; s.signal(s.SIGINT, s.default_int_handler); cli.main()"
+    return subprocess.Popen([sys.executable, "-c", code, *args], stderr=subprocess.PIPE, text=True)
 
 
 def test_after_a_kill_a_rerun_repeats_no_answered_call_and_a_finished_run_makes_none(calbench, serve, results):
