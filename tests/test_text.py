@@ -258,6 +258,14 @@ def test_only_the_nosy_seat_knows_that_there_is_one():
     assert started(nosy=0).observe("agent_1") == started().observe("agent_1")
 
 
+def test_a_template_that_draws_at_random_is_recorded_as_it_was_sent(tmp_path):
+    (tmp_path / "turn.jinja").write_text("{{ range(99999) | random }}")
+    env = started(prompts=tmp_path)
+    asked = play_to_the_end(env, lambda _: PASS)
+    env.save_trace(tmp_path / "game.jsonl")
+    assert load_trace(tmp_path / "game.jsonl").requests() == [chat for _, chat in asked]
+
+
 def test_a_template_can_be_replaced_and_is_read_once(tmp_path):
     (tmp_path / "system.jinja").write_text("Du bist Agent {{ agent }}.\r\n", encoding="utf-16")
     env = started(prompts=tmp_path)

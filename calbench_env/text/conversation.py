@@ -18,6 +18,7 @@ class Conversation:
         self._system = ("system.jinja", "nosy.jinja") if nosy else ("system.jinja",)
         self._previous: View | None = None
         self._answer = ""
+        self._rendered: tuple[View, Chat] | None = None
 
     def prompt(self, view: View) -> Chat:
         """The whole chat, ending with this view. Asking changes nothing."""
@@ -30,9 +31,16 @@ class Conversation:
         turn = (view.round, str(view.phase), view.sweep, view.agent)
         self.exchanges.append(Exchange(*turn, self._news(view), reply, tuple(map(str, reading.flaws))))
         self._previous, self._answer = view, reading.answer.strip() or _NO_ANSWER
+        self._rendered = None
         return reading.turn
 
     def _news(self, view: View) -> Chat:
+        """Rendered once, so that the record is what was sent even if a template draws at random."""
+        if self._rendered is None or self._rendered[0] != view:
+            self._rendered = (view, self._render(view))
+        return self._rendered[1]
+
+    def _render(self, view: View) -> Chat:
         given = variables(view, self._previous, self._prompts.settings)
         if self._previous is None:
             opening = _message("system", "\n\n".join(self._prompts.render(name, given) for name in self._system))
