@@ -3,6 +3,7 @@
 import reprlib
 from collections.abc import Collection, Iterable
 from difflib import get_close_matches
+from importlib.util import find_spec
 from numbers import Integral
 
 
@@ -47,6 +48,13 @@ def require_known(names: Iterable[str], known: Collection[str]) -> None:
     for name in names:
         if name not in known:
             raise FieldError(name, f"unknown setting; {suggest(name, known)}")
+
+
+def missing_extra(extra: str, packages: Iterable[str]) -> str | None:
+    """The end of an error about an extra that is not installed, or None if all its packages are."""
+    if missing := [package for package in packages if find_spec(package) is None]:
+        return f'needs the {extra} extra ({", ".join(missing)} missing): run `pip install ".[{extra}]"` in the clone'
+    return None
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

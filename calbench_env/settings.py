@@ -7,13 +7,13 @@ from pydantic import Field, StrictBool
 from calbench_env.metrics.score import Weights
 from calbench_env.oracle import DEFAULT_SECONDS
 from calbench_env.rules.game import Rules
-from calbench_env.validation import Natural, Settings, whole_number
+from calbench_env.validation import Count, Natural, Settings
 
 
 class GameSettings(Settings):
     """All that decides a game's figures, given its scenario and turns. A trace stores these."""
 
-    max_sweeps: Annotated[int, *whole_number(1)] = Rules().max_sweeps
+    max_sweeps: Count = Rules().max_sweeps
     max_retries: Natural = Rules().max_retries
     weights: Weights = Weights()
     oracle_seconds: Annotated[float, Field(ge=0)] = DEFAULT_SECONDS

@@ -24,6 +24,7 @@ def whole_number(low: int | None = None, high: int | None = None) -> tuple[Any, 
 
 
 Natural = Annotated[int, *whole_number(0)]
+Count = Annotated[int, *whole_number(1)]
 Price = Annotated[int, *whole_number(0, MAX_COST)]
 
 

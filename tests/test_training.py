@@ -284,7 +284,7 @@ def test_a_teacher_that_integers_cannot_spell_is_refused(calbench, brief, tmp_pa
 
 
 def test_without_the_extra_the_command_says_what_to_install(calbench, monkeypatch):
-    monkeypatch.setattr(calbench_training, "find_spec", lambda name: None if name == "torch" else name)
+    monkeypatch.setattr("calbench_env.errors.find_spec", lambda name: None if name == "torch" else name)
     result = calbench("train")
     assert (result.status, result.err.count("\n")) == (2, 1)
     assert 'train extra (torch missing): run `pip install ".[train]"`' in result.err

@@ -27,12 +27,12 @@ def find_or_play(plan: Plan, root: str, ledger: Ledger, job: Job) -> Played:
     result = read_result(path)
     resumed = result is not None and (result.status == "ok" or (result.overflow and not plan.options.retry_overflow))
     if result is None or not resumed:
-        result = _play(plan, job, path, partial(GameCalls, ledger, Path(root, journal_path(*job))))
+        result = _play(plan, job, path, ledger, Path(root, journal_path(*job)))
     models = {seat: model.settings.model for seat, model in plan.cast.models[job.team].items()}
     return Played(job.team, job.scenario, result, trace, job.repeat, plan.options.nosy, models, resumed)
 
 
-def _play(plan: Plan, job: Job, trace: str, open_calls: "partial[GameCalls]") -> Result:
+def _play(plan: Plan, job: Job, trace: str, ledger: Ledger, journal: Path) -> Result:
     env = start(job.scenario, dict(plan.settings))
     speakers: dict[int, Llm] = {}
     error: BaseException | None = None
@@ -40,7 +40,7 @@ def _play(plan: Plan, job: Job, trace: str, open_calls: "partial[GameCalls]") ->
         policies = plan.policies(job.team, job.scenario)
         speakers = {seat: policy for seat, policy in enumerate(policies) if isinstance(policy, Llm)}
         if speakers:
-            calls = open_calls()
+            calls = GameCalls(ledger, journal)
             for seat, speaker in speakers.items():
                 speaker.caller = partial(calls.complete, seat)
         finish(env, policies, plan.seed, job.repeat)

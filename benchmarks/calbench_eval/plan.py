@@ -11,26 +11,24 @@ from calbench_agents import Policy, make_nosy
 from calbench_env import Scenario, with_labels
 from calbench_env.errors import FieldError, require_integer, require_known
 from calbench_env.settings import GameSettings
-from calbench_env.validation import Natural, Settings, whole_number
+from calbench_env.validation import Count, Natural, Settings, whole_number
 from calbench_eval.identity import identify
 from calbench_eval.models.cast import Cast
 from calbench_eval.playing import check_playable, task_list
 from calbench_eval.teams import Team
 
-_Positive = Annotated[int, *whole_number(1)]
-
 
 class RunOptions(Settings):
     """Only `nosy`, `labels` and `llm` change a game. The others may differ when a run resumes."""
 
-    limit: _Positive | None = None
+    limit: Count | None = None
     repeats: Annotated[int, *whole_number(1, 10_000)] = 1
     nosy: Natural | None = None
     labels: StrictBool | None = None
     """By default errands get labels if any seat is a model or is nosy."""
     llm: dict[str, Any] = Field(default_factory=dict)
     concurrency: Annotated[int, *whole_number(1, 1000)] = 8
-    token_budget: _Positive | None = None
+    token_budget: Count | None = None
     retry_overflow: StrictBool = False
 
 

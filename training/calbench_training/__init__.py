@@ -1,9 +1,9 @@
 """Trains negotiators with Stable-Baselines3. It needs the `train` extra. See docs/training.md."""
 
 from importlib import import_module
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
+from calbench_env.errors import missing_extra
 from calbench_training.recipe import Recipe, load_recipe
 
 if TYPE_CHECKING:
@@ -25,7 +25,6 @@ class MissingExtraError(ImportError):
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    if missing := [package for package in _EXTRA if find_spec(package) is None]:
-        advice = 'run `pip install ".[train]"` in the clone'
-        raise MissingExtraError(f"training needs the train extra ({', '.join(missing)} missing): {advice}")
+    if problem := missing_extra("train", _EXTRA):
+        raise MissingExtraError(f"training {problem}")
     return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

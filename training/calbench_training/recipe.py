@@ -10,9 +10,8 @@ from calbench_agents.learned.network import NetworkSettings
 from calbench_env.aec import CalBenchEnv
 from calbench_env.errors import FieldError, InputError, suggest
 from calbench_env.jsonfiles import StrPath, read_toml
-from calbench_env.validation import Natural, Settings, whole_number
+from calbench_env.validation import Count, Natural, Settings, whole_number
 
-_Count = Annotated[int, *whole_number(1)]
 _Share = Annotated[float, Field(ge=0, le=1, strict=True)]
 _Rate = Annotated[float, Field(gt=0, le=1, strict=True)]
 _Factor = Annotated[float, Field(ge=0, le=10**6, strict=True)]
@@ -43,12 +42,12 @@ class _Stage(Settings):
 class Imitation(_Stage):
     teacher: _Spec = None
     """A SPEC. With none, there is no imitation."""
-    lessons: _Count = 4
-    games: _Count = 250
+    lessons: Count = 4
+    games: Count = 250
     """In each lesson."""
-    epochs: _Count = 4
+    epochs: Count = 4
     """In each lesson, over the games of all lessons so far."""
-    batch_size: _Count = 256
+    batch_size: Count = 256
     learning_rate: _Rate = 3e-3
     own_turns: _Share = 0.5
     """After the first lesson, the share of turns that the network plays, so that it is shown how to mend its errors."""
@@ -58,10 +57,10 @@ class Imitation(_Stage):
 
 class Ppo(_Stage):
     steps: Natural = 2_000_000
-    envs: _Count = 256
+    envs: Count = 256
     rollout_steps: Annotated[int, *whole_number(2)] = 64
     batch_size: Annotated[int, *whole_number(2)] = 512
-    epochs: _Count = 1
+    epochs: Count = 1
     learning_rate: _Rate = 1e-3
     """The actor's. It falls in a straight line to 0, as does `entropy`."""
     critic_learning_rate: _Rate = 1e-3
@@ -79,7 +78,7 @@ class Ppo(_Stage):
 
 class Evaluation(Settings):
     games: Annotated[int, *whole_number(2)] = 100
-    times: _Count = 10
+    times: Count = 10
     """How often during PPO, at even distances."""
 
 

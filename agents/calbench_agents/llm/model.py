@@ -4,13 +4,12 @@ import os
 import time
 from collections.abc import Callable, Mapping
 from functools import cached_property
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 from calbench_agents.digests import digest
 from calbench_agents.llm.errors import FatalCallError
 from calbench_agents.llm.settings import TRANSPORT, ModelSettings, check_url
-from calbench_env.errors import brief
+from calbench_env.errors import brief, missing_extra
 from calbench_env.text.exchanges import Chat, Completion
 from calbench_env.text.trial import load_prompts
 
@@ -38,9 +37,6 @@ class Model:
         self.prompts = load_prompts(self.settings)
         self._client = client
 
-    def __deepcopy__(self, memo: object) -> "Model":
-        return self
-
     def identity(self) -> dict[str, Any]:
         """All that can change its replies. Defaults are left out, so that a new setting does not change this."""
         stated = self.settings.model_dump(mode="json", exclude={*TRANSPORT, "prompts"}, exclude_defaults=True)
@@ -64,9 +60,8 @@ class Model:
     @cached_property
     def _endpoint(self) -> "Endpoint":
         """Made at the first call, so that a dry run and a finished run need neither the extra nor a key."""
-        if missing := [package for package in ("openai", "tenacity") if find_spec(package) is None]:
-            advice = 'run `pip install ".[llm]"` in the clone'
-            raise FatalCallError(f"calling a model needs the llm extra ({', '.join(missing)} missing): {advice}")
+        if problem := missing_extra("llm", ("openai", "tenacity")):
+            raise FatalCallError(f"calling a model {problem}")
         from calbench_agents.llm.endpoint import Endpoint
 
         return Endpoint(self.settings)

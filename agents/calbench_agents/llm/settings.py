@@ -9,7 +9,7 @@ from pydantic import Field, JsonValue, StrictStr, model_validator
 
 from calbench_env.errors import FieldError
 from calbench_env.text.settings import TextSettings
-from calbench_env.validation import whole_number
+from calbench_env.validation import Count
 
 KEY_VARIABLE = "OPENAI_API_KEY"
 SAMPLING = ("temperature", "top_p", "reasoning_effort")
@@ -31,13 +31,13 @@ class ModelSettings(TextSettings):
     """By default OPENAI_API_KEY, if it is set. An empty name sends no key."""
     temperature: _Real | None = None
     top_p: Annotated[_Real, Field(le=1)] | None = None
-    max_tokens: Annotated[int, *whole_number(1)] | None = None
+    max_tokens: Count | None = None
     reasoning_effort: StrictStr | None = None
     send_seed: bool = False
     json_schema: bool = False
     extra_body: dict[str, JsonValue] = Field(default_factory=dict)
     timeout: Annotated[_Real, Field(gt=0, le=10**6)] = 300.0
-    attempts: Annotated[int, *whole_number(1)] = 10
+    attempts: Count = 10
     backoff: _Real = 0.5
     """The first wait after a failure, in seconds. It doubles, up to a minute."""
 
