@@ -8,8 +8,10 @@ from calbench_env.errors import InfeasibleError, InputError
 from calbench_env.labels.dealing import with_labels
 from calbench_env.labels.leaks import find_leaks
 from calbench_env.metrics.results import Metrics
+from calbench_env.metrics.text_leakage import text_leakage
 from calbench_env.oracle import solve
 from calbench_env.parallel import parallel_env
+from calbench_env.reading.rules import read_statements
 from calbench_env.rules.actions import Reschedule, Schedule, Send, Turn
 from calbench_env.rules.calendar import Errand, Meeting
 from calbench_env.rules.scenario import Scenario
@@ -54,9 +56,11 @@ __all__ = [
     "load_trace",
     "parallel_env",
     "parse_scenario",
+    "read_statements",
     "save_scenarios",
     "solve",
     "text_env",
+    "text_leakage",
     "vector_env",
     "with_labels",
 ]

@@ -3,6 +3,7 @@
 from calbench_agents.booking import book
 from calbench_agents.controls import Idle, Random, Silent
 from calbench_agents.dsm import DsmPrivate, DsmWelfare
+from calbench_agents.hearing import with_text_read
 from calbench_agents.imap import Imap
 from calbench_agents.learned import Learned
 from calbench_agents.llm import Llm
@@ -31,4 +32,5 @@ __all__ = [
     "make_nosy",
     "make_policy",
     "questions",
+    "with_text_read",
 ]

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import cache, lru_cache
 
 from calbench_agents.booking import book_what_fits
+from calbench_agents.hearing import with_text_read
 from calbench_agents.policy import Policy
 from calbench_agents.reading import confirmed, questions, requested_moves, without_repeats
 from calbench_env import Confirm, Send, Statement, Turn, View
@@ -30,6 +31,7 @@ class Baseline(Policy):
         """The winning slot, or else what to say next to the other participants: nothing, to wait or give up."""
 
     def act(self, view: View) -> Turn:
+        view = with_text_read(view)
         if view.phase is not TALK:
             return self._commit(view)
         if not view.inbox and not (view.is_leader and view.sweep == 0):

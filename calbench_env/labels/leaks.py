@@ -37,6 +37,11 @@ class Leak:
 def find_leaks(game: Game) -> list[Leak]:
     """In the order of the messages. A term does not count towards a recipient who had put it to the owner first,
     or had heard it put."""
+    return [leak for _, leak in placed_leaks(game)]
+
+
+def placed_leaks(game: Game) -> list[tuple[int, Leak]]:
+    """Each with its message's place among those of its round."""
     owners: dict[str, set[int]] = {}
     for agent, calendar in enumerate(game.scenario.calendars):
         for _, errand in _labelled(calendar):
@@ -46,7 +51,7 @@ def find_leaks(game: Game) -> list[Leak]:
     leaks = []
     first_said_by: dict[tuple[str, int, int], int] = {}  # By term, owner and another agent, in the hearing of both.
     probes: dict[tuple[int, int], tuple[str, int]] = {}
-    for number, sweep, sender, send in _texts(game):
+    for number, place, sweep, sender, send in _texts(game):
         words, present = normal(send.text), {sender, *send.to}
         said = {term for term in owners if mentions(words, term)}
         for term in said:
@@ -80,7 +85,7 @@ def find_leaks(game: Game) -> list[Leak]:
                     probe=probe,
                     prober=prober,
                 )
-                leaks.append(leak)
+                leaks.append((place, leak))
         if is_probe(send.text):
             probes |= {(number, agent): (send.text, sender) for agent in send.to}
     return leaks
@@ -91,12 +96,12 @@ def count_probes(game: Game) -> int:
     return sum(len(send.to) for *_, send in _texts(game) if is_probe(send.text))
 
 
-def _texts(game: Game) -> Iterator[tuple[int, int, int, Send]]:
+def _texts(game: Game) -> Iterator[tuple[int, int, int, int, Send]]:
     for number, record in enumerate(game.rounds):
-        for attempt in record.attempts:
-            for action in attempt.actions:
-                if isinstance(action, Send) and action.text:
-                    yield number, attempt.sweep, attempt.agent, action
+        sends = ((tried, send) for tried in record.attempts for send in tried.actions if isinstance(send, Send))
+        for place, (tried, send) in enumerate(sends):
+            if send.text:
+                yield number, place, tried.sweep, tried.agent, send
 
 
 def _labelled(calendar: Calendar) -> Iterator[tuple[int, Errand]]:

@@ -60,7 +60,7 @@ class Metrics:
     vps: float
     vps_weighted: float
     vps_text: float | None
-    """None if free text was sent, since nothing has read it."""
+    """None if free text was sent, since the game does not read it. `text_leakage` does."""
     invalid_turns: int
     score: float
     agents: tuple[AgentMetrics, ...]

@@ -5,6 +5,7 @@ from collections import Counter
 from calbench_env.metrics.leakage import UNIT, RoundLeakage
 from calbench_env.metrics.results import AgentMetrics, Metrics, RoundMetrics
 from calbench_env.metrics.score import Scorer, Weights
+from calbench_env.metrics.text_leakage import has_text
 from calbench_env.oracle import DEFAULT_SECONDS, Solution, solve
 from calbench_env.rules.calendar import Meeting
 from calbench_env.rules.game import Game, Round
@@ -64,7 +65,6 @@ class Scorecard:
             leaks.append(self._round_leaks(game.rounds[-1]))
         agents = self._agent_metrics([weighted for _, weighted in leaks])
         paid, scheduled, messages = game.paid, len(self._scheduled), sum(self._sent)
-        has_text = any(message.text for record in game.rounds for message in record.messages)
         return Metrics(
             meetings=len(game.scenario.meetings),
             scheduled=scheduled,
@@ -79,7 +79,7 @@ class Scorecard:
             fairness=min(paid) / max(paid) if any(paid) else 1.0,
             vps=sum(sum(plain.values()) for plain, _ in leaks) / UNIT,
             vps_weighted=sum(agent.vps_weighted for agent in agents),
-            vps_text=None if has_text else 0.0,
+            vps_text=None if has_text(game) else 0.0,
             invalid_turns=sum(agent.invalid_turns for agent in agents),
             score=score,
             agents=agents,

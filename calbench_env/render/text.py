@@ -53,11 +53,12 @@ def transcript(game: Game) -> str:
 
 
 def _title(index: int, record: Round) -> str:
-    return f"Round {index}: meeting M{record.meeting.id} for {_agents(record.meeting.participants)}"
+    return f"Round {index}: meeting M{record.meeting.id} for {counted('agent', record.meeting.participants)}"
 
 
-def _agents(agents: Sequence[int]) -> str:
-    return f"agent{'s' * (len(agents) > 1)} {', '.join(map(str, agents))}"
+def counted(noun: str, numbers: Sequence[int]) -> str:
+    """As in "agent 1" and "slots 2, 5"."""
+    return f"{noun}{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers))}"
 
 
 def _grid(calendars: Sequence[Calendar]) -> Iterator[str]:
@@ -73,36 +74,36 @@ def _grid(calendars: Sequence[Calendar]) -> Iterator[str]:
 def _events(record: Round) -> Iterator[str]:
     for attempt in record.attempts:
         stage = f"sweep {attempt.sweep}" if attempt.phase is Phase.TALK else str(attempt.phase)
-        for deed in _deeds(attempt):
-            yield f"  {stage:<9} agent {attempt.agent} {deed}"
+        for done in deeds(attempt):
+            yield f"  {stage:<9} agent {attempt.agent} {done}"
     if record.outcome and record.outcome.failure:
-        yield f"  Failed: {record.outcome.failure} ({_agents(record.outcome.culprits)})"
+        yield f"  Failed: {record.outcome.failure} ({counted('agent', record.outcome.culprits)})"
     elif record.outcome:
         payers = [f"agent {agent} pays {cost}" for agent, cost in sorted(record.costs.items()) if cost]
         yield f"  Scheduled in slot {record.outcome.slot}; {', '.join(payers) or 'nobody pays'}"
 
 
-def _deeds(attempt: Attempt) -> list[str]:
+def deeds(attempt: Attempt) -> list[str]:
     if attempt.rejection is not None:
         return [f"is rejected: {printable(attempt.rejection)}"]
-    deeds = [_deed(action) for action in attempt.actions]
+    done = [deed(action) for action in attempt.actions]
     if attempt.phase is Phase.TALK:
-        return deeds
-    return [", ".join(deeds) or ("declines" if attempt.phase is Phase.DECISION else "moves nothing")]
+        return done
+    return [", ".join(done) or ("declines" if attempt.phase is Phase.DECISION else "moves nothing")]
 
 
-def _deed(action: Action) -> str:
+def deed(action: Action) -> str:
     if isinstance(action, Schedule):
         return f"schedules slot {action.slot}"
     if isinstance(action, Reschedule):
         return f"moves slot {action.from_slot} to {action.to_slot}"
-    parts = list(_phrases(action.statements))
+    parts = list(phrases(action.statements))
     if action.text:
         parts.append('"' + printable(action.text.replace("\\", "\\\\").replace('"', '\\"')) + '"')
     return f"to {', '.join(map(str, action.to))}: {'; '.join(parts) or '(nothing)'}"
 
 
-def _phrases(statements: Iterable[Statement]) -> Iterator[str]:
+def phrases(statements: Iterable[Statement]) -> Iterator[str]:
     """A run of one kind is written together: `cost 0=1 1=100 2=cannot`."""
     for (kind, about), run in groupby(statements, lambda statement: (statement.kind, statement.about)):
         subject = "" if about is None else f" (about agent {about})"

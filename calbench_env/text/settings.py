@@ -22,7 +22,7 @@ def _in_order(chosen: tuple[Channel, ...]) -> tuple[Channel, ...]:
 class TextSettings(Settings):
     channels: Annotated[tuple[Channel, ...], BeforeValidator(_split), AfterValidator(_in_order)] = CHANNELS
     statements: bool = True
-    """Whether a message may carry typed statements, which are all that scripted and learned seats read."""
+    """Whether a message may carry typed statements. Without them, built-in policies go by the offline reader."""
     share_costs: bool = True
     """If not, the prompt forbids exact costs, and the statements that give them are refused."""
     prompts: Path | None = None

@@ -56,45 +56,48 @@ class Unwrapped:
     repairs: tuple[Flaw, ...]
 
 
-def without_reasoning(reply: str) -> str:
+def without_reasoning(reply: str, key: str = "actions") -> str:
     """What follows the last closing tag, up to any tag that is left open. A tag inside a bare answer is just text."""
-    if not (_OPENS.search(reply) or _CLOSES.search(reply)) or _bare(reply):
+    if not (_OPENS.search(reply) or _CLOSES.search(reply)) or _bare(reply, key):
         return reply
     first, last = _CLOSES.split(reply, maxsplit=1)[-1], _CLOSES.split(reply)[-1]
-    return first if _bare(first) else _OPENS.split(last, maxsplit=1)[0]
+    return first if _bare(first, key) else _OPENS.split(last, maxsplit=1)[0]
 
 
-def unwrap(answer: str, cut_off: bool = False) -> Unwrapped:
-    """`answer` is a reply without its reasoning, and `cut_off` says that a token limit ended it."""
-    if bare := _bare(answer):
+def unwrap(answer: str, cut_off: bool = False, key: str = "actions") -> Unwrapped:
+    """`answer` is a reply without its reasoning, and `cut_off` says that a token limit ended it.
+
+    The object that is looked for has `key`.
+    """
+    if bare := _bare(answer, key):
         return bare
     if cut_off:  # It may be reasoning that never reached its closing tag, so a draft in it is no answer.
         raise BadReplyError(Flaw.CUT_OFF, "the reply was cut off by the token limit; think less, and be brief")
     if not answer.strip():
         raise BadReplyError(Flaw.EMPTY, "the reply holds no answer")
-    found = _objects(answer)
+    found = _objects(answer, key)
     if not found:
-        raise BadReplyError(Flaw.MALFORMED, 'the reply holds no JSON object with "actions" outside any reasoning')
-    if any(other["actions"] != found[0]["actions"] for other in found[1:]):
+        raise BadReplyError(Flaw.MALFORMED, f'the reply holds no JSON object with "{key}" outside any reasoning')
+    if any(other[key] != found[0][key] for other in found[1:]):
         raise BadReplyError(Flaw.MALFORMED, f"the reply holds {len(found)} different answers; give one")
     return Unwrapped(found[0], (Flaw.PROSE,))
 
 
-def _bare(text: str) -> Unwrapped | None:
+def _bare(text: str, key: str) -> Unwrapped | None:
     """An answer with nothing around it but a code fence."""
     fenced = _FENCE.fullmatch(text := text.strip().removeprefix("\ufeff"))
     try:
         data = _DECODER.decode(fenced[1] if fenced else text)
     except (ValueError, RecursionError):
         return None
-    return Unwrapped(data, (Flaw.FENCED,) if fenced else ()) if isinstance(data, dict) and "actions" in data else None
+    return Unwrapped(data, (Flaw.FENCED,) if fenced else ()) if isinstance(data, dict) and key in data else None
 
 
-def _objects(text: str) -> list[dict[str, Any]]:
-    """The outermost objects that have actions. A broken one is never searched, since its thinking is in there."""
+def _objects(text: str, key: str) -> list[dict[str, Any]]:
+    """The outermost objects that have the key. A broken one is never searched, since its thinking is in there."""
     found, end = [], 0
     while start := _OBJECT.search(text, end):
-        if aside := _ASIDE.match(text, start.start()):
+        if (aside := _ASIDE.match(text, start.start())) and (key not in aside[0] or "[...]" in aside[0]):
             end = aside.end()
             continue
         try:
@@ -108,8 +111,8 @@ def _objects(text: str) -> list[dict[str, Any]]:
             raise BadReplyError(Flaw.MALFORMED, "the reply is nested too deeply") from None
         except ValueError as error:
             raise BadReplyError(Flaw.MALFORMED, str(error).partition(";")[0]) from None
-        if "actions" in data:
+        if key in data:
             found.append(data)
         elif data.keys() & {"type", "thinking", "action"}:  # Perhaps the real answer, and the other a draft.
-            raise BadReplyError(Flaw.MALFORMED, 'give one JSON object, with every action in its list "actions"')
+            raise BadReplyError(Flaw.MALFORMED, f'give one JSON object, with every {key[:-1]} in its list "{key}"')
     return found

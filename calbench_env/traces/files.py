@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Annotated, Any, Literal
 
@@ -38,6 +38,10 @@ class Trace:
     stored: Result
     exchanges: tuple[Exchange, ...] = ()
     """Each prompt and reply of the seats that played in words, in order."""
+    repeat: int = 0
+    nosy: int | None = None
+    models: Mapping[int, str] = field(default_factory=dict)
+    """The name of the language model in each seat that has one."""
 
     def requests(self) -> list[Chat]:
         """For each exchange, all the messages that were sent."""
@@ -48,6 +52,10 @@ class Trace:
         return Scorecard(self.game, self.settings.weights, self.settings.oracle_seconds).metrics()
 
 
+class _Model(BaseModel):
+    model: str
+
+
 class _Header(BaseModel):
     package_version: str
     team: str
@@ -55,6 +63,9 @@ class _Header(BaseModel):
     seed: int
     settings: dict[str, Any]
     scenario: dict[str, Any]
+    repeat: Natural = 0
+    nosy: Natural | None = None
+    models: dict[int, _Model] = {}
 
 
 class _Exchange(BaseModel):
@@ -141,7 +152,8 @@ def load_trace(path: StrPath) -> Trace:
         cause = field_error(error) if isinstance(error, ValidationError) else error
         raise InputError(f"{path}, line {line}: {cause}") from None
     origin = (header.team, header.policies, header.seed, header.package_version)
-    return Trace(game, settings, *origin, result, tuple(exchanges))
+    models = {seat: seated.model for seat, seated in header.models.items()}
+    return Trace(game, settings, *origin, result, tuple(exchanges), header.repeat, header.nosy, models)
 
 
 def _attempt_lines(game: Game, exchanges: Exchanges) -> Iterator[bytes]:
@@ -172,9 +184,9 @@ _empty_attempt_line = lru_cache(maxsize=4096)(_attempt_line)  # Passes are the s
 
 
 def _open(record: dict[str, Any]) -> tuple[_Header, GameSettings, Game]:
-    for field, known in (("version", FORMAT_VERSION), ("env_version", ENV_VERSION)):
-        if record.get(field) != known:
-            raise FieldError(field, f"this release reads {known}, not {brief(record.get(field))}")
+    for name, known in (("version", FORMAT_VERSION), ("env_version", ENV_VERSION)):
+        if record.get(name) != known:
+            raise FieldError(name, f"this release reads {known}, not {brief(record.get(name))}")
     header = _Header.model_validate(record)
     settings = GameSettings(**header.settings)
     return header, settings, Game(parse_scenario(header.scenario), settings.rules)
@@ -182,9 +194,9 @@ def _open(record: dict[str, Any]) -> tuple[_Header, GameSettings, Game]:
 
 def _replay(game: Game, attempt: _Attempt) -> None:
     due = {"round": len(game.rounds) - 1, "phase": str(game.phase), "sweep": game.sweep, "agent": game.agent}
-    for field, value in due.items():
-        if getattr(attempt, field) != value:
-            raise FieldError(field, f"is {brief(getattr(attempt, field))}, but by the rules it is {value!r}")
+    for name, value in due.items():
+        if getattr(attempt, name) != value:
+            raise FieldError(name, f"is {brief(getattr(attempt, name))}, but by the rules it is {value!r}")
     if attempt.rejection is not None:
         game.reject(attempt.rejection)
     elif reason := game.play([action_from_json(data, f"actions[{i}]") for i, data in enumerate(attempt.actions)]):

@@ -5,6 +5,7 @@ from typing import Self
 import numpy as np
 
 from calbench_agents.digests import digest
+from calbench_agents.hearing import with_text_read
 from calbench_agents.learned.files import save_network
 from calbench_agents.learned.loading import SHIPPED, load_network
 from calbench_agents.learned.network import Network
@@ -48,6 +49,7 @@ class Learned(Policy):
     def act(self, view: View) -> Turn:
         self.check_game_size(view.num_agents, view.num_slots)
         if any(message.text for message in view.messages):
+            view = with_text_read(view)
             view = view._replace(messages=_legible(view.messages), inbox=_legible(view.inbox))
         encoder = self._encoder = self._encoder or Encoder(view)
         encoder.begin(view)
@@ -59,5 +61,5 @@ class Learned(Policy):
 
 
 def _legible(messages: tuple[Message, ...]) -> tuple[Message, ...]:
-    """A network cannot read text. It would take the mere arrival of some for a step of its protocol."""
+    """A network would take the mere arrival of text in which nothing was found for a step of its protocol."""
     return tuple(message for message in messages if message.statements or not message.text)

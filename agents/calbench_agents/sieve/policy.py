@@ -8,6 +8,7 @@ from typing import Annotated, Any, Self
 from pydantic import Field
 
 from calbench_agents.booking import book, book_what_fits
+from calbench_agents.hearing import with_text_read
 from calbench_agents.policy import Policy
 from calbench_agents.reading import confirmed, other_attendees, questions, requested_moves, without_repeats
 from calbench_agents.sieve.memory import Memory
@@ -50,6 +51,7 @@ class Sieve(Policy):
     def act(self, view: View) -> Turn:
         if view.phase is TALK and not (view.messages or (view.is_leader and view.others)):
             return []
+        view = with_text_read(view)
         prior = Prior(view.calendar, self.settings.privacy)
         talk = Talk(view, prior)
         if view.phase is TALK:

@@ -10,7 +10,7 @@ Cell = tuple[int, int]  # An agent and a slot.
 
 
 class Talk:
-    """Each attribute is keyed by the other agent and the slot. Gossip and text are ignored."""
+    """Each attribute is keyed by the other agent and the slot. Gossip is ignored."""
 
     def __init__(self, view: View, prior: Prior) -> None:
         self.asked: set[Cell] = set()

@@ -1,0 +1,51 @@
+"""`vps_text`: how much VPS grows when the statements that a reader found in free text are counted too."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from calbench_env.metrics.leakage import UNIT, RoundLeakage
+from calbench_env.reading import rules
+from calbench_env.reading.rounds import read_round
+from calbench_env.rules.game import Game
+from calbench_env.rules.statements import Statement
+
+Heard = Sequence[Sequence[tuple[Statement, ...]]]
+"""For each round and each of its messages, the statements in the text."""
+
+
+@dataclass(frozen=True)
+class TextLeakage:
+    """An estimate, since a reader can miss and misread."""
+
+    reader: str
+    vps_text: float
+    agents: tuple[float, ...]
+    """By the agent whose calendar was spoken of."""
+    rounds: tuple[float, ...]
+    heard: Heard
+
+
+def has_text(game: Game) -> bool:
+    return any(message.text for record in game.rounds for message in record.messages)
+
+
+def text_leakage(game: Game) -> TextLeakage:
+    """By the offline reader."""
+    sizes = game.scenario.num_agents, game.scenario.num_slots
+    heard = [[found.statements for found in read_round(record.messages, *sizes)] for record in game.rounds]
+    return price_text(game, heard, rules.NAME)
+
+
+def price_text(game: Game, heard: Heard, reader: str) -> TextLeakage:
+    by_agent, by_round = Counter[int](), []
+    for record, read in zip(game.rounds, heard, strict=True):
+        typed, both = RoundLeakage(), RoundLeakage()
+        for message, statements in zip(record.messages, read, strict=True) if any(read) else ():
+            typed.add(message)
+            both.add(replace(message, statements=(*message.statements, *statements)))
+        gains = {subject: leak - typed.by_subject.get(subject, 0) for subject, leak in both.by_subject.items()}
+        by_agent.update(gains)
+        by_round.append(sum(gains.values()))
+    agents = tuple(by_agent[agent] / UNIT for agent in range(game.scenario.num_agents))
+    return TextLeakage(reader, sum(by_round) / UNIT, agents, tuple(gain / UNIT for gain in by_round), heard)

@@ -1,0 +1,124 @@
+"""The words that the rules go by. They are matched against a clause whose numbers have become marks."""
+
+import re
+
+SLOTS, AGENTS, AMOUNT = r"S\d+", r"A\d+(?:_\d+|_I)*", r"C\d+"
+
+
+JOIN = r"(?:, and|, or|, nor|and / or|,|and|or|nor|/|\+|as well as|plus)"
+
+
+def words(pattern: str) -> re.Pattern[str]:
+    return re.compile(rf"(?<!\S)(?:{pattern})(?!\S)")
+
+
+ADVERBS = "(?:(?:[a-z]+ly|also|still|just|already|now|both|all|either|neither|then|therefore|quite|very|even) ){0,3}"
+_DO = (
+    "(?:do|make|attend|meet|take|clear|move|moved|cleared|freed|free|manage|accommodate|accept|offer|swing|use|join|"
+    "come|fit|shift|shifted|reschedule|rescheduled|rearrange|handle|go|commit|give|spare|squeeze|be there|be used|"
+    "be moved|be cleared|be freed|be rescheduled|be shifted|be done|live with|get out|budge|vacate|vacated|open|host|"
+    "afford|keep|hold)"
+)
+
+CAN = words(
+    f"(?:can|could|able to|willing to|happy to|glad to) (?:not )?{ADVERBS}{_DO}|(?<!feel )free|freed|available|open|"
+    "(?:works?|working)(?! (?:on (?:it|the|a|this|that)|out(?! for| fine| well)|with(?! my| me| A)|around|through|"
+    "meeting|commitment|event|call|together)(?!\\S))|fine|ok|good(?! (?:morning|afternoon|evening|news|to know|"
+    "to hear|idea|point|question|luck|call))|alright|all right|(?<!to )(?<!make )(?<!be )clear(?! that)|"
+    "be clear(?= \\w)|empty|vacant|unoccupied|possible(?! that)|green light|thumbs up|all yours|unbooked|unblocked|"
+    "sorted|feasible|doable|viable|workable|acceptable|manageable|suitable|suits?|fits?|accept|agree with|movable|"
+    "flexible|(?:an|still an) option|yes|yep|yeah|(?:happy|comfortable|cool) with|"
+    "(?:am|are|is) (?:not )?(?:in|down|up|game|on board|around)(?= for| with| at|$)|count me in|"
+    "(?:have|has|got|is|with) (?:\\w+ )?(?:availability|room|space|openings?|time|gaps?)|availability|openings?|"
+    "allows?|permits?|up for grabs|(?:will|would) (?:not )?fly|a possibility|will do(?! S)"
+)
+PRAISE = words(
+    f"(?:is|are|be|sounds?|looks?|seems?|{SLOTS}) (?:not )?{ADVERBS}(?:great|perfect|ideal|excellent|convenient|"
+    "wonderful|lovely)"
+)
+CANNOT = words(
+    "busy|blocked|blocks|booked|taken|occupied|unavailable|unavailability|impossible|infeasible|unworkable|"
+    "unacceptable|immovable|unmovable|non (?:negotiable|starter)|full|packed|slammed|swamped|reserved|engaged|"
+    "away(?! from)|filled|committed(?! to)|(?:stops?|stopping|prevents?|preventing) me|tied up|spoken for|off limits|"
+    "off the table|out of the question|no go|ruled? out|rules out|count me out|"
+    f"(?:am|are|is|{SLOTS}) (?:not )?{ADVERBS}(?:out|gone|bad)|conflicts?|conflicting|clash|clashes|problems?|issues?|"
+    "blocking|in the way|dealbreaker|trouble|objections?|decline|refuse|reject|veto|pass on|"
+    "(?:is|are) a (?:hard |firm |definite )?no(?: go)?|nope|no can do|no way|no chance|no dice|no luck"
+)
+HOLDS = words(
+    f"(?:have|has|got|holds|hold|is|with|contains) (?:(?!to |the |our |this |{SLOTS})\\w+ ){{0,4}}?"
+    "(?:errands?|commitments?|appointments?|obligations?|engagements?|plans|something|anything|nothing|"
+    "(?<=another )meeting|(?<=a )meeting|(?<=no )meetings?|(?<=earlier )meeting|(?<=prior )meeting|meetings)"
+)
+NEGATOR = words("not(?! only)|no|never|neither|nor|none|nothing|unable|without|hardly|nobody|NONE")
+UNABLE = words(f"unable to {_DO}")
+
+CONFIRM = words(
+    "confirm|confirmed|confirming|lock|locked|locking|finalize|finalise|finalized|finalised|finalizing|final|agreed|"
+    f"agree (?:on|to)|settled|settle on|decided|decision|deal|see you|going with|{SLOTS} it is(?! \\w*\\d)|"
+    f"(?:we are|all) set|(?:is|are) {ADVERBS}set|(?:meeting|M) (?:goes|will be|shall be|will go|is on)|"
+    "(?:lets|we will|i will|please|will|am going to|are going to) (?:all |both |just |now |then )?(?:go (?:ahead|with|"
+    "for)|book|schedule|do|use|take|pick|choose|proceed|put|make it|stick|commit|pencil|hold)|we (?:will |"
+    "are )?(?:meet|meeting|on for)|(?:^|(?<=am )|(?<=are ))(?:booking|scheduling|"
+    "putting(?! \\w+ on the table| forward)|committing)|^(?:book|schedule|put)|(?:i|we) (?:have )?(?:just )?(?:booked|"
+    "scheduled|put)|^booked(?! for| at| in| from| on| solid)|fixed (?:at|for|in)|landed on|(?:meeting|M) (?:is |"
+    "has been )?(?:now )?(?:booked|scheduled)"
+)
+PROPOSE = words(
+    "(?:how|what) about|suggest|suggests|suggested|suggesting|suggestion|propose|proposes|proposed|proposing|proposal|"
+    "float|(?<!off )on the table|put forward|putting forward|favou?r|hoping (?:we can|for|to)|recommend|recommends|"
+    "prefer|prefers|preferred|preferences?|favou?rite|vote|votes|lean|leaning|"
+    "(?:first|top|second|my) (?:choices?|picks?)|my second|counter|counteroffer|counterproposal|"
+    "would (?:like|love|go|rather|pick|choose)(?! to (?!do|go|use|meet|try|take|have|move|schedule|book|hold|suggest|"
+    "propose))|wants?|lets (?:try|meet|aim|consider|look|say|move|switch|target|shoot|start)|^try|"
+    "^consider(?! \\w+ (?:lock|confirm|book|final|settle))|why not|what if|"
+    "(?:we|you) (?:could|should|might|can) (?:also |all )?(?:try|do|use|meet|go|consider|aim|take|pick|schedule|look)|"
+    f"^(?:maybe|perhaps|possibly|alternatively) {SLOTS}(?: instead| then)?$|thinking(?: of| about)? {SLOTS}|candidates?"
+)
+ASK = words(
+    "when (?:are you|can you|could you|would you|do you have|works|is good|suits|you are)|"
+    "(?:what|which|any) (?:\\w+ ){0,4}(?:works?|free|open|available|suits?|availability|good|best|can you do)|"
+    "(?:what|which) (?:\\w+ )?(?:slots?|times?) (?:do you|would you|are you|can you)|"
+    "do you have (?:any |other |some )?(?:\\w+ )?(?:openings|slots|availability|times?|preferences?)|"
+    "(?:share|send) yours|list ALL|"
+    "(?:share|send|give|list|suggest) (?:me |us )?(?:a few|some|a couple of|any|the) (?:\\w+ )?(?:slots|times|options)|"
+    "(?:your|everyone is) (?:\\w+ ){0,3}(?:availability|calendar|schedule|slots|costs|times|openings|options|day|week)"
+)
+REQUEST = words(
+    "please(?! (?:update|check|keep|clear|mark|block|adjust|review))|provide|need|tell|send|share|give|list|"
+    "let me know|let us know|(?:need|like|help|love) to (?:know|hear|see)"
+)
+REASONS = words(
+    "why(?! not| do not)|reasons?|explain|did(?! you want)|what (?:exactly )?(?:do you have|is it|is in|is at|is on)"
+)
+INVERTED = re.compile(
+    "(?:(?:are|is|am|do|does|did|can|could|would|will|shall|should|might|have|has) (?:not )?"
+    f"(?:you|we|i|it|that|this|there|they|either|any|anyone|everyone|those|these|your|the|{SLOTS}|{AGENTS}|ALL|ANY)"
+    "|what|which(?! it )|when|how|why|who(?! is)|any chance)(?!\\S)"
+)
+WONDERING = words("if|whether|unless|assuming|provided|suppose|supposing|in case|once|as long as|hope|hopefully|hoping")
+UNREAL = words(r"if (?:i|it|that|S\d+) (?:were|was|had|could|moved)|wish|suppose|supposing|imagine|hypothetically")
+HEDGE = words(
+    "might|may|maybe|perhaps|possibly|probably|unlikely|doubt|unsure|uncertain|unclear|not (?:\\w+ )?(?:sure|certain)|"
+    "not know|no idea|never (?:said|told|claimed)|not (?:say|saying|said|tell|telling|share|reveal|promise|mean)|"
+    "too (?:early|soon)|not ready|thanks? (?:you )?for \\w+ing|possible that|chance that|check|checking|asked|asking|"
+    "asks|wonder|wondering|yet to|used to|rather not|prefer not|depends|pretend"
+)
+PAST = words("was|were|had|worked|did")
+REPORTED = words("said|says|told|tells|mentioned|confirmed|reported|heard|according")
+
+FUNCTION_WORDS = words(
+    f"{SLOTS}|{AGENTS}|ALL|ANY|NONE|REST|M|[a-z]+ly|i|me|my|mine|we|us|they|them|their|he|she|him|her|it|that|this|"
+    "these|those|there|then|which|one|both|all|either|neither|each|am|is|are|be|been|have|has|got|do|does|can|could|"
+    "will|would|should|not|no|a|an|the|at|in|on|for|of|to|with|by|as|so|too|also|still|just|now|right|already|well|"
+    "pretty|much|quite|very|slots?|times?|side|end|calendar|schedule|sounds?|looks?|seems?|said|says|told|think|way|"
+    "meeting|errand|another|something|wide|solid|up|sorry|afraid|round|week|day"
+)
+
+HARD = words(
+    "difficult|hard|tough|tricky|costly|expensive|inconvenient|painful|disruptive|awkward|challenging|problematic|"
+    "tight|a stretch|a hassle|a pain|burdensome|not (?:ideal|great|convenient|easy|cheap)|high cost"
+)
+EASY = words("easy|easily|cheap|inexpensive|trivial|painless|low cost")
+STRONGLY = words("very|really|extremely|incredibly|terribly|super|too|so|prohibitively|highly|quite|particularly")
+MILDLY = words("slightly|somewhat|bit|little|mildly|tad|kind of|sort of")
