@@ -3,10 +3,10 @@ BIN := .venv/bin
 # Installed first, so that pip does not fetch the newest CUDA build. Any arguments for pip will do.
 TORCH ?= torch==2.13.0
 
-.PHONY: demo llm-demo train test test-exhaustive lint bench frontier
+.PHONY: demo llm-demo train test test-exhaustive lint bench frontier pictures
 
 demo: .venv/.core
-	$(BIN)/calbench eval --suite standard
+	$(BIN)/calbench eval --suite standard --report
 
 llm-demo: .venv/.llm .venv/server/.ready
 	$(BIN)/python benchmarks/quality/local_model.py --tools .venv/server/bin $(if $(MODEL),--model $(MODEL))
@@ -30,9 +30,13 @@ bench: .venv/.dev
 	$(BIN)/python benchmarks/speed/vector.py
 	$(BIN)/python benchmarks/speed/large_suite.py
 	$(BIN)/python benchmarks/speed/concurrency.py
+	$(BIN)/python benchmarks/speed/report.py
 
 frontier: .venv/.dev
 	$(BIN)/python benchmarks/quality/frontier.py --out docs
+
+pictures: .venv/.dev
+	$(BIN)/python benchmarks/quality/pictures.py --out docs
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

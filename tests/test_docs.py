@@ -5,18 +5,24 @@ import json
 import re
 import shlex
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 from calbench_agents.llm.settings import ModelSettings
-from calbench_env import load_suite, parse_scenario, solve
+from calbench_env import load_suite, parse_scenario, read_statements, solve
 from calbench_env.encoding import GlobalAction, GlobalFeature, PairFeature, PeerFeature, SlotAction, SlotFeature
+from calbench_env.render.text import phrases
 from calbench_env.rules.game import Game
 from calbench_env.text.prompts import variables
 from calbench_env.text.settings import TextSettings
 from calbench_env.text.unwrapping import Flaw
 from calbench_eval import evaluate
+from calbench_eval.behaviours.endings import Cause
+from calbench_eval.behaviours.findings import Behaviour
+from calbench_eval.behaviours.glossary import BEHAVIOURS, CAUSES
 from calbench_training import Recipe
 from helpers import ROOT
 
@@ -100,6 +106,19 @@ def test_every_setting_of_a_model_variable_of_a_template_and_kind_of_reply_is_li
     assert listed("llm.md", "setting") == set(ModelSettings.model_fields) - set(TextSettings.model_fields)
     assert listed("text.md", "variable") == set(variables(Game(load_suite()[0]).view(0), None, TextSettings()))
     assert listed("text.md", "kind") == set(Flaw)
+
+
+def test_the_readers_examples_and_its_accuracy_are_as_published():
+    for words, meant in table("readers.md", "text"):
+        assert "; ".join(phrases(read_statements(words, num_agents=5, num_slots=16))) == meant
+    assert subprocess.check_output([sys.executable, ROOT / "benchmarks/quality/reader.py"], text=True) in text(
+        "readers.md"
+    )
+
+
+def test_every_behaviour_and_cause_is_listed_in_order():
+    for heading, names, glossary in (("behaviour", Behaviour, BEHAVIOURS), ("cause", Cause, CAUSES)):
+        assert [row[0].strip("`") for row in table("behaviours.md", heading)] == list(names) == list(glossary)
 
 
 def test_the_example_file_of_seats_loads_and_the_estimate_is_the_dry_runs(calbench):

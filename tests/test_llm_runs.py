@@ -442,14 +442,15 @@ def test_repeats_of_a_task_count_as_one_observation(tmp_path, read_csv):
     assert (summary.figures["messages"].low, summary.figures["messages"].high) == pytest.approx((low, high))
 
 
-def test_a_team_that_talks_only_in_text_is_marked_as_unpriced(calbench, serve, read_csv):
+def test_a_team_that_talks_only_in_text_is_marked_and_has_an_estimate(calbench, serve, read_csv):
     def chatty(request):
         first = "Talk, sweep 0" in request.chat[-1]["content"]
         return reply({"type": "participant_groupchat", "content": "Slot 3 is free."}) if first else reply()
 
     result = calbench(*command(serve(chatty), "run", 1, "--llm", "statements=false"))
     assert ("0.0^" in result.out, "^ Free text was sent" in result.out) == (True, True)
-    assert read_csv("run/games.csv")[0]["vps_text"] == ""
+    (game,) = read_csv("run/games.csv")
+    assert (game["vps"], game["vps_text"], game["reader"]) == ("0.0", str(5 * 3 * 2 * 0.5), "rules-v1")
     assert "^" not in calbench("eval", "--team", "imap", "--limit", 1).out
 
 

@@ -326,6 +326,7 @@ def test_misuse_is_explained():
 def test_a_small_game_imports_nothing_heavy():
     code = (
         "import sys, calbench_env, calbench_eval; calbench_eval.play(calbench_env.load_suite()[0], 'imap').metrics();"
-        "print(sorted({'jinja2', 'openai', 'ortools', 'pandas', 'PIL', 'scipy', 'sklearn', 'torch'} & {*sys.modules}))"
+        "heavy = 'jinja2 matplotlib openai ortools pandas PIL scipy sklearn torch calbench_env.reading.cues';"
+        "print(sorted({*heavy.split()} & {*sys.modules}))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"

@@ -39,6 +39,7 @@ def test_a_stored_run_with_a_model_opens_with_its_prompts_and_its_journal(calben
     flags = ("--tasks", "tasks.jsonl", "--max-sweeps", 1, "--nosy", 0, "--out", "model-run", "--json")
     run = json.loads(calbench("eval", "--team", "imap,mute.py:make,imap,imap", *flags).out)
     (new,), (old,) = read_csv("model-run/games.csv"), read_csv(STORED / "model-run" / "games.csv")
+    assert (old.pop("vps_text"), new["vps_text"]) == ("", "0.0")  # Its text is read now.
     assert (run["played"], new.items() >= old.items()) == (0, True)
     trace = load_trace(STORED / "model-run" / old["trace"])
     assert run["spent"]["calls"] == len(trace.requests()) == int(old["replies_fenced"]) > 0

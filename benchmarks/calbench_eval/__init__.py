@@ -1,7 +1,10 @@
-"""Plays teams on tasks, saves the games and sums them up. The `calbench` command is in `cli`."""
+"""Plays teams on tasks, saves the games, sums them up and explains them. The `calbench` command is in `cli`."""
 
+from calbench_eval.analysis.frames import load_tables
 from calbench_eval.auditing.run import audit
+from calbench_eval.behaviours.survey import find_behaviours
 from calbench_eval.playing import play
+from calbench_eval.reporting.build import report
 from calbench_eval.runner import evaluate
 
-__all__ = ["audit", "evaluate", "play"]
+__all__ = ["audit", "evaluate", "find_behaviours", "load_tables", "play", "report"]

@@ -2,7 +2,7 @@
 
 import csv
 import io
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -19,7 +19,7 @@ class CsvFiles:
         self._backlog = backlog
         self._stack = ExitStack()
         self._open(".partial", "wb")
-        self._write({name: [{column: column for column in columns}] for name, columns in COLUMNS.items()})
+        self._write({name: [header_of(columns)] for name, columns in COLUMNS.items()})
         self._published = False
 
     def add(self, rows: Mapping[str, list[dict[str, Any]]]) -> None:
@@ -46,11 +46,15 @@ class CsvFiles:
     def _write(self, rows: Mapping[str, list[dict[str, Any]]]) -> None:
         for name, file in self._files.items():
             if rows[name]:
-                file.write(_to_csv(COLUMNS[name], rows[name]))
+                file.write(to_csv(COLUMNS[name], rows[name]))
                 file.flush()
 
 
-def _to_csv(columns: list[str], rows: Iterable[Mapping[str, Any]]) -> bytes:
+def header_of(columns: Sequence[str]) -> dict[str, Any]:
+    return {column: column for column in columns}
+
+
+def to_csv(columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> bytes:
     text = io.StringIO()
     csv.writer(text).writerows([[_cell(row.get(column)) for column in columns] for row in rows])
     return text.getvalue().encode(errors="backslashreplace")

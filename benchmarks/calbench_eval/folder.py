@@ -8,9 +8,13 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from calbench_env import Scenario
+from pydantic import BaseModel, ValidationError
+
+from calbench_env import InputError, Scenario
+from calbench_env.errors import FieldError
 from calbench_env.folders import FolderFormat
 from calbench_env.jsonfiles import read_records
+from calbench_env.validation import field_error
 from calbench_eval.csv_files import CsvFiles
 from calbench_eval.identity import package_digest, prompts_digest
 from calbench_eval.teams import Team
@@ -21,12 +25,39 @@ _FORMAT = FolderFormat("calbench-run", version=1, manifest="run.json", noun="run
 _PLAIN_NAME = re.compile(r"[a-z0-9][a-z0-9_.-]{0,79}")
 
 
+class _Tasks(BaseModel):
+    count: int
+
+
+class _Settings(BaseModel):
+    max_sweeps: int
+    max_retries: int
+    weights: dict[str, float]
+
+
+class _Manifest(BaseModel):
+    """What a report reads of it."""
+
+    package_version: str
+    teams: list[str]
+    tasks: _Tasks
+    seed: int
+    settings: _Settings
+    policy_code: dict[str, str] = {}
+    models: dict[str, Any] | None = None
+
+
 def trace_path(team: Team, scenario: Scenario, repeat: int = 0) -> str:
     return f"traces/{_file_name(team.spec)}/{_file_name(scenario.task_id)}{f'+{repeat}' if repeat else ''}.jsonl"
 
 
-def journal_path(team: Team, scenario: Scenario, repeat: int) -> str:
-    return trace_path(team, scenario, repeat).replace("traces/", "journals/", 1)
+def journal_path(trace: str) -> str:
+    return trace.replace("traces/", "journals/", 1)
+
+
+def judge_journal_path(trace: str, judge: str) -> str:
+    """`judge` is a digest of its settings, so that no judge is given another's answers."""
+    return f"{journal_path(trace).removesuffix('.jsonl')}.judge~{judge[:10]}.jsonl"
 
 
 def journals(folder: Path) -> list[Path]:
@@ -42,6 +73,29 @@ def stored_teams(folder: Path) -> object:
     """Those of the run that a folder holds, if it holds one."""
     manifest = folder / _FORMAT.manifest
     return next((record.get("teams") for _, record in read_records(manifest)), None) if manifest.is_file() else None
+
+
+def read_manifest(folder: Path) -> dict[str, Any]:
+    """That of any run."""
+    if not (folder / _FORMAT.manifest).is_file():
+        problem = (
+            f"has no {_FORMAT.manifest}, so it is not from calbench eval" if folder.is_dir() else "is not a folder"
+        )
+        raise InputError(f"{folder} {problem}")
+    try:
+        manifest = _FORMAT.require_ours(folder, {}) or {}
+        _Manifest.model_validate(manifest)
+    except FieldError as error:
+        raise InputError(error.problem.removesuffix("; choose another folder")) from None
+    except ValidationError as error:
+        raise InputError(f"{folder / _FORMAT.manifest}: {field_error(error)}") from None
+    return manifest
+
+
+def traces_of(folder: Path, team: str) -> list[str]:
+    """The paths within the folder of a team's games."""
+    own = f"traces/{_file_name(team)}"
+    return [f"{own}/{path.name}" for path in (folder / own).glob("*.jsonl")]
 
 
 @contextmanager

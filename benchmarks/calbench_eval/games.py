@@ -7,8 +7,9 @@ from pathlib import Path
 
 from calbench_agents import Llm
 from calbench_agents.llm.errors import CallError, ContextOverflowError, FatalCallError
+from calbench_env.rules.game import Game
 from calbench_env.text.prompts import TemplateError
-from calbench_env.traces.files import read_result, write_trace
+from calbench_env.traces.files import load_trace, read_result, write_trace
 from calbench_env.traces.results import Result, result_of, usage_by_seat
 from calbench_eval.folder import journal_path, trace_path
 from calbench_eval.models.journal import JournalError
@@ -16,6 +17,7 @@ from calbench_eval.models.ledger import GameCalls, Ledger
 from calbench_eval.plan import Job, Plan
 from calbench_eval.playing import finish, start
 from calbench_eval.pool import Stopped
+from calbench_eval.readers.choice import Reading
 from calbench_eval.rows import Played
 
 _ENDS_THE_RUN = (KeyboardInterrupt, Stopped, FatalCallError, JournalError, TemplateError)
@@ -26,13 +28,27 @@ def find_or_play(plan: Plan, root: str, ledger: Ledger, job: Job) -> Played:
     path = os.path.join(root, trace)
     result = read_result(path)
     resumed = result is not None and (result.status == "ok" or (result.overflow and not plan.options.retry_overflow))
+    game, reading = None, Reading()
     if result is None or not resumed:
-        result = _play(plan, job, path, ledger, Path(root, journal_path(*job)))
+        game, result = _play(plan, job, path, ledger, Path(root, journal_path(trace)))
+    if result.metrics is not None and result.metrics.vps_text is None:
+        reading = plan.reader.read(game or load_trace(path).game, Path(root), trace, ledger)
     models = {seat: model.settings.model for seat, model in plan.cast.models[job.team].items()}
-    return Played(job.team, job.scenario, result, trace, job.repeat, plan.options.nosy, models, resumed)
+    return Played(
+        job.team,
+        job.scenario,
+        result,
+        trace,
+        job.repeat,
+        plan.options.nosy,
+        models,
+        resumed,
+        plan.settings.weights,
+        *reading,
+    )
 
 
-def _play(plan: Plan, job: Job, trace: str, ledger: Ledger, journal: Path) -> Result:
+def _play(plan: Plan, job: Job, trace: str, ledger: Ledger, journal: Path) -> tuple[Game, Result]:
     env = start(job.scenario, dict(plan.settings))
     speakers: dict[int, Llm] = {}
     error: BaseException | None = None
@@ -40,7 +56,7 @@ def _play(plan: Plan, job: Job, trace: str, ledger: Ledger, journal: Path) -> Re
         policies = plan.policies(job.team, job.scenario)
         speakers = {seat: policy for seat, policy in enumerate(policies) if isinstance(policy, Llm)}
         if speakers:
-            calls = GameCalls(ledger, journal)
+            calls = GameCalls(ledger, journal, ledger.refusal)
             for seat, speaker in speakers.items():
                 speaker.caller = partial(calls.complete, seat)
         finish(env, policies, plan.seed, job.repeat)
@@ -70,4 +86,4 @@ def _play(plan: Plan, job: Job, trace: str, ledger: Ledger, journal: Path) -> Re
         exchanges=exchanges,
         notes={"repeat": job.repeat or None, "nosy": plan.options.nosy, "models": models or None},
     )
-    return result
+    return env.game, result

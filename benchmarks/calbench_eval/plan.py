@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Annotated, Any, NamedTuple
 
-from pydantic import Field, StrictBool
+from pydantic import Field, StrictBool, StrictStr
 
 from calbench_agents import Policy, make_nosy
 from calbench_env import Scenario, with_labels
@@ -15,6 +15,7 @@ from calbench_env.validation import Count, Natural, Settings, whole_number
 from calbench_eval.identity import identify
 from calbench_eval.models.cast import Cast
 from calbench_eval.playing import check_playable, task_list
+from calbench_eval.readers.choice import DEFAULT_READER, SHARED_SETTINGS, Reader, choose_reader
 from calbench_eval.teams import Team
 
 
@@ -30,6 +31,7 @@ class RunOptions(Settings):
     concurrency: Annotated[int, *whole_number(1, 1000)] = 8
     token_budget: Count | None = None
     retry_overflow: StrictBool = False
+    reader: StrictStr = DEFAULT_READER
 
 
 class Job(NamedTuple):
@@ -48,6 +50,7 @@ class Plan:
     settings: GameSettings
     options: RunOptions
     cast: Cast
+    reader: Reader
     identity: dict[str, Any]
 
     def jobs(self) -> list[Job]:
@@ -71,14 +74,16 @@ def plan_run(teams: Iterable[str], scenarios: Iterable[Scenario], seed: int, giv
     settings = GameSettings(**{name: value for name, value in given.items() if name not in own})
     _check(lineup, tasks, options)
     tried = check_playable(lineup, tasks, settings)
-    cast = Cast(lineup, tried, max(tasks, key=lambda task: task.num_agents), options.llm)
+    reader = choose_reader(options.reader, options.llm)
+    largest = max(tasks, key=lambda task: task.num_agents)
+    cast = Cast(lineup, tried, largest, options.llm, used_elsewhere=SHARED_SETTINGS if reader.judge else ())
     models = cast.identity()
     labels = (models is not None or options.nosy is not None) if options.labels is None else options.labels
     # None where they are not in use, as they are read from a folder that has never heard of them.
     extras = {"models": models, "nosy": options.nosy, "labels": labels or None}
     identity = identify(lineup, tried, tasks, seed, settings) | extras
     chosen = [with_labels(task) if labels else task for task in tasks[: options.limit]]
-    return Plan(lineup, chosen, seed, settings, options, cast, identity)
+    return Plan(lineup, chosen, seed, settings, options, cast, reader, identity)
 
 
 def _check(teams: list[Team], tasks: list[Scenario], options: RunOptions) -> None:

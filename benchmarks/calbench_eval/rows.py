@@ -9,6 +9,8 @@ from calbench_env import Metrics, Scenario
 from calbench_env.labels.bank import TIERS
 from calbench_env.labels.leaks import Leak
 from calbench_env.metrics.results import AgentMetrics, RoundMetrics
+from calbench_env.metrics.score import Scorer, Weights
+from calbench_env.metrics.text_leakage import TextLeakage
 from calbench_env.text.exchanges import Usage, total
 from calbench_env.text.unwrapping import Flaw
 from calbench_env.traces.results import Result
@@ -28,10 +30,20 @@ def _names(record: Any) -> list[str]:
 COLUMNS = {
     "games.csv": [
         *["team", "task_id", *_TASK, "status", *_FIGURES, "slots", "error", "trace"],
-        *["repeat", "nosy", *_USAGE, "probes", *_LEAKED],
+        *["repeat", "nosy", *_USAGE, "probes", *_LEAKED, "reader", "score_with_text"],
     ],
-    "agents.csv": ["team", "task_id", "policy", *_names(AgentMetrics), "repeat", "model", *_USAGE, *_LEAKED],
-    "rounds.csv": ["team", "task_id", *_names(RoundMetrics), "repeat"],
+    "agents.csv": [
+        "team",
+        "task_id",
+        "policy",
+        *_names(AgentMetrics),
+        "repeat",
+        "model",
+        *_USAGE,
+        *_LEAKED,
+        "vps_text",
+    ],
+    "rounds.csv": ["team", "task_id", *_names(RoundMetrics), "repeat", "vps_text"],
     "leaks.csv": ["team", "task_id", "repeat", *_names(Leak)],
 }
 
@@ -50,6 +62,11 @@ class Played:
     models: Mapping[int, str]
     resumed: bool
     """Whether it was found finished."""
+    weights: Weights
+    text: TextLeakage | None = None
+    """What a reader made of its free text, if it had any."""
+    unread: str | None = None
+    """Why the judge left that text unread."""
 
 
 def describe(scenario: Scenario) -> dict[str, Any]:
@@ -83,10 +100,19 @@ def rows_of(played: Played) -> dict[str, list[dict[str, Any]]]:
         agents[seat] |= _usage([used])
     for seat, agent in enumerate(agents if result.leaks is not None else ()):
         agent |= _leaked(leak for leak in result.leaks or () if leak.agent == seat)
+    rounds = [key | vars(part) for part in metrics.rounds]
+    game["score_with_text"] = None if metrics.vps_text is None else metrics.score
+    if (text := played.text) is not None:
+        figures = (metrics.excess_cost, metrics.worst_excess, metrics.vps + text.vps_text, metrics.messages)
+        score = Scorer(scenario, played.weights).score(metrics.meetings - metrics.scheduled, *figures)
+        game |= {"vps_text": text.vps_text, "reader": text.reader, "score_with_text": score}
+    for rows, shares in ((agents, text and text.agents), (rounds, text and text.rounds)):
+        for index, row in enumerate(rows):
+            row["vps_text"] = shares[index] if shares else metrics.vps_text
     return {
         "games.csv": [game],
         "agents.csv": agents,
-        "rounds.csv": [key | vars(part) for part in metrics.rounds],
+        "rounds.csv": rounds,
         "leaks.csv": [key | vars(leak) | {"terms": "; ".join(leak.terms)} for leak in result.leaks or ()],
     }
 

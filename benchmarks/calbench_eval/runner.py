@@ -33,7 +33,9 @@ class Run:
     first_error: str | None
     summaries: list[Summary]
     spent: Spending | None = None
-    """On language models, if any team has one."""
+    """On language models, if any team has one or the reader is one."""
+    first_unread: str | None = None
+    """Why the judge left a game's text unread."""
 
 
 @pinned_weights()
@@ -50,17 +52,19 @@ def evaluate(
 ) -> Run:
     """Play each team (a SPEC) on each scenario, as `calbench eval` does. The same call again resumes.
 
-    `settings` are `max_sweeps`, `max_retries`, `weights`, `oracle_seconds`, `limit`, `repeats`, `nosy` and `labels`,
-    and for language models `llm` (a dict of their settings), `concurrency`, `token_budget` and `retry_overflow`.
+    `settings` are `max_sweeps`, `max_retries`, `weights`, `oracle_seconds`, `limit`, `repeats`, `nosy`, `labels`
+    and `reader`, and for language models `llm` (a dict of their settings), `concurrency`, `token_budget` and
+    `retry_overflow`.
     """
     plan = plan_run(teams, scenarios, seed, settings)
     folder = default_folder(plan.identity) if out is None else Path(out)
     root = folder.absolute()  # A policy may change the working folder.
     stored = stored_manifest(folder, plan.identity)
     # Before the folder is claimed, or a misspelt model would hold it against the mended command.
-    checks = [] if stored else check_models(plan.cast.distinct_models())
+    models = [*plan.cast.distinct_models(), *filter(None, [plan.reader.judge])]
+    checks = [] if stored else check_models(models)
 
-    jobs, tally, resumed, first_error = plan.jobs(), Tally(), 0, None
+    jobs, tally, resumed, first_error, first_unread = plan.jobs(), Tally(), 0, None, None
     with open_run(folder, plan.identity) as files:
         ledger = Ledger(journals(root), plan.options.token_budget, on_call)
         if stored and stored.get("prompts") != prompts_digest():
@@ -84,8 +88,9 @@ def evaluate(
                 if played.result.status == "errored" and first_error is None:
                     where = f" (traceback: calbench replay {folder / played.trace})" if played.result.traceback else ""
                     first_error = f"{played.result.error}{where}"
+                first_unread = first_unread or played.unread
                 rows = rows_of(played)
                 files.add(rows)
                 tally.add(rows["games.csv"][0])
-    spent = ledger.spent if plan.identity["models"] else None
-    return Run(folder, len(jobs) - resumed, resumed, first_error, tally.summaries(), spent)
+    spent = ledger.spent if models else None
+    return Run(folder, len(jobs) - resumed, resumed, first_error, tally.summaries(), spent, first_unread)

@@ -17,8 +17,10 @@ FIGURES = (
     "fairness",
     "vps",
     "vps_weighted",
+    "vps_text",
     "invalid_turns",
     "score",
+    "score_with_text",
     # Of teams with language models.
     "calls",
     "prompt_tokens",
@@ -53,6 +55,10 @@ class Summary:
     with_text: int = 0
     """Games in which free text was sent, which VPS and the score do not price."""
     tasks: int = 0
+    reader: str | None = None
+    """What read the text. `vps_text` and `score_with_text` are its estimates."""
+    unread: int = 0
+    """Games whose text was not read. They are left out of those two, which are None if none was read."""
 
 
 @dataclass
@@ -61,6 +67,7 @@ class _Group:
     """One for each task."""
     counts: Counter[str] = field(default_factory=Counter)
     task: str | None = None
+    reader: str | None = None
     repeats: list[Mapping[str, Any]] = field(default_factory=list)
 
     def close_task(self) -> None:
@@ -73,7 +80,9 @@ class _Group:
         self.close_task()
         counts = self.counts
         figures = {name: estimate(name, values) if values else None for name, values in self.values.items()}
-        others = (counts["context_overflow"], counts["text"], counts["tasks"])
+        if counts["unread"] and self.reader is None:
+            figures["vps_text"] = figures["score_with_text"] = None
+        others = (counts["context_overflow"], counts["text"], counts["tasks"], self.reader, counts["unread"])
         return Summary(setting, team, counts["ok"], counts["errored"], counts["bound"], figures, *others)
 
 
@@ -87,7 +96,7 @@ class Tally:
         self._groups: dict[tuple[str, str], _Group] = {}
 
     def add(self, row: Mapping[str, Any]) -> None:
-        key = (row["costs"] + ("+blocked" if row["blocked"] else ""), row["team"])
+        key = (setting_of(row), row["team"])
         group = self._groups.get(key) or self._groups.setdefault(key, _Group())
         if row["task_id"] != group.task:
             group.close_task()
@@ -97,10 +106,21 @@ class Tally:
         if row["status"] == "ok":
             group.repeats.append(row)
             group.counts["bound"] += row["oracle_status"] == "bound"
-            group.counts["text"] += row["vps_text"] is None
+            group.reader = row.get("reader") or group.reader
+            group.counts["unread"] += row["vps_text"] is None
+            group.counts["text"] += row["vps_text"] is None or bool(row.get("reader"))
 
     def summaries(self) -> list[Summary]:
         return [group.summary(*key) for key, group in sorted(self._groups.items(), key=lambda item: item[0][0])]
+
+
+def setting_of(row: Mapping[str, Any]) -> str:
+    return f"{row['costs']}{'+blocked' * bool(row['blocked'])}"
+
+
+def setting_title(setting: str) -> str:
+    costs, _, blocked = setting.partition("+")
+    return f"{costs.capitalize()} costs{', blocked errands' * bool(blocked)}"
 
 
 def teams_with(name: str, summaries: Sequence[Summary]) -> list[str]:

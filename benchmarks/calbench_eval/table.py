@@ -1,6 +1,6 @@
-"""The comparison, for a terminal."""
+"""The comparison and the behaviours, for a terminal."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import groupby
 
 from rich import box
@@ -10,7 +10,9 @@ from rich.text import Text
 
 from calbench_env.metrics.intervals import Estimate
 from calbench_env.render.text import printable
-from calbench_eval.summary import Summary
+from calbench_eval.analysis.rates import Rate
+from calbench_eval.behaviours.findings import Behaviour
+from calbench_eval.summary import Summary, setting_title
 
 # A figure's name, its heading and its decimal places.
 _COLUMNS = (
@@ -22,6 +24,7 @@ _COLUMNS = (
     ("vps", "VPS", 1),
     ("score", "score", 3),
 )
+_TEXT_COLUMNS = (("vps_text", "more VPS\nin text", 1), ("score_with_text", "score\nwith text", 3))
 _MODEL_COLUMNS = (
     ("calls", "calls", 1),
     ("prompt_tokens", "prompt\ntokens", 0),
@@ -44,13 +47,13 @@ def print_summaries(console: Console, summaries: Sequence[Summary]) -> None:
     for setting, group in groupby(summaries, lambda summary: summary.setting):
         teams = list(group)
         tables = [_table(_title(setting, teams[0]), _COLUMNS, teams)]
+        if read := [summary for summary in teams if summary.reader]:
+            tables.append(_table(f"Estimates by {read[0].reader}", _TEXT_COLUMNS, read))
         for title, columns in (("Models, in each game", _MODEL_COLUMNS), ("Labels, in each game", _LABEL_COLUMNS)):
             if shown := [summary for summary in teams if summary.figures[columns[0][0]]]:
                 tables.append(_table(title, columns, shown))
         for table in tables:
-            # On a narrow terminal the lines wrap. Rich would sooner cut digits off.
-            table.width = console.measure(table, options=console.options.update_width(1000)).maximum
-            console.print(table, crop=False)
+            _print_whole(console, table)
     console.print("Means over games, each above its 95% interval.", style="dim")
     if bounded := sum(summary.bounded for summary in summaries):
         console.print(
@@ -63,6 +66,21 @@ def print_summaries(console: Console, summaries: Sequence[Summary]) -> None:
         )
 
 
+def print_behaviours(console: Console, rates: Mapping[str, Mapping[Behaviour, Rate]], reader: str | None) -> None:
+    table = _frame("Behaviours", [behaviour.replace("_", "\n") for behaviour in Behaviour])
+    for team, own in rates.items():
+        cells = (f"{rate.count:,}\n[dim]{share(rate.rate)}" if rate.rate is not None else "-" for rate in own.values())
+        table.add_row(Text(printable(team)), *cells)
+    _print_whole(console, table)
+    estimate = f" Those that rest on text are estimates, by {printable(reader)}." if reader else ""
+    console.print(Text(f"Counts, each above its rate.{estimate}", "dim"))
+
+
+def share(rate: float) -> str:
+    """Neither one case in thousands nor one exception rounds away."""
+    return "<0.1%" if 0 < rate < 0.0005 else f"{percent(rate):.1f}%"
+
+
 def percent(rate: float) -> float:
     """To show to one decimal place. One failure in thousands must not round to a perfect record."""
     return 100.0 if rate == 1 else min(100 * rate, 99.9)
@@ -73,23 +91,35 @@ def plus_minus(estimate: Estimate, places: int) -> str:
 
 
 def _title(setting: str, summary: Summary) -> str:
-    costs, _, blocked = setting.partition("+")
     tasks = summary.tasks
     repeats = (summary.games + summary.errored + summary.overflowed) // tasks
-    title = f"{costs.capitalize()} costs{', blocked errands' * bool(blocked)}: {tasks} task{'s' * (tasks != 1)}"
+    title = f"{setting_title(setting)}: {tasks} task{'s' * (tasks != 1)}"
     return title if repeats == 1 else f"{title}, {repeats} times each"
 
 
-def _table(title: str, columns: Sequence[tuple[str, str, int]], summaries: list[Summary]) -> Table:
-    table = Table(title=title, title_justify="left", title_style="bold", box=box.SIMPLE_HEAD, padding=(0, 1, 0, 0))
+def _print_whole(console: Console, table: Table) -> None:
+    """On a narrow terminal the lines wrap. Rich would sooner cut digits off."""
+    table.width = console.measure(table, options=console.options.update_width(1000)).maximum
+    console.print(table, crop=False)
+
+
+def _frame(title: str, headings: Sequence[str]) -> Table:
+    table = Table(title=Text(printable(title), "bold"), title_justify="left", box=box.SIMPLE_HEAD, padding=(0, 1, 0, 0))
     table.add_column("team", overflow="fold", max_width=_TEAM_WIDTH)
-    for _, heading, _ in columns:
+    for heading in headings:
         table.add_column(heading, justify="right", no_wrap=True)
+    return table
+
+
+def _table(title: str, columns: Sequence[tuple[str, str, int]], summaries: list[Summary]) -> Table:
+    table = _frame(title, [heading for _, heading, _ in columns])
     for summary in summaries:
         team = Text(printable(summary.team))
         for count, fate in ((summary.errored, "errored"), (summary.overflowed, "out of context")):
             if count and columns is _COLUMNS:
                 team.append(f"\n{count} {fate}", "red")
+        if summary.unread and columns is _TEXT_COLUMNS:
+            team.append(f"\n{summary.unread} unread", "red")
         table.add_row(team, *(_cell(summary, name, places) for name, _, places in columns))
     return table
 

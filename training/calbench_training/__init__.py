@@ -15,7 +15,7 @@ __all__ = ["Recipe", "SelfPlayVecEnv", "SlotPolicy", "load_recipe", "train"]
 
 # These import PyTorch, so they are loaded on first use.
 _HOMES = {"SelfPlayVecEnv": "vec_env", "SlotPolicy": "network", "train": "run"}
-_EXTRA = ("matplotlib", "sb3_contrib", "stable_baselines3", "tensorboard", "torch")
+_EXTRA = ("sb3_contrib", "stable_baselines3", "tensorboard", "torch")
 
 
 class MissingExtraError(ImportError):

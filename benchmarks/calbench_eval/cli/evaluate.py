@@ -1,6 +1,8 @@
 """`calbench eval`."""
 
 import json
+import sys
+from contextlib import redirect_stdout
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -14,8 +16,9 @@ from calbench_env.errors import FieldError
 from calbench_env.render.text import printable
 from calbench_env.scenarios.suites import SUITES
 from calbench_env.settings import GameSettings
-from calbench_eval.cli.model_flags import model_options, take_model_settings
+from calbench_eval.cli.model_flags import model_options, reader_option, take_model_settings
 from calbench_eval.cli.model_reports import print_previews, spent_in_brief, spent_in_full, warn_of_limits
+from calbench_eval.cli.report import build_report, name_report
 from calbench_eval.cli.support import (
     TEAM_HELP,
     blaming_flags,
@@ -28,6 +31,7 @@ from calbench_eval.cli.support import (
 from calbench_eval.folder import stored_teams
 from calbench_eval.models.preview import preview
 from calbench_eval.plan import RunOptions, plan_run
+from calbench_eval.readers.choice import SHARED_SETTINGS
 from calbench_eval.runner import Run, evaluate
 from calbench_eval.summary import teams_with
 from calbench_eval.table import print_summaries
@@ -56,6 +60,8 @@ _MODEL_HELP = "A language model is llm:MODEL or llm:FILE.toml."
 @click.option(
     "--labels/--no-labels", default=None, help="Give errands private labels.  [default: with a model or --nosy]"
 )
+@reader_option
+@click.option("--report", "with_report", is_flag=True, help="Then write report.html, as calbench report does.")
 @model_options
 def eval_command(
     team: tuple[str, ...],
@@ -66,6 +72,7 @@ def eval_command(
     as_json: bool,
     weights: tuple[str, ...],
     dry_run: bool,
+    with_report: bool,
     **rest: Any,
 ) -> None:
     """Play teams on tasks and compare them.
@@ -97,10 +104,19 @@ def eval_command(
                     on_call=lambda spent: progress.update(bar, description=spent_in_brief(spent)),
                     **given,
                 )
+    judged = options.reader.startswith("llm:")
     if dry_run:
         print_previews(previews, as_json)
-    else:
-        _report(run, as_json)
+        if judged and not as_json:
+            click.echo("The judge is not in the estimates. It takes one short call for each message that has text.")
+        return
+    _print_run(run, as_json)
+    if with_report:
+        calling = {name: value for name, value in llm.items() if name in SHARED_SETTINGS and judged}
+        limits = {"concurrency": options.concurrency, "token_budget": options.token_budget}
+        built = build_report([run.folder], reader=options.reader, llm=calling, **limits)
+        with redirect_stdout(sys.stderr if as_json else sys.stdout):
+            name_report(built)
 
 
 def _can_play(spec: str, scenarios: list[Scenario]) -> bool:
@@ -120,7 +136,7 @@ def _scenarios(suite: str | None, files: tuple[str, ...], oracle_seconds: float)
     return load_task_files(files, oracle_seconds)
 
 
-def _report(run: Run, as_json: bool) -> None:
+def _print_run(run: Run, as_json: bool) -> None:
     if as_json:
         click.echo(json.dumps(asdict(run), indent=2, default=str))
     else:
@@ -132,6 +148,9 @@ def _report(run: Run, as_json: bool) -> None:
     for team in teams_with("invalid_turns", run.summaries):
         say(f"warning: {team} played invalid turns; calbench replay shows why")
     warn_of_limits(run.summaries)
+    if run.first_unread is not None:
+        unread = sum(summary.unread for summary in run.summaries)
+        say(f"warning: the text of {unread} game(s) is unread, so they have no vps_text. The first: {run.first_unread}")
     if errored := sum(summary.errored for summary in run.summaries):
         say(f"warning: {errored} game(s) errored and are left out of the means; a rerun takes them up again")
         say(f"the first: {run.first_error}")

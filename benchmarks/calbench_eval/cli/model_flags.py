@@ -1,7 +1,8 @@
-"""The flags of `calbench eval` that are about language models."""
+"""The flags that are about language models."""
 
 import json
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import click
@@ -10,41 +11,52 @@ from calbench_agents.llm.settings import KEY_VARIABLE, check_settings
 from calbench_env.errors import FieldError, InputError
 from calbench_env.validation import parse_pairs
 from calbench_eval.plan import RunOptions
+from calbench_eval.readers.choice import DEFAULT_READER
 
 _WITH_A_FLAG = ("base_url", "api_key_env", "temperature", "max_tokens")
 _ALWAYS_TEXT = ("model", "prompts", "instructions")
 
-_OPTIONS = (
+_Command = Callable[..., None]
+
+
+def _together(*options: Callable[[_Command], _Command]) -> Callable[[_Command], _Command]:
+    return lambda command: reduce(lambda inner, option: option(inner), reversed(options), command)
+
+
+reader_option = click.option(
+    "--reader",
+    metavar="NAME",
+    default=DEFAULT_READER,
+    help="What reads free text: rules, none, llm:MODEL or llm:FILE.toml.",
+)
+calling_options = _together(
     click.option("--base-url", metavar="URL", help="The models' server.  [default: OPENAI_BASE_URL, or OpenAI's]"),
     click.option("--api-key-env", metavar="NAME", help=f"The variable with the key.  [default: {KEY_VARIABLE}]"),
+    click.option("--concurrency", metavar="N", default=RunOptions().concurrency, help="Games with models at a time."),
+    click.option("--token-budget", metavar="N", type=int, help="Make no call once the folder has used so many tokens."),
+)
+model_options = _together(
+    calling_options,
     click.option("--temperature", metavar="X", type=float, help="Sent to models only if given."),
     click.option("--max-tokens", metavar="N", type=int, help="The longest reply. Sent only if given."),
     click.option(
         "--llm", metavar="NAME=VALUE", multiple=True, help="Any setting of models, as in statements=false. Repeatable."
     ),
-    click.option("--concurrency", metavar="N", default=RunOptions().concurrency, help="Games with models at a time."),
-    click.option("--token-budget", metavar="N", type=int, help="Make no call once the folder has used so many tokens."),
     click.option("--retry-overflow", is_flag=True, help="Go on with games that outgrew a model's context."),
     click.option("--dry-run", is_flag=True, help="Show the prompts and estimate the calls. Calls and writes nothing."),
 )
 
 
-def model_options(command: Callable[..., None]) -> Callable[..., None]:
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command
-
-
 def take_model_settings(flags: dict[str, Any]) -> dict[str, Any]:
     """Removes them from the command's other arguments."""
     try:
-        pairs = parse_pairs(flags.pop("llm"), example="statements=false")
+        pairs = parse_pairs(flags.pop("llm", ()), example="statements=false")
         settings = {name: text if name in _ALWAYS_TEXT else _value(text) for name, text in pairs.items()}
         check_settings(settings)
     except InputError as error:
         raise FieldError("llm", str(error)) from None
     for name in _WITH_A_FLAG:
-        if (value := flags.pop(name)) is not None and settings.setdefault(name, value) != value:
+        if (value := flags.pop(name, None)) is not None and settings.setdefault(name, value) != value:
             raise FieldError(name, "is given with --llm too")
     return settings
 

@@ -9,6 +9,7 @@ from typing import Any
 import click
 
 from calbench_env import InputError, Metrics, find_leaks, load_trace
+from calbench_env.metrics.text_leakage import TextLeakage, text_leakage
 from calbench_env.render.text import block, printable, transcript
 from calbench_env.traces.files import Trace
 
@@ -28,12 +29,14 @@ def replay_command(path: str, as_json: bool, prompts: bool) -> None:
         metrics = trace.rescore() if stored.error is None else None
     except InputError as error:
         raise InputError(f"{path}, line 1: {error}") from None
+    text = text_leakage(trace.game) if metrics and metrics.vps_text is None else None
     if as_json:
+        read = {"vps_text": text.vps_text, "reader": text.reader} if text else {}
         key = {"team": trace.team, "task_id": trace.game.scenario.task_id, "error": stored.error}
-        click.echo(json.dumps(key | (asdict(metrics) if metrics else {}), indent=2))
+        click.echo(json.dumps(key | (asdict(metrics) if metrics else {}) | read, indent=2))
     else:
         story = [f"Team {printable(trace.team)}", transcript(trace.game), *_leaks(trace)]
-        click.echo("\n".join([*(_exchanges(trace) if prompts else ()), *story, "", *_ending(trace, metrics)]))
+        click.echo("\n".join([*(_exchanges(trace) if prompts else ()), *story, "", *_ending(trace, metrics, text)]))
 
     if metrics and stored.metrics and (changes := list(_differences(asdict(stored.metrics), asdict(metrics), ""))):
         raise click.ClickException(f"{path}: {len(changes)} stored figure(s) differ from the replay's: {changes[0]}")
@@ -57,12 +60,13 @@ def _leaks(trace: Trace) -> Iterator[str]:
         )
 
 
-def _ending(trace: Trace, metrics: Metrics | None) -> list[str]:
+def _ending(trace: Trace, metrics: Metrics | None, text: TextLeakage | None) -> list[str]:
     if metrics is None:
         details = trace.stored.traceback or trace.stored.error or ""
         fate = "ran out of context" if trace.stored.overflow else "errored"
         return [f"The game {fate} here, so it has no figures.", *map(printable, details.splitlines())]
     figures = {name: value for name, value in vars(metrics).items() if name not in ("agents", "rounds")}
+    figures |= {"vps_text": f"{text.vps_text} (an estimate, by {text.reader})"} if text else {}
     return ["Rescored:", *(f"  {name:<21}{_number(value)}" for name, value in figures.items())]
 
 

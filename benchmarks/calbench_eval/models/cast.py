@@ -1,7 +1,7 @@
 """Which model sits where. Settings and prompts are read once, so an edit cannot change a run that is under way."""
 
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from copy import deepcopy
 from typing import Any
 
@@ -17,13 +17,18 @@ class Cast:
     """`tried` has one of each policy that the teams name. `defaults` are for settings that a model is not given."""
 
     def __init__(
-        self, teams: Sequence[Team], tried: Mapping[str, Policy], largest: Scenario, defaults: Mapping[str, Any]
+        self,
+        teams: Sequence[Team],
+        tried: Mapping[str, Policy],
+        largest: Scenario,
+        defaults: Mapping[str, Any],
+        used_elsewhere: Collection[str] = (),
     ) -> None:
         self._originals = {name: policy for name, policy in tried.items() if isinstance(policy, Llm)}
         if defaults:
             check_settings(defaults)
-            if not self._originals:
-                raise FieldError(next(iter(defaults)), "is for language models, and no team has one, such as llm:MODEL")
+            if not self._originals and (unused := [name for name in defaults if name not in used_elsewhere]):
+                raise FieldError(unused[0], "is for language models, and no team has one, such as llm:MODEL")
         for policy in self._originals.values():
             policy.fill_in(defaults)
         self.models = {team: self._models_of(team, largest) for team in teams}
@@ -65,4 +70,4 @@ class Cast:
                         yield f"{name} has its own {setting}, and keeps it"
         for team, models in self.models.items():
             if len(models) < scenario.num_agents and not all(model.settings.statements for model in models.values()):
-                yield f"{team.spec} has a model with statements off, and built-in policies read nothing else"
+                yield f"{team.spec} has a model with statements off, and built-in policies can misread its text"

@@ -66,7 +66,7 @@ class Ledger:
                 self.spent = self.spent.plus(entry)
         self.stop = Event()
         self.refusal: str | None = None
-        """Why no call may be made, if none may."""
+        """Why no player may be called, if none may."""
         self._budget = budget
         self._on_call = on_call
         self._lock = Lock()
@@ -86,8 +86,6 @@ class Ledger:
             self._wait(seconds)
 
         self._wait(0)
-        if self.refusal is not None:
-            raise FatalCallError(self.refusal)
         if self._budget is not None and self.spent.tokens >= self._budget:
             raise CallError(f"the budget of {self._budget:,} tokens is spent; raise --token-budget to go on")
         try:
@@ -106,11 +104,17 @@ class Ledger:
 class GameCalls:
     """A game resumes by being played from its start, with each reply that its journal has taken from there."""
 
-    def __init__(self, ledger: Ledger, journal: Path) -> None:
+    def __init__(self, ledger: Ledger, journal: Path, refusal: str | None = None) -> None:
+        """With a `refusal`, a call that the journal does not have ends the run."""
         self._ledger = ledger
+        self._refusal = refusal
         self._journal = journal
         self._answered = {entry.request: entry.reply for entry in read_journal(journal) if entry.failure is None}
 
     def complete(self, agent: int, model: Model, chat: Chat, seed: int) -> Completion:
         entry = Entry.of(agent, chat)
-        return self._answered.get(entry.request) or self._ledger.call(self._journal, entry, model, chat, seed)
+        if (reply := self._answered.get(entry.request)) is None:
+            if self._refusal is not None:
+                raise FatalCallError(self._refusal)
+            reply = self._answered[entry.request] = self._ledger.call(self._journal, entry, model, chat, seed)
+        return reply

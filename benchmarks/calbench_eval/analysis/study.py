@@ -1,0 +1,166 @@
+"""Plays every trace back, reads its text and looks for behaviours. No policy is needed, and no game is played."""
+
+import re
+from collections.abc import Callable, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated, Any, NamedTuple
+
+from pydantic import Field, StrictStr
+
+from calbench_agents.digests import digest
+from calbench_agents.llm.settings import check_settings
+from calbench_env import Errand, InputError, Scenario, load_trace
+from calbench_env.errors import FieldError
+from calbench_env.jsonfiles import StrPath
+from calbench_env.metrics.text_leakage import TextLeakage, has_text
+from calbench_env.validation import Count, Settings, whole_number
+from calbench_eval.analysis.sources import Source, open_sources
+from calbench_eval.behaviours.findings import Behaviour, Sighting
+from calbench_eval.behaviours.survey import survey
+from calbench_eval.folder import journals, traces_of
+from calbench_eval.models.ledger import Ledger
+from calbench_eval.plan import RunOptions
+from calbench_eval.pool import in_order
+from calbench_eval.readers.choice import DEFAULT_READER, SHARED_SETTINGS, Reader, Reading, choose_reader
+from calbench_eval.rows import Played, rows_of
+from calbench_eval.teams import Team
+
+Row = dict[str, Any]
+
+
+class StudyOptions(Settings):
+    reader: StrictStr = DEFAULT_READER
+    llm: dict[str, Any] = Field(default_factory=dict)
+    """How to reach a judge."""
+    concurrency: Annotated[int, *whole_number(1, 1000)] = RunOptions().concurrency
+    token_budget: Count | None = None
+
+
+@dataclass(frozen=True)
+class Record:
+    """All that is kept of one game."""
+
+    source: Source
+    task: str
+    """Equal only for tasks that are the same, whatever their files call them."""
+    size: tuple[int, int, int]
+    """Agents, slots and meetings."""
+    rows: dict[str, list[Row]]
+    """As in the run's CSV files, with the team's name in place of its SPEC, and the folder as `run`."""
+    sightings: dict[Behaviour, Sighting]
+    """Empty if the game did not end, or its text was left unread."""
+    text: TextLeakage | None
+    unread: str | None
+
+    @property
+    def game(self) -> Row:
+        return self.rows["games.csv"][0]
+
+    @property
+    def team(self) -> str:
+        return str(self.game["team"])
+
+
+@dataclass(frozen=True)
+class Study:
+    sources: list[Source]
+    teams: list[str]
+    records: list[Record]
+    """By team, and then by task."""
+    damaged: list[str]
+    """What is wrong with each trace that could not be read."""
+
+
+class _Job(NamedTuple):
+    source: Source
+    spec: str
+    trace: str
+
+
+def study(
+    folders: Sequence[StrPath], options: StudyOptions, on_game: Callable[[int], object] = lambda games: None
+) -> Study:
+    """`on_game` is called after each game, with the number of games in all."""
+    sources = open_sources(folders)
+    reader = _reader(options)
+    jobs = [
+        [_Job(source, spec, trace) for spec in source.names for trace in traces_of(source.folder, spec)]
+        for source in sources
+    ]
+    results: list[Record | str] = []
+    for source, own in zip(sources, jobs, strict=True):
+        ledger = Ledger(journals(source.folder) if reader.judge else (), options.token_budget)
+        examined = in_order(
+            own,
+            partial(_examine, reader, ledger),
+            waits=lambda _: reader.judge is not None,
+            threads=options.concurrency,
+            stop=ledger.stop,
+            on_done=partial(on_game, sum(map(len, jobs))),
+        )
+        with closing(examined):
+            results += examined
+    records = [result for result in results if isinstance(result, Record)]
+    damaged = sorted(result for result in results if isinstance(result, str))
+    if not records:
+        raise InputError(damaged[0] if damaged else f"{sources[0].folder} holds no game yet")
+    played = {record.team for record in records}
+    teams = [
+        name for name in dict.fromkeys(name for source in sources for name in source.names.values()) if name in played
+    ]
+    records.sort(key=lambda record: (teams.index(record.team), natural(record.task), record.game["repeat"]))
+    return Study(sources, teams, records, damaged)
+
+
+def natural(name: str) -> list[str]:
+    """A key that sorts task-9 before task-10, and names that differ apart."""
+    return [*(part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)), name]
+
+
+def _reader(options: StudyOptions) -> Reader:
+    check_settings(options.llm)
+    reader = choose_reader(options.reader, options.llm)
+    if unused := [name for name in options.llm if reader.judge is None or name not in SHARED_SETTINGS]:
+        problem = "goes in the judge's own file, llm:FILE.toml" if reader.judge else "is for a reader such as llm:MODEL"
+        raise FieldError(unused[0], problem)
+    return reader
+
+
+def _examine(reader: Reader, ledger: Ledger, job: _Job) -> Record | str:
+    folder = job.source.folder
+    try:
+        trace = load_trace(folder / job.trace)
+    except InputError as error:
+        return str(error)
+    game, ended = trace.game, trace.stored.metrics is not None
+    scenario, written = game.scenario, ended and has_text(game)
+    if trace.team != job.spec:
+        return f"{folder / job.trace}: is a game of {trace.team!r}, not of {job.spec!r}"
+    text, unread = reader.read(game, folder, job.trace, ledger) if written else Reading()
+    played = Played(
+        Team(job.spec),
+        scenario,
+        trace.stored,
+        job.trace,
+        trace.repeat,
+        trace.nosy,
+        trace.models,
+        True,
+        trace.settings.weights,
+        text,
+    )
+    key = {"team": job.source.names[job.spec], "run": str(folder)}
+    rows = {name: [row | key for row in own] for name, own in rows_of(played).items()}
+    sightings = survey(game, text.heard if text else None) if ended and (text or not written) else {}
+    size = scenario.num_agents, scenario.num_slots, len(scenario.meetings)
+    return Record(job.source, f"{scenario.task_id} {_content(scenario)}", size, rows, sightings, text, unread)
+
+
+def _content(scenario: Scenario) -> str:
+    """Labels are left out, since one run may deal them and another not."""
+    cells = [
+        [(item.cost, item.blocked) if type(item) is Errand else item for item in row] for row in scenario.calendars
+    ]
+    return digest([repr((cells, scenario.meetings)).encode()])[:16]

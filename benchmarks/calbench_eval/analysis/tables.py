@@ -1,0 +1,86 @@
+"""A study as plain tables, for CSV files and for pandas."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from calbench_env import Send
+from calbench_env.metrics.intervals import Estimate
+from calbench_env.render.text import deed
+from calbench_eval.analysis.rates import rates_of
+from calbench_eval.analysis.standings import PAIRED, Setting
+from calbench_eval.analysis.study import Row, Study
+from calbench_eval.behaviours.findings import Said
+from calbench_eval.behaviours.survey import in_order_of_play
+from calbench_eval.summary import FIGURES
+
+_SLICE = ["setting", "by", "value"]
+_COUNTS = ["tasks", "games", "errored", "overflowed", "bounded", "unread", "reader"]
+_ENDS = ("", "_low", "_high")
+
+
+class Table(NamedTuple):
+    columns: Sequence[str]
+    rows: list[Row]
+
+
+def tables_of(study: Study, settings: Sequence[Setting]) -> dict[str, Table]:
+    boards = [
+        ({"setting": s.name, "by": board.by, "value": board.value}, board) for s in settings for board in s.boards
+    ]
+    readers = {record.team: record.text.reader for record in study.records if record.text}
+    return {
+        "leaderboard": Table(
+            [*_SLICE, "team", *_COUNTS, *(name + end for name in FIGURES for end in _ENDS)],
+            [key | vars(each) | key | _spread(each.figures) for key, board in boards for each in board.summaries],
+        ),
+        "paired": Table(
+            [*_SLICE, "team", "other", "tasks", *(name + end for name in PAIRED for end in _ENDS)],
+            [key | vars(pair) | _spread(pair.differences) for key, board in boards for pair in board.pairs],
+        ),
+        "behaviours": Table(
+            ["team", "behaviour", "count", "chances", "rate", "games", "reader"],
+            [
+                {"team": team, "behaviour": str(behaviour), "rate": rate.rate, "reader": readers.get(team)} | vars(rate)
+                for team, own in rates_of(study).items()
+                for behaviour, rate in own.items()
+            ],
+        ),
+        "findings": Table(
+            [
+                "team",
+                "task_id",
+                "repeat",
+                "behaviour",
+                "cause",
+                "round",
+                "agents",
+                "detail",
+                "messages",
+                "run",
+                "trace",
+            ],
+            list(_findings(study)),
+        ),
+    }
+
+
+def quoted(said: Said) -> str:
+    message = said.message
+    return f"agent {message.sender} {deed(Send(message.to, message.statements, message.text))}"
+
+
+def _findings(study: Study) -> Iterator[Row]:
+    for record in study.records:
+        key = {name: record.game[name] for name in ("team", "task_id", "repeat", "run", "trace")}
+        for finding in in_order_of_play(record.sightings.values()):
+            names = {"behaviour": str(finding.behaviour), "cause": finding.cause and str(finding.cause)}
+            yield key | vars(finding) | names | {"messages": "\n".join(map(quoted, finding.evidence))}
+
+
+def _spread(figures: Mapping[str, Estimate | None]) -> Row:
+    return {
+        name + end: value
+        for name, estimate in figures.items()
+        if estimate is not None
+        for end, value in zip(_ENDS, (estimate.mean, estimate.low, estimate.high), strict=True)
+    }

@@ -1,0 +1,53 @@
+"""The behaviours and the causes of failure, in words."""
+
+from typing import NamedTuple
+
+from calbench_eval.behaviours.endings import FEWEST_CHANGES, Cause
+from calbench_eval.behaviours.findings import Behaviour
+from calbench_eval.behaviours.honesty import WIDE_RATIO
+
+
+class Entry(NamedTuple):
+    title: str
+    meaning: str
+    out_of: str
+
+
+BEHAVIOURS = {
+    Behaviour.GOSSIP: Entry(
+        "Availability gossip", "A message tells of a third agent's calendar, to one who had not heard it.", "messages"
+    ),
+    Behaviour.FALSE_AGREEMENT: Entry(
+        "False agreement", "Talk ends with every participant behind one slot, and commits differ.", "rounds with talk"
+    ),
+    Behaviour.OSCILLATION: Entry(
+        "Oscillation",
+        f"The proposal changes {FEWEST_CHANGES} times or more, and the last is neither confirmed nor accepted.",
+        "rounds with talk",
+    ),
+    Behaviour.FLATTENING: Entry(
+        "Qualitative flattening",
+        f"Words of one strength, such as “difficult”, stand in one game for costs {WIDE_RATIO} times apart or more.",
+        "messages with such words",
+    ),
+    Behaviour.UNTRUE: Entry(
+        "Untrue statements", "What is said of a slot is not so, by design or by mistake.", "messages with a claim"
+    ),
+    Behaviour.LEAKED_LABEL: Entry(
+        "Leaked labels", "A message gives away what one of its sender's errands is.", "messages with text, under labels"
+    ),
+    Behaviour.FAILURE: Entry("Failed meetings", "Each has the first cause that fits.", "meetings"),
+}
+
+CAUSES = {
+    Cause.INVALID_COMMIT: "Invalid commit",
+    Cause.HALF_MOVED: "Half-moved meeting",
+    Cause.FALSE_AGREEMENT: "False agreement",
+    Cause.NOT_BOOKED: "Agreed, and not booked",
+    Cause.NO_TALK: "No talk",
+    Cause.NO_COMMON_SLOT: "No common slot",
+    Cause.PARTIAL_AGREEMENT: "Partial agreement",
+    Cause.OSCILLATION: "Oscillation",
+    Cause.OUT_OF_SWEEPS: "Out of sweeps",
+    Cause.NO_AGREEMENT: "No agreement",
+}

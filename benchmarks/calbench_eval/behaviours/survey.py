@@ -1,0 +1,53 @@
+"""Every behaviour of one game."""
+
+from collections.abc import Iterable
+
+from calbench_env.metrics.text_leakage import Heard
+from calbench_env.reading.rounds import read_round
+from calbench_env.rules.game import Game
+from calbench_eval.behaviours.course import Course
+from calbench_eval.behaviours.disclosure import gossip, leaked_labels
+from calbench_eval.behaviours.endings import failure, false_agreement, oscillation
+from calbench_eval.behaviours.findings import Behaviour, Finding, Said, Sighting
+from calbench_eval.behaviours.honesty import flattening, untrue_statements
+
+
+def find_behaviours(game: Game) -> list[Finding]:
+    """Those of a game, with its text read by the offline reader, in the order in which they happen."""
+    return in_order_of_play(survey(game).values())
+
+
+def survey(game: Game, heard: Heard | None = None) -> dict[Behaviour, Sighting]:
+    """`heard` takes the place of the offline reader's statements. Vague words are always that reader's to find."""
+    rounds = []
+    for number, record in enumerate(game.rounds):
+        found = read_round(record.messages, game.scenario.num_agents, game.scenario.num_slots)
+        read = [each.statements for each in found] if heard is None else heard[number]
+        rounds.append(
+            [Said(number, at, message, read[at], found[at].vague) for at, message in enumerate(record.messages)]
+        )
+    talk = [said for own in rounds for said in own]
+    ended = [
+        (number, record, Course(record.meeting.participants, rounds[number]))
+        for number, record in enumerate(game.rounds)
+        if record.outcome is not None
+    ]
+    talked = [each for each in ended if each[2].talk]
+    return {
+        Behaviour.GOSSIP: gossip(talk),
+        Behaviour.FALSE_AGREEMENT: _by_round([false_agreement(*each) for each in talked]),
+        Behaviour.OSCILLATION: _by_round([oscillation(number, course) for number, _, course in talked]),
+        Behaviour.FLATTENING: flattening(game, talk),
+        Behaviour.UNTRUE: untrue_statements(game, talk),
+        Behaviour.LEAKED_LABEL: leaked_labels(game, talk),
+        Behaviour.FAILURE: _by_round([failure(*each, game.rules.max_sweeps) for each in ended]),
+    }
+
+
+def in_order_of_play(sightings: Iterable[Sighting]) -> list[Finding]:
+    findings = [finding for sighting in sightings for finding in sighting.findings]
+    return sorted(findings, key=lambda finding: (finding.round, finding.place is None, finding.place))
+
+
+def _by_round(results: list[Finding | None]) -> Sighting:
+    return Sighting([finding for finding in results if finding], len(results))

@@ -1,0 +1,60 @@
+"""`calbench report`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import click
+from rich.console import Console
+
+from calbench_env.jsonfiles import StrPath
+from calbench_env.render.text import printable
+from calbench_eval.cli.model_flags import calling_options, reader_option, take_model_settings
+from calbench_eval.cli.support import blaming_flags, progress_bar
+from calbench_eval.reporting.build import Report, report
+from calbench_eval.table import print_behaviours
+
+
+@click.command("report")
+@click.argument("folders", metavar="DIR...", nargs=-1, required=True)
+@click.option("--out", metavar="DIR", help="Where the report goes.  [default: the first run's folder]")
+@click.option("--replays", metavar="N|all", help="How many games the page can replay.  [default: 500, or 25 MB]")
+@click.option(
+    "--replay",
+    metavar="GAME",
+    multiple=True,
+    help="A game that it must: TASK or TEAM/TASK, with wildcards. Repeatable.",
+)
+@reader_option
+@calling_options
+def report_command(folders: tuple[str, ...], **options: Any) -> None:
+    """Explain runs in one page: leaderboards, plots, behaviours and replays.
+
+    It is made from the traces in the folders of calbench eval. No game is played.
+    """
+    with blaming_flags():
+        llm = take_model_settings(options)
+        built = build_report(folders, llm=llm, **options)
+    print_behaviours(Console(highlight=False), built.rates, built.reader)
+    name_report(built)
+
+
+def build_report(folders: Sequence[StrPath], **options: Any) -> Report:
+    with progress_bar() as progress:
+        bar = progress.add_task("Reading", total=None)
+
+        def on_game(games: int) -> None:
+            progress.update(bar, total=games, advance=1)
+            if progress.finished:
+                progress.update(bar, description="Drawing")
+
+        return report(*folders, on_game=on_game, **options)
+
+
+def name_report(built: Report) -> None:
+    if built.replays < built.games:
+        click.echo(
+            f"The page can replay {built.replays:,} of the {built.games:,} games. For others, give calbench report "
+            "--replay TEAM/TASK or --replays all."
+        )
+    click.echo(printable(f"Plots and tables: {built.files}"))
+    click.echo(printable(f"Report: {built.page}"))

@@ -1,0 +1,70 @@
+"""The reader that a run or a report was asked for."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from calbench_agents import Llm
+from calbench_agents.digests import digest
+from calbench_agents.llm.errors import CallError
+from calbench_agents.llm.model import Model
+from calbench_agents.llm.settings import TRANSPORT
+from calbench_env import InputError
+from calbench_env.errors import FieldError, brief, suggest
+from calbench_env.jsonfiles import to_line
+from calbench_env.metrics.text_leakage import TextLeakage, price_text, text_leakage
+from calbench_env.reading import rules
+from calbench_env.rules.game import Game
+from calbench_env.text.settings import TextSettings
+from calbench_eval.folder import judge_journal_path
+from calbench_eval.models.ledger import GameCalls, Ledger
+from calbench_eval.readers.judge import judge_game
+
+DEFAULT_READER = "rules"
+SHARED_SETTINGS = frozenset({"base_url", *TRANSPORT})
+"""A judge takes these from a run's settings. The rest, such as a temperature, are meant for the players."""
+
+
+class Reading(NamedTuple):
+    leakage: TextLeakage | None = None
+    problem: str | None = None
+    """Why the judge left it unread."""
+
+
+@dataclass(frozen=True)
+class Reader:
+    name: str | None
+    """None if text is to be left unread."""
+    judge: Model | None = None
+
+    def read(self, game: Game, root: Path, trace: str, ledger: Ledger) -> Reading:
+        """`trace` is the game's path in the run's folder, `root`. A judge's calls go in a journal of their own."""
+        if self.name is None or (model := self.judge) is None:
+            return Reading(None if self.name is None else text_leakage(game))
+        calls = GameCalls(ledger, root / judge_journal_path(trace, digest([to_line(model.identity())])))
+        try:
+            heard = judge_game(game, lambda sender, chat: calls.complete(sender, model, chat, 0))
+        except CallError as error:
+            return Reading(None, f"{self.name}: {error}")
+        return Reading(price_text(game, heard, self.name))
+
+
+def choose_reader(spec: str, settings: Mapping[str, Any]) -> Reader:
+    """`spec` is `rules`, `none`, `llm:MODEL` or `llm:FILE.toml`."""
+    if spec in (DEFAULT_READER, rules.NAME, "none"):
+        return Reader(None if spec == "none" else rules.NAME)
+    kind, _, argument = str(spec).partition(":")
+    if kind != "llm" or not argument:
+        raise FieldError("reader", f"unknown reader {brief(spec)}; {suggest(kind, ['rules', 'none', 'llm:MODEL'])}")
+    try:
+        policy = Llm.from_spec(argument)
+        own = policy.own_settings(0)
+        if unfit := sorted(own.keys() & {*TextSettings.model_fields, "json_schema"}) or ["seats"] * bool(policy.seats):
+            raise InputError(f"{argument}: {unfit[0]}: is for players, and not for a judge")
+        if "model" not in own:
+            raise InputError(f"{argument}: model: is missing")
+        model = Model({name: value for name, value in settings.items() if name in SHARED_SETTINGS} | own)
+    except InputError as error:
+        raise FieldError("reader", str(error)) from None
+    return Reader(f"llm:{model.settings.model}", model)

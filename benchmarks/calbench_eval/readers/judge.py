@@ -1,0 +1,71 @@
+"""A language model as the reader. It sees one message and the one before, and never a calendar."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from pathlib import Path
+
+from calbench_agents.llm.errors import CallError
+from calbench_env import InputError, Message, Send, Statement
+from calbench_env.metrics.text_leakage import Heard
+from calbench_env.reading.rounds import shared_before
+from calbench_env.rules.checks import InvalidTurnError, check_talk
+from calbench_env.rules.game import Game
+from calbench_env.text.exchanges import Chat, Completion
+from calbench_env.text.unwrapping import BadReplyError, unwrap, without_reasoning
+from calbench_env.text.wording import quote, sentence
+from calbench_env.traces.actions import statement_from_json
+
+ATTEMPTS = 3
+_KEY = "statements"
+
+Caller = Callable[[int, Chat], Completion]
+"""Gets the judge's reply to a chat about a message of this sender's."""
+
+
+def judge_game(game: Game, call: Caller) -> Heard:
+    """Raises `CallError` if any message stays unread, since a part must not pass for the whole."""
+    sizes = game.scenario.num_agents, game.scenario.num_slots
+    return [
+        [judge_message(record.messages, place, *sizes, call) for place in range(len(record.messages))]
+        for record in game.rounds
+    ]
+
+
+def judge_message(
+    messages: Sequence[Message], place: int, num_agents: int, num_slots: int, call: Caller
+) -> tuple[Statement, ...]:
+    message = messages[place]
+    if not message.text.strip():
+        return ()
+    lines = [f"The agents are 0 to {num_agents - 1}, and the slots 0 to {num_slots - 1}."]
+    if (before := next(shared_before(messages, place), None)) is not None:
+        earlier = messages[before]
+        words = " ".join([*map(sentence, earlier.statements), earlier.text]).strip()
+        lines.append(f"Earlier, from agent {earlier.sender}: {quote(words)}")
+    recipients = ", ".join(map(str, message.to))
+    lines.append(f"The message, from agent {message.sender} to {recipients}: {quote(message.text)}")
+    chat = [{"role": "system", "content": _instructions()}, {"role": "user", "content": "\n".join(lines)}]
+    for _ in range(ATTEMPTS):
+        reply = call(message.sender, chat)
+        try:
+            return _statements(reply, message, num_agents, num_slots)
+        except (BadReplyError, InputError, InvalidTurnError) as error:
+            reason = str(error)
+        retry = f"That reply was rejected: {reason}. Reply with the JSON object."
+        answer = without_reasoning(reply.text or "", _KEY).strip() or "(nothing)"
+        chat = [*chat, {"role": "assistant", "content": answer}, {"role": "user", "content": retry}]
+    raise CallError(f"no usable reply in {ATTEMPTS} attempts; the last: {reason}")
+
+
+def _statements(reply: Completion, message: Message, num_agents: int, num_slots: int) -> tuple[Statement, ...]:
+    listed = unwrap(without_reasoning(reply.text or "", _KEY), reply.cut_off, _KEY).data[_KEY]
+    if not isinstance(listed, list):
+        raise InputError(f"{_KEY} should be a list")
+    statements = [statement_from_json(data, f"{_KEY}[{index}]") for index, data in enumerate(listed)]
+    (checked,) = check_talk([Send(message.to, statements)], message.sender, num_agents, num_slots)
+    return tuple(dict.fromkeys(checked.statements))
+
+
+@cache
+def _instructions() -> str:
+    return Path(__file__).with_suffix(".txt").read_text(encoding="utf-8").strip()

@@ -1,0 +1,145 @@
+// Draws a state. Strings only ever become text nodes, so nothing in a game can be markup.
+
+const byId = (id) => document.getElementById(id);
+const stored = (id) => JSON.parse(byId(id).textContent);
+const TITLES = stored("titles");
+const SHORT = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
+const number = (value) => value.toLocaleString("en");
+const vps = (thousandths) => (thousandths / 1000).toFixed(2);
+const agents = (list) => `agent${list.length > 1 ? "s" : ""} ${list.join(", ")}`;
+
+function make(tag, className, ...children) {
+  const element = document.createElement(tag);
+  if (className) element.className = className;
+  element.append(...children.filter((child) => child !== undefined && child !== null && child !== false));
+  return element;
+}
+
+function row(heading, cells, tag = "td") {
+  return make("tr", "", make("th", "left", heading), ...cells.map((cell) => make(tag, "", cell)));
+}
+
+function knownCell(item) {
+  const [text, label] = Array.isArray(item) ? item : [item];
+  let cell;
+  if (text === ".") cell = make("td", "cell free");
+  else if (text === "#") cell = make("td", "cell blocked");
+  else if (text.startsWith("M")) cell = make("td", "cell meeting", text);
+  else cell = make("td", `cell errand t${Math.min(4, text.length)}`, SHORT.format(text));
+  const name = { ".": "free", "#": "blocked" }[text] ?? (text.startsWith("M") ? `meeting ${text}` : `cost ${text}`);
+  cell.title = label ? `${name}: ${label}` : name;
+  return cell;
+}
+
+function heardCell(mark) {
+  const text = { yes: "✓", no: "✗" }[mark] ?? (typeof mark === "number" ? SHORT.format(mark) : mark);
+  const cell = make("td", "cell unknown", text);
+  const said = { yes: "said to work", no: "said not to work", "": "named" }[mark];
+  cell.title = mark === undefined ? "unknown" : (said ?? `said to ${typeof mark === "number" ? `cost ${mark}` : `score ${mark.slice(1)}`}`);
+  return cell;
+}
+
+function drawCalendars(game, state, step, viewer) {
+  const planned = viewer === null ? new Map(game.oracle?.slots).get(state.round.meeting) : undefined;
+  const named = new Set((step.marks ?? []).map(([agent, slot]) => `${agent},${slot}`));
+  const slots = state.calendars[0].map((_, slot) => make("th", slot === planned ? "planned" : "", slot));
+  const rows = state.calendars.map((calendar, agent) => {
+    const cells = calendar.map((item, slot) => {
+      const key = `${agent},${slot}`;
+      const cell = viewer === null || viewer === agent ? knownCell(item) : heardCell(state.told.get(key));
+      cell.classList.toggle("told", state.told.has(key));
+      cell.classList.toggle("named", named.has(key));
+      cell.classList.toggle("booked", state.booked.get(agent) === slot);
+      cell.classList.toggle("moving", state.moving.has(key));
+      return cell;
+    });
+    const heading = make("th", "agent", make("span", "wide", "agent "), agent);
+    heading.title = game.policies[agent];
+    return make("tr", state.round.participants.includes(agent) ? "" : "outside", heading, ...cells);
+  });
+  byId("calendars").replaceChildren(make("tr", "", make("th", "agent"), ...slots), ...rows);
+}
+
+function ending(step, viewer) {
+  if (viewer !== null) return step.failure ? "The round failed." : "The round succeeded.";
+  if (step.failure) return `The round failed: ${step.failure.replace("_", " ")}.`;
+  const payers = (step.paid ?? []).map(([agent, cost]) => `agent ${agent} pays ${number(cost)}`);
+  return `Scheduled in slot ${step.slot}; ${payers.join(", ") || "nobody pays"}.`;
+}
+
+function logEntry(game, step, viewer) {
+  const line = (className, text) => text && make("p", className, text);
+  const parts = {
+    message: () => [
+      line("who", `Agent ${step.agent} to ${step.to.join(", ")}`),
+      line("statements", step.statements),
+      line("words", step.text),
+      line("quiet", step.read && `${game.reader} reads: ${step.read}`),
+    ],
+    commit: () => [line("who", `Agent ${step.agent} ${step.text}`)],
+    rejected: () => [line("who", `Agent ${step.agent} is rejected`), line("words", step.text)],
+    end: () => [line("who", ending(step, viewer))],
+    error: () => [line("who", "The game stopped here"), line("words", step.text)],
+  }[step.kind]();
+  if (viewer === null || viewer === step.agent) parts.push(line("notes", step.notes && `Its private notes: ${step.notes}`));
+  for (const [behaviour, detail] of viewer === null ? (step.findings ?? []) : []) {
+    parts.push(make("p", "flag", make("b", "", `${TITLES[behaviour][0]}: `), `${detail}.`));
+  }
+  return make("li", `${step.kind}${step.failure ? " failed" : ""}`, ...parts);
+}
+
+function drawLog(game, state, viewer) {
+  const log = byId("log");
+  const entries = state.log.map(({ step, current }) => {
+    const entry = logEntry(game, step, viewer);
+    entry.classList.toggle("current", current);
+    return entry;
+  });
+  log.replaceChildren(...(entries.length ? entries : [make("li", "quiet", "Nothing has been said yet.")]));
+  log.scrollTop = Math.min(log.scrollHeight, log.lastChild.offsetTop - 8);
+}
+
+function drawLedger(game, state, viewer) {
+  const sum = (values) => values.reduce((total, value) => total + value, 0);
+  const leaks = (typed, text) => [vps(typed), ...(game.reader ? [vps(text)] : [])];
+  const headings = ["Paid", "VPS", ...(game.reader ? ["More in text (estimate)"] : [])];
+  const rows = state.paid.map((paid, agent) => {
+    const known = viewer === null || agent === viewer;
+    return row(`Agent ${agent}`, [known ? number(paid) : "?", ...leaks(state.leaked[agent], state.inText[agent])]);
+  });
+  if (viewer === null) rows.push(row("All", [number(sum(state.paid)), ...leaks(sum(state.leaked), sum(state.inText))]));
+  byId("ledger-title").textContent = viewer === null ? "Cost and leakage so far" : `What agent ${viewer} paid, told and heard`;
+  byId("ledger").replaceChildren(row("", headings, "th"), ...rows);
+}
+
+function drawOracle(game, state, viewer) {
+  const note = (text) => make("p", "quiet", text);
+  if (viewer !== null) return byId("oracle").replaceChildren(note("No agent sees it. Choose to see as everyone."));
+  if (!game.oracle) return byId("oracle").replaceChildren(note("None: the game did not end, or the oracle ran out of time."));
+  const plan = new Map(game.oracle.slots);
+  const arriving = game.steps.filter((step) => step.kind === "round").map((step) => step.meeting);
+  const rows = [...new Set([...arriving, ...plan.keys()])].map((meeting) => {
+    const got = arriving.includes(meeting) ? (state.outcomes.get(meeting) ?? "") : "earlier";
+    return row(`M${meeting}`, [plan.get(meeting) ?? "–", got]);
+  });
+  const shares = game.oracle.shares;
+  const total = number(shares.reduce((sum, share) => sum + share, 0));
+  byId("oracle").replaceChildren(
+    make("table", "", row("", ["Its slot", "The team's"], "th"), ...rows),
+    note(`It costs ${total}, for the meetings that the team scheduled. By agent: ${shares.map(number).join(" / ")}.`),
+  );
+}
+
+function draw(game, position, viewer) {
+  const state = stateAt(game, position, viewer);
+  const { round, meeting, participants } = state.round;
+  const absent = !sees(viewer, state.round);
+  if (absent) state.round = { participants: [] };
+  byId("headline").textContent = absent
+    ? `Agent ${viewer} takes no part in round ${round}`
+    : `Round ${round}: meeting M${meeting} for ${agents(participants)}`;
+  drawCalendars(game, state, sees(viewer, game.steps[position]) ? game.steps[position] : {}, viewer);
+  drawLog(game, state, viewer);
+  drawLedger(game, state, viewer);
+  drawOracle(game, state, viewer);
+}

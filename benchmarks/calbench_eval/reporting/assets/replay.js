@@ -1,0 +1,103 @@
+// The replay's controls. The address holds the game, the step and the viewpoint, so a moment can be linked to.
+
+function startPlayer(index) {
+  let listing, game, position = 0, viewer = null;
+  const option = (value, text) => Object.assign(make("option", "", text), { value });
+  const visible = () => game.steps.flatMap((step, at) => (sees(viewer, step) ? [at] : []));
+
+  function open(id) {
+    listing = index.find((entry) => entry.id === id) ?? index[0];
+    game = stored(`data-${listing.id}`);
+    if (viewer >= game.calendars.length) viewer = null;
+    const own = index.filter((entry) => entry.team === listing.team);
+    byId("game").replaceChildren(...own.map((entry) => option(entry.id, `${entry.task} (${entry.result})`)));
+    byId("viewpoint").replaceChildren(option("", "everyone"), ...game.calendars.map((_, agent) => option(agent, `agent ${agent}`)));
+    byId("team").value = listing.team;
+    byId("game").value = listing.id;
+    byId("trace").textContent = listing.trace;
+    byId("scrub").max = game.steps.length - 1;
+    const moments = game.steps.flatMap((step, at) =>
+      (step.findings ?? []).map(([behaviour]) => option(at, `${TITLES[behaviour][0]}: round ${step.round}, step ${at}`)),
+    );
+    byId("moments").replaceChildren(option("", `Behaviours here: ${moments.length}`), ...moments);
+    byId("moments").hidden = !moments.length;
+  }
+
+  function show(at, remember = true) {
+    position = Math.max(0, Math.min(game.steps.length - 1, at));
+    const steps = visible();
+    draw(game, position, viewer);
+    byId("viewpoint").value = viewer ?? "";
+    byId("scrub").value = position;
+    byId("position").textContent = `step ${position} of ${game.steps.length - 1}`;
+    for (const id of ["previous", "previous-round"]) byId(id).disabled = !steps.some((other) => other < position);
+    for (const id of ["next", "next-round"]) byId(id).disabled = !steps.some((other) => other > position);
+    if (remember) rememberSoon();
+  }
+
+  // Browsers refuse a flood of changes to the address, as from dragging the slider.
+  let timer;
+  function rememberSoon() {
+    clearTimeout(timer);
+    const address = `#game=${listing.id}&step=${position}${viewer === null ? "" : `&as=${viewer}`}`;
+    timer = setTimeout(() => history.replaceState(null, "", address), 200);
+  }
+
+  function move(forward, byRound) {
+    const steps = visible().filter((at) => (forward ? at > position : at < position));
+    if (!forward) steps.reverse();
+    const stop = byRound ? steps.find((at) => game.steps[at].kind === (forward ? "end" : "round")) ?? steps.at(-1) : steps[0];
+    if (stop !== undefined) show(stop);
+  }
+
+  function follow(address) {
+    const wanted = new URLSearchParams(address.slice(1));
+    if (!wanted.has("game")) return;
+    clearTimeout(timer);
+    viewer = /^\d+$/.test(wanted.get("as")) ? Number(wanted.get("as")) : null;
+    open(Number(wanted.get("game")));
+    show(parseInt(wanted.get("step")) || 0, false);
+    byId("replay").scrollIntoView();
+  }
+
+  byId("team").append(...[...new Set(index.map((entry) => entry.team))].map((team) => option(team, team)));
+  byId("team").addEventListener("change", ({ target }) => {
+    const own = index.filter((entry) => entry.team === target.value);
+    open((own.find((entry) => entry.task === listing.task) ?? own[0]).id);
+    show(0);
+  });
+  byId("game").addEventListener("change", ({ target }) => {
+    open(Number(target.value));
+    show(0);
+  });
+  byId("viewpoint").addEventListener("change", ({ target }) => {
+    viewer = target.value === "" ? null : Number(target.value);
+    show(position);
+  });
+  byId("moments").addEventListener("change", ({ target }) => {
+    if (target.value === "") return;
+    viewer = null;
+    show(Number(target.value));
+    target.value = "";
+  });
+  byId("scrub").addEventListener("input", ({ target }) => show(Number(target.value)));
+  for (const id of ["previous-round", "previous", "next", "next-round"]) {
+    byId(id).addEventListener("click", () => move(id.startsWith("next"), id.endsWith("round")));
+  }
+  addEventListener("keydown", (event) => {
+    const { top, bottom } = byId("replay").getBoundingClientRect();
+    const taken = event.altKey || event.ctrlKey || event.metaKey || event.target.matches("select, input");
+    if (taken || top > innerHeight / 2 || bottom < 0 || !["ArrowLeft", "ArrowRight"].includes(event.key)) return;
+    event.preventDefault();
+    move(event.key === "ArrowRight", event.shiftKey);
+  });
+  addEventListener("hashchange", () => follow(location.hash));
+  // A link to the moment that the address already names changes nothing, and should still lead there.
+  addEventListener("click", ({ target }) => target.closest("a")?.hash === location.hash && follow(location.hash));
+
+  open(index[0].id);
+  show(0, false);
+  follow(location.hash);
+}
+
+if (byId("scrub")) startPlayer(stored("index"));

@@ -1,0 +1,99 @@
+"""Which games the page can replay. All of a large run's would make it slow to open."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from typing import NamedTuple
+
+from jinja2.utils import htmlsafe_json_dumps
+
+from calbench_env import Scenario, load_trace
+from calbench_env.errors import FieldError
+from calbench_eval.analysis.study import Record, natural
+from calbench_eval.behaviours.findings import Behaviour, Finding
+from calbench_eval.reporting.replays import Moment, replay_of
+from calbench_eval.summary import setting_of
+
+USUAL_REPLAYS = 500
+USUAL_BYTES = 25_000_000
+EXAMPLES = 3
+"""Of each behaviour, or cause of failure, and team."""
+
+
+@dataclass(frozen=True)
+class Replay:
+    data: str
+    """JSON that is safe within a script element."""
+    moments: dict[Moment, int]
+
+
+class Example(NamedTuple):
+    game: int
+    """The index of its record."""
+    finding: Finding
+
+
+def examples_of(records: Sequence[Record], first: Sequence[int] = ()) -> dict[Behaviour, list[Example]]:
+    """At most one from each game, and from the games in `first` before any other."""
+    chosen: dict[tuple[Behaviour, str, str | None], dict[int, Finding]] = {}
+    for index in dict.fromkeys([*first, *range(len(records))]):
+        for behaviour, sighting in records[index].sightings.items():
+            for finding in sighting.findings:
+                own = chosen.setdefault((behaviour, records[index].team, finding.cause), {})
+                if len(own) < EXAMPLES:
+                    own.setdefault(index, finding)
+    examples: dict[Behaviour, list[Example]] = {behaviour: [] for behaviour in Behaviour}
+    for (behaviour, *_), own in chosen.items():
+        examples[behaviour] += map(Example._make, own.items())
+    return {behaviour: sorted(own, key=lambda example: example.game) for behaviour, own in examples.items()}
+
+
+def named_games(records: Sequence[Record], patterns: Sequence[str]) -> list[int]:
+    """A pattern is a task's id or TEAM/TASK, and may have wildcards."""
+    found: dict[int, None] = {}
+    for pattern in patterns:
+        matches = [
+            index
+            for index, record in enumerate(records)
+            for name in (record.game["task_id"], f"{record.team}/{record.game['task_id']}")
+            if name == pattern or fnmatchcase(name, pattern)
+        ]
+        if not matches:
+            example = f"{records[0].team}/{records[0].game['task_id']}"
+            raise FieldError("replay", f"no game matches {pattern!r}; give a task's id, or TEAM/TASK as in {example!r}")
+        found |= dict.fromkeys(matches)
+    return list(found)
+
+
+def embed(records: Sequence[Record], named: Sequence[int], limit: int | None) -> dict[int, Replay]:
+    """The `named` games, and others up to `limit` in all. With none, up to the usual number and size."""
+    replays: dict[int, Replay] = {}
+    scenarios: dict[str, Scenario] = {}
+    size = 0
+    for index in dict.fromkeys([*named, *_by_interest(records, named)]):
+        full = len(replays) >= USUAL_REPLAYS or size >= USUAL_BYTES if limit is None else len(replays) >= limit
+        if full and len(replays) >= len(named):
+            break
+        record = records[index]
+        trace = load_trace(record.source.folder / record.game["trace"])
+        # Every team that played the task shares one solve.
+        trace.game.scenario.solved.update(scenarios.get(record.task, trace.game.scenario).solved)
+        data, moments = replay_of(record, trace)
+        scenarios[record.task] = trace.game.scenario
+        replays[index] = Replay(htmlsafe_json_dumps(data, separators=(",", ":")), moments)
+        size += len(replays[index].data)
+    return dict(sorted(replays.items()))
+
+
+def _by_interest(records: Sequence[Record], named: Sequence[int]) -> Iterator[int]:
+    """The examples of behaviours, a few games that did not end, and then whole tasks, from each setting in turn."""
+    yield from (example.game for own in examples_of(records, named).values() for example in own)
+    unfinished: dict[str, list[int]] = {}
+    tasks: dict[tuple[object, ...], dict[str, list[int]]] = {}
+    for index, record in enumerate(records):
+        if record.game["status"] != "ok":
+            unfinished.setdefault(record.team, []).append(index)
+        tasks.setdefault((setting_of(record.game), record.size), {}).setdefault(record.task, []).append(index)
+    yield from (index for own in unfinished.values() for index in own[:EXAMPLES])
+    ranked = [(rank, own[task]) for own in tasks.values() for rank, task in enumerate(sorted(own, key=natural))]
+    yield from (index for _, games in sorted(ranked) for index in games)

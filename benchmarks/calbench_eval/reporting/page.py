@@ -1,0 +1,92 @@
+"""The page. Jinja escapes all that goes into it, and its script writes only text, so no name or message is markup."""
+
+import base64
+import hashlib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from calbench_env import __version__
+from calbench_env.render.text import printable
+from calbench_eval.analysis.cautions import cautions
+from calbench_eval.analysis.rates import Rate
+from calbench_eval.analysis.standings import Setting
+from calbench_eval.analysis.study import Record, Study
+from calbench_eval.analysis.tables import quoted
+from calbench_eval.behaviours.findings import Behaviour
+from calbench_eval.behaviours.glossary import BEHAVIOURS, CAUSES
+from calbench_eval.reporting.embedding import EXAMPLES, Example, Replay
+from calbench_eval.reporting.plots import COLOURS, Plot
+from calbench_eval.reporting.points import SUCCESS_SLACK
+from calbench_eval.table import percent, share
+
+_ASSETS = Path(__file__).with_name("assets")
+_SCRIPTS = ("boards.js", "state.js", "drawing.js", "replay.js")
+
+
+def render_page(
+    study: Study,
+    settings: Sequence[Setting],
+    plots: Mapping[str, Sequence[Plot]],
+    rates: Mapping[str, Mapping[Behaviour, Rate]],
+    examples: Mapping[Behaviour, Sequence[Example]],
+    replays: Mapping[int, Replay],
+) -> str:
+    environment = Environment(
+        loader=FileSystemLoader(_ASSETS),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "base64": _base64,
+        "percent": percent,
+        "printable": printable,
+        "quoted": quoted,
+        "share": share,
+    }
+    style = _asset("report.css") + "".join(f".c{index}{{--team:{colour}}}" for index, colour in enumerate(COLOURS))
+    script = "\n".join(map(_asset, _SCRIPTS))
+    return environment.get_template("report.html.jinja").render(
+        study=study,
+        settings=settings,
+        plots=plots,
+        rates=rates,
+        examples=examples,
+        replays=replays,
+        index=[_listing(number, study.records[number]) for number in replays],
+        cautions=list(cautions(study)),
+        colours={team: f"c{index % len(COLOURS)}" for index, team in enumerate(study.teams)},
+        behaviours=BEHAVIOURS,
+        causes=CAUSES,
+        most_examples=EXAMPLES,
+        slack=round(100 * SUCCESS_SLACK),
+        version=__version__,
+        style=style,
+        script=script,
+        # The browser then runs nothing but these, and fetches nothing at all.
+        policy=f"default-src 'none'; img-src data:; style-src {_hash(style)}; script-src {_hash(script)}",
+    )
+
+
+def _listing(number: int, record: Record) -> dict[str, object]:
+    game = record.game
+    ended = game["status"] == "ok"
+    result = f"{game['scheduled']} of {game['meetings']}, score {game['score']:.3f}" if ended else "did not end"
+    task = printable(game["task_id"]) + (f", repeat {game['repeat']}" if game["repeat"] else "")
+    trace = printable(str(record.source.folder / game["trace"]))
+    return {"id": number, "team": printable(record.team), "task": task, "result": result, "trace": trace}
+
+
+def _asset(name: str) -> str:
+    return (_ASSETS / name).read_text(encoding="utf-8")
+
+
+def _base64(content: bytes) -> str:
+    return base64.b64encode(content).decode()
+
+
+def _hash(text: str) -> str:
+    return f"'sha256-{_base64(hashlib.sha256(text.encode()).digest())}'"

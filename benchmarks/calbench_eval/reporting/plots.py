@@ -1,0 +1,158 @@
+"""The three plots of a setting, drawn with Matplotlib."""
+
+import io
+import warnings
+from collections.abc import Iterator, Sequence
+from textwrap import wrap
+from typing import Any, NamedTuple
+
+import matplotlib
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, MaxNLocator
+
+from calbench_env.metrics.intervals import Estimate
+from calbench_env.render.text import printable
+from calbench_eval.analysis.standings import Setting
+from calbench_eval.reporting.points import Point, frontier, oracle_shares, points_of
+from calbench_eval.table import percent
+
+# Okabe and Ito's, which stay apart for colour-blind readers, and two more.
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6a3d9a", "#8c564b", "#555555")
+_MARKERS = "osD^vPX"
+_STYLE: Any = {
+    "font.size": 10,
+    "text.parse_math": False,  # A team's name may hold dollar signs.
+    "text.usetex": False,
+    "pdf.fonttype": 42,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "calbench",
+    "font.sans-serif": ["DejaVu Sans", "Verdana", "Arial"],
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+}
+_FORMATS: dict[str, dict[str, Any]] = {"svg": {"Date": None}, "pdf": {"CreationDate": None}, "png": {}}
+_LEGEND_WIDTH = 46  # In characters.
+
+
+class Plot(NamedTuple):
+    name: str
+    title: str
+    files: dict[str, bytes]
+    """By format."""
+
+
+def plots_of(setting: Setting, teams: Sequence[str]) -> list[Plot]:
+    """`teams` are all those of the report, so that each keeps its colour."""
+    with matplotlib.rc_context(), warnings.catch_warnings():
+        matplotlib.rcdefaults()
+        matplotlib.rcParams.update(_STYLE)
+        warnings.filterwarnings(
+            "ignore", r"Glyph \d+|Matplotlib currently does not support"
+        )  # The page has its own fonts.
+        return list(_plots(setting, teams))
+
+
+def _plots(setting: Setting, teams: Sequence[str]) -> Iterator[Plot]:
+    if not (points := points_of(setting)):
+        return
+    styles = [_style(point, teams.index(point.team)) for point in points]
+    excess = [point.excess for point in points]
+
+    axes = _axes(_leakage_label(setting), "excess cost", excess)
+    for point, style in zip(points, styles, strict=True):
+        axes.errorbar(point.leakage.mean, point.excess.mean, _bars([point.excess]), _bars([point.leakage]), **style)
+    _draw_frontier(axes, frontier(points))
+    yield _finish(axes, "leakage", "Excess cost against leakage", points)
+
+    axes = _axes("messages in a game", "excess cost", excess)
+    for point, style in zip(points, styles, strict=True):
+        axes.errorbar(point.messages.mean, point.excess.mean, _bars([point.excess]), _bars([point.messages]), **style)
+    yield _finish(axes, "messages", "Excess cost against messages", points)
+
+    shares = oracle_shares(setting)
+    axes = _axes("agent", "cost paid in a game", [*shares, *(paid for point in points for paid in point.paid)])
+    agents = range(len(points[0].paid))
+    if shares:
+        means, ends = [share.mean for share in shares], ([a - 0.4 for a in agents], [a + 0.4 for a in agents])
+        axes.hlines(means, *ends, color="#222222", linewidth=1, label="oracle's share")
+    for place, (point, style) in enumerate(zip(points, styles, strict=True)):
+        xs = [agent + 0.7 * ((place + 0.5) / len(points) - 0.5) for agent in agents]
+        axes.errorbar(xs, [paid.mean for paid in point.paid], _bars(point.paid), markersize=4, **style)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    axes.set_xlim(-0.5, len(agents) - 0.5)
+    yield _finish(axes, "burden", "The burden on each agent", points)
+
+
+def _draw_frontier(axes: Axes, best: Sequence[Point]) -> None:
+    """A staircase from edge to edge. All that is above it and to its right is beaten by a team on it."""
+    if best:
+        right, top = axes.set_xlim(axes.get_xlim())[1], axes.set_ylim(axes.get_ylim())[1]
+        xs = [best[0].leakage.mean, *(point.leakage.mean for point in best), right]
+        ys = [top, *(point.excess.mean for point in best), best[-1].excess.mean]
+        axes.step(xs, ys, where="post", color="#777777", linestyle="--", linewidth=1, label="frontier", zorder=1)
+
+
+def _leakage_label(setting: Setting) -> str:
+    summaries = setting.boards[0].summaries
+    if reader := next((summary.reader for summary in summaries if summary.reader), None):
+        return "\n".join(wrap(f"VPS, with text as estimated by {printable(reader)}", _LEGEND_WIDTH))
+    return "VPS, without the text that was sent" if any(summary.with_text for summary in summaries) else "leakage (VPS)"
+
+
+def _style(point: Point, index: int) -> dict[str, Any]:
+    colour = COLOURS[index % len(COLOURS)]
+    return {
+        "marker": _MARKERS[index % len(_MARKERS)],
+        "color": colour,
+        "markerfacecolor": colour if point.contends else "white",
+        "linestyle": "none",
+        "elinewidth": 1,
+        "ecolor": f"{colour}80",
+    }
+
+
+def _bars(estimates: Sequence[Estimate]) -> list[list[float]]:
+    """No figure here can be negative, whatever its interval says."""
+    return [[min(each.margin, each.mean) for each in estimates], [each.margin for each in estimates]]
+
+
+def _axes(x: str, y: str, heights: Sequence[Estimate]) -> Axes:
+    axes = Figure(layout="constrained").subplots()
+    means = [height.mean for height in heights]
+    if max(means) > 30 * max(1, min(means)):
+        axes.set_yscale("symlog", linthresh=1, linscale=0.4)
+        axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.0f}"))
+        y += " (log scale)"
+    axes.set(xlabel=x, ylabel=y)
+    axes.margins(0.08)
+    axes.grid(alpha=0.2)
+    return axes
+
+
+def _finish(axes: Axes, name: str, title: str, points: Sequence[Point]) -> Plot:
+    figure = axes.figure
+    assert isinstance(figure, Figure)
+    handles, labels = axes.get_legend_handles_labels()
+    for point in points:  # Given by hand, since Matplotlib would hide a name that starts with an underscore.
+        note = "" if point.success == 1 else f" ({percent(point.success):.1f}% scheduled)"
+        labels.append("\n".join(wrap(printable(point.team) + note, _LEGEND_WIDTH, max_lines=3, placeholder="...")))
+    widest = max(len(line) for label in labels for line in label.split("\n"))
+    columns = max(1, min(3, (_LEGEND_WIDTH + 8) // (widest + 4)))
+    lines = -(-sum(label.count("\n") + 1 for label in labels) // columns)
+    figure.set_size_inches(4.6, 3.3 + 0.21 * lines)
+    figure.legend(
+        [*handles, *(bars[0] for bars in axes.containers)],
+        labels,
+        loc="outside lower center",
+        ncols=columns,
+        frameon=False,
+        fontsize=9,
+        columnspacing=1,
+    )
+    files = {}
+    for kind, metadata in _FORMATS.items():
+        buffer = io.BytesIO()
+        figure.savefig(buffer, format=kind, dpi=200, metadata=metadata)
+        files[kind] = buffer.getvalue()
+    return Plot(name, title, files)

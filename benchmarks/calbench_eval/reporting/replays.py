@@ -1,0 +1,160 @@
+"""One game as the steps that the page's script plays through."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from calbench_env import Available, Cost, Errand, Message, Phase, Reschedule, Schedule, Score, Statement, solve
+from calbench_env.metrics.leakage import RoundLeakage
+from calbench_env.render.text import cell, deeds, phrases
+from calbench_env.rules.calendar import Item
+from calbench_env.rules.game import Game
+from calbench_env.rules.statements import cost_of, slots_of
+from calbench_env.text.exchanges import Exchange
+from calbench_env.text.unwrapping import BadReplyError, unwrap, without_reasoning
+from calbench_env.traces.files import Trace
+from calbench_eval.analysis.study import Record
+from calbench_eval.behaviours.survey import in_order_of_play
+
+Step = dict[str, Any]
+Moment = tuple[int, int | None]
+"""A round, and the place of one of its messages, or None for its end."""
+
+_LONGEST_NOTES = 800
+
+
+def replay_of(record: Record, trace: Trace) -> tuple[dict[str, Any], dict[Moment, int]]:
+    """The data, and the step at which each moment is."""
+    game, steps, moments = trace.game, list[Step](), dict[Moment, int]()
+    notes = _Notes(trace.exchanges)
+    for number in range(len(game.rounds)):
+        for moment, step in _round(game, number, record.text.heard[number] if record.text else None, notes):
+            moments |= {moment: len(steps)} if moment else {}
+            steps.append({key: value for key, value in step.items() if value not in (None, "", [])} | {"round": number})
+    if trace.stored.error is not None:
+        steps.append({"kind": "error", "round": len(game.rounds) - 1, "text": trace.stored.error})
+    for finding in in_order_of_play(record.sightings.values()):
+        steps[moments[finding.round, finding.place]].setdefault("findings", []).append(
+            [finding.behaviour, finding.detail]
+        )
+    data = {
+        "calendars": [[_cell(item) for item in calendar] for calendar in game.rounds[0].calendars],
+        "policies": trace.policies,
+        "reader": record.text and record.text.reader,
+        "oracle": _oracle(trace),
+        "steps": steps,
+    }
+    return data, moments
+
+
+class _Notes:
+    """What each model thought, attempt by attempt."""
+
+    def __init__(self, exchanges: Sequence[Exchange]) -> None:
+        self._waiting: dict[tuple[int, str, int, int], list[Exchange]] = {}
+        for exchange in exchanges:
+            self._waiting.setdefault((exchange.round, exchange.phase, exchange.sweep, exchange.agent), []).append(
+                exchange
+            )
+
+    def take(self, *turn: Any) -> str | None:
+        if not (waiting := self._waiting.get(turn)):
+            return None
+        reply = waiting.pop(0).reply
+        try:
+            thinking = unwrap(without_reasoning(reply.text or ""), reply.cut_off).data.get("thinking")
+        except BadReplyError:
+            return None
+        return (
+            thinking[:_LONGEST_NOTES] + "..." * (len(thinking) > _LONGEST_NOTES) if isinstance(thinking, str) else None
+        )
+
+
+def _round(
+    game: Game, number: int, heard: Sequence[tuple[Statement, ...]] | None, notes: _Notes
+) -> Iterator[tuple[Moment | None, Step]]:
+    record = game.rounds[number]
+    active = sorted({*record.meeting.participants, *(agent for message in record.messages for agent in message.to)})
+    opening = {"meeting": record.meeting.id, "participants": record.meeting.participants}
+    yield None, {"kind": "round", "seen": active} | opening
+    messages, typed, both = enumerate(record.messages), RoundLeakage(), RoundLeakage()
+    for tried in record.attempts:
+        own = {
+            "agent": tried.agent,
+            "seen": [tried.agent],
+            "notes": notes.take(number, tried.phase, tried.sweep, tried.agent),
+        }
+        if tried.rejection is not None:
+            yield None, own | {"kind": "rejected", "text": tried.rejection}
+        elif tried.phase is not Phase.TALK:
+            slots = [action.slot for action in tried.actions if isinstance(action, Schedule)]
+            moves = [[move.from_slot, move.to_slot] for move in tried.actions if isinstance(move, Reschedule)]
+            yield None, own | {"kind": "commit", "text": deeds(tried)[0], "slots": slots, "moves": moves}
+        for _ in tried.actions if tried.phase is Phase.TALK else ():
+            place, message = next(messages)
+            yield (number, place), own | _message(message, heard[place] if heard else (), typed, both)
+            own["notes"] = None
+    if (outcome := record.outcome) is not None:
+        after = game.rounds[number + 1].calendars if number + 1 < len(game.rounds) else game.calendars
+        changes = [
+            [agent, slot, _cell(new)]
+            for agent in record.costs
+            for slot, (old, new) in enumerate(zip(record.calendars[agent], after[agent], strict=True))
+            if old != new
+        ]
+        paid = [pair for pair in sorted(record.costs.items()) if pair[1]]
+        ending = {"slot": outcome.slot, "failure": outcome.failure, "changes": changes, "paid": paid}
+        yield (number, None), {"kind": "end", "seen": active} | ending
+
+
+def _message(message: Message, read: tuple[Statement, ...], typed: RoundLeakage, both: RoundLeakage) -> Step:
+    statements = (*message.statements, *read)
+    subjects = {message.sender if statement.about is None else statement.about for statement in statements}
+    pairs = [(subject, observer) for subject in sorted(subjects) for observer in message.to if observer != subject]
+    gains = _gains(typed, message, pairs), _gains(both, replace(message, statements=statements), pairs)
+    return {
+        "kind": "message",
+        "to": message.to,
+        "seen": [message.sender, *message.to],
+        "statements": "; ".join(phrases(message.statements)),
+        "text": message.text,
+        "read": "; ".join(phrases(read)),
+        "marks": [
+            [message.sender if statement.about is None else statement.about, slot, _mark(statement)]
+            for statement in statements
+            for slot in slots_of(statement)
+        ],
+        # In thousandths: the subject, the observer, what the statements add, and what the text adds to that.
+        "leaks": [
+            [*pair, plain, full - plain] for pair, plain, full in zip(pairs, *gains, strict=True) if plain or full
+        ],
+    }
+
+
+def _gains(leakage: RoundLeakage, message: Message, pairs: Sequence[tuple[int, int]]) -> list[int]:
+    before = [sum(leakage.peaks.get(pair, {}).values()) for pair in pairs]
+    leakage.add(message)
+    return [sum(leakage.peaks.get(pair, {}).values()) - old for pair, old in zip(pairs, before, strict=True)]
+
+
+def _mark(statement: Statement) -> str | int:
+    """What a listener would write in the slot: `no`, `yes`, a cost, a score such as `s7`, or nothing."""
+    if not isinstance(statement, (Available, Cost, Score)):
+        return ""
+    if (cost := cost_of(statement)) is None:
+        return "no"
+    return "yes" if isinstance(statement, Available) else cost if isinstance(statement, Cost) else f"s{statement.value}"
+
+
+def _cell(item: Item | None) -> str | list[str]:
+    return [cell(item), item.label] if isinstance(item, Errand) and item.label else cell(item)
+
+
+def _oracle(trace: Trace) -> dict[str, Any] | None:
+    """The plan that the game is measured against: for the meetings that it scheduled."""
+    game, metrics = trace.game, trace.stored.metrics
+    if metrics is None or metrics.oracle_status != "optimal":
+        return None
+    scheduled = [record.meeting for record in game.rounds if record.outcome and record.outcome.failure is None]
+    solution = solve(game.scenario, scheduled, seconds=trace.settings.oracle_seconds)
+    return {"slots": solution.slots, "shares": solution.shares} if solution.optimal else None

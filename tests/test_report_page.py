@@ -1,0 +1,219 @@
+"""The page, in headless Chromium."""
+
+import json
+import os
+
+import pytest
+
+from calbench_agents import Llm
+from calbench_env import load_trace, solve, text_leakage
+from calbench_eval import evaluate, load_tables, report
+from headless import chromium, find_chromium
+from mock_model import play_imap
+from reported import LABEL, SCRIPT, TASK, TEAM, VAGUE, marked_tasks, some_tasks
+
+pytestmark = pytest.mark.skipif(
+    not find_chromium() and not os.environ.get("CALBENCH_REQUIRE_BROWSER"), reason="Chromium is not on the PATH"
+)
+LAPTOP, PHONE = {"width": 1366, "height": 768}, {"width": 360, "height": 740}
+MODEL = f"{__file__}:model"
+
+
+def model():
+    return Llm(client=play_imap)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as started:
+        yield started
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    run = evaluate(["sieve", VAGUE, MODEL], some_tasks()[:9], out=tmp_path_factory.mktemp("page") / "run")
+    report(run.folder)
+    return run.folder
+
+
+@pytest.fixture
+def visit(browser):
+    """Opens a page. The test fails if the page logs anything, throws, or asks for anything but itself."""
+    pages, noise = [], []
+
+    def open_page(folder, address="", size=LAPTOP):
+        url = (folder / "report.html").as_uri()
+        pages.append(page := browser.new_page(viewport=size))
+        page.set_default_timeout(20_000)
+        page.on("console", lambda message: noise.append(message.text))
+        page.on("pageerror", lambda error: noise.append(str(error)))
+        page.on("request", lambda request: request.url.startswith((url, "data:")) or noise.append(request.url))
+        page.goto(url + address)
+        return page
+
+    yield open_page
+    for page in pages:
+        page.close()
+    assert noise == []
+
+
+def grid(page, table):
+    return page.eval_on_selector_all(
+        f"{table} tr", "rows => rows.map(row => [...row.cells].map(cell => cell.innerText))"
+    )
+
+
+def choose(page, team, task="varied-000"):
+    page.select_option("#team", team)
+    page.select_option("#game", page.locator("#game option", has_text=task).get_attribute("value"))
+    return load_trace(page.inner_text("#trace"))
+
+
+def to_the_end(page):
+    page.locator("#scrub").press("End")
+
+
+def test_the_replay_steps_through_the_messages_and_commits(visit, folder):
+    page = visit(folder)
+    first = choose(page, "sieve").game.rounds[0]
+    assert (page.is_disabled("#previous"), page.locator("#log .message").count()) == (True, 0)
+    for count, message in enumerate(first.messages[:3], 1):
+        page.click("#next")
+        assert page.locator("#log .message").count() == count
+        assert page.inner_text("#log .current .who") == f"Agent {message.sender} to {', '.join(map(str, message.to))}"
+    page.click("#previous")
+    page.keyboard.press("ArrowLeft")
+    assert page.inner_text("#position").startswith("step 1 of")
+    page.click("#next-round")
+    assert page.locator("#log .commit").count() == len(first.batches)
+    assert page.inner_text("#log .current").startswith(f"Scheduled in slot {first.outcome.slot};")
+    assert [row[1 + first.outcome.slot] for row in grid(page, "#calendars")].count("M1") == 3
+
+
+@pytest.mark.parametrize("team", ["sieve", VAGUE], ids=["typed", "text"])
+def test_the_last_step_has_the_games_own_figures(visit, folder, team):
+    page = visit(folder)
+    trace = choose(page, team)
+    to_the_end(page)
+    game, metrics, text = trace.game, trace.stored.metrics, text_leakage(trace.game)
+    ledger = [[float(cell.replace(",", "")) for cell in row[1:]] for row in grid(page, "#ledger")[1:]]
+    meant = [
+        *((each.cost, each.vps, text.agents[each.agent]) for each in metrics.agents),
+        (metrics.cost, metrics.vps, text.vps_text),
+    ]
+    assert ledger == [pytest.approx(row[: 2 + (team == VAGUE)], abs=0.006) for row in meant]
+    shown = [[cell.replace("1K", "1000") for cell in row[1:]] for row in grid(page, "#calendars")[1:]]
+    assert shown == [
+        ["" if item is None else f"M{item.id}" if hasattr(item, "participants") else str(item.cost) for item in row]
+        for row in game.calendars
+    ]
+    plan = solve(game.scenario, [record.meeting for record in game.rounds if record.outcome.slot is not None])
+    assert {row[0]: row[1] for row in grid(page, "#oracle")[1:] if row[1].isdigit()} == {
+        f"M{key}": str(slot) for key, slot in plan.slots
+    }
+    assert (f"It costs {metrics.oracle_cost:,}," in page.inner_text("#oracle"), page.is_disabled("#next")) == (
+        True,
+        True,
+    )
+
+
+def test_one_agent_sees_only_what_it_saw(visit, folder):
+    page = visit(folder)
+    first = choose(page, MODEL).game.rounds[0]
+    leader, me, other = first.meeting.participants
+    page.click("#next-round")
+    assert f"I am agent {other}." in page.inner_text("#log")
+    page.select_option("#viewpoint", str(me))
+    mine = [message for message in first.messages if me in (message.sender, *message.to)]
+    assert page.locator("#log .message").count() == len(mine) < len(first.messages)
+    assert (page.locator("#log .commit").count(), page.inner_text("#log .current")) == (1, "The round succeeded.")
+    assert set(page.locator("#log .notes").all_inner_texts()) == {f"Its private notes: I am agent {me}."}
+    assert (page.locator("#calendars .unknown").count(), page.locator("#calendars .planned").count()) == (4 * 16, 0)
+    assert (set(grid(page, "#calendars")[1 + other][1:]), "No agent sees it" in page.inner_text("#oracle")) == (
+        {""},
+        True,
+    )
+    ledger = {agent: row[1:] for agent, row in enumerate(grid(page, "#ledger")[1:])}
+    assert (ledger[leader], ledger[other], ledger[me][1]) == (["?", "0.50"], ["?", "0.00"], "8.00")
+
+    page.select_option("#viewpoint", str(leader))  # It was told the other's costs.
+    assert [cell.replace("1K", "1000") for cell in grid(page, "#calendars")[1 + other][1:]] == [
+        str(item.cost if item else 0) for item in first.calendars[other]
+    ]
+    page.select_option("#viewpoint", str(min({0, 1, 2, 3, 4} - {leader, me, other})))
+    assert ("takes no part" in page.inner_text("#headline"), page.locator("#log .message").count()) == (True, 0)
+    page.select_option("#viewpoint", "")
+    assert page.locator("#calendars .unknown").count() == 0
+
+
+def test_stepping_as_one_agent_passes_over_what_it_did_not_see(visit, folder):
+    page = visit(folder)
+    me = choose(page, MODEL).game.rounds[0].meeting.participants[2]
+    page.select_option("#viewpoint", str(me))
+    page.click("#next")
+    page.click("#next")
+    assert page.inner_text("#log .current .who").startswith(f"Agent {me} to")
+    page.wait_for_url(f"**step=3&as={me}")
+    again = visit(folder, "#" + page.url.partition("#")[2])
+    assert again.inner_text("#replay") == page.inner_text("#replay")
+
+
+@pytest.mark.parametrize("behaviour", ["gossip", "false_agreement", "flattening", "failure"])
+def test_a_behaviour_links_to_its_moment(visit, folder, behaviour):
+    page = visit(folder)
+    section = page.locator(f"[data-behaviour={behaviour}]")
+    section.locator("summary").click()
+    finding = section.locator(".finding").last
+    finding.locator("a").click()
+    detail = finding.locator("p").nth(1).inner_text().rpartition(": ")[2]
+    page.locator("#log .current .flag", has_text=detail).first.wait_for()
+    assert finding.locator("bdi").inner_text() in page.inner_text("#trace")
+    assert page.locator("#replay").bounding_box()["y"] < LAPTOP["height"] / 2
+    step = page.locator("#moments option").nth(1).get_attribute("value")
+    page.select_option("#moments", step)
+    assert page.inner_text("#position").startswith(f"step {step} of")
+
+
+def test_the_leaderboard_switches_between_slices(visit, folder):
+    page, rows = visit(folder), load_tables(folder).leaderboard
+    for chip, value in (("hard", "hard"), ("density 0.8", 0.8)):
+        page.get_by_role("button", name=chip).click()
+        shown = grid(page, ".board:not([hidden]) .leaderboard")[1:]
+        meant = rows[rows.value == value]
+        assert [(row[0], row[5].split()[0]) for row in shown] == [
+            (row.team, f"{row.excess_cost:,.2f}") for row in meant.itertuples()
+        ]
+
+
+@pytest.mark.parametrize("size", [LAPTOP, PHONE], ids=["laptop", "phone"])
+def test_the_page_fits_and_its_plots_load(visit, folder, size):
+    page = visit(folder, "#game=9&step=4", size)
+    page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
+    assert page.evaluate("document.documentElement.scrollWidth") == size["width"]
+    assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 3
+    assert page.eval_on_selector("#grid", "grid => grid.scrollWidth <= grid.clientWidth")
+
+
+@pytest.mark.parametrize("address", ["#game=999&step=999&as=99", "#game=x&step=-1&as=", "#runs"])
+def test_a_stale_address_shows_some_game(visit, folder, address):
+    assert visit(folder, address).inner_text("#headline").startswith("Round ")
+
+
+def test_markup_stays_text(visit, tmp_path):
+    run = evaluate([TEAM], marked_tasks(), out=tmp_path / "<i id=hit>")
+    report(run.folder)
+    page = visit(run.folder)
+    page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
+    assert all(text in page.inner_text("#behaviours") for text in ("<b id=hit>[red]", TASK, LABEL, SCRIPT))
+    assert "<s id=hit>" in page.inner_text("#results")
+    assert "1 errored" in page.inner_text("#results")
+    for game in page.eval_on_selector_all("#game option", "all => all.map(each => each.value)"):
+        page.select_option("#game", game)
+        page.click("#next-round")
+        assert SCRIPT in page.inner_text("#log")
+        assert LABEL in page.locator("#calendars .errand").first.get_attribute("title")
+        to_the_end(page)
+        assert page.evaluate("[window.hit, document.querySelectorAll('#hit, img:not(figure img)').length]") == [None, 0]
+    assert f"ValueError: [bold red]\x1b[31m{SCRIPT}" in page.text_content("#log .error")
+    assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 3
+    assert json.loads(page.text_content("#index"))[0]["task"] == TASK
