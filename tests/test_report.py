@@ -53,6 +53,12 @@ def test_the_leaderboard_is_the_terminals(run, tables):
                 assert list(row[[name, f"{name}_low", f"{name}_high"]]) == pytest.approx(list(vars(estimate).values()))
 
 
+def test_a_large_run_is_read_by_many_processes_to_the_same_end(run, tables, monkeypatch):
+    monkeypatch.setattr("calbench_eval.analysis.study.MANY_GAMES", 10)
+    for name, frame in vars(load_tables(run.folder)).items():
+        assert frame.equals(getattr(tables, name)), name
+
+
 def test_the_frames_are_the_runs_files(run, tables, read_csv):
     for name in ("games", "agents", "rounds"):
         frame, rows = getattr(tables, name), read_csv(run.folder / f"{name}.csv")

@@ -1,10 +1,11 @@
 """Plays every trace back, reads its text and looks for behaviours. No policy is needed, and no game is played."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field, StrictStr
@@ -29,6 +30,9 @@ from calbench_eval.teams import Team
 
 Row = dict[str, Any]
 
+MANY_GAMES = 1000
+"""From here on, processes save more time than they take to start."""
+
 
 class StudyOptions(Settings):
     reader: StrictStr = DEFAULT_READER
@@ -42,7 +46,6 @@ class StudyOptions(Settings):
 class Record:
     """All that is kept of one game."""
 
-    source: Source
     task: str
     """Equal only for tasks that are the same, whatever their files call them."""
     size: tuple[int, int, int]
@@ -57,6 +60,10 @@ class Record:
     @property
     def game(self) -> Row:
         return self.rows["games.csv"][0]
+
+    @property
+    def trace(self) -> Path:
+        return Path(self.game["run"], self.game["trace"])
 
     @property
     def team(self) -> str:
@@ -75,6 +82,8 @@ class Study:
 
 class _Job(NamedTuple):
     source: Source
+    root: Path
+    """The folder, for a process that may stand elsewhere."""
     spec: str
     trace: str
 
@@ -86,21 +95,16 @@ def study(
     sources = open_sources(folders)
     reader = _reader(options)
     jobs = [
-        [_Job(source, spec, trace) for spec in source.names for trace in traces_of(source.folder, spec)]
+        [
+            _Job(source, source.folder.absolute(), spec, trace)
+            for spec in source.names
+            for trace in traces_of(source.folder, spec)
+        ]
         for source in sources
     ]
     results: list[Record | str] = []
-    for source, own in zip(sources, jobs, strict=True):
-        ledger = Ledger(journals(source.folder) if reader.judge else (), options.token_budget)
-        examined = in_order(
-            own,
-            partial(_examine, reader, ledger),
-            waits=lambda _: reader.judge is not None,
-            threads=options.concurrency,
-            stop=ledger.stop,
-            on_done=partial(on_game, sum(map(len, jobs))),
-        )
-        with closing(examined):
+    for own in filter(None, jobs):
+        with closing(_examine_all(own, reader, options, partial(on_game, sum(map(len, jobs))))) as examined:
             results += examined
     records = [result for result in results if isinstance(result, Record)]
     damaged = sorted(result for result in results if isinstance(result, str))
@@ -128,8 +132,32 @@ def _reader(options: StudyOptions) -> Reader:
     return reader
 
 
+def _examine_all(
+    jobs: Sequence[_Job], reader: Reader, options: StudyOptions, on_done: Callable[[], object]
+) -> Generator[Record | str, None, None]:
+    """The games of one run. A judge's wait on the network, in threads, and a large run's go to every core."""
+    ledger = Ledger(journals(jobs[0].root) if reader.judge else (), options.token_budget)
+    if reader.judge or len(jobs) < MANY_GAMES:
+        work, waits = partial(_examine, reader, ledger), reader.judge is not None
+        yield from in_order(
+            jobs, work, waits=lambda _: waits, threads=options.concurrency, stop=ledger.stop, on_done=on_done
+        )
+        return
+    from joblib import Parallel, delayed
+
+    for result in Parallel(n_jobs=-1, return_as="generator", batch_size=32)(
+        delayed(_examine_alone)(reader, job) for job in jobs
+    ):
+        on_done()
+        yield result
+
+
+def _examine_alone(reader: Reader, job: _Job) -> Record | str:
+    return _examine(reader, Ledger((), None), job)
+
+
 def _examine(reader: Reader, ledger: Ledger, job: _Job) -> Record | str:
-    folder = job.source.folder
+    folder = job.root
     try:
         trace = load_trace(folder / job.trace)
     except InputError as error:
@@ -151,11 +179,11 @@ def _examine(reader: Reader, ledger: Ledger, job: _Job) -> Record | str:
         trace.settings.weights,
         text,
     )
-    key = {"team": job.source.names[job.spec], "run": str(folder)}
+    key = {"team": job.source.names[job.spec], "run": str(job.source.folder)}
     rows = {name: [row | key for row in own] for name, own in rows_of(played).items()}
     sightings = survey(game, text.heard if text else None) if ended and (text or not written) else {}
     size = scenario.num_agents, scenario.num_slots, len(scenario.meetings)
-    return Record(job.source, f"{scenario.task_id} {_content(scenario)}", size, rows, sightings, text, unread)
+    return Record(f"{scenario.task_id} {_content(scenario)}", size, rows, sightings, text, unread)
 
 
 def _content(scenario: Scenario) -> str:

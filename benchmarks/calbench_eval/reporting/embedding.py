@@ -75,7 +75,7 @@ def embed(records: Sequence[Record], named: Sequence[int], limit: int | None) ->
         if full and len(replays) >= len(named):
             break
         record = records[index]
-        trace = load_trace(record.source.folder / record.game["trace"])
+        trace = load_trace(record.trace)
         # Every team that played the task shares one solve.
         trace.game.scenario.solved.update(scenarios.get(record.task, trace.game.scenario).solved)
         data, moments = replay_of(record, trace)

@@ -76,7 +76,7 @@ def _listing(number: int, record: Record) -> dict[str, object]:
     ended = game["status"] == "ok"
     result = f"{game['scheduled']} of {game['meetings']}, score {game['score']:.3f}" if ended else "did not end"
     task = printable(game["task_id"]) + (f", repeat {game['repeat']}" if game["repeat"] else "")
-    trace = printable(str(record.source.folder / game["trace"]))
+    trace = printable(str(record.trace))
     return {"id": number, "team": printable(record.team), "task": task, "result": result, "trace": trace}
 
 
