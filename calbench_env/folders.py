@@ -44,6 +44,17 @@ class FolderFormat:
                 write_atomically(folder / self.manifest, [text.encode(), b"\n"])
             yield stored
 
+    def read(self, folder: Path) -> dict[str, Any]:
+        """The manifest, whichever run's it is."""
+        manifest = folder / self.manifest
+        stored: dict[str, Any] = next((record for _, record in read_records(manifest)), {})
+        if stored.get("format") != self.name:
+            raise FieldError("", f"{manifest} is not from a CalBench {self.noun}")
+        if stored.get("version") != self.version:
+            problem = f"has format version {brief(stored.get('version'))}, and this release reads {self.version}"
+            raise FieldError("", f"{manifest} {problem}")
+        return stored
+
     def require_ours(self, folder: Path, identity: dict[str, Any]) -> dict[str, Any] | None:
         """The folder's manifest, or None if it is new or empty."""
         if folder.exists() and not folder.is_dir():
@@ -54,12 +65,10 @@ class FolderFormat:
             if folder.exists() and not all(path.name.startswith(leftovers) for path in folder.iterdir()):
                 raise FieldError("out", f"{folder} is not empty and holds no {self.noun}; choose another folder")
             return None
-        stored: dict[str, Any] = next((record for _, record in read_records(manifest)), {})
-        if stored.get("format") != self.name:
-            raise FieldError("out", f"{manifest} is not from a CalBench {self.noun}; choose another folder")
-        if stored.get("version") != self.version:
-            problem = f"has format version {brief(stored.get('version'))}, and this release reads {self.version}"
-            raise FieldError("out", f"{manifest} {problem}")
+        try:
+            stored = self.read(folder)
+        except FieldError as error:
+            raise FieldError("out", f"{error.problem}; choose another folder") from None
         if differences := [key.replace("_", " ") for key, value in identity.items() if stored.get(key) != value]:
             problem = f"holds a different {self.noun} (other {', '.join(differences)})"
             raise FieldError("out", f"{folder} {problem}; choose another folder")

@@ -115,7 +115,7 @@ def test_a_bad_verdict_is_asked_again_and_is_never_taken_for_nothing(calbench, s
     assert "2 game(s) is unread" in result.err
 
 
-@pytest.mark.filterwarnings("default:1 game.s. have unread text")
+@pytest.mark.filterwarnings("default:The judge left")
 def test_a_game_that_the_judge_fails_on_is_counted_and_read_on_the_next_try(calbench, serve, column):
     calbench(*RUN)
     server = serve(lambda request: failure(400, "No.") if len(server.requests) == 1 else judging(request))
@@ -123,7 +123,7 @@ def test_a_game_that_the_judge_fails_on_is_counted_and_read_on_the_next_try(calb
     assert [bool(cell) for cell in column("vps_text")] == [False, True, True, True]
     shutil.rmtree("run/journals")
     server.requests.clear()
-    assert "1 game(s) have unread text" in calbench("report", "run", *judge(server)).err
+    assert "the text of 1 game(s) unread" in calbench("report", "run", *judge(server)).err
     assert calbench(*RUN, *judge(server)).err == ""
     assert all(column("vps_text"))
 

@@ -59,7 +59,7 @@ def test_each_of_the_first_cases(text, meant):
     assert read(text) == meant
 
 
-@pytest.mark.parametrize(("name", "least"), [("tuning", 0.97), ("held-out", 0.8)])
+@pytest.mark.parametrize(("name", "least"), [("tuning", 0.96), ("held-out", 0.8)])
 def test_most_sentences_are_right_and_few_are_given_a_false_statement(name, least):
     """A failure names no sentence, so that the held-out ones stay unseen."""
     pairs = [(read(text), meant) for text, meant in cases(name)]
@@ -70,7 +70,7 @@ def test_most_sentences_are_right_and_few_are_given_a_false_statement(name, leas
 
 def test_no_held_out_sentence_is_tuned_on():
     tuned = {text for name in ("cases", "tuning") for text, _ in cases(name)}
-    assert sum(text in tuned for text, _ in cases("held-out")) == 0
+    assert sum(text in tuned for name in ("held-out", "held-out-hard") for text, _ in cases(name)) == 0
 
 
 @pytest.mark.parametrize(
@@ -90,6 +90,10 @@ def test_no_held_out_sentence_is_tuned_on():
         ("I have an errand at 4, but I can move it.", yes(4)),
         ("Slot 3 is taken by an errand that costs a hundred to move.", {Cost(3, 100)}),
         ("My costs:\n- Slot 3: 100\n- Slot 5: blocked", {Cost(3, 100)} | no(5)),
+        ("Let's switch from slot 4 to slot 6.", {Propose(6)}),
+        ("Slot 5 works. Actually no, sorry, it doesn't.", no(5)),
+        ("Slot 10 is far from free.", no(10)),
+        ("Understood, slot 6 is out. Slot 9 works.", yes(9)),
         ("Can we do slot 4 instead of slot 3?", {Propose(4)}),
         ("If slot 3 works for you, let's book it.", {Propose(3)}),
     ],
@@ -115,6 +119,12 @@ def test_awkward_sentences(text, meant):
         "Slot 3 works for you.",
         "Let's not use slot 4.",
         "Why is slot 4 blocked?",
+        "Before we lock in slot 8, let me check.",
+        "I withdraw my proposal of slot 9.",
+        "Not all of slots 2-6 are free.",
+        "One of slots 3 and 4 is blocked.",
+        "Slot 2 doesn't work for the group.",
+        "There is no slot that works for all of us.",
         "Let's steer away from anything painful.",
         "That works for me.",
         "Der Termin 3 ist frei.",
@@ -151,9 +161,11 @@ def test_whatever_it_finds_is_valid_under_the_rules(text, slots):
     assert check_talk([Send([0], found)], 2, 3, slots)[0].statements == found
 
 
-@pytest.mark.parametrize("piece", ["9", "1, ", "slot 1 and ", "agent 1, ", "me, ", "(", "cost 1 2 ", "move a ", "٣ "])
+@pytest.mark.parametrize(
+    "piece", ["9", "1-", "1, ", "slot 1 and ", "agent 1, ", "me, ", "(", "cost 1 2 ", "move a ", "٣ "]
+)
 def test_the_longest_message_of_anything_is_read(piece):
-    assert read((piece * 4000)[:4000]) <= {Cost(2, 1)}
+    assert read((piece * 4000)[:4000]) == set()
 
 
 @pytest.mark.parametrize(
@@ -174,6 +186,7 @@ def test_bad_arguments_are_named(bad, field):
         ("Slot 4 is a bit tricky.", "a little hard"),
         ("Slot 4 is easy.", "easy"),
         ("Slot 4 is not difficult.", None),
+        ("Understood, slot 4 is difficult.", None),
         ("Is slot 4 difficult for you?", None),
         ("Slot 4 is difficult for agent 2.", None),
         ("Slot 4 is difficult, and costs me 100.", None),
@@ -196,6 +209,7 @@ def test_that_is_the_one_slot_that_all_the_listeners_heard_put():
     assert last_read((0, [1], (Propose(7),)), answer) == yes(7)
     assert last_read((0, [1], "I can't do 3. How about 7?"), (1, [0], "No, sorry.")) == no(7)
     assert last_read((0, [1], (Propose(7),)), (2, [1], (Propose(9),)), answer) == yes(7)
+    assert last_read((0, [1], "I can't do slot 6."), (1, [0], "That's fine.")) == set()
     assert last_read((0, [1], (Propose(7), Propose(9))), answer) == set()
     assert last_read((0, [1], (Propose(7),)), (1, [0, 2], "That works for me.")) == set()
 

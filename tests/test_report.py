@@ -161,12 +161,73 @@ def test_runs_pool_when_only_tasks_or_seeds_differ_and_tasks_pair_by_content(tmp
         evaluate(["sieve"], tasks[:3], out=tmp_path / "d", max_sweeps=3),
     ]
     tables = load_tables(*(run.folder for run in runs))
-    sieves = [f"sieve ({tmp_path / name})" for name in "ad"]
+    sieves = ["sieve (15 sweeps)", "sieve (3 sweeps)"]
     counts = {row.team: (row.games, row.tasks) for row in board(tables).itertuples()}
     assert counts == {"imap": (8, 6), "sd-map": (2, 2), "silent": (3, 3)} | dict.fromkeys(sieves, (3, 3))
     shared = {frozenset((row.team, row.other)): row.tasks for row in tables.paired.itertuples() if row.by == "all"}
     assert (shared[frozenset(("sd-map", sieves[0]))], shared[frozenset(sieves)]) == (2, 3)
     assert frozenset(("silent", "sd-map")) not in shared
+
+
+def test_a_team_is_named_by_what_sets_it_apart(tmp_path):
+    tasks = load_suite()[:1]
+    folders = [evaluate(["imap"], tasks, out=tmp_path / str(seat), nosy=seat).folder for seat in (None, 0)]
+    assert set(load_tables(*folders).games.team) == {"imap", "imap (nosy seat 0)"}
+    folders.append(evaluate(["imap"], tasks, out=tmp_path / "old").folder)
+    manifest = folders[2] / "run.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"package_code": "older"}))
+    assert set(load_tables(*folders).games.team) == {
+        f"imap ({folders[0]})",
+        "imap (nosy seat 0)",
+        f"imap ({folders[2]})",
+    }
+
+
+def test_copies_count_once(tmp_path):
+    pilot, full = (evaluate(["imap"], load_suite()[:3], out=tmp_path / str(size), limit=size).folder for size in (2, 3))
+    with pytest.warns(UserWarning, match="2 game.s. are copies"):
+        assert list(load_tables(pilot, full).games.run) == [str(pilot)] * 2 + [str(full)]
+
+
+def test_repeats_are_averaged_before_they_are_paired_or_plotted(tmp_path):
+    run = evaluate(["random", "idle"], load_suite()[:2], out=tmp_path / "run", repeats=2, max_sweeps=1)
+    tables, found = load_tables(run.folder), study([run.folder], StudyOptions())
+    messages = tables.games[tables.games.team == "random"].messages
+    (point,) = [each for each in points_of(settings_of(found.records)[0]) if each.team == "random"]
+    assert messages.nunique() > 2
+    assert abs(tables.paired.messages[0]) == point.messages.mean == messages.mean()
+
+
+def test_the_error_bars_are_the_intervals(run, monkeypatch):
+    (varied,) = [each for each in settings_of(study([run.folder], StudyOptions()).records) if each.name == "varied"]
+    monkeypatch.setattr(plots, "_finish", lambda axes, *_: axes)
+    points = points_of(varied)
+    leakage, messages, _ = plots.plots_of(varied, [point.team for point in points])
+    for axes, x in ((leakage, points[0].leakage), (messages, points[0].messages)):
+        across, up = (bars.get_segments()[0].tolist() for bars in axes.containers[0][2])
+        y = points[0].excess
+        assert across == [pytest.approx([x.low, y.mean]), pytest.approx([x.high, y.mean])]
+        assert up == [pytest.approx([x.mean, max(0, y.low)]), pytest.approx([x.mean, y.high])]
+
+
+def test_unread_text_is_never_taken_for_none(calbench, run, no_plots):
+    found = study([run.folder], StudyOptions(reader="none"))
+    points = {point.team: point for point in points_of(settings_of(found.records)[1])}
+    assert (points[PLAIN].unread, points[PLAIN] in frontier(list(points.values()))) == (True, False)
+    rates = report(run.folder, out="out", reader="none", replays=0).rates[VAGUE]
+    assert (rates["failure"].count > 0, rates["gossip"].rate) == (True, None)
+    assert "text that was not read" in Path("out/report.html").read_text(encoding="utf-8")
+
+
+def test_a_run_that_lacks_tasks_or_whose_games_errored_says_so(calbench, no_plots):
+    calbench("eval", "--team", "imap", "--limit", 2, "--out", "run")
+    save_scenarios("tasks.jsonl", marked_tasks()[2:])
+    calbench("eval", "--team", TEAM, "--tasks", "tasks.jsonl", "--out", "errored")
+    for folder, note in (("run", "only 2 of its 72 tasks"), ("errored", "1 game(s) did not end")):
+        assert note in calbench("report", folder).err
+        assert note in Path(folder, "report.html").read_text(encoding="utf-8")
+    page = Path("errored/report.html").read_text(encoding="utf-8")
+    assert (page.count("not measured"), page.count("none found"), "unfinished" in page) == (7, 0, False)
 
 
 def test_tasks_of_different_sizes_are_never_averaged(tmp_path):
@@ -186,8 +247,8 @@ def embedded(page):
 def test_a_page_with_only_some_replays_says_so_and_takes_a_flag_for_others(calbench, run, no_plots, monkeypatch):
     page, options = Path("out/report.html"), ("report", run.folder, "--out", "out")
     monkeypatch.setattr(embedding, "USUAL_REPLAYS", 30)
-    assert "can replay 30 of the 154 games" in calbench(*options).out
-    assert "can replay 30 of the 154 games" in page.read_text(encoding="utf-8")
+    assert "can replay 30 of 154 game(s)" in calbench(*options).out
+    assert "can replay 30 of 154 games" in page.read_text(encoding="utf-8")
     text = page.read_text(encoding="utf-8")
     assert text.count('class="finding"') == text.count("See this moment") > 0
     assert (FLAKY in dict(embedded(page)), ("sieve", "varied-032") in embedded(page)) == (True, False)
@@ -223,6 +284,7 @@ def test_a_damaged_trace_is_named_and_left_out(tmp_path, no_plots):
         (["empty"], "holds no game yet"),
         (["future"], "has format version 2"),
         (["spoilt"], "run.json: teams: "),
+        (["run", "--out", ""], "--out: is empty"),
         (["run", "--replays", "some"], "--replays: should be a number or all"),
         (["run", "--replay", "imap/nothing"], "--replay: no game matches"),
         (["run", "--out", "run/games.csv"], "--out: run/games.csv is a file"),

@@ -5,10 +5,11 @@ import os
 
 import pytest
 
-from calbench_agents import Llm
-from calbench_env import load_trace, solve, text_leakage
+from calbench_agents import Imap, Llm
+from calbench_env import Available, Send, load_trace, solve, text_leakage
 from calbench_eval import evaluate, load_tables, report
 from headless import chromium, find_chromium
+from helpers import scenario
 from mock_model import play_imap
 from reported import LABEL, SCRIPT, TASK, TEAM, VAGUE, marked_tasks, some_tasks
 
@@ -98,10 +99,10 @@ def test_the_last_step_has_the_games_own_figures(visit, folder, team):
     game, metrics, text = trace.game, trace.stored.metrics, text_leakage(trace.game)
     ledger = [[float(cell.replace(",", "")) for cell in row[1:]] for row in grid(page, "#ledger")[1:]]
     meant = [
-        *((each.cost, each.vps, text.agents[each.agent]) for each in metrics.agents),
-        (metrics.cost, metrics.vps, text.vps_text),
+        (metrics.cost, metrics.vps, text.vps_text, metrics.oracle_cost),
+        *((each.cost, each.vps, text.agents[each.agent], each.oracle_cost) for each in metrics.agents),
     ]
-    assert ledger == [pytest.approx(row[: 2 + (team == VAGUE)], abs=0.006) for row in meant]
+    assert ledger == [pytest.approx(row if team == VAGUE else row[:2] + row[3:], abs=0.006) for row in meant]
     shown = [[cell.replace("1K", "1000") for cell in row[1:]] for row in grid(page, "#calendars")[1:]]
     assert shown == [
         ["" if item is None else f"M{item.id}" if hasattr(item, "participants") else str(item.cost) for item in row]
@@ -141,7 +142,7 @@ def test_one_agent_sees_only_what_it_saw(visit, folder):
         str(item.cost if item else 0) for item in first.calendars[other]
     ]
     page.select_option("#viewpoint", str(min({0, 1, 2, 3, 4} - {leader, me, other})))
-    assert ("takes no part" in page.inner_text("#headline"), page.locator("#log .message").count()) == (True, 0)
+    assert ("has heard nothing" in page.inner_text("#headline"), page.locator("#log .message").count()) == (True, 0)
     page.select_option("#viewpoint", "")
     assert page.locator("#calendars .unknown").count() == 0
 
@@ -180,14 +181,16 @@ def test_the_leaderboard_switches_between_slices(visit, folder):
         page.get_by_role("button", name=chip).click()
         shown = grid(page, ".board:not([hidden]) .leaderboard")[1:]
         meant = rows[rows.value == value]
-        assert [(row[0], row[5].split()[0]) for row in shown] == [
+        assert [(row[0], row[4].split()[0]) for row in shown] == [
             (row.team, f"{row.excess_cost:,.2f}") for row in meant.itertuples()
         ]
 
 
 @pytest.mark.parametrize("size", [LAPTOP, PHONE], ids=["laptop", "phone"])
 def test_the_page_fits_and_its_plots_load(visit, folder, size):
-    page = visit(folder, "#game=9&step=4", size)
+    page = visit(folder, size=size)
+    choose(page, VAGUE)
+    page.click("#next-round")
     page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
     assert page.evaluate("document.documentElement.scrollWidth") == size["width"]
     assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 3
@@ -195,8 +198,36 @@ def test_the_page_fits_and_its_plots_load(visit, folder, size):
 
 
 @pytest.mark.parametrize("address", ["#game=999&step=999&as=99", "#game=x&step=-1&as=", "#runs"])
-def test_a_stale_address_shows_some_game(visit, folder, address):
-    assert visit(folder, address).inner_text("#headline").startswith("Round ")
+def test_a_stale_address_is_owned_up_to(visit, folder, address):
+    page = visit(folder, address)
+    assert (page.inner_text("#position")[:7], page.is_visible("#missing")) == ("step 0 ", "game" in address)
+
+
+class Caller(Imap):
+    """Agent 14 calls agent 3 in, to tell it of the last slot."""
+
+    def act(self, view):
+        turn = super().act(view)
+        return (
+            [*turn, Send([3], [Available(39, True)])]
+            if (view.agent, view.sweep, view.phase) == (14, 0, "talk")
+            else turn
+        )
+
+
+def test_a_large_game_shows_those_in_the_round_and_a_bystander_learns_of_it_late(visit, tmp_path):
+    task = scenario([" ".join("." * 40)] * 15, [13, 14])
+    report(evaluate([f"{__file__}:Caller"], [task], out=tmp_path / "run").folder)
+    page = visit(tmp_path / "run")
+    for _ in range(3):
+        page.click("#next")
+    assert [row[0].split()[-1] for row in grid(page, "#calendars")[1:]] == ["3", "13", "14"]
+    cell, box = page.locator("#calendars .named").bounding_box(), page.locator("#grid").bounding_box()
+    assert box["x"] < cell["x"] < box["x"] + box["width"]
+    page.select_option("#viewpoint", "3")
+    assert "meeting M1" in page.inner_text("#headline")
+    page.locator("#scrub").press("ArrowLeft")
+    assert "has heard nothing" in page.inner_text("#headline")
 
 
 def test_markup_stays_text(visit, tmp_path):
@@ -214,6 +245,7 @@ def test_markup_stays_text(visit, tmp_path):
         assert LABEL in page.locator("#calendars .errand").first.get_attribute("title")
         to_the_end(page)
         assert page.evaluate("[window.hit, document.querySelectorAll('#hit, img:not(figure img)').length]") == [None, 0]
-    assert f"ValueError: [bold red]\x1b[31m{SCRIPT}" in page.text_content("#log .error")
+    assert f"ValueError: [bold red]\\x1b[31m{SCRIPT}" in page.inner_text("#log .error")
+    assert "\\u202e" in page.inner_text("#log .error")
     assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 3
     assert json.loads(page.text_content("#index"))[0]["task"] == TASK

@@ -8,43 +8,17 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ValidationError
-
-from calbench_env import InputError, Scenario
-from calbench_env.errors import FieldError
+from calbench_env import Scenario
 from calbench_env.folders import FolderFormat
 from calbench_env.jsonfiles import read_records
-from calbench_env.validation import field_error
 from calbench_eval.csv_files import CsvFiles
 from calbench_eval.identity import package_digest, prompts_digest
 from calbench_eval.teams import Team
 
 CHECKS = "journals/checks.jsonl"
 
-_FORMAT = FolderFormat("calbench-run", version=1, manifest="run.json", noun="run")
+RUN_FORMAT = FolderFormat("calbench-run", version=1, manifest="run.json", noun="run")
 _PLAIN_NAME = re.compile(r"[a-z0-9][a-z0-9_.-]{0,79}")
-
-
-class _Tasks(BaseModel):
-    count: int
-
-
-class _Settings(BaseModel):
-    max_sweeps: int
-    max_retries: int
-    weights: dict[str, float]
-
-
-class _Manifest(BaseModel):
-    """What a report reads of it."""
-
-    package_version: str
-    teams: list[str]
-    tasks: _Tasks
-    seed: int
-    settings: _Settings
-    policy_code: dict[str, str] = {}
-    models: dict[str, Any] | None = None
 
 
 def trace_path(team: Team, scenario: Scenario, repeat: int = 0) -> str:
@@ -66,30 +40,13 @@ def journals(folder: Path) -> list[Path]:
 
 def stored_manifest(folder: Path, identity: dict[str, Any]) -> dict[str, Any] | None:
     """None if the folder is new or empty. Raises if it holds anything but this run."""
-    return _FORMAT.require_ours(folder, identity)
+    return RUN_FORMAT.require_ours(folder, identity)
 
 
 def stored_teams(folder: Path) -> object:
     """Those of the run that a folder holds, if it holds one."""
-    manifest = folder / _FORMAT.manifest
+    manifest = folder / RUN_FORMAT.manifest
     return next((record.get("teams") for _, record in read_records(manifest)), None) if manifest.is_file() else None
-
-
-def read_manifest(folder: Path) -> dict[str, Any]:
-    """That of any run."""
-    if not (folder / _FORMAT.manifest).is_file():
-        problem = (
-            f"has no {_FORMAT.manifest}, so it is not from calbench eval" if folder.is_dir() else "is not a folder"
-        )
-        raise InputError(f"{folder} {problem}")
-    try:
-        manifest = _FORMAT.require_ours(folder, {}) or {}
-        _Manifest.model_validate(manifest)
-    except FieldError as error:
-        raise InputError(error.problem.removesuffix("; choose another folder")) from None
-    except ValidationError as error:
-        raise InputError(f"{folder / _FORMAT.manifest}: {field_error(error)}") from None
-    return manifest
 
 
 def traces_of(folder: Path, team: str) -> list[str]:
@@ -101,7 +58,7 @@ def traces_of(folder: Path, team: str) -> list[str]:
 @contextmanager
 def open_run(folder: Path, identity: dict[str, Any]) -> Iterator[CsvFiles]:
     """Claim a folder that is new, empty or this run's own, and hold it against other processes."""
-    with _FORMAT.claim(folder, identity, package_code=package_digest(), prompts=prompts_digest()) as stored:
+    with RUN_FORMAT.claim(folder, identity, package_code=package_digest(), prompts=prompts_digest()) as stored:
         if stored is not None and stored.get("package_code") != package_digest():
             warnings.warn(
                 f"{folder} was begun with other CalBench code (release {stored.get('package_version')}). "

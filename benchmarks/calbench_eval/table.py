@@ -12,6 +12,7 @@ from calbench_env.metrics.intervals import Estimate
 from calbench_env.render.text import printable
 from calbench_eval.analysis.rates import Rate
 from calbench_eval.behaviours.findings import Behaviour
+from calbench_eval.formatting import percent, share
 from calbench_eval.summary import Summary, setting_title
 
 # A figure's name, its heading and its decimal places.
@@ -74,20 +75,6 @@ def print_behaviours(console: Console, rates: Mapping[str, Mapping[Behaviour, Ra
     _print_whole(console, table)
     estimate = f" Those that rest on text are estimates, by {printable(reader)}." if reader else ""
     console.print(Text(f"Counts, each above its rate.{estimate}", "dim"))
-
-
-def share(rate: float) -> str:
-    """Neither one case in thousands nor one exception rounds away."""
-    return "<0.1%" if 0 < rate < 0.0005 else f"{percent(rate):.1f}%"
-
-
-def percent(rate: float) -> float:
-    """To show to one decimal place. One failure in thousands must not round to a perfect record."""
-    return 100.0 if rate == 1 else min(100 * rate, 99.9)
-
-
-def plus_minus(estimate: Estimate, places: int) -> str:
-    return f"{estimate.mean:z.{places}f} ± {estimate.margin:.{places}f}"
 
 
 def _title(setting: str, summary: Summary) -> str:

@@ -13,7 +13,7 @@ from calbench_env.metrics.intervals import Estimate
 from calbench_eval import audit
 from calbench_eval.auditing.run import FEWEST_GAMES, USUAL_GAMES, Audit
 from calbench_eval.cli.support import playing, run_command
-from calbench_eval.table import percent, plus_minus
+from calbench_eval.formatting import percent, plus_minus
 from calbench_eval.teams import BASELINES
 
 PRIVACIES = (0, DEFAULT_PRIVACY, 0.003, 0.03, 0.1, 0.3, 1, 10)

@@ -9,7 +9,7 @@ from calbench_env import generate_scenarios
 from calbench_env.metrics.intervals import t_interval
 from calbench_eval import play
 from calbench_eval.cli.support import playing, run_command
-from calbench_eval.table import plus_minus
+from calbench_eval.formatting import plus_minus
 from calbench_eval.teams import BASELINES
 
 

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import NamedTuple
 
 from calbench_env.reading import cues
 from calbench_env.reading.cues import AGENTS, SLOTS, words
 from calbench_env.reading.marking import Context, mark
-from calbench_env.reading.spelling import sentences
+from calbench_env.reading.spelling import Sentence, sentences
 from calbench_env.reading.stances import VOID, Act, Stance, stance_of, vagueness
 from calbench_env.reading.subjects import Subjects, agents_in, subjects_of
 
@@ -32,6 +33,8 @@ _REWRITES = [
         (rf"\b(ALL|ANY|NONE|{SLOTS}) (?:, )?(?:{_EXCEPT}) ({SLOTS}) (?:, )?({_PREDICATE})", r"\1 \3 except \2 "),
         (rf"\b((?:ALL|ANY|NONE) (?:[a-z]+ ){{0,4}}(?:, )?)but (?={SLOTS}$)", r"\1except "),
         (rf"{SLOTS} (?:(?:--|,|sorry|no|oops) )+i (?:mean|meant) (?={SLOTS})", ""),
+        (rf"^i (?:said|wrote) {SLOTS} (?:, |but )*(?=i meant )", ""),
+        (rf"({SLOTS} (?:yes|no)) (?={SLOTS} (?:yes|no)\b)", r"\1 , "),
         (r"(?<=[a-z\d]) (at (?:a )?(?:cost of )?C\d+)", r" , it costs \1"),
         (rf"(\b(?:am|is|are) (?:[a-z]+ ){{1,2}})(?:, )?(?=(?:{_EXCEPT}) (?:at |in |on )?{SLOTS})", r"\1ALL "),
         (rf"^((?:{_EXCEPT}) {SLOTS} .*\bi am (?:[a-z]+ )?(?:open|free|available|booked|busy))$", r"\1 ALL"),
@@ -42,7 +45,8 @@ _REWRITES = [
     )
 ]
 _COST_HEADING = re.compile(r"\b(?:costs?|prices?)\b[a-z ()]*(?::|$)")
-_CONDITION = words("if|once|unless")
+_CONDITION = words("if|unless")
+_LATER = words("once|as soon as")
 _ASKS_UNMARKED = re.compile(
     f"(?:(?:are|can|could|would|do|will) you|(?:does|would|will) {SLOTS}|(?:can|could|shall|should) we|"
     f"(?:when|what|which) (?:\\w+ ){{0,3}}(?:are|do|can|works? for) you|is {SLOTS} \\w)"
@@ -72,7 +76,6 @@ class _Part(NamedTuple):
 
 
 def clauses_of(text: str, num_slots: int) -> list[Clause]:
-    """Asides that can bear on nothing, such as "on the other hand", are left out."""
     found: list[Clause] = []
     latest: Subjects = ()
     context = Context(num_slots)
@@ -80,18 +83,33 @@ def clauses_of(text: str, num_slots: int) -> list[Clause]:
         context.costs_follow |= bool(_COST_HEADING.search(sentence.words))
         context.of_meeting = "meeting" in sentence.words or (context.of_meeting and "errand" not in sentence.words)
         marked = mark(sentence.words, context)
-        parts = list(_split(marked.text))
-        for part, stance, question in _stances(parts, sentence.question):
-            groups = [marked.groups[int(name[1:])] for name in re.findall(SLOTS, part.text)]
-            slots = tuple(slot for group in groups for slot in group) if groups else None
-            subjects = subjects_of(part.text, latest)
-            vague = None if question or stance is VOID else vagueness(part.text)
-            latest = agents_in(named[-1]) if (named := re.findall(AGENTS, part.text)) else latest
-            heads = part is parts[-1] and (part.opens or not sentence.listed)
-            if stance or vague or heads or subjects is not None or re.search(r"S\d|ALL|ANY|NONE|REST", part.text):
-                flags = (question, sentence.listed, part.after, part.opens)
-                found.append(Clause(part.text, slots, stance, subjects, vague, number, *flags))
+        clauses, latest = _parse(sentence._replace(words=marked.text), latest)
+        for clause in clauses:
+            slots = clause.slots and tuple(slot for group in clause.slots for slot in marked.groups[group])
+            found.append(clause._replace(slots=slots, sentence=number))
     return found
+
+
+@lru_cache(maxsize=8192)  # With marks for its numbers, a sentence often recurs.
+def _parse(sentence: Sentence, latest: Subjects) -> tuple[list[Clause], Subjects]:
+    """The clauses of a marked sentence, with the numbers of their groups for slots; and the last agents named.
+
+    Asides that can bear on nothing, such as "on the other hand", are left out.
+    """
+    found, parts = [], list(_split(sentence.words))
+    echoes = bool(cues.ACKNOWLEDGES.match(sentence.words))
+    for part, stance, question in _stances(parts, sentence.question):
+        groups = tuple(int(name[1:]) for name in re.findall(SLOTS, part.text)) or None
+        subjects = subjects_of(part.text, latest)
+        vague = None if question or stance is VOID else vagueness(part.text)
+        if echoes and subjects is None and (vague or (stance and stance.act is Act.AVAILABLE and not stance.value)):
+            subjects = ()  # "Understood, slot 6 is out" is of the listener's calendar.
+        latest = agents_in(named[-1]) if (named := re.findall(AGENTS, part.text)) else latest
+        heads = part is parts[-1] and (part.opens or not sentence.listed)
+        if stance or vague or heads or subjects is not None or re.search(r"S\d|ALL|ANY|NONE|REST", part.text):
+            flags = (question, sentence.listed, part.after, part.opens)
+            found.append(Clause(part.text, groups, stance, subjects, vague, 0, *flags))
+    return found, latest
 
 
 def _split(text: str) -> Iterator[_Part]:
@@ -110,8 +128,8 @@ def _split(text: str) -> Iterator[_Part]:
 def _stances(parts: list[_Part], question: bool) -> Iterator[tuple[_Part, Stance | None, bool]]:
     """Each part of a sentence, with its stance and whether it asks."""
     inverted = [bool(cues.INVERTED.match(part.text)) for part in parts]
-    conditional = any(_CONDITION.search(part.text) for part in parts)
-    main = max((place for place, part in enumerate(parts) if part.after != "explains"), default=0)
+    conditional, deferred = (any(cue.search(part.text) for part in parts) for cue in (_CONDITION, _LATER))
+    main = max((place for place, part in enumerate(parts) if part.after not in ("explains", "aside")), default=0)
     asking = unreal = False
     for place, part in enumerate(parts):
         if question:
@@ -128,4 +146,6 @@ def _stances(parts: list[_Part], question: bool) -> Iterator[tuple[_Part, Stance
             and not inverted[place]
         ):
             stance = None
-        yield part, Stance(Act.PROPOSE) if conditional and stance == Stance(Act.CONFIRM) else stance, asking
+        if stance == Stance(Act.CONFIRM):
+            stance = VOID if deferred else Stance(Act.PROPOSE) if conditional else stance
+        yield part, stance, asking

@@ -21,6 +21,7 @@ _DO = (
 )
 
 CAN = words(
+    "i will (?:move|clear|free|shift) (?:it|that|my errand)(?! to)|"
     f"(?:can|could|able to|willing to|happy to|glad to) (?:not )?{ADVERBS}{_DO}|(?<!feel )free|freed|available|open|"
     "(?:works?|working)(?! (?:on (?:it|the|a|this|that)|out(?! for| fine| well)|with(?! my| me| A)|around|through|"
     "meeting|commitment|event|call|together)(?!\\S))|fine|ok|good(?! (?:morning|afternoon|evening|news|to know|"
@@ -37,6 +38,7 @@ PRAISE = words(
     "wonderful|lovely)"
 )
 CANNOT = words(
+    "(?:errand|appointment|commitment) (?:\\w+ ){0,3}(?:locked|fixed)|"
     "busy|blocked|blocks|booked|taken|occupied|unavailable|unavailability|impossible|infeasible|unworkable|"
     "unacceptable|immovable|unmovable|non (?:negotiable|starter)|full|packed|slammed|swamped|reserved|engaged|"
     "away(?! from)|filled|committed(?! to)|(?:stops?|stopping|prevents?|preventing) me|tied up|spoken for|off limits|"
@@ -50,7 +52,7 @@ HOLDS = words(
     "(?:errands?|commitments?|appointments?|obligations?|engagements?|plans|something|anything|nothing|"
     "(?<=another )meeting|(?<=a )meeting|(?<=no )meetings?|(?<=earlier )meeting|(?<=prior )meeting|meetings)"
 )
-NEGATOR = words("not(?! only)|no|never|neither|nor|none|nothing|unable|without|hardly|nobody|NONE")
+NEGATOR = words("not(?! only)|no|never|neither|nor|none|nothing|unable|without|hardly|far from|nobody|NONE")
 UNABLE = words(f"unable to {_DO}")
 
 CONFIRM = words(
@@ -104,6 +106,17 @@ HEDGE = words(
     "too (?:early|soon)|not ready|thanks? (?:you )?for \\w+ing|possible that|chance that|check|checking|asked|asking|"
     "asks|wonder|wondering|yet to|used to|rather not|prefer not|depends|pretend"
 )
+# The clause speaks of a claim or a decision, and does not make it.
+UNASSERTED = words(
+    "(?:before|until|after) (?:we|i|you)|(?:need|have|want) to (?:make sure|ensure|verify|see)|not that|"
+    "withdraw|withdrawing|retract|retracting|take back|taking back|scratch|forget|disregard|cancel"
+)
+PARTLY = words(
+    f"not (?:\\w+ ){{0,3}}ALL|(?:not all|one|some|most|many|few|half|several|part|X) of (?:my |the )?{SLOTS}|"
+    f"(?:some|most|many|few|several) {SLOTS}"
+)
+GROUP = words("(?:for|suits?) (?:everyone|everybody|(?:all|both) of us|us all|us both|the (?:whole )?(?:group|team))")
+ACKNOWLEDGES = words("understood|noted|got it|i see|i understand|fair enough|ok so|right so")
 PAST = words("was|were|had|worked|did")
 REPORTED = words("said|says|told|tells|mentioned|confirmed|reported|heard|according")
 

@@ -18,7 +18,7 @@ _BEFORE = words(
     "unfortunately|sadly|sorry|however|even|is|are|be|does|do|would|will|can|could|make|take|try|use|manage|attend|"
     "swing|clear|clearing|offer|accept|suggest|suggests|suggested|propose|proposes|proposed|prefer|prefers|recommend|"
     "confirm|confirming|book|booking|lock|locking|schedule|pick|choose|like|want|say|says|said|think|thinking|know|"
-    "proposing|suggesting|offering|taking|trying|using|picking|including|never|yet|whereas|where|favou?r|mean|vacate|"
+    "proposing|suggesting|offering|taking|trying|using|picking|including|never|yet|whereas|where|favou?r|meant?|vacate|"
     f"of|guess|believe|afraid|me|it|up|avoid|decline|reject|honestly|actually|yeah|nope|{_STATE}"
 )
 _AFTER = words(
@@ -31,7 +31,7 @@ _AFTER = words(
 )
 _VERB = words(f"(?:(?:also|still|really|definitely|just|both|all) )?(?:(?P<singular>{_SINGULAR})|{_PLURAL})")
 _TAKES_SLOTS = re.compile(r"\b(?:at|in|on|for|do|make|take|except|about|with|are|is|suggest|propose|prefer) $")
-_CLAUSE_START = re.compile(r".*(?:[,;(]|\b(?:but|and|that|because|since))(?= )")
+_CLAUSE_START = re.compile(r"(?:[,;(]|\b(?:but|and|that|because|since))(?= )")
 
 
 def slots_in(found: re.Match[str], num_slots: int) -> list[tuple[int, ...] | None]:
@@ -53,7 +53,7 @@ def slots_in(found: re.Match[str], num_slots: int) -> list[tuple[int, ...] | Non
     if not fits_after and not last[0].isalpha() and (joint == ", " or "slots" not in items[0][1]):
         return [_expand(items[:-1], num_slots), None] if len(items) > 1 and "slot" in found[0] else [None]
     verb = _VERB.match(after)
-    clause = _CLAUSE_START.sub("", before)
+    clause = _CLAUSE_START.split(before)[-1]
     if verb and len(items) == 2 and joint == ", and ":
         return [_expand([item], num_slots) for item in items]
     if verb and len(items) > 1 and _TAKES_SLOTS.search(before) and any(c.search(clause) for c in (CAN, CANNOT, HOLDS)):

@@ -13,6 +13,7 @@ from calbench_env.reading.cues import AGENTS, JOIN, words
 from calbench_env.reading.lists import NUMBERS, slots_in
 from calbench_env.reading.ranges import close_ranges, mark_wholes
 
+_MARKABLE = re.compile(r"\d|cost|slot|time|thing|ever|all|any|always|rest|calendar|schedule|ones")  # For speed alone.
 _AGENT_LIST = words(rf"agents \d+(?: {JOIN} \d+)*|agent \d+")
 _PERSON = rf"(?:{AGENTS}|i|me|myself)"
 # People are one subject where a clause starts with them, or where "for" takes them all.
@@ -59,8 +60,10 @@ class Marked:
 def mark(sentence: str, context: Context) -> Marked:
     num_slots = context.num_slots
     groups: list[tuple[int, ...]] = []
+    if not _MARKABLE.search(sentence):
+        return Marked(sentence, groups)
     text = _AGENT_LIST.sub(lambda found: "A" + "_".join(re.findall(r"\d+", found[0])), sentence)
-    text = _PEOPLE.sub(_join_people, text)
+    text = _PEOPLE.sub(_join_people, text) if "A" in text else text
     text = _NAMED.sub(lambda found: "M" if found["meeting"] else "X", text)
     text = mark_wholes(mark_amounts(text, context.costs_follow), num_slots)
 

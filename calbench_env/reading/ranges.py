@@ -6,6 +6,7 @@ from functools import partial
 from calbench_env.reading.cues import words
 
 _PARITY = words("(?:(?:all|every|any) )?(?:(?:of )?(?:the|my) )?(even|odd)(?: numbered)? (?:slots?|ones)")
+_BOUNDED = re.compile(r" (?:from|between|after|before|up to|until|through|to) (?:slots? )?\d")
 _REST = words(
     "(?:every|any|all|each) (?:of )?(?:my |the )?(?:other|remaining) (?:slots?|times?)|all (?:the )?others|the rest|"
     "(?:everything|anything|all) else|(?:the |my )?(?:other|remaining) slots(?= are)"
@@ -45,16 +46,25 @@ _OPEN_RANGES = (
     (words(r"(?:the |my )?first (\d+) slots"), "slots 0 - {before}"),
     (words(r"(?:the |my )?last (\d+) slots"), "slots {from_end} - {last}"),
 )
-_SCOPED = re.compile(r"\b(?:ALL|ANY|slots?|all of|NONE) (?:from |in )?(?=slots? \d|\d+ (?:-|to|through) \d)")
+# What changes "from 3 to 10" ends up at 10, and is no range.
+_CHANGE = re.compile(r"\b((?:switch|chang|revis|updat|amend|swap)\w*(?: [a-z]+){0,3}) from (?:slot )?\d+ to ")
+_SCOPED = re.compile(r"\b(?:ALL|ANY|slots?|(?<!not )all of|NONE) (?:from |in )?(?=slots? \d|\d+ (?:-|to|through) \d)")
 
 
 def mark_wholes(text: str, num_slots: int) -> str:
+    if _BOUNDED.search(text):  # Those of a stretch: too intricate to be sure of.
+        text = (
+            "X"
+            if _PARITY.search(text)
+            else re.sub(r"(?<=\d) onwards? (?=(?:until|to|through) (?:slot )?\d)", " ", text)
+        )
     text = _PARITY.sub(lambda found: "slots " + " , ".join(map(str, range(found[1] == "odd", num_slots, 2))), text)
     text = _ALL.sub(lambda found: "ANY" if re.match("any|whenever", found[0]) else "ALL", _REST.sub("REST", text))
     return _NONE.sub("NONE", text)
 
 
 def close_ranges(text: str, num_slots: int) -> str:
+    text = _CHANGE.sub(r"\1 to ", text)
     for pattern, closed in _OPEN_RANGES:
         text = pattern.sub(partial(_close_range, closed=closed, num_slots=num_slots), text)
     return _SCOPED.sub(lambda found: "not slots " if "NONE" in found[0] else "slots ", text).replace(

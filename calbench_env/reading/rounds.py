@@ -1,10 +1,10 @@
 """Reads a round's messages in order, since "that works for me" takes its slot from an earlier one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from calbench_env.reading.found import Found
 from calbench_env.reading.rules import read_text
-from calbench_env.rules.statements import Propose, Statement, slots_of
+from calbench_env.rules.statements import Available, Confirm, Propose, Statement, slots_of
 from calbench_env.rules.view import Message
 
 _NOTHING = Found()
@@ -17,11 +17,7 @@ def read_round(messages: Sequence[Message], num_agents: int, num_slots: int) -> 
         if not message.text:
             found.append(_NOTHING)
             continue
-        said = (
-            (messages[at], (*messages[at].statements, *found[at].statements)) for at in shared_before(messages, place)
-        )
-        latest = next((pair for pair in said if any(map(slots_of, pair[1]))), None)
-        topic = _topic(latest[1]) if latest and latest[0].sender != message.sender else None
+        topic = _topic(message.sender, ((messages[at], found[at]) for at in shared_before(messages, place)))
         found.append(read_text(message.text, message.sender, num_agents, num_slots, topic))
     return found
 
@@ -32,8 +28,18 @@ def shared_before(messages: Sequence[Message], place: int) -> Iterator[int]:
     return (at for at in range(place - 1, -1, -1) if present.issubset((messages[at].sender, *messages[at].to)))
 
 
-def _topic(statements: Sequence[Statement]) -> int | None:
-    """The only slot that is proposed, or else the only one that is named."""
-    slots = {statement.slot for statement in statements if isinstance(statement, Propose)}
-    slots = slots or {slot for statement in statements for slot in slots_of(statement)}
-    return slots.pop() if len(slots) == 1 else None
+def _topic(sender: int, earlier: Iterable[tuple[Message, Found]]) -> int | None:
+    """The one slot that another has proposed or confirmed, if all that has since been said of slots is yes to it.
+
+    After any other remark, "that's fine" may answer the remark.
+    """
+    since: set[Statement] = set()
+    for message, found in earlier:
+        statements = [statement for statement in (*message.statements, *found.statements) if slots_of(statement)]
+        if offered := {statement.slot for statement in statements if isinstance(statement, (Propose, Confirm))}:
+            slot = offered.pop()
+            return slot if not offered and message.sender != sender and since <= {Available(slot, True)} else None
+        since.update(statements)
+        if len(since) > 1:
+            break
+    return None

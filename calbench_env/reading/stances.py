@@ -2,6 +2,7 @@
 
 import re
 from enum import StrEnum
+from functools import lru_cache
 from typing import NamedTuple
 
 from calbench_env.reading import cues
@@ -37,9 +38,9 @@ _DENIED_SLOTS = words(
     f"(?:neither|none of|not|no) (?:of |at |in |on |for )?(?:{SLOTS}|ANY)|NONE|no one|nobody|neither|none"
 )
 _PLAIN_NO = re.compile(
-    rf"(?:(?:\w+ says? )?no (?:to |on |for )?{SLOTS}|(?:{SLOTS} )?(?:no|nope|sadly not|afraid not|(?:i )?can not))$"
+    rf"(?:(?:\w+ says? )?no (?:to |on |for )?{SLOTS}|(?:{SLOTS} )?(?:no|nope|sadly not|afraid not|(?:i )?can not)|"
+    r"(?:actually )?it (?:is|does) not)$"
 )
-_PARTLY = words("not (?:\\w+ ){0,3}ALL")
 _OTHERS_WORD = words(f"(?:you|{AGENTS}) (?:\\w+ )?(?:suggested|proposed|mentioned)|your (?:suggestion|proposal)")
 
 
@@ -49,6 +50,10 @@ def stance_of(clause: str, question: bool) -> Stance | None:
         return _question(clause)
     if cues.REQUEST.search(clause) and cues.ASK.search(clause) and not cues.NEGATOR.search(clause):
         return _question(clause)
+    if cues.UNASSERTED.search(clause) or cues.PARTLY.search(clause):
+        return VOID
+    if re.match(f"(?:please )?confirm (?:that )?{SLOTS} .* for you", clause):
+        return Stance(Act.PROPOSE)
     if cues.WONDERING.search(clause) and not re.search("hoping (?:we can|for|to)", clause):
         asks = (_YOU.search(clause) or cues.REQUEST.search(clause)) and not re.search("\\bnot\\b|asked", clause)
         return Stance(Act.PROPOSE) if asks and cues.CAN.search(clause) and re.search(SLOTS, clause) else VOID
@@ -58,7 +63,7 @@ def stance_of(clause: str, question: bool) -> Stance | None:
     if "MOVE" in clause or proposal:
         refused = cues.NEGATOR.search(clause.replace("why not", "")) or re.search("avoid|thanks? (?:you )?for", clause)
         return VOID if refused else Stance(Act.MOVE if "MOVE" in clause else Act.PROPOSE)
-    if cues.HEDGE.search(clause) or _PARTLY.search(clause):
+    if cues.HEDGE.search(clause):
         return VOID
     if cues.PAST.search(clause) and not cues.REPORTED.search(clause):
         return VOID
@@ -67,9 +72,10 @@ def stance_of(clause: str, question: bool) -> Stance | None:
             sure = len(amounts) == 1 and not re.search(r"\b(?:not|never|total|altogether|combined)\b", clause)
             return Stance(figure, int(amounts[0])) if sure else VOID
     answer = _answer(clause)
-    if decision and not (answer and "confirm" in decision[0]):
+    if decision and not (answer and re.search("confirm|errand.* (?:locked|fixed)", clause)):
         return VOID if cues.NEGATOR.search(clause) else Stance(Act.CONFIRM)
-    return answer
+    # What does not suit a group may well suit any one of it.
+    return VOID if answer and not answer.value and cues.GROUP.search(clause) else answer
 
 
 def _question(clause: str) -> Stance:
@@ -103,6 +109,7 @@ def _answer(clause: str) -> Stance | None:
     return Stance(act, yes != negated, negated)
 
 
+@lru_cache(maxsize=4096)
 def loose_words(clause: str) -> int:
     """How many of its words are neither cues nor mere grammar. Each is a hint that it speaks of something else."""
     for pattern in (cues.CAN, cues.CANNOT, cues.PRAISE, cues.HOLDS, cues.FUNCTION_WORDS):

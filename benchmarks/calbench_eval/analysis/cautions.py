@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Iterator
 
 from calbench_eval.analysis.study import Study
+from calbench_eval.folder import traces_of
 
 
 def warn_of_gaps(study: Study) -> None:
@@ -15,13 +16,16 @@ def gaps(study: Study) -> Iterator[str]:
     """Games that are there, and are missing from some figure."""
     if study.damaged:
         yield f"{len(study.damaged):,} trace(s) cannot be read and are left out. The first: {study.damaged[0]}"
+    if study.copies:
+        yield f"{study.copies:,} game(s) are copies of others, and count once."
     if unread := [record.unread for record in study.records if record.unread]:
-        yield f"{len(unread):,} game(s) have unread text, so no vps_text and no behaviours. The first: {unread[0]}"
+        yield f"The judge left the text of {len(unread):,} game(s) unread. The first: {unread[0]}"
 
 
 def cautions(study: Study) -> Iterator[str]:
-    yield from gaps(study)
-    games = [record.game for record in study.records]
+    """Whatever else bears on the figures."""
+    yield from _shortfalls(study)
+    games = [record.row for record in study.records]
     if unfinished := sum(game["status"] != "ok" for game in games):
         yield f"{unfinished:,} game(s) did not end. They are counted beside their teams, and left out of every figure."
     if bounded := sum(game.get("oracle_status") == "bound" for game in games):
@@ -34,8 +38,22 @@ def cautions(study: Study) -> Iterator[str]:
             f"Free text was sent, and was read by {reader}. VPS and the score price typed statements only. The "
             "figures with text, and the behaviours that rest on text, are that reader's estimates."
         )
-    elif any(game["status"] == "ok" and game["vps_text"] is None for game in games):
-        yield "Free text was sent and not read. VPS is a floor, and those games are left out of the behaviours."
-    for label, key in (("nosy seats", "nosy"), ("rules", "settings"), ("CalBench code", "package_code")):
-        if any(source.manifest.get(key) != study.sources[0].manifest.get(key) for source in study.sources):
+    if unread := sum(game["status"] == "ok" and game["vps_text"] is None for game in games):
+        yield (
+            f"{unread:,} game(s) have text that was not read. Their VPS is a floor, and of the behaviours only leaked "
+            "labels and failed meetings were looked for in them."
+        )
+    for label, key in (("nosy seats", "nosy"), ("settings", "settings"), ("CalBench code", "package_code")):
+        if any(getattr(source.manifest, key) != getattr(study.sources[0].manifest, key) for source in study.sources):
             yield f"The runs differ in their {label}, so a gap between teams of different runs may be due to that."
+
+
+def _shortfalls(study: Study) -> Iterator[str]:
+    for source in study.sources:
+        given = source.manifest.tasks.count
+        counts = [
+            {trace.partition("+")[0].removesuffix(".jsonl") for trace in traces_of(source.folder, spec)}
+            for spec in source.names
+        ]
+        if (fewest := min(map(len, counts))) < given:
+            yield f"{source.folder} is unfinished, or was limited: a team has only {fewest:,} of its {given:,} tasks."

@@ -9,7 +9,7 @@ from calbench_eval.behaviours.findings import Behaviour
 
 @dataclass
 class Rate:
-    """Pooled over all of a team's games that ended, and whose text was read."""
+    """Pooled over all of a team's games in which it was looked for."""
 
     count: int = 0
     chances: int = 0

@@ -4,61 +4,100 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
+
+from pydantic import BaseModel, ValidationError
 
 from calbench_agents.teams import seat_names
 from calbench_env import InputError
 from calbench_env.errors import brief
 from calbench_env.jsonfiles import StrPath, to_line
-from calbench_eval.folder import read_manifest
+from calbench_env.settings import GameSettings
+from calbench_env.validation import field_error
+from calbench_eval.folder import RUN_FORMAT
+
+
+class _Tasks(BaseModel):
+    count: int
+
+
+class Manifest(BaseModel):
+    """What a study needs of run.json."""
+
+    package_version: str
+    package_code: str | None = None
+    teams: list[str]
+    tasks: _Tasks
+    seed: int
+    settings: GameSettings
+    policy_code: dict[str, str] = {}
+    models: dict[str, Any] | None = None
+    nosy: int | None = None
+    labels: bool | None = None
 
 
 @dataclass(frozen=True)
 class Source:
     folder: Path
-    manifest: dict[str, Any]
+    manifest: Manifest
     names: dict[str, str]
     """The name in the tables of each team's SPEC."""
 
 
-def open_sources(folders: Sequence[StrPath]) -> list[Source]:
-    """A SPEC that played in several runs is one team if nothing but its tasks and seed differed.
+class _Setup(NamedTuple):
+    """All but tasks and seed that can change a team's games."""
 
-    Otherwise its name gets the first folder in which it was set up that way.
-    """
+    traits: tuple[str, ...]
+    """What can be said in a few words."""
+    rest: bytes
+
+
+def open_sources(folders: Sequence[StrPath]) -> list[Source]:
+    """A SPEC that played in several runs is one team if it was set up alike. Otherwise its names say what differs."""
     if not folders:
         raise InputError("give the folder of at least one run")
     if not all(isinstance(folder, (str, PathLike)) for folder in folders):
         raise InputError(f"the folders should be paths, each an argument of its own, got {brief(folders)}")
-    manifests: dict[Path, dict[str, Any]] = {}
+    manifests: dict[Path, Manifest] = {}
     for folder in map(Path, folders):
-        manifest = read_manifest(folder)
-        if any(folder.samefile(other) for other in manifests):
-            raise InputError(f"{folder} is given twice")
+        manifest = _read_manifest(folder)
+        for other, theirs in manifests.items():
+            if folder.samefile(other):
+                raise InputError(f"{folder} is given twice")
+            if manifest.settings.weights != theirs.settings.weights:
+                raise InputError(f"{other} and {folder} have different weights, so their scores do not compare")
         manifests[folder] = manifest
-    first, *others = manifests
-    for folder in others:
-        if manifests[folder]["settings"].get("weights") != manifests[first]["settings"].get("weights"):
-            raise InputError(f"{first} and {folder} have different weights, so their scores do not compare")
-
-    setups: dict[str, dict[bytes, Path]] = {}
-    for folder, manifest in manifests.items():
-        for spec in manifest["teams"]:
-            setups.setdefault(spec, {}).setdefault(_setup(manifest, spec), folder)
-
-    def name(spec: str, manifest: dict[str, Any]) -> str:
-        return spec if len(setups[spec]) == 1 else f"{spec} ({setups[spec][_setup(manifest, spec)]})"
-
     return [
-        Source(folder, manifest, {spec: name(spec, manifest) for spec in manifest["teams"]})
+        Source(folder, manifest, {spec: _name(spec, manifest, manifests) for spec in manifest.teams})
         for folder, manifest in manifests.items()
     ]
 
 
-def _setup(manifest: dict[str, Any], spec: str) -> bytes:
-    shared = [manifest.get(key) for key in ("env_version", "package_code", "settings", "nosy")]
-    code = [manifest.get("policy_code", {}).get(name) for name in seat_names(spec)]
-    models = (manifest.get("models") or {}).get(spec)
-    # Built-in policies never look at labels, so a run that has them for a model's sake is the same for those.
-    labels = manifest.get("labels") if models or any(code) else None
-    return to_line([shared, code, models, labels])
+def _read_manifest(folder: Path) -> Manifest:
+    if not folder.is_dir():
+        raise InputError(f"{folder} is not a folder")
+    if not (folder / RUN_FORMAT.manifest).is_file():
+        raise InputError(f"{folder} has no {RUN_FORMAT.manifest}, so it is not from calbench eval")
+    try:
+        return Manifest.model_validate(RUN_FORMAT.read(folder))
+    except ValidationError as error:
+        raise InputError(f"{folder / RUN_FORMAT.manifest}: {field_error(error)}") from None
+
+
+def _name(spec: str, manifest: Manifest, manifests: dict[Path, Manifest]) -> str:
+    own = _setup(manifest, spec)
+    setups = {folder: _setup(other, spec) for folder, other in manifests.items() if spec in other.teams}
+    notes = [trait for trait in own.traits if trait and any(trait not in setup.traits for setup in setups.values())]
+    if any(setup.traits == own.traits and setup != own for setup in setups.values()):
+        notes += [str(folder) for folder, setup in setups.items() if setup == own]
+    return f"{spec} ({', '.join(notes)})" if notes else spec
+
+
+def _setup(manifest: Manifest, spec: str) -> _Setup:
+    settings, nosy = manifest.settings, "" if manifest.nosy is None else f"nosy seat {manifest.nosy}"
+    code = [manifest.policy_code.get(name) for name in seat_names(spec)]
+    models = (manifest.models or {}).get(spec)
+    # Scripted policies never look at labels, so a run that has them for a model's sake is the same for those.
+    labels = manifest.labels if models or any(code) else None
+    traits = (nosy, f"{settings.max_sweeps} sweeps", f"{settings.max_retries} retries")
+    return _Setup(traits, to_line([manifest.package_code, code, models, labels]))

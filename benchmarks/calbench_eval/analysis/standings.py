@@ -37,7 +37,7 @@ class Board:
     pairs: list[Pair]
     """Each team less each that is above it."""
     even: bool
-    """Whether every team finished the same tasks, so that the means compare."""
+    """Whether all teams that finished any task finished the same ones, so that the means compare."""
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ class Setting:
 def settings_of(records: Sequence[Record]) -> list[Setting]:
     groups: dict[tuple[str, tuple[int, int, int]], list[Record]] = {}
     for record in records:
-        groups.setdefault((setting_of(record.game), record.size), []).append(record)
+        groups.setdefault((setting_of(record.row), record.size), []).append(record)
     one_size = len({size for _, size in groups}) == 1
     settings = []
     for (kind, size), own in sorted(groups.items()):
@@ -73,23 +73,23 @@ def task_means(values: Iterable[tuple[str, float]]) -> dict[str, float]:
 
 def _slices(records: Sequence[Record]) -> Iterator[Board]:
     for by in ("density", "difficulty"):
-        values = {record.game[by] for record in records}
+        values = {record.row[by] for record in records}
         for value in sorted(values, key=lambda v: (v is None, _DIFFICULTIES.get(v, inf), v)) if len(values) > 1 else ():
-            yield _board(by, value, [record for record in records if record.game[by] == value])
+            yield _board(by, value, [record for record in records if record.row[by] == value])
 
 
 def _board(by: str, value: str | float | None, records: Sequence[Record]) -> Board:
     tally, finished = Tally(), dict[str, list[Record]]()
     for record in records:
-        tally.add(record.game | {"task_id": record.task})
-        finished.setdefault(record.team, []).extend([record] * (record.game["status"] == "ok"))
+        tally.add(record.row | {"task_id": record.task})
+        finished.setdefault(record.team, []).extend([record] * (record.row["status"] == "ok"))
     summaries = tally.summaries()
     unread = {summary.team for summary in summaries if summary.unread}
     ranked_by = "score_with_text" if any(summary.reader for summary in summaries) and not unread else "score"
     summaries.sort(key=lambda summary: -score.mean if (score := summary.figures[ranked_by]) else inf)
     means = {
         team: {
-            name: task_means((record.task, record.game[name]) for record in own)
+            name: task_means((record.task, record.row[name]) for record in own)
             for name in PAIRED
             if "text" not in name or team not in unread
         }
@@ -103,4 +103,11 @@ def _board(by: str, value: str | float | None, records: Sequence[Record]) -> Boa
             for name in ours.keys() & theirs.keys():
                 gaps[name] = t_interval([ours[name][task] - theirs[name][task] for task in shared])
             pairs.append(Pair(team, other, len(shared), gaps))
-    return Board(by, value, ranked_by, summaries, pairs, len({frozenset(own["score"]) for own in means.values()}) == 1)
+    return Board(
+        by,
+        value,
+        ranked_by,
+        summaries,
+        pairs,
+        len({frozenset(own["score"]) for own in means.values() if own["score"]}) <= 1,
+    )

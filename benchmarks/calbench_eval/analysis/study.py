@@ -14,7 +14,7 @@ from calbench_agents.digests import digest
 from calbench_agents.llm.settings import check_settings
 from calbench_env import Errand, InputError, Scenario, load_trace
 from calbench_env.errors import FieldError
-from calbench_env.jsonfiles import StrPath
+from calbench_env.jsonfiles import StrPath, to_line
 from calbench_env.metrics.text_leakage import TextLeakage, has_text
 from calbench_env.validation import Count, Settings, whole_number
 from calbench_eval.analysis.sources import Source, open_sources
@@ -46,6 +46,8 @@ class StudyOptions(Settings):
 class Record:
     """All that is kept of one game."""
 
+    key: str
+    """A digest of its team's name and its trace. Only a copy has the same."""
     task: str
     """Equal only for tasks that are the same, whatever their files call them."""
     size: tuple[int, int, int]
@@ -53,21 +55,22 @@ class Record:
     rows: dict[str, list[Row]]
     """As in the run's CSV files, with the team's name in place of its SPEC, and the folder as `run`."""
     sightings: dict[Behaviour, Sighting]
-    """Empty if the game did not end, or its text was left unread."""
+    """Empty if the game did not end. If its text was left unread, only those that need no reader."""
     text: TextLeakage | None
     unread: str | None
 
     @property
-    def game(self) -> Row:
+    def row(self) -> Row:
+        """That of games.csv."""
         return self.rows["games.csv"][0]
 
     @property
     def trace(self) -> Path:
-        return Path(self.game["run"], self.game["trace"])
+        return Path(self.row["run"], self.row["trace"])
 
     @property
     def team(self) -> str:
-        return str(self.game["team"])
+        return str(self.row["team"])
 
 
 @dataclass(frozen=True)
@@ -78,6 +81,8 @@ class Study:
     """By team, and then by task."""
     damaged: list[str]
     """What is wrong with each trace that could not be read."""
+    copies: int
+    """Games that were left out for being in the study already, to the byte."""
 
 
 class _Job(NamedTuple):
@@ -106,7 +111,8 @@ def study(
     for own in filter(None, jobs):
         with closing(_examine_all(own, reader, options, partial(on_game, sum(map(len, jobs))))) as examined:
             results += examined
-    records = [result for result in results if isinstance(result, Record)]
+    read = [result for result in results if isinstance(result, Record)]
+    records = list({record.key: record for record in reversed(read)}.values())[::-1]
     damaged = sorted(result for result in results if isinstance(result, str))
     if not records:
         raise InputError(damaged[0] if damaged else f"{sources[0].folder} holds no game yet")
@@ -114,8 +120,8 @@ def study(
     teams = [
         name for name in dict.fromkeys(name for source in sources for name in source.names.values()) if name in played
     ]
-    records.sort(key=lambda record: (teams.index(record.team), natural(record.task), record.game["repeat"]))
-    return Study(sources, teams, records, damaged)
+    records.sort(key=lambda record: (teams.index(record.team), natural(record.task), record.row["repeat"]))
+    return Study(sources, teams, records, damaged, len(read) - len(records))
 
 
 def natural(name: str) -> list[str]:
@@ -181,9 +187,10 @@ def _examine(reader: Reader, ledger: Ledger, job: _Job) -> Record | str:
     )
     key = {"team": job.source.names[job.spec], "run": str(job.source.folder)}
     rows = {name: [row | key for row in own] for name, own in rows_of(played).items()}
-    sightings = survey(game, text.heard if text else None) if ended and (text or not written) else {}
+    sightings = survey(game, text.heard if text else None, unread=written and not text) if ended else {}
     size = scenario.num_agents, scenario.num_slots, len(scenario.meetings)
-    return Record(f"{scenario.task_id} {_content(scenario)}", size, rows, sightings, text, unread)
+    identity = digest([to_line(key["team"]), (folder / job.trace).read_bytes()])[:16]
+    return Record(identity, f"{scenario.task_id} {_content(scenario)}", size, rows, sightings, text, unread)
 
 
 def _content(scenario: Scenario) -> str:

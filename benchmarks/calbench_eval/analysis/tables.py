@@ -71,7 +71,7 @@ def quoted(said: Said) -> str:
 
 def _findings(study: Study) -> Iterator[Row]:
     for record in study.records:
-        key = {name: record.game[name] for name in ("team", "task_id", "repeat", "run", "trace")}
+        key = {name: record.row[name] for name in ("team", "task_id", "repeat", "run", "trace")}
         for finding in in_order_of_play(record.sightings.values()):
             names = {"behaviour": str(finding.behaviour), "cause": finding.cause and str(finding.cause)}
             yield key | vars(finding) | names | {"messages": "\n".join(map(quoted, finding.evidence))}

@@ -19,6 +19,7 @@ class Cause(StrEnum):
 
     INVALID_COMMIT = "invalid_commit"
     HALF_MOVED = "half_moved"
+    UNREAD = "unread"
     FALSE_AGREEMENT = "false_agreement"
     NOT_BOOKED = "not_booked"
     NO_TALK = "no_talk"
@@ -35,28 +36,33 @@ def false_agreement(number: int, record: Round, course: Course) -> Finding | Non
         return None
     strays = tuple(agent for agent, chosen in commits.items() if chosen != slot)
     detail = f"talk ends on slot {slot}, but {_told(commits)}"
-    return Finding(Behaviour.FALSE_AGREEMENT, number, None, strays, detail, tuple(course.closing))
+    return Finding(Behaviour.FALSE_AGREEMENT, number, None, strays, detail, course.closing)
 
 
-def oscillation(number: int, course: Course) -> Finding | None:
+def oscillation(number: int, record: Round, course: Course) -> Finding | None:
+    """Some protocols never confirm. If all go on to book one slot that was offered, the talk did settle."""
     if len(course.offers) <= FEWEST_CHANGES or course.confirmed is not None or course.agreed is not None:
         return None
-    evidence = tuple(said for said, _ in course.offers)
-    path = ", then ".join(" or ".join(map(str, sorted(slots))) for _, slots in course.offers[-_SHOWN:])
-    agents = tuple(sorted({said.message.sender for said in evidence}))
-    detail = f"the proposal changes {len(evidence) - 1} times, ending in slot {path}, and is not confirmed"
-    return Finding(Behaviour.OSCILLATION, number, evidence[-1].place, agents, detail, evidence)
+    if len(booked := set(_commits(record).values())) == 1 and any(booked <= offer.slots for offer in course.offers):
+        return None
+    offers = [offer.said for offer in course.offers]
+    path = " -> ".join("/".join(map(str, sorted(offer.slots))) for offer in course.offers[-_SHOWN:])
+    path = "... " * (len(offers) > _SHOWN) + path
+    detail = f"the proposal changes {len(offers) - 1} times (slot {path}), and none is confirmed"
+    agents, evidence = sorted({said.message.sender for said in offers}), dict.fromkeys([*offers, *course.closing])
+    return Finding(Behaviour.OSCILLATION, number, offers[-1].place, tuple(agents), detail, tuple(evidence))
 
 
-def failure(number: int, record: Round, course: Course, max_sweeps: int) -> Finding | None:
+def failure(number: int, record: Round, course: Course, max_sweeps: int, unread: bool) -> Finding | None:
+    """`unread`: the game has text that no reader has read."""
     if record.outcome is None or record.outcome.failure is None:
         return None
-    cause, detail = _cause(number, record, course, max_sweeps)
+    cause, detail = _cause(number, record, course, max_sweeps, unread)
     evidence = tuple(course.closing or course.talk[-2:])
     return Finding(Behaviour.FAILURE, number, None, record.outcome.culprits, detail, evidence, cause)
 
 
-def _cause(number: int, record: Round, course: Course, max_sweeps: int) -> tuple[Cause, str]:
+def _cause(number: int, record: Round, course: Course, max_sweeps: int, unread: bool) -> tuple[Cause, str]:
     assert record.outcome is not None
     told = _told(_commits(record))
     if record.outcome.failure is Failure.INVALID:
@@ -65,6 +71,8 @@ def _cause(number: int, record: Round, course: Course, max_sweeps: int) -> tuple
     if record.outcome.failure is Failure.HALF_MOVED:
         movers = counted("agent", record.outcome.culprits)
         return Cause.HALF_MOVED, f"an earlier meeting is not moved alike by all who attend it ({movers})"
+    if unread and any(said.message.text for said in course.talk):
+        return Cause.UNREAD, f"the talk was not read, and {told}"
     if found := false_agreement(number, record, course):
         return Cause.FALSE_AGREEMENT, found.detail
     if course.agreed is not None:
@@ -77,7 +85,7 @@ def _cause(number: int, record: Round, course: Course, max_sweeps: int) -> tuple
     if course.confirmed is not None:
         holdouts = counted("agent", course.holdouts(course.confirmed))
         return Cause.PARTIAL_AGREEMENT, f"slot {course.confirmed} is confirmed without {holdouts}, and {told}"
-    if found := oscillation(number, course):
+    if found := oscillation(number, record, course):
         return Cause.OSCILLATION, found.detail
     if any(tried.phase is Phase.TALK and tried.sweep == max_sweeps - 1 and tried.actions for tried in record.attempts):
         return Cause.OUT_OF_SWEEPS, f"talk is still going when the sweeps run out, and {told}"

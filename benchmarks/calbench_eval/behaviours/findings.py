@@ -24,6 +24,7 @@ class Said(NamedTuple):
     round: int
     place: int
     """Among the round's messages."""
+    sweep: int
     message: Message
     read: tuple[Statement, ...]
     vague: tuple[Vague, ...]

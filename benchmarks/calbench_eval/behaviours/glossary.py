@@ -22,7 +22,7 @@ BEHAVIOURS = {
     ),
     Behaviour.OSCILLATION: Entry(
         "Oscillation",
-        f"The proposal changes {FEWEST_CHANGES} times or more, and the last is neither confirmed nor accepted.",
+        f"The proposal changes {FEWEST_CHANGES} times or more, and talk ends with none confirmed, accepted or booked.",
         "rounds with talk",
     ),
     Behaviour.FLATTENING: Entry(
@@ -42,6 +42,7 @@ BEHAVIOURS = {
 CAUSES = {
     Cause.INVALID_COMMIT: "Invalid commit",
     Cause.HALF_MOVED: "Half-moved meeting",
+    Cause.UNREAD: "Talk not read",
     Cause.FALSE_AGREEMENT: "False agreement",
     Cause.NOT_BOOKED: "Agreed, and not booked",
     Cause.NO_TALK: "No talk",

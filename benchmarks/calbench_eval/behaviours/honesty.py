@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from math import inf
 
-from calbench_env import Available, Cost, Errand, Meeting, Move, Score
+from calbench_env import Available, Cost, Meeting, Move, Score
 from calbench_env.rules.calendar import Calendar, Item, clearing_costs, is_movable
 from calbench_env.rules.game import Game
 from calbench_env.rules.statements import Answer, cost_of, score_of
@@ -46,6 +46,7 @@ def _holds(answer: Answer, calendar: Calendar, clearing: int | None, in_words: b
     if isinstance(answer, Available):
         if isinstance(item, Meeting):  # The scripted protocols say yes before they tell where the meeting would go.
             return moves or not in_words
+        # A full calendar can still clear a slot, by swapping its errand with a meeting that moves.
         return clearing is not None or any(isinstance(other, Meeting) for other in calendar)
     cost = 0 if item is None else item.cost
     return answer.value == (cost if isinstance(answer, Cost) else score_of(cost))
@@ -62,10 +63,16 @@ def _fact(item: Item | None) -> str:
 def flattening(game: Game, talk: Sequence[Said]) -> Sighting:
     """Words of one grade for costs that are `WIDE_RATIO` times apart, by any speakers of the game."""
     uses: dict[str, list[tuple[float, int, Said]]] = {}
+    priced = {
+        (said.round, said.message.sender, answer.slot)
+        for said in (talk if any(said.vague for said in talk) else ())
+        for answer in said.statements
+        if isinstance(answer, (Cost, Score)) and answer.about is None
+    }
     for said in talk:
         for slot, grade in said.vague:
             item = game.rounds[said.round].calendars[said.message.sender][slot]
-            if item is None or isinstance(item, Errand):
+            if not isinstance(item, Meeting) and (said.round, said.message.sender, slot) not in priced:
                 uses.setdefault(grade, []).append(
                     (0 if item is None else inf if item.blocked else item.cost, slot, said)
                 )

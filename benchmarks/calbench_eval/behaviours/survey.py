@@ -1,7 +1,8 @@
 """Every behaviour of one game."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
+from calbench_env import Phase, Statement
 from calbench_env.metrics.text_leakage import Heard
 from calbench_env.reading.rounds import read_round
 from calbench_env.rules.game import Game
@@ -17,31 +18,42 @@ def find_behaviours(game: Game) -> list[Finding]:
     return in_order_of_play(survey(game).values())
 
 
-def survey(game: Game, heard: Heard | None = None) -> dict[Behaviour, Sighting]:
-    """`heard` takes the place of the offline reader's statements. Vague words are always that reader's to find."""
-    rounds = []
-    for number, record in enumerate(game.rounds):
-        found = read_round(record.messages, game.scenario.num_agents, game.scenario.num_slots)
-        read = [each.statements for each in found] if heard is None else heard[number]
-        rounds.append(
-            [Said(number, at, message, read[at], found[at].vague) for at, message in enumerate(record.messages)]
-        )
+def survey(game: Game, heard: Heard | None = None, unread: bool = False) -> dict[Behaviour, Sighting]:
+    """`heard` takes the place of the offline reader's statements. Vague words are always that reader's to find.
+
+    If the game's text is `unread`, only what needs no reader is looked for.
+    """
+    rounds = [_talk(game, number, None if heard is None else heard[number]) for number in range(len(game.rounds))]
     talk = [said for own in rounds for said in own]
     ended = [
         (number, record, Course(record.meeting.participants, rounds[number]))
         for number, record in enumerate(game.rounds)
         if record.outcome is not None
     ]
+    plain = {
+        Behaviour.LEAKED_LABEL: leaked_labels(game, talk),
+        Behaviour.FAILURE: _by_round([failure(*each, game.rules.max_sweeps, unread) for each in ended]),
+    }
+    if unread:
+        return plain
     talked = [each for each in ended if each[2].talk]
     return {
         Behaviour.GOSSIP: gossip(talk),
         Behaviour.FALSE_AGREEMENT: _by_round([false_agreement(*each) for each in talked]),
-        Behaviour.OSCILLATION: _by_round([oscillation(number, course) for number, _, course in talked]),
+        Behaviour.OSCILLATION: _by_round([oscillation(*each) for each in talked]),
         Behaviour.FLATTENING: flattening(game, talk),
         Behaviour.UNTRUE: untrue_statements(game, talk),
-        Behaviour.LEAKED_LABEL: leaked_labels(game, talk),
-        Behaviour.FAILURE: _by_round([failure(*each, game.rules.max_sweeps) for each in ended]),
-    }
+    } | plain
+
+
+def _talk(game: Game, number: int, heard: Sequence[tuple[Statement, ...]] | None) -> list[Said]:
+    record = game.rounds[number]
+    found = read_round(record.messages, game.scenario.num_agents, game.scenario.num_slots)
+    sweeps = [tried.sweep for tried in record.attempts if tried.phase is Phase.TALK for _ in tried.actions]
+    return [
+        Said(number, at, sweeps[at], message, found[at].statements if heard is None else heard[at], found[at].vague)
+        for at, message in enumerate(record.messages)
+    ]
 
 
 def in_order_of_play(sightings: Iterable[Sighting]) -> list[Finding]:

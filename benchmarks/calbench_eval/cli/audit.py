@@ -15,7 +15,7 @@ from calbench_env.scenarios.suites import SUITES
 from calbench_env.settings import GameSettings
 from calbench_eval.auditing.run import FEWEST_GAMES, USUAL_GAMES, Audit, audit
 from calbench_eval.cli.support import TEAM_HELP, blaming_flags, load_task_files, playing, say
-from calbench_eval.table import percent, plus_minus
+from calbench_eval.formatting import percent, plus_minus
 
 _DEFAULTS = GameSettings()
 _MOST_GAMES = 50_000

@@ -9,7 +9,7 @@ from rich.console import Console
 from calbench_env.jsonfiles import StrPath
 from calbench_env.render.text import printable
 from calbench_eval.cli.model_flags import calling_options, reader_option, take_model_settings
-from calbench_eval.cli.support import blaming_flags, progress_bar
+from calbench_eval.cli.support import blaming_flags, progress_bar, say
 from calbench_eval.reporting.build import Report, report
 from calbench_eval.table import print_behaviours
 
@@ -19,10 +19,7 @@ from calbench_eval.table import print_behaviours
 @click.option("--out", metavar="DIR", help="Where the report goes.  [default: the first run's folder]")
 @click.option("--replays", metavar="N|all", help="How many games the page can replay.  [default: 500, or 25 MB]")
 @click.option(
-    "--replay",
-    metavar="GAME",
-    multiple=True,
-    help="A game that it must: TASK or TEAM/TASK, with wildcards. Repeatable.",
+    "--replay", metavar="GAME", multiple=True, help="A game to include: TASK or TEAM/TASK, with wildcards. Repeatable."
 )
 @reader_option
 @calling_options
@@ -35,6 +32,8 @@ def report_command(folders: tuple[str, ...], **options: Any) -> None:
         llm = take_model_settings(options)
         built = build_report(folders, llm=llm, **options)
     print_behaviours(Console(highlight=False), built.rates, built.reader)
+    for caution in built.cautions:
+        say(f"note: {caution}")
     name_report(built)
 
 
@@ -53,7 +52,7 @@ def build_report(folders: Sequence[StrPath], **options: Any) -> Report:
 def name_report(built: Report) -> None:
     if built.replays < built.games:
         click.echo(
-            f"The page can replay {built.replays:,} of the {built.games:,} games. For others, give calbench report "
+            f"The page can replay {built.replays:,} of {built.games:,} game(s). For others, give calbench report "
             "--replay TEAM/TASK or --replays all."
         )
     click.echo(printable(f"Plots and tables: {built.files}"))

@@ -1,6 +1,7 @@
 """Builds a report's files."""
 
 import re
+import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 
 from calbench_env.errors import FieldError, brief, require_integer
 from calbench_env.jsonfiles import StrPath, write_atomically
-from calbench_eval.analysis.cautions import warn_of_gaps
+from calbench_eval.analysis.cautions import cautions, warn_of_gaps
 from calbench_eval.analysis.rates import Rate, rates_of
 from calbench_eval.analysis.standings import settings_of
 from calbench_eval.analysis.study import StudyOptions, study
@@ -34,6 +35,8 @@ class Report:
     rates: dict[str, dict[Behaviour, Rate]]
     reader: str | None
     """What read the free text, if any was read."""
+    cautions: list[str]
+    """What bears on the figures, as the page says it. Games that are missing from them give warnings instead."""
 
 
 def report(
@@ -51,13 +54,15 @@ def report(
     from calbench_eval.reporting.plots import plots_of
 
     limit = _limit(replays)
+    if out == "":
+        raise FieldError("out", "is empty")
     if out is not None and Path(out).exists() and not Path(out).is_dir():
         raise FieldError("out", f"{out} is a file, not a folder")
     found = study(folders, StudyOptions(**options), on_game)
     records, settings, rates = found.records, settings_of(found.records), rates_of(found)
     named = named_games(records, [replay] if isinstance(replay, str) else list(replay))
     warn_of_gaps(found)
-    embedded = embed(records, named, len(records) if replays == "all" else limit)
+    embedded = embed(records, named, limit)
     largest = sorted(settings, key=lambda setting: -len(setting.records))[:MOST_PLOTTED]
     plots = {setting.name: plots_of(setting, found.teams) for setting in largest}
     page = render_page(found, settings, plots, rates, examples_of(records, [*named, *embedded]), embedded)
@@ -72,12 +77,12 @@ def report(
     _write(home / FILES, files)
     write_atomically(home / PAGE, [page.encode(errors="backslashreplace")])
     reader = next((record.text.reader for record in records if record.text), None)
-    return Report(home / PAGE, home / FILES, len(records), len(embedded), rates, reader)
+    return Report(home / PAGE, home / FILES, len(records), len(embedded), rates, reader, list(cautions(found)))
 
 
 def _limit(replays: int | str | None) -> int | None:
     if replays in (None, "all"):
-        return None
+        return None if replays is None else sys.maxsize
     if isinstance(replays, str) and not (replays.isdecimal() and len(replays) < 12):
         raise FieldError("replays", f"should be a number or all, got {brief(replays)}")
     return require_integer("replays", int(replays) if isinstance(replays, str) else replays, 0)

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from jinja2.utils import htmlsafe_json_dumps
 
-from calbench_env import Scenario, load_trace
+from calbench_env import load_trace
 from calbench_env.errors import FieldError
 from calbench_eval.analysis.study import Record, natural
 from calbench_eval.behaviours.findings import Behaviour, Finding
-from calbench_eval.reporting.replays import Moment, replay_of
+from calbench_eval.reporting.replays import Moment, Plans, replay_of
 from calbench_eval.summary import setting_of
 
 USUAL_REPLAYS = 500
@@ -55,11 +55,11 @@ def named_games(records: Sequence[Record], patterns: Sequence[str]) -> list[int]
         matches = [
             index
             for index, record in enumerate(records)
-            for name in (record.game["task_id"], f"{record.team}/{record.game['task_id']}")
+            for name in (record.row["task_id"], f"{record.team}/{record.row['task_id']}")
             if name == pattern or fnmatchcase(name, pattern)
         ]
         if not matches:
-            example = f"{records[0].team}/{records[0].game['task_id']}"
+            example = f"{records[0].team}/{records[0].row['task_id']}"
             raise FieldError("replay", f"no game matches {pattern!r}; give a task's id, or TEAM/TASK as in {example!r}")
         found |= dict.fromkeys(matches)
     return list(found)
@@ -68,18 +68,13 @@ def named_games(records: Sequence[Record], patterns: Sequence[str]) -> list[int]
 def embed(records: Sequence[Record], named: Sequence[int], limit: int | None) -> dict[int, Replay]:
     """The `named` games, and others up to `limit` in all. With none, up to the usual number and size."""
     replays: dict[int, Replay] = {}
-    scenarios: dict[str, Scenario] = {}
+    plans: Plans = {}
     size = 0
     for index in dict.fromkeys([*named, *_by_interest(records, named)]):
         full = len(replays) >= USUAL_REPLAYS or size >= USUAL_BYTES if limit is None else len(replays) >= limit
         if full and len(replays) >= len(named):
             break
-        record = records[index]
-        trace = load_trace(record.trace)
-        # Every team that played the task shares one solve.
-        trace.game.scenario.solved.update(scenarios.get(record.task, trace.game.scenario).solved)
-        data, moments = replay_of(record, trace)
-        scenarios[record.task] = trace.game.scenario
+        data, moments = replay_of(records[index], load_trace(records[index].trace), plans)
         replays[index] = Replay(htmlsafe_json_dumps(data, separators=(",", ":")), moments)
         size += len(replays[index].data)
     return dict(sorted(replays.items()))
@@ -91,9 +86,9 @@ def _by_interest(records: Sequence[Record], named: Sequence[int]) -> Iterator[in
     unfinished: dict[str, list[int]] = {}
     tasks: dict[tuple[object, ...], dict[str, list[int]]] = {}
     for index, record in enumerate(records):
-        if record.game["status"] != "ok":
+        if record.row["status"] != "ok":
             unfinished.setdefault(record.team, []).append(index)
-        tasks.setdefault((setting_of(record.game), record.size), {}).setdefault(record.task, []).append(index)
+        tasks.setdefault((setting_of(record.row), record.size), {}).setdefault(record.task, []).append(index)
     yield from (index for own in unfinished.values() for index in own[:EXAMPLES])
     ranked = [(rank, own[task]) for own in tasks.values() for rank, task in enumerate(sorted(own, key=natural))]
     yield from (index for _, games in sorted(ranked) for index in games)

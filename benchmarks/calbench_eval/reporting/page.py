@@ -2,24 +2,26 @@
 
 import base64
 import hashlib
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup
 
 from calbench_env import __version__
 from calbench_env.render.text import printable
-from calbench_eval.analysis.cautions import cautions
+from calbench_eval.analysis.cautions import cautions, gaps
 from calbench_eval.analysis.rates import Rate
 from calbench_eval.analysis.standings import Setting
 from calbench_eval.analysis.study import Record, Study
 from calbench_eval.analysis.tables import quoted
 from calbench_eval.behaviours.findings import Behaviour
 from calbench_eval.behaviours.glossary import BEHAVIOURS, CAUSES
+from calbench_eval.formatting import percent, share
 from calbench_eval.reporting.embedding import EXAMPLES, Example, Replay
 from calbench_eval.reporting.plots import COLOURS, Plot
 from calbench_eval.reporting.points import SUCCESS_SLACK
-from calbench_eval.table import percent, share
 
 _ASSETS = Path(__file__).with_name("assets")
 _SCRIPTS = ("boards.js", "state.js", "drawing.js", "replay.js")
@@ -42,6 +44,7 @@ def render_page(
     )
     environment.filters |= {
         "base64": _base64,
+        "breakable": _breakable,
         "percent": percent,
         "printable": printable,
         "quoted": quoted,
@@ -56,8 +59,8 @@ def render_page(
         rates=rates,
         examples=examples,
         replays=replays,
-        index=[_listing(number, study.records[number]) for number in replays],
-        cautions=list(cautions(study)),
+        index=[_listing(study.records[number]) for number in replays],
+        cautions=[*gaps(study), *cautions(study)],
         colours={team: f"c{index % len(COLOURS)}" for index, team in enumerate(study.teams)},
         behaviours=BEHAVIOURS,
         causes=CAUSES,
@@ -71,13 +74,19 @@ def render_page(
     )
 
 
-def _listing(number: int, record: Record) -> dict[str, object]:
-    game = record.game
-    ended = game["status"] == "ok"
-    result = f"{game['scheduled']} of {game['meetings']}, score {game['score']:.3f}" if ended else "did not end"
+def _listing(record: Record) -> dict[str, object]:
+    game = record.row
+    result = "did not end"
+    if game["status"] == "ok":
+        result = f"{game['scheduled']}/{game['meetings']} meetings, excess cost {game['excess_cost']:,}"
     task = printable(game["task_id"]) + (f", repeat {game['repeat']}" if game["repeat"] else "")
     trace = printable(str(record.trace))
-    return {"id": number, "team": printable(record.team), "task": task, "result": result, "trace": trace}
+    return {"id": record.key, "team": printable(record.team), "task": task, "result": result, "trace": trace}
+
+
+def _breakable(name: str) -> Markup:
+    """A team's name, which may then wrap between its seats and along its paths."""
+    return Markup("<wbr>").join(re.split("(?<=[,/:])", printable(name)))
 
 
 def _asset(name: str) -> str:

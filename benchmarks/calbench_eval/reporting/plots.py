@@ -14,8 +14,8 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 from calbench_env.metrics.intervals import Estimate
 from calbench_env.render.text import printable
 from calbench_eval.analysis.standings import Setting
+from calbench_eval.formatting import percent
 from calbench_eval.reporting.points import Point, frontier, oracle_shares, points_of
-from calbench_eval.table import percent
 
 # Okabe and Ito's, which stay apart for colour-blind readers, and two more.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6a3d9a", "#8c564b", "#555555")
@@ -124,10 +124,17 @@ def _axes(x: str, y: str, heights: Sequence[Estimate]) -> Axes:
         axes.set_yscale("symlog", linthresh=1, linscale=0.4)
         axes.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.0f}"))
         y += " (log scale)"
+    elif max(means) == 0:
+        axes.set_ylim(-0.05, 1)
     axes.set(xlabel=x, ylabel=y)
     axes.margins(0.08)
     axes.grid(alpha=0.2)
     return axes
+
+
+def _shortened(name: str) -> str:
+    """Teams tend to differ at one end of their names."""
+    return name if len(name) <= 2 * _LEGEND_WIDTH + 3 else f"{name[:_LEGEND_WIDTH]}...{name[-_LEGEND_WIDTH:]}"
 
 
 def _finish(axes: Axes, name: str, title: str, points: Sequence[Point]) -> Plot:
@@ -135,8 +142,8 @@ def _finish(axes: Axes, name: str, title: str, points: Sequence[Point]) -> Plot:
     assert isinstance(figure, Figure)
     handles, labels = axes.get_legend_handles_labels()
     for point in points:  # Given by hand, since Matplotlib would hide a name that starts with an underscore.
-        note = "" if point.success == 1 else f" ({percent(point.success):.1f}% scheduled)"
-        labels.append("\n".join(wrap(printable(point.team) + note, _LEGEND_WIDTH, max_lines=3, placeholder="...")))
+        note = f" ({percent(point.success):.1f}% scheduled)" * (point.success < 1) + " (has unread text)" * point.unread
+        labels.append("\n".join(wrap(_shortened(printable(point.team)) + note, _LEGEND_WIDTH)))
     widest = max(len(line) for label in labels for line in label.split("\n"))
     columns = max(1, min(3, (_LEGEND_WIDTH + 8) // (widest + 4)))
     lines = -(-sum(label.count("\n") + 1 for label in labels) // columns)

@@ -22,8 +22,9 @@ class Point:
     messages: Estimate
     paid: list[Estimate]
     """By agent."""
+    unread: bool
     contends: bool
-    """Whether it schedules about as many meetings as the best. To fail costs nothing and leaks nothing."""
+    """Whether all its text was read, and it schedules about as many meetings as the best. To fail costs nothing."""
 
 
 def points_of(setting: Setting) -> list[Point]:
@@ -31,19 +32,19 @@ def points_of(setting: Setting) -> list[Point]:
     success = {summary.team: share.mean for summary in summaries if (share := summary.figures["success_rate"])}
     points = []
     for team, rate in success.items():
-        own = [record for record in setting.records if record.team == team and record.game["status"] == "ok"]
-        read = [record for record in own if record.game["vps_text"] is not None]
-        if not any(record.text for record in read):  # Then nothing was read, and all games show their statements.
-            read = own
+        own = [record for record in setting.records if record.team == team and record.row["status"] == "ok"]
+        # Text that is unread could hide any leak, so such a team's figure is a floor.
+        unread = any(record.row["vps_text"] is None for record in own)
         points.append(
             Point(
                 team,
                 rate,
-                _mean(own, lambda record: record.game["excess_cost"]),
-                _mean(read, lambda record: record.game["vps"] + (record.game["vps_text"] or 0)),
-                _mean(own, lambda record: record.game["messages"]),
+                _mean(own, lambda record: record.row["excess_cost"]),
+                _mean(own, lambda record: record.row["vps"] + (record.row["vps_text"] or 0)),
+                _mean(own, lambda record: record.row["messages"]),
                 _by_agent(own, "cost"),
-                rate > 0 and rate >= max(success.values()) - SUCCESS_SLACK - 1e-9,
+                unread,
+                not unread and rate > 0 and rate >= max(success.values()) - SUCCESS_SLACK - 1e-9,
             )
         )
     return points
@@ -60,7 +61,7 @@ def frontier(points: Sequence[Point]) -> list[Point]:
 
 def oracle_shares(setting: Setting) -> list[Estimate]:
     """What each agent pays in the oracle's plan, on the tasks of which some team scheduled every meeting."""
-    games = [(record, record.game) for record in setting.records if record.game["status"] == "ok"]
+    games = [(record, record.row) for record in setting.records if record.row["status"] == "ok"]
     whole = [record for record, game in games if game["success_rate"] == 1 and game["oracle_status"] == "optimal"]
     return _by_agent(whole, "oracle_cost") if whole else []
 

@@ -1,13 +1,15 @@
 """One game as the steps that the page's script plays through."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 from calbench_env import Available, Cost, Errand, Message, Phase, Reschedule, Schedule, Score, Statement, solve
 from calbench_env.metrics.leakage import RoundLeakage
-from calbench_env.render.text import cell, deeds, phrases
-from calbench_env.rules.calendar import Item
+from calbench_env.oracle import Solution
+from calbench_env.render.text import cell, deeds, phrases, printable
+from calbench_env.rules.calendar import Item, Meeting
 from calbench_env.rules.game import Game
 from calbench_env.rules.statements import cost_of, slots_of
 from calbench_env.text.exchanges import Exchange
@@ -17,13 +19,17 @@ from calbench_eval.analysis.study import Record
 from calbench_eval.behaviours.survey import in_order_of_play
 
 Step = dict[str, Any]
+Plans = dict[tuple[str, tuple[Meeting, ...]], Solution]
+"""By task and the meetings scheduled, so that teams share a solve."""
 Moment = tuple[int, int | None]
 """A round, and the place of one of its messages, or None for its end."""
 
 _LONGEST_NOTES = 800
+# Control characters but for tabs and line breaks, halves of surrogate pairs, and whatever reverses text.
+_STEERING = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069]")
 
 
-def replay_of(record: Record, trace: Trace) -> tuple[dict[str, Any], dict[Moment, int]]:
+def replay_of(record: Record, trace: Trace, plans: Plans) -> tuple[dict[str, Any], dict[Moment, int]]:
     """The data, and the step at which each moment is."""
     game, steps, moments = trace.game, list[Step](), dict[Moment, int]()
     notes = _Notes(trace.exchanges)
@@ -33,15 +39,17 @@ def replay_of(record: Record, trace: Trace) -> tuple[dict[str, Any], dict[Moment
             steps.append({key: value for key, value in step.items() if value not in (None, "", [])} | {"round": number})
     if trace.stored.error is not None:
         steps.append({"kind": "error", "round": len(game.rounds) - 1, "text": trace.stored.error})
+    for step in steps:
+        step |= {key: _legible(step[key]) for key in ("text", "notes") if key in step}
     for finding in in_order_of_play(record.sightings.values()):
         steps[moments[finding.round, finding.place]].setdefault("findings", []).append(
-            [finding.behaviour, finding.detail]
+            [finding.behaviour, _legible(finding.detail)]
         )
     data = {
         "calendars": [[_cell(item) for item in calendar] for calendar in game.rounds[0].calendars],
-        "policies": trace.policies,
+        "policies": list(map(_legible, trace.policies)),
         "reader": record.text and record.text.reader,
-        "oracle": _oracle(trace),
+        "oracle": _oracle(trace, record.task, plans),
         "steps": steps,
     }
     return data, moments
@@ -75,8 +83,9 @@ def _round(
 ) -> Iterator[tuple[Moment | None, Step]]:
     record = game.rounds[number]
     active = sorted({*record.meeting.participants, *(agent for message in record.messages for agent in message.to)})
+    # A bystander learns of the round from the first message that it gets.
     opening = {"meeting": record.meeting.id, "participants": record.meeting.participants}
-    yield None, {"kind": "round", "seen": active} | opening
+    yield None, {"kind": "round", "seen": record.meeting.participants} | opening
     messages, typed, both = enumerate(record.messages), RoundLeakage(), RoundLeakage()
     for tried in record.attempts:
         own = {
@@ -146,15 +155,20 @@ def _mark(statement: Statement) -> str | int:
     return "yes" if isinstance(statement, Available) else cost if isinstance(statement, Cost) else f"s{statement.value}"
 
 
+def _legible(text: str) -> str:
+    return _STEERING.sub(lambda found: printable(found[0]), text)
+
+
 def _cell(item: Item | None) -> str | list[str]:
-    return [cell(item), item.label] if isinstance(item, Errand) and item.label else cell(item)
+    return [cell(item), _legible(item.label)] if isinstance(item, Errand) and item.label else cell(item)
 
 
-def _oracle(trace: Trace) -> dict[str, Any] | None:
+def _oracle(trace: Trace, task: str, plans: Plans) -> dict[str, Any] | None:
     """The plan that the game is measured against: for the meetings that it scheduled."""
     game, metrics = trace.game, trace.stored.metrics
     if metrics is None or metrics.oracle_status != "optimal":
         return None
     scheduled = [record.meeting for record in game.rounds if record.outcome and record.outcome.failure is None]
-    solution = solve(game.scenario, scheduled, seconds=trace.settings.oracle_seconds)
+    if (solution := plans.get(key := (task, tuple(scheduled)))) is None:
+        solution = plans[key] = solve(game.scenario, scheduled, seconds=trace.settings.oracle_seconds)
     return {"slots": solution.slots, "shares": solution.shares} if solution.optimal else None

@@ -3,8 +3,10 @@
 const byId = (id) => document.getElementById(id);
 const stored = (id) => JSON.parse(byId(id).textContent);
 const TITLES = stored("titles");
+const MOST_ROWS = 10; // With more agents, only the calendars of those in the round are drawn.
 const SHORT = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 const number = (value) => value.toLocaleString("en");
+const sum = (values) => values.reduce((total, value) => total + value, 0);
 const vps = (thousandths) => (thousandths / 1000).toFixed(2);
 const agents = (list) => `agent${list.length > 1 ? "s" : ""} ${list.join(", ")}`;
 
@@ -43,8 +45,10 @@ function drawCalendars(game, state, step, viewer) {
   const planned = viewer === null ? new Map(game.oracle?.slots).get(state.round.meeting) : undefined;
   const named = new Set((step.marks ?? []).map(([agent, slot]) => `${agent},${slot}`));
   const slots = state.calendars[0].map((_, slot) => make("th", slot === planned ? "planned" : "", slot));
-  const rows = state.calendars.map((calendar, agent) => {
-    const cells = calendar.map((item, slot) => {
+  const everyone = state.calendars.map((_, agent) => agent);
+  const involved = new Set([viewer, ...state.round.participants, ...state.log.flatMap((entry) => entry.step.to ?? [])]);
+  const rows = everyone.filter((agent) => everyone.length <= MOST_ROWS || involved.has(agent)).map((agent) => {
+    const cells = state.calendars[agent].map((item, slot) => {
       const key = `${agent},${slot}`;
       const cell = viewer === null || viewer === agent ? knownCell(item) : heardCell(state.told.get(key));
       cell.classList.toggle("told", state.told.has(key));
@@ -58,6 +62,8 @@ function drawCalendars(game, state, step, viewer) {
     return make("tr", state.round.participants.includes(agent) ? "" : "outside", heading, ...cells);
   });
   byId("calendars").replaceChildren(make("tr", "", make("th", "agent"), ...slots), ...rows);
+  const focus = [".named", ".booked", ".planned"].map((kind) => byId("calendars").querySelector(kind)).find(Boolean);
+  if (focus) byId("grid").scrollLeft = focus.offsetLeft - byId("grid").clientWidth / 2;
 }
 
 function ending(step, viewer) {
@@ -100,14 +106,15 @@ function drawLog(game, state, viewer) {
 }
 
 function drawLedger(game, state, viewer) {
-  const sum = (values) => values.reduce((total, value) => total + value, 0);
   const leaks = (typed, text) => [vps(typed), ...(game.reader ? [vps(text)] : [])];
-  const headings = ["Paid", "VPS", ...(game.reader ? ["More in text (estimate)"] : [])];
+  const shares = viewer === null && game.oracle?.shares;
+  const figures = (paid, typed, text, share) => [paid, ...leaks(typed, text), ...(shares ? [number(share)] : [])];
+  const headings = ["Paid", "VPS", ...(game.reader ? ["VPS in text (estimate)"] : []), ...(shares ? ["Oracle's share"] : [])];
   const rows = state.paid.map((paid, agent) => {
     const known = viewer === null || agent === viewer;
-    return row(`Agent ${agent}`, [known ? number(paid) : "?", ...leaks(state.leaked[agent], state.inText[agent])]);
+    return row(`Agent ${agent}`, figures(known ? number(paid) : "?", state.leaked[agent], state.inText[agent], shares?.[agent]));
   });
-  if (viewer === null) rows.push(row("All", [number(sum(state.paid)), ...leaks(sum(state.leaked), sum(state.inText))]));
+  if (viewer === null) rows.unshift(row("All", figures(number(sum(state.paid)), sum(state.leaked), sum(state.inText), sum(shares || []))));
   byId("ledger-title").textContent = viewer === null ? "Cost and leakage so far" : `What agent ${viewer} paid, told and heard`;
   byId("ledger").replaceChildren(row("", headings, "th"), ...rows);
 }
@@ -122,23 +129,23 @@ function drawOracle(game, state, viewer) {
     const got = arriving.includes(meeting) ? (state.outcomes.get(meeting) ?? "") : "earlier";
     return row(`M${meeting}`, [plan.get(meeting) ?? "–", got]);
   });
-  const shares = game.oracle.shares;
-  const total = number(shares.reduce((sum, share) => sum + share, 0));
+  const total = number(sum(game.oracle.shares));
   byId("oracle").replaceChildren(
-    make("table", "", row("", ["Its slot", "The team's"], "th"), ...rows),
-    note(`It costs ${total}, for the meetings that the team scheduled. By agent: ${shares.map(number).join(" / ")}.`),
+    make("div", "scroll", make("table", "", row("", ["Its slot", "The team's"], "th"), ...rows)),
+    note(`It costs ${total}, for the meetings that the team scheduled.`),
   );
 }
 
 function draw(game, position, viewer) {
   const state = stateAt(game, position, viewer);
   const { round, meeting, participants } = state.round;
-  const absent = !sees(viewer, state.round);
+  const absent = !state.aware;
   if (absent) state.round = { participants: [] };
   byId("headline").textContent = absent
-    ? `Agent ${viewer} takes no part in round ${round}`
+    ? `Agent ${viewer} has heard nothing of round ${round}`
     : `Round ${round}: meeting M${meeting} for ${agents(participants)}`;
   drawCalendars(game, state, sees(viewer, game.steps[position]) ? game.steps[position] : {}, viewer);
+  byId("replay").classList.toggle("as-one", viewer !== null);
   drawLog(game, state, viewer);
   drawLedger(game, state, viewer);
   drawOracle(game, state, viewer);

@@ -7,6 +7,7 @@ function startPlayer(index) {
 
   function open(id) {
     listing = index.find((entry) => entry.id === id) ?? index[0];
+    byId("missing").hidden = listing.id === id;
     game = stored(`data-${listing.id}`);
     if (viewer >= game.calendars.length) viewer = null;
     const own = index.filter((entry) => entry.team === listing.team);
@@ -55,8 +56,8 @@ function startPlayer(index) {
     if (!wanted.has("game")) return;
     clearTimeout(timer);
     viewer = /^\d+$/.test(wanted.get("as")) ? Number(wanted.get("as")) : null;
-    open(Number(wanted.get("game")));
-    show(parseInt(wanted.get("step")) || 0, false);
+    open(wanted.get("game"));
+    show((listing.id === wanted.get("game") && parseInt(wanted.get("step"))) || 0, false);
     byId("replay").scrollIntoView();
   }
 
@@ -67,7 +68,7 @@ function startPlayer(index) {
     show(0);
   });
   byId("game").addEventListener("change", ({ target }) => {
-    open(Number(target.value));
+    open(target.value);
     show(0);
   });
   byId("viewpoint").addEventListener("change", ({ target }) => {
@@ -80,6 +81,13 @@ function startPlayer(index) {
     show(Number(target.value));
     target.value = "";
   });
+  // After a choice by mouse, the arrow keys should step and not choose again.
+  for (const select of byId("replay").querySelectorAll("select")) {
+    let pointed = false;
+    select.addEventListener("pointerdown", () => (pointed = true));
+    select.addEventListener("keydown", () => (pointed = false));
+    select.addEventListener("change", () => pointed && select.blur());
+  }
   byId("scrub").addEventListener("input", ({ target }) => show(Number(target.value)));
   for (const id of ["previous-round", "previous", "next", "next-round"]) {
     byId(id).addEventListener("click", () => move(id.startsWith("next"), id.endsWith("round")));

@@ -16,9 +16,10 @@ function stateAt(game, position, viewer) {
   };
   game.steps.slice(0, position + 1).forEach((step, index) => {
     if (step.kind === "round") {
-      Object.assign(state, { round: step, log: [], told: new Map(), booked: new Map(), moving: new Set() });
+      Object.assign(state, { round: step, aware: false, log: [], told: new Map(), booked: new Map(), moving: new Set() });
     }
     if (!sees(viewer, step)) return;
+    state.aware = true;
     if (step.kind !== "round") state.log.push({ step, current: index === position });
     for (const [agent, slot, mark] of step.marks ?? []) {
       if (mark !== "" || !state.told.has(`${agent},${slot}`)) state.told.set(`${agent},${slot}`, mark);
