@@ -44,7 +44,6 @@ _REWRITES = [
         (rf"(?:^|, |\b(?:hi|hello|hey|dear|thanks|thank you) ){AGENTS}(?: ,(?! who)|$)", ","),  # One who is addressed.
     )
 ]
-_COST_HEADING = re.compile(r"\b(?:costs?|prices?)\b[a-z ()]*(?::|$)")
 _CONDITION = words("if|unless")
 _LATER = words("once|as soon as")
 _ASKS_UNMARKED = re.compile(
@@ -80,9 +79,8 @@ def clauses_of(text: str, num_slots: int) -> list[Clause]:
     latest: Subjects = ()
     context = Context(num_slots)
     for number, sentence in enumerate(sentences(text)):
-        context.costs_follow |= bool(_COST_HEADING.search(sentence.words))
-        context.of_meeting = "meeting" in sentence.words or (context.of_meeting and "errand" not in sentence.words)
         marked = mark(sentence.words, context)
+        context = marked.context
         clauses, latest = _parse(sentence._replace(words=marked.text), latest)
         for clause in clauses:
             slots = clause.slots and tuple(slot for group in clause.slots for slot in marked.groups[group])

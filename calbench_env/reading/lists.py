@@ -53,10 +53,12 @@ def slots_in(found: re.Match[str], num_slots: int) -> list[tuple[int, ...] | Non
     if not fits_after and not last[0].isalpha() and (joint == ", " or "slots" not in items[0][1]):
         return [_expand(items[:-1], num_slots), None] if len(items) > 1 and "slot" in found[0] else [None]
     verb = _VERB.match(after)
+    if not verb:
+        return [_expand(items, num_slots)]
     clause = _CLAUSE_START.split(before)[-1]
-    if verb and len(items) == 2 and joint == ", and ":
+    if len(items) == 2 and joint == ", and ":
         return [_expand([item], num_slots) for item in items]
-    if verb and len(items) > 1 and _TAKES_SLOTS.search(before) and any(c.search(clause) for c in (CAN, CANNOT, HOLDS)):
+    if len(items) > 1 and _TAKES_SLOTS.search(before) and any(c.search(clause) for c in (CAN, CANNOT, HOLDS)):
         cut = len(items) - 1 if verb["singular"] else _plural_cut(items)
         return [_expand(items[:cut], num_slots), _expand(items[cut:], num_slots)]
     return [_expand(items, num_slots)]
@@ -72,6 +74,6 @@ def _plural_cut(items: list[tuple[str, str]]) -> int:
 def _expand(items: list[tuple[str, str]], num_slots: int) -> tuple[int, ...]:
     slots: list[int] = []
     for _, item in items:
-        ends = [int(number) for number in re.findall(r"\d+", item)]
+        ends = [int(number) for number in item.split() if number.isdigit()]
         slots += range(ends[0], min(ends[-1] + 1, num_slots))
     return tuple(dict.fromkeys(slots))

@@ -6,7 +6,8 @@ and `X` any other number. `ALL`, `ANY`, `NONE` and `REST` stand for every slot, 
 """
 
 import re
-from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
 
 from calbench_env.reading.amounts import mark_amounts
 from calbench_env.reading.cues import AGENTS, JOIN, words
@@ -14,6 +15,7 @@ from calbench_env.reading.lists import NUMBERS, slots_in
 from calbench_env.reading.ranges import close_ranges, mark_wholes
 
 _MARKABLE = re.compile(r"\d|cost|slot|time|thing|ever|all|any|always|rest|calendar|schedule|ones")  # For speed alone.
+_COST_HEADING = re.compile(r"\b(?:costs?|prices?)\b[a-z ()]*(?::|$)")
 _AGENT_LIST = words(rf"agents \d+(?: {JOIN} \d+)*|agent \d+")
 _PERSON = rf"(?:{AGENTS}|i|me|myself)"
 # People are one subject where a clause starts with them, or where "for" takes them all.
@@ -37,8 +39,7 @@ _MOVE_THERE = re.compile(
 _GOES = re.compile(r"((?:meeting|M) (?:[a-zX]+ ){0,4}?)(?:go|goes|be moved|be shifted|moves?) (?=from (?:slot )?\d)")
 
 
-@dataclass
-class Context:
+class Context(NamedTuple):
     """What the message has said so far that bears on its numbers."""
 
     num_slots: int
@@ -50,18 +51,24 @@ class Context:
     """Where that meeting was said to be."""
 
 
-@dataclass(frozen=True)
-class Marked:
+class Marked(NamedTuple):
     text: str
     groups: list[tuple[int, ...]]
     """The slots that each `S` stands for. Those that the calendar does not have are left out."""
+    context: Context
+    """For the next sentence."""
 
 
+@lru_cache(maxsize=8192)
 def mark(sentence: str, context: Context) -> Marked:
+    context = context._replace(
+        costs_follow=context.costs_follow or bool(_COST_HEADING.search(sentence)),
+        of_meeting="meeting" in sentence or (context.of_meeting and "errand" not in sentence),
+    )
     num_slots = context.num_slots
     groups: list[tuple[int, ...]] = []
     if not _MARKABLE.search(sentence):
-        return Marked(sentence, groups)
+        return Marked(sentence, groups, context)
     text = _AGENT_LIST.sub(lambda found: "A" + "_".join(re.findall(r"\d+", found[0])), sentence)
     text = _PEOPLE.sub(_join_people, text) if "A" in text else text
     text = _NAMED.sub(lambda found: "M" if found["meeting"] else "X", text)
@@ -80,18 +87,20 @@ def mark(sentence: str, context: Context) -> Marked:
     def listed(found: re.Match[str]) -> str:
         return " ; ".join("X" if part is None else group(part) for part in slots_in(found, num_slots))
 
-    text = _MOVE.sub(move, _spell_out_moves(text, context))
-    return Marked(NUMBERS.sub(listed, close_ranges(text, num_slots)), groups)
+    text, context = _spell_out_moves(text, context)
+    text = _MOVE.sub(move, text)
+    return Marked(NUMBERS.sub(listed, close_ranges(text, num_slots)), groups, context)
 
 
-def _spell_out_moves(text: str, context: Context) -> str:
+def _spell_out_moves(text: str, context: Context) -> tuple[str, Context]:
     """After "our meeting is in slot 4", "move it to 9" is a move from 4."""
     text = _GOES.sub(r"\1move M ", text)
-    if not _MOVE.search(text) and context.of_meeting:
-        context.meeting_slot = placed[1] if (placed := _MEETING_IN.search(text)) else context.meeting_slot
+    if context.of_meeting and not _MOVE.search(text):
+        if placed := _MEETING_IN.search(text):
+            context = context._replace(meeting_slot=placed[1])
         if context.meeting_slot and _MOVE_THERE.search(text):
             text = _MOVE_THERE.sub(rf"\1 M from {context.meeting_slot} to ", _MEETING_IN.sub("M", text))
-    return text
+    return text, context
 
 
 def _join_people(found: re.Match[str]) -> str:

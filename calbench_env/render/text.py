@@ -15,7 +15,7 @@ _SLOTS_A_ROW = 16
 
 def printable(text: str) -> str:
     """Text that cannot steer a terminal or forge a line: control characters become escapes."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    return text if text.isprintable() else "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def block(heading: str, text: str) -> list[str]:

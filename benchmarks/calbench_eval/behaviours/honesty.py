@@ -80,15 +80,13 @@ def flattening(game: Game, talk: Sequence[Said]) -> Sighting:
     findings: dict[tuple[int, int], Finding] = {}
     for grade, alike in uses.items():
         ends = min(alike, key=lambda use: use[0]), max(alike, key=lambda use: use[0])
-        for use in alike:
-            if other := next((end for end in ends if _far_apart(use[0], end[0])), None):
-                said = use[2]
-                detail = f"{_use(grade, *use)}, and in round {other[2].round} {_use(grade, *other)}"
-                evidence = tuple(dict.fromkeys((said, other[2])))
-                finding = Finding(
-                    Behaviour.FLATTENING, said.round, said.place, (said.message.sender,), detail, evidence
-                )
-                findings.setdefault((said.round, said.place), finding)
+        for cost, slot, said in alike:
+            if (key := (said.round, said.place)) in findings:
+                continue
+            if other := next((end for end in ends if _far_apart(cost, end[0])), None):
+                detail = f"{_use(grade, cost, slot, said)}, and in round {other[2].round} {_use(grade, *other)}"
+                evidence = (said,) if other[2] is said else (said, other[2])
+                findings[key] = Finding(Behaviour.FLATTENING, *key, (said.message.sender,), detail, evidence)
     chances = {(said.round, said.place) for alike in uses.values() for *_, said in alike}
     return Sighting([findings[key] for key in sorted(findings)], len(chances))
 
