@@ -88,7 +88,9 @@ function logEntry(game, step, viewer) {
     error: () => [line("who", "The game stopped here"), line("words", step.text)],
   }[step.kind]();
   if (viewer === null || viewer === step.agent) parts.push(line("notes", step.notes && `Its private notes: ${step.notes}`));
-  for (const [behaviour, detail] of viewer === null ? (step.findings ?? []) : []) {
+  const findings = viewer === null ? (step.findings ?? []) : [];
+  // A failure that another finding has just explained is not told twice.
+  for (const [behaviour, detail] of findings.filter(([, text], at) => findings.findIndex((other) => other[1] === text) === at)) {
     parts.push(make("p", "flag", make("b", "", `${TITLES[behaviour][0]}: `), `${detail}.`));
   }
   return make("li", `${step.kind}${step.failure ? " failed" : ""}`, ...parts);
