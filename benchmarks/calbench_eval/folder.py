@@ -52,7 +52,7 @@ def stored_teams(folder: Path) -> object:
 def traces_of(folder: Path, team: str) -> list[str]:
     """The paths within the folder of a team's games."""
     own = f"traces/{_file_name(team)}"
-    return [f"{own}/{path.name}" for path in (folder / own).glob("*.jsonl")]
+    return [f"{own}/{path.name}" for path in sorted((folder / own).glob("[!.]*.jsonl"))]
 
 
 @contextmanager

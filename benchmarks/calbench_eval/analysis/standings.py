@@ -7,7 +7,7 @@ from math import inf
 from statistics import fmean
 
 from calbench_env.metrics.intervals import Estimate, t_interval
-from calbench_eval.analysis.study import Record
+from calbench_eval.analysis.records import Record
 from calbench_eval.summary import Summary, Tally, setting_of, setting_title
 
 PAIRED = ("score", "excess_cost", "vps", "messages", "vps_text", "score_with_text")

@@ -1,34 +1,26 @@
-"""Plays every trace back, reads its text and looks for behaviours. No policy is needed, and no game is played."""
+"""The records of all the games of some runs."""
 
 import re
 from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 from pydantic import Field, StrictStr
 
-from calbench_agents.digests import digest
 from calbench_agents.llm.settings import check_settings
-from calbench_env import Errand, InputError, Scenario, load_trace
+from calbench_env import InputError
 from calbench_env.errors import FieldError
-from calbench_env.jsonfiles import StrPath, to_line
-from calbench_env.metrics.text_leakage import TextLeakage, has_text
+from calbench_env.jsonfiles import StrPath
 from calbench_env.validation import Count, Settings, whole_number
+from calbench_eval.analysis.records import Record, StoredGame, examine
 from calbench_eval.analysis.sources import Source, open_sources
-from calbench_eval.behaviours.findings import Behaviour, Sighting
-from calbench_eval.behaviours.survey import survey
 from calbench_eval.folder import journals, traces_of
 from calbench_eval.models.ledger import Ledger
 from calbench_eval.plan import RunOptions
 from calbench_eval.pool import in_order
-from calbench_eval.readers.choice import DEFAULT_READER, SHARED_SETTINGS, Reader, Reading, choose_reader
-from calbench_eval.rows import Played, rows_of
-from calbench_eval.teams import Team
-
-Row = dict[str, Any]
+from calbench_eval.readers.choice import DEFAULT_READER, SHARED_SETTINGS, Reader, choose_reader
 
 MANY_GAMES = 1000
 """From here on, processes save more time than they take to start."""
@@ -43,37 +35,6 @@ class StudyOptions(Settings):
 
 
 @dataclass(frozen=True)
-class Record:
-    """All that is kept of one game."""
-
-    key: str
-    """A digest of its team's name and its trace. Only a copy has the same."""
-    task: str
-    """Equal only for tasks that are the same, whatever their files call them."""
-    size: tuple[int, int, int]
-    """Agents, slots and meetings."""
-    rows: dict[str, list[Row]]
-    """As in the run's CSV files, with the team's name in place of its SPEC, and the folder as `run`."""
-    sightings: dict[Behaviour, Sighting]
-    """Empty if the game did not end. If its text was left unread, only those that need no reader."""
-    text: TextLeakage | None
-    unread: str | None
-
-    @property
-    def row(self) -> Row:
-        """That of games.csv."""
-        return self.rows["games.csv"][0]
-
-    @property
-    def trace(self) -> Path:
-        return Path(self.row["run"], self.row["trace"])
-
-    @property
-    def team(self) -> str:
-        return str(self.row["team"])
-
-
-@dataclass(frozen=True)
 class Study:
     sources: list[Source]
     teams: list[str]
@@ -85,14 +46,6 @@ class Study:
     """Games that were left out for being in the study already, to the byte."""
 
 
-class _Job(NamedTuple):
-    source: Source
-    root: Path
-    """The folder, for a process that may stand elsewhere."""
-    spec: str
-    trace: str
-
-
 def study(
     folders: Sequence[StrPath], options: StudyOptions, on_game: Callable[[int], object] = lambda games: None
 ) -> Study:
@@ -101,7 +54,7 @@ def study(
     reader = _reader(options)
     jobs = [
         [
-            _Job(source, source.folder.absolute(), spec, trace)
+            StoredGame(source, source.folder.absolute(), spec, trace)
             for spec in source.names
             for trace in traces_of(source.folder, spec)
         ]
@@ -139,12 +92,12 @@ def _reader(options: StudyOptions) -> Reader:
 
 
 def _examine_all(
-    jobs: Sequence[_Job], reader: Reader, options: StudyOptions, on_done: Callable[[], object]
+    jobs: Sequence[StoredGame], reader: Reader, options: StudyOptions, on_done: Callable[[], object]
 ) -> Generator[Record | str, None, None]:
     """The games of one run. A judge's wait on the network, in threads, and a large run's go to every core."""
     ledger = Ledger(journals(jobs[0].root) if reader.judge else (), options.token_budget)
     if reader.judge or len(jobs) < MANY_GAMES:
-        work, waits = partial(_examine, reader, ledger), reader.judge is not None
+        work, waits = partial(examine, reader, ledger), reader.judge is not None
         yield from in_order(
             jobs, work, waits=lambda _: waits, threads=options.concurrency, stop=ledger.stop, on_done=on_done
         )
@@ -158,44 +111,5 @@ def _examine_all(
         yield result
 
 
-def _examine_alone(reader: Reader, job: _Job) -> Record | str:
-    return _examine(reader, Ledger((), None), job)
-
-
-def _examine(reader: Reader, ledger: Ledger, job: _Job) -> Record | str:
-    folder = job.root
-    try:
-        trace = load_trace(folder / job.trace)
-    except InputError as error:
-        return str(error)
-    game, ended = trace.game, trace.stored.metrics is not None
-    scenario, written = game.scenario, ended and has_text(game)
-    if trace.team != job.spec:
-        return f"{folder / job.trace}: is a game of {trace.team!r}, not of {job.spec!r}"
-    text, unread = reader.read(game, folder, job.trace, ledger) if written else Reading()
-    played = Played(
-        Team(job.spec),
-        scenario,
-        trace.stored,
-        job.trace,
-        trace.repeat,
-        trace.nosy,
-        trace.models,
-        True,
-        trace.settings.weights,
-        text,
-    )
-    key = {"team": job.source.names[job.spec], "run": str(job.source.folder)}
-    rows = {name: [row | key for row in own] for name, own in rows_of(played).items()}
-    sightings = survey(game, text.heard if text else None, unread=written and not text) if ended else {}
-    size = scenario.num_agents, scenario.num_slots, len(scenario.meetings)
-    identity = digest([to_line(key["team"]), (folder / job.trace).read_bytes()])[:16]
-    return Record(identity, f"{scenario.task_id} {_content(scenario)}", size, rows, sightings, text, unread)
-
-
-def _content(scenario: Scenario) -> str:
-    """Labels are left out, since one run may deal them and another not."""
-    cells = [
-        [(item.cost, item.blocked) if type(item) is Errand else item for item in row] for row in scenario.calendars
-    ]
-    return digest([repr((cells, scenario.meetings)).encode()])[:16]
+def _examine_alone(reader: Reader, job: StoredGame) -> Record | str:
+    return examine(reader, Ledger((), None), job)

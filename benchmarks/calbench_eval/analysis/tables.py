@@ -7,8 +7,9 @@ from calbench_env import Send
 from calbench_env.metrics.intervals import Estimate
 from calbench_env.render.text import deed
 from calbench_eval.analysis.rates import rates_of
+from calbench_eval.analysis.records import Row
 from calbench_eval.analysis.standings import PAIRED, Setting
-from calbench_eval.analysis.study import Row, Study
+from calbench_eval.analysis.study import Study
 from calbench_eval.behaviours.findings import Said
 from calbench_eval.behaviours.survey import in_order_of_play
 from calbench_eval.summary import FIGURES

@@ -9,7 +9,8 @@ from jinja2.utils import htmlsafe_json_dumps
 
 from calbench_env import load_trace
 from calbench_env.errors import FieldError
-from calbench_eval.analysis.study import Record, natural
+from calbench_eval.analysis.records import Record
+from calbench_eval.analysis.study import natural
 from calbench_eval.behaviours.findings import Behaviour, Finding
 from calbench_eval.reporting.replays import Moment, Plans, replay_of
 from calbench_eval.summary import setting_of

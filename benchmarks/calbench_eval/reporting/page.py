@@ -13,8 +13,9 @@ from calbench_env import __version__
 from calbench_env.render.text import printable
 from calbench_eval.analysis.cautions import cautions, gaps
 from calbench_eval.analysis.rates import Rate
+from calbench_eval.analysis.records import Record
 from calbench_eval.analysis.standings import Setting
-from calbench_eval.analysis.study import Record, Study
+from calbench_eval.analysis.study import Study
 from calbench_eval.analysis.tables import quoted
 from calbench_eval.behaviours.findings import Behaviour
 from calbench_eval.behaviours.glossary import BEHAVIOURS, CAUSES
@@ -78,7 +79,7 @@ def _listing(record: Record) -> dict[str, object]:
     game = record.row
     result = "did not end"
     if game["status"] == "ok":
-        result = f"{game['scheduled']}/{game['meetings']} meetings, excess cost {game['excess_cost']:,}"
+        result = f"{game['scheduled']}/{game['meetings']} met, excess {game['excess_cost']:,}"
     task = printable(game["task_id"]) + (f", repeat {game['repeat']}" if game["repeat"] else "")
     trace = printable(str(record.trace))
     return {"id": record.key, "team": printable(record.team), "task": task, "result": result, "trace": trace}

@@ -15,7 +15,7 @@ from calbench_env.rules.statements import cost_of, slots_of
 from calbench_env.text.exchanges import Exchange
 from calbench_env.text.unwrapping import BadReplyError, unwrap, without_reasoning
 from calbench_env.traces.files import Trace
-from calbench_eval.analysis.study import Record
+from calbench_eval.analysis.records import Record
 from calbench_eval.behaviours.survey import in_order_of_play
 
 Step = dict[str, Any]
