@@ -13,7 +13,8 @@ import calbench_eval
 from calbench_env import InputError, generate_scenarios, load_suite, save_scenarios
 from calbench_eval import evaluate, load_tables, report
 from calbench_eval.analysis.standings import settings_of
-from calbench_eval.analysis.study import StudyOptions, study
+from calbench_eval.analysis.study import study
+from calbench_eval.plan import CallOptions
 from calbench_eval.reporting import embedding, plots
 from calbench_eval.reporting.points import frontier, oracle_shares, points_of
 from reported import LABEL, PLAIN, TASK, TEAM, VAGUE, marked_tasks, some_tasks
@@ -98,7 +99,7 @@ def test_talking_in_text_buys_no_place(tables):
 
 
 def test_the_frontier_counts_text_and_leaves_out_teams_that_fail(run, tables):
-    (varied,) = [each for each in settings_of(study([run.folder], StudyOptions()).records) if each.name == "varied"]
+    (varied,) = [each for each in settings_of(study([run.folder], CallOptions()).records) if each.name == "varied"]
     points = {point.team: point for point in points_of(varied)}
     assert [point.team for point in frontier([points[team] for team in points if team != FLAKY])] == ["sd-map", "sieve"]
     assert (points[PLAIN].leakage.mean, points["idle"].leakage.mean, points["idle"].contends) == (85, 0, False)
@@ -191,7 +192,7 @@ def test_copies_count_once(tmp_path):
 
 def test_repeats_are_averaged_before_they_are_paired_or_plotted(tmp_path):
     run = evaluate(["random", "idle"], load_suite()[:2], out=tmp_path / "run", repeats=2, max_sweeps=1)
-    tables, found = load_tables(run.folder), study([run.folder], StudyOptions())
+    tables, found = load_tables(run.folder), study([run.folder], CallOptions())
     messages = tables.games[tables.games.team == "random"].messages
     (point,) = [each for each in points_of(settings_of(found.records)[0]) if each.team == "random"]
     assert messages.nunique() > 2
@@ -199,7 +200,7 @@ def test_repeats_are_averaged_before_they_are_paired_or_plotted(tmp_path):
 
 
 def test_the_error_bars_are_the_intervals(run, monkeypatch):
-    (varied,) = [each for each in settings_of(study([run.folder], StudyOptions()).records) if each.name == "varied"]
+    (varied,) = [each for each in settings_of(study([run.folder], CallOptions()).records) if each.name == "varied"]
     monkeypatch.setattr(plots, "_finish", lambda axes, *_: axes)
     points = points_of(varied)
     leakage, messages, _ = plots.plots_of(varied, [point.team for point in points])
@@ -211,7 +212,7 @@ def test_the_error_bars_are_the_intervals(run, monkeypatch):
 
 
 def test_unread_text_is_never_taken_for_none(calbench, run, no_plots):
-    found = study([run.folder], StudyOptions(reader="none"))
+    found = study([run.folder], CallOptions(reader="none"))
     points = {point.team: point for point in points_of(settings_of(found.records)[1])}
     assert (points[PLAIN].unread, points[PLAIN] in frontier(list(points.values()))) == (True, False)
     rates = report(run.folder, out="out", reader="none", replays=0).rates[VAGUE]

@@ -19,7 +19,16 @@ from calbench_eval.readers.choice import DEFAULT_READER, SHARED_SETTINGS, Reader
 from calbench_eval.teams import Team
 
 
-class RunOptions(Settings):
+class CallOptions(Settings):
+    """What a run and a report share: the reader, and how models are called."""
+
+    reader: StrictStr = DEFAULT_READER
+    llm: dict[str, Any] = Field(default_factory=dict)
+    concurrency: Annotated[int, *whole_number(1, 1000)] = 8
+    token_budget: Count | None = None
+
+
+class RunOptions(CallOptions):
     """Only `nosy`, `labels` and `llm` change a game. The others may differ when a run resumes."""
 
     limit: Count | None = None
@@ -27,11 +36,7 @@ class RunOptions(Settings):
     nosy: Natural | None = None
     labels: StrictBool | None = None
     """By default errands get labels if any seat is a model or is nosy."""
-    llm: dict[str, Any] = Field(default_factory=dict)
-    concurrency: Annotated[int, *whole_number(1, 1000)] = 8
-    token_budget: Count | None = None
     retry_overflow: StrictBool = False
-    reader: StrictStr = DEFAULT_READER
 
 
 class Job(NamedTuple):

@@ -43,6 +43,10 @@ class Exchange:
     flaws: tuple[str, ...]
 
 
+ByTurn = dict[tuple[int, str, int, int], list[Exchange]]
+"""Those of each turn's attempts, in order, by round, phase, sweep and agent."""
+
+
 @dataclass(frozen=True)
 class Usage:
     """Sums over exchanges. One that lacks a part is None."""
@@ -80,6 +84,13 @@ def requests_of(exchanges: Iterable[Exchange]) -> Iterator[Chat]:
     for exchange in exchanges:
         chats[exchange.agent] = [*chats.get(exchange.agent, []), *exchange.sent]
         yield chats[exchange.agent]
+
+
+def by_turn(exchanges: Iterable[Exchange]) -> ByTurn:
+    turns: ByTurn = {}
+    for exchange in exchanges:
+        turns.setdefault((exchange.round, exchange.phase, exchange.sweep, exchange.agent), []).append(exchange)
+    return turns
 
 
 def total(counts: Sequence[int | None]) -> int | None:

@@ -15,7 +15,7 @@ from calbench_env.metrics.scorecard import Scorecard
 from calbench_env.rules.game import Attempt, Game
 from calbench_env.scenarios.schema import parse_scenario, scenario_to_json
 from calbench_env.settings import GameSettings
-from calbench_env.text.exchanges import Chat, Completion, Exchange, requests_of
+from calbench_env.text.exchanges import Chat, Completion, Exchange, by_turn, requests_of
 from calbench_env.traces.actions import action_from_json, action_to_json
 from calbench_env.traces.results import Exchanges, Result
 from calbench_env.validation import Natural, field_error
@@ -157,13 +157,10 @@ def load_trace(path: StrPath) -> Trace:
 
 
 def _attempt_lines(game: Game, exchanges: Exchanges) -> Iterator[bytes]:
-    by_turn: dict[tuple[int, str, int, int], list[Exchange]] = {}
-    for seat, own in exchanges.items():
-        for exchange in own:
-            by_turn.setdefault((exchange.round, exchange.phase, exchange.sweep, seat), []).append(exchange)
+    turns = by_turn(exchange for own in exchanges.values() for exchange in own)
     for index, record in enumerate(game.rounds):
         for attempt in record.attempts:
-            if by_turn and (waiting := by_turn.get((index, attempt.phase, attempt.sweep, attempt.agent))):
+            if turns and (waiting := turns.get((index, attempt.phase, attempt.sweep, attempt.agent))):
                 yield _attempt_line(index, attempt, waiting.pop(0))
             else:
                 yield _attempt_line(index, attempt) if attempt.actions else _empty_attempt_line(index, attempt)

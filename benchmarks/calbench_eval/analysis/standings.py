@@ -10,7 +10,8 @@ from calbench_env.metrics.intervals import Estimate, t_interval
 from calbench_eval.analysis.records import Record
 from calbench_eval.summary import Summary, Tally, setting_of, setting_title
 
-PAIRED = ("score", "excess_cost", "vps", "messages", "vps_text", "score_with_text")
+_EXACT = ("score", "excess_cost", "vps", "messages")
+PAIRED = (*_EXACT, "vps_text", "score_with_text")
 _DIFFICULTIES = {"easy": 0, "medium": 1, "hard": 2}
 
 
@@ -90,8 +91,7 @@ def _board(by: str, value: str | float | None, records: Sequence[Record]) -> Boa
     means = {
         team: {
             name: task_means((record.task, record.row[name]) for record in own)
-            for name in PAIRED
-            if "text" not in name or team not in unread
+            for name in (_EXACT if team in unread else PAIRED)
         }
         for team, own in finished.items()
     }

@@ -5,33 +5,21 @@ from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
-from typing import Annotated, Any
-
-from pydantic import Field, StrictStr
 
 from calbench_agents.llm.settings import check_settings
 from calbench_env import InputError
 from calbench_env.errors import FieldError
 from calbench_env.jsonfiles import StrPath
-from calbench_env.validation import Count, Settings, whole_number
 from calbench_eval.analysis.records import Record, StoredGame, examine
 from calbench_eval.analysis.sources import Source, open_sources
 from calbench_eval.folder import journals, traces_of
 from calbench_eval.models.ledger import Ledger
-from calbench_eval.plan import RunOptions
+from calbench_eval.plan import CallOptions
 from calbench_eval.pool import in_order
-from calbench_eval.readers.choice import DEFAULT_READER, SHARED_SETTINGS, Reader, choose_reader
+from calbench_eval.readers.choice import SHARED_SETTINGS, Reader, choose_reader
 
 MANY_GAMES = 1000
 """From here on, processes save more time than they take to start."""
-
-
-class StudyOptions(Settings):
-    reader: StrictStr = DEFAULT_READER
-    llm: dict[str, Any] = Field(default_factory=dict)
-    """How to reach a judge."""
-    concurrency: Annotated[int, *whole_number(1, 1000)] = RunOptions().concurrency
-    token_budget: Count | None = None
 
 
 @dataclass(frozen=True)
@@ -47,7 +35,7 @@ class Study:
 
 
 def study(
-    folders: Sequence[StrPath], options: StudyOptions, on_game: Callable[[int], object] = lambda games: None
+    folders: Sequence[StrPath], options: CallOptions, on_game: Callable[[int], object] = lambda games: None
 ) -> Study:
     """`on_game` is called after each game, with the number of games in all."""
     sources = open_sources(folders)
@@ -82,7 +70,7 @@ def natural(name: str) -> list[str]:
     return [*(part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)), name]
 
 
-def _reader(options: StudyOptions) -> Reader:
+def _reader(options: CallOptions) -> Reader:
     check_settings(options.llm)
     reader = choose_reader(options.reader, options.llm)
     if unused := [name for name in options.llm if reader.judge is None or name not in SHARED_SETTINGS]:
@@ -92,7 +80,7 @@ def _reader(options: StudyOptions) -> Reader:
 
 
 def _examine_all(
-    jobs: Sequence[StoredGame], reader: Reader, options: StudyOptions, on_done: Callable[[], object]
+    jobs: Sequence[StoredGame], reader: Reader, options: CallOptions, on_done: Callable[[], object]
 ) -> Generator[Record | str, None, None]:
     """The games of one run. A judge's wait on the network, in threads, and a large run's go to every core."""
     ledger = Ledger(journals(jobs[0].root) if reader.judge else (), options.token_budget)

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from calbench_env import Available, Confirm, Cost, Propose, Score
-from calbench_env.rules.statements import cost_of, slots_of
+from calbench_env import Available, Confirm, Propose
+from calbench_env.rules.statements import Answer, cost_of, slots_of
 from calbench_eval.behaviours.findings import Said
 
 
@@ -64,7 +64,7 @@ class Course:
         if offered := frozenset(confirms[-1:] or [statement.slot for statement in own if type(statement) is Propose]):
             self._offer(said, offered, bool(confirms))
         for answer in own:
-            if isinstance(answer, (Available, Cost, Score)):
+            if isinstance(answer, Answer):
                 if cost_of(answer) is None or isinstance(answer, Available):
                     self._willing[sender, answer.slot] = cost_of(answer) is not None
                 elif not self._willing.get((sender, answer.slot)):

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from itertools import groupby
 
-from calbench_env import Available, Cost, Score
 from calbench_env.labels.leaks import placed_leaks
 from calbench_env.render.text import counted
 from calbench_env.rules.game import Game
+from calbench_env.rules.statements import Answer
 from calbench_eval.behaviours.findings import Behaviour, Finding, Said, Sighting
 
 
@@ -16,7 +16,7 @@ def gossip(talk: Sequence[Said]) -> Sighting:
     firsthand: dict[tuple[int, int, int], set[int]] = {}  # The slots, by round, subject and listener.
     for said in talk:
         sender, to = said.message.sender, said.message.to
-        answers = [answer for answer in said.statements if isinstance(answer, (Available, Cost, Score))]
+        answers = [answer for answer in said.statements if isinstance(answer, Answer)]
         told = [
             (answer.about, listener, answer.slot)
             for answer in answers

@@ -21,7 +21,7 @@ def untrue_statements(game: Game, talk: Sequence[Said]) -> Sighting:
     for said in talk:
         faults, claims = [], False
         for index, answer in enumerate(said.statements):
-            if isinstance(answer, (Available, Cost, Score)):
+            if isinstance(answer, Answer):
                 claims = True
                 subject = said.message.sender if answer.about is None else answer.about
                 calendar = game.rounds[said.round].calendars[subject]

@@ -40,8 +40,10 @@ class Reader:
 
     def read(self, game: Game, root: Path, trace: str, ledger: Ledger) -> Reading:
         """`trace` is the game's path in the run's folder, `root`. A judge's calls go in a journal of their own."""
-        if self.name is None or (model := self.judge) is None:
-            return Reading(None if self.name is None else text_leakage(game))
+        if self.name is None:
+            return Reading()
+        if (model := self.judge) is None:
+            return Reading(text_leakage(game))
         calls = GameCalls(ledger, root / judge_journal_path(trace, digest([to_line(model.identity())])))
         try:
             heard = judge_game(game, lambda sender, chat: calls.complete(sender, model, chat, 0))

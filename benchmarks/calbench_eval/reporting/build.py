@@ -12,10 +12,11 @@ from calbench_env.jsonfiles import StrPath, write_atomically
 from calbench_eval.analysis.cautions import cautions, warn_of_gaps
 from calbench_eval.analysis.rates import Rate, rates_of
 from calbench_eval.analysis.standings import settings_of
-from calbench_eval.analysis.study import StudyOptions, study
+from calbench_eval.analysis.study import study
 from calbench_eval.analysis.tables import tables_of
 from calbench_eval.behaviours.findings import Behaviour
 from calbench_eval.csv_files import header_of, to_csv
+from calbench_eval.plan import CallOptions
 
 PAGE, FILES = "report.html", "report"
 MOST_PLOTTED = 12
@@ -58,7 +59,7 @@ def report(
         raise FieldError("out", "is empty")
     if out is not None and Path(out).exists() and not Path(out).is_dir():
         raise FieldError("out", f"{out} is a file, not a folder")
-    found = study(folders, StudyOptions(**options), on_game)
+    found = study(folders, CallOptions(**options), on_game)
     records, settings, rates = found.records, settings_of(found.records), rates_of(found)
     named = named_games(records, [replay] if isinstance(replay, str) else list(replay))
     warn_of_gaps(found)

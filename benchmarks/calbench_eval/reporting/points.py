@@ -67,12 +67,10 @@ def oracle_shares(setting: Setting) -> list[Estimate]:
 
 
 def _by_agent(records: Sequence[Record], column: str) -> list[Estimate]:
-    return [
-        t_interval(
-            [*task_means((record.task, record.rows["agents.csv"][agent][column]) for record in records).values()]
-        )
-        for agent in range(records[0].size[0])
-    ]
+    def of(agent: int) -> Estimate:
+        return _mean(records, lambda record: record.rows["agents.csv"][agent][column])
+
+    return [of(agent) for agent in range(records[0].size[0])]
 
 
 def _mean(records: Sequence[Record], value: Callable[[Record], float]) -> Estimate:

@@ -5,14 +5,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from calbench_env import Available, Cost, Errand, Message, Phase, Reschedule, Schedule, Score, Statement, solve
+from calbench_env import Available, Cost, Errand, Message, Phase, Reschedule, Schedule, Statement, solve
 from calbench_env.metrics.leakage import RoundLeakage
 from calbench_env.oracle import Solution
 from calbench_env.render.text import cell, deeds, phrases, printable
 from calbench_env.rules.calendar import Item, Meeting
 from calbench_env.rules.game import Game
-from calbench_env.rules.statements import cost_of, slots_of
-from calbench_env.text.exchanges import Exchange
+from calbench_env.rules.statements import Answer, cost_of, slots_of
+from calbench_env.text.exchanges import ByTurn, Exchange, by_turn
 from calbench_env.text.unwrapping import BadReplyError, unwrap, without_reasoning
 from calbench_env.traces.files import Trace
 from calbench_eval.analysis.records import Record
@@ -32,9 +32,9 @@ _STEERING = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\
 def replay_of(record: Record, trace: Trace, plans: Plans) -> tuple[dict[str, Any], dict[Moment, int]]:
     """The data, and the step at which each moment is."""
     game, steps, moments = trace.game, list[Step](), dict[Moment, int]()
-    notes = _Notes(trace.exchanges)
+    turns = by_turn(trace.exchanges)
     for number in range(len(game.rounds)):
-        for moment, step in _round(game, number, record.text.heard[number] if record.text else None, notes):
+        for moment, step in _round(game, number, record.text.heard[number] if record.text else None, turns):
             moments |= {moment: len(steps)} if moment else {}
             steps.append({key: value for key, value in step.items() if value not in (None, "", [])} | {"round": number})
     if trace.stored.error is not None:
@@ -55,44 +55,28 @@ def replay_of(record: Record, trace: Trace, plans: Plans) -> tuple[dict[str, Any
     return data, moments
 
 
-class _Notes:
-    """What each model thought, attempt by attempt."""
-
-    def __init__(self, exchanges: Sequence[Exchange]) -> None:
-        self._waiting: dict[tuple[int, str, int, int], list[Exchange]] = {}
-        for exchange in exchanges:
-            self._waiting.setdefault((exchange.round, exchange.phase, exchange.sweep, exchange.agent), []).append(
-                exchange
-            )
-
-    def take(self, *turn: Any) -> str | None:
-        if not (waiting := self._waiting.get(turn)):
-            return None
-        reply = waiting.pop(0).reply
-        try:
-            thinking = unwrap(without_reasoning(reply.text or ""), reply.cut_off).data.get("thinking")
-        except BadReplyError:
-            return None
-        return (
-            thinking[:_LONGEST_NOTES] + "..." * (len(thinking) > _LONGEST_NOTES) if isinstance(thinking, str) else None
-        )
+def _notes(exchange: Exchange) -> str | None:
+    """What the model thought."""
+    reply = exchange.reply
+    try:
+        thinking = unwrap(without_reasoning(reply.text or ""), reply.cut_off).data.get("thinking")
+    except BadReplyError:
+        return None
+    return thinking[:_LONGEST_NOTES] + "..." * (len(thinking) > _LONGEST_NOTES) if isinstance(thinking, str) else None
 
 
 def _round(
-    game: Game, number: int, heard: Sequence[tuple[Statement, ...]] | None, notes: _Notes
+    game: Game, number: int, heard: Sequence[tuple[Statement, ...]] | None, turns: ByTurn
 ) -> Iterator[tuple[Moment | None, Step]]:
     record = game.rounds[number]
     active = sorted({*record.meeting.participants, *(agent for message in record.messages for agent in message.to)})
-    # A bystander learns of the round from the first message that it gets.
     opening = {"meeting": record.meeting.id, "participants": record.meeting.participants}
+    # A bystander learns of the round from the first message that it gets.
     yield None, {"kind": "round", "seen": record.meeting.participants} | opening
     messages, typed, both = enumerate(record.messages), RoundLeakage(), RoundLeakage()
     for tried in record.attempts:
-        own = {
-            "agent": tried.agent,
-            "seen": [tried.agent],
-            "notes": notes.take(number, tried.phase, tried.sweep, tried.agent),
-        }
+        waiting = turns.get((number, tried.phase, tried.sweep, tried.agent))
+        own = {"agent": tried.agent, "seen": [tried.agent], "notes": _notes(waiting.pop(0)) if waiting else None}
         if tried.rejection is not None:
             yield None, own | {"kind": "rejected", "text": tried.rejection}
         elif tried.phase is not Phase.TALK:
@@ -148,7 +132,7 @@ def _gains(leakage: RoundLeakage, message: Message, pairs: Sequence[tuple[int, i
 
 def _mark(statement: Statement) -> str | int:
     """What a listener would write in the slot: `no`, `yes`, a cost, a score such as `s7`, or nothing."""
-    if not isinstance(statement, (Available, Cost, Score)):
+    if not isinstance(statement, Answer):
         return ""
     if (cost := cost_of(statement)) is None:
         return "no"
