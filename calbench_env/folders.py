@@ -10,7 +10,8 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from calbench_env.errors import FieldError, brief
-from calbench_env.jsonfiles import read_records, write_atomically
+from calbench_env.files import write_atomically
+from calbench_env.jsonfiles import read_records
 from calbench_env.version import __version__
 
 _LOCK = ".lock"

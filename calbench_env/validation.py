@@ -7,7 +7,9 @@ import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from calbench_env.errors import FieldError, InputError, brief, require_known
-from calbench_env.limits import MAX_COST
+from calbench_env.limits import MAX_COST, MAX_NESTING
+
+TOO_DEEP = f"nested deeper than the limit of {MAX_NESTING} levels"
 
 
 def _whole(value: object) -> object:
@@ -26,6 +28,20 @@ def whole_number(low: int | None = None, high: int | None = None) -> tuple[Any, 
 Natural = Annotated[int, *whole_number(0)]
 Count = Annotated[int, *whole_number(1)]
 Price = Annotated[int, *whole_number(0, MAX_COST)]
+
+
+def too_deep(value: dict[str, Any]) -> bool:
+    layer: list[Any] = [value]
+    for _ in range(MAX_NESTING):
+        layer = [
+            child
+            for parent in layer
+            for child in (parent.values() if type(parent) is dict else parent)
+            if type(child) is dict or type(child) is list
+        ]
+        if not layer:
+            return False
+    return True
 
 
 def field_error(error: ValidationError) -> FieldError:

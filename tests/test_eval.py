@@ -223,8 +223,8 @@ def test_a_policy_that_wanders_off_or_plays_invalid_turns_is_saved_and_warned_of
 def test_a_task_in_two_files_is_named_with_both(calbench):
     calbench("generate", "--out", "a.jsonl"), calbench("generate", "--out", "b.jsonl")
     result = calbench("eval", "--tasks", "a.jsonl", "--tasks", "b.jsonl")
-    assert result.err.startswith("error: b.jsonl: task_id: ")
-    assert "is also in a.jsonl" in result.err
+    assert result.err.startswith("error: b.jsonl, line 1: task_id: ")
+    assert "is also in a.jsonl, line 1" in result.err
 
 
 def test_a_strangers_folder_is_left_alone(calbench):

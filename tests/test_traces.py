@@ -7,14 +7,15 @@ from hypothesis import given
 
 from calbench_env import Cost, InputError, Schedule, Send, load_trace
 from calbench_env.settings import GameSettings
-from calbench_env.traces.files import Result, read_result, write_trace
+from calbench_env.traces.files import Result, read_result, trace_lines
 from calbench_eval import play
 from helpers import Script, scenario
 from strategies import Chaos, feasible_scenarios, seeds
 
 
 def save(env, path="trace.jsonl", **settings):
-    write_trace(path, env.game, GameSettings(**settings), Result(env.metrics()), team="mine", policies=[], seed=0)
+    lines = trace_lines(env.game, GameSettings(**settings), Result(env.metrics()), team="mine", policies=[], seed=0)
+    Path(path).write_bytes(b"".join(lines))
     return Path(path)
 
 

@@ -3,11 +3,13 @@
 import csv
 import io
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
+from calbench_env.files import naming
 from calbench_eval.rows import COLUMNS
+
+_ASIDE = ".partial"
 
 
 class CsvFiles:
@@ -17,37 +19,55 @@ class CsvFiles:
         """`backlog` is how many games the folder already holds."""
         self._folder = folder
         self._backlog = backlog
-        self._stack = ExitStack()
-        self._open(".partial", "wb")
-        self._write({name: [header_of(columns)] for name, columns in COLUMNS.items()})
         self._published = False
+        # With games.csv last, a kill never leaves it a game that the others lack.
+        self._sizes = dict.fromkeys(reversed(COLUMNS), 0)
+        self._files: dict[str, io.FileIO] = {}
+        try:
+            self._open(_ASIDE, "w")
+            self._write({name: to_csv(columns, [header_of(columns)]) for name, columns in COLUMNS.items()})
+        except BaseException:
+            self.close()
+            raise
 
-    def add(self, rows: Mapping[str, list[dict[str, Any]]]) -> None:
-        """Add one game's rows."""
-        self._write(rows)
+    def add(self, lines: Mapping[str, bytes]) -> None:
+        """Add one game's lines."""
+        self._write(lines)
         self._backlog -= 1
         if self._backlog <= 0:
             self.publish()
 
     def publish(self) -> None:
         if not self._published:
-            self.close()
-            for name in COLUMNS:
-                (self._folder / f"{name}.partial").replace(self._folder / name)
-            self._open("", "ab")
+            for name, file in self._files.items():
+                file.close()
+                (self._folder / (name + _ASIDE)).replace(self._folder / name)
             self._published = True
+            self._open("", "a")
 
     def close(self) -> None:
-        self._stack.close()
+        for name, file in self._files.items():
+            file.close()
+            (self._folder / (name + _ASIDE)).unlink(missing_ok=True)
 
     def _open(self, suffix: str, mode: str) -> None:
-        self._files = {name: self._stack.enter_context((self._folder / (name + suffix)).open(mode)) for name in COLUMNS}
+        for name in self._sizes:
+            self._files[name] = io.FileIO(self._folder / (name + suffix), mode)
 
-    def _write(self, rows: Mapping[str, list[dict[str, Any]]]) -> None:
-        for name, file in self._files.items():
-            if rows[name]:
-                file.write(to_csv(COLUMNS[name], rows[name]))
-                file.flush()
+    def _write(self, lines: Mapping[str, bytes]) -> None:
+        """All of them or none. On a full disk, half a row would pass for one with other numbers."""
+        try:
+            for name, file in self._files.items():
+                left = lines.get(name, b"")
+                while left:
+                    with naming(self._folder / name):
+                        left = left[file.write(left) :]
+        except BaseException:
+            for name, file in self._files.items():
+                file.truncate(self._sizes[name])
+            raise
+        for name, written in lines.items():
+            self._sizes[name] += len(written)
 
 
 def header_of(columns: Sequence[str]) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """A run's folder. The traces are the record; the CSV files are made from them and can be made again."""
 
 import hashlib
+import os
 import re
 import warnings
 from collections.abc import Iterator
@@ -8,7 +9,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from calbench_env import Scenario
+from calbench_env.files import StrPath
 from calbench_env.folders import FolderFormat
 from calbench_env.jsonfiles import read_records
 from calbench_eval.csv_files import CsvFiles
@@ -19,10 +20,11 @@ CHECKS = "journals/checks.jsonl"
 
 RUN_FORMAT = FolderFormat("calbench-run", version=1, manifest="run.json", noun="run")
 _PLAIN_NAME = re.compile(r"[a-z0-9][a-z0-9_.-]{0,79}")
+_UNFINISHED = re.compile(r"\.jsonl\.\d+\.partial$")  # Left by a kill in the middle of a write.
 
 
-def trace_path(team: Team, scenario: Scenario, repeat: int = 0) -> str:
-    return f"traces/{_file_name(team.spec)}/{_file_name(scenario.task_id)}{f'+{repeat}' if repeat else ''}.jsonl"
+def trace_path(team: Team, task_id: str, repeat: int = 0) -> str:
+    return f"traces/{_file_name(team.spec)}/{_file_name(task_id)}{f'+{repeat}' if repeat else ''}.jsonl"
 
 
 def journal_path(trace: str) -> str:
@@ -34,8 +36,8 @@ def judge_journal_path(trace: str, judge: str) -> str:
     return f"{journal_path(trace).removesuffix('.jsonl')}.judge~{judge[:10]}.jsonl"
 
 
-def journals(folder: Path) -> list[Path]:
-    return sorted(folder.glob("journals/**/*.jsonl"))
+def journals(folder: Path) -> Iterator[Path]:
+    return (Path(path) for path in _files_under(folder / "journals") if path.endswith(".jsonl"))
 
 
 def stored_manifest(folder: Path, identity: dict[str, Any]) -> dict[str, Any] | None:
@@ -65,14 +67,24 @@ def open_run(folder: Path, identity: dict[str, Any]) -> Iterator[CsvFiles]:
                 "Its finished games are kept; to play them with this code, choose another folder",
                 stacklevel=4,
             )
-        for unfinished in folder.glob("traces/*/*.jsonl.*.partial"):  # Left by a kill in the middle of a write.
-            unfinished.unlink()
         for team in identity["teams"]:
             (folder / "traces" / _file_name(team)).mkdir(parents=True, exist_ok=True)
-        backlog = sum(1 for _ in folder.glob("traces/*/*.jsonl"))
+        backlog = 0
+        for path in _files_under(folder / "traces"):
+            backlog += path.endswith(".jsonl")
+            if _UNFINISHED.search(path):
+                os.unlink(path)
         with closing(CsvFiles(folder.absolute(), backlog)) as files:
             yield files
             files.publish()
+
+
+def _files_under(folder: StrPath) -> Iterator[str]:
+    """One at a time. A glob would hold them all."""
+    if os.path.isdir(folder):
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                yield from _files_under(entry.path) if entry.is_dir() else [entry.path]
 
 
 def _file_name(text: str) -> str:

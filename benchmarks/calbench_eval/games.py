@@ -1,66 +1,109 @@
-"""One game of a run: found finished in the folder, or else played and saved."""
+"""One game of a run, from its job to its trace and its rows. It touches no folder, so any machine can play it."""
 
-import os
 import traceback
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
+from typing import Any, NamedTuple
 
-from calbench_agents import Llm
+from calbench_agents import Llm, Policy, make_nosy, make_policy
 from calbench_agents.llm.errors import CallError, ContextOverflowError, FatalCallError
+from calbench_env import Scenario, text_leakage, with_labels
 from calbench_env.rules.game import Game
+from calbench_env.settings import GameSettings
 from calbench_env.text.prompts import TemplateError
-from calbench_env.traces.files import load_trace, read_result, write_trace
+from calbench_env.traces.files import trace_lines
 from calbench_env.traces.results import Result, result_of, usage_by_seat
-from calbench_eval.folder import journal_path, trace_path
+from calbench_eval.csv_files import to_csv
+from calbench_eval.folder import trace_path
 from calbench_eval.models.journal import JournalError
-from calbench_eval.models.ledger import GameCalls, Ledger
-from calbench_eval.plan import Job, Plan
+from calbench_eval.models.ledger import GameCalls
 from calbench_eval.playing import finish, start
 from calbench_eval.pool import Stopped
 from calbench_eval.readers.choice import Reading
-from calbench_eval.rows import Played
+from calbench_eval.rows import COLUMNS, Played, rows_of
+from calbench_eval.tasks import unpack
+from calbench_eval.teams import Team
 
-_ENDS_THE_RUN = (KeyboardInterrupt, Stopped, FatalCallError, JournalError, TemplateError)
-
-
-def find_or_play(plan: Plan, root: str, ledger: Ledger, job: Job) -> Played:
-    trace = trace_path(*job)
-    path = os.path.join(root, trace)
-    result = read_result(path)
-    resumed = result is not None and (result.status == "ok" or (result.overflow and not plan.options.retry_overflow))
-    game, reading = None, Reading()
-    if result is None or not resumed:
-        game, result = _play(plan, job, path, ledger, Path(root, journal_path(trace)))
-    if result.metrics is not None and result.metrics.vps_text is None:
-        reading = plan.reader.read(game or load_trace(path).game, Path(root), trace, ledger)
-    models = {seat: model.settings.model for seat, model in plan.cast.models[job.team].items()}
-    return Played(
-        job.team,
-        job.scenario,
-        result,
-        trace,
-        job.repeat,
-        plan.options.nosy,
-        models,
-        resumed,
-        plan.settings.weights,
-        *reading,
-    )
+ENDS_THE_RUN = (KeyboardInterrupt, Stopped, FatalCallError, JournalError, TemplateError)
 
 
-def _play(plan: Plan, job: Job, trace: str, ledger: Ledger, journal: Path) -> tuple[Game, Result]:
-    env = start(job.scenario, dict(plan.settings))
+class Job(NamedTuple):
+    """One game to play."""
+
+    team: Team
+    task_id: str
+    packed: bytes
+    repeat: int
+
+    @property
+    def trace(self) -> str:
+        """Its path within the run's folder."""
+        return trace_path(self.team, self.task_id, self.repeat)
+
+
+class Entry(NamedTuple):
+    """All that a run's tables take from a game."""
+
+    row: dict[str, Any]
+    """That of games.csv."""
+    csv: dict[str, bytes]
+    """Its lines in each file."""
+    has_traceback: bool
+    unread: str | None
+    """Why the judge left its text unread."""
+
+
+class Finished(NamedTuple):
+    trace: bytes
+    entry: Entry
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What all the games of a run share."""
+
+    seed: int
+    settings: GameSettings
+    nosy: int | None
+    labels: bool
+    models: Mapping[Team, Mapping[int, str]]
+    """For each team, the name of the model in each seat that has one."""
+    read_by_rules: bool
+
+    def scenario(self, packed: bytes) -> Scenario:
+        return with_labels(unpack(packed)) if self.labels else unpack(packed)
+
+    def policies(self, team: Team, scenario: Scenario, make: Callable[[str], Policy]) -> list[Policy]:
+        policies = list(map(make, team.seats(scenario)))
+        if self.nosy is not None:
+            policies[self.nosy] = make_nosy(policies[self.nosy])
+        return policies
+
+    def entry(self, job: Job, scenario: Scenario, result: Result, reading: Reading) -> Entry:
+        origin = (job.trace, job.repeat, self.nosy, self.models[job.team], self.settings.weights)
+        rows = rows_of(Played(job.team, scenario, result, *origin, reading.leakage))
+        csv = {name: to_csv(COLUMNS[name], own) for name, own in rows.items() if own}
+        return Entry(rows["games.csv"][0], csv, bool(result.traceback), reading.problem)
+
+
+def play_job(
+    terms: Terms, job: Job, make: Callable[[str], Policy] = make_policy, calls: Callable[[], GameCalls] | None = None
+) -> Finished:
+    """A policy that fails costs this game. `calls` opens its journal, if it turns out to have a model."""
+    scenario = terms.scenario(job.packed)
+    env = start(scenario, dict(terms.settings))
     speakers: dict[int, Llm] = {}
     error: BaseException | None = None
     try:
-        policies = plan.policies(job.team, job.scenario)
+        policies = terms.policies(job.team, scenario, make)
         speakers = {seat: policy for seat, policy in enumerate(policies) if isinstance(policy, Llm)}
-        if speakers:
-            calls = GameCalls(ledger, journal, ledger.refusal)
+        if speakers and calls is not None:
+            journalled = calls()
             for seat, speaker in speakers.items():
-                speaker.caller = partial(calls.complete, seat)
-        finish(env, policies, plan.seed, job.repeat)
-    except _ENDS_THE_RUN:
+                speaker.caller = partial(journalled.complete, seat)
+        finish(env, policies, terms.seed, job.repeat)
+    except ENDS_THE_RUN:
         raise
     except BaseException as caught:  # `sys.exit` and a cancelled task too.
         error = caught
@@ -74,16 +117,25 @@ def _play(plan: Plan, job: Job, trace: str, ledger: Ledger, journal: Path) -> tu
     else:
         details = "".join(traceback.format_exception(error))
         result = Result(None, f"{type(error).__name__}: {error}", details, usage=usage_by_seat(exchanges))
+    return _finished(terms, job, env.game, result, speakers)
+
+
+def give_up(terms: Terms, job: Job, reason: str) -> Finished:
+    """An errored game with no turns."""
+    return _finished(terms, job, Game(terms.scenario(job.packed), terms.settings.rules), Result(None, reason), {})
+
+
+def _finished(terms: Terms, job: Job, game: Game, result: Result, speakers: Mapping[int, Llm]) -> Finished:
     models = {seat: speaker.model_for(seat).settings.model_dump(mode="json") for seat, speaker in speakers.items()}
-    write_trace(
-        trace,
-        env.game,
-        plan.settings,
+    lines = trace_lines(
+        game,
+        terms.settings,
         result,
         team=job.team.spec,
-        policies=job.team.seats(job.scenario),
-        seed=plan.seed,
-        exchanges=exchanges,
-        notes={"repeat": job.repeat or None, "nosy": plan.options.nosy, "models": models or None},
+        policies=job.team.seats(game.scenario),
+        seed=terms.seed,
+        exchanges={seat: speaker.exchanges for seat, speaker in speakers.items()},
+        notes={"repeat": job.repeat or None, "nosy": terms.nosy, "models": models or None},
     )
-    return env.game, result
+    reading = Reading(text_leakage(game) if terms.read_by_rules and result.has_text else None)
+    return Finished(b"".join(lines), terms.entry(job, game.scenario, result, reading))

@@ -9,29 +9,25 @@ import calbench_agents
 import calbench_env
 from calbench_agents import Policy
 from calbench_agents.digests import digest, policy_digest
-from calbench_env import Scenario
-from calbench_env.jsonfiles import read_text, to_line
-from calbench_env.scenarios.schema import scenario_to_json
+from calbench_env.files import read_text
+from calbench_env.jsonfiles import to_line
 from calbench_env.settings import GameSettings
 from calbench_env.version import ENV_VERSION
+from calbench_eval.tasks import Tasks
 from calbench_eval.teams import Team
 
 _PACKAGES = (calbench_env, calbench_agents)
 
 
 def identify(
-    teams: Sequence[Team],
-    policies: Mapping[str, Policy],
-    scenarios: Sequence[Scenario],
-    seed: int,
-    settings: GameSettings,
+    teams: Sequence[Team], policies: Mapping[str, Policy], tasks: Tasks, seed: int, settings: GameSettings
 ) -> dict[str, Any]:
     """`policies` has one of each that the teams name."""
     return {
         "env_version": ENV_VERSION,
         "teams": [team.spec for team in teams],
         "policy_code": {name: code for name, policy in policies.items() if (code := policy_digest(name, policy))},
-        "tasks": {"count": len(scenarios), "sha256": digest(to_line(scenario_to_json(s)) for s in scenarios)},
+        "tasks": {"count": len(tasks), "sha256": tasks.sha256},
         "seed": seed,
         "settings": settings.model_dump(),
     }

@@ -1,22 +1,23 @@
 """What a run is to play. All that could stop it halfway is refused here, before anything is called or written."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
-from pydantic import Field, StrictBool, StrictStr
+from pydantic import Field, StrictBool, StrictStr, field_validator
 
-from calbench_agents import Policy, make_nosy
-from calbench_env import Scenario, with_labels
+from calbench_env import Scenario
 from calbench_env.errors import FieldError, require_integer, require_known
 from calbench_env.settings import GameSettings
 from calbench_env.validation import Count, Natural, Settings, whole_number
+from calbench_eval.games import Job, Terms
 from calbench_eval.identity import identify
 from calbench_eval.models.cast import Cast
-from calbench_eval.playing import check_playable, task_list
 from calbench_eval.readers.choice import DEFAULT_READER, SHARED_SETTINGS, Reader, choose_reader
-from calbench_eval.teams import Team
+from calbench_eval.tasks import Tasks
+from calbench_eval.teams import Team, try_policies_on
+from calbench_training.ray_instance import LOCAL
 
 
 class CallOptions(Settings):
@@ -37,36 +38,33 @@ class RunOptions(CallOptions):
     labels: StrictBool | None = None
     """By default errands get labels if any seat is a model or is nosy."""
     retry_overflow: StrictBool = False
+    workers: Annotated[int, *whole_number(1, 2048)] | None = None
+    ray: Annotated[StrictStr, Field(min_length=1)] | None = None
 
+    def tasks_of(self, tasks: Tasks) -> int:
+        """How many of them are to be played."""
+        return min(len(tasks), self.limit or len(tasks))
 
-class Job(NamedTuple):
-    """One game to play."""
-
-    team: Team
-    scenario: Scenario
-    repeat: int
+    @field_validator("ray", mode="before")
+    @classmethod
+    def _address(cls, value: object) -> object:
+        return LOCAL if value is True else None if value is False else value
 
 
 @dataclass(frozen=True)
 class Plan:
     teams: list[Team]
-    tasks: list[Scenario]
-    seed: int
-    settings: GameSettings
+    tasks: Tasks
+    terms: Terms
     options: RunOptions
     cast: Cast
     reader: Reader
     identity: dict[str, Any]
 
-    def jobs(self) -> list[Job]:
-        repeats = range(self.options.repeats)
-        return [Job(team, task, repeat) for team in self.teams for task in self.tasks for repeat in repeats]
-
-    def policies(self, team: Team, scenario: Scenario) -> list[Policy]:
-        policies = self.cast.policies(team, scenario)
-        if (seat := self.options.nosy) is not None:
-            policies[seat] = make_nosy(policies[seat])
-        return policies
+    def jobs(self) -> Iterator[Job]:
+        for team in self.teams:
+            for task in map(self.tasks.packed, range(self.options.tasks_of(self.tasks))):
+                yield from (Job(team, *task, repeat) for repeat in range(self.options.repeats))
 
 
 def plan_run(teams: Iterable[str], scenarios: Iterable[Scenario], seed: int, given: dict[str, Any]) -> Plan:
@@ -74,31 +72,34 @@ def plan_run(teams: Iterable[str], scenarios: Iterable[Scenario], seed: int, giv
     own = RunOptions.model_fields
     require_known(given, [*own, *GameSettings.model_fields])
     lineup = [Team(spec) for spec in ([teams] if isinstance(teams, str) else teams)]
-    tasks, seed = task_list(scenarios), require_integer("seed", seed)
+    seed = require_integer("seed", seed)
     options = RunOptions(**{name: value for name, value in given.items() if name in own})
     settings = GameSettings(**{name: value for name, value in given.items() if name not in own})
+    tasks = Tasks.of(scenarios, settings.oracle_seconds)
     _check(lineup, tasks, options)
-    tried = check_playable(lineup, tasks, settings)
+    tried = try_policies_on(lineup, tasks)
     reader = choose_reader(options.reader, options.llm)
-    largest = max(tasks, key=lambda task: task.num_agents)
+    largest = max(tasks.samples.values(), key=lambda task: task.num_agents)
     cast = Cast(lineup, tried, largest, options.llm, used_elsewhere=SHARED_SETTINGS if reader.judge else ())
     models = cast.identity()
     labels = (models is not None or options.nosy is not None) if options.labels is None else options.labels
     # None where they are not in use, as they are read from a folder that has never heard of them.
     extras = {"models": models, "nosy": options.nosy, "labels": labels or None}
     identity = identify(lineup, tried, tasks, seed, settings) | extras
-    chosen = [with_labels(task) if labels else task for task in tasks[: options.limit]]
-    return Plan(lineup, chosen, seed, settings, options, cast, reader, identity)
+    names = {team: {seat: model.settings.model for seat, model in cast.models[team].items()} for team in lineup}
+    terms = Terms(seed, settings, options.nosy, labels, names, reader.name is not None and reader.judge is None)
+    return Plan(lineup, tasks, terms, options, cast, reader, identity)
 
 
-def _check(teams: list[Team], tasks: list[Scenario], options: RunOptions) -> None:
-    for field, names in (("team", [team.spec for team in teams]), ("tasks", [task.task_id for task in tasks])):
-        if not names:
+def _check(teams: list[Team], tasks: Tasks, options: RunOptions) -> None:
+    specs = Counter(team.spec for team in teams)
+    for field, commonest in (("team", specs.most_common(1)), ("tasks", tasks.commonest_id)):
+        if not commonest:
             raise FieldError(field, "none was given")
-        name, count = Counter(names).most_common(1)[0]
+        name, count = commonest[0]
         if count > 1:
             raise FieldError(field, f"{name!r} is given {count} times")
-    smallest = min(tasks, key=lambda task: task.num_agents)
+    smallest = min(tasks.samples.values(), key=lambda task: task.num_agents)
     if options.nosy is not None and options.nosy >= smallest.num_agents:
         problem = f"task {smallest.task_id!r} has seats 0 to {smallest.num_agents - 1}, so none is {options.nosy}"
         raise FieldError("nosy", problem)

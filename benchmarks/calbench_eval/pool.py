@@ -1,7 +1,8 @@
-"""Runs jobs that wait on a network side by side, and gives all results in the jobs' own order."""
+"""Runs jobs that wait on a network or a worker side by side, and gives all results in the jobs' own order."""
 
 import warnings
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable
+from contextlib import suppress
 from contextvars import copy_context
 from math import inf
 from queue import Empty, SimpleQueue
@@ -12,8 +13,11 @@ from typing import TypeVar
 _Job = TypeVar("_Job")
 _Result = TypeVar("_Result")
 
+POLL_SECONDS = 0.2  # On Windows, an endless wait cannot be interrupted.
+MOST_AHEAD = 4000
+"""So many results can wait for an earlier job that is slow. Then no new one starts, which bounds the memory."""
+
 _PATIENCE_SECONDS = 2.0
-_POLL_SECONDS = 0.2  # On Windows, an endless wait cannot be interrupted.
 
 
 class Stopped(BaseException):
@@ -21,61 +25,65 @@ class Stopped(BaseException):
 
 
 def in_order(
-    jobs: Sequence[_Job],
+    jobs: Iterable[_Job],
     work: Callable[[_Job], _Result],
     *,
     waits: Callable[[_Job], bool],
     threads: int,
     stop: Event,
     on_done: Callable[[], object],
+    on_stop: Callable[[], object] = lambda: None,
 ) -> Generator[_Result, None, None]:
     """Jobs that `wait` run in threads, and the others here. An exception in one sets `stop` and comes through.
 
     The threads are our own since `ThreadPoolExecutor` joins its at exit, which a second interrupt could not cut short.
     """
-    todo: SimpleQueue[int] = SimpleQueue()
+    todo: SimpleQueue[tuple[int, _Job] | None] = SimpleQueue()
     finished: SimpleQueue[tuple[int, _Result] | BaseException] = SimpleQueue()
-    for index, job in enumerate(jobs):
-        if waits(job):
-            todo.put(index)
+    workers: list[Thread] = []
+    ahead: dict[int, _Result] = {}
+    begun = given = 0
 
     def drain() -> None:
         try:
-            while not stop.is_set() and (index := _take(todo, 0)) is not None:
-                finished.put((index, work(jobs[index])))
+            while (taken := todo.get()) is not None and not stop.is_set():
+                finished.put((taken[0], work(taken[1])))
         except Stopped:
             pass
         except BaseException as error:
             stop.set()
             finished.put(error)
 
-    workers = [Thread(target=copy_context().run, args=(drain,), daemon=True) for _ in range(min(threads, todo.qsize()))]
-    ahead: dict[int, _Result] = {}
-    try:
-        for worker in workers:
-            worker.start()
-        for index, job in enumerate(jobs):
-            while (waits(job) and index not in ahead) or not finished.empty():
-                if isinstance(news := _take(finished, _POLL_SECONDS), BaseException):
+    def gather(most_under_way: int) -> Generator[_Result, None, None]:
+        nonlocal given
+        while begun - given - len(ahead) > most_under_way or len(ahead) >= MOST_AHEAD or not finished.empty():
+            with suppress(Empty):
+                if isinstance(news := finished.get(timeout=POLL_SECONDS), BaseException):
                     raise news
-                if news is not None:
-                    ahead[news[0]] = news[1]
-                    on_done()
-            if waits(job):
-                yield ahead.pop(index)
-            else:
-                yield work(job)
+                ahead[news[0]] = news[1]
+                while given in ahead:
+                    yield ahead.pop(given)
+                    given += 1
                 on_done()
+
+    try:
+        for job in jobs:
+            if waits(job):
+                todo.put((begun, job))
+                if len(workers) < threads:
+                    workers.append(Thread(target=copy_context().run, args=(drain,), daemon=True))
+                    workers[-1].start()
+            else:
+                finished.put((begun, work(job)))
+            begun += 1
+            yield from gather(2 * threads)
+        yield from gather(0)
     finally:
         stop.set()
+        for _ in workers:
+            todo.put(None)
+        on_stop()
         _join(workers)
-
-
-def _take(queue: "SimpleQueue[_Result]", seconds: float) -> _Result | None:
-    try:
-        return queue.get(timeout=seconds)
-    except Empty:
-        return None
 
 
 def _join(workers: list[Thread]) -> None:
@@ -88,5 +96,5 @@ def _ended(workers: list[Thread], seconds: float) -> bool:
     deadline = monotonic() + seconds
     for worker in workers:
         while worker.is_alive() and monotonic() < deadline:
-            worker.join(_POLL_SECONDS)
+            worker.join(POLL_SECONDS)
     return not any(worker.is_alive() for worker in workers)

@@ -60,13 +60,9 @@ class Played:
     repeat: int
     nosy: int | None
     models: Mapping[int, str]
-    resumed: bool
-    """Whether it was found finished."""
     weights: Weights
     text: TextLeakage | None = None
     """What a reader made of its free text, if it had any."""
-    unread: str | None = None
-    """Why the judge left that text unread."""
 
 
 def describe(scenario: Scenario) -> dict[str, Any]:

@@ -3,23 +3,22 @@
 from collections.abc import Callable, Iterable
 from contextlib import closing
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 from calbench_agents.learned.loading import pinned_weights
 from calbench_agents.llm.policy import no_stray_calls
 from calbench_env import Scenario
-from calbench_env.jsonfiles import StrPath
+from calbench_env.files import StrPath
 from calbench_eval.folder import CHECKS, journals, open_run, stored_manifest
-from calbench_eval.games import find_or_play
 from calbench_eval.identity import default_folder, prompts_digest
+from calbench_eval.keeper import Keeper
 from calbench_eval.models.checking import check_models
 from calbench_eval.models.ledger import Ledger, Spending
 from calbench_eval.plan import plan_run
 from calbench_eval.pool import in_order
-from calbench_eval.rows import rows_of
 from calbench_eval.summary import Summary, Tally
+from calbench_eval.workers.hiring import hire
 
 
 @dataclass(frozen=True)
@@ -52,9 +51,9 @@ def evaluate(
 ) -> Run:
     """Play each team (a SPEC) on each scenario, as `calbench eval` does. The same call again resumes.
 
-    `settings` are `max_sweeps`, `max_retries`, `weights`, `oracle_seconds`, `limit`, `repeats`, `nosy`, `labels`
-    and `reader`, and for language models `llm` (a dict of their settings), `concurrency`, `token_budget` and
-    `retry_overflow`.
+    `settings` are `max_sweeps`, `max_retries`, `weights`, `oracle_seconds`, `limit`, `repeats`, `nosy`, `labels`,
+    `reader`, `workers` and `ray` (True or an address), and for language models `llm` (a dict of their settings),
+    `concurrency`, `token_budget` and `retry_overflow`.
     """
     plan = plan_run(teams, scenarios, seed, settings)
     folder = default_folder(plan.identity) if out is None else Path(out)
@@ -64,8 +63,8 @@ def evaluate(
     models = [*plan.cast.distinct_models(), *filter(None, [plan.reader.judge])]
     checks = [] if stored else check_models(models)
 
-    jobs, tally, resumed, first_error, first_unread = plan.jobs(), Tally(), 0, None, None
-    with open_run(folder, plan.identity) as files:
+    tally, played, resumed, first_error, first_unread = Tally(), 0, 0, None, None
+    with hire(plan) as crew, open_run(folder, plan.identity) as files:
         ledger = Ledger(journals(root), plan.options.token_budget, on_call)
         if stored and stored.get("prompts") != prompts_digest():
             ledger.refusal = (
@@ -74,23 +73,23 @@ def evaluate(
             )
         for check in checks:
             ledger.record(root / CHECKS, check)
+        keeper = Keeper(plan, root, ledger, crew)
         games = in_order(
-            jobs,
-            partial(find_or_play, plan, str(root), ledger),
-            waits=lambda job: bool(plan.cast.models[job.team]),
-            threads=plan.options.concurrency,
+            plan.jobs(),
+            keeper.find_or_play,
+            waits=keeper.waits,
+            threads=keeper.threads,
             stop=ledger.stop,
             on_done=on_game or (lambda: None),
+            on_stop=crew.dismiss if crew else lambda: None,
         )
         with closing(games):
-            for played in games:
-                resumed += played.resumed
-                if played.result.status == "errored" and first_error is None:
-                    where = f" (traceback: calbench replay {folder / played.trace})" if played.result.traceback else ""
-                    first_error = f"{played.result.error}{where}"
-                first_unread = first_unread or played.unread
-                rows = rows_of(played)
-                files.add(rows)
-                tally.add(rows["games.csv"][0])
+            for (row, csv, has_traceback, unread), found in games:
+                played, resumed, first_unread = played + (not found), resumed + found, first_unread or unread
+                if row["status"] == "errored" and first_error is None:
+                    where = f" (traceback: calbench replay {folder / row['trace']})" if has_traceback else ""
+                    first_error = f"{row['error']}{where}"
+                files.add(csv)
+                tally.add(row)
     spent = ledger.spent if models else None
-    return Run(folder, len(jobs) - resumed, resumed, first_error, tally.summaries(), spent, first_unread)
+    return Run(folder, played, resumed, first_error, tally.summaries(), spent, first_unread)

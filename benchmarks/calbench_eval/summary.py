@@ -1,7 +1,8 @@
 """Means and 95% intervals, for each team on each kind of task."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Mapping, MutableSequence, Sequence
 from dataclasses import dataclass, field
 from math import fsum
 from typing import Any
@@ -63,18 +64,17 @@ class Summary:
 
 @dataclass
 class _Group:
-    values: dict[str, list[float]] = field(default_factory=lambda: {name: [] for name in FIGURES})
-    """One for each task."""
+    values: dict[str, MutableSequence[float]] = field(default_factory=lambda: {name: array("d") for name in FIGURES})
+    """One for each task, packed, since these are all that grows with a run."""
     counts: Counter[str] = field(default_factory=Counter)
     task: str | None = None
     reader: str | None = None
-    repeats: list[Mapping[str, Any]] = field(default_factory=list)
+    repeats: defaultdict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
 
     def close_task(self) -> None:
-        for name, values in self.values.items():
-            if found := [row[name] for row in self.repeats if row.get(name) is not None]:
-                values.append(fsum(found) / len(found))
-        self.repeats = []
+        for name, found in self.repeats.items():
+            self.values[name].append(fsum(found) / len(found))
+        self.repeats.clear()
 
     def summary(self, setting: str, team: str) -> Summary:
         self.close_task()
@@ -104,7 +104,9 @@ class Tally:
             group.counts["tasks"] += 1
         group.counts[row["status"]] += 1
         if row["status"] == "ok":
-            group.repeats.append(row)
+            for name in FIGURES:
+                if (value := row.get(name)) is not None:
+                    group.repeats[name].append(value)
             group.counts["bound"] += row["oracle_status"] == "bound"
             group.reader = row.get("reader") or group.reader
             group.counts["unread"] += row["vps_text"] is None

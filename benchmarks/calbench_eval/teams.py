@@ -11,6 +11,7 @@ from calbench_agents.registry import find_maker
 from calbench_agents.teams import check_game_size, seat_names
 from calbench_env import InputError, Scenario
 from calbench_env.errors import FieldError, brief
+from calbench_eval.tasks import Tasks
 
 BASELINES = ("imap", "sd-map", "dsm-welfare", "dsm-private")
 SCRIPTED_TEAMS = (*BASELINES, "sieve")
@@ -50,14 +51,13 @@ def try_policies(teams: Iterable[Team]) -> dict[str, Policy]:
         raise FieldError("team", str(error)) from None
 
 
-def try_policies_on(teams: Sequence[Team], scenarios: Sequence[Scenario]) -> dict[str, Policy]:
+def try_policies_on(teams: Sequence[Team], tasks: Tasks) -> dict[str, Policy]:
     """Also refuses a team that has the wrong number of seats, and a policy that cannot play games of a task's size."""
-    by_shape = {(scenario.num_agents, scenario.num_slots): scenario for scenario in reversed(scenarios)}
-    for team, scenario in product(teams, by_shape.values()):
+    for team, scenario in product(teams, tasks.samples.values()):
         team.seats(scenario)
     policies = try_policies(teams)
     for name, policy in policies.items():
-        for shape, scenario in by_shape.items():
+        for shape, scenario in tasks.samples.items():
             try:
                 check_game_size(policy, name, *shape)
             except InputError as error:

@@ -3,12 +3,11 @@
 Each run is the whole command in a process of its own, with its start, the check and the journals.
 """
 
-import subprocess
-import sys
 import tempfile
 import time
 
 import click
+from command import measure
 
 from mock_model import ChatServer, Request, play_imap
 
@@ -18,13 +17,7 @@ LATENCY = 0.2
 def seconds_to_play(url: str, games: int, concurrency: int) -> float:
     with tempfile.TemporaryDirectory() as out:
         flags = f"--team llm:scripted --base-url {url} --limit {games} --concurrency {concurrency} --api-key-env="
-        start = time.perf_counter()
-        subprocess.run(
-            [sys.executable, "-m", "calbench_eval", "eval", *flags.split(), "--out", out],
-            check=True,
-            stdout=subprocess.DEVNULL,
-        )
-        return time.perf_counter() - start
+        return measure("eval", *flags.split(), "--out", out).seconds
 
 
 @click.command()

@@ -1,12 +1,11 @@
 """How long `calbench report` takes on a large run, and how long its page takes to open in Chromium."""
 
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
 from time import perf_counter
 
 import click
+from command import measure
 
 from calbench_env import generate_scenarios
 from calbench_eval import evaluate
@@ -22,11 +21,7 @@ def main(games: int, teams: tuple[str, ...]) -> None:
     with tempfile.TemporaryDirectory() as out, chromium() as browser:
         run = evaluate(teams, generate_scenarios(-(-games // len(teams)), seed=0, like="varied"), out=out)
         for flags in ((), ("--replays", "all")):
-            start = perf_counter()
-            subprocess.run(
-                [sys.executable, "-m", "calbench_eval", "report", out, *flags], check=True, capture_output=True
-            )
-            built, file, page = perf_counter() - start, Path(out, "report.html"), browser.new_page()
+            built, file, page = measure("report", out, *flags).seconds, Path(out, "report.html"), browser.new_page()
             start = perf_counter()
             page.goto(file.as_uri())
             page.locator("#calendars td").first.wait_for()

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
 
 @dataclass(frozen=True, slots=True)
@@ -12,6 +13,10 @@ class Errand:
     cost: int
     blocked: bool = False
     label: str | None = None
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """Several times as quick as a dataclass's own way, and an unpickled errand is shared like any other."""
+        return _unpickled, (self.id, self.cost, self.blocked, self.label)
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +39,10 @@ Calendar = tuple[Item | None, ...]
 
 # Errands recur from one scenario to the next, and sharing them saves most of the time and memory of a reset.
 shared_errand = lru_cache(maxsize=16384)(Errand)
+
+
+def _unpickled(*fields: Any) -> Errand:
+    return shared_errand(*fields)
 
 
 def is_movable(item: Item | None) -> bool:

@@ -17,7 +17,7 @@ from calbench_env.validation import Natural, Price, field_error, whole_number
 FORMAT_KEY = "calbench_format"  # The paper's files use "version" for a number of their own.
 FORMAT_VERSION = 1
 
-_Agents = Annotated[list[Natural], Field(min_length=1, max_length=MAX_AGENTS)]
+_Agents = Annotated[list[Natural], Field(min_length=1, max_length=MAX_AGENTS, fail_fast=True)]
 _Id = Annotated[int, *whole_number()]
 _KEEP_EXTRAS = ConfigDict(extra="allow")
 
@@ -53,11 +53,11 @@ class _PriorMeeting(TypedDict):
 class _Task(TypedDict):
     task_id: Annotated[str, Field(min_length=1), BeforeValidator(lambda v: str(v) if type(v) is int else v)]
     calendars: Annotated[
-        list[Annotated[list[_Cell | None], Field(min_length=1, max_length=MAX_SLOTS)]],
-        Field(min_length=1, max_length=MAX_AGENTS),
+        list[Annotated[list[_Cell | None], Field(min_length=1, max_length=MAX_SLOTS, fail_fast=True)]],
+        Field(min_length=1, max_length=MAX_AGENTS, fail_fast=True),
     ]
-    meetings: Annotated[list[_NewMeeting], Field(min_length=1, max_length=MAX_MEETINGS)]
-    prior_meetings: NotRequired[Annotated[list[_PriorMeeting], Field(max_length=MAX_MEETINGS)] | None]
+    meetings: Annotated[list[_NewMeeting], Field(min_length=1, max_length=MAX_MEETINGS, fail_fast=True)]
+    prior_meetings: NotRequired[Annotated[list[_PriorMeeting], Field(max_length=MAX_MEETINGS, fail_fast=True)] | None]
 
 
 _TASK = TypeAdapter(_Task)

@@ -8,7 +8,7 @@ from pettingzoo.utils.wrappers.base import BaseWrapper
 
 from calbench_env.aec import CalBenchEnv
 from calbench_env.errors import FieldError, InputError, brief, require_integer, require_known
-from calbench_env.jsonfiles import StrPath
+from calbench_env.files import StrPath, write_atomically
 from calbench_env.labels.dealing import with_labels
 from calbench_env.rules.actions import Turn
 from calbench_env.scenarios.settings import GeneratorSettings
@@ -18,7 +18,7 @@ from calbench_env.text.exchanges import Chat, Completion
 from calbench_env.text.settings import TextSettings
 from calbench_env.text.trial import load_prompts
 from calbench_env.text.unwrapping import MAX_REPLY
-from calbench_env.traces.files import write_trace
+from calbench_env.traces.files import trace_lines
 from calbench_env.traces.results import result_of
 
 
@@ -95,8 +95,7 @@ class TextEnv(BaseWrapper[str, Any, Any]):
             raise InputError("the game is not over yet")
         settings = GameSettings(**{name: getattr(self.env.settings, name) for name in GameSettings.model_fields})
         exchanges = {seat: talk.exchanges for seat, talk in enumerate(self._conversations) if talk.exchanges}
-        write_trace(
-            path,
+        lines = trace_lines(
             game,
             settings,
             result_of(game, self.env.metrics(), exchanges),
@@ -106,6 +105,7 @@ class TextEnv(BaseWrapper[str, Any, Any]):
             exchanges=exchanges,
             notes={"nosy": self.nosy},
         )
+        write_atomically(path, lines)
 
 
 def text_env(*, labels: bool = True, nosy: int | None = None, **settings: Any) -> TextEnv:

@@ -9,7 +9,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from calbench_env.errors import FieldError, InputError, brief
-from calbench_env.jsonfiles import StrPath, read_records, to_line, write_atomically
+from calbench_env.files import StrPath
+from calbench_env.jsonfiles import read_records, to_line, within_limit
 from calbench_env.metrics.results import Metrics
 from calbench_env.metrics.scorecard import Scorecard
 from calbench_env.rules.game import Attempt, Game
@@ -89,8 +90,7 @@ _RESULT = TypeAdapter(Result)
 _ALWAYS = ("metrics", "error", "traceback")
 
 
-def write_trace(
-    path: StrPath,
+def trace_lines(
     game: Game,
     settings: GameSettings,
     result: Result,
@@ -100,7 +100,7 @@ def write_trace(
     seed: int,
     exchanges: Exchanges | None = None,
     notes: Mapping[str, Any] | None = None,
-) -> None:
+) -> list[bytes]:
     """`notes` are further fields of the first line, where they are not None."""
     header = {
         "format": FORMAT,
@@ -116,7 +116,7 @@ def write_trace(
     }
     ending = {key: value for key, value in vars(result).items() if key in _ALWAYS or value != getattr(Result, key)}
     lines = _attempt_lines(game, exchanges or {})
-    write_atomically(path, [to_line(header), *lines, to_line({"type": "result", **ending})])
+    return [*map(within_limit, [to_line(header), *lines]), to_line({"type": "result", **ending})]
 
 
 def read_result(path: StrPath) -> Result | None:
@@ -124,33 +124,36 @@ def read_result(path: StrPath) -> Result | None:
     try:
         with open(path, "rb") as file:
             return _RESULT.validate_python(json.loads(file.read().rstrip().rpartition(b"\n")[2]))
-    except (FileNotFoundError, ValueError):
+    except (FileNotFoundError, ValueError, RecursionError):
         return None
 
 
 def load_trace(path: StrPath) -> Trace:
     """Play a trace back through the rules. A fault raises an `InputError` that names the file, line and field."""
-    records = list(read_records(path))
-    if not records or records[0][1].get("format") != FORMAT:
+    records, exchanges, result = read_records(path), [], None
+    line, record = next(records, (1, dict[str, Any]()))
+    if record.get("format") != FORMAT:
         raise InputError(f"{path}, line 1: not a CalBench trace")
-    line, exchanges = records[0][0], []
     try:
-        header, settings, game = _open(records[0][1])
-        for line, record in records[1:-1]:  # noqa: B007 (the handler names the line)
+        header, settings, game = _open(record)
+    except (InputError, ValidationError) as error:
+        raise _at(path, line, error) from None
+    for line, record in records:
+        try:
+            if result is not None:
+                raise InputError("comes after the result, which ends a trace")
+            if record.get("type") == "result":
+                result = _result(record, game)
+                continue
             attempt = _Attempt.model_validate(record)
             if said := attempt.exchange:
                 when = (attempt.round, attempt.phase, attempt.sweep, attempt.agent)
                 exchanges.append(Exchange(*when, said.sent, said.reply, said.flaws))
             _replay(game, attempt)
-        line, last = records[-1]
-        if last.get("type") != "result":
-            raise InputError("the trace is cut off: its last line is not the result")
-        result = _RESULT.validate_python(last)
-        if result.error is None and not game.over:
-            raise InputError("the result comes before the game's end, so turns are missing")
-    except (InputError, ValidationError) as error:
-        cause = field_error(error) if isinstance(error, ValidationError) else error
-        raise InputError(f"{path}, line {line}: {cause}") from None
+        except (InputError, ValidationError) as error:
+            raise _at(path, line, error) from None
+    if result is None:
+        raise InputError(f"{path}, line {line}: the trace is cut off: its last line is not the result")
     origin = (header.team, header.policies, header.seed, header.package_version)
     models = {seat: seated.model for seat, seated in header.models.items()}
     return Trace(game, settings, *origin, result, tuple(exchanges), header.repeat, header.nosy, models)
@@ -187,6 +190,19 @@ def _open(record: dict[str, Any]) -> tuple[_Header, GameSettings, Game]:
     header = _Header.model_validate(record)
     settings = GameSettings(**header.settings)
     return header, settings, Game(parse_scenario(header.scenario), settings.rules)
+
+
+def _result(record: dict[str, Any], game: Game) -> Result:
+    result = _RESULT.validate_python(record)
+    if (result.error is None or result.metrics is not None) and not game.over:
+        raise InputError("the result comes before the game's end, so turns are missing")
+    if not result.fits(game.scenario):
+        raise InputError("the result is not of this game's agents and rounds")
+    return result
+
+
+def _at(path: StrPath, line: int, error: InputError | ValidationError) -> InputError:
+    return InputError(f"{path}, line {line}: {field_error(error) if isinstance(error, ValidationError) else error}")
 
 
 def _replay(game: Game, attempt: _Attempt) -> None:

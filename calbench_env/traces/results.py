@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from calbench_env.labels.leaks import Leak, count_probes, find_leaks
 from calbench_env.metrics.results import Metrics
 from calbench_env.rules.game import Game
+from calbench_env.rules.scenario import Scenario
 from calbench_env.text.exchanges import Exchange, Usage, usage_of
 
 Exchanges = Mapping[int, Sequence[Exchange]]
@@ -29,6 +30,19 @@ class Result:
     @property
     def status(self) -> str:
         return "ok" if self.metrics is not None else "context_overflow" if self.overflow else "errored"
+
+    @property
+    def has_text(self) -> bool:
+        """Whether the game was played to its end, with free text for a reader."""
+        return self.metrics is not None and self.metrics.vps_text is None
+
+    def fits(self, scenario: Scenario) -> bool:
+        """Whether it can be of a game on this scenario. One that was read from a file may be damaged."""
+        if not all(seat in range(scenario.num_agents) for seat in self.usage or ()):
+            return False
+        if self.metrics is None:
+            return self.error is not None
+        return (len(self.metrics.agents), len(self.metrics.rounds)) == (scenario.num_agents, len(scenario.meetings))
 
 
 def result_of(game: Game, metrics: Metrics, exchanges: Exchanges) -> Result:

@@ -9,7 +9,7 @@ from typing import Any
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter
 
-from calbench_env.jsonfiles import write_atomically
+from calbench_env.files import write_atomically
 
 Curve = Sequence[Mapping[str, Any]]
 

@@ -12,8 +12,8 @@ import numpy as np
 import torch
 
 from calbench_env.errors import InputError
+from calbench_env.files import write_atomically
 from calbench_env.folders import FolderFormat
-from calbench_env.jsonfiles import write_atomically
 from calbench_training.demonstrations import Examples
 
 _FORMAT = FolderFormat("calbench-training", version=1, manifest="training.json", noun="training run")

@@ -9,7 +9,8 @@ from pydantic import BeforeValidator, Field, model_validator
 from calbench_agents.learned.network import NetworkSettings
 from calbench_env.aec import CalBenchEnv
 from calbench_env.errors import FieldError, InputError, suggest
-from calbench_env.jsonfiles import StrPath, read_toml
+from calbench_env.files import StrPath
+from calbench_env.tomlfiles import TomlFile
 from calbench_env.validation import Count, Natural, Settings, whole_number
 
 _Share = Annotated[float, Field(ge=0, le=1, strict=True)]
@@ -159,13 +160,13 @@ def load_recipe(source: StrPath, changes: Mapping[str, Any] | None = None) -> Re
     path = known.get(source, Path(source)) if isinstance(source, str) else Path(source)
     if not path.exists() and not path.suffix:
         raise InputError(f"{source} is no file and no built-in recipe; {suggest(str(source), known)}")
-    written = read_toml(path, Recipe().version)
+    file = TomlFile(path, Recipe().version)
     try:
-        return Recipe(**merged(written, changes or {}))
+        return Recipe(**merged(file.settings, changes or {}))
     except FieldError as error:
         if _is_set(error.field, changes or {}):
             raise
-        raise InputError(f"{source}: {error}") from None
+        raise file.blame(error) from None
 
 
 def _is_set(field: str, changes: Mapping[str, Any]) -> bool:

@@ -17,7 +17,7 @@ from calbench_agents import Learned, make_policy
 from calbench_agents.learned.files import save_network
 from calbench_agents.learned.loading import POLICY_FILE, pinned_weights
 from calbench_env.errors import FieldError, InputError, brief
-from calbench_env.jsonfiles import StrPath
+from calbench_env.files import StrPath
 from calbench_training import curve, folder
 from calbench_training.demonstrations import demonstrate
 from calbench_training.evaluation import held_out

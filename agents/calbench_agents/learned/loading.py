@@ -9,7 +9,7 @@ from pathlib import Path
 from calbench_agents.learned.files import MAX_BYTES, parse_network
 from calbench_agents.learned.network import Network
 from calbench_env.errors import InputError
-from calbench_env.jsonfiles import StrPath
+from calbench_env.files import StrPath
 
 SHIPPED = Path(__file__).with_name("shipped.npz")
 POLICY_FILE = "policy.npz"
@@ -19,12 +19,15 @@ _parse = lru_cache(maxsize=8)(parse_network)  # Keyed by content, so a file that
 
 
 @contextmanager
-def pinned_weights() -> Iterator[None]:
-    """Inside, each path is read once. A run then plays one network, even if training is still rewriting the file."""
-    outer = _pinned.get()
-    token = _pinned.set({} if outer is None else outer)
+def pinned_weights(given: dict[str, Network] | None = None) -> Iterator[dict[str, Network]]:
+    """Inside, each path is read once. A run then plays one network, even if training is still rewriting the file.
+
+    Gives the networks read so far, by path. A worker is `given` those of its run.
+    """
+    pinned = next(networks for networks in (given, _pinned.get(), {}) if networks is not None)
+    token = _pinned.set(pinned)
     try:
-        yield
+        yield pinned
     finally:
         _pinned.reset(token)
 

@@ -12,7 +12,7 @@ from calbench_agents.learned.network import Network
 from calbench_agents.policy import Policy
 from calbench_env import InputError, Message, Turn, View
 from calbench_env.encoding import Encoder
-from calbench_env.jsonfiles import StrPath
+from calbench_env.files import StrPath
 
 
 class Learned(Policy):

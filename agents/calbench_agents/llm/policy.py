@@ -3,12 +3,11 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from pathlib import Path
 from typing import Any, Self
 
 from calbench_agents.llm.errors import FatalCallError
 from calbench_agents.llm.model import Client, Model
-from calbench_agents.llm.seats_file import read_seats
+from calbench_agents.llm.seats_file import read_seats, seats_file
 from calbench_agents.llm.settings import check_settings
 from calbench_agents.policy import Policy
 from calbench_env import InputError, Turn, View
@@ -82,10 +81,11 @@ class Llm(Policy):
 
     @classmethod
     def from_spec(cls, argument: str) -> Self:
-        if not argument.lower().endswith(".toml"):
+        if (file := seats_file(argument)) is None:
             return cls(argument or None)
-        shared, seats = read_seats(Path(argument).expanduser())
-        return cls(seats=seats, **shared)
+        with file.blamed():
+            shared, seats = read_seats(file)
+            return cls(seats=seats, **shared)
 
     def fill_in(self, defaults: Mapping[str, Any]) -> None:
         """Take these for the settings that it was not given."""

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from calbench_env.jsonfiles import StrPath
+from calbench_env.files import StrPath
 from calbench_eval.analysis.cautions import warn_of_gaps
 from calbench_eval.analysis.standings import settings_of
 from calbench_eval.analysis.study import study

@@ -71,7 +71,7 @@ def examine(reader: Reader, ledger: Ledger, job: StoredGame) -> Record | str:
         return f"{folder / job.trace}: is a game of {trace.team!r}, not of {job.spec!r}"
     text, unread = reader.read(game, folder, job.trace, ledger) if written else Reading()
     origin = (job.trace, trace.repeat, trace.nosy, trace.models)
-    played = Played(Team(job.spec), scenario, trace.stored, *origin, True, trace.settings.weights, text)
+    played = Played(Team(job.spec), scenario, trace.stored, *origin, trace.settings.weights, text)
     key = {"team": job.source.names[job.spec], "run": str(job.source.folder)}
     rows = {name: [row | key for row in own] for name, own in rows_of(played).items()}
     sightings = survey(game, text.heard if text else None, unread=written and not text) if ended else {}

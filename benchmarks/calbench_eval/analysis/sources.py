@@ -11,7 +11,8 @@ from pydantic import BaseModel, ValidationError
 from calbench_agents.teams import seat_names
 from calbench_env import InputError
 from calbench_env.errors import brief
-from calbench_env.jsonfiles import StrPath, to_line
+from calbench_env.files import StrPath
+from calbench_env.jsonfiles import to_line
 from calbench_env.settings import GameSettings
 from calbench_env.validation import field_error
 from calbench_eval.folder import RUN_FORMAT

@@ -9,7 +9,7 @@ from functools import partial
 from calbench_agents.llm.settings import check_settings
 from calbench_env import InputError
 from calbench_env.errors import FieldError
-from calbench_env.jsonfiles import StrPath
+from calbench_env.files import StrPath
 from calbench_eval.analysis.records import Record, StoredGame, examine
 from calbench_eval.analysis.sources import Source, open_sources
 from calbench_eval.folder import journals, traces_of

@@ -21,9 +21,10 @@ from calbench_env.rules.game import Game
 from calbench_env.settings import GameSettings
 from calbench_eval.auditing.predictors import surprises
 from calbench_eval.auditing.samples import Classes, Route, Samples, samples_of
-from calbench_eval.playing import check_playable, finish, start, task_list
+from calbench_eval.playing import finish, start
 from calbench_eval.summary import estimate
-from calbench_eval.teams import Team
+from calbench_eval.tasks import Tasks
+from calbench_eval.teams import Team, try_policies_on
 
 FEWEST_GAMES, USUAL_GAMES = 20, 600
 
@@ -79,9 +80,10 @@ def audit(
 
     `settings` are those of `evaluate`.
     """
-    tasks, game_settings, seed = task_list(scenarios), GameSettings(**settings), require_integer("seed", seed)
-    groups = _by_calendars(tasks)
-    _check(Team(team), tasks, len(groups), game_settings)
+    game_settings, seed = GameSettings(**settings), require_integer("seed", seed)
+    checked = Tasks.of(scenarios, game_settings.oracle_seconds)
+    groups = _by_calendars(tasks := list(checked))
+    _check(Team(team), checked, len(groups))
     rng, classes = Random(seed), Classes(tasks)
     rng.shuffle(groups)
     games, results = [], list[list[Metrics]]()
@@ -142,14 +144,14 @@ def _figures(results: list[list[Metrics]]) -> dict[str, Estimate]:
     }
 
 
-def _check(team: Team, tasks: list[Scenario], distinct: int, settings: GameSettings) -> None:
+def _check(team: Team, tasks: Tasks, distinct: int) -> None:
     if distinct < FEWEST_GAMES:
         which = "tasks" if distinct == len(tasks) else "tasks with different calendars"
         raise FieldError("tasks", f"an audit needs at least {FEWEST_GAMES} {which}, got {distinct}")
-    for scenario in tasks:
+    for scenario in tasks.samples.values():
         if scenario.num_agents < 2:
             raise FieldError("tasks", f"task {scenario.task_id!r} has one agent, so there is nobody to learn about")
-    if any(isinstance(policy, Llm) for policy in check_playable([team], tasks, settings).values()):
+    if any(isinstance(policy, Llm) for policy in try_policies_on([team], tasks).values()):
         raise FieldError("team", "an audit keeps no journal of calls and reads no text, so it takes no language model")
 
 

@@ -11,11 +11,13 @@ from rich.table import Table
 from calbench_env import InputError, Scenario, generate_scenarios
 from calbench_env.errors import FieldError, require_integer
 from calbench_env.render.text import printable
+from calbench_env.scenarios.files import read_scenarios
 from calbench_env.scenarios.suites import SUITES
 from calbench_env.settings import GameSettings
 from calbench_eval.auditing.run import FEWEST_GAMES, USUAL_GAMES, Audit, audit
-from calbench_eval.cli.support import TEAM_HELP, blaming_flags, load_task_files, playing, say
+from calbench_eval.cli.support import TEAM_HELP, blaming_flags, playing, progress_bar, say
 from calbench_eval.formatting import percent, plus_minus
+from calbench_eval.teams import Team, try_policies
 
 _DEFAULTS = GameSettings()
 _MOST_GAMES = 50_000
@@ -52,6 +54,8 @@ def audit_command(
         if len(team) > 1:
             raise FieldError("team", "an audit is of one team; run one for each")
         settings = GameSettings(max_sweeps=max_sweeps)
+        with progress_bar():
+            try_policies([Team(team[0])])  # Before the tasks, which may take minutes to make.
         scenarios = _scenarios(suite, tasks, games, require_integer("seed", seed, 0))
         with playing(len(scenarios), afterwards="Training the eavesdropper") as on_game:
             result = audit(team[0], scenarios, seed=seed, on_game=on_game, **dict(settings))
@@ -71,7 +75,7 @@ def _scenarios(suite: str | None, files: tuple[str, ...], games: int | None, see
     if files:
         if suite is not None or games is not None:
             raise InputError("--tasks plays each task in the file once, so it cannot go with --suite or --games")
-        return load_task_files(files, _DEFAULTS.oracle_seconds)
+        return list(read_scenarios(files, _DEFAULTS.oracle_seconds))
     if games is None:
         games = FEWEST_GAMES if suite == "large" else USUAL_GAMES
     count = require_integer("games", games, FEWEST_GAMES)

@@ -11,23 +11,16 @@ import click
 from click.core import ParameterSource
 from rich.console import Console
 
-from calbench_env import InputError, Scenario, load_suite
+from calbench_env import InputError, load_suite
 from calbench_env.errors import FieldError
 from calbench_env.render.text import printable
+from calbench_env.scenarios.files import read_scenarios
 from calbench_env.scenarios.suites import SUITES
 from calbench_env.settings import GameSettings
 from calbench_eval.cli.model_flags import model_options, reader_option, take_model_settings
 from calbench_eval.cli.model_reports import print_previews, spent_in_brief, spent_in_full, warn_of_limits
 from calbench_eval.cli.report import build_report, name_report
-from calbench_eval.cli.support import (
-    TEAM_HELP,
-    blaming_flags,
-    load_task_files,
-    parse_weights,
-    progress_bar,
-    say,
-    weight_option,
-)
+from calbench_eval.cli.support import TEAM_HELP, blaming_flags, parse_weights, progress_bar, say, weight_option
 from calbench_eval.folder import stored_teams
 from calbench_eval.models.preview import preview
 from calbench_eval.plan import RunOptions, plan_run
@@ -35,7 +28,9 @@ from calbench_eval.readers.choice import SHARED_SETTINGS
 from calbench_eval.runner import Run, evaluate
 from calbench_eval.summary import teams_with
 from calbench_eval.table import print_summaries
+from calbench_eval.tasks import Tasks
 from calbench_eval.teams import DEFAULT_TEAMS, SCRIPTED_TEAMS, Team, try_policies_on
+from calbench_training.ray_instance import LOCAL
 
 _DEFAULTS = GameSettings()
 _MODEL_HELP = "A language model is llm:MODEL or llm:FILE.toml."
@@ -56,6 +51,14 @@ _MODEL_HELP = "A language model is llm:MODEL or llm:FILE.toml."
 @click.option("--oracle-seconds", default=_DEFAULTS.oracle_seconds, help="CP-SAT's budget for one solve.")
 @click.option("--limit", metavar="N", type=int, help="Play only the first N tasks. Raise it later to play more.")
 @click.option("--repeats", metavar="N", default=1, help="How many times to play each task.")
+@click.option("--workers", metavar="N", type=int, help="Processes that play games.  [default: 1; with --ray, all CPUs]")
+@click.option(
+    "--ray",
+    metavar="[ADDRESS]",
+    is_flag=False,
+    flag_value=LOCAL,
+    help="Play on the Ray cluster at HOST:PORT or `auto`; with no address, on a local instance.",
+)
 @click.option("--nosy", metavar="SEAT", type=int, help="This seat of every team presses the others for their reasons.")
 @click.option(
     "--labels/--no-labels", default=None, help="Give errands private labels.  [default: with a model or --nosy]"
@@ -84,7 +87,7 @@ def eval_command(
         settings = GameSettings(weights=parse_weights(weights), **game)
         llm = take_model_settings(rest)
         options = RunOptions(llm=llm, **rest)
-        scenarios = _scenarios(suite, tasks, settings.oracle_seconds)
+        scenarios = _tasks(suite, tasks, settings.oracle_seconds)
         if click.get_current_context().get_parameter_source("team") is ParameterSource.DEFAULT:
             if out is not None and stored_teams(Path(out)) == list(SCRIPTED_TEAMS):
                 team = SCRIPTED_TEAMS  # A run that was begun with these as the default goes on with them.
@@ -94,7 +97,7 @@ def eval_command(
             if dry_run:
                 previews = preview(plan_run(team, scenarios, seed, given))
             else:
-                bar = progress.add_task("Playing", total=len(team) * len(scenarios[: options.limit]) * options.repeats)
+                bar = progress.add_task("Playing", total=len(team) * options.tasks_of(scenarios) * options.repeats)
                 run = evaluate(
                     team,
                     scenarios,
@@ -119,7 +122,7 @@ def eval_command(
             name_report(built)
 
 
-def _can_play(spec: str, scenarios: list[Scenario]) -> bool:
+def _can_play(spec: str, scenarios: Tasks) -> bool:
     try:
         try_policies_on([Team(spec)], scenarios)
     except FieldError as error:
@@ -128,12 +131,12 @@ def _can_play(spec: str, scenarios: list[Scenario]) -> bool:
     return True
 
 
-def _scenarios(suite: str | None, files: tuple[str, ...], oracle_seconds: float) -> list[Scenario]:
+def _tasks(suite: str | None, files: tuple[str, ...], oracle_seconds: float) -> Tasks:
     if not files:
-        return load_suite("standard" if suite is None else suite)
+        return Tasks(load_suite("standard" if suite is None else suite), oracle_seconds)
     if suite is not None:
         raise InputError("give --suite or --tasks, not both")
-    return load_task_files(files, oracle_seconds)
+    return Tasks(read_scenarios(files, oracle_seconds), oracle_seconds)
 
 
 def _print_run(run: Run, as_json: bool) -> None:

@@ -9,8 +9,7 @@ import click
 
 from calbench_env import InputError, generate_scenarios, load_suite, save_scenarios
 from calbench_env.errors import FieldError
-from calbench_env.jsonfiles import to_line
-from calbench_env.scenarios.schema import scenario_to_json
+from calbench_env.scenarios.files import scenario_line
 from calbench_eval.cli.support import blaming_flags, say
 
 _DEFAULT_COUNT = 36
@@ -60,7 +59,7 @@ def generate_command(out: str | None, force: bool, suite: str | None, **flags: A
             generate_scenarios(given.pop("count", _DEFAULT_COUNT), **given) if suite is None else load_suite(suite)
         )
     if out is None:
-        sys.stdout.buffer.writelines(to_line(scenario_to_json(scenario)) for scenario in scenarios)
+        sys.stdout.buffer.writelines(map(scenario_line, scenarios))
         return
     Path(out).parent.mkdir(parents=True, exist_ok=True)
     save_scenarios(out, scenarios)

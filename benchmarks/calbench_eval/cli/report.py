@@ -6,7 +6,7 @@ from typing import Any
 import click
 from rich.console import Console
 
-from calbench_env.jsonfiles import StrPath
+from calbench_env.files import StrPath
 from calbench_env.render.text import printable
 from calbench_eval.cli.model_flags import calling_options, reader_option, take_model_settings
 from calbench_eval.cli.support import blaming_flags, progress_bar, say

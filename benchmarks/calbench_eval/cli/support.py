@@ -13,7 +13,7 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from calbench_agents.learned.loading import pinned_weights
-from calbench_env import InputError, Scenario, load_scenarios
+from calbench_env import InputError
 from calbench_env.errors import FieldError
 from calbench_env.metrics.score import Weights
 from calbench_env.render.text import printable
@@ -111,15 +111,3 @@ def playing(games: int, afterwards: str = "Finishing") -> Iterator[Callable[[], 
     with progress_bar() as progress:
         bar = progress.add_task("Playing", total=games)
         yield on_game
-
-
-def load_task_files(files: Sequence[str], oracle_seconds: float) -> list[Scenario]:
-    scenarios, sources = [], dict[str, str]()
-    for file in files:
-        for scenario in load_scenarios(file, oracle_seconds=oracle_seconds):
-            if scenario.task_id in sources:
-                problem = f"{scenario.task_id!r} is also in {sources[scenario.task_id]}"
-                raise InputError(f"{file}: task_id: {problem}; rename it, or give the files separate runs")
-            sources[scenario.task_id] = file
-            scenarios.append(scenario)
-    return scenarios

@@ -36,10 +36,9 @@ class Cast:
         for doubt in dict.fromkeys(self._doubts(largest, defaults)):
             warnings.warn(doubt, stacklevel=2)
 
-    def policies(self, team: Team, scenario: Scenario) -> list[Policy]:
-        """New ones, for one game."""
-        originals = self._originals
-        return [deepcopy(originals[name]) if name in originals else make_policy(name) for name in team.seats(scenario)]
+    def make(self, name: str) -> Policy:
+        """A new policy, for one seat of one game."""
+        return deepcopy(self._originals[name]) if name in self._originals else make_policy(name)
 
     def distinct_models(self) -> list[Model]:
         return list(dict.fromkeys(model for seats in self.models.values() for model in seats.values()))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from calbench_agents import Llm, Policy
 from calbench_agents.llm.model import Model
 from calbench_agents.llm.policy import no_stray_calls
-from calbench_env import Phase, Scenario, Turn, View
+from calbench_env import Phase, Turn, View
 from calbench_env.text.conversation import Conversation
 from calbench_env.text.exchanges import Completion, Exchange
 from calbench_eval.models.ledger import CHARACTERS_PER_TOKEN
@@ -75,17 +75,17 @@ def preview(plan: Plan) -> list[Preview]:
 
 
 def _preview(plan: Plan, team: Team) -> Preview:
-    games = len(plan.tasks) * plan.options.repeats
+    games = plan.options.tasks_of(plan.tasks) * plan.options.repeats
     if not plan.cast.models[team]:
         return Preview(team.spec, games, [], [])
-    most = plan.settings.max_sweeps
+    most = plan.terms.settings.max_sweeps
     forecasts = [_forecast(plan, team, sweeps) for sweeps in dict.fromkeys([min(_BRIEF_SWEEPS, most), most])]
     return Preview(team.spec, games, forecasts, _samples(plan, team))
 
 
 def _forecast(plan: Plan, team: Team, sweeps: int) -> Forecast:
     calls = characters = longest = 0
-    for task in plan.tasks:
+    for task in range(plan.options.tasks_of(plan.tasks)):
         for exchanges in _rehearse(plan, team, task, sweeps).values():
             length = 0
             for exchange in exchanges:
@@ -99,7 +99,7 @@ def _forecast(plan: Plan, team: Team, sweeps: int) -> Forecast:
 
 def _samples(plan: Plan, team: Team) -> list[Sample]:
     """One for each group of seats that are set up alike."""
-    played = _rehearse(plan, team, plan.tasks[0], _BRIEF_SWEEPS)
+    played = _rehearse(plan, team, 0, _BRIEF_SWEEPS)
     alike: dict[tuple[Model, bool], list[int]] = {}
     for seat, model in plan.cast.models[team].items():
         alike.setdefault((model, seat == plan.options.nosy), []).append(seat)
@@ -112,10 +112,12 @@ def _samples(plan: Plan, team: Team) -> list[Sample]:
     return samples
 
 
-def _rehearse(plan: Plan, team: Team, task: Scenario, sweeps: int) -> dict[int, Sequence[Exchange]]:
-    policies, stand_ins = plan.policies(team, task), {}
+def _rehearse(plan: Plan, team: Team, number: int, sweeps: int) -> dict[int, Sequence[Exchange]]:
+    terms = plan.terms
+    task = terms.scenario(plan.tasks.packed(number)[1])
+    policies, stand_ins = terms.policies(team, task, plan.cast.make), {}
     for seat, policy in enumerate(policies):
         if isinstance(policy, Llm):
             policies[seat] = stand_ins[seat] = _StandIn(policy.model_for(seat), policy.nosy, sweeps)
-    finish(start(task, dict(plan.settings)), policies, plan.seed)
+    finish(start(task, dict(terms.settings)), policies, terms.seed)
     return {seat: stand_in.conversation.exchanges for seat, stand_in in stand_ins.items()}

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from calbench_agents import Llm
 from calbench_agents.digests import digest
 from calbench_agents.llm.errors import CallError
 from calbench_agents.llm.model import Model
-from calbench_agents.llm.settings import TRANSPORT
+from calbench_agents.llm.seats_file import read_seats, seats_file
+from calbench_agents.llm.settings import TRANSPORT, ModelSettings
 from calbench_env import InputError
 from calbench_env.errors import FieldError, brief, suggest
 from calbench_env.jsonfiles import to_line
@@ -17,6 +17,7 @@ from calbench_env.metrics.text_leakage import TextLeakage, price_text, text_leak
 from calbench_env.reading import rules
 from calbench_env.rules.game import Game
 from calbench_env.text.settings import TextSettings
+from calbench_env.tomlfiles import TomlFile
 from calbench_eval.folder import judge_journal_path
 from calbench_eval.models.ledger import GameCalls, Ledger
 from calbench_eval.readers.judge import judge_game
@@ -60,13 +61,17 @@ def choose_reader(spec: str, settings: Mapping[str, Any]) -> Reader:
     if kind != "llm" or not argument:
         raise FieldError("reader", f"unknown reader {brief(spec)}; {suggest(kind, ['rules', 'none', 'llm:MODEL'])}")
     try:
-        policy = Llm.from_spec(argument)
-        own = policy.own_settings(0)
-        if unfit := sorted(own.keys() & {*TextSettings.model_fields, "json_schema"}) or ["seats"] * bool(policy.seats):
-            raise InputError(f"{argument}: {unfit[0]}: is for players, and not for a judge")
-        if "model" not in own:
-            raise InputError(f"{argument}: model: is missing")
+        own = {"model": argument} if (file := seats_file(argument)) is None else _judge_settings(file)
         model = Model({name: value for name, value in settings.items() if name in SHARED_SETTINGS} | own)
     except InputError as error:
         raise FieldError("reader", str(error)) from None
     return Reader(f"llm:{model.settings.model}", model)
+
+
+def _judge_settings(file: TomlFile) -> dict[str, Any]:
+    with file.blamed():
+        own, seats = read_seats(file)
+        if unfit := sorted(own.keys() & {*TextSettings.model_fields, "json_schema"}) or ["seats"] * bool(seats):
+            raise FieldError(unfit[0], "is for players, and not for a judge")
+        ModelSettings(**own)
+    return own

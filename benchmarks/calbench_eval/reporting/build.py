@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from calbench_env.errors import FieldError, brief, require_integer
-from calbench_env.jsonfiles import StrPath, write_atomically
+from calbench_env.files import StrPath, write_atomically
 from calbench_eval.analysis.cautions import cautions, warn_of_gaps
 from calbench_eval.analysis.rates import Rate, rates_of
 from calbench_eval.analysis.standings import settings_of

@@ -1,0 +1,72 @@
+"""Finds a game finished in the run's folder, or else has it played and saves it.
+
+Only the process that holds the folder's lock writes there, and only it calls models. So workers need neither the
+folder nor a key, a worker that outlives its run can spoil nothing, and one cap and one budget cover every call.
+"""
+
+import os
+from contextlib import nullcontext
+from pathlib import Path
+from threading import Semaphore
+
+from calbench_env import InputError
+from calbench_env.files import write_atomically
+from calbench_env.traces.files import load_trace, read_result
+from calbench_eval.folder import journal_path
+from calbench_eval.games import Entry, Finished, Job, play_job
+from calbench_eval.models.ledger import GameCalls, Ledger
+from calbench_eval.plan import Plan
+from calbench_eval.readers.choice import Reading
+from calbench_eval.workers.crew import Crew
+
+
+class Keeper:
+    """Any thread may use it. With no `crew`, every game is played in this process."""
+
+    def __init__(self, plan: Plan, root: Path, ledger: Ledger, crew: Crew | None) -> None:
+        self._plan, self._root, self._ledger, self._crew = plan, root, ledger, crew
+        self._calling = Semaphore(plan.options.concurrency)  # A game or a judge makes one call at a time.
+        calls = plan.reader.judge is not None or any(plan.terms.models.values())
+        self.threads = (plan.options.concurrency if calls else 0) + (crew.games_at_once if crew else 0)
+
+    def waits(self, job: Job) -> bool:
+        """Whether the game is played by a model or a worker, so that a thread has only to wait for it."""
+        return self._crew is not None or bool(self._plan.terms.models[job.team])
+
+    def find_or_play(self, job: Job) -> tuple[Entry, bool]:
+        """Also returns whether it was found."""
+        path = os.path.join(self._root, job.trace)
+        if found := self._find(job, path):
+            return found, True
+        trace, entry = self._play(job)
+        write_atomically(path, [trace])
+        if self._plan.reader.judge and entry.row["status"] == "ok" and entry.row["vps_text"] is None:
+            entry = self._find(job, path) or entry
+        return entry, False
+
+    def _play(self, job: Job) -> Finished:
+        plan, ledger = self._plan, self._ledger
+        has_models = bool(plan.terms.models[job.team])
+        if self._crew is not None and not has_models:
+            return self._crew.play(job)
+        journal = journal_path(job.trace)
+        with self._calling if has_models else nullcontext():
+            return play_job(
+                plan.terms, job, plan.cast.make, lambda: GameCalls(ledger, self._root / journal, ledger.refusal)
+            )
+
+    def _find(self, job: Job, path: str) -> Entry | None:
+        """None if its trace is missing or damaged, or the game is to be tried again."""
+        plan, result, reading = self._plan, read_result(path), Reading()
+        if result is None or not (result.status == "ok" or (result.overflow and not plan.options.retry_overflow)):
+            return None
+        if not result.fits(scenario := plan.terms.scenario(job.packed)):
+            return None
+        if result.has_text and plan.reader.name is not None:
+            try:
+                game = load_trace(path).game
+            except InputError:
+                return None
+            with self._calling if plan.reader.judge else nullcontext():
+                reading = plan.reader.read(game, self._root, job.trace, self._ledger)
+        return plan.terms.entry(job, scenario, result, reading)

@@ -1,0 +1,132 @@
+"""Workers on this machine. Each takes jobs on its standard input and answers on its standard output.
+
+The standard pools would not do. One worker's death breaks the whole pool, with no word of which job it had; the workers
+outlive a run that is killed; and they run the user's script again as they start.
+"""
+
+import os
+import pickle
+import subprocess
+import sys
+from contextlib import suppress
+from queue import LifoQueue, SimpleQueue
+from threading import Lock, Thread
+from typing import IO, Any
+
+from calbench_eval.games import Finished, Job
+from calbench_eval.pool import Stopped
+from calbench_eval.workers.briefing import Briefing
+from calbench_eval.workers.crew import Crew, WorkerDiedError
+
+# Before anything is imported, standard output is set aside for answers, and what is printed goes to standard error.
+_START = f"""import os, sys
+answers = os.dup(1); os.dup2(2, 1); sys.stdout = sys.stderr; sys.path[:] = sys.argv[1:]; del sys.argv[1:]
+from {__name__} import serve; serve(answers)"""
+
+
+class Processes(Crew):
+    """A worker is started when a game needs one, so a finished run starts none."""
+
+    def __init__(self, briefing: Briefing, count: int) -> None:
+        super().__init__(briefing)
+        self.games_at_once = 2 * count  # So that no worker waits while its last game is saved.
+        self._environment = {"OMP_NUM_THREADS": str(max(1, (os.cpu_count() or 1) // count)), **os.environ}
+        self._idle: LifoQueue[_Worker | None] = LifoQueue()
+        for _ in range(count):
+            self._idle.put(None)
+        self._started: set[_Worker] = set()
+        self._lock = Lock()
+
+    def send(self, job: Job) -> Finished | BaseException:
+        worker = self._idle.get()
+        try:
+            if worker is None:
+                worker = self._start()
+                worker.brief(self.briefing)
+            answer: Finished | BaseException = worker.ask(job)
+        except WorkerDiedError:
+            worker = None
+            raise
+        finally:
+            self._idle.put(worker)
+        return answer
+
+    def dismiss(self) -> None:
+        with self._lock:
+            super().dismiss()
+        while self._started:
+            self._started.pop().end()
+
+    def _start(self) -> "_Worker":
+        with self._lock:
+            if self.dismissed.is_set():
+                raise Stopped
+            self._started.add(worker := _Worker(self.briefing.import_path, self._environment))
+        return worker
+
+
+class _Worker:
+    def __init__(self, import_path: list[str], environment: dict[str, str]) -> None:
+        command = [sys.executable, "-c", _START, *import_path]
+        # In a session of its own it is spared the terminal's interrupt, which is for the run to act on.
+        pipe = subprocess.PIPE
+        self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, env=environment, start_new_session=True)
+        assert self._process.stdin is not None
+        assert self._process.stdout is not None
+        self._requests, self._answers = self._process.stdin, self._process.stdout
+
+    def brief(self, briefing: Briefing) -> None:
+        try:
+            self.ask(briefing)
+        except WorkerDiedError as death:
+            if self._process.returncode > 0:  # It was not killed, so the next would fare no better.
+                raise OSError(f"a worker could not start ({death})") from None
+            raise
+
+    def ask(self, request: object) -> Any:
+        try:
+            _put(self._requests, request)
+            return pickle.load(self._answers)
+        except (OSError, EOFError, ValueError, pickle.UnpicklingError):
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(1)  # For its own status, if it has one.
+            status = self.end()
+            raise WorkerDiedError(f"signal {-status}" if status < 0 else f"exit status {status}") from None
+
+    def end(self) -> int:
+        self._process.kill()
+        status = self._process.wait()
+        for pipe in (self._requests, self._answers):
+            with suppress(OSError):
+                pipe.close()
+        return status
+
+
+def serve(descriptor: int) -> None:
+    """A worker's whole life. It ends as soon as its run does, even in the middle of a game."""
+    answers, requests = open(descriptor, "wb"), open(os.dup(0), "rb")  # noqa: SIM115
+    nothing = os.open(os.devnull, os.O_RDWR)
+    os.dup2(nothing, 0)
+    if hasattr(os, "register_at_fork"):  # A policy's child that held the pipe open would hide this one's death.
+        os.register_at_fork(after_in_child=lambda: os.dup2(nothing, descriptor))
+    inbox: SimpleQueue[Any] = SimpleQueue()
+
+    def listen() -> None:
+        try:
+            while True:
+                inbox.put(pickle.load(requests))
+        finally:
+            os._exit(1)
+
+    Thread(target=listen, daemon=True).start()
+    briefing: Briefing = inbox.get()
+    with suppress(BrokenPipeError):
+        _put(answers, "ready")
+        while True:
+            _put(answers, briefing.play(inbox.get()))
+    os._exit(1)
+
+
+def _put(pipe: IO[bytes], message: object) -> None:
+    pipe.write(pickle.dumps(message))
+    pipe.flush()

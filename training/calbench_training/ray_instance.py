@@ -1,0 +1,75 @@
+"""Starts a Ray instance that stays on this machine, or joins a cluster.
+
+By default Ray listens on the machine's public address, which it finds by opening a socket to a public name server. And
+even with no dashboard and no usage statistics, the dashboard's process starts, and asks the metadata servers of three
+clouds where it is. A local instance does none of that.
+"""
+
+import logging
+import os
+import signal
+import socket
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+from unittest import mock
+from urllib.parse import urlsplit
+
+from calbench_env.errors import FieldError, brief
+
+LOCAL = "local"
+
+_CONNECT_SECONDS = 10
+# Ray's processes inherit these. The second keeps Ray on the loopback address, whatever the system.
+_STAY_HERE = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+
+
+@contextmanager
+def connected_ray(address: str = LOCAL, cpus: int | None = None) -> Iterator[bool]:
+    """Gives whether it started an instance, which has `cpus`. A connection that the caller has made is kept."""
+    import ray
+
+    if ray.is_initialized():
+        if address not in (LOCAL, "auto"):
+            raise FieldError("ray", "this process is connected already; give True to use that connection")
+        yield False
+        return
+    options: dict[str, Any] = {}
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():  # Ray takes this over, and never gives it back.
+            stack.callback(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM))
+        if address == LOCAL:
+            options = stack.enter_context(_on_loopback()) | {"num_cpus": cpus}
+        elif address != "auto":
+            _require_answer(address)
+        stack.callback(ray.shutdown)
+        try:
+            ray.init(address, logging_level=logging.ERROR, **options)
+        except Exception as error:  # Ray raises every kind, such as a RuntimeError for another version of itself.
+            raise FieldError("ray", f"{address}: {' '.join(str(error).split())}") from None
+        yield address == LOCAL
+
+
+@contextmanager
+def _on_loopback() -> Iterator[dict[str, Any]]:
+    """Ray has no setting for the last two. If a later release renames them, this fails before anything starts."""
+    with (
+        mock.patch.dict(os.environ, _STAY_HERE),
+        mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
+        mock.patch("ray._private.node.Node.start_api_server"),
+    ):
+        yield {"include_dashboard": False, "_node_ip_address": "127.0.0.1"}
+
+
+def _require_answer(address: str) -> None:
+    """Ray would go on trying an address for many minutes."""
+    try:
+        parts = urlsplit(address if "://" in address else f"//{address}")
+        if parts.hostname is None or parts.port is None:
+            raise ValueError
+        socket.create_connection((parts.hostname, parts.port), _CONNECT_SECONDS).close()
+    except ValueError:
+        raise FieldError("ray", f"should be HOST:PORT, ray://HOST:PORT, auto or local, got {brief(address)}") from None
+    except OSError as error:
+        raise FieldError("ray", f"nothing answers at {address} ({error.strerror or error})") from None
