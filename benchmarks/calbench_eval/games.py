@@ -25,7 +25,7 @@ from calbench_eval.rows import COLUMNS, Played, rows_of
 from calbench_eval.tasks import unpack
 from calbench_eval.teams import Team
 
-ENDS_THE_RUN = (KeyboardInterrupt, Stopped, FatalCallError, JournalError, TemplateError)
+_ENDS_THE_RUN = (KeyboardInterrupt, Stopped, FatalCallError, JournalError, TemplateError)
 
 
 class Job(NamedTuple):
@@ -103,7 +103,7 @@ def play_job(
             for seat, speaker in speakers.items():
                 speaker.caller = partial(journalled.complete, seat)
         finish(env, policies, terms.seed, job.repeat)
-    except ENDS_THE_RUN:
+    except _ENDS_THE_RUN:
         raise
     except BaseException as caught:  # `sys.exit` and a cancelled task too.
         error = caught

@@ -5,6 +5,7 @@ folder nor a key, a worker that outlives its run can spoil nothing, and one cap 
 """
 
 import os
+from collections.abc import Callable
 from contextlib import nullcontext
 from pathlib import Path
 from threading import Semaphore
@@ -17,21 +18,18 @@ from calbench_eval.games import Entry, Finished, Job, play_job
 from calbench_eval.models.ledger import GameCalls, Ledger
 from calbench_eval.plan import Plan
 from calbench_eval.readers.choice import Reading
-from calbench_eval.workers.crew import Crew
 
 
 class Keeper:
-    """Any thread may use it. With no `crew`, every game is played in this process."""
+    """Any thread may use it. `remote` has a worker play a game, if the run has workers."""
 
-    def __init__(self, plan: Plan, root: Path, ledger: Ledger, crew: Crew | None) -> None:
-        self._plan, self._root, self._ledger, self._crew = plan, root, ledger, crew
+    def __init__(self, plan: Plan, root: Path, ledger: Ledger, remote: Callable[[Job], Finished] | None) -> None:
+        self._plan, self._root, self._ledger, self._remote = plan, root, ledger, remote
         self._calling = Semaphore(plan.options.concurrency)  # A game or a judge makes one call at a time.
-        calls = plan.reader.judge is not None or any(plan.terms.models.values())
-        self.threads = (plan.options.concurrency if calls else 0) + (crew.games_at_once if crew else 0)
 
     def waits(self, job: Job) -> bool:
         """Whether the game is played by a model or a worker, so that a thread has only to wait for it."""
-        return self._crew is not None or bool(self._plan.terms.models[job.team])
+        return self._remote is not None or bool(self._plan.terms.models[job.team])
 
     def find_or_play(self, job: Job) -> tuple[Entry, bool]:
         """Also returns whether it was found."""
@@ -47,8 +45,8 @@ class Keeper:
     def _play(self, job: Job) -> Finished:
         plan, ledger = self._plan, self._ledger
         has_models = bool(plan.terms.models[job.team])
-        if self._crew is not None and not has_models:
-            return self._crew.play(job)
+        if self._remote is not None and not has_models:
+            return self._remote(job)
         journal = journal_path(job.trace)
         with self._calling if has_models else nullcontext():
             return play_job(

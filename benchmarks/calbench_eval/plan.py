@@ -7,7 +7,6 @@ from typing import Annotated, Any
 
 from pydantic import Field, StrictBool, StrictStr, field_validator
 
-from calbench_env import Scenario
 from calbench_env.errors import FieldError, require_integer, require_known
 from calbench_env.settings import GameSettings
 from calbench_env.validation import Count, Natural, Settings, whole_number
@@ -15,7 +14,7 @@ from calbench_eval.games import Job, Terms
 from calbench_eval.identity import identify
 from calbench_eval.models.cast import Cast
 from calbench_eval.readers.choice import DEFAULT_READER, SHARED_SETTINGS, Reader, choose_reader
-from calbench_eval.tasks import Tasks
+from calbench_eval.tasks import Tasks, require_distinct
 from calbench_eval.teams import Team, try_policies_on
 from calbench_training.ray_instance import LOCAL
 
@@ -41,10 +40,6 @@ class RunOptions(CallOptions):
     workers: Annotated[int, *whole_number(1, 2048)] | None = None
     ray: Annotated[StrictStr, Field(min_length=1)] | None = None
 
-    def tasks_of(self, tasks: Tasks) -> int:
-        """How many of them are to be played."""
-        return min(len(tasks), self.limit or len(tasks))
-
     @field_validator("ray", mode="before")
     @classmethod
     def _address(cls, value: object) -> object:
@@ -61,21 +56,27 @@ class Plan:
     reader: Reader
     identity: dict[str, Any]
 
+    @property
+    def num_tasks(self) -> int:
+        """How many of them are to be played."""
+        return min(len(self.tasks), self.options.limit or len(self.tasks))
+
     def jobs(self) -> Iterator[Job]:
         for team in self.teams:
-            for task in map(self.tasks.packed, range(self.options.tasks_of(self.tasks))):
+            for task in map(self.tasks.stored, range(self.num_tasks)):
                 yield from (Job(team, *task, repeat) for repeat in range(self.options.repeats))
 
 
-def plan_run(teams: Iterable[str], scenarios: Iterable[Scenario], seed: int, given: dict[str, Any]) -> Plan:
-    """`given` has the options of the run and the settings of the game."""
+def split_settings(given: dict[str, Any]) -> tuple[RunOptions, GameSettings]:
     own = RunOptions.model_fields
     require_known(given, [*own, *GameSettings.model_fields])
+    options = RunOptions(**{name: value for name, value in given.items() if name in own})
+    return options, GameSettings(**{name: value for name, value in given.items() if name not in own})
+
+
+def plan_run(teams: Iterable[str], tasks: Tasks, seed: int, options: RunOptions, settings: GameSettings) -> Plan:
     lineup = [Team(spec) for spec in ([teams] if isinstance(teams, str) else teams)]
     seed = require_integer("seed", seed)
-    options = RunOptions(**{name: value for name, value in given.items() if name in own})
-    settings = GameSettings(**{name: value for name, value in given.items() if name not in own})
-    tasks = Tasks.of(scenarios, settings.oracle_seconds)
     _check(lineup, tasks, options)
     tried = try_policies_on(lineup, tasks)
     reader = choose_reader(options.reader, options.llm)
@@ -92,13 +93,7 @@ def plan_run(teams: Iterable[str], scenarios: Iterable[Scenario], seed: int, giv
 
 
 def _check(teams: list[Team], tasks: Tasks, options: RunOptions) -> None:
-    specs = Counter(team.spec for team in teams)
-    for field, commonest in (("team", specs.most_common(1)), ("tasks", tasks.commonest_id)):
-        if not commonest:
-            raise FieldError(field, "none was given")
-        name, count = commonest[0]
-        if count > 1:
-            raise FieldError(field, f"{name!r} is given {count} times")
+    require_distinct("team", Counter(team.spec for team in teams))
     smallest = min(tasks.samples.values(), key=lambda task: task.num_agents)
     if options.nosy is not None and options.nosy >= smallest.num_agents:
         problem = f"task {smallest.task_id!r} has seats 0 to {smallest.num_agents - 1}, so none is {options.nosy}"

@@ -14,8 +14,6 @@ _Job = TypeVar("_Job")
 _Result = TypeVar("_Result")
 
 POLL_SECONDS = 0.2  # On Windows, an endless wait cannot be interrupted.
-MOST_AHEAD = 4000
-"""So many results can wait for an earlier job that is slow. Then no new one starts, which bounds the memory."""
 
 _PATIENCE_SECONDS = 2.0
 
@@ -31,11 +29,13 @@ def in_order(
     waits: Callable[[_Job], bool],
     threads: int,
     stop: Event,
-    on_done: Callable[[], object],
-    on_stop: Callable[[], object] = lambda: None,
+    on_done: Callable[[], object] = lambda: None,
+    on_abort: Callable[[], object] = lambda: None,
+    most_ahead: int = 4000,
 ) -> Generator[_Result, None, None]:
     """Jobs that `wait` run in threads, and the others here. An exception in one sets `stop` and comes through.
 
+    `most_ahead` results can wait for an earlier job that is slow. Then no new one starts, which bounds the memory.
     The threads are our own since `ThreadPoolExecutor` joins its at exit, which a second interrupt could not cut short.
     """
     todo: SimpleQueue[tuple[int, _Job] | None] = SimpleQueue()
@@ -56,7 +56,7 @@ def in_order(
 
     def gather(most_under_way: int) -> Generator[_Result, None, None]:
         nonlocal given
-        while begun - given - len(ahead) > most_under_way or len(ahead) >= MOST_AHEAD or not finished.empty():
+        while begun - given - len(ahead) > most_under_way or len(ahead) >= most_ahead or not finished.empty():
             with suppress(Empty):
                 if isinstance(news := finished.get(timeout=POLL_SECONDS), BaseException):
                     raise news
@@ -78,11 +78,13 @@ def in_order(
             begun += 1
             yield from gather(2 * threads)
         yield from gather(0)
+    except BaseException:
+        on_abort()
+        raise
     finally:
         stop.set()
         for _ in workers:
             todo.put(None)
-        on_stop()
         _join(workers)
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +16,12 @@ from calbench_eval.identity import default_folder, prompts_digest
 from calbench_eval.keeper import Keeper
 from calbench_eval.models.checking import check_models
 from calbench_eval.models.ledger import Ledger, Spending
-from calbench_eval.plan import plan_run
+from calbench_eval.plan import Plan, plan_run, split_settings
 from calbench_eval.pool import in_order
 from calbench_eval.summary import Summary, Tally
+from calbench_eval.tasks import Tasks
+from calbench_eval.workers.briefing import Briefing
+from calbench_eval.workers.crew import Crew
 from calbench_eval.workers.hiring import hire
 
 
@@ -38,7 +42,6 @@ class Run:
 
 
 @pinned_weights()
-@no_stray_calls()
 def evaluate(
     teams: Iterable[str],
     scenarios: Iterable[Scenario],
@@ -55,16 +58,31 @@ def evaluate(
     `reader`, `workers` and `ray` (True or an address), and for language models `llm` (a dict of their settings),
     `concurrency`, `token_budget` and `retry_overflow`.
     """
-    plan = plan_run(teams, scenarios, seed, settings)
+    options, game = split_settings(settings)
+    plan = plan_run(teams, Tasks.of(scenarios, game.oracle_seconds), seed, options, game)
+    with hire(options.workers, options.ray) as crew:
+        return carry_out(plan, crew, out, on_game, on_call)
+
+
+@no_stray_calls()
+def carry_out(
+    plan: Plan,
+    crew: Crew | None,
+    out: StrPath | None,
+    on_game: Callable[[], object] | None,
+    on_call: Callable[[Spending], object] | None,
+) -> Run:
+    """Call it inside the `pinned_weights` in which the plan was made."""
     folder = default_folder(plan.identity) if out is None else Path(out)
     root = folder.absolute()  # A policy may change the working folder.
     stored = stored_manifest(folder, plan.identity)
+    remote = None if crew is None else partial(Briefing.of(plan).play_by, crew)
     # Before the folder is claimed, or a misspelt model would hold it against the mended command.
     models = [*plan.cast.distinct_models(), *filter(None, [plan.reader.judge])]
     checks = [] if stored else check_models(models)
 
     tally, played, resumed, first_error, first_unread = Tally(), 0, 0, None, None
-    with hire(plan) as crew, open_run(folder, plan.identity) as files:
+    with open_run(folder, plan.identity) as files:
         ledger = Ledger(journals(root), plan.options.token_budget, on_call)
         if stored and stored.get("prompts") != prompts_digest():
             ledger.refusal = (
@@ -73,15 +91,15 @@ def evaluate(
             )
         for check in checks:
             ledger.record(root / CHECKS, check)
-        keeper = Keeper(plan, root, ledger, crew)
+        keeper = Keeper(plan, root, ledger, remote)
         games = in_order(
             plan.jobs(),
             keeper.find_or_play,
             waits=keeper.waits,
-            threads=keeper.threads,
+            threads=plan.options.concurrency * bool(models) + (crew.threads if crew else 0),
             stop=ledger.stop,
             on_done=on_game or (lambda: None),
-            on_stop=crew.dismiss if crew else lambda: None,
+            on_abort=crew.dismiss if crew else lambda: None,
         )
         with closing(games):
             for (row, csv, has_traceback, unread), found in games:

@@ -7,8 +7,7 @@ from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from threading import Lock
-from typing import IO
+from typing import IO, NamedTuple
 
 from calbench_agents.digests import digest
 from calbench_env import InfeasibleError, Scenario, solve
@@ -20,52 +19,55 @@ from calbench_env.scenarios.schema import scenario_to_json
 _IN_MEMORY = 2**21
 
 
-class Tasks:
-    """They are copied, so an edit of their file cannot change a run that is under way. Any thread may read them."""
+class Packed(NamedTuple):
+    """A task that has been checked and solved."""
 
-    def __init__(self, scenarios: Iterable[Scenario], oracle_seconds: float) -> None:
-        self._oracle_seconds = oracle_seconds
+    task_id: str
+    shape: tuple[int, int]
+    pickled: bytes
+    line: bytes
+    """As a task file has it."""
+
+
+class Tasks:
+    """They are copied, so an edit of their file cannot change a run that is under way."""
+
+    def __init__(self, tasks: Iterable[Packed]) -> None:
         self.samples: dict[tuple[int, int], Scenario] = {}
         """The first task of each number of agents and slots."""
         self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115 (it lasts as long as this does)
         self._ends = array("q", [0])
-        self._lock = Lock()
         weakref.finalize(self, _discard, self._file)
-        ids = Counter[str]()
-        self.sha256 = digest(self._add(scenario, ids) for scenario in _only_scenarios(scenarios))
-        self.commonest_id = ids.most_common(1)
+        self.sha256 = digest(map(self._add, tasks))
 
     @classmethod
-    def of(cls, scenarios: Iterable[Scenario], oracle_seconds: float) -> "Tasks":
-        return scenarios if isinstance(scenarios, Tasks) else cls(scenarios, oracle_seconds)
+    def of(cls, scenarios: Iterable[Scenario], oracle_seconds: float, distinct: bool = True) -> "Tasks":
+        return cls(map(pack, _checked(scenarios, oracle_seconds, distinct)))
 
     def __len__(self) -> int:
         return len(self._ends) - 1
 
     def __iter__(self) -> Iterator[Scenario]:
-        return (unpack(self.packed(number)[1]) for number in range(len(self)))
+        return (unpack(self.stored(number)[1]) for number in range(len(self)))
 
-    def packed(self, number: int) -> tuple[str, bytes]:
+    def stored(self, number: int) -> tuple[str, bytes]:
         """A task's id, and the task with its solution, as a worker is sent it."""
-        with self._lock:
-            self._file.seek(self._ends[number])
-            stored = self._file.read(self._ends[number + 1] - self._ends[number])
-        pair: tuple[str, bytes] = pickle.loads(stored)
+        self._file.seek(self._ends[number])
+        pair: tuple[str, bytes] = pickle.loads(self._file.read(self._ends[number + 1] - self._ends[number]))
         return pair
 
-    def _add(self, scenario: Scenario, ids: Counter[str]) -> bytes:
-        try:
-            solve(scenario, seconds=self._oracle_seconds)
-        except InfeasibleError as error:
-            raise InfeasibleError(f"task {scenario.task_id!r}: {error}") from None
-        ids[scenario.task_id] += 1
-        self.samples.setdefault((scenario.num_agents, scenario.num_slots), scenario)
-        stored = pickle.dumps((scenario.task_id, pickle.dumps(scenario)))
+    def _add(self, task: Packed) -> bytes:
+        if task.shape not in self.samples:
+            self.samples[task.shape] = unpack(task.pickled)
         with naming("the temporary copy of the tasks (TMPDIR says where)"):
-            self._file.write(stored)
+            self._ends.append(self._ends[-1] + self._file.write(pickle.dumps((task.task_id, task.pickled))))
             self._file.flush()
-        self._ends.append(self._ends[-1] + len(stored))
-        return to_line(scenario_to_json(scenario))
+        return task.line
+
+
+def pack(scenario: Scenario) -> Packed:
+    shape = (scenario.num_agents, scenario.num_slots)
+    return Packed(scenario.task_id, shape, pickle.dumps(scenario), to_line(scenario_to_json(scenario)))
 
 
 def unpack(packed: bytes) -> Scenario:
@@ -73,12 +75,27 @@ def unpack(packed: bytes) -> Scenario:
     return scenario
 
 
-def _only_scenarios(given: object) -> Iterator[Scenario]:
-    """Refuses what is easily given in their place, such as a suite's name or a path."""
+def _checked(given: object, oracle_seconds: float, distinct: bool) -> Iterator[Scenario]:
+    ids = Counter[str]()
     for scenario in given if isinstance(given, Iterable) and not isinstance(given, str) else [None]:
-        if not isinstance(scenario, Scenario):
+        if not isinstance(scenario, Scenario):  # A suite's name or a path is easily given in their place.
             raise FieldError("tasks", f"should be scenarios, as from load_suite or load_scenarios, got {brief(given)}")
+        try:
+            solve(scenario, seconds=oracle_seconds)
+        except InfeasibleError as error:
+            raise InfeasibleError(f"task {scenario.task_id!r}: {error}") from None
+        ids[scenario.task_id] += 1
         yield scenario
+    if distinct:
+        require_distinct("tasks", ids)
+
+
+def require_distinct(field: str, names: Counter[str]) -> None:
+    if not names:
+        raise FieldError(field, "none was given")
+    name, count = names.most_common(1)[0]
+    if count > 1:
+        raise FieldError(field, f"{name!r} is given {count} times")
 
 
 def _discard(file: IO[bytes]) -> None:

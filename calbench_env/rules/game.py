@@ -80,7 +80,7 @@ class Game:
             self._inboxes.get(agent, ()),
             self._rejections.get(agent),
             self.rules.max_retries - (self._retries if mine else 0),
-            self._results[agent],
+            self._results_of(agent, len(self.rounds) - (not self.over)),
         )
 
     def play(self, turn: Turn) -> str | None:
@@ -113,6 +113,11 @@ class Game:
     def copy(self) -> "Game":
         """An independent game in the same state."""
         return copy.deepcopy(self, {id(self.scenario): self.scenario})
+
+    def _results_of(self, agent: int, rounds: int) -> tuple[bool | None, ...]:
+        """Those who sit a round out are not visited in it, so a round's work does not grow with their number."""
+        results = self._results[agent]
+        return results + (None,) * (rounds - len(results))
 
     def _require_live(self) -> None:
         if self.over:
@@ -186,9 +191,8 @@ class Game:
                 self.calendars[agent], cost = apply_batch(self.calendars[agent], batch, record.meeting)
                 record.costs[agent] = cost
                 self.paid[agent] += cost
-        self._results = [
-            (*results, succeeded if agent in record.batches else None) for agent, results in enumerate(self._results)
-        ]
+        for agent in record.batches:
+            self._results[agent] = (*self._results_of(agent, len(self.rounds) - 1), succeeded)
         if len(self.rounds) < len(self.scenario.meetings):
             self._open_round()
         else:

@@ -1,7 +1,9 @@
 """Task files: JSON Lines, one scenario a line."""
 
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
 
 from calbench_env.errors import FieldError, InputError, brief
 from calbench_env.files import StrPath, write_atomically
@@ -17,29 +19,48 @@ def load_scenarios(path: StrPath, *, oracle_seconds: float = DEFAULT_SECONDS) ->
     A fault, infeasibility included, raises an `InputError` that names the file, line and field. A stored
     `optimal` is never used; if it differs from the oracle's, there is a warning.
     """
-    return list(read_scenarios([path], oracle_seconds))
-
-
-def read_scenarios(paths: Iterable[StrPath], oracle_seconds: float) -> Iterator[Scenario]:
-    """Those of several files, one at a time. No id may come twice."""
-    earlier: list[tuple[StrPath, dict[str, int]]] = []
-    for path in paths:
-        lines: dict[str, int] = {}
+    scenarios, register = [], Register()
+    with register.file(path):
         for line, record in read_records(path):
-            try:
-                scenario = parse_scenario(record)
-                _require_new(scenario.task_id, lines, earlier)
-                solution = solve(scenario, seconds=oracle_seconds)
-            except InputError as error:
-                kind = InputError if isinstance(error, FieldError) else type(error)
-                raise kind(f"{path}, line {line}: {error}") from None
-            if complaint := _dispute(scenario.metadata.get("optimal"), solution):
-                warnings.warn(f"{path}, line {line}: optimal: {complaint}", stacklevel=3)
-            lines[scenario.task_id] = line
-            yield scenario
-        if not lines:
+            scenario, complaint = check_record(path, line, record, oracle_seconds)
+            register.add(line, scenario.task_id, complaint)
+            scenarios.append(scenario)
+    return scenarios
+
+
+def check_record(path: StrPath, line: int, record: Mapping[str, Any], seconds: float) -> tuple[Scenario, str | None]:
+    """The scenario, solved, and what is wrong with its stored optimum."""
+    try:
+        scenario = parse_scenario(record)
+        return scenario, _dispute(scenario.metadata.get("optimal"), solve(scenario, seconds=seconds))
+    except InputError as error:
+        kind = InputError if isinstance(error, FieldError) else type(error)
+        raise kind(f"{path}, line {line}: {error}") from None
+
+
+class Register:
+    """The ids in some files, none of which may come twice."""
+
+    def __init__(self) -> None:
+        self._files: list[tuple[StrPath, dict[str, int]]] = []
+
+    @contextmanager
+    def file(self, path: StrPath) -> Iterator[None]:
+        self._files.append((path, {}))
+        yield
+        if not self._files[-1][1]:
             raise InputError(f"{path}: holds no scenario")
-        earlier.append((path, lines))
+
+    def add(self, line: int, task_id: str, complaint: str | None) -> None:
+        path, own = self._files[-1]
+        for other, lines in self._files:
+            if task_id in lines:
+                elsewhere = f"in {other}, line {lines[task_id]}; rename it, or give the files separate runs"
+                where = f"the id on line {own[task_id]}" if lines is own else elsewhere
+                raise InputError(f"{path}, line {line}: task_id: {brief(task_id)} is also {where}")
+        if complaint:
+            warnings.warn(f"{path}, line {line}: optimal: {complaint}", stacklevel=3)
+        own[task_id] = line
 
 
 def save_scenarios(path: StrPath, scenarios: Iterable[Scenario]) -> None:
@@ -49,15 +70,6 @@ def save_scenarios(path: StrPath, scenarios: Iterable[Scenario]) -> None:
 
 def scenario_line(scenario: Scenario) -> bytes:
     return within_limit(to_line(scenario_to_json(scenario)))
-
-
-def _require_new(task_id: str, lines: dict[str, int], earlier: list[tuple[StrPath, dict[str, int]]]) -> None:
-    if task_id in lines:
-        raise FieldError("task_id", f"{brief(task_id)} is also the id on line {lines[task_id]}")
-    for path, theirs in earlier:
-        if task_id in theirs:
-            advice = "rename it, or give the files separate runs"
-            raise FieldError("task_id", f"{brief(task_id)} is also in {path}, line {theirs[task_id]}; {advice}")
 
 
 def _dispute(stored: object, solution: Solution) -> str | None:

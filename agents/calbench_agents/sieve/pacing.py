@@ -38,7 +38,7 @@ def next_step(planner: Planner, asked: int, sweeps: int) -> Step:
 
 def _width(planner: Planner, asked: int, sweeps: int) -> int:
     """The number asked so far grows by the same factor in each sweep, so that an early find wastes little."""
-    best = planner.best()
+    best = planner.best
     ceiling = best.priority if best else inf
     pending = sum([len(plan.questions) + len(plan.presses) for plan in planner.first_steps if plan.priority < ceiling])
     growth = (1 + pending / (asked + 1)) ** (1 / sweeps)

@@ -1,6 +1,7 @@
 """The ways to place a meeting, ranked by what they may cost and by how much asking that would take."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from heapq import heapify, heappop, heappush
 from math import inf
 from typing import NamedTuple
@@ -67,25 +68,33 @@ class Planner:
             if not isinstance(self._view.calendar[plan.slots[-1]], Meeting):
                 yield plan
             elif (displaced := displaced + 1) <= _MOST_DISPLACED:
-                for longer in self._extensions(plan):
+                for longer in self._extensions(plan, answered_only=settled_only):
                     heappush(heap, longer)
 
+    @cached_property
     def best(self) -> Plan | None:
         """The cheapest plan that is known to work."""
         return next(self.ranked(settled_only=True), None)
+
+    @cached_property
+    def _answered(self) -> list[int]:
+        """The slots that may need no question: those that someone has spoken of, and those with a meeting in them."""
+        spoken = {slot for _, slot in self._talk.costs}
+        return [slot for slot, item in enumerate(self._view.calendar) if slot in spoken or isinstance(item, Meeting)]
 
     def _meeting_in(self, slot: int) -> Meeting:
         meeting = self._view.calendar[slot]
         assert isinstance(meeting, Meeting)
         return meeting
 
-    def _extensions(self, plan: Plan) -> Iterator[Plan]:
+    def _extensions(self, plan: Plan, answered_only: bool = False) -> Iterator[Plan]:
         """The plan with each possible slot for the meeting that it leaves without one."""
         view = self._view
         meeting = self._meeting_in(plan.slots[-1]) if plan.slots else view.meeting
         fee = meeting.cost * len(meeting.participants) if plan.slots else 0
         others = [agent for agent in meeting.participants if agent != view.agent]
-        for slot, (item, own) in enumerate(zip(view.calendar, self._own, strict=True)):
+        for slot in self._answered if answered_only and others else range(view.num_slots):
+            item, own = view.calendar[slot], self._own[slot]
             if own is not None:
                 longer = self._extend(plan, slot, fee + own, others, moving=bool(plan.slots))
             elif isinstance(item, Meeting) and slot not in plan.slots and len(plan.slots) + 1 < _LONGEST_CHAIN:
@@ -122,7 +131,7 @@ class Planner:
             else:
                 refused.append(cell)
         # SD-MAP's yes may hide a move of its own, and two movers who do not know of each other can collide.
-        if (moving or refused) and any(talk.currency.get((agent, slot)) is Available for agent in agents):
+        if (moving or refused) and Available in [talk.currency.get((agent, slot)) for agent in agents]:
             return None
         if refused and (moving or not self._may_yield(refused)):
             return None

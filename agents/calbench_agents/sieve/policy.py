@@ -112,7 +112,7 @@ class _Speaker:
             return
 
         planner = Planner(view, self.talk, self.prior, self.memory)
-        best = planner.best()
+        best = planner.best
         if view.sweeps_left > (SWEEPS_TO_MOVE if best and best.delegated else 1):
             sweeps = int(_ASKING_SHARE * (view.sweep + view.sweeps_left)) - view.sweep
             if step := next_step(planner, len(self.talk.asked), sweeps):
@@ -152,13 +152,13 @@ class _Speaker:
         elif judged is not None and chosen == slot and slot not in requested_moves(view):
             # From what was known at the verdict, so that this is the very plan that it promised.
             then = Talk(view._replace(messages=view.messages[:judged]), self.prior)
-            plan = Planner(view, then, self.prior, self.memory, slot).best()
+            plan = Planner(view, then, self.prior, self.memory, slot).best
             self._announce(plan.moves if plan else {})
 
     def _search(self, slot: int) -> list[Statement]:
         """The verdict, or else further questions. One of them in every turn keeps talk alive while the leader waits."""
         planner = Planner(self.view, self.talk, self.prior, self.memory, slot)
-        found, sweeps = planner.best() is not None, self.view.sweeps_left - SWEEPS_TO_JUDGE
+        found, sweeps = planner.best is not None, self.view.sweeps_left - SWEEPS_TO_JUDGE
         if not found and sweeps > 0 and (step := next_step(planner, len(self.talk.asked), sweeps)):
             self._take(step)
             return []

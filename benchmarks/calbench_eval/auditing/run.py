@@ -81,7 +81,7 @@ def audit(
     `settings` are those of `evaluate`.
     """
     game_settings, seed = GameSettings(**settings), require_integer("seed", seed)
-    checked = Tasks.of(scenarios, game_settings.oracle_seconds)
+    checked = Tasks.of(scenarios, game_settings.oracle_seconds, distinct=False)
     groups = _by_calendars(tasks := list(checked))
     _check(Team(team), checked, len(groups))
     rng, classes = Random(seed), Classes(tasks)

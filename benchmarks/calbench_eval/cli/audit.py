@@ -11,12 +11,13 @@ from rich.table import Table
 from calbench_env import InputError, Scenario, generate_scenarios
 from calbench_env.errors import FieldError, require_integer
 from calbench_env.render.text import printable
-from calbench_env.scenarios.files import read_scenarios
 from calbench_env.scenarios.suites import SUITES
 from calbench_env.settings import GameSettings
 from calbench_eval.auditing.run import FEWEST_GAMES, USUAL_GAMES, Audit, audit
 from calbench_eval.cli.support import TEAM_HELP, blaming_flags, playing, progress_bar, say
 from calbench_eval.formatting import percent, plus_minus
+from calbench_eval.task_files import read_task_files
+from calbench_eval.tasks import unpack
 from calbench_eval.teams import Team, try_policies
 
 _DEFAULTS = GameSettings()
@@ -75,7 +76,7 @@ def _scenarios(suite: str | None, files: tuple[str, ...], games: int | None, see
     if files:
         if suite is not None or games is not None:
             raise InputError("--tasks plays each task in the file once, so it cannot go with --suite or --games")
-        return list(read_scenarios(files, _DEFAULTS.oracle_seconds))
+        return [unpack(task.pickled) for task in read_task_files(files, _DEFAULTS.oracle_seconds)]
     if games is None:
         games = FEWEST_GAMES if suite == "large" else USUAL_GAMES
     count = require_integer("games", games, FEWEST_GAMES)

@@ -14,7 +14,6 @@ from rich.console import Console
 from calbench_env import InputError, load_suite
 from calbench_env.errors import FieldError
 from calbench_env.render.text import printable
-from calbench_env.scenarios.files import read_scenarios
 from calbench_env.scenarios.suites import SUITES
 from calbench_env.settings import GameSettings
 from calbench_eval.cli.model_flags import model_options, reader_option, take_model_settings
@@ -25,11 +24,14 @@ from calbench_eval.folder import stored_teams
 from calbench_eval.models.preview import preview
 from calbench_eval.plan import RunOptions, plan_run
 from calbench_eval.readers.choice import SHARED_SETTINGS
-from calbench_eval.runner import Run, evaluate
+from calbench_eval.runner import Run, carry_out
 from calbench_eval.summary import teams_with
 from calbench_eval.table import print_summaries
+from calbench_eval.task_files import read_task_files
 from calbench_eval.tasks import Tasks
 from calbench_eval.teams import DEFAULT_TEAMS, SCRIPTED_TEAMS, Team, try_policies_on
+from calbench_eval.workers.crew import Crew
+from calbench_eval.workers.hiring import hire
 from calbench_training.ray_instance import LOCAL
 
 _DEFAULTS = GameSettings()
@@ -87,25 +89,24 @@ def eval_command(
         settings = GameSettings(weights=parse_weights(weights), **game)
         llm = take_model_settings(rest)
         options = RunOptions(llm=llm, **rest)
-        scenarios = _tasks(suite, tasks, settings.oracle_seconds)
-        if click.get_current_context().get_parameter_source("team") is ParameterSource.DEFAULT:
-            if out is not None and stored_teams(Path(out)) == list(SCRIPTED_TEAMS):
-                team = SCRIPTED_TEAMS  # A run that was begun with these as the default goes on with them.
-            team = tuple(spec for spec in team if _can_play(spec, scenarios))
-        given = dict(settings) | dict(options)
-        with progress_bar() as progress:
+        # A dry run plays nothing, so it needs no workers.
+        staff = (None, None) if dry_run else (options.workers, options.ray)
+        with progress_bar() as progress, hire(*staff) as crew:
+            bar = progress.add_task("Reading the tasks", total=None)
+            chosen = _tasks(suite, tasks, settings.oracle_seconds, crew)
+            if click.get_current_context().get_parameter_source("team") is ParameterSource.DEFAULT:
+                team = _default_teams(out, chosen)
+            plan = plan_run(team, chosen, seed, options, settings)
             if dry_run:
-                previews = preview(plan_run(team, scenarios, seed, given))
+                previews = preview(plan)
             else:
-                bar = progress.add_task("Playing", total=len(team) * options.tasks_of(scenarios) * options.repeats)
-                run = evaluate(
-                    team,
-                    scenarios,
-                    out=out,
-                    seed=seed,
+                progress.reset(bar, description="Playing", total=len(team) * plan.num_tasks * options.repeats)
+                run = carry_out(
+                    plan,
+                    crew,
+                    out,
                     on_game=lambda: progress.advance(bar),
                     on_call=lambda spent: progress.update(bar, description=spent_in_brief(spent)),
-                    **given,
                 )
     judged = options.reader.startswith("llm:")
     if dry_run:
@@ -122,6 +123,12 @@ def eval_command(
             name_report(built)
 
 
+def _default_teams(out: str | None, tasks: Tasks) -> tuple[str, ...]:
+    # A run that was begun when the scripted teams were the default goes on with them.
+    begun = out is not None and stored_teams(Path(out)) == list(SCRIPTED_TEAMS)
+    return tuple(spec for spec in (SCRIPTED_TEAMS if begun else DEFAULT_TEAMS) if _can_play(spec, tasks))
+
+
 def _can_play(spec: str, scenarios: Tasks) -> bool:
     try:
         try_policies_on([Team(spec)], scenarios)
@@ -131,12 +138,12 @@ def _can_play(spec: str, scenarios: Tasks) -> bool:
     return True
 
 
-def _tasks(suite: str | None, files: tuple[str, ...], oracle_seconds: float) -> Tasks:
+def _tasks(suite: str | None, files: tuple[str, ...], oracle_seconds: float, crew: Crew | None) -> Tasks:
     if not files:
-        return Tasks(load_suite("standard" if suite is None else suite), oracle_seconds)
+        return Tasks.of(load_suite("standard" if suite is None else suite), oracle_seconds)
     if suite is not None:
         raise InputError("give --suite or --tasks, not both")
-    return Tasks(read_scenarios(files, oracle_seconds), oracle_seconds)
+    return Tasks(read_task_files(files, oracle_seconds, crew))
 
 
 def _print_run(run: Run, as_json: bool) -> None:

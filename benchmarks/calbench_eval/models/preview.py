@@ -75,7 +75,7 @@ def preview(plan: Plan) -> list[Preview]:
 
 
 def _preview(plan: Plan, team: Team) -> Preview:
-    games = plan.options.tasks_of(plan.tasks) * plan.options.repeats
+    games = plan.num_tasks * plan.options.repeats
     if not plan.cast.models[team]:
         return Preview(team.spec, games, [], [])
     most = plan.terms.settings.max_sweeps
@@ -85,7 +85,7 @@ def _preview(plan: Plan, team: Team) -> Preview:
 
 def _forecast(plan: Plan, team: Team, sweeps: int) -> Forecast:
     calls = characters = longest = 0
-    for task in range(plan.options.tasks_of(plan.tasks)):
+    for task in range(plan.num_tasks):
         for exchanges in _rehearse(plan, team, task, sweeps).values():
             length = 0
             for exchange in exchanges:
@@ -114,7 +114,7 @@ def _samples(plan: Plan, team: Team) -> list[Sample]:
 
 def _rehearse(plan: Plan, team: Team, number: int, sweeps: int) -> dict[int, Sequence[Exchange]]:
     terms = plan.terms
-    task = terms.scenario(plan.tasks.packed(number)[1])
+    task = terms.scenario(plan.tasks.stored(number)[1])
     policies, stand_ins = terms.policies(team, task, plan.cast.make), {}
     for seat, policy in enumerate(policies):
         if isinstance(policy, Llm):

@@ -1,12 +1,9 @@
-"""What a worker is told once, and how it makes sure that it would play the very games that the run would."""
+"""Games in workers. Each is told of the run once, and makes sure that it has the run's very policies."""
 
-import os
 import sys
-import traceback
-from contextlib import suppress
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, Self
+import uuid
+from dataclasses import dataclass, field
+from typing import Self
 
 import cloudpickle
 
@@ -18,9 +15,9 @@ from calbench_agents.llm.policy import no_stray_calls
 from calbench_agents.registry import find_maker
 from calbench_env import InputError
 from calbench_env.errors import FieldError
-from calbench_eval.games import ENDS_THE_RUN, Finished, Job, Terms, play_job
-from calbench_eval.identity import package_digest
+from calbench_eval.games import Finished, Job, Terms, give_up, play_job
 from calbench_eval.plan import Plan
+from calbench_eval.workers.crew import Crew, WorkerDiedError
 
 _MAIN = "__main__:"
 
@@ -28,14 +25,12 @@ _MAIN = "__main__:"
 @dataclass(frozen=True)
 class Briefing:
     terms: Terms
-    package_code: str
     policy_code: dict[str, str | None]
     """For each policy that workers make from its SPEC."""
     from_main: dict[str, bytes]
     """Classes of the user's script or notebook, by name. No worker could import them, so they are sent whole."""
     weights: dict[str, Network]
-    folder: str
-    import_path: list[str]
+    run: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     @classmethod
     def of(cls, plan: Plan) -> Self:
@@ -43,41 +38,53 @@ class Briefing:
         codes = {spec: plan.identity["policy_code"].get(spec) for spec in specs if not spec.startswith(_MAIN)}
         from_main = {spec.split(":")[1]: _by_value(spec) for spec in specs if spec.startswith(_MAIN)}
         with pinned_weights() as weights:
-            return cls(plan.terms, package_digest(), codes, from_main, dict(weights), os.getcwd(), sys.path.copy())
+            return cls(plan.terms, codes, from_main, dict(weights))
 
-    def play(self, job: Job) -> Finished | BaseException:
-        """In a worker. What would end the run is returned, to be raised there."""
+    def play_by(self, crew: Crew, job: Job) -> Finished:
+        """A game that kills every worker that tries it is an errored game, so that the others can go on."""
+        what = f"{job.team.spec} on task {job.task_id!r}"
         try:
-            with pinned_weights(self.weights), no_stray_calls():
-                return self._objection or play_job(self.terms, job)
-        except (*ENDS_THE_RUN, MemoryError) as error:
-            return error
-        except Exception:
-            return RuntimeError(f"a worker failed on {job.trace}:\n{traceback.format_exc()}")
+            return crew.call(what, _play_if_briefed, self.run, job) or crew.call(what, _brief_and_play, self, job)
+        except WorkerDiedError as error:
+            return give_up(self.terms, job, str(error))
 
-    @cached_property
-    def _objection(self) -> InputError | None:
-        """Sets this process up as the run's own is, and says why it cannot play if it cannot."""
-        if package_digest() != self.package_code:
-            return InputError("a worker has other CalBench code than this process; install the same on every machine")
-        with suppress(OSError):  # Another machine need not have it.
-            os.chdir(self.folder)
-        sys.path += [entry for entry in self.import_path if entry not in sys.path]
-        find_maker.cache_clear()  # Ray's workers may have served an earlier run.
-        for name, pickled in self.from_main.items():
-            setattr(sys.modules["__main__"], name, cloudpickle.loads(pickled))
-        for spec, code in self.policy_code.items():
-            try:
-                if policy_digest(spec, make_policy(spec)) != code:
-                    raise InputError(f"{spec}: its code or its fingerprint is not what it was when the run began")
-            except InputError as error:
-                return FieldError("team", f"in a worker, {error}")
-        return None
+
+_briefed: dict[str, Briefing] = {}
+"""In a worker, for the run that it last served."""
+
+
+def _play_if_briefed(run: str, job: Job) -> Finished | None:
+    return _play(_briefed[run], job) if run in _briefed else None
+
+
+def _brief_and_play(briefing: Briefing, job: Job) -> Finished:
+    if briefing.run not in _briefed:
+        _briefed.clear()
+        with pinned_weights(briefing.weights):
+            _load_policies(briefing)
+        _briefed[briefing.run] = briefing
+    return _play(briefing, job)
+
+
+def _play(briefing: Briefing, job: Job) -> Finished:
+    with pinned_weights(briefing.weights), no_stray_calls():
+        return play_job(briefing.terms, job)
+
+
+def _load_policies(briefing: Briefing) -> None:
+    find_maker.cache_clear()
+    for name, pickled in briefing.from_main.items():
+        setattr(sys.modules["__main__"], name, cloudpickle.loads(pickled))
+    for spec, code in briefing.policy_code.items():
+        try:
+            if policy_digest(spec, make_policy(spec)) != code:
+                raise InputError(f"{spec}: its code or its fingerprint is not what it was when the run began")
+        except InputError as error:
+            raise FieldError("team", f"in a worker, {error}") from None
 
 
 def _by_value(spec: str) -> bytes:
-    maker: Any = find_maker(spec)[0]
     try:
-        return bytes(cloudpickle.dumps(maker))
+        return bytes(cloudpickle.dumps(find_maker(spec)[0]))
     except Exception as error:
         raise FieldError("team", f"{spec} cannot be sent to a worker ({error}); move it to a file of its own") from None

@@ -4,28 +4,25 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
 from calbench_env.errors import FieldError, missing_extra
-from calbench_eval.plan import Plan
-from calbench_eval.workers.briefing import Briefing
 from calbench_eval.workers.crew import Crew
 from calbench_eval.workers.processes import Processes
 from calbench_training.ray_instance import connected_ray
 
 
 @contextmanager
-def hire(plan: Plan) -> Iterator[Crew | None]:
-    """None if this process is to play every game."""
-    workers, address = plan.options.workers, plan.options.ray
+def hire(workers: int | None, ray_address: str | None) -> Iterator[Crew | None]:
+    """None if this process is to do it all."""
     crew: Crew | None = None
     with ExitStack() as stack:
-        if address:
+        if ray_address is not None:
             if problem := missing_extra("ray", ["ray"]):
                 raise FieldError("ray", problem)
-            ours = stack.enter_context(connected_ray(address, cpus=workers))
+            started = stack.enter_context(connected_ray(ray_address, cpus=workers))
             from calbench_eval.workers.cluster import Cluster
 
-            crew = Cluster(Briefing.of(plan), None if ours else workers)
+            crew = Cluster(None if started else workers)
         elif workers is not None and workers > 1:
-            crew = Processes(Briefing.of(plan), workers)
+            crew = Processes(workers)
         if crew is not None:
             stack.callback(crew.dismiss)
         yield crew

@@ -1,4 +1,4 @@
-"""Workers on this machine. Each takes jobs on its standard input and answers on its standard output.
+"""Workers on this machine. Each takes requests on its standard input and answers on its standard output.
 
 The standard pools would not do. One worker's death breaks the whole pool, with no word of which job it had; the workers
 outlive a run that is killed; and they run the user's script again as they start.
@@ -11,12 +11,10 @@ import sys
 from contextlib import suppress
 from queue import LifoQueue, SimpleQueue
 from threading import Lock, Thread
-from typing import IO, Any
+from typing import IO
 
-from calbench_eval.games import Finished, Job
 from calbench_eval.pool import Stopped
-from calbench_eval.workers.briefing import Briefing
-from calbench_eval.workers.crew import Crew, WorkerDiedError
+from calbench_eval.workers.crew import Crew, WorkerDiedError, answer
 
 # Before anything is imported, standard output is set aside for answers, and what is printed goes to standard error.
 _START = f"""import os, sys
@@ -25,11 +23,11 @@ from {__name__} import serve; serve(answers)"""
 
 
 class Processes(Crew):
-    """A worker is started when a game needs one, so a finished run starts none."""
+    """A worker is started when there is work for it."""
 
-    def __init__(self, briefing: Briefing, count: int) -> None:
-        super().__init__(briefing)
-        self.games_at_once = 2 * count  # So that no worker waits while its last game is saved.
+    def __init__(self, count: int) -> None:
+        super().__init__()
+        self.threads = 2 * count  # So that no worker waits while its last game is saved.
         self._environment = {"OMP_NUM_THREADS": str(max(1, (os.cpu_count() or 1) // count)), **os.environ}
         self._idle: LifoQueue[_Worker | None] = LifoQueue()
         for _ in range(count):
@@ -37,19 +35,16 @@ class Processes(Crew):
         self._started: set[_Worker] = set()
         self._lock = Lock()
 
-    def send(self, job: Job) -> Finished | BaseException:
+    def send(self, request: bytes) -> bytes:
         worker = self._idle.get()
         try:
-            if worker is None:
-                worker = self._start()
-                worker.brief(self.briefing)
-            answer: Finished | BaseException = worker.ask(job)
+            worker = worker or self._start()
+            return worker.ask(request)
         except WorkerDiedError:
             worker = None
             raise
         finally:
             self._idle.put(worker)
-        return answer
 
     def dismiss(self) -> None:
         with self._lock:
@@ -61,13 +56,14 @@ class Processes(Crew):
         with self._lock:
             if self.dismissed.is_set():
                 raise Stopped
-            self._started.add(worker := _Worker(self.briefing.import_path, self._environment))
+            self._started.add(worker := _Worker(self._environment))
+        worker.await_start()
         return worker
 
 
 class _Worker:
-    def __init__(self, import_path: list[str], environment: dict[str, str]) -> None:
-        command = [sys.executable, "-c", _START, *import_path]
+    def __init__(self, environment: dict[str, str]) -> None:
+        command = [sys.executable, "-c", _START, *map(str, sys.path)]
         # In a session of its own it is spared the terminal's interrupt, which is for the run to act on.
         pipe = subprocess.PIPE
         self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, env=environment, start_new_session=True)
@@ -75,18 +71,18 @@ class _Worker:
         assert self._process.stdout is not None
         self._requests, self._answers = self._process.stdin, self._process.stdout
 
-    def brief(self, briefing: Briefing) -> None:
+    def await_start(self) -> None:
         try:
-            self.ask(briefing)
+            self.ask(b"")
         except WorkerDiedError as death:
             if self._process.returncode > 0:  # It was not killed, so the next would fare no better.
                 raise OSError(f"a worker could not start ({death})") from None
             raise
 
-    def ask(self, request: object) -> Any:
+    def ask(self, request: bytes) -> bytes:
         try:
             _put(self._requests, request)
-            return pickle.load(self._answers)
+            return bytes(pickle.load(self._answers))
         except (OSError, EOFError, ValueError, pickle.UnpicklingError):
             with suppress(subprocess.TimeoutExpired):
                 self._process.wait(1)  # For its own status, if it has one.
@@ -109,7 +105,7 @@ def serve(descriptor: int) -> None:
     os.dup2(nothing, 0)
     if hasattr(os, "register_at_fork"):  # A policy's child that held the pipe open would hide this one's death.
         os.register_at_fork(after_in_child=lambda: os.dup2(nothing, descriptor))
-    inbox: SimpleQueue[Any] = SimpleQueue()
+    inbox: SimpleQueue[bytes] = SimpleQueue()
 
     def listen() -> None:
         try:
@@ -119,14 +115,13 @@ def serve(descriptor: int) -> None:
             os._exit(1)
 
     Thread(target=listen, daemon=True).start()
-    briefing: Briefing = inbox.get()
     with suppress(BrokenPipeError):
-        _put(answers, "ready")
+        _put(answers, inbox.get())
         while True:
-            _put(answers, briefing.play(inbox.get()))
+            _put(answers, answer(inbox.get()))
     os._exit(1)
 
 
-def _put(pipe: IO[bytes], message: object) -> None:
+def _put(pipe: IO[bytes], message: bytes) -> None:
     pipe.write(pickle.dumps(message))
     pipe.flush()
