@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Installed first, so that pip does not fetch the newest CUDA build. Any arguments for pip will do.
 TORCH ?= torch==2.13.0
 
-.PHONY: demo llm-demo train test test-exhaustive lint bench frontier pictures
+.PHONY: demo llm-demo train train-rllib test test-ray test-slow test-exhaustive lint bench frontier pictures
 
 demo: .venv/.core
 	$(BIN)/calbench eval --suite standard --report
@@ -14,8 +14,18 @@ llm-demo: .venv/.llm .venv/server/.ready
 train: .venv/.dev
 	$(BIN)/calbench train quick
 
+train-rllib: .venv/ray/.ready
+	.venv/ray/bin/calbench train rllib
+
 test: .venv/.dev
 	$(BIN)/pytest -q -n auto --maxprocesses 4
+
+test-slow: .venv/.dev
+	$(BIN)/pytest -q -n auto --maxprocesses 4 -m slow
+
+# With the adapters' tests again, since RLlib brings the oldest Gymnasium that we support.
+test-ray: .venv/ray/.ready
+	.venv/ray/bin/pytest -q -n 2 tests/on_ray tests/test_gymnasium.py tests/test_pettingzoo.py tests/test_vector.py
 
 test-exhaustive: .venv/.dev
 	$(BIN)/pytest -q -n auto -m exhaustive
@@ -24,13 +34,17 @@ lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
-bench: .venv/.dev
+bench: .venv/.dev .venv/ray/.ready
 	$(BIN)/python benchmarks/speed/throughput.py
 	$(BIN)/python benchmarks/speed/vector.py
 	$(BIN)/python benchmarks/speed/large_suite.py
 	$(BIN)/python benchmarks/speed/concurrency.py
 	$(BIN)/python benchmarks/speed/report.py
+	$(BIN)/python benchmarks/speed/sizes.py
+	$(BIN)/python benchmarks/speed/memory.py
+	.venv/ray/bin/python benchmarks/speed/workers.py
 
 frontier: .venv/.dev
 	$(BIN)/python benchmarks/quality/frontier.py --out docs
@@ -54,6 +68,13 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv/server
 	.venv/server/bin/pip install --quiet --disable-pip-version-check $(TORCH)
 	.venv/server/bin/pip install --quiet --disable-pip-version-check "transformers[serving]>=5"
+	touch $@
+
+# RLlib pins Gymnasium, so it has one too.
+.venv/ray/.ready: pyproject.toml | $(BIN)/pip
+	$(PYTHON) -m venv .venv/ray
+	.venv/ray/bin/pip install --quiet --disable-pip-version-check $(TORCH)
+	.venv/ray/bin/pip install --quiet --disable-pip-version-check -e ".[llm,ray,test]" "torchrl>=0.15"
 	touch $@
 
 .venv/.dev: pyproject.toml | $(BIN)/pip

@@ -2,6 +2,7 @@ import csv
 import socket
 import sys
 from contextlib import ExitStack
+from importlib.util import find_spec
 from types import SimpleNamespace
 
 import pytest
@@ -9,6 +10,8 @@ from hypothesis import HealthCheck, settings
 
 from calbench_eval.cli import main
 from mock_model import ChatServer, play_imap
+
+collect_ignore = [] if find_spec("ray") and find_spec("torchrl") else ["on_ray"]  # `make test-ray` has them.
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=200, suppress_health_check=list(HealthCheck)

@@ -2,6 +2,9 @@
 
 import json
 import random
+import subprocess
+import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -79,6 +82,30 @@ class Script(Policy):
         if view.phase is not Phase.TALK:
             return self.batch
         return self.talk[view.sweep] if view.sweep < len(self.talk) else []
+
+
+def contents(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in Path(folder).rglob("*.*") if path.name != ".lock"}
+
+
+def wait_until(done, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not done():
+        assert time.monotonic() < deadline
+        time.sleep(0.005)
+
+
+def is_running(pid):
+    state = subprocess.run(["ps", "-o", "stat=", "-p", str(pid)], capture_output=True, text=True).stdout.strip()
+    return bool(state) and not state.startswith("Z")
+
+
+def start_command(*args, before="", **options):
+    """`calbench` in a process of its own. A shell's background job would inherit a deaf ear to interrupts."""
+    code = (
+        f"import signal as s, calbench_eval.cli as cli; s.signal(s.SIGINT, s.default_int_handler)\n{before}\ncli.main()"
+    )
+    return subprocess.Popen([sys.executable, "-c", code, *map(str, args)], stderr=subprocess.PIPE, text=True, **options)
 
 
 def reply(*actions, **more):

@@ -14,7 +14,7 @@ from calbench_env import generate_scenarios, load_scenarios, load_suite, save_sc
 from calbench_eval import evaluate
 from calbench_eval.summary import t_interval, wilson_interval
 from calbench_eval.teams import BASELINES
-from helpers import scenario
+from helpers import contents, scenario
 
 FLAKY = """
 import asyncio, os, pathlib, sys, time
@@ -45,10 +45,6 @@ def flaky(calbench, tmp_path):
     save_scenarios("tasks.jsonl", tasks)
     spec = f"{tmp_path / 'flaky.py'}:Flaky"
     return tuple(spec if arg == "flaky.py:Flaky" else arg for arg in FLAKY_RUN)
-
-
-def contents(folder):
-    return {path.relative_to(folder): path.read_bytes() for path in Path(folder).rglob("*.*") if path.name != ".lock"}
 
 
 def test_the_default_run_compares_the_baselines_on_standard(calbench, read_csv):

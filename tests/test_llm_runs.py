@@ -5,8 +5,6 @@ import os
 import random
 import shutil
 import signal
-import subprocess
-import sys
 import time
 from collections import Counter
 from functools import cache
@@ -18,7 +16,7 @@ from scipy import stats
 
 from calbench_env import load_suite, load_trace, with_labels
 from calbench_eval import evaluate
-from helpers import reply
+from helpers import reply, start_command
 from mock_model import Response, completion, failure, play_imap
 
 KEY = "sk-test-Zq81-not-a-real-key"
@@ -136,17 +134,11 @@ class Gate:
             time.sleep(0.02)
 
 
-def start(args):
-    # A shell's background job inherits a deaf ear to interrupts.
-    code = "import signal as s, calbench_eval.cli as cli; s.signal(s.SIGINT, s.default_int_handler); cli.main()"
-    return subprocess.Popen([sys.executable, "-c", code, *args], stderr=subprocess.PIPE, text=True)
-
-
 def test_after_a_kill_a_rerun_repeats_no_answered_call_and_a_finished_run_makes_none(calbench, serve, results):
     server = serve()
     clean = calbench(*command(server, "clean", 5, "--json"))
     server.script = gate = Gate(answers=160)
-    with start(command(server, "run", 5, "--concurrency", 2)) as process:
+    with start_command(*command(server, "run", 5, "--concurrency", 2)) as process:
         gate.wait_for(2, process)
         process.kill()
     gate.opened.set()
@@ -168,7 +160,7 @@ def test_after_a_kill_a_rerun_repeats_no_answered_call_and_a_finished_run_makes_
 
 def test_an_interrupt_waits_for_the_calls_under_way_and_saves_them(calbench, serve):
     server = serve(gate := Gate(answers=11))
-    with start(command(server)) as process:
+    with start_command(*command(server)) as process:
         gate.wait_for(2, process)
         process.send_signal(signal.SIGINT)
         assert "waiting to save the calls" in process.stderr.readline()
@@ -181,7 +173,7 @@ def test_an_interrupt_waits_for_the_calls_under_way_and_saves_them(calbench, ser
 
 def test_a_second_interrupt_gives_those_calls_up(calbench, serve):
     server = serve(gate := Gate(answers=1))
-    with start(command(server)) as process:
+    with start_command(*command(server)) as process:
         gate.wait_for(2, process)
         process.send_signal(signal.SIGINT)
         process.stderr.readline()

@@ -18,8 +18,8 @@ from calbench_env import InputError
 from calbench_env.encoding import Layout
 from calbench_eval import play
 from calbench_training import SelfPlayVecEnv, SlotPolicy
+from calbench_training.actor import Actor
 from calbench_training.buffer import SeatBuffer
-from calbench_training.network import Actor
 from helpers import random_steps, scenario
 
 SMALL = {"num_agents": 3, "num_slots": 4, "num_meetings": 2, "meeting_size": 2}

@@ -11,6 +11,7 @@ import time
 import numpy as np
 import pytest
 import torch
+from stable_baselines3.common.logger import Logger
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import calbench_training
@@ -20,10 +21,10 @@ from calbench_env.aec import CalBenchEnv
 from calbench_env.encoding import GlobalFeature, Layout
 from calbench_eval.summary import t_interval
 from calbench_training import load_recipe, train
+from calbench_training.actor import Actor
 from calbench_training.demonstrations import demonstrate
 from calbench_training.evaluation import held_out
-from calbench_training.network import Actor
-from calbench_training.ppo import Learner, training_games
+from calbench_training.ppo import Sb3Learner, training_games
 from helpers import FIXTURES
 
 BRIEF = """
@@ -117,7 +118,7 @@ def test_each_kind_of_game_gets_its_share_and_its_own_scenarios(brief):
 
 def test_the_schedules_follow_the_steps(brief):
     recipe = load_recipe(brief, {"ppo": {"critic_first": 256, "free_talk": 512, "learning_rate": 0.004}})
-    learner, seen = Learner(recipe, recipe.network, 0, torch.device("cpu")), []
+    learner, seen = Sb3Learner(recipe, recipe.network, 0, torch.device("cpu"), Logger(None, [])), []
     for _ in range(3):
         before, price = learner.policy.actor.slot_head.bias.clone(), learner.games.parts[0].games.settings.weights.vps
         learner.learn_once()
@@ -128,7 +129,7 @@ def test_the_schedules_follow_the_steps(brief):
 
 def test_the_buffer_has_the_seat_and_the_entropy_of_each_observation(brief):
     recipe = load_recipe(brief, {"env": {"num_agents": 2}, "ppo": {"critic_first": 256}})
-    learner = Learner(recipe, recipe.network, 0, torch.device("cpu"))
+    learner = Sb3Learner(recipe, recipe.network, 0, torch.device("cpu"), Logger(None, []))
     learner.learn_once()
     buffer = learner.rollout_buffer
     seen = {key: torch.tensor(rows).flatten(0, 1) for key, rows in buffer.observations.items()}
@@ -155,7 +156,7 @@ def test_a_resumed_run_keeps_its_optimiser_and_deals_new_games(brief, tmp_path):
 def test_the_held_out_figures_are_the_same_for_every_seed_and_have_the_usual_interval(brief, monkeypatch):
     scores, metrics = [], CalBenchEnv.metrics
     monkeypatch.setattr(CalBenchEnv, "metrics", lambda env: scores.append(metrics(env).score) or metrics(env))
-    first, second = (held_out(load_recipe(brief, {"seed": seed}), Silent) for seed in (0, 1))
+    first, second = (held_out(load_recipe(brief, {"seed": seed}), lambda _: Silent()) for seed in (0, 1))
     assert first == second
     expected = t_interval(scores[:4])
     assert (first["score"], first["score_margin"]) == pytest.approx((expected.mean, expected.margin))

@@ -5,7 +5,13 @@ import shutil
 
 import pytest
 
+from calbench_agents import make_policy
+from calbench_agents.learned import files as weights
 from calbench_env import load_scenarios, load_trace
+from calbench_env.scenarios import schema
+from calbench_env.traces import files as trace_files
+from calbench_eval.folder import RUN_FORMAT
+from calbench_training import load_recipe
 from helpers import FIXTURES
 from playthroughs import GAMES, record
 
@@ -15,6 +21,19 @@ STORED = FIXTURES / "format-1"
 @pytest.mark.parametrize("name", GAMES)
 def test_playthrough(name):
     assert record(name).splitlines() == (FIXTURES / "playthroughs-v0" / f"{name}.txt").read_text().splitlines()
+
+
+def test_every_version_of_every_format_has_its_fixtures():
+    versions = {schema.FORMAT_VERSION, trace_files.FORMAT_VERSION, weights.FORMAT_VERSION, RUN_FORMAT.version}
+    for version in range(1, max(versions) + 1):
+        assert (FIXTURES / f"format-{version}").is_dir()
+
+
+def test_stored_recipes_and_seats_open():
+    """`test_learned.py` plays the stored weights, and `test_training.py` resumes the stored training run."""
+    assert load_recipe(STORED / "recipe.toml").imitation.teacher == "sieve:privacy=0.01"
+    first, second = (make_policy(f"llm:{STORED / 'seats.toml'}").model_for(seat).settings for seat in (0, 1))
+    assert (first.model, first.temperature, second.model, second.extra_body) == ("large", 0.5, "small", {"top_k": 20})
 
 
 def test_stored_tasks_and_traces_open_and_rescore_as_stored():

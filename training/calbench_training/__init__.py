@@ -1,20 +1,22 @@
-"""Trains negotiators with Stable-Baselines3. It needs the `train` extra. See docs/training.md."""
+"""Trains negotiators with Stable-Baselines3 (the `train` extra) or RLlib (the `ray` extra). See docs/training.md."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from calbench_env.errors import missing_extra
+from calbench_training.ray_instance import RLLIB_PACKAGES
 from calbench_training.recipe import Recipe, load_recipe
 
 if TYPE_CHECKING:
     from calbench_training.network import SlotPolicy
+    from calbench_training.rllib.config import rllib_config
     from calbench_training.run import train
     from calbench_training.vec_env import SelfPlayVecEnv
 
-__all__ = ["Recipe", "SelfPlayVecEnv", "SlotPolicy", "load_recipe", "train"]
+__all__ = ["Recipe", "SelfPlayVecEnv", "SlotPolicy", "load_recipe", "rllib_config", "train"]
 
 # These import PyTorch, so they are loaded on first use.
-_HOMES = {"SelfPlayVecEnv": "vec_env", "SlotPolicy": "network", "train": "run"}
+_HOMES = {"SelfPlayVecEnv": "vec_env", "SlotPolicy": "network", "rllib_config": "rllib.config", "train": "run"}
 _EXTRA = ("sb3_contrib", "stable_baselines3", "tensorboard", "torch")
 
 
@@ -25,6 +27,6 @@ class MissingExtraError(ImportError):
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    if problem := missing_extra("train", _EXTRA):
+    if problem := missing_extra("ray", RLLIB_PACKAGES) if name == "rllib_config" else missing_extra("train", _EXTRA):
         raise MissingExtraError(f"training {problem}")
     return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

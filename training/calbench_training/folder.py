@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from calbench_agents.learned.loading import POLICY_FILE
 from calbench_env.errors import InputError
 from calbench_env.files import write_atomically
 from calbench_env.folders import FolderFormat
@@ -50,6 +51,10 @@ def open_folder(folder: Path, identity: dict[str, Any]) -> Iterator[Checkpoint]:
                 shutil.rmtree(folder / LOGS, ignore_errors=True)
                 (folder / _FORMAT.manifest).unlink()
             raise
+
+
+def weights_files(networks: int) -> list[str]:
+    return [POLICY_FILE] if networks == 1 else [f"seat-{seat}.npz" for seat in range(networks)]
 
 
 def save_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:

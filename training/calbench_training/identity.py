@@ -44,7 +44,7 @@ def identify(recipe: Recipe, start: Learned | None) -> dict[str, Any]:
         "policy_code": {name: code for name in names if (code := policy_digest(name, make_policy(name)))},
         "starting_weights": start and start.fingerprint(),
     }
-    settings = recipe.model_dump(mode="json", exclude={"version"})
+    settings = {key: value for key, value in recipe.stored().items() if key != "version"}
     return {"env_version": ENV_VERSION} | settings | {key: value for key, value in watched.items() if value}
 
 

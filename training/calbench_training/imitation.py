@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import torch
 
+from calbench_training.actor import Actor, log_chances
 from calbench_training.demonstrations import Examples
-from calbench_training.network import Actor, log_chances
 from calbench_training.recipe import Imitation
 
 # An example that the network already gets right is still shown this often, so that it is not forgotten.

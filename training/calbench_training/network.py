@@ -1,9 +1,5 @@
-"""The network for training, and the Stable-Baselines3 policy around it.
+"""The Stable-Baselines3 policy around the network."""
 
-`Actor` is the twin of `calbench_agents.learned.network`, which describes it.
-"""
-
-from math import log
 from typing import Any
 
 import numpy as np
@@ -12,70 +8,10 @@ from gymnasium import spaces
 from sb3_contrib.common.maskable.distributions import MaskableDistribution
 from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
-from torch import Tensor, nn
+from torch import Tensor
 
-from calbench_agents.learned.network import Network, NetworkSettings
-from calbench_env.encoding import GlobalAction, Layout, SlotAction
-
-_MASKED = -1e8
-
-
-class _Block(nn.Module):
-    def __init__(self, slot_inputs: int, context_inputs: int, size: NetworkSettings) -> None:
-        super().__init__()
-        self.slot = nn.Linear(slot_inputs, size.slot_width, bias=False)
-        self.spread = nn.Linear(context_inputs, size.slot_width)
-        self.gather = nn.Linear(context_inputs + 2 * size.slot_width, size.context_width)
-
-    def forward(self, slots: Tensor, context: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The new slots (slots, batch, width), the new context (batch, width), and what that was made from."""
-        slots = (self.slot(slots) + self.spread(context)).relu_()
-        largest = slots.amax(0)
-        pooled = torch.cat([context, largest, slots.sum(0) / len(slots)], 1)
-        return slots, self.gather(pooled).relu_(), pooled
-
-
-class Actor(nn.Module):
-    def __init__(self, layout: Layout, size: NetworkSettings) -> None:
-        super().__init__()
-        self.layout, self.size = layout, size
-        later = [(size.slot_width, size.context_width)] * (size.blocks - 1)
-        inputs = [(layout.slot_width, layout.slot_features_start), *later]
-        self.blocks = nn.ModuleList([_Block(slot, context, size) for slot, context in inputs])
-        self.slot_head = nn.Linear(size.slot_width, len(SlotAction))
-        self.global_head = nn.Linear(size.context_width, layout.slot_actions_start)
-        self.num_summaries = sum(context + 2 * size.slot_width for _, context in inputs)
-        with torch.no_grad():
-            for layer in self.modules():
-                if isinstance(layer, nn.Linear):
-                    nn.init.orthogonal_(layer.weight, 0.01 if layer in (self.slot_head, self.global_head) else 1)
-            # Uniform play talks for thousands of steps and shuffles its calendar. Start with short turns.
-            self.slot_head.bias.fill_(-log(layout.num_slots))
-            self.slot_head.bias[SlotAction.SCHEDULE] = 1
-            self.global_head.bias.zero_()
-            self.global_head.bias[GlobalAction.END] = 1.5
-
-    def forward(self, observations: Tensor) -> tuple[Tensor, list[Tensor]]:
-        """The logits (batch, actions), and each block's summary of the slots, for the critic."""
-        start = self.layout.slot_features_start
-        context = observations[:, :start]
-        slots = observations[:, start:].unflatten(1, (self.layout.num_slots, -1)).transpose(0, 1).contiguous()
-        summaries = []
-        for block in self.blocks:
-            slots, context, pooled = block(slots, context)
-            summaries.append(pooled)
-        return torch.cat([self.global_head(context), self.slot_head(slots).transpose(0, 1).flatten(1)], 1), summaries
-
-    def export(self) -> Network:
-        """A copy that runs on NumPy."""
-        arrays = {name: tensor.cpu().numpy().copy() for name, tensor in self.state_dict().items()}
-        return Network(self.layout.num_peers + 1, self.layout.num_slots, self.size, arrays)
-
-
-def log_chances(logits: Tensor, masks: Any) -> Tensor:
-    if masks is not None:
-        logits = logits.masked_fill(torch.as_tensor(masks, device=logits.device) == 0, _MASKED)
-    return logits.log_softmax(1)
+from calbench_agents.learned.network import NetworkSettings
+from calbench_training.actor import actor_and_critic, log_chances, optimizer_for
 
 
 class SlotPolicy(MaskableActorCriticPolicy):
@@ -99,15 +35,8 @@ class SlotPolicy(MaskableActorCriticPolicy):
         super().__init__(observation_space, action_space, lr_schedule, **options)
 
     def _build(self, lr_schedule: Schedule) -> None:
-        assert isinstance(self.observation_space, spaces.Dict)
-        features, actions = (spaces.flatdim(self.observation_space[key]) for key in ("observation", "action_mask"))
-        self.actor = Actor(Layout.of_sizes(features, actions), self._size)
-        width = self._size.context_width
-        self.critic = nn.Sequential(nn.Linear(self.actor.num_summaries, width), nn.ReLU(), nn.Linear(width, 1))
-        for parameter in self.critic[-1].parameters():
-            nn.init.zeros_(parameter)
-        groups = [{"params": self.actor.parameters()}, {"params": self.critic.parameters()}]
-        self.optimizer = torch.optim.Adam(groups, lr=lr_schedule(1), eps=1e-6, fused=True)
+        self.actor, self.critic = actor_and_critic(self.observation_space, self._size)
+        self.optimizer = optimizer_for(self.actor, self.critic, lr_schedule(1))
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         return super()._get_constructor_parameters() | {"network": self._size.model_dump()}

@@ -1,10 +1,12 @@
 """MaskablePPO, set up from a recipe."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
 from sb3_contrib import MaskablePPO
+from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecMonitor
 
 from calbench_agents.learned.network import NetworkSettings
@@ -12,20 +14,20 @@ from calbench_agents.teams import seat_env
 from calbench_env import vector_env
 from calbench_training.buffer import SeatBuffer
 from calbench_training.network import SlotPolicy
-from calbench_training.recipe import Recipe, merged
+from calbench_training.recipe import Recipe
 from calbench_training.seating import stream_seed
 from calbench_training.vec_env import MixedVecEnv, SelfPlayVecEnv
 
-_FREE_TALK = {"weights": {"vps": 0, "messages": 0}}
 
-
-class Learner(MaskablePPO):
+class Sb3Learner(MaskablePPO):
     """Adds the recipe's schedules, which go by the steps taken and so survive a restart."""
 
     policy: SlotPolicy
     rollout_buffer: SeatBuffer  # type: ignore[assignment]
 
-    def __init__(self, recipe: Recipe, size: NetworkSettings, steps_taken: int, device: torch.device) -> None:
+    def __init__(
+        self, recipe: Recipe, size: NetworkSettings, steps_taken: int, device: torch.device, logger: Logger
+    ) -> None:
         self._recipe, settings = recipe, recipe.ppo
         self.games = training_games(recipe, steps_taken)
         if settings.steps and any(isinstance(part, SelfPlayVecEnv) for part in self.games.parts):
@@ -49,11 +51,26 @@ class Learner(MaskablePPO):
         )
         self.num_timesteps = steps_taken
         self.rollout_buffer.sure_share = settings.sure_share
+        self.set_logger(logger)
+        self.actors = [self.policy.actor]
+
+    @property
+    def env_seconds(self) -> float:
+        return self.games.seconds
+
+    def optimizer_state(self) -> dict[str, Any]:
+        return self.policy.optimizer.state_dict()
+
+    def restore_optimizer(self, state: dict[str, Any]) -> None:
+        self.policy.optimizer.load_state_dict(state)
+
+    def close(self) -> None:
+        self.games.close()
 
     def learn_once(self) -> None:
         """One rollout, and the update from it."""
         settings = self._recipe.ppo
-        self._left = max(0.0, 1 - self.num_timesteps / settings.steps)
+        self._left = settings.share_left(self.num_timesteps)
         self.ent_coef = settings.entropy * self._left
         self.policy.actor.requires_grad_(self.num_timesteps >= settings.critic_first)
         talk_was_free = self.num_timesteps < settings.free_talk
@@ -80,7 +97,7 @@ def training_games(recipe: Recipe, steps_taken: int) -> MixedVecEnv:
     parts: list[VecEnv] = []
     for index, (variant, share) in enumerate(zip(variants, np.diff(ends), strict=True)):
         count = max(1, int(share))
-        settings = merged(variant.env, _FREE_TALK if steps_taken < recipe.ppo.free_talk else {})
+        settings = recipe.ppo.env_at(steps_taken, variant.env)
         if variant.teammates is None:  # A step is a small part of training, so the threads are left to PyTorch.
             parts.append(SelfPlayVecEnv(count, num_threads=1, **settings))
         else:

@@ -13,12 +13,12 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
-from unittest import mock
 from urllib.parse import urlsplit
 
 from calbench_env.errors import FieldError, brief
 
 LOCAL = "local"
+RLLIB_PACKAGES = ("ray", "tree", "lz4", "pyarrow", "torch")
 
 _CONNECT_SECONDS = 10
 # Ray's processes inherit these. The second keeps Ray on the loopback address, whatever the system.
@@ -26,8 +26,11 @@ _STAY_HERE = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER
 
 
 @contextmanager
-def connected_ray(address: str = LOCAL, cpus: int | None = None) -> Iterator[bool]:
-    """Gives whether it started an instance, which has `cpus`. A connection that the caller has made is kept."""
+def connected_ray(address: str = LOCAL, cpus: int | None = None, echo: bool = True) -> Iterator[bool]:
+    """Gives whether it started an instance, which has `cpus`. A connection that the caller has made is kept.
+
+    `echo` shows what workers print.
+    """
     import ray
 
     if ray.is_initialized():
@@ -45,7 +48,7 @@ def connected_ray(address: str = LOCAL, cpus: int | None = None) -> Iterator[boo
             _require_answer(address)
         stack.callback(ray.shutdown)
         try:
-            ray.init(address, logging_level=logging.ERROR, **options)
+            ray.init(address, logging_level=logging.ERROR, log_to_driver=echo, **options)
         except Exception as error:  # Ray raises every kind, such as a RuntimeError for another version of itself.
             raise FieldError("ray", f"{address}: {' '.join(str(error).split())}") from None
         yield address == LOCAL
@@ -54,6 +57,8 @@ def connected_ray(address: str = LOCAL, cpus: int | None = None) -> Iterator[boo
 @contextmanager
 def _on_loopback() -> Iterator[dict[str, Any]]:
     """Ray has no setting for the last two. If a later release renames them, this fails before anything starts."""
+    from unittest import mock
+
     with (
         mock.patch.dict(os.environ, _STAY_HERE),
         mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),

@@ -76,6 +76,18 @@ class Ppo(_Stage):
     entropy: _Factor = 0.01
     value_weight: _Factor = 0.5
 
+    def share_left(self, steps_taken: int) -> float:
+        return max(0.0, 1 - steps_taken / self.steps) if self.steps else 0.0
+
+    def env_at(self, steps_taken: int, env: Mapping[str, Any]) -> dict[str, Any]:
+        return merged(env, {"weights": {"vps": 0, "messages": 0}} if steps_taken < self.free_talk else {})
+
+
+class Rllib(Settings):
+    runners: Annotated[int, *whole_number(0, 4096)] = 2
+    """Processes that play the games, and share `ppo.envs`. With none, the learner's own plays them."""
+    networks: Literal["shared", "each"] = "shared"
+
 
 class Evaluation(Settings):
     games: Annotated[int, *whole_number(2)] = 100
@@ -96,6 +108,16 @@ class Recipe(Settings):
     imitation: Imitation = Imitation()
     ppo: Ppo = Ppo()
     evaluation: Evaluation = Evaluation()
+    rllib: Rllib | None = None
+    """With this, PPO is RLlib's, and each seat is an agent with rewards of its own."""
+
+    @property
+    def networks(self) -> int:
+        return self.shape[0] if self.rllib is not None and self.rllib.networks == "each" else 1
+
+    def stored(self) -> dict[str, Any]:
+        """As JSON. `rllib` is left out unless it is set, since it would change the digest of every other recipe."""
+        return self.model_dump(mode="json", exclude={"rllib"} if self.rllib is None else set())
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -119,10 +141,17 @@ class Recipe(Settings):
                 field = f"{name}.mix[{index}].env"
                 if _shape(merged(self.env, variant.env), field) != shape:
                     raise FieldError(field, "cannot change the number of agents or of slots")
-        for variant in self.variants(self.ppo):
-            if variant.env.get("reward_mode") == "individual" and variant.teammates is None:
-                problem = "individual rewards need one seat to learn; give teammates, such as learned:PATH"
-                raise FieldError("env.reward_mode", problem)
+        if self.rllib is not None:
+            unfit = {
+                "teammates": self.teammates,
+                "ppo.mix": self.ppo.mix,
+                "ppo.sure_share": self.ppo.sure_share != Ppo().sure_share,
+            }
+            if field := next((field for field, given in unfit.items() if given), ""):
+                raise FieldError(field, "cannot go with the table rllib, since only Stable-Baselines3's PPO takes it")
+        elif any(v.env.get("reward_mode") == "individual" and v.teammates is None for v in self.variants(self.ppo)):
+            problem = "individual rewards need one seat to learn, or RLlib; give teammates, or use the recipe rllib"
+            raise FieldError("env.reward_mode", problem)
         if not self.ppo.steps and self.imitation.teacher is None:
             raise FieldError("ppo.steps", "is 0 and there is no teacher, so nothing would be learned")
         return self

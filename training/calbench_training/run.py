@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Mapping
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -13,9 +13,9 @@ from typing import Any
 import torch
 from stable_baselines3.common.logger import Logger, TensorBoardOutputFormat
 
-from calbench_agents import Learned, make_policy
+from calbench_agents import Learned, Policy, make_policy
 from calbench_agents.learned.files import save_network
-from calbench_agents.learned.loading import POLICY_FILE, pinned_weights
+from calbench_agents.learned.loading import pinned_weights
 from calbench_env.errors import FieldError, InputError, brief
 from calbench_env.files import StrPath
 from calbench_training import curve, folder
@@ -23,8 +23,8 @@ from calbench_training.demonstrations import demonstrate
 from calbench_training.evaluation import held_out
 from calbench_training.identity import default_folder, identify, starting_policy
 from calbench_training.imitation import fit
+from calbench_training.learner import Learner, library_for
 from calbench_training.machine import torch_on
-from calbench_training.ppo import Learner
 from calbench_training.recipe import Recipe
 from calbench_training.seating import stream_seed
 
@@ -41,12 +41,15 @@ class Training:
 
     folder: Path
     weights: Path
+    """Seat 0's, if each has its own."""
     curve: list[dict[str, Any]]
     references: dict[str, dict[str, float]]
     """The figures of scripted policies in the learner's place, on the same held-out games."""
     seconds: float
     env_share: float | None
     """The share of PPO's time that went on stepping the environments, scripted teammates included."""
+    team: str = ""
+    """The SPEC that plays the weights."""
 
 
 @pinned_weights()
@@ -56,12 +59,14 @@ def train(
     *,
     device: str = "cpu",
     threads: int | None = None,
+    ray: str | None = None,
     on_start: Callable[[Path, bool], object] = lambda *_: None,
     on_progress: OnProgress = lambda *_: None,
     on_evaluation: OnEvaluation = lambda _: None,
 ) -> Training:
     """Train as `calbench train` does. The same call again resumes.
 
+    `ray` is the address of a cluster for RLlib's runners, which otherwise get a local instance.
     `on_start` gets the folder, and whether the run was begun before; `on_progress`, what is being done, how much of it
     is done and its total; `on_evaluation`, each row of the curve.
     """
@@ -73,50 +78,52 @@ def train(
     start = starting_policy(recipe)
     identity = identify(recipe, start)
     home = default_folder(identity) if out is None else Path(out)
-    with torch_on(device, threads) as where, folder.open_folder(home, identity) as checkpoint:
+    with (
+        torch_on(device, threads) as where,
+        library_for(recipe, ray) as make_learner,
+        folder.open_folder(home, {"rllib": None} | identity) as checkpoint,
+        closing(Logger(None, [TensorBoardOutputFormat(str(home.absolute() / folder.LOGS))])) as logger,
+    ):
         on_start(home, checkpoint.policy is not None)
-        on_progress("Setting up (the first use compiles)", 0, 1)
-        run = _Run(recipe, home.absolute(), checkpoint, start, where, on_progress, on_evaluation)
-        with closing(run.learner.logger):
+        on_progress("Setting up (the first use is slow)", 0, 1)
+        size = recipe.network if start is None else start.network.size
+        with closing(make_learner(recipe, size, checkpoint.steps, where, logger)) as learner:
+            run = _Run(recipe, home.absolute(), checkpoint, learner, logger, on_progress, on_evaluation)
+            run.restore(start)
             run.imitate()
             run.reinforce()
             run.save()
-    share = checkpoint.env_seconds / checkpoint.ppo_seconds if checkpoint.ppo_seconds else None
-    return Training(home, home / POLICY_FILE, checkpoint.curve, checkpoint.references, checkpoint.seconds, share)
+    share = checkpoint.env_seconds / checkpoint.ppo_seconds if checkpoint.env_seconds else None
+    files = [home / name for name in folder.weights_files(recipe.networks)]
+    team = ",".join(f"learned:{file}" for file in files)
+    return Training(home, files[0], checkpoint.curve, checkpoint.references, checkpoint.seconds, share, team)
 
 
+@dataclass
 class _Run:
-    def __init__(
-        self,
-        recipe: Recipe,
-        home: Path,
-        checkpoint: folder.Checkpoint,
-        start: Learned | None,
-        device: torch.device,
-        on_progress: OnProgress,
-        on_evaluation: OnEvaluation,
-    ) -> None:
-        self.recipe, self.home, self.checkpoint = recipe, home, checkpoint
-        self.on_progress, self.on_evaluation = on_progress, on_evaluation
-        self._saved_at = perf_counter()
-        self.learner = Learner(
-            recipe, recipe.network if start is None else start.network.size, checkpoint.steps, device
-        )
-        self.learner.set_logger(Logger(None, [TensorBoardOutputFormat(str(home / folder.LOGS))]))
-        self.policy = self.learner.policy
-        if checkpoint.policy is not None and checkpoint.optimizer is not None:
-            self.policy.load_state_dict(checkpoint.policy)
-            self.policy.optimizer.load_state_dict(checkpoint.optimizer)
+    recipe: Recipe
+    home: Path
+    checkpoint: folder.Checkpoint
+    learner: Learner
+    logger: Logger
+    on_progress: OnProgress
+    on_evaluation: OnEvaluation
+    _saved_at: float = field(default_factory=perf_counter)
+
+    def restore(self, start: Learned | None) -> None:
+        done = self.checkpoint
+        if done.policy is not None and done.optimizer is not None:
+            self.learner.policy.load_state_dict(done.policy)
+            self.learner.restore_optimizer(done.optimizer)
         elif start is not None:
-            arrays = start.network.arrays
-            self.policy.actor.load_state_dict({name: torch.tensor(array) for name, array in arrays.items()})
-        for row in checkpoint.curve:
-            on_evaluation(row)
-        if not checkpoint.references:
-            checkpoint.references = {name: held_out(recipe, partial(make_policy, name)) for name in _REFERENCES}
+            self._give_all({name: torch.tensor(array) for name, array in start.network.arrays.items()})
+        for row in done.curve:
+            self.on_evaluation(row)
+        if not done.references:
+            done.references = {name: held_out(self.recipe, partial(_scripted, name)) for name in _REFERENCES}
 
     def imitate(self) -> None:
-        settings, done, actor = self.recipe.imitation, self.checkpoint, self.policy.actor
+        settings, done, actor = self.recipe.imitation, self.checkpoint, self.learner.actors[0]
         if settings.teacher is None or done.lessons == settings.lessons:
             return
         lessons = []
@@ -131,10 +138,11 @@ class _Run:
             if lesson >= done.lessons:
                 seed = stream_seed(self.recipe.seed, "fit", lesson)
                 loss = fit(actor, lessons, settings, seed, self._counter(f"{name}: fitting", settings.epochs))
-                self.learner.logger.record("imitation/loss", loss)
-                self.learner.logger.dump(lesson + 1)
+                self.logger.record("imitation/loss", loss)
+                self.logger.dump(lesson + 1)
                 done.lessons = lesson + 1
-                self._save_weights("imitation.npz")
+                self._give_all(actor.state_dict())
+                self._save_weights(["imitation.npz"])
                 self._evaluate(f"lesson {lesson + 1}")
 
     def reinforce(self) -> None:
@@ -144,11 +152,11 @@ class _Run:
             self._evaluate("start")
         while done.steps < total:
             self.on_progress("PPO", done.steps, total)
-            before, began, in_env = done.steps, perf_counter(), learner.games.seconds
+            before, began, in_env = done.steps, perf_counter(), learner.env_seconds
             learner.learn_once()
             done.steps = learner.num_timesteps
             done.ppo_seconds += perf_counter() - began
-            done.env_seconds += learner.games.seconds - in_env
+            done.env_seconds += learner.env_seconds - in_env
             if min(done.steps, total) * times // total > before * times // total:
                 self._evaluate("ppo")
             elif perf_counter() - self._saved_at > _SECONDS_BETWEEN_CHECKPOINTS:
@@ -161,8 +169,9 @@ class _Run:
         curve.draw(self.home / "curve.png", {"learned": self.checkpoint.curve}, self.checkpoint.references)
 
     def _evaluate(self, stage: str) -> None:
-        done, logger = self.checkpoint, self.learner.logger
-        figures = held_out(self.recipe, partial(Learned, self.policy.actor.export()))
+        done, logger = self.checkpoint, self.logger
+        networks = [actor.export() for actor in self.learner.actors]
+        figures = held_out(self.recipe, lambda seat: Learned(networks[seat % len(networks)]))
         seconds = round(done.seconds + perf_counter() - self._saved_at, 1)
         done.curve.append({"stage": stage, "steps": done.steps, "seconds": seconds} | figures)
         for name, value in figures.items():
@@ -173,17 +182,26 @@ class _Run:
 
     def _save_checkpoint(self) -> None:
         done, now = self.checkpoint, perf_counter()
-        if not all(parameter.isfinite().all() for parameter in self.policy.parameters()):
+        if not all(parameter.isfinite().all() for parameter in self.learner.policy.parameters()):
             raise InputError("training has diverged; try a lower learning rate. The last checkpoint is kept")
         done.seconds, self._saved_at = done.seconds + now - self._saved_at, now
-        done.policy, done.optimizer = self.policy.state_dict(), self.policy.optimizer.state_dict()
+        done.policy, done.optimizer = self.learner.policy.state_dict(), self.learner.optimizer_state()
         folder.save_checkpoint(self.home, done)
-        self._save_weights(POLICY_FILE)
+        self._save_weights(folder.weights_files(self.recipe.networks))
 
-    def _save_weights(self, name: str) -> None:
-        origin = {"recipe": self.recipe.model_dump(mode="json"), "steps": self.checkpoint.steps}
-        save_network(self.home / name, self.policy.actor.export(), origin)
+    def _save_weights(self, names: list[str]) -> None:
+        origin = {"recipe": self.recipe.stored(), "steps": self.checkpoint.steps}
+        for name, actor in zip(names, self.learner.actors, strict=False):
+            save_network(self.home / name, actor.export(), origin)
+
+    def _give_all(self, weights: Mapping[str, torch.Tensor]) -> None:
+        for actor in self.learner.actors:
+            actor.load_state_dict(weights)
 
     def _counter(self, what: str, total: int) -> Callable[[], object]:
         done = count(1)
         return lambda: self.on_progress(what, next(done), total)
+
+
+def _scripted(name: str, _seat: int) -> Policy:
+    return make_policy(name)

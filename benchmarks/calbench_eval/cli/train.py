@@ -10,11 +10,12 @@ import click
 from rich.progress import Progress
 
 import calbench_training
-from calbench_env.errors import FieldError, InputError
+from calbench_env.errors import FieldError, InputError, missing_extra
 from calbench_env.render.text import printable
 from calbench_env.validation import parse_pairs
 from calbench_eval.cli.generate import parse_costs
 from calbench_eval.cli.support import blaming_flags, parse_weights, progress_bar, weight_option
+from calbench_training.ray_instance import RLLIB_PACKAGES
 from calbench_training.recipe import Recipe, built_in_recipes, load_recipe, merged
 
 # The setting of the recipe that each flag stands for.
@@ -50,6 +51,7 @@ _HEADING = f"{'':<10}{'steps':>12}{'minutes':>9}{'success':>9}{'excess cost':>13
 @click.option("--set", "others", metavar="KEY=VALUE", multiple=True, help="Any setting, as ppo.envs=64. Repeatable.")
 @click.option("--device", metavar="NAME", default="cpu", help="cpu, cuda or cuda:N.")
 @click.option("--threads", metavar="N", type=int, help="PyTorch's threads.  [default: one for each core]")
+@click.option("--ray", metavar="ADDRESS", help="A cluster for RLlib's runners.  [default: a local instance]")
 def train_command(
     recipe: str,
     out: str | None,
@@ -57,6 +59,7 @@ def train_command(
     others: tuple[str, ...],
     device: str,
     threads: int | None,
+    ray: str | None,
     **flags: Any,
 ) -> None:
     """Train a negotiator with PPO.
@@ -68,6 +71,8 @@ def train_command(
     # A setting that came from the recipe is blamed by its own name, and not by that of a flag which was not given.
     with blaming_flags({_SETTINGS[name]: "" if value is None else name for name, value in flags.items()}):
         chosen = _recipe(recipe, flags, weights, others)
+        if chosen.rllib is not None and (problem := missing_extra("ray", RLLIB_PACKAGES)):
+            raise InputError(f"RLlib {problem}")
         try:
             train = calbench_training.train
         except calbench_training.MissingExtraError as error:
@@ -79,7 +84,7 @@ def train_command(
                 "on_progress": screen.advance,
                 "on_evaluation": screen.add,
             }
-            run = train(chosen, out, device=device, threads=threads, **hooks)
+            run = train(chosen, out, device=device, threads=threads, ray=ray, **hooks)
     click.echo(f"On {chosen.evaluation.games} held-out games:\n{_HEADING}")
     for name, figures in ({"learned": run.curve[-1]} | run.references).items():
         click.echo(_line(name, figures))
@@ -87,7 +92,7 @@ def train_command(
     click.echo(printable(f"Trained in {run.seconds / 60:.1f} minutes{share}. Weights, curve and logs: {run.folder}"))
     rules = [f"--max-sweeps={chosen.env['max_sweeps']}"] if "max_sweeps" in chosen.env else []
     rules += [f"--weight={name}={weight}" for name, weight in chosen.env.get("weights", {}).items()]
-    click.echo(printable(f"To play it: calbench eval {shlex.join(['--team', f'learned:{run.weights}', *rules])}"))
+    click.echo(printable(f"To play it: calbench eval {shlex.join(['--team', run.team, *rules])}"))
     if chosen.shape != Recipe().shape:
         click.echo("Add --tasks with a file from calbench generate --agents {} --slots {}".format(*chosen.shape))
 

@@ -1,0 +1,114 @@
+import json
+import shlex
+from collections import Counter
+from pathlib import Path
+
+import pytest
+import torch
+from ray.rllib.callbacks.callbacks import RLlibCallback
+from ray.rllib.env.env_context import EnvContext
+from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
+from stable_baselines3.common.logger import Logger
+
+from calbench_agents import Learned
+from calbench_training import load_recipe, rllib_config, train
+from calbench_training.learner import library_for
+from calbench_training.rllib.env import RllibEnv
+from test_docs import blocks
+
+TINY = {"rllib": {"runners": 0}, "evaluation": {"games": 2, "times": 2}}
+TINY |= {"ppo": {"steps": 512, "envs": 4, "rollout_steps": 64, "batch_size": 64, "epochs": 1, "free_talk": 0}}
+
+
+def tiny(**changes):
+    return load_recipe("rllib", TINY | {name: TINY.get(name, {}) | table for name, table in changes.items()})
+
+
+@pytest.mark.parametrize("mode", ["team", "individual"])
+@pytest.mark.parametrize("networks", ["shared", "each"])
+def test_rllibs_return_is_our_score_for_every_seat(mode, networks):
+    class Compare(RLlibCallback):
+        def on_episode_end(self, *, episode, prev_episode_chunks, env, env_index, **_):
+            game = env.envs[env_index].unwrapped.env
+            metrics, chunks = game.metrics(), [*(prev_episode_chunks or ()), episode]
+            acted = {attempt.agent for record in game.game.rounds for attempt in record.attempts}
+            for seat, name in enumerate(game.possible_agents):
+                theirs = sum(
+                    chunk.agent_episodes[name].get_return() for chunk in chunks if name in chunk.agent_episodes
+                )
+                ours = metrics.score if mode == "team" else metrics.agents[seat].score
+                pairs.append((theirs, ours))
+                kinds[len(chunks) > 1, seat in acted] += 1
+
+    pairs, kinds = [], Counter()
+    recipe = tiny(env={"reward_mode": mode, "num_agents": 5}, rllib={"networks": networks})
+    runner = MultiAgentEnvRunner(rllib_config(recipe).callbacks(Compare))
+    for _ in range(15):
+        runner.sample(num_timesteps=200)
+    assert [theirs for theirs, _ in pairs] == [ours for _, ours in pairs]
+    assert len({ours for _, ours in pairs}) > 20
+    assert len(kinds) == 4  # Games within one batch and across two; seats that had a turn and seats that had none.
+
+
+def test_runners_with_neighbouring_seeds_deal_different_games():
+    def dealt(runner, seed):
+        env = RllibEnv(EnvContext({}, worker_index=runner))
+        env.reset(seed=seed)
+        return env.env.game.scenario
+
+    assert dealt(1, 7) == dealt(1, 7) != dealt(2, 7)
+
+
+@pytest.mark.parametrize("flags", ["", "--set env.reward_mode=individual --set rllib.networks=each"])
+def test_a_short_run_with_two_runners_improves_and_eval_plays_its_weights(calbench, read_csv, flags):
+    short = "--steps 40000 --set ppo.free_talk=20000 --set evaluation.times=1 --set evaluation.games=100"
+    result = calbench("train", "rllib", "--out", "run", *short.split(), *flags.split())
+    assert result.status == 0, result.err
+    first, last = read_csv("run/curve.csv")
+    assert float(last["score"]) - float(last["score_margin"]) > float(first["score"]) + 0.1
+    calbench("generate", "--agents=3", "--slots=6", "--meetings=2", "--meeting-size=2", "--out", "tasks.jsonl")
+    command = shlex.split(result.out.partition("To play it: calbench")[2].splitlines()[0])
+    (summary,) = json.loads(calbench(*command, "--tasks", "tasks.jsonl", "--json").out)["summaries"]
+    assert (summary["games"], summary["figures"]["invalid_turns"]["mean"]) == (36, 0)
+    assert len({Learned(path).fingerprint() for path in Path("run").glob("*.npz")}) == (3 if flags else 1)
+
+
+def test_an_interrupted_run_resumes_with_its_optimiser_and_keeps_the_other_library_out(tmp_path):
+    def interrupt(row):
+        if row["steps"]:
+            raise KeyboardInterrupt
+
+    def updates():
+        (state,) = torch.load(tmp_path / "checkpoint.pt", weights_only=True)["optimizer"].values()
+        return int(state["state"][0]["step"])
+
+    with pytest.raises(KeyboardInterrupt):
+        train(tiny(), tmp_path, on_evaluation=interrupt)
+    halfway, run = updates(), train(tiny(), tmp_path)
+    assert [row["steps"] // 256 for row in run.curve] == [0, 1, 2]
+    assert updates() >= 2 * halfway - 1 > 1
+    with pytest.raises(ValueError, match=r"other rllib"):
+        train(tiny().model_copy(update={"rllib": None}), tmp_path)
+
+
+def test_the_runners_start_from_the_runs_weights_and_only_the_critic_learns_at_first():
+    recipe = tiny(ppo={"critic_first": 100}, rllib={"runners": 1})
+    with library_for(recipe, None) as make:
+        learner = make(recipe, recipe.network, 0, torch.device("cpu"), Logger(None, []))
+        (actor,) = learner.actors
+        with torch.no_grad():
+            actor.global_head.bias[0] = 100  # Every turn is a pass, so a game of two meetings takes ten steps at most.
+        before = {name: value.clone() for name, value in learner.policy.state_dict().items()}
+        learner.learn_once()
+        games = learner._algorithm.metrics.peek(("env_runners", "episode_len_max"))
+        after = learner.policy.state_dict()
+        assert {name.split(".")[1] for name in before if not torch.equal(before[name], after[name])} == {"critic"}
+        assert games <= 10
+        learner.close()
+
+
+def test_the_python_of_the_manual_runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (code,) = blocks("rllib.md", "python")
+    exec(code, names := {})
+    assert names["result"]["env_runners"]["num_env_steps_sampled_lifetime"] > 0

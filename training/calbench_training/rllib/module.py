@@ -1,0 +1,45 @@
+"""The network as an RLlib module, with the action mask applied."""
+
+from typing import Any
+
+import torch
+from ray.rllib.algorithms.ppo.torch.ppo_torch_learner import PPOTorchLearner
+from ray.rllib.core.columns import Columns
+from ray.rllib.core.rl_module.apis import ValueFunctionAPI
+from ray.rllib.core.rl_module.torch import TorchRLModule
+from torch import Tensor
+
+from calbench_agents.learned.network import NetworkSettings
+from calbench_training.actor import actor_and_critic, log_chances, optimizer_for
+
+
+class SlotModule(TorchRLModule, ValueFunctionAPI):  # type: ignore[misc]
+    """`model_config` has the `NetworkSettings`."""
+
+    def setup(self) -> None:
+        size = NetworkSettings(**{name: self.model_config[name] for name in NetworkSettings.model_fields})
+        self.actor, self.critic = actor_and_critic(self.observation_space, size)
+
+    def _forward(self, batch: dict[str, Any], **_: Any) -> dict[str, Tensor]:
+        logits, _summaries = self.actor(batch[Columns.OBS]["observation"])
+        return {Columns.ACTION_DIST_INPUTS: log_chances(logits, batch[Columns.OBS]["action_mask"])}
+
+    def _forward_train(self, batch: dict[str, Any], **_: Any) -> dict[str, Tensor]:
+        logits, summaries = self.actor(batch[Columns.OBS]["observation"])
+        chances = log_chances(logits, batch[Columns.OBS]["action_mask"])
+        return {Columns.ACTION_DIST_INPUTS: chances, Columns.EMBEDDINGS: torch.cat(summaries, 1)}
+
+    def compute_values(self, batch: dict[str, Any], embeddings: Tensor | None = None) -> Tensor:
+        values: Tensor = self.critic(
+            self._forward_train(batch)[Columns.EMBEDDINGS] if embeddings is None else embeddings
+        )
+        return values[:, 0]
+
+
+class TwoRateLearner(PPOTorchLearner):  # type: ignore[misc]
+    """The actor and the critic each have a learning rate. They start at RLlib's `lr`, and a run sets them."""
+
+    def configure_optimizers_for_module(self, module_id: str, config: Any = None) -> None:
+        module = self.module[module_id].unwrapped()
+        optimizer = optimizer_for(module.actor, module.critic, config.lr)
+        self.register_optimizer(module_id=module_id, optimizer=optimizer, params=list(module.parameters()))
