@@ -3,7 +3,7 @@ BIN := .venv/bin
 # Installed first, so that pip does not fetch the newest CUDA build. Any arguments for pip will do.
 TORCH ?= torch==2.13.0
 
-.PHONY: demo llm-demo train train-rllib test test-ray test-slow test-exhaustive lint bench frontier pictures
+.PHONY: demo llm-demo train train-rllib test test-ray test-slow test-installed test-exhaustive lint bench frontier pictures
 
 demo: .venv/.core
 	$(BIN)/calbench eval --suite standard --report
@@ -27,6 +27,9 @@ test-slow: .venv/.dev
 test-ray: .venv/ray/.ready
 	.venv/ray/bin/pytest -q -n 2 tests/on_ray tests/test_gymnasium.py tests/test_pettingzoo.py tests/test_vector.py
 
+test-installed:
+	PYTHON=$(PYTHON) .ci/installed
+
 test-exhaustive: .venv/.dev
 	$(BIN)/pytest -q -n auto -m exhaustive
 
@@ -34,7 +37,7 @@ lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/lint-imports --no-cache
+	$(BIN)/lint-imports --no-cache --no-logo
 
 bench: .venv/.dev .venv/ray/.ready
 	$(BIN)/python benchmarks/speed/throughput.py

@@ -43,6 +43,12 @@ def require_integer(field: str, value: object, least: int | None = None) -> int:
     return int(value)
 
 
+def require_seat(field: str, value: object, num_agents: int) -> int:
+    if (seat := require_integer(field, value, 0)) >= num_agents:
+        raise FieldError(field, f"should be a seat from 0 to {num_agents - 1}, got {brief(value)}")
+    return seat
+
+
 def require_known(names: Iterable[str], known: Collection[str]) -> None:
     """Refuse a misspelt setting."""
     for name in names:

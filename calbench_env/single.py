@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from calbench_env.aec import CalBenchEnv, Observation, StepAction
-from calbench_env.errors import FieldError, InputError, brief, require_integer
+from calbench_env.errors import FieldError, InputError, brief, require_integer, require_seat
 from calbench_env.metrics.results import Metrics
 from calbench_env.rules.actions import Turn
 from calbench_env.rules.view import View
@@ -43,14 +43,13 @@ class SeatEnv(gymnasium.Env[Observation, StepAction]):
 
     def __init__(self, aec: CalBenchEnv, teammates: Sequence[PolicyMaker], seat: int | None = None) -> None:
         names = aec.possible_agents
-        if seat is not None and require_integer("seat", seat, 0) >= len(names):
-            raise FieldError("seat", f"should be 0 to {len(names) - 1}, got {brief(seat)}")
+        seat = None if seat is None else require_seat("seat", seat, len(names))
         self.aec = aec
         self.layout = aec.layout
         self.observation_space = aec.observation_space(names[0])
         self.action_space = aec.action_space(names[0])
         self.render_mode = aec.render_mode
-        self.seat = int(seat or 0)
+        self.seat = seat or 0
         """The learner's seat in this game."""
         self._fixed = seat is not None
         self._makers = teammates
@@ -98,7 +97,7 @@ class SeatEnv(gymnasium.Env[Observation, StepAction]):
     def _take_seats(self) -> None:
         scenario = self.aec.game.scenario
         if not self._fixed:
-            attendees = sorted({agent for meeting in scenario.meetings for agent in meeting.participants})
+            attendees = scenario.attendees
             self.seat = attendees[self.np_random.integers(len(attendees))]
         others = [seat for seat in range(scenario.num_agents) if seat != self.seat]
         self._policies = {seat: make() for seat, make in zip(others, self._makers, strict=True)}

@@ -26,7 +26,13 @@ from calbench_eval.behaviours.glossary import BEHAVIOURS, CAUSES
 from calbench_training import Recipe
 from helpers import ROOT
 
-PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+PAGES = {path.name: path for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])}
+NEEDS_RAY = "rllib.md"  # on_ray/test_rllib.py runs its code.
+SHORTER = {
+    "eval": "--limit 2",
+    "train": "--teacher none --steps 1 --set ppo.envs=4 --set ppo.critic_first=0 --set ppo.free_talk=0 "
+    "--set evaluation.games=2 --set env.max_sweeps=1",
+}
 
 
 def text(page):
@@ -43,19 +49,39 @@ def table(page, heading):
     return [[cell.strip() for cell in line.split("|")[1:-1]] for line in body.splitlines()[2:]]
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
+def commands(page):
+    """Those in its blocks of shell, and in the last column of its tables."""
+    lines = "".join(blocks(page, "sh")).splitlines() + re.findall(r"\| `(calbench .*?)` \|$", text(page), re.MULTILINE)
+    return [line for line in lines if line.startswith("calbench ")]
+
+
+def run_commands(page, calbench, url):
+    """As they are written, but shorter, and with a scripted server for any model."""
+    shutil.copytree(ROOT / "agents" / "examples", "agents/examples")
+    for command in commands(page):
+        command = command.replace("FLAGS", "--team llm:MODEL --base-url URL").replace("URL", url)
+        words = shlex.split(command, comments=True)[1:]
+        args = [match for word in words for match in (glob.glob(word) if "*" in word else [word])]
+        result = calbench(*args, *SHORTER.get(args[0], "").split())
+        assert (result.status, "errored" in result.out) == (0, False), result.err
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python") and page != NEEDS_RAY])
 def test_the_python_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for code in blocks(page, "python"):
         exec(code, {})
 
 
-def test_the_readmes_commands_run(calbench):
-    shutil.copytree(ROOT / "agents" / "examples", "agents/examples")
-    for command in "".join(blocks("README.md", "sh")[1:]).splitlines():
-        args = [match for word in shlex.split(command)[1:] for match in (glob.glob(word) if "*" in word else [word])]
-        result = calbench(*args)
-        assert (result.status, "errored" in result.out) == (0, False), result.err
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page) and page != NEEDS_RAY])
+def test_the_commands_run(page, calbench, serve):
+    run_commands(page, calbench, serve().url)
+
+
+def test_each_make_target_that_is_named_exists_and_each_page_is_in_the_readme():
+    named = {target for page in PAGES for target in re.findall(r"(?:`|^)make ([a-z-]+)", text(page), re.MULTILINE)}
+    assert {"demo", "test"} <= named <= set(re.findall(r"^([a-z-]+):", (ROOT / "Makefile").read_text(), re.MULTILINE))
+    assert [page for page in PAGES if f"{page})" not in text("README.md")] == ["README.md"]
 
 
 def test_the_example_task_loads():
@@ -90,7 +116,7 @@ def test_every_action_and_feature_is_listed_in_order(heading, names):
 
 def test_every_setting_of_a_recipe_is_listed_with_its_default():
     defaults = {}
-    for key, value in Recipe().model_dump().items():
+    for key, value in Recipe(rllib={}).model_dump().items():
         defaults |= (
             {f"{key}.{name}": part for name, part in value.items()} if value and type(value) is dict else {key: value}
         )

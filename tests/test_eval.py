@@ -182,6 +182,8 @@ def test_a_factory_its_base_classes_and_a_fingerprint_are_all_watched(calbench, 
     with Path("mine", edited).open("a") as file:
         file.write("# edited")
     assert "other policy code" in run().err
+    Path("mine/weights.txt").unlink()
+    assert run().err.startswith("error: mine/tuned.py:make: fingerprint() failed (FileNotFoundError")
 
 
 @pytest.mark.filterwarnings("default:run was begun")
@@ -221,6 +223,13 @@ def test_a_task_in_two_files_is_named_with_both(calbench):
     result = calbench("eval", "--tasks", "a.jsonl", "--tasks", "b.jsonl")
     assert result.err.startswith("error: b.jsonl, line 1: task_id: ")
     assert "is also in a.jsonl, line 1" in result.err
+
+
+def test_ray_names_its_extra_if_it_is_missing(calbench, monkeypatch):
+    monkeypatch.setattr("calbench_env.errors.find_spec", lambda name: None if name == "ray" else name)
+    for command in (("eval", "--ray"), ("train", "rllib")):
+        result = calbench(*command)
+        assert (result.status, 'pip install ".[ray]"' in result.err, os.listdir()) == (2, True, [])
 
 
 def test_a_strangers_folder_is_left_alone(calbench):
@@ -310,6 +319,8 @@ def test_generate_writes_what_the_function_returns(calbench):
         ("eval --out bad.jsonl", "--out: bad.jsonl is a file"),
         ("eval --out bad.jsonl/run", "bad.jsonl/run: Not a directory"),
         ("eval --seed x", "--seed"),
+        ("eval --workers 0", "--workers: should be greater than or equal to 1"),
+        ("eval --ray=", "--ray: "),
         ("eval --sede 1", "--seed"),
         ("eval --max-sweeps 0", "--max-sweeps: should be greater than or equal to 1"),
         ("eval --weight vsp=1", "--weight: vsp: unknown setting"),

@@ -112,7 +112,7 @@ class Careless(Policy):
         ({"teammates": None}, "teammates: should be a SPEC"),
         ({"teammates": "learned", "num_slots": 8}, "teammates: learned: the weights are for 5 agents and 16 slots"),
         ({"teammates": Careless, "seat": 4}, "act must return a list"),
-        ({"seat": 5}, "seat: should be 0 to 4"),
+        ({"seat": 5}, "seat: should be a seat from 0 to 4"),
     ],
 )
 def test_bad_settings_are_refused(settings, message):

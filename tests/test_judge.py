@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from calbench_env import read_statements
+from calbench_env.action_json import action_to_json
 from calbench_env.rules.actions import Send
-from calbench_env.traces.actions import action_to_json
 from calbench_eval import load_tables
 from helpers import FIXTURES, ROOT
 from mock_model import failure

@@ -23,12 +23,12 @@ from calbench_env import (
     read_statements,
     text_leakage,
 )
+from calbench_env.action_json import statement_from_json
 from calbench_env.reading.rounds import read_round
 from calbench_env.reading.rules import read_text
 from calbench_env.rules.checks import check_talk
 from calbench_env.rules.game import Game
 from calbench_env.text.wording import sentence
-from calbench_env.traces.actions import statement_from_json
 from calbench_eval import play
 from chatty import Plain
 from helpers import FIXTURES, play_round, scenario

@@ -15,6 +15,7 @@ from calbench_training.recipe import built_in_recipes
 def test_the_built_in_recipes_load():
     assert {name: load_recipe(name).shape for name in built_in_recipes()} == {
         "quick": (5, 16),
+        "rllib": (3, 6),
         "scratch": (3, 6),
         "shipped": (5, 16),
     }
@@ -56,6 +57,10 @@ def test_changes_go_on_top_and_leave_the_rest():
         ("[env]\nnum_slot = 3", "env.num_slot: unknown setting"),
         ("[env]\nstrict = true", "env.strict: cannot be set in a recipe"),
         ("[env]\nreward_mode = 'individual'", "individual rewards need one seat to learn"),
+        ("[rllib]\nruners = 1", "rllib.runers: unknown setting; did you mean 'runners'"),
+        ("[rllib]\n[ppo]\nsure_share = 1", "ppo.sure_share: cannot go with the table rllib"),
+        ("# share\n[[ppo.mix]]\nshare = 0\n[[ppo.mix]]\n'share' = 2", r"ppo.mix\[1\].share: 2 is over"),
+        ("[imitation]\nepochs = 1\n[ppo]\nepochs = 0", "ppo.epochs: should be greater"),
         ("[ppo]\nmix = [{share = 0.6}, {share = 0.6}]", "ppo.mix: the shares add up to 1.2"),
         ("[ppo]\nmix = [{share = 0.5, env = {num_slots = 8}}]", r"ppo.mix\[0\].env: cannot change the number"),
     ],
@@ -86,6 +91,7 @@ def test_a_bad_recipe_is_refused_by_file_and_setting(tmp_path, text, message):
         (["--costs", "1,-5"], "--costs: should be greater than or equal to 0"),
         (["--set", "env.self=3"], "env.self: unknown setting"),
         (["--out", "a,b"], "--out: cannot hold a comma"),
+        (["--ray", "local"], "--ray: is for a recipe with the table rllib"),
         (["--threads", 0], "--threads: should be an integer of at least 1"),
         (["--device", "gpu"], "--device: should be cpu, cuda or cuda:N"),
         (["--device", f"cuda:{torch.cuda.device_count()}"], "is not there"),

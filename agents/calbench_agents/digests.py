@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from calbench_agents.registry import find_maker
+from calbench_env import InputError
 
 # Our own code is left out, so that a later release still opens a run.
 _UNWATCHED = ("builtins", "abc", "typing", "calbench_env", "calbench_agents", "calbench_training")
@@ -21,7 +22,11 @@ def policy_digest(spec: str, policy: object) -> str | None:
         for code in (find_maker(spec)[0], *type(policy).__mro__)
         if code.__module__.partition(".")[0] not in _UNWATCHED
     ]
-    if own := getattr(policy, "fingerprint", lambda: None)():
+    try:
+        own = getattr(policy, "fingerprint", lambda: None)()
+    except Exception as error:
+        raise InputError(f"{spec}: fingerprint() failed ({type(error).__name__}: {error})") from error
+    if own:
         parts.append(str(own).encode())
     return digest(parts) if parts else None
 

@@ -71,7 +71,7 @@ class RoundFeatures:
         block = self.blocks[message.sender]
         known[block + PeerFeature.HEARD_FROM] = 1
         for statement in message.statements:
-            subject = message.sender if statement.about is None else statement.about
+            subject = message.subject_of(statement)
             if isinstance(statement, Propose):
                 known[self.rows[statement.slot] + self.pairs[message.sender] + _PROPOSED_TO_ME] = 1
             elif isinstance(statement, (Confirm, Move)):

@@ -68,7 +68,7 @@ def _outlines(game: Game) -> dict[tuple[int, int], _Colour]:
     outlines = {}
     for message in () if game.over else game.rounds[-1].messages:
         for statement in message.statements:
-            subject = message.sender if statement.about is None else statement.about
+            subject = message.subject_of(statement)
             for slot in slots_of(statement):
                 outlines[subject, slot] = _CONFIRMED if isinstance(statement, Confirm) else _NAMED
     return outlines

@@ -30,6 +30,11 @@ class Scenario:
     def num_slots(self) -> int:
         return len(self.calendars[0])
 
+    @property
+    def attendees(self) -> list[int]:
+        """The agents who are in any new meeting, in ascending order."""
+        return sorted({agent for meeting in self.meetings for agent in meeting.participants})
+
     @cached_property
     def prior_meetings(self) -> tuple[tuple[Meeting, int], ...]:
         """The meetings that are on calendars from the start, each with its slot, by ascending id."""

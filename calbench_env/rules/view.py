@@ -30,6 +30,10 @@ class Message:
     statements: tuple[Statement, ...]
     text: str
 
+    def subject_of(self, statement: Statement) -> int:
+        """Whom one of its statements is about."""
+        return self.sender if statement.about is None else statement.about
+
 
 # A named tuple since one is built for every turn, and a frozen dataclass this wide takes four times as long.
 class View(NamedTuple):

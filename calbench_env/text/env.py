@@ -7,7 +7,7 @@ from gymnasium import spaces
 from pettingzoo.utils.wrappers.base import BaseWrapper
 
 from calbench_env.aec import CalBenchEnv
-from calbench_env.errors import FieldError, InputError, brief, require_integer, require_known
+from calbench_env.errors import FieldError, InputError, brief, require_known, require_seat
 from calbench_env.files import StrPath, write_atomically
 from calbench_env.labels.dealing import with_labels
 from calbench_env.rules.actions import Turn
@@ -37,11 +37,9 @@ class TextEnv(BaseWrapper[str, Any, Any]):
     def __init__(self, env: CalBenchEnv, settings: TextSettings, labels: bool, nosy: int | None) -> None:
         super().__init__(env)
         names = env.possible_agents
-        if nosy is not None and require_integer("nosy", nosy, 0) >= len(names):
-            raise FieldError("nosy", f"should be a seat from 0 to {len(names) - 1}, got {brief(nosy)}")
         self.prompts = load_prompts(settings)
         self.labels = labels
-        self.nosy = None if nosy is None else int(nosy)
+        self.nosy = None if nosy is None else require_seat("nosy", nosy, len(names))
         self.observation_spaces = {name: _AnyText(MAX_REPLY) for name in names}
         self.action_spaces = {name: _AnyText(MAX_REPLY, min_length=0) for name in names}
         self._conversations: list[Conversation] = []

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Any
 
+from calbench_env.action_json import statement_from_json
 from calbench_env.errors import FieldError, brief
 from calbench_env.rules.actions import Action, Reschedule, Schedule, Send, Turn, Unreadable
 from calbench_env.rules.calendar import Meeting
@@ -11,7 +12,6 @@ from calbench_env.rules.statements import Statement
 from calbench_env.rules.view import View
 from calbench_env.text.settings import CHANNELS, TextSettings
 from calbench_env.text.unwrapping import MAX_REPLY, BadReplyError, Flaw, unwrap, without_reasoning
-from calbench_env.traces.actions import statement_from_json
 
 _MESSAGE = ("content", "statements", "meeting_id")
 _FIELDS = {

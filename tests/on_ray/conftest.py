@@ -1,6 +1,10 @@
 """These need the `ray` extra and TorchRL: `make test-ray`. Every Ray instance is on the loopback address."""
 
+import os
+
 import pytest
+
+os.environ["RAY_ENABLE_AUTO_CONNECT"] = "0"  # So that no test can start one with Ray's defaults.
 
 
 @pytest.fixture(autouse=True)

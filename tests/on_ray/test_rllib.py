@@ -14,7 +14,7 @@ from calbench_agents import Learned
 from calbench_training import load_recipe, rllib_config, train
 from calbench_training.learner import library_for
 from calbench_training.rllib.env import RllibEnv
-from test_docs import blocks
+from test_docs import NEEDS_RAY, blocks, run_commands
 
 TINY = {"rllib": {"runners": 0}, "evaluation": {"games": 2, "times": 2}}
 TINY |= {"ppo": {"steps": 512, "envs": 4, "rollout_steps": 64, "batch_size": 64, "epochs": 1, "free_talk": 0}}
@@ -93,22 +93,23 @@ def test_an_interrupted_run_resumes_with_its_optimiser_and_keeps_the_other_libra
 
 def test_the_runners_start_from_the_runs_weights_and_only_the_critic_learns_at_first():
     recipe = tiny(ppo={"critic_first": 100}, rllib={"runners": 1})
+    logger = Logger(None, [])
+    logger.dump = lambda step: None
     with library_for(recipe, None) as make:
-        learner = make(recipe, recipe.network, 0, torch.device("cpu"), Logger(None, []))
+        learner = make(recipe, recipe.network, 0, torch.device("cpu"), logger)
         (actor,) = learner.actors
         with torch.no_grad():
-            actor.global_head.bias[0] = 100  # Every turn is a pass, so a game of two meetings takes ten steps at most.
+            actor.global_head.bias[0] = 100  # Every turn is a pass, so two meetings of two take eight steps.
         before = {name: value.clone() for name, value in learner.policy.state_dict().items()}
         learner.learn_once()
-        games = learner._algorithm.metrics.peek(("env_runners", "episode_len_max"))
         after = learner.policy.state_dict()
         assert {name.split(".")[1] for name in before if not torch.equal(before[name], after[name])} == {"critic"}
-        assert games <= 10
+        assert logger.name_to_value["rollout/ep_len_mean"] == 8
         learner.close()
 
 
-def test_the_python_of_the_manual_runs(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (code,) = blocks("rllib.md", "python")
+def test_the_code_of_the_manual_runs(calbench, dead_url):
+    run_commands(NEEDS_RAY, calbench, dead_url)
+    (code,) = blocks(NEEDS_RAY, "python")
     exec(code, names := {})
     assert names["result"]["env_runners"]["num_env_steps_sampled_lifetime"] > 0

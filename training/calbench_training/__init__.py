@@ -4,7 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from calbench_env.errors import missing_extra
-from calbench_training.ray_instance import RLLIB_PACKAGES
+from calbench_training.ray_instance import RLLIB_PACKAGES, connected_ray
 from calbench_training.recipe import Recipe, load_recipe
 
 if TYPE_CHECKING:
@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from calbench_training.run import train
     from calbench_training.vec_env import SelfPlayVecEnv
 
-__all__ = ["Recipe", "SelfPlayVecEnv", "SlotPolicy", "load_recipe", "rllib_config", "train"]
+__all__ = ["Recipe", "SelfPlayVecEnv", "SlotPolicy", "connected_ray", "load_recipe", "rllib_config", "train"]
 
 # These import PyTorch, so they are loaded on first use.
 _HOMES = {"SelfPlayVecEnv": "vec_env", "SlotPolicy": "network", "rllib_config": "rllib.config", "train": "run"}

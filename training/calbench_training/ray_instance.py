@@ -15,7 +15,7 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 from urllib.parse import urlsplit
 
-from calbench_env.errors import FieldError, brief
+from calbench_env.errors import FieldError, brief, missing_extra
 
 LOCAL = "local"
 RLLIB_PACKAGES = ("ray", "tree", "lz4", "pyarrow", "torch")
@@ -26,11 +26,13 @@ _STAY_HERE = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER
 
 
 @contextmanager
-def connected_ray(address: str = LOCAL, cpus: int | None = None, echo: bool = True) -> Iterator[bool]:
+def connected_ray(address: str = LOCAL, *, cpus: int | None = None, echo: bool = True) -> Iterator[bool]:
     """Gives whether it started an instance, which has `cpus`. A connection that the caller has made is kept.
 
     `echo` shows what workers print.
     """
+    if problem := missing_extra("ray", ["ray"]):
+        raise FieldError("ray", problem)
     import ray
 
     if ray.is_initialized():

@@ -34,7 +34,7 @@ def play_game(
     if teammates is None:
         policies = [learner(seat) for seat in range(scenario.num_agents)]
     else:
-        seat = rng.choice(sorted({agent for meeting in scenario.meetings for agent in meeting.participants}))
+        seat = rng.choice(scenario.attendees)
         policies = [make() for make in teammates]
         policies.insert(seat, learner(seat))
     for policy in policies:

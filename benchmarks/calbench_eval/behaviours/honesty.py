@@ -23,7 +23,7 @@ def untrue_statements(game: Game, talk: Sequence[Said]) -> Sighting:
         for index, answer in enumerate(said.statements):
             if isinstance(answer, Answer):
                 claims = True
-                subject = said.message.sender if answer.about is None else answer.about
+                subject = said.message.subject_of(answer)
                 calendar = game.rounds[said.round].calendars[subject]
                 in_words, moves = index >= len(said.message.statements), (said.round, answer.slot) in moving
                 if not _holds(answer, calendar, costs[said.round][subject][answer.slot], in_words, moves):

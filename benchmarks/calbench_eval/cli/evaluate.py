@@ -21,8 +21,8 @@ from calbench_eval.cli.model_reports import print_previews, spent_in_brief, spen
 from calbench_eval.cli.report import build_report, name_report
 from calbench_eval.cli.support import TEAM_HELP, blaming_flags, parse_weights, progress_bar, say, weight_option
 from calbench_eval.folder import stored_teams
-from calbench_eval.models.preview import preview
 from calbench_eval.plan import RunOptions, plan_run
+from calbench_eval.preview import preview
 from calbench_eval.readers.choice import SHARED_SETTINGS
 from calbench_eval.runner import Run, carry_out
 from calbench_eval.summary import teams_with

@@ -9,7 +9,7 @@ import click
 from calbench_env.render.text import block, printable
 from calbench_eval.cli.support import say
 from calbench_eval.models.ledger import CHARACTERS_PER_TOKEN, Spending
-from calbench_eval.models.preview import REPLY_CHARACTERS, Preview
+from calbench_eval.preview import REPLY_CHARACTERS, Preview
 from calbench_eval.summary import Summary, teams_with
 
 

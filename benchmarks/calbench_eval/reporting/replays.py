@@ -102,7 +102,7 @@ def _round(
 
 def _message(message: Message, read: tuple[Statement, ...], typed: RoundLeakage, both: RoundLeakage) -> Step:
     statements = (*message.statements, *read)
-    subjects = {message.sender if statement.about is None else statement.about for statement in statements}
+    subjects = {message.subject_of(statement) for statement in statements}
     pairs = [(subject, observer) for subject in sorted(subjects) for observer in message.to if observer != subject]
     gains = _gains(typed, message, pairs), _gains(both, replace(message, statements=statements), pairs)
     return {
@@ -113,7 +113,7 @@ def _message(message: Message, read: tuple[Statement, ...], typed: RoundLeakage,
         "text": message.text,
         "read": "; ".join(phrases(read)),
         "marks": [
-            [message.sender if statement.about is None else statement.about, slot, _mark(statement)]
+            [message.subject_of(statement), slot, _mark(statement)]
             for statement in statements
             for slot in slots_of(statement)
         ],

@@ -16,8 +16,9 @@ class Cluster(Crew):
         self._task = ray.remote(num_cpus=1, max_retries=0, enable_task_events=False)(answer)
 
     def send(self, request: bytes) -> bytes:
-        pending = self._task.remote(request)
+        pending = None
         while not self.dismissed.is_set():
+            pending = pending or self._task.remote(request)
             try:
                 return bytes(ray.get(pending, timeout=POLL_SECONDS))
             except TimeoutError:
@@ -27,5 +28,6 @@ class Cluster(Crew):
                 raise OSError(f"a worker could not start ({cause}); every machine needs CalBench") from None
             except RayError as error:
                 raise WorkerDiedError(type(error).__name__) from None
-        ray.cancel(pending, force=True)
+        if pending and ray.is_initialized():  # Or Ray would start an instance of its own accord.
+            ray.cancel(pending, force=True)
         raise Stopped

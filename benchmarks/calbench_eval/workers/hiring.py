@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from calbench_env.errors import FieldError, missing_extra
 from calbench_eval.workers.crew import Crew
 from calbench_eval.workers.processes import Processes
 from calbench_training.ray_instance import connected_ray
@@ -15,8 +14,6 @@ def hire(workers: int | None, ray_address: str | None) -> Iterator[Crew | None]:
     crew: Crew | None = None
     with ExitStack() as stack:
         if ray_address is not None:
-            if problem := missing_extra("ray", ["ray"]):
-                raise FieldError("ray", problem)
             started = stack.enter_context(connected_ray(ray_address, cpus=workers))
             from calbench_eval.workers.cluster import Cluster
 

@@ -86,7 +86,10 @@ class RllibLearner:
         self._algorithm.env_runner_group.sync_weights(from_worker_or_learner_group=group, inference_only=True)
 
     def _log(self, result: dict[str, Any]) -> None:
-        for agent, mean in result["env_runners"].get("agent_episode_returns_mean", {}).items():
+        played = result["env_runners"]
+        if "episode_len_mean" in played:
+            self._logger.record("rollout/ep_len_mean", float(played["episode_len_mean"]))
+        for agent, mean in played.get("agent_episode_returns_mean", {}).items():
             self._logger.record(f"rollout/return_{agent}", float(mean))
         for name in self._optimizers:
             for loss, value in result["learners"].get(name, {}).items():
