@@ -24,6 +24,8 @@ class FolderFormat:
     manifest: str
     """The name of the file that says which run the folder holds."""
     noun: str
+    optional: tuple[str, ...] = ()
+    """Keys of an identity that a folder of this version may lack. It is then taken to agree."""
 
     @contextmanager
     def claim(self, folder: Path, identity: dict[str, Any], **notes: Any) -> Iterator[dict[str, Any] | None]:
@@ -70,7 +72,8 @@ class FolderFormat:
             stored = self.read(folder)
         except FieldError as error:
             raise FieldError("out", f"{error.problem}; choose another folder") from None
-        if differences := [key.replace("_", " ") for key, value in identity.items() if stored.get(key) != value]:
+        compared = [key for key in identity if key in stored or key not in self.optional]
+        if differences := [key.replace("_", " ") for key in compared if stored.get(key) != identity[key]]:
             problem = f"holds a different {self.noun} (other {', '.join(differences)})"
             raise FieldError("out", f"{folder} {problem}; choose another folder")
         return stored

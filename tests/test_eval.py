@@ -1,5 +1,7 @@
 import json
 import os
+import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -186,6 +188,53 @@ def test_a_factory_its_base_classes_and_a_fingerprint_are_all_watched(calbench, 
     assert run().err.startswith("error: mine/tuned.py:make: fingerprint() failed (FileNotFoundError")
 
 
+@pytest.fixture
+def versions(calbench):
+    """Two folders with the same policy, each of which imports its own `settled.py` only once it plays."""
+    for folder, base in (("v1", "Imap"), ("v2", "Idle")):
+        Path(folder, "deep").mkdir(parents=True)
+        Path(folder, "policy.py").write_text("def make():\n    from settled import Base\n    return Base()\n")
+        Path(folder, "settled.py").write_text("import json\nfrom deep.choice import Base\n")
+        Path(folder, "deep", "choice.py").write_text(f"from calbench_agents import {base} as Base\n")
+        Path(folder, "json.py").write_text(f"# Never imported, in {folder}.")
+    yield
+    for name in ("settled", "deep", "deep.choice"):
+        sys.modules.pop(name, None)
+
+
+def test_one_policy_never_plays_with_the_helper_of_another(calbench, versions):
+    both = ("eval", "--team", "v1/policy.py:make", "--team", "v2/policy.py:make", "--limit", 1)
+    assert "v1/deep/choice.py in place of its own choice.py; rename one" in calbench(*both).err
+    shutil.copy("v1/deep/choice.py", "v2/deep")
+    assert calbench(*both).status == 0
+
+
+def test_an_edited_helper_is_another_run(calbench, versions):
+    def run(*more):
+        result = calbench("eval", "--team", "v1/policy.py:make", "--limit", 1, *more)
+        for name in ("settled", "deep", "deep.choice"):
+            del sys.modules[name]
+        return result
+
+    run(), run("--out", "run")
+    assert "Played 0 games" in run().out
+    shutil.copy("v2/deep/choice.py", "v1/deep")
+    shutil.rmtree("v1/deep/__pycache__", ignore_errors=True)
+    assert "-5.000" in run().out
+    assert "other policy helpers" in run("--out", "run").err
+
+
+def test_each_teams_first_error_is_shown_and_a_file_that_fails_names_its_line(calbench):
+    Path("bad.py").write_text("class A:\n    act = lambda *_: 1 / 0\nclass B:\n    act = lambda *_: {}[7]\n")
+    errors = calbench("eval", "--team", "bad.py:A", "--team", "bad.py:B", "--limit", 2).err
+    assert re.findall(r"the first of (\S+): (\w+)", errors) == [
+        ("bad.py:A", "ZeroDivisionError"),
+        ("bad.py:B", "KeyError"),
+    ]
+    Path("bad.py").write_text("import json\n\njson.loads('{')\n")
+    assert calbench("eval", "--team", "bad.py:A").err.endswith("bad.py:3)\n")
+
+
 @pytest.mark.filterwarnings("default:run was begun")
 def test_new_package_code_gets_a_new_default_folder_and_a_warning_in_an_old_one(calbench, monkeypatch):
     command = ("eval", "--team", "idle", "--suite", "uniform")
@@ -214,7 +263,12 @@ def test_a_policy_that_wanders_off_or_plays_invalid_turns_is_saved_and_warned_of
         f"        os.chdir({str(tmp_path / 'away')!r})\n        return [0]\n"
     )
     result = calbench("eval", "--team", "lost.py:Lost", "--suite", "uniform", "--out", "run")
-    assert result.err == "warning: lost.py:Lost played invalid turns; calbench replay shows why\n"
+    warning, command = result.err.strip().split("; to see why: calbench ")
+    os.chdir(tmp_path)
+    assert (warning, "is rejected" in calbench(*shlex.split(command)).out) == (
+        "warning: lost.py:Lost played invalid turns",
+        True,
+    )
     assert [game["status"] for game in read_csv(tmp_path / "run/games.csv")] == ["ok"] * 36
 
 
@@ -308,6 +362,7 @@ def test_generate_writes_what_the_function_returns(calbench):
     ("command", "error"),
     [
         ("eval --team imapp", "--team: imapp: unknown policy; did you mean 'imap'?"),
+        ("eval --team mine.py", "--team: mine.py: name the class too, as in mine.py:MyPolicy"),
         ("eval --team imap,imap", "--team: imap,imap names 2 seats, but task 'uniform-000' has 5"),
         ("eval --team imap,,imap,imap,imap", "leaves a seat empty"),
         ("eval --team imap --team imap", "--team: 'imap' is given 2 times"),

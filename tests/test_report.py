@@ -56,6 +56,8 @@ def test_the_leaderboard_is_the_terminals(run, tables):
 
 def test_a_large_run_is_read_by_many_processes_to_the_same_end(run, tables, monkeypatch):
     monkeypatch.setattr("calbench_eval.analysis.study.MANY_GAMES", 10)
+    monkeypatch.setattr("calbench_eval.analysis.study.usable_cores", lambda: 2)
+    monkeypatch.setattr("calbench_eval.analysis.study.examine", None)  # Not in this process.
     for name, frame in vars(load_tables(run.folder)).items():
         assert frame.equals(getattr(tables, name)), name
 

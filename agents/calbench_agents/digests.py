@@ -2,12 +2,14 @@
 
 import hashlib
 import inspect
+import sys
 import uuid
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+from calbench_agents.neighbours import neighbours
 from calbench_agents.registry import find_maker
 from calbench_env import InputError
 
@@ -31,9 +33,20 @@ def policy_digest(spec: str, policy: object) -> str | None:
     return digest(parts) if parts else None
 
 
+def helpers_digest(spec: str) -> str | None:
+    """Of the modules that a policy imports from beside its file, unless it is installed. None if there are none."""
+    module = sys.modules.get(getattr(find_maker(spec)[0], "__module__", ""))
+    file = Path(getattr(module, "__file__", None) or "")
+    if ".py:" not in spec and not (file.is_file() and file.parent == Path.cwd()):
+        return None
+    loaded = ((sys.modules.get(name), path) for name, path in neighbours(file).items())
+    parts = [path.read_bytes() if helper is None else _source(helper) for helper, path in loaded]
+    return digest(parts) if parts else None
+
+
 @cache
 def _source(code: Any) -> bytes:
-    """The file that defines a class or function, as it was when first seen, which is the code that runs."""
+    """The file that defines a module, class or function, as it was when first seen, which is the code that runs."""
     try:
         return Path(inspect.getfile(code)).read_bytes()
     except (OSError, TypeError):  # Defined in a notebook, say: only this very object is known to be the same.

@@ -4,12 +4,14 @@ import importlib
 import importlib.util
 import re
 import sys
+import traceback
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from calbench_agents.neighbours import admit
 from calbench_agents.policy import Policy
 from calbench_env.errors import InputError, suggest
 
@@ -29,10 +31,17 @@ def make_policy(spec: str) -> Policy:
     except InputError as error:
         raise InputError(f"{spec}: {error}") from None
     except (Exception, SystemExit) as error:
-        raise InputError(f"{spec}: could not be set up ({type(error).__name__}: {error})") from error
+        raise InputError(f"{spec}: could not be set up ({type(error).__name__}: {error}{_place(error)})") from error
     if not callable(getattr(policy, "act", None)):
         raise InputError(f"{spec}: not a policy, since it has no act(view) method")
     return policy
+
+
+def _place(error: BaseException) -> str:
+    """The user's last line on the way to the error. That of a `SyntaxError` is in its text."""
+    frames = traceback.extract_tb(error.__traceback__)
+    theirs = [frame for frame in frames if not re.search(r"^<|calbench_[a-z]+[/\\]|[/\\][Ll]ib[/\\]", frame.filename)]
+    return f", at {theirs[-1].filename}:{theirs[-1].lineno}" if theirs else ""
 
 
 @cache
@@ -52,8 +61,10 @@ def find_maker(spec: str) -> tuple[Any, str | None]:
         maker = getattr(module, parts["name"], None)
         if maker is None:
             raise InputError(f"{parts['source']} has no {parts['name']}")
+    elif spec.endswith(".py"):
+        raise InputError(f"name the class too, as in {spec}:MyPolicy")
     else:
-        raise InputError(f"unknown policy; {suggest(name, _registered())} (or give package.module:Class)")
+        raise InputError(f"unknown policy; {suggest(name, _registered())} (or give file.py:Class or llm:MODEL)")
     if argument is not None and not hasattr(maker, "from_spec"):
         raise InputError("this policy takes no argument")
     return maker, argument
@@ -72,8 +83,7 @@ def _import(source: str) -> ModuleType:
     spec = importlib.util.spec_from_file_location(name, path)
     if not path.is_file() or spec is None or spec.loader is None:
         raise InputError("no such file")
-    if str(path.parent) not in sys.path:  # So that it can import its neighbours, as a script can.
-        sys.path.append(str(path.parent))
+    admit(path)
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
     exec(compile(path.read_bytes(), path, "exec"), vars(module))  # Cached bytecode can miss a quick edit.
     return module

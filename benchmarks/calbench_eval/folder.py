@@ -18,7 +18,7 @@ from calbench_eval.teams import Team
 
 CHECKS = "journals/checks.jsonl"
 
-RUN_FORMAT = FolderFormat("calbench-run", version=1, manifest="run.json", noun="run")
+RUN_FORMAT = FolderFormat("calbench-run", version=1, manifest="run.json", noun="run", optional=("policy_helpers",))
 _PLAIN_NAME = re.compile(r"[a-z0-9][a-z0-9_.-]{0,79}")
 _UNFINISHED = re.compile(r"\.jsonl\.\d+\.partial$")  # Left by a kill in the middle of a write.
 

@@ -42,7 +42,7 @@ class Job(NamedTuple):
         return trace_path(self.team, self.task_id, self.repeat)
 
 
-class Entry(NamedTuple):
+class GameRows(NamedTuple):
     """All that a run's tables take from a game."""
 
     row: dict[str, Any]
@@ -56,7 +56,7 @@ class Entry(NamedTuple):
 
 class Finished(NamedTuple):
     trace: bytes
-    entry: Entry
+    rows: GameRows
 
 
 @dataclass(frozen=True)
@@ -80,11 +80,11 @@ class Terms:
             policies[self.nosy] = make_nosy(policies[self.nosy])
         return policies
 
-    def entry(self, job: Job, scenario: Scenario, result: Result, reading: Reading) -> Entry:
+    def rows(self, job: Job, scenario: Scenario, result: Result, reading: Reading) -> GameRows:
         origin = (job.trace, job.repeat, self.nosy, self.models[job.team], self.settings.weights)
         rows = rows_of(Played(job.team, scenario, result, *origin, reading.leakage))
         csv = {name: to_csv(COLUMNS[name], own) for name, own in rows.items() if own}
-        return Entry(rows["games.csv"][0], csv, bool(result.traceback), reading.problem)
+        return GameRows(rows["games.csv"][0], csv, bool(result.traceback), reading.problem)
 
 
 def play_job(
@@ -138,4 +138,4 @@ def _finished(terms: Terms, job: Job, game: Game, result: Result, speakers: Mapp
         notes={"repeat": job.repeat or None, "nosy": terms.nosy, "models": models or None},
     )
     reading = Reading(text_leakage(game) if terms.read_by_rules and result.has_text else None)
-    return Finished(b"".join(lines), terms.entry(job, game.scenario, result, reading))
+    return Finished(b"".join(lines), terms.rows(job, game.scenario, result, reading))

@@ -14,7 +14,7 @@ from calbench_env import InputError
 from calbench_env.files import write_atomically
 from calbench_env.traces.files import load_trace, read_result
 from calbench_eval.folder import journal_path
-from calbench_eval.games import Entry, Finished, Job, play_job
+from calbench_eval.games import Finished, GameRows, Job, play_job
 from calbench_eval.models.ledger import GameCalls, Ledger
 from calbench_eval.plan import Plan
 from calbench_eval.readers.choice import Reading
@@ -31,16 +31,16 @@ class Keeper:
         """Whether the game is played by a model or a worker, so that a thread has only to wait for it."""
         return self._remote is not None or bool(self._plan.terms.models[job.team])
 
-    def find_or_play(self, job: Job) -> tuple[Entry, bool]:
+    def find_or_play(self, job: Job) -> tuple[GameRows, bool]:
         """Also returns whether it was found."""
         path = os.path.join(self._root, job.trace)
         if found := self._find(job, path):
             return found, True
-        trace, entry = self._play(job)
+        trace, rows = self._play(job)
         write_atomically(path, [trace])
-        if self._plan.reader.judge and entry.row["status"] == "ok" and entry.row["vps_text"] is None:
-            entry = self._find(job, path) or entry
-        return entry, False
+        if self._plan.reader.judge and rows.row["status"] == "ok" and rows.row["vps_text"] is None:
+            rows = self._find(job, path) or rows
+        return rows, False
 
     def _play(self, job: Job) -> Finished:
         plan, ledger = self._plan, self._ledger
@@ -53,7 +53,7 @@ class Keeper:
                 plan.terms, job, plan.cast.make, lambda: GameCalls(ledger, self._root / journal, ledger.refusal)
             )
 
-    def _find(self, job: Job, path: str) -> Entry | None:
+    def _find(self, job: Job, path: str) -> GameRows | None:
         """None if its trace is missing or damaged, or the game is to be tried again."""
         plan, result, reading = self._plan, read_result(path), Reading()
         if result is None or not (result.status == "ok" or (result.overflow and not plan.options.retry_overflow)):
@@ -67,4 +67,4 @@ class Keeper:
                 return None
             with self._calling if plan.reader.judge else nullcontext():
                 reading = plan.reader.read(game, self._root, job.trace, self._ledger)
-        return plan.terms.entry(job, scenario, result, reading)
+        return plan.terms.rows(job, scenario, result, reading)

@@ -20,12 +20,13 @@ from calbench_training.ray_instance import LOCAL
 
 
 class CallOptions(Settings):
-    """What a run and a report share: the reader, and how models are called."""
+    """What a run and a report share: the reader, how models are called, and the workers."""
 
     reader: StrictStr = DEFAULT_READER
     llm: dict[str, Any] = Field(default_factory=dict)
     concurrency: Annotated[int, *whole_number(1, 1000)] = 8
     token_budget: Count | None = None
+    workers: Annotated[int, *whole_number(1, 2048)] | None = None
 
 
 class RunOptions(CallOptions):
@@ -37,7 +38,6 @@ class RunOptions(CallOptions):
     labels: StrictBool | None = None
     """By default errands get labels if any seat is a model or is nosy."""
     retry_overflow: StrictBool = False
-    workers: Annotated[int, *whole_number(1, 2048)] | None = None
     ray: Annotated[StrictStr, Field(min_length=1)] | None = None
 
     @field_validator("ray", mode="before")

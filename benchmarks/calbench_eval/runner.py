@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -39,6 +39,10 @@ class Run:
     """On language models, if any team has one or the reader is one."""
     first_unread: str | None = None
     """Why the judge left a game's text unread."""
+    first_errors: dict[str, str] = field(default_factory=dict)
+    """For each team that had an errored game."""
+    first_invalid: dict[str, Path] = field(default_factory=dict)
+    """For each team that played an invalid turn, a trace that shows one."""
 
 
 @pinned_weights()
@@ -81,7 +85,8 @@ def carry_out(
     models = [*plan.cast.distinct_models(), *filter(None, [plan.reader.judge])]
     checks = [] if stored else check_models(models)
 
-    tally, played, resumed, first_error, first_unread = Tally(), 0, 0, None, None
+    tally, played, resumed, first_unread = Tally(), 0, 0, None
+    errors, invalid = dict[str, str](), dict[str, Path]()
     with open_run(folder, plan.identity) as files:
         ledger = Ledger(journals(root), plan.options.token_budget, on_call)
         if stored and stored.get("prompts") != prompts_digest():
@@ -104,10 +109,12 @@ def carry_out(
         with closing(games):
             for (row, csv, has_traceback, unread), found in games:
                 played, resumed, first_unread = played + (not found), resumed + found, first_unread or unread
-                if row["status"] == "errored" and first_error is None:
+                if row["status"] == "errored":
                     where = f" (traceback: calbench replay {folder / row['trace']})" if has_traceback else ""
-                    first_error = f"{row['error']}{where}"
+                    errors.setdefault(row["team"], f"{row['error']}{where}")
+                elif row.get("invalid_turns"):
+                    invalid.setdefault(row["team"], folder / row["trace"])
                 files.add(csv)
                 tally.add(row)
-    spent = ledger.spent if models else None
-    return Run(folder, played, resumed, first_error, tally.summaries(), spent, first_unread)
+    spent, first_error = ledger.spent if models else None, next(iter(errors.values()), None)
+    return Run(folder, played, resumed, first_error, tally.summaries(), spent, first_unread, errors, invalid)

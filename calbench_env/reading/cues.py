@@ -2,8 +2,7 @@
 
 import re
 
-SLOTS, AGENTS, AMOUNT = r"S\d+", r"A\d+(?:_\d+|_I)*", r"C\d+"
-
+SLOTS, AGENTS = r"S\d+", r"A\d+(?:_\d+|_I)*"
 
 JOIN = r"(?:, and|, or|, nor|and / or|,|and|or|nor|/|\+|as well as|plus)"
 

@@ -6,14 +6,15 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
 from itertools import pairwise
 
+from calbench_env.cores import usable_cores
+
 # Waking a thread takes about as long as stepping this many games.
 _HEAD_START = 192
 _GAMES_PER_THREAD = 384
 
 
 def default_threads(games: int) -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, min(cores, games // _GAMES_PER_THREAD))
+    return max(1, min(usable_cores(), games // _GAMES_PER_THREAD))
 
 
 def split(games: int, threads: int) -> list[tuple[int, int]]:

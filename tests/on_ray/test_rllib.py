@@ -66,11 +66,12 @@ def test_a_short_run_with_two_runners_improves_and_eval_plays_its_weights(calben
     assert result.status == 0, result.err
     first, last = read_csv("run/curve.csv")
     assert float(last["score"]) - float(last["score_margin"]) > float(first["score"]) + 0.1
-    calbench("generate", "--agents=3", "--slots=6", "--meetings=2", "--meeting-size=2", "--out", "tasks.jsonl")
-    command = shlex.split(result.out.partition("To play it: calbench")[2].splitlines()[0])
-    (summary,) = json.loads(calbench(*command, "--tasks", "tasks.jsonl", "--json").out)["summaries"]
+    generate, evaluate = (shlex.split(line)[1:] for line in result.out.splitlines()[-2:])
+    calbench(*generate)
+    summary, _ = json.loads(calbench(*evaluate, "--json").out)["summaries"]
     assert (summary["games"], summary["figures"]["invalid_turns"]["mean"]) == (36, 0)
     assert len({Learned(path).fingerprint() for path in Path("run").glob("*.npz")}) == (3 if flags else 1)
+    assert ("name them all: learned:run/seat-0.npz," in calbench("eval", "--team", "learned:run").err) == bool(flags)
 
 
 def test_an_interrupted_run_resumes_with_its_optimiser_and_keeps_the_other_library_out(tmp_path):

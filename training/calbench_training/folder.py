@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from calbench_agents.learned.loading import POLICY_FILE
+from calbench_agents.learned.loading import POLICY_FILE, SEAT_FILE
 from calbench_env.errors import InputError
 from calbench_env.files import write_atomically
 from calbench_env.folders import FolderFormat
@@ -54,7 +54,7 @@ def open_folder(folder: Path, identity: dict[str, Any]) -> Iterator[Checkpoint]:
 
 
 def weights_files(networks: int) -> list[str]:
-    return [POLICY_FILE] if networks == 1 else [f"seat-{seat}.npz" for seat in range(networks)]
+    return [POLICY_FILE] if networks == 1 else [SEAT_FILE.format(seat) for seat in range(networks)]
 
 
 def save_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:

@@ -8,10 +8,10 @@ import torch
 from stable_baselines3.common.logger import Logger
 
 from calbench_agents.learned.network import NetworkSettings
-from calbench_env.errors import FieldError, missing_extra
+from calbench_env.errors import FieldError
 from calbench_training.actor import Actor
 from calbench_training.ppo import Sb3Learner
-from calbench_training.ray_instance import LOCAL, RLLIB_PACKAGES, connected_ray
+from calbench_training.ray_instance import LOCAL, connected_ray, require_rllib
 from calbench_training.recipe import Recipe
 
 
@@ -48,8 +48,7 @@ def library_for(recipe: Recipe, ray_address: str | None) -> Iterator[LearnerMake
             raise FieldError("ray", "is for a recipe with the table rllib, such as the built-in one of that name")
         yield Sb3Learner
         return
-    if problem := missing_extra("ray", RLLIB_PACKAGES):
-        raise FieldError("rllib", problem)
+    require_rllib()
     # With fewer CPUs than runners, RLlib would wait for the rest for ever.
     with connected_ray(LOCAL if ray_address is None else ray_address, cpus=max(1, recipe.rllib.runners), echo=False):
         from calbench_training.rllib.learner import RllibLearner

@@ -25,6 +25,11 @@ _CONNECT_SECONDS = 10
 _STAY_HERE = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 
 
+def require_rllib() -> None:
+    if problem := missing_extra("ray", RLLIB_PACKAGES):
+        raise FieldError("rllib", problem)
+
+
 @contextmanager
 def connected_ray(address: str = LOCAL, *, cpus: int | None = None, echo: bool = True) -> Iterator[bool]:
     """Gives whether it started an instance, which has `cpus`. A connection that the caller has made is kept.

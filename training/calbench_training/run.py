@@ -74,7 +74,7 @@ def train(
         raise FieldError("recipe", f"should be a Recipe, as from load_recipe, got {brief(recipe)}")
     for setting, effect in (("critic_first", "PPO will not change the policy"), ("free_talk", "talk will never cost")):
         if 0 < recipe.ppo.steps <= getattr(recipe.ppo, setting):
-            warnings.warn(f"ppo.{setting} is no less than ppo.steps, so {effect}", stacklevel=3)
+            warnings.warn(f"ppo.{setting} is no less than ppo.steps, so {effect}; lower it with --set", stacklevel=3)
     start = starting_policy(recipe)
     identity = identify(recipe, start)
     home = default_folder(identity) if out is None else Path(out)

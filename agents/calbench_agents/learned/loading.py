@@ -12,7 +12,7 @@ from calbench_env.errors import InputError
 from calbench_env.files import StrPath
 
 SHIPPED = Path(__file__).with_name("shipped.npz")
-POLICY_FILE = "policy.npz"
+POLICY_FILE, SEAT_FILE = "policy.npz", "seat-{}.npz"
 
 _pinned: ContextVar[dict[str, Network] | None] = ContextVar("pinned", default=None)
 _parse = lru_cache(maxsize=8)(parse_network)  # Keyed by content, so a file that is written again is never stale.
@@ -44,6 +44,9 @@ def load_network(path: StrPath) -> Network:
 def _read(path: StrPath) -> Network:
     file = Path(path).expanduser()
     try:
+        if (file / SEAT_FILE.format(0)).exists():
+            team = ",".join(f"learned:{file / SEAT_FILE.format(seat)}" for seat in (0, 1))
+            raise InputError(f"each seat has weights of its own, so name them all: {team},...")
         file = file / POLICY_FILE if file.is_dir() else file
         with file.open("rb") as stream:
             return _parse(stream.read(min(file.stat().st_size, MAX_BYTES)))

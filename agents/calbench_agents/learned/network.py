@@ -1,4 +1,4 @@
-"""The network's forward pass. `calbench_training.network` is its twin for training.
+"""The network's forward pass. `calbench_training.actor` is its twin for training.
 
 Every slot goes through the same weights. In each block a slot's vector is updated from the context, which starts as
 the global and peer features, and then the context from the largest and the mean of the slots' vectors.

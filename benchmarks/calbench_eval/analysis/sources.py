@@ -32,6 +32,7 @@ class Manifest(BaseModel):
     seed: int
     settings: GameSettings
     policy_code: dict[str, str] = {}
+    policy_helpers: dict[str, str] = {}
     models: dict[str, Any] | None = None
     nosy: int | None = None
     labels: bool | None = None
@@ -96,7 +97,7 @@ def _name(spec: str, manifest: Manifest, manifests: dict[Path, Manifest]) -> str
 
 def _setup(manifest: Manifest, spec: str) -> _Setup:
     settings, nosy = manifest.settings, "" if manifest.nosy is None else f"nosy seat {manifest.nosy}"
-    code = [manifest.policy_code.get(name) for name in seat_names(spec)]
+    code = [own.get(name) for own in (manifest.policy_code, manifest.policy_helpers) for name in seat_names(spec)]
     models = (manifest.models or {}).get(spec)
     # Scripted policies never look at labels, so a run that has them for a model's sake is the same for those.
     labels = manifest.labels if models or any(code) else None

@@ -8,6 +8,7 @@ from functools import partial
 
 from calbench_agents.llm.settings import check_settings
 from calbench_env import InputError
+from calbench_env.cores import usable_cores
 from calbench_env.errors import FieldError
 from calbench_env.files import StrPath
 from calbench_eval.analysis.records import Record, StoredGame, examine
@@ -17,6 +18,7 @@ from calbench_eval.models.ledger import Ledger
 from calbench_eval.plan import CallOptions
 from calbench_eval.pool import in_order
 from calbench_eval.readers.choice import SHARED_SETTINGS, Reader, choose_reader
+from calbench_eval.workers.hiring import hire
 
 MANY_GAMES = 1000
 """From here on, processes save more time than they take to start."""
@@ -84,19 +86,17 @@ def _examine_all(
 ) -> Generator[Record | str, None, None]:
     """The games of one run. A judge's wait on the network, in threads, and a large run's go to every core."""
     ledger = Ledger(journals(jobs[0].root) if reader.judge else (), options.token_budget)
-    if reader.judge or len(jobs) < MANY_GAMES:
-        work, waits = partial(examine, reader, ledger), reader.judge is not None
+    workers = options.workers or (usable_cores() if len(jobs) >= MANY_GAMES else 1)
+    with hire(None if reader.judge else workers, None) as crew:
         yield from in_order(
-            jobs, work, waits=lambda _: waits, threads=options.concurrency, stop=ledger.stop, on_done=on_done
+            jobs,
+            partial(crew.call, "a trace", _examine_alone, reader) if crew else partial(examine, reader, ledger),
+            waits=lambda _: crew is not None or reader.judge is not None,
+            threads=crew.threads if crew else options.concurrency,
+            stop=ledger.stop,
+            on_done=on_done,
+            on_abort=crew.dismiss if crew else lambda: None,
         )
-        return
-    from joblib import Parallel, delayed
-
-    for result in Parallel(n_jobs=-1, return_as="generator", batch_size=32)(
-        delayed(_examine_alone)(reader, job) for job in jobs
-    ):
-        on_done()
-        yield result
 
 
 def _examine_alone(reader: Reader, job: StoredGame) -> Record | str:

@@ -78,7 +78,7 @@ def audit(
 ) -> Audit:
     """Play a team (a SPEC) once on each scenario, and measure what an eavesdropper learns, as `calbench audit` does.
 
-    `settings` are those of `evaluate`.
+    `settings` are `max_sweeps`, `max_retries`, `weights` and `oracle_seconds`.
     """
     game_settings, seed = GameSettings(**settings), require_integer("seed", seed)
     checked = Tasks.of(scenarios, game_settings.oracle_seconds, distinct=False)

@@ -14,7 +14,7 @@ from calbench_env.render.text import printable
 from calbench_env.scenarios.suites import SUITES
 from calbench_env.settings import GameSettings
 from calbench_eval.auditing.run import FEWEST_GAMES, USUAL_GAMES, Audit, audit
-from calbench_eval.cli.support import TEAM_HELP, blaming_flags, playing, progress_bar, say
+from calbench_eval.cli.support import TEAM_HELP, blaming_flags, playing, running_policies, say
 from calbench_eval.formatting import percent, plus_minus
 from calbench_eval.task_files import read_task_files
 from calbench_eval.tasks import unpack
@@ -55,7 +55,7 @@ def audit_command(
         if len(team) > 1:
             raise FieldError("team", "an audit is of one team; run one for each")
         settings = GameSettings(max_sweeps=max_sweeps)
-        with progress_bar():
+        with running_policies():
             try_policies([Team(team[0])])  # Before the tasks, which may take minutes to make.
         scenarios = _scenarios(suite, tasks, games, require_integer("seed", seed, 0))
         with playing(len(scenarios), afterwards="Training the eavesdropper") as on_game:

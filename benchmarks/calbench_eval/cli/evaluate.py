@@ -1,6 +1,7 @@
 """`calbench eval`."""
 
 import json
+import shlex
 import sys
 from contextlib import redirect_stdout
 from dataclasses import asdict
@@ -19,13 +20,20 @@ from calbench_env.settings import GameSettings
 from calbench_eval.cli.model_flags import model_options, reader_option, take_model_settings
 from calbench_eval.cli.model_reports import print_previews, spent_in_brief, spent_in_full, warn_of_limits
 from calbench_eval.cli.report import build_report, name_report
-from calbench_eval.cli.support import TEAM_HELP, blaming_flags, parse_weights, progress_bar, say, weight_option
+from calbench_eval.cli.support import (
+    TEAM_HELP,
+    blaming_flags,
+    parse_weights,
+    progress_bar,
+    running_policies,
+    say,
+    weight_option,
+)
 from calbench_eval.folder import stored_teams
 from calbench_eval.plan import RunOptions, plan_run
 from calbench_eval.preview import preview
 from calbench_eval.readers.choice import SHARED_SETTINGS
 from calbench_eval.runner import Run, carry_out
-from calbench_eval.summary import teams_with
 from calbench_eval.table import print_summaries
 from calbench_eval.task_files import read_task_files
 from calbench_eval.tasks import Tasks
@@ -91,7 +99,7 @@ def eval_command(
         options = RunOptions(llm=llm, **rest)
         # A dry run plays nothing, so it needs no workers.
         staff = (None, None) if dry_run else (options.workers, options.ray)
-        with progress_bar() as progress, hire(*staff) as crew:
+        with running_policies(), progress_bar() as progress, hire(*staff) as crew:
             bar = progress.add_task("Reading the tasks", total=None)
             chosen = _tasks(suite, tasks, settings.oracle_seconds, crew)
             if click.get_current_context().get_parameter_source("team") is ParameterSource.DEFAULT:
@@ -117,7 +125,7 @@ def eval_command(
     _print_run(run, as_json)
     if with_report:
         calling = {name: value for name, value in llm.items() if name in SHARED_SETTINGS and judged}
-        limits = {"concurrency": options.concurrency, "token_budget": options.token_budget}
+        limits = {"concurrency": options.concurrency, "token_budget": options.token_budget, "workers": options.workers}
         built = build_report([run.folder], reader=options.reader, llm=calling, **limits)
         with redirect_stdout(sys.stderr if as_json else sys.stdout):
             name_report(built)
@@ -155,12 +163,13 @@ def _print_run(run: Run, as_json: bool) -> None:
             click.echo(spent_in_full(run.spent))
         resumed = f" and found {run.resumed} already finished" if run.resumed else ""
         click.echo(printable(f"Played {run.played} games{resumed}. CSV files and traces: {run.folder}"))
-    for team in teams_with("invalid_turns", run.summaries):
-        say(f"warning: {team} played invalid turns; calbench replay shows why")
+    for team, trace in run.first_invalid.items():
+        say(f"warning: {team} played invalid turns; to see why: calbench replay {shlex.quote(str(trace))}")
     warn_of_limits(run.summaries)
     if run.first_unread is not None:
         unread = sum(summary.unread for summary in run.summaries)
         say(f"warning: the text of {unread} game(s) is unread, so they have no vps_text. The first: {run.first_unread}")
     if errored := sum(summary.errored for summary in run.summaries):
         say(f"warning: {errored} game(s) errored and are left out of the means; a rerun takes them up again")
-        say(f"the first: {run.first_error}")
+        for team, error in run.first_errors.items():
+            say(f"the first{f' of {team}' * (len(run.first_errors) > 1)}: {error}")

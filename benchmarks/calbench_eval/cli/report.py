@@ -21,6 +21,9 @@ from calbench_eval.table import print_behaviours
 @click.option(
     "--replay", metavar="GAME", multiple=True, help="A game to include: TASK or TEAM/TASK, with wildcards. Repeatable."
 )
+@click.option(
+    "--workers", metavar="N", type=int, help="Processes that read traces.  [default: all cores, for a large run]"
+)
 @reader_option
 @calling_options
 def report_command(folders: tuple[str, ...], **options: Any) -> None:

@@ -88,15 +88,18 @@ def parse_weights(flags: Sequence[str]) -> Weights:
 
 
 @contextmanager
-def progress_bar() -> Iterator[Progress]:
-    """Where users' policies run. The bar is on standard error, and only in a terminal."""
+def running_policies() -> Iterator[None]:
+    """Where users' policies are made and played."""
     sys.path.append(str(Path.cwd()))  # So that `my_module:MyPolicy` is found where the user stands.
+    with redirect_stdout(sys.stderr), pinned_weights():  # What a policy prints must not mix with the results.
+        yield
+
+
+def progress_bar() -> Progress:
+    """It is on standard error, and only in a terminal."""
     errors = Console(stderr=True)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    progress = Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal)
-    # What a policy prints must not mix with the results.
-    with redirect_stdout(sys.stderr), progress, pinned_weights():
-        yield progress
+    return Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal)
 
 
 @contextmanager
@@ -108,6 +111,6 @@ def playing(games: int, afterwards: str = "Finishing") -> Iterator[Callable[[], 
         if progress.finished:
             progress.update(bar, description=afterwards)
 
-    with progress_bar() as progress:
+    with running_policies(), progress_bar() as progress:
         bar = progress.add_task("Playing", total=games)
         yield on_game

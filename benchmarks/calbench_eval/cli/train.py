@@ -10,12 +10,13 @@ import click
 from rich.progress import Progress
 
 import calbench_training
-from calbench_env.errors import FieldError, InputError, missing_extra
+from calbench_env.errors import FieldError, InputError
 from calbench_env.render.text import printable
 from calbench_env.validation import parse_pairs
-from calbench_eval.cli.generate import parse_costs
-from calbench_eval.cli.support import blaming_flags, parse_weights, progress_bar, weight_option
-from calbench_training.ray_instance import RLLIB_PACKAGES
+from calbench_eval.cli.evaluate import eval_command
+from calbench_eval.cli.generate import generate_command, parse_costs
+from calbench_eval.cli.support import blaming_flags, parse_weights, progress_bar, running_policies, weight_option
+from calbench_training.ray_instance import require_rllib
 from calbench_training.recipe import Recipe, built_in_recipes, load_recipe, merged
 
 # The setting of the recipe that each flag stands for.
@@ -71,13 +72,13 @@ def train_command(
     # A setting that came from the recipe is blamed by its own name, and not by that of a flag which was not given.
     with blaming_flags({_SETTINGS[name]: "" if value is None else name for name, value in flags.items()}):
         chosen = _recipe(recipe, flags, weights, others)
-        if chosen.rllib is not None and (problem := missing_extra("ray", RLLIB_PACKAGES)):
-            raise InputError(f"RLlib {problem}")
+        if chosen.rllib is not None:
+            require_rllib()  # Its extra brings the other.
         try:
             train = calbench_training.train
         except calbench_training.MissingExtraError as error:
             raise InputError(str(error)) from None
-        with progress_bar() as progress:
+        with running_policies(), progress_bar() as progress:
             screen = _Screen(progress)
             hooks: dict[str, Any] = {
                 "on_start": screen.begin,
@@ -90,14 +91,31 @@ def train_command(
         click.echo(_line(name, figures))
     share = "" if run.env_share is None else f"; the environments took {run.env_share:.1%} of PPO's time"
     click.echo(printable(f"Trained in {run.seconds / 60:.1f} minutes{share}. Weights, curve and logs: {run.folder}"))
-    rules = [f"--max-sweeps={chosen.env['max_sweeps']}"] if "max_sweeps" in chosen.env else []
-    rules += [f"--weight={name}={weight}" for name, weight in chosen.env.get("weights", {}).items()]
-    click.echo(printable(f"To play it: calbench eval {shlex.join(['--team', run.team, *rules])}"))
-    if chosen.shape != Recipe().shape:
-        click.echo("Add --tasks with a file from calbench generate --agents {} --slots {}".format(*chosen.shape))
+    click.echo("To play it on fresh tasks of its own kind:")
+    for command in _commands_to_play(chosen, run.folder / "tasks.jsonl", run.team):
+        click.echo(printable(f"  calbench {shlex.join(command)}"))
 
 
 train_command.help = str(train_command.help).format(recipes=", ".join(built_in_recipes()))
+
+
+def _commands_to_play(recipe: Recipe, tasks: Path, team: str) -> list[list[str]]:
+    def typed(name: str, value: object) -> str:
+        return (
+            ("-" if name == "meeting_size" else ",").join(map(str, value))
+            if isinstance(value, list | tuple)
+            else str(value)
+        )
+
+    def flags(command: click.Command) -> list[str]:
+        given = [param for param in command.params if param.name in recipe.env and param.name != "weights"]
+        return [f"{param.opts[0]}={typed(str(param.name), recipe.env[str(param.name)])}" for param in given]
+
+    weights = [f"--weight={name}={weight}" for name, weight in recipe.env.get("weights", {}).items()]
+    return [
+        ["generate", *flags(generate_command), "--out", str(tasks)],
+        ["eval", "--tasks", str(tasks), "--team", team, "--team", "imap", *flags(eval_command), *weights],
+    ]
 
 
 def _recipe(source: str, flags: dict[str, Any], weights: tuple[str, ...], others: tuple[str, ...]) -> Recipe:

@@ -48,7 +48,10 @@ def report(
     on_game: Callable[[int], object] = lambda games: None,
     **options: Any,
 ) -> Report:
-    """Write report.html, as `calbench report` does. `options` are `reader`, `llm`, `concurrency` and `token_budget`."""
+    """Write report.html, as `calbench report` does.
+
+    `options` are `reader`, `llm`, `concurrency`, `token_budget` and `workers`.
+    """
     # Matplotlib and Jinja are slow to import.
     from calbench_eval.reporting.embedding import embed, examples_of, named_games
     from calbench_eval.reporting.page import render_page

@@ -8,7 +8,7 @@ from typing import Self
 import cloudpickle
 
 from calbench_agents import make_policy
-from calbench_agents.digests import policy_digest
+from calbench_agents.digests import helpers_digest, policy_digest
 from calbench_agents.learned.loading import pinned_weights
 from calbench_agents.learned.network import Network
 from calbench_agents.llm.policy import no_stray_calls
@@ -25,8 +25,8 @@ _MAIN = "__main__:"
 @dataclass(frozen=True)
 class Briefing:
     terms: Terms
-    policy_code: dict[str, str | None]
-    """For each policy that workers make from its SPEC."""
+    policy_code: dict[str, list[str | None]]
+    """The digests of each policy that workers make from its SPEC, and of its helpers."""
     from_main: dict[str, bytes]
     """Classes of the user's script or notebook, by name. No worker could import them, so they are sent whole."""
     weights: dict[str, Network]
@@ -35,7 +35,8 @@ class Briefing:
     @classmethod
     def of(cls, plan: Plan) -> Self:
         specs = [spec for team in plan.teams if not plan.terms.models[team] for spec in team.names]
-        codes = {spec: plan.identity["policy_code"].get(spec) for spec in specs if not spec.startswith(_MAIN)}
+        digests = plan.identity["policy_code"], plan.identity["policy_helpers"]
+        codes = {spec: [own.get(spec) for own in digests] for spec in specs if not spec.startswith(_MAIN)}
         from_main = {spec.split(":")[1]: _by_value(spec) for spec in specs if spec.startswith(_MAIN)}
         with pinned_weights() as weights:
             return cls(plan.terms, codes, from_main, dict(weights))
@@ -77,7 +78,7 @@ def _load_policies(briefing: Briefing) -> None:
         setattr(sys.modules["__main__"], name, cloudpickle.loads(pickled))
     for spec, code in briefing.policy_code.items():
         try:
-            if policy_digest(spec, make_policy(spec)) != code:
+            if [policy_digest(spec, make_policy(spec)), helpers_digest(spec)] != code:
                 raise InputError(f"{spec}: its code or its fingerprint is not what it was when the run began")
         except InputError as error:
             raise FieldError("team", f"in a worker, {error}") from None

@@ -13,6 +13,7 @@ from queue import LifoQueue, SimpleQueue
 from threading import Lock, Thread
 from typing import IO
 
+from calbench_env.cores import usable_cores
 from calbench_eval.pool import Stopped
 from calbench_eval.workers.crew import Crew, WorkerDiedError, answer
 
@@ -28,7 +29,7 @@ class Processes(Crew):
     def __init__(self, count: int) -> None:
         super().__init__()
         self.threads = 2 * count  # So that no worker waits while its last game is saved.
-        self._environment = {"OMP_NUM_THREADS": str(max(1, (os.cpu_count() or 1) // count)), **os.environ}
+        self._environment = {"OMP_NUM_THREADS": str(max(1, usable_cores() // count)), **os.environ}
         self._idle: LifoQueue[_Worker | None] = LifoQueue()
         for _ in range(count):
             self._idle.put(None)
