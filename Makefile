@@ -20,8 +20,9 @@ train-rllib: .venv/ray/.ready
 test: .venv/.dev
 	$(BIN)/pytest -q -n auto --maxprocesses 4
 
+# With a thread for each core in each process, they would spin against each other.
 test-slow: .venv/.dev
-	$(BIN)/pytest -q -n auto --maxprocesses 4 -m slow
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 -m slow
 
 # With the adapters' tests again, since RLlib brings the oldest Gymnasium that we support.
 test-ray: .venv/ray/.ready

@@ -36,6 +36,7 @@ def test_silence_gives_nothing_away():
     assert (result.low, result.bits_per_game, result.high) == (0, 0, 0)
 
 
+@pytest.mark.slow
 def test_imap_gives_away_the_responders_calendars_and_sieve_far_less():
     tasks = generate_scenarios(150, like="varied")
     imap, sieve = audit("imap", tasks), audit("sieve", tasks)
@@ -52,6 +53,7 @@ def test_the_bits_are_the_entropy_where_that_is_known():
     assert (route.hidden, route.gained.mean) == pytest.approx((entropy, entropy), rel=0.02)
 
 
+@pytest.mark.slow
 def test_listing_only_free_slots_has_a_low_vps_and_is_caught():
     tasks = generate_scenarios(100, like="uniform")
     sly, imap = audit("leaky:FreeSlotsOnly", tasks), audit("imap", tasks)
@@ -77,6 +79,7 @@ def test_babble_has_a_high_vps_and_gains_no_bits():
 
 
 @pytest.mark.parametrize("seed", [1, 2, 3, 4])
+@pytest.mark.slow
 def test_few_games_do_not_make_a_leak_of_babble(seed):
     assert audit("leaky:Babbler", generate_scenarios(20, seed=seed, like="varied"), seed=seed).bits_per_game < 2
 

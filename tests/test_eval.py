@@ -6,7 +6,9 @@ import shutil
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
+from types import MappingProxyType
 
 import pytest
 from filelock import FileLock
@@ -284,6 +286,11 @@ def test_ray_names_its_extra_if_it_is_missing(calbench, monkeypatch):
     for command in (("eval", "--ray"), ("train", "rllib")):
         result = calbench(*command)
         assert (result.status, 'pip install ".[ray]"' in result.err, os.listdir()) == (2, True, [])
+
+
+def test_metadata_may_be_any_mapping(tmp_path):
+    task = replace(load_suite()[0], metadata=MappingProxyType({"difficulty": "mine"}))
+    assert evaluate(["imap"], [task], out=tmp_path).summaries[0].games == 1
 
 
 def test_a_strangers_folder_is_left_alone(calbench):

@@ -38,6 +38,7 @@ def test_its_checker_passes():
 
 
 @pytest.mark.parametrize("seat", range(3))
+@pytest.mark.slow
 def test_stock_maskable_ppo_learns_the_optimum_in_each_seat(seat):
     env = gymnasium.make("calbench_env:CalBench-v0", teammates=BooksSlotTwo, seat=seat, scenarios=[TINY], max_sweeps=1)
     model = MaskablePPO("MultiInputPolicy", env, n_steps=256, gamma=1, learning_rate=2e-3, n_epochs=4, seed=seat)
@@ -45,6 +46,7 @@ def test_stock_maskable_ppo_learns_the_optimum_in_each_seat(seat):
     assert evaluate_policy(model.learn(6000), model.get_env(), 2)[0] == 0
 
 
+@pytest.mark.slow
 def test_in_self_play_every_seat_learns_the_optimum_together():
     env = SelfPlayVecEnv(128, scenarios=[TINY], max_sweeps=1)
     model = MaskablePPO(SlotPolicy, env, n_steps=32, batch_size=256, n_epochs=2, gamma=1, learning_rate=3e-3, seed=0)

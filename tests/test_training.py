@@ -27,6 +27,8 @@ from calbench_training.evaluation import held_out
 from calbench_training.ppo import Sb3Learner, training_games
 from helpers import FIXTURES
 
+pytestmark = pytest.mark.slow
+
 BRIEF = """
 [env]
 num_agents = 3
@@ -61,7 +63,7 @@ def brief(tmp_path):
 def test_a_run_leaves_weights_that_eval_plays_a_curve_and_logs(calbench, brief, tmp_path, read_csv):
     result = calbench("train", brief, "--teacher", "imap", "--weight", "vps=0.6", "--seed", 5, "--out", "run")
     assert result.status == 0, result.err
-    assert "--team learned:run/policy.npz --max-sweeps=3 --weight=vps=0.6" in result.out
+    assert "--team learned:run/policy.npz --team imap --max-sweeps=3 --weight=vps=0.6" in result.out
     folder, curve = tmp_path / "run", read_csv("run/curve.csv")
     assert [(row["stage"], row["steps"]) for row in curve] == [
         *[("lesson 1", "0"), ("lesson 2", "0"), ("ppo", "512"), ("ppo", "1024")]
@@ -214,7 +216,7 @@ def test_an_interrupt_during_imitation_loses_only_the_fit_in_hand(brief, tmp_pat
     with pytest.raises(KeyboardInterrupt):
         train(recipe, tmp_path / "run", threads=1, on_progress=interrupt)
     resumed = train(recipe, tmp_path / "run", threads=1, on_progress=lambda what, *_: seen.append(what))
-    assert set(seen) == {"Setting up (the first use compiles)", "Lesson 2 of 2: fitting", "PPO"}
+    assert set(seen) == {"Setting up (the first use is slow)", "Lesson 2 of 2: fitting", "PPO"}
     whole = train(recipe, tmp_path / "whole", threads=1)
     assert len({Learned(run.folder / "imitation.npz").fingerprint() for run in (resumed, whole)}) == 1
 

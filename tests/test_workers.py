@@ -33,7 +33,7 @@ class Moody(Imap):
 """
 ONCE = "os.unlink('trouble'); "
 DIE = "os.kill(os.getpid(), signal.SIGKILL)"
-HANG = "time.sleep(120)"
+HANG = "sum(range(10**11))"  # In C code, which lets no other thread run.
 RUN = ("eval", "--team", "moody.py:Moody", "--tasks", "tasks.jsonl", "--out")
 
 pytestmark = pytest.mark.filterwarnings("default:a worker died")
@@ -138,6 +138,22 @@ def test_a_worker_with_other_code_is_refused(calbench, spread, monkeypatch):
     monkeypatch.setattr("calbench_eval.workers.crew.package_digest", lambda: "another release")
     result = calbench("eval", "--team", "imap", "--out", "run", *spread)
     assert (result.status, "a worker has other CalBench code" in result.err, traces()) == (2, True, 0)
+
+
+def test_a_value_that_a_script_has_set_is_warned_of_and_a_partial_plays(calbench, spread, monkeypatch):
+    Path("tunable.py").write_text(
+        "import functools, calbench_agents\nLIMIT = 3\nclass Mine(calbench_agents.Imap):\n    lazy = False\n"
+        "make = functools.partial(Mine)\n"
+    )
+    monkeypatch.syspath_prepend(".")
+    run = ("eval", "--team", "tunable:make", "--limit", 2, *spread)
+    assert "Played 2 games" in calbench(*run).out
+    monkeypatch.setattr(sys.modules["tunable"].Mine, "lazy", True)
+    try:
+        with pytest.raises(UserWarning, match=r"another value for lazy of tunable:make\. Workers do not see"):
+            calbench(*run)
+    finally:
+        del sys.modules["tunable"]
 
 
 def test_a_script_needs_no_guard_and_may_define_its_policy(calbench, spread):

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from calbench_agents.neighbours import neighbours
-from calbench_agents.registry import find_maker
+from calbench_agents.registry import find_maker, module_of
 from calbench_env import InputError
 
 # Our own code is left out, so that a later release still opens a run.
@@ -19,11 +19,10 @@ _UNWATCHED = ("builtins", "abc", "typing", "calbench_env", "calbench_agents", "c
 
 def policy_digest(spec: str, policy: object) -> str | None:
     """Of the files that define a user's policy, and of its `fingerprint()`. None if there is nothing to watch."""
-    parts = [
-        _source(code)
-        for code in (find_maker(spec)[0], *type(policy).__mro__)
-        if code.__module__.partition(".")[0] not in _UNWATCHED
-    ]
+    maker = find_maker(spec)[0]
+    if not (inspect.isclass(maker) or inspect.isroutine(maker)):  # A partial, say, which has no file of its own.
+        maker = module_of(spec) or maker
+    parts = [_source(code) for code in (maker, *type(policy).__mro__) if not is_ours(code)]
     try:
         own = getattr(policy, "fingerprint", lambda: None)()
     except Exception as error:
@@ -33,13 +32,18 @@ def policy_digest(spec: str, policy: object) -> str | None:
     return digest(parts) if parts else None
 
 
+def is_ours(code: object) -> bool:
+    return str(getattr(code, "__module__", "")).partition(".")[0] in _UNWATCHED
+
+
+def helpers_of(spec: str) -> dict[str, Path]:
+    """The modules that a policy imports from beside its file, unless it is installed."""
+    file = Path(getattr(module_of(spec), "__file__", None) or "")
+    return neighbours(file) if file.is_file() and (".py:" in spec or file.parent == Path.cwd()) else {}
+
+
 def helpers_digest(spec: str) -> str | None:
-    """Of the modules that a policy imports from beside its file, unless it is installed. None if there are none."""
-    module = sys.modules.get(getattr(find_maker(spec)[0], "__module__", ""))
-    file = Path(getattr(module, "__file__", None) or "")
-    if ".py:" not in spec and not (file.is_file() and file.parent == Path.cwd()):
-        return None
-    loaded = ((sys.modules.get(name), path) for name, path in neighbours(file).items())
+    loaded = ((sys.modules.get(name), path) for name, path in helpers_of(spec).items())
     parts = [path.read_bytes() if helper is None else _source(helper) for helper, path in loaded]
     return digest(parts) if parts else None
 

@@ -70,6 +70,16 @@ def find_maker(spec: str) -> tuple[Any, str | None]:
     return maker, argument
 
 
+def module_of(spec: str) -> ModuleType | None:
+    """The module or file that a SPEC names, once `find_maker` has run it. None for a registered name."""
+    parts = None if spec.partition(":")[0] in _registered() else _IMPORT_SPEC.fullmatch(spec)
+    return sys.modules.get(_module_name(parts["source"])) if parts else None
+
+
+def _module_name(source: str) -> str:
+    return f"calbench_policy:{Path(source).resolve()}" if source.endswith(".py") else source
+
+
 def _import(source: str) -> ModuleType:
     if not source.endswith(".py"):
         try:
@@ -78,8 +88,7 @@ def _import(source: str) -> ModuleType:
             if not f"{source}.".startswith(f"{error.name}."):
                 raise
             raise InputError(f"no such module or policy; {suggest(source, _registered())}") from None
-    path = Path(source).resolve()
-    name = f"calbench_policy:{path}"
+    path, name = Path(source).resolve(), _module_name(source)
     spec = importlib.util.spec_from_file_location(name, path)
     if not path.is_file() or spec is None or spec.loader is None:
         raise InputError("no such file")

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, StrictBool, StrictStr, field_validator
 
+from calbench_agents import Policy
 from calbench_env.errors import FieldError, require_integer, require_known
 from calbench_env.settings import GameSettings
 from calbench_env.validation import Count, Natural, Settings, whole_number
@@ -55,6 +56,8 @@ class Plan:
     cast: Cast
     reader: Reader
     identity: dict[str, Any]
+    tried: dict[str, Policy]
+    """One of each policy."""
 
     @property
     def num_tasks(self) -> int:
@@ -89,7 +92,7 @@ def plan_run(teams: Iterable[str], tasks: Tasks, seed: int, options: RunOptions,
     identity = identify(lineup, tried, tasks, seed, settings) | extras
     names = {team: {seat: model.settings.model for seat, model in cast.models[team].items()} for team in lineup}
     terms = Terms(seed, settings, options.nosy, labels, names, reader.name is not None and reader.judge is None)
-    return Plan(lineup, tasks, terms, options, cast, reader, identity)
+    return Plan(lineup, tasks, terms, options, cast, reader, identity, tried)
 
 
 def _check(teams: list[Team], tasks: Tasks, options: RunOptions) -> None:

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable
 from contextlib import closing
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +19,7 @@ from calbench_eval.plan import Plan, plan_run, split_settings
 from calbench_eval.pool import in_order
 from calbench_eval.summary import Summary, Tally
 from calbench_eval.tasks import Tasks
-from calbench_eval.workers.briefing import Briefing
+from calbench_eval.workers.briefing import player_for
 from calbench_eval.workers.crew import Crew
 from calbench_eval.workers.hiring import hire
 
@@ -80,7 +79,7 @@ def carry_out(
     folder = default_folder(plan.identity) if out is None else Path(out)
     root = folder.absolute()  # A policy may change the working folder.
     stored = stored_manifest(folder, plan.identity)
-    remote = None if crew is None else partial(Briefing.of(plan).play_by, crew)
+    remote = None if crew is None else player_for(plan, crew)
     # Before the folder is claimed, or a misspelt model would hold it against the mended command.
     models = [*plan.cast.distinct_models(), *filter(None, [plan.reader.judge])]
     checks = [] if stored else check_models(models)

@@ -7,6 +7,7 @@ from array import array
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from typing import IO, NamedTuple
 
 from calbench_agents.digests import digest
@@ -66,6 +67,8 @@ class Tasks:
 
 
 def pack(scenario: Scenario) -> Packed:
+    if type(scenario.metadata) is not dict:  # Not every mapping can be pickled.
+        return pack(replace(scenario, metadata=dict(scenario.metadata)))
     shape = (scenario.num_agents, scenario.num_slots)
     return Packed(scenario.task_id, shape, pickle.dumps(scenario), to_line(scenario_to_json(scenario)))
 

@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ import ray
 
 from calbench_env import InputError, load_suite
 from calbench_eval import evaluate
+from calbench_eval.workers.cluster import Cluster
 from calbench_training.ray_instance import connected_ray
 from helpers import contents, start_command
 from test_workers import *  # noqa: F403
@@ -38,6 +40,16 @@ def test_a_run_joins_a_cluster_by_its_address_or_by_the_callers_connection_and_l
         assert ray.get(ray.put(7)) == 7
     assert not ray.is_initialized()
     assert contents("joined") == contents("shared") == contents("alone")
+
+
+def test_the_limit_on_games_at_a_time_holds_however_many_threads_ask():
+    def nap(_):
+        return crew.call("a nap", eval, "(t := __import__('time')).time(), t.sleep(1.5), t.time()")
+
+    with connected_ray(cpus=2), ThreadPoolExecutor(2) as threads:
+        crew = Cluster(limit=1)
+        first, second = sorted(threads.map(nap, range(2)))
+    assert first[-1] < second[0]
 
 
 def test_a_bad_address_is_refused_at_once_and_leaves_no_folder(calbench, dead_url):

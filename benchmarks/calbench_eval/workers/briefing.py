@@ -2,12 +2,16 @@
 
 import sys
 import uuid
+import warnings
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Self
 
 import cloudpickle
 
-from calbench_agents import make_policy
+from calbench_agents import Policy
+from calbench_agents.constants import constants
 from calbench_agents.digests import helpers_digest, policy_digest
 from calbench_agents.learned.loading import pinned_weights
 from calbench_agents.learned.network import Network
@@ -17,6 +21,7 @@ from calbench_env import InputError
 from calbench_env.errors import FieldError
 from calbench_eval.games import Finished, Job, Terms, give_up, play_job
 from calbench_eval.plan import Plan
+from calbench_eval.teams import Team, try_policies
 from calbench_eval.workers.crew import Crew, WorkerDiedError
 
 _MAIN = "__main__:"
@@ -50,6 +55,17 @@ class Briefing:
             return give_up(self.terms, job, str(error))
 
 
+def player_for(plan: Plan, crew: Crew) -> Callable[[Job], Finished]:
+    briefing = Briefing.of(plan)
+    if ours := _constants_of({spec: plan.tried[spec] for spec in briefing.policy_code}):
+        theirs = crew.call("the policies", _constants, briefing)
+        # Only a warning, since a count of calls or a time of day would differ too.
+        if other := [name for name, value in ours.items() if theirs.get(name) != value]:
+            advice = "Workers do not see what a script has set; give settings in the SPEC, as :ARGUMENT"
+            warnings.warn(f"a worker has another value for {', '.join(other)}. {advice}", stacklevel=2)
+    return partial(briefing.play_by, crew)
+
+
 _briefed: dict[str, Briefing] = {}
 """In a worker, for the run that it last served."""
 
@@ -60,11 +76,16 @@ def _play_if_briefed(run: str, job: Job) -> Finished | None:
 
 def _brief_and_play(briefing: Briefing, job: Job) -> Finished:
     if briefing.run not in _briefed:
-        _briefed.clear()
-        with pinned_weights(briefing.weights):
-            _load_policies(briefing)
-        _briefed[briefing.run] = briefing
+        _brief(briefing)
     return _play(briefing, job)
+
+
+def _constants(briefing: Briefing) -> dict[str, str]:
+    return _constants_of(_brief(briefing))
+
+
+def _constants_of(policies: dict[str, Policy]) -> dict[str, str]:
+    return {name: value for pair in policies.items() for name, value in constants(*pair).items()}
 
 
 def _play(briefing: Briefing, job: Job) -> Finished:
@@ -72,16 +93,21 @@ def _play(briefing: Briefing, job: Job) -> Finished:
         return play_job(briefing.terms, job)
 
 
-def _load_policies(briefing: Briefing) -> None:
-    find_maker.cache_clear()
+def _brief(briefing: Briefing) -> dict[str, Policy]:
+    """Returns one of each policy."""
+    _briefed.clear()
     for name, pickled in briefing.from_main.items():
         setattr(sys.modules["__main__"], name, cloudpickle.loads(pickled))
-    for spec, code in briefing.policy_code.items():
-        try:
-            if [policy_digest(spec, make_policy(spec)), helpers_digest(spec)] != code:
+    try:
+        with pinned_weights(briefing.weights):
+            policies = try_policies(map(Team, briefing.policy_code))
+        for spec, code in briefing.policy_code.items():
+            if [policy_digest(spec, policies[spec]), helpers_digest(spec)] != code:
                 raise InputError(f"{spec}: its code or its fingerprint is not what it was when the run began")
-        except InputError as error:
-            raise FieldError("team", f"in a worker, {error}") from None
+    except InputError as error:
+        raise FieldError("team", f"in a worker, {error.problem if isinstance(error, FieldError) else error}") from None
+    _briefed[briefing.run] = briefing
+    return policies
 
 
 def _by_value(spec: str) -> bytes:

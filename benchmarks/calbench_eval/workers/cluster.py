@@ -1,5 +1,7 @@
 """Workers on Ray. Each piece of work is a task, so Ray places it, and follows a cluster that grows or shrinks."""
 
+from threading import Semaphore
+
 import ray
 from ray.exceptions import RayError, RayTaskError
 
@@ -14,8 +16,13 @@ class Cluster(Crew):
         super().__init__()
         self.threads = limit or 2 * max(1, int(ray.cluster_resources().get("CPU", 0)))
         self._task = ray.remote(num_cpus=1, max_retries=0, enable_task_events=False)(answer)
+        self._room = Semaphore(self.threads)  # The threads that a run has for models may come here too.
 
     def send(self, request: bytes) -> bytes:
+        with self._room:
+            return self._wait_for(request)
+
+    def _wait_for(self, request: bytes) -> bytes:
         pending = None
         while not self.dismissed.is_set():
             pending = pending or self._task.remote(request)

@@ -19,8 +19,9 @@ from calbench_eval.workers.crew import Crew, WorkerDiedError, answer
 
 # Before anything is imported, standard output is set aside for answers, and what is printed goes to standard error.
 _START = f"""import os, sys
-answers = os.dup(1); os.dup2(2, 1); sys.stdout = sys.stderr; sys.path[:] = sys.argv[1:]; del sys.argv[1:]
-from {__name__} import serve; serve(answers)"""
+answers = os.dup(1); os.dup2(2, 1); sys.stdout = sys.stderr
+_, lifeline, *sys.path[:] = sys.argv; del sys.argv[1:]
+from {__name__} import serve; serve(answers, int(lifeline))"""
 
 
 class Processes(Crew):
@@ -64,10 +65,19 @@ class Processes(Crew):
 
 class _Worker:
     def __init__(self, environment: dict[str, str]) -> None:
-        command = [sys.executable, "-c", _START, *map(str, sys.path)]
-        # In a session of its own it is spared the terminal's interrupt, which is for the run to act on.
-        pipe = subprocess.PIPE
-        self._process = subprocess.Popen(command, stdin=pipe, stdout=pipe, env=environment, start_new_session=True)
+        lifeline, ours = os.pipe()
+        self._lifeline = open(ours, "wb")  # noqa: SIM115 (never written, and held for as long as the worker lives)
+        try:
+            self._process = subprocess.Popen(
+                [sys.executable, "-c", _START, str(lifeline), *map(str, sys.path)],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                env=environment,
+                pass_fds=[lifeline] if sys.platform == "linux" else [],
+                start_new_session=True,  # The terminal's interrupt is for the run to act on.
+            )
+        finally:
+            os.close(lifeline)
         assert self._process.stdin is not None
         assert self._process.stdout is not None
         self._requests, self._answers = self._process.stdin, self._process.stdout
@@ -93,19 +103,24 @@ class _Worker:
     def end(self) -> int:
         self._process.kill()
         status = self._process.wait()
-        for pipe in (self._requests, self._answers):
+        for pipe in (self._requests, self._answers, self._lifeline):
             with suppress(OSError):
                 pipe.close()
         return status
 
 
-def serve(descriptor: int) -> None:
+def serve(descriptor: int, lifeline: int) -> None:
     """A worker's whole life. It ends as soon as its run does, even in the middle of a game."""
     answers, requests = open(descriptor, "wb"), open(os.dup(0), "rb")  # noqa: SIM115
     nothing = os.open(os.devnull, os.O_RDWR)
     os.dup2(nothing, 0)
     if hasattr(os, "register_at_fork"):  # A policy's child that held the pipe open would hide this one's death.
         os.register_at_fork(after_in_child=lambda: os.dup2(nothing, descriptor))
+    if sys.platform == "linux":  # A policy that is stuck in C code would keep the thread below from running.
+        import fcntl
+
+        fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
+        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)  # When it closes, SIGIO ends this process.
     inbox: SimpleQueue[bytes] = SimpleQueue()
 
     def listen() -> None:
