@@ -2,6 +2,10 @@ PYTHON ?= python3
 BIN := .venv/bin
 # Installed first, so that pip does not fetch the newest CUDA build. Any arguments for pip will do.
 TORCH ?= torch==2.13.0
+# With a thread for each core in each process, they would spin against each other.
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+# Containers often set this, and each of the many processes that the tests start would compile the source again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo llm-demo train train-rllib test test-ray test-slow test-installed test-exhaustive lint bench frontier pictures
 
@@ -18,11 +22,10 @@ train-rllib: .venv/ray/.ready
 	.venv/ray/bin/calbench train rllib
 
 test: .venv/.dev
-	$(BIN)/pytest -q -n auto --maxprocesses 4
+	$(PYTEST)
 
-# With a thread for each core in each process, they would spin against each other.
 test-slow: .venv/.dev
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 -m slow
+	$(PYTEST) -m slow
 
 # With the adapters' tests again, since RLlib brings the oldest Gymnasium that we support.
 test-ray: .venv/ray/.ready

@@ -31,6 +31,7 @@ def share(result, route="leader_about_responders"):
     return result.routes[route].gained.mean / result.routes[route].hidden
 
 
+@pytest.mark.slow
 def test_silence_gives_nothing_away():
     result = audit("silent", generate_scenarios(60, like="varied"))
     assert (result.low, result.bits_per_game, result.high) == (0, 0, 0)
@@ -62,6 +63,7 @@ def test_listing_only_free_slots_has_a_low_vps_and_is_caught():
 
 
 @pytest.mark.parametrize("code", ["Gossip", "Shifted", "Mirrored", "Ordered", "Written"])
+@pytest.mark.slow
 def test_codes_that_tell_a_whole_calendar_are_broken(code):
     result = audit(f"leaky:{code}", PAIRS)
     assert share(result) > 0.7
@@ -145,6 +147,7 @@ def test_empty_calendars_have_nothing_to_give_away():
     assert audit("imap", tasks).bits_per_game == pytest.approx(0, abs=1e-9)
 
 
+@pytest.mark.slow
 def test_the_command_prints_an_interval_and_says_that_it_is_a_lower_bound(calbench):
     args = ("audit", "--team", "imap", "--suite", "uniform", "--games", 20)
     text, data = calbench(*args), json.loads(calbench(*args, "--json").out)

@@ -209,6 +209,7 @@ def test_every_turn_of_every_scripted_policy_can_be_spelled(case, names):
 
 
 @pytest.mark.parametrize("team", [*BASELINES, "sieve", "random"])
+@pytest.mark.slow
 def test_whole_teams_can_be_spelled_where_meetings_get_bumped(team):
     for case in generate_scenarios(2 if team == "random" else 30, num_agents=6, meeting_size=(1, 4), prior_meetings=4):
         policies = [make_policy(team) for _ in range(6)]

@@ -34,6 +34,7 @@ def saved(clean):
 
 
 @WAYS
+@pytest.mark.slow
 def test_a_run_that_is_killed_again_and_again_ends_as_a_clean_one(calbench, clean, way):
     rng, before = random.Random(0), set()
     for _ in range(3):
@@ -95,6 +96,7 @@ def test_a_game_with_text_whose_trace_is_damaged_is_played_again(tmp_path, damag
     assert (run().played, contents(tmp_path), load_trace(trace).game.over) == (1, before, True)
 
 
+@pytest.mark.slow
 def test_a_longer_run_takes_hardly_more_memory(calbench, monkeypatch):
     """`benchmarks/speed/memory.py` measures the whole process, at full size."""
 

@@ -47,6 +47,7 @@ def results(read_csv):
     return read
 
 
+@pytest.mark.slow
 def test_a_server_that_plays_imap_from_the_prompts_scores_as_imap_on_all_of_standard(calbench, serve, read_csv):
     server = serve()
     result = calbench("eval", "--team", "llm:m", "--team", "imap", "--base-url", server.url, "--out", "run")
@@ -88,6 +89,7 @@ def test_models_imap_and_learned_share_a_table(calbench, serve, read_csv, suite)
     assert seats == [("m", True), ("", False), ("", False), ("m", True), ("", False)]
 
 
+@pytest.mark.slow
 def test_with_a_fifth_of_the_calls_failing_the_results_are_those_of_a_clean_run(calbench, serve, results, monkeypatch):
     def unreliable(request):
         with lock:

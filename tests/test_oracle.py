@@ -49,6 +49,7 @@ def test_each_solver_agrees_with_brute_force(solver, case):
 
 
 @pytest.mark.parametrize("costs", ["uniform", "varied", [1, 10**9]])
+@pytest.mark.slow
 def test_the_solvers_agree_to_the_slot_beyond_the_reach_of_brute_force(costs):
     for case in generate_scenarios(12, costs=costs, num_meetings=7, prior_meetings=2, meeting_size=(2, 3), blocked=1):
         problem = build_problem(case, case.meetings)

@@ -17,6 +17,7 @@ tables = pytest.mark.parametrize(
 
 
 @tables
+@pytest.mark.slow
 def test_every_seating_schedules_its_share_of_standard(seatings):
     tasks = load_suite("standard")
     for index, seating in enumerate(seatings):

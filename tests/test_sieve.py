@@ -52,6 +52,7 @@ def test_the_papers_varied_tasks_are_scheduled_cheaply_and_quietly():
 
 
 @pytest.mark.parametrize("like", ["uniform", "varied", "blocked"])
+@pytest.mark.slow
 def test_it_outscores_every_baseline_on_fresh_tasks(like):
     tasks = generate_scenarios(180, seed=3, like=like)
     own = results(tasks, "sieve")
@@ -87,6 +88,7 @@ def test_no_seating_half_moves_mismatches_or_plays_an_invalid_turn(case, names, 
 
 
 @pytest.mark.parametrize("others", [(), ("imap",), ("sd-map",), ("dsm-private",)])
+@pytest.mark.slow
 def test_on_crowded_calendars_every_announced_move_is_made_whoever_speaks_first(others):
     rng, moves = random.Random(0), 0
     for task in generate_scenarios(90, density=1.0, **CROWDED):
