@@ -11,7 +11,7 @@ from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
 from stable_baselines3.common.logger import Logger
 
 from calbench_agents import Learned
-from calbench_training import load_recipe, rllib_config, train
+from calbench_training import connected_ray, load_recipe, rllib_config, train
 from calbench_training.learner import library_for
 from calbench_training.rllib.env import RllibEnv
 from test_docs import NEEDS_RAY, blocks, run_commands
@@ -48,6 +48,15 @@ def test_rllibs_return_is_our_score_for_every_seat(mode, networks):
     assert [theirs for theirs, _ in pairs] == [ours for _, ours in pairs]
     assert len({ours for _, ours in pairs}) > 20
     assert len(kinds) == 4  # Games within one batch and across two; seats that had a turn and seats that had none.
+
+
+def test_the_rows_that_rllib_adds_to_episodes_do_not_shift_the_advantages():
+    # With one minibatch and one epoch, the policy's loss is minus the mean advantage of the real steps.
+    with connected_ray():
+        algorithm = rllib_config(tiny()).training(minibatch_size=None).build_algo()
+        loss = algorithm.train()["learners"]["shared"]["policy_loss"]
+        algorithm.stop()
+    assert loss == pytest.approx(0, abs=1e-5)
 
 
 def test_runners_with_neighbouring_seeds_deal_different_games():

@@ -43,3 +43,13 @@ class TwoRateLearner(PPOTorchLearner):  # type: ignore[misc]
         module = self.module[module_id].unwrapped()
         optimizer = optimizer_for(module.actor, module.critic, config.lr)
         self.register_optimizer(module_id=module_id, optimizer=optimizer, params=list(module.parameters()))
+
+    def compute_loss_for_module(self, *, batch: dict[str, Any], **given: Any) -> Any:
+        """Standardises the advantages again, over real steps alone.
+
+        RLlib counts in the row that it adds after each seat's last step. In short games that is a third of the rows,
+        and their meaningless values shift and shrink the rest.
+        """
+        real = batch[Columns.ADVANTAGES][batch[Columns.LOSS_MASK]]
+        scaled = (batch[Columns.ADVANTAGES] - real.mean()) / real.std(correction=0).clamp(min=1e-4)
+        return super().compute_loss_for_module(batch={**batch, Columns.ADVANTAGES: scaled}, **given)
