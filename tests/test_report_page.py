@@ -13,9 +13,12 @@ from helpers import scenario
 from mock_model import play_imap
 from reported import LABEL, SCRIPT, TASK, TEAM, VAGUE, marked_tasks, some_tasks
 
-pytestmark = pytest.mark.skipif(
-    not find_chromium() and not os.environ.get("CALBENCH_REQUIRE_TOOLS"), reason="Chromium is not on the PATH"
-)
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(
+        not find_chromium() and not os.environ.get("CALBENCH_REQUIRE_TOOLS"), reason="Chromium is not on the PATH"
+    ),
+]
 LAPTOP, PHONE = {"width": 1366, "height": 768}, {"width": 360, "height": 740}
 MODEL = f"{__file__}:model"
 
