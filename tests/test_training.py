@@ -4,7 +4,6 @@ import json
 import re
 import shutil
 import signal
-import subprocess
 import sys
 import time
 
@@ -25,7 +24,7 @@ from calbench_training.actor import Actor
 from calbench_training.demonstrations import demonstrate
 from calbench_training.evaluation import held_out
 from calbench_training.ppo import Sb3Learner, training_games
-from helpers import FIXTURES
+from helpers import FIXTURES, start_command
 
 pytestmark = pytest.mark.slow
 
@@ -225,7 +224,7 @@ def test_an_interrupt_during_imitation_loses_only_the_fit_in_hand(brief, tmp_pat
 @pytest.mark.parametrize("stop", ["SIGINT", "SIGKILL"])
 def test_a_stopped_run_resumes_where_it_was(calbench, brief, tmp_path, read_csv, stop):
     args = ["train", str(brief), "--steps", "25600", "--set", "evaluation.times=5", "--threads", "1", "--out", "run"]
-    with subprocess.Popen([sys.executable, "-m", "calbench_eval", *args], stderr=subprocess.PIPE, text=True) as process:
+    with start_command(*args) as process:
         while not (tmp_path / "run/curve.csv").exists() or len(read_csv("run/curve.csv")) < 2:
             assert process.poll() is None
             time.sleep(0.02)
