@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 from dataclasses import replace
+from importlib.metadata import EntryPoint
 from pathlib import Path
 from types import MappingProxyType
 
@@ -211,17 +212,26 @@ def test_one_policy_never_plays_with_the_helper_of_another(calbench, versions):
     assert calbench(*both).status == 0
 
 
-def test_an_edited_helper_is_another_run(calbench, versions):
+@pytest.mark.parametrize("spec", ["v1/policy.py:make", "front/entry.py:make", "registered"])
+def test_an_edited_helper_is_another_run(calbench, versions, monkeypatch, spec):
     def run(*more):
-        result = calbench("eval", "--team", "v1/policy.py:make", "--limit", 1, *more)
-        for name in ("settled", "deep", "deep.choice"):
-            del sys.modules[name]
+        result = calbench("eval", "--team", spec, "--limit", 1, *more)
+        for name in ("settled", "deep", "deep.choice", "policy"):
+            sys.modules.pop(name, None)
         return result
 
+    Path("front").mkdir()
+    Path("front/entry.py").write_text(
+        f"import sys\nsys.path.append({str(Path('v1').resolve())!r})\nfrom policy import make"
+    )
+    helper, other = Path("v1/deep").resolve(), Path("v2/deep/choice.py").resolve()
+    if spec == "registered":
+        monkeypatch.setattr("calbench_agents.registry._registered", lambda: {spec: EntryPoint(spec, "policy:make", "")})
+        monkeypatch.chdir("v1")
     run(), run("--out", "run")
     assert "Played 0 games" in run().out
-    shutil.copy("v2/deep/choice.py", "v1/deep")
-    shutil.rmtree("v1/deep/__pycache__", ignore_errors=True)
+    shutil.copy(other, helper)
+    shutil.rmtree(helper / "__pycache__", ignore_errors=True)
     assert "-5.000" in run().out
     assert "other policy helpers" in run("--out", "run").err
 

@@ -150,10 +150,26 @@ def test_a_value_that_a_script_has_set_is_warned_of_and_a_partial_plays(calbench
     assert "Played 2 games" in calbench(*run).out
     monkeypatch.setattr(sys.modules["tunable"].Mine, "lazy", True)
     try:
-        with pytest.raises(UserWarning, match=r"another value for lazy of tunable:make\. Workers do not see"):
+        with pytest.raises(UserWarning, match=r"another value for lazy of tunable:make\. Workers import"):
             calbench(*run)
     finally:
         del sys.modules["tunable"]
+
+
+def test_a_value_set_in_the_module_or_on_the_class_behind_a_policy_is_warned_of(calbench, spread):
+    Path("pkg").mkdir()
+    Path("pkg/__init__.py").write_text("from pkg.core import Base\nLIMIT = 0\n")
+    Path("pkg/core.py").write_text(
+        "import calbench_agents\nLIMIT = KEPT = 3\nclass Base(calbench_agents.Imap): lazy = 0\n"
+    )
+    Path("script.py").write_text(
+        "import calbench_env, calbench_eval, pkg\nOWN = pkg.core.LIMIT = pkg.Base.lazy = 1\n"
+        "class Sub(pkg.Base): own = 1\nSub.own = 2\n"
+        "calbench_eval.evaluate(['pkg:Base', '__main__:Sub'], calbench_env.load_suite('varied'), limit=1, workers=2, "
+        f"ray={'--ray' in spread})\n"
+    )
+    errors = subprocess.run([sys.executable, "script.py"], capture_output=True, text=True, check=True).stderr
+    assert "value for LIMIT of pkg:Base, lazy of pkg:Base, LIMIT of __main__:Sub, lazy of __main__:Sub." in errors
 
 
 def test_a_script_needs_no_guard_and_may_define_its_policy(calbench, spread):

@@ -3,6 +3,7 @@
 import hashlib
 import inspect
 import sys
+import sysconfig
 import uuid
 from collections.abc import Iterable
 from functools import cache
@@ -37,9 +38,20 @@ def is_ours(code: object) -> bool:
 
 
 def helpers_of(spec: str) -> dict[str, Path]:
-    """The modules that a policy imports from beside its file, unless it is installed."""
-    file = Path(getattr(module_of(spec), "__file__", None) or "")
-    return neighbours(file) if file.is_file() and (".py:" in spec or file.parent == Path.cwd()) else {}
+    """The modules that a policy imports from beside its files, unless it is installed.
+
+    It has two files if the one that the SPEC names takes it from another.
+    """
+    maker, found = find_maker(spec)[0], dict[str, Path]()
+    for module in (module_of(spec), None if is_ours(maker) else inspect.getmodule(maker)):
+        file = Path(getattr(module, "__file__", None) or "")
+        if file.is_file() and (file.parent == Path.cwd() or (".py:" in spec and not _is_installed(file))):
+            found |= neighbours(file)
+    return found
+
+
+def _is_installed(file: Path) -> bool:
+    return any(file.is_relative_to(sysconfig.get_path(place)) for place in ("stdlib", "purelib", "platlib"))
 
 
 def helpers_digest(spec: str) -> str | None:

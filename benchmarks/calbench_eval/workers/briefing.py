@@ -33,7 +33,7 @@ class Briefing:
     policy_code: dict[str, list[str | None]]
     """The digests of each policy that workers make from its SPEC, and of its helpers."""
     from_main: dict[str, bytes]
-    """Classes of the user's script or notebook, by name. No worker could import them, so they are sent whole."""
+    """Classes of the user's script or notebook, by SPEC. No worker could import them, so they are sent whole."""
     weights: dict[str, Network]
     run: str = field(default_factory=lambda: uuid.uuid4().hex)
 
@@ -42,9 +42,13 @@ class Briefing:
         specs = [spec for team in plan.teams if not plan.terms.models[team] for spec in team.names]
         digests = plan.identity["policy_code"], plan.identity["policy_helpers"]
         codes = {spec: [own.get(spec) for own in digests] for spec in specs if not spec.startswith(_MAIN)}
-        from_main = {spec.split(":")[1]: _by_value(spec) for spec in specs if spec.startswith(_MAIN)}
+        from_main = {spec: _by_value(spec) for spec in specs if spec.startswith(_MAIN)}
         with pinned_weights() as weights:
             return cls(plan.terms, codes, from_main, dict(weights))
+
+    @property
+    def specs(self) -> list[str]:
+        return [*self.policy_code, *self.from_main]
 
     def play_by(self, crew: Crew, job: Job) -> Finished:
         """A game that kills every worker that tries it is an errored game, so that the others can go on."""
@@ -57,11 +61,11 @@ class Briefing:
 
 def player_for(plan: Plan, crew: Crew) -> Callable[[Job], Finished]:
     briefing = Briefing.of(plan)
-    if ours := _constants_of({spec: plan.tried[spec] for spec in briefing.policy_code}):
+    if ours := _constants_of({spec: plan.tried[spec] for spec in briefing.specs}):
         theirs = crew.call("the policies", _constants, briefing)
         # Only a warning, since a count of calls or a time of day would differ too.
         if other := [name for name, value in ours.items() if theirs.get(name) != value]:
-            advice = "Workers do not see what a script has set; give settings in the SPEC, as :ARGUMENT"
+            advice = "Workers import a policy afresh. If that is a setting, give it in the SPEC, as :ARGUMENT"
             warnings.warn(f"a worker has another value for {', '.join(other)}. {advice}", stacklevel=2)
     return partial(briefing.play_by, crew)
 
@@ -96,11 +100,11 @@ def _play(briefing: Briefing, job: Job) -> Finished:
 def _brief(briefing: Briefing) -> dict[str, Policy]:
     """Returns one of each policy."""
     _briefed.clear()
-    for name, pickled in briefing.from_main.items():
-        setattr(sys.modules["__main__"], name, cloudpickle.loads(pickled))
+    for spec, pickled in briefing.from_main.items():
+        setattr(sys.modules["__main__"], spec.split(":")[1], cloudpickle.loads(pickled))
     try:
         with pinned_weights(briefing.weights):
-            policies = try_policies(map(Team, briefing.policy_code))
+            policies = try_policies(map(Team, briefing.specs))
         for spec, code in briefing.policy_code.items():
             if [policy_digest(spec, policies[spec]), helpers_digest(spec)] != code:
                 raise InputError(f"{spec}: its code or its fingerprint is not what it was when the run began")
