@@ -1,5 +1,7 @@
 import json
+import os
 import shlex
+import time
 from collections import Counter
 from pathlib import Path
 
@@ -14,10 +16,12 @@ from calbench_agents import Learned
 from calbench_training import connected_ray, load_recipe, rllib_config, train
 from calbench_training.learner import library_for
 from calbench_training.rllib.env import RllibEnv
+from helpers import start_command
 from test_docs import NEEDS_RAY, blocks, run_commands
 
 TINY = {"rllib": {"runners": 0}, "evaluation": {"games": 2, "times": 2}}
-TINY |= {"ppo": {"steps": 512, "envs": 4, "rollout_steps": 64, "batch_size": 64, "epochs": 1, "free_talk": 0}}
+TINY |= {"ppo": {"steps": 512, "envs": 4, "rollout_steps": 64, "batch_size": 64, "epochs": 1}}
+TINY["ppo"] |= {"free_talk": 0, "critic_first": 0}
 
 
 def tiny(**changes):
@@ -32,9 +36,9 @@ def test_rllibs_return_is_our_score_for_every_seat(mode, networks):
             game = env.envs[env_index].unwrapped.env
             metrics, chunks = game.metrics(), [*(prev_episode_chunks or ()), episode]
             acted = {attempt.agent for record in game.game.rounds for attempt in record.attempts}
-            for seat, name in enumerate(game.possible_agents):
+            for seat in range(len(game.possible_agents)):
                 theirs = sum(
-                    chunk.agent_episodes[name].get_return() for chunk in chunks if name in chunk.agent_episodes
+                    chunk.agent_episodes[seat].get_return() for chunk in chunks if seat in chunk.agent_episodes
                 )
                 ours = metrics.score if mode == "team" else metrics.agents[seat].score
                 pairs.append((theirs, ours))
@@ -57,6 +61,39 @@ def test_the_rows_that_rllib_adds_to_episodes_do_not_shift_the_advantages():
         loss = algorithm.train()["learners"]["shared"]["policy_loss"]
         algorithm.stop()
     assert loss == pytest.approx(0, abs=1e-5)
+
+
+def test_a_minibatch_with_no_real_step_gives_no_nan(tmp_path, recwarn):
+    train(tiny(ppo={"steps": 128, "rollout_steps": 32, "batch_size": 2}, rllib={"networks": "each"}), tmp_path)
+    assert [warning for warning in recwarn if "degrees of freedom" in str(warning.message)] == []
+
+
+def test_a_seed_gives_the_same_weights_in_any_process(calbench):
+    settings = ["rllib.networks=each", "rllib.runners=1", "evaluation.games=2", "evaluation.times=1"]
+    settings += ["ppo.envs=4", "ppo.steps=2000", "ppo.free_talk=1000", "ppo.critic_first=0"]
+    command = ["train", "rllib", "--threads=1", *(f"--set={setting}" for setting in settings)]
+    for hashing in "12":
+        with start_command(*command, "--out", hashing, env=os.environ | {"PYTHONHASHSEED": hashing}) as process:
+            errors = process.communicate()[1]
+        assert process.returncode == 0, errors
+    one, other = ([Learned(f"{run}/seat-{seat}.npz").fingerprint() for seat in range(3)] for run in "12")
+    assert one == other
+
+
+def test_a_busy_runner_still_gets_the_latest_weights():
+    with connected_ray(cpus=1):
+        algorithm = rllib_config(tiny(rllib={"runners": 1})).build_algo()
+        runners, learners = algorithm.env_runner_group, algorithm.learner_group
+        (learner,) = (found.get() for found in learners.foreach_learner(lambda learner: learner))
+        runners.foreach_env_runner_async(lambda _: time.sleep(2))
+        for bias in (1.0, 2.0):
+            learner.module["shared"].actor.global_head.bias.data[0] = bias
+            runners.sync_weights(from_worker_or_learner_group=learners, inference_only=True)
+        held = runners.foreach_env_runner(
+            lambda runner: runner.module["shared"].actor.global_head.bias[0].item(), local_env_runner=False
+        )
+        algorithm.stop()
+    assert held == [2.0]
 
 
 def test_runners_with_neighbouring_seeds_deal_different_games():

@@ -32,9 +32,13 @@ def config_at(recipe: Recipe, size: NetworkSettings, steps_taken: int) -> Any:
             RllibEnv, env_config=ppo.env_at(steps_taken, recipe.env) | {"strict": True}, disable_env_checking=True
         )
         .env_runners(
-            num_env_runners=runners, num_envs_per_env_runner=max(1, ppo.envs // max(1, runners)), sample_timeout_s=None
+            num_env_runners=runners,
+            num_envs_per_env_runner=max(1, ppo.envs // max(1, runners)),
+            sample_timeout_s=None,
+            # RLlib's limit is one, and it silently drops new weights for a runner that is still taking in the last.
+            max_requests_in_flight_per_env_runner=16,
         )
-        .multi_agent(policies=set(names), policy_mapping_fn=_all_share if names == [SHARED] else _each_its_own)
+        .multi_agent(policies=names, policy_mapping_fn=_all_share if names == [SHARED] else _each_its_own)
         .rl_module(rl_module_spec=MultiRLModuleSpec(rl_module_specs=modules))
         .learners(learner_class=TwoRateLearner)
         .training(
@@ -56,12 +60,12 @@ def config_at(recipe: Recipe, size: NetworkSettings, steps_taken: int) -> Any:
 
 
 def module_names(recipe: Recipe) -> list[str]:
-    return [SHARED] if recipe.networks == 1 else [f"agent_{seat}" for seat in range(recipe.networks)]
+    return [SHARED] if recipe.networks == 1 else [_each_its_own(seat) for seat in range(recipe.networks)]
 
 
-def _all_share(agent: str, *_: Any, **__: Any) -> str:
+def _all_share(seat: int, *_: Any, **__: Any) -> str:
     return SHARED
 
 
-def _each_its_own(agent: str, *_: Any, **__: Any) -> str:
-    return agent
+def _each_its_own(seat: int, *_: Any, **__: Any) -> str:
+    return f"agent_{seat}"

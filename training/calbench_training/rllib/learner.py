@@ -89,8 +89,8 @@ class RllibLearner:
         played = result["env_runners"]
         if "episode_len_mean" in played:
             self._logger.record("rollout/ep_len_mean", float(played["episode_len_mean"]))
-        for agent, mean in played.get("agent_episode_returns_mean", {}).items():
-            self._logger.record(f"rollout/return_{agent}", float(mean))
+        for seat, mean in played.get("agent_episode_returns_mean", {}).items():
+            self._logger.record(f"rollout/return_agent_{seat}", float(mean))
         for name in self._optimizers:
             for loss, value in result["learners"].get(name, {}).items():
                 if loss in _LOSSES:

@@ -50,6 +50,7 @@ class TwoRateLearner(PPOTorchLearner):  # type: ignore[misc]
         RLlib counts in the row that it adds after each seat's last step. In short games that is a third of the rows,
         and their meaningless values shift and shrink the rest.
         """
-        real = batch[Columns.ADVANTAGES][batch[Columns.LOSS_MASK]]
-        scaled = (batch[Columns.ADVANTAGES] - real.mean()) / real.std(correction=0).clamp(min=1e-4)
-        return super().compute_loss_for_module(batch={**batch, Columns.ADVANTAGES: scaled}, **given)
+        advantages = batch[Columns.ADVANTAGES]
+        if len(real := advantages[batch[Columns.LOSS_MASK]]) > 1:
+            advantages = (advantages - real.mean()) / real.std(correction=0).clamp(min=1e-4)
+        return super().compute_loss_for_module(batch={**batch, Columns.ADVANTAGES: advantages}, **given)
