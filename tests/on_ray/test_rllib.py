@@ -16,6 +16,7 @@ from calbench_agents import Learned
 from calbench_training import connected_ray, load_recipe, rllib_config, train
 from calbench_training.learner import library_for
 from calbench_training.rllib.env import RllibEnv
+from calbench_training.rllib.module import TwoRateLearner
 from helpers import start_command
 from test_docs import NEEDS_RAY, blocks, run_commands
 
@@ -63,9 +64,21 @@ def test_the_rows_that_rllib_adds_to_episodes_do_not_shift_the_advantages():
     assert loss == pytest.approx(0, abs=1e-5)
 
 
-def test_a_minibatch_with_no_real_step_gives_no_nan(tmp_path, recwarn):
-    train(tiny(ppo={"steps": 128, "rollout_steps": 32, "batch_size": 2}, rllib={"networks": "each"}), tmp_path)
-    assert [warning for warning in recwarn if "degrees of freedom" in str(warning.message)] == []
+def test_a_minibatch_with_no_real_step_gives_no_nan():
+    class OnlyPadding(TwoRateLearner):
+        def compute_loss_for_module(self, *, batch, **given):
+            return super().compute_loss_for_module(batch={**batch, "loss_mask": batch["loss_mask"] & False}, **given)
+
+        def postprocess_gradients(self, gradients):
+            finite.extend(bool(gradient.isfinite().all()) for gradient in gradients.values() if gradient is not None)
+            return super().postprocess_gradients(gradients)
+
+    finite = []
+    with connected_ray():
+        algorithm = rllib_config(tiny()).learners(learner_class=OnlyPadding).build_algo()
+        algorithm.train()
+        algorithm.stop()
+    assert set(finite) == {True}
 
 
 def test_a_seed_gives_the_same_weights_in_any_process(calbench):
