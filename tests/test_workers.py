@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -170,6 +171,23 @@ def test_a_value_set_in_the_module_or_on_the_class_behind_a_policy_is_warned_of(
     )
     errors = subprocess.run([sys.executable, "script.py"], capture_output=True, text=True, check=True).stderr
     assert "value for LIMIT of pkg:Base, lazy of pkg:Base, LIMIT of __main__:Sub, lazy of __main__:Sub." in errors
+
+
+def test_a_value_set_in_a_helper_is_warned_of_but_not_one_in_a_module_that_only_the_script_uses(calbench, spread):
+    Path("pkg").mkdir()
+    Path("pkg/__init__.py").write_text("from calbench_agents import Imap\nfrom . import knobs\nclass Mine(Imap): pass")
+    for file, name in (("pkg/knobs", "DEEP"), ("helper", "NEAR"), ("plots", "DPI"), ("pkg/tables", "WIDTH")):
+        Path(f"{file}.py").write_text(f"{name} = KEPT = 0")
+    Path("script.py").write_text(
+        "import calbench_agents, calbench_env, calbench_eval, helper, plots, pkg.tables\n"
+        "helper.NEAR = pkg.knobs.DEEP = 1\n"
+        "class Own(calbench_agents.Imap):\n    def near(self): return helper.NEAR\n"
+        "for spec in ('__main__:Own', 'pkg:Mine'):\n"
+        "    calbench_eval.evaluate([spec], calbench_env.load_suite('varied'), limit=1, workers=2, "
+        f"ray={'--ray' in spread})\n"
+    )
+    errors = subprocess.run([sys.executable, "script.py"], capture_output=True, text=True, check=True).stderr
+    assert re.findall(r"another value for (.*?)\. Workers", errors) == ["NEAR of __main__:Own", "DEEP of pkg:Mine"]
 
 
 def test_a_script_needs_no_guard_and_may_define_its_policy(calbench, spread):

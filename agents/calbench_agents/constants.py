@@ -1,26 +1,29 @@
-"""What a script can set on a policy's class or in its module, where no digest of its files would see it."""
+"""What a script can set on a policy's classes or in its modules, where no digest of its files would see it."""
 
 import json
 import sys
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from calbench_agents.digests import digest, helpers_of, is_ours
 from calbench_agents.registry import module_of
 
+Constants = dict[str, dict[str, str]]
+"""By module or class, and then by name, a digest of each plain, public value."""
 
-def constants(spec: str, policy: object) -> dict[str, str]:
-    """By name, a digest of each plain, public value in the classes and modules of a user's policy."""
-    classes = [base for base in type(policy).__mro__ if not is_ours(base)]
-    modules = [sys.modules.get(base.__module__) for base in classes if base.__module__ != "__main__"]
-    if not spec.startswith("__main__:"):  # A script's own values go along with its class.
-        modules += [module_of(spec), *map(sys.modules.get, helpers_of(spec))]
-    found = defaultdict[str, str](str)
-    for owner in (*filter(None, modules), *classes):
-        for name, value in _plain(owner):
-            found[f"{name} of {spec}"] += value  # Two owners may use one name.
-    return dict(found)
+
+def modules_behind(spec: str, policy: object) -> list[str]:
+    """The names of the loaded modules of a user's policy. A script is left out: its values go along with its class."""
+    names = [*(base.__module__ for base in type(policy).__mro__), *helpers_of(spec, policy)]
+    loaded = filter(None, [module_of(spec), *map(sys.modules.get, names)])
+    return [module.__name__ for module in loaded if module.__name__ != "__main__" and not is_ours(module)]
+
+
+def constants(policy: object, modules: Iterable[str]) -> Constants:
+    """In those of the modules that this process has loaded, and in the policy's classes."""
+    owners: dict[str, object] = {name: sys.modules[name] for name in modules if name in sys.modules}
+    owners |= {f"class {depth}": base for depth, base in enumerate(type(policy).__mro__) if not is_ours(base)}
+    return {name: dict(_plain(owner)) for name, owner in owners.items()}
 
 
 def _plain(owner: object) -> Iterator[tuple[str, str]]:

@@ -34,28 +34,34 @@ def policy_digest(spec: str, policy: object) -> str | None:
 
 
 def is_ours(code: object) -> bool:
-    return str(getattr(code, "__module__", "")).partition(".")[0] in _UNWATCHED
+    name = code.__name__ if inspect.ismodule(code) else getattr(code, "__module__", "")
+    return str(name).partition(".")[0] in _UNWATCHED
 
 
-def helpers_of(spec: str) -> dict[str, Path]:
-    """The modules that a policy imports from beside its files, unless it is installed.
+def helpers_of(spec: str, policy: object) -> dict[str, Path]:
+    """The modules that a policy's files import from their own folders or from above. Installed files have none.
 
-    It has two files if the one that the SPEC names takes it from another.
+    A file that only passes the policy on, under the name in the SPEC, is a helper too.
     """
-    maker, found = find_maker(spec)[0], dict[str, Path]()
-    for module in (module_of(spec), None if is_ours(maker) else inspect.getmodule(maker)):
+    defining = [inspect.getmodule(code) for code in (find_maker(spec)[0], *type(policy).__mro__)]
+    found = dict[str, Path]()
+    for module in filter(None, dict.fromkeys([module_of(spec), *defining])):
         file = Path(getattr(module, "__file__", None) or "")
-        if file.is_file() and (file.parent == Path.cwd() or (".py:" in spec and not _is_installed(file))):
-            found |= neighbours(file)
+        if file.is_file() and not is_ours(module) and not _is_installed(file):
+            file = file.parent.resolve() / file.name
+            package = "" if ":" in module.__name__ else module.__package__ or ""  # A SPEC's file is in no package.
+            found |= neighbours(file, package, file.parents)
+            if module not in defining:
+                found[module.__name__] = file
     return found
 
 
 def _is_installed(file: Path) -> bool:
-    return any(file.is_relative_to(sysconfig.get_path(place)) for place in ("stdlib", "purelib", "platlib"))
+    return file.is_relative_to(sysconfig.get_path("stdlib")) or bool({"site-packages", "dist-packages"} & {*file.parts})
 
 
-def helpers_digest(spec: str) -> str | None:
-    loaded = ((sys.modules.get(name), path) for name, path in helpers_of(spec).items())
+def helpers_digest(spec: str, policy: object) -> str | None:
+    loaded = ((sys.modules.get(name), path) for name, path in helpers_of(spec, policy).items())
     parts = [path.read_bytes() if helper is None else _source(helper) for helper, path in loaded]
     return digest(parts) if parts else None
 

@@ -1,13 +1,15 @@
-"""The modules beside a policy's file that it imports. They are as much its code as the file is."""
+"""The modules near a policy's file that it imports. They are as much its code as the file is."""
 
 import ast
 import importlib.util
 import sys
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from calbench_env.errors import InputError
+
+PACKAGES = ("calbench_env", "calbench_agents", "calbench_training", "calbench_eval")
 
 _folders: set[Path] = set()
 """Of the policy files that this process has run."""
@@ -25,33 +27,54 @@ def admit(file: Path) -> None:
             raise InputError(f"it would get {other} in place of its own {path.name}; rename one, or run them apart")
 
 
-def neighbours(file: Path) -> dict[str, Path]:
-    """By module name, with those that they import. An installed module comes before a neighbour, as on import."""
-    home, found, unread = file.parent, dict[str, Path](), [file]
+def neighbours(file: Path, package: str = "", above: Container[Path] = ()) -> dict[str, Path]:
+    """By module name, with those that they import. An installed module comes before a neighbour, as on import.
+
+    They lie in the file's folder or in one `above` it. `package` is the one that its relative imports start from.
+    """
+    found, seen, unread = dict[str, Path](), set[str](), [(file, package)]
     while unread:
-        for name in set(_imported(unread.pop())) - found.keys():
-            package = home / name / "__init__.py"
-            paths = [path for path in (package, home / f"{name}.py") if path.is_file()][:1] or [
-                *(home / name).glob("*.py")
-            ]
-            if not paths or name.startswith("calbench_") or _folder_of(name) not in {None, home, Path.cwd(), *_folders}:
+        for name in set(_imported(*unread.pop())) - seen:
+            seen.add(name)
+            top = name.partition(".")[0]
+            folder = _folder_of(top)
+            if top in PACKAGES or not (folder in above or folder in {None, file.parent, Path.cwd(), *_folders}):
                 continue
-            for path in paths if paths[0].parent == home else sorted((home / name).rglob("*.py")):
-                module = ".".join(path.relative_to(home).with_suffix("").parts).removesuffix(".__init__")
+            home = folder if folder is not None and folder in above else file.parent
+            # The file's own package may be a whole project. Another counts whole, since it may load its parts by name.
+            for path in _along(home, name) if file.is_relative_to(home / top) else _whole(home, top):
+                parts = path.relative_to(home).with_suffix("").parts
+                module = ".".join(parts).removesuffix(".__init__")
                 if module not in found and path != file:
                     found[module] = path
-                    unread.append(path)
+                    unread.append((path, ".".join(parts[:-1])))
     return dict(sorted(found.items()))
 
 
-def _imported(file: Path) -> Iterator[str]:
-    """Top-level names, wherever in the file they are imported. A file that is broken says so when it is run."""
+def _along(home: Path, name: str) -> Iterator[Path]:
+    """The files that `import name` runs."""
+    for part in name.split("."):
+        yield from [path for path in (home / part / "__init__.py", home / f"{part}.py") if path.is_file()][:1]
+        home /= part
+
+
+def _whole(home: Path, top: str) -> list[Path]:
+    paths = [*_along(home, top)] or [*(home / top).glob("*.py")]
+    return sorted((home / top).rglob("*.py")) if paths and paths[0].parent != home else paths
+
+
+def _imported(file: Path, package: str) -> Iterator[str]:
+    """Full names, wherever in the file they are imported. A file that is broken says so when it is run."""
+    if package:
+        yield package
     with suppress(OSError, SyntaxError, ValueError, RecursionError):
         for node in ast.walk(ast.parse(file.read_bytes())):
             if isinstance(node, ast.Import):
-                yield from (alias.name.partition(".")[0] for alias in node.names)
-            elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-                yield node.module.partition(".")[0]
+                yield from (alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom):
+                with suppress(ImportError):
+                    source = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+                    yield from (f"{source}.{alias.name}" for alias in node.names)
 
 
 def _folder_of(name: str) -> Path | None:

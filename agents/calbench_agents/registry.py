@@ -71,8 +71,10 @@ def find_maker(spec: str) -> tuple[Any, str | None]:
 
 
 def module_of(spec: str) -> ModuleType | None:
-    """The module or file that a SPEC names, once `find_maker` has run it. None for a registered name."""
-    parts = None if spec.partition(":")[0] in _registered() else _IMPORT_SPEC.fullmatch(spec)
+    """The module or file that a SPEC names, once `find_maker` has run it."""
+    if entry := _registered().get(spec.partition(":")[0]):
+        return sys.modules.get(entry.module)
+    parts = _IMPORT_SPEC.fullmatch(spec)
     return sys.modules.get(_module_name(parts["source"])) if parts else None
 
 

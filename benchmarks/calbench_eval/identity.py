@@ -9,14 +9,13 @@ from typing import Any
 import calbench_env
 from calbench_agents import Policy
 from calbench_agents.digests import digest, helpers_digest, policy_digest
+from calbench_agents.neighbours import PACKAGES
 from calbench_env.files import read_text
 from calbench_env.jsonfiles import to_line
 from calbench_env.settings import GameSettings
 from calbench_env.version import ENV_VERSION
 from calbench_eval.tasks import Tasks
 from calbench_eval.teams import Team
-
-_PACKAGES = ("calbench_env", "calbench_agents", "calbench_training", "calbench_eval")
 
 
 def identify(
@@ -27,7 +26,7 @@ def identify(
         "env_version": ENV_VERSION,
         "teams": [team.spec for team in teams],
         "policy_code": {name: code for name, policy in policies.items() if (code := policy_digest(name, policy))},
-        "policy_helpers": {name: code for name in policies if (code := helpers_digest(name))},
+        "policy_helpers": {name: code for name, policy in policies.items() if (code := helpers_digest(name, policy))},
         "tasks": {"count": len(tasks), "sha256": tasks.sha256},
         "seed": seed,
         "settings": settings.model_dump(),
@@ -37,7 +36,7 @@ def identify(
 @cache
 def package_digest() -> str:
     """Of all our code. It is kept out of the identity, so that later releases open a run."""
-    files = (path for package in _PACKAGES for path in sorted(Path(*import_module(package).__path__).rglob("*.py")))
+    files = (path for package in PACKAGES for path in sorted(Path(*import_module(package).__path__).rglob("*.py")))
     return digest([*(path.read_bytes() for path in files), prompts_digest().encode()])
 
 

@@ -3,7 +3,7 @@
 import sys
 import uuid
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Self
@@ -11,7 +11,7 @@ from typing import Self
 import cloudpickle
 
 from calbench_agents import Policy
-from calbench_agents.constants import constants
+from calbench_agents.constants import Constants, constants, modules_behind
 from calbench_agents.digests import helpers_digest, policy_digest
 from calbench_agents.learned.loading import pinned_weights
 from calbench_agents.learned.network import Network
@@ -61,13 +61,22 @@ class Briefing:
 
 def player_for(plan: Plan, crew: Crew) -> Callable[[Job], Finished]:
     briefing = Briefing.of(plan)
-    if ours := _constants_of({spec: plan.tried[spec] for spec in briefing.specs}):
-        theirs = crew.call("the policies", _constants, briefing)
+    modules = {spec: modules_behind(spec, plan.tried[spec]) for spec in briefing.specs}
+    ours = {spec: constants(plan.tried[spec], names) for spec, names in modules.items()}
+    if any(values for owners in ours.values() for values in owners.values()):
+        theirs = crew.call("the policies", _constants, briefing, modules)
         # Only a warning, since a count of calls or a time of day would differ too.
-        if other := [name for name, value in ours.items() if theirs.get(name) != value]:
+        if other := dict.fromkeys(name for spec in ours for name in _differing(spec, ours[spec], theirs[spec])):
             advice = "Workers import a policy afresh. If that is a setting, give it in the SPEC, as :ARGUMENT"
             warnings.warn(f"a worker has another value for {', '.join(other)}. {advice}", stacklevel=2)
     return partial(briefing.play_by, crew)
+
+
+def _differing(spec: str, ours: Constants, theirs: Constants) -> Iterator[str]:
+    for owner, values in ours.items():
+        if owner in theirs or not spec.startswith(_MAIN):  # A script may import a module for work of its own.
+            others = theirs.get(owner, {})
+            yield from (f"{name} of {spec}" for name, value in values.items() if others.get(name) != value)
 
 
 _briefed: dict[str, Briefing] = {}
@@ -84,12 +93,8 @@ def _brief_and_play(briefing: Briefing, job: Job) -> Finished:
     return _play(briefing, job)
 
 
-def _constants(briefing: Briefing) -> dict[str, str]:
-    return _constants_of(_brief(briefing))
-
-
-def _constants_of(policies: dict[str, Policy]) -> dict[str, str]:
-    return {name: value for pair in policies.items() for name, value in constants(*pair).items()}
+def _constants(briefing: Briefing, modules: dict[str, list[str]]) -> dict[str, Constants]:
+    return {spec: constants(policy, modules[spec]) for spec, policy in _brief(briefing).items()}
 
 
 def _play(briefing: Briefing, job: Job) -> Finished:
@@ -106,7 +111,7 @@ def _brief(briefing: Briefing) -> dict[str, Policy]:
         with pinned_weights(briefing.weights):
             policies = try_policies(map(Team, briefing.specs))
         for spec, code in briefing.policy_code.items():
-            if [policy_digest(spec, policies[spec]), helpers_digest(spec)] != code:
+            if [policy_digest(spec, policies[spec]), helpers_digest(spec, policies[spec])] != code:
                 raise InputError(f"{spec}: its code or its fingerprint is not what it was when the run began")
     except InputError as error:
         raise FieldError("team", f"in a worker, {error.problem if isinstance(error, FieldError) else error}") from None
