@@ -10,12 +10,12 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from calbench_agents.neighbours import neighbours
+from calbench_agents.neighbours import PACKAGES, neighbours
 from calbench_agents.registry import find_maker, module_of
 from calbench_env import InputError
 
 # Our own code is left out, so that a later release still opens a run.
-_UNWATCHED = ("builtins", "abc", "typing", "calbench_env", "calbench_agents", "calbench_training")
+_UNWATCHED = ("builtins", "abc", "typing", *PACKAGES)
 
 
 def policy_digest(spec: str, policy: object) -> str | None:
