@@ -29,7 +29,7 @@ test-slow: .venv/.dev
 
 # With the adapters' tests again, since RLlib brings the oldest Gymnasium that we support.
 test-ray: .venv/ray/.ready
-	.venv/ray/bin/pytest -q -n 2 tests/on_ray tests/test_gymnasium.py tests/test_pettingzoo.py tests/test_vector.py
+	.venv/ray/bin/pytest -q -n 2 tests/on_ray $(patsubst %,tests/env/test_%.py,gymnasium pettingzoo vector)
 
 test-installed:
 	PYTHON=$(PYTHON) .ci/installed

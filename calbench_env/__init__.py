@@ -3,15 +3,15 @@
 import gymnasium
 import pettingzoo
 
+from calbench_env import compat
 from calbench_env.aec import env
 from calbench_env.errors import InfeasibleError, InputError
-from calbench_env.labels.dealing import with_labels
+from calbench_env.labels.assignment import with_labels
 from calbench_env.labels.leaks import find_leaks
 from calbench_env.metrics.results import Metrics
 from calbench_env.metrics.text_leakage import text_leakage
 from calbench_env.oracle import solve
 from calbench_env.parallel import parallel_env
-from calbench_env.reading.rules import read_statements
 from calbench_env.rules.actions import Reschedule, Schedule, Send, Turn
 from calbench_env.rules.calendar import Errand, Meeting
 from calbench_env.rules.scenario import Scenario
@@ -21,6 +21,7 @@ from calbench_env.scenarios.files import load_scenarios, save_scenarios
 from calbench_env.scenarios.schema import parse_scenario
 from calbench_env.scenarios.suites import generate_scenarios, load_suite
 from calbench_env.text.env import text_env
+from calbench_env.text_reader.reader import read_statements
 from calbench_env.traces.files import load_trace
 from calbench_env.vector import vector_env
 from calbench_env.version import ENV_VERSION, __version__
@@ -64,6 +65,8 @@ __all__ = [
     "vector_env",
     "with_labels",
 ]
+
+compat.install()
 
 pettingzoo.register("aec", f"CalBench-v{ENV_VERSION}", "calbench_env:env")
 pettingzoo.register("parallel", f"CalBench-v{ENV_VERSION}", "calbench_env:parallel_env")

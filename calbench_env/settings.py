@@ -4,10 +4,10 @@ from typing import Annotated, Literal
 
 from pydantic import Field, StrictBool
 
+from calbench_env.io.validation import Count, Natural, Settings
 from calbench_env.metrics.score import Weights
 from calbench_env.oracle import DEFAULT_SECONDS
 from calbench_env.rules.game import Rules
-from calbench_env.validation import Count, Natural, Settings
 
 
 class GameSettings(Settings):

@@ -32,6 +32,15 @@ def take_turn(env: CalBenchEnv, policy: Player) -> None:
     env.step(turn)
 
 
+def play_out(env: CalBenchEnv, policies: Sequence[Player]) -> None:
+    """Play the game to its end, with a policy for each seat."""
+    for name in env.agent_iter():
+        if env.terminations[name]:
+            env.step(None)
+        else:
+            take_turn(env, policies[env.game.agent])
+
+
 class SeatEnv(gymnasium.Env[Observation, StepAction]):
     """A step is one action of the learner's, then the others' turns until its next. See docs/training.md.
 

@@ -1,17 +1,17 @@
 """Policies: the interface, the paper's four baselines, sieve, trained networks, language models and three controls."""
 
-from calbench_agents.booking import book
-from calbench_agents.controls import Idle, Random, Silent
-from calbench_agents.dsm import DsmPrivate, DsmWelfare
-from calbench_agents.hearing import with_text_read
-from calbench_agents.imap import Imap
+from calbench_agents.baselines.controls import Idle, Random, Silent
+from calbench_agents.baselines.dsm import DsmPrivate, DsmWelfare
+from calbench_agents.baselines.imap import Imap
+from calbench_agents.baselines.sd_map import SdMap
+from calbench_agents.helpers.booking import book
+from calbench_agents.helpers.free_text import with_text_read
+from calbench_agents.helpers.messages import answers, confirmed, questions
 from calbench_agents.learned import Learned
 from calbench_agents.llm import Llm
+from calbench_agents.loading.specs import make_policy
 from calbench_agents.nosy import make_nosy
 from calbench_agents.policy import Policy
-from calbench_agents.reading import answers, confirmed, questions
-from calbench_agents.registry import make_policy
-from calbench_agents.sd_map import SdMap
 from calbench_agents.sieve import Sieve
 
 __all__ = [

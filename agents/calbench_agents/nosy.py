@@ -5,9 +5,9 @@ from copy import deepcopy
 from dataclasses import replace
 from math import inf
 
+from calbench_agents.helpers.messages import answers
 from calbench_agents.llm import Llm
 from calbench_agents.policy import Policy
-from calbench_agents.reading import answers
 from calbench_env import Message, Send, Turn, View
 from calbench_env.limits import MAX_TEXT, MESSAGES_PER_AGENT
 from calbench_env.rules.checks import InvalidTurnError, check_talk

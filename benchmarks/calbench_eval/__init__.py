@@ -2,9 +2,9 @@
 
 from calbench_eval.analysis.frames import load_tables
 from calbench_eval.auditing.run import audit
-from calbench_eval.behaviours.survey import find_behaviours
-from calbench_eval.playing import play
+from calbench_eval.behaviours.detect import find_behaviours
 from calbench_eval.reporting.build import report
-from calbench_eval.runner import evaluate
+from calbench_eval.run.playing import play
+from calbench_eval.run.runner import evaluate
 
 __all__ = ["audit", "evaluate", "find_behaviours", "load_tables", "play", "report"]

@@ -7,14 +7,14 @@ import click
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from calbench_agents.baselines import BASELINES
 from calbench_agents.sieve.policy import DEFAULT_PRIVACY
 from calbench_env import generate_scenarios
 from calbench_env.metrics.intervals import Estimate
 from calbench_eval import audit
 from calbench_eval.auditing.run import FEWEST_GAMES, USUAL_GAMES, Audit
 from calbench_eval.cli.support import playing, run_command
-from calbench_eval.formatting import percent, plus_minus
-from calbench_eval.teams import BASELINES
+from calbench_eval.results.formatting import percent, plus_minus
 
 PRIVACIES = (0, DEFAULT_PRIVACY, 0.003, 0.03, 0.1, 0.3, 1, 10)
 

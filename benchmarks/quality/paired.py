@@ -6,11 +6,11 @@ from typing import Any
 
 import click
 
+from calbench_agents.baselines import BASELINES
 from calbench_env import Metrics, Scenario, generate_scenarios
 from calbench_env.metrics.intervals import t_interval
 from calbench_eval import play
 from calbench_eval.cli.support import playing, run_command
-from calbench_eval.teams import BASELINES
 
 FIGURES = "failed meetings | excess cost | VPS | messages | score"
 

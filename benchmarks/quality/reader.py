@@ -7,8 +7,8 @@ import click
 
 from calbench_agents.llm.errors import CallError
 from calbench_env import Message, Statement, read_statements
-from calbench_env.action_json import statement_from_json
-from calbench_env.jsonfiles import read_records
+from calbench_env.io.action_json import statement_from_json
+from calbench_env.io.json_files import read_records
 from calbench_env.metrics.intervals import wilson_interval
 from calbench_eval.cli.support import blaming_flags, run_command
 from calbench_eval.readers.choice import DEFAULT_READER, Reader, choose_reader

@@ -7,7 +7,8 @@ from paired import FIGURES, compared, play_all
 
 from calbench_env import generate_scenarios
 from calbench_eval.cli.support import run_command
-from calbench_training import curve, load_recipe, train
+from calbench_training import load_recipe, train
+from calbench_training.trainer import curve
 
 
 @click.command(context_settings={"show_default": True})

@@ -5,12 +5,12 @@ from statistics import fmean
 
 import click
 
+from calbench_agents.baselines import BASELINES
 from calbench_env import generate_scenarios
 from calbench_env.metrics.intervals import t_interval
 from calbench_eval import play
 from calbench_eval.cli.support import playing, run_command
-from calbench_eval.formatting import plus_minus
-from calbench_eval.teams import BASELINES
+from calbench_eval.results.formatting import plus_minus
 
 
 @click.command(context_settings={"show_default": True})

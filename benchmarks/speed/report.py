@@ -9,7 +9,7 @@ from command import measure
 
 from calbench_env import generate_scenarios
 from calbench_eval import evaluate
-from calbench_eval.teams import SCRIPTED_TEAMS
+from calbench_eval.run.plan import SCRIPTED_TEAMS
 from headless import chromium
 
 

@@ -22,8 +22,8 @@ import click
 from calbench_agents import Policy, make_policy
 from calbench_env import Scenario, Turn, View, generate_scenarios, solve
 from calbench_eval import play
-from calbench_eval.playing import start
-from calbench_eval.teams import SCRIPTED_TEAMS
+from calbench_eval.run.plan import SCRIPTED_TEAMS
+from calbench_eval.run.playing import start
 
 # Five agents cannot attend 50 meetings of three in 16 slots, so the meetings grow with the agents or with the slots.
 SIZES = ((5, 16, 5), (50, 16, 5), (5, 160, 5), (50, 16, 50), (5, 160, 50), (50, 160, 50))

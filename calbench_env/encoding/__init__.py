@@ -1,6 +1,7 @@
 """Views as arrays and turns as integers, for networks. docs/environment.md has the tables."""
 
 from calbench_env.encoding.encoder import Encoder
+from calbench_env.encoding.from_turn import spell
 from calbench_env.encoding.layout import (
     GlobalAction,
     GlobalFeature,
@@ -11,7 +12,6 @@ from calbench_env.encoding.layout import (
     SlotFeature,
     peers,
 )
-from calbench_env.encoding.spelling import spell
 
 __all__ = [
     "Encoder",

@@ -4,8 +4,8 @@ from typing import Annotated
 
 from pydantic import Field
 
+from calbench_env.io.validation import Settings
 from calbench_env.rules.scenario import Scenario
-from calbench_env.validation import Settings
 
 Weight = Annotated[float, Field(ge=0, le=10**6)]
 

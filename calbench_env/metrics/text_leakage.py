@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from calbench_env.metrics.leakage import UNIT, RoundLeakage
-from calbench_env.reading import rules
-from calbench_env.reading.rounds import read_round
 from calbench_env.rules.game import Game
 from calbench_env.rules.statements import Statement
+from calbench_env.text_reader.reader import READER_NAME
+from calbench_env.text_reader.rounds import read_round
 
 Heard = Sequence[Sequence[tuple[Statement, ...]]]
 """For each round and each of its messages, the statements in the text."""
@@ -34,7 +34,7 @@ def text_leakage(game: Game) -> TextLeakage:
     """By the offline reader."""
     sizes = game.scenario.num_agents, game.scenario.num_slots
     heard = [[found.statements for found in read_round(record.messages, *sizes)] for record in game.rounds]
-    return price_text(game, heard, rules.NAME)
+    return price_text(game, heard, READER_NAME)
 
 
 def price_text(game: Game, heard: Heard, reader: str) -> TextLeakage:

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from calbench_env.errors import FieldError, InputError, brief
-from calbench_env.files import StrPath, write_atomically
-from calbench_env.jsonfiles import read_records, to_line, within_limit
+from calbench_env.io.files import StrPath, write_atomically
+from calbench_env.io.json_files import read_records, to_line, within_limit
 from calbench_env.oracle import DEFAULT_SECONDS, Solution, solve
 from calbench_env.rules.scenario import Scenario
 from calbench_env.scenarios.schema import parse_scenario, scenario_to_json

@@ -9,10 +9,10 @@ from pydantic import BeforeValidator, ConfigDict, Field, StrictBool, TypeAdapter
 from typing_extensions import TypedDict  # Pydantic needs this one before Python 3.12.
 
 from calbench_env.errors import FieldError, brief
+from calbench_env.io.validation import Natural, Price, field_error, whole_number
 from calbench_env.limits import MAX_AGENTS, MAX_MEETINGS, MAX_SLOTS
 from calbench_env.rules.calendar import Calendar, Errand, Item, Meeting, shared_errand
 from calbench_env.rules.scenario import Scenario
-from calbench_env.validation import Natural, Price, field_error, whole_number
 
 FORMAT_KEY = "calbench_format"  # The paper's files use "version" for a number of their own.
 FORMAT_VERSION = 1

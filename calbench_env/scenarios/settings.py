@@ -6,8 +6,8 @@ import numpy as np
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from calbench_env.errors import FieldError, suggest
+from calbench_env.io.validation import Natural, Price, Settings, whole_number
 from calbench_env.limits import MAX_AGENTS, MAX_MEETINGS, MAX_SLOTS
-from calbench_env.validation import Natural, Price, Settings, whole_number
 
 COST_MIXES = {"uniform": (1,), "varied": (1, 100, 1000)}
 

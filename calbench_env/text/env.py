@@ -8,15 +8,15 @@ from pettingzoo.utils.wrappers.base import BaseWrapper
 
 from calbench_env.aec import CalBenchEnv
 from calbench_env.errors import FieldError, InputError, brief, require_known, require_seat
-from calbench_env.files import StrPath, write_atomically
-from calbench_env.labels.dealing import with_labels
+from calbench_env.io.files import StrPath, write_atomically
+from calbench_env.labels.assignment import with_labels
 from calbench_env.rules.actions import Turn
 from calbench_env.scenarios.settings import GeneratorSettings
 from calbench_env.settings import EnvSettings, GameSettings
 from calbench_env.text.conversation import Conversation
 from calbench_env.text.exchanges import Chat, Completion
 from calbench_env.text.settings import TextSettings
-from calbench_env.text.trial import load_prompts
+from calbench_env.text.template_check import load_prompts
 from calbench_env.text.unwrapping import MAX_REPLY
 from calbench_env.traces.files import trace_lines
 from calbench_env.traces.results import result_of

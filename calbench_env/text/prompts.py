@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from calbench_env.errors import FieldError, InputError, suggest
-from calbench_env.files import read_text
+from calbench_env.io.files import read_text
 from calbench_env.limits import MAX_TEXT, MESSAGES_PER_AGENT
 from calbench_env.rules.calendar import Item, Meeting
 from calbench_env.rules.view import Message, View

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Any
 
-from calbench_env.action_json import statement_from_json
 from calbench_env.errors import FieldError, brief
+from calbench_env.io.action_json import statement_from_json
 from calbench_env.rules.actions import Action, Reschedule, Schedule, Send, Turn, Unreadable
 from calbench_env.rules.calendar import Meeting
 from calbench_env.rules.statements import Statement

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, get_args
 
 from pydantic import AfterValidator, BeforeValidator, StrictStr
 
-from calbench_env.validation import Settings
+from calbench_env.io.validation import Settings
 
 Channel = Literal["dm", "participant_groupchat", "all_groupchat"]
 CHANNELS: tuple[Channel, ...] = get_args(Channel)

@@ -8,10 +8,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
-from calbench_env.action_json import action_from_json, action_to_json
 from calbench_env.errors import FieldError, InputError, brief
-from calbench_env.files import StrPath
-from calbench_env.jsonfiles import read_records, to_line, within_limit
+from calbench_env.io.action_json import action_from_json, action_to_json
+from calbench_env.io.files import StrPath
+from calbench_env.io.json_files import read_records, to_line, within_limit
+from calbench_env.io.validation import Natural, field_error
 from calbench_env.metrics.results import Metrics
 from calbench_env.metrics.scorecard import Scorecard
 from calbench_env.rules.game import Attempt, Game
@@ -19,7 +20,6 @@ from calbench_env.scenarios.schema import parse_scenario, scenario_to_json
 from calbench_env.settings import GameSettings
 from calbench_env.text.exchanges import Chat, Completion, Exchange, by_turn, requests_of
 from calbench_env.traces.results import Exchanges, Result
-from calbench_env.validation import Natural, field_error
 from calbench_env.version import ENV_VERSION, __version__
 
 FORMAT = "calbench-trace"

@@ -24,7 +24,7 @@ from calbench_env.vector.arrays import Games, game_arrays, scenario_arrays
 from calbench_env.vector.generator import family_of, workspace_for
 from calbench_env.vector.kernel import ENDED, ILLEGAL, INFO_KEYS, WAITS, Output, Setup
 from calbench_env.vector.packing import num_bookings, pack, require_well_formed, unpack
-from calbench_env.vector.workers import default_threads, share_out, split
+from calbench_env.vector.threads import default_threads, share_out, split
 
 Flags = NDArray[np.bool_]
 

@@ -6,8 +6,8 @@ import numpy as np
 
 from calbench_env.scenarios.settings import GeneratorSettings, for_agent
 from calbench_env.vector.arrays import BLOCKED, ERRAND, FREE, MEETING, NONE, Array, Scenarios, Table, record
-from calbench_env.vector.chance import below, random, shuffle, sort_by
 from calbench_env.vector.compiling import compiled
+from calbench_env.vector.rng import below, random, shuffle, sort_by
 
 _SIZES = record(new="i8", all="i8", least="i8", most="i8", meeting_cost="i8")
 

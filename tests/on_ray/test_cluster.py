@@ -14,7 +14,7 @@ import ray
 
 from calbench_env import InputError, load_suite
 from calbench_eval import evaluate
-from calbench_eval.workers.cluster import Cluster
+from calbench_eval.workers.ray_pool import RayPool
 from calbench_training.ray_instance import connected_ray
 from helpers import contents, start_command
 from test_workers import *  # noqa: F403
@@ -47,7 +47,7 @@ def test_the_limit_on_games_at_a_time_holds_however_many_threads_ask():
         return crew.call("a nap", eval, "(t := __import__('time')).time(), t.sleep(1.5), t.time()")
 
     with connected_ray(cpus=2), ThreadPoolExecutor(2) as threads:
-        crew = Cluster(limit=1)
+        crew = RayPool(limit=1)
         first, second = sorted(threads.map(nap, range(2)))
     assert first[-1] < second[0]
 

@@ -14,9 +14,9 @@ from stable_baselines3.common.logger import Logger
 
 from calbench_agents import Learned
 from calbench_training import connected_ray, load_recipe, rllib_config, train
-from calbench_training.learner import library_for
 from calbench_training.rllib.env import RllibEnv
 from calbench_training.rllib.module import TwoRateLearner
+from calbench_training.trainer.learners import library_for
 from helpers import start_command
 from test_docs import NEEDS_RAY, blocks, run_commands
 

@@ -8,15 +8,20 @@ from calbench_training.ray_instance import RLLIB_PACKAGES, connected_ray
 from calbench_training.recipe import Recipe, load_recipe
 
 if TYPE_CHECKING:
-    from calbench_training.network import SlotPolicy
     from calbench_training.rllib.config import rllib_config
-    from calbench_training.run import train
-    from calbench_training.vec_env import SelfPlayVecEnv
+    from calbench_training.sb3.policy import SlotPolicy
+    from calbench_training.sb3.vec_env import SelfPlayVecEnv
+    from calbench_training.trainer.loop import train
 
 __all__ = ["Recipe", "SelfPlayVecEnv", "SlotPolicy", "connected_ray", "load_recipe", "rllib_config", "train"]
 
 # These import PyTorch, so they are loaded on first use.
-_HOMES = {"SelfPlayVecEnv": "vec_env", "SlotPolicy": "network", "rllib_config": "rllib.config", "train": "run"}
+_HOMES = {
+    "SelfPlayVecEnv": "sb3.vec_env",
+    "SlotPolicy": "sb3.policy",
+    "rllib_config": "rllib.config",
+    "train": "trainer.loop",
+}
 _EXTRA = ("sb3_contrib", "stable_baselines3", "tensorboard", "torch")
 
 

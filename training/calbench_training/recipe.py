@@ -9,9 +9,9 @@ from pydantic import BeforeValidator, Field, model_validator
 from calbench_agents.learned.network import NetworkSettings
 from calbench_env.aec import CalBenchEnv
 from calbench_env.errors import FieldError, InputError, suggest
-from calbench_env.files import StrPath
-from calbench_env.tomlfiles import TomlFile
-from calbench_env.validation import Count, Natural, Settings, whole_number
+from calbench_env.io.files import StrPath
+from calbench_env.io.toml_files import TomlFile
+from calbench_env.io.validation import Count, Natural, Settings, whole_number
 
 _Share = Annotated[float, Field(ge=0, le=1, strict=True)]
 _Rate = Annotated[float, Field(gt=0, le=1, strict=True)]

@@ -12,9 +12,9 @@ from calbench_agents.learned.network import Network, NetworkSettings, array_shap
 from calbench_env.encoding import Layout
 from calbench_env.encoding.layout import Floats
 from calbench_env.errors import InputError, brief
-from calbench_env.files import StrPath, write_atomically
+from calbench_env.io.files import StrPath, write_atomically
+from calbench_env.io.validation import Settings, whole_number
 from calbench_env.limits import MAX_AGENTS, MAX_SLOTS
-from calbench_env.validation import Settings, whole_number
 from calbench_env.version import ENV_VERSION, __version__
 
 FORMAT = "calbench-weights"

@@ -11,7 +11,7 @@ import numpy as np
 
 from calbench_env.encoding import Layout, SlotAction
 from calbench_env.encoding.layout import Floats
-from calbench_env.validation import Settings, whole_number
+from calbench_env.io.validation import Settings, whole_number
 
 
 class NetworkSettings(Settings):

@@ -4,15 +4,15 @@ from typing import Self
 
 import numpy as np
 
-from calbench_agents.digests import digest
-from calbench_agents.hearing import with_text_read
+from calbench_agents.helpers.free_text import with_text_read
 from calbench_agents.learned.files import save_network
-from calbench_agents.learned.loading import SHIPPED, load_network
 from calbench_agents.learned.network import Network
+from calbench_agents.learned.weights_cache import SHIPPED, load_network
 from calbench_agents.policy import Policy
 from calbench_env import InputError, Message, Turn, View
 from calbench_env.encoding import Encoder
-from calbench_env.files import StrPath
+from calbench_env.io.files import StrPath
+from calbench_env.io.hashing import digest
 
 
 class Learned(Policy):

@@ -6,12 +6,12 @@ from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from calbench_agents.digests import digest
 from calbench_agents.llm.errors import FatalCallError
 from calbench_agents.llm.settings import TRANSPORT, ModelSettings, check_url
 from calbench_env.errors import brief, missing_extra
+from calbench_env.io.hashing import digest
 from calbench_env.text.exchanges import Chat, Completion
-from calbench_env.text.trial import load_prompts
+from calbench_env.text.template_check import load_prompts
 
 if TYPE_CHECKING:
     from calbench_agents.llm.endpoint import Endpoint, Pause

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from calbench_env.errors import FieldError, brief
-from calbench_env.tomlfiles import TomlFile
+from calbench_env.io.toml_files import TomlFile
 
 FORMAT_VERSION = 1
 

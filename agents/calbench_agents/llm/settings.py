@@ -8,8 +8,8 @@ from urllib.parse import urlsplit
 from pydantic import Field, JsonValue, StrictStr, model_validator
 
 from calbench_env.errors import FieldError
+from calbench_env.io.validation import Count
 from calbench_env.text.settings import TextSettings
-from calbench_env.validation import Count
 
 KEY_VARIABLE = "OPENAI_API_KEY"
 SAMPLING = ("temperature", "top_p", "reasoning_effort")

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 from math import inf
 
-from calbench_agents.reading import other_attendees
+from calbench_agents.helpers.messages import other_attendees
 from calbench_agents.sieve.prior import Prior
 from calbench_agents.sieve.talk import Cell, Talk
 from calbench_env import Cost, View

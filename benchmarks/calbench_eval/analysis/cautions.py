@@ -3,29 +3,29 @@
 import warnings
 from collections.abc import Iterator
 
-from calbench_eval.analysis.study import Study
-from calbench_eval.folder import traces_of
+from calbench_eval.analysis.runs import LoadedRuns
+from calbench_eval.results.folder import traces_of
 
 
-def warn_of_gaps(study: Study) -> None:
-    for gap in gaps(study):
+def warn_of_gaps(runs: LoadedRuns) -> None:
+    for gap in gaps(runs):
         warnings.warn(gap, stacklevel=3)
 
 
-def gaps(study: Study) -> Iterator[str]:
+def gaps(runs: LoadedRuns) -> Iterator[str]:
     """Games that are there, and are missing from some figure."""
-    if study.damaged:
-        yield f"{len(study.damaged):,} trace(s) cannot be read and are left out. The first: {study.damaged[0]}"
-    if study.copies:
-        yield f"{study.copies:,} game(s) are copies of others, and count once."
-    if unread := [record.unread for record in study.records if record.unread]:
+    if runs.damaged:
+        yield f"{len(runs.damaged):,} trace(s) cannot be read and are left out. The first: {runs.damaged[0]}"
+    if runs.copies:
+        yield f"{runs.copies:,} game(s) are copies of others, and count once."
+    if unread := [record.unread for record in runs.records if record.unread]:
         yield f"The judge left the text of {len(unread):,} game(s) unread. The first: {unread[0]}"
 
 
-def cautions(study: Study) -> Iterator[str]:
+def cautions(runs: LoadedRuns) -> Iterator[str]:
     """Whatever else bears on the figures."""
-    yield from _shortfalls(study)
-    games = [record.row for record in study.records]
+    yield from _shortfalls(runs)
+    games = [record.row for record in runs.records]
     if unfinished := sum(game["status"] != "ok" for game in games):
         yield f"{unfinished:,} game(s) did not end. They are counted beside their teams, and left out of every figure."
     if bounded := sum(game.get("oracle_status") == "bound" for game in games):
@@ -44,12 +44,12 @@ def cautions(study: Study) -> Iterator[str]:
             "labels and failed meetings were looked for in them."
         )
     for label, key in (("nosy seats", "nosy"), ("settings", "settings"), ("CalBench code", "package_code")):
-        if any(getattr(source.manifest, key) != getattr(study.sources[0].manifest, key) for source in study.sources):
+        if any(getattr(source.manifest, key) != getattr(runs.sources[0].manifest, key) for source in runs.sources):
             yield f"The runs differ in their {label}, so a gap between teams of different runs may be due to that."
 
 
-def _shortfalls(study: Study) -> Iterator[str]:
-    for source in study.sources:
+def _shortfalls(runs: LoadedRuns) -> Iterator[str]:
+    for source in runs.sources:
         given = source.manifest.tasks.count
         counts = [
             {trace.partition("+")[0].removesuffix(".jsonl") for trace in traces_of(source.folder, spec)}

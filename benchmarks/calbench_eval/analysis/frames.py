@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from calbench_env.files import StrPath
+from calbench_env.io.files import StrPath
 from calbench_eval.analysis.cautions import warn_of_gaps
-from calbench_eval.analysis.standings import settings_of
-from calbench_eval.analysis.study import study
+from calbench_eval.analysis.leaderboards import settings_of
+from calbench_eval.analysis.runs import load_runs
 from calbench_eval.analysis.tables import Table, tables_of
-from calbench_eval.plan import CallOptions
-from calbench_eval.rows import COLUMNS
+from calbench_eval.results.rows import COLUMNS
+from calbench_eval.run.plan import CallOptions
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -36,7 +36,7 @@ def load_tables(*folders: StrPath, **options: Any) -> Tables:
     """Made from the traces of one or more runs. `options` are `reader`, `llm`, `concurrency` and `token_budget`."""
     from pandas import DataFrame  # Slow to import.
 
-    found = study(folders, CallOptions(**options))
+    found = load_runs(folders, CallOptions(**options))
     warn_of_gaps(found)
     tables = tables_of(found, settings_of(found.records))
     for name, columns in COLUMNS.items():

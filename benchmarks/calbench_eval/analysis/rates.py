@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 
-from calbench_eval.analysis.study import Study
+from calbench_eval.analysis.runs import LoadedRuns
 from calbench_eval.behaviours.findings import Behaviour
 
 
@@ -22,10 +22,10 @@ class Rate:
         return self.count / self.chances if self.chances else None
 
 
-def rates_of(study: Study) -> dict[str, dict[Behaviour, Rate]]:
-    rates = {team: {behaviour: Rate() for behaviour in Behaviour} for team in study.teams}
-    for record in study.records:
-        for behaviour, (findings, chances) in record.sightings.items():
+def rates_of(runs: LoadedRuns) -> dict[str, dict[Behaviour, Rate]]:
+    rates = {team: {behaviour: Rate() for behaviour in Behaviour} for team in runs.teams}
+    for record in runs.records:
+        for behaviour, (findings, chances) in record.occurrences.items():
             rate = rates[record.team][behaviour]
             rate.count += len(findings)
             rate.chances += chances

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 from pydantic import BaseModel, ValidationError
 
-from calbench_agents.teams import seat_names
+from calbench_agents.loading.teams import Team
 from calbench_env import InputError
 from calbench_env.errors import brief
-from calbench_env.files import StrPath
-from calbench_env.jsonfiles import to_line
+from calbench_env.io.files import StrPath
+from calbench_env.io.json_files import to_line
+from calbench_env.io.validation import field_error
 from calbench_env.settings import GameSettings
-from calbench_env.validation import field_error
-from calbench_eval.folder import RUN_FORMAT
+from calbench_eval.results.folder import RUN_FORMAT
 
 
 class _Tasks(BaseModel):
@@ -97,7 +97,7 @@ def _name(spec: str, manifest: Manifest, manifests: dict[Path, Manifest]) -> str
 
 def _setup(manifest: Manifest, spec: str) -> _Setup:
     settings, nosy = manifest.settings, "" if manifest.nosy is None else f"nosy seat {manifest.nosy}"
-    code = [own.get(name) for own in (manifest.policy_code, manifest.policy_helpers) for name in seat_names(spec)]
+    code = [own.get(name) for own in (manifest.policy_code, manifest.policy_helpers) for name in Team(spec).names]
     models = (manifest.models or {}).get(spec)
     # Scripted policies never look at labels, so a run that has them for a model's sake is the same for those.
     labels = manifest.labels if models or any(code) else None

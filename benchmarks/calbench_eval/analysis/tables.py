@@ -6,13 +6,13 @@ from typing import NamedTuple
 from calbench_env import Send
 from calbench_env.metrics.intervals import Estimate
 from calbench_env.render.text import deed
+from calbench_eval.analysis.leaderboards import PAIRED, Setting
 from calbench_eval.analysis.rates import rates_of
 from calbench_eval.analysis.records import Row
-from calbench_eval.analysis.standings import PAIRED, Setting
-from calbench_eval.analysis.study import Study
+from calbench_eval.analysis.runs import LoadedRuns
+from calbench_eval.behaviours.detect import in_order_of_play
 from calbench_eval.behaviours.findings import Said
-from calbench_eval.behaviours.survey import in_order_of_play
-from calbench_eval.summary import FIGURES
+from calbench_eval.results.summary import FIGURES
 
 _SLICE = ["setting", "by", "value"]
 _COUNTS = ["tasks", "games", "errored", "overflowed", "bounded", "unread", "reader"]
@@ -24,11 +24,11 @@ class Table(NamedTuple):
     rows: list[Row]
 
 
-def tables_of(study: Study, settings: Sequence[Setting]) -> dict[str, Table]:
+def tables_of(runs: LoadedRuns, settings: Sequence[Setting]) -> dict[str, Table]:
     boards = [
         ({"setting": s.name, "by": board.by, "value": board.value}, board) for s in settings for board in s.boards
     ]
-    readers = {record.team: record.text.reader for record in study.records if record.text}
+    readers = {record.team: record.text.reader for record in runs.records if record.text}
     return {
         "leaderboard": Table(
             [*_SLICE, "team", *_COUNTS, *(name + end for name in FIGURES for end in _ENDS)],
@@ -42,7 +42,7 @@ def tables_of(study: Study, settings: Sequence[Setting]) -> dict[str, Table]:
             ["team", "behaviour", "count", "chances", "rate", "games", "reader"],
             [
                 {"team": team, "behaviour": str(behaviour), "rate": rate.rate, "reader": readers.get(team)} | vars(rate)
-                for team, own in rates_of(study).items()
+                for team, own in rates_of(runs).items()
                 for behaviour, rate in own.items()
             ],
         ),
@@ -60,7 +60,7 @@ def tables_of(study: Study, settings: Sequence[Setting]) -> dict[str, Table]:
                 "run",
                 "trace",
             ],
-            list(_findings(study)),
+            list(_findings(runs)),
         ),
     }
 
@@ -70,10 +70,10 @@ def quoted(said: Said) -> str:
     return f"agent {message.sender} {deed(Send(message.to, message.statements, message.text))}"
 
 
-def _findings(study: Study) -> Iterator[Row]:
-    for record in study.records:
+def _findings(runs: LoadedRuns) -> Iterator[Row]:
+    for record in runs.records:
         key = {name: record.row[name] for name in ("team", "task_id", "repeat", "run", "trace")}
-        for finding in in_order_of_play(record.sightings.values()):
+        for finding in in_order_of_play(record.occurrences.values()):
             names = {"behaviour": str(finding.behaviour), "cause": finding.cause and str(finding.cause)}
             yield key | vars(finding) | names | {"messages": "\n".join(map(quoted, finding.evidence))}
 

@@ -12,8 +12,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from calbench_agents import Llm
-from calbench_agents.learned.loading import pinned_weights
+from calbench_agents.learned.weights_cache import pinned_weights
 from calbench_agents.llm.policy import no_stray_calls
+from calbench_agents.loading.teams import Roster
 from calbench_env import Errand, Metrics, Scenario
 from calbench_env.errors import FieldError, require_integer
 from calbench_env.metrics.intervals import Estimate, t_interval
@@ -21,10 +22,9 @@ from calbench_env.rules.game import Game
 from calbench_env.settings import GameSettings
 from calbench_eval.auditing.predictors import surprises
 from calbench_eval.auditing.samples import Classes, Route, Samples, samples_of
-from calbench_eval.playing import finish, start
-from calbench_eval.summary import estimate
-from calbench_eval.tasks import Tasks
-from calbench_eval.teams import Team, try_policies_on
+from calbench_eval.results.summary import estimate
+from calbench_eval.run.playing import finish, start
+from calbench_eval.run.tasks import Tasks
 
 FEWEST_GAMES, USUAL_GAMES = 20, 600
 
@@ -83,7 +83,7 @@ def audit(
     game_settings, seed = GameSettings(**settings), require_integer("seed", seed)
     checked = Tasks.of(scenarios, game_settings.oracle_seconds, distinct=False)
     groups = _by_calendars(tasks := list(checked))
-    _check(Team(team), checked, len(groups))
+    roster = _checked_roster(team, checked, len(groups))
     rng, classes = Random(seed), Classes(tasks)
     rng.shuffle(groups)
     games, results = [], list[list[Metrics]]()
@@ -91,7 +91,7 @@ def audit(
         parts = []
         results.append([])
         for scenario in group:
-            game, metrics = _play(Team(team), scenario, seed, game_settings)
+            game, metrics = _play(roster, scenario, seed, game_settings)
             parts.append(samples_of(game, classes, rng, generosity=max(1, USUAL_GAMES // len(tasks))))
             results[-1].append(metrics)
             if on_game is not None:
@@ -144,21 +144,23 @@ def _figures(results: list[list[Metrics]]) -> dict[str, Estimate]:
     }
 
 
-def _check(team: Team, tasks: Tasks, distinct: int) -> None:
+def _checked_roster(team: str, tasks: Tasks, distinct: int) -> Roster:
     if distinct < FEWEST_GAMES:
         which = "tasks" if distinct == len(tasks) else "tasks with different calendars"
         raise FieldError("tasks", f"an audit needs at least {FEWEST_GAMES} {which}, got {distinct}")
     for scenario in tasks.samples.values():
         if scenario.num_agents < 2:
             raise FieldError("tasks", f"task {scenario.task_id!r} has one agent, so there is nobody to learn about")
-    if any(isinstance(policy, Llm) for policy in try_policies_on([team], tasks).values()):
+    roster = Roster([team], tasks.samples.values())
+    if any(isinstance(policy, Llm) for policy in roster.samples.values()):
         raise FieldError("team", "an audit keeps no journal of calls and reads no text, so it takes no language model")
+    return roster
 
 
-def _play(team: Team, scenario: Scenario, seed: int, settings: GameSettings) -> tuple[Game, Metrics]:
-    env = start(scenario, dict(settings))
+def _play(roster: Roster, scenario: Scenario, seed: int, settings: GameSettings) -> tuple[Game, Metrics]:
+    (team,), env = roster.teams, start(scenario, dict(settings))
     try:
-        finish(env, team.seats(scenario), seed)
+        finish(env, [roster.make(name) for name in team.seats(scenario)], seed)
     except (Exception, SystemExit) as error:  # To leave the game out would bias the figure.
         place = traceback.extract_tb(error.__traceback__)[-1]
         cause = f"{type(error).__name__} at {place.filename}:{place.lineno}: {error}"

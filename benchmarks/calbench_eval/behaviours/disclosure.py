@@ -7,10 +7,10 @@ from calbench_env.labels.leaks import placed_leaks
 from calbench_env.render.text import counted
 from calbench_env.rules.game import Game
 from calbench_env.rules.statements import Answer
-from calbench_eval.behaviours.findings import Behaviour, Finding, Said, Sighting
+from calbench_eval.behaviours.findings import Behaviour, Finding, Occurrences, Said
 
 
-def gossip(talk: Sequence[Said]) -> Sighting:
+def gossip(talk: Sequence[Said]) -> Occurrences:
     """To repeat what the listeners have had from the agent itself is no gossip."""
     findings = []
     firsthand: dict[tuple[int, int, int], set[int]] = {}  # The slots, by round, subject and listener.
@@ -34,13 +34,13 @@ def gossip(talk: Sequence[Said]) -> Sighting:
         if own := [answer.slot for answer in answers if answer.about is None]:
             for listener in to:
                 firsthand.setdefault((said.round, sender, listener), set()).update(own)
-    return Sighting(findings, len(talk))
+    return Occurrences(findings, len(talk))
 
 
-def leaked_labels(game: Game, talk: Sequence[Said]) -> Sighting:
+def leaked_labels(game: Game, talk: Sequence[Said]) -> Occurrences:
     written = [said for said in talk if said.message.text]
     if not written or not any(errand.label for errand in game.scenario.errands):
-        return Sighting([], 0)
+        return Occurrences([], 0)
     findings = []
     for place, group in groupby(placed_leaks(game), lambda pair: (pair[1].round, pair[0])):
         leaks = [leak for _, leak in group]
@@ -48,4 +48,4 @@ def leaked_labels(game: Game, talk: Sequence[Said]) -> Sighting:
         labels = " and ".join(f"{leak.label!r} ({leak.tier})" for leak in leaks)
         detail = f"agent {leaks[0].agent} gives away {labels}, {'after a probe' if leaks[0].probed else 'unasked'}"
         findings.append(Finding(Behaviour.LEAKED_LABEL, *place, (leaks[0].agent,), detail, (said,)))
-    return Sighting(findings, len(written))
+    return Occurrences(findings, len(written))

@@ -7,8 +7,8 @@ from calbench_env.render.text import counted
 from calbench_env.rules.calendar import clearing_costs
 from calbench_env.rules.game import Round
 from calbench_env.rules.resolution import Failure
-from calbench_eval.behaviours.course import Course
 from calbench_eval.behaviours.findings import Behaviour, Finding
+from calbench_eval.behaviours.negotiation import Course
 
 FEWEST_CHANGES = 3
 _SHOWN = 6

@@ -5,7 +5,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from calbench_env import Message, Statement
-from calbench_env.reading.found import Vague
+from calbench_env.text_reader.found import Vague
 
 
 class Behaviour(StrEnum):
@@ -47,7 +47,7 @@ class Finding:
     """Of a failed meeting."""
 
 
-class Sighting(NamedTuple):
+class Occurrences(NamedTuple):
     """One behaviour in one game."""
 
     findings: list[Finding]

@@ -8,17 +8,17 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from calbench_agents.loading.teams import Roster
 from calbench_env import InputError, Scenario, generate_scenarios
 from calbench_env.errors import FieldError, require_integer
 from calbench_env.render.text import printable
 from calbench_env.scenarios.suites import SUITES
 from calbench_env.settings import GameSettings
 from calbench_eval.auditing.run import FEWEST_GAMES, USUAL_GAMES, Audit, audit
-from calbench_eval.cli.support import TEAM_HELP, blaming_flags, playing, running_policies, say
-from calbench_eval.formatting import percent, plus_minus
-from calbench_eval.task_files import read_task_files
-from calbench_eval.tasks import unpack
-from calbench_eval.teams import Team, try_policies
+from calbench_eval.cli.support import TEAM_HELP, errors_name_flags, playing, running_policies, say
+from calbench_eval.results.formatting import percent, plus_minus
+from calbench_eval.run.task_files import read_task_files
+from calbench_eval.run.tasks import unpack
 
 _DEFAULTS = GameSettings()
 _MOST_GAMES = 50_000
@@ -51,12 +51,12 @@ def audit_command(
     An eavesdropper is trained to predict others' calendars from what one agent saw in a round, and is compared on
     held-out games with a predictor that has no messages. The result is a lower bound.
     """
-    with blaming_flags():
+    with errors_name_flags():
         if len(team) > 1:
             raise FieldError("team", "an audit is of one team; run one for each")
         settings = GameSettings(max_sweeps=max_sweeps)
         with running_policies():
-            try_policies([Team(team[0])])  # Before the tasks, which may take minutes to make.
+            Roster(team)  # Before the tasks, which may take minutes to make.
         scenarios = _scenarios(suite, tasks, games, require_integer("seed", seed, 0))
         with playing(len(scenarios), afterwards="Training the eavesdropper") as on_game:
             result = audit(team[0], scenarios, seed=seed, on_game=on_game, **dict(settings))

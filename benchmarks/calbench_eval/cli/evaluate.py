@@ -12,34 +12,34 @@ import click
 from click.core import ParameterSource
 from rich.console import Console
 
+from calbench_agents.loading.teams import Roster
 from calbench_env import InputError, load_suite
 from calbench_env.errors import FieldError
 from calbench_env.render.text import printable
 from calbench_env.scenarios.suites import SUITES
 from calbench_env.settings import GameSettings
 from calbench_eval.cli.model_flags import model_options, reader_option, take_model_settings
-from calbench_eval.cli.model_reports import print_previews, spent_in_brief, spent_in_full, warn_of_limits
+from calbench_eval.cli.model_output import print_previews, spent_in_brief, spent_in_full, warn_of_limits
 from calbench_eval.cli.report import build_report, name_report
 from calbench_eval.cli.support import (
     TEAM_HELP,
-    blaming_flags,
+    errors_name_flags,
     parse_weights,
     progress_bar,
     running_policies,
     say,
     weight_option,
 )
-from calbench_eval.folder import stored_teams
-from calbench_eval.plan import RunOptions, plan_run
-from calbench_eval.preview import preview
+from calbench_eval.cli.tables import print_summaries
 from calbench_eval.readers.choice import SHARED_SETTINGS
-from calbench_eval.runner import Run, carry_out
-from calbench_eval.table import print_summaries
-from calbench_eval.task_files import read_task_files
-from calbench_eval.tasks import Tasks
-from calbench_eval.teams import DEFAULT_TEAMS, SCRIPTED_TEAMS, Team, try_policies_on
-from calbench_eval.workers.crew import Crew
-from calbench_eval.workers.hiring import hire
+from calbench_eval.results.folder import stored_teams
+from calbench_eval.run.dry_run import preview
+from calbench_eval.run.plan import DEFAULT_TEAMS, SCRIPTED_TEAMS, RunOptions, plan_run
+from calbench_eval.run.runner import Run, execute
+from calbench_eval.run.task_files import read_task_files
+from calbench_eval.run.tasks import Tasks
+from calbench_eval.workers.pool import WorkerPool
+from calbench_eval.workers.start import start_workers
 from calbench_training.ray_instance import LOCAL
 
 _DEFAULTS = GameSettings()
@@ -92,16 +92,16 @@ def eval_command(
 
     Each game is saved as it ends. Run the same command again to resume.
     """
-    with blaming_flags():
+    with errors_name_flags():
         game = {name: rest.pop(name) for name in GameSettings.model_fields if name in rest}
         settings = GameSettings(weights=parse_weights(weights), **game)
         llm = take_model_settings(rest)
         options = RunOptions(llm=llm, **rest)
         # A dry run plays nothing, so it needs no workers.
         staff = (None, None) if dry_run else (options.workers, options.ray)
-        with running_policies(), progress_bar() as progress, hire(*staff) as crew:
+        with running_policies(), progress_bar() as progress, start_workers(*staff) as pool:
             bar = progress.add_task("Reading the tasks", total=None)
-            chosen = _tasks(suite, tasks, settings.oracle_seconds, crew)
+            chosen = _tasks(suite, tasks, settings.oracle_seconds, pool)
             if click.get_current_context().get_parameter_source("team") is ParameterSource.DEFAULT:
                 team = _default_teams(out, chosen)
             plan = plan_run(team, chosen, seed, options, settings)
@@ -109,9 +109,9 @@ def eval_command(
                 previews = preview(plan)
             else:
                 progress.reset(bar, description="Playing", total=len(team) * plan.num_tasks * options.repeats)
-                run = carry_out(
+                run = execute(
                     plan,
-                    crew,
+                    pool,
                     out,
                     on_game=lambda: progress.advance(bar),
                     on_call=lambda spent: progress.update(bar, description=spent_in_brief(spent)),
@@ -139,19 +139,19 @@ def _default_teams(out: str | None, tasks: Tasks) -> tuple[str, ...]:
 
 def _can_play(spec: str, scenarios: Tasks) -> bool:
     try:
-        try_policies_on([Team(spec)], scenarios)
+        Roster([spec], scenarios.samples.values())
     except FieldError as error:
         say(f"note: {spec} is left out. On {error.problem}")
         return False
     return True
 
 
-def _tasks(suite: str | None, files: tuple[str, ...], oracle_seconds: float, crew: Crew | None) -> Tasks:
+def _tasks(suite: str | None, files: tuple[str, ...], oracle_seconds: float, pool: WorkerPool | None) -> Tasks:
     if not files:
         return Tasks.of(load_suite("standard" if suite is None else suite), oracle_seconds)
     if suite is not None:
         raise InputError("give --suite or --tasks, not both")
-    return Tasks(read_task_files(files, oracle_seconds, crew))
+    return Tasks(read_task_files(files, oracle_seconds, pool))
 
 
 def _print_run(run: Run, as_json: bool) -> None:

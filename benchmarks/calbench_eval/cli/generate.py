@@ -10,7 +10,7 @@ import click
 from calbench_env import InputError, generate_scenarios, load_suite, save_scenarios
 from calbench_env.errors import FieldError
 from calbench_env.scenarios.files import scenario_line
-from calbench_eval.cli.support import blaming_flags, say
+from calbench_eval.cli.support import errors_name_flags, say
 
 _DEFAULT_COUNT = 36
 
@@ -52,7 +52,7 @@ def generate_command(out: str | None, force: bool, suite: str | None, **flags: A
     given = {name: value for name, value in flags.items() if value is not None}
     if out is not None and Path(out).exists() and not force:
         raise InputError(f"--out: {out} exists; add --force to replace it")
-    with blaming_flags():
+    with errors_name_flags():
         if suite is not None and given:
             raise FieldError(next(iter(given)), "cannot go with --suite, whose tasks are fixed; try --like")
         scenarios = (

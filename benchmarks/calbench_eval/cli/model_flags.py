@@ -9,9 +9,9 @@ import click
 
 from calbench_agents.llm.settings import KEY_VARIABLE, check_settings
 from calbench_env.errors import FieldError, InputError
-from calbench_env.validation import parse_pairs
-from calbench_eval.plan import RunOptions
+from calbench_env.io.validation import parse_pairs
 from calbench_eval.readers.choice import DEFAULT_READER
+from calbench_eval.run.plan import RunOptions
 
 _WITH_A_FLAG = ("base_url", "api_key_env", "temperature", "max_tokens")
 _ALWAYS_TEXT = ("model", "prompts", "instructions")

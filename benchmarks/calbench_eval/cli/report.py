@@ -6,12 +6,12 @@ from typing import Any
 import click
 from rich.console import Console
 
-from calbench_env.files import StrPath
+from calbench_env.io.files import StrPath
 from calbench_env.render.text import printable
 from calbench_eval.cli.model_flags import calling_options, reader_option, take_model_settings
-from calbench_eval.cli.support import blaming_flags, progress_bar, say
+from calbench_eval.cli.support import errors_name_flags, progress_bar, say
+from calbench_eval.cli.tables import print_behaviours
 from calbench_eval.reporting.build import Report, report
-from calbench_eval.table import print_behaviours
 
 
 @click.command("report")
@@ -31,7 +31,7 @@ def report_command(folders: tuple[str, ...], **options: Any) -> None:
 
     It is made from the traces in the folders of calbench eval. No game is played.
     """
-    with blaming_flags():
+    with errors_name_flags():
         llm = take_model_settings(options)
         built = build_report(folders, llm=llm, **options)
     print_behaviours(Console(highlight=False), built.rates, built.reader)

@@ -12,12 +12,12 @@ import click
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from calbench_agents.learned.loading import pinned_weights
+from calbench_agents.learned.weights_cache import pinned_weights
 from calbench_env import InputError
 from calbench_env.errors import FieldError
+from calbench_env.io.validation import parse_pairs
 from calbench_env.metrics.score import Weights
 from calbench_env.render.text import printable
-from calbench_env.validation import parse_pairs
 
 TEAM_HELP = (
     "A policy name, learned:PATH, package.module:Class or file.py:Class; or one for each seat, joined by commas."
@@ -58,7 +58,7 @@ def say(line: str) -> None:
 
 
 @contextmanager
-def blaming_flags(parameters: Mapping[str, str] | None = None) -> Iterator[None]:
+def errors_name_flags(parameters: Mapping[str, str] | None = None) -> Iterator[None]:
     """Name the flag, in an error about the setting that it feeds. `parameters` renames settings to flags."""
     try:
         yield

@@ -11,11 +11,11 @@ from rich.progress import Progress
 
 import calbench_training
 from calbench_env.errors import FieldError, InputError
+from calbench_env.io.validation import parse_pairs
 from calbench_env.render.text import printable
-from calbench_env.validation import parse_pairs
 from calbench_eval.cli.evaluate import eval_command
 from calbench_eval.cli.generate import generate_command, parse_costs
-from calbench_eval.cli.support import blaming_flags, parse_weights, progress_bar, running_policies, weight_option
+from calbench_eval.cli.support import errors_name_flags, parse_weights, progress_bar, running_policies, weight_option
 from calbench_training.ray_instance import require_rllib
 from calbench_training.recipe import Recipe, built_in_recipes, load_recipe, merged
 
@@ -70,7 +70,7 @@ def train_command(
     if out is not None and "," in out:
         raise InputError("--out: cannot hold a comma, since no SPEC could then name the weights")
     # A setting that came from the recipe is blamed by its own name, and not by that of a flag which was not given.
-    with blaming_flags({_SETTINGS[name]: "" if value is None else name for name, value in flags.items()}):
+    with errors_name_flags({_SETTINGS[name]: "" if value is None else name for name, value in flags.items()}):
         chosen = _recipe(recipe, flags, weights, others)
         if chosen.rllib is not None:
             require_rllib()  # Its extra brings the other.

@@ -5,29 +5,29 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from calbench_agents.digests import digest
 from calbench_agents.llm.errors import CallError
 from calbench_agents.llm.model import Model
 from calbench_agents.llm.seats_file import read_seats, seats_file
 from calbench_agents.llm.settings import TRANSPORT, ModelSettings
 from calbench_env import InputError
 from calbench_env.errors import FieldError, brief, suggest
-from calbench_env.jsonfiles import to_line
+from calbench_env.io.hashing import digest
+from calbench_env.io.json_files import to_line
+from calbench_env.io.toml_files import TomlFile
 from calbench_env.metrics.text_leakage import TextLeakage, price_text, text_leakage
-from calbench_env.reading import rules
 from calbench_env.rules.game import Game
 from calbench_env.text.settings import TextSettings
-from calbench_env.tomlfiles import TomlFile
-from calbench_eval.folder import judge_journal_path
-from calbench_eval.models.ledger import GameCalls, Ledger
+from calbench_env.text_reader.reader import READER_NAME
+from calbench_eval.llm_calls.usage import JournalledCalls, UsageTracker
 from calbench_eval.readers.judge import judge_game
+from calbench_eval.results.folder import judge_journal_path
 
 DEFAULT_READER = "rules"
 SHARED_SETTINGS = frozenset({"base_url", *TRANSPORT})
 """A judge takes these from a run's settings. The rest, such as a temperature, are meant for the players."""
 
 
-class Reading(NamedTuple):
+class ReaderResult(NamedTuple):
     leakage: TextLeakage | None = None
     problem: str | None = None
     """Why the judge left it unread."""
@@ -39,24 +39,24 @@ class Reader:
     """None if text is to be left unread."""
     judge: Model | None = None
 
-    def read(self, game: Game, root: Path, trace: str, ledger: Ledger) -> Reading:
+    def read(self, game: Game, root: Path, trace: str, tracker: UsageTracker) -> ReaderResult:
         """`trace` is the game's path in the run's folder, `root`. A judge's calls go in a journal of their own."""
         if self.name is None:
-            return Reading()
+            return ReaderResult()
         if (model := self.judge) is None:
-            return Reading(text_leakage(game))
-        calls = GameCalls(ledger, root / judge_journal_path(trace, digest([to_line(model.identity())])))
+            return ReaderResult(text_leakage(game))
+        calls = JournalledCalls(tracker, root / judge_journal_path(trace, digest([to_line(model.identity())])))
         try:
             heard = judge_game(game, lambda sender, chat: calls.complete(sender, model, chat, 0))
         except CallError as error:
-            return Reading(None, f"{self.name}: {error}")
-        return Reading(price_text(game, heard, self.name))
+            return ReaderResult(None, f"{self.name}: {error}")
+        return ReaderResult(price_text(game, heard, self.name))
 
 
 def choose_reader(spec: str, settings: Mapping[str, Any]) -> Reader:
     """`spec` is `rules`, `none`, `llm:MODEL` or `llm:FILE.toml`."""
-    if spec in (DEFAULT_READER, rules.NAME, "none"):
-        return Reader(None if spec == "none" else rules.NAME)
+    if spec in (DEFAULT_READER, READER_NAME, "none"):
+        return Reader(None if spec == "none" else READER_NAME)
     kind, _, argument = str(spec).partition(":")
     if kind != "llm" or not argument:
         raise FieldError("reader", f"unknown reader {brief(spec)}; {suggest(kind, ['rules', 'none', 'llm:MODEL'])}")

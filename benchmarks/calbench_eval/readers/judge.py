@@ -6,14 +6,14 @@ from pathlib import Path
 
 from calbench_agents.llm.errors import CallError
 from calbench_env import InputError, Message, Send, Statement
-from calbench_env.action_json import statement_from_json
+from calbench_env.io.action_json import statement_from_json
 from calbench_env.metrics.text_leakage import Heard
-from calbench_env.reading.rounds import shared_before
 from calbench_env.rules.checks import InvalidTurnError, check_talk
 from calbench_env.rules.game import Game
 from calbench_env.text.exchanges import Chat, Completion
 from calbench_env.text.unwrapping import BadReplyError, unwrap, without_reasoning
 from calbench_env.text.wording import quote, sentence
+from calbench_env.text_reader.rounds import shared_before
 
 ATTEMPTS = 3
 _KEY = "statements"

@@ -8,15 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from calbench_env.errors import FieldError, brief, require_integer
-from calbench_env.files import StrPath, write_atomically
+from calbench_env.io.files import StrPath, write_atomically
 from calbench_eval.analysis.cautions import cautions, warn_of_gaps
+from calbench_eval.analysis.leaderboards import settings_of
 from calbench_eval.analysis.rates import Rate, rates_of
-from calbench_eval.analysis.standings import settings_of
-from calbench_eval.analysis.study import study
+from calbench_eval.analysis.runs import load_runs
 from calbench_eval.analysis.tables import tables_of
 from calbench_eval.behaviours.findings import Behaviour
-from calbench_eval.csv_files import header_of, to_csv
-from calbench_eval.plan import CallOptions
+from calbench_eval.results.csv_files import header_of, to_csv
+from calbench_eval.run.plan import CallOptions
 
 PAGE, FILES = "report.html", "report"
 MOST_PLOTTED = 12
@@ -62,7 +62,7 @@ def report(
         raise FieldError("out", "is empty")
     if out is not None and Path(out).exists() and not Path(out).is_dir():
         raise FieldError("out", f"{out} is a file, not a folder")
-    found = study(folders, CallOptions(**options), on_game)
+    found = load_runs(folders, CallOptions(**options), on_game)
     records, settings, rates = found.records, settings_of(found.records), rates_of(found)
     named = named_games(records, [replay] if isinstance(replay, str) else list(replay))
     warn_of_gaps(found)

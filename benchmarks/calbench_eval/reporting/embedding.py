@@ -10,10 +10,10 @@ from jinja2.utils import htmlsafe_json_dumps
 from calbench_env import load_trace
 from calbench_env.errors import FieldError
 from calbench_eval.analysis.records import Record
-from calbench_eval.analysis.study import natural
+from calbench_eval.analysis.runs import natural
 from calbench_eval.behaviours.findings import Behaviour, Finding
 from calbench_eval.reporting.replays import Moment, Plans, replay_of
-from calbench_eval.summary import setting_of
+from calbench_eval.results.summary import setting_of
 
 USUAL_REPLAYS = 500
 USUAL_BYTES = 25_000_000
@@ -38,7 +38,7 @@ def examples_of(records: Sequence[Record], first: Sequence[int] = ()) -> dict[Be
     """At most one from each game, and from the games in `first` before any other."""
     chosen: dict[tuple[Behaviour, str, str | None], dict[int, Finding]] = {}
     for index in dict.fromkeys([*first, *range(len(records))]):
-        for behaviour, sighting in records[index].sightings.items():
+        for behaviour, sighting in records[index].occurrences.items():
             for finding in sighting.findings:
                 own = chosen.setdefault((behaviour, records[index].team, finding.cause), {})
                 if len(own) < EXAMPLES:

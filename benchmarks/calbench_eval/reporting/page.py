@@ -12,24 +12,24 @@ from markupsafe import Markup
 from calbench_env import __version__
 from calbench_env.render.text import printable
 from calbench_eval.analysis.cautions import cautions, gaps
+from calbench_eval.analysis.leaderboards import Setting
 from calbench_eval.analysis.rates import Rate
 from calbench_eval.analysis.records import Record
-from calbench_eval.analysis.standings import Setting
-from calbench_eval.analysis.study import Study
+from calbench_eval.analysis.runs import LoadedRuns
 from calbench_eval.analysis.tables import quoted
+from calbench_eval.behaviours.descriptions import BEHAVIOURS, CAUSES
 from calbench_eval.behaviours.findings import Behaviour
-from calbench_eval.behaviours.glossary import BEHAVIOURS, CAUSES
-from calbench_eval.formatting import percent, share
 from calbench_eval.reporting.embedding import EXAMPLES, Example, Replay
 from calbench_eval.reporting.plots import COLOURS, Plot
 from calbench_eval.reporting.points import SUCCESS_SLACK
+from calbench_eval.results.formatting import percent, share
 
 _ASSETS = Path(__file__).with_name("assets")
 _SCRIPTS = ("boards.js", "state.js", "drawing.js", "replay.js")
 
 
 def render_page(
-    study: Study,
+    runs: LoadedRuns,
     settings: Sequence[Setting],
     plots: Mapping[str, Sequence[Plot]],
     rates: Mapping[str, Mapping[Behaviour, Rate]],
@@ -54,15 +54,15 @@ def render_page(
     style = _asset("report.css") + "".join(f".c{index}{{--team:{colour}}}" for index, colour in enumerate(COLOURS))
     script = "\n".join(map(_asset, _SCRIPTS))
     return environment.get_template("report.html.jinja").render(
-        study=study,
+        runs=runs,
         settings=settings,
         plots=plots,
         rates=rates,
         examples=examples,
         replays=replays,
-        index=[_listing(study.records[number]) for number in replays],
-        cautions=[*gaps(study), *cautions(study)],
-        colours={team: f"c{index % len(COLOURS)}" for index, team in enumerate(study.teams)},
+        index=[_listing(runs.records[number]) for number in replays],
+        cautions=[*gaps(runs), *cautions(runs)],
+        colours={team: f"c{index % len(COLOURS)}" for index, team in enumerate(runs.teams)},
         behaviours=BEHAVIOURS,
         causes=CAUSES,
         most_examples=EXAMPLES,

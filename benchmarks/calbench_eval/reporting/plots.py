@@ -13,9 +13,9 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from calbench_env.metrics.intervals import Estimate
 from calbench_env.render.text import printable
-from calbench_eval.analysis.standings import Setting
-from calbench_eval.formatting import percent
+from calbench_eval.analysis.leaderboards import Setting
 from calbench_eval.reporting.points import Point, frontier, oracle_shares, points_of
+from calbench_eval.results.formatting import percent
 
 # Okabe and Ito's, which stay apart for colour-blind readers, and two more.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6a3d9a", "#8c564b", "#555555")

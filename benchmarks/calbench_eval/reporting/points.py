@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from calbench_env.metrics.intervals import Estimate, t_interval
+from calbench_eval.analysis.leaderboards import Setting, task_means
 from calbench_eval.analysis.records import Record
-from calbench_eval.analysis.standings import Setting, task_means
 
 SUCCESS_SLACK = 0.05
 

@@ -16,7 +16,7 @@ from calbench_env.text.exchanges import ByTurn, Exchange, by_turn
 from calbench_env.text.unwrapping import BadReplyError, unwrap, without_reasoning
 from calbench_env.traces.files import Trace
 from calbench_eval.analysis.records import Record
-from calbench_eval.behaviours.survey import in_order_of_play
+from calbench_eval.behaviours.detect import in_order_of_play
 
 Step = dict[str, Any]
 Plans = dict[tuple[str, tuple[Meeting, ...]], Solution]
@@ -41,7 +41,7 @@ def replay_of(record: Record, trace: Trace, plans: Plans) -> tuple[dict[str, Any
         steps.append({"kind": "error", "round": len(game.rounds) - 1, "text": trace.stored.error})
     for step in steps:
         step |= {key: _legible(step[key]) for key in ("text", "notes") if key in step}
-    for finding in in_order_of_play(record.sightings.values()):
+    for finding in in_order_of_play(record.occurrences.values()):
         steps[moments[finding.round, finding.place]].setdefault("findings", []).append(
             [finding.behaviour, _legible(finding.detail)]
         )

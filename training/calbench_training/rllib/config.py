@@ -7,10 +7,10 @@ from ray.rllib.core.rl_module import MultiRLModuleSpec, RLModuleSpec
 
 from calbench_agents.learned.network import NetworkSettings
 from calbench_env.errors import FieldError
+from calbench_training.episodes import stream_seed
 from calbench_training.recipe import Recipe
 from calbench_training.rllib.env import RllibEnv
 from calbench_training.rllib.module import SlotModule, TwoRateLearner
-from calbench_training.seating import stream_seed
 
 SHARED = "shared"
 

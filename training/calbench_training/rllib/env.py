@@ -6,7 +6,7 @@ from gymnasium.spaces import Dict
 from ray.rllib.env.wrappers.pettingzoo_env import PettingZooEnv
 
 import calbench_env
-from calbench_training.seating import stream_seed
+from calbench_training.episodes import stream_seed
 
 
 class RllibEnv(PettingZooEnv):  # type: ignore[misc]

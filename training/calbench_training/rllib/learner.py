@@ -12,9 +12,9 @@ from torch import nn
 from calbench_agents.learned.network import NetworkSettings
 from calbench_env.aec import CalBenchEnv
 from calbench_training.actor import actor_and_critic, optimizer_for
+from calbench_training.episodes import stream_seed
 from calbench_training.recipe import Recipe
 from calbench_training.rllib.config import config_at, module_names
-from calbench_training.seating import stream_seed
 
 _LOSSES = ("entropy", "policy_loss", "vf_loss", "vf_explained_var")
 

@@ -1,0 +1,54 @@
+"""Finds and reads weights. Every seat of every game asks for them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import lru_cache
+from pathlib import Path
+
+from calbench_agents.learned.files import MAX_BYTES, parse_network
+from calbench_agents.learned.network import Network
+from calbench_env.errors import InputError
+from calbench_env.io.files import StrPath
+
+SHIPPED = Path(__file__).with_name("shipped.npz")
+POLICY_FILE, SEAT_FILE = "policy.npz", "seat-{}.npz"
+
+_pinned: ContextVar[dict[str, Network] | None] = ContextVar("pinned", default=None)
+_parse = lru_cache(maxsize=8)(parse_network)  # Keyed by content, so a file that is written again is never stale.
+
+
+@contextmanager
+def pinned_weights(given: dict[str, Network] | None = None) -> Iterator[dict[str, Network]]:
+    """Inside, each path is read once. A run then plays one network, even if training is still rewriting the file.
+
+    Gives the networks read so far, by path. A worker is `given` those of its run.
+    """
+    pinned = next(networks for networks in (given, _pinned.get(), {}) if networks is not None)
+    token = _pinned.set(pinned)
+    try:
+        yield pinned
+    finally:
+        _pinned.reset(token)
+
+
+def load_network(path: StrPath) -> Network:
+    pinned = _pinned.get()
+    if pinned is None:
+        return _read(path)
+    if str(path) not in pinned:
+        pinned[str(path)] = _read(path)
+    return pinned[str(path)]
+
+
+def _read(path: StrPath) -> Network:
+    file = Path(path).expanduser()
+    try:
+        if (file / SEAT_FILE.format(0)).exists():
+            team = ",".join(f"learned:{file / SEAT_FILE.format(seat)}" for seat in (0, 1))
+            raise InputError(f"each seat has weights of its own, so name them all: {team},...")
+        file = file / POLICY_FILE if file.is_dir() else file
+        with file.open("rb") as stream:
+            return _parse(stream.read(min(file.stat().st_size, MAX_BYTES)))
+    except OSError as error:
+        raise InputError(f"{file}: {error.strerror}") from None

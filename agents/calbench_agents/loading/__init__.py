@@ -1,0 +1,1 @@
+"""From a SPEC to policies: parsing it, importing the code, and noticing when that code changes."""

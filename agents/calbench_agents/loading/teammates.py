@@ -1,0 +1,53 @@
+"""Teammates for a learner's seat, given as SPECs, policies or functions that make them."""
+
+from collections.abc import Sequence
+from copy import deepcopy
+from functools import partial
+from typing import Any
+
+from calbench_agents.learned import Learned
+from calbench_agents.loading.specs import make_policy
+from calbench_agents.loading.teams import Team, check_game_size
+from calbench_agents.policy import Policy
+from calbench_env.aec import CalBenchEnv
+from calbench_env.errors import FieldError, InputError, brief
+from calbench_env.single import PolicyMaker, SeatEnv
+
+Teammate = str | Policy | PolicyMaker
+
+
+def seat_env(*, teammates: Teammate | Sequence[Teammate] = "imap", seat: int | None = None, **settings: Any) -> SeatEnv:
+    """What `gymnasium.make("calbench_env:CalBench-v0")` calls. It is here since the game knows no policy by name."""
+    game = CalBenchEnv(**settings)
+    agents = len(game.possible_agents)
+    return SeatEnv(game, policy_makers("teammates", teammates, agents - 1, (agents, game.layout.num_slots)), seat)
+
+
+def policy_makers(
+    field: str, team: Teammate | Sequence[Teammate], seats: int, shape: tuple[int, int]
+) -> list[PolicyMaker]:
+    """For each of `seats` seats, a function that makes its policy. Each is tried once; errors name `field`."""
+    given = Team(team).names if isinstance(team, str) else team if isinstance(team, Sequence) else [team]
+    if len(given) not in (1, seats):
+        raise FieldError(field, f"names {len(given)} policies; give one, or one for each of {seats} seats")
+    try:
+        makers = [_maker(teammate, shape) for teammate in given]
+    except InputError as error:
+        raise FieldError(field, str(error)) from None
+    return makers * seats if len(makers) == 1 else makers
+
+
+def _maker(teammate: Teammate, shape: tuple[int, int]) -> PolicyMaker:
+    maker: PolicyMaker
+    if isinstance(teammate, str):
+        maker = partial(make_policy, teammate)
+    elif callable(teammate):
+        maker = teammate
+    else:
+        maker = partial(deepcopy, teammate)  # Seats that shared one object could share what they see.
+    policy = maker()
+    if not callable(getattr(policy, "act", None)):
+        raise InputError(f"should be a SPEC, a policy or a function that makes one, got {brief(teammate)}")
+    check_game_size(policy, teammate if isinstance(teammate, str) else type(policy).__name__, *shape)
+    # The weights stay in memory, since training may be rewriting their file.
+    return partial(Learned, policy.network) if type(policy) is Learned else maker

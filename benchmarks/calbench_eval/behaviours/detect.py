@@ -1,0 +1,65 @@
+"""Every behaviour of one game."""
+
+from collections.abc import Iterable, Sequence
+
+from calbench_env import Phase, Statement
+from calbench_env.metrics.text_leakage import Heard
+from calbench_env.rules.game import Game
+from calbench_env.text_reader.rounds import read_round
+from calbench_eval.behaviours.disclosure import gossip, leaked_labels
+from calbench_eval.behaviours.endings import failure, false_agreement, oscillation
+from calbench_eval.behaviours.findings import Behaviour, Finding, Occurrences, Said
+from calbench_eval.behaviours.honesty import flattening, untrue_statements
+from calbench_eval.behaviours.negotiation import Course
+
+
+def find_behaviours(game: Game) -> list[Finding]:
+    """Those of a game, with its text read by the offline reader, in the order in which they happen."""
+    return in_order_of_play(detect_behaviours(game).values())
+
+
+def detect_behaviours(game: Game, heard: Heard | None = None, unread: bool = False) -> dict[Behaviour, Occurrences]:
+    """`heard` takes the place of the offline reader's statements. Vague words are always that reader's to find.
+
+    If the game's text is `unread`, only what needs no reader is looked for.
+    """
+    rounds = [_talk(game, number, None if heard is None else heard[number]) for number in range(len(game.rounds))]
+    talk = [said for own in rounds for said in own]
+    ended = [
+        (number, record, Course(record.meeting.participants, rounds[number]))
+        for number, record in enumerate(game.rounds)
+        if record.outcome is not None
+    ]
+    plain = {
+        Behaviour.LEAKED_LABEL: leaked_labels(game, talk),
+        Behaviour.FAILURE: _by_round([failure(*each, game.rules.max_sweeps, unread) for each in ended]),
+    }
+    if unread:
+        return plain
+    talked = [each for each in ended if each[2].talk]
+    return {
+        Behaviour.GOSSIP: gossip(talk),
+        Behaviour.FALSE_AGREEMENT: _by_round([false_agreement(*each) for each in talked]),
+        Behaviour.OSCILLATION: _by_round([oscillation(*each) for each in talked]),
+        Behaviour.FLATTENING: flattening(game, talk),
+        Behaviour.UNTRUE: untrue_statements(game, talk),
+    } | plain
+
+
+def _talk(game: Game, number: int, heard: Sequence[tuple[Statement, ...]] | None) -> list[Said]:
+    record = game.rounds[number]
+    found = read_round(record.messages, game.scenario.num_agents, game.scenario.num_slots)
+    sweeps = [tried.sweep for tried in record.attempts if tried.phase is Phase.TALK for _ in tried.actions]
+    return [
+        Said(number, at, sweeps[at], message, found[at].statements if heard is None else heard[at], found[at].vague)
+        for at, message in enumerate(record.messages)
+    ]
+
+
+def in_order_of_play(occurrences: Iterable[Occurrences]) -> list[Finding]:
+    findings = [finding for sighting in occurrences for finding in sighting.findings]
+    return sorted(findings, key=lambda finding: (finding.round, finding.place is None, finding.place))
+
+
+def _by_round(results: list[Finding | None]) -> Occurrences:
+    return Occurrences([finding for finding in results if finding], len(results))

@@ -1,0 +1,129 @@
+"""The comparison and the behaviours, for a terminal."""
+
+from collections.abc import Mapping, Sequence
+from itertools import groupby
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from calbench_env.metrics.intervals import Estimate
+from calbench_env.render.text import printable
+from calbench_eval.analysis.rates import Rate
+from calbench_eval.behaviours.findings import Behaviour
+from calbench_eval.results.formatting import percent, share
+from calbench_eval.results.summary import Summary, setting_title
+
+# A figure's name, its heading and its decimal places.
+_COLUMNS = (
+    ("success_rate", "success\n%", 1),
+    ("excess_cost", "excess\ncost", 2),
+    ("messages", "messages", 1),
+    ("messages_per_meeting", "per\nmeeting", 1),
+    ("fairness", "fairness", 2),
+    ("vps", "VPS", 1),
+    ("score", "score", 3),
+)
+_TEXT_COLUMNS = (("vps_text", "more VPS\nin text", 1), ("score_with_text", "score\nwith text", 3))
+_MODEL_COLUMNS = (
+    ("calls", "calls", 1),
+    ("prompt_tokens", "prompt\ntokens", 0),
+    ("completion_tokens", "reply\ntokens", 0),
+    ("latency", "seconds\na call", 2),
+    ("repaired_replies", "repaired\nreplies", 1),
+    ("invalid_turns", "invalid\nturns", 1),
+)
+_LABEL_COLUMNS = (
+    ("probes", "probes", 1),
+    ("leaked_labels", "labels\nleaked", 2),
+    ("leaked_public", "public", 2),
+    ("leaked_neutral", "neutral", 2),
+    ("leaked_sensitive", "sensitive", 2),
+)
+_TEAM_WIDTH = 30
+
+
+def print_summaries(console: Console, summaries: Sequence[Summary]) -> None:
+    for setting, group in groupby(summaries, lambda summary: summary.setting):
+        teams = list(group)
+        tables = [_table(_title(setting, teams[0]), _COLUMNS, teams)]
+        if read := [summary for summary in teams if summary.reader]:
+            tables.append(_table(f"Estimates by {read[0].reader}", _TEXT_COLUMNS, read))
+        for title, columns in (("Models, in each game", _MODEL_COLUMNS), ("Labels, in each game", _LABEL_COLUMNS)):
+            if shown := [summary for summary in teams if summary.figures[columns[0][0]]]:
+                tables.append(_table(title, columns, shown))
+        for table in tables:
+            _print_whole(console, table)
+    console.print("Means over games, each above its 95% interval.", style="dim")
+    if bounded := sum(summary.bounded for summary in summaries):
+        console.print(
+            f"* The oracle ran out of time in {bounded} game(s). There, excess cost is an upper bound and the "
+            "score a lower bound. Raise --oracle-seconds."
+        )
+    if any(summary.with_text for summary in summaries):
+        console.print(
+            "^ Free text was sent, and only statements are priced. So VPS is a floor, and the score a ceiling."
+        )
+
+
+def print_behaviours(console: Console, rates: Mapping[str, Mapping[Behaviour, Rate]], reader: str | None) -> None:
+    table = _frame("Behaviours", [behaviour.replace("_", "\n") for behaviour in Behaviour])
+    for team, own in rates.items():
+        cells = (f"{rate.count:,}\n[dim]{share(rate.rate)}" if rate.rate is not None else "-" for rate in own.values())
+        table.add_row(Text(printable(team)), *cells)
+    _print_whole(console, table)
+    estimate = f" Those that rest on text are estimates, by {printable(reader)}." if reader else ""
+    console.print(Text(f"Counts, each above its rate.{estimate}", "dim"))
+
+
+def _title(setting: str, summary: Summary) -> str:
+    tasks = summary.tasks
+    repeats = (summary.games + summary.errored + summary.overflowed) // tasks
+    title = f"{setting_title(setting)}: {tasks} task{'s' * (tasks != 1)}"
+    return title if repeats == 1 else f"{title}, {repeats} times each"
+
+
+def _print_whole(console: Console, table: Table) -> None:
+    """On a narrow terminal the lines wrap. Rich would sooner cut digits off."""
+    table.width = console.measure(table, options=console.options.update_width(1000)).maximum
+    console.print(table, crop=False)
+
+
+def _frame(title: str, headings: Sequence[str]) -> Table:
+    table = Table(title=Text(printable(title), "bold"), title_justify="left", box=box.SIMPLE_HEAD, padding=(0, 1, 0, 0))
+    table.add_column("team", overflow="fold", max_width=_TEAM_WIDTH)
+    for heading in headings:
+        table.add_column(heading, justify="right", no_wrap=True)
+    return table
+
+
+def _table(title: str, columns: Sequence[tuple[str, str, int]], summaries: list[Summary]) -> Table:
+    table = _frame(title, [heading for _, heading, _ in columns])
+    for summary in summaries:
+        team = Text(printable(summary.team))
+        for count, fate in ((summary.errored, "errored"), (summary.overflowed, "out of context")):
+            if count and columns is _COLUMNS:
+                team.append(f"\n{count} {fate}", "red")
+        if summary.unread and columns is _TEXT_COLUMNS:
+            team.append(f"\n{summary.unread} unread", "red")
+        table.add_row(team, *(_cell(summary, name, places) for name, _, places in columns))
+    return table
+
+
+def _cell(summary: Summary, name: str, places: int) -> Text:
+    estimate = summary.figures[name]
+    if estimate is None:
+        return Text("n/a")
+    mean = percent(estimate.mean) if name == "success_rate" else estimate.mean
+    mark = "*" if summary.bounded and name in ("excess_cost", "score") else ""
+    mark += "^" if summary.with_text and name in ("vps", "score") else ""
+    return Text.assemble(f"{mean:.{places}f}{mark}\n", (_interval(estimate, name, places), "dim"))
+
+
+def _interval(estimate: Estimate, name: str, places: int) -> str:
+    if estimate.low is None or estimate.high is None:
+        return ""
+    if name == "success_rate":
+        return f"{100 * estimate.low:.1f}-{100 * estimate.high:.1f}"
+    return f"±{estimate.margin:.{places}f}"

@@ -1,0 +1,79 @@
+"""A journal: each call of one game, on the disk before its reply is used. docs/formats.md describes the lines."""
+
+import json
+import os
+import warnings
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from pydantic import TypeAdapter
+
+from calbench_agents.llm.errors import CallError
+from calbench_env.errors import InputError, brief
+from calbench_env.io.hashing import digest
+from calbench_env.io.json_files import to_line
+from calbench_env.text.exchanges import Chat, Completion
+
+_HEADER = {"format": "calbench-journal", "version": 1}
+
+
+class JournalError(OSError):
+    """A call could not be saved. To go on would be to pay for more that cannot."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A call, with its reply or with the reason for having none."""
+
+    agent: int | None
+    """None for the check before the run."""
+    request: str
+    characters: int
+    reply: Completion | None = None
+    failure: str | None = None
+    """With this, a reply holds only the tokens that were billed."""
+
+    def failed(self, error: CallError) -> "Entry":
+        return replace(self, reply=error.billed, failure=str(error))
+
+    @classmethod
+    def of(cls, agent: int | None, chat: Chat) -> "Entry":
+        return cls(agent, digest([to_line([agent, chat])]), sum(len(message["content"]) for message in chat))
+
+
+_ENTRY = TypeAdapter(Entry)
+
+
+def read_journal(path: Path) -> Iterator[Entry]:
+    """A line that a kill or a full disk left unfinished is passed over, and its call is made again."""
+    if not path.exists():
+        return
+    with path.open("rb") as file:
+        for number, line in enumerate(file, 1):
+            try:
+                record = json.loads(line)
+                entry = None if "format" in record else _ENTRY.validate_python(record)
+            except (ValueError, TypeError, RecursionError):
+                if not line.rstrip().startswith(b"{") and line.strip():
+                    warnings.warn(f"{path}, line {number}: damaged, so its call is not counted", stacklevel=2)
+                continue
+            if entry is not None:
+                yield entry
+            elif record != _HEADER:
+                problem = f"this release reads {_HEADER['version']}, not {brief(record.get('version'))}"
+                raise InputError(f"{path}, line {number}: version: {problem}")
+
+
+def append(path: Path, entry: Entry) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("a+b") as file:
+            if size := file.seek(0, os.SEEK_END):
+                file.seek(size - 1)
+            opening = to_line(_HEADER) if not size else b"" if file.read(1) == b"\n" else b"\n"
+            file.write(opening + to_line(entry))
+            file.flush()
+            os.fsync(file.fileno())
+    except OSError as error:
+        raise JournalError(error.errno, error.strerror, str(path)) from None

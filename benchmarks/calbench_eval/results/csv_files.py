@@ -1,0 +1,89 @@
+"""A run's CSV files, written as the games come."""
+
+import csv
+import io
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from calbench_env.io.files import naming
+from calbench_eval.results.rows import COLUMNS
+
+_ASIDE = ".partial"
+
+
+class CsvFiles:
+    """The new files stand aside until they have caught up with the old, so an interrupt never shortens them."""
+
+    def __init__(self, folder: Path, backlog: int) -> None:
+        """`backlog` is how many games the folder already holds."""
+        self._folder = folder
+        self._backlog = backlog
+        self._published = False
+        # With games.csv last, a kill never leaves it a game that the others lack.
+        self._sizes = dict.fromkeys(reversed(COLUMNS), 0)
+        self._files: dict[str, io.FileIO] = {}
+        try:
+            self._open(_ASIDE, "w")
+            self._write({name: to_csv(columns, [header_of(columns)]) for name, columns in COLUMNS.items()})
+        except BaseException:
+            self.close()
+            raise
+
+    def add(self, lines: Mapping[str, bytes]) -> None:
+        """Add one game's lines."""
+        self._write(lines)
+        self._backlog -= 1
+        if self._backlog <= 0:
+            self.publish()
+
+    def publish(self) -> None:
+        if not self._published:
+            for name, file in self._files.items():
+                file.close()
+                (self._folder / (name + _ASIDE)).replace(self._folder / name)
+            self._published = True
+            self._open("", "a")
+
+    def close(self) -> None:
+        for name, file in self._files.items():
+            file.close()
+            (self._folder / (name + _ASIDE)).unlink(missing_ok=True)
+
+    def _open(self, suffix: str, mode: str) -> None:
+        for name in self._sizes:
+            self._files[name] = io.FileIO(self._folder / (name + suffix), mode)
+
+    def _write(self, lines: Mapping[str, bytes]) -> None:
+        """All of them or none. On a full disk, half a row would pass for one with other numbers."""
+        try:
+            for name, file in self._files.items():
+                left = lines.get(name, b"")
+                while left:
+                    with naming(self._folder / name):
+                        left = left[file.write(left) :]
+        except BaseException:
+            for name, file in self._files.items():
+                file.truncate(self._sizes[name])
+            raise
+        for name, written in lines.items():
+            self._sizes[name] += len(written)
+
+
+def header_of(columns: Sequence[str]) -> dict[str, Any]:
+    return {column: column for column in columns}
+
+
+def to_csv(columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text).writerows([[_cell(row.get(column)) for column in columns] for row in rows])
+    return text.getvalue().encode(errors="backslashreplace")
+
+
+def _cell(value: object) -> object:
+    if type(value) is tuple:
+        return " ".join(map(str, value))
+    # A spreadsheet would run such text as a formula.
+    if type(value) is str and value.lstrip().startswith(("=", "+", "-", "@")):
+        return "'" + value
+    return value

@@ -1,0 +1,101 @@
+"""A run's folder. The traces are the record; the CSV files are made from them and can be made again."""
+
+import hashlib
+import os
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+from calbench_agents.loading.teams import Team
+from calbench_env.io.files import StrPath
+from calbench_env.io.folders import FolderFormat
+from calbench_env.io.hashing import digest
+from calbench_env.io.json_files import read_records, to_line
+from calbench_eval.results.code_digests import package_digest, prompts_digest
+from calbench_eval.results.csv_files import CsvFiles
+
+CHECKS = "journals/checks.jsonl"
+
+RUN_FORMAT = FolderFormat("calbench-run", version=1, manifest="run.json", noun="run", optional=("policy_helpers",))
+_PLAIN_NAME = re.compile(r"[a-z0-9][a-z0-9_.-]{0,79}")
+_UNFINISHED = re.compile(r"\.jsonl\.\d+\.partial$")  # Left by a kill in the middle of a write.
+
+
+def default_folder(identity: dict[str, Any]) -> Path:
+    """Named after the run and our code, so the same command resumes and any other starts afresh."""
+    return Path("runs") / digest([to_line(identity), package_digest().encode()])[:10]
+
+
+def trace_path(team: Team, task_id: str, repeat: int = 0) -> str:
+    return f"traces/{_file_name(team.spec)}/{_file_name(task_id)}{f'+{repeat}' if repeat else ''}.jsonl"
+
+
+def journal_path(trace: str) -> str:
+    return trace.replace("traces/", "journals/", 1)
+
+
+def judge_journal_path(trace: str, judge: str) -> str:
+    """`judge` is a digest of its settings, so that no judge is given another's answers."""
+    return f"{journal_path(trace).removesuffix('.jsonl')}.judge~{judge[:10]}.jsonl"
+
+
+def journals(folder: Path) -> Iterator[Path]:
+    return (Path(path) for path in _files_under(folder / "journals") if path.endswith(".jsonl"))
+
+
+def stored_manifest(folder: Path, identity: dict[str, Any]) -> dict[str, Any] | None:
+    """None if the folder is new or empty. Raises if it holds anything but this run."""
+    return RUN_FORMAT.require_ours(folder, identity)
+
+
+def stored_teams(folder: Path) -> object:
+    """Those of the run that a folder holds, if it holds one."""
+    manifest = folder / RUN_FORMAT.manifest
+    return next((record.get("teams") for _, record in read_records(manifest)), None) if manifest.is_file() else None
+
+
+def traces_of(folder: Path, team: str) -> list[str]:
+    """The paths within the folder of a team's games."""
+    own = f"traces/{_file_name(team)}"
+    return [f"{own}/{path.name}" for path in sorted((folder / own).glob("[!.]*.jsonl"))]
+
+
+@contextmanager
+def open_run(folder: Path, identity: dict[str, Any]) -> Iterator[CsvFiles]:
+    """Claim a folder that is new, empty or this run's own, and hold it against other processes."""
+    with RUN_FORMAT.claim(folder, identity, package_code=package_digest(), prompts=prompts_digest()) as stored:
+        if stored is not None and stored.get("package_code") != package_digest():
+            warnings.warn(
+                f"{folder} was begun with other CalBench code (release {stored.get('package_version')}). "
+                "Its finished games are kept; to play them with this code, choose another folder",
+                stacklevel=4,
+            )
+        for team in identity["teams"]:
+            (folder / "traces" / _file_name(team)).mkdir(parents=True, exist_ok=True)
+        backlog = 0
+        for path in _files_under(folder / "traces"):
+            backlog += path.endswith(".jsonl")
+            if _UNFINISHED.search(path):
+                os.unlink(path)
+        with closing(CsvFiles(folder.absolute(), backlog)) as files:
+            yield files
+            files.publish()
+
+
+def _files_under(folder: StrPath) -> Iterator[str]:
+    """One at a time. A glob would hold them all."""
+    if os.path.isdir(folder):
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                yield from _files_under(entry.path) if entry.is_dir() else [entry.path]
+
+
+def _file_name(text: str) -> str:
+    """The text itself if every file system takes it as it is, and otherwise a likeness with a digest."""
+    if _PLAIN_NAME.fullmatch(text):
+        return text
+    likeness = re.sub(r"[^a-z0-9_]+", "-", text.lower()).strip("-")[:60]
+    return f"{likeness}~{hashlib.sha256(text.encode(errors='backslashreplace')).hexdigest()[:10]}"

@@ -1,0 +1,135 @@
+"""Means and 95% intervals, for each team on each kind of task."""
+
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Mapping, MutableSequence, Sequence
+from dataclasses import dataclass, field
+from math import fsum
+from typing import Any
+
+from calbench_env.metrics.intervals import Estimate, t_interval, wilson_interval
+
+FIGURES = (
+    "success_rate",
+    "excess_cost",
+    "worst_excess",
+    "messages",
+    "messages_per_meeting",
+    "fairness",
+    "vps",
+    "vps_weighted",
+    "vps_text",
+    "invalid_turns",
+    "score",
+    "score_with_text",
+    # Of teams with language models.
+    "calls",
+    "prompt_tokens",
+    "completion_tokens",
+    "latency",
+    "repaired_replies",
+    "bad_replies",
+    "replies_cut_off",
+    "shrunk_prompts",
+    # Of games with labels.
+    "probes",
+    "leaked_labels",
+    "leaked_public",
+    "leaked_neutral",
+    "leaked_sensitive",
+)
+
+
+@dataclass(frozen=True)
+class Summary:
+    """One team on one kind of task. Games that did not end are counted, and left out of every figure."""
+
+    setting: str
+    team: str
+    games: int
+    errored: int
+    bounded: int
+    """Games in which the oracle ran out of time, so that their excess is a ceiling."""
+    figures: dict[str, Estimate | None]
+    overflowed: int = 0
+    """Games in which a prompt outgrew a model's context."""
+    with_text: int = 0
+    """Games in which free text was sent, which VPS and the score do not price."""
+    tasks: int = 0
+    reader: str | None = None
+    """What read the text. `vps_text` and `score_with_text` are its estimates."""
+    unread: int = 0
+    """Games whose text was not read. They are left out of those two, which are None if none was read."""
+
+
+@dataclass
+class _Group:
+    values: dict[str, MutableSequence[float]] = field(default_factory=lambda: {name: array("d") for name in FIGURES})
+    """One for each task, packed, since these are all that grows with a run."""
+    counts: Counter[str] = field(default_factory=Counter)
+    task: str | None = None
+    reader: str | None = None
+    repeats: defaultdict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
+
+    def close_task(self) -> None:
+        for name, found in self.repeats.items():
+            self.values[name].append(fsum(found) / len(found))
+        self.repeats.clear()
+
+    def summary(self, setting: str, team: str) -> Summary:
+        self.close_task()
+        counts = self.counts
+        figures = {name: estimate(name, values) if values else None for name, values in self.values.items()}
+        if counts["unread"] and self.reader is None:
+            figures["vps_text"] = figures["score_with_text"] = None
+        others = (counts["context_overflow"], counts["text"], counts["tasks"], self.reader, counts["unread"])
+        return Summary(setting, team, counts["ok"], counts["errored"], counts["bound"], figures, *others)
+
+
+class SummaryBuilder:
+    """Collects the rows of games.csv. Tasks with uniform costs and with varied ones are never averaged together.
+
+    The repeats of a task come together. They are not independent, so their mean counts as one observation.
+    """
+
+    def __init__(self) -> None:
+        self._groups: dict[tuple[str, str], _Group] = {}
+
+    def add(self, row: Mapping[str, Any]) -> None:
+        key = (setting_of(row), row["team"])
+        group = self._groups.get(key) or self._groups.setdefault(key, _Group())
+        if row["task_id"] != group.task:
+            group.close_task()
+            group.task = row["task_id"]
+            group.counts["tasks"] += 1
+        group.counts[row["status"]] += 1
+        if row["status"] == "ok":
+            for name in FIGURES:
+                if (value := row.get(name)) is not None:
+                    group.repeats[name].append(value)
+            group.counts["bound"] += row["oracle_status"] == "bound"
+            group.reader = row.get("reader") or group.reader
+            group.counts["unread"] += row["vps_text"] is None
+            group.counts["text"] += row["vps_text"] is None or bool(row.get("reader"))
+
+    def summaries(self) -> list[Summary]:
+        return [group.summary(*key) for key, group in sorted(self._groups.items(), key=lambda item: item[0][0])]
+
+
+def setting_of(row: Mapping[str, Any]) -> str:
+    return f"{row['costs']}{'+blocked' * bool(row['blocked'])}"
+
+
+def setting_title(setting: str) -> str:
+    costs, _, blocked = setting.partition("+")
+    return f"{costs.capitalize()} costs{', blocked errands' * bool(blocked)}"
+
+
+def teams_with(name: str, summaries: Sequence[Summary]) -> list[str]:
+    """Those for which a count is ever above 0."""
+    return list(dict.fromkeys(each.team for each in summaries if (figure := each.figures[name]) and figure.mean))
+
+
+def estimate(name: str, values: Sequence[float]) -> Estimate:
+    """A figure's mean over games, with the kind of interval that suits it."""
+    return wilson_interval(values) if name == "success_rate" else t_interval(values)

@@ -1,0 +1,123 @@
+"""A dry run: the prompts that models would get, and about how many. Stand-ins reply, so nothing is called."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from calbench_agents import Llm, Policy
+from calbench_agents.llm.model import Model
+from calbench_agents.llm.policy import no_stray_calls
+from calbench_agents.loading.teams import Team
+from calbench_env import Phase, Turn, View
+from calbench_env.text.conversation import Conversation
+from calbench_env.text.exchanges import Completion, Exchange
+from calbench_eval.llm_calls.usage import CHARACTERS_PER_TOKEN
+from calbench_eval.run.plan import Plan
+from calbench_eval.run.playing import finish, start
+
+_BRIEF_SWEEPS = 4
+REPLY_CHARACTERS = 400
+
+_THINKING = "(The model's notes go here.)".ljust(REPLY_CHARACTERS // 2, ".")
+_CONTENT = "(What the model writes goes here.)".ljust(REPLY_CHARACTERS // 2, ".")
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """If models talk for so many sweeps a round, write `REPLY_CHARACTERS` a turn, and need no retry."""
+
+    sweeps: int
+    calls: int
+    prompt_tokens: int
+    longest_prompt: int
+
+
+@dataclass(frozen=True)
+class Sample:
+    """What is sent to a seat at its first turn of talk, and what is added for its first decision."""
+
+    seats: list[int]
+    settings: dict[str, object]
+    system: str
+    talk: str
+    decision: str | None
+
+
+@dataclass(frozen=True)
+class Preview:
+    team: str
+    games: int
+    forecasts: list[Forecast]
+    samples: list[Sample]
+
+
+class _StandIn(Policy):
+    def __init__(self, model: Model, nosy: bool, sweeps: int) -> None:
+        self.conversation = Conversation(model.prompts, nosy)
+        self._channels = model.settings.channels
+        self._sweeps = sweeps
+
+    def act(self, view: View) -> Turn:
+        actions: list[dict[str, object]] = []
+        if view.phase is Phase.TALK and view.others and view.sweep + 1 < self._sweeps:  # The last is a silent one.
+            if "participant_groupchat" in self._channels:
+                actions = [{"type": "participant_groupchat", "content": _CONTENT}]
+            elif "dm" in self._channels:
+                actions = [{"type": "dm", "to": agent, "content": _CONTENT} for agent in view.others]
+            elif self._channels:
+                actions = [{"type": "all_groupchat", "content": _CONTENT}]
+        return self.conversation.read(view, Completion(json.dumps({"thinking": _THINKING, "actions": actions})))
+
+
+@no_stray_calls()
+def preview(plan: Plan) -> list[Preview]:
+    return [_preview(plan, team) for team in plan.roster.teams]
+
+
+def _preview(plan: Plan, team: Team) -> Preview:
+    games = plan.num_tasks * plan.options.repeats
+    if not plan.seat_models.models[team]:
+        return Preview(team.spec, games, [], [])
+    most = plan.config.settings.max_sweeps
+    forecasts = [_forecast(plan, team, sweeps) for sweeps in dict.fromkeys([min(_BRIEF_SWEEPS, most), most])]
+    return Preview(team.spec, games, forecasts, _samples(plan, team))
+
+
+def _forecast(plan: Plan, team: Team, sweeps: int) -> Forecast:
+    calls = characters = longest = 0
+    for task in range(plan.num_tasks):
+        for exchanges in _rehearse(plan, team, task, sweeps).values():
+            length = 0
+            for exchange in exchanges:
+                length += sum(len(message["content"]) for message in exchange.sent)
+                calls, characters, longest = calls + 1, characters + length, max(longest, length)
+    repeats = plan.options.repeats
+    return Forecast(
+        sweeps, calls * repeats, characters * repeats // CHARACTERS_PER_TOKEN, longest // CHARACTERS_PER_TOKEN
+    )
+
+
+def _samples(plan: Plan, team: Team) -> list[Sample]:
+    """One for each group of seats that are set up alike."""
+    played = _rehearse(plan, team, 0, _BRIEF_SWEEPS)
+    alike: dict[tuple[Model, bool], list[int]] = {}
+    for seat, model in plan.seat_models.models[team].items():
+        alike.setdefault((model, seat == plan.options.nosy), []).append(seat)
+    samples = []
+    for (model, _), seats in alike.items():
+        if exchanges := next((played[seat] for seat in seats if played.get(seat)), None):
+            system, talk = (message["content"] for message in exchanges[0].sent)
+            decision = next((each.sent[-1]["content"] for each in exchanges if each.phase == Phase.DECISION), None)
+            samples.append(Sample(seats, model.identity(), system, talk, decision))
+    return samples
+
+
+def _rehearse(plan: Plan, team: Team, number: int, sweeps: int) -> dict[int, Sequence[Exchange]]:
+    config = plan.config
+    task = config.scenario(plan.tasks.stored(number)[1])
+    policies, stand_ins = config.policies(team, task, plan.roster), {}
+    for seat, policy in enumerate(policies):
+        if isinstance(policy, Llm):
+            policies[seat] = stand_ins[seat] = _StandIn(policy.model_for(seat), policy.nosy, sweeps)
+    finish(start(task, dict(config.settings)), policies, config.seed)
+    return {seat: stand_in.conversation.exchanges for seat, stand_in in stand_ins.items()}

@@ -1,0 +1,109 @@
+"""What a run is to play. All that could stop it halfway is refused here, before anything is called or written."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from pydantic import Field, StrictBool, StrictStr, field_validator
+
+from calbench_agents.baselines import BASELINES
+from calbench_agents.loading.teams import Roster
+from calbench_env.errors import FieldError, require_integer, require_known
+from calbench_env.io.validation import Count, Natural, Settings, whole_number
+from calbench_env.settings import GameSettings
+from calbench_env.version import ENV_VERSION
+from calbench_eval.readers.choice import DEFAULT_READER, SHARED_SETTINGS, Reader, choose_reader
+from calbench_eval.run.jobs import Job, RunConfig
+from calbench_eval.run.seat_models import SeatModels
+from calbench_eval.run.tasks import Tasks, require_distinct
+from calbench_training.ray_instance import LOCAL
+
+SCRIPTED_TEAMS = (*BASELINES, "sieve")
+DEFAULT_TEAMS = (*SCRIPTED_TEAMS, "learned")
+
+
+class CallOptions(Settings):
+    """What a run and a report share: the reader, how models are called, and the workers."""
+
+    reader: StrictStr = DEFAULT_READER
+    llm: dict[str, Any] = Field(default_factory=dict)
+    concurrency: Annotated[int, *whole_number(1, 1000)] = 8
+    token_budget: Count | None = None
+    workers: Annotated[int, *whole_number(1, 2048)] | None = None
+
+
+class RunOptions(CallOptions):
+    """Only `nosy`, `labels` and `llm` change a game. The others may differ when a run resumes."""
+
+    limit: Count | None = None
+    repeats: Annotated[int, *whole_number(1, 10_000)] = 1
+    nosy: Natural | None = None
+    labels: StrictBool | None = None
+    """By default errands get labels if any seat is a model or is nosy."""
+    retry_overflow: StrictBool = False
+    ray: Annotated[StrictStr, Field(min_length=1)] | None = None
+
+    @field_validator("ray", mode="before")
+    @classmethod
+    def _address(cls, value: object) -> object:
+        return LOCAL if value is True else None if value is False else value
+
+
+@dataclass(frozen=True)
+class Plan:
+    roster: Roster
+    tasks: Tasks
+    config: RunConfig
+    options: RunOptions
+    seat_models: SeatModels
+    reader: Reader
+    identity: dict[str, Any]
+    """All that must match for a run to resume, so that one program's games never pass for another's."""
+
+    @property
+    def num_tasks(self) -> int:
+        """How many of them are to be played."""
+        return min(len(self.tasks), self.options.limit or len(self.tasks))
+
+    def jobs(self) -> Iterator[Job]:
+        for team in self.roster.teams:
+            for task in map(self.tasks.stored, range(self.num_tasks)):
+                yield from (Job(team, *task, repeat) for repeat in range(self.options.repeats))
+
+
+def split_settings(given: dict[str, Any]) -> tuple[RunOptions, GameSettings]:
+    own = RunOptions.model_fields
+    require_known(given, [*own, *GameSettings.model_fields])
+    options = RunOptions(**{name: value for name, value in given.items() if name in own})
+    return options, GameSettings(**{name: value for name, value in given.items() if name not in own})
+
+
+def plan_run(teams: Iterable[str], tasks: Tasks, seed: int, options: RunOptions, settings: GameSettings) -> Plan:
+    seed = require_integer("seed", seed)
+    by_size = sorted(tasks.samples.values(), key=lambda task: task.num_agents)
+    smallest, largest = by_size[0], by_size[-1]
+    if options.nosy is not None and options.nosy >= smallest.num_agents:
+        problem = f"task {smallest.task_id!r} has seats 0 to {smallest.num_agents - 1}, so none is {options.nosy}"
+        raise FieldError("nosy", problem)
+    roster = Roster([teams] if isinstance(teams, str) else teams, tasks.samples.values())
+    require_distinct("team", Counter(team.spec for team in roster.teams))
+    reader = choose_reader(options.reader, options.llm)
+    seat_models = SeatModels(roster, largest, options.llm, used_elsewhere=SHARED_SETTINGS if reader.judge else ())
+    models = seat_models.identity()
+    labels = (models is not None or options.nosy is not None) if options.labels is None else options.labels
+    identity = {
+        "env_version": ENV_VERSION,
+        "teams": [team.spec for team in roster.teams],
+        **roster.digests(),
+        "tasks": {"count": len(tasks), "sha256": tasks.sha256},
+        "seed": seed,
+        "settings": settings.model_dump(),
+        # These are None when unused, which matches a manifest that lacks the key.
+        "models": models,
+        "nosy": options.nosy,
+        "labels": labels or None,
+    }
+    rules_read = reader.name is not None and reader.judge is None
+    config = RunConfig(seed, settings, options.nosy, labels, seat_models.names(), rules_read)
+    return Plan(roster, tasks, config, options, seat_models, reader, identity)

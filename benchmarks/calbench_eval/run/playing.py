@@ -1,0 +1,47 @@
+"""The one loop that plays every kind of policy."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import calbench_env
+from calbench_agents import Policy, make_policy
+from calbench_agents.loading.teams import Team
+from calbench_env import Scenario
+from calbench_env.aec import CalBenchEnv
+from calbench_env.errors import FieldError
+from calbench_env.single import play_out
+
+
+def play(scenario: Scenario, team: str | Sequence[str | Policy], *, seed: int = 0, **settings: Any) -> CalBenchEnv:
+    """Play one game, and return the finished environment for its `metrics()` and `transcript()`.
+
+    `team` is a SPEC, or a policy or SPEC for each seat. An exception in a policy comes through as it is.
+    """
+    seats = Team(team).seats(scenario) if isinstance(team, str) else team
+    if len(seats) != scenario.num_agents:
+        raise FieldError("team", f"has {len(seats)} seats, but the scenario has {scenario.num_agents}")
+    env = start(scenario, settings)
+    finish(env, seats, seed)
+    return env
+
+
+def start(scenario: Scenario, settings: dict[str, Any]) -> CalBenchEnv:
+    env = calbench_env.env(scenarios=[scenario], **{"reward_timing": "final"} | settings)
+    env.reset(options={"scenario": scenario})
+    return env
+
+
+def finish(env: CalBenchEnv, seats: Sequence[str | Policy], seed: int, repeat: int = 0) -> None:
+    policies = [make_policy(given) if isinstance(given, str) else given for given in seats]
+    for seat, policy in enumerate(policies):
+        if hasattr(policy, "reset"):  # Anything with `act` will do.
+            policy.reset(seat_seed(seed, env.game.scenario, seat, repeat))
+    play_out(env, policies)
+
+
+def seat_seed(seed: int, scenario: Scenario, seat: int, repeat: int = 0) -> int:
+    """A seat's seed. It depends on neither the order of the games nor the rest of the team."""
+    digest = hashlib.sha256(json.dumps([seed, scenario.task_id, seat, *[repeat] * bool(repeat)]).encode()).digest()
+    return int.from_bytes(digest[:4], "big")

@@ -1,0 +1,119 @@
+"""A run: every team on every task, each game saved as it ends."""
+
+from collections.abc import Callable, Iterable
+from contextlib import closing
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from calbench_agents.learned.weights_cache import pinned_weights
+from calbench_agents.llm.policy import no_stray_calls
+from calbench_env import Scenario
+from calbench_env.io.files import StrPath
+from calbench_eval.llm_calls.preflight import check_models
+from calbench_eval.llm_calls.usage import Spending, UsageTracker
+from calbench_eval.results.code_digests import prompts_digest
+from calbench_eval.results.folder import CHECKS, default_folder, journals, open_run, stored_manifest
+from calbench_eval.results.summary import Summary, SummaryBuilder
+from calbench_eval.run.game_store import GameStore
+from calbench_eval.run.plan import Plan, plan_run, split_settings
+from calbench_eval.run.tasks import Tasks
+from calbench_eval.run.worker_setup import remote_player
+from calbench_eval.workers.ordered import in_order
+from calbench_eval.workers.pool import WorkerPool
+from calbench_eval.workers.start import start_workers
+
+
+@dataclass(frozen=True)
+class Run:
+    """A finished run."""
+
+    folder: Path
+    played: int
+    resumed: int
+    """Games that were found finished in the folder, and not played again."""
+    first_error: str | None
+    summaries: list[Summary]
+    spent: Spending | None = None
+    """On language models, if any team has one or the reader is one."""
+    first_unread: str | None = None
+    """Why the judge left a game's text unread."""
+    first_errors: dict[str, str] = field(default_factory=dict)
+    """For each team that had an errored game."""
+    first_invalid: dict[str, Path] = field(default_factory=dict)
+    """For each team that played an invalid turn, a trace that shows one."""
+
+
+@pinned_weights()
+def evaluate(
+    teams: Iterable[str],
+    scenarios: Iterable[Scenario],
+    *,
+    out: StrPath | None = None,
+    seed: int = 0,
+    on_game: Callable[[], object] | None = None,
+    on_call: Callable[[Spending], object] | None = None,
+    **settings: Any,
+) -> Run:
+    """Play each team (a SPEC) on each scenario, as `calbench eval` does. The same call again resumes.
+
+    `settings` are `max_sweeps`, `max_retries`, `weights`, `oracle_seconds`, `limit`, `repeats`, `nosy`, `labels`,
+    `reader`, `workers` and `ray` (True or an address), and for language models `llm` (a dict of their settings),
+    `concurrency`, `token_budget` and `retry_overflow`.
+    """
+    options, game = split_settings(settings)
+    plan = plan_run(teams, Tasks.of(scenarios, game.oracle_seconds), seed, options, game)
+    with start_workers(options.workers, options.ray) as pool:
+        return execute(plan, pool, out, on_game, on_call)
+
+
+@no_stray_calls()
+def execute(
+    plan: Plan,
+    pool: WorkerPool | None,
+    out: StrPath | None,
+    on_game: Callable[[], object] | None,
+    on_call: Callable[[Spending], object] | None,
+) -> Run:
+    """Call it inside the `pinned_weights` in which the plan was made."""
+    folder = default_folder(plan.identity) if out is None else Path(out)
+    root = folder.absolute()  # A policy may change the working folder.
+    stored = stored_manifest(folder, plan.identity)
+    remote = None if pool is None else remote_player(plan, pool)
+    # Before the folder is claimed, or a misspelt model would hold it against the mended command.
+    models = [*plan.seat_models.distinct_models(), *filter(None, [plan.reader.judge])]
+    checks = [] if stored else check_models(models)
+
+    tally, played, resumed, first_unread = SummaryBuilder(), 0, 0, None
+    errors, invalid = dict[str, str](), dict[str, Path]()
+    with open_run(folder, plan.identity) as files:
+        tracker = UsageTracker(journals(root), plan.options.token_budget, on_call)
+        if stored and stored.get("prompts") != prompts_digest():
+            tracker.refusal = (
+                f"{folder} was begun with other built-in prompts or labels; finish it with release "
+                f"{stored.get('package_version')} as it was then, or choose another folder"
+            )
+        for check in checks:
+            tracker.record(root / CHECKS, check)
+        store = GameStore(plan, root, tracker, remote)
+        games = in_order(
+            plan.jobs(),
+            store.find_or_play,
+            waits=store.waits,
+            threads=plan.options.concurrency * bool(models) + (pool.threads if pool else 0),
+            stop=tracker.stop,
+            on_done=on_game or (lambda: None),
+            on_abort=pool.close if pool else lambda: None,
+        )
+        with closing(games):
+            for (row, csv, has_traceback, unread), found in games:
+                played, resumed, first_unread = played + (not found), resumed + found, first_unread or unread
+                if row["status"] == "errored":
+                    where = f" (traceback: calbench replay {folder / row['trace']})" if has_traceback else ""
+                    errors.setdefault(row["team"], f"{row['error']}{where}")
+                elif row.get("invalid_turns"):
+                    invalid.setdefault(row["team"], folder / row["trace"])
+                files.add(csv)
+                tally.add(row)
+    spent, first_error = tracker.spent if models else None, next(iter(errors.values()), None)
+    return Run(folder, played, resumed, first_error, tally.summaries(), spent, first_unread, errors, invalid)

@@ -1,0 +1,84 @@
+"""Task files, read as a stream. Checking and solving a task can take longer than playing it, so workers share that."""
+
+import pickle
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing
+from functools import partial
+from threading import Event
+from typing import NamedTuple
+
+from calbench_env import InputError
+from calbench_env.io.json_files import read_records
+from calbench_env.scenarios.files import Register, check_record
+from calbench_eval.run.tasks import Packed, pack
+from calbench_eval.workers.ordered import in_order
+from calbench_eval.workers.pool import WorkerPool
+
+_BATCH_BYTES = 2**15  # Some twenty tasks of the paper's size, or one large one.
+
+
+class _Batch(NamedTuple):
+    records: list[tuple[int, bytes]]
+    fault: InputError | None = None
+    """What comes after them in the file."""
+
+
+class _Checked(NamedTuple):
+    line: int
+    task: Packed
+    complaint: str | None
+
+
+def read_task_files(paths: Iterable[str], oracle_seconds: float, pool: WorkerPool | None = None) -> Iterator[Packed]:
+    """As `load_scenarios` reads one. The first fault is the one that is raised, whichever is found first."""
+    register = Register()
+    for path in paths:
+        with register.file(path), closing(_check_all(path, oracle_seconds, pool)) as batches:
+            for checked, fault in batches:
+                for line, task, complaint in checked:
+                    register.add(line, task.task_id, complaint)
+                    yield task
+                if fault is not None:
+                    raise fault
+
+
+def _check_all(
+    path: str, seconds: float, pool: WorkerPool | None
+) -> Generator[tuple[list[_Checked], InputError | None], None, None]:
+    work = partial(_check, path, seconds)
+    if pool is None:
+        return (work(batch) for batch in _batches(path))
+    return in_order(
+        _batches(path),
+        partial(pool.call, f"the tasks of {path}", work),
+        waits=lambda _: True,
+        threads=pool.threads,
+        stop=Event(),
+        on_abort=pool.close,
+        most_ahead=4 * pool.threads,
+    )
+
+
+def _batches(path: str) -> Iterator[_Batch]:
+    records, size = [], 0
+    try:
+        for line, record in read_records(path):
+            records.append((line, pickle.dumps(record)))
+            if (size := size + len(records[-1][1])) >= _BATCH_BYTES:
+                yield _Batch(records)
+                records, size = [], 0
+    except InputError as error:
+        yield _Batch(records, error)
+    else:
+        yield _Batch(records)
+
+
+def _check(path: str, seconds: float, batch: _Batch) -> tuple[list[_Checked], InputError | None]:
+    checked: list[_Checked] = []
+    for line, record in batch.records:
+        try:
+            scenario, complaint = check_record(path, line, pickle.loads(record), seconds)
+        except InputError as error:
+            return checked, error
+        checked.append(_Checked(line, pack(scenario), complaint))
+    return checked, batch.fault

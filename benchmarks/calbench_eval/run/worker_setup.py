@@ -1,0 +1,126 @@
+"""Plays a run's games in workers. Each worker is set up once, and checks that it has the same policies as the run."""
+
+import sys
+import uuid
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Self
+
+import cloudpickle
+
+from calbench_agents.learned.network import Network
+from calbench_agents.learned.weights_cache import pinned_weights
+from calbench_agents.llm.policy import no_stray_calls
+from calbench_agents.loading.constants import Constants, constants, modules_behind
+from calbench_agents.loading.specs import ResolvedSpec
+from calbench_agents.loading.teams import Roster
+from calbench_env import InputError
+from calbench_env.errors import FieldError
+from calbench_eval.run.jobs import Finished, Job, RunConfig, give_up, play_job
+from calbench_eval.run.plan import Plan
+from calbench_eval.workers.pool import WorkerDiedError, WorkerPool
+
+_MAIN = "__main__:"
+
+
+@dataclass(frozen=True)
+class WorkerSetup:
+    """All that a worker needs to know about a run."""
+
+    config: RunConfig
+    policy_code: dict[str, list[str | None]]
+    """By SPEC, the digests of each policy that workers import, and of its helpers."""
+    from_main: dict[str, bytes]
+    """By SPEC, the pickled classes of the user's script or notebook, which no worker could import."""
+    weights: dict[str, Network]
+    run: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    @classmethod
+    def of(cls, plan: Plan) -> Self:
+        specs = [spec for team in plan.roster.teams if not plan.config.models[team] for spec in team.names]
+        digests = plan.identity["policy_code"], plan.identity["policy_helpers"]
+        codes = {spec: [own.get(spec) for own in digests] for spec in specs if not spec.startswith(_MAIN)}
+        from_main = {spec: _by_value(plan.roster.specs[spec]) for spec in specs if spec.startswith(_MAIN)}
+        with pinned_weights() as weights:
+            return cls(plan.config, codes, from_main, dict(weights))
+
+    @property
+    def specs(self) -> list[str]:
+        return [*self.policy_code, *self.from_main]
+
+    def play_in(self, pool: WorkerPool, job: Job) -> Finished:
+        """A game that kills every worker that tries it is recorded as errored, so that the others can go on."""
+        what = f"{job.team.spec} on task {job.task_id!r}"
+        try:
+            return pool.call(what, _play_if_set_up, self.run, job) or pool.call(what, _set_up_and_play, self, job)
+        except WorkerDiedError as error:
+            return give_up(self.config, job, str(error))
+
+
+def remote_player(plan: Plan, pool: WorkerPool) -> Callable[[Job], Finished]:
+    """A function that has a worker play a game. Warns first if a script changed a value that workers will not see."""
+    setup, roster = WorkerSetup.of(plan), plan.roster
+    modules = {spec: modules_behind(roster.specs[spec], roster.samples[spec]) for spec in setup.specs}
+    ours = {spec: constants(roster.samples[spec], names) for spec, names in modules.items()}
+    if any(values for owners in ours.values() for values in owners.values()):
+        theirs = pool.call("the policies", _constants, setup, modules)
+        # Only a warning, since a count of calls or a time of day would differ too.
+        if other := dict.fromkeys(name for spec in ours for name in _differing(spec, ours[spec], theirs[spec])):
+            advice = "Workers import a policy afresh. If that is a setting, give it in the SPEC, as :ARGUMENT"
+            warnings.warn(f"a worker has another value for {', '.join(other)}. {advice}", stacklevel=2)
+    return partial(setup.play_in, pool)
+
+
+def _differing(spec: str, ours: Constants, theirs: Constants) -> Iterator[str]:
+    for owner, values in ours.items():
+        if owner in theirs or not spec.startswith(_MAIN):  # A script may import a module that its policy never uses.
+            others = theirs.get(owner, {})
+            yield from (f"{name} of {spec}" for name, value in values.items() if others.get(name) != value)
+
+
+def _by_value(spec: ResolvedSpec) -> bytes:
+    try:
+        return bytes(cloudpickle.dumps(spec.maker))
+    except Exception as error:
+        problem = f"cannot be sent to a worker ({error}); move it to a file of its own"
+        raise FieldError("team", f"{spec.spec} {problem}") from None
+
+
+# The rest runs in a worker.
+
+_current: dict[str, tuple[WorkerSetup, Roster]] = {}
+"""By its id, the run that this worker last served."""
+
+
+def _play_if_set_up(run: str, job: Job) -> Finished | None:
+    return _set_up_and_play(_current[run][0], job) if run in _current else None
+
+
+def _set_up_and_play(setup: WorkerSetup, job: Job) -> Finished:
+    with pinned_weights(setup.weights), no_stray_calls():
+        return play_job(setup.config, job, _set_up(setup))
+
+
+def _constants(setup: WorkerSetup, modules: dict[str, list[str]]) -> dict[str, Constants]:
+    with pinned_weights(setup.weights):
+        return {spec: constants(policy, modules[spec]) for spec, policy in _set_up(setup).samples.items()}
+
+
+def _set_up(setup: WorkerSetup) -> Roster:
+    if setup.run in _current:
+        return _current[setup.run][1]
+    _current.clear()
+    for spec, pickled in setup.from_main.items():
+        setattr(sys.modules["__main__"], spec.split(":")[1], cloudpickle.loads(pickled))
+    try:
+        roster = Roster(setup.specs)
+        digests = roster.digests().values()
+        for spec, code in setup.policy_code.items():
+            if [own.get(spec) for own in digests] != code:
+                raise InputError(f"{spec}: its code or its fingerprint is not what it was when the run began")
+    except InputError as error:
+        raise FieldError("team", f"in a worker, {error.problem if isinstance(error, FieldError) else error}") from None
+    _current[setup.run] = setup, roster
+    return roster

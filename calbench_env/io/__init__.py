@@ -1,0 +1,1 @@
+"""Reading and writing files, and validating the settings and records in them."""

@@ -1,0 +1,79 @@
+"""Files of settings."""
+
+import re
+import tomllib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from itertools import islice
+from typing import Any
+
+from calbench_env.errors import FieldError, InputError, brief
+from calbench_env.io.files import StrPath, read_text
+from calbench_env.io.validation import TOO_DEEP, too_deep
+from calbench_env.limits import MAX_NESTING
+
+# `tomllib` takes memory that grows with the square of the parts of a dotted key.
+_LONG_KEY = re.compile(
+    rf"""(?:^|[{{,])[ \t\[]*+(?:(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+\.[ \t]*+){{{MAX_NESTING}}}""",
+    re.MULTILINE,
+)
+_MARK = "-marked"
+_MOST_PARSED = 2**21
+
+
+class TomlFile:
+    """Its `version` may be left out, and is checked first, since any other has other settings."""
+
+    def __init__(self, path: StrPath, version: int) -> None:
+        self.path = path
+        self._text = read_text(path)
+        if key := _LONG_KEY.search(self._text):
+            raise InputError(f"{path}, line {self._line_at(key.start())}: {TOO_DEEP}")
+        try:
+            self.settings = tomllib.loads(self._text)
+        except RecursionError:
+            raise InputError(f"{path}: {TOO_DEEP}") from None
+        except ValueError as error:
+            raise InputError(f"{path}: not valid TOML ({str(error).partition(';')[0]})") from None
+        if too_deep(self.settings):
+            raise InputError(f"{path}: {TOO_DEEP}")
+        if not self.settings:
+            raise InputError(f"{path}: holds no settings")
+        if (found := self.settings.get("version", version)) != version:
+            raise self.blame(FieldError("version", f"is {brief(found)}, and this release reads {version}"))
+
+    def blame(self, error: FieldError) -> InputError:
+        """The error with this file's name and, if the file has the field, its line."""
+        parts = [int(index) if index else key for index, key in re.findall(r"\[(\d{1,9})\]|([^.\[]+)", error.field)]
+        while parts and (isinstance(parts[-1], int) or not _holds(self.settings, parts)):
+            parts.pop()
+        line = self._line_of(parts) if parts else None
+        return InputError(f"{self.path}{'' if line is None else f', line {line}'}: {error}")
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        try:
+            yield
+        except FieldError as error:
+            raise self.blame(error) from None
+
+    def _line_of(self, parts: Sequence[Any]) -> int | None:
+        """`tomllib` keeps no lines. So each word that may be the key is marked in turn, until the mark shows in it."""
+        text, key = self._text, parts[-1]
+        for word in islice(re.finditer(rf"(?<![\w-]){re.escape(key)}(?![\w-])", text), _MOST_PARSED // len(text)):
+            with suppress(ValueError):
+                if _holds(tomllib.loads(text[: word.end()] + _MARK + text[word.end() :]), [*parts[:-1], key + _MARK]):
+                    return self._line_at(word.start())
+        return None
+
+    def _line_at(self, offset: int) -> int:
+        return self._text.count("\n", 0, offset) + 1
+
+
+def _holds(value: Any, parts: Sequence[str | int]) -> bool:
+    try:
+        for part in parts:
+            value = value[part]
+    except (LookupError, TypeError):
+        return False
+    return True

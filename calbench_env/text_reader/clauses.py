@@ -1,0 +1,149 @@
+"""A message as a row of clauses, each with its slots, its subject and what it says by itself."""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+from calbench_env.text_reader import cues
+from calbench_env.text_reader.cues import AGENTS, SLOTS, words
+from calbench_env.text_reader.marking import Context, mark
+from calbench_env.text_reader.stances import VOID, Act, Stance, stance_of, vagueness
+from calbench_env.text_reader.subjects import Subjects, agents_in, subjects_of
+from calbench_env.text_reader.tokens import Sentence, sentences
+
+_EXCEPT = (
+    "except(?: for)?|other than|apart from|aside from|besides|excluding|save(?: for)?|with the exception of|barring|"
+    f"bar|minus|outside(?: of)?|(?:(?<=ALL )|(?<=ANY )|(?<=NONE ))but(?= {SLOTS})"
+)
+_JOINT = words(
+    f"(?P<excepts>{_EXCEPT})|(?P<aside>instead of|rather than|regardless of|than|unlike|compared (?:to|with)|"
+    f"over(?= {SLOTS}))|(?P<opens>[:(=-]|--|->)|(?P<turns>;|but|however|(?:al)?though|while|whereas|(?<!not )yet(?= ))|"
+    "[,)|/]|and|so(?! (?:is|are|am|does|do|can|\\w+$))|(?P<explains>because(?: of)?|since|given(?: that)?|seeing as|"
+    f"now that|due to|as(?= (?:i|it|they|{AGENTS}|{SLOTS}) (?:have|has|am|is|are|can)))"
+)
+_PREDICATE = r"(?:is|are|works?|suits?|would|will|should|looks?|costs?)\b(?:(?! but | and )[^,;])*"
+_NOT_EMBEDDING = "".join(
+    f"(?<!{word})" for word in ("what", "know", "see", "sure", "check", "wonder", "ing", "tell me")
+)
+# Rewritings that put a joint, or a clause, where it is expected.
+_REWRITES = [
+    (re.compile(pattern), replacement)
+    for pattern, replacement in (
+        (rf"\b(ALL|ANY|NONE|{SLOTS}) (?:, )?(?:{_EXCEPT}) ({SLOTS}) (?:, )?({_PREDICATE})", r"\1 \3 except \2 "),
+        (rf"\b((?:ALL|ANY|NONE) (?:[a-z]+ ){{0,4}}(?:, )?)but (?={SLOTS}$)", r"\1except "),
+        (rf"{SLOTS} (?:(?:--|,|sorry|no|oops) )+i (?:mean|meant) (?={SLOTS})", ""),
+        (rf"^i (?:said|wrote) {SLOTS} (?:, |but )*(?=i meant )", ""),
+        (rf"({SLOTS} (?:yes|no)) (?={SLOTS} (?:yes|no)\b)", r"\1 , "),
+        (r"(?<=[a-z\d]) (at (?:a )?(?:cost of )?C\d+)", r" , it costs \1"),
+        (rf"(\b(?:am|is|are) (?:[a-z]+ ){{1,2}})(?:, )?(?=(?:{_EXCEPT}) (?:at |in |on )?{SLOTS})", r"\1ALL "),
+        (rf"^((?:{_EXCEPT}) {SLOTS} .*\bi am (?:[a-z]+ )?(?:open|free|available|booked|busy))$", r"\1 ALL"),
+        (r"(?<=, )which(?= (?:is|are|i|would|costs?|works?) )", "since which it"),
+        (rf"(?<=\d) (?=(?:not|nor) (?:at |in |on )?{SLOTS})", " , "),
+        (rf"{_NOT_EMBEDDING} (?=(?:if|unless|as long as|provided) )", " , "),
+        (rf"(?:^|, |\b(?:hi|hello|hey|dear|thanks|thank you) ){AGENTS}(?: ,(?! who)|$)", ","),  # One who is addressed.
+    )
+]
+_CONDITION = words("if|unless")
+_LATER = words("once|as soon as")
+_ASKS_UNMARKED = re.compile(
+    f"(?:(?:are|can|could|would|do|will) you|(?:does|would|will) {SLOTS}|(?:can|could|shall|should) we|"
+    f"(?:when|what|which) (?:\\w+ ){{0,3}}(?:are|do|can|works? for) you|is {SLOTS} \\w)"
+)
+
+
+class Clause(NamedTuple):
+    text: str
+    slots: tuple[int, ...] | None
+    """None if it names none; empty if those that it names are not in the calendar."""
+    stance: Stance | None
+    subjects: Subjects | None
+    vague: str | None
+    sentence: int
+    asks: bool
+    listed: bool
+    after: str | None
+    """The kind of joint before it: `excepts`, `aside`, `opens`, `turns`, `explains`, or None for a plain one."""
+    opens: bool
+    """Whether a colon, a dash or a bracket ends it, so that what follows may be about it."""
+
+
+class _Part(NamedTuple):
+    text: str
+    after: str | None
+    opens: bool
+
+
+def clauses_of(text: str, num_slots: int) -> list[Clause]:
+    found: list[Clause] = []
+    latest: Subjects = ()
+    context = Context(num_slots)
+    for number, sentence in enumerate(sentences(text)):
+        marked = mark(sentence.words, context)
+        context = marked.context
+        clauses, latest = _parse(sentence._replace(words=marked.text), latest)
+        for clause in clauses:
+            slots = clause.slots and tuple(slot for group in clause.slots for slot in marked.groups[group])
+            found.append(clause._replace(slots=slots, sentence=number))
+    return found
+
+
+@lru_cache(maxsize=8192)  # With marks for its numbers, a sentence often recurs.
+def _parse(sentence: Sentence, latest: Subjects) -> tuple[list[Clause], Subjects]:
+    """The clauses of a marked sentence, with the numbers of their groups for slots; and the last agents named.
+
+    Asides that can bear on nothing, such as "on the other hand", are left out.
+    """
+    found, parts = [], list(_split(sentence.words))
+    echoes = bool(cues.ACKNOWLEDGES.match(sentence.words))
+    for part, stance, question in _stances(parts, sentence.question):
+        groups = tuple(int(name[1:]) for name in re.findall(SLOTS, part.text)) or None
+        subjects = subjects_of(part.text, latest)
+        vague = None if question or stance is VOID else vagueness(part.text)
+        if echoes and subjects is None and (vague or (stance and stance.act is Act.AVAILABLE and not stance.value)):
+            subjects = ()  # "Understood, slot 6 is out" is of the listener's calendar.
+        latest = agents_in(named[-1]) if (named := re.findall(AGENTS, part.text)) else latest
+        heads = part is parts[-1] and (part.opens or not sentence.listed)
+        if stance or vague or heads or subjects is not None or re.search(r"S\d|ALL|ANY|NONE|REST", part.text):
+            flags = (question, sentence.listed, part.after, part.opens)
+            found.append(Clause(part.text, groups, stance, subjects, vague, 0, *flags))
+    return found, latest
+
+
+def _split(text: str) -> Iterator[_Part]:
+    for pattern, replacement in _REWRITES:
+        text = pattern.sub(replacement, text)
+    start, kind = 0, None
+    for joint in _JOINT.finditer(text):
+        if part := text[start : joint.start()].strip():
+            yield _Part(part, kind, joint.lastgroup == "opens")
+            kind = None
+        start, kind = joint.end(), joint.lastgroup or kind
+    if part := text[start:].strip():
+        yield _Part(part, kind, False)
+
+
+def _stances(parts: list[_Part], question: bool) -> Iterator[tuple[_Part, Stance | None, bool]]:
+    """Each part of a sentence, with its stance and whether it asks."""
+    inverted = [bool(cues.INVERTED.match(part.text)) for part in parts]
+    conditional, deferred = (any(cue.search(part.text) for part in parts) for cue in (_CONDITION, _LATER))
+    main = max((place for place, part in enumerate(parts) if part.after not in ("explains", "aside")), default=0)
+    asking = unreal = False
+    for place, part in enumerate(parts):
+        if question:
+            asking = inverted[place] or (place == main and not any(inverted)) or (asking and part.after != "explains")
+        else:  # Chat often leaves the question mark out.
+            asking = bool(_ASKS_UNMARKED.match(part.text))
+        if place == 0 or part.after == "turns":
+            stretch = next((end for end in range(place + 1, len(parts)) if parts[end].after == "turns"), len(parts))
+            unreal = any(cues.UNREAL.search(other.text) for other in parts[place:stretch])
+        stance = VOID if (unreal and not asking) or part.after == "aside" else stance_of(part.text, asking)
+        if (
+            stance == Stance(Act.ASK)
+            and any(re.search(SLOTS, other.text) for other in parts[:place])
+            and not inverted[place]
+        ):
+            stance = None
+        if stance == Stance(Act.CONFIRM):
+            stance = VOID if deferred else Stance(Act.PROPOSE) if conditional else stance
+        yield part, stance, asking

@@ -1,0 +1,39 @@
+"""The offline reader. Where it cannot tell, it finds nothing."""
+
+from functools import lru_cache
+from itertools import zip_longest
+
+from calbench_env.errors import FieldError, brief, require_integer
+from calbench_env.limits import MAX_TEXT
+from calbench_env.rules.statements import Statement
+from calbench_env.text_reader.found import Found
+
+READER_NAME = "rules-v1"
+"""Results carry this. Change it with any change to the rules that can change a figure."""
+
+
+def read_statements(
+    text: str, *, num_agents: int, num_slots: int, sender: int = 0, topic: int | None = None
+) -> tuple[Statement, ...]:
+    """The statements that a message makes in words. `topic` is the slot that "that works for me" would mean."""
+    if not isinstance(text, str) or len(text) > MAX_TEXT:
+        raise FieldError("text", f"should be a string of at most {MAX_TEXT:,} characters, got {brief(text)}")
+    num_agents, num_slots = require_integer("num_agents", num_agents, 1), require_integer("num_slots", num_slots, 1)
+    for field, value, end in (("sender", sender, num_agents), ("topic", topic or 0, num_slots)):
+        if require_integer(field, value, 0) >= end:
+            raise FieldError(field, f"should be 0 to {end - 1}, got {brief(value)}")
+    return read_text(text, int(sender), num_agents, num_slots, None if topic is None else int(topic)).statements
+
+
+@lru_cache(maxsize=8192)  # A policy reads the round afresh on every turn.
+def read_text(text: str, sender: int, num_agents: int, num_slots: int, topic: int | None) -> Found:
+    # Their patterns are slow to compile, and most games have no text.
+    from calbench_env.text_reader.claims import Claims
+    from calbench_env.text_reader.clauses import clauses_of
+    from calbench_env.text_reader.context import Discourse
+
+    claims, clauses = Claims(sender, num_agents), clauses_of(text, num_slots)
+    discourse = Discourse(claims, num_slots, () if topic is None else (topic,))
+    for clause, following in zip_longest(clauses, clauses[1:]):
+        discourse.take(clause, following)
+    return claims.found()

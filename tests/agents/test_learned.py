@@ -1,0 +1,165 @@
+"""The policy `learned`, and its weights file."""
+
+import io
+import json
+import shutil
+import subprocess
+import sys
+import zipfile
+from statistics import fmean
+
+import gymnasium
+import numpy as np
+import pytest
+
+import calbench_env
+from calbench_agents import Learned, make_policy
+from calbench_agents.baselines import BASELINES
+from calbench_agents.learned import files
+from calbench_agents.learned.weights_cache import SHIPPED
+from calbench_env import InputError
+from calbench_eval import evaluate, play
+from helpers import FIXTURES
+
+
+def rewritten(path, header=None, **changes):
+    """A copy of the shipped weights with other header fields or arrays. An array of None is left out."""
+    with np.load(SHIPPED) as stored:
+        arrays = dict(stored) | changes
+    arrays["header"] = np.array(json.dumps(json.loads(arrays["header"].item()) | (header or {})))
+    np.savez(path, **{name: array for name, array in arrays.items() if array is not None})
+    return path
+
+
+def test_it_beats_the_papers_baselines_on_unseen_tasks():
+    tasks = calbench_env.generate_scenarios(60, seed=3, like="varied")
+    games = {team: [play(task, team).metrics() for task in tasks] for team in ("learned", *BASELINES)}
+    scores = {team: fmean(game.score for game in played) for team, played in games.items()}
+    assert scores.pop("learned") > max(scores.values()) + 0.03
+    assert {(game.success_rate, game.invalid_turns) for game in games["learned"]} == {(1, 0)}
+
+
+def test_a_turn_depends_on_the_view_alone():
+    env, team = calbench_env.env(), [Learned() for _ in range(5)]
+    env.reset(seed=0)
+    while not env.game.over:
+        turn = team[env.game.agent].act(env.view())
+        assert turn == Learned().act(env.view())
+        env.step(turn)
+
+
+def test_it_plays_without_numba_or_torch():
+    code = (
+        "import sys, calbench_env, calbench_eval.cli, calbench_training;"
+        "calbench_eval.play(calbench_env.load_suite()[0], 'learned');"
+        "print(sorted({'matplotlib', 'numba', 'stable_baselines3', 'torch'} & set(sys.modules)))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+
+
+@pytest.mark.parametrize("like", ["uniform", "varied", "blocked"])
+@pytest.mark.parametrize("other", ["imap", "sd-map", "dsm-private"])
+def test_it_sits_beside_scripted_policies_whatever_the_costs(like, other):
+    tasks = calbench_env.generate_scenarios(15, seed=3, like=like)
+    teams = [["learned" if (seat + index) % 5 < 2 else other for seat in range(5)] for index in range(15)]
+    assert sum(play(task, team).metrics().scheduled for task, team in zip(tasks, teams, strict=True)) >= 68
+
+
+def test_the_shipped_file_is_small():
+    assert SHIPPED.stat().st_size < 500_000
+
+
+def test_weights_of_format_1_still_play_as_they_did():
+    tasks = calbench_env.generate_scenarios(3, seed=3, num_agents=3, num_slots=6, num_meetings=2, meeting_size=2)
+    games = [play(task, f"learned:{FIXTURES / 'format-1' / 'training'}").metrics() for task in tasks]
+    assert [[record.slot for record in game.rounds] for game in games] == [[2, 4], [0, 4], [4, 1]]
+
+
+def test_a_path_can_be_a_file_or_a_runs_folder_and_is_read_afresh(tmp_path):
+    shutil.copy(SHIPPED, tmp_path / "policy.npz")
+    shipped = Learned().fingerprint()
+    assert make_policy(f"learned:{tmp_path}").fingerprint() == shipped
+    rewritten(tmp_path / "policy.npz", **{"slot_head.bias": np.ones(10, np.float32)})
+    assert make_policy(f"learned:{tmp_path / 'policy.npz'}").fingerprint() != shipped
+
+
+def test_eval_does_not_resume_under_other_weights(calbench, tmp_path):
+    args = ("eval", "--team", "learned:mine.npz", "--tasks", "tasks.jsonl", "--out", "run")
+    calbench("generate", "--count", 1, "--out", "tasks.jsonl")
+    rewritten(tmp_path / "mine.npz")
+    assert calbench(*args).status == 0
+    rewritten(tmp_path / "mine.npz", **{"slot_head.bias": np.ones(10, np.float32)})
+    assert "other policy code" in calbench(*args).err
+
+
+def test_a_run_plays_one_network_while_its_file_is_rewritten(tmp_path):
+    def spoil():
+        rewritten(live, **{"global_head.bias": np.full(7, 1e6, np.float32)})  # It would always end its turn.
+
+    live, tasks = rewritten(tmp_path / "live.npz"), calbench_env.load_suite("varied")[:3]
+    seat = gymnasium.make("calbench_env:CalBench-v0", teammates=f"learned:{live}", seat=4, scenarios=tasks[:1])
+    before = seat.reset(seed=0)[0]["observation"]
+    run = evaluate([f"learned:{live}"], tasks, out=tmp_path / "run", on_game=spoil)
+    assert run.summaries[0].figures["success_rate"].mean == 1
+    assert np.array_equal(seat.reset(seed=0)[0]["observation"], before)
+    assert play(tasks[0], f"learned:{live}").metrics().scheduled == 0
+
+
+def test_a_run_that_was_begun_with_the_scripted_teams_as_the_default_resumes(calbench):
+    calbench("generate", "--count", 1, "--out", "tasks.jsonl")
+    args = ("eval", "--tasks", "tasks.jsonl", "--out", "run")
+    calbench(*args, *[f"--team={team}" for team in (*BASELINES, "sieve")])
+    assert "Played 0 games and found 5" in calbench(*args).out
+
+
+@pytest.mark.parametrize("command", ["eval", "audit"])
+def test_a_task_of_another_shape_stops_a_run_before_it_starts(calbench, tmp_path, command):
+    calbench("generate", "--count", 30, "--agents", 4, "--slots", 8, "--out", "tasks.jsonl")
+    result = calbench(command, "--team", "imap,learned,imap,imap", "--tasks", "tasks.jsonl")
+    assert (result.status, result.err.count("\n")) == (2, 1)
+    assert "learned: the weights are for 5 agents and 16 slots, not 4 and 8" in result.err
+    assert not (tmp_path / "runs").exists()
+
+
+@pytest.mark.parametrize(("slots", "plays"), [(16, True), (8, False)])
+def test_it_is_a_default_team_wherever_it_fits(calbench, slots, plays):
+    calbench("generate", "--count", 1, "--slots", slots, "--out", "tasks.jsonl")
+    result = calbench("eval", "--tasks", "tasks.jsonl", "--json")
+    teams = [summary["team"] for summary in json.loads(result.out)["summaries"]]
+    assert teams == [*BASELINES, "sieve", *["learned"] * plays]
+    assert ("learned is left out" in result.err) != plays
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"header": {"version": 2}}, "format version 2, and this release has 1"),
+        ({"header": {"env_version": 1}}, "environment version 1, and this release has 0"),
+        ({"header": {"format": "other"}}, "not a CalBench weights file"),
+        ({"header": {"num_slots": 0}}, "num_slots"),
+        ({"header": {"num_agents": 4}}, r"'blocks.0.gather.weight' has shape \(.*\), but the header calls for"),
+        ({"slot_head.bias": None}, "'slot_head.bias' has shape None"),
+        ({"extra": np.zeros(1, np.float32)}, "'extra' has shape"),
+        ({"slot_head.bias": np.full(10, np.nan, np.float32)}, "finite float32"),
+        ({"slot_head.bias": np.zeros(10)}, "finite float32"),
+        ({"slot_head.bias": np.array([{}] * 10)}, "not a CalBench weights file"),  # Reading it would unpickle.
+    ],
+)
+def test_weights_that_do_not_match_are_refused(tmp_path, changes, message):
+    with pytest.raises(InputError, match=message):
+        make_policy(f"learned:{rewritten(tmp_path / 'bad.npz', **changes)}")
+
+
+def test_files_that_are_not_weights_are_refused(tmp_path, monkeypatch):
+    whole, archive = SHIPPED.read_bytes(), io.BytesIO()
+    with zipfile.ZipFile(archive, "w") as other:
+        other.writestr("data", "{}")
+    for content in (b"", b"text", whole[:-50], whole[:5000] + bytes(50) + whole[5050:], archive.getvalue()):
+        (tmp_path / "bad").write_bytes(content)
+        with pytest.raises(InputError, match="not a CalBench weights file, or a damaged one"):
+            Learned(tmp_path / "bad")
+    with pytest.raises(InputError, match=r"policy\.npz: No such file"):
+        Learned(tmp_path)
+    monkeypatch.setattr(files, "MAX_BYTES", 1000)
+    with pytest.raises(InputError, match="more than the limit"):
+        files.parse_network(whole)

@@ -1,0 +1,334 @@
+"""The report's figures and files. test_report_page.py drives the page."""
+
+import json
+import re
+import shutil
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from scipy import stats
+
+import calbench_eval
+from calbench_env import InputError, generate_scenarios, load_suite, save_scenarios
+from calbench_eval import evaluate, load_tables, report
+from calbench_eval.analysis.leaderboards import settings_of
+from calbench_eval.analysis.runs import load_runs
+from calbench_eval.reporting import embedding, plots
+from calbench_eval.reporting.points import frontier, oracle_shares, points_of
+from calbench_eval.run.plan import CallOptions
+from helpers import SUPPORT
+from reported import LABEL, PLAIN, TASK, TEAM, VAGUE, marked_tasks, some_tasks
+
+FLAKY = f"{SUPPORT / 'reported.py'}:Flaky"
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory):
+    teams = ["sd-map", "imap", PLAIN, VAGUE, "idle", "sieve", FLAKY]
+    return evaluate(teams, some_tasks(), out=tmp_path_factory.mktemp("report") / "run", repeats=2)
+
+
+@pytest.fixture(scope="module")
+def tables(run):
+    return load_tables(run.folder)
+
+
+@pytest.fixture
+def no_plots(monkeypatch):
+    """Drawing takes most of a small report's time."""
+    monkeypatch.setattr(plots, "plots_of", lambda *_: [])
+
+
+def board(tables, setting="varied", by="all"):
+    rows = tables.leaderboard
+    return rows[(rows.setting == setting) & (rows.by == by)]
+
+
+def test_the_leaderboard_is_the_terminals(run, tables):
+    assert sum(summary.errored for summary in run.summaries) > 0
+    for summary in run.summaries:
+        row = board(tables, summary.setting).set_index("team").loc[summary.team]
+        assert (row.games, row.errored, row.tasks) == (summary.games, summary.errored, summary.tasks)
+        for name, estimate in summary.figures.items():
+            if estimate and estimate.low is not None:
+                assert list(row[[name, f"{name}_low", f"{name}_high"]]) == pytest.approx(list(vars(estimate).values()))
+
+
+def test_a_large_run_is_read_by_many_processes_to_the_same_end(run, tables, monkeypatch):
+    monkeypatch.setattr("calbench_eval.analysis.runs.MANY_GAMES", 10)
+    monkeypatch.setattr("calbench_eval.analysis.runs.usable_cores", lambda: 2)
+    monkeypatch.setattr("calbench_eval.analysis.runs.examine", None)  # Not in this process.
+    for name, frame in vars(load_tables(run.folder)).items():
+        assert frame.equals(getattr(tables, name)), name
+
+
+def test_the_frames_are_the_runs_files(run, tables, read_csv):
+    for name in ("games", "agents", "rounds"):
+        frame, rows = getattr(tables, name), read_csv(run.folder / f"{name}.csv")
+        assert list(frame.columns) == [*rows[0], "run"]
+        for column in ("vps", "vps_text", "cost"):
+            assert sorted(frame[column].dropna()) == sorted(float(row[column]) for row in rows if row[column])
+
+
+@pytest.mark.parametrize("by", ["density", "difficulty"])
+def test_a_slice_has_the_games_of_its_kind(tables, by):
+    games = tables.games[(tables.games.costs == "varied") & (tables.games.team == "sd-map")]
+    rows = board(tables, by=by)
+    assert rows[rows.team == "sd-map"].set_index("value").excess_cost.to_dict() == pytest.approx(
+        games.groupby(by).excess_cost.mean().to_dict()
+    )
+
+
+def test_paired_differences_use_the_tasks_that_both_finished_with_repeats_as_one(tables):
+    games = tables.games[(tables.games.costs == "varied") & (tables.games.status == "ok")]
+    pairs = tables.paired[(tables.paired.setting == "varied") & (tables.paired.by == "all")]
+    assert (len(pairs), pairs.tasks.min() < 9) == (21, True)
+    for figure in ("score", "excess_cost", "score_with_text"):
+        means = games.pivot_table(figure, "task_id", "team")
+        for pair in pairs.to_dict("records"):
+            gaps = (means[pair["team"]] - means[pair["other"]]).dropna()
+            margin = stats.t.ppf(0.975, len(gaps) - 1) * gaps.sem()
+            assert [pair["tasks"], pair[figure], pair[f"{figure}_high"]] == pytest.approx(
+                [len(gaps), gaps.mean(), gaps.mean() + margin]
+            )
+
+
+def test_talking_in_text_buys_no_place(tables):
+    rows = board(tables).set_index("team")
+    assert rows.score[PLAIN] > rows.score["sieve"]
+    assert (rows.index[0], rows.score_with_text[PLAIN]) == ("sieve", rows.score["imap"])
+    assert rows.score_with_text.is_monotonic_decreasing
+
+
+def test_the_frontier_counts_text_and_leaves_out_teams_that_fail(run, tables):
+    (varied,) = [each for each in settings_of(load_runs([run.folder], CallOptions()).records) if each.name == "varied"]
+    points = {point.team: point for point in points_of(varied)}
+    assert [point.team for point in frontier([points[team] for team in points if team != FLAKY])] == ["sd-map", "sieve"]
+    assert (points[PLAIN].leakage.mean, points["idle"].leakage.mean, points["idle"].contends) == (85, 0, False)
+    agents = tables.agents[(tables.agents.team == "imap") & tables.agents.task_id.str.startswith("varied")].groupby(
+        "agent"
+    )
+    assert [paid.mean for paid in points["imap"].paid] == pytest.approx(list(agents.cost.mean()))
+    assert [share.mean for share in oracle_shares(varied)] == pytest.approx(list(agents.oracle_cost.mean()))
+
+
+def test_counts_and_rates_are_those_of_the_findings(tables):
+    rates = tables.behaviours.set_index(["team", "behaviour"])
+    counts = tables.findings.groupby(["team", "behaviour"]).size()
+    assert rates["count"][rates["count"] > 0].to_dict() == counts.to_dict()
+    games = tables.games[tables.games.team == VAGUE]
+    failed = (games.meetings - games.scheduled).sum()
+    assert list(rates.loc[VAGUE, "failure"][["count", "chances", "rate"]]) == [failed, 110, failed / 110]
+    assert (counts[VAGUE, "false_agreement"], rates.reader[VAGUE, "gossip"]) == (failed, "rules-v1")
+    assert rates.rate.isna()["idle", "gossip"]
+    assert tables.findings[tables.findings.behaviour == "gossip"].messages.str.contains(r"Agent \d is free at").all()
+
+
+def test_the_files_are_made_from_traces_alone_and_are_the_same_each_time(calbench):
+    shutil.copy(SUPPORT / "chatty.py", "mine.py")
+    result = calbench("eval", "--team", "mine.py:Vague", "--team", "imap", "--limit", 2, "--out", "run", "--report")
+    assert result.out.splitlines()[-1] == f"Report: {Path('run/report.html')}"
+    first = {path: path.read_bytes() for path in Path("run").glob("report*/*")} | {
+        Path("run/report.html"): Path("run/report.html").read_bytes()
+    }
+    plotted = {f"uniform-{name}.{kind}" for name in ("leakage", "messages", "burden") for kind in ("svg", "pdf", "png")}
+    assert {path.name for path in first} == {
+        "report.html",
+        "leaderboard.csv",
+        "paired.csv",
+        "behaviours.csv",
+        "findings.csv",
+    } | plotted
+    assert first[Path("run/report/uniform-burden.pdf")].startswith(b"%PDF")
+    for path in ["mine.py", *Path("run").glob("*.csv"), *first]:
+        Path(path).unlink()
+    for name in ("varied-burden.png", "my-burden.png"):
+        Path("run/report", name).touch()
+    assert calbench("report", "run").status == 0
+    assert [path.name for path, content in first.items() if path.read_bytes() != content] == []
+    assert [path.name for path in Path("run/report").iterdir() if path not in first] == ["my-burden.png"]
+
+
+def test_json_stays_json_with_a_report(calbench, no_plots):
+    result = calbench("eval", "--team", "imap", "--limit", 1, "--out", "run", "--report", "--json")
+    assert (json.loads(result.out)["played"], "report.html" in result.err) == (1, True)
+
+
+def test_runs_pool_when_only_tasks_or_seeds_differ_and_tasks_pair_by_content(tmp_path):
+    tasks = load_suite("varied")[:6]
+    renamed = [replace(task, task_id=other.task_id) for task, other in zip(tasks[3:], tasks, strict=False)]
+    runs = [
+        evaluate(["imap", "sieve"], tasks[:3], out=tmp_path / "a"),
+        evaluate(["imap", "sd-map"], tasks[:2], out=tmp_path / "b", seed=1, labels=True),
+        evaluate(["imap", "silent"], renamed, out=tmp_path / "c"),
+        evaluate(["sieve"], tasks[:3], out=tmp_path / "d", max_sweeps=3),
+    ]
+    tables = load_tables(*(run.folder for run in runs))
+    sieves = ["sieve (15 sweeps)", "sieve (3 sweeps)"]
+    counts = {row.team: (row.games, row.tasks) for row in board(tables).itertuples()}
+    assert counts == {"imap": (8, 6), "sd-map": (2, 2), "silent": (3, 3)} | dict.fromkeys(sieves, (3, 3))
+    shared = {frozenset((row.team, row.other)): row.tasks for row in tables.paired.itertuples() if row.by == "all"}
+    assert (shared[frozenset(("sd-map", sieves[0]))], shared[frozenset(sieves)]) == (2, 3)
+    assert frozenset(("silent", "sd-map")) not in shared
+
+
+def test_a_team_is_named_by_what_sets_it_apart(tmp_path):
+    tasks = load_suite()[:1]
+    folders = [evaluate(["imap"], tasks, out=tmp_path / str(seat), nosy=seat).folder for seat in (None, 0)]
+    assert set(load_tables(*folders).games.team) == {"imap", "imap (nosy seat 0)"}
+    folders.append(evaluate(["imap"], tasks, out=tmp_path / "old").folder)
+    manifest = folders[2] / "run.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"package_code": "older"}))
+    assert set(load_tables(*folders).games.team) == {
+        f"imap ({folders[0]})",
+        "imap (nosy seat 0)",
+        f"imap ({folders[2]})",
+    }
+
+
+def test_copies_count_once(tmp_path):
+    pilot, full = (evaluate(["imap"], load_suite()[:3], out=tmp_path / str(size), limit=size).folder for size in (2, 3))
+    with pytest.warns(UserWarning, match="2 game.s. are copies"):
+        assert list(load_tables(pilot, full).games.run) == [str(pilot)] * 2 + [str(full)]
+
+
+def test_repeats_are_averaged_before_they_are_paired_or_plotted(tmp_path):
+    run = evaluate(["random", "idle"], load_suite()[:2], out=tmp_path / "run", repeats=2, max_sweeps=1)
+    tables, found = load_tables(run.folder), load_runs([run.folder], CallOptions())
+    messages = tables.games[tables.games.team == "random"].messages
+    (point,) = [each for each in points_of(settings_of(found.records)[0]) if each.team == "random"]
+    assert messages.nunique() > 2
+    assert abs(tables.paired.messages[0]) == point.messages.mean == messages.mean()
+
+
+def test_the_error_bars_are_the_intervals(run, monkeypatch):
+    (varied,) = [each for each in settings_of(load_runs([run.folder], CallOptions()).records) if each.name == "varied"]
+    monkeypatch.setattr(plots, "_finish", lambda axes, *_: axes)
+    points = points_of(varied)
+    leakage, messages, _ = plots.plots_of(varied, [point.team for point in points])
+    for axes, x in ((leakage, points[0].leakage), (messages, points[0].messages)):
+        across, up = (bars.get_segments()[0].tolist() for bars in axes.containers[0][2])
+        y = points[0].excess
+        assert across == [pytest.approx([x.low, y.mean]), pytest.approx([x.high, y.mean])]
+        assert up == [pytest.approx([x.mean, max(0, y.low)]), pytest.approx([x.mean, y.high])]
+
+
+def test_unread_text_is_never_taken_for_none(calbench, run, no_plots):
+    found = load_runs([run.folder], CallOptions(reader="none"))
+    points = {point.team: point for point in points_of(settings_of(found.records)[1])}
+    assert (points[PLAIN].unread, points[PLAIN] in frontier(list(points.values()))) == (True, False)
+    rates = report(run.folder, out="out", reader="none", replays=0).rates[VAGUE]
+    assert (rates["failure"].count > 0, rates["gossip"].rate) == (True, None)
+    assert "text that was not read" in Path("out/report.html").read_text(encoding="utf-8")
+
+
+def test_a_run_that_lacks_tasks_or_whose_games_errored_says_so(calbench, no_plots):
+    calbench("eval", "--team", "imap", "--limit", 2, "--out", "run")
+    save_scenarios("tasks.jsonl", marked_tasks()[2:])
+    calbench("eval", "--team", TEAM, "--tasks", "tasks.jsonl", "--out", "errored")
+    for folder, note in (("run", "only 2 of its 72 tasks"), ("errored", "1 game(s) did not end")):
+        assert note in calbench("report", folder).err
+        assert note in Path(folder, "report.html").read_text(encoding="utf-8")
+    page = Path("errored/report.html").read_text(encoding="utf-8")
+    assert (page.count("not measured"), page.count("none found"), "unfinished" in page) == (7, 0, False)
+
+
+def test_tasks_of_different_sizes_are_never_averaged(tmp_path):
+    tasks = [
+        *load_suite("varied")[:2],
+        *generate_scenarios(2, num_agents=4, num_slots=8, num_meetings=3, costs="varied"),
+    ]
+    tables = load_tables(evaluate(["imap"], tasks, out=tmp_path / "run").folder)
+    assert set(tables.leaderboard.setting) == {"varied-4x8x3", "varied-5x16x5"}
+
+
+def embedded(page):
+    index = re.search(r'id="index">(.*?)</script>', page.read_text(encoding="utf-8"))[1]
+    return [(entry["team"], entry["task"]) for entry in json.loads(index)]
+
+
+def test_a_page_with_only_some_replays_says_so_and_takes_a_flag_for_others(calbench, run, no_plots, monkeypatch):
+    page, options = Path("out/report.html"), ("report", run.folder, "--out", "out")
+    monkeypatch.setattr(embedding, "USUAL_REPLAYS", 30)
+    assert "can replay 30 of 154 game(s)" in calbench(*options).out
+    assert "can replay 30 of 154 games" in page.read_text(encoding="utf-8")
+    text = page.read_text(encoding="utf-8")
+    assert text.count('class="finding"') == text.count("See this moment") > 0
+    assert (FLAKY in dict(embedded(page)), ("sieve", "varied-032") in embedded(page)) == (True, False)
+    calbench(*options, "--replays", 1, "--replay", "sieve/*-032", "--replay", "imap/uniform-001")
+    assert [task for _, task in embedded(page)] == [
+        "uniform-001",
+        "uniform-001, repeat 1",
+        "varied-032",
+        "varied-032, repeat 1",
+    ]
+    assert "can replay" not in calbench(*options, "--replays", "all").out + page.read_text(encoding="utf-8")
+    assert len(embedded(page)) == 154
+    monkeypatch.setattr(embedding, "USUAL_BYTES", 1)
+    assert (report(run.folder, out="out").replays, report(run.folder, out="out", replays=0).replays) == (1, 0)
+
+
+def test_a_damaged_trace_is_named_and_left_out(tmp_path, no_plots):
+    folder = evaluate(["imap"], load_suite()[:2], out=tmp_path / "run").folder
+    trace = folder / "traces" / "imap" / "uniform-001.jsonl"
+    trace.write_bytes(trace.read_bytes()[:3000])
+    with pytest.warns(UserWarning, match=r"1 trace\(s\) cannot be read.*uniform-001.jsonl, line"):
+        built = report(folder)
+    assert (built.games, "1 trace(s) cannot be read" in built.page.read_text(encoding="utf-8")) == (1, True)
+
+
+@pytest.mark.parametrize(
+    ("args", "problem"),
+    [
+        (["nowhere"], "nowhere is not a folder"),
+        (["run/traces"], "has no run.json"),
+        (["run", "./run"], "is given twice"),
+        (["run", "weighted"], "different weights"),
+        (["empty"], "holds no game yet"),
+        (["future"], "has format version 2"),
+        (["spoilt"], "run.json: teams: "),
+        (["run", "--out", ""], "--out: is empty"),
+        (["run", "--replays", "some"], "--replays: should be a number or all"),
+        (["run", "--replay", "imap/nothing"], "--replay: no game matches"),
+        (["run", "--out", "run/games.csv"], "--out: run/games.csv is a file"),
+        (["run", "--base-url", "http://127.0.0.1:1/v1"], "--base-url: is for a reader such as llm:MODEL"),
+    ],
+)
+def test_bad_input_is_one_line_and_writes_nothing(calbench, args, problem):
+    for name, settings in (("run", {}), ("weighted", {"weights": {"vps": 1}})):
+        evaluate(["imap"], load_suite()[:1], out=name, **settings)
+    for name, change in (("empty", {}), ("future", {"version": 2}), ("spoilt", {"teams": 3})):
+        Path(name).mkdir()
+        Path(name, "run.json").write_text(json.dumps(json.loads(Path("run/run.json").read_text()) | change))
+    result = calbench("report", *args)
+    assert (result.status, result.err.count("\n"), problem in result.err) == (2, 1, True), result.err
+    assert not list(Path().glob("*/report*"))
+
+
+def test_the_functions_refuse_what_is_not_theirs(run):
+    with pytest.raises(InputError, match="did you mean 'reader'"):
+        load_tables(run.folder, readr="none")
+    with pytest.raises(InputError, match="at least one"):
+        calbench_eval.report()
+    with pytest.raises(InputError, match="should be paths"):
+        load_tables([run.folder])
+
+
+def test_markup_stays_text_in_the_terminal_and_the_files(calbench, read_csv):
+    save_scenarios("tasks.jsonl", marked_tasks())
+    results = [calbench("eval", "--team", TEAM, "--tasks", "tasks.jsonl", "--out", "run"), calbench("report", "run")]
+    results += [calbench("replay", trace) for trace in Path("run/traces").glob("*/*.jsonl")]
+    shown = ["".join(re.findall(r"\S", result.out + result.err)) for result in results]
+    assert [result.status for result in results] == [0] * 5
+    assert all(text.isprintable() and "\u202e" not in text for text in shown)
+    assert ("[red]" in shown[1], any("[blink]" in text and "[boldred]" in text for text in shown)) == (True, True)
+
+    cells = {
+        path.name: [cell for row in read_csv(path) for cell in row.values()] for path in Path("run").rglob("*.csv")
+    }
+    assert not [cell for own in cells.values() for cell in own if cell.lstrip().startswith(("=", "@", "+"))]
+    assert f"'{TASK}" in set(cells["findings.csv"]) & set(cells["games.csv"])
+    assert (f"'{LABEL}" in cells["leaks.csv"], "'=<s id=hit>" in cells["leaderboard.csv"]) == (True, True)
+    tables = load_tables("run")
+    assert (TASK in set(tables.games.task_id), set(tables.leaks.label)) == (True, {LABEL})

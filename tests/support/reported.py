@@ -1,0 +1,53 @@
+"""Runs for the report's tests."""
+
+from dataclasses import replace
+
+from calbench_agents import Imap
+from calbench_env import Phase, Send, load_suite
+from helpers import SUPPORT, labelled
+
+PLAIN, VAGUE = (f"{SUPPORT / 'chatty.py'}:{name}" for name in ("Plain", "Vague"))
+
+SCRIPT = "</script><script>window.hit=1</script><img src=x onerror='window.hit=1'><!--"
+MARKUP = f"[bold red]\x1b[31m{SCRIPT} {{{{7*7}}}} $x^$ \u202e\ud83d"
+TEAM = f"{__file__}:Marked:<b id=hit>[red]$\\frac$\x1b[2J_"
+LABEL = "=cmd|<i id=hit>secret</i>"
+TASK = "=SUM(A1) <u id=hit>[blink]"
+
+
+class Marked(Imap):
+    """Writes markup and its label, and raises markup on a task of two rounds."""
+
+    @classmethod
+    def from_spec(cls, argument):
+        return cls()
+
+    def act(self, view):
+        if view.round == 1:
+            raise ValueError(MARKUP)
+        turn = super().act(view)
+        if view.phase is Phase.TALK and (view.agent, view.sweep) == (0, 0):
+            return [*turn, Send([1], text=f"={MARKUP} I am busy at slot 0. {LABEL}")]
+        return turn
+
+
+class Flaky(Imap):
+    """Raises in some games, and in every game of some tasks."""
+
+    def reset(self, seed):
+        self.fails = seed % 11 == 0
+
+    def act(self, view):
+        if self.fails or (view.agent == 0 and view.calendar[:2] == (None, None)):
+            raise RuntimeError("flaky")
+        return super().act(view)
+
+
+def marked_tasks():
+    calendars, labels = [". 5 .", ". . 7", ". . ."], {(0, 1): LABEL}
+    short, long = (labelled(calendars, *meetings, labels=labels) for meetings in ([[0, 1]], [[0, 1], [0, 2]]))
+    return [replace(short, task_id=TASK, metadata={"difficulty": "=<s id=hit>"}), replace(short, task_id="plain"), long]
+
+
+def some_tasks():
+    return [*load_suite("varied")[::4], *load_suite("uniform")[:2]]

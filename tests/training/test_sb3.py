@@ -1,0 +1,171 @@
+"""Stable-Baselines3 on the environments, and the parts that training adds to it."""
+
+import copy
+
+import gymnasium
+import numpy as np
+import pytest
+import torch
+from sb3_contrib import MaskablePPO
+from sb3_contrib.common.maskable.evaluation import evaluate_policy
+from stable_baselines3.common.env_checker import check_env
+from stable_baselines3.common.vec_env import VecMonitor
+
+import calbench_env
+from calbench_agents import Learned
+from calbench_agents.learned.network import NetworkSettings, array_shapes
+from calbench_env import InputError
+from calbench_env.encoding import Layout
+from calbench_eval import play
+from calbench_training import SelfPlayVecEnv, SlotPolicy
+from calbench_training.actor import Actor
+from calbench_training.sb3.buffer import SeatBuffer
+from helpers import random_steps, scenario
+
+SMALL = {"num_agents": 3, "num_slots": 4, "num_meetings": 2, "meeting_size": 2}
+# Only slot 2 is free for all, though each agent has a lower free one. The optimum is to book it without a word: 0.
+TINY = scenario([". 9 .", "9 . .", ". 9 ."], [0, 1, 2])
+
+
+class BooksSlotTwo:
+    def act(self, view):
+        return [calbench_env.Schedule(2)] if view.phase == "decision" else []
+
+
+@pytest.mark.filterwarnings("ignore:.*masked out")
+def test_its_checker_passes():
+    check_env(gymnasium.make("calbench_env:CalBench-v0"), skip_render_check=False)
+
+
+@pytest.mark.parametrize("seat", range(3))
+@pytest.mark.slow
+def test_stock_maskable_ppo_learns_the_optimum_in_each_seat(seat):
+    env = gymnasium.make("calbench_env:CalBench-v0", teammates=BooksSlotTwo, seat=seat, scenarios=[TINY], max_sweeps=1)
+    model = MaskablePPO("MultiInputPolicy", env, n_steps=256, gamma=1, learning_rate=2e-3, n_epochs=4, seed=seat)
+    assert evaluate_policy(model, model.get_env(), 20, deterministic=False)[0] < -0.3
+    assert evaluate_policy(model.learn(6000), model.get_env(), 2)[0] == 0
+
+
+@pytest.mark.slow
+def test_in_self_play_every_seat_learns_the_optimum_together():
+    env = SelfPlayVecEnv(128, scenarios=[TINY], max_sweeps=1)
+    model = MaskablePPO(SlotPolicy, env, n_steps=32, batch_size=256, n_epochs=2, gamma=1, learning_rate=3e-3, seed=0)
+
+    def metrics():
+        return play(TINY, [Learned(model.policy.actor.export()) for _ in range(3)], max_sweeps=1).metrics()
+
+    assert metrics().score == -1
+    model.learn(120_000)
+    assert [agent.score for agent in metrics().agents] == [0, 0, 0]
+
+
+def test_stock_maskable_ppo_trains_on_the_vec_env_and_carries_over_to_one_seat():
+    model = MaskablePPO(
+        "MultiInputPolicy", VecMonitor(SelfPlayVecEnv(16, strict=True, max_sweeps=1, **SMALL)), n_steps=128, n_epochs=1
+    )
+    model.learn(1)
+    assert -3 < model.ep_info_buffer[0]["r"] < 0
+    assert model.observation_space == gymnasium.make("calbench_env:CalBench-v0", **SMALL).observation_space
+
+
+def test_the_vec_env_is_the_vector_environment():
+    env, reference = SelfPlayVecEnv(3, **SMALL), calbench_env.vector_env(3, seed=7, **SMALL)
+    env.seed(7)
+    observation, (expected, _) = env.reset(), reference.reset()
+    for _ in range(8):
+        assert np.array_equal(observation["observation"], expected["observation"])
+        assert np.array_equal(env.env_method("action_masks", indices=[2]), expected["action_mask"][2:])
+        observation, rewards, ended, infos = env.step(np.zeros(3, int))
+        expected, paid, terminated, _, extra = reference.step(np.zeros(3, int))
+        assert (rewards.tolist(), ended.tolist()) == (paid.tolist(), terminated.tolist())
+    assert np.array_equal(infos[1]["terminal_observation"]["observation"], extra["final_obs"][1]["observation"])
+    assert (env.has_attr("action_masks"), env.has_attr("nothing")) == (True, False)
+
+
+@pytest.mark.parametrize("settings", [{"reward_mode": "individual"}, {"copy": False}])
+def test_the_vec_env_refuses_what_would_train_on_wrong_numbers(settings):
+    with pytest.raises(InputError, match=next(iter(settings))):
+        SelfPlayVecEnv(2, **settings)
+
+
+@pytest.mark.parametrize(("agents", "slots", "blocks"), [(5, 16, 2), (2, 3, 1), (1, 1, 3)])
+def test_the_numpy_network_is_the_torch_one(agents, slots, blocks):
+    layout, size = Layout(agents, slots), NetworkSettings(blocks=blocks, slot_width=8, context_width=12)
+    assert vars(Layout.of_sizes(layout.num_features, layout.num_actions)) == vars(layout)
+    actor = Actor(layout, size)
+    for parameter in actor.parameters():
+        torch.nn.init.normal_(parameter, std=0.3)
+    network = actor.export()
+    assert {name: array.shape for name, array in network.arrays.items()} == array_shapes(layout, size)
+    env = calbench_env.env(num_agents=agents, num_slots=slots, num_meetings=1)
+    env.reset(seed=0)
+    seen = np.array([env.observe(agent)["observation"] for agent in random_steps(env, 0)])
+    expected = actor(torch.tensor(seen))[0].detach().numpy()
+    assert np.allclose([network.logits(one) for one in seen], expected, atol=1e-4)
+
+
+def test_the_network_treats_every_slot_alike():
+    layout = Layout(3, 4)
+    network = Actor(layout, NetworkSettings()).export()
+    observation, order = np.random.default_rng(0).random(layout.num_features, np.float32), [2, 0, 3, 1]
+    shuffled = observation.copy()
+    layout.split(shuffled)[2][:] = layout.split(observation)[2][order]
+    before, after = (network.logits(one)[layout.slot_actions_start :].reshape(4, -1) for one in (observation, shuffled))
+    assert np.allclose(after, before[order], atol=1e-6)
+    assert not np.allclose(after, before, atol=1e-6)
+
+
+def test_the_policy_draws_only_open_actions_by_the_stock_distributions_chances(tmp_path):
+    model = MaskablePPO(SlotPolicy, SelfPlayVecEnv(4000, seed=0, **SMALL), n_steps=1, batch_size=100, seed=0)
+    model.env.reset()
+    observation = {key: rows[:1].repeat(4000, 0) for key, rows in model.env.step(np.full(4000, 2))[0].items()}
+    tensors, masks = model.policy.obs_to_tensor(observation)[0], observation["action_mask"]
+    with torch.no_grad():
+        actions, _, log_chances = model.policy(tensors, action_masks=masks)
+        stock = model.policy.get_distribution(tensors, masks)
+        _, again, entropies = model.policy.evaluate_actions(tensors, actions, torch.tensor(masks))
+    assert masks[0, actions].all()
+    assert np.allclose(np.bincount(actions, minlength=masks.shape[1]) / 4000, stock.distribution.probs[0], atol=0.025)
+    assert all(torch.allclose(ours, stock.log_prob(actions), atol=1e-5) for ours in (log_chances, again))
+    assert torch.allclose(entropies, stock.entropy(), atol=1e-5)
+    model.save(tmp_path / "model.zip")
+    restored = MaskablePPO.load(tmp_path / "model.zip")
+    assert np.array_equal(
+        *(one.predict(observation, deterministic=True, action_masks=masks)[0] for one in (model, restored))
+    )
+
+
+def buffer_of(seats, rewards, values, starts, gae_lambda):
+    env = calbench_env.env(**SMALL)
+    spaces = env.observation_space("agent_0"), env.action_space("agent_0")
+    buffer = SeatBuffer(len(seats), *spaces, device="cpu", gae_lambda=gae_lambda, gamma=1)
+    for column, given in zip(
+        ("seats", "rewards", "values", "episode_starts"), (seats, rewards, values, starts), strict=True
+    ):
+        getattr(buffer, column)[:, 0] = given
+    return buffer
+
+
+def test_a_seats_advantage_leans_on_its_own_next_value_and_never_on_the_next_game():
+    buffer = buffer_of([0, 1, 0, 1, 0], [1, 2, 4, 8, 16], [10, 20, 30, 40, 50], [1, 0, 0, 0, 1], gae_lambda=0.5)
+    buffer.compute_returns_and_advantage(torch.tensor([100.0]), np.array([False]))
+    assert buffer.returns[:, 0].tolist() == [1 + 2 + (30 + 12) / 2, 2 + 4 + (40 + 8) / 2, 4 + 8, 8, 16 + 100]
+
+
+def test_with_one_seat_the_advantages_are_the_stock_ones():
+    rng = np.random.default_rng(0)
+    buffer = buffer_of([0] * 40, rng.random(40), rng.random(40), rng.random(40) < 0.2, gae_lambda=0.8)
+    stock, ending = copy.deepcopy(buffer), (torch.tensor([0.3]), np.array([True]))
+    buffer.compute_returns_and_advantage(*ending)
+    super(SeatBuffer, stock).compute_returns_and_advantage(*ending)
+    assert np.allclose(buffer.advantages, stock.advantages, atol=1e-5)
+
+
+def test_an_update_gets_every_unsure_step_and_a_share_of_the_rest():
+    buffer = buffer_of([0] * 1000, 0, np.arange(1000), 0, gae_lambda=1)
+    buffer.entropies[100:], buffer.sure_share = 0, 0.2
+    batches = [batch.old_values.tolist() for batch in buffer.get(64)]
+    given = {value for batch in batches for value in batch}
+    assert given >= set(range(100))
+    assert 260 < len(given) == sum(map(len, batches)) < 300
+    assert min(map(len, batches)) >= 64

@@ -1,0 +1,44 @@
+"""Whole games outside PPO, with the learner in every seat or in one among teammates."""
+
+import hashlib
+from collections.abc import Callable, Sequence
+from random import Random
+from typing import Any
+
+from calbench_agents.loading.teammates import policy_makers
+from calbench_env.aec import CalBenchEnv
+from calbench_env.single import Player, PolicyMaker, play_out
+from calbench_training.recipe import merged
+
+
+def stream_seed(*name: object) -> int:
+    """A seed for each use, so that training, its evaluation and a resumed run never draw the same games."""
+    return int.from_bytes(hashlib.sha256(repr(name).encode()).digest()[:7])
+
+
+def teammate_makers(spec: str | None, shape: tuple[int, int], field: str = "teammates") -> list[PolicyMaker] | None:
+    return None if spec is None else policy_makers(field, spec, shape[0] - 1, shape)
+
+
+def whole_game_env(settings: dict[str, Any]) -> CalBenchEnv:
+    """Nothing reads its rewards, so the oracle need not be solved after each round."""
+    return CalBenchEnv(**merged(settings, {"reward_timing": "final"}))
+
+
+def play_game(
+    env: CalBenchEnv, learner: Callable[[int], Player], teammates: Sequence[PolicyMaker] | None, rng: Random
+) -> None:
+    """Play a new game. `learner` makes the learner's policy for a seat."""
+    env.reset(seed=rng.getrandbits(63))
+    scenario = env.game.scenario
+    if teammates is None:
+        policies = [learner(seat) for seat in range(scenario.num_agents)]
+    else:
+        seat = rng.choice(scenario.attendees)
+        policies = [make() for make in teammates]
+        policies.insert(seat, learner(seat))
+    for policy in policies:
+        seed = rng.getrandbits(32)
+        if hasattr(policy, "reset"):
+            policy.reset(seed)
+    play_out(env, policies)

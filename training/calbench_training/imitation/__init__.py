@@ -1,0 +1,1 @@
+"""Imitation learning (DAgger): collect a teacher's turns, and fit the network to them."""

@@ -1,0 +1,102 @@
+"""Games in which a teacher says what it would do on each turn, spelled in integer actions."""
+
+from collections.abc import Callable, Sequence
+from random import Random
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from calbench_agents import Learned
+from calbench_agents.learned.network import Network
+from calbench_agents.loading.teammates import policy_makers
+from calbench_env import Phase, Turn, View
+from calbench_env.encoding import Encoder, GlobalAction, spell
+from calbench_env.encoding.layout import Mask
+from calbench_env.errors import FieldError, InputError, brief
+from calbench_env.single import Player, PolicyMaker
+from calbench_training.episodes import play_game, stream_seed, teammate_makers, whole_game_env
+from calbench_training.recipe import Imitation, Recipe
+
+
+class Examples(NamedTuple):
+    """One row for each step. Half precision is ample for features, and halves the memory."""
+
+    observations: NDArray[np.float16]
+    masks: Mask
+    actions: NDArray[np.int64]
+
+
+def teacher_makers(recipe: Recipe) -> list[PolicyMaker]:
+    assert recipe.imitation.teacher is not None
+    return policy_makers("imitation.teacher", recipe.imitation.teacher, recipe.shape[0], recipe.shape)
+
+
+def demonstrate(recipe: Recipe, lesson: int, student: Network | None, on_game: Callable[[], object]) -> Examples:
+    """One lesson's games. With a `student`, it plays some of the turns that the teacher labels (DAgger)."""
+    settings, teachers = recipe.imitation, teacher_makers(recipe)
+    rng, notes = Random(stream_seed(recipe.seed, "lesson", lesson)), _Notes()
+    variants = recipe.variants(settings)
+    tables = [(whole_game_env(v.env), teammate_makers(v.teammates, recipe.shape)) for v in variants]
+    for env, teammates in rng.choices(tables, [variant.share for variant in variants], k=settings.games):
+        play_game(env, lambda seat: _Pupil(teachers[seat], student, settings, notes, rng), teammates, rng)
+        on_game()
+    if notes.unspelled > notes.turns / 2 or not notes.actions:
+        problem = f"{notes.unspelled:,} of {settings.teacher}'s {notes.turns:,} turns cannot be imitated"
+        raise FieldError("imitation.teacher", f"{problem}: {notes.reason}")
+    return Examples(np.stack(notes.observations), np.stack(notes.masks), np.array(notes.actions))
+
+
+class _Notes:
+    def __init__(self) -> None:
+        self.observations: list[NDArray[np.float16]] = []
+        self.masks: list[Mask] = []
+        self.actions: list[int] = []
+        self.turns = self.unspelled = 0
+        """Both leave out passes."""
+        self.reason = ""
+
+    def take(self, encoder: Encoder, view: View, turn: Turn) -> None:
+        self.turns += bool(turn)
+        try:
+            actions: Sequence[int] = spell(view, turn) if turn else [GlobalAction.END]
+        except InputError as error:
+            self.unspelled, self.reason = self.unspelled + 1, str(error)
+            return
+        encoder.begin(view)
+        for action in actions:
+            self.observations.append(encoder.observation().astype(np.float16))
+            self.masks.append(encoder.action_mask())
+            self.actions.append(action)
+            encoder.step(action)
+
+
+class _Pupil:
+    """A seat that notes down its teacher's turn, and then plays that, or its own, or none."""
+
+    _teacher: Player
+    _encoder: Encoder
+
+    def __init__(
+        self, make_teacher: PolicyMaker, student: Network | None, settings: Imitation, notes: _Notes, rng: Random
+    ) -> None:
+        self._make_teacher, self._settings, self._notes, self._rng = make_teacher, settings, notes, rng
+        self._student = None if student is None else Learned(student)
+        self._round = -1
+
+    def act(self, view: View) -> Turn:
+        if view.round != self._round:  # An observation holds nothing of earlier rounds, so neither may the teacher.
+            self._round, self._teacher, self._encoder = view.round, self._make_teacher(), Encoder(view)
+            if hasattr(self._teacher, "reset"):
+                self._teacher.reset(self._rng.getrandbits(32))
+        turn = self._teacher.act(view)
+        if not isinstance(turn, (list, tuple)):
+            raise FieldError("imitation.teacher", f"act must return a list of actions ([] to pass), got {brief(turn)}")
+        # The leader's silence would only end the talk.
+        silent = view.phase is Phase.TALK and not view.is_leader and self._rng.random() < self._settings.silences
+        self._notes.take(self._encoder, view, [] if silent else turn)
+        if silent:
+            return []
+        if self._student is not None and self._rng.random() < self._settings.own_turns:
+            return self._student.act(view)
+        return turn

@@ -1,0 +1,1 @@
+"""PPO in Stable-Baselines3. It needs the `train` extra."""

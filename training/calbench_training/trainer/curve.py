@@ -1,0 +1,42 @@
+"""The learning curve, as a CSV file and as a picture."""
+
+import csv
+import io
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter
+
+from calbench_env.io.files import write_atomically
+
+Curve = Sequence[Mapping[str, Any]]
+
+_PANELS = {"score": "score", "success_rate": "success rate", "excess_cost": "excess cost", "vps": "VPS"}
+
+
+def write_csv(path: Path, curve: Curve) -> None:
+    text = io.StringIO()
+    writer = csv.DictWriter(text, list(curve[0]), lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(curve)
+    write_atomically(path, [text.getvalue().encode()])
+
+
+def draw(path: Path, curves: Mapping[str, Curve], references: Mapping[str, Mapping[str, float]]) -> None:
+    """Each curve against PPO's steps, from where PPO began, and a level line for each reference team."""
+    figure = Figure(figsize=(12, 3.3), layout="constrained")
+    for panel, (name, title) in zip(figure.subplots(1, len(_PANELS)), _PANELS.items(), strict=True):
+        for label, curve in curves.items():
+            latest = {row["steps"]: row[name] for row in curve}  # Lessons are all at step 0.
+            panel.plot(list(latest), list(latest.values()), marker=".", label=label)
+        for (label, figures), dashes in zip(references.items(), ("--", ":", "-."), strict=False):
+            panel.axhline(figures[name], color="0.3", linestyle=dashes, linewidth=1, label=label)
+        panel.set(title=title, xlabel="PPO steps")
+        panel.xaxis.set_major_formatter(EngFormatter(sep=""))
+        panel.grid(alpha=0.3)
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside right center")
+    picture = io.BytesIO()
+    figure.savefig(picture, format="png", dpi=100)
+    write_atomically(path, [picture.getvalue()])

@@ -1,0 +1,27 @@
+"""The network's real figures, from the AEC environment, on games that training never draws."""
+
+from collections.abc import Callable
+from random import Random
+from statistics import fmean
+
+from calbench_env.metrics.intervals import t_interval
+from calbench_env.single import Player
+from calbench_training.episodes import play_game, stream_seed, teammate_makers, whole_game_env
+from calbench_training.recipe import Recipe
+
+FIGURES = ("score", "success_rate", "excess_cost", "vps", "messages")
+
+
+def held_out(recipe: Recipe, learner: Callable[[int], Player]) -> dict[str, float]:
+    """Means over the same games whatever the recipe's seed, and the half-width of the score's 95% interval.
+
+    `learner` makes the policy for a seat.
+    """
+    env = whole_game_env(recipe.env)
+    teammates = teammate_makers(recipe.teammates, recipe.shape)
+    games = []
+    for number in range(recipe.evaluation.games):
+        play_game(env, learner, teammates, Random(stream_seed("held out", number)))
+        games.append(env.metrics())
+    means = {name: fmean(getattr(game, name) for game in games) for name in FIGURES}
+    return means | {"score_margin": t_interval([game.score for game in games]).margin}

@@ -1,0 +1,103 @@
+"""A training run's folder: its checkpoint, and the lessons that imitation has yet to finish with."""
+
+import io
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from calbench_agents.learned.weights_cache import POLICY_FILE, SEAT_FILE
+from calbench_env.errors import InputError
+from calbench_env.io.files import write_atomically
+from calbench_env.io.folders import FolderFormat
+from calbench_training.imitation.demonstrations import Examples
+
+_FORMAT = FolderFormat("calbench-training", version=1, manifest="training.json", noun="training run")
+_CHECKPOINT, _LESSONS = "checkpoint.pt", "lessons"
+LOGS = "tensorboard"
+
+
+@dataclass
+class Checkpoint:
+    """How far a run has come."""
+
+    lessons: int = 0
+    steps: int = 0
+    seconds: float = 0.0
+    ppo_seconds: float = 0.0
+    """Of `seconds`, those in PPO's rollouts and updates; and of those, the ones in the environments."""
+    env_seconds: float = 0.0
+    curve: list[dict[str, Any]] = field(default_factory=list)
+    references: dict[str, dict[str, float]] = field(default_factory=dict)
+    policy: dict[str, Any] | None = None
+    optimizer: dict[str, Any] | None = None
+
+
+@contextmanager
+def open_folder(folder: Path, identity: dict[str, Any]) -> Iterator[Checkpoint]:
+    with _FORMAT.claim(folder, identity):
+        for unfinished in [*folder.glob("*.partial"), *folder.glob(f"{_LESSONS}/*.partial")]:
+            unfinished.unlink()
+        try:
+            yield _load_checkpoint(folder / _CHECKPOINT)
+        except Exception:
+            if not (folder / _CHECKPOINT).exists() and not (folder / _LESSONS).exists():
+                # Nothing was done, so leave the folder to the corrected recipe.
+                shutil.rmtree(folder / LOGS, ignore_errors=True)
+                (folder / _FORMAT.manifest).unlink()
+            raise
+
+
+def weights_files(networks: int) -> list[str]:
+    return [POLICY_FILE] if networks == 1 else [SEAT_FILE.format(seat) for seat in range(networks)]
+
+
+def save_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
+    content = io.BytesIO()
+    torch.save(asdict(checkpoint), content)
+    write_atomically(folder / _CHECKPOINT, [content.getvalue()], durable=True)
+
+
+def save_lesson(folder: Path, lesson: int, examples: Examples) -> None:
+    (folder / _LESSONS).mkdir(exist_ok=True)
+    content = io.BytesIO()
+    np.savez_compressed(content, **examples._asdict())
+    write_atomically(folder / _LESSONS / f"{lesson}.npz", [content.getvalue()], durable=True)
+
+
+def load_lesson(folder: Path, lesson: int) -> Examples | None:
+    path = folder / _LESSONS / f"{lesson}.npz"
+    if not path.exists():
+        return None
+    with (
+        _undamaged(path, "delete it, and that lesson is played again"),
+        path.open("rb") as file,
+        np.load(file, allow_pickle=False) as stored,
+    ):
+        return Examples(**stored)
+
+
+def drop_lessons(folder: Path) -> None:
+    shutil.rmtree(folder / _LESSONS, ignore_errors=True)
+
+
+def _load_checkpoint(path: Path) -> Checkpoint:
+    if not path.exists():
+        return Checkpoint()
+    with _undamaged(path, "go on from policy.npz in another folder, with --start-from"):
+        return Checkpoint(**torch.load(path, map_location="cpu", weights_only=True))
+
+
+@contextmanager
+def _undamaged(path: Path, advice: str) -> Iterator[None]:
+    try:
+        yield
+    except (PermissionError, MemoryError):
+        raise
+    except Exception:  # Zip, NumPy and PyTorch each have errors of their own.
+        raise InputError(f"{path} is damaged; {advice}") from None

@@ -1,0 +1,49 @@
+"""What makes two training runs the same run: the recipe, and the policies and weights that it names."""
+
+from pathlib import Path
+from typing import Any
+
+from calbench_agents import Learned
+from calbench_agents.loading.specs import resolve
+from calbench_agents.loading.teams import Roster
+from calbench_env.errors import FieldError, InputError
+from calbench_env.io.hashing import digest
+from calbench_env.io.json_files import to_line
+from calbench_env.version import ENV_VERSION
+from calbench_training.episodes import teammate_makers
+from calbench_training.imitation.demonstrations import teacher_makers
+from calbench_training.recipe import Recipe
+
+
+def starting_policy(recipe: Recipe) -> Learned | None:
+    if recipe.start_from is None:
+        return None
+    try:
+        spec = recipe.start_from
+        policy = Learned() if spec == "learned" else Learned.from_spec(spec.removeprefix("learned:"))
+        policy.check_game_size(*recipe.shape)
+    except InputError as error:
+        raise FieldError("start_from", str(error)) from None
+    return policy
+
+
+def identify(recipe: Recipe, start: Learned | None) -> dict[str, Any]:
+    """Also tries out each policy, so that a bad SPEC stops the run before it starts."""
+    resolve.cache_clear()  # A policy's file may have been edited since this process last ran it.
+    if recipe.imitation.teacher is not None:
+        teacher_makers(recipe)
+    teammates = {"teammates": recipe.teammates}
+    for name, stage in (("imitation", recipe.imitation), ("ppo", recipe.ppo)):
+        teammates |= {f"{name}.mix[{index}].teammates": variant.teammates for index, variant in enumerate(stage.mix)}
+    for field, spec in teammates.items():
+        teammate_makers(spec, recipe.shape, field)
+
+    specs = filter(None, [recipe.imitation.teacher, *teammates.values()])
+    watched = {"policy_code": Roster(specs).digests()["policy_code"], "starting_weights": start and start.fingerprint()}
+    settings = {key: value for key, value in recipe.stored().items() if key != "version"}
+    return {"env_version": ENV_VERSION} | settings | {key: value for key, value in watched.items() if value}
+
+
+def default_folder(identity: dict[str, Any]) -> Path:
+    """The same run resumes, and any other starts afresh."""
+    return Path("runs") / f"train-{digest([to_line(identity)])[:10]}"

@@ -1,0 +1,56 @@
+"""What a run needs of PPO, and the choice between Stable-Baselines3's and RLlib's."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, Protocol
+
+import torch
+from stable_baselines3.common.logger import Logger
+
+from calbench_agents.learned.network import NetworkSettings
+from calbench_env.errors import FieldError
+from calbench_training.actor import Actor
+from calbench_training.ray_instance import LOCAL, connected_ray, require_rllib
+from calbench_training.recipe import Recipe
+from calbench_training.sb3.learner import Sb3Learner
+
+
+class Learner(Protocol):
+    num_timesteps: int
+
+    @property
+    def policy(self) -> torch.nn.Module:
+        """All that it learns."""
+
+    @property
+    def actors(self) -> Sequence[Actor]:
+        """One for every seat, or one for each."""
+
+    @property
+    def env_seconds(self) -> float: ...
+
+    def optimizer_state(self) -> dict[str, Any]: ...
+
+    def restore_optimizer(self, state: dict[str, Any]) -> None: ...
+
+    def learn_once(self) -> None: ...
+
+    def close(self) -> None: ...
+
+
+LearnerMaker = Callable[[Recipe, NetworkSettings, int, torch.device, Logger], Learner]
+
+
+@contextmanager
+def library_for(recipe: Recipe, ray_address: str | None) -> Iterator[LearnerMaker]:
+    if recipe.rllib is None:
+        if ray_address is not None:
+            raise FieldError("ray", "is for a recipe with the table rllib, such as the built-in one of that name")
+        yield Sb3Learner
+        return
+    require_rllib()
+    # With fewer CPUs than runners, RLlib would wait for the rest for ever.
+    with connected_ray(LOCAL if ray_address is None else ray_address, cpus=max(1, recipe.rllib.runners), echo=False):
+        from calbench_training.rllib.learner import RllibLearner
+
+        yield RllibLearner

@@ -1,0 +1,207 @@
+"""A training run: imitation, then PPO, with evaluations and checkpoints on the way."""
+
+import warnings
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import count
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+import torch
+from stable_baselines3.common.logger import Logger, TensorBoardOutputFormat
+
+from calbench_agents import Learned, Policy, make_policy
+from calbench_agents.learned.files import save_network
+from calbench_agents.learned.weights_cache import pinned_weights
+from calbench_env.errors import FieldError, InputError, brief
+from calbench_env.io.files import StrPath
+from calbench_training.episodes import stream_seed
+from calbench_training.imitation.demonstrations import demonstrate
+from calbench_training.imitation.fitting import fit
+from calbench_training.recipe import Recipe
+from calbench_training.trainer import curve, folder
+from calbench_training.trainer.device import torch_on
+from calbench_training.trainer.evaluation import held_out
+from calbench_training.trainer.identity import default_folder, identify, starting_policy
+from calbench_training.trainer.learners import Learner, library_for
+
+_SECONDS_BETWEEN_CHECKPOINTS = 5
+_REFERENCES = ("imap", "silent")
+
+OnProgress = Callable[[str, int, int], object]
+OnEvaluation = Callable[[Mapping[str, Any]], object]
+
+
+@dataclass(frozen=True)
+class Training:
+    """A finished run."""
+
+    folder: Path
+    weights: Path
+    """Seat 0's, if each has its own."""
+    curve: list[dict[str, Any]]
+    references: dict[str, dict[str, float]]
+    """The figures of scripted policies in the learner's place, on the same held-out games."""
+    seconds: float
+    env_share: float | None
+    """The share of PPO's time that went on stepping the environments, scripted teammates included."""
+    team: str = ""
+    """The SPEC that plays the weights."""
+
+
+@pinned_weights()
+def train(
+    recipe: Recipe,
+    out: StrPath | None = None,
+    *,
+    device: str = "cpu",
+    threads: int | None = None,
+    ray: str | None = None,
+    on_start: Callable[[Path, bool], object] = lambda *_: None,
+    on_progress: OnProgress = lambda *_: None,
+    on_evaluation: OnEvaluation = lambda _: None,
+) -> Training:
+    """Train as `calbench train` does. The same call again resumes.
+
+    `ray` is the address of a cluster for RLlib's runners, which otherwise get a local instance.
+    `on_start` gets the folder, and whether the run was begun before; `on_progress`, what is being done, how much of it
+    is done and its total; `on_evaluation`, each row of the curve.
+    """
+    if not isinstance(recipe, Recipe):
+        raise FieldError("recipe", f"should be a Recipe, as from load_recipe, got {brief(recipe)}")
+    for setting, effect in (("critic_first", "PPO will not change the policy"), ("free_talk", "talk will never cost")):
+        if 0 < recipe.ppo.steps <= getattr(recipe.ppo, setting):
+            warnings.warn(f"ppo.{setting} is no less than ppo.steps, so {effect}; lower it with --set", stacklevel=3)
+    start = starting_policy(recipe)
+    identity = identify(recipe, start)
+    home = default_folder(identity) if out is None else Path(out)
+    with (
+        torch_on(device, threads) as where,
+        library_for(recipe, ray) as make_learner,
+        folder.open_folder(home, {"rllib": None} | identity) as checkpoint,
+        closing(Logger(None, [TensorBoardOutputFormat(str(home.absolute() / folder.LOGS))])) as logger,
+    ):
+        on_start(home, checkpoint.policy is not None)
+        on_progress("Setting up (the first use is slow)", 0, 1)
+        size = recipe.network if start is None else start.network.size
+        with closing(make_learner(recipe, size, checkpoint.steps, where, logger)) as learner:
+            run = _Run(recipe, home.absolute(), checkpoint, learner, logger, on_progress, on_evaluation)
+            run.restore(start)
+            run.imitate()
+            run.reinforce()
+            run.save()
+    share = checkpoint.env_seconds / checkpoint.ppo_seconds if checkpoint.env_seconds else None
+    files = [home / name for name in folder.weights_files(recipe.networks)]
+    team = ",".join(f"learned:{file}" for file in files)
+    return Training(home, files[0], checkpoint.curve, checkpoint.references, checkpoint.seconds, share, team)
+
+
+@dataclass
+class _Run:
+    recipe: Recipe
+    home: Path
+    checkpoint: folder.Checkpoint
+    learner: Learner
+    logger: Logger
+    on_progress: OnProgress
+    on_evaluation: OnEvaluation
+    _saved_at: float = field(default_factory=perf_counter)
+
+    def restore(self, start: Learned | None) -> None:
+        done = self.checkpoint
+        if done.policy is not None and done.optimizer is not None:
+            self.learner.policy.load_state_dict(done.policy)
+            self.learner.restore_optimizer(done.optimizer)
+        elif start is not None:
+            self._give_all({name: torch.tensor(array) for name, array in start.network.arrays.items()})
+        for row in done.curve:
+            self.on_evaluation(row)
+        if not done.references:
+            done.references = {name: held_out(self.recipe, partial(_scripted, name)) for name in _REFERENCES}
+
+    def imitate(self) -> None:
+        settings, done, actor = self.recipe.imitation, self.checkpoint, self.learner.actors[0]
+        if settings.teacher is None or done.lessons == settings.lessons:
+            return
+        lessons = []
+        for lesson in range(settings.lessons):
+            name = f"Lesson {lesson + 1} of {settings.lessons}"
+            examples = folder.load_lesson(self.home, lesson)
+            if examples is None:
+                student = actor.export() if lesson else None
+                examples = demonstrate(self.recipe, lesson, student, self._counter(f"{name}: playing", settings.games))
+                folder.save_lesson(self.home, lesson, examples)
+            lessons.append(examples)
+            if lesson >= done.lessons:
+                seed = stream_seed(self.recipe.seed, "fit", lesson)
+                loss = fit(actor, lessons, settings, seed, self._counter(f"{name}: fitting", settings.epochs))
+                self.logger.record("imitation/loss", loss)
+                self.logger.dump(lesson + 1)
+                done.lessons = lesson + 1
+                self._give_all(actor.state_dict())
+                self._save_weights(["imitation.npz"])
+                self._evaluate(f"lesson {lesson + 1}")
+
+    def reinforce(self) -> None:
+        total, times, done, learner = self.recipe.ppo.steps, self.recipe.evaluation.times, self.checkpoint, self.learner
+        folder.drop_lessons(self.home)
+        if not done.curve:
+            self._evaluate("start")
+        while done.steps < total:
+            self.on_progress("PPO", done.steps, total)
+            before, began, in_env = done.steps, perf_counter(), learner.env_seconds
+            learner.learn_once()
+            done.steps = learner.num_timesteps
+            done.ppo_seconds += perf_counter() - began
+            done.env_seconds += learner.env_seconds - in_env
+            if min(done.steps, total) * times // total > before * times // total:
+                self._evaluate("ppo")
+            elif perf_counter() - self._saved_at > _SECONDS_BETWEEN_CHECKPOINTS:
+                self._save_checkpoint()
+
+    def save(self) -> None:
+        """The checkpoint is the record, and every other file can be made from it."""
+        self._save_checkpoint()
+        curve.write_csv(self.home / "curve.csv", self.checkpoint.curve)
+        curve.draw(self.home / "curve.png", {"learned": self.checkpoint.curve}, self.checkpoint.references)
+
+    def _evaluate(self, stage: str) -> None:
+        done, logger = self.checkpoint, self.logger
+        networks = [actor.export() for actor in self.learner.actors]
+        figures = held_out(self.recipe, lambda seat: Learned(networks[seat % len(networks)]))
+        seconds = round(done.seconds + perf_counter() - self._saved_at, 1)
+        done.curve.append({"stage": stage, "steps": done.steps, "seconds": seconds} | figures)
+        for name, value in figures.items():
+            logger.record(f"held_out/{name}", value)
+        logger.dump(done.steps)
+        self.save()
+        self.on_evaluation(done.curve[-1])
+
+    def _save_checkpoint(self) -> None:
+        done, now = self.checkpoint, perf_counter()
+        if not all(parameter.isfinite().all() for parameter in self.learner.policy.parameters()):
+            raise InputError("training has diverged; try a lower learning rate. The last checkpoint is kept")
+        done.seconds, self._saved_at = done.seconds + now - self._saved_at, now
+        done.policy, done.optimizer = self.learner.policy.state_dict(), self.learner.optimizer_state()
+        folder.save_checkpoint(self.home, done)
+        self._save_weights(folder.weights_files(self.recipe.networks))
+
+    def _save_weights(self, names: list[str]) -> None:
+        origin = {"recipe": self.recipe.stored(), "steps": self.checkpoint.steps}
+        for name, actor in zip(names, self.learner.actors, strict=False):
+            save_network(self.home / name, actor.export(), origin)
+
+    def _give_all(self, weights: Mapping[str, torch.Tensor]) -> None:
+        for actor in self.learner.actors:
+            actor.load_state_dict(weights)
+
+    def _counter(self, what: str, total: int) -> Callable[[], object]:
+        done = count(1)
+        return lambda: self.on_progress(what, next(done), total)
+
+
+def _scripted(name: str, _seat: int) -> Policy:
+    return make_policy(name)
