@@ -10,14 +10,14 @@ from typing import Any
 import openai
 import tenacity
 
-from calbench_agents.llm.errors import CallError, FatalCallError, MaxTokensError, TransientError
-from calbench_agents.llm.responses import one_line, read_response
+from calbench_agents.llm.errors import CallError, FatalCallError, MaxTokensError, TransientError, one_line
+from calbench_agents.llm.responses import read_response
 from calbench_agents.llm.settings import KEY_VARIABLE, SAMPLING, ModelSettings
 from calbench_env.text.exchanges import Chat, Completion
 from calbench_env.text.schema import reply_schema
 
 Pause = Callable[[CallError, float], None]
-"""Is given a failure, and waits so many seconds before the next attempt."""
+"""Called with a failure and a number of seconds; it waits that long before the next attempt."""
 
 _LONGEST_BACKOFF = 60.0
 _LONGEST_RETRY_AFTER = 3600.0
@@ -80,7 +80,7 @@ class Endpoint:
         try:
             # `chat.completions.create` would copy and check the whole history, which takes longer than all the rest.
             status, headers, content = 200, {}, self._sdk.post("/chat/completions", body=body, cast_to=bytes)
-        except openai.APIStatusError as error:  # Its own text would hold a key that the server echoes.
+        except openai.APIStatusError as error:  # The SDK's message would include a key that the server echoes.
             status, headers, content = error.status_code, dict(error.response.headers), error.response.content
         except openai.APIConnectionError as error:
             cause = type(error.__cause__).__name__
@@ -107,12 +107,12 @@ def _read_key(settings: ModelSettings) -> str:
     if not key and settings.base_url is None:
         raise FatalCallError(f"{settings.model}: set {KEY_VARIABLE} for OpenAI, or give another server's --base-url")
     if not (key.isascii() and key.isprintable()) or " " in key:
-        raise FatalCallError(f"{settings.model}: {variable} holds a space, a line break or a letter that no key has")
+        raise FatalCallError(f"{settings.model}: {variable} holds a space, a line break or a non-ASCII character")
     return key
 
 
 @lru_cache(maxsize=32)
 def _sdk(base_url: str | None, key: str, timeout: float) -> openai.OpenAI:
-    """Seats share its connections. It never retries by itself, and will not start without some key."""
+    """One client for all seats, so they share connections. Retries are ours. The SDK requires some key."""
     limits = openai.Timeout(timeout, connect=min(timeout, _CONNECT_SECONDS))
     return openai.OpenAI(base_url=base_url, api_key=key or "none", timeout=limits, max_retries=0)

@@ -1,4 +1,4 @@
-"""A model as a seat uses it: settings, prompts, and whatever answers."""
+"""A seat's language model: its settings, its prompts, and the server or function that replies."""
 
 import os
 import time
@@ -27,7 +27,7 @@ def _sleep(_error: Exception, seconds: float) -> None:
 
 
 class Model:
-    """It keeps nothing of any game, so seats and games share it. With no `client` it calls the server in `settings`."""
+    """Holds no game state, so seats and games share it. With no `client`, it calls the server in `settings`."""
 
     def __init__(self, settings: Mapping[str, Any], client: Client | None = None) -> None:
         url = settings.get("base_url")
@@ -38,7 +38,7 @@ class Model:
         self._client = client
 
     def identity(self) -> dict[str, Any]:
-        """All that can change its replies. Defaults are left out, so that a new setting does not change this."""
+        """The settings that can change its replies. Defaults are left out, so adding a setting changes no identity."""
         stated = self.settings.model_dump(mode="json", exclude={*TRANSPORT, "prompts"}, exclude_defaults=True)
         own = {name: digest([text.encode()]) for name, text in self.prompts.replaced.items()}
         return stated | ({"prompts": own} if own else {})

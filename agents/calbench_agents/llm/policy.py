@@ -24,7 +24,7 @@ _in_a_run = ContextVar("in_a_run", default=False)
 
 @contextmanager
 def no_stray_calls() -> Iterator[None]:
-    """Inside, an `Llm` that was given no `caller` raises. Its calls would escape the journal and the budget."""
+    """In this context an `Llm` with no `caller` raises, since its calls would bypass the journal and the budget."""
     token = _in_a_run.set(True)
     try:
         yield
@@ -39,14 +39,14 @@ def _call_directly(model: Model, chat: Chat, seed: int) -> Completion:
 
 
 class _Models(dict[int | None, Model]):
-    """Those made so far, by seat; None stands for every seat that has no settings of its own. Copies share them."""
+    """Models by seat; the key None serves all seats with no settings of their own. Deep copies share the dict."""
 
     def __deepcopy__(self, memo: object) -> Self:
         return self
 
 
 class Llm(Policy):
-    """A chat model in a seat. In a SPEC, `llm:MODEL` or `llm:FILE.toml`; docs/llm.md lists the settings.
+    """A chat model in a seat. Its SPEC is `llm:MODEL` or `llm:FILE.toml`. See docs/reference/models.md.
 
     `client` is any function from chat messages to a reply, in place of a server. `seats` has the settings in which
     single seats differ.
@@ -65,8 +65,8 @@ class Llm(Policy):
         model = "client" if model is None and client is not None else model
         self.nosy = False
         self.caller: Caller = _call_directly
-        """A run puts its journal here."""
-        # Behind a function, so that a copy of this policy does not copy a client that holds a whole model.
+        """Makes each call. A run replaces it with one that uses the journal."""
+        # A closure, so that deep-copying this policy does not copy a client that holds a model's weights.
         self._make: Callable[[Mapping[str, Any]], Model] = lambda chosen: Model(chosen, client)
         self._shared = settings if model is None else {"model": model} | settings
         self.seats: Mapping[int, Mapping[str, Any]] = dict(seats or {})
@@ -88,13 +88,15 @@ class Llm(Policy):
             return cls(seats=seats, **shared)
 
     def fill_in(self, defaults: Mapping[str, Any]) -> None:
-        """Take these for the settings that it was not given."""
+        """Use `defaults` for the settings that this policy was not given."""
         self._defaults, self._models = defaults, _Models()
 
     def own_settings(self, seat: int) -> dict[str, Any]:
+        """The settings that this policy was given for a seat."""
         return self._shared | dict(self.seats.get(seat, {}))
 
     def model_for(self, seat: int) -> Model:
+        """The model that plays a seat."""
         key = seat if seat in self.seats else None
         if key not in self._models:
             settings = {**self._defaults, **self.own_settings(seat)}

@@ -1,4 +1,4 @@
-"""A TOML file that gives each seat its own settings. Those at the top hold for every seat."""
+"""A TOML file that gives each seat its own settings. Top-level settings apply to every seat."""
 
 import re
 from pathlib import Path

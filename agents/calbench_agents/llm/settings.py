@@ -17,7 +17,7 @@ SAMPLING = ("temperature", "top_p", "reasoning_effort")
 TRANSPORT = frozenset({"api_key_env", "timeout", "attempts", "backoff"})
 
 _OWN_FIELDS = ("model", "messages", "stream", "n", "max_tokens", "max_completion_tokens", *SAMPLING)
-# Upper case with underscores, or all lower case. Keys have hyphens or mixed case, or else are one long run.
+# A variable's name, as opposed to a key: keys have hyphens, mixed case, or a long run with no underscore.
 _VARIABLE = re.compile(r"(?!.*[^_]{25})(?:[A-Z_][A-Z0-9_]*|[a-z_][a-z0-9_]*)|")
 
 _Real = Annotated[float, Field(strict=True, ge=0)]
@@ -26,7 +26,7 @@ _Real = Annotated[float, Field(strict=True, ge=0)]
 class ModelSettings(TextSettings):
     model: Annotated[StrictStr, Field(min_length=1)]
     base_url: StrictStr | None = None
-    """By default that in OPENAI_BASE_URL, or else OpenAI's."""
+    """Defaults to OPENAI_BASE_URL, or else to OpenAI's address."""
     api_key_env: StrictStr | None = None
     """By default OPENAI_API_KEY, if it is set. An empty name sends no key."""
     temperature: _Real | None = None
@@ -42,7 +42,7 @@ class ModelSettings(TextSettings):
     """The first wait after a failure, in seconds. It doubles, up to a minute."""
 
     def __init__(self, /, **values: Any) -> None:
-        _refuse_secrets(values)  # First, since any other complaint would quote the value.
+        _refuse_secrets(values)  # First, since any other validation error would quote the secret.
         super().__init__(**values)
 
     @model_validator(mode="after")
@@ -54,7 +54,7 @@ class ModelSettings(TextSettings):
 
 
 def check_settings(some: Mapping[str, Any]) -> None:
-    """Of a part of a model's settings, such as those on the command line."""
+    """Validate a partial set of a model's settings, such as those on the command line."""
     ModelSettings(**{"model": "any", **some})
 
 

@@ -1,1 +1,1 @@
-"""What a run does for language models: seats them, checks them, journals their calls and keeps the accounts."""
+"""A run's calls to language models: the check before it starts, the journals, and the usage and budget."""

@@ -1,4 +1,4 @@
-"""A journal: each call of one game, on the disk before its reply is used. docs/formats.md describes the lines."""
+"""A journal: each call of one game, saved before its reply is used. See docs/reference/formats.md."""
 
 import json
 import os
@@ -19,7 +19,7 @@ _HEADER = {"format": "calbench-journal", "version": 1}
 
 
 class JournalError(OSError):
-    """A call could not be saved. To go on would be to pay for more that cannot."""
+    """A call could not be saved. The run stops, so that it pays for no more replies that would be lost."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Entry:
     characters: int
     reply: Completion | None = None
     failure: str | None = None
-    """With this, a reply holds only the tokens that were billed."""
+    """Why the call failed. `reply` then holds only the tokens that were billed."""
 
     def failed(self, error: CallError) -> "Entry":
         return replace(self, reply=error.billed, failure=str(error))
@@ -46,7 +46,7 @@ _ENTRY = TypeAdapter(Entry)
 
 
 def read_journal(path: Path) -> Iterator[Entry]:
-    """A line that a kill or a full disk left unfinished is passed over, and its call is made again."""
+    """A journal's entries. A line cut off by a kill or a full disk is skipped, so its call is made again."""
     if not path.exists():
         return
     with path.open("rb") as file:

@@ -1,4 +1,4 @@
-"""One small call to each model before a run, so that a wrong key, name or setting costs nothing more."""
+"""One small call to each model before a run, to catch a wrong key, name or setting at once."""
 
 import time
 import warnings
@@ -15,7 +15,7 @@ _CHAT = [{"role": "system", "content": "This is a test."}, {"role": "user", "con
 
 
 def check_models(models: Iterable[Model]) -> list[Entry]:
-    """Returns the calls, for the journal. Seats that differ only in their prompts share one."""
+    """Check each model, and return the calls for the journal. Seats that differ only in prompts share one check."""
     served = {
         model.settings.model_dump_json(exclude={"prompts", "instructions"}): model for model in models if model.served
     }

@@ -1,4 +1,4 @@
-"""Every call of a run passes through here: it is looked up, or else allowed, made, journalled and counted."""
+"""Every call of a run goes through here, to be found in a journal or else budgeted, made, saved and counted."""
 
 import warnings
 from collections.abc import Callable, Iterable
@@ -19,7 +19,7 @@ _LONG_WAIT = 15.0
 
 
 def warn_of_wait(model: Model, error: CallError, seconds: float) -> bool:
-    """Says why nothing seems to happen, if the wait is long. Returns whether it was."""
+    """Warn of a long wait before a retry. Returns whether it warned."""
     if seconds >= _LONG_WAIT:
         warnings.warn(f"{model.settings.model}: {error}; trying again in {seconds:.0f} s", stacklevel=2)
     return seconds >= _LONG_WAIT
@@ -34,7 +34,7 @@ class Spending:
     prompt_tokens: int = 0
     completion_tokens: int = 0
     estimated_tokens: int = 0
-    """For the calls whose tokens the server did not report, which the two counts above leave out."""
+    """An estimate for the calls whose tokens the server did not report. The counts above leave those out."""
 
     @property
     def tokens(self) -> int:
@@ -55,7 +55,7 @@ class Spending:
 
 
 class UsageTracker:
-    """The totals come from the journals, so a run that resumes keeps them. Any thread may use it."""
+    """Makes calls within the budget. Thread-safe. Its totals come from the journals, so they survive a resume."""
 
     def __init__(
         self, journals: Iterable[Path], budget: int | None, on_call: Callable[[Spending], object] | None = None
@@ -66,7 +66,7 @@ class UsageTracker:
                 self.spent = self.spent.plus(entry)
         self.stop = Event()
         self.refusal: str | None = None
-        """Why no player may be called, if none may."""
+        """If set, players' models may not be called, and this says why."""
         self._budget = budget
         self._on_call = on_call
         self._lock = Lock()
@@ -102,7 +102,7 @@ class UsageTracker:
 
 
 class JournalledCalls:
-    """A game resumes by being played from its start, with each reply that its journal has taken from there."""
+    """One game's calls. A game resumes by playing from its start, taking replies from its journal where it can."""
 
     def __init__(self, tracker: UsageTracker, journal: Path, refusal: str | None = None) -> None:
         """With a `refusal`, a call that the journal does not have ends the run."""

@@ -24,13 +24,13 @@ from calbench_eval.results.folder import judge_journal_path
 
 DEFAULT_READER = "rules"
 SHARED_SETTINGS = frozenset({"base_url", *TRANSPORT})
-"""A judge takes these from a run's settings. The rest, such as a temperature, are meant for the players."""
+"""The model settings of a run that a judge uses too. The rest, such as a temperature, are only for players."""
 
 
 class ReaderResult(NamedTuple):
     leakage: TextLeakage | None = None
     problem: str | None = None
-    """Why the judge left it unread."""
+    """Why the judge could not read the text."""
 
 
 @dataclass(frozen=True)

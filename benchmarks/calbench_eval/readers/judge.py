@@ -19,11 +19,11 @@ ATTEMPTS = 3
 _KEY = "statements"
 
 Caller = Callable[[int, Chat], Completion]
-"""Gets the judge's reply to a chat about a message of this sender's."""
+"""Given a message's sender and a chat about that message, returns the judge's reply."""
 
 
 def judge_game(game: Game, call: Caller) -> Heard:
-    """Raises `CallError` if any message stays unread, since a part must not pass for the whole."""
+    """The statements in each message. Raises `CallError` if any stays unread, since the total would be too low."""
     sizes = game.scenario.num_agents, game.scenario.num_slots
     return [
         [judge_message(record.messages, place, *sizes, call) for place in range(len(record.messages))]

@@ -1,4 +1,4 @@
-"""A run's CSV files, written as the games come."""
+"""A run's CSV files, written one game at a time."""
 
 import csv
 import io
@@ -9,22 +9,22 @@ from typing import Any
 from calbench_env.io.files import naming
 from calbench_eval.results.rows import COLUMNS
 
-_ASIDE = ".partial"
+_PARTIAL = ".partial"
 
 
 class CsvFiles:
-    """The new files stand aside until they have caught up with the old, so an interrupt never shortens them."""
+    """On resuming, rows go to temporary files until these catch up with the old ones, so an interrupt loses none."""
 
     def __init__(self, folder: Path, backlog: int) -> None:
         """`backlog` is how many games the folder already holds."""
         self._folder = folder
         self._backlog = backlog
         self._published = False
-        # With games.csv last, a kill never leaves it a game that the others lack.
+        # games.csv is written last, so after a kill it never has a game that the other files lack.
         self._sizes = dict.fromkeys(reversed(COLUMNS), 0)
         self._files: dict[str, io.FileIO] = {}
         try:
-            self._open(_ASIDE, "w")
+            self._open(_PARTIAL, "w")
             self._write({name: to_csv(columns, [header_of(columns)]) for name, columns in COLUMNS.items()})
         except BaseException:
             self.close()
@@ -41,21 +41,21 @@ class CsvFiles:
         if not self._published:
             for name, file in self._files.items():
                 file.close()
-                (self._folder / (name + _ASIDE)).replace(self._folder / name)
+                (self._folder / (name + _PARTIAL)).replace(self._folder / name)
             self._published = True
             self._open("", "a")
 
     def close(self) -> None:
         for name, file in self._files.items():
             file.close()
-            (self._folder / (name + _ASIDE)).unlink(missing_ok=True)
+            (self._folder / (name + _PARTIAL)).unlink(missing_ok=True)
 
     def _open(self, suffix: str, mode: str) -> None:
         for name in self._sizes:
             self._files[name] = io.FileIO(self._folder / (name + suffix), mode)
 
     def _write(self, lines: Mapping[str, bytes]) -> None:
-        """All of them or none. On a full disk, half a row would pass for one with other numbers."""
+        """Write to every file or to none. On a full disk, a cut-off row would look like one with other numbers."""
         try:
             for name, file in self._files.items():
                 left = lines.get(name, b"")

@@ -1,4 +1,4 @@
-"""A run's folder. The traces are the record; the CSV files are made from them and can be made again."""
+"""A run's folder. The traces are the source of truth, and the CSV files are derived from them."""
 
 import hashlib
 import os
@@ -38,7 +38,7 @@ def journal_path(trace: str) -> str:
 
 
 def judge_journal_path(trace: str, judge: str) -> str:
-    """`judge` is a digest of its settings, so that no judge is given another's answers."""
+    """`judge` is a digest of the judge's settings, so that each judge has a journal of its own."""
     return f"{journal_path(trace).removesuffix('.jsonl')}.judge~{judge[:10]}.jsonl"
 
 
@@ -47,25 +47,25 @@ def journals(folder: Path) -> Iterator[Path]:
 
 
 def stored_manifest(folder: Path, identity: dict[str, Any]) -> dict[str, Any] | None:
-    """None if the folder is new or empty. Raises if it holds anything but this run."""
+    """The folder's run.json, or None if the folder is new or empty. Raises if it holds anything but this run."""
     return RUN_FORMAT.require_ours(folder, identity)
 
 
 def stored_teams(folder: Path) -> object:
-    """Those of the run that a folder holds, if it holds one."""
+    """The teams of the run in a folder, or None if it holds no run."""
     manifest = folder / RUN_FORMAT.manifest
     return next((record.get("teams") for _, record in read_records(manifest)), None) if manifest.is_file() else None
 
 
 def traces_of(folder: Path, team: str) -> list[str]:
-    """The paths within the folder of a team's games."""
+    """The paths of a team's traces, relative to the folder."""
     own = f"traces/{_file_name(team)}"
     return [f"{own}/{path.name}" for path in sorted((folder / own).glob("[!.]*.jsonl"))]
 
 
 @contextmanager
 def open_run(folder: Path, identity: dict[str, Any]) -> Iterator[CsvFiles]:
-    """Claim a folder that is new, empty or this run's own, and hold it against other processes."""
+    """Lock a folder that is new, empty or this run's own, and open its CSV files."""
     with RUN_FORMAT.claim(folder, identity, package_code=package_digest(), prompts=prompts_digest()) as stored:
         if stored is not None and stored.get("package_code") != package_digest():
             warnings.warn(
@@ -86,7 +86,7 @@ def open_run(folder: Path, identity: dict[str, Any]) -> Iterator[CsvFiles]:
 
 
 def _files_under(folder: StrPath) -> Iterator[str]:
-    """One at a time. A glob would hold them all."""
+    """Every file below a folder, lazily. A glob would hold all their paths in memory."""
     if os.path.isdir(folder):
         with os.scandir(folder) as entries:
             for entry in entries:
@@ -94,8 +94,8 @@ def _files_under(folder: StrPath) -> Iterator[str]:
 
 
 def _file_name(text: str) -> str:
-    """The text itself if every file system takes it as it is, and otherwise a likeness with a digest."""
+    """The text itself if it is a safe file name everywhere, and otherwise a slug with a digest."""
     if _PLAIN_NAME.fullmatch(text):
         return text
-    likeness = re.sub(r"[^a-z0-9_]+", "-", text.lower()).strip("-")[:60]
-    return f"{likeness}~{hashlib.sha256(text.encode(errors='backslashreplace')).hexdigest()[:10]}"
+    slug = re.sub(r"[^a-z0-9_]+", "-", text.lower()).strip("-")[:60]
+    return f"{slug}~{hashlib.sha256(text.encode(errors='backslashreplace')).hexdigest()[:10]}"

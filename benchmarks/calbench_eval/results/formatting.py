@@ -1,15 +1,15 @@
-"""Figures as text, alike in the terminal, the page and the plots."""
+"""Number formats that the terminal, the report's page and the plots share."""
 
 from calbench_env.metrics.intervals import Estimate
 
 
 def share(rate: float) -> str:
-    """Neither one case in thousands nor one exception rounds away."""
+    """A rate as a percentage. Only 0 shows as 0.0%, and only 1 as 100.0%."""
     return "<0.1%" if 0 < rate < 0.0005 else f"{percent(rate):.1f}%"
 
 
 def percent(rate: float) -> float:
-    """To show to one decimal place. One failure in thousands must not round to a perfect record."""
+    """A percentage to show with one decimal. It is capped at 99.9 unless the rate is exactly 1."""
     return 100.0 if rate == 1 else min(100 * rate, 99.9)
 
 

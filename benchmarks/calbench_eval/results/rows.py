@@ -62,11 +62,11 @@ class Played:
     models: Mapping[int, str]
     weights: Weights
     text: TextLeakage | None = None
-    """What a reader made of its free text, if it had any."""
+    """The leakage that a reader found in the game's free text, if there was any."""
 
 
 def describe(scenario: Scenario) -> dict[str, Any]:
-    """What kind of task it is. `costs` and `blocked` come from the calendars, never from a file's word."""
+    """The columns that describe a task. `costs` and `blocked` are computed from the calendars, not from metadata."""
     params, difficulty = scenario.metadata.get("params"), scenario.metadata.get("difficulty")
     density = params.get("density") if isinstance(params, dict) else None
     return {
@@ -78,7 +78,7 @@ def describe(scenario: Scenario) -> dict[str, Any]:
 
 
 def rows_of(played: Played) -> dict[str, list[dict[str, Any]]]:
-    """The rows for each file. A game that did not end has one row, with what it spent and no figures."""
+    """The rows for each file. A game that did not end has one row, with its token usage and no metrics."""
     result, scenario = played.result, played.scenario
     metrics, usage = result.metrics, result.usage or {}
     key = {"team": played.team.spec, "task_id": scenario.task_id, "repeat": played.repeat}
@@ -123,7 +123,7 @@ def _usage(seats: list[Usage]) -> dict[str, Any]:
 
 
 def _leaked(leaks: Iterable[Leak] | None) -> dict[str, Any]:
-    """A label counts once, however often it was told."""
+    """The counts of leaked labels. A label counts once, however many messages gave it away."""
     if leaks is None:
         return {}
     tiers = Counter({(leak.agent, leak.label): leak.tier for leak in leaks}.values())

@@ -22,7 +22,7 @@ FIGURES = (
     "invalid_turns",
     "score",
     "score_with_text",
-    # Of teams with language models.
+    # Only for teams with language models.
     "calls",
     "prompt_tokens",
     "completion_tokens",
@@ -31,7 +31,7 @@ FIGURES = (
     "bad_replies",
     "replies_cut_off",
     "shrunk_prompts",
-    # Of games with labels.
+    # Only for games with labels.
     "probes",
     "leaked_labels",
     "leaked_public",
@@ -49,7 +49,7 @@ class Summary:
     games: int
     errored: int
     bounded: int
-    """Games in which the oracle ran out of time, so that their excess is a ceiling."""
+    """Games in which the oracle ran out of time, so that their excess cost is an upper bound."""
     figures: dict[str, Estimate | None]
     overflowed: int = 0
     """Games in which a prompt outgrew a model's context."""
@@ -57,15 +57,15 @@ class Summary:
     """Games in which free text was sent, which VPS and the score do not price."""
     tasks: int = 0
     reader: str | None = None
-    """What read the text. `vps_text` and `score_with_text` are its estimates."""
+    """The name of the reader that estimated `vps_text` and `score_with_text`."""
     unread: int = 0
-    """Games whose text was not read. They are left out of those two, which are None if none was read."""
+    """Games whose text was not read. They are left out of `vps_text` and `score_with_text`."""
 
 
 @dataclass
 class _Group:
     values: dict[str, MutableSequence[float]] = field(default_factory=lambda: {name: array("d") for name in FIGURES})
-    """One for each task, packed, since these are all that grows with a run."""
+    """Each figure's value on each task. Arrays save memory, since only these grow with a run."""
     counts: Counter[str] = field(default_factory=Counter)
     task: str | None = None
     reader: str | None = None
@@ -89,7 +89,7 @@ class _Group:
 class SummaryBuilder:
     """Collects the rows of games.csv. Tasks with uniform costs and with varied ones are never averaged together.
 
-    The repeats of a task come together. They are not independent, so their mean counts as one observation.
+    A task's repeats must be added together. They are not independent, so their mean counts as one observation.
     """
 
     def __init__(self) -> None:
@@ -126,7 +126,7 @@ def setting_title(setting: str) -> str:
 
 
 def teams_with(name: str, summaries: Sequence[Summary]) -> list[str]:
-    """Those for which a count is ever above 0."""
+    """The teams for which the count `name` is above 0 on any kind of task."""
     return list(dict.fromkeys(each.team for each in summaries if (figure := each.figures[name]) and figure.mean))
 
 

@@ -24,7 +24,7 @@ _CONTENT = "(What the model writes goes here.)".ljust(REPLY_CHARACTERS // 2, "."
 
 @dataclass(frozen=True)
 class Forecast:
-    """If models talk for so many sweeps a round, write `REPLY_CHARACTERS` a turn, and need no retry."""
+    """The usage if models talk for `sweeps` sweeps a round, write `REPLY_CHARACTERS` a turn, and need no retry."""
 
     sweeps: int
     calls: int
@@ -59,7 +59,7 @@ class _StandIn(Policy):
 
     def act(self, view: View) -> Turn:
         actions: list[dict[str, object]] = []
-        if view.phase is Phase.TALK and view.others and view.sweep + 1 < self._sweeps:  # The last is a silent one.
+        if view.phase is Phase.TALK and view.others and view.sweep + 1 < self._sweeps:  # Nobody speaks in the last.
             if "participant_groupchat" in self._channels:
                 actions = [{"type": "participant_groupchat", "content": _CONTENT}]
             elif "dm" in self._channels:
@@ -86,7 +86,7 @@ def _preview(plan: Plan, team: Team) -> Preview:
 def _forecast(plan: Plan, team: Team, sweeps: int) -> Forecast:
     calls = characters = longest = 0
     for task in range(plan.num_tasks):
-        for exchanges in _rehearse(plan, team, task, sweeps).values():
+        for exchanges in _simulate(plan, team, task, sweeps).values():
             length = 0
             for exchange in exchanges:
                 length += sum(len(message["content"]) for message in exchange.sent)
@@ -98,8 +98,8 @@ def _forecast(plan: Plan, team: Team, sweeps: int) -> Forecast:
 
 
 def _samples(plan: Plan, team: Team) -> list[Sample]:
-    """One for each group of seats that are set up alike."""
-    played = _rehearse(plan, team, 0, _BRIEF_SWEEPS)
+    """One sample for each group of seats with the same settings."""
+    played = _simulate(plan, team, 0, _BRIEF_SWEEPS)
     alike: dict[tuple[Model, bool], list[int]] = {}
     for seat, model in plan.seat_models.models[team].items():
         alike.setdefault((model, seat == plan.options.nosy), []).append(seat)
@@ -112,7 +112,7 @@ def _samples(plan: Plan, team: Team) -> list[Sample]:
     return samples
 
 
-def _rehearse(plan: Plan, team: Team, number: int, sweeps: int) -> dict[int, Sequence[Exchange]]:
+def _simulate(plan: Plan, team: Team, number: int, sweeps: int) -> dict[int, Sequence[Exchange]]:
     config = plan.config
     task = config.scenario(plan.tasks.stored(number)[1])
     policies, stand_ins = config.policies(team, task, plan.roster), {}

@@ -1,7 +1,7 @@
-"""Finds a game finished in the run's folder, or else has it played and saves it.
+"""Loads each finished game from the run's folder, and plays and saves each that is missing.
 
 Only the process that holds the folder's lock writes there, and only it calls models. So workers need neither the
-folder nor a key, a worker that outlives its run can spoil nothing, and one cap and one budget cover every call.
+folder nor a key, a worker that outlives its run can damage nothing, and one budget covers every call.
 """
 
 import os
@@ -21,18 +21,18 @@ from calbench_eval.run.plan import Plan
 
 
 class GameStore:
-    """Any thread may use it. `remote` has a worker play a game, if the run has workers."""
+    """Thread-safe. `remote` plays a game in a worker, and is None if the run has no workers."""
 
     def __init__(self, plan: Plan, root: Path, tracker: UsageTracker, remote: Callable[[Job], Finished] | None) -> None:
         self._plan, self._root, self._tracker, self._remote = plan, root, tracker, remote
         self._calling = Semaphore(plan.options.concurrency)  # A game or a judge makes one call at a time.
 
     def waits(self, job: Job) -> bool:
-        """Whether the game is played by a model or a worker, so that a thread has only to wait for it."""
+        """Whether the game mostly waits on a model or a worker, so that it is worth a thread of its own."""
         return self._remote is not None or bool(self._plan.config.models[job.team])
 
     def find_or_play(self, job: Job) -> tuple[GameRows, bool]:
-        """Also returns whether it was found."""
+        """The game's rows, and whether it was already in the folder."""
         path = os.path.join(self._root, job.trace)
         if found := self._find(job, path):
             return found, True
@@ -54,7 +54,7 @@ class GameStore:
             )
 
     def _find(self, job: Job, path: str) -> GameRows | None:
-        """None if its trace is missing or damaged, or the game is to be tried again."""
+        """The rows of a stored game. None if its trace is missing or damaged, or the game is to be played again."""
         plan, result, reading = self._plan, read_result(path), ReaderResult()
         if result is None or not (result.status == "ok" or (result.overflow and not plan.options.retry_overflow)):
             return None

@@ -1,4 +1,4 @@
-"""One game of a run, from its job to its trace and its rows. It touches no folder, so any machine can play it."""
+"""One game of a run, from its job to its trace and CSV rows. It uses no folder, so any machine can play it."""
 
 import traceback
 from collections.abc import Callable, Mapping
@@ -38,7 +38,7 @@ class Job(NamedTuple):
 
     @property
     def trace(self) -> str:
-        """Its path within the run's folder."""
+        """The path of its trace, relative to the run's folder."""
         return trace_path(self.team, self.task_id, self.repeat)
 
 
@@ -46,12 +46,12 @@ class GameRows(NamedTuple):
     """All that a run's tables take from a game."""
 
     row: dict[str, Any]
-    """That of games.csv."""
+    """Its row of games.csv."""
     csv: dict[str, bytes]
-    """Its lines in each file."""
+    """Its encoded lines, by the name of the CSV file."""
     has_traceback: bool
     unread: str | None
-    """Why the judge left its text unread."""
+    """Why the judge could not read its text, if it could not."""
 
 
 class Finished(NamedTuple):
@@ -90,25 +90,25 @@ class RunConfig:
 def play_job(
     config: RunConfig, job: Job, roster: Roster, calls: Callable[[], JournalledCalls] | None = None
 ) -> Finished:
-    """A policy that fails costs this game. `calls` opens its journal, if it turns out to have a model."""
+    """Play one game. If a policy raises, the game is errored. `calls` opens the journal, if a seat has a model."""
     scenario = config.scenario(job.packed)
     env = start(scenario, dict(config.settings))
-    speakers: dict[int, Llm] = {}
+    llms: dict[int, Llm] = {}
     error: BaseException | None = None
     try:
         policies = config.policies(job.team, scenario, roster)
-        speakers = {seat: policy for seat, policy in enumerate(policies) if isinstance(policy, Llm)}
-        if speakers and calls is not None:
+        llms = {seat: policy for seat, policy in enumerate(policies) if isinstance(policy, Llm)}
+        if llms and calls is not None:
             journalled = calls()
-            for seat, speaker in speakers.items():
-                speaker.caller = partial(journalled.complete, seat)
+            for seat, llm in llms.items():
+                llm.caller = partial(journalled.complete, seat)
         finish(env, policies, config.seed, job.repeat)
     except _ENDS_THE_RUN:
         raise
-    except BaseException as caught:  # `sys.exit` and a cancelled task too.
+    except BaseException as caught:  # This includes `sys.exit` and a cancelled asyncio task.
         error = caught
 
-    exchanges = {seat: speaker.exchanges for seat, speaker in speakers.items()}
+    exchanges = {seat: llm.exchanges for seat, llm in llms.items()}
     if error is None:
         result = result_of(env.game, env.metrics(), exchanges)
     elif isinstance(error, CallError):
@@ -117,7 +117,7 @@ def play_job(
     else:
         details = "".join(traceback.format_exception(error))
         result = Result(None, f"{type(error).__name__}: {error}", details, usage=usage_by_seat(exchanges))
-    return _finished(config, job, env.game, result, speakers)
+    return _finished(config, job, env.game, result, llms)
 
 
 def give_up(config: RunConfig, job: Job, reason: str) -> Finished:
@@ -125,8 +125,8 @@ def give_up(config: RunConfig, job: Job, reason: str) -> Finished:
     return _finished(config, job, Game(config.scenario(job.packed), config.settings.rules), Result(None, reason), {})
 
 
-def _finished(config: RunConfig, job: Job, game: Game, result: Result, speakers: Mapping[int, Llm]) -> Finished:
-    models = {seat: speaker.model_for(seat).settings.model_dump(mode="json") for seat, speaker in speakers.items()}
+def _finished(config: RunConfig, job: Job, game: Game, result: Result, llms: Mapping[int, Llm]) -> Finished:
+    models = {seat: llm.model_for(seat).settings.model_dump(mode="json") for seat, llm in llms.items()}
     lines = trace_lines(
         game,
         config.settings,
@@ -134,7 +134,7 @@ def _finished(config: RunConfig, job: Job, game: Game, result: Result, speakers:
         team=job.team.spec,
         policies=job.team.seats(game.scenario),
         seed=config.seed,
-        exchanges={seat: speaker.exchanges for seat, speaker in speakers.items()},
+        exchanges={seat: llm.exchanges for seat, llm in llms.items()},
         notes={"repeat": job.repeat or None, "nosy": config.nosy, "models": models or None},
     )
     reading = ReaderResult(text_leakage(game) if config.read_by_rules and result.has_text else None)

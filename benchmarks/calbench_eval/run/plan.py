@@ -1,4 +1,4 @@
-"""What a run is to play. All that could stop it halfway is refused here, before anything is called or written."""
+"""A run's options and plan. Bad input is refused here, before any model is called or any file is written."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -24,7 +24,7 @@ DEFAULT_TEAMS = (*SCRIPTED_TEAMS, "learned")
 
 
 class CallOptions(Settings):
-    """What a run and a report share: the reader, how models are called, and the workers."""
+    """The options that a run and a report share: the reader, how models are called, and the workers."""
 
     reader: StrictStr = DEFAULT_READER
     llm: dict[str, Any] = Field(default_factory=dict)
@@ -63,7 +63,7 @@ class Plan:
 
     @property
     def num_tasks(self) -> int:
-        """How many of them are to be played."""
+        """How many tasks are to be played, given `limit`."""
         return min(len(self.tasks), self.options.limit or len(self.tasks))
 
     def jobs(self) -> Iterator[Job]:

@@ -1,4 +1,4 @@
-"""The one loop that plays every kind of policy."""
+"""Plays one game. Every kind of policy goes through this loop."""
 
 import hashlib
 import json

@@ -35,11 +35,11 @@ class Run:
     first_error: str | None
     summaries: list[Summary]
     spent: Spending | None = None
-    """On language models, if any team has one or the reader is one."""
+    """The usage of language models. None unless a team or the reader has one."""
     first_unread: str | None = None
-    """Why the judge left a game's text unread."""
+    """The first reason for which the judge could not read a game's text."""
     first_errors: dict[str, str] = field(default_factory=dict)
-    """For each team that had an errored game."""
+    """The first error of each team that had an errored game."""
     first_invalid: dict[str, Path] = field(default_factory=dict)
     """For each team that played an invalid turn, a trace that shows one."""
 
@@ -75,16 +75,16 @@ def execute(
     on_game: Callable[[], object] | None,
     on_call: Callable[[Spending], object] | None,
 ) -> Run:
-    """Call it inside the `pinned_weights` in which the plan was made."""
+    """Play a planned run. Call it inside the same `pinned_weights` context in which the plan was made."""
     folder = default_folder(plan.identity) if out is None else Path(out)
     root = folder.absolute()  # A policy may change the working folder.
     stored = stored_manifest(folder, plan.identity)
     remote = None if pool is None else remote_player(plan, pool)
-    # Before the folder is claimed, or a misspelt model would hold it against the mended command.
+    # Models are checked first, or a misspelt name would be stored in run.json and block the corrected command.
     models = [*plan.seat_models.distinct_models(), *filter(None, [plan.reader.judge])]
     checks = [] if stored else check_models(models)
 
-    tally, played, resumed, first_unread = SummaryBuilder(), 0, 0, None
+    summaries, played, resumed, first_unread = SummaryBuilder(), 0, 0, None
     errors, invalid = dict[str, str](), dict[str, Path]()
     with open_run(folder, plan.identity) as files:
         tracker = UsageTracker(journals(root), plan.options.token_budget, on_call)
@@ -114,6 +114,6 @@ def execute(
                 elif row.get("invalid_turns"):
                     invalid.setdefault(row["team"], folder / row["trace"])
                 files.add(csv)
-                tally.add(row)
+                summaries.add(row)
     spent, first_error = tracker.spent if models else None, next(iter(errors.values()), None)
-    return Run(folder, played, resumed, first_error, tally.summaries(), spent, first_unread, errors, invalid)
+    return Run(folder, played, resumed, first_error, summaries.summaries(), spent, first_unread, errors, invalid)

@@ -1,4 +1,4 @@
-"""Which model sits where. Settings and prompts are read once, so an edit cannot change a run that is under way."""
+"""The language model in each seat. Its files are read once, so an edit cannot change a run that is under way."""
 
 import warnings
 from collections.abc import Collection, Iterator, Mapping
@@ -27,8 +27,8 @@ class SeatModels:
             policy.fill_in(defaults)
         self.models = {team: self._models_of(team, largest) for team in roster.teams}
         """For each team, the model in each seat that has one."""
-        for doubt in dict.fromkeys(self._doubts(largest, defaults)):
-            warnings.warn(doubt, stacklevel=2)
+        for warning in dict.fromkeys(self._warnings(largest, defaults)):
+            warnings.warn(warning, stacklevel=2)
 
     def names(self) -> dict[Team, dict[int, str]]:
         return {team: {seat: model.settings.model for seat, model in own.items()} for team, own in self.models.items()}
@@ -50,8 +50,8 @@ class SeatModels:
         except InputError as error:
             raise FieldError("team", f"{team.spec}: {error}") from None
 
-    def _doubts(self, scenario: Scenario, defaults: Mapping[str, Any]) -> Iterator[str]:
-        """What is allowed, and probably not meant."""
+    def _warnings(self, scenario: Scenario, defaults: Mapping[str, Any]) -> Iterator[str]:
+        """Warnings about settings that are valid but probably unintended."""
         for name, policy in self._originals.items():
             seats = {seat for team in self.models for seat, given in enumerate(team.seats(scenario)) if given == name}
             for seat in sorted(policy.seats.keys() - seats):

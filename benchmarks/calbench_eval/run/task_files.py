@@ -20,7 +20,7 @@ _BATCH_BYTES = 2**15  # Some twenty tasks of the paper's size, or one large one.
 class _Batch(NamedTuple):
     records: list[tuple[int, bytes]]
     fault: InputError | None = None
-    """What comes after them in the file."""
+    """The error that reading the file gave after these records, if any."""
 
 
 class _Checked(NamedTuple):
@@ -30,7 +30,7 @@ class _Checked(NamedTuple):
 
 
 def read_task_files(paths: Iterable[str], oracle_seconds: float, pool: WorkerPool | None = None) -> Iterator[Packed]:
-    """As `load_scenarios` reads one. The first fault is the one that is raised, whichever is found first."""
+    """Read task files as `load_scenarios` does. Of several errors, the earliest in the files is raised."""
     register = Register()
     for path in paths:
         with register.file(path), closing(_check_all(path, oracle_seconds, pool)) as batches:

@@ -27,16 +27,16 @@ class Packed(NamedTuple):
     shape: tuple[int, int]
     pickled: bytes
     line: bytes
-    """As a task file has it."""
+    """The task as a line of a task file."""
 
 
 class Tasks:
-    """They are copied, so an edit of their file cannot change a run that is under way."""
+    """The tasks are copied, so editing their file cannot change a run that is under way."""
 
     def __init__(self, tasks: Iterable[Packed]) -> None:
         self.samples: dict[tuple[int, int], Scenario] = {}
         """The first task of each number of agents and slots."""
-        self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115 (it lasts as long as this does)
+        self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115 (closed with this object)
         self._ends = array("q", [0])
         weakref.finalize(self, _discard, self._file)
         self.sha256 = digest(map(self._add, tasks))
@@ -52,7 +52,7 @@ class Tasks:
         return (unpack(self.stored(number)[1]) for number in range(len(self)))
 
     def stored(self, number: int) -> tuple[str, bytes]:
-        """A task's id, and the task with its solution, as a worker is sent it."""
+        """A task's id, and the pickled task with the oracle's solution."""
         self._file.seek(self._ends[number])
         pair: tuple[str, bytes] = pickle.loads(self._file.read(self._ends[number + 1] - self._ends[number]))
         return pair
@@ -81,7 +81,7 @@ def unpack(packed: bytes) -> Scenario:
 def _checked(given: object, oracle_seconds: float, distinct: bool) -> Iterator[Scenario]:
     ids = Counter[str]()
     for scenario in given if isinstance(given, Iterable) and not isinstance(given, str) else [None]:
-        if not isinstance(scenario, Scenario):  # A suite's name or a path is easily given in their place.
+        if not isinstance(scenario, Scenario):  # A suite's name or a path is a common mistake here.
             raise FieldError("tasks", f"should be scenarios, as from load_suite or load_scenarios, got {brief(given)}")
         try:
             solve(scenario, seconds=oracle_seconds)
