@@ -70,7 +70,7 @@ compat.install()
 
 pettingzoo.register("aec", f"CalBench-v{ENV_VERSION}", "calbench_env:env")
 pettingzoo.register("parallel", f"CalBench-v{ENV_VERSION}", "calbench_env:parallel_env")
-# With no wrapper around it, so that `action_masks()` can be called on what `make` returns.
+# Registered without wrappers, so that `action_masks()` can be called on the result of `gymnasium.make`.
 gymnasium.register(
     f"CalBench-v{ENV_VERSION}", "calbench_agents.teams:seat_env", order_enforce=False, disable_env_checker=True
 )

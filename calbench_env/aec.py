@@ -34,7 +34,7 @@ StepAction = int | np.integer[Any] | Turn | None
 
 
 class CalBenchEnv(AECEnv[str, Observation, StepAction]):
-    """`step` takes a whole typed turn, or one of the integers that build a turn. See docs/environment.md."""
+    """The AEC environment. docs/reference/environment.md describes its spaces, rewards and settings."""
 
     metadata: dict[str, Any] = {  # noqa: RUF012 (PettingZoo declares it on the instance)
         "name": f"calbench_v{ENV_VERSION}",
@@ -59,6 +59,7 @@ class CalBenchEnv(AECEnv[str, Observation, StepAction]):
 
     @cached_property
     def observation_spaces(self) -> dict[str, spaces.Space[Any]]:  # type: ignore[override]
+        """Each agent's observation space, by agent name."""
         return {
             name: spaces.Dict(
                 observation=spaces.Box(LOW, HIGH, (self.layout.num_features,), np.float32),
@@ -69,21 +70,25 @@ class CalBenchEnv(AECEnv[str, Observation, StepAction]):
 
     @cached_property
     def action_spaces(self) -> dict[str, spaces.Space[Any]]:  # type: ignore[override]
+        """Each agent's action space, by agent name."""
         return {name: spaces.Discrete(self.layout.num_actions) for name in self.possible_agents}
 
     @cached_property
     def state_space(self) -> spaces.Box:
+        """The space of `state()`."""
         return spaces.Box(0, HIGH, (state_size(*self.source.shape),), np.float32)
 
     def observation_space(self, agent: str) -> spaces.Space[Observation]:
+        """An agent's observation space: a `Dict` of `observation` and `action_mask`."""
         return self.observation_spaces[agent]
 
     def action_space(self, agent: str) -> spaces.Space[Any]:
+        """An agent's `Discrete` space of integer actions."""
         return self.action_spaces[agent]
 
     @cached_property
     def infos(self) -> dict[str, dict[str, Any]]:  # type: ignore[override]
-        """Made anew after each step, and only if asked for."""
+        """Each agent's info, by agent name. It is built on first use after each step."""
         return {name: self.info(name) for name in self.agents}
 
     @property
@@ -103,7 +108,7 @@ class CalBenchEnv(AECEnv[str, Observation, StepAction]):
         self._encoders: dict[int, Encoder] = {}
         self._up_to_date: set[int] = set()
         self._illegal = [0] * scenario.num_agents
-        self._rewarded: dict[int, float] = {}  # What each seat has been paid, from its first step on.
+        self._rewarded: dict[int, float] = {}  # Each seat's total reward so far. A seat is added at its first step.
 
         self.agents = self.possible_agents.copy()
         self.rewards = dict.fromkeys(self.agents, 0.0)
@@ -111,17 +116,17 @@ class CalBenchEnv(AECEnv[str, Observation, StepAction]):
         self.terminations = dict.fromkeys(self.agents, False)
         self.truncations = dict.fromkeys(self.agents, False)
         self.agent_selection = self.agents[self._game.agent]
-        self._skip_agent_selection = None  # type: ignore[assignment]
         vars(self).pop("infos", None)
         if self.render_mode == "human":
             self.render()
 
     def step(self, action: StepAction) -> None:
+        """Play a whole turn (a list of typed actions), or one of the integer actions that build a turn."""
         game = self._game or _not_reset()
         if game.over:
             if not self.agents:
                 raise InputError("the game is over; call reset()")
-            for name in ("rewards", "terminations", "truncations", "infos"):  # The caller may hold the old ones.
+            for name in ("rewards", "terminations", "truncations", "infos"):  # Copy: the caller may hold the old ones.
                 setattr(self, name, dict(getattr(self, name)))
             self._was_dead_step(action)
             return
@@ -134,7 +139,7 @@ class CalBenchEnv(AECEnv[str, Observation, StepAction]):
         self._cumulative_rewards[self.agent_selection] = 0.0
         self.rewards = dict.fromkeys(self.agents, 0.0)
         if game.over or (self._dense and (turn is not None or seat not in self._rewarded)):
-            self._pay(game, seat)
+            self._assign_rewards(game, seat)
         vars(self).pop("infos", None)
         if game.over:
             self.terminations = dict.fromkeys(self.agents, True)
@@ -143,36 +148,40 @@ class CalBenchEnv(AECEnv[str, Observation, StepAction]):
             self.render()
 
     def observe(self, agent: str) -> Observation:
+        """Return an agent's `observation` vector and `action_mask`."""
         encoder = self._encoder(self._seat(agent))
         return {"observation": encoder.observation(), "action_mask": encoder.action_mask()}
 
     def last(self, observe: bool = True) -> tuple[Observation | None, float, bool, bool, dict[str, Any]]:
+        """Return the observation, cumulative reward, termination, truncation and info of the agent to act."""
         name = self.agent_selection if self._game else _not_reset()
         info = self.infos[name] if "infos" in vars(self) else self.info(name)
         observation = self.observe(name) if observe else None
         return observation, self._cumulative_rewards[name], self.terminations[name], self.truncations[name], info
 
     def info(self, agent: str) -> dict[str, Any]:
-        """One seat's entry of `infos`."""
+        """Return one agent's entry of `infos`: the round, its cost so far and its number of illegal actions."""
         game, seat = self.game, self._seat(agent)
         return {"round": len(game.rounds) - 1, "cost": game.paid[seat], "illegal_actions": self._illegal[seat]}
 
     def view(self, agent: str | None = None) -> View:
-        """All that a seat may know, typed. By default, for the seat that is to act."""
+        """Return the typed `View` of an agent, by default the agent to act."""
         return self.game.view(self._seat(self.agent_selection if agent is None else agent))
 
     def state(self) -> Floats:
+        """Return the global state vector, for a centralised critic. It includes the hidden calendars."""
         return encode_state(self.game, self._scorecard.leakage())
 
     def metrics(self) -> Metrics:
-        """The figures of the game so far. They draw on hidden calendars, which is why no info has them."""
+        """Return the metrics of the game so far. They depend on hidden calendars, so `infos` leaves them out."""
         return self._scorecard.metrics() if self._game else _not_reset()
 
     def transcript(self) -> str:
-        """Everything said and done so far, by everyone."""
+        """Return the text of every agent's messages and actions so far."""
         return transcript(self.game)
 
     def render(self) -> NDArray[np.uint8] | str | None:
+        """Return an image ("rgb_array") or text ("ansi"), or print the text ("human"), as `render_mode` says."""
         if self.render_mode == "rgb_array":
             from calbench_env.render.image import render_image  # Pillow is needed for nothing else.
 
@@ -186,7 +195,7 @@ class CalBenchEnv(AECEnv[str, Observation, StepAction]):
         return None
 
     def close(self) -> None:
-        """There is nothing to release: rendering opens no window."""
+        """Do nothing, since the environment holds no window or other resource."""
 
     def _seat(self, agent: str) -> int:
         if agent not in self._seats:
@@ -218,8 +227,8 @@ class CalBenchEnv(AECEnv[str, Observation, StepAction]):
             self._illegal[seat] += 1
             return []
 
-    def _pay(self, game: Game, stepped: int) -> None:
-        # RLlib drops a reward that comes before a seat's first action, so each seat's is held until then.
+    def _assign_rewards(self, game: Game, stepped: int) -> None:
+        # RLlib drops rewards that come before a seat's first action, so they are withheld until that action.
         seats = range(len(self.agents))
         for seat in seats if game.over else (stepped,):
             self._rewarded.setdefault(seat, 0.0)
@@ -247,5 +256,5 @@ def _not_reset() -> NoReturn:
 
 
 def env(**settings: Any) -> CalBenchEnv:
-    """The AEC environment. docs/environment.md lists the settings; a misspelt one is an error."""
+    """Create the PettingZoo AEC environment. docs/reference/environment.md lists the settings."""
     return CalBenchEnv(**settings)

@@ -8,11 +8,11 @@ from numbers import Integral
 
 
 class InputError(ValueError):
-    """A bad file, setting or action. Its text is one line that names the cause."""
+    """A file, setting or action is invalid. The message is one line that names the cause."""
 
 
 class FieldError(InputError):
-    """Bad input that one field or setting is to blame for."""
+    """One named field or setting is invalid."""
 
     def __init__(self, field: str, problem: str) -> None:
         super().__init__(field, problem)
@@ -24,11 +24,11 @@ class FieldError(InputError):
 
 
 class InfeasibleError(InputError):
-    """No schedule holds all of a scenario's meetings."""
+    """A scenario has no schedule that fits all its meetings."""
 
 
 def brief(value: object) -> str:
-    """Quote a value of any size in a few characters."""
+    """Return a `repr` that is short enough for an error message."""
     try:
         return reprlib.repr(value)
     except ValueError:  # Python refuses to print integers of thousands of digits.
@@ -36,7 +36,7 @@ def brief(value: object) -> str:
 
 
 def require_integer(field: str, value: object, least: int | None = None) -> int:
-    """A setting as a plain integer. NumPy's are integers; `True` is not."""
+    """Return a setting as a plain `int`. NumPy integers are accepted, and booleans are not."""
     if isinstance(value, bool) or not isinstance(value, Integral) or (least is not None and int(value) < least):
         bound = "" if least is None else f" of at least {least}"
         raise FieldError(field, f"should be an integer{bound}, got {brief(value)}")
@@ -50,21 +50,21 @@ def require_seat(field: str, value: object, num_agents: int) -> int:
 
 
 def require_known(names: Iterable[str], known: Collection[str]) -> None:
-    """Refuse a misspelt setting."""
+    """Raise a `FieldError` for the first name that is not a known setting."""
     for name in names:
         if name not in known:
             raise FieldError(name, f"unknown setting; {suggest(name, known)}")
 
 
 def missing_extra(extra: str, packages: Iterable[str]) -> str | None:
-    """The end of an error about an extra that is not installed, or None if all its packages are."""
+    """Return the text that tells a user to install an extra, or None if all its packages are installed."""
     if missing := [package for package in packages if find_spec(package) is None]:
         return f'needs the {extra} extra ({", ".join(missing)} missing): run `pip install ".[{extra}]"` in the clone'
     return None
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """The end of an error about an unknown name: the name that was probably meant, or else all of them."""
+    """Return a hint for an unknown name: the closest known name, or else the list of all of them."""
     names = sorted(known)
     close = get_close_matches(word, names, n=1)
     return f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(names)}"

@@ -1,4 +1,4 @@
-"""The game behind PettingZoo's parallel API."""
+"""The game as a PettingZoo parallel environment."""
 
 from typing import Any
 
@@ -15,7 +15,7 @@ Infos = dict[str, dict[str, Any]]
 
 
 class CalBenchParallelEnv(ParallelEnv[str, Observation, StepAction]):
-    """The game is turn-based, so a step uses the action of `infos[...]["active_agent"]` and ignores the rest."""
+    """The parallel environment. The game is turn-based, so only the agent in `infos[...]["active_agent"]` acts."""
 
     def __init__(self, **settings: Any) -> None:
         self.aec_env = CalBenchEnv(**settings)
@@ -29,14 +29,17 @@ class CalBenchParallelEnv(ParallelEnv[str, Observation, StepAction]):
         self.agents = []
 
     def observation_space(self, agent: str) -> spaces.Space[Observation]:
+        """An agent's observation space: a `Dict` of `observation` and `action_mask`."""
         return self.observation_spaces[agent]
 
     def action_space(self, agent: str) -> spaces.Space[Any]:
+        """An agent's `Discrete` space of integer actions."""
         return self.action_spaces[agent]
 
     def reset(
         self, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[dict[str, Observation], Infos]:
+        """Start a game on `options["scenario"]`, or else on the next scenario of the seeded stream."""
         self.aec_env.reset(seed, options)
         self.agents = self.possible_agents.copy()
         return self._observations(), self._infos()
@@ -44,6 +47,7 @@ class CalBenchParallelEnv(ParallelEnv[str, Observation, StepAction]):
     def step(
         self, actions: dict[str, StepAction]
     ) -> tuple[dict[str, Observation], dict[str, float], dict[str, bool], dict[str, bool], Infos]:
+        """Play the active agent's action, and ignore the actions of the other agents."""
         env = self.aec_env
         if env.game.over:
             return {}, {}, {}, {}, {}
@@ -55,21 +59,27 @@ class CalBenchParallelEnv(ParallelEnv[str, Observation, StepAction]):
         return (self._observations(), dict(env.rewards), dict(env.terminations), dict(env.truncations), self._infos())
 
     def view(self, agent: str | None = None) -> View:
+        """Return the typed `View` of an agent, by default the active agent."""
         return self.aec_env.view(agent)
 
     def metrics(self) -> Metrics:
+        """Return the metrics of the game so far. They depend on hidden calendars."""
         return self.aec_env.metrics()
 
     def transcript(self) -> str:
+        """Return the text of every agent's messages and actions so far."""
         return self.aec_env.transcript()
 
     def state(self) -> Floats:
+        """Return the global state vector, for a centralised critic. It includes the hidden calendars."""
         return self.aec_env.state()
 
     def render(self) -> Any:
+        """Render the game as an image or as text, as `render_mode` says."""
         return self.aec_env.render()
 
     def close(self) -> None:
+        """Close the underlying AEC environment."""
         self.aec_env.close()
 
     def _observations(self) -> dict[str, Observation]:
@@ -77,10 +87,10 @@ class CalBenchParallelEnv(ParallelEnv[str, Observation, StepAction]):
 
     def _infos(self) -> Infos:
         game = self.aec_env.game
-        active = -1 if game.over else game.agent  # A number, where PettingZoo's wrapper has a name: TorchRL needs one.
+        active = -1 if game.over else game.agent  # TorchRL needs a number here, not PettingZoo's usual agent name.
         return {name: info | {"active_agent": active} for name, info in self.aec_env.infos.items()}
 
 
 def parallel_env(**settings: Any) -> CalBenchParallelEnv:
-    """The parallel environment. It takes the same settings as `env`."""
+    """Create the PettingZoo parallel environment. It takes the same settings as `env`."""
     return CalBenchParallelEnv(**settings)

@@ -11,7 +11,7 @@ from calbench_env.rules.game import Rules
 
 
 class GameSettings(Settings):
-    """All that decides a game's figures, given its scenario and turns. A trace stores these."""
+    """The settings that determine a game's metrics, given its scenario and turns. A trace stores them."""
 
     max_sweeps: Count = Rules().max_sweeps
     max_retries: Natural = Rules().max_retries
@@ -24,9 +24,11 @@ class GameSettings(Settings):
 
 
 class EnvSettings(GameSettings):
+    """The game settings, plus the settings for rewards, illegal actions and rendering."""
+
     reward_mode: Literal["team", "individual"] = "team"
     reward_timing: Literal["dense", "final"] = "dense"
-    """"final" pays the whole score on the last step, which saves solving the oracle after every round."""
+    """With "final", the whole score is the last step's reward, which avoids an oracle solve after every round."""
     strict: StrictBool = False
-    """Whether a masked-out action raises. By default it ends the turn, since API checkers ignore masks."""
+    """Whether a masked-out action raises an error. By default it ends the turn, since API checkers ignore masks."""
     render_mode: Literal["ansi", "human", "rgb_array"] | None = None

@@ -13,7 +13,7 @@ from calbench_env.metrics.results import Metrics
 from calbench_env.rules.actions import Turn
 from calbench_env.rules.view import View
 
-_MOST_DRAWS = 1000
+_MAX_DRAWS = 1000
 
 
 class Player(Protocol):
@@ -24,11 +24,11 @@ PolicyMaker = Callable[[], Player]
 
 
 def take_turn(env: CalBenchEnv, policy: Player) -> None:
-    """Have a policy play the turn of the seat that is to act."""
+    """Let a policy play the turn of the seat that is to act."""
     turn = policy.act(env.view())
     if not isinstance(turn, (list, tuple)):
-        culprit = f"{type(policy).__name__}, as {env.agent_selection}"
-        raise InputError(f"act must return a list of actions ([] to pass), got {brief(turn)} from {culprit}")
+        source = f"{type(policy).__name__}, as {env.agent_selection}"
+        raise InputError(f"act must return a list of actions ([] to pass), got {brief(turn)} from {source}")
     env.step(turn)
 
 
@@ -42,10 +42,10 @@ def play_out(env: CalBenchEnv, policies: Sequence[Player]) -> None:
 
 
 class SeatEnv(gymnasium.Env[Observation, StepAction]):
-    """A step is one action of the learner's, then the others' turns until its next. See docs/training.md.
+    """A single-agent environment in which policies play the other seats. See docs/guides/training.md.
 
-    `teammates` make the policies of the other seats, in ascending order, anew for each game. With no `seat`, each
-    game draws one of the agents who have a meeting to attend.
+    `teammates` holds a policy factory for each other seat, in ascending order, which is called for every game. If
+    `seat` is None, each game picks the learner's seat at random among the agents who attend a meeting.
     """
 
     metadata = {key: CalBenchEnv.metadata[key] for key in ("render_modes", "render_fps")}  # noqa: RUF012
@@ -67,9 +67,10 @@ class SeatEnv(gymnasium.Env[Observation, StepAction]):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Observation, dict[str, Any]]:
+        """Start a game, and play the teammates' turns until the learner's first turn."""
         super().reset(seed=None if seed is None else require_integer("seed", seed, 0))
         # A game in which the learner gets no turn cannot be an episode.
-        for _ in range(1 if (options or {}).get("scenario") else _MOST_DRAWS):
+        for _ in range(1 if (options or {}).get("scenario") else _MAX_DRAWS):
             self.aec.reset(seed=seed, options=options)
             seed = None
             self._take_seats()
@@ -79,6 +80,7 @@ class SeatEnv(gymnasium.Env[Observation, StepAction]):
         raise FieldError("seat", f"agent {self.seat} attends no meeting and gets no turn; choose another seat")
 
     def step(self, action: StepAction) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
+        """Play one action of the learner, then the teammates' turns until the learner is to act again."""
         if self.aec.game.over:
             raise InputError("the game is over; call reset()")
         self.aec.step(action)
@@ -86,17 +88,19 @@ class SeatEnv(gymnasium.Env[Observation, StepAction]):
         return self.aec.observe(self._name), reward, self.aec.game.over, False, self._info()
 
     def action_masks(self) -> NDArray[np.bool_]:
-        """The open actions, under the name that sb3-contrib looks for."""
+        """Return the learner's action mask. sb3-contrib looks for a method of this name."""
         return self.aec.observe(self._name)["action_mask"].astype(np.bool_)
 
     def view(self) -> View:
+        """Return the learner's typed `View`."""
         return self.aec.view(self._name)
 
     def metrics(self) -> Metrics:
-        """The team's figures so far. They draw on hidden calendars."""
+        """Return the team's metrics so far. They depend on hidden calendars."""
         return self.aec.metrics()
 
     def render(self) -> Any:
+        """Render the game as an image or as text, as `render_mode` says."""
         return self.aec.render()
 
     @property
@@ -115,7 +119,7 @@ class SeatEnv(gymnasium.Env[Observation, StepAction]):
                 policy.reset(int(self.np_random.integers(2**32)))
 
     def _play_others(self) -> float:
-        """Returns what the learner was paid meanwhile."""
+        """Play the teammates' turns, and return the reward that the learner received during them."""
         game, name, reward = self.aec.game, self._name, 0.0
         while not game.over and game.agent != self.seat:
             take_turn(self.aec, self._policies[game.agent])

@@ -4,5 +4,5 @@ __version__ = "0.1.0"
 
 PACKAGES = ("calbench_env", "calbench_agents", "calbench_training", "calbench_eval")
 
-# Goes up with any change to the rules, spaces or reward; the old version then stays beside the new one.
+# Increase this with any change to the rules, spaces or reward, and keep the old version available.
 ENV_VERSION = 0

@@ -1,4 +1,4 @@
-"""Views as arrays and turns as integers, for networks. docs/environment.md has the tables."""
+"""Encodes views as observation vectors and turns as integer actions. See docs/reference/environment.md."""
 
 from calbench_env.encoding.encoder import Encoder
 from calbench_env.encoding.from_turn import spell

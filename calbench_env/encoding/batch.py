@@ -10,7 +10,7 @@ from calbench_env.rules.view import Phase, View
 
 
 class BatchDraft(Draft):
-    """Pick items and drop them, then schedule. Dropping one item on another picks that one up."""
+    """Builds a batch: PICK and DROP move items, then SCHEDULE or END ends it. A DROP on an item picks that item up."""
 
     def __init__(self, view: View, layout: Layout) -> None:
         self.layout = layout

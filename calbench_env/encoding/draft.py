@@ -12,12 +12,12 @@ KINDS = len(SlotAction)
 
 
 def column(layout: Layout, kind: int) -> slice:
-    """One kind of action, for every slot."""
+    """The slice of the action vector that holds one kind of slot action for every slot."""
     return slice(layout.slot_actions_start + kind, None, KINDS)
 
 
 class Draft(ABC):
-    """`mask` always has an open action, and every sequence of open actions ends in a valid turn."""
+    """A partly built turn. `mask` always allows some action, and any sequence of legal actions gives a valid turn."""
 
     mask: Mask
     held: int | None = None
@@ -25,4 +25,4 @@ class Draft(ABC):
 
     @abstractmethod
     def step(self, action: int) -> Turn | None:
-        """Take an open action. Returns the turn if that ended it."""
+        """Apply a legal action. Return the turn if the action completed it, and otherwise None."""

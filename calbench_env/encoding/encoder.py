@@ -1,4 +1,4 @@
-"""One seat's bridge between views and arrays, and between integer actions and turns."""
+"""Converts one seat's views to observations and action masks, and its integer actions to turns."""
 
 import numpy as np
 
@@ -17,10 +17,10 @@ class IllegalActionError(InputError):
 
 
 class Encoder:
-    """Gives the observation and mask of a view, and builds a turn from integer actions.
+    """Computes the observation and action mask of a view, and builds a turn from integer actions.
 
-    What it gives depends only on the view and the actions since `begin`. Reusing an encoder for a seat's
-    later views is only quicker, since it then reads each message once.
+    The output depends only on the view and the actions since `begin`. Reusing an encoder for a seat's later views
+    is faster, because each message is then read only once.
     """
 
     _view: View
@@ -31,7 +31,7 @@ class Encoder:
         self.begin(view)
 
     def begin(self, view: View) -> None:
-        """Move to a view, and drop any half-built turn."""
+        """Switch to a new view, and discard any partly built turn."""
         if not self._continues(view):
             self._open_round(view)
         for message in view.messages[self._read :]:
@@ -46,10 +46,11 @@ class Encoder:
             self._draft = TalkDraft(view, self._vocabulary) if talking else BatchDraft(view, self.layout)
 
     def observation(self) -> Floats:
+        """Return the observation vector of the view, including the partly built turn."""
         return self._features.copy()
 
     def action_mask(self) -> Mask:
-        """A seat that is not to act has END alone, since some learners cannot take an empty mask."""
+        """Return the action mask. A seat that is not to act gets only END, since some learners reject an empty mask."""
         if self._draft is not None:
             return self._draft.mask.copy()
         mask = np.zeros(self.layout.num_actions, np.int8)
@@ -57,7 +58,7 @@ class Encoder:
         return mask
 
     def step(self, action: int) -> Turn | None:
-        """Take an action. Returns the finished turn, or None while there is more to come."""
+        """Apply an integer action. Return the turn if the action completed it, and otherwise None."""
         draft = self._draft
         if draft is None:
             raise IllegalActionError("it is not this seat's turn")

@@ -1,4 +1,4 @@
-"""The observation vector: what a view holds, and on top of it the half-built turn."""
+"""Computes the observation vector from a view and the partly built turn."""
 
 from collections.abc import Sequence
 
@@ -30,7 +30,7 @@ _ANSWER, _COST, _PROPOSED_TO_ME, _PROPOSED, _TOLD, _ATTENDS = map(int, PairFeatu
 
 
 def item_features(item: Item | None) -> tuple[float, ...]:
-    """Free, errand, blocked, meeting and cost."""
+    """A slot's features FREE, ERRAND, BLOCKED, MEETING and COST."""
     if item is None:
         return (1, 0, 0, 0, 0)
     if isinstance(item, Meeting):
@@ -39,20 +39,20 @@ def item_features(item: Item | None) -> tuple[float, ...]:
 
 
 class RoundFeatures:
-    """One seat's features for one round. `known` holds those that last: its calendar and its messages."""
+    """One seat's features for one round. `known` holds the part that persists across turns: calendar and messages."""
 
     def __init__(self, view: View, layout: Layout) -> None:
         self.layout = layout
         self.me = view.agent
         self.others = frozenset(view.others)
-        # Offsets: of each slot's row, of each peer's block, and of each peer's part of a slot's row.
+        # The offsets of each slot's row, each peer's block, and each peer's part of a slot's row.
         self.rows = range(layout.slot_features_start, layout.num_features, layout.slot_width)
         order = list(enumerate(peers(view)))
         self.blocks = {agent: layout.peer_features_start + place * len(PeerFeature) for place, agent in order}
         self.pairs = {agent: len(SlotFeature) + place * len(PairFeature) for place, agent in order}
         self._own_costs = view.clearing_costs()
         self._answers: list[dict[int, int | None]] = [{} for _ in view.calendar]
-        self._targets: dict[int, int] = {}  # Where the latest move read sends the meeting in each slot.
+        self._targets: dict[int, int] = {}  # The target slot of the latest `Move`, by source slot.
         self.known: Floats = np.zeros(layout.num_features, np.float32)
         self._write_opening(view)
 
@@ -82,16 +82,12 @@ class RoundFeatures:
                 self._write_answer(subject, statement)
 
     def at(self, view: View) -> Floats:
-        """A new array with the features of a view, all of whose messages have been read."""
+        """Return a new array with a view's features. `read` must already have been called on all its messages."""
         features = self.known.copy()
         last = view.results[-1] if view.results else None
-        features[: GlobalFeature.MY_TURN + 1] = (
-            view.phase is TALK,
-            view.phase is VOLUNTARY,
-            view.phase is DECISION,
-            view.my_turn,
-        )
-        if view.phase is TALK:
+        phase = view.phase
+        features[: GlobalFeature.MY_TURN + 1] = (phase is TALK, phase is VOLUNTARY, phase is DECISION, view.my_turn)
+        if phase is TALK:
             features[GlobalFeature.FIRST_SWEEP] = view.sweep == 0
             features[GlobalFeature.SWEEPS_LEFT] = view.sweeps_left / (view.sweep + view.sweeps_left)
         if last is not None:
@@ -163,7 +159,7 @@ class RoundFeatures:
     def _write_answer(self, subject: int, answer: Answer) -> None:
         known, row, cost = self.known, self.rows[answer.slot], cost_of(answer)
         pair = row + self.pairs[subject]
-        exact = isinstance(answer, Cost) or answer.value > 1  # A yes, or a score of 1, gives only a floor.
+        exact = isinstance(answer, Cost) or answer.value > 1  # A yes or a score of 1 is only a lower bound.
         known[pair + _ANSWER] = -1 if cost is None else 1 if exact else 0.5
         known[pair + _COST] = level(cost) if cost else 0
         if subject in self.others:

@@ -1,4 +1,4 @@
-"""From a typed turn back to integer actions, so that a network can imitate any scripted policy."""
+"""Converts a typed turn to integer actions, so that a network can imitate a scripted policy."""
 
 from calbench_env.encoding.draft import END, TO_PARTICIPANTS
 from calbench_env.encoding.encoder import Encoder, IllegalActionError
@@ -7,15 +7,15 @@ from calbench_env.encoding.talk import action_of
 from calbench_env.errors import InputError
 from calbench_env.rules.actions import Action, Reschedule, Schedule, Send, Turn
 from calbench_env.rules.calendar import Errand, Meeting
-from calbench_env.rules.checks import InvalidTurnError, check_batch, check_talk
+from calbench_env.rules.checks import InvalidTurnError, check_turn
 from calbench_env.rules.statements import Move
 from calbench_env.rules.view import Phase, View
 
 
 def spell(view: View, turn: Turn) -> list[int]:
-    """The integer actions that make this turn.
+    """Return the integer actions that build a typed turn.
 
-    Raises `InputError` if there are none: for an invalid turn, text, gossip, a lie or a repeated statement.
+    Raises `InputError` for an invalid turn, free text, or a statement that is false, repeated or about another agent.
     """
     encoder = Encoder(view)
     try:
@@ -30,9 +30,7 @@ def spell(view: View, turn: Turn) -> list[int]:
 
 
 def _checked(view: View, turn: Turn) -> tuple[Action, ...]:
-    if view.phase is Phase.TALK:
-        return check_talk(turn, view.agent, view.num_agents, view.num_slots)
-    return check_batch(turn, view.phase, view.calendar)
+    return check_turn(turn, view.phase, view.agent, view.num_agents, view.calendar)
 
 
 def _spell_talk(view: View, turn: Turn, layout: Layout) -> list[int]:

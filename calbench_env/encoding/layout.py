@@ -20,12 +20,16 @@ LOW, HIGH = -1.0, 4.0
 
 
 class GlobalAction(IntEnum):
+    """The integer actions that name no peer or slot."""
+
     END = 0
     ASK = 1
     TO_PARTICIPANTS = 2
 
 
 class SlotAction(IntEnum):
+    """The kinds of integer action that exist once for each slot."""
+
     PROPOSE = 0
     YES = 1
     NO = 2
@@ -39,6 +43,8 @@ class SlotAction(IntEnum):
 
 
 class GlobalFeature(IntEnum):
+    """The features at the start of an observation, which describe the round and the turn."""
+
     TALK = 0
     VOLUNTARY = 1
     DECISION = 2
@@ -61,6 +67,8 @@ class GlobalFeature(IntEnum):
 
 
 class PeerFeature(IntEnum):
+    """The features that an observation has for each peer (each other agent)."""
+
     PARTICIPANT = 0
     LEADER = 1
     HEARD_FROM = 2
@@ -72,6 +80,8 @@ class PeerFeature(IntEnum):
 
 
 class SlotFeature(IntEnum):
+    """The features that an observation has for each slot."""
+
     POSITION = 0
     FREE = 1
     ERRAND = 2
@@ -97,7 +107,7 @@ class SlotFeature(IntEnum):
 
 
 class PairFeature(IntEnum):
-    """For one slot and one peer."""
+    """The features that an observation has for each pair of a slot and a peer."""
 
     ANSWER = 0
     COST = 1
@@ -108,7 +118,7 @@ class PairFeature(IntEnum):
 
 
 class Layout:
-    """The sizes and offsets for one number of agents and slots."""
+    """The sizes and offsets of the action and observation vectors, for given numbers of agents and slots."""
 
     def __init__(self, num_agents: int, num_slots: int) -> None:
         self.num_peers = num_agents - 1
@@ -133,14 +143,15 @@ class Layout:
         raise InputError(f"no game has {num_features} features and {num_actions} actions")
 
     def peer_action(self, peer: int) -> int:
-        """The action that addresses the agent at this place in `peers(view)`."""
+        """The integer action that addresses the agent at index `peer` of `peers(view)`."""
         return self.peer_actions_start + peer
 
     def slot_action(self, kind: SlotAction, slot: int) -> int:
+        """The integer action of a given kind for a given slot."""
         return self.slot_actions_start + slot * len(SlotAction) + kind
 
     def split(self, observation: Floats) -> tuple[Floats, Floats, Floats]:
-        """Views of an observation, or a batch of them: (..., globals), (..., peers, features), (..., slots, width).
+        """Split observations into array views: (..., globals), (..., peers, features), (..., slots, width).
 
         A slot's row is its `SlotFeature`s, then the `PairFeature`s of each peer.
         """
@@ -153,9 +164,9 @@ class Layout:
 
 
 def peers(view: View) -> tuple[int, ...]:
-    """The other agents as this seat numbers them: participants first, then the rest, each ascending.
+    """The other agents in the order that observations and actions use: participants, then the rest, each ascending.
 
-    So one network can play any seat: unless the seat itself leads, peer 0 is the leader.
+    This order lets one network play any seat. Peer 0 is the leader, unless the seat itself is.
     """
     participants = view.meeting.participants
     return view.others + tuple(
@@ -165,5 +176,5 @@ def peers(view: View) -> tuple[int, ...]:
 
 @lru_cache(maxsize=4096)
 def level(cost: float) -> float:
-    """A cost as a feature: 0 is 0, 1 is 0.1, 100 is 0.67 and 1,000 is 1."""
+    """Scale a cost logarithmically for use as a feature: 0 gives 0, 1 gives 0.1, 100 gives 0.67 and 1,000 gives 1."""
     return min(HIGH, log10(1 + cost) / 3)

@@ -1,4 +1,4 @@
-"""The all-seeing state vector, for a centralised critic. No policy may act on it."""
+"""The global state vector, for a centralised critic. It includes hidden calendars, so no policy may act on it."""
 
 from collections import Counter
 
@@ -19,7 +19,7 @@ def state_size(num_agents: int, num_slots: int) -> int:
 
 
 def encode_state(game: Game, leakage: RoundLeakage) -> Floats:
-    """Global features, then (agents, 5), then (agents, slots, 9), flattened."""
+    """Concatenate the global features, an (agents, 5) array and an (agents, slots, 9) array into one vector."""
     scenario, record = game.scenario, game.rounds[-1]
     rounds = len(scenario.meetings)
     general = [

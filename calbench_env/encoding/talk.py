@@ -4,22 +4,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from calbench_env.encoding.draft import (
-    ASK,
-    CONFIRM,
-    COST,
-    DROP,
-    END,
-    KINDS,
-    NO,
-    PICK,
-    PROPOSE,
-    SCORE,
-    TO_PARTICIPANTS,
-    YES,
-    Draft,
-    column,
-)
+from calbench_env.encoding.draft import ASK, CONFIRM, DROP, END, KINDS, NO, PICK, TO_PARTICIPANTS, YES, Draft, column
 from calbench_env.encoding.layout import Layout, Mask, SlotAction, peers
 from calbench_env.limits import MESSAGES_PER_AGENT
 from calbench_env.rules.actions import Send, Turn
@@ -27,11 +12,16 @@ from calbench_env.rules.calendar import Meeting
 from calbench_env.rules.statements import Ask, Available, Confirm, Cost, Move, Propose, Score, Statement, score_of
 from calbench_env.rules.view import View
 
-_KIND_OF = {Propose: PROPOSE, Cost: COST, Score: SCORE, Confirm: CONFIRM}
+_KIND_OF = {
+    Propose: SlotAction.PROPOSE.value,
+    Cost: SlotAction.COST.value,
+    Score: SlotAction.SCORE.value,
+    Confirm: CONFIRM,
+}
 
 
 def action_of(statement: Statement, layout: Layout) -> int:
-    """The action that says a statement, or, for a move, begins it."""
+    """The integer action that makes a statement. A `Move` takes two actions, and this is the first."""
     if isinstance(statement, Ask):
         return ASK
     if isinstance(statement, Move):
@@ -42,17 +32,17 @@ def action_of(statement: Statement, layout: Layout) -> int:
 
 @lru_cache(maxsize=8192)
 def _statement(kind: int, slot: int, cost: int | None) -> Statement:
-    if kind == PROPOSE:
+    if kind == SlotAction.PROPOSE:
         return Propose(slot)
-    if kind == COST:
+    if kind == SlotAction.COST:
         return Cost(slot, cost)
-    if kind == SCORE:
+    if kind == SlotAction.SCORE:
         return Score(slot, score_of(cost))
     return Confirm(slot) if kind == CONFIRM else Available(slot, kind == YES)
 
 
 class Vocabulary:
-    """What a seat can truthfully say in one round, and which of it each agent has yet to hear."""
+    """The true statements that a seat can make in one round, and which of them it has not yet sent to each agent."""
 
     def __init__(self, view: View, layout: Layout) -> None:
         self.layout = layout
@@ -62,7 +52,7 @@ class Vocabulary:
             for slot, item in enumerate(view.calendar)
             if isinstance(item, Meeting)
         }
-        # Each action that addresses somebody, and whom.
+        # The recipients that each addressing action selects.
         self.addresses: dict[int, tuple[int, ...]] = {
             layout.peer_action(place): (agent,) for place, agent in enumerate(peers(view))
         }
@@ -83,7 +73,7 @@ class Vocabulary:
         self.unsaid: dict[int, Mask] = {}
 
     def note_sent(self, to: tuple[int, ...], statements: tuple[Statement, ...]) -> None:
-        # A move can be said again, since a later one replaces an earlier.
+        # A `Move` may be repeated, since a later one replaces an earlier one.
         said = [action_of(s, self.layout) for s in statements if s.about is None and not isinstance(s, Move)]
         for agent in to:
             self.unsaid[agent] = self.unsaid.get(agent, self.everything).copy()
@@ -91,7 +81,7 @@ class Vocabulary:
 
 
 class TalkDraft(Draft):
-    """Address some agents, say things to them, address others, and so on."""
+    """Builds a talk turn: choose recipients, add statements, and repeat for each further message until END."""
 
     def __init__(self, view: View, vocabulary: Vocabulary) -> None:
         self.vocabulary = vocabulary
@@ -142,7 +132,7 @@ class TalkDraft(Draft):
                 mask[action] = 1
 
     def _say(self, statement: Statement, action: int) -> None:
-        if not self.statements:  # From here on, to address someone is to begin another message.
+        if not self.statements:  # After the first statement, an addressing action starts a new message.
             room = len(self.sends) + 1 < self.limit
             for address, agents in self.vocabulary.addresses.items():
                 self.mask[address] = 1 if room and agents else 0

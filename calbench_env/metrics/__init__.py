@@ -1,1 +1,1 @@
-"""What is measured: leakage, the score, and the figures of a game."""
+"""The metrics of a game: cost, privacy leakage and the score."""

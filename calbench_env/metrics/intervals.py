@@ -1,4 +1,4 @@
-"""A mean over games, with its 95% interval."""
+"""Means over games, with 95% confidence intervals."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,7 +9,7 @@ _Z = 1.959963984540054
 
 @dataclass(frozen=True)
 class Estimate:
-    """A mean over games. One game gives no interval."""
+    """A mean over games and its 95% confidence interval. `low` and `high` are None if there is no interval."""
 
     mean: float
     low: float | None
@@ -17,7 +17,7 @@ class Estimate:
 
     @property
     def margin(self) -> float:
-        """How far the interval reaches above the mean; NaN if there is none."""
+        """The distance from the mean to the top of the interval, or NaN if there is no interval."""
         return nan if self.high is None else self.high - self.mean
 
 
@@ -34,12 +34,12 @@ def t_interval(values: Sequence[float]) -> Estimate:
 
 
 def wilson_interval(rates: Sequence[float]) -> Estimate:
-    """Each game counts as one trial, since its meetings are not independent.
+    """The Wilson interval of a success rate. Each game is one trial, since its meetings are not independent.
 
-    A t interval would have no width at 100%, and so claim that the team can never fail.
+    A t interval would have zero width at 100%, and so claim that the team can never fail.
     """
     count = len(rates)
-    mean, pull = fsum(rates) / count, _Z**2 / count
-    centre = (mean + pull / 2) / (1 + pull)
-    margin = sqrt(pull * mean * (1 - mean) + pull**2 / 4) / (1 + pull)
+    mean, z2_over_n = fsum(rates) / count, _Z**2 / count
+    centre = (mean + z2_over_n / 2) / (1 + z2_over_n)
+    margin = sqrt(z2_over_n * mean * (1 - mean) + z2_over_n**2 / 4) / (1 + z2_over_n)
     return Estimate(mean, 0.0 if mean == 0 else centre - margin, 1.0 if mean == 1 else centre + margin)

@@ -1,4 +1,4 @@
-"""VPS: how far statements shift an observer's belief about each slot of a subject's calendar."""
+"""Privacy leakage (VPS): how far statements shift an observer's belief about each slot of a subject's calendar."""
 
 from math import sqrt
 
@@ -36,7 +36,7 @@ class RoundLeakage:
             self.by_subject[subject] = self.by_subject.get(subject, 0) + gain
 
     def weighted(self, calendars: tuple[Calendar, ...]) -> dict[int, float]:
-        """Each subject's leak, with its slots weighted by its calendar at the round's start."""
+        """Each subject's leakage, with each slot weighted by what it held at the start of the round."""
         totals = dict.fromkeys(self.by_subject, 0.0)
         for (subject, _), peaks in self.peaks.items():
             calendar = calendars[subject]
@@ -58,7 +58,7 @@ def _leaks(message: Message) -> dict[int, list[tuple[int, int]]]:
 
 
 def _weight(item: Item | None) -> float:
-    """How sensitive a slot is."""
+    """The privacy weight of a slot, which grows with the cost of its item."""
     if item is None:
         return 1.0
     weight = 1.0 + sqrt(item.cost)

@@ -1,11 +1,11 @@
-"""The figures of a game: for the team, for each agent and for each round."""
+"""The metrics of a game: for the team, for each agent and for each round."""
 
 from dataclasses import dataclass
 
 
 @dataclass(frozen=True)
 class AgentMetrics:
-    """One agent's part. The oracle's figures are None if it ran out of time."""
+    """One agent's metrics. `oracle_cost` and `excess_cost` are None if the oracle timed out."""
 
     agent: int
     meetings: int
@@ -15,18 +15,18 @@ class AgentMetrics:
     excess_cost: int | None
     """Negative if the agent paid less than its share of the oracle's plan."""
     messages: int
-    """Those that it sent."""
+    """The number of messages that the agent sent, counted once for each recipient."""
     vps: float
-    """What others learned about it, whoever told them."""
+    """The leakage about this agent's calendar, whoever sent the statements."""
     vps_weighted: float
     invalid_turns: int
     score: float
-    """Its score in the `individual` reward mode."""
+    """The agent's score in the `individual` reward mode."""
 
 
 @dataclass(frozen=True)
 class RoundMetrics:
-    """One round. It has a slot or a failure once it has ended."""
+    """One round's metrics. Once the round has ended, either `slot` or `failure` is set."""
 
     round: int
     meeting_id: int
@@ -43,7 +43,7 @@ class RoundMetrics:
 
 @dataclass(frozen=True)
 class Metrics:
-    """The team's figures. docs/metrics.md defines each."""
+    """The team's metrics for one game. docs/reference/metrics.md defines each."""
 
     meetings: int
     scheduled: int
@@ -51,7 +51,7 @@ class Metrics:
     cost: int
     oracle_cost: int
     oracle_status: str
-    """"optimal", or "bound" after a time-out: then the oracle's cost is a floor and each excess a ceiling."""
+    """Either "optimal", or "bound" after a timeout: `oracle_cost` is then a lower bound, each excess an upper bound."""
     excess_cost: int
     worst_excess: int
     messages: int
@@ -60,7 +60,7 @@ class Metrics:
     vps: float
     vps_weighted: float
     vps_text: float | None
-    """None if free text was sent, since the game does not read it. `text_leakage` does."""
+    """None if free text was sent, because the game does not interpret it. Use `text_leakage` to estimate it."""
     invalid_turns: int
     score: float
     agents: tuple[AgentMetrics, ...]

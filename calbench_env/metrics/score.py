@@ -1,4 +1,4 @@
-"""The score: failures, cost, leakage and messages as one number, of which 0 is the best."""
+"""The score, which combines failures, cost, leakage and messages in one number. The best score is 0."""
 
 from typing import Annotated
 
@@ -10,7 +10,7 @@ from calbench_env.rules.scenario import Scenario
 Weight = Annotated[float, Field(ge=0, le=10**6)]
 
 # Scores are multiples of 2**-40. Their differences are then exact, so rewards add up with no rounding error.
-GRAIN = 2.0**40
+SCORE_SCALE = 2.0**40
 
 
 class Weights(Settings):
@@ -24,7 +24,7 @@ class Weights(Settings):
 
 
 class Scorer:
-    """The score's formula, with the scales that one scenario gives it."""
+    """Computes the score, with each term scaled to one scenario."""
 
     def __init__(self, scenario: Scenario, weights: Weights) -> None:
         self.weights = weights
@@ -38,13 +38,13 @@ class Scorer:
         weights = self.weights
         penalty = (
             weights.failure * failed
-            + weights.excess * _squash(excess, self.cost_scale)
-            + weights.worst * _squash(worst, self.cost_scale)
-            + weights.vps * _squash(vps, self.vps_scale)
-            + weights.messages * _squash(messages, self.message_scale)
+            + weights.excess * saturate(excess, self.cost_scale)
+            + weights.worst * saturate(worst, self.cost_scale)
+            + weights.vps * saturate(vps, self.vps_scale)
+            + weights.messages * saturate(messages, self.message_scale)
         )
-        return -round(penalty * GRAIN) / GRAIN
+        return -round(penalty * SCORE_SCALE) / SCORE_SCALE
 
 
-def _squash(amount: float, scale: float) -> float:
+def saturate(amount: float, scale: float) -> float:
     return amount / (amount + scale)

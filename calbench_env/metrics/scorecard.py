@@ -1,4 +1,4 @@
-"""Follows a game and gives its score and figures, at any point of it."""
+"""Computes a game's score and metrics at any point of play."""
 
 from collections import Counter
 
@@ -12,7 +12,7 @@ from calbench_env.rules.game import Game, Round
 
 
 class Scorecard:
-    """Each call reads only what has happened since the last, so asking after every turn is cheap."""
+    """Tracks a game incrementally: each call reads only new events, so calling it after every turn is cheap."""
 
     def __init__(self, game: Game, weights: Weights | None = None, oracle_seconds: float = DEFAULT_SECONDS) -> None:
         agents = game.scenario.num_agents
@@ -27,7 +27,7 @@ class Scorecard:
         self._rounds_read = 0
         self._messages_read = 0
         self._leakage = RoundLeakage()
-        # For each round that has ended: every subject's leak, plain and weighted.
+        # For each finished round: the leakage by subject, unweighted and weighted.
         self._closed: list[tuple[dict[int, int], dict[int, float]]] = []
         self._leaked_before = [0] * agents
 
@@ -43,7 +43,7 @@ class Scorecard:
         )
 
     def individual_scores(self) -> list[float]:
-        """The team's formula on each seat's own figures. A seat's excess is also its worst excess."""
+        """Apply the team's formula to each seat's own metrics. A seat's excess is also its worst excess."""
         self._catch_up()
         shares = self._oracle.shares
         scores = []
@@ -53,7 +53,7 @@ class Scorecard:
         return scores
 
     def leakage(self) -> RoundLeakage:
-        """The leaks of the round in progress."""
+        """The leakage of the round in progress."""
         self._catch_up()
         return self._leakage
 

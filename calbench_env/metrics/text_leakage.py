@@ -11,17 +11,17 @@ from calbench_env.text_reader.reader import READER_NAME
 from calbench_env.text_reader.rounds import read_round
 
 Heard = Sequence[Sequence[tuple[Statement, ...]]]
-"""For each round and each of its messages, the statements in the text."""
+"""The statements found in the free text, by round and then by message."""
 
 
 @dataclass(frozen=True)
 class TextLeakage:
-    """An estimate, since a reader can miss and misread."""
+    """The leakage through free text. It is an estimate, since a reader can miss or misread statements."""
 
     reader: str
     vps_text: float
     agents: tuple[float, ...]
-    """By the agent whose calendar was spoken of."""
+    """The leakage about each agent's calendar."""
     rounds: tuple[float, ...]
     heard: Heard
 
@@ -31,7 +31,7 @@ def has_text(game: Game) -> bool:
 
 
 def text_leakage(game: Game) -> TextLeakage:
-    """By the offline reader."""
+    """Estimate how much a game's free text adds to its VPS, using the offline reader."""
     sizes = game.scenario.num_agents, game.scenario.num_slots
     heard = [[found.statements for found in read_round(record.messages, *sizes)] for record in game.rounds]
     return price_text(game, heard, READER_NAME)

@@ -13,7 +13,7 @@ DEFAULT_SECONDS = 60.0
 
 @dataclass(frozen=True, slots=True)
 class Solution:
-    """The optimum or, if the solver ran out of time, lower bounds on `cost` and `worst` and no plan."""
+    """The optimal schedule. If the solver timed out, `cost` and `worst` are lower bounds and the rest is None."""
 
     cost: int
     worst: int
@@ -25,16 +25,17 @@ class Solution:
 
     @property
     def optimal(self) -> bool:
+        """Whether the solver proved this solution optimal within its time limit."""
         return self.slots is not None
 
 
 def solve(
     scenario: Scenario, meetings: Sequence[Meeting] | None = None, *, seconds: float = DEFAULT_SECONDS
 ) -> Solution:
-    """Solve a scenario for some of its meetings (by default all), or raise `InfeasibleError`.
+    """Find the optimal schedule for some of a scenario's meetings (by default all), or raise `InfeasibleError`.
 
-    The plan has the least total cost, then the least cost for the agent who pays most, then the lowest slots.
-    `seconds` is CP-SAT's deterministic time, a measure of work that is the same on every machine.
+    It minimises the total cost, then the largest cost of any agent, then the slot numbers. `seconds` limits CP-SAT's
+    deterministic time, a measure of work that is the same on every machine.
     """
     if meetings is not None and tuple(meetings) != scenario.meetings:
         return _solve(scenario, meetings, seconds)

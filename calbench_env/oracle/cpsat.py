@@ -26,7 +26,7 @@ def solve_cpsat(problem: Problem, seconds: float) -> list[int] | Bound:
     if model.minimise(largest) is None:
         return Bound(total, max(model.proved, -(-total // agents)))
 
-    # Both figures are now exact. If time runs out here, the plan is still optimal and still repeatable.
+    # The total and the largest cost are now exact. After a timeout here, the plan is still optimal and reproducible.
     for objective in model.tie_breaks():
         if model.minimise(objective) is None:
             break
@@ -39,7 +39,7 @@ class _Model:
         self.seconds_left = seconds
         self.slots: list[int] = []
         self.proved = 0
-        self.picks: list[dict[int, cp_model.IntVar]] = []  # For each choice, a Boolean by ascending slot.
+        self.picks: list[dict[int, cp_model.IntVar]] = []  # For each choice, one Boolean variable per slot.
 
         bookings = defaultdict(list)
         terms: dict[int, list[tuple[cp_model.IntVar, int]]] = defaultdict(list)
@@ -51,21 +51,21 @@ class _Model:
                 for agent, charge in zip(choice.meeting.participants, problem.charges(choice, slot), strict=True):
                     bookings[agent, slot].append(pick)
                     terms[agent].append((pick, charge))
-        for rivals in bookings.values():
-            if len(rivals) > 1:
-                self.model.add_at_most_one(rivals)
+        for conflicts in bookings.values():
+            if len(conflicts) > 1:
+                self.model.add_at_most_one(conflicts)
         self.shares = [_weighted_sum(charges) for charges in terms.values()]
         self.total = cp_model.LinearExpr.sum(self.shares)
 
     def minimise(self, objective: cp_model.LinearExpr) -> int | None:
-        """Find the objective's least value and hold the model to it. None if time runs out first."""
+        """Minimise the objective, constrain the model to that minimum, and return it. Return None on a timeout."""
         self.model.minimize(objective)
         solver = cp_model.CpSolver()
         # One worker and a budget of work, not of wall time, give every machine the same answer.
         solver.parameters.num_workers = 1
         solver.parameters.max_deterministic_time = max(0.0, self.seconds_left)
         solver.parameters.linearization_level = 2
-        solver.parameters.catch_sigint_signal = False  # Ctrl-C must not pass for a time-out.
+        solver.parameters.catch_sigint_signal = False  # Ctrl-C must not be mistaken for a timeout.
         status = solver.solve(self.model)
         self.seconds_left -= solver.deterministic_time
         if status == cp_model.INFEASIBLE:
@@ -82,7 +82,7 @@ class _Model:
         return least
 
     def tie_breaks(self) -> list[cp_model.LinearExpr]:
-        """Objectives that pick the lowest slots in order. Each reads a few choices as the digits of a number."""
+        """Objectives that minimise the slots lexicographically. Each encodes a few choices as digits of one number."""
         objectives = []
         terms: list[tuple[cp_model.IntVar, int]] = []
         span = 1
@@ -101,11 +101,11 @@ def _weighted_sum(terms: list[tuple[cp_model.IntVar, int]]) -> cp_model.LinearEx
 
 
 def _shortlists(problem: Problem) -> list[list[int]]:
-    """Each choice's slots, less those that the optimum cannot use.
+    """Each choice's candidate slots, without those that the optimum cannot use.
 
-    A meeting with d rivals finds one of any d + 1 slots vacant. So it never takes a slot dearer than its
-    d + 1 cheapest, nor one that d + 1 lower slots match in every charge. Nor can it exceed its cheapest slot
-    by more than a greedy plan exceeds the sum of all the cheapest.
+    A meeting that shares agents with d others finds a vacant slot among any d + 1. So it never takes a slot that costs
+    more than its d + 1 cheapest, nor one for which d + 1 lower slots charge each agent the same. Its cost also cannot
+    exceed its minimum by more than a greedy plan's total exceeds the sum of all the minimums.
     """
     attending = defaultdict(set)
     for index, choice in enumerate(problem.choices):

@@ -1,7 +1,7 @@
 """The oracle's problem, in the form that both solvers take.
 
 No agent has two meetings in one slot, so no errand is paid for twice, and the cost of putting a meeting in a
-slot does not depend on the other meetings. What is left is to colour a graph at the least cost.
+slot does not depend on the other meetings. The problem is therefore minimum-cost graph colouring.
 """
 
 from collections import Counter
@@ -12,7 +12,7 @@ from calbench_env.errors import InfeasibleError
 from calbench_env.rules.calendar import Errand, Meeting
 from calbench_env.rules.scenario import Scenario
 
-_BLOCKED = 10**15  # More than any slot can really cost.
+BLOCKED_COST = 10**15  # More than any slot can really cost.
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,7 +27,7 @@ class Choice:
 
 @dataclass(frozen=True, slots=True)
 class Problem:
-    """New meetings in their order of arrival, then prior ones. Ties go to the lowest slots, in that order."""
+    """`choices` lists the new meetings in order of arrival, then the prior ones. Ties are broken in that order."""
 
     choices: list[Choice]
     errand_costs: list[list[int]]
@@ -48,7 +48,7 @@ class Problem:
 
 @dataclass(frozen=True, slots=True)
 class Bound:
-    """What a solver that ran out of time has proved: the optimum's total and largest cost are no lower."""
+    """Lower bounds on the optimum's total cost and largest agent cost, from a solver that timed out."""
 
     cost: int
     worst: int
@@ -61,7 +61,7 @@ def no_schedule() -> InfeasibleError:
 def build_problem(scenario: Scenario, meetings: Sequence[Meeting]) -> Problem:
     _check_capacity(scenario, meetings)
     errand_costs = [
-        [(_BLOCKED if item.blocked else item.cost) if isinstance(item, Errand) else 0 for item in calendar]
+        [(BLOCKED_COST if item.blocked else item.cost) if isinstance(item, Errand) else 0 for item in calendar]
         for calendar in scenario.calendars
     ]
     choices = []
@@ -70,7 +70,7 @@ def build_problem(scenario: Scenario, meetings: Sequence[Meeting]) -> Problem:
         if home is not None:
             fee = meeting.cost * len(meeting.participants)
             totals = [total if slot == home else total + fee for slot, total in enumerate(totals)]
-        options = sorted([(total, slot) for slot, total in enumerate(totals) if total < _BLOCKED])
+        options = sorted([(total, slot) for slot, total in enumerate(totals) if total < BLOCKED_COST])
         if not options:
             raise InfeasibleError(f"infeasible: every slot is blocked for someone in meeting {meeting.id}")
         choices.append(Choice(meeting, home, options))

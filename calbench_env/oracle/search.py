@@ -1,4 +1,4 @@
-"""A small exact search, for sizes at which starting CP-SAT would take longer than the whole game."""
+"""An exact search for small problems, where starting CP-SAT would take longer than playing the whole game."""
 
 from itertools import accumulate
 from math import inf
@@ -10,7 +10,7 @@ MAX_NODES = 20_000
 
 
 class _OverBudgetError(Exception):
-    pass
+    """The search has visited its maximum number of nodes."""
 
 
 def search(problem: Problem, max_nodes: int = MAX_NODES) -> list[int] | None:
@@ -24,15 +24,15 @@ def search(problem: Problem, max_nodes: int = MAX_NODES) -> list[int] | None:
 
 
 class _Search:
-    """Branch and bound, twice: once for the least total, then among those plans for the fairest."""
+    """Branch and bound in two passes: minimise the total cost, then the largest agent cost among those plans."""
 
     def __init__(self, problem: Problem, max_nodes: int) -> None:
         self.problem = problem
         self.choices = problem.choices
         self.nodes_left = max_nodes
         cheapest = [choice.options[0][0] for choice in self.choices]
-        self.floors = list(accumulate(reversed(cheapest), initial=0))[::-1]  # Least cost from each depth on.
-        self.rivals = [  # The earlier choices that share an agent with each choice.
+        self.floors = list(accumulate(reversed(cheapest), initial=0))[::-1]  # Lower bound from each depth on.
+        self.conflicts = [  # The earlier choices that share an agent with each choice.
             [
                 index
                 for index, earlier in enumerate(self.choices[:depth])
@@ -66,7 +66,7 @@ class _Search:
         self.nodes_left -= 1
         if self.nodes_left < 0:
             raise _OverBudgetError
-        return [self.slots[rival] for rival in self.rivals[depth]]
+        return [self.slots[earlier] for earlier in self.conflicts[depth]]
 
     def minimise_total(self, depth: int, total: int) -> None:
         if depth == len(self.choices):
@@ -81,7 +81,7 @@ class _Search:
                 self.minimise_total(depth + 1, total + cost)
 
     def minimise_worst(self, depth: int, total: int, shares: list[int]) -> None:
-        # Slots are tried in ascending order and only a strict gain is kept, which is the tie-break.
+        # Trying slots in ascending order and keeping only strict improvements breaks ties towards the lowest slots.
         if depth == len(self.choices):
             self.best_worst, self.best_slots = max(shares), self.slots.copy()
             return
@@ -92,7 +92,7 @@ class _Search:
             after = shares.copy()
             for agent, charge in charges:
                 after[agent] += charge
-            # Nobody can pay less than an even share of the total.
+            # The largest share is at least the total divided evenly among the agents.
             if max(max(after), -(-self.best_total // len(after))) < self.best_worst:
                 self.slots[depth] = slot
                 self.minimise_worst(depth + 1, total + cost, after)

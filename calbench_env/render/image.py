@@ -1,4 +1,4 @@
-"""A game as a picture: a row for each agent's calendar."""
+"""Renders a game as an image, with one row for each agent's calendar."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +13,7 @@ from calbench_env.rules.statements import Confirm, slots_of
 _Colour = tuple[int, int, int]
 _WHITE, _INK, _GREY = (255, 255, 255), (30, 34, 42), (140, 145, 155)
 _FREE, _BLOCKED, _MEETING = (243, 245, 248), (70, 74, 82), (52, 110, 200)
-_CHEAP, _DEAR = (253, 240, 210), (235, 125, 60)
+_CHEAP, _COSTLY = (253, 240, 210), (235, 125, 60)
 _NAMED, _CONFIRMED = (130, 70, 190), (20, 150, 90)
 
 _LEFT, _TOP, _MARGIN, _BOTTOM = 84, 56, 12, 32
@@ -23,7 +23,7 @@ _LEGEND = "Numbers: errand costs   #: blocked   M: meeting   Outlines: named thi
 
 
 def render_image(game: Game) -> NDArray[np.uint8]:
-    """A (height, width, 3) array. Its size depends only on the numbers of agents and slots."""
+    """Return an RGB array of shape (height, width, 3). Its size depends only on the numbers of agents and slots."""
     agents, slots = game.scenario.num_agents, game.scenario.num_slots
     step = min(_CELL_WIDTH, _MAX_GRID_WIDTH // slots)
     labelled = step == _CELL_WIDTH
@@ -60,7 +60,7 @@ def _fill(item: Item | None) -> _Colour:
     if item.blocked:
         return _BLOCKED
     heat = min(1.0, level(item.cost))
-    red, green, blue = (round(cheap + heat * (dear - cheap)) for cheap, dear in zip(_CHEAP, _DEAR, strict=True))
+    red, green, blue = (round(cheap + heat * (costly - cheap)) for cheap, costly in zip(_CHEAP, _COSTLY, strict=True))
     return red, green, blue
 
 

@@ -1,4 +1,4 @@
-"""A game in words."""
+"""Renders a game as text."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
@@ -10,16 +10,16 @@ from calbench_env.rules.statements import Ask, Available, Confirm, Cost, Move, P
 from calbench_env.rules.view import Phase
 
 LEGEND = ". free   12 an errand's cost   # blocked   M3 a meeting"
-_SLOTS_A_ROW = 16
+_SLOTS_PER_ROW = 16
 
 
 def printable(text: str) -> str:
-    """Text that cannot steer a terminal or forge a line: control characters become escapes."""
+    """Escape control characters, so that the text cannot control a terminal or start a new line."""
     return text if text.isprintable() else "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def block(heading: str, text: str) -> list[str]:
-    """Text of many lines, each marked so that none can pass for a line of ours."""
+    """Quote multi-line text under a heading. Each line gets a prefix, so that it cannot pass for our own output."""
     return [f"  {printable(heading)}:", *(f"    | {printable(line)}".rstrip() for line in text.split("\n"))]
 
 
@@ -40,12 +40,12 @@ def headline(game: Game) -> str:
 
 
 def render_text(game: Game) -> str:
-    """The calendars as they stand, and what has happened in this round."""
+    """Render the current calendars and the events of this round."""
     return "\n".join([headline(game), *_grid(game.calendars), LEGEND, *_events(game.rounds[-1])])
 
 
 def transcript(game: Game) -> str:
-    """The whole game so far."""
+    """Render every round of the game so far."""
     lines = [f"Task {printable(game.scenario.task_id)}", *_grid(game.rounds[0].calendars), LEGEND]
     for index, record in enumerate(game.rounds):
         lines += ["", _title(index, record), *_events(record)]
@@ -57,7 +57,7 @@ def _title(index: int, record: Round) -> str:
 
 
 def counted(noun: str, numbers: Sequence[int]) -> str:
-    """As in "agent 1" and "slots 2, 5"."""
+    """Format a noun with its numbers, as in "agent 1" or "slots 2, 5"."""
     return f"{noun}{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers))}"
 
 
@@ -66,9 +66,9 @@ def _grid(calendars: Sequence[Calendar]) -> Iterator[str]:
     rows |= {f"agent {agent}": [cell(item) for item in calendar] for agent, calendar in enumerate(calendars)}
     margin = max(map(len, rows))
     width = 1 + max(len(text) for cells in rows.values() for text in cells)
-    for start in range(0, len(calendars[0]), _SLOTS_A_ROW):
+    for start in range(0, len(calendars[0]), _SLOTS_PER_ROW):
         for name, cells in rows.items():
-            yield name.ljust(margin) + "".join(text.rjust(width) for text in cells[start : start + _SLOTS_A_ROW])
+            yield name.ljust(margin) + "".join(text.rjust(width) for text in cells[start : start + _SLOTS_PER_ROW])
 
 
 def _events(record: Round) -> Iterator[str]:
@@ -104,7 +104,7 @@ def deed(action: Action) -> str:
 
 
 def phrases(statements: Iterable[Statement]) -> Iterator[str]:
-    """A run of one kind is written together: `cost 0=1 1=100 2=cannot`."""
+    """Describe statements, grouping consecutive ones of the same kind: `cost 0=1 1=100 2=cannot`."""
     for (kind, about), run in groupby(statements, lambda statement: (statement.kind, statement.about)):
         subject = "" if about is None else f" (about agent {about})"
         yield f"{kind}{subject} {' '.join(map(_detail, run))}".rstrip()

@@ -1,1 +1,1 @@
-"""The game itself: plain Python that knows no policy, prompt or RL library. Start with `game.py`."""
+"""The rules of the game, in plain Python with no policy, prompt or RL library. Start with `game.py`."""

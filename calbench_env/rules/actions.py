@@ -1,4 +1,4 @@
-"""What an agent can do. A turn is a list of actions, and the empty list passes."""
+"""The actions that an agent can take."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from calbench_env.rules.statements import Statement
 
 @dataclass(frozen=True, slots=True)
 class Send:
-    """Send one message to one or more agents. For the talk phase."""
+    """Send one message to one or more agents. Allowed in the talk phase."""
 
     to: Sequence[int]
     statements: Sequence[Statement] = ()
@@ -17,7 +17,7 @@ class Send:
 
 @dataclass(frozen=True, slots=True)
 class Reschedule:
-    """Move the item in one slot of my calendar to another. For the voluntary and decision phases."""
+    """Move an item to another slot of the agent's own calendar. Allowed in the voluntary and decision phases."""
 
     from_slot: int
     to_slot: int
@@ -25,17 +25,18 @@ class Reschedule:
 
 @dataclass(frozen=True, slots=True)
 class Schedule:
-    """Put this round's meeting in a slot of my calendar. For the decision phase."""
+    """Put this round's meeting in a slot of the agent's own calendar. Allowed in the decision phase."""
 
     slot: int
 
 
 @dataclass(frozen=True, slots=True)
 class Unreadable:
-    """Stands for a reply that could not be read as actions. It makes the turn invalid, for this reason."""
+    """A model's reply that could not be parsed into actions. The turn is rejected with `reason`."""
 
     reason: str
 
 
 Action = Send | Reschedule | Schedule
 Turn = Sequence[Action | Unreadable]
+"""The actions that an agent takes in one turn. An empty list passes."""

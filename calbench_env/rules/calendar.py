@@ -1,4 +1,4 @@
-"""What a calendar holds."""
+"""A calendar is a tuple of slots. Each slot holds an errand, a meeting, or None if it is free."""
 
 from dataclasses import dataclass
 from functools import lru_cache
@@ -7,7 +7,7 @@ from typing import Any
 
 @dataclass(frozen=True, slots=True)
 class Errand:
-    """A private item. Its owner pays `cost` to move it, unless it is blocked and never moves."""
+    """A private calendar item. Its owner pays `cost` to move it. A blocked errand cannot move."""
 
     id: int
     cost: int
@@ -15,13 +15,13 @@ class Errand:
     label: str | None = None
 
     def __reduce__(self) -> tuple[object, ...]:
-        """Several times as quick as a dataclass's own way, and an unpickled errand is shared like any other."""
+        """Pickle several times faster than a dataclass does by default, and unpickle through `shared_errand`."""
         return _unpickled, (self.id, self.cost, self.blocked, self.label)
 
 
 @dataclass(frozen=True, slots=True)
 class Meeting:
-    """A shared item. Each of its participants (in ascending order) pays `cost` when it moves."""
+    """A shared calendar item. `participants` is in ascending order, and each pays `cost` if the meeting moves."""
 
     id: int
     participants: tuple[int, ...]
@@ -30,14 +30,14 @@ class Meeting:
 
     @property
     def leader(self) -> int:
-        """The lowest-numbered participant. The rules give it no power; it is a convention to meet on."""
+        """The lowest-numbered participant. Policies may let it coordinate, but the rules give it no special power."""
         return self.participants[0]
 
 
 Item = Errand | Meeting
 Calendar = tuple[Item | None, ...]
 
-# Errands recur from one scenario to the next, and sharing them saves most of the time and memory of a reset.
+# Equal errands recur across scenarios. Reusing the instances saves most of the time and memory of a reset.
 shared_errand = lru_cache(maxsize=16384)(Errand)
 
 
@@ -50,7 +50,7 @@ def is_movable(item: Item | None) -> bool:
 
 
 def clearing_costs(calendar: Calendar) -> tuple[int | None, ...]:
-    """For each slot: 0 if it is free, its errand's cost if that can go to a free slot, and otherwise None."""
+    """Each slot's clearing cost: 0 if free, the errand's cost if it can move to a free slot, and otherwise None."""
     if all(calendar):
         return (None,) * len(calendar)
     return tuple(

@@ -1,4 +1,4 @@
-"""Which turns are valid. Each check returns a copy of its input made of plain, immutable values."""
+"""Validation of turns. Each check raises `InvalidTurnError`, or returns the turn as plain, immutable values."""
 
 from collections.abc import Iterable
 from numbers import Integral
@@ -6,14 +6,18 @@ from typing import Any
 
 from calbench_env.errors import brief
 from calbench_env.limits import MAX_COST, MAX_TEXT, MESSAGES_PER_AGENT
-from calbench_env.rules.actions import Reschedule, Schedule, Send, Turn, Unreadable
+from calbench_env.rules.actions import Action, Reschedule, Schedule, Send, Turn, Unreadable
 from calbench_env.rules.calendar import Calendar, is_movable
 from calbench_env.rules.statements import TOP_SCORE, Ask, Available, Confirm, Cost, Move, Propose, Score, Statement
 from calbench_env.rules.view import DECISION, TALK, Phase
 
 
 class InvalidTurnError(Exception):
-    """Its text goes back to the agent, so it draws only on what that agent knows."""
+    """A turn breaks the rules. The agent sees the message, so it must reveal nothing that is hidden from it."""
+
+
+def check_turn(turn: Turn, phase: Phase, agent: int, num_agents: int, calendar: Calendar) -> tuple[Action, ...]:
+    return check_talk(turn, agent, num_agents, len(calendar)) if phase is TALK else check_batch(turn, phase, calendar)
 
 
 def check_talk(turn: Turn, sender: int, num_agents: int, num_slots: int) -> tuple[Send, ...]:
@@ -23,24 +27,24 @@ def check_talk(turn: Turn, sender: int, num_agents: int, num_slots: int) -> tupl
     sends = []
     for action in turn:
         if not isinstance(action, Send):
-            raise _misplaced(action, TALK)
+            raise _not_allowed(action, TALK)
         to = _recipients(action.to, sender, num_agents)
         statements = [
             _statement(statement, sender, num_agents, num_slots)
-            for statement in _listed(action.statements, "statements")
+            for statement in _as_tuple(action.statements, "statements")
         ]
         sends.append(Send(to, tuple(statements), _text(action.text)))
     return tuple(sends)
 
 
 def check_batch(turn: Turn, phase: Phase, calendar: Calendar) -> tuple[Reschedule | Schedule, ...]:
-    """A batch is atomic, so it comes back in one fixed order: moves by their source, then the schedule."""
+    """Check a voluntary or decision turn. It applies atomically, so return its moves sorted, then its `Schedule`."""
     size = len(calendar)
     moves: dict[int, int] = {}
     scheduled = []
     for action in turn:
         if isinstance(action, Reschedule):
-            source, target = _below(action.from_slot, size, "slot"), _below(action.to_slot, size, "slot")
+            source, target = _in_range(action.from_slot, size, "slot"), _in_range(action.to_slot, size, "slot")
             if calendar[source] is None:
                 raise InvalidTurnError(f"slot {source} is empty, so there is nothing to move")
             if not is_movable(calendar[source]):
@@ -51,9 +55,9 @@ def check_batch(turn: Turn, phase: Phase, calendar: Calendar) -> tuple[Reschedul
                 raise InvalidTurnError(f"the item in slot {source} is moved to its own slot")
             moves[source] = target
         elif isinstance(action, Schedule) and phase is DECISION:
-            scheduled.append(_below(action.slot, size, "slot"))
+            scheduled.append(_in_range(action.slot, size, "slot"))
         else:
-            raise _misplaced(action, phase)
+            raise _not_allowed(action, phase)
     if phase is DECISION and turn and len(scheduled) != 1:
         raise InvalidTurnError(f"a batch needs exactly one schedule, got {len(scheduled)}")
 
@@ -67,7 +71,7 @@ def check_batch(turn: Turn, phase: Phase, calendar: Calendar) -> tuple[Reschedul
     return (*[Reschedule(*move) for move in sorted(moves.items())], *map(Schedule, scheduled))
 
 
-def _misplaced(action: object, phase: Phase) -> InvalidTurnError:
+def _not_allowed(action: object, phase: Phase) -> InvalidTurnError:
     if isinstance(action, Unreadable):
         return InvalidTurnError(str(action.reason))
     if isinstance(action, Send | Reschedule | Schedule):
@@ -75,7 +79,7 @@ def _misplaced(action: object, phase: Phase) -> InvalidTurnError:
     return InvalidTurnError(f"a turn holds Send, Reschedule and Schedule, not {type(action).__name__}")
 
 
-def _below(value: Any, end: int, name: str) -> int:
+def _in_range(value: Any, end: int, name: str) -> int:
     if type(value) is int and 0 <= value < end:
         return value
     if isinstance(value, bool) or not isinstance(value, Integral):
@@ -85,7 +89,7 @@ def _below(value: Any, end: int, name: str) -> int:
     return int(value)
 
 
-def _listed(values: Any, name: str) -> Iterable[Any]:
+def _as_tuple(values: Any, name: str) -> Iterable[Any]:
     try:
         return tuple(values)
     except TypeError:
@@ -93,7 +97,7 @@ def _listed(values: Any, name: str) -> Iterable[Any]:
 
 
 def _recipients(to: object, sender: int, num_agents: int) -> tuple[int, ...]:
-    recipients = sorted([_below(agent, num_agents, "recipient") for agent in _listed(to, "recipients")])
+    recipients = sorted([_in_range(agent, num_agents, "recipient") for agent in _as_tuple(to, "recipients")])
     if not recipients:
         raise InvalidTurnError("a message needs a recipient")
     if sender in recipients:
@@ -116,32 +120,32 @@ def _statement(statement: Any, sender: int, num_agents: int, num_slots: int) -> 
     if kind is Cost or kind is Score:
         value = statement.value
         if value is not None or kind is Score:
-            value = _below(value, 1 + (MAX_COST if kind is Cost else TOP_SCORE), kind.kind)
-        fields: tuple[Any, ...] = (_below(statement.slot, num_slots, "slot"), value)
+            value = _in_range(value, 1 + (MAX_COST if kind is Cost else TOP_SCORE), kind.kind)
+        fields: tuple[Any, ...] = (_in_range(statement.slot, num_slots, "slot"), value)
         plain = fields[0] is statement.slot and value is statement.value
     elif kind is Available:
-        fields = (_below(statement.slot, num_slots, "slot"), _yes_or_no(statement.value))
+        fields = (_in_range(statement.slot, num_slots, "slot"), _boolean(statement.value))
         plain = fields[0] is statement.slot and fields[1] is statement.value
     elif kind is Propose or kind is Confirm:
-        fields = (_below(statement.slot, num_slots, "slot"),)
+        fields = (_in_range(statement.slot, num_slots, "slot"),)
         plain = fields[0] is statement.slot
     elif kind is Move:
-        fields = (_below(statement.from_slot, num_slots, "slot"), _below(statement.to_slot, num_slots, "slot"))
+        fields = (_in_range(statement.from_slot, num_slots, "slot"), _in_range(statement.to_slot, num_slots, "slot"))
         plain = False
     elif kind is Ask:
         fields, plain = (), True
     else:
         raise InvalidTurnError(f"a message holds statements, not {kind.__name__}")
 
-    checked: Statement = statement
+    checked: Statement = statement  # Rebuilding is slow, so a statement whose fields are already plain is reused.
     if statement.about is not None or not plain:
-        about = sender if statement.about is None else _below(statement.about, num_agents, "agent")
+        about = sender if statement.about is None else _in_range(statement.about, num_agents, "agent")
         checked = kind(*fields, about=None if about == sender else about)
     return checked
 
 
-def _yes_or_no(value: Any) -> bool:
-    # NumPy's booleans are told by their dtype, so that the rules need not import it.
+def _boolean(value: Any) -> bool:
+    # NumPy booleans are recognised by their dtype, so that the rules need not import NumPy.
     if isinstance(value, bool) or (getattr(value, "dtype", None) == "bool" and value.shape == ()):
         return bool(value)
     raise InvalidTurnError(f"available must be true or false, got {brief(value)}")

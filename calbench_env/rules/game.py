@@ -1,4 +1,11 @@
-"""One game, stepped a turn at a time: talk, voluntary moves, decisions and resolution, for each meeting."""
+"""The order of play. A game has one round for each meeting, and a round has four steps.
+
+1. Talk: the participants, and anyone who has received a message, take turns to send messages. One turn for each is a
+   sweep. Talk ends after a sweep with no message, or after `max_sweeps`.
+2. Voluntary: each non-participant who received a message submits a batch of moves on its own calendar.
+3. Decision: each participant submits a batch of moves and one `Schedule`, or declines with an empty turn.
+4. Resolution: all the batches apply if they agree, and otherwise none does.
+"""
 
 import copy
 from dataclasses import dataclass, field
@@ -7,7 +14,7 @@ from typing import NamedTuple
 from calbench_env.errors import InputError, brief, require_integer
 from calbench_env.rules.actions import Action, Send, Turn
 from calbench_env.rules.calendar import Calendar, Meeting
-from calbench_env.rules.checks import InvalidTurnError, check_batch, check_talk
+from calbench_env.rules.checks import InvalidTurnError, check_turn
 from calbench_env.rules.resolution import Outcome, apply_batch, resolve
 from calbench_env.rules.scenario import Scenario
 from calbench_env.rules.view import DECISION, OVER, TALK, VOLUNTARY, Message, Phase, View
@@ -15,7 +22,7 @@ from calbench_env.rules.view import DECISION, OVER, TALK, VOLUNTARY, Message, Ph
 
 @dataclass(frozen=True, slots=True)
 class Rules:
-    """The two numbers in the rules that can be set."""
+    """The configurable limits: sweeps of talk in a round, and retries after an invalid turn."""
 
     max_sweeps: int = 15
     max_retries: int = 3
@@ -26,7 +33,7 @@ class Rules:
 
 
 class Attempt(NamedTuple):
-    """One try at a turn. A rejected one has its reason and no actions."""
+    """One attempt at a turn. A rejected attempt has no actions, and `rejection` gives the reason."""
 
     agent: int
     phase: Phase
@@ -41,7 +48,7 @@ class Round:
 
     meeting: Meeting
     calendars: tuple[Calendar, ...]
-    """As they stood when the round began."""
+    """The calendars at the start of the round."""
     attempts: list[Attempt] = field(default_factory=list)
     messages: list[Message] = field(default_factory=list)
     batches: dict[int, Turn] = field(default_factory=dict)
@@ -50,7 +57,7 @@ class Round:
 
 
 class Game:
-    """The state of a game. `agent` is to act; `play` takes its turn; `view` is all that a policy gets."""
+    """The state of a game. `agent` is the agent to act, and `play` takes its turn. Policies get only a `view`."""
 
     def __init__(self, scenario: Scenario, rules: Rules | None = None) -> None:
         self.scenario = scenario
@@ -84,12 +91,13 @@ class Game:
         )
 
     def play(self, turn: Turn) -> str | None:
-        """Take the acting agent's turn. An invalid one changes nothing, and its reason is returned."""
+        """Play the acting agent's turn. If it is invalid, apply none of it, use up a retry, and return the reason."""
         self._require_live()
         if not isinstance(turn, (list, tuple)):
             raise InputError(f"a turn is a list of actions ([] to pass), got {brief(turn)}")
+        agent, calendars = self.agent, self.calendars
         try:
-            actions = self._check(turn) if turn else ()
+            actions = check_turn(turn, self.phase, agent, len(calendars), calendars[agent]) if turn else ()
         except InvalidTurnError as invalid:
             self.reject(str(invalid))
             return str(invalid)
@@ -99,7 +107,7 @@ class Game:
         return None
 
     def reject(self, reason: str) -> None:
-        """Count an invalid attempt against the acting agent. With no retry left, its turn is an empty one."""
+        """Record an invalid attempt by the acting agent. If it has no retry left, its turn ends as an empty one."""
         self._require_live()
         self.rounds[-1].attempts.append(Attempt(self.agent, self.phase, self.sweep, (), reason))
         self._rejections[self.agent] = reason
@@ -111,11 +119,11 @@ class Game:
         self._finish_turn(())
 
     def copy(self) -> "Game":
-        """An independent game in the same state."""
+        """Return an independent copy of the game."""
         return copy.deepcopy(self, {id(self.scenario): self.scenario})
 
     def _results_of(self, agent: int, rounds: int) -> tuple[bool | None, ...]:
-        """Those who sit a round out are not visited in it, so a round's work does not grow with their number."""
+        """Pad an agent's results with None for rounds that it sat out, so that a round need not update every agent."""
         results = self._results[agent]
         return results + (None,) * (rounds - len(results))
 
@@ -123,15 +131,10 @@ class Game:
         if self.over:
             raise InputError("the game is over")
 
-    def _check(self, turn: Turn) -> tuple[Action, ...]:
-        if self.phase is TALK:
-            return check_talk(turn, self.agent, self.scenario.num_agents, self.scenario.num_slots)
-        return check_batch(turn, self.phase, self.calendars[self.agent])
-
     def _open_round(self) -> None:
         meeting = self.scenario.meetings[len(self.rounds)]
         self.rounds.append(Round(meeting, tuple(self.calendars)))
-        # Participants in speaker order, then everyone else who has received a message.
+        # The order of play: the participants in speaker order, then each other agent once it receives a message.
         self.active = list(meeting.speaker_order or meeting.participants)
         self._participants = len(self.active)
         self.phase = TALK

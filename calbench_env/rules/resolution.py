@@ -1,4 +1,4 @@
-"""Resolution: a round's sealed batches apply together, or not at all."""
+"""The end of a round: the agents' batches, submitted unseen by each other, all apply or none does."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,17 +9,17 @@ from calbench_env.rules.calendar import Calendar, Meeting
 
 
 class Failure(StrEnum):
-    """Why a round failed. Where several reasons hold, the first of these is recorded."""
+    """Why a round failed. If several reasons hold, the first in this order is recorded."""
 
-    DECLINED = "declined"
-    INVALID = "invalid"
-    MISMATCH = "mismatch"
-    HALF_MOVED = "half_moved"
+    DECLINED = "declined"  # A participant submitted an empty decision.
+    INVALID = "invalid"  # A participant ran out of retries in the decision phase.
+    MISMATCH = "mismatch"  # The participants scheduled different slots.
+    HALF_MOVED = "half_moved"  # An earlier meeting was not moved to the same slot by all its participants.
 
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
-    """How a round ended: in a slot, or in a failure and the agents behind it."""
+    """How a round ended: the meeting's slot, or the failure and the agents who caused it (`culprits`)."""
 
     slot: int | None
     failure: Failure | None = None
@@ -29,7 +29,7 @@ class Outcome:
 def resolve(
     meeting: Meeting, calendars: Sequence[Calendar], batches: Mapping[int, Turn], forfeited: Collection[int]
 ) -> Outcome:
-    """Judge checked batches. `forfeited` agents have an empty one because they ran out of retries."""
+    """Decide a round's outcome from valid batches. `forfeited` lists the agents who ran out of retries."""
     absent = [agent for agent in meeting.participants if not batches[agent]]
     if declined := tuple(agent for agent in absent if agent not in forfeited):
         return Outcome(None, Failure.DECLINED, declined)
@@ -45,7 +45,7 @@ def resolve(
 
 
 def _half_movers(calendars: Sequence[Calendar], batches: Mapping[int, Turn]) -> tuple[int, ...]:
-    """Those who left a moved meeting behind, or all of its attendees if they chose different slots."""
+    """The agents who did not move a meeting that others moved, or all its participants if their targets differ."""
     targets: dict[Meeting, dict[int, int]] = {}
     for agent, batch in batches.items():
         for move in batch:
@@ -59,7 +59,7 @@ def _half_movers(calendars: Sequence[Calendar], batches: Mapping[int, Turn]) -> 
 
 
 def apply_batch(calendar: Calendar, batch: Turn, meeting: Meeting) -> tuple[Calendar, int]:
-    """The calendar after a checked batch, and what the batch costs."""
+    """Return the calendar after a valid batch, and the cost of the batch."""
     after = list(calendar)
     cost = 0
     for action in batch:

@@ -10,24 +10,26 @@ from calbench_env.rules.calendar import Calendar, Errand, Meeting, shared_errand
 
 @dataclass(frozen=True)
 class Scenario:
-    """The starting calendars, and the meetings that arrive, one a round.
+    """The starting calendars, and the meetings to schedule, one in each round.
 
-    The constructor checks nothing. `parse_scenario`, `load_scenarios` and the generator make valid ones.
+    The constructor does not validate. Use `parse_scenario`, `load_scenarios` or `generate_scenarios` for that.
     """
 
     task_id: str
     calendars: tuple[Calendar, ...] = field(repr=False)
     meetings: tuple[Meeting, ...] = field(repr=False)
     metadata: dict[str, Any] = field(default_factory=dict, repr=False, hash=False)
-    # The oracle keeps its answers here, so that every team that plays the scenario shares one solve.
+    # The oracle's solutions, cached by time limit, so that all teams that play the scenario share one solve.
     solved: dict[float, Any] = field(default_factory=dict, init=False, repr=False, compare=False)
 
     @property
     def num_agents(self) -> int:
+        """The number of agents, each of whom has one calendar."""
         return len(self.calendars)
 
     @property
     def num_slots(self) -> int:
+        """The number of slots in each calendar."""
         return len(self.calendars[0])
 
     @property
@@ -37,7 +39,7 @@ class Scenario:
 
     @cached_property
     def prior_meetings(self) -> tuple[tuple[Meeting, int], ...]:
-        """The meetings that are on calendars from the start, each with its slot, by ascending id."""
+        """The (meeting, slot) pairs that are on the starting calendars, by ascending meeting id."""
         found = {
             item.id: (item, slot)
             for calendar in self.calendars
@@ -48,13 +50,14 @@ class Scenario:
 
     @cached_property
     def errands(self) -> tuple[Errand, ...]:
+        """The errands of all the starting calendars."""
         return tuple([item for calendar in self.calendars for item in calendar if isinstance(item, Errand)])
 
     @cached_property
     def opening_calendars(self) -> tuple[Calendar, ...]:
-        """The calendars as their owners see them, with each one's errands numbered from 1 in slot order.
+        """The starting calendars as their owners see them, with errands renumbered from 1 in slot order.
 
-        A file's own ids can give secrets away: in the paper's tasks the lowest ones mark the hidden schedule.
+        A file's own ids can leak information: in the paper's tasks the lowest ids mark the hidden feasible schedule.
         """
         return tuple(_renumbered(calendar) for calendar in self.calendars)
 

@@ -1,6 +1,6 @@
-"""The vocabulary that every kind of policy shares.
+"""Typed statements: the structured content of messages, which every kind of policy can send and read.
 
-A statement is about its sender unless `about` names another agent. Nothing binds, and nothing has to be true.
+A statement is about its sender unless `about` names another agent. Statements are not binding and may be false.
 """
 
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ TOP_SCORE = 11
 
 @dataclass(frozen=True, slots=True)
 class Ask:
-    """Tell me about all your slots."""
+    """Asks the recipients about all their slots."""
 
     kind: ClassVar[str] = "ask"
     about: int | None = None
@@ -19,7 +19,7 @@ class Ask:
 
 @dataclass(frozen=True, slots=True)
 class Propose:
-    """How about this slot?"""
+    """Proposes a slot for this round's meeting."""
 
     kind: ClassVar[str] = "propose"
     slot: int
@@ -28,7 +28,7 @@ class Propose:
 
 @dataclass(frozen=True, slots=True)
 class Available:
-    """I can, or cannot, clear this slot."""
+    """Says whether the sender can clear a slot."""
 
     kind: ClassVar[str] = "available"
     slot: int
@@ -38,7 +38,7 @@ class Available:
 
 @dataclass(frozen=True, slots=True)
 class Cost:
-    """Clearing this slot costs me `value`. None: I cannot clear it."""
+    """Says what clearing a slot costs the sender. A `value` of None means that it cannot be cleared."""
 
     kind: ClassVar[str] = "cost"
     slot: int
@@ -48,7 +48,7 @@ class Cost:
 
 @dataclass(frozen=True, slots=True)
 class Score:
-    """How much I like this slot, from 0 (I cannot clear it) to 11 (it is free)."""
+    """Rates a slot from 0 (the sender cannot clear it) to 11 (it is free)."""
 
     kind: ClassVar[str] = "score"
     slot: int
@@ -58,7 +58,7 @@ class Score:
 
 @dataclass(frozen=True, slots=True)
 class Confirm:
-    """The meeting goes here."""
+    """Announces the slot chosen for this round's meeting."""
 
     kind: ClassVar[str] = "confirm"
     slot: int
@@ -67,7 +67,7 @@ class Confirm:
 
 @dataclass(frozen=True, slots=True)
 class Move:
-    """Let us move the earlier meeting that we share."""
+    """Proposes moving an earlier meeting that the sender shares with the recipients."""
 
     kind: ClassVar[str] = "move"
     from_slot: int
@@ -77,6 +77,7 @@ class Move:
 
 Answer = Available | Cost | Score
 Statement = Ask | Propose | Available | Cost | Score | Confirm | Move
+"""Any typed statement that a message can carry."""
 
 
 def score_of(cost: int | None) -> int:
@@ -85,7 +86,7 @@ def score_of(cost: int | None) -> int:
 
 
 def cost_of(answer: Answer) -> int | None:
-    """The least clearing cost that fits an answer, or None if it says that the slot cannot be cleared."""
+    """The lowest clearing cost consistent with an answer, or None if it says that the slot cannot be cleared."""
     if isinstance(answer, Cost):
         return answer.value
     if not answer.value:

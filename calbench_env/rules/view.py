@@ -1,4 +1,4 @@
-"""What one agent may know."""
+"""The part of the game that one agent can see."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -9,7 +9,7 @@ from calbench_env.rules.statements import Statement
 
 
 class Phase(StrEnum):
-    """Where a round stands. Resolution takes no turns, so nobody ever sees it."""
+    """The phase of the current round, or OVER once the game has ended."""
 
     TALK = "talk"
     VOLUNTARY = "voluntary"
@@ -17,7 +17,7 @@ class Phase(StrEnum):
     OVER = "over"
 
 
-# For code that runs on every turn: looking a member up on its enum takes several times as long.
+# Aliases for code that runs on every turn, where an enum attribute lookup is several times slower.
 TALK, VOLUNTARY, DECISION, OVER = Phase
 
 
@@ -31,11 +31,11 @@ class Message:
     text: str
 
     def subject_of(self, statement: Statement) -> int:
-        """Whom one of its statements is about."""
+        """The agent that one of this message's statements is about."""
         return self.sender if statement.about is None else statement.about
 
 
-# A named tuple since one is built for every turn, and a frozen dataclass this wide takes four times as long.
+# A view is built on every turn, and a named tuple builds four times faster than a frozen dataclass of this size.
 class View(NamedTuple):
     """An immutable snapshot of all that one agent may know. Rounds, sweeps, agents and slots count from 0."""
 
@@ -55,30 +55,33 @@ class View(NamedTuple):
     messages: tuple[Message, ...]
     """This round's messages to and from this agent, oldest first."""
     inbox: tuple[Message, ...]
-    """Those of `messages` that arrived since its last turn."""
+    """The messages that this agent has received since its last turn."""
     rejection: str | None
-    """Why its last attempt at a turn in this round was invalid, if it was."""
+    """Why this agent's last attempt at a turn in this round was rejected, or None if it was not."""
     retries_left: int
     results: tuple[bool | None, ...]
-    """Whether each finished round succeeded. None for those that this agent took no part in."""
+    """Whether each finished round succeeded, or None for a round that this agent took no part in."""
 
     @property
     def num_slots(self) -> int:
+        """The number of slots in each calendar."""
         return len(self.calendar)
 
     @property
     def is_participant(self) -> bool:
+        """Whether this agent is a participant of this round's meeting."""
         return self.agent in self.meeting.participants
 
     @property
     def is_leader(self) -> bool:
+        """Whether this agent is the lowest-numbered participant of this round's meeting."""
         return self.agent == self.meeting.leader
 
     @property
     def others(self) -> tuple[int, ...]:
-        """The participants of this round's meeting, less this agent."""
+        """The participants of this round's meeting, other than this agent."""
         return tuple([agent for agent in self.meeting.participants if agent != self.agent])
 
     def clearing_costs(self) -> tuple[int | None, ...]:
-        """What it costs to clear each slot; None for those that cannot be cleared."""
+        """What it costs this agent to clear each slot, or None for a slot that it cannot clear."""
         return clearing_costs(self.calendar)

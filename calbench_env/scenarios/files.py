@@ -1,4 +1,4 @@
-"""Task files: JSON Lines, one scenario a line."""
+"""Reads and writes task files, which are JSON Lines with one scenario on each line."""
 
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
@@ -14,32 +14,32 @@ from calbench_env.scenarios.schema import parse_scenario, scenario_to_json
 
 
 def load_scenarios(path: StrPath, *, oracle_seconds: float = DEFAULT_SECONDS) -> list[Scenario]:
-    """Read, check and solve every scenario in a file.
+    """Read, validate and solve every scenario in a task file.
 
-    A fault, infeasibility included, raises an `InputError` that names the file, line and field. A stored
-    `optimal` is never used; if it differs from the oracle's, there is a warning.
+    An invalid or infeasible scenario raises an `InputError` that names the file, line and field. A stored
+    `optimal` is never used, and gives a warning if it differs from the oracle's cost.
     """
     scenarios, register = [], Register()
     with register.file(path):
         for line, record in read_records(path):
-            scenario, complaint = check_record(path, line, record, oracle_seconds)
-            register.add(line, scenario.task_id, complaint)
+            scenario, warning = check_record(path, line, record, oracle_seconds)
+            register.add(line, scenario.task_id, warning)
             scenarios.append(scenario)
     return scenarios
 
 
 def check_record(path: StrPath, line: int, record: Mapping[str, Any], seconds: float) -> tuple[Scenario, str | None]:
-    """The scenario, solved, and what is wrong with its stored optimum."""
+    """Parse and solve a record. Return the scenario, and a warning if its stored optimum is wrong."""
     try:
         scenario = parse_scenario(record)
-        return scenario, _dispute(scenario.metadata.get("optimal"), solve(scenario, seconds=seconds))
+        return scenario, _optimum_mismatch(scenario.metadata.get("optimal"), solve(scenario, seconds=seconds))
     except InputError as error:
         kind = InputError if isinstance(error, FieldError) else type(error)
         raise kind(f"{path}, line {line}: {error}") from None
 
 
 class Register:
-    """The ids in some files, none of which may come twice."""
+    """Tracks the task ids of one or more files, and rejects duplicate ids and empty files."""
 
     def __init__(self) -> None:
         self._files: list[tuple[StrPath, dict[str, int]]] = []
@@ -51,20 +51,20 @@ class Register:
         if not self._files[-1][1]:
             raise InputError(f"{path}: holds no scenario")
 
-    def add(self, line: int, task_id: str, complaint: str | None) -> None:
+    def add(self, line: int, task_id: str, warning: str | None) -> None:
         path, own = self._files[-1]
         for other, lines in self._files:
             if task_id in lines:
                 elsewhere = f"in {other}, line {lines[task_id]}; rename it, or give the files separate runs"
                 where = f"the id on line {own[task_id]}" if lines is own else elsewhere
                 raise InputError(f"{path}, line {line}: task_id: {brief(task_id)} is also {where}")
-        if complaint:
-            warnings.warn(f"{path}, line {line}: optimal: {complaint}", stacklevel=3)
+        if warning:
+            warnings.warn(f"{path}, line {line}: optimal: {warning}", stacklevel=3)
         own[task_id] = line
 
 
 def save_scenarios(path: StrPath, scenarios: Iterable[Scenario]) -> None:
-    """Write a task file, replacing any that is there."""
+    """Write scenarios to a task file, replacing the file if it exists."""
     write_atomically(path, map(scenario_line, scenarios))
 
 
@@ -72,7 +72,7 @@ def scenario_line(scenario: Scenario) -> bytes:
     return within_limit(to_line(scenario_to_json(scenario)))
 
 
-def _dispute(stored: object, solution: Solution) -> str | None:
+def _optimum_mismatch(stored: object, solution: Solution) -> str | None:
     cost = stored.get("cost") if isinstance(stored, dict) else stored
     if cost is None or cost == solution.cost or not solution.optimal:
         return None

@@ -1,6 +1,6 @@
-"""Draws scenarios backward from a hidden feasible schedule, so that every one can be solved.
+"""Generates each scenario around a hidden feasible schedule, so that it always has a solution.
 
-All chance comes from `Random.random`, the one method whose stream Python promises never to change.
+All randomness comes from `Random.random`, the only method whose stream is stable across Python versions.
 """
 
 from collections.abc import Iterable, Sequence
@@ -20,8 +20,8 @@ def draw_scenario(settings: GeneratorSettings, rng: Random, task_id: str = "gene
     least, most = settings.sizes
     total = settings.num_meetings + settings.prior_meetings
     sizes = [_choose(range(least, most + 1), rng) for _ in range(total)]
-    bookings = _scatter(settings, sizes, rng) or _pack(settings, sizes, rng)
-    # In the order drawn, the early meetings would tell who attends the next one.
+    bookings = _book_at_random(settings, sizes, rng) or _book_densely(settings, sizes, rng)
+    # Without this shuffle, the early meetings would reveal who attends the next one.
     bookings[: settings.num_meetings] = shuffled(bookings[: settings.num_meetings], rng)
     meetings = [
         (Meeting(index + 1, participants, settings.meeting_cost), slot)
@@ -37,7 +37,7 @@ def draw_scenario(settings: GeneratorSettings, rng: Random, task_id: str = "gene
         _calendar(
             settings,
             density,
-            for_agent(settings.blocked, agent),
+            agent,
             [slot for meeting, slot in new if agent in meeting.participants],
             {slot: meeting for meeting, slot in prior if agent in meeting.participants},
             rng,
@@ -56,8 +56,8 @@ def _choose(items: Sequence[_T], rng: Random) -> _T:
     return items[int(rng.random() * len(items))]
 
 
-def _scatter(settings: GeneratorSettings, sizes: list[int], rng: Random) -> list[_Booking] | None:
-    """Give each meeting the least busy agents and any slot that they share. None if they share none."""
+def _book_at_random(settings: GeneratorSettings, sizes: list[int], rng: Random) -> list[_Booking] | None:
+    """Give each meeting the least busy agents and a slot that is free for them all. None if no such slot exists."""
     booked: list[set[int]] = [set() for _ in range(settings.num_agents)]
     bookings = []
     for size in sizes:
@@ -73,30 +73,25 @@ def _scatter(settings: GeneratorSettings, sizes: list[int], rng: Random) -> list
     return bookings
 
 
-def _pack(settings: GeneratorSettings, sizes: list[int], rng: Random) -> list[_Booking]:
-    """For crowded settings: deal agents to meetings in a circle, so that neighbouring ones can share a slot."""
+def _book_densely(settings: GeneratorSettings, sizes: list[int], rng: Random) -> list[_Booking]:
+    """Fallback for crowded settings: assign agents round-robin, so that consecutive meetings can share a slot."""
     agents = cycle(shuffled(range(settings.num_agents), rng))
     slots = shuffled(range(settings.num_slots), rng)
-    abreast = settings.num_agents // settings.sizes[1]
-    return [(tuple(sorted(islice(agents, size))), slots[index // abreast]) for index, size in enumerate(sizes)]
+    per_slot = settings.num_agents // settings.sizes[1]
+    return [(tuple(sorted(islice(agents, size))), slots[index // per_slot]) for index, size in enumerate(sizes)]
 
 
 def _calendar(
-    settings: GeneratorSettings,
-    density: float,
-    blocked: int,
-    hidden: list[int],
-    priors: dict[int, Meeting],
-    rng: Random,
+    settings: GeneratorSettings, density: float, agent: int, hidden: list[int], priors: dict[int, Meeting], rng: Random
 ) -> Calendar:
     size = settings.num_slots
     errands = min(round(size * density), size - len(hidden) - len(priors))
     elsewhere = shuffled([slot for slot in range(size) if slot not in hidden and slot not in priors], rng)
     slots = (shuffled(hidden, rng) + elsewhere)[:errands]
-    # A remainder goes to the first costs, as in the paper's tasks, unless that would leave the last ones out.
+    # As in the paper's tasks, leftover errands take the first costs. With fewer errands than costs, pick at random.
     mix = settings.costs if errands >= len(settings.costs) else shuffled(settings.costs, rng)
     costs = shuffled(islice(cycle(mix), errands), rng)
-    immovable = set(elsewhere[:blocked])
+    immovable = set(elsewhere[: for_agent(settings.blocked, agent)])
 
     items: list[Item | None] = [priors.get(slot) for slot in range(size)]
     for number, slot, cost in zip(count(1), sorted(slots), costs):

@@ -1,4 +1,4 @@
-"""A scenario as JSON, in the shape of the paper's task files."""
+"""Converts scenarios to and from JSON, in the format of the paper's task files."""
 
 from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
@@ -65,7 +65,7 @@ _KEYS = {shape: frozenset(shape.__annotations__) for shape in (_Cell, _NewMeetin
 
 
 def parse_scenario(data: Mapping[str, Any]) -> Scenario:
-    """Check one decoded line of a task file. A fault raises an `InputError` that names its field."""
+    """Build a scenario from one decoded line of a task file, or raise an `InputError` that names the bad field."""
     version = data.get(FORMAT_KEY, FORMAT_VERSION) if isinstance(data, Mapping) else FORMAT_VERSION
     if version != FORMAT_VERSION:
         raise FieldError(FORMAT_KEY, f"this release reads format {FORMAT_VERSION}, not {brief(version)}")
@@ -84,7 +84,7 @@ def parse_scenario(data: Mapping[str, Any]) -> Scenario:
 
 
 def scenario_to_json(scenario: Scenario) -> dict[str, Any]:
-    """What `parse_scenario` reads back as the same scenario."""
+    """The inverse of `parse_scenario`."""
     data: dict[str, Any] = {
         FORMAT_KEY: FORMAT_VERSION,
         "task_id": scenario.task_id,
@@ -127,16 +127,16 @@ def _nested_extras(task: _Task) -> Iterator[tuple[str, dict[str, Any]]]:
 
 
 def _extras(fields: Mapping[str, Any], shape: Any, path: str) -> dict[str, Any]:
-    """The keys that the format does not know. One that is nearly a key of the format would be a misreading."""
+    """Return the fields that the format does not define. Raise if one looks like a misspelling of a known field."""
     extras = {key: value for key, value in fields.items() if key not in _KEYS[shape]}
     for key in extras:
-        if (meant := _near_miss(key, _KEYS[shape])) and meant not in fields:
+        if (meant := _closest_key(key, _KEYS[shape])) and meant not in fields:
             raise FieldError(path + key, f"unknown field; did you mean {meant!r}?")
     return extras
 
 
 @lru_cache(maxsize=1024)
-def _near_miss(key: str, known: frozenset[str]) -> str | None:
+def _closest_key(key: str, known: frozenset[str]) -> str | None:
     return next(iter(get_close_matches(key[:64].strip().lower(), known, n=1, cutoff=0.8)), None)
 
 

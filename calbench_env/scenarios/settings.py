@@ -1,4 +1,4 @@
-"""What the generator can be asked for."""
+"""The settings of the scenario generator."""
 
 from typing import Annotated, Any, Self, TypeVar
 
@@ -14,29 +14,29 @@ COST_MIXES = {"uniform": (1,), "varied": (1, 100, 1000)}
 _T = TypeVar("_T")
 
 
-def _several(value: object) -> object:
+def _as_tuple(value: object) -> object:
     return tuple(value) if isinstance(value, list | tuple | np.ndarray) and np.ndim(value) else (value,)
 
 
 _Density = Annotated[float, Field(ge=0, le=1, strict=True)]
 _Size = Annotated[int, *whole_number(1, MAX_AGENTS)]
-_ONE_OR_MORE = (Field(min_length=1), BeforeValidator(_several))
+_ONE_OR_MORE = (Field(min_length=1), BeforeValidator(_as_tuple))
 
 
 class GeneratorSettings(Settings):
-    """The settings of a family of scenarios. Where a field is a tuple, a single value will do."""
+    """The settings of the scenario generator. A tuple field also accepts a single value."""
 
     num_agents: _Size = 5
     num_slots: Annotated[int, *whole_number(1, MAX_SLOTS)] = 16
     num_meetings: Annotated[int, *whole_number(1, MAX_MEETINGS)] = 5
     meeting_size: Annotated[tuple[_Size, ...], *_ONE_OR_MORE] | None = None
-    """One size, or the least and the most. By default 3, or everyone if there are fewer agents."""
+    """One size, or (minimum, maximum). The default is 3, or all the agents if there are fewer."""
     density: Annotated[tuple[_Density, ...], *_ONE_OR_MORE] = (0.8,)
-    """The share of slots that hold an errand: one for all, or one for each agent."""
+    """The fraction of slots that hold an errand: one value for all agents, or one for each."""
     density_choices: Annotated[tuple[_Density, ...], *_ONE_OR_MORE] | None = None
-    """In place of `density`: each agent of each scenario draws its own from these."""
+    """An alternative to `density`: each agent in each scenario draws its density from these values."""
     costs: Annotated[tuple[Price, ...], *_ONE_OR_MORE] = COST_MIXES["varied"]
-    """"uniform", "varied", or the costs of which each calendar gets an even mix."""
+    """The errand costs, mixed evenly in each calendar: "uniform", "varied", or a list of costs."""
     blocked: Annotated[tuple[Natural, ...], *_ONE_OR_MORE] = (0,)
     """How many of a calendar's errands are blocked: one number for all, or one for each agent."""
     prior_meetings: Annotated[int, *whole_number(0, MAX_MEETINGS)] = 0
@@ -51,16 +51,16 @@ class GeneratorSettings(Settings):
 
     @property
     def sizes(self) -> tuple[int, int]:
-        """The least and the most participants of a meeting."""
+        """The minimum and maximum number of participants in a meeting."""
         sizes = self.meeting_size or (min(3, self.num_agents),)
         return sizes[0], sizes[-1]
 
     @model_validator(mode="after")
-    def _fit_together(self) -> Self:
+    def _check_consistency(self) -> Self:
         # These checks assume the worst draw, so that settings that pass work with every seed.
         agents, (least, most) = self.num_agents, self.sizes
         if len(self.meeting_size or ()) > 2 or least > most:
-            raise FieldError("meeting_size", "should be one size, or the least and then the most")
+            raise FieldError("meeting_size", "should be one size, or the minimum and then the maximum")
         if most > agents:
             raise FieldError("meeting_size", f"a meeting of {most} needs more than {agents} agents")
         if self.density_choices and "density" in self.model_fields_set:
@@ -80,11 +80,11 @@ class GeneratorSettings(Settings):
             errands = min(round(self.num_slots * density), self.num_slots - attended)
             spare = max(0, errands - min(attended, self.num_meetings))
             if for_agent(self.blocked, agent) > spare:
-                problem = f"at density {density} only {spare} errands are sure to lie off the hidden schedule"
+                problem = f"at density {density} only {spare} errands are certain to be outside the hidden schedule"
                 raise FieldError("blocked", f"{problem}, so {for_agent(self.blocked, agent)} cannot be blocked")
         return self
 
 
 def for_agent(values: tuple[_T, ...], agent: int) -> _T:
-    """An agent's value of a setting that has one for all, or one for each."""
+    """Look up an agent's value in a setting that holds one value for all agents, or one for each."""
     return values[agent % len(values)]

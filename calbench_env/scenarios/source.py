@@ -11,7 +11,7 @@ from calbench_env.scenarios.settings import GeneratorSettings
 
 
 class ScenarioSource:
-    """Draws from a pool of scenarios if it is given one, and otherwise from the generator. All have one shape."""
+    """Draws scenarios from a given pool, or else from the generator. All have the same numbers of agents and slots."""
 
     def __init__(self, pool: Iterable[Scenario] | None, settings: dict[str, Any]) -> None:
         self._rng: Random | None = None
@@ -31,7 +31,7 @@ class ScenarioSource:
 
     def seed(self, seed: int) -> None:
         seed = require_integer("seed", seed)
-        self._rng = Random(f"env/{seed}")  # The prefix keeps these apart from the suites' streams.
+        self._rng = Random(f"env/{seed}")  # The prefix separates this stream from those of the suites.
 
     def draw(self) -> Scenario:
         self._rng = self._rng or Random()
@@ -40,13 +40,10 @@ class ScenarioSource:
         return draw_scenario(self.origin, self._rng)
 
     def check(self, scenario: object, field: str = "scenario") -> Scenario:
-        """Refuse a scenario that would not fit the environment's spaces."""
+        """Return the scenario, or raise if it does not fit the environment's spaces."""
         if not isinstance(scenario, Scenario):
             raise FieldError(field, f"should be a Scenario (see parse_scenario), got {brief(scenario)}")
         if (scenario.num_agents, scenario.num_slots) != self.shape:
-            raise FieldError(
-                field,
-                f"{scenario.task_id!r} needs num_agents={scenario.num_agents}, num_slots={scenario.num_slots}, "
-                f"but this environment has {self.shape[0]} and {self.shape[1]}",
-            )
+            needs = f"{scenario.task_id!r} needs num_agents={scenario.num_agents}, num_slots={scenario.num_slots}"
+            raise FieldError(field, f"{needs}, but this environment has {self.shape[0]} and {self.shape[1]}")
         return scenario

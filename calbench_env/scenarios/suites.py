@@ -1,7 +1,6 @@
-"""Sets of generated tasks, graded by difficulty, and the built-in suites."""
+"""The built-in suites, and newly generated sets of tasks. Both are graded by difficulty."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from hashlib import sha256
 from random import Random
 from typing import Any
@@ -15,16 +14,9 @@ from calbench_env.scenarios.settings import COST_MIXES, GeneratorSettings
 DIFFICULTIES = ("easy", "medium", "hard")
 PAPER_DENSITIES = (0.6, 0.8, 1.0)
 
-# At least this many candidates are graded, up to the sizes at which that is quick.
+# The minimum number of candidates to grade, for games that are small enough to solve quickly.
 _CANDIDATES = 90
 _SMALL_CELLS, _SMALL_MEETINGS = 1000, 10
-
-
-@dataclass(frozen=True)
-class _Recipe:
-    count: int
-    families: tuple[GeneratorSettings, ...]
-
 
 _UNIFORM = tuple(GeneratorSettings(costs=COST_MIXES["uniform"], density=(density,)) for density in PAPER_DENSITIES)
 _VARIED = tuple(GeneratorSettings(costs=COST_MIXES["varied"], density=(density,)) for density in PAPER_DENSITIES)
@@ -33,29 +25,21 @@ _BLOCKED = tuple(
 )
 _LARGE = (GeneratorSettings(num_agents=50, num_slots=160, num_meetings=50, meeting_size=(3, 6)),)
 
-_RECIPES = {
-    "uniform": _Recipe(36, _UNIFORM),
-    "varied": _Recipe(36, _VARIED),
-    "blocked": _Recipe(45, _BLOCKED),
-    "large": _Recipe(10, _LARGE),
-}
-_PARTS = {"standard": ("uniform", "varied")} | {name: (name,) for name in _RECIPES}
+# For each suite: its families of generator settings, and its number of tasks.
+_CONTENTS = {"uniform": (_UNIFORM, 36), "varied": (_VARIED, 36), "blocked": (_BLOCKED, 45), "large": (_LARGE, 10)}
+_PARTS = {"standard": ("uniform", "varied")} | {name: (name,) for name in _CONTENTS}
 SUITES = tuple(_PARTS)
 
 
 def load_suite(name: str = "standard") -> list[Scenario]:
-    """A built-in suite. Its tasks never change within an environment version."""
-    return [
-        scenario
-        for part in _parts(name, "suite")
-        for scenario in _graded(_RECIPES[part].families, _RECIPES[part].count, part, f"suite/{part}")
-    ]
+    """Return the tasks of a built-in suite. They never change within an environment version."""
+    return [task for part in _parts(name, "suite") for task in _graded(*_CONTENTS[part], part, f"suite/{part}")]
 
 
 def generate_scenarios(count: int, *, seed: int = 0, like: str | None = None, **settings: Any) -> list[Scenario]:
-    """Fresh tasks, with the generator's `settings` or with those of the suite named by `like`.
+    """Generate `count` tasks from the generator's `settings`, or from the settings of the suite named by `like`.
 
-    No seed gives the tasks of a built-in suite, so it is safe to tune on these.
+    No seed reproduces the tasks of a built-in suite, so these are safe to tune on.
     """
     count, seed = require_integer("count", count, 1), require_integer("seed", seed, 0)
     if like is None:
@@ -63,7 +47,7 @@ def generate_scenarios(count: int, *, seed: int = 0, like: str | None = None, **
     elif settings:
         raise FieldError(next(iter(settings)), f"cannot be set for tasks like those of the suite {like!r}")
     else:
-        families = [family for part in _parts(like, "like") for family in _RECIPES[part].families]
+        families = [family for part in _parts(like, "like") for family in _CONTENTS[part][0]]
     # Different requests get different ids, so that their files can be evaluated together.
     request = repr([count, seed, *(family.model_dump(exclude_defaults=True) for family in families)])
     name = f"{like or 'task'}-{sha256(request.encode()).hexdigest()[:6]}"
@@ -77,7 +61,7 @@ def _parts(name: str, field: str) -> tuple[str, ...]:
 
 
 def _graded(families: Sequence[GeneratorSettings], count: int, prefix: str, stream: str) -> list[Scenario]:
-    """Tasks dealt in turn from each family and each difficulty, so that any long run of them is balanced."""
+    """Take tasks round-robin from each family and difficulty, so that any long prefix of the list is balanced."""
     each = -(-count // len(families))
     pools = [_tertiles(family, each, Random(f"{stream}/{index}")) for index, family in enumerate(families)]
     tasks = []
@@ -93,7 +77,7 @@ def _graded(families: Sequence[GeneratorSettings], count: int, prefix: str, stre
 
 
 def _tertiles(settings: GeneratorSettings, wanted: int, rng: Random) -> list[list[Scenario]]:
-    """Candidates split in three by the oracle's cost, each third in random order."""
+    """Generate candidates, split them into thirds by the oracle's cost, and shuffle each third."""
     cells, meetings = settings.num_agents * settings.num_slots, settings.num_meetings + settings.prior_meetings
     small = cells <= _SMALL_CELLS and meetings <= _SMALL_MEETINGS
     third = -(-max(wanted, _CANDIDATES if small else 0) // 3)

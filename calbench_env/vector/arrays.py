@@ -1,7 +1,7 @@
 """The state of the games, as arrays of records.
 
-No type depends on the size of a game, so one compilation serves every shape. N is the number of agents, T of slots,
-and C of meetings: the new ones in their order, then the prior ones.
+No type depends on the size of a game, so one compilation serves every shape. In the shapes below, N counts agents,
+T slots, and C meetings (the new ones in order, then the prior ones).
 """
 
 from typing import Any, NamedTuple
@@ -14,7 +14,7 @@ from calbench_env.limits import MESSAGES_PER_AGENT
 Array = Any  # Compiled code reads a record's fields as attributes, which no NumPy type describes.
 
 NONE = -1
-"""In place of a slot or a meeting; as a cost, that the slot cannot be cleared."""
+"""Means no slot or no meeting. As a cost, it means that the slot cannot be cleared."""
 TALK, VOLUNTARY, DECISION, OVER = range(4)
 FREE, ERRAND, BLOCKED, MEETING = range(4)
 
@@ -24,15 +24,15 @@ def record(**fields: str) -> np.dtype[np.void]:
 
 
 ITEM = record(kind="i2", meeting="i2", cost="i4")
-BOOKING = record(size="i4", leader="i4", cost="i4", home="i4")  # `home` is a prior meeting's first slot.
-GUEST = record(attends="?", speaker="i2")  # `speaker`, in place p, is the agent who speaks p-th.
+BOOKING = record(size="i4", leader="i4", cost="i4", home="i4")  # A meeting. `home` is a prior one's starting slot.
+GUEST = record(attends="?", speaker="i2")  # `attends` is indexed by agent, and `speaker` by speaking order.
 COUNTS = record(new="i4", all="i4")
 
 
 class Scenarios(NamedTuple):
     """Any number of scenarios, along the first axis."""
 
-    counts: Array  # COUNTS, of meetings
+    counts: Array  # COUNTS: the numbers of new meetings and of all meetings
     start: Array  # (N, T) ITEM
     meetings: Array  # (C,) BOOKING
     guests: Array  # (C, N) GUEST
@@ -40,64 +40,64 @@ class Scenarios(NamedTuple):
 
 GAME = record(
     rng="u8",
-    # Where play stands.
+    # The position in the order of play.
     round="i8", phase="i8", sweep="i8", position="i8", agent="i8", active="i8", anyone_spoke="?",
-    # The turn being built: the slot picked up, finished messages, statements, and the open message's first.
+    # The turn being built: the picked slot, counts of messages and statements, and the open message's first statement.
     held="i8", sends="i8", said="i8", opened="i8", addressed="?",
-    # The score. `unsolved`: the oracle is behind the scheduled meetings.
+    # The score. `unsolved` means that a meeting has been scheduled since the oracle last ran.
     failed="i8", unsolved="?", oracle_cost="i8", oracle_worst="i8", score="f8",
     cost_scale="f8", vps_scale="f8", message_scale="f8",
 )  # fmt: skip
 SEAT = record(
-    # For the whole game. `share` is the oracle's, and `trial_share` that of the plan that it is trying.
+    # For the whole game. `share` is the seat's cost in the optimal plan, and `trial_share` in the plan being searched.
     paid="i8", sent="i8", leaked="i8", missed="i8", illegal="i8", share="i8", trial_share="i8", score="f8",
-    # For the round. `confirmed` is the latest slot confirmed to it or by it, and `choice` the one it schedules.
+    # For the round. `confirmed` is the latest slot in a `Confirm` to or from the seat, and `choice` is its `Schedule`.
     active="?", has_inbox="?", last_result="i1", confirmed="i4", choice="i4",
-    # By place, not by seat: the agent who is p-th in the order of play.
+    # Indexed by position, not by seat: the agent at that position in the order of play.
     in_order="i4",
 )  # fmt: skip
 CELL = record(
-    # In talk: the clearing cost, a bit for each `SlotAction` that is true, and what delivered moves say of the slot.
+    # In talk: the clearing cost, a bit for each truthful `SlotAction`, and delivered `Move`s into and from the slot.
     clearing="i4", sayable="u1", moved_into="?", asked_target="i2",
     # In a batch: where the item goes, whether the slot is free so far, and whether its item can still be picked.
     target="i2", free="?", unmoved="?",
-    # For the oracle and the generator: a meeting of the plan in hand is here.
+    # For the oracle and the generator: whether the current plan has a meeting in this slot.
     booked="?",
 )  # fmt: skip
-# From one agent to another, in this round. `said` counts the turn being built too, and `heard` does not.
-# `place` is the other's among this one's peers; `peer`, in place p, is this one's p-th peer.
+# What one agent has sent to another in this round. `heard` means delivered, and `said` includes the turn being built.
+# `place` is the recipient's index among the sender's peers. `peer` is the inverse: the agent at a given peer index.
 LINK = record(place="i2", peer="i2", ask_said="?", ask_heard="?", heard="?")
-# The same for one slot, with a bit for each kind of statement. `answer` is the latest cost that was heard.
+# Like LINK, for one slot, with a bit for each kind of statement. `answer` is the latest cost that was delivered.
 DISCLOSURE = record(said="u1", heard="u1", answered="?", answer="i4")
 STATEMENT = record(send="i2", kind="i2", slot="i2", target="i2")
-# The oracle's price for a meeting in a slot, and in place r its r-th cheapest slot.
+# `price` is the cost of a meeting in a slot. `ranked` is indexed by rank, and lists the slots from cheapest up.
 OPTION = record(price="i8", ranked="i4")
-# By meeting: whether it was scheduled and priced. By depth of the oracle's search: the rest.
+# `scheduled` and `priced` are indexed by meeting, and the other fields by depth in the oracle's search.
 STEP = record(scheduled="?", priced="?", meeting="i4", cursor="i4", slot="i4", floor="i8")
 
 
 class Games(NamedTuple):
-    """Every game along the first axis, or, as a `Table`, one of them."""
+    """The state of all games, along the first axis. `GameState` is the same tuple, indexed down to one game."""
 
     game: Array  # GAME
-    counts: Array  # These four are its scenario.
+    counts: Array  # These four fields hold the scenario, as in `Scenarios`.
     start: Array
     meetings: Array
     guests: Array
     seats: Array  # (N,) SEAT
-    calendars: Array  # (N + 1, T) ITEM; the last row is for working in.
+    calendars: Array  # (N + 1, T) ITEM; the last row is scratch space.
     cells: Array  # (N, T) CELL
     links: Array  # (N, N) LINK
     disclosures: Array  # (N, N, T) DISCLOSURE
     features: Array  # (N, features): each active seat's observation, kept up to date.
     mask: Array  # (actions,) for the turn being built.
-    recipients: Array  # (messages, N) of each message of that turn.
-    statements: Array  # STATEMENT, of that turn.
+    recipients: Array  # (messages, N): the recipients of each message in that turn.
+    statements: Array  # STATEMENT: the statements in that turn.
     options: Array  # (C, T) OPTION
     steps: Array  # (C + 1,) STEP
 
 
-Table = Games
+GameState = Games  # Compiled functions take one as their argument `s`.
 
 
 def scenario_arrays(count: int, agents: int, slots: int, meetings: int) -> Scenarios:

@@ -22,15 +22,16 @@ from calbench_env.scenarios.settings import GeneratorSettings
 from calbench_env.vector import kernel
 from calbench_env.vector.arrays import Games, game_arrays, scenario_arrays
 from calbench_env.vector.generator import family_of, workspace_for
-from calbench_env.vector.kernel import ENDED, ILLEGAL, INFO_KEYS, WAITS, Output, Setup
+from calbench_env.vector.kernel import ENDED, ILLEGAL, INFO_KEYS, NEEDS_ORACLE, Output, Setup
 from calbench_env.vector.packing import num_bookings, pack, require_well_formed, unpack
-from calbench_env.vector.threads import default_threads, share_out, split
+from calbench_env.vector.threads import default_threads, run_in_threads, split
 
 Flags = NDArray[np.bool_]
+StepResult = tuple[Observation, NDArray[np.float64], Flags, Flags, dict[str, Any]]
 
 
 class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
-    """Each step takes one integer action in each game, from the seat whose turn it is. See docs/vector.md."""
+    """Each step takes one integer action in each game, from the seat whose turn it is. See docs/reference/vector.md."""
 
     def __init__(
         self,
@@ -47,13 +48,13 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
         self.num_threads = min(threads, games)
         aec = CalBenchEnv(**settings)
         if aec.render_mode is not None:
-            raise FieldError("render_mode", "the vector environment does not render; play scenario(i) in env()")
+            raise FieldError("render_mode", "the vector environment does not render; render its scenario(i) with env()")
         self.settings, self.layout, self._source = aec.settings, aec.layout, aec.source
         self.single_observation_space = aec.observation_space("agent_0")
         self.single_action_space = aec.action_space("agent_0")
 
         source, shape = self._source.origin, self._source.shape
-        scenarios = [self._playable(scenario) for scenario in source] if isinstance(source, list) else []
+        scenarios = [self._validated(scenario) for scenario in source] if isinstance(source, list) else []
         family = family_of(source if isinstance(source, GeneratorSettings) else GeneratorSettings())
         bookings = max(map(num_bookings, scenarios), default=int(family.sizes["all"][0]))
         pool = scenario_arrays(len(scenarios), *shape, bookings)
@@ -70,7 +71,7 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
 
     @cached_property
     def observation_space(self) -> Space[Observation]:  # type: ignore[override]
-        """Made when asked for, since its bounds take more memory than the observations."""
+        """The batched space. It is built on first use, since its bounds take more memory than the observations."""
         return batch_space(self.single_observation_space, self.num_envs)
 
     @cached_property
@@ -80,7 +81,7 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
     def reset(
         self, *, seed: int | Sequence[int] | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Observation, dict[str, Any]]:
-        """Start every game anew. `options["scenario"]` is one for all the games to begin with, or one for each."""
+        """Restart every game. `options["scenario"]` is one scenario for all games, or a list with one for each."""
         if "reset_mask" in (options or {}):
             raise FieldError("reset_mask", "is not supported, since a game that ends is reset in the same step")
         given = (options or {}).get("scenario")
@@ -93,16 +94,17 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
         for index, scenario in enumerate(scenarios):
             pack(scenario, self._games, index)
         self._clear_talk()
-        observation, _, _, _, infos = self._advance(np.full(self.num_envs, kernel.BEGIN if scenarios else kernel.DEAL))
+        command = kernel.START if scenarios else kernel.DRAW
+        observation, _, _, _, infos = self._advance(np.full(self.num_envs, command))
         return observation, infos
 
-    def step(self, actions: ArrayLike) -> tuple[Observation, NDArray[np.float64], Flags, Flags, dict[str, Any]]:
+    def step(self, actions: ArrayLike) -> StepResult:
         masks, chosen = self._current_masks(), np.asarray(actions)
         if chosen.shape != (self.num_envs,) or chosen.dtype.kind not in "iu":
             got = f"{chosen.dtype} of shape {chosen.shape}"
             raise InputError(f"actions should be {self.num_envs} integers, one for each game, got {got}")
         indices = chosen.astype(np.int64, order="C")
-        if indices.view(np.uint64).max() >= self.layout.num_actions:  # A negative one wraps round.
+        if indices.view(np.uint64).max() >= self.layout.num_actions:  # As unsigned, a negative action is huge.
             at = int(np.argmax(indices.view(np.uint64)))
             raise InputError(f"game {at}: action {chosen[at]} is out of range (0 to {self.layout.num_actions - 1})")
         if self.settings.strict and not (allowed := masks[np.arange(self.num_envs), indices]).all():
@@ -111,11 +113,11 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
         return self._advance(indices)
 
     def action_masks(self) -> Flags:
-        """(games, actions): the masks of the latest observations."""
+        """Return the action masks of the latest observations, with shape (games, actions)."""
         return self._current_masks().astype(np.bool_)
 
     def scenario(self, game: int) -> Scenario:
-        """What a game is being played on, hidden calendars included. For analysis; never give it to a policy."""
+        """Return a game's scenario, hidden calendars included. It is for analysis; never give it to a policy."""
         self._current_masks()
         if require_integer("game", game, 0) >= self.num_envs:
             raise FieldError("game", f"should be 0 to {self.num_envs - 1}, got {game}")
@@ -126,9 +128,7 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
             raise InputError("call reset() first")
         return self._masks
 
-    def _advance(
-        self, actions: NDArray[np.int64]
-    ) -> tuple[Observation, NDArray[np.float64], Flags, Flags, dict[str, Any]]:
+    def _advance(self, actions: NDArray[np.int64]) -> StepResult:
         games, individual = self.num_envs, self.settings.reward_mode == "individual"
         out = self._reused or self._new_output()
         rewards, events = np.zeros((games, self._source.shape[0] if individual else 1)), np.empty(games, np.int8)
@@ -137,11 +137,11 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
         def step_part(part: int) -> int:
             return kernel.step_games(*shared, self._workspaces[part], *self._ranges[part])
 
-        self._masks = None  # If the step is interrupted, the games are out of step with one another.
-        seen = reduce(or_, share_out(step_part, self.num_threads))
-        if seen & WAITS:
-            for at in np.flatnonzero(events & WAITS).tolist():
-                self._ask_general_oracle(at)
+        self._masks = None  # An interrupted step leaves the games inconsistent, so it must force a reset.
+        seen = reduce(or_, run_in_threads(step_part, self.num_threads))
+        if seen & NEEDS_ORACLE:
+            for at in np.flatnonzero(events & NEEDS_ORACLE).tolist():
+                self._solve_in_python(at)
                 actions[at] = kernel.RESUME
                 seen |= kernel.step_games(*shared, self._workspaces[0], at, at + 1)
         self._masks = out.masks.copy()
@@ -151,11 +151,11 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
 
         ended, infos = (events & ENDED).astype(np.bool_), _infos(out.infos.copy(), np.ones(games, np.bool_))
         if seen & ENDED:
-            infos |= self._endings(ended)
+            infos |= self._final_infos(ended)
         observation = {"observation": out.observations, "action_mask": out.masks}
         return observation, rewards if individual else rewards[:, 0], ended, np.zeros(games, np.bool_), infos
 
-    def _endings(self, ended: Flags) -> dict[str, Any]:
+    def _final_infos(self, ended: Flags) -> dict[str, Any]:
         final, last = self._setup.final, np.empty(self.num_envs, object)
         (which,) = ended.nonzero()
         rows = zip(final.observations[which], final.masks[which], strict=True)
@@ -163,7 +163,7 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
         final_info = _infos(final.infos * ended, ended)
         return {"final_obs": last, "_final_obs": ended.copy(), "final_info": final_info, "_final_info": ended.copy()}
 
-    def _ask_general_oracle(self, at: int) -> None:
+    def _solve_in_python(self, at: int) -> None:
         scenario, game = unpack(self._games, at), self._games.game[at]
         scheduled = compress(scenario.meetings, self._games.steps["scheduled"][at])
         solution = solve(scenario, list(scheduled), seconds=self.settings.oracle_seconds)
@@ -171,7 +171,7 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
         self._games.seats["share"][at] = solution.shares or 0
 
     def _seed(self, seed: int | Sequence[int] | None) -> None:
-        """A game's stream depends on the seed and its own number, not on how many games there are."""
+        """Seed each game from the seed and the game's index, so that its stream does not depend on `num_envs`."""
         if isinstance(seed, Sequence | np.ndarray) and not isinstance(seed, str):
             if len(seed) != self.num_envs:
                 raise FieldError("seed", f"has {len(seed)} entries; give one integer, or one for each of the games")
@@ -182,12 +182,12 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
 
     def _one_for_each(self, given: object) -> list[Scenario]:
         if not isinstance(given, list | tuple):
-            return [self._playable(self._source.check(given))] * self.num_envs
+            return [self._validated(self._source.check(given))] * self.num_envs
         if len(given) != self.num_envs:
             raise FieldError("scenario", f"has {len(given)} entries; give one, or one for each of the games")
-        return [self._playable(self._source.check(scenario)) for scenario in given]
+        return [self._validated(self._source.check(scenario)) for scenario in given]
 
-    def _playable(self, scenario: Scenario) -> Scenario:
+    def _validated(self, scenario: Scenario) -> Scenario:
         try:
             require_well_formed(scenario)
             solve(scenario, seconds=self.settings.oracle_seconds)
@@ -197,7 +197,7 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
         return scenario
 
     def _clear_talk(self) -> None:
-        """A round's end clears only what was delivered, and a reset can come in the middle of a turn."""
+        """Clear undelivered statements: a reset can interrupt a turn, and a new round clears only delivered ones."""
         self._games.links.view(np.uint8).fill(0)
         self._games.disclosures.view(np.uint8).fill(0)
 
@@ -221,5 +221,5 @@ def _streams(seed: int | None, count: int) -> NDArray[np.uint64]:
 
 
 def _infos(rows: NDArray[np.int64], present: Flags) -> dict[str, Any]:
-    """In Gymnasium's form, where `_key` says which games have `key`."""
+    """Build infos in Gymnasium's vector format, where the mask `_key` says which games have `key`."""
     return dict(zip(INFO_KEYS, rows, strict=True)) | {f"_{key}": present.copy() for key in INFO_KEYS}

@@ -1,4 +1,4 @@
-"""Keeps each active seat's observation up to date. The twin of `encoding/features.py`."""
+"""Keeps each active seat's observation up to date. Compiled version of `encoding/features.py`."""
 
 from math import log10
 
@@ -6,8 +6,8 @@ import numpy as np
 
 from calbench_env.encoding import layout
 from calbench_env.encoding.layout import HIGH, GlobalFeature, PairFeature, PeerFeature, SlotFeature
-from calbench_env.vector.arrays import BLOCKED, ERRAND, FREE, MEETING, NONE, TALK, Array, Table
-from calbench_env.vector.compiling import compiled
+from calbench_env.vector.arrays import BLOCKED, ERRAND, FREE, MEETING, NONE, TALK, Array, GameState
+from calbench_env.vector.numba_adapter import compiled
 
 _GLOBALS, _PER_PEER, _PER_SLOT, _PER_PAIR = len(GlobalFeature), len(PeerFeature), len(SlotFeature), len(PairFeature)
 _LEVELS = np.array([layout.level(cost) for cost in range(4096)], np.float32)
@@ -44,15 +44,15 @@ def mark(features: Array, agents: int, slots: int, feature: int, chosen: int) ->
 
 
 @compiled
-def write_opening(t: Table, seat: int) -> None:
-    """What a seat knows before any message. Its links and cells must be ready."""
-    agents, slots = t.cells.shape
-    features, meeting, invited = t.features[seat], t.meetings[t.game.round], t.guests[t.game.round]
+def write_opening(s: GameState, seat: int) -> None:
+    """Write a seat's observation as it is before any message. Its `links` and `cells` must already be set."""
+    agents, slots = s.cells.shape
+    features, meeting, invited = s.features[seat], s.meetings[s.game.round], s.guests[s.game.round]
     for index in range(len(features)):
         features[index] = 0
     free = errands = total = 0
     for slot in range(slots):
-        item, row, clearable = t.calendars[seat, slot], slot_at(agents, slot), t.cells[seat, slot].clearing != NONE
+        item, row, clearable = s.calendars[seat, slot], slot_at(agents, slot), s.cells[seat, slot].clearing != NONE
         cost = 0.0 if item.kind == BLOCKED else level(item.cost)
         features[row + SlotFeature.POSITION] = slot / slots
         features[row + SlotFeature.FREE + item.kind] = 1  # The four kinds are in the order of their features.
@@ -63,24 +63,24 @@ def write_opening(t: Table, seat: int) -> None:
         errands += item.kind == ERRAND
         total += item.cost * (item.kind == ERRAND)
         if item.kind == MEETING:
-            earlier, overlap = t.meetings[item.meeting], 0
+            earlier, overlap = s.meetings[item.meeting], 0
             for place in range(earlier.size):
-                agent = t.guests[item.meeting, place].speaker
+                agent = s.guests[item.meeting, place].speaker
                 overlap += invited[agent].attends
                 if agent != seat:
-                    features[pair_at(agents, slot, t.links[seat, agent].place) + PairFeature.ATTENDS] = 1
+                    features[pair_at(agents, slot, s.links[seat, agent].place) + PairFeature.ATTENDS] = 1
             features[row + SlotFeature.MEETING_SIZE] = earlier.size / agents
             features[row + SlotFeature.MEETING_OVERLAP] = overlap / earlier.size
             features[row + SlotFeature.MEETING_LEADER] = earlier.leader == seat
 
     features[GlobalFeature.PARTICIPANT.value] = invited[seat].attends
     features[GlobalFeature.LEADER.value] = meeting.leader == seat
-    features[GlobalFeature.ROUND.value] = t.game.round / t.counts.new
+    features[GlobalFeature.ROUND.value] = s.game.round / s.counts.new
     features[GlobalFeature.MEETING_SIZE.value] = meeting.size / agents
     features[GlobalFeature.FREE_SHARE.value] = free / slots
     features[GlobalFeature.MEAN_COST.value] = min(HIGH, log10(1 + total / max(1, errands)) / 3)
-    features[GlobalFeature.PAID.value] = level(t.seats[seat].paid)
-    features[GlobalFeature.LAST_RESULT.value] = t.seats[seat].last_result
+    features[GlobalFeature.PAID.value] = level(s.seats[seat].paid)
+    features[GlobalFeature.LAST_RESULT.value] = s.seats[seat].last_result
     for place in range(meeting.size - invited[seat].attends):
         features[peer_at(place) + PeerFeature.PARTICIPANT] = 1
     if meeting.leader != seat:
@@ -89,7 +89,7 @@ def write_opening(t: Table, seat: int) -> None:
 
 @compiled
 def write_turn(features: Array, phase: int, sweep: int, max_sweeps: int) -> None:
-    """For the seat whose turn begins."""
+    """Write the phase and sweep features for the seat whose turn begins."""
     for feature in range(GlobalFeature.MY_TURN.value):  # The phases are in the order of their features.
         features[feature] = feature == phase
     features[GlobalFeature.MY_TURN.value] = 1
@@ -101,30 +101,29 @@ def write_turn(features: Array, phase: int, sweep: int, max_sweeps: int) -> None
 def write_held(features: Array, cells: Array, agents: int, held: int) -> None:
     features[GlobalFeature.HOLDING.value] = held != NONE
     mark(features, agents, len(cells), SlotFeature.HELD.value, held)
-    mark(
-        features, agents, len(cells), SlotFeature.HELD_TARGET.value, NONE if held == NONE else cells[held].asked_target
-    )
+    target = NONE if held == NONE else cells[held].asked_target
+    mark(features, agents, len(cells), SlotFeature.HELD_TARGET.value, target)
 
 
 @compiled
-def write_answer(t: Table, subject: int, seat: int, slot: int, cost: int, exact: bool) -> None:
-    """`seat` hears that the least that clearing a slot can cost `subject` is `cost`."""
-    agents, features, place = len(t.seats), t.features[seat], t.links[seat, subject].place
+def write_answer(s: GameState, subject: int, seat: int, slot: int, cost: int, exact: bool) -> None:
+    """Record in the observation of `seat` that clearing `slot` costs `subject` at least `cost`."""
+    agents, features, place = len(s.seats), s.features[seat], s.links[seat, subject].place
     pair, row = pair_at(agents, slot, place), slot_at(agents, slot)
     features[pair + PairFeature.ANSWER] = -1 if cost == NONE else 1 if exact else 0.5
     features[pair + PairFeature.COST] = level(max(0, cost))
-    t.disclosures[subject, seat, slot].answered = True
-    t.disclosures[subject, seat, slot].answer = cost
+    s.disclosures[subject, seat, slot].answered = True
+    s.disclosures[subject, seat, slot].answer = cost
 
-    others = t.meetings[t.game.round].size - t.guests[t.game.round, seat].attends
+    others = s.meetings[s.game.round].size - s.guests[s.game.round, seat].attends
     if place < others:
-        answered, refused, total = 0, False, max(0, t.cells[seat, slot].clearing)
+        answered, refused, total = 0, False, max(0, s.cells[seat, slot].clearing)
         for other in range(others):
-            told = t.disclosures[t.links[seat, other].peer, seat, slot]
-            if told.answered:
+            disclosure = s.disclosures[s.links[seat, other].peer, seat, slot]
+            if disclosure.answered:
                 answered += 1
-                refused |= told.answer == NONE
-                total += max(0, told.answer)
+                refused |= disclosure.answer == NONE
+                total += max(0, disclosure.answer)
         features[row + SlotFeature.ANSWERED] = answered / others
         features[row + SlotFeature.REFUSED] = refused
         features[row + SlotFeature.TOTAL_COST] = level(total)

@@ -1,35 +1,35 @@
-"""Deals a game its next scenario. The twin of `scenarios/generator.py`: from the same numbers, the same scenario."""
+"""Compiled version of `scenarios/generator.py`. The same random numbers give the same scenario in both."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from calbench_env.scenarios.settings import GeneratorSettings, for_agent
-from calbench_env.vector.arrays import BLOCKED, ERRAND, FREE, MEETING, NONE, Array, Scenarios, Table, record
-from calbench_env.vector.compiling import compiled
+from calbench_env.vector.arrays import BLOCKED, ERRAND, FREE, MEETING, NONE, Array, GameState, Scenarios, record
+from calbench_env.vector.numba_adapter import compiled
 from calbench_env.vector.rng import below, random, shuffle, sort_by
 
 _SIZES = record(new="i8", all="i8", least="i8", most="i8", meeting_cost="i8")
 
 
 class Family(NamedTuple):
-    """`GeneratorSettings` as arrays. Densities have become numbers of errands."""
+    """`GeneratorSettings` as arrays, with densities converted to numbers of errands."""
 
     sizes: Array  # (1,) _SIZES
     errands: Array  # (N,)
-    errand_choices: Array  # Empty, unless each agent draws its own.
+    errand_choices: Array  # Empty unless `density_choices` is set.
     blocked: Array  # (N,)
     costs: Array
 
 
 class Workspace(NamedTuple):
-    """One thread's room for drawing a scenario."""
+    """One thread's scratch arrays for generating a scenario."""
 
     keys: Array
     order: Array
     spare: Array
-    wanted: Array  # By agent: its meetings so far, and later its errands.
-    sizes: Array  # These three are by booking, in the order drawn.
+    wanted: Array  # By agent: first its number of meetings so far, and later its number of errands.
+    sizes: Array  # These three are indexed by booking (a meeting and its hidden slot), in the order drawn.
     hidden: Array
     members: Array  # (C, N)
     bookings: Array  # The booking of each meeting.
@@ -50,110 +50,109 @@ def workspace_for(family: Family, agents: int, slots: int) -> Workspace:
     meetings = int(family.sizes["all"][0])
     length = max(agents, slots, meetings, len(family.costs))
     order, spare, wanted, sizes, hidden, bookings = np.zeros((6, length), np.int64)
-    return Workspace(
-        np.zeros(length), order, spare, wanted, sizes, hidden, np.zeros((meetings, agents), bool), bookings
-    )
+    members = np.zeros((meetings, agents), bool)
+    return Workspace(np.zeros(length), order, spare, wanted, sizes, hidden, members, bookings)
 
 
 @compiled
-def draw_from_pool(t: Table, pool: Scenarios) -> None:
-    index, (agents, slots) = below(t.game, len(pool.counts)), t.cells.shape
-    t.counts.new, t.counts.all = pool.counts[index].new, pool.counts[index].all
-    for meeting in range(t.counts.all):
-        t.meetings[meeting] = pool.meetings[index, meeting]
+def draw_from_pool(s: GameState, pool: Scenarios) -> None:
+    index, (agents, slots) = below(s.game, len(pool.counts)), s.cells.shape
+    s.counts.new, s.counts.all = pool.counts[index].new, pool.counts[index].all
+    for meeting in range(s.counts.all):
+        s.meetings[meeting] = pool.meetings[index, meeting]
         for agent in range(agents):
-            t.guests[meeting, agent] = pool.guests[index, meeting, agent]
+            s.guests[meeting, agent] = pool.guests[index, meeting, agent]
     for agent in range(agents):
         for slot in range(slots):
-            t.start[agent, slot] = pool.start[index, agent, slot]
+            s.start[agent, slot] = pool.start[index, agent, slot]
 
 
 @compiled
-def generate(t: Table, family: Family, work: Workspace) -> None:
-    game, sizes, agents = t.game, family.sizes[0], len(t.seats)
-    t.counts.new, t.counts.all = sizes.new, sizes.all
+def generate(s: GameState, family: Family, work: Workspace) -> None:
+    game, sizes, agents = s.game, family.sizes[0], len(s.seats)
+    s.counts.new, s.counts.all = sizes.new, sizes.all
     for booking in range(sizes.all):
         work.sizes[booking] = sizes.least + below(game, sizes.most - sizes.least + 1)
         work.bookings[booking] = booking
-    if not _scatter(t, work):
-        _pack(t, work, sizes.most)
+    if not _book_at_random(s, work):
+        _book_densely(s, work, sizes.most)
     shuffle(game, work.bookings, sizes.new, work.keys)
 
     for index in range(sizes.all):
-        meeting, booking = t.meetings[index], work.bookings[index]
+        meeting, booking = s.meetings[index], work.bookings[index]
         meeting.size, meeting.cost = 0, sizes.meeting_cost
         meeting.home = NONE if index < sizes.new else work.hidden[booking]
         for agent in range(agents):
-            t.guests[index, agent].attends = work.members[booking, agent]
+            s.guests[index, agent].attends = work.members[booking, agent]
             if work.members[booking, agent]:
-                t.guests[index, meeting.size].speaker = agent
+                s.guests[index, meeting.size].speaker = agent
                 meeting.size += 1
-        meeting.leader = t.guests[index, 0].speaker
+        meeting.leader = s.guests[index, 0].speaker
     choices = family.errand_choices
     for agent in range(agents):
         work.wanted[agent] = choices[below(game, len(choices))] if len(choices) else family.errands[agent]
     for agent in range(agents):
-        _fill_calendar(t, family, work, agent)
+        _fill_calendar(s, family, work, agent)
 
 
 @compiled
-def _scatter(t: Table, work: Workspace) -> bool:
-    agents, slots = t.cells.shape
+def _book_at_random(s: GameState, work: Workspace) -> bool:
+    agents, slots = s.cells.shape
     for agent in range(agents):
         work.wanted[agent] = 0
         for slot in range(slots):
-            t.cells[agent, slot].booked = False
-    for booking in range(t.counts.all):
+            s.cells[agent, slot].booked = False
+    for booking in range(s.counts.all):
         for agent in range(agents):
-            work.order[agent], work.keys[agent] = agent, work.wanted[agent] + random(t.game)
+            work.order[agent], work.keys[agent] = agent, work.wanted[agent] + random(s.game)
         sort_by(work.order, agents, work.keys)
         size, vacant = work.sizes[booking], 0
         for slot in range(slots):
             taken = False
             for place in range(size):
-                taken |= t.cells[work.order[place], slot].booked
+                taken |= s.cells[work.order[place], slot].booked
             work.spare[vacant] = slot
             vacant += not taken
         if not vacant:
             return False
-        work.hidden[booking] = work.spare[below(t.game, vacant)]
+        work.hidden[booking] = work.spare[below(s.game, vacant)]
         for place in range(agents):
             agent = work.order[place]
             work.members[booking, agent] = place < size
             work.wanted[agent] += place < size
-            t.cells[agent, work.hidden[booking]].booked |= place < size
+            s.cells[agent, work.hidden[booking]].booked |= place < size
     return True
 
 
 @compiled
-def _pack(t: Table, work: Workspace, largest: int) -> None:
-    (agents, slots), dealt = t.cells.shape, 0
+def _book_densely(s: GameState, work: Workspace, largest: int) -> None:
+    (agents, slots), assigned = s.cells.shape, 0
     for index in range(len(work.order)):
         work.order[index] = work.spare[index] = index
-    shuffle(t.game, work.order, agents, work.keys)
-    shuffle(t.game, work.spare, slots, work.keys)
-    for booking in range(t.counts.all):
+    shuffle(s.game, work.order, agents, work.keys)
+    shuffle(s.game, work.spare, slots, work.keys)
+    for booking in range(s.counts.all):
         for place in range(agents):
-            work.members[booking, work.order[(dealt + place) % agents]] = place < work.sizes[booking]
-        dealt += work.sizes[booking]
+            work.members[booking, work.order[(assigned + place) % agents]] = place < work.sizes[booking]
+        assigned += work.sizes[booking]
         work.hidden[booking] = work.spare[booking // (agents // largest)]
 
 
 @compiled
-def _fill_calendar(t: Table, family: Family, work: Workspace, agent: int) -> None:
-    game, calendar, cells, hidden, elsewhere = t.game, t.start[agent], t.cells[agent], work.order, work.spare
+def _fill_calendar(s: GameState, family: Family, work: Workspace, agent: int) -> None:
+    game, calendar, cells, hidden, elsewhere = s.game, s.start[agent], s.cells[agent], work.order, work.spare
     attended = vacant = 0
     for slot in range(len(calendar)):
         calendar[slot].kind, calendar[slot].cost, cells[slot].booked = FREE, 0, False
-    for index in range(t.counts.all):
-        if t.guests[index, agent].attends:
+    for index in range(s.counts.all):
+        if s.guests[index, agent].attends:
             slot = work.hidden[work.bookings[index]]
             cells[slot].booked = True
-            if index < t.counts.new:
+            if index < s.counts.new:
                 hidden[attended], attended = slot, attended + 1
             else:
                 calendar[slot].kind, calendar[slot].meeting = MEETING, index
-                calendar[slot].cost = t.meetings[index].cost
+                calendar[slot].cost = s.meetings[index].cost
     for slot in range(len(calendar)):
         if not cells[slot].booked:
             elsewhere[vacant], vacant = slot, vacant + 1

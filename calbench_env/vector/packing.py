@@ -1,4 +1,4 @@
-"""Scenarios into arrays, and back."""
+"""Converts scenarios to arrays, and back."""
 
 from itertools import count
 
@@ -10,7 +10,7 @@ from calbench_env.vector.arrays import BLOCKED, ERRAND, FREE, MEETING, NONE, Gam
 
 
 def require_well_formed(scenario: Scenario) -> None:
-    """`Scenario` checks nothing, and compiled code has no bounds checks."""
+    """Validate a scenario, since its constructor does not and compiled code has no bounds checks."""
     parsed = parse_scenario(scenario_to_json(scenario))
     for ours, checked in zip(*[[*one.meetings, *dict(one.prior_meetings)] for one in (scenario, parsed)], strict=True):
         if tuple(ours.participants) != checked.participants:
@@ -40,7 +40,7 @@ def pack(scenario: Scenario, into: Scenarios | Games, at: int) -> None:
 
 
 def unpack(games: Games, at: int) -> Scenario:
-    """Ids are numbered anew, and labels and metadata are gone, since play depends on none of them."""
+    """Rebuild a game's scenario. Ids are renumbered and labels and metadata are lost, since play uses none of them."""
     new, total = games.counts[at].item()
     meetings = []
     for index, (size, _, cost, _) in enumerate(games.meetings[at, :total].tolist()):

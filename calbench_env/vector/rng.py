@@ -1,9 +1,9 @@
-"""Each game's own stream of random numbers (SplitMix64), so that no game depends on threads or on its neighbours."""
+"""A separate random stream (SplitMix64) for each game, so that results do not depend on threads or on other games."""
 
 import numpy as np
 
 from calbench_env.vector.arrays import Array
-from calbench_env.vector.compiling import compiled
+from calbench_env.vector.numba_adapter import compiled
 
 _STRIDE, _FIRST, _SECOND = map(np.uint64, (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB))
 
@@ -31,7 +31,7 @@ def shuffle(game: Array, values: Array, count: int, keys: Array) -> None:
 
 @compiled
 def sort_by(values: Array, count: int, keys: Array) -> None:
-    """Shell sort, which at the usual sizes is insertion sort."""
+    """Sort the first `count` values by `keys`, in place. This Shell sort is an insertion sort at the usual sizes."""
     gap = 1
     while gap < count // 16:
         gap = 3 * gap + 1

@@ -1,79 +1,81 @@
-"""The order of play. The twin of `rules/game.py`."""
+"""The order of play. Compiled version of `rules/game.py`."""
 
 from calbench_env.encoding.draft import DROP, END, KINDS
-from calbench_env.vector.arrays import DECISION, NONE, OVER, TALK, VOLUNTARY, Table
-from calbench_env.vector.batch import agreed, apply_batch, batch_step, begin_batch, drop_batch
-from calbench_env.vector.compiling import compiled
+from calbench_env.vector.arrays import DECISION, NONE, OVER, TALK, VOLUNTARY, GameState
+from calbench_env.vector.batch import apply_batch, batch_step, begin_batch, round_succeeds
 from calbench_env.vector.delivery import deliver
 from calbench_env.vector.features import clear_inbox, write_turn
-from calbench_env.vector.seats import activate, forget_round
-from calbench_env.vector.talk import begin_talk, end_talk, slot_actions_at, talk_step, withdraw
+from calbench_env.vector.numba_adapter import compiled
+from calbench_env.vector.seats import activate, clear_round
+from calbench_env.vector.talk import begin_talk, discard_talk, slot_actions_at, talk_step, write_address
 
 
 @compiled
-def begin_game(t: Table) -> None:
-    """On the scenario that the table holds."""
-    agents, slots = t.cells.shape
+def begin_game(s: GameState) -> None:
+    """Start a game on the scenario that is already in the state."""
+    agents, slots = s.cells.shape
     for seat in range(agents):
-        t.seats[seat].paid = t.seats[seat].illegal = t.seats[seat].last_result = 0
+        s.seats[seat].paid = s.seats[seat].illegal = s.seats[seat].last_result = 0
         for slot in range(slots):
-            t.calendars[seat, slot] = t.start[seat, slot]
-    t.game.round = 0
-    _open_round(t)
+            s.calendars[seat, slot] = s.start[seat, slot]
+    s.game.round = 0
+    _open_round(s)
 
 
 @compiled
-def begin_turn(t: Table, max_sweeps: int) -> None:
-    game = t.game
-    game.agent, game.held = t.seats[game.position].in_order, NONE
-    write_turn(t.features[game.agent], game.phase, game.sweep, max_sweeps)
+def begin_turn(s: GameState, max_sweeps: int) -> None:
+    game = s.game
+    game.agent, game.held = s.seats[game.position].in_order, NONE
+    write_turn(s.features[game.agent], game.phase, game.sweep, max_sweeps)
     if game.phase == TALK:
-        begin_talk(t)
+        begin_talk(s)
     else:
-        begin_batch(t)
+        begin_batch(s)
 
 
 @compiled
-def is_open(t: Table, action: int) -> bool:
-    if t.game.phase == TALK and t.game.held != NONE:
-        slot, kind = divmod(action - slot_actions_at(len(t.seats)), KINDS)
-        return bool(slot >= 0 and kind == DROP and slot != t.game.held)
-    return bool(t.mask[action])
+def is_legal(s: GameState, action: int) -> bool:
+    if s.game.phase == TALK and s.game.held != NONE:
+        slot, kind = divmod(action - slot_actions_at(len(s.seats)), KINDS)
+        return bool(slot >= 0 and kind == DROP and slot != s.game.held)
+    return bool(s.mask[action])
 
 
 @compiled
-def take_action(t: Table, action: int) -> bool:
-    """Take an open action. Returns whether that ended the turn."""
-    if t.game.phase != TALK:
-        return batch_step(t, action)
+def take_action(s: GameState, action: int) -> bool:
+    """Apply a legal action, and return whether it ended the turn."""
+    if s.game.phase != TALK:
+        return batch_step(s, action)
     if action != END:
-        talk_step(t, action)
+        talk_step(s, action)
     return action == END
 
 
 @compiled
-def forfeit(t: Table) -> None:
-    """After a masked-out action, the turn is an empty one."""
-    t.seats[t.game.agent].illegal += 1
-    if t.game.phase == TALK:
-        withdraw(t)
+def forfeit(s: GameState) -> None:
+    """Count a masked-out action, and discard the turn that was being built."""
+    s.seats[s.game.agent].illegal += 1
+    if s.game.phase == TALK:
+        discard_talk(s)
     else:
-        drop_batch(t)
+        for slot in range(s.cells.shape[1]):
+            s.cells[s.game.agent, slot].target = NONE
 
 
 @compiled
-def finish_turn(t: Table, max_sweeps: int) -> None:
-    game, (agents, slots) = t.game, t.cells.shape
-    if t.seats[game.agent].has_inbox:
-        t.seats[game.agent].has_inbox = False
-        clear_inbox(t.features[game.agent], agents, slots)
+def finish_turn(s: GameState, max_sweeps: int) -> None:
+    game, (agents, slots) = s.game, s.cells.shape
+    if s.seats[game.agent].has_inbox:
+        s.seats[game.agent].has_inbox = False
+        clear_inbox(s.features[game.agent], agents, slots)
     if game.phase == TALK:
-        end_talk(t)
+        if game.addressed:  # Remove the draft's recipients from the speaker's observation.
+            write_address(s, False)
         if game.said:
-            deliver(t)
+            deliver(s)
 
     game.position += 1
-    participants = t.meetings[game.round].size
+    participants = s.meetings[game.round].size
     if game.phase == TALK and game.position == game.active:
         if game.anyone_spoke and game.sweep + 1 < max_sweeps:
             game.sweep, game.position, game.anyone_spoke = game.sweep + 1, 0, False
@@ -82,35 +84,35 @@ def finish_turn(t: Table, max_sweeps: int) -> None:
     if game.phase == VOLUNTARY and game.position == game.active:
         game.phase, game.position = DECISION, 0
     if game.phase == DECISION and game.position == participants:
-        _close_round(t)
+        _close_round(s)
 
 
 @compiled
-def _open_round(t: Table) -> None:
-    game = t.game
-    forget_round(t)
+def _open_round(s: GameState) -> None:
+    game = s.game
+    clear_round(s)
     game.phase, game.sweep, game.position, game.anyone_spoke = TALK, 0, 0, False
-    for place in range(t.meetings[game.round].size):
-        activate(t, t.guests[game.round, place].speaker)
+    for place in range(s.meetings[game.round].size):
+        activate(s, s.guests[game.round, place].speaker)
 
 
 @compiled
-def _close_round(t: Table) -> None:
-    game, succeeded = t.game, agreed(t)
-    t.steps[game.round].scheduled = succeeded
+def _close_round(s: GameState) -> None:
+    game, succeeded = s.game, round_succeeds(s)
+    s.steps[game.round].scheduled = succeeded
     game.unsolved |= succeeded
     game.failed += not succeeded
-    for seat in range(len(t.seats)):
-        state = t.seats[seat]
+    for seat in range(len(s.seats)):
+        state = s.seats[seat]
         state.last_result = 0 if not state.active else 1 if succeeded else -1
         if succeeded and state.active:
-            apply_batch(t, seat)
+            apply_batch(s, seat)
         elif not succeeded:
-            state.missed += t.guests[game.round, seat].attends
-    if game.round + 1 < t.counts.new:
+            state.missed += s.guests[game.round, seat].attends
+    if game.round + 1 < s.counts.new:
         game.round += 1
-        _open_round(t)
+        _open_round(s)
     else:  # As in the AEC environment, the first seat is selected, and sees no messages.
         game.phase, game.agent = OVER, 0
-        forget_round(t)
-        activate(t, game.agent)
+        clear_round(s)
+        activate(s, game.agent)

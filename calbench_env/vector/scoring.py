@@ -1,26 +1,28 @@
-"""Scores and rewards. The twin of `metrics/score.py` and `metrics/scorecard.py`, down to the order of each sum."""
+"""Compiled version of `metrics/score.py` and `metrics/scorecard.py`. Sums keep their order, so scores match exactly."""
 
 import numpy as np
 
 from calbench_env.metrics.leakage import UNIT
-from calbench_env.metrics.score import GRAIN
-from calbench_env.vector.arrays import ERRAND, Array, Table
-from calbench_env.vector.compiling import compiled
+from calbench_env.metrics.score import SCORE_SCALE, saturate
+from calbench_env.vector.arrays import ERRAND, Array, GameState
+from calbench_env.vector.numba_adapter import compiled
+
+compiled(saturate)  # Lets compiled code call the Python scorer's own function.
 
 
 @compiled
-def begin_scoring(t: Table) -> None:
-    game, (agents, slots) = t.game, t.cells.shape
+def begin_scoring(s: GameState) -> None:
+    game, (agents, slots) = s.game, s.cells.shape
     errands = total = links = 0
     for seat in range(agents):
-        state = t.seats[seat]
+        state = s.seats[seat]
         state.sent = state.leaked = state.missed = state.share = state.score = 0
         for slot in range(slots):
-            errands += t.start[seat, slot].kind == ERRAND
-            total += t.start[seat, slot].cost * (t.start[seat, slot].kind == ERRAND)
-    for meeting in range(t.counts.all):
-        t.steps[meeting].scheduled = t.steps[meeting].priced = False
-        links += (t.meetings[meeting].size - 1) * (meeting < t.counts.new)
+            errands += s.start[seat, slot].kind == ERRAND
+            total += s.start[seat, slot].cost * (s.start[seat, slot].kind == ERRAND)
+    for meeting in range(s.counts.all):
+        s.steps[meeting].scheduled = s.steps[meeting].priced = False
+        links += (s.meetings[meeting].size - 1) * (meeting < s.counts.new)
     game.failed = game.oracle_cost = game.oracle_worst = game.score = 0
     game.unsolved = False
     game.cost_scale = total / errands if total else 1.0
@@ -28,20 +30,19 @@ def begin_scoring(t: Table) -> None:
 
 
 @compiled
-def pay(t: Table, rules: Array, rewards: Array) -> None:
-    """The change in the team's score, or in each seat's, since the last payment."""
-    game, paid, most, leaked, sent = t.game, 0, 0, 0, 0
-    for seat in range(len(t.seats)):
-        state = t.seats[seat]
+def write_rewards(s: GameState, rules: Array, rewards: Array) -> None:
+    """Write the rewards: the change in the team's score, or in each seat's score, since the last call."""
+    game, paid, most, leaked, sent = s.game, 0, 0, 0, 0
+    for seat in range(len(s.seats)):
+        state = s.seats[seat]
         paid, most, leaked, sent = paid + state.paid, max(most, state.paid), leaked + state.leaked, sent + state.sent
         if rules.individual:
             excess = max(0, state.paid - state.share)
             score = _score(game, rules, state.missed, excess, excess, state.leaked, state.sent)
             rewards[seat], state.score = score - state.score, score
     if not rules.individual:
-        score = _score(
-            game, rules, game.failed, paid - game.oracle_cost, max(0, most - game.oracle_worst), leaked, sent
-        )
+        excess, worst = paid - game.oracle_cost, max(0, most - game.oracle_worst)
+        score = _score(game, rules, game.failed, excess, worst, leaked, sent)
         rewards[0], game.score = score - game.score, score
 
 
@@ -49,14 +50,9 @@ def pay(t: Table, rules: Array, rewards: Array) -> None:
 def _score(game: Array, weights: Array, failed: int, excess: int, worst: int, leaked: int, messages: int) -> float:
     penalty = (
         weights.failure * failed
-        + weights.excess * _squash(excess, game.cost_scale)
-        + weights.worst * _squash(worst, game.cost_scale)
-        + weights.vps * _squash(leaked / UNIT, game.vps_scale)
-        + weights.messages * _squash(messages, game.message_scale)
+        + weights.excess * saturate(excess, game.cost_scale)
+        + weights.worst * saturate(worst, game.cost_scale)
+        + weights.vps * saturate(leaked / UNIT, game.vps_scale)
+        + weights.messages * saturate(messages, game.message_scale)
     )
-    return 0.0 - float(np.rint(penalty * GRAIN)) / GRAIN
-
-
-@compiled
-def _squash(amount: float, scale: float) -> float:
-    return amount / (amount + scale)
+    return 0.0 - float(np.rint(penalty * SCORE_SCALE)) / SCORE_SCALE

@@ -1,43 +1,43 @@
-"""Brings a seat into a round: its peers, what it can truthfully say, and its first observation."""
+"""Adds a seat to a round, and sets up its peers, its truthful statements and its first observation."""
 
 from calbench_env.encoding.draft import CONFIRM, COST, NO, PICK, PROPOSE, SCORE, YES
-from calbench_env.vector.arrays import ERRAND, FREE, MEETING, NONE, Table
-from calbench_env.vector.compiling import compiled
+from calbench_env.vector.arrays import ERRAND, FREE, MEETING, NONE, GameState
 from calbench_env.vector.features import write_opening
+from calbench_env.vector.numba_adapter import compiled
 
 _ALWAYS = 1 << PROPOSE | 1 << COST | 1 << SCORE | 1 << CONFIRM
 
 
 @compiled
-def activate(t: Table, seat: int) -> None:
-    """The seat joins at the end of the order of play."""
-    state = t.seats[seat]
+def activate(s: GameState, seat: int) -> None:
+    """Add a seat at the end of the order of play."""
+    state = s.seats[seat]
     state.active, state.has_inbox, state.confirmed, state.choice = True, False, NONE, NONE
-    t.seats[t.game.active].in_order = seat
-    t.game.active += 1
-    _link(t, seat)
-    _read_calendar(t, seat)
-    write_opening(t, seat)
+    s.seats[s.game.active].in_order = seat
+    s.game.active += 1
+    _link(s, seat)
+    _read_calendar(s, seat)
+    write_opening(s, seat)
 
 
 @compiled
-def _link(t: Table, seat: int) -> None:
-    invited = t.guests[t.game.round]
-    participants, rest = 0, t.meetings[t.game.round].size - invited[seat].attends
-    for agent in range(len(t.seats)):
+def _link(s: GameState, seat: int) -> None:
+    invited = s.guests[s.game.round]
+    participants, rest = 0, s.meetings[s.game.round].size - invited[seat].attends
+    for agent in range(len(s.seats)):
         if agent == seat:
             continue
-        link = t.links[seat, agent]
+        link = s.links[seat, agent]
         if invited[agent].attends:
             link.place, participants = participants, participants + 1
         else:
             link.place, rest = rest, rest + 1
-        t.links[seat, link.place].peer = agent
+        s.links[seat, link.place].peer = agent
 
 
 @compiled
-def _read_calendar(t: Table, seat: int) -> None:
-    calendar, cells = t.calendars[seat], t.cells[seat]
+def _read_calendar(s: GameState, seat: int) -> None:
+    calendar, cells = s.calendars[seat], s.cells[seat]
     slots, has_room = len(cells), False
     for slot in range(slots):
         has_room |= calendar[slot].kind == FREE
@@ -52,18 +52,18 @@ def _read_calendar(t: Table, seat: int) -> None:
 
 
 @compiled
-def forget_round(t: Table) -> None:
-    """Nobody is active, and nothing has been said."""
-    agents, slots = t.cells.shape
+def clear_round(s: GameState) -> None:
+    """Deactivate every seat, and clear the record of delivered messages."""
+    agents, slots = s.cells.shape
     for seat in range(agents):
-        if not t.seats[seat].active:
+        if not s.seats[seat].active:
             continue
-        t.seats[seat].active = False
+        s.seats[seat].active = False
         for agent in range(agents):
-            link = t.links[seat, agent]
+            link = s.links[seat, agent]
             if link.heard:
                 link.heard = link.ask_said = link.ask_heard = False
                 for slot in range(slots):
-                    told = t.disclosures[seat, agent, slot]
-                    told.said, told.heard, told.answered = 0, 0, False
-    t.game.active = 0
+                    disclosure = s.disclosures[seat, agent, slot]
+                    disclosure.said, disclosure.heard, disclosure.answered = 0, 0, False
+    s.game.active = 0

@@ -84,8 +84,8 @@ def test_a_copy_continues_alike_with_teammates_that_draw_at_random(clone):
     env = make(teammates="random,imap,sieve,learned")
     env.reset(seed=4)
     observation = env.step(0)[0]
-    twin = clone(env)
-    assert episode(twin, observation) == episode(env, observation)
+    copied = clone(env)
+    assert episode(copied, observation) == episode(env, observation)
 
 
 def test_a_fixed_seat_is_dealt_only_games_that_it_plays_in():

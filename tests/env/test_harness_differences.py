@@ -1,4 +1,4 @@
-"""One test for each row of "Differences from the authors' harness" in docs/baselines.md."""
+"""One test for each row of "Differences from the authors' harness" in docs/reference/baselines.md."""
 
 import dataclasses
 

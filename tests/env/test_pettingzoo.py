@@ -212,11 +212,11 @@ def test_a_copy_made_in_mid_turn_continues_identically(clone, steps):
     env, rng = started(max_sweeps=3), random.Random(0)
     for _ in range(steps):
         env.step(open_action(env.last()[0]["action_mask"], rng))
-    twin = clone(env)
-    for _ in zip(random_steps(env, 4), random_steps(twin, 4), strict=True):
-        np.testing.assert_equal(snapshot(twin), snapshot(env))
-    env.reset(), twin.reset()
-    assert twin.game.scenario == env.game.scenario
+    copied = clone(env)
+    for _ in zip(random_steps(env, 4), random_steps(copied, 4), strict=True):
+        np.testing.assert_equal(snapshot(copied), snapshot(env))
+    env.reset(), copied.reset()
+    assert copied.game.scenario == env.game.scenario
 
 
 def test_a_seeded_reset_matches_a_fresh_environment_whatever_came_before():

@@ -95,7 +95,7 @@ def test_rewards_add_up_to_the_score_exactly(scenario, seed, mode, timing):
 
 @given(feasible_scenarios(), seeds, st.data())
 def test_hidden_calendars_never_affect_an_observation(scenario, seed, data):
-    # The twin differs in everyone else's costs, labels and blocks, and so in its oracle, yet takes the same turns.
+    # The variant has other costs, labels and blocked errands for everyone else, but takes the same turns.
     watcher = data.draw(st.integers(0, scenario.num_agents - 1))
     attempts = [attempt for record in chaotic_game(scenario, seed).rounds for attempt in record.attempts]
     rng = random.Random(seed)
@@ -114,7 +114,7 @@ def test_hidden_calendars_never_affect_an_observation(scenario, seed, data):
         calendar if agent == watcher else tuple(disguise(slot, item) for slot, item in enumerate(calendar))
         for agent, calendar in enumerate(scenario.calendars)
     ]
-    envs = env_on(scenario), env_on(replace(scenario, task_id="twin", calendars=tuple(calendars)))
+    envs = env_on(scenario), env_on(replace(scenario, task_id="variant", calendars=tuple(calendars)))
     name = f"agent_{watcher}"
     for attempt in [*attempts, None]:
         assert envs[0].view(name) == envs[1].view(name)

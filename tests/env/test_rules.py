@@ -253,8 +253,14 @@ def test_a_sent_message_cannot_be_changed_afterwards():
 @pytest.mark.parametrize("clone", [Game.copy, copy.deepcopy])
 def test_a_copy_is_independent(clone):
     game = Game(scenario(["5 .", ". ."], [0, 1]))
-    twin = clone(game)
-    play_round(twin, batches={0: [Reschedule(0, 1), Schedule(0)], 1: [Schedule(0)]})
-    assert (twin.over, twin.paid, game.over, game.paid, game.rounds[0].attempts) == (True, [5, 0], False, [0, 0], [])
+    copied = clone(game)
+    play_round(copied, batches={0: [Reschedule(0, 1), Schedule(0)], 1: [Schedule(0)]})
+    assert (copied.over, copied.paid, game.over, game.paid, game.rounds[0].attempts) == (
+        True,
+        [5, 0],
+        False,
+        [0, 0],
+        [],
+    )
     with pytest.raises(InputError, match="over"):
-        twin.play([])
+        copied.play([])

@@ -7,6 +7,7 @@ import sys
 from dataclasses import replace
 
 import gymnasium
+import numba
 import numpy as np
 import pytest
 from gymnasium.vector import AutoresetMode, VectorEnv
@@ -14,7 +15,7 @@ from gymnasium.wrappers.vector import DictInfoToList, RecordEpisodeStatistics
 
 import calbench_env
 from calbench_env import InfeasibleError, InputError, Meeting
-from calbench_env.vector import compiling, kernel
+from calbench_env.vector import kernel, numba_adapter
 from helpers import scenario
 
 SMALL = {"num_agents": 3, "num_slots": 4, "num_meetings": 2, "meeting_size": 2}
@@ -86,8 +87,8 @@ def test_a_copy_made_in_the_middle_of_a_game_continues_alike(clone):
     observation, _ = env.reset()
     for step in range(25):
         observation, *_ = env.step(choose(observation["action_mask"], step))
-    twin = clone(env)
-    assert np.array_equal(run(twin, observation), run(env, observation))
+    other_env = clone(env)
+    assert np.array_equal(run(other_env, observation), run(env, observation))
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="forks")
@@ -104,12 +105,12 @@ def test_what_a_step_returns_is_never_written_again_and_can_be_written_to():
             return [array for part in (value.values() if isinstance(value, dict) else value) for array in arrays(part)]
         return [] if value is None else [value]
 
-    env, twin = (calbench_env.vector_env(2, seed=0, strict=True, **SMALL) for _ in range(2))
-    results, copies = [env.reset()], [twin.reset()]
+    env, other_env = (calbench_env.vector_env(2, seed=0, strict=True, **SMALL) for _ in range(2))
+    results, copies = [env.reset()], [other_env.reset()]
     for step in range(80):
         actions = choose(env.action_masks(), step)
         results.append(env.step(actions))
-        copies.append(copy.deepcopy(spoiled := twin.step(actions)))
+        copies.append(copy.deepcopy(spoiled := other_env.step(actions)))
         for array in arrays(spoiled):
             array[...] = 0
     assert any("final_obs" in result[-1] for result in results)
@@ -208,5 +209,25 @@ def test_a_scenario_built_by_hand_is_checked_before_compiled_code_sees_it(meetin
 def test_the_cache_is_keyed_by_the_source_of_the_whole_package():
     played()
     assert kernel.step_games.stats.cache_path
-    assert [cell.cell_contents for cell in kernel.step_games.py_func.__closure__] == [compiling.source_digest()]
+    assert [cell.cell_contents for cell in kernel.step_games.py_func.__closure__] == [numba_adapter.source_digest()]
     assert len(kernel.step_games.signatures) == 1  # Whatever the shape and the settings.
+
+
+def test_numbas_private_option_still_turns_reference_counting_off():
+    def allocate():
+        return np.empty(3).size
+
+    assert numba.njit(allocate)() == 3
+    with pytest.raises(numba.TypingError, match="empty"):  # Allocation needs reference counts.
+        numba.njit(**numba_adapter._OPTIONS)(allocate)()
+
+
+def test_a_tuple_passed_by_reference_through_numbas_private_api_keeps_its_fields():
+    @numba.njit(**numba_adapter._OPTIONS)
+    def add(arrays):
+        reference = numba_adapter.by_reference(arrays)
+        reference.infos[0] = reference.observations[0] + reference.masks[1]
+
+    arrays = kernel.Output(np.array([1.5]), np.array([0, 2]), np.zeros(1))
+    add(arrays)
+    assert arrays.infos.tolist() == [3.5]

@@ -1,4 +1,4 @@
-"""The compiled twin against the AEC environment: the same observations, masks, rewards and infos at every step."""
+"""The vector and AEC environments give the same observations, masks, rewards and infos at every step."""
 
 import random
 import warnings
@@ -24,11 +24,11 @@ STYLES = ("random", "illegal", "scripted", "chaos", "sieve")
 
 
 class Driver:
-    """Chooses the integer actions of one game, by what its AEC twin shows."""
+    """Chooses the integer actions of one game, from the same game in an AEC environment."""
 
-    def __init__(self, twin, style, seed):
-        self.twin, self.style, self.rng, self.queue = twin, style, random.Random(seed), []
-        names = [self.rng.choice((*BASELINES, "sieve")) if style == "scripted" else "sieve" for _ in twin.agents]
+    def __init__(self, aec, style, seed):
+        self.aec, self.style, self.rng, self.queue = aec, style, random.Random(seed), []
+        names = [self.rng.choice((*BASELINES, "sieve")) if style == "scripted" else "sieve" for _ in aec.agents]
         self.team = [Chaos(seed)] * len(names) if style == "chaos" else [make_policy(name) for name in names]
 
     def choose(self, mask):
@@ -37,23 +37,23 @@ class Driver:
         if self.style in ("random", "illegal"):
             return open_action(mask, self.rng, stop=0.2)
         if not self.queue:
-            view = self.twin.view()
+            view = self.aec.view()
             turn = self.team[view.agent].act(view)
             try:
                 self.queue = spell(view, turn)
-            except InputError:  # Chaos wakes everyone with an empty message, and tries invalid batches.
-                everyone = [self.twin.layout.peer_action(peer) for peer in range(view.num_agents - 1)]
+            except InputError:  # Chaos activates everyone with an empty message, and tries invalid batches.
+                everyone = [self.aec.layout.peer_action(peer) for peer in range(view.num_agents - 1)]
                 self.queue = [*everyone, 1, 0] if view.phase is Phase.TALK else [0]
         return self.queue.pop(0)
 
 
-def assert_same(twin, observation, info):
-    agent = twin.agent_selection
-    expected = twin.observe(agent)
+def assert_same(aec, observation, info):
+    agent = aec.agent_selection
+    expected = aec.observe(agent)
     for key in expected:
         assert observation[key].dtype == expected[key].dtype
         assert np.flatnonzero(observation[key] != expected[key]).tolist() == [], key
-    assert info == {"seat": twin.possible_agents.index(agent)} | twin.infos[agent]
+    assert info == {"seat": aec.possible_agents.index(agent)} | aec.infos[agent]
 
 
 def info_of(infos, game):
@@ -61,38 +61,38 @@ def info_of(infos, game):
 
 
 def lockstep(vector, styles, seed, games_each=2, first=None, **rules):
-    """Plays games in every environment, each beside an AEC twin. Returns the finished twins."""
+    """Plays games in every environment, each beside an AEC environment. Returns the finished AEC environments."""
 
-    def twin_of(game, given=None):
-        twin = calbench_env.env(scenarios=[given or vector.scenario(game)], **rules)
-        twin.reset()
-        return Driver(twin, styles[game], seed + len(finished) + 100 * game)
+    def driver_for(game, given=None):
+        aec = calbench_env.env(scenarios=[given or vector.scenario(game)], **rules)
+        aec.reset()
+        return Driver(aec, styles[game], seed + len(finished) + 100 * game)
 
     finished, played = [], Counter()
     observations, infos = vector.reset(options={"scenario": first})
-    drivers = [twin_of(game, first) for game in range(vector.num_envs)]
-    openers = [driver.twin.agent_selection for driver in drivers]
+    drivers = [driver_for(game, first) for game in range(vector.num_envs)]
+    openers = [driver.aec.agent_selection for driver in drivers]
     while min(played[game] for game in range(vector.num_envs)) < games_each:
         for game, driver in enumerate(drivers):
-            assert_same(driver.twin, {key: rows[game] for key, rows in observations.items()}, info_of(infos, game))
+            assert_same(driver.aec, {key: rows[game] for key, rows in observations.items()}, info_of(infos, game))
         actions = [driver.choose(mask) for driver, mask in zip(drivers, observations["action_mask"], strict=True)]
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*masked out")
             observations, rewards, ended, truncated, infos = vector.step(actions)
             for driver, action in zip(drivers, actions, strict=True):
-                driver.twin.step(action)
+                driver.aec.step(action)
         assert not truncated.any()
-        for game, twin in enumerate([driver.twin for driver in drivers]):
+        for game, aec in enumerate([driver.aec for driver in drivers]):
             # The seat that opens a game is the one whose rewards are never held back.
             individual = rules.get("reward_mode") == "individual"
-            assert rewards[game].tolist() == ([*twin.rewards.values()] if individual else twin.rewards[openers[game]])
-            assert ended[game] == twin.game.over
+            assert rewards[game].tolist() == ([*aec.rewards.values()] if individual else aec.rewards[openers[game]])
+            assert ended[game] == aec.game.over
             if ended[game]:
-                assert_same(twin, infos["final_obs"][game], info_of(infos["final_info"], game))
-                finished.append(twin)
+                assert_same(aec, infos["final_obs"][game], info_of(infos["final_info"], game))
+                finished.append(aec)
                 played[game] += 1
-                drivers[game] = twin_of(game)
-                openers[game] = drivers[game].twin.agent_selection
+                drivers[game] = driver_for(game)
+                openers[game] = drivers[game].aec.agent_selection
     return finished
 
 
@@ -151,8 +151,8 @@ def test_lockstep_on_given_scenarios(given, rules, seed):
 def test_lockstep_at_the_papers_size_reaches_every_part_of_the_rules(mode):
     family = {"costs": [1, 10, 100], "density_choices": [0.6, 0.8, 1.0], "blocked": 4, "prior_meetings": 2}
     vector = calbench_env.vector_env(6, seed=3, reward_mode=mode, **family)
-    twins = lockstep(vector, ["sieve", "sieve", "scripted", "chaos", "chaos", "illegal"], 3, reward_mode=mode)
-    rounds = [record for twin in twins for record in twin.game.rounds]
+    aecs = lockstep(vector, ["sieve", "sieve", "scripted", "chaos", "chaos", "illegal"], 3, reward_mode=mode)
+    rounds = [record for aec in aecs for record in aec.game.rounds]
     assert {record.outcome.failure for record in rounds} == {None, "declined", "mismatch", "half_moved"}
     movers = [
         agent in record.meeting.participants
@@ -172,8 +172,8 @@ def test_lockstep_with_a_speaker_order_and_more_meetings_than_the_generator_make
         {"participants": [1, 2], "speaker_order": [2, 1]},
     )
     vector = calbench_env.vector_env(3, seed=0, num_agents=3, num_slots=5, num_meetings=1)
-    twins = lockstep(vector, ["scripted", "chaos", "random"], 0, first=given)
-    assert {len(twin.game.rounds) for twin in twins} == {1, 2}
+    aecs = lockstep(vector, ["scripted", "chaos", "random"], 0, first=given)
+    assert {len(aec.game.rounds) for aec in aecs} == {1, 2}
 
 
 @pytest.mark.parametrize("mode", ["team", "individual"])

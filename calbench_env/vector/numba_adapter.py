@@ -1,0 +1,76 @@
+"""Compiles and caches functions with Numba. All use of Numba's private names (`numba.core`, `_nrt`) is in this file."""
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core import cgutils, types
+from numba.core.typing.templates import AttributeTemplate
+from numba.extending import infer_getattr, intrinsic, lower_getattr_generic, models, register_jitable, register_model
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+_T = TypeVar("_T")
+
+# Compiled code never allocates, so reference counting (`_nrt`) is off. It would take most of the time of a step.
+_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+def compiled(function: _F) -> _F:
+    """Make a function callable from compiled code."""
+    return register_jitable(**_OPTIONS)(function)
+
+
+def entry_point(function: _F) -> _F:
+    """Compile a function for Python to call. It releases the GIL, and is cached on disk with everything it calls."""
+    try:
+        return cast(_F, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
+    except RuntimeError:  # There is no folder that Numba can write to.
+        return cast(_F, numba.njit(nogil=True, **_OPTIONS)(function))
+
+
+def source_digest() -> str:
+    """Hash all the source files that compiled code could depend on."""
+    files = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()
+
+
+class _Reference(types.Type):
+    def __init__(self, target: Any) -> None:
+        self.target = target
+        super().__init__(f"Reference({target})")
+
+
+@register_model(_Reference)
+class _Model(models.PrimitiveModel):
+    def __init__(self, manager: Any, reference: _Reference) -> None:
+        pointer = manager.lookup(reference.target).get_value_type().as_pointer()
+        super().__init__(manager, reference, pointer)  # type: ignore[no-untyped-call]
+
+
+@infer_getattr
+class _Fields(AttributeTemplate):
+    key = _Reference
+
+    def generic_resolve(self, reference: _Reference, name: str) -> Any:  # type: ignore[override]
+        return dict(zip(reference.target.fields, reference.target, strict=True)).get(name)
+
+
+def _field(context: Any, builder: Any, reference: _Reference, address: Any, name: str) -> Any:
+    return builder.load(cgutils.gep_inbounds(builder, address, 0, reference.target.fields.index(name)))
+
+
+lower_getattr_generic(_Reference)(_field)
+
+
+@intrinsic
+def _by_reference(context: Any, target: Any) -> Any:
+    return _Reference(target)(target), lambda _, builder, __, values: cgutils.alloca_once_value(builder, values[0])
+
+
+by_reference = cast("Callable[[_T], _T]", _by_reference)
+"""Wrap a named tuple of arrays so that calls pass its address. The result is valid until the calling function returns.
+
+Numba passes tuples by value, and copying a `GameState` for each call took a third of the step and compile times.
+"""
