@@ -2,12 +2,12 @@ PYTHON ?= python3
 BIN := .venv/bin
 # Installed first, so that pip does not fetch the newest CUDA build. Any arguments for pip will do.
 TORCH ?= torch==2.13.0
-# With a thread for each core in each process, they would spin against each other.
+# One thread for each test process, or their thread pools would compete for the cores.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 # Containers often set this, and each of the many processes that the tests start would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo llm-demo train train-rllib test test-ray test-slow test-installed test-exhaustive lint bench frontier pictures
+.PHONY: demo llm-demo train train-rllib test test-ray test-slow test-installed test-exhaustive lint docs bench frontier pictures
 
 demo: .venv/.core
 	$(BIN)/calbench eval --suite standard --report
@@ -27,7 +27,7 @@ test: .venv/.dev
 test-slow: .venv/.dev
 	$(PYTEST) -m slow
 
-# With the adapters' tests again, since RLlib brings the oldest Gymnasium that we support.
+# The adapters' tests run again here, since RLlib brings the oldest Gymnasium that we support.
 test-ray: .venv/ray/.ready
 	.venv/ray/bin/pytest -q -n 2 tests/on_ray $(patsubst %,tests/env/test_%.py,gymnasium pettingzoo vector)
 
@@ -43,6 +43,9 @@ lint: .venv/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache --no-logo
 
+docs: .venv/.dev
+	$(BIN)/mkdocs build --strict
+
 bench: .venv/.dev .venv/ray/.ready
 	$(BIN)/python benchmarks/speed/throughput.py
 	$(BIN)/python benchmarks/speed/vector.py
@@ -54,10 +57,10 @@ bench: .venv/.dev .venv/ray/.ready
 	.venv/ray/bin/python benchmarks/speed/workers.py
 
 frontier: .venv/.dev
-	$(BIN)/python benchmarks/quality/frontier.py --out docs
+	$(BIN)/python benchmarks/quality/frontier.py --out docs/images
 
 pictures: .venv/.dev
-	$(BIN)/python benchmarks/quality/pictures.py --out docs
+	$(BIN)/python benchmarks/quality/pictures.py --out docs/images
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
@@ -77,7 +80,7 @@ $(BIN)/pip:
 	.venv/server/bin/pip install --quiet --disable-pip-version-check "transformers[serving]>=5"
 	touch $@
 
-# RLlib pins Gymnasium, so it has one too.
+# RLlib pins Gymnasium, so it has a separate environment too.
 .venv/ray/.ready: pyproject.toml | $(BIN)/pip
 	$(PYTHON) -m venv .venv/ray
 	.venv/ray/bin/pip install --quiet --disable-pip-version-check $(TORCH)

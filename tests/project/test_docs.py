@@ -1,6 +1,7 @@
 """The manual's code runs, and its tables match the product."""
 
 import glob
+import importlib
 import json
 import re
 import shlex
@@ -26,8 +27,9 @@ from calbench_eval.behaviours.findings import Behaviour
 from calbench_training import Recipe
 from helpers import ROOT
 
-PAGES = {path.name: path for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])}
+PAGES = {path.name: path for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])}
 NEEDS_RAY = "rllib.md"  # on_ray/test_rllib.py runs its code.
+TUTORIAL = "tutorial.md"  # Its steps depend on each other, so it has its own test.
 SHORTER = {
     "eval": "--limit 2",
     "train": "--teacher none --steps 1 --set ppo.envs=4 --set ppo.critic_first=0 --set ppo.free_talk=0 "
@@ -44,38 +46,87 @@ def blocks(page, language):
 
 
 def table(page, heading):
-    """The cells of the table whose first heading this is."""
+    """The cells of the first table on the page whose first column has this heading."""
     body = text(page).split(f"\n| {heading} |")[1].split("\n\n")[0]
     return [[cell.strip() for cell in line.split("|")[1:-1]] for line in body.splitlines()[2:]]
 
 
 def commands(page):
-    """Those in its blocks of shell, and in the last column of its tables."""
+    """The `calbench` commands in the page's shell blocks, and in the last column of its tables."""
     lines = "".join(blocks(page, "sh")).splitlines() + re.findall(r"\| `(calbench .*?)` \|$", text(page), re.MULTILINE)
     return [line for line in lines if line.startswith("calbench ")]
 
 
+def arguments(command):
+    """The arguments that a shell would pass to the command."""
+    words = shlex.split(command, comments=True)[1:]
+    return [match for word in words for match in (glob.glob(word) if "*" in word else [word])]
+
+
 def run_commands(page, calbench, url):
-    """As they are written, but shorter, and with a scripted server for any model."""
+    """Run the page's commands, shortened, with a scripted server in place of any model."""
     shutil.copytree(ROOT / "agents" / "examples", "agents/examples")
     for command in commands(page):
-        command = command.replace("FLAGS", "--team llm:MODEL --base-url URL").replace("URL", url)
-        words = shlex.split(command, comments=True)[1:]
-        args = [match for word in words for match in (glob.glob(word) if "*" in word else [word])]
+        args = arguments(command.replace("FLAGS", "--team llm:MODEL --base-url URL").replace("URL", url))
         result = calbench(*args, *SHORTER.get(args[0], "").split())
         assert (result.status, "errored" in result.out) == (0, False), result.err
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python") and page != NEEDS_RAY])
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page, "python") and page not in (NEEDS_RAY, TUTORIAL)]
+)
 def test_the_python_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for code in blocks(page, "python"):
         exec(code, {})
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if commands(page) and page != NEEDS_RAY])
+@pytest.mark.parametrize("page", [page for page in PAGES if commands(page) and page not in (NEEDS_RAY, TUTORIAL)])
 def test_the_commands_run(page, calbench, serve):
     run_commands(page, calbench, serve().url)
+
+
+def test_the_tutorial_runs_in_order_and_prints_what_it_shows(calbench, capsys):
+    def lines(output):
+        return [" ".join(line.split()) for line in output.splitlines() if line.strip()]
+
+    printed, outputs_checked = "", 0
+    for language, block in re.findall(r"```(\w+)\n(.*?)```", text(TUTORIAL), re.DOTALL):
+        if language == "text":
+            remaining = iter(lines(printed))  # The page may leave lines out, but not reorder them.
+            assert [line for line in lines(block) if line not in remaining] == [], printed
+            outputs_checked += 1
+        elif language == "sh":
+            result = calbench(*arguments(block))
+            assert (result.status, "errored" in result.out) == (0, False), result.err
+            printed = result.out + result.err
+        elif saved := re.match(r"# (\w+\.py)\n", block):
+            Path(saved[1]).write_text(block)
+        else:
+            exec(block, {})
+            printed = capsys.readouterr().out
+    assert outputs_checked == 4
+    assert "my_policy.py:Shortlist" in Path("runs/tutorial/report.html").read_text(encoding="utf-8")
+
+
+def test_no_two_pages_have_the_same_name():
+    assert len(PAGES) == len([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
+
+
+@pytest.mark.parametrize(
+    "package", ["calbench_env", "calbench_env.encoding", "calbench_agents", "calbench_training", "calbench_eval"]
+)
+def test_the_api_page_lists_every_exported_name(package):
+    listed = {name for row in table("api.md", f"in `{package}`") for name in re.findall(r"`(\w+)`", " ".join(row))}
+    assert set(importlib.import_module(package).__all__) <= listed
+    assert f"::: {package}\n" in text("api.md")
+
+
+def test_the_source_files_that_the_pages_name_exist():
+    pattern = r"(?<![\w/])((?:agents|benchmarks|calbench_env|tests|training)/[\w./-]*)"
+    named = {path for page in PAGES for path in re.findall(pattern, text(page))} - {"tests/fixtures/format-N/"}
+    assert "calbench_env/rules/game.py" in named
+    assert [path for path in named if not (ROOT / path).exists()] == []
 
 
 def test_each_make_target_that_is_named_exists_and_each_page_is_in_the_readme():
@@ -120,7 +171,7 @@ def test_every_setting_of_a_recipe_is_listed_with_its_default():
         defaults |= (
             {f"{key}.{name}": part for name, part in value.items()} if value and type(value) is dict else {key: value}
         )
-    listed = {name.strip("`"): default for name, default, _ in table("training.md", "setting")}
+    listed = {name.strip("`"): default for name, default, _ in table("recipes.md", "setting")}
     assert listed == {name: "" if value in (None, {}, ()) else str(value) for name, value in defaults.items()}
 
 
@@ -128,17 +179,17 @@ def test_every_setting_of_a_model_variable_of_a_template_and_kind_of_reply_is_li
     def listed(page, heading):
         return {name for row in table(page, heading) for name in re.findall(r"`(\w+)`", row[0])}
 
-    assert listed("text.md", "setting") == set(TextSettings.model_fields)
-    assert listed("llm.md", "setting") == set(ModelSettings.model_fields) - set(TextSettings.model_fields)
-    assert listed("text.md", "variable") == set(variables(Game(load_suite()[0]).view(0), None, TextSettings()))
-    assert listed("text.md", "kind") == set(Flaw)
+    assert listed("prompts.md", "setting") == set(TextSettings.model_fields)
+    assert listed("models.md", "setting") == set(ModelSettings.model_fields) - set(TextSettings.model_fields)
+    assert listed("prompts.md", "variable") == set(variables(Game(load_suite()[0]).view(0), None, TextSettings()))
+    assert listed("prompts.md", "kind") == set(Flaw)
 
 
 def test_the_readers_examples_and_its_accuracy_are_as_published():
     for words, meant in table("readers.md", "text"):
         assert "; ".join(phrases(read_statements(words, num_agents=5, num_slots=16))) == meant
     assert subprocess.check_output([sys.executable, ROOT / "benchmarks/quality/reader.py"], text=True) in text(
-        "readers.md"
+        "results.md"
     )
 
 
@@ -148,12 +199,12 @@ def test_every_behaviour_and_cause_is_listed_in_order():
 
 
 def test_the_example_file_of_seats_loads_and_the_estimate_is_the_dry_runs(calbench):
-    Path("seats.toml").write_text(blocks("llm.md", "toml")[0])
+    Path("seats.toml").write_text(blocks("models.md", "toml")[0])
     assert calbench("eval", "--team", "llm:seats.toml", "--limit", 1, "--dry-run").out.count("seat(s)") == 3
     (preview,) = json.loads(calbench("eval", "--team", "llm:m", "--dry-run", "--json").out)
     for forecast in preview["forecasts"]:
         claim = f"{forecast['calls']:,} calls and {forecast['prompt_tokens'] / 1e6:.0f} million"
-        assert claim in " ".join(text("llm.md").split())
+        assert claim in " ".join(text("results.md").split())
 
 
 def test_the_published_figures_are_what_the_baselines_score(tmp_path):
@@ -162,7 +213,7 @@ def test_the_published_figures_are_what_the_baselines_score(tmp_path):
 
     columns = {"excess_cost": 2, "messages": 1, "fairness": 2, "vps": 1, "score": 3}
     measured = {}
-    for suite, team, *cells in table("baselines.md", "suite"):
+    for suite, team, *cells in table("results.md", "suite"):
         run = evaluate([team.strip("`")], load_suite(suite.strip("`")), out=tmp_path / str(len(measured)))
         figures = run.summaries[0].figures
         success = figures["success_rate"]
