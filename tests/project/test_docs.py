@@ -53,7 +53,9 @@ def table(page, heading):
 
 def commands(page):
     """The `calbench` commands in the page's shell blocks, and in the last column of its tables."""
-    lines = "".join(blocks(page, "sh")).splitlines() + re.findall(r"\| `(calbench .*?)` \|$", text(page), re.MULTILINE)
+    lines = "".join(blocks(page, "sh")).splitlines() + re.findall(
+        r"\| `(calbench [^`]*)` \|$", text(page), re.MULTILINE
+    )
     return [line for line in lines if line.startswith("calbench ")]
 
 
