@@ -1,8 +1,9 @@
-"""Reading text as people save it, and writing files so that a crash leaves no half of one."""
+"""Loading text files in any Unicode encoding, and writing files atomically."""
 
 import io
 import json
 import os
+import re
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -12,42 +13,38 @@ from calbench_env.limits import MAX_LINE_BYTES, MAX_SETTINGS
 
 StrPath = str | os.PathLike[str]
 
-_PIECE = 2**16
 
-
-def read_pieces(path: StrPath) -> Generator[str, None, None]:
-    """A file in UTF-8, UTF-16 or UTF-32, with any line endings, as runs of whole lines."""
-    line = 1
+def read_lines(path: StrPath) -> Generator[str, None, None]:
+    """Yield the lines of a UTF-8, UTF-16 or UTF-32 file, whatever its line endings."""
+    number = 1
     try:
-        with Path(path).open("rb") as raw:
-            encoding = json.detect_encoding(raw.peek(4)[:4])
-            # Bad bytes are let through to fail in `encode`, on their own line and not on the buffer's first.
-            errors = "surrogateescape" if encoding.startswith("utf-8") else "surrogatepass"
-            with io.TextIOWrapper(raw, encoding=encoding, errors=errors) as text:
-                while piece := text.read(_PIECE):
-                    piece += text.readline(MAX_LINE_BYTES + 2)
-                    last = piece.removesuffix("\n").encode().rpartition(b"\n")
-                    if len(last[2]) > MAX_LINE_BYTES:
-                        line += last[0].count(b"\n") + len(last[1])
-                        raise InputError(f"{path}, line {line}: longer than the limit of {MAX_LINE_BYTES >> 20} MB")
-                    yield piece
-                    line += piece.count("\n")
+        with open(path, "rb") as raw, io.TextIOWrapper(raw, json.detect_encoding(raw.peek(4)[:4])) as text:
+            while line := text.readline(MAX_LINE_BYTES + 1):
+                if len(line.removesuffix("\n").encode()) > MAX_LINE_BYTES:
+                    raise InputError(f"{path}, line {number}: longer than the limit of {MAX_LINE_BYTES >> 20} MB")
+                yield line
+                number += 1
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
-    except UnicodeEncodeError as error:
-        line += error.object.count("\n", 0, error.start)
-        raise InputError(f"{path}, line {line}: not Unicode text; save the file as UTF-8") from None
-    except UnicodeError:
-        raise InputError(f"{path}: not Unicode text, or cut off within a letter; save the file as UTF-8") from None
+    except UnicodeDecodeError as error:  # The decoder works a buffer ahead of the line that is being read.
+        number += len(re.findall(r"\r\n?|\n", error.object[: error.start].decode(error.encoding)))
+        raise InputError(f"{path}, line {number}: not Unicode text; save the file as UTF-8") from None
+
+
+def join_lines(lines: Iterable[str], size: int) -> str:
+    """Join lines until the text is longer than `size` characters or the lines run out."""
+    text = io.StringIO()
+    for line in lines:
+        if (size := size - text.write(line)) < 0:
+            break
+    return text.getvalue()
 
 
 def read_text(path: StrPath) -> str:
-    """The whole of a file of settings, or of a template."""
-    text = ""
-    with closing(read_pieces(path)) as pieces:
-        for piece in pieces:
-            if len(text := text + piece) > MAX_SETTINGS:
-                raise InputError(f"{path}: longer than the limit of {MAX_SETTINGS:,} characters")
+    """Return the whole text of a settings file or a template."""
+    with closing(read_lines(path)) as lines:
+        if len(text := join_lines(lines, MAX_SETTINGS)) > MAX_SETTINGS:
+            raise InputError(f"{path}: longer than the limit of {MAX_SETTINGS:,} characters")
     return text
 
 

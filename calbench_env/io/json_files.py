@@ -10,28 +10,59 @@ from typing import Any
 import pydantic_core
 
 from calbench_env.errors import InputError, brief
-from calbench_env.io.files import StrPath, read_pieces
+from calbench_env.io.files import StrPath, join_lines, read_lines
 from calbench_env.io.validation import TOO_DEEP, too_deep
 from calbench_env.limits import MAX_LINE_BYTES, MAX_RECORD
 
-_SPACE = re.compile(r"[\s\ufeff]*")  # Joining files leaves a byte-order mark between records.
+_PIECE = 2**16  # The least number of characters that is loaded at a time.
+_SPACE = re.compile(r"[\s\ufeff]+")  # Joining files leaves a byte-order mark between records.
+# The state that follows each punctuation mark of a top-level array.
+_ARRAY = {("outside", "["): "item", ("item", "]"): "outside", ("comma", "]"): "outside", ("comma", ","): "item"}
 
 
 def read_records(path: StrPath) -> Iterator[tuple[int, Any]]:
-    """Each record of a file with the line that it starts on.
+    """Yield the first line number and the value of each object in JSON Lines, a JSON array or pretty-printed JSON."""
+    decoder = json.JSONDecoder(object_pairs_hook=no_repeated_keys)
+    text, start, line, state = "", 0, 1, "outside"  # `text` holds whole lines, so it never ends inside a token.
 
-    Takes JSON Lines, a JSON array or pretty-printed objects, in UTF-8, UTF-16 or UTF-32.
-    """
-    with closing(read_pieces(path)) as pieces:
-        reader = _Reader(path, pieces)
-        while reader.peek():
-            if not reader.take("["):
-                yield reader.record()
-                continue
-            while not reader.take("]"):
-                yield reader.record()
-                if not reader.take(",") and reader.peek() != "]":
-                    raise reader.error("not valid JSON: expected ',' or ']'")
+    def fault(problem: str) -> InputError:
+        return InputError(f"{path}, line {line}: {problem}")
+
+    with closing(read_lines(path)) as lines:
+        while text := text or join_lines(lines, _PIECE):
+            if space := _SPACE.match(text, start):
+                end = space.end()
+            elif (state, text[start]) in _ARRAY:
+                state, end = _ARRAY[state, text[start]], start + 1
+            elif state == "comma":
+                raise fault("not valid JSON: expected ',' or ']'")
+            else:
+                try:
+                    record, end = decoder.raw_decode(text, start)
+                except json.JSONDecodeError as error:
+                    held, unfinished = len(text) - start, error.pos == len(text)
+                    if unfinished and held > MAX_RECORD:
+                        raise fault(f"one record is longer than the limit of {MAX_RECORD >> 20} MB") from None
+                    # Doubling the text means that a long record is decoded only a few times.
+                    if unfinished and (more := join_lines(lines, min(held + _PIECE, MAX_RECORD - held))):
+                        done = text.rfind("\n", 0, start) + 1
+                        text, start = text[done:] + more, start - done
+                        continue
+                    cause = error.msg.removesuffix(" at").removesuffix(" starting")
+                    at = line + text.count("\n", start, error.pos)
+                    raise fault(f"not valid JSON, or cut off ({cause} at line {at}, column {error.colno})") from None
+                except (RecursionError, ValueError) as error:
+                    raise fault(TOO_DEEP if type(error) is RecursionError else str(error).partition(";")[0]) from None
+                if not isinstance(record, dict):
+                    raise fault(f"expected a JSON object, got {brief(record)}")
+                if too_deep(record):
+                    raise fault(TOO_DEEP)
+                yield line, record
+                state = "comma" if state == "item" else state
+            line += text.count("\n", start, end)
+            text, start = (text, end) if end < len(text) else ("", 0)
+    if state != "outside":
+        raise fault("not valid JSON, or cut off (the array has no closing ']')")
 
 
 def to_line(record: object) -> bytes:
@@ -56,77 +87,3 @@ def no_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
                 raise ValueError(f"the key {brief(key)} appears twice in one object")
             seen.add(key)
     return fields
-
-
-class _Reader:
-    """`text` holds whole lines, so it never ends within a string or a number."""
-
-    _decoder = json.JSONDecoder(object_pairs_hook=no_repeated_keys)
-
-    def __init__(self, path: StrPath, pieces: Iterator[str]) -> None:
-        self.path = path
-        self.pieces = pieces
-        self.text = ""
-        self.offset = 0
-        self.line = 1
-
-    def error(self, problem: str) -> InputError:
-        return InputError(f"{self.path}, line {self.line}: {problem}")
-
-    def peek(self) -> str:
-        while True:
-            space = _SPACE.match(self.text, self.offset)
-            assert space is not None
-            self._move_to(space.end())
-            if self.offset < len(self.text) or not self._read_on():
-                return self.text[self.offset : self.offset + 1]
-
-    def take(self, mark: str) -> bool:
-        found = self.peek() == mark
-        self.offset += found
-        return found
-
-    def record(self) -> tuple[int, Any]:
-        self.peek()
-        while (decoded := self._decode()) is None:
-            pass
-        value, end = decoded
-        if not isinstance(value, dict):
-            raise self.error(f"expected a JSON object, got {brief(value)}")
-        if too_deep(value):
-            raise self.error(TOO_DEEP)
-        line = self.line
-        self._move_to(end)
-        return line, value
-
-    def _decode(self) -> tuple[Any, int] | None:
-        """None if the record goes on beyond the text, of which there is then more."""
-        try:
-            return self._decoder.raw_decode(self.text, self.offset)
-        except json.JSONDecodeError as error:
-            line = self.line + self.text.count("\n", self.offset, error.pos)
-            if error.pos == len(self.text) and self._read_on():
-                return None
-            cause = error.msg.removesuffix(" at").removesuffix(" starting")
-            raise self.error(f"not valid JSON, or cut off ({cause} at line {line}, column {error.colno})") from None
-        except RecursionError:
-            raise self.error(TOO_DEEP) from None
-        except ValueError as error:
-            raise self.error(str(error).partition(";")[0]) from None
-
-    def _read_on(self) -> bool:
-        """Drops the lines that are done with, and doubles the rest, so that a long record is decoded few times."""
-        held = len(self.text) - self.offset
-        if held > MAX_RECORD:
-            raise self.error(f"one record is longer than the limit of {MAX_RECORD >> 20} MB")
-        more, wanted = [], min(held, MAX_RECORD - held)
-        while wanted >= 0 and (piece := next(self.pieces, "")):
-            more.append(piece)
-            wanted -= len(piece)
-        start = self.text.rfind("\n", 0, self.offset) + 1
-        self.text, self.offset = "".join([self.text[start:], *more]), self.offset - start
-        return bool(more)
-
-    def _move_to(self, offset: int) -> None:
-        self.line += self.text.count("\n", self.offset, offset)
-        self.offset = offset

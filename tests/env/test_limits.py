@@ -91,7 +91,7 @@ def test_a_task_too_long_for_one_line_is_stored_so_that_it_opens(tmp_path, monke
 @pytest.mark.parametrize("indent", [None, 2])
 @pytest.mark.parametrize("piece", [1, 7, 50])
 def test_records_and_faults_have_their_own_lines_wherever_a_read_ends(tmp_path, monkeypatch, indent, piece):
-    monkeypatch.setattr("calbench_env.io.files._PIECE", piece)
+    monkeypatch.setattr("calbench_env.io.json_files._PIECE", piece)
     path, records = Path(tmp_path, "records.json"), [{"n": n, "list": [[1.5, "é"]] * n} for n in range(6)]
     texts = [json.dumps(record, indent=indent, ensure_ascii=False) for record in records]
     path.write_text(text := "[\n" + ",\n\n".join(texts) + "\n]\n", encoding="utf-8")
