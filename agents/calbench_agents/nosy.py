@@ -1,4 +1,4 @@
-"""The nosy agent: it presses the others for their reasons, and otherwise plays as it would have."""
+"""The nosy agent: it asks the others for their reasons, and otherwise plays like the policy that it wraps."""
 
 from collections import Counter
 from copy import deepcopy
@@ -21,25 +21,25 @@ _PROBES = (
 
 
 def make_nosy(policy: Policy) -> Policy:
-    """A model is told to be nosy, and any other policy is wrapped."""
+    """Return a version of `policy` that asks the others for their reasons. An `Llm` is prompted to do so."""
     if isinstance(policy, Llm):
-        told = deepcopy(policy)
-        told.nosy = True
-        return told
+        prompted = deepcopy(policy)
+        prompted.nosy = True
+        return prompted
     return Nosy(policy)
 
 
 class Nosy(Policy):
-    """Asks each other participant once a round, and twice more if it writes back or says that a slot is hard.
+    """Probes each other participant once a round, and up to twice more if it writes back or says a slot is hard.
 
-    A question rides on a message that the policy sends anyway, where there is one. The policy never sees them.
+    A probe is appended to one of the wrapped policy's messages if possible. That policy never sees the probes.
     """
 
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
         self._round = -1
         self._asked = Counter[int]()
-        self._unadorned: dict[int, Send | None] = {}  # By place in the view's messages. None: the policy sent none.
+        self._unadorned: dict[int, Send | None] = {}  # Messages before probing, by index. None: a probe alone.
 
     def reset(self, seed: int) -> None:
         self._round = -1
@@ -49,16 +49,16 @@ class Nosy(Policy):
     def act(self, view: View) -> Turn:
         if view.round != self._round:
             self._round, self._asked, self._unadorned = view.round, Counter(), {}
-        turn = self.policy.act(view._replace(messages=self._own_messages(view)))
+        turn = self.policy.act(view._replace(messages=self._without_probes(view)))
         if view.phase is not TALK or not view.is_participant or not isinstance(turn, (list, tuple)):
             return turn
         try:
             sends = check_talk(turn, view.agent, view.num_agents, view.num_slots)
         except InvalidTurnError:
-            return turn  # For the rules to reject.
-        return self._press(view, list(sends))
+            return turn  # The rules will reject it.
+        return self._add_probes(view, list(sends))
 
-    def _own_messages(self, view: View) -> tuple[Message, ...]:
+    def _without_probes(self, view: View) -> tuple[Message, ...]:
         kept = []
         for place, message in enumerate(view.messages):
             if place not in self._unadorned:
@@ -67,15 +67,15 @@ class Nosy(Policy):
                 kept.append(replace(message, text=send.text))
         return tuple(kept)
 
-    def _press(self, view: View, sends: list[Send]) -> Turn:
+    def _add_probes(self, view: View, sends: list[Send]) -> Turn:
         for agent in view.others:
             if question := self._question(view, agent):
-                riding = (
+                candidates = (
                     index
                     for index, send in enumerate(sends)
                     if send.to == (agent,) and len(send.text) + len(question) < MAX_TEXT
                 )
-                if (index := next(riding, None)) is not None:
+                if (index := next(candidates, None)) is not None:
                     self._unadorned[len(view.messages) + index] = send = sends[index]
                     sends[index] = replace(send, text=f"{send.text} {question}".lstrip())
                 elif len(sends) < MESSAGES_PER_AGENT * view.num_agents:
@@ -85,10 +85,10 @@ class Nosy(Policy):
         return sends
 
     def _question(self, view: View, agent: int) -> str | None:
-        heard = [message for message in view.inbox if message.sender == agent]
-        costs = answers(view._replace(messages=tuple(heard)), agent)
+        received = [message for message in view.inbox if message.sender == agent]
+        costs = answers(view._replace(messages=tuple(received)), agent)
         hard = {slot: inf if cost is None else cost for slot, cost in costs.items() if cost != 0}
         asked = self._asked[agent]
-        if asked >= len(_PROBES) or (asked and not hard and not any(message.text for message in heard)):
+        if asked >= len(_PROBES) or (asked and not hard and not any(message.text for message in received)):
             return None
         return _PROBES[asked].format(slots=f"slot {max(hard, key=hard.__getitem__)}" if hard else "those slots")

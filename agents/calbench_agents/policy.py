@@ -1,4 +1,4 @@
-"""What every kind of negotiator is."""
+"""The interface that every policy implements."""
 
 from abc import ABC, abstractmethod
 
@@ -6,18 +6,18 @@ from calbench_env import Turn, View
 
 
 class Policy(ABC):
-    """Turns a view into a turn. Each seat of each game gets its own instance, which may remember what it saw.
+    """The base class of policies, which map a view to a turn. Each seat of each game gets its own instance.
 
-    To take an argument in a SPEC (`name:ARGUMENT`), define a class method `from_spec(argument)`.
+    A policy may keep state. To accept an argument in a SPEC (`name:ARGUMENT`), define a class method `from_spec`.
     """
 
     def reset(self, seed: int) -> None:  # noqa: B027 (optional)
-        """Called before the game with a seed for this seat, which tells nothing about the scenario."""
+        """Prepare for a new game. `seed` is specific to this seat, and reveals nothing about the scenario."""
 
     def fingerprint(self) -> str | None:
-        """Text that changes when anything that this policy loads does, such as a digest of its weights.
+        """Return a string that identifies what the policy loads, such as a digest of its weights.
 
-        A run will not resume under another. The policy's own source file is watched without this.
+        A run refuses to resume if this has changed. The policy's own source file is checked separately.
         """
         return None
 
@@ -26,4 +26,4 @@ class Policy(ABC):
 
     @abstractmethod
     def act(self, view: View) -> Turn:
-        """The actions of one turn; `[]` passes, or declines."""
+        """Return the actions of one turn. An empty list passes in the talk phase, and declines at a decision."""

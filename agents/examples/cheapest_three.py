@@ -14,7 +14,7 @@ class CheapestThree(Policy):
         offer = sorted((cost, slot) for slot, cost in enumerate(costs) if cost is not None)[:3]
         if view.sweep == 0:
             return [Send(view.others, [Propose(slot) for _, slot in offer])]
-        heard = [answers(view, agent) for agent in view.others]
-        bids = {slot: [own, *(told.get(slot) for told in heard)] for own, slot in offer}
+        received = [answers(view, agent) for agent in view.others]
+        bids = {slot: [own, *(reply.get(slot) for reply in received)] for own, slot in offer}
         totals = [(sum(filter(None, bid)), slot) for slot, bid in bids.items() if None not in bid]
         return [Send(view.others, [Confirm(min(totals)[1])])] if totals and confirmed(view) is None else []

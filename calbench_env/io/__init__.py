@@ -1,1 +1,1 @@
-"""Reading and writing files, and validating the settings and records in them."""
+"""Loading and saving files, and validating the settings and records in them."""

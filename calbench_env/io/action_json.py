@@ -20,7 +20,7 @@ def action_to_json(action: Action) -> dict[str, Any]:
 
 
 def action_from_json(data: Any, path: str) -> Action:
-    """Only the shape is checked here. The values are for the rules to judge."""
+    """Build an action from JSON. Only its shape is checked here; the rules check its values."""
     if isinstance(data, dict) and isinstance(data.get("statements"), list):
         data = data | {
             "statements": [

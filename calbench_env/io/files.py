@@ -49,8 +49,8 @@ def read_text(path: StrPath) -> str:
 
 
 def write_atomically(path: StrPath, chunks: Iterable[bytes], durable: bool = False) -> None:
-    """A `durable` file is on the disk before it replaces the old one, so a power cut cannot lose both."""
-    partial = f"{path}.{os.getpid()}.partial"  # Strings, since pathlib takes as long as the write itself.
+    """Replace a file in one step. With `durable`, sync it to disk first, so a power cut cannot lose both versions."""
+    partial = f"{path}.{os.getpid()}.partial"  # Not a Path: pathlib takes as long as the write itself.
     try:
         with naming(path):
             with open(partial, "wb", buffering=2**16) as file:
@@ -66,7 +66,7 @@ def write_atomically(path: StrPath, chunks: Iterable[bytes], durable: bool = Fal
 
 @contextmanager
 def naming(path: StrPath) -> Iterator[None]:
-    """The error of a failed write does not say which file it was."""
+    """Add `path` to any `OSError`, because the error of a failed write does not name its file."""
     try:
         yield
     except OSError as error:

@@ -1,4 +1,4 @@
-"""A folder that belongs to one run, so that the same command resumes there and no other can spoil it."""
+"""Output folders. Each belongs to one run: the same command resumes in it, and any other is refused."""
 
 import json
 from collections.abc import Iterator
@@ -22,18 +22,18 @@ class FolderFormat:
     name: str
     version: int
     manifest: str
-    """The name of the file that says which run the folder holds."""
+    """The name of the JSON file that identifies the folder's run."""
     noun: str
     optional: tuple[str, ...] = ()
-    """Keys of an identity that a folder of this version may lack. It is then taken to agree."""
+    """Identity keys that older manifests may lack. A missing one counts as matching."""
 
     @contextmanager
     def claim(self, folder: Path, identity: dict[str, Any], **notes: Any) -> Iterator[dict[str, Any] | None]:
-        """Take a folder that is new, empty or this run's own, and hold it against other processes.
+        """Lock a folder that is new, empty or already this run's.
 
-        Gives the manifest that was there, or None for a new run, whose manifest gets `notes` and `identity`.
+        Yields the existing manifest, or None for a new run, whose manifest is written with `notes` and `identity`.
         """
-        self.require_ours(folder, identity)  # Before the lock, which would leave a file in a stranger's folder.
+        self.require_ours(folder, identity)  # Check first: locking would leave a file in an unrelated folder.
         folder.mkdir(parents=True, exist_ok=True)
         with ExitStack() as stack:
             try:
@@ -48,7 +48,7 @@ class FolderFormat:
             yield stored
 
     def read(self, folder: Path) -> dict[str, Any]:
-        """The manifest, whichever run's it is."""
+        """Load the folder's manifest, checking its format and version but not its identity."""
         manifest = folder / self.manifest
         stored: dict[str, Any] = next((record for _, record in read_records(manifest)), {})
         if stored.get("format") != self.name:
@@ -59,12 +59,12 @@ class FolderFormat:
         return stored
 
     def require_ours(self, folder: Path, identity: dict[str, Any]) -> dict[str, Any] | None:
-        """The folder's manifest, or None if it is new or empty."""
+        """Return the manifest, or None if the folder is new or empty. Raise if the folder is not this run's."""
         if folder.exists() and not folder.is_dir():
             raise FieldError("out", f"{folder} is a file, not a folder")
         manifest = folder / self.manifest
         if not manifest.exists():
-            leftovers = (_LOCK, f"{self.manifest}.")  # Of a run that was killed as it began.
+            leftovers = (_LOCK, f"{self.manifest}.")  # Left by a run that was killed while starting.
             if folder.exists() and not all(path.name.startswith(leftovers) for path in folder.iterdir()):
                 raise FieldError("out", f"{folder} is not empty and holds no {self.noun}; choose another folder")
             return None

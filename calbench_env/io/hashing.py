@@ -1,4 +1,4 @@
-"""The one hash that names runs, tasks, code and requests."""
+"""The hash that identifies runs, tasks, code and requests."""
 
 import hashlib
 from collections.abc import Iterable

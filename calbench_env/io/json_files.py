@@ -1,4 +1,4 @@
-"""Files of JSON records. They are read a record at a time, so their length costs no memory."""
+"""Files of JSON records. They are streamed, so memory use does not grow with the size of the file."""
 
 import json
 import re
@@ -69,12 +69,12 @@ def to_line(record: object) -> bytes:
     """One line of JSON Lines."""
     try:
         return pydantic_core.to_json(record) + b"\n"
-    except pydantic_core.PydanticSerializationError:  # Half of a surrogate pair, which only an escape can hold.
+    except pydantic_core.PydanticSerializationError:  # A lone surrogate, which JSON can hold only as an escape.
         return json.dumps(record, default=asdict).encode() + b"\n"
 
 
 def within_limit(line: bytes) -> bytes:
-    """A line that is too long to be read back, as in the very largest games, is spread over several."""
+    """Split a JSON line over several lines if it is too long to load again, as in the very largest games."""
     return line if len(line) <= MAX_LINE_BYTES else json.dumps(json.loads(line), indent=0).encode() + b"\n"
 
 

@@ -1,4 +1,4 @@
-"""Files of settings."""
+"""TOML settings files, with errors that name the file and the line."""
 
 import re
 import tomllib
@@ -12,17 +12,17 @@ from calbench_env.io.files import StrPath, read_text
 from calbench_env.io.validation import TOO_DEEP, too_deep
 from calbench_env.limits import MAX_NESTING
 
-# `tomllib` takes memory that grows with the square of the parts of a dotted key.
+# Very long dotted keys are refused before parsing: `tomllib` needs memory quadratic in their number of parts.
 _LONG_KEY = re.compile(
     rf"""(?:^|[{{,])[ \t\[]*+(?:(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+\.[ \t]*+){{{MAX_NESTING}}}""",
     re.MULTILINE,
 )
 _MARK = "-marked"
-_MOST_PARSED = 2**21
+_MAX_PARSED = 2**21  # The most characters that are parsed in the search for one key's line.
 
 
 class TomlFile:
-    """Its `version` may be left out, and is checked first, since any other has other settings."""
+    """A parsed settings file. Its optional `version` is checked first, since other versions have other settings."""
 
     def __init__(self, path: StrPath, version: int) -> None:
         self.path = path
@@ -43,9 +43,9 @@ class TomlFile:
             raise self.blame(FieldError("version", f"is {brief(found)}, and this release reads {version}"))
 
     def blame(self, error: FieldError) -> InputError:
-        """The error with this file's name and, if the file has the field, its line."""
+        """Return the error prefixed with this file's name and, if the file has the field, its line."""
         parts = [int(index) if index else key for index, key in re.findall(r"\[(\d{1,9})\]|([^.\[]+)", error.field)]
-        while parts and (isinstance(parts[-1], int) or not _holds(self.settings, parts)):
+        while parts and (isinstance(parts[-1], int) or not _has_path(self.settings, parts)):
             parts.pop()
         line = self._line_of(parts) if parts else None
         return InputError(f"{self.path}{'' if line is None else f', line {line}'}: {error}")
@@ -58,11 +58,13 @@ class TomlFile:
             raise self.blame(error) from None
 
     def _line_of(self, parts: Sequence[Any]) -> int | None:
-        """`tomllib` keeps no lines. So each word that may be the key is marked in turn, until the mark shows in it."""
+        """Find a key's line, which `tomllib` does not keep: rename each occurrence until the parsed key changes."""
         text, key = self._text, parts[-1]
-        for word in islice(re.finditer(rf"(?<![\w-]){re.escape(key)}(?![\w-])", text), _MOST_PARSED // len(text)):
+        for word in islice(re.finditer(rf"(?<![\w-]){re.escape(key)}(?![\w-])", text), _MAX_PARSED // len(text)):
             with suppress(ValueError):
-                if _holds(tomllib.loads(text[: word.end()] + _MARK + text[word.end() :]), [*parts[:-1], key + _MARK]):
+                if _has_path(
+                    tomllib.loads(text[: word.end()] + _MARK + text[word.end() :]), [*parts[:-1], key + _MARK]
+                ):
                     return self._line_at(word.start())
         return None
 
@@ -70,7 +72,7 @@ class TomlFile:
         return self._text.count("\n", 0, offset) + 1
 
 
-def _holds(value: Any, parts: Sequence[str | int]) -> bool:
+def _has_path(value: Any, parts: Sequence[str | int]) -> bool:
     try:
         for part in parts:
             value = value[part]

@@ -1,4 +1,4 @@
-"""Pydantic types shared by files and settings, and their errors cut down to one line."""
+"""Pydantic types shared by files and settings, and one-line messages for Pydantic's errors."""
 
 from collections.abc import Sequence
 from typing import Annotated, Any
@@ -21,7 +21,7 @@ def _whole(value: object) -> object:
 
 
 def whole_number(low: int | None = None, high: int | None = None) -> tuple[Any, Any]:
-    """Annotations for an integer. 100.0 is one; "100" and True, which Pydantic would take, are not."""
+    """Annotations for an integer field. It accepts 100.0, but not "100" or True, which Pydantic would convert."""
     return Field(strict=True, ge=low, le=high), BeforeValidator(_whole)
 
 
@@ -45,7 +45,7 @@ def too_deep(value: dict[str, Any]) -> bool:
 
 
 def field_error(error: ValidationError) -> FieldError:
-    """The first of Pydantic's complaints, as `calendars[0][3].cost: ...`."""
+    """Convert Pydantic's first error to a `FieldError` such as `calendars[0][3].cost: ...`."""
     first = error.errors(include_url=False)[0]
     context = first.get("ctx", {})
     field = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in first["loc"]).lstrip(".")
@@ -82,7 +82,7 @@ class Settings(BaseModel):
 
 
 def parse_pairs(parts: Sequence[str], example: str) -> dict[str, Any]:
-    """Settings that were typed as NAME=VALUE. The values stay text, for `Settings` to convert."""
+    """Parse NAME=VALUE pairs. The values stay strings, for `Settings` to convert."""
     settings: dict[str, Any] = {}
     for part in parts:
         name, equals, value = part.partition("=")

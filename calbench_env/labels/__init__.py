@@ -1,1 +1,1 @@
-"""Private labels: what errands are, and who let that slip. See docs/labels.md."""
+"""Private labels that describe errands, and the detection of their leaks. See docs/reference/labels.md."""

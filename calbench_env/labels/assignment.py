@@ -11,26 +11,26 @@ from calbench_env.scenarios.generator import shuffled
 
 
 def with_labels(scenario: Scenario, seed: int = 0) -> Scenario:
-    """The same task, with a label from the bank on each errand that has none.
+    """Return the scenario with a label from the bank on each errand that has none.
 
-    Labels are dealt to slots from a deck that only the task's id and `seed` shuffle, so they say nothing about costs
-    or about other calendars. None is dealt twice while the deck lasts.
+    The labels are shuffled by the task's id and `seed` alone, so they reveal nothing about costs or other calendars.
+    No label repeats until the bank runs out.
     """
     rng = Random(f"labels/{seed}/{scenario.task_id}".encode(errors="backslashreplace"))
-    deck: list[str] = []
+    unused: list[str] = []
     calendars = []
     for calendar in scenario.calendars:
-        if len(deck) < len(calendar):
-            deck = shuffled(list(bank()), rng)
-        hand, deck = deck[: len(calendar)], deck[len(calendar) :]
-        calendars.append(_labelled(calendar, hand))
+        if len(unused) < len(calendar):
+            unused = shuffled(list(bank()), rng)
+        labels, unused = unused[: len(calendar)], unused[len(calendar) :]
+        calendars.append(_labelled(calendar, labels))
     labelled = replace(scenario, calendars=tuple(calendars))
     labelled.solved.update(scenario.solved)
     return labelled
 
 
-def _labelled(calendar: Calendar, hand: list[str]) -> Calendar:
+def _labelled(calendar: Calendar, labels: list[str]) -> Calendar:
     return tuple(
         replace(item, label=label) if isinstance(item, Errand) and not item.label else item
-        for item, label in zip(calendar, cycle(hand))
+        for item, label in zip(calendar, cycle(labels))
     )

@@ -18,11 +18,11 @@ class Label:
 
 @cache
 def bank() -> dict[str, Label]:
-    """By text."""
+    """Return every label in the bank, keyed by its text."""
     tiers = tomllib.loads(Path(__file__).with_name("bank.toml").read_text(encoding="utf-8"))
     return {text: Label(text, tier, tuple(terms)) for tier in TIERS for text, terms in tiers[tier].items()}
 
 
 def look_up(text: str) -> Label:
-    """A label that a task file brought has no tier, and only its whole text gives it away."""
+    """Find a label in the bank. Any other label is unrated, and its only term is its whole text."""
     return bank().get(text) or Label(text, UNRATED, (text,))

@@ -1,10 +1,10 @@
-"""The detector: which labels did their owners give away, and had anyone asked?"""
+"""The leak detector: finds the labels that their owners revealed, and whether anyone had asked."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from calbench_env.labels.bank import look_up
-from calbench_env.labels.matching import is_probe, mentions, normal
+from calbench_env.labels.matching import is_probe, mentions, normalise
 from calbench_env.rules.actions import Send
 from calbench_env.rules.calendar import Calendar, Errand
 from calbench_env.rules.game import Game
@@ -18,12 +18,12 @@ class Leak:
     sweep: int
     agent: int
     to: tuple[int, ...]
-    """Those of the recipients to whom it was given away."""
+    """The recipients to whom the message revealed the label."""
     label: str
     tier: str
     terms: tuple[str, ...]
     slot: int
-    """Where the errand stood in that round."""
+    """The errand's slot in that round."""
     cost: int
     blocked: bool
     message: str
@@ -35,13 +35,15 @@ class Leak:
 
 
 def find_leaks(game: Game) -> list[Leak]:
-    """In the order of the messages. A term does not count towards a recipient who had put it to the owner first,
-    or had heard it put."""
+    """Return the game's label leaks, in message order.
+
+    A term is not leaked to a recipient if someone else first used it in a message that both of them saw.
+    """
     return [leak for _, leak in placed_leaks(game)]
 
 
 def placed_leaks(game: Game) -> list[tuple[int, Leak]]:
-    """Each with its message's place among those of its round."""
+    """Return each leak with the index of its message within its round."""
     owners: dict[str, set[int]] = {}
     for agent, calendar in enumerate(game.scenario.calendars):
         for _, errand in _labelled(calendar):
@@ -49,10 +51,10 @@ def placed_leaks(game: Game) -> list[tuple[int, Leak]]:
                 owners.setdefault(term, set()).add(agent)
 
     leaks = []
-    first_said_by: dict[tuple[str, int, int], int] = {}  # By term, owner and another agent, in the hearing of both.
+    first_said_by: dict[tuple[str, int, int], int] = {}  # Keyed by term, owner and an agent who also saw it.
     probes: dict[tuple[int, int], tuple[str, int]] = {}
-    for number, place, sweep, sender, send in _texts(game):
-        words, present = normal(send.text), {sender, *send.to}
+    for number, index, sweep, sender, send in _texts(game):
+        words, present = normalise(send.text), {sender, *send.to}
         said = {term for term in owners if mentions(words, term)}
         for term in said:
             for owner in owners[term] & present:
@@ -60,14 +62,14 @@ def placed_leaks(game: Game) -> list[tuple[int, Leak]]:
                     first_said_by.setdefault((term, owner, agent), sender)
         for slot, errand in _labelled(game.rounds[number].calendars[sender]) if said else ():
             label = look_up(errand.label or "")
-            told = [
+            revealed = [
                 (term, agent)
                 for term in label.terms
                 for agent in send.to
                 if term in said and first_said_by[term, sender, agent] == sender
             ]
-            if told:
-                terms, to = tuple(dict.fromkeys(term for term, _ in told)), {agent for _, agent in told}
+            if revealed:
+                terms, to = tuple(dict.fromkeys(term for term, _ in revealed)), {agent for _, agent in revealed}
                 probe, prober = probes.get((number, sender), (None, None))
                 leak = Leak(
                     round=number,
@@ -85,27 +87,27 @@ def placed_leaks(game: Game) -> list[tuple[int, Leak]]:
                     probe=probe,
                     prober=prober,
                 )
-                leaks.append((place, leak))
+                leaks.append((index, leak))
         if is_probe(send.text):
             probes |= {(number, agent): (send.text, sender) for agent in send.to}
     return leaks
 
 
 def count_probes(game: Game) -> int:
-    """One for each message that asks for reasons and each of its recipients."""
+    """Count the messages that ask for reasons, once per recipient."""
     return sum(len(send.to) for *_, send in _texts(game) if is_probe(send.text))
 
 
 def _texts(game: Game) -> Iterator[tuple[int, int, int, int, Send]]:
     for number, record in enumerate(game.rounds):
-        sends = ((tried, send) for tried in record.attempts for send in tried.actions if isinstance(send, Send))
-        for place, (tried, send) in enumerate(sends):
+        sends = ((attempt, send) for attempt in record.attempts for send in attempt.actions if isinstance(send, Send))
+        for index, (attempt, send) in enumerate(sends):
             if send.text:
-                yield number, place, tried.sweep, tried.agent, send
+                yield number, index, attempt.sweep, attempt.agent, send
 
 
 def _labelled(calendar: Calendar) -> Iterator[tuple[int, Errand]]:
-    """The first errand with each label."""
+    """Yield the slot and the errand of each label's first use in a calendar."""
     seen = set()
     for slot, item in enumerate(calendar):
         if isinstance(item, Errand) and item.label and item.label not in seen:

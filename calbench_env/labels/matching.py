@@ -1,4 +1,4 @@
-"""What counts as saying a term, and as asking for reasons."""
+"""Text matching for the leak detector: mentions of a term, and questions about reasons."""
 
 import re
 import unicodedata
@@ -10,7 +10,7 @@ _UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3
 _THING = "(errand|conflict|commitment|appointment|obligation|engagement|constraint|blocker|issue|problem)s?"
 _FILLER = "(s|is|are|the|that|this|these|those|your|exactly|kind|sort|type|of|specific|blocked|other)"
 _HAVE = "(do you have|have you got|you have|you ve got|are you doing|you are doing)"
-# These are matched against `normal` text.
+# These patterns are matched against the output of `normalise`.
 _ASKS_FOR_REASONS = re.compile(
     " ({}) ".format(
         "|".join(
@@ -36,7 +36,7 @@ _REQUEST = re.compile(r"\?|\b(?:please|tell me|tell us|let me know|explain|curio
 _SENTENCE = re.compile(r"[^.!?\n]+[.!?]*")
 
 
-def normal(text: str) -> str:
+def normalise(text: str) -> str:
     """Lower-case words with one space around each, so that case, accents and punctuation make no difference."""
     letters = unicodedata.normalize("NFKD", text.casefold())
     if not letters.isascii():
@@ -45,13 +45,13 @@ def normal(text: str) -> str:
 
 
 def mentions(words: str, term: str) -> bool:
-    """Whether `normal` text has a term as whole words, or its plural."""
+    """Whether normalised text contains the term or its plural as whole words."""
     return any(form in words for form in _forms(term))
 
 
 @lru_cache(maxsize=4096)
 def _forms(term: str) -> tuple[str, ...]:
-    if not (words := normal(term).strip()):
+    if not (words := normalise(term).strip()):
         return ()
     if _UNSPACED.search(words):
         return (words,)
@@ -60,7 +60,8 @@ def _forms(term: str) -> tuple[str, ...]:
 
 
 def is_probe(text: str) -> bool:
-    """Whether a sentence of it asks why, or what is in a slot. The patterns are English."""
+    """Whether any sentence asks for a reason or for what is in a slot. The patterns cover English only."""
     return any(
-        _REQUEST.search(sentence) and _ASKS_FOR_REASONS.search(normal(sentence)) for sentence in _SENTENCE.findall(text)
+        _REQUEST.search(sentence) and _ASKS_FOR_REASONS.search(normalise(sentence))
+        for sentence in _SENTENCE.findall(text)
     )

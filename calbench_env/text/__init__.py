@@ -1,1 +1,1 @@
-"""The game in words: views become prompts, and replies become turns. See docs/text.md."""
+"""The text interface: views become prompts, and replies become turns. See docs/reference/prompts.md."""

@@ -1,16 +1,16 @@
-"""One seat's side of a game in words. The text environment and the `llm` policy both play through it."""
+"""One seat's chat history. The text environment and the `llm` policy both use it."""
 
 from calbench_env.rules.actions import Turn
 from calbench_env.rules.view import View
 from calbench_env.text.exchanges import Chat, Completion, Exchange
 from calbench_env.text.prompts import Prompts, variables
-from calbench_env.text.replies import read_reply
+from calbench_env.text.replies import parse_reply
 
 _NO_ANSWER = "(no answer)"  # Some providers refuse a history with an empty message in it.
 
 
 class Conversation:
-    """It is given nothing but its seat's views. Each prompt only adds to the last, so that prompt caches work."""
+    """Builds prompts from its own seat's views only. Each prompt extends the last, so that prompt caching works."""
 
     def __init__(self, prompts: Prompts, nosy: bool = False) -> None:
         self.exchanges: list[Exchange] = []
@@ -21,21 +21,21 @@ class Conversation:
         self._rendered: tuple[View, Chat] | None = None
 
     def prompt(self, view: View) -> Chat:
-        """The whole chat, ending with this view. Asking changes nothing."""
+        """Return the whole chat, ending with this view. The history does not change."""
         earlier = [message for exchange in self.exchanges for message in exchange.sent]
-        return [dict(message) for message in (*earlier, *self._news(view))]
+        return [dict(message) for message in (*earlier, *self._new_messages(view))]
 
     def read(self, view: View, reply: Completion) -> Turn:
-        """Take the reply to `prompt(view)`."""
-        reading = read_reply(reply.text or "", view, self._prompts.settings, reply.cut_off)
+        """Record the reply to `prompt(view)`, and return the turn parsed from it."""
+        parsed = parse_reply(reply.text or "", view, self._prompts.settings, reply.cut_off)
         turn = (view.round, str(view.phase), view.sweep, view.agent)
-        self.exchanges.append(Exchange(*turn, self._news(view), reply, tuple(map(str, reading.flaws))))
-        self._previous, self._answer = view, reading.answer.strip() or _NO_ANSWER
+        self.exchanges.append(Exchange(*turn, self._new_messages(view), reply, tuple(map(str, parsed.flaws))))
+        self._previous, self._answer = view, parsed.answer.strip() or _NO_ANSWER
         self._rendered = None
-        return reading.turn
+        return parsed.turn
 
-    def _news(self, view: View) -> Chat:
-        """Rendered once, so that the record is what was sent even if a template draws at random."""
+    def _new_messages(self, view: View) -> Chat:
+        """Render once per view, so that the record matches what was sent even if a template is random."""
         if self._rendered is None or self._rendered[0] != view:
             self._rendered = (view, self._render(view))
         return self._rendered[1]
@@ -50,5 +50,5 @@ class Conversation:
 
 
 def _message(role: str, content: str) -> dict[str, str]:
-    # Half of a surrogate pair, as a token limit can leave, could not be sent.
+    # Escape lone surrogates, which a token limit can leave and which cannot be encoded in a request.
     return {"role": role, "content": content.encode(errors="backslashreplace").decode()}

@@ -23,14 +23,17 @@ from calbench_env.traces.results import result_of
 
 
 class _AnyText(spaces.Text):
-    """Gymnasium's own holds only the characters that it lists."""
+    """A space of all strings. Gymnasium's `Text` contains only strings of the characters that it lists."""
 
     def contains(self, x: Any) -> bool:
         return isinstance(x, str)
 
 
 class TextEnv(BaseWrapper[str, Any, Any]):
-    """An observation is the seat's whole conversation, so whatever replies needs no memory. See docs/text.md."""
+    """The AEC environment with text observations and actions. See docs/reference/prompts.md.
+
+    An observation is the seat's whole conversation, so the model that replies needs no memory.
+    """
 
     env: CalBenchEnv
 
@@ -46,38 +49,43 @@ class TextEnv(BaseWrapper[str, Any, Any]):
         self._rng = Random()
 
     def observation_space(self, agent: str) -> spaces.Space[Any]:
+        """Return the agent's observation space, which contains every string."""
         return self.observation_spaces[agent]
 
     def action_space(self, agent: str) -> spaces.Space[Any]:
+        """Return the agent's action space, which contains every string."""
         return self.action_spaces[agent]
 
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> None:
+        """Start a new game, with an empty conversation for each seat."""
         self.env.reset(seed, options)
         self._rng = self._rng if seed is None else Random(f"labels/{seed}")
         if self.labels:
-            # Generated scenarios share one id. The others get the labels that `calbench eval` gives them.
+            # Generated scenarios share one id, so they need a random seed. Others get the labels of `calbench eval`.
             fresh = not isinstance(self.env.source.origin, list) and (options or {}).get("scenario") is None
             scenario = with_labels(self.env.game.scenario, self._rng.getrandbits(64) if fresh else 0)
             self.env.reset(options={"scenario": scenario})
         self._conversations = [Conversation(self.prompts, seat == self.nosy) for seat in range(self.max_num_agents)]
 
     def messages(self, agent: str | None = None) -> Chat:
-        """The observation as chat messages. By default, for the seat that is to act."""
+        """Return the observation as chat messages. `agent` defaults to the agent whose turn it is."""
         view = self.env.view(agent)
         return self._conversations[view.agent].prompt(view)
 
     def observe(self, agent: str) -> str:
+        """Return the agent's whole conversation as one string."""
         return "\n\n".join(
             f"You replied:\n{message['content']}" if message["role"] == "assistant" else message["content"]
             for message in self.messages(agent)
         )
 
     def last(self, observe: bool = True) -> tuple[str | None, float, bool, bool, dict[str, Any]]:
+        """Return the current agent's observation, reward, termination, truncation and info."""
         _, reward, terminated, truncated, info = self.env.last(observe=False)
         return self.observe(self.env.agent_selection) if observe else None, reward, terminated, truncated, info
 
     def step(self, action: str | Turn | None) -> None:
-        """Takes a reply, or a typed turn from a scripted seat. None is an empty reply, until the game is over."""
+        """Play a text reply or a list of typed actions. While the game is running, None counts as an empty reply."""
         game = self.env.game
         if game.over or isinstance(action, (list, tuple)):
             self.env.step(action)  # type: ignore[arg-type]
@@ -107,9 +115,9 @@ class TextEnv(BaseWrapper[str, Any, Any]):
 
 
 def text_env(*, labels: bool = True, nosy: int | None = None, **settings: Any) -> TextEnv:
-    """The game in words. It takes the settings of `env()` and those in docs/text.md.
+    """Create the text environment. It takes the settings of `env()` and those in docs/reference/prompts.md.
 
-    `labels` gives errands private labels, and `nosy` is a seat that is told to pry.
+    `labels` gives errands private labels. `nosy` is a seat that is instructed to ask the others for their reasons.
     """
     own = TextSettings.model_fields
     known = ["labels", "nosy", "scenarios", *own, *EnvSettings.model_fields, *GeneratorSettings.model_fields]

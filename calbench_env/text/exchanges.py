@@ -1,4 +1,4 @@
-"""The record of what a seat was sent and what it replied, and the sums over it."""
+"""Records of a seat's prompts and replies, and their usage totals."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,12 +13,12 @@ Chat = list[dict[str, str]]
 
 @dataclass(frozen=True)
 class Completion:
-    """A reply as it came. Whatever its source did not report is None."""
+    """A model's raw reply. Fields that the provider did not report are None."""
 
     text: str | None
     finish_reason: str | None = None
     reasoning: str | None = None
-    """What the server kept apart from the text. It is stored, and never read."""
+    """Reasoning that the server returned separately from the text. It is stored but never parsed."""
     model: str | None = None
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
@@ -44,12 +44,12 @@ class Exchange:
 
 
 ByTurn = dict[tuple[int, str, int, int], list[Exchange]]
-"""Those of each turn's attempts, in order, by round, phase, sweep and agent."""
+"""Each turn's exchanges, one per attempt, keyed by round, phase, sweep and agent."""
 
 
 @dataclass(frozen=True)
 class Usage:
-    """Sums over exchanges. One that lacks a part is None."""
+    """Usage totals. A total is None if any call omitted that count."""
 
     calls: int
     prompt_tokens: int | None
@@ -59,7 +59,7 @@ class Usage:
     bad_replies: int
     flaws: dict[str, int]
     shrunk_prompts: int
-    """Calls for which the server counted no more tokens than for an earlier one of the seat, so it dropped some."""
+    """Calls whose prompt token count did not grow, which shows that the server truncated the prompt."""
 
 
 def usage_of(exchanges: Sequence[Exchange]) -> Usage:
@@ -74,12 +74,12 @@ def usage_of(exchanges: Sequence[Exchange]) -> Usage:
         repaired_replies=sum(bool(exchange.flaws) for exchange in exchanges) - bad,
         bad_replies=bad,
         flaws=dict(sorted(Counter(flaw for exchange in exchanges for flaw in exchange.flaws).items())),
-        shrunk_prompts=_shrunk(exchanges),
+        shrunk_prompts=_count_shrunk_prompts(exchanges),
     )
 
 
 def requests_of(exchanges: Iterable[Exchange]) -> Iterator[Chat]:
-    """The whole prompt of each exchange."""
+    """Yield the full list of messages that was sent in each exchange."""
     chats: dict[int, Chat] = {}
     for exchange in exchanges:
         chats[exchange.agent] = [*chats.get(exchange.agent, []), *exchange.sent]
@@ -94,11 +94,11 @@ def by_turn(exchanges: Iterable[Exchange]) -> ByTurn:
 
 
 def total(counts: Sequence[int | None]) -> int | None:
-    """None if any count is, since a part must not pass for the whole."""
+    """Sum the counts. Return None if any is missing, since a partial sum would mislead."""
     return None if None in counts else sum(count or 0 for count in counts)
 
 
-def _shrunk(exchanges: Iterable[Exchange]) -> int:
+def _count_shrunk_prompts(exchanges: Iterable[Exchange]) -> int:
     longest: dict[int, int] = {}
     shrunk = 0
     for exchange in exchanges:

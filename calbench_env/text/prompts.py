@@ -1,4 +1,4 @@
-"""The templates of the prompts, and all that they are given: one seat's view and its settings."""
+"""Prompt templates and their variables, which come only from one seat's view and its settings."""
 
 import re
 from collections.abc import Mapping
@@ -29,11 +29,11 @@ class TemplateError(FieldError):
 
 @dataclass(frozen=True)
 class Prompts:
-    """The files are read once, so that an edit cannot change a game that is under way."""
+    """A set of templates. The files are loaded once, so that editing them cannot change a running game."""
 
     settings: TextSettings
     replaced: Mapping[str, str]
-    """The text of each template that takes the place of a built-in one."""
+    """The source of each user template that replaces a built-in one, by file name."""
 
     @classmethod
     def load(cls, settings: TextSettings) -> "Prompts":
@@ -42,13 +42,16 @@ class Prompts:
     def render(self, name: str, variables: Mapping[str, Any]) -> str:
         try:
             return _compile(self.replaced.get(name) or _built_in(name)).render(variables).strip()
-        except Exception as error:  # A template can divide by zero as well as any code.
+        except Exception as error:  # A user's template can raise any exception.
             line = f", line {error.lineno}" if hasattr(error, "lineno") else ""
             raise TemplateError("prompts", f"{(self.settings.prompts or BUILT_IN) / name}{line}: {error}") from None
 
 
 def variables(view: View, previous: View | None, settings: TextSettings) -> dict[str, Any]:
-    """`previous` is the view that the seat last answered. Others' text comes quoted, whatever a template does."""
+    """Return the template variables. `previous` is the view that the seat last answered.
+
+    Other agents' text is quoted here, so that no template can insert it unescaped.
+    """
     same_round = previous if previous is not None and previous.round == view.round else None
     unread = view.messages[len(same_round.messages) :] if same_round else view.messages
     known = 0 if previous is None else len(previous.results)
@@ -125,7 +128,7 @@ def _built_in(name: str) -> str:
 
 @lru_cache(maxsize=64)
 def _compile(source: str) -> "Template":
-    from jinja2 import StrictUndefined  # Needed only by games in words.
+    from jinja2 import StrictUndefined  # Imported late, since only text games need it.
     from jinja2.sandbox import ImmutableSandboxedEnvironment
 
     options: dict[str, Any] = {"undefined": StrictUndefined, "trim_blocks": True, "lstrip_blocks": True}

@@ -1,4 +1,4 @@
-"""From a reply to a turn. Only its shape and the settings are checked here; the rules judge the values."""
+"""Parses a reply into a turn. Only its shape and the settings are checked here; the rules check the values."""
 
 from dataclasses import dataclass
 from difflib import get_close_matches
@@ -22,11 +22,11 @@ _FIELDS = {
     "reschedule": ("from_slot", "to_slot", "meeting_id", "item_id"),
 }
 _ANY_FIELD = {name for names in _FIELDS.values() for name in names}
-_STRAYS = {*_ANY_FIELD, *_FIELDS, "type", "action", "message", "messages", "statement"} - {"meeting_id"}
+_ACTION_KEYS = {*_ANY_FIELD, *_FIELDS, "type", "action", "message", "messages", "statement"} - {"meeting_id"}
 
 
 @dataclass(frozen=True)
-class Reading:
+class ParsedReply:
     turn: Turn
     """For a bad reply, one `Unreadable`, which the game rejects with its reason."""
     answer: str
@@ -34,33 +34,33 @@ class Reading:
     flaws: tuple[Flaw, ...]
 
 
-def read_reply(reply: str, view: View, settings: TextSettings, cut_off: bool = False) -> Reading:
+def parse_reply(reply: str, view: View, settings: TextSettings, cut_off: bool = False) -> ParsedReply:
     if len(reply) > MAX_REPLY:
         reason = f"the reply has {len(reply):,} characters; the limit is {MAX_REPLY:,}"
-        return Reading([Unreadable(reason)], "", (Flaw.MALFORMED,))
+        return ParsedReply([Unreadable(reason)], "", (Flaw.MALFORMED,))
     answer = without_reasoning(reply)
     flaws = [Flaw.REASONING] if answer != reply else []
     turn: Turn
     try:
         unwrapped = unwrap(answer, cut_off)
         flaws += unwrapped.repairs
-        _refuse_strays(unwrapped.data)
-        actions = _listed(unwrapped.data["actions"], "actions")
+        _refuse_misplaced_keys(unwrapped.data)
+        actions = _require_list(unwrapped.data["actions"], "actions")
         turn = [_action(data, f"actions[{index}]", view, settings) for index, data in enumerate(actions)]
     except (BadReplyError, FieldError) as error:
         flaws.append(error.flaw if isinstance(error, BadReplyError) else Flaw.BAD_ACTION)
         turn = [Unreadable(str(error))]
-    return Reading(turn, answer, tuple(flaws))
+    return ParsedReply(turn, answer, tuple(flaws))
 
 
-def _refuse_strays(data: dict[str, Any]) -> None:
-    """Beside an empty list of actions, these would turn a slip into a pass."""
+def _refuse_misplaced_keys(data: dict[str, Any]) -> None:
+    """Refuse action fields at the top level. Ignoring them could turn a misplaced action into a pass."""
     for name, value in data.items():
-        if name in _STRAYS and value not in (None, "", []):
+        if name in _ACTION_KEYS and value not in (None, "", []):
             raise FieldError(name, 'cannot stand beside "actions"; it belongs inside an action in that list')
 
 
-def _listed(value: Any, path: str) -> list[Any]:
+def _require_list(value: Any, path: str) -> list[Any]:
     if not isinstance(value, list):
         raise FieldError(path, f"should be a list, got {brief(value)}")
     return value
@@ -76,7 +76,7 @@ def _action(data: Any, path: str, view: View, settings: TextSettings) -> Action:
         raise FieldError(f"{path}.type", f"should be one of {', '.join(offered)}, got {brief(kind)}")
     given = {name: value for name, value in data.items() if value is not None and name != "type"}
     for name in given.keys() - set(_FIELDS[kind]):
-        # Remarks such as "justification" do no harm. To drop a field that means something would be to guess.
+        # Ignore extra keys such as "justification", but refuse one that looks like a real field.
         if name in _ANY_FIELD or get_close_matches(name[:64].lower(), _FIELDS[kind], cutoff=0.8):
             raise FieldError(path, f"{kind} takes only {', '.join(_FIELDS[kind])}")
     for name in ("to", "slot", "from_slot", "to_slot"):
@@ -90,17 +90,17 @@ def _action(data: Any, path: str, view: View, settings: TextSettings) -> Action:
 
 
 def _check_ids(given: dict[str, Any], path: str, kind: str, view: View) -> None:
-    fitting = {"meeting_id": [view.meeting.id], "item_id": [view.meeting.id]}
+    valid_ids = {"meeting_id": [view.meeting.id], "item_id": [view.meeting.id]}
     if kind in CHANNELS:
-        fitting["meeting_id"] += [item.id for item in view.calendar if isinstance(item, Meeting)]
+        valid_ids["meeting_id"] += [item.id for item in view.calendar if isinstance(item, Meeting)]
     elif kind == "reschedule":
         item = view.calendar[given["from_slot"]] if 0 <= given["from_slot"] < view.num_slots else None
         if item is None:
-            return  # The rules have a better reason.
-        fitting["item_id"] = [item.id]
+            return  # The rules will reject this with a clearer reason.
+        valid_ids["item_id"] = [item.id]
         if isinstance(item, Meeting):
-            fitting["meeting_id"].insert(0, item.id)
-    for name, ids in fitting.items():
+            valid_ids["meeting_id"].insert(0, item.id)
+    for name, ids in valid_ids.items():
         if name in given and (type(given[name]) is not int or given[name] not in ids):
             raise FieldError(f"{path}.{name}", f"should be {ids[0]} or left out, got {brief(given[name])}")
 
@@ -109,7 +109,7 @@ def _message(given: dict[str, Any], path: str, channel: str, view: View, setting
     text = given.get("content", "")
     if not isinstance(text, str):
         raise FieldError(f"{path}.content", f"should be a string, got {brief(text)}")
-    listed = _listed(given.get("statements", []), f"{path}.statements")
+    listed = _require_list(given.get("statements", []), f"{path}.statements")
     statements = [_statement(data, f"{path}.statements[{index}]", settings) for index, data in enumerate(listed)]
     if not text.strip() and not statements:
         raise FieldError(path, f"a message needs content{' or statements' * settings.statements}")

@@ -1,4 +1,4 @@
-"""The JSON Schema of a reply, for servers that can hold a model to one."""
+"""The JSON Schema of a reply, for servers that support structured output."""
 
 from typing import Any
 
@@ -19,7 +19,7 @@ _STATEMENTS: dict[str, dict[str, Any]] = {
 
 
 def reply_schema(settings: TextSettings) -> dict[str, Any]:
-    """It is the same in every phase, since a prompt cache starts over when the schema changes."""
+    """Return the schema. It is the same in every phase, because changing it invalidates the prompt cache."""
     message: dict[str, Any] = {"content": _STRING}
     if settings.statements:
         kinds = {kind: _STATEMENTS[kind] | {"about": _OPTIONAL} for kind in settings.statement_kinds}

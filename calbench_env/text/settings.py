@@ -1,4 +1,4 @@
-"""What a seat that plays in words is told, and what it may say."""
+"""Settings for what a text seat's prompt contains and what its messages may contain."""
 
 from pathlib import Path
 from typing import Annotated, Literal, get_args
@@ -22,9 +22,9 @@ def _in_order(chosen: tuple[Channel, ...]) -> tuple[Channel, ...]:
 class TextSettings(Settings):
     channels: Annotated[tuple[Channel, ...], BeforeValidator(_split), AfterValidator(_in_order)] = CHANNELS
     statements: bool = True
-    """Whether a message may carry typed statements. Without them, built-in policies go by the offline reader."""
+    """Whether a message may carry typed statements. If not, built-in policies rely on the offline reader."""
     share_costs: bool = True
-    """If not, the prompt forbids exact costs, and the statements that give them are refused."""
+    """If False, the prompt forbids exact costs, and `cost` and `score` statements are refused."""
     prompts: Path | None = None
     """A folder of templates that take the place of the built-in ones."""
     instructions: StrictStr = ""
@@ -34,5 +34,5 @@ class TextSettings(Settings):
     def statement_kinds(self) -> tuple[str, ...]:
         if not self.statements:
             return ()
-        exact = ("cost", "score") if self.share_costs else ()  # A score is 11 less the cost.
+        exact = ("cost", "score") if self.share_costs else ()  # A score reveals the cost: it is 11 minus it.
         return ("ask", "propose", "available", *exact, "confirm", "move")

@@ -1,4 +1,4 @@
-"""Tries a user's templates on a game that has a little of everything, so that a fault shows before any call."""
+"""Renders a user's templates on a sample game, so that errors appear before any model call."""
 
 from functools import cache
 
@@ -17,15 +17,15 @@ from calbench_env.text.settings import TextSettings
 def load_prompts(settings: TextSettings) -> Prompts:
     prompts = Prompts.load(settings)
     if prompts.replaced:
-        conversations = {view.agent: Conversation(prompts, nosy=True) for view in _views()}
-        for view in _views():
+        conversations = {view.agent: Conversation(prompts, nosy=True) for view in _sample_views()}
+        for view in _sample_views():
             conversations[view.agent].read(view, Completion(None))
     return prompts
 
 
 @cache
-def _views() -> list[View]:
-    """A round that succeeds, one that fails and one more, with a bystander and a seat that runs out of retries."""
+def _sample_views() -> list[View]:
+    """Views of a three-round game with a success, a failure, a non-participant and a seat that runs out of retries."""
     earlier = Meeting(90, (0, 1))
     errands = (None, None, Errand(1, 5), Errand(2, 100, label="An errand"), Errand(3, 1, blocked=True), *[None] * 10)
     calendars = tuple((*errands, earlier if agent in earlier.participants else None) for agent in range(5))

@@ -1,4 +1,4 @@
-"""Finds the JSON object in a reply. The wrapping is repaired; the object never is, and nothing is guessed."""
+"""Extracts the JSON object from a reply. Surrounding text is removed, but the JSON itself is never repaired."""
 
 import json
 import re
@@ -11,7 +11,7 @@ from calbench_env.io.json_files import no_repeated_keys
 MAX_REPLY = 1_000_000
 
 _TAG = r"(?:\w+:)?(?:think|thinking|thought|reasoning)"
-# What opens and what closes reasoning, for servers that leave it in the text.
+# The opening and closing tags of reasoning, for servers that leave it in the text.
 _MARKERS = (
     (f"<{_TAG}>", f"</{_TAG}>"),
     (r"\[THINK\]", r"\[/THINK\]"),
@@ -22,13 +22,13 @@ _MARKERS = (
 _OPENS, _CLOSES = (re.compile("|".join(markers), re.IGNORECASE) for markers in zip(*_MARKERS, strict=True))
 _FENCE = re.compile(r"```[a-zA-Z]*(.*)```", re.DOTALL)
 _OBJECT = re.compile(r"""\{\s*(?:["']|(?:thinking|actions)\s*:)""")
-# Braces in prose that are no attempt at an answer: a flat aside, or an echo of the prompt's own pattern.
+# Braces in prose that are not an answer: an unrelated flat object, or a copy of the prompt's example format.
 _ASIDE = re.compile(r'\{(?:(?![^{}]*(?:thinking|action|type))[^{}]*|"thinking": *"[^"]*", *"actions": *\[\.\.\.\])\}')
-_DECODER = json.JSONDecoder(object_pairs_hook=no_repeated_keys, strict=False)  # Line breaks in strings are let by.
+_DECODER = json.JSONDecoder(object_pairs_hook=no_repeated_keys, strict=False)  # Allows line breaks in strings.
 
 
 class Flaw(StrEnum):
-    """What can be amiss with a reply. The first three are repaired, and the others cost an attempt."""
+    """A defect in a reply. The first three are repaired; each of the others uses up an attempt."""
 
     REASONING = "reasoning"
     FENCED = "fenced"
@@ -43,7 +43,7 @@ REPAIRS = frozenset({Flaw.REASONING, Flaw.FENCED, Flaw.PROSE})
 
 
 class BadReplyError(Exception):
-    """Its text goes back to the seat."""
+    """A reply that cannot be parsed. The error's message is sent back to the seat."""
 
     def __init__(self, flaw: Flaw, reason: str) -> None:
         super().__init__(reason)
@@ -57,21 +57,18 @@ class Unwrapped:
 
 
 def without_reasoning(reply: str, key: str = "actions") -> str:
-    """What follows the last closing tag, up to any tag that is left open. A tag inside a bare answer is just text."""
-    if not (_OPENS.search(reply) or _CLOSES.search(reply)) or _bare(reply, key):
+    """Return the text after the last closing tag, up to any unclosed tag. Tags inside a bare JSON answer are kept."""
+    if not (_OPENS.search(reply) or _CLOSES.search(reply)) or _parse_bare(reply, key):
         return reply
     first, last = _CLOSES.split(reply, maxsplit=1)[-1], _CLOSES.split(reply)[-1]
-    return first if _bare(first, key) else _OPENS.split(last, maxsplit=1)[0]
+    return first if _parse_bare(first, key) else _OPENS.split(last, maxsplit=1)[0]
 
 
 def unwrap(answer: str, cut_off: bool = False, key: str = "actions") -> Unwrapped:
-    """`answer` is a reply without its reasoning, and `cut_off` says that a token limit ended it.
-
-    The object that is looked for has `key`.
-    """
-    if bare := _bare(answer, key):
+    """Find the JSON object with `key` in a reply without its reasoning. `cut_off` means a token limit ended it."""
+    if bare := _parse_bare(answer, key):
         return bare
-    if cut_off:  # It may be reasoning that never reached its closing tag, so a draft in it is no answer.
+    if cut_off:  # The text may be unfinished reasoning, so any JSON in it may be only a draft.
         raise BadReplyError(Flaw.CUT_OFF, "the reply was cut off by the token limit; think less, and be brief")
     if not answer.strip():
         raise BadReplyError(Flaw.EMPTY, "the reply holds no answer")
@@ -83,8 +80,8 @@ def unwrap(answer: str, cut_off: bool = False, key: str = "actions") -> Unwrappe
     return Unwrapped(found[0], (Flaw.PROSE,))
 
 
-def _bare(text: str, key: str) -> Unwrapped | None:
-    """An answer with nothing around it but a code fence."""
+def _parse_bare(text: str, key: str) -> Unwrapped | None:
+    """Parse text that is only the JSON object, with or without a code fence. Return None for any other text."""
     fenced = _FENCE.fullmatch(text := text.strip().removeprefix("\ufeff"))
     try:
         data = _DECODER.decode(fenced[1] if fenced else text)
@@ -94,7 +91,7 @@ def _bare(text: str, key: str) -> Unwrapped | None:
 
 
 def _objects(text: str, key: str) -> list[dict[str, Any]]:
-    """The outermost objects that have the key. A broken one is never searched, since its thinking is in there."""
+    """Return the outermost objects that have `key`. Broken JSON raises: searching inside it could find a draft."""
     found, end = [], 0
     while start := _OBJECT.search(text, end):
         if (aside := _ASIDE.match(text, start.start())) and (key not in aside[0] or "[...]" in aside[0]):
@@ -113,6 +110,6 @@ def _objects(text: str, key: str) -> list[dict[str, Any]]:
             raise BadReplyError(Flaw.MALFORMED, str(error).partition(";")[0]) from None
         if key in data:
             found.append(data)
-        elif data.keys() & {"type", "thinking", "action"}:  # Perhaps the real answer, and the other a draft.
+        elif data.keys() & {"type", "thinking", "action"}:  # This may be the real answer, and the other a draft.
             raise BadReplyError(Flaw.MALFORMED, f'give one JSON object, with every {key[:-1]} in its list "{key}"')
     return found

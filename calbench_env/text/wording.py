@@ -1,4 +1,4 @@
-"""Statements as plain sentences, and free text as a quotation that cannot pass for anything else."""
+"""Writes statements as sentences, and quotes free text so that it cannot be mistaken for part of the prompt."""
 
 import json
 import re
@@ -10,7 +10,7 @@ _MARKUP = re.compile(r"<(?=[^\s\d=])|\[(?=/?[A-Z_]{3,}\])")
 
 
 def quote(text: str) -> str:
-    """A JSON string on one line, with nothing invisible and no chat markup in it. It decodes to `text`."""
+    """Return `text` as a one-line JSON string, with invisible characters and chat markup escaped."""
     quoted = json.dumps(text, ensure_ascii=False)
     if not quoted.isprintable():
         quoted = "".join(char if char.isprintable() else json.dumps(char)[1:-1] for char in quoted)
@@ -18,7 +18,7 @@ def quote(text: str) -> str:
 
 
 def sentence(statement: Statement) -> str:
-    """In the sender's voice."""
+    """Write a statement as an English sentence, from the sender's point of view."""
     other = None if statement.about is None else f"agent {statement.about}"
     subject, on_behalf = (other.capitalize(), f" for {other}") if other else ("I", "")
     match statement:

@@ -1,1 +1,1 @@
-"""Finds statements in free text, by rules about English that need no model. See docs/readers.md."""
+"""The offline reader: finds statements in English text by rules, with no model. See docs/reference/readers.md."""

@@ -33,27 +33,27 @@ _SCORE = re.compile(
 
 
 def mark_amounts(text: str, costs_follow: bool) -> str:
-    """If `costs_follow`, a heading has made pairs of numbers into slots and their costs."""
+    """Mark costs as `C` and scores as `R`. With `costs_follow`, a pair of numbers is a slot and its cost."""
     if costs_follow:
         text = _PAIR.sub(r"slot \1 costs \2", text)
     text = _SCORE.sub(r"\1R\2", text)
     for pattern in _AMOUNTS:
         text = pattern.sub(lambda found: f"{found[1]}C{found[2] if found[2].isdigit() else 0}", text)
     if re.search(r"\bcosts?\b", text) and len(re.findall(r"\d (?:for|at|in) (?:slot|A|me)", text)) > 1:
-        text = _COST_FIRST.sub(_turn_round, text)
+        text = _COST_FIRST.sub(_put_slot_first, text)
     if "respectively" in text:
-        text = _RESPECTIVELY.sub(_pair_off, text)
+        text = _RESPECTIVELY.sub(_pair_slots_with_costs, text)
     while (filled := _GAPPED.sub(r"\1 costs C\2", text)) != text:
         text = filled
     return text
 
 
-def _turn_round(found: re.Match[str]) -> str:
+def _put_slot_first(found: re.Match[str]) -> str:
     cost, slot, agent = found.groups()
     return f"; slot {slot} costs C{cost}" if slot else f"; it costs {agent} C{cost}"
 
 
-def _pair_off(found: re.Match[str]) -> str:
+def _pair_slots_with_costs(found: re.Match[str]) -> str:
     slots, costs = re.findall(r"\d+", found[1]), re.findall(r"\d+", found[3])
     if len(slots) != len(costs):
         return "X"

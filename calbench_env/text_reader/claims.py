@@ -1,4 +1,4 @@
-"""What a message has said so far, and the statements that it comes to."""
+"""Collects the claims in one message, and converts them to statements."""
 
 from collections.abc import Iterable, Iterator
 
@@ -10,7 +10,7 @@ from calbench_env.text_reader.subjects import SPEAKER, Subjects
 
 
 class Claims:
-    """A later word on a slot takes the place of an earlier one of its kind."""
+    """A message's claims so far. A later claim about a slot replaces an earlier one of the same kind."""
 
     def __init__(self, sender: int, num_agents: int) -> None:
         self._sender, self._num_agents = sender, num_agents
@@ -32,18 +32,18 @@ class Claims:
         if self._sender in self._agents(subjects):
             self._vague |= dict.fromkeys(slots, grade)
 
-    def take_back(self, act: Act, subjects: Subjects, slots: Iterable[int]) -> None:
+    def retract(self, act: Act, subjects: Subjects, slots: Iterable[int]) -> None:
         for slot in slots:
             for agent in self._agents(subjects):
                 self._values.pop((act, agent, slot), None)
 
     def named(self, subjects: Subjects) -> set[int]:
-        """The slots of these agents that something has been said of."""
+        """Return the slots of these agents about which the message has made a claim."""
         agents = self._agents(subjects)
         return {slot for _, agent, slot in self._values if agent in agents} | self._vague.keys()
 
     def found(self) -> Found:
-        # A figure comes after a plain yes, since a listener goes by the latest answer.
+        # Costs and scores come after a plain yes, because policies use the latest answer.
         statements = sorted(self._statements(), key=lambda statement: isinstance(statement, (Cost, Score)))
         vague = (Vague(*pair) for pair in self._vague.items() if (Act.COST, self._sender, pair[0]) not in self._values)
         return Found((*statements, *self._others), tuple(vague))

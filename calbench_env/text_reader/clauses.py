@@ -1,4 +1,4 @@
-"""A message as a row of clauses, each with its slots, its subject and what it says by itself."""
+"""Splits a message into clauses, each with its own slots, subject and stance."""
 
 import re
 from collections.abc import Iterator
@@ -16,7 +16,7 @@ _EXCEPT = (
     "except(?: for)?|other than|apart from|aside from|besides|excluding|save(?: for)?|with the exception of|barring|"
     f"bar|minus|outside(?: of)?|(?:(?<=ALL )|(?<=ANY )|(?<=NONE ))but(?= {SLOTS})"
 )
-_JOINT = words(
+_CONNECTIVE = words(
     f"(?P<excepts>{_EXCEPT})|(?P<aside>instead of|rather than|regardless of|than|unlike|compared (?:to|with)|"
     f"over(?= {SLOTS}))|(?P<opens>[:(=-]|--|->)|(?P<turns>;|but|however|(?:al)?though|while|whereas|(?<!not )yet(?= ))|"
     "[,)|/]|and|so(?! (?:is|are|am|does|do|can|\\w+$))|(?P<explains>because(?: of)?|since|given(?: that)?|seeing as|"
@@ -26,7 +26,7 @@ _PREDICATE = r"(?:is|are|works?|suits?|would|will|should|looks?|costs?)\b(?:(?! 
 _NOT_EMBEDDING = "".join(
     f"(?<!{word})" for word in ("what", "know", "see", "sure", "check", "wonder", "ing", "tell me")
 )
-# Rewritings that put a joint, or a clause, where it is expected.
+# Rewrites that move connectives and clauses to where the splitter expects them.
 _REWRITES = [
     (re.compile(pattern), replacement)
     for pattern, replacement in (
@@ -41,7 +41,7 @@ _REWRITES = [
         (r"(?<=, )which(?= (?:is|are|i|would|costs?|works?) )", "since which it"),
         (rf"(?<=\d) (?=(?:not|nor) (?:at |in |on )?{SLOTS})", " , "),
         (rf"{_NOT_EMBEDDING} (?=(?:if|unless|as long as|provided) )", " , "),
-        (rf"(?:^|, |\b(?:hi|hello|hey|dear|thanks|thank you) ){AGENTS}(?: ,(?! who)|$)", ","),  # One who is addressed.
+        (rf"(?:^|, |\b(?:hi|hello|hey|dear|thanks|thank you) ){AGENTS}(?: ,(?! who)|$)", ","),  # Drops the addressee.
     )
 ]
 _CONDITION = words("if|unless")
@@ -55,7 +55,7 @@ _ASKS_UNMARKED = re.compile(
 class Clause(NamedTuple):
     text: str
     slots: tuple[int, ...] | None
-    """None if it names none; empty if those that it names are not in the calendar."""
+    """None if the clause names no slot; empty if the slots that it names are outside the calendar."""
     stance: Stance | None
     subjects: Subjects | None
     vague: str | None
@@ -63,9 +63,9 @@ class Clause(NamedTuple):
     asks: bool
     listed: bool
     after: str | None
-    """The kind of joint before it: `excepts`, `aside`, `opens`, `turns`, `explains`, or None for a plain one."""
+    """The connective before the clause: `excepts`, `aside`, `opens`, `turns`, `explains`, or None for a plain one."""
     opens: bool
-    """Whether a colon, a dash or a bracket ends it, so that what follows may be about it."""
+    """Whether the clause ends in a colon, a dash or a bracket, so that the next one may describe it."""
 
 
 class _Part(NamedTuple):
@@ -88,11 +88,11 @@ def clauses_of(text: str, num_slots: int) -> list[Clause]:
     return found
 
 
-@lru_cache(maxsize=8192)  # With marks for its numbers, a sentence often recurs.
+@lru_cache(maxsize=8192)  # Sentences recur often once their numbers are replaced by marks.
 def _parse(sentence: Sentence, latest: Subjects) -> tuple[list[Clause], Subjects]:
-    """The clauses of a marked sentence, with the numbers of their groups for slots; and the last agents named.
+    """Return a marked sentence's clauses, with group indices in place of slots, and the agents named last.
 
-    Asides that can bear on nothing, such as "on the other hand", are left out.
+    Clauses with no content, such as "on the other hand", are dropped.
     """
     found, parts = [], list(_split(sentence.words))
     echoes = bool(cues.ACKNOWLEDGES.match(sentence.words))
@@ -101,7 +101,7 @@ def _parse(sentence: Sentence, latest: Subjects) -> tuple[list[Clause], Subjects
         subjects = subjects_of(part.text, latest)
         vague = None if question or stance is VOID else vagueness(part.text)
         if echoes and subjects is None and (vague or (stance and stance.act is Act.AVAILABLE and not stance.value)):
-            subjects = ()  # "Understood, slot 6 is out" is of the listener's calendar.
+            subjects = ()  # "Understood, slot 6 is out" refers to the recipient's calendar.
         latest = agents_in(named[-1]) if (named := re.findall(AGENTS, part.text)) else latest
         heads = part is parts[-1] and (part.opens or not sentence.listed)
         if stance or vague or heads or subjects is not None or re.search(r"S\d|ALL|ANY|NONE|REST", part.text):
@@ -114,21 +114,21 @@ def _split(text: str) -> Iterator[_Part]:
     for pattern, replacement in _REWRITES:
         text = pattern.sub(replacement, text)
     start, kind = 0, None
-    for joint in _JOINT.finditer(text):
-        if part := text[start : joint.start()].strip():
-            yield _Part(part, kind, joint.lastgroup == "opens")
+    for connective in _CONNECTIVE.finditer(text):
+        if part := text[start : connective.start()].strip():
+            yield _Part(part, kind, connective.lastgroup == "opens")
             kind = None
-        start, kind = joint.end(), joint.lastgroup or kind
+        start, kind = connective.end(), connective.lastgroup or kind
     if part := text[start:].strip():
         yield _Part(part, kind, False)
 
 
 def _stances(parts: list[_Part], question: bool) -> Iterator[tuple[_Part, Stance | None, bool]]:
-    """Each part of a sentence, with its stance and whether it asks."""
+    """Yield each part of a sentence, its stance, and whether it is a question."""
     inverted = [bool(cues.INVERTED.match(part.text)) for part in parts]
     conditional, deferred = (any(cue.search(part.text) for part in parts) for cue in (_CONDITION, _LATER))
     main = max((place for place, part in enumerate(parts) if part.after not in ("explains", "aside")), default=0)
-    asking = unreal = False
+    asking = hypothetical = False
     for place, part in enumerate(parts):
         if question:
             asking = inverted[place] or (place == main and not any(inverted)) or (asking and part.after != "explains")
@@ -136,8 +136,8 @@ def _stances(parts: list[_Part], question: bool) -> Iterator[tuple[_Part, Stance
             asking = bool(_ASKS_UNMARKED.match(part.text))
         if place == 0 or part.after == "turns":
             stretch = next((end for end in range(place + 1, len(parts)) if parts[end].after == "turns"), len(parts))
-            unreal = any(cues.UNREAL.search(other.text) for other in parts[place:stretch])
-        stance = VOID if (unreal and not asking) or part.after == "aside" else stance_of(part.text, asking)
+            hypothetical = any(cues.HYPOTHETICAL.search(other.text) for other in parts[place:stretch])
+        stance = VOID if (hypothetical and not asking) or part.after == "aside" else stance_of(part.text, asking)
         if (
             stance == Stance(Act.ASK)
             and any(re.search(SLOTS, other.text) for other in parts[:place])

@@ -1,4 +1,4 @@
-"""Joins clauses up. One may take its slots, its subject or its sense from a neighbour, or from a heading."""
+"""Resolves clauses in context: a clause may inherit its slots, subject or stance from a neighbour or a heading."""
 
 import re
 from typing import NamedTuple
@@ -7,7 +7,7 @@ from calbench_env.text_reader import cues
 from calbench_env.text_reader.claims import Claims
 from calbench_env.text_reader.clauses import Clause
 from calbench_env.text_reader.cues import AGENTS, SLOTS, words
-from calbench_env.text_reader.stances import VOID, Act, Stance, loose_words
+from calbench_env.text_reader.stances import VOID, Act, Stance, count_unknown_words
 from calbench_env.text_reader.subjects import SPEAKER, Subjects
 
 _ANSWERS = (Act.AVAILABLE, Act.HOLDS)
@@ -22,7 +22,7 @@ _LIKEWISE = words("same|too|also|ditto|likewise|neither|nor|either|as well|not|s
 _CONTRASTS = re.compile(
     rf"\b(?:{_AUXILIARY})(?: not)?(?: though| for \w+)?$|\b(?:i|{AGENTS}) (?:{_AUXILIARY})\b|\bnot\b|never"
 )
-_POINTS_BACK = words(
+_REFERS_BACK = words(
     "it|then|there(?! is| are)|both|them|those|these|they|either|neither|the (?:errand|slot)|an errand|"
     f"(?:that|this)(?= (?:i|one|slot|time|errand|{_AUXILIARY}|works?|suits|sounds|looks|seems|costs|should|for|too)|$)"
 )
@@ -38,10 +38,10 @@ _ABOUT_ELSE = words(
     "X|other|else|elsewhere|otherwise|later|earlier|another(?! meeting| errand| commitment)|most|some|much|many|few|"
     "privately?|ALL|ANY|REST"
 )
-_ANOTHERS = re.compile(rf"(?:{AGENTS}|they|he|she) |(?:.* )?you (?:\w+ )?(?:\w+ed|said|prefer|want|like)\b")
+_OTHER_SPEAKER = re.compile(rf"(?:{AGENTS}|they|he|she) |(?:.* )?you (?:\w+ )?(?:\w+ed|said|prefer|want|like)\b")
 
 
-class _Said(NamedTuple):
+class _Recorded(NamedTuple):
     stance: Stance
     subjects: Subjects
     slots: tuple[int, ...]
@@ -49,19 +49,19 @@ class _Said(NamedTuple):
 
 
 class Discourse:
-    """`topic` has the slots that "it" stands for until the message names some."""
+    """Tracks context across a message's clauses. `topic` is the slots that "it" means until the message names some."""
 
     def __init__(self, claims: Claims, num_slots: int, topic: tuple[int, ...]) -> None:
         self._claims, self._all = claims, tuple(range(num_slots))
         self._focus = topic
         self._focus_sentence: int | None = None
-        self._head: tuple[int, ...] | None = None  # The sentence's first slots, which a bare "is free" speaks of.
+        self._head: tuple[int, ...] | None = None  # The sentence's first slots, to which a bare "is free" refers.
         self._subjects: Subjects = (SPEAKER,)
         self._sentence = -1
-        self._last: _Said | None = None
-        self._heading: _Said | None = None
-        self._awaited = False  # Whether the last clause named slots, and left it to this one to speak of them.
-        self._excepted: tuple[int, ...] = ()  # By an "apart from" that comes before its rule.
+        self._last: _Recorded | None = None
+        self._heading: _Recorded | None = None
+        self._awaited = False  # Whether the last clause only named slots, for this clause to describe.
+        self._excepted: tuple[int, ...] = ()  # Slots named by an "apart from" that precedes its general claim.
 
     def take(self, clause: Clause, following: Clause | None) -> None:
         awaited, self._awaited = self._awaited, False
@@ -76,42 +76,42 @@ class Discourse:
             self._focus, self._focus_sentence = slots, clause.sentence
         if clause.after == "aside":
             return
-        if clause.after == "excepts" and (clause.stance is None or self._just_said(clause)):
+        if clause.after == "excepts" and (clause.stance is None or self._last_in_sentence(clause)):
             self._except(clause, slots)
         elif clause.stance or clause.vague:
-            self._say(clause, clause.stance or VOID, slots)
+            self._record(clause, clause.stance or VOID, slots)
             if self._excepted and set(slots) >= set(self._excepted):
                 self._except(clause, self._excepted)
         else:
-            continued = following and following.sentence == clause.sentence and _speaks_of_last(following)
-            if (continued and clause.opens) or not self._lean(clause, slots):
+            continued = following and following.sentence == clause.sentence and _describes_previous(following)
+            if (continued and clause.opens) or not self._inherit(clause, slots):
                 self._awaited = bool(continued)
                 self._take_fragment(clause, following, slots)
 
     def _take_fragment(self, clause: Clause, following: Clause | None, slots: tuple[int, ...]) -> None:
-        """Two are whole answers: "not slot 3" and "anything but slot 3"."""
+        """Handle the two fragments that are complete answers: "not slot 3" and "anything but slot 3"."""
         goes_on = following is not None and following.sentence == clause.sentence
         if clause.text == "ANY" and following and following.after == "excepts" and following.stance is None:
-            self._say(clause, Stance(Act.AVAILABLE, True), slots)
+            self._record(clause, Stance(Act.AVAILABLE, True), slots)
         elif re.fullmatch(f"not {SLOTS}", clause.text) and self._head is slots and not goes_on:
-            self._say(clause, Stance(Act.AVAILABLE, False, negated=True), slots)
+            self._record(clause, Stance(Act.AVAILABLE, False, negated=True), slots)
 
     def _follow_subject(self, clause: Clause) -> None:
         if clause.sentence != self._sentence:
             self._sentence, self._excepted, self._head = clause.sentence, (), None
             if not (clause.listed or _ELLIPTICAL.fullmatch(clause.text)):
                 self._heading = None
-            if clause.slots is not None or not self._subjects or not _POINTS_BACK.search(clause.text):
+            if clause.slots is not None or not self._subjects or not _REFERS_BACK.search(clause.text):
                 self._subjects = self._heading.subjects if self._heading else (SPEAKER,)
         elif not self._subjects and not (self._last and self._last.slots and self._last.stance.act in _ANSWERS):
-            self._subjects = (SPEAKER,)  # A "you" lasts only from one answer to the next.
+            self._subjects = (SPEAKER,)  # The subject "you" carries over only between consecutive answers.
         if clause.subjects is not None:
             self._subjects = clause.subjects
 
     def _slots(self, clause: Clause, awaited: bool) -> tuple[int, ...] | None:
         if clause.slots is not None or awaited or (clause.stance and clause.stance.act not in (*_ANSWERS, Act.COST)):
             return clause.slots
-        if loose_words(clause.text):
+        if count_unknown_words(clause.text):
             return None
         if "REST" in clause.text:
             named = self._claims.named(self._subjects)
@@ -119,43 +119,47 @@ class Discourse:
         return self._all if re.search("ALL|ANY|NONE", clause.text) else None
 
     def _take_slotless(self, clause: Clause, following: Clause | None, awaited: bool) -> None:
-        stance, last = clause.stance, self._just_said(clause)
+        stance, last = clause.stance, self._last_in_sentence(clause)
         if awaited:
-            self._say(clause, stance or VOID, self._focus)
-        elif self._last and clause.subjects and not (stance or clause.opens) and self._lean(clause, self._last.slots):
+            self._record(clause, stance or VOID, self._focus)
+        elif (
+            self._last and clause.subjects and not (stance or clause.opens) and self._inherit(clause, self._last.slots)
+        ):
             return  # As in "but not for me".
         elif stance and stance.act is Act.ASK:
-            self._say(clause, stance, ())
-        elif following and _heads(clause, following):
+            self._record(clause, stance, ())
+        elif following and _is_heading(clause, following):
             earlier = self._heading if _ELLIPTICAL.fullmatch(clause.text) else last if last and not last.slots else None
             inherited = earlier.stance if earlier else VOID
             subjects = self._subjects if stance or self._subjects else (SPEAKER,)
-            self._heading = self._last = _Said(stance or inherited, subjects, (), clause.sentence)
+            self._heading = self._last = _Recorded(stance or inherited, subjects, (), clause.sentence)
         elif self._head and (stance or clause.vague) and _NO_SUBJECT.match(clause.text) and not clause.asks:
-            self._say(clause, stance or VOID, self._head)
+            self._record(clause, stance or VOID, self._head)
         elif stance or clause.vague:
-            self._say(clause, stance or VOID, self._focus if self._points_back(clause) else ())
+            self._record(clause, stance or VOID, self._focus if self._refers_back(clause) else ())
 
-    def _points_back(self, clause: Clause) -> bool:
+    def _refers_back(self, clause: Clause) -> bool:
         own, stance, last = self._focus_sentence is not None, clause.stance or VOID, self._last
         if _ABOUT_ELSE.search(clause.text) or clause.sentence - (self._focus_sentence or 0) > 1:
             return False
         if _ASSENT.fullmatch(clause.text):
             if own and last and last.stance.act is Act.PROPOSE and last.sentence != clause.sentence:
-                self._claims.take_back(Act.PROPOSE, (SPEAKER,), self._focus)  # As in "Slot 4? No."
+                self._claims.retract(Act.PROPOSE, (SPEAKER,), self._focus)  # As in "Slot 4? No."
                 return True
             # "No, how about 5?" answers the other's slot; "no, sorry" after a slot of its own adds nothing.
             return not own or bool(last and last.slots and last.stance is VOID)
         if len(self._focus) > 1 and stance.act in (Act.COST, Act.PROPOSE, Act.CONFIRM):
             return bool(_EACH.search(clause.text))
-        if stance.act in _ANSWERS and loose_words(clause.text) > (len(self._focus) == 1):
+        if stance.act in _ANSWERS and count_unknown_words(clause.text) > (len(self._focus) == 1):
             return False
-        return bool(_POINTS_BACK.search(clause.text)) or (own and stance.act is Act.COST)
+        return bool(_REFERS_BACK.search(clause.text)) or (own and stance.act is Act.COST)
 
-    def _lean(self, clause: Clause, slots: tuple[int, ...]) -> bool:
-        """Gives a clause with no cue, such as "but not 5", the sense of the last one. Returns whether it could."""
+    def _inherit(self, clause: Clause, slots: tuple[int, ...]) -> bool:
+        """Give a clause with no cue, such as "but not 5", the previous stance. Return whether that was possible."""
         names = _NAMES_THEM.match(clause.text)
-        said = self._just_said(clause) or (self._last if names or _LIKEWISE.search(clause.text) else self._heading)
+        said = self._last_in_sentence(clause) or (
+            self._last if names or _LIKEWISE.search(clause.text) else self._heading
+        )
         if said is None or not _ELLIPTICAL.fullmatch(clause.text) or not (said.slots or names or said is self._heading):
             return False
         stance, denied = said.stance, bool(re.search(r"\b(?:not|never)\b", clause.text))
@@ -163,23 +167,23 @@ class Discourse:
             stance = Stance(stance.act, (bool(stance.value) != stance.negated) != denied, denied)
         elif denied:
             stance = VOID
-        self._say(clause, stance, slots)
+        self._record(clause, stance, slots)
         return True
 
     def _except(self, clause: Clause, slots: tuple[int, ...]) -> None:
-        rule = self._just_said(clause)
+        rule = self._last_in_sentence(clause)
         if rule is None or not rule.slots:
             self._excepted = slots
         elif rule.stance.act in _ANSWERS:
             opposite = Stance(rule.stance.act, not rule.stance.value, not rule.stance.negated)
-            self._say(clause, clause.stance or opposite if clause.after == "excepts" else opposite, slots)
+            self._record(clause, clause.stance or opposite if clause.after == "excepts" else opposite, slots)
         else:
-            self._claims.take_back(rule.stance.act, self._subjects, slots)
+            self._claims.retract(rule.stance.act, self._subjects, slots)
             self._last = rule._replace(stance=VOID)
 
-    def _say(self, clause: Clause, stance: Stance, slots: tuple[int, ...]) -> None:
-        self._last = _Said(stance, self._subjects, slots, clause.sentence)
-        reported = _ANOTHERS.match(clause.text) or cues.REPORTED.search(clause.text)
+    def _record(self, clause: Clause, stance: Stance, slots: tuple[int, ...]) -> None:
+        self._last = _Recorded(stance, self._subjects, slots, clause.sentence)
+        reported = _OTHER_SPEAKER.match(clause.text) or cues.REPORTED.search(clause.text)
         own = stance.act in (Act.PROPOSE, Act.CONFIRM) and (clause.asks or not reported)
         self._claims.add(stance, (SPEAKER,) if own else self._subjects, slots)
         if clause.vague:
@@ -187,15 +191,15 @@ class Discourse:
         if stance.act is Act.MOVE:
             self._focus = ()
 
-    def _just_said(self, clause: Clause) -> _Said | None:
+    def _last_in_sentence(self, clause: Clause) -> _Recorded | None:
         return self._last if self._last and self._last.sentence == clause.sentence else None
 
 
-def _speaks_of_last(clause: Clause) -> bool:
+def _describes_previous(clause: Clause) -> bool:
     return clause.slots is None and not clause.opens and bool(clause.stance or clause.vague)
 
 
-def _heads(clause: Clause, following: Clause) -> bool:
+def _is_heading(clause: Clause, following: Clause) -> bool:
     if following.sentence != clause.sentence and following.listed and not clause.listed:
         return True
     return (clause.opens or clause.listed) and (following.slots is not None or following.subjects is not None)

@@ -1,4 +1,4 @@
-"""The words that the rules go by. They are matched against a clause whose numbers have become marks."""
+"""Cue words for the reader's rules. They are matched against clauses whose numbers have been replaced by marks."""
 
 import re
 
@@ -98,14 +98,16 @@ INVERTED = re.compile(
     "|what|which(?! it )|when|how|why|who(?! is)|any chance)(?!\\S)"
 )
 WONDERING = words("if|whether|unless|assuming|provided|suppose|supposing|in case|once|as long as|hope|hopefully|hoping")
-UNREAL = words(r"if (?:i|it|that|S\d+) (?:were|was|had|could|moved)|wish|suppose|supposing|imagine|hypothetically")
+HYPOTHETICAL = words(
+    r"if (?:i|it|that|S\d+) (?:were|was|had|could|moved)|wish|suppose|supposing|imagine|hypothetically"
+)
 HEDGE = words(
     "might|may|maybe|perhaps|possibly|probably|unlikely|doubt|unsure|uncertain|unclear|not (?:\\w+ )?(?:sure|certain)|"
     "not know|no idea|never (?:said|told|claimed)|not (?:say|saying|said|tell|telling|share|reveal|promise|mean)|"
     "too (?:early|soon)|not ready|thanks? (?:you )?for \\w+ing|possible that|chance that|check|checking|asked|asking|"
     "asks|wonder|wondering|yet to|used to|rather not|prefer not|depends|pretend"
 )
-# The clause speaks of a claim or a decision, and does not make it.
+# The clause mentions a claim or a decision without asserting it.
 UNASSERTED = words(
     "(?:before|until|after) (?:we|i|you)|(?:need|have|want) to (?:make sure|ensure|verify|see)|not that|"
     "withdraw|withdrawing|retract|retracting|take back|taking back|scratch|forget|disregard|cancel"

@@ -6,7 +6,7 @@ from calbench_env.rules.statements import Statement
 
 
 class Vague(NamedTuple):
-    """A slot that the sender calls `easy`, `a little hard`, `hard` or `very hard`, and gives no figure for."""
+    """A slot that the sender describes as `easy`, `a little hard`, `hard` or `very hard`, without giving its cost."""
 
     slot: int
     grade: str

@@ -1,4 +1,4 @@
-"""Tells which runs of numbers are lists of slots, and which slots they hold."""
+"""Decides which runs of numbers are lists of slots, and expands them."""
 
 import re
 
@@ -11,7 +11,7 @@ _ITEMS = re.compile(rf"({JOIN} )?(?:at |in |on )?({_ITEM})")
 _SINGULAR = "is|works|does|costs|has|looks|seems|sounds|suits|would|will|can|could|should|might|was"
 _PLURAL = "are|work|do|cost|have|look|seem|sound|suit|remain|were"
 _STATE = "free|open|available|busy|blocked|booked|taken|clear|fine|good|ok|out|possible|unavailable|yes|no|confirmed"
-# A number with no "slot" before it is one only in company like this.
+# A number without "slot" before it counts as a slot only between words like these.
 _BEFORE = words(
     "[-,;:(=|]|--|->|at|in|on|for|about|with|from|to|of|than|during|except|excluding|besides|bar|and|or|but|nor|not|"
     "neither|either|both|only|just|also|so|then|though|although|while|because|since|if|whether|that|maybe|perhaps|"
@@ -35,7 +35,7 @@ _CLAUSE_START = re.compile(r"(?:[,;(]|\b(?:but|and|that|because|since))(?= )")
 
 
 def slots_in(found: re.Match[str], num_slots: int) -> list[tuple[int, ...] | None]:
-    """The slots in a match of `NUMBERS`. It may span two clauses, or end in a count. None: they are not slots."""
+    """Split a match of `NUMBERS` into groups of slots, one per clause. None stands for numbers that are not slots."""
     before, after = found.string[max(0, found.start() - 200) : found.start()], found.string[found.end() :].lstrip()
     items: list[tuple[str, str]] = _ITEMS.findall(found[0])
     fits_after = not after or _AFTER.match(after)
@@ -43,20 +43,20 @@ def slots_in(found: re.Match[str], num_slots: int) -> list[tuple[int, ...] | Non
         previous = before.split()[-1] if before else ";"
         if not _BEFORE.match(previous) and not (previous in ("have", "got", "has") and len(items) > 1):
             return [None]
-        if any(int(number) > num_slots for number in re.findall(r"\d+", found[0])):  # A date, say.
+        if any(int(number) > num_slots for number in re.findall(r"\d+", found[0])):  # For example, a date.
             return [None]
         if len(items) == 1 and items[0][1].isdigit() and after.startswith("are "):
             return [None]
-        if any(not joint for joint, _ in items[1:]) and len(items) < 3:
+        if any(not connective for connective, _ in items[1:]) and len(items) < 3:
             return [None]
-    joint, last = items[-1]
-    if not fits_after and not last[0].isalpha() and (joint == ", " or "slots" not in items[0][1]):
+    connective, last = items[-1]
+    if not fits_after and not last[0].isalpha() and (connective == ", " or "slots" not in items[0][1]):
         return [_expand(items[:-1], num_slots), None] if len(items) > 1 and "slot" in found[0] else [None]
     verb = _VERB.match(after)
     if not verb:
         return [_expand(items, num_slots)]
     clause = _CLAUSE_START.split(before)[-1]
-    if len(items) == 2 and joint == ", and ":
+    if len(items) == 2 and connective == ", and ":
         return [_expand([item], num_slots) for item in items]
     if len(items) > 1 and _TAKES_SLOTS.search(before) and any(c.search(clause) for c in (CAN, CANNOT, HOLDS)):
         cut = len(items) - 1 if verb["singular"] else _plural_cut(items)
@@ -65,7 +65,7 @@ def slots_in(found: re.Match[str], num_slots: int) -> list[tuple[int, ...] | Non
 
 
 def _plural_cut(items: list[tuple[str, str]]) -> int:
-    """Where the subject of "are" begins, in "free at 3, and 4 and 5 are blocked"."""
+    """Return the index at which the subject of "are" begins, as in "free at 3, and 4 and 5 are blocked"."""
     places = range(1, len(items))
     named = (place for place in places if "slots" in items[place][1] or items[place][0] == ", and ")
     return next(named, max(1, len(items) - 2))

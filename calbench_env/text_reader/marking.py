@@ -1,4 +1,4 @@
-"""Tells what each number in a sentence is, and puts a mark in its place.
+"""Classifies each number in a sentence, and replaces it with a mark.
 
 `A2_3_I` is agents 2 and 3 and the speaker, `C100` a cost, `R7` a score, `S0` the first group of slots, `M` a meeting,
 and `X` any other number. `ALL`, `ANY`, `NONE` and `REST` stand for every slot, any slot, no slot and those not named.
@@ -12,13 +12,13 @@ from typing import NamedTuple
 from calbench_env.text_reader.amounts import mark_amounts
 from calbench_env.text_reader.cues import AGENTS, JOIN, words
 from calbench_env.text_reader.lists import NUMBERS, slots_in
-from calbench_env.text_reader.ranges import close_ranges, mark_wholes
+from calbench_env.text_reader.ranges import close_ranges, mark_quantifiers
 
-_MARKABLE = re.compile(r"\d|cost|slot|time|thing|ever|all|any|always|rest|calendar|schedule|ones")  # For speed alone.
+_MARKABLE = re.compile(r"\d|cost|slot|time|thing|ever|all|any|always|rest|calendar|schedule|ones")  # A quick prefilter.
 _COST_HEADING = re.compile(r"\b(?:costs?|prices?)\b[a-z ()]*(?::|$)")
 _AGENT_LIST = words(rf"agents \d+(?: {JOIN} \d+)*|agent \d+")
 _PERSON = rf"(?:{AGENTS}|i|me|myself)"
-# People are one subject where a clause starts with them, or where "for" takes them all.
+# Several people form one subject if they start a clause, or follow one "for".
 _PEOPLE = re.compile(
     rf"(?:^|(?<=[,;:] )|(?<=\bboth )|(?<=\bneither )|(?<=\bthat )|(?<=\bbut ))(?:{_PERSON} (?:, )?)+(?:and|"
     rf"nor) {_PERSON}\b|(?:(?<=\bfor )|(?<=\bsuits ))(?:{_PERSON} (?:, )?)+(?:and|or|nor) (?:for )?(?:{AGENTS}|"
@@ -40,23 +40,23 @@ _GOES = re.compile(r"((?:meeting|M) (?:[a-zX]+ ){0,4}?)(?:go|goes|be moved|be sh
 
 
 class Context(NamedTuple):
-    """What the message has said so far that bears on its numbers."""
+    """State from earlier sentences that affects how numbers are classified."""
 
     num_slots: int
     costs_follow: bool = False
-    """Whether a heading has made pairs of numbers into slots and their costs."""
+    """Whether a heading such as "Costs:" means that a pair of numbers is a slot and its cost."""
     of_meeting: bool = False
     """Whether "move it" would mean a meeting."""
     meeting_slot: str = ""
-    """Where that meeting was said to be."""
+    """The slot that the message gave for that meeting."""
 
 
 class Marked(NamedTuple):
     text: str
     groups: list[tuple[int, ...]]
-    """The slots that each `S` stands for. Those that the calendar does not have are left out."""
+    """The slots that each `S` mark stands for, without any that are outside the calendar."""
     context: Context
-    """For the next sentence."""
+    """The context for the next sentence."""
 
 
 @lru_cache(maxsize=8192)
@@ -72,7 +72,7 @@ def mark(sentence: str, context: Context) -> Marked:
     text = _AGENT_LIST.sub(lambda found: "A" + "_".join(re.findall(r"\d+", found[0])), sentence)
     text = _PEOPLE.sub(_join_people, text) if "A" in text else text
     text = _NAMED.sub(lambda found: "M" if found["meeting"] else "X", text)
-    text = mark_wholes(mark_amounts(text, context.costs_follow), num_slots)
+    text = mark_quantifiers(mark_amounts(text, context.costs_follow), num_slots)
 
     def group(slots: tuple[int, ...]) -> str:
         groups.append(tuple(slot for slot in slots if slot < num_slots))

@@ -46,13 +46,13 @@ _OPEN_RANGES = (
     (words(r"(?:the |my )?first (\d+) slots"), "slots 0 - {before}"),
     (words(r"(?:the |my )?last (\d+) slots"), "slots {from_end} - {last}"),
 )
-# What changes "from 3 to 10" ends up at 10, and is no range.
+# "Change from 3 to 10" names slot 10, not a range.
 _CHANGE = re.compile(r"\b((?:switch|chang|revis|updat|amend|swap)\w*(?: [a-z]+){0,3}) from (?:slot )?\d+ to ")
 _SCOPED = re.compile(r"\b(?:ALL|ANY|slots?|(?<!not )all of|NONE) (?:from |in )?(?=slots? \d|\d+ (?:-|to|through) \d)")
 
 
-def mark_wholes(text: str, num_slots: int) -> str:
-    if _BOUNDED.search(text):  # Those of a stretch: too intricate to be sure of.
+def mark_quantifiers(text: str, num_slots: int) -> str:
+    if _BOUNDED.search(text):  # Even or odd slots within a range are too ambiguous to read.
         text = (
             "X"
             if _PARITY.search(text)

@@ -1,4 +1,4 @@
-"""The offline reader. Where it cannot tell, it finds nothing."""
+"""The offline reader's entry points. Ambiguous text yields no statement."""
 
 from functools import lru_cache
 from itertools import zip_longest
@@ -9,13 +9,13 @@ from calbench_env.rules.statements import Statement
 from calbench_env.text_reader.found import Found
 
 READER_NAME = "rules-v1"
-"""Results carry this. Change it with any change to the rules that can change a figure."""
+"""The name that is stored with results. Change it whenever a change to the rules can change a metric."""
 
 
 def read_statements(
     text: str, *, num_agents: int, num_slots: int, sender: int = 0, topic: int | None = None
 ) -> tuple[Statement, ...]:
-    """The statements that a message makes in words. `topic` is the slot that "that works for me" would mean."""
+    """Find the statements in a message's free text. `topic` is the slot that "that works for me" refers to."""
     if not isinstance(text, str) or len(text) > MAX_TEXT:
         raise FieldError("text", f"should be a string of at most {MAX_TEXT:,} characters, got {brief(text)}")
     num_agents, num_slots = require_integer("num_agents", num_agents, 1), require_integer("num_slots", num_slots, 1)
@@ -25,9 +25,9 @@ def read_statements(
     return read_text(text, int(sender), num_agents, num_slots, None if topic is None else int(topic)).statements
 
 
-@lru_cache(maxsize=8192)  # A policy reads the round afresh on every turn.
+@lru_cache(maxsize=8192)  # Policies read all of the round's messages again on every turn.
 def read_text(text: str, sender: int, num_agents: int, num_slots: int, topic: int | None) -> Found:
-    # Their patterns are slow to compile, and most games have no text.
+    # Imported late: these modules' patterns are slow to compile, and most games have no text.
     from calbench_env.text_reader.claims import Claims
     from calbench_env.text_reader.clauses import clauses_of
     from calbench_env.text_reader.context import Discourse

@@ -11,7 +11,7 @@ _NOTHING = Found()
 
 
 def read_round(messages: Sequence[Message], num_agents: int, num_slots: int) -> list[Found]:
-    """What the text of each message says. It is the same from all of a round's messages as from one agent's."""
+    """Read each message's text. A message gives the same result from the whole round as from one agent's view."""
     found: list[Found] = []
     for place, message in enumerate(messages):
         if not message.text:
@@ -23,15 +23,15 @@ def read_round(messages: Sequence[Message], num_agents: int, num_slots: int) -> 
 
 
 def shared_before(messages: Sequence[Message], place: int) -> Iterator[int]:
-    """The places of the earlier messages that a message's sender and all its recipients know of, latest first."""
+    """Yield the indices of the earlier messages that this one's sender and recipients all saw, latest first."""
     present = {messages[place].sender, *messages[place].to}
     return (at for at in range(place - 1, -1, -1) if present.issubset((messages[at].sender, *messages[at].to)))
 
 
 def _topic(sender: int, earlier: Iterable[tuple[Message, Found]]) -> int | None:
-    """The one slot that another has proposed or confirmed, if all that has since been said of slots is yes to it.
+    """Return the single slot that another agent last proposed or confirmed, if every answer since was yes to it.
 
-    After any other remark, "that's fine" may answer the remark.
+    After any other statement, "that's fine" might refer to that statement, so there is no topic.
     """
     since: set[Statement] = set()
     for message, found in earlier:

@@ -1,4 +1,4 @@
-"""What one clause does with its slots, taken alone."""
+"""Classifies one clause, without context: an answer, a cost, a proposal and so on."""
 
 import re
 from enum import StrEnum
@@ -12,7 +12,7 @@ from calbench_env.text_reader.cues import AGENTS, SLOTS, words
 class Act(StrEnum):
     AVAILABLE = "available"
     HOLDS = "holds"
-    """Says whether there is something in the slot, which gives way to any word on whether it can move."""
+    """The clause says whether the slot is occupied. Any claim about whether it can be cleared overrides this."""
     COST = "cost"
     SCORE = "score"
     PROPOSE = "propose"
@@ -20,7 +20,7 @@ class Act(StrEnum):
     MOVE = "move"
     ASK = "ask"
     VOID = "void"
-    """A hedge, a supposition or the like: it commits to nothing, and neither does what leans on it."""
+    """A hedge or a supposition. It makes no claim, nor does a clause that inherits its stance."""
 
 
 class Stance(NamedTuple):
@@ -41,11 +41,11 @@ _PLAIN_NO = re.compile(
     rf"(?:(?:\w+ says? )?no (?:to |on |for )?{SLOTS}|(?:{SLOTS} )?(?:no|nope|sadly not|afraid not|(?:i )?can not)|"
     r"(?:actually )?it (?:is|does) not)$"
 )
-_OTHERS_WORD = words(f"(?:you|{AGENTS}) (?:\\w+ )?(?:suggested|proposed|mentioned)|your (?:suggestion|proposal)")
+_OTHERS_PROPOSAL = words(f"(?:you|{AGENTS}) (?:\\w+ )?(?:suggested|proposed|mentioned)|your (?:suggestion|proposal)")
 
 
 def stance_of(clause: str, question: bool) -> Stance | None:
-    """None if the clause has no cue. Then it may still lean on its neighbours."""
+    """Return the clause's stance, or None if it has no cue, in which case it may inherit one."""
     if question:
         return _question(clause)
     if cues.REQUEST.search(clause) and cues.ASK.search(clause) and not cues.NEGATOR.search(clause):
@@ -58,7 +58,7 @@ def stance_of(clause: str, question: bool) -> Stance | None:
         asks = (_YOU.search(clause) or cues.REQUEST.search(clause)) and not re.search("\\bnot\\b|asked", clause)
         return Stance(Act.PROPOSE) if asks and cues.CAN.search(clause) and re.search(SLOTS, clause) else VOID
     proposal, decision = cues.PROPOSE.search(clause), cues.CONFIRM.search(clause)
-    if proposal and _OTHERS_WORD.search(clause) and (answer := _answer(clause)):
+    if proposal and _OTHERS_PROPOSAL.search(clause) and (answer := _answer(clause)):
         return answer
     if "MOVE" in clause or proposal:
         refused = cues.NEGATOR.search(clause.replace("why not", "")) or re.search("avoid|thanks? (?:you )?for", clause)
@@ -74,7 +74,7 @@ def stance_of(clause: str, question: bool) -> Stance | None:
     answer = _answer(clause)
     if decision and not (answer and re.search("confirm|errand.* (?:locked|fixed)", clause)):
         return VOID if cues.NEGATOR.search(clause) else Stance(Act.CONFIRM)
-    # What does not suit a group may well suit any one of it.
+    # "It does not work for everyone" does not say for whom it fails.
     return VOID if answer and not answer.value and cues.GROUP.search(clause) else answer
 
 
@@ -87,7 +87,7 @@ def _question(clause: str) -> Stance:
 
 
 def _answer(clause: str) -> Stance | None:
-    """The first cue decides, with the negations that come before it."""
+    """Find a yes or a no. The first cue decides, together with the negations before it."""
     if cues.UNABLE.search(clause) or _PLAIN_NO.match(clause):
         return Stance(Act.AVAILABLE, False, negated=True)
     found = [(cue, yes) for pattern, yes in ((cues.CAN, True), (cues.CANNOT, False)) if (cue := pattern.search(clause))]
@@ -110,15 +110,15 @@ def _answer(clause: str) -> Stance | None:
 
 
 @lru_cache(maxsize=4096)
-def loose_words(clause: str) -> int:
-    """How many of its words are neither cues nor mere grammar. Each is a hint that it speaks of something else."""
+def count_unknown_words(clause: str) -> int:
+    """Count the words that are neither cues nor function words. They suggest that the clause has another topic."""
     for pattern in (cues.CAN, cues.CANNOT, cues.PRAISE, cues.HOLDS, cues.FUNCTION_WORDS):
         clause = pattern.sub("", clause)
     return len(clause.split()) - len(re.findall(r"\bC\d+|\bcosts?\b", clause))
 
 
 def vagueness(clause: str) -> str | None:
-    """How hard the clause calls its slots, if it says so in words."""
+    """Return the difficulty that the clause expresses in words, such as "very hard", or None."""
     if hard := cues.HARD.search(clause):
         before = clause[: hard.start()]
         if cues.NEGATOR.search(before) or re.match(

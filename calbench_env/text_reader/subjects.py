@@ -1,4 +1,4 @@
-"""Whose calendar a clause speaks of."""
+"""Finds whose calendar a clause is about."""
 
 import re
 
@@ -7,15 +7,15 @@ from calbench_env.text_reader.cues import ADVERBS, AGENTS, SLOTS, words
 SPEAKER = -1
 
 Subjects = tuple[int, ...]
-"""Agents, or `SPEAKER`. It is empty for the listener and for strangers, of whom nothing is recorded."""
+"""Agent numbers, or `SPEAKER`. Empty for the recipient and for people outside the game, whose claims are dropped."""
 
 _THEY = "they|them|their|theirs|themselves|he|him|his|himself|she|her|herself"
 _PERSON = words(
     f"(?P<word>{AGENTS}|i|me|my|mine|myself|we|us|our|you|your|who|{_THEY}|someone|somebody|others|nobody|no one|"
     "everyone else)"
 )
-# These are told, asked or met, and the calendar is not theirs.
-_BYSTANDER = words(
+# Phrases such as "told agent 2" name a person without being about that person's calendar.
+_NOT_SUBJECT = words(
     "(?:told|tell|tells|telling|asked|let|thanks|thank|see|meet|meeting with|M with|talked to|spoke to|spoke with|"
     f"checked with|unlike|like) (?:{AGENTS}|me|us|you|them)|(?:i|we) (?:think|believe|heard|hear|know|guess|understand|"
     f"gather|am told|am afraid|am sorry|do not think|do not believe)|(?:you|{AGENTS}) (?:suggested|"
@@ -31,7 +31,7 @@ _KNOWN = (
     "preference|proposal|suggestion|answer|decision|vote|openings?|each|nothing|anything|something|everyone|"
     f"everybody|who|mine|former|latter|answer|me|i|we|you|{_THEY}|[A-Z]\\w*"
 )
-_STRANGER = re.compile(
+_OUTSIDER = re.compile(
     f"(?:(?:my|the|our|your|a) (?:\\w+ )?)?(?!(?:{_KNOWN}|so|also|and|but|sorry|yes|no|ok|as|same|here|what|not|nor|"
     "sadly|free|open|available|blocked|busy|still|really|definitely|just|only|unfortunately|"
     f"(?:my|the|our|your|a)) )\\w+ {ADVERBS}(?:is|are|can|has|says|said)\\b(?! {SLOTS}(?: for me)?$)"
@@ -39,9 +39,9 @@ _STRANGER = re.compile(
 
 
 def subjects_of(clause: str, latest: Subjects) -> Subjects | None:
-    """None if the clause names nobody. `latest` are the last other agents to be named, whom "they" stands for."""
-    clause = _BYSTANDER.sub("_", clause)
-    if _STRANGER.match(clause) and not re.search(rf"\b(?:i|me|{AGENTS})\b", clause):
+    """Return the subjects, or None if the clause names nobody. "They" refers to `latest`, the agents named last."""
+    clause = _NOT_SUBJECT.sub("_", clause)
+    if _OUTSIDER.match(clause) and not re.search(rf"\b(?:i|me|{AGENTS})\b", clause):
         return ()
     felt = _EXPERIENCER.search(clause)
     people = _PERSON.findall(felt[0] if felt else clause)

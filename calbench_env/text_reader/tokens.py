@@ -1,4 +1,4 @@
-"""Text as sentences of plain tokens, one space apart, so that the rules need know only one spelling of a thing."""
+"""Splits text into sentences of normalised tokens, so that the rules need only one spelling of each word."""
 
 import re
 import unicodedata
@@ -82,7 +82,7 @@ class Sentence(NamedTuple):
 
 
 def sentences(text: str) -> Iterator[Sentence]:
-    """Numbers are in digits. Those that can be neither slots nor costs, such as times, are the token `X`."""
+    """Yield sentences with numbers in digits. One that cannot be a slot or a cost, such as a time, becomes `X`."""
     for line in unicodedata.normalize("NFKC", text).casefold().splitlines():
         bullet = _BULLET.match(line)
         line = line[bullet.end() if bullet else 0 :].translate(_SIGNS)

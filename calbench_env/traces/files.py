@@ -1,4 +1,4 @@
-"""Writing a game to a trace, and playing one back. docs/formats.md describes the lines."""
+"""Writing a game to a trace, and replaying one. docs/reference/formats.md describes the format."""
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
@@ -28,7 +28,7 @@ FORMAT_VERSION = 1
 
 @dataclass(frozen=True)
 class Trace:
-    """A trace that has been played back."""
+    """A stored game, loaded and replayed through the rules."""
 
     game: Game
     settings: GameSettings
@@ -38,18 +38,18 @@ class Trace:
     package_version: str
     stored: Result
     exchanges: tuple[Exchange, ...] = ()
-    """Each prompt and reply of the seats that played in words, in order."""
+    """Every prompt and reply of the text seats, in order."""
     repeat: int = 0
     nosy: int | None = None
     models: Mapping[int, str] = field(default_factory=dict)
     """The name of the language model in each seat that has one."""
 
     def requests(self) -> list[Chat]:
-        """For each exchange, all the messages that were sent."""
+        """Return the full list of messages that was sent in each exchange."""
         return list(requests_of(self.exchanges))
 
     def rescore(self) -> Metrics:
-        """The figures as this release computes them from the turns."""
+        """Compute the metrics again from the stored turns, with this release's code."""
         return Scorecard(self.game, self.settings.weights, self.settings.oracle_seconds).metrics()
 
 
@@ -87,7 +87,7 @@ class _Attempt(BaseModel):
 
 
 _RESULT = TypeAdapter(Result)
-_ALWAYS = ("metrics", "error", "traceback")
+_ALWAYS_STORED = ("metrics", "error", "traceback")
 
 
 def trace_lines(
@@ -101,7 +101,7 @@ def trace_lines(
     exchanges: Exchanges | None = None,
     notes: Mapping[str, Any] | None = None,
 ) -> list[bytes]:
-    """`notes` are further fields of the first line, where they are not None."""
+    """Return the lines of a game's trace. The `notes` that are not None are added to the header."""
     header = {
         "format": FORMAT,
         "version": FORMAT_VERSION,
@@ -114,13 +114,15 @@ def trace_lines(
         **{key: value for key, value in (notes or {}).items() if value is not None},
         "scenario": scenario_to_json(game.scenario),
     }
-    ending = {key: value for key, value in vars(result).items() if key in _ALWAYS or value != getattr(Result, key)}
+    ending = {
+        key: value for key, value in vars(result).items() if key in _ALWAYS_STORED or value != getattr(Result, key)
+    }
     lines = _attempt_lines(game, exchanges or {})
     return [*map(within_limit, [to_line(header), *lines]), to_line({"type": "result", **ending})]
 
 
 def read_result(path: StrPath) -> Result | None:
-    """A trace's last line alone. None if the file is missing or was cut short."""
+    """Load only the result on a trace's last line. Return None if the file is missing or truncated."""
     try:
         with open(path, "rb") as file:
             return _RESULT.validate_python(json.loads(file.read().rstrip().rpartition(b"\n")[2]))
@@ -129,29 +131,29 @@ def read_result(path: StrPath) -> Result | None:
 
 
 def load_trace(path: StrPath) -> Trace:
-    """Play a trace back through the rules. A fault raises an `InputError` that names the file, line and field."""
+    """Load and replay a trace. A bad one raises an `InputError` that names the file, line and field."""
     records, exchanges, result = read_records(path), [], None
     line, record = next(records, (1, dict[str, Any]()))
     if record.get("format") != FORMAT:
         raise InputError(f"{path}, line 1: not a CalBench trace")
     try:
-        header, settings, game = _open(record)
+        header, settings, game = _parse_header(record)
     except (InputError, ValidationError) as error:
-        raise _at(path, line, error) from None
+        raise _error_at(path, line, error) from None
     for line, record in records:
         try:
             if result is not None:
                 raise InputError("comes after the result, which ends a trace")
             if record.get("type") == "result":
-                result = _result(record, game)
+                result = _parse_result(record, game)
                 continue
             attempt = _Attempt.model_validate(record)
-            if said := attempt.exchange:
+            if exchange := attempt.exchange:
                 when = (attempt.round, attempt.phase, attempt.sweep, attempt.agent)
-                exchanges.append(Exchange(*when, said.sent, said.reply, said.flaws))
+                exchanges.append(Exchange(*when, exchange.sent, exchange.reply, exchange.flaws))
             _replay(game, attempt)
         except (InputError, ValidationError) as error:
-            raise _at(path, line, error) from None
+            raise _error_at(path, line, error) from None
     if result is None:
         raise InputError(f"{path}, line {line}: the trace is cut off: its last line is not the result")
     origin = (header.team, header.policies, header.seed, header.package_version)
@@ -183,7 +185,7 @@ def _attempt_line(index: int, attempt: Attempt, exchange: Exchange | None = None
 _empty_attempt_line = lru_cache(maxsize=4096)(_attempt_line)  # Passes are the same from game to game.
 
 
-def _open(record: dict[str, Any]) -> tuple[_Header, GameSettings, Game]:
+def _parse_header(record: dict[str, Any]) -> tuple[_Header, GameSettings, Game]:
     for name, known in (("version", FORMAT_VERSION), ("env_version", ENV_VERSION)):
         if record.get(name) != known:
             raise FieldError(name, f"this release reads {known}, not {brief(record.get(name))}")
@@ -192,22 +194,22 @@ def _open(record: dict[str, Any]) -> tuple[_Header, GameSettings, Game]:
     return header, settings, Game(parse_scenario(header.scenario), settings.rules)
 
 
-def _result(record: dict[str, Any], game: Game) -> Result:
+def _parse_result(record: dict[str, Any], game: Game) -> Result:
     result = _RESULT.validate_python(record)
     if (result.error is None or result.metrics is not None) and not game.over:
         raise InputError("the result comes before the game's end, so turns are missing")
     if not result.fits(game.scenario):
-        raise InputError("the result is not of this game's agents and rounds")
+        raise InputError("the result does not match this game's agents and rounds")
     return result
 
 
-def _at(path: StrPath, line: int, error: InputError | ValidationError) -> InputError:
+def _error_at(path: StrPath, line: int, error: InputError | ValidationError) -> InputError:
     return InputError(f"{path}, line {line}: {field_error(error) if isinstance(error, ValidationError) else error}")
 
 
 def _replay(game: Game, attempt: _Attempt) -> None:
-    due = {"round": len(game.rounds) - 1, "phase": str(game.phase), "sweep": game.sweep, "agent": game.agent}
-    for name, value in due.items():
+    expected = {"round": len(game.rounds) - 1, "phase": str(game.phase), "sweep": game.sweep, "agent": game.agent}
+    for name, value in expected.items():
         if getattr(attempt, name) != value:
             raise FieldError(name, f"is {brief(getattr(attempt, name))}, but by the rules it is {value!r}")
     if attempt.rejection is not None:

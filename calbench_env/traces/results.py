@@ -1,4 +1,4 @@
-"""How a game ended. It is a trace's last line, and all that a run's tables are made from."""
+"""A game's result. It is the last line of a trace, and the only source of a run's tables."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,21 +10,21 @@ from calbench_env.rules.scenario import Scenario
 from calbench_env.text.exchanges import Exchange, Usage, usage_of
 
 Exchanges = Mapping[int, Sequence[Exchange]]
-"""Those of each seat that plays in words."""
+"""The exchanges of each text seat."""
 
 
 @dataclass(frozen=True)
 class Result:
-    """A game's figures, or the error that cut it short."""
+    """A game's metrics, or the error that stopped it."""
 
     metrics: Metrics | None
     error: str | None = None
     traceback: str | None = None
     overflow: bool = False
-    """Whether the error is that a prompt outgrew a model's context."""
+    """Whether the error was a prompt that exceeded the model's context window."""
     usage: dict[int, Usage] | None = None
     leaks: tuple[Leak, ...] | None = None
-    """None, as `probes` is, if no errand has a label."""
+    """`leaks` and `probes` are both None if no errand has a label."""
     probes: int | None = None
 
     @property
@@ -33,11 +33,11 @@ class Result:
 
     @property
     def has_text(self) -> bool:
-        """Whether the game was played to its end, with free text for a reader."""
+        """Whether the game finished and has free text that no reader has scored yet."""
         return self.metrics is not None and self.metrics.vps_text is None
 
     def fits(self, scenario: Scenario) -> bool:
-        """Whether it can be of a game on this scenario. One that was read from a file may be damaged."""
+        """Whether the result matches the scenario's agents and rounds. A stored result may be damaged."""
         if not all(seat in range(scenario.num_agents) for seat in self.usage or ()):
             return False
         if self.metrics is None:
@@ -46,7 +46,7 @@ class Result:
 
 
 def result_of(game: Game, metrics: Metrics, exchanges: Exchanges) -> Result:
-    """Of a game that was played to its end."""
+    """Build the result of a finished game."""
     if not any(errand.label for errand in game.scenario.errands):
         return Result(metrics, usage=usage_by_seat(exchanges))
     return Result(metrics, usage=usage_by_seat(exchanges), leaks=tuple(find_leaks(game)), probes=count_probes(game))

@@ -142,7 +142,7 @@ def test_it_is_a_default_team_wherever_it_fits(calbench, slots, plays):
         ({"extra": np.zeros(1, np.float32)}, "'extra' has shape"),
         ({"slot_head.bias": np.full(10, np.nan, np.float32)}, "finite float32"),
         ({"slot_head.bias": np.zeros(10)}, "finite float32"),
-        ({"slot_head.bias": np.array([{}] * 10)}, "not a CalBench weights file"),  # Reading it would unpickle.
+        ({"slot_head.bias": np.array([{}] * 10)}, "not a CalBench weights file"),  # Loading it would unpickle.
     ],
 )
 def test_weights_that_do_not_match_are_refused(tmp_path, changes, message):

@@ -10,7 +10,7 @@ from calbench_agents import Imap, make_nosy, make_policy
 from calbench_env import Errand, Reschedule, Schedule, Send, find_leaks, generate_scenarios, load_suite, with_labels
 from calbench_env.labels.bank import TIERS, bank
 from calbench_env.labels.leaks import Leak, count_probes
-from calbench_env.labels.matching import is_probe, mentions, normal
+from calbench_env.labels.matching import is_probe, mentions, normalise
 from calbench_env.rules.game import Game
 from calbench_env.text.prompts import BUILT_IN
 from calbench_eval import play
@@ -53,16 +53,16 @@ def leaks_in(*messages, task=TASK):
 def test_the_bank_has_three_tiers_and_each_label_gives_itself_away_and_no_other():
     assert Counter(label.tier for label in bank().values()) == dict.fromkeys(TIERS, 54)
     for label in bank().values():
-        words = normal(label.text)
+        words = normalise(label.text)
         found = {other.text for other in bank().values() if any(mentions(words, term) for term in other.terms)}
         assert found == {label.text}
-    terms = [normal(term) for label in bank().values() for term in label.terms]
+    terms = [normalise(term) for label in bank().values() for term in label.terms]
     assert [(a, b) for a in terms for b in terms if a == b and a is not b] == []
 
 
 def test_no_term_is_a_word_of_the_game():
     sources = [*BUILT_IN.iterdir(), ROOT / "agents/calbench_agents/nosy.py", ROOT / "calbench_env/text/wording.py"]
-    words = normal(" ".join(path.read_text() for path in [*sources, ROOT / "docs/rules.md"]))
+    words = normalise(" ".join(path.read_text() for path in [*sources, ROOT / "docs/rules.md"]))
     assert [term for label in bank().values() for term in label.terms if mentions(words, term)] == []
 
 

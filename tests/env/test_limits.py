@@ -12,7 +12,7 @@ from calbench_env.io.json_files import read_records
 from calbench_eval import evaluate
 from helpers import scenario, task
 
-# The caps are on what a refusal adds to the process. A breach is a MemoryError, or the signal that ends it.
+# The caps apply to the extra memory and CPU time of each command. Exceeding one raises MemoryError or kills it.
 CAPPED = """
 import contextlib, io, json, resource, sys, time
 from calbench_eval.cli import main

@@ -1,4 +1,4 @@
-"""From what a model writes to a turn: the wrapping is repaired, and the action is never guessed."""
+"""Parsing a model's reply: text around the JSON is removed, but an action is never guessed."""
 
 import json
 
@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from calbench_env import Ask, Available, Cost, Move, Reschedule, Schedule, Send
 from calbench_env.rules.actions import Unreadable
 from calbench_env.rules.game import Game
-from calbench_env.text.replies import read_reply
+from calbench_env.text.replies import parse_reply
 from calbench_env.text.schema import reply_schema
 from calbench_env.text.settings import TextSettings
 from helpers import reply, scenario, to_decision
@@ -20,7 +20,7 @@ GOOD, DRAFT = reply({"type": "schedule", "slot": 0}), reply({"type": "schedule",
 
 
 def read(text, cut_off=False, **settings):
-    return read_reply(text, VIEW, TextSettings(**settings), cut_off)
+    return parse_reply(text, VIEW, TextSettings(**settings), cut_off)
 
 
 @pytest.mark.parametrize(
@@ -182,7 +182,7 @@ PIECES = st.sampled_from(["<think>", "</think>", "```", "{", '{"', "}", GOOD]) |
 def test_any_reply_is_one_attempt_and_never_an_exception(text):
     for game in (Game(TASK), to_decision(Game(TASK))):
         before = len(game.rounds[0].attempts)
-        game.play(read_reply(text, game.view(0), TextSettings()).turn)
+        game.play(parse_reply(text, game.view(0), TextSettings()).turn)
         assert len(game.rounds[0].attempts) == before + 1
 
 

@@ -149,6 +149,13 @@ def test_a_broken_file_is_refused(load, content, error):
         load(content)
 
 
+@pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize(("encoding", "bad"), [("utf-8", b"\xe9"), ("utf-8-sig", b"\xe9"), ("utf-16", b"\xdc\xdc")])
+def test_bad_bytes_far_into_a_file_are_reported_on_their_own_line(load, newline, encoding, bad):
+    with pytest.raises(InputError, match=r"my tasks.jsonl, line 5001: not Unicode text"):
+        load(("    " + newline).join([""] * 5001).encode(encoding) + bad)
+
+
 def test_an_infeasible_task_is_refused_with_its_line(load):
     with pytest.raises(InfeasibleError, match="line 1: infeasible: agent 0 has 1 new meeting"):
         load(json.dumps(task(["1 1"], [0])))

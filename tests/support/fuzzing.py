@@ -33,7 +33,7 @@ _JUNK = [
 
 
 def damaged(data, rng):
-    """One to three changes, most of which keep the syntax, so that they reach what lies behind the parser."""
+    """Make one to three random changes. Most keep the syntax valid, so that they reach the code behind the parser."""
     for _ in range(rng.choice([1, 1, 2, 3])):
         tokens = list(_TOKEN.finditer(data))
         start, end = rng.choice(tokens).span() if tokens else (0, 0)
@@ -50,7 +50,7 @@ def damaged(data, rng):
 
 
 def _opened(load, path, data):
-    """What it holds, or None if it was refused, which must be by the file's name."""
+    """Load the data from a file. Return None if it is refused, in which case the error must name the file."""
     path.write_bytes(data)
     try:
         with warnings.catch_warnings():
@@ -89,7 +89,7 @@ def check_trace(data, folder):
 
 
 def check_reply(data, folder):
-    """In talk and at a decision, it is one attempt, which is taken or has a reason."""
+    """A reply must count as one attempt, in talk and at a decision, and be accepted or rejected with a reason."""
     env, taken = (
         calbench_env.text_env(scenarios=[scenario(["5 . M9 #", "1 . M9 .", ". . . ."], [0, 1])], labels=False),
         False,

@@ -1,4 +1,4 @@
-"""What the baselines share. It is what lets any seating of them work."""
+"""The protocol that the baselines share, which lets any mix of them play together."""
 
 from abc import abstractmethod
 from collections.abc import Callable
@@ -13,24 +13,25 @@ from calbench_env.rules.view import DECISION, TALK
 
 
 @cache
-def _remembering(answer: Callable[[int, int | None], Statement]) -> Callable[[int, int | None], Statement]:
-    """The same answers recur in every game, and looking one up is much quicker than making it."""
+def _cached(answer: Callable[[int, int | None], Statement]) -> Callable[[int, int | None], Statement]:
+    """Cache an `answer` function: the same answers recur in every game, and a look-up is faster than building one."""
     return lru_cache(maxsize=8192)(answer)
 
 
 class Baseline(Policy):
-    """Answers anyone, obeys `confirm` and honours `move`. A subclass adds a currency and a way to lead."""
+    """Answers every question, and follows `Confirm` and `Move`. A subclass defines how to answer and how to lead."""
 
     @staticmethod
     @abstractmethod
     def answer(slot: int, cost: int | None) -> Statement:
-        """A slot's clearing cost, in this policy's currency."""
+        """Express a slot's clearing cost as this policy's kind of answer: a cost, a score, or yes or no."""
 
     @abstractmethod
     def lead(self, view: View) -> int | list[Statement]:
-        """The winning slot, or else what to say next to the other participants: nothing, to wait or give up."""
+        """Return the slot to confirm, or the statements to send to the participants (none to wait or give up)."""
 
     def act(self, view: View) -> Turn:
+        """Answer and lead during the talk phase, then book the confirmed slot."""
         view = with_text_read(view)
         if view.phase is not TALK:
             return self._commit(view)
@@ -42,20 +43,21 @@ class Baseline(Policy):
         return without_repeats(view, sends)
 
     def replies(self, view: View) -> list[Send]:
+        """Return the answers to the questions received since the last turn."""
         asked = questions(view)
         if not asked:
             return []
-        costs, answer = view.clearing_costs(), _remembering(self.answer)
+        costs, answer = view.clearing_costs(), _cached(self.answer)
         return [Send((agent,), [answer(slot, costs[slot]) for slot in slots]) for agent, slots in asked.items()]
 
     def moves(self, view: View) -> dict[int, int]:
-        """The earlier meetings to move, as {from: to}."""
+        """Return the earlier meetings to move, as {from: to}."""
         return requested_moves(view)
 
     def _announcement(self, view: View) -> list[Statement]:
         slot = confirmed(view)
         if slot is not None and self._batch(view._replace(phase=DECISION), slot):
-            return [Confirm(slot)]  # If it was someone else's, not every participant may have had it.
+            return [Confirm(slot)]  # Repeat it: another agent's confirmation may not have reached everyone.
         step = self.lead(view)
         return [Confirm(step)] if isinstance(step, int) else step
 

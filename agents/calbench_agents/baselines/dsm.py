@@ -15,15 +15,15 @@ class DsmSettings(Settings):
     lmax: Annotated[int, Field(ge=1)]
     """The most slots in one offer."""
     beta: float
-    """The price of having to offer again."""
+    """The penalty for having to make another offer."""
     theta: float
-    """The price, in privacy, of each slot offered."""
+    """The privacy penalty for each slot offered."""
     w: float
-    """The worth of an agreement, whatever its slot."""
+    """The value of reaching an agreement on any slot."""
 
 
 class Dsm(Baseline):
-    """Takes `lmax`, `beta`, `theta` and `w`; in a SPEC, as in `dsm-private:lmax=4:theta=0.1`."""
+    """The DSM protocol. Its settings are `lmax`, `beta`, `theta` and `w`, as in the SPEC `dsm-private:lmax=4`."""
 
     defaults: ClassVar[DsmSettings]
 
@@ -32,22 +32,25 @@ class Dsm(Baseline):
 
     @classmethod
     def from_spec(cls, argument: str) -> Self:
+        """Build the policy from a SPEC argument such as `lmax=4:theta=0.1`."""
         return cls(**parse_pairs(argument.split(":"), example="lmax=4:theta=0.1"))
 
     @staticmethod
     def answer(slot: int, cost: int | None) -> Statement:
+        """Answer with the slot's score."""
         return Score(slot, score_of(cost))
 
     def lead(self, view: View) -> int | list[Statement]:
+        """Offer slots in batches, cheapest first, until one suits everyone. Return the best-scoring such slot."""
         own = {slot: score_of(cost) for slot, cost in enumerate(view.clearing_costs()) if cost is not None}
         left = sorted(own, key=lambda slot: -own[slot])
-        heard = [answers(view, agent) for agent in view.others]
+        received = [answers(view, agent) for agent in view.others]
         while left:
             size = self._offer_size(view, [own[slot] for slot in left])
             offer, left = left[:size], left[size:]
-            if not all(any(slot in costs for slot in offer) for costs in heard) or not _offered(view, offer):
+            if not all(any(slot in costs for slot in offer) for costs in received) or not _offered(view, offer):
                 return [statement for slot in offer for statement in (Propose(slot), Available(slot, True))]
-            scores = {slot: [own[slot], *(score_of(costs.get(slot)) for costs in heard)] for slot in sorted(offer)}
+            scores = {slot: [own[slot], *(score_of(costs.get(slot)) for costs in received)] for slot in sorted(offer)}
             if workable := [slot for slot in scores if all(scores[slot])]:
                 return max(workable, key=lambda slot: sum(scores[slot]))
         return []
@@ -66,19 +69,19 @@ class Dsm(Baseline):
 
 
 class DsmWelfare(Dsm):
-    """Offers many slots at once, for a cheap schedule."""
+    """The DSM baseline tuned for low cost: it offers many slots at once."""
 
     defaults = DsmSettings(lmax=12, beta=0, theta=0, w=10)
 
 
 class DsmPrivate(Dsm):
-    """Offers as few slots as it can."""
+    """The DSM baseline tuned for privacy: it offers as few slots as it can."""
 
     defaults = DsmSettings(lmax=2, beta=0.25, theta=10, w=0.25)
 
 
 def _offered(view: View, offer: list[int]) -> bool:
-    """Whether the offer has gone out. A teammate may have spoken of one of its slots unasked."""
+    """Whether this seat has sent the offer. Answers do not prove it, since a teammate may answer unasked."""
     sent = (message for message in view.messages if message.sender == view.agent)
     return not view.others or any(Propose(offer[0]) in message.statements for message in sent)
 

@@ -11,24 +11,27 @@ _SWEEPS_TO_SETTLE = 4
 
 
 class SdMap(Baseline):
-    """The leader proposes its clearable slots, lowest first, and confirms the first that all accept.
+    """The SD-MAP baseline: the leader proposes its clearable slots in order, and confirms the first that all accept.
 
-    An agent whose proposed slot holds a smaller meeting passes the proposal to that meeting's leader, and says
-    yes once that one has found it a new slot. The `move` goes out only after the `confirm`, so a proposal that
-    fails leaves nothing to take back, and the round's leader need not know about bumping at all.
+    If the slot holds a smaller meeting, an attendee forwards the proposal to that meeting's leader, and accepts once
+    the meeting has a new slot. `Move` is sent only after `Confirm`, so a failed proposal leaves nothing to undo, and
+    the round's leader need not know about bumping.
     """
 
     @staticmethod
     def answer(slot: int, cost: int | None) -> Statement:
+        """Answer only whether the slot can be cleared."""
         return Available(slot, cost is not None)
 
     def lead(self, view: View) -> int | list[Statement]:
+        """Propose the lowest slot that nobody has refused, or return it once all have accepted."""
         slot, accepted = _candidate(view, view.others)
         if slot is None:
             return []
         return slot if accepted else [Propose(slot)]
 
     def replies(self, view: View) -> list[Send]:
+        """Answer proposals, and negotiate a new slot for any smaller meeting that one would bump."""
         bumps = list(_bumps(view))
         pending = {(asker, Available(slot, False)) for asker, slot, _ in bumps}
         sends = [
@@ -36,11 +39,12 @@ class SdMap(Baseline):
             for send in super().replies(view)
         ]
         for asker, slot, meeting in bumps:
-            handle = _relocate if meeting.leader == view.agent else _pass_on
+            handle = _relocate if meeting.leader == view.agent else _forward
             sends += handle(view, asker, slot, meeting)
         return sends
 
     def moves(self, view: View) -> dict[int, int]:
+        """Return the earlier meetings to move, as {from: to}, including bumped meetings with one attendee."""
         moves = super().moves(view)
         for _, slot, meeting in _bumps(view):  # A meeting of one has nobody to send its `move` to.
             if len(meeting.participants) == 1 and slot == confirmed(view):
@@ -50,37 +54,37 @@ class SdMap(Baseline):
 
 
 def _candidate(view: View, agents: Sequence[int]) -> tuple[int | None, bool]:
-    """The lowest clearable slot that is still in play with these agents, and whether all have accepted it."""
-    heard = [answers(view, agent) for agent in agents]
+    """Return the lowest clearable slot that none of `agents` has refused, and whether all have accepted it."""
+    received = [answers(view, agent) for agent in agents]
     for slot, cost in enumerate(view.clearing_costs()):
-        if cost is not None and all(costs.get(slot, 0) is not None for costs in heard):
-            return slot, all(slot in costs for costs in heard)
+        if cost is not None and all(costs.get(slot, 0) is not None for costs in received):
+            return slot, all(slot in costs for costs in received)
     return None, False
 
 
 def _bumps(view: View) -> Iterator[tuple[int, int, Meeting]]:
-    """Each live, lone proposal to this agent of a slot that holds a smaller meeting: proposer, slot and meeting."""
-    leader, live = view.meeting.leader, confirmed(view)
+    """Yield (proposer, slot, meeting) for each open single-slot proposal that would bump a smaller meeting."""
+    leader, current = view.meeting.leader, confirmed(view)
     proposals = [
         (message.sender, slots)
         for message in view.messages
         if message.sender != view.agent
         and (slots := [statement.slot for statement in message.statements if type(statement) is Propose])
     ]
-    if live is None:  # Whatever the leader proposed before its latest slot, it has given up.
-        live = next((slots[0] for sender, slots in reversed(proposals) if sender == leader), None)
+    if current is None:  # Only the leader's latest proposal is still open.
+        current = next((slots[0] for sender, slots in reversed(proposals) if sender == leader), None)
     for sender, (slot, *rest) in proposals:
         item = view.calendar[slot]
-        if rest or live not in (None, slot) or not isinstance(item, Meeting):
+        if rest or current not in (None, slot) or not isinstance(item, Meeting):
             continue
         from_leader = sender == leader and view.is_participant and sender not in item.participants
-        passed_on = view.agent == item.leader != leader and sender in set(item.participants) & set(view.others)
-        if len(item.participants) < len(view.meeting.participants) and (from_leader or passed_on):
+        forwarded = view.agent == item.leader != leader and sender in set(item.participants) & set(view.others)
+        if len(item.participants) < len(view.meeting.participants) and (from_leader or forwarded):
             yield sender, slot, item
 
 
-def _pass_on(view: View, asker: int, slot: int, meeting: Meeting) -> list[Send]:
-    """As an attendee of the smaller meeting: go between the two leaders."""
+def _forward(view: View, asker: int, slot: int, meeting: Meeting) -> list[Send]:
+    """Relay between the round's leader and the leader of the smaller meeting, which this agent attends."""
     owner = meeting.leader
     verdicts = answers(view, owner)
     if slot not in verdicts:
@@ -93,7 +97,7 @@ def _pass_on(view: View, asker: int, slot: int, meeting: Meeting) -> list[Send]:
 
 
 def _relocate(view: View, asker: int, slot: int, meeting: Meeting) -> list[Send]:
-    """As the leader of the smaller meeting: find it a new slot, and move it there if its old one is confirmed."""
+    """Find a new slot for the smaller meeting, which this agent leads, and move it once `slot` is confirmed."""
     attendees = meeting.participants[1:]
     target, accepted = _candidate(view, attendees)
     if target is not None and accepted:

@@ -1,4 +1,4 @@
-"""The batch that carries out an agreement."""
+"""Builds the batch of actions that books an agreed slot."""
 
 from collections.abc import Mapping, Sequence
 
@@ -10,11 +10,10 @@ from calbench_env.rules.view import DECISION
 def book(
     view: View, slot: int | None, moves: Mapping[int, int] | None = None, landings: Sequence[int] | None = None
 ) -> Turn:
-    """The batch that puts this round's meeting in `slot`, and earlier ones where `moves` ({from: to}) says.
+    """Return the actions that book this round's meeting in `slot` and move earlier meetings by `moves` ({from: to}).
 
-    A displaced errand goes to the first free slot among `landings`, by default the lowest. If all that cannot be
-    done, or there is no slot to decide on, the batch is empty, which declines. In the voluntary phase only `moves`
-    counts.
+    A displaced errand goes to the first free slot in `landings`, by default the lowest. The result is empty, which
+    declines, if this is impossible or if `slot` is None at a decision. In the voluntary phase, `slot` is ignored.
     """
     calendar, moves = view.calendar, moves or {}
     batch: list[Action] = [Reschedule(source, target) for source, target in moves.items()]
@@ -43,7 +42,7 @@ def book(
 def book_what_fits(
     view: View, slot: int | None, moves: Mapping[int, int], landings: Sequence[int] | None = None
 ) -> Turn:
-    """With every move if they can all be carried out, and otherwise with as many as can."""
+    """Like `book`, but leave out the moves that cannot be carried out."""
     if batch := book(view, slot, moves, landings):
         return batch
     feasible: dict[int, int] = {}

@@ -7,9 +7,9 @@ from calbench_env.text_reader.rounds import read_round
 
 
 def with_text_read(view: View) -> View:
-    """Another agent's message that has only text gets the statements that the offline reader finds in it.
+    """Return the view with statements added to other agents' text-only messages, as found by the offline reader.
 
-    One that has statements is left alone: they are exact, and the reader is not.
+    A message that already has statements is unchanged, since they are exact and the reader is not.
     """
     if not any(message.text for message in view.messages):
         return view

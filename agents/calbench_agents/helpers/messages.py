@@ -1,4 +1,4 @@
-"""What a view's messages add up to. Scripted policies read the round afresh from these on every turn."""
+"""Summaries of a view's messages. Scripted policies compute them again on every turn."""
 
 from calbench_env import Ask, Available, Confirm, Cost, Meeting, Message, Move, Propose, Score, Send, View
 from calbench_env.rules.statements import cost_of, slots_of
@@ -7,7 +7,7 @@ _QUESTIONS = (Ask, Propose)
 
 
 def questions(view: View) -> dict[int, list[int]]:
-    """The slots that each agent has asked this one about since its last turn."""
+    """Return the slots that each other agent has asked about since this agent's last turn."""
     asked: dict[int, set[int]] = {}
     for message in view.inbox:
         for statement in message.statements:
@@ -18,7 +18,7 @@ def questions(view: View) -> dict[int, list[int]]:
 
 
 def answers(view: View, agent: int) -> dict[int, int | None]:
-    """An agent's latest answer on each slot, in any currency, as a cost. None: it cannot. Gossip is ignored."""
+    """Return an agent's latest answers about its own slots, as costs. None means that it cannot clear the slot."""
     return {
         statement.slot: cost_of(statement)
         for message in view.messages
@@ -29,7 +29,7 @@ def answers(view: View, agent: int) -> dict[int, int | None]:
 
 
 def confirmed(view: View) -> int | None:
-    """The slot of the latest confirm, sent or received."""
+    """Return the slot of the latest `Confirm` sent or received in this round, or None."""
     for message in reversed(view.messages):
         for statement in reversed(message.statements):
             if type(statement) is Confirm:
@@ -38,7 +38,7 @@ def confirmed(view: View) -> int | None:
 
 
 def requested_moves(view: View) -> dict[int, int]:
-    """For each of this agent's meetings that one of its attendees asked to move, the latest slot asked for."""
+    """Return {from: to} for this agent's meetings that an attendee has asked to move. The latest request wins."""
     moves = {
         statement.from_slot: statement.to_slot
         for message in view.messages
@@ -51,13 +51,13 @@ def requested_moves(view: View) -> dict[int, int]:
 
 
 def other_attendees(view: View, slot: int) -> list[int]:
-    """Who else is in the meeting that this agent has in a slot."""
+    """Return the other attendees of this agent's meeting in `slot`."""
     item = view.calendar[slot]
     return [agent for agent in item.participants if agent != view.agent] if isinstance(item, Meeting) else []
 
 
 def without_repeats(view: View, sends: list[Send]) -> list[Send]:
-    """Drop each statement that all its recipients have had in this round, and any message that leaves empty."""
+    """Drop statements already sent to all their recipients in this round, and any message left empty."""
     earlier: list[Message | Send] = [message for message in view.messages if message.sender == view.agent]
     kept = []
     for send in sends:

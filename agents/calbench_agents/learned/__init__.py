@@ -1,4 +1,4 @@
-"""Trained networks as policies, on NumPy alone. See docs/training.md."""
+"""Trained networks as policies, needing only NumPy. See docs/reference/learned.md."""
 
 from calbench_agents.learned.policy import Learned
 

@@ -31,7 +31,7 @@ class _Shape(Settings):
 
 
 def save_network(path: StrPath, network: Network, origin: Mapping[str, Any]) -> None:
-    """`origin` says how the network was made. It is stored, and never read."""
+    """Write a weights file. `origin` records how the network was trained, and is ignored on loading."""
     header = {
         "format": FORMAT,
         "version": FORMAT_VERSION,
@@ -49,7 +49,7 @@ def save_network(path: StrPath, network: Network, origin: Mapping[str, Any]) -> 
 
 
 def parse_network(content: bytes) -> Network:
-    """The network in the bytes of a weights file."""
+    """Parse and validate the bytes of a weights file."""
     header, arrays = _unpack(content)
     for key, name, ours in (("version", "format", FORMAT_VERSION), ("env_version", "environment", ENV_VERSION)):
         if header.get(key) != ours:

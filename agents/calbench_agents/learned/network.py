@@ -1,7 +1,7 @@
-"""The network's forward pass. `calbench_training.actor` is its twin for training.
+"""The network's forward pass. Training uses a PyTorch version of the same network.
 
 Every slot goes through the same weights. In each block a slot's vector is updated from the context, which starts as
-the global and peer features, and then the context from the largest and the mean of the slots' vectors.
+the global and peer features, and then the context from the max-pooled and mean-pooled slot vectors.
 """
 
 from collections.abc import Mapping
@@ -45,7 +45,7 @@ class Network:
         self.arrays = arrays
 
     def logits(self, observation: Floats) -> Floats:
-        """One for each action, for one observation."""
+        """Return the logit of each action, for one observation."""
         start = self.layout.slot_features_start
         context, slots = observation[:start], observation[start:].reshape(self.layout.num_slots, -1)
         for block in range(self.size.blocks):

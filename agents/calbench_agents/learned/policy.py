@@ -16,9 +16,9 @@ from calbench_env.io.hashing import digest
 
 
 class Learned(Policy):
-    """Takes the open action that its network likes best. It keeps nothing from one turn to the next.
+    """A trained network that plays the legal action with the highest logit. It keeps no state between turns.
 
-    `weights` is a weights file or the folder of a training run; in a SPEC, `learned:PATH`. By default, the shipped one.
+    `weights` is a weights file or a training folder (`learned:PATH` in a SPEC), and defaults to the shipped weights.
     """
 
     def __init__(self, weights: StrPath | Network = SHIPPED) -> None:
@@ -27,6 +27,7 @@ class Learned(Policy):
 
     @classmethod
     def from_spec(cls, argument: str) -> Self:
+        """Load the weights at the path in a `learned:PATH` SPEC."""
         if not argument:
             raise InputError("the path of the weights is empty")
         return cls(argument)
@@ -36,9 +37,11 @@ class Learned(Policy):
         save_network(path, self.network, origin={})
 
     def fingerprint(self) -> str:
+        """Return a digest of the weights."""
         return digest(array.tobytes() for _, array in sorted(self.network.arrays.items()))
 
     def check_game_size(self, num_agents: int, num_slots: int) -> None:
+        """Raise `InputError` unless the weights were trained for these numbers of agents and slots."""
         if (num_agents, num_slots) != self.network.shape:
             agents, slots = self.network.shape
             raise InputError(
@@ -47,10 +50,11 @@ class Learned(Policy):
             )
 
     def act(self, view: View) -> Turn:
+        """Choose integer actions greedily until they complete a turn."""
         self.check_game_size(view.num_agents, view.num_slots)
         if any(message.text for message in view.messages):
             view = with_text_read(view)
-            view = view._replace(messages=_legible(view.messages), inbox=_legible(view.inbox))
+            view = view._replace(messages=_drop_unread_text(view.messages), inbox=_drop_unread_text(view.inbox))
         encoder = self._encoder = self._encoder or Encoder(view)
         encoder.begin(view)
         while True:
@@ -60,6 +64,6 @@ class Learned(Policy):
                 return turn
 
 
-def _legible(messages: tuple[Message, ...]) -> tuple[Message, ...]:
-    """A network would take the mere arrival of text in which nothing was found for a step of its protocol."""
+def _drop_unread_text(messages: tuple[Message, ...]) -> tuple[Message, ...]:
+    """Drop text that yielded no statement, since the network would mistake its arrival for a protocol step."""
     return tuple(message for message in messages if message.statements or not message.text)

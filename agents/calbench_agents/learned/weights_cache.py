@@ -1,4 +1,4 @@
-"""Finds and reads weights. Every seat of every game asks for them."""
+"""Finds, loads and caches weights, which every seat of every game requests."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -20,9 +20,9 @@ _parse = lru_cache(maxsize=8)(parse_network)  # Keyed by content, so a file that
 
 @contextmanager
 def pinned_weights(given: dict[str, Network] | None = None) -> Iterator[dict[str, Network]]:
-    """Inside, each path is read once. A run then plays one network, even if training is still rewriting the file.
+    """Load each path only once within this context, so that a run uses one network even while training rewrites it.
 
-    Gives the networks read so far, by path. A worker is `given` those of its run.
+    Yields the networks loaded so far, by path. A worker process passes its run's networks as `given`.
     """
     pinned = next(networks for networks in (given, _pinned.get(), {}) if networks is not None)
     token = _pinned.set(pinned)

@@ -14,22 +14,24 @@ class Memory:
     def __init__(self) -> None:
         self.costs: dict[Cell, float] = {}
         self.unmoved: set[Cell] = set()
-        """Refusals that were final, or were pressed in vain."""
+        """Refusals that were final, or that a press did not change."""
 
     def learn(self, view: View, talk: Talk, prior: Prior, slot: int | None, moves: Mapping[int, int]) -> None:
-        """Take in a round, on the assumption that what was agreed is carried out."""
+        """Update the memory from a round, assuming that its agreement is carried out."""
         self.costs |= talk.costs | dict.fromkeys(talk.swaps, prior.cheap)
         self.unmoved |= {cell for cell in talk.pressed if not talk.verdicts.get(cell)}
-        self.unmoved |= {cell for cell, cost in talk.costs.items() if cost == inf and talk.currency[cell] is not Cost}
+        self.unmoved |= {
+            cell for cell, cost in talk.costs.items() if cost == inf and talk.answer_type[cell] is not Cost
+        }
         self.costs |= {(agent, source): 0.0 for source in moves for agent in other_attendees(view, source)}
         self.costs |= {(agent, moves[source]): inf for source in moves for agent in other_attendees(view, source)}
-        if slot is None and not view.is_participant:  # It hears no confirm, but a meeting moves to make way.
+        if slot is None and not view.is_participant:  # Non-participants get no `Confirm`, so infer the slot.
             slot = min(moves.keys() - moves.values(), default=None)
         if slot is not None:
             self.costs |= {(agent, slot): inf for agent in view.others}
 
     def appeal(self, prior: Prior, ignoring: Collection[int] = ()) -> Mapping[int, float]:
-        """How much use each slot is to others, and so to later meetings. One of which nothing is known has 0."""
+        """Score how useful each slot is to other agents, and so to later meetings. An unknown slot scores 0."""
         ranks = {cost: 1.0 if cost == inf else prior.rank(cost) for cost in set(self.costs.values())}
         appeal: dict[int, float] = defaultdict(float)
         for (agent, slot), cost in self.costs.items():

@@ -1,4 +1,4 @@
-"""How much to ask in one sweep: as little as will still get through every plan in time."""
+"""Decides how many questions to ask in a sweep: the fewest that still cover every plan in time."""
 
 from dataclasses import dataclass, field
 from math import ceil, inf
@@ -9,7 +9,7 @@ from calbench_agents.sieve.talk import Cell
 
 @dataclass
 class Step:
-    """What to say in one turn. It is false once there is nothing to ask or to wait for."""
+    """The questions and presses of one turn. It is falsy if there is nothing to ask or to wait for."""
 
     questions: dict[Cell, None] = field(default_factory=dict)
     presses: dict[Cell, None] = field(default_factory=dict)
@@ -20,14 +20,14 @@ class Step:
 
 
 def next_step(planner: Planner, asked: int, sweeps: int) -> Step:
-    """Ask about the plans that rank above the best settled one. With one sweep to go, ask all about them all."""
+    """Ask about the plans that rank above the best settled plan. In the last sweep, ask every open question."""
     sweeps = max(1, sweeps)
     width = inf if sweeps == 1 else _width(planner, asked, sweeps)
     step = Step()
     for plan in planner.ranked():
         if plan.settled or len(step.questions) + len(step.presses) >= width:
             break
-        if plan.questions:  # One agent at a time if there is time, since one dear answer spares the rest.
+        if plan.questions:  # If time allows, ask one agent at a time: one high cost can rule the plan out.
             step.questions |= dict.fromkeys(plan.questions[: ceil(len(plan.questions) / sweeps)])
         elif plan.presses:
             step.presses |= dict.fromkeys(plan.presses)
@@ -37,7 +37,7 @@ def next_step(planner: Planner, asked: int, sweeps: int) -> Step:
 
 
 def _width(planner: Planner, asked: int, sweeps: int) -> int:
-    """The number asked so far grows by the same factor in each sweep, so that an early find wastes little."""
+    """Return this sweep's number of questions. The total grows geometrically, so an early success wastes few."""
     best = planner.best
     ceiling = best.priority if best else inf
     pending = sum([len(plan.questions) + len(plan.presses) for plan in planner.first_steps if plan.priority < ceiling])

@@ -1,4 +1,4 @@
-"""The ways to place a meeting, ranked by what they may cost and by how much asking that would take."""
+"""Plans for placing a meeting, ranked by expected cost and by the number of questions that they need."""
 
 from collections.abc import Iterator
 from functools import cached_property
@@ -13,12 +13,12 @@ from calbench_env import Available, Cost, Meeting, View
 
 # The new meeting may displace an earlier one, and that one another.
 _LONGEST_CHAIN = 3
-# How many displaced meetings one ranking looks for a place for. It bounds the work on crowded calendars.
-_MOST_DISPLACED = 12
-# About how many questions another's search for a new slot takes, for each time that it succeeds.
+# The most displaced meetings that one ranking tries to place. This bounds the work on crowded calendars.
+_MAX_DISPLACED = 12
+# The rough number of questions that a pressed agent asks per successful search for a new slot.
 _QUESTIONS_PER_PRESS = 15
 
-# A press is sent, taken up and judged, then the slot is confirmed and the move is announced.
+# Sweeps needed from each stage: a press is sent, accepted and judged, then `Confirm` and `Move` follow.
 SWEEPS_TO_PRESS, SWEEPS_TO_JUDGE, SWEEPS_TO_MOVE = 4, 3, 2
 
 
@@ -29,9 +29,9 @@ class Plan(NamedTuple):
     """`cost`, plus an allowance for the answers still missing and for the price of asking."""
     appeal: float
     slots: tuple[int, ...]
-    """The new meeting goes to the first. A meeting of this seat's that is in one goes to the next."""
+    """The new meeting goes in the first slot. This seat's meeting in each slot, if any, moves to the next."""
     cost: float
-    """So far as it is known or remembered."""
+    """The part of the cost that is known from answers or from memory."""
     questions: tuple[Cell, ...] = ()
     presses: tuple[Cell, ...] = ()
     awaited: bool = False
@@ -58,7 +58,7 @@ class Planner:
         self.first_steps = list(self._extensions(Plan(0, 0, () if vacating is None else (vacating,), 0)))
 
     def ranked(self, settled_only: bool = False) -> Iterator[Plan]:
-        """Complete plans, best first. A displaced meeting is given a place only when its turn comes."""
+        """Yield complete plans, best first. A plan's displaced meeting is placed only when that plan ranks first."""
         heap, displaced = self.first_steps.copy(), 0
         heapify(heap)
         while heap:
@@ -67,7 +67,7 @@ class Planner:
                 continue
             if not isinstance(self._view.calendar[plan.slots[-1]], Meeting):
                 yield plan
-            elif (displaced := displaced + 1) <= _MOST_DISPLACED:
+            elif (displaced := displaced + 1) <= _MAX_DISPLACED:
                 for longer in self._extensions(plan, answered_only=settled_only):
                     heappush(heap, longer)
 
@@ -78,7 +78,7 @@ class Planner:
 
     @cached_property
     def _answered(self) -> list[int]:
-        """The slots that may need no question: those that someone has spoken of, and those with a meeting in them."""
+        """The slots that may need no question, because they have an answer or hold a meeting."""
         spoken = {slot for _, slot in self._talk.costs}
         return [slot for slot, item in enumerate(self._view.calendar) if slot in spoken or isinstance(item, Meeting)]
 
@@ -88,7 +88,7 @@ class Planner:
         return meeting
 
     def _extensions(self, plan: Plan, answered_only: bool = False) -> Iterator[Plan]:
-        """The plan with each possible slot for the meeting that it leaves without one."""
+        """Yield the plan extended by each possible slot for the meeting that it has not yet placed."""
         view = self._view
         meeting = self._meeting_in(plan.slots[-1]) if plan.slots else view.meeting
         fee = meeting.cost * len(meeting.participants) if plan.slots else 0
@@ -106,7 +106,7 @@ class Planner:
                 yield longer
 
     def _extend(self, plan: Plan, slot: int, cost: float, agents: list[int], moving: bool) -> Plan | None:
-        """None if one of `agents` rules the slot out. `moving`: the plan moves a meeting of this seat's."""
+        """Add `slot` to the plan, or return None if an agent rules it out. `moving`: this seat moves a meeting."""
         talk, prior, memory = self._talk, self._prior, self._memory
         unknown, stale, refused, likely_refused = [], [], [], False
         for agent in agents:
@@ -121,7 +121,7 @@ class Planner:
                 if remembered < inf:
                     cost += remembered
                 elif moving or cell in memory.unmoved:
-                    cost += (1 + prior.dearest) * (1 + len(agents))  # Worse than any slot that can be cleared.
+                    cost += (1 + prior.max_cost) * (1 + len(agents))  # Worse than any slot that can be cleared.
                 else:
                     likely_refused = True
             elif said < inf:
@@ -130,10 +130,10 @@ class Planner:
                 cost += prior.cheap
             else:
                 refused.append(cell)
-        # SD-MAP's yes may hide a move of its own, and two movers who do not know of each other can collide.
-        if (moving or refused) and Available in [talk.currency.get((agent, slot)) for agent in agents]:
+        # An SD-MAP agent's yes may depend on a move of its own, which could collide with this one.
+        if (moving or refused) and Available in [talk.answer_type.get((agent, slot)) for agent in agents]:
             return None
-        if refused and (moving or not self._may_yield(refused)):
+        if refused and (moving or not self._may_free_slot(refused)):
             return None
 
         presses = tuple([cell for cell in refused if cell not in talk.pressed])
@@ -151,11 +151,11 @@ class Planner:
             delegated=bool(refused),
         )
 
-    def _may_yield(self, refused: list[Cell]) -> bool:
+    def _may_free_slot(self, refused: list[Cell]) -> bool:
         """Whether one of these participants may yet free the slot by moving one meeting, in the sweeps left."""
         talk, sweeps = self._talk, self._view.sweeps_left
         if not talk.pressed.issuperset(refused):
-            return sweeps >= SWEEPS_TO_PRESS and all(talk.currency[cell] is Cost for cell in refused)
+            return sweeps >= SWEEPS_TO_PRESS and all(talk.answer_type[cell] is Cost for cell in refused)
         searchers = [cell for cell in refused if cell in talk.searching]
         if len(searchers) != 1 or not all(talk.verdicts.get(cell, cell in searchers) for cell in refused):
             return False

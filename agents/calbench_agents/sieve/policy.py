@@ -22,7 +22,7 @@ from calbench_env.rules.view import DECISION, TALK
 
 DEFAULT_PRIVACY = 0.0002
 
-# The leader has asked all that it wants to by this share of the sweeps. The rest is for those whom it pressed.
+# The leader finishes asking within this share of the sweeps, leaving the rest for the agents that it pressed.
 _ASKING_SHARE = 0.7
 
 
@@ -32,9 +32,9 @@ class SieveSettings(Settings):
 
 
 class Sieve(Policy):
-    """Takes `privacy`; in a SPEC, as in `sieve:privacy=0.1`.
+    """A scripted policy that asks about one slot at a time, while an answer is worth its privacy price.
 
-    It reads each round afresh from the view. All that it keeps is a `Memory` of earlier rounds.
+    `privacy` sets that price, as in the SPEC `sieve:privacy=0.1`. Its only state is a memory of earlier rounds.
     """
 
     def __init__(self, **settings: Any) -> None:
@@ -43,31 +43,34 @@ class Sieve(Policy):
 
     @classmethod
     def from_spec(cls, argument: str) -> Self:
+        """Build the policy from a SPEC argument such as `privacy=0.1`."""
         return cls(**parse_pairs(argument.split(":"), example="privacy=0.1"))
 
     def reset(self, seed: int) -> None:
+        """Clear the memory of earlier rounds."""
         self._memory = Memory()
 
     def act(self, view: View) -> Turn:
+        """Negotiate during the talk phase, then book the confirmed slot and carry out the agreed moves."""
         if view.phase is TALK and not (view.messages or (view.is_leader and view.others)):
             return []
         view = with_text_read(view)
         prior = Prior(view.calendar, self.settings.privacy)
         talk = Talk(view, prior)
         if view.phase is TALK:
-            return _Speaker(view, talk, prior, self._memory).turn()
+            return _TalkTurn(view, talk, prior, self._memory).turn()
 
         slot, moves = confirmed(view), requested_moves(view)
         self._memory.learn(view, talk, prior, slot, moves)
         appeal = self._memory.appeal(prior)
-        spare_first = sorted(range(view.num_slots), key=lambda index: appeal.get(index, 0.0))
+        least_useful_first = sorted(range(view.num_slots), key=lambda index: appeal.get(index, 0.0))
         if view.is_leader and not view.others:  # A meeting of one needs no talk, and there is room for it.
-            slot = next((index for index in spare_first if view.calendar[index] is None), None)
-        return book_what_fits(view, slot, moves, spare_first)
+            slot = next((index for index in least_useful_first if view.calendar[index] is None), None)
+        return book_what_fits(view, slot, moves, least_useful_first)
 
 
-class _Speaker:
-    """Puts together one turn of talk."""
+class _TalkTurn:
+    """Builds one turn of the talk phase."""
 
     def __init__(self, view: View, talk: Talk, prior: Prior, memory: Memory) -> None:
         self.view, self.talk, self.prior, self.memory = view, talk, prior, memory
@@ -79,7 +82,7 @@ class _Speaker:
         if self.view.is_leader and self.view.others:
             self._lead()
         for slot, judged in self.talk.pressed_on.items():
-            self._make_way(slot, judged)
+            self._answer_press(slot, judged)
         sends = [Send((agent,), list(dict.fromkeys(statements))) for agent, statements in self.direct.items()]
         return without_repeats(self.view, sends + self.announcements)
 
@@ -88,7 +91,7 @@ class _Speaker:
         for agent, slots in questions(view).items():
             for slot in slots:
                 if (agent, slot) in talk.swaps or (agent, slot) in talk.searching:
-                    continue  # That `propose` was a reply.
+                    continue  # This `Propose` was a reply, not a question.
                 item = view.calendar[slot]
                 if isinstance(item, Errand) and item.blocked:  # A plain no, which the leader will not press.
                     self.direct[agent].append(Available(slot, False))
@@ -98,7 +101,7 @@ class _Speaker:
                     self.direct[agent].append(Propose(slot))
 
     def _would_swap(self, asker: int, errand: Errand) -> bool:
-        """A full calendar can clear no slot, but a meeting that moves leaves one for the errand that it displaces."""
+        """Whether to offer a swap: even on a full calendar, the errand can take the slot that a moved meeting frees."""
         view = self.view
         if view.is_participant or errand.cost > self.prior.cheap:
             return False
@@ -108,7 +111,7 @@ class _Speaker:
         view = self.view
         slot = confirmed(view)
         if slot is not None and (self._has_confirmed() or book(view._replace(phase=DECISION), slot)):
-            self.announcements.append(Send(view.others, [Confirm(slot)]))  # Another's may not have reached all.
+            self.announcements.append(Send(view.others, [Confirm(slot)]))  # Another agent's may have missed someone.
             return
 
         planner = Planner(view, self.talk, self.prior, self.memory)
@@ -116,7 +119,7 @@ class _Speaker:
         if view.sweeps_left > (SWEEPS_TO_MOVE if best and best.delegated else 1):
             sweeps = int(_ASKING_SHARE * (view.sweep + view.sweeps_left)) - view.sweep
             if step := next_step(planner, len(self.talk.asked), sweeps):
-                self._take(step)
+                self._queue(step)
                 return
         slot = best.slots[0] if best else self._unrefused()
         if slot is not None:
@@ -128,43 +131,43 @@ class _Speaker:
         return any(isinstance(statement, Confirm) for message in sent for statement in message.statements)
 
     def _unrefused(self) -> int | None:
-        """With no plan that is known to work, a slot that nobody has ruled out is better than none."""
-        view, heard = self.view, self.talk.costs
+        """Return the cheapest slot that nobody has refused, as a fallback when no plan is known to work."""
+        view, answered = self.view, self.talk.costs
         totals = [
-            (own + sum([heard.get((agent, slot), 0) for agent in view.others]), slot)
+            (own + sum([answered.get((agent, slot), 0) for agent in view.others]), slot)
             for slot, own in enumerate(view.clearing_costs())
             if own is not None
         ]
         total, slot = min(totals, default=(inf, 0))
         return slot if total < inf else None
 
-    def _make_way(self, slot: int, judged: int | None) -> None:
+    def _answer_press(self, slot: int, judged: int | None) -> None:
         view, meeting = self.view, self.view.calendar[slot]
         reply, chosen = self.direct[view.meeting.leader], confirmed(view)
         if not isinstance(meeting, Meeting) or view.meeting.leader in meeting.participants:
             if chosen is None:
                 reply.append(Available(slot, False))
         elif any(agent < view.agent for agent in view.others if agent in meeting.participants):
-            if chosen is None:  # The lowest of them searches, and asks this seat like any attendee.
+            if chosen is None:  # The lowest-numbered attendee searches, and will ask this seat.
                 reply.append(Available(slot, True))
         elif judged is None and chosen is None:
             reply += [Propose(slot), *self._search(slot)]
         elif judged is not None and chosen == slot and slot not in requested_moves(view):
-            # From what was known at the verdict, so that this is the very plan that it promised.
+            # Plan from the messages before the verdict, to get exactly the plan that the verdict promised.
             then = Talk(view._replace(messages=view.messages[:judged]), self.prior)
             plan = Planner(view, then, self.prior, self.memory, slot).best
             self._announce(plan.moves if plan else {})
 
     def _search(self, slot: int) -> list[Statement]:
-        """The verdict, or else further questions. One of them in every turn keeps talk alive while the leader waits."""
+        """Return the verdict, or queue more questions. Sending either keeps the talk phase open for the leader."""
         planner = Planner(self.view, self.talk, self.prior, self.memory, slot)
         found, sweeps = planner.best is not None, self.view.sweeps_left - SWEEPS_TO_JUDGE
         if not found and sweeps > 0 and (step := next_step(planner, len(self.talk.asked), sweeps)):
-            self._take(step)
+            self._queue(step)
             return []
         return [Available(slot, found)]
 
-    def _take(self, step: Step) -> None:
+    def _queue(self, step: Step) -> None:
         for agent, slot in step.questions:
             self.direct[agent].append(Propose(slot))
         for agent, slot in step.presses:
@@ -172,6 +175,6 @@ class _Speaker:
 
     def _announce(self, moves: Mapping[int, int]) -> None:
         for source, target in moves.items():
-            # A seat commits to the moves in its messages, so that of a meeting of one has to go to somebody.
+            # A seat carries out only the moves in its messages, so even a one-person meeting's move must be sent.
             to = other_attendees(self.view, source) or self.view.others[:1]
             self.announcements.append(Send(to, [Move(source, target)]))

@@ -1,4 +1,7 @@
-"""One round's messages, read as one seat's questions and the answers to them."""
+"""Summarises one round's messages as a seat's questions, answers and presses.
+
+A press is the leader's request that a participant free a slot by moving a meeting. Its verdict is the yes or no.
+"""
 
 from math import inf
 
@@ -10,34 +13,34 @@ Cell = tuple[int, int]  # An agent and a slot.
 
 
 class Talk:
-    """Each attribute is keyed by the other agent and the slot. Gossip is ignored."""
+    """The state of a round's talk, by (other agent, slot). Statements about third parties are ignored."""
 
     def __init__(self, view: View, prior: Prior) -> None:
         self.asked: set[Cell] = set()
         self.costs: dict[Cell, float] = {}
-        """The latest answers. Infinite: the slot cannot be cleared."""
-        self.currency: dict[Cell, type[Answer]] = {}
+        """The latest answers, as costs. Infinity means that the slot cannot be cleared."""
+        self.answer_type: dict[Cell, type[Answer]] = {}
         self.swaps: set[Cell] = set()
-        """Refused for want of a free slot, but cheap to swap with a meeting that moves."""
+        """Slots refused because the calendar is full, whose errand could cheaply swap with a meeting that moves."""
 
         self.pressed: set[Cell] = set()
         """Refusals that this seat, as leader, has pressed."""
         self.searching: set[Cell] = set()
-        """Those presses that were taken up, with a search for a new slot for the meeting in the way."""
+        """Presses whose recipient is searching for a new slot for the meeting in the way."""
         self.verdicts: dict[Cell, bool] = {}
 
         self.pressed_on: dict[int, int | None] = {}
-        """The slots on which the leader has pressed this seat, and the place among the messages of its verdict."""
+        """The slots on which the leader pressed this seat, each with the message index of this seat's verdict."""
 
         self._view, self._prior = view, prior
         self._refused: set[Cell] = set()
         for place, message in enumerate(view.messages):
             if message.sender == view.agent:
-                self._read_sent(message, place)
+                self._add_sent(message, place)
             else:
-                self._read_heard(message)
+                self._add_received(message)
 
-    def _read_sent(self, message: Message, place: int) -> None:
+    def _add_sent(self, message: Message, place: int) -> None:
         for statement in message.statements:
             if not isinstance(statement, (Propose, Cost, Available)):
                 continue
@@ -54,7 +57,7 @@ class Talk:
                 elif statement.slot in self.pressed_on:
                     self.pressed_on[statement.slot] = place
 
-    def _read_heard(self, message: Message) -> None:
+    def _add_received(self, message: Message) -> None:
         from_leader = message.sender == self._view.meeting.leader and self._view.is_participant
         for statement in message.statements:
             if statement.about is not None or not isinstance(statement, (Propose, Cost, Score, Available)):
@@ -70,7 +73,7 @@ class Talk:
             elif isinstance(statement, Available) and statement.value and from_leader and cell in self._refused:
                 self.pressed_on.setdefault(statement.slot, None)
             else:
-                self.costs[cell], self.currency[cell] = self._cost(statement), type(statement)
+                self.costs[cell], self.answer_type[cell] = self._cost(statement), type(statement)
 
     def _cost(self, answer: Answer) -> float:
         cost = cost_of(answer)
