@@ -3,7 +3,6 @@
 import io
 import json
 import os
-import re
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -18,7 +17,9 @@ def read_lines(path: StrPath) -> Generator[str, None, None]:
     """Yield the lines of a UTF-8, UTF-16 or UTF-32 file, whatever its line endings."""
     number = 1
     try:
-        with open(path, "rb") as raw, io.TextIOWrapper(raw, json.detect_encoding(raw.peek(4)[:4])) as text:
+        with open(path, "rb") as raw:
+            # Bad bytes are escaped so that `encode` fails on their line, not the decoder on the buffer's first line.
+            text = io.TextIOWrapper(raw, json.detect_encoding(raw.peek(4)[:4]), "surrogateescape")
             while line := text.readline(MAX_LINE_BYTES + 1):
                 if len(line.removesuffix("\n").encode()) > MAX_LINE_BYTES:
                     raise InputError(f"{path}, line {number}: longer than the limit of {MAX_LINE_BYTES >> 20} MB")
@@ -26,9 +27,9 @@ def read_lines(path: StrPath) -> Generator[str, None, None]:
                 number += 1
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
-    except UnicodeDecodeError as error:  # The decoder works a buffer ahead of the line that is being read.
-        number += len(re.findall(r"\r\n?|\n", error.object[: error.start].decode(error.encoding)))
-        raise InputError(f"{path}, line {number}: not Unicode text; save the file as UTF-8") from None
+    except UnicodeError as error:
+        where = f"{path}, line {number}" if isinstance(error, UnicodeEncodeError) else path
+        raise InputError(f"{where}: not Unicode text, or cut off inside a character; save the file as UTF-8") from None
 
 
 def join_lines(lines: Iterable[str], size: int) -> str:

@@ -48,10 +48,7 @@ class Prompts:
 
 
 def variables(view: View, previous: View | None, settings: TextSettings) -> dict[str, Any]:
-    """Return the template variables. `previous` is the view that the seat last answered.
-
-    Other agents' text is quoted here, so that no template can insert it unescaped.
-    """
+    """Return the template variables, with all free text quoted. `previous` is the view that the seat last answered."""
     same_round = previous if previous is not None and previous.round == view.round else None
     unread = view.messages[len(same_round.messages) :] if same_round else view.messages
     known = 0 if previous is None else len(previous.results)

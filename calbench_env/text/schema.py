@@ -27,9 +27,8 @@ def reply_schema(settings: TextSettings) -> dict[str, Any]:
     actions: dict[str, dict[str, Any]] = {
         channel: ({"to": _INTEGER} if channel == "dm" else {}) | message for channel in settings.channels
     }
-    return _object(
-        {"thinking": _STRING, "actions": _list_of("type", actions | {"schedule": _SLOT, "reschedule": _MOVE})}
-    )
+    actions |= {"schedule": _SLOT, "reschedule": _MOVE}
+    return _object({"thinking": _STRING, "actions": _list_of("type", actions)})
 
 
 def _list_of(tag: str, shapes: dict[str, dict[str, Any]]) -> dict[str, Any]:

@@ -90,10 +90,7 @@ def clauses_of(text: str, num_slots: int) -> list[Clause]:
 
 @lru_cache(maxsize=8192)  # Sentences recur often once their numbers are replaced by marks.
 def _parse(sentence: Sentence, latest: Subjects) -> tuple[list[Clause], Subjects]:
-    """Return a marked sentence's clauses, with group indices in place of slots, and the agents named last.
-
-    Clauses with no content, such as "on the other hand", are dropped.
-    """
+    """Return a marked sentence's non-empty clauses, with group indices for slots, and the agents named last."""
     found, parts = [], list(_split(sentence.words))
     echoes = bool(cues.ACKNOWLEDGES.match(sentence.words))
     for part, stance, question in _stances(parts, sentence.question):

@@ -53,11 +53,8 @@ _SCOPED = re.compile(r"\b(?:ALL|ANY|slots?|(?<!not )all of|NONE) (?:from |in )?(
 
 def mark_quantifiers(text: str, num_slots: int) -> str:
     if _BOUNDED.search(text):  # Even or odd slots within a range are too ambiguous to read.
-        text = (
-            "X"
-            if _PARITY.search(text)
-            else re.sub(r"(?<=\d) onwards? (?=(?:until|to|through) (?:slot )?\d)", " ", text)
-        )
+        closed = re.sub(r"(?<=\d) onwards? (?=(?:until|to|through) (?:slot )?\d)", " ", text)
+        text = "X" if _PARITY.search(text) else closed
     text = _PARITY.sub(lambda found: "slots " + " , ".join(map(str, range(found[1] == "odd", num_slots, 2))), text)
     text = _ALL.sub(lambda found: "ANY" if re.match("any|whenever", found[0]) else "ALL", _REST.sub("REST", text))
     return _NONE.sub("NONE", text)
@@ -67,9 +64,8 @@ def close_ranges(text: str, num_slots: int) -> str:
     text = _CHANGE.sub(r"\1 to ", text)
     for pattern, closed in _OPEN_RANGES:
         text = pattern.sub(partial(_close_range, closed=closed, num_slots=num_slots), text)
-    return _SCOPED.sub(lambda found: "not slots " if "NONE" in found[0] else "slots ", text).replace(
-        "slots slot", "slot"
-    )
+    text = _SCOPED.sub(lambda found: "not slots " if "NONE" in found[0] else "slots ", text)
+    return text.replace("slots slot", "slot")
 
 
 def _close_range(found: re.Match[str], closed: str, num_slots: int) -> str:

@@ -100,9 +100,8 @@ def _answer(clause: str) -> Stance | None:
         cue, yes, act = held, False, Act.HOLDS
     else:
         return None
-    scope = (
-        clause[: cue.start()] if "no" in cue[0].split() and not yes and act is Act.AVAILABLE else clause[: cue.end()]
-    )
+    cue_has_no = "no" in cue[0].split() and not yes and act is Act.AVAILABLE  # As in "no go", which is not negated.
+    scope = clause[: cue.start() if cue_has_no else cue.end()]
     negators = [word.replace("nor", "neither") for word in cues.NEGATOR.findall(scope)]
     negated = len(set(negators) if "neither" in negators else negators) % 2 == 1
     negated |= not negators and bool(_DENIED_SLOTS.search(clause, cue.end()))
@@ -120,12 +119,10 @@ def count_unknown_words(clause: str) -> int:
 def vagueness(clause: str) -> str | None:
     """Return the difficulty that the clause expresses in words, such as "very hard", or None."""
     if hard := cues.HARD.search(clause):
-        before = clause[: hard.start()]
-        if cues.NEGATOR.search(before) or re.match(
-            r" (?:conflict|no|block|commitment|constraint)", clause[hard.end() :]
-        ):
+        before, after = clause[: hard.start()], clause[hard.end() :]
+        if cues.NEGATOR.search(before) or re.match(r" (?:conflict|no|block|commitment|constraint)", after):
             return None
-        return (
-            "a little hard" if cues.MILDLY.search(before) else "very hard" if cues.STRONGLY.search(before) else "hard"
-        )
+        if cues.MILDLY.search(before):
+            return "a little hard"
+        return "very hard" if cues.STRONGLY.search(before) else "hard"
     return "easy" if cues.EASY.search(clause) and not cues.NEGATOR.search(clause) else None

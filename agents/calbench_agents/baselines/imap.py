@@ -17,8 +17,7 @@ class Imap(Baseline):
         """Ask for all costs, then return the slot with the lowest total."""
         if view.others and view.sweep == 0:
             return [Ask()]
-        received = [answers(view, agent) for agent in view.others]
         totals = {slot: cost for slot, cost in enumerate(view.clearing_costs()) if cost is not None}
-        for costs in received:
+        for costs in (answers(view, agent) for agent in view.others):
             totals = {slot: total + cost for slot, total in totals.items() if (cost := costs.get(slot)) is not None}
         return min(totals, key=totals.__getitem__) if totals else []

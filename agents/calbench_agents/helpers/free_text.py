@@ -7,17 +7,13 @@ from calbench_env.text_reader.rounds import read_round
 
 
 def with_text_read(view: View) -> View:
-    """Return the view with statements added to other agents' text-only messages, as found by the offline reader.
-
-    A message that already has statements is unchanged, since they are exact and the reader is not.
-    """
+    """Add the offline reader's statements to other agents' text-only messages. Typed statements are left unchanged."""
     if not any(message.text for message in view.messages):
         return view
+    readings = read_round(view.messages, view.num_agents, view.num_slots)
     read = {
         id(message): replace(message, statements=found.statements)
-        for message, found in zip(
-            view.messages, read_round(view.messages, view.num_agents, view.num_slots), strict=True
-        )
+        for message, found in zip(view.messages, readings, strict=True)
         if found.statements and not message.statements and message.sender != view.agent
     }
     messages, inbox = (tuple(read.get(id(message), message) for message in box) for box in (view.messages, view.inbox))
