@@ -4,5 +4,5 @@ import os
 
 
 def usable_cores() -> int:
-    """A batch system or `taskset` may allow fewer than the machine has."""
+    """Count the cores in the CPU affinity mask, which a batch system or `taskset` may restrict."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

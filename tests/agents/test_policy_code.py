@@ -52,8 +52,10 @@ LISTING = """
 import os, sys
 from calbench_agents import make_policy
 from calbench_agents.loading.source_digests import helpers_of
+from calbench_agents.loading.specs import resolve
 for spec in sys.argv[2:]:
-    print(*sorted(os.path.relpath(path, sys.argv[1]) for path in helpers_of(spec, make_policy(spec)).values()))
+    helpers = helpers_of(resolve(spec), make_policy(spec))
+    print(*sorted(os.path.relpath(path, sys.argv[1]) for path in helpers.values()))
 """
 
 

@@ -1,9 +1,12 @@
-"""Kills, full disks and rivals lose no finished game and leave no wrong row."""
+"""Kills, full disks and concurrent runs lose no finished game and leave no wrong row."""
 
+import os
 import random
+import signal
 import subprocess
 import time
 import tracemalloc
+from contextlib import closing
 from pathlib import Path
 from threading import Event
 
@@ -12,7 +15,9 @@ import pytest
 from calbench_env import load_trace, save_scenarios
 from calbench_eval import evaluate
 from calbench_eval.workers.ordered import in_order
-from helpers import SUPPORT, contents, scenario, start_command, wait_until
+from calbench_eval.workers.pool import WorkerDiedError
+from calbench_eval.workers.process_pool import ProcessPool
+from helpers import SUPPORT, contents, is_running, scenario, start_command, wait_until
 
 RUN = ("eval", "--team", "imap", "--team", "sd-map", "--suite", "varied", "--out")
 WAYS = pytest.mark.parametrize("way", [(), ("--workers", 2)], ids=["alone", "workers"])
@@ -25,7 +30,7 @@ def clean(calbench):
 
 
 def saved(clean):
-    """The traces in the folder, all of which are checked, as the tables are, against those of a clean run."""
+    """Return the paths of the saved traces, after checking every trace and table against a clean run."""
     files = {path: held for path, held in contents("run").items() if path.suffix != ".partial"}
     for path, held in files.items():
         whole_rows = path.suffix == ".csv" and clean[path].startswith(held) and held.endswith(b"\n")
@@ -111,6 +116,23 @@ def test_a_longer_run_takes_hardly_more_memory(calbench, monkeypatch):
     monkeypatch.setattr("calbench_eval.run.tasks._IN_MEMORY", 1)
     _, short, long = peak(2), peak(200), peak(800)
     assert (long - short) / 600 < 400  # Bytes a game. One task alone takes ten times that.
+
+
+def test_a_worker_that_is_killed_while_idle_is_replaced():
+    with closing(ProcessPool(1)) as pool:
+        os.kill(first := pool.call("a job", os.getpid), signal.SIGKILL)
+        with pytest.warns(UserWarning, match=r"a worker died \(signal 9\)"):
+            assert pool.call("a job", os.getpid) != first
+
+
+def test_a_forked_child_does_not_hide_the_death_of_its_worker(tmp_path, monkeypatch):
+    monkeypatch.setattr("calbench_eval.workers.pool.ATTEMPTS", 1)
+    job = "import os, time\nif child := os.fork():\n    open(path, 'w').write(str(child))\n    os._exit(3)\n"
+    job += "time.sleep(20)\nos._exit(0)"
+    with closing(ProcessPool(1)) as pool, pytest.warns(UserWarning, match="status 3"), pytest.raises(WorkerDiedError):
+        pool.call("a job", exec, job, {"path": tmp_path / "child"})
+    assert is_running(child := int((tmp_path / "child").read_text()))
+    os.kill(child, signal.SIGKILL)
 
 
 def test_results_do_not_pile_up_behind_a_slow_job():

@@ -1,4 +1,4 @@
-"""A run is the same whoever plays its games. `on_ray/test_cluster.py` runs these tests again, on Ray."""
+"""A run gives the same files with or without workers. `on_ray/test_cluster.py` runs these tests again, on Ray."""
 
 import json
 import os
@@ -41,13 +41,13 @@ pytestmark = pytest.mark.filterwarnings("default:a worker died")
 
 
 @pytest.fixture
-def spread():
+def worker_flags():
     return ("--workers", 2)
 
 
 @pytest.fixture
 def clean(calbench):
-    """What one process makes of eight tasks, in the third of which a policy does what the file `trouble` says."""
+    """The files of a single-process run of eight tasks. In the third, the policy runs the file `trouble`, if any."""
     Path("moody.py").write_text(MOODY)
     tasks = [*generate_scenarios(2), *generate_scenarios(1, seed=1, num_slots=9), *generate_scenarios(5, seed=2)]
     save_scenarios("tasks.jsonl", tasks)
@@ -59,29 +59,31 @@ def traces():
     return len(list(Path("run").glob("traces/*/*.jsonl")))
 
 
-def test_every_file_is_the_same_and_either_way_resumes_the_other(calbench, spread):
+def test_every_file_is_the_same_and_either_way_resumes_the_other(calbench, worker_flags):
     teams = ["imap,sieve,sd-map,learned,dsm-private", "random", f"{SUPPORT / 'chatty.py'}:Vague"]
     save_scenarios("tasks.jsonl", generate_scenarios(40, like="blocked"))
     run = ["eval", *(f"--team={team}" for team in teams), "--tasks", "tasks.jsonl", "--json"]
     run += ["--repeats", 2, "--seed", 3, "--nosy", 1, "--max-sweeps", 4, "--weight", "vps=0.7"]
     alone = json.loads(calbench(*run, "--limit", 6, "--out", "alone").out)
     calbench(*run, "--limit", 2, "--out", "run")
-    assert json.loads(calbench(*run, "--limit", 5, "--out", "run", *spread).out)["played"] == 18
+    assert json.loads(calbench(*run, "--limit", 5, "--out", "run", *worker_flags).out)["played"] == 18
     last = json.loads(calbench(*run, "--limit", 6, "--out", "run").out)
     assert (last["played"], last["summaries"], contents("run")) == (6, alone["summaries"], contents("alone"))
     assert not any(summary["errored"] for summary in last["summaries"])
 
 
-def test_a_worker_that_is_killed_changes_nothing(calbench, clean, spread):
+def test_a_worker_that_is_killed_changes_nothing(calbench, clean, worker_flags):
     Path("trouble").write_text(ONCE + DIE)
-    result = calbench(*RUN, "run", *spread)
+    result = calbench(*RUN, "run", *worker_flags)
     assert (result.status, result.err.count("warning: a worker died"), contents("run")) == (0, 1, clean)
     assert int(Path("pid").read_text()) != os.getpid()
 
 
-def test_a_game_that_kills_every_worker_is_errored_and_is_played_again_on_resume(calbench, clean, spread, read_csv):
+def test_a_game_that_kills_every_worker_is_errored_and_is_played_again_on_resume(
+    calbench, clean, worker_flags, read_csv
+):
     Path("trouble").write_text(DIE)
-    assert "the first: 3 workers in a row died" in calbench(*RUN, "run", *spread).err
+    assert "the first: 3 workers in a row died" in calbench(*RUN, "run", *worker_flags).err
     assert [game["status"] for game in read_csv("run/games.csv")] == ["ok"] * 2 + ["errored"] + ["ok"] * 5
     assert calbench("report", "run").status == 0
     shutil.rmtree("run/report"), os.unlink("run/report.html"), os.unlink("trouble")
@@ -89,9 +91,11 @@ def test_a_game_that_kills_every_worker_is_errored_and_is_played_again_on_resume
     assert contents("run") == clean
 
 
-def test_a_policy_that_raises_costs_the_same_game_and_what_it_prints_stays_out_of_the_results(calbench, clean, spread):
+def test_a_policy_that_raises_costs_the_same_game_and_what_it_prints_stays_out_of_the_results(
+    calbench, clean, worker_flags
+):
     Path("trouble").write_text("raise SystemExit('no luck')")
-    with start_command(*RUN, "run", "--json", *spread, stdout=subprocess.PIPE) as process:
+    with start_command(*RUN, "run", "--json", *worker_flags, stdout=subprocess.PIPE) as process:
         out, _ = process.communicate()
     assert json.loads(out)["first_error"].startswith("SystemExit: no luck")
     calbench(*RUN, "alone")
@@ -99,9 +103,9 @@ def test_a_policy_that_raises_costs_the_same_game_and_what_it_prints_stays_out_o
 
 
 @pytest.mark.parametrize("stop", [signal.SIGKILL, signal.SIGINT], ids=["kill", "interrupt"])
-def test_a_game_that_hangs_holds_up_no_other_and_its_worker_ends_with_the_run(calbench, clean, spread, stop):
+def test_a_game_that_hangs_holds_up_no_other_and_its_worker_ends_with_the_run(calbench, clean, worker_flags, stop):
     Path("trouble").write_text(HANG)
-    with start_command(*RUN, "run", *spread) as process:
+    with start_command(*RUN, "run", *worker_flags) as process:
         try:
             wait_until(lambda: Path("pid").exists() and traces() == 7)
             assert "in use by a run that is still going" in calbench(*RUN, "run").err
@@ -114,40 +118,40 @@ def test_a_game_that_hangs_holds_up_no_other_and_its_worker_ends_with_the_run(ca
     assert contents("run") == clean
 
 
-def test_a_worker_never_plays_a_policy_that_was_edited_meanwhile(calbench, clean, spread):
+def test_a_worker_never_plays_a_policy_that_was_edited_meanwhile(calbench, clean, worker_flags):
     edit = "with open('moody.py', 'a') as file: file.write('# edited')"
     Path("trouble").write_text(f"{edit}\n{DIE}")
-    result = calbench(*RUN, "run", *spread)
+    result = calbench(*RUN, "run", *worker_flags)
     assert result.status == 2
     assert "--team: in a worker, moody.py:Moody: its code or its fingerprint is not what it was" in result.err
 
 
-def test_workers_play_the_weights_that_the_run_began_with(calbench, spread):
+def test_workers_play_the_weights_that_the_run_began_with(calbench, worker_flags):
     shutil.copy(SHIPPED, "mine.npz")
     Path("thief.py").write_text(
         "import os, calbench_agents\ndef make():\n"
         "    if os.path.exists('mine.npz'):\n        os.unlink('mine.npz')\n    return calbench_agents.Idle()\n"
     )
     teams = ("--team", "learned:mine.npz", "--team", "learned", "--team", "thief.py:make")
-    mine, shipped, _ = json.loads(calbench("eval", *teams, "--suite=varied", "--limit=3", "--json", *spread).out)[
+    mine, shipped, _ = json.loads(calbench("eval", *teams, "--suite=varied", "--limit=3", "--json", *worker_flags).out)[
         "summaries"
     ]
     assert (mine["games"], mine["figures"], Path("mine.npz").exists()) == (3, shipped["figures"], False)
 
 
-def test_a_worker_with_other_code_is_refused(calbench, spread, monkeypatch):
+def test_a_worker_with_other_code_is_refused(calbench, worker_flags, monkeypatch):
     monkeypatch.setattr("calbench_eval.workers.pool.package_digest", lambda: "another release")
-    result = calbench("eval", "--team", "imap", "--out", "run", *spread)
+    result = calbench("eval", "--team", "imap", "--out", "run", *worker_flags)
     assert (result.status, "a worker has other CalBench code" in result.err, traces()) == (2, True, 0)
 
 
-def test_a_value_that_a_script_has_set_is_warned_of_and_a_partial_plays(calbench, spread, monkeypatch):
+def test_a_value_that_a_script_has_set_is_warned_of_and_a_partial_plays(calbench, worker_flags, monkeypatch):
     Path("tunable.py").write_text(
         "import functools, calbench_agents\nLIMIT = 3\nclass Mine(calbench_agents.Imap):\n    lazy = False\n"
         "make = functools.partial(Mine)\n"
     )
     monkeypatch.syspath_prepend(".")
-    run = ("eval", "--team", "tunable:make", "--limit", 2, *spread)
+    run = ("eval", "--team", "tunable:make", "--limit", 2, *worker_flags)
     assert "Played 2 games" in calbench(*run).out
     monkeypatch.setattr(sys.modules["tunable"].Mine, "lazy", True)
     try:
@@ -157,7 +161,7 @@ def test_a_value_that_a_script_has_set_is_warned_of_and_a_partial_plays(calbench
         del sys.modules["tunable"]
 
 
-def test_a_value_set_in_the_module_or_on_the_class_behind_a_policy_is_warned_of(calbench, spread):
+def test_a_value_set_in_the_module_or_on_the_class_behind_a_policy_is_warned_of(calbench, worker_flags):
     Path("pkg").mkdir()
     Path("pkg/__init__.py").write_text("from pkg.core import Base\nLIMIT = 0\n")
     Path("pkg/core.py").write_text(
@@ -167,13 +171,13 @@ def test_a_value_set_in_the_module_or_on_the_class_behind_a_policy_is_warned_of(
         "import calbench_env, calbench_eval, pkg\nOWN = pkg.core.LIMIT = pkg.Base.lazy = 1\n"
         "class Sub(pkg.Base): own = 1\nSub.own = 2\n"
         "calbench_eval.evaluate(['pkg:Base', '__main__:Sub'], calbench_env.load_suite('varied'), limit=1, workers=2, "
-        f"ray={'--ray' in spread})\n"
+        f"ray={'--ray' in worker_flags})\n"
     )
     errors = subprocess.run([sys.executable, "script.py"], capture_output=True, text=True, check=True).stderr
     assert "value for LIMIT of pkg:Base, lazy of pkg:Base, LIMIT of __main__:Sub, lazy of __main__:Sub." in errors
 
 
-def test_a_value_set_in_a_helper_is_warned_of_but_not_one_in_a_module_that_only_the_script_uses(calbench, spread):
+def test_a_value_set_in_a_helper_is_warned_of_but_not_one_in_a_module_that_only_the_script_uses(calbench, worker_flags):
     Path("pkg").mkdir()
     Path("pkg/__init__.py").write_text("from calbench_agents import Imap\nfrom . import knobs\nclass Mine(Imap): pass")
     for file, name in (("pkg/knobs", "DEEP"), ("helper", "NEAR"), ("plots", "DPI"), ("pkg/tables", "WIDTH")):
@@ -184,35 +188,35 @@ def test_a_value_set_in_a_helper_is_warned_of_but_not_one_in_a_module_that_only_
         "class Own(calbench_agents.Imap):\n    def near(self): return helper.NEAR\n"
         "for spec in ('__main__:Own', 'pkg:Mine'):\n"
         "    calbench_eval.evaluate([spec], calbench_env.load_suite('varied'), limit=1, workers=2, "
-        f"ray={'--ray' in spread})\n"
+        f"ray={'--ray' in worker_flags})\n"
     )
     errors = subprocess.run([sys.executable, "script.py"], capture_output=True, text=True, check=True).stderr
     assert re.findall(r"another value for (.*?)\. Workers", errors) == ["NEAR of __main__:Own", "DEEP of pkg:Mine"]
 
 
-def test_a_script_needs_no_guard_and_may_define_its_policy(calbench, spread):
+def test_a_script_needs_no_guard_and_may_define_its_policy(calbench, worker_flags):
     Path("script.py").write_text(
         "import calbench_agents, calbench_env, calbench_eval\nprint('started')\n"
         "class Mine(calbench_agents.Imap):\n    pass\n"
         f"run = calbench_eval.evaluate(['__main__:Mine'], calbench_env.load_suite('varied'), limit=4, workers=2, "
-        f"ray={'--ray' in spread})\nprint(run.summaries[0].figures['vps'].mean)\n"
+        f"ray={'--ray' in worker_flags})\nprint(run.summaries[0].figures['vps'].mean)\n"
     )
     assert subprocess.check_output([sys.executable, "script.py"], text=True).split() == ["started", "85.0"]
 
 
 @pytest.mark.filterwarnings("default:tasks.jsonl")
-def test_workers_that_read_a_file_name_its_first_fault(calbench, spread):
+def test_workers_that_read_a_file_name_its_first_fault(calbench, worker_flags):
     good = [task(["1 . ."] * 2, [0, 1], task_id=str(number)) | {"note": "x" * 9000} for number in range(40)]
     good[3]["optimal"] = 7
     good[20]["calendars"][0][0]["cost"] = -1
     Path("tasks.jsonl").write_text("".join(json.dumps(each) + "\n" for each in good)[:-5000])
-    alone, shared = (calbench("eval", "--tasks", "tasks.jsonl", *flags) for flags in ((), spread))
+    alone, shared = (calbench("eval", "--tasks", "tasks.jsonl", *flags) for flags in ((), worker_flags))
     ours = [line for line in shared.err.splitlines() if line.startswith(("warning: tasks", "error"))]
     assert (shared.status, ours) == (2, alone.err.splitlines())
     assert [line.split(": ")[1] for line in ours] == ["tasks.jsonl, line 4", "tasks.jsonl, line 21"]
 
 
-def test_the_cap_and_the_budget_hold_for_players_and_the_judge_together(calbench, spread, serve, read_csv):
+def test_the_cap_and_the_budget_hold_for_players_and_the_judge_together(calbench, worker_flags, serve, read_csv):
     def counting(request):
         with lock:
             live.append(request)
@@ -224,7 +228,7 @@ def test_the_cap_and_the_budget_hold_for_players_and_the_judge_together(calbench
 
     server, lock, live, peaks = serve(counting), Lock(), [], []
     run = ["eval", "--team", "llm:m", "--team", f"{SUPPORT / 'chatty.py'}:Plain", "--reader", "llm:j"]
-    run += ["--base-url", server.url, "--suite", "varied", "--limit", 5, "--concurrency", 3, "--json", *spread]
+    run += ["--base-url", server.url, "--suite", "varied", "--limit", 5, "--concurrency", 3, "--json", *worker_flags]
     stopped = json.loads(calbench(*run, "--out", "run", "--token-budget", 1).out)
     assert (stopped["spent"]["calls"], len(server.requests)) == (2, 2)  # The checks.
     spent = json.loads(calbench(*run, "--out", "run").out)["spent"]

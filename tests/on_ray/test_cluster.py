@@ -1,5 +1,6 @@
 """`calbench eval --ray`: all the tests of workers again, and those of Ray's own."""
 
+import inspect
 import ipaddress
 import os
 import re
@@ -15,7 +16,7 @@ import ray
 from calbench_env import InputError, load_suite
 from calbench_eval import evaluate
 from calbench_eval.workers.ray_pool import RayPool
-from calbench_training.ray_instance import connected_ray
+from calbench_training.ray_instance import _on_loopback, connected_ray
 from helpers import contents, start_command
 from test_workers import *  # noqa: F403
 
@@ -23,7 +24,7 @@ BRIEF = ("eval", "--team", "sieve", "--suite", "varied", "--limit", "4", "--out"
 
 
 @pytest.fixture
-def spread():
+def worker_flags():
     return ("--ray", "--workers", 2)
 
 
@@ -42,12 +43,19 @@ def test_a_run_joins_a_cluster_by_its_address_or_by_the_callers_connection_and_l
     assert contents("joined") == contents("shared") == contents("alone")
 
 
+def test_ray_still_has_the_private_names_that_keep_it_on_the_loopback_address():
+    with _on_loopback() as options:  # Patching a missing name raises. No instance is started.
+        assert ray._private.ray_constants.ENABLE_RAY_CLUSTER is False
+        assert options["_node_ip_address"] == "127.0.0.1"
+    assert '"_node_ip_address"' in inspect.getsource(ray.init)
+
+
 def test_the_limit_on_games_at_a_time_holds_however_many_threads_ask():
     def nap(_):
-        return crew.call("a nap", eval, "(t := __import__('time')).time(), t.sleep(1.5), t.time()")
+        return pool.call("a nap", eval, "(t := __import__('time')).time(), t.sleep(1.5), t.time()")
 
     with connected_ray(cpus=2), ThreadPoolExecutor(2) as threads:
-        crew = RayPool(limit=1)
+        pool = RayPool(limit=1)
         first, second = sorted(threads.map(nap, range(2)))
     assert first[-1] < second[0]
 

@@ -16,7 +16,7 @@ from calbench_agents import Learned
 from calbench_training import connected_ray, load_recipe, rllib_config, train
 from calbench_training.rllib.env import RllibEnv
 from calbench_training.rllib.module import TwoRateLearner
-from calbench_training.trainer.learners import library_for
+from calbench_training.trainer.learners import learner_class_for
 from helpers import start_command
 from test_docs import NEEDS_RAY, blocks, run_commands
 
@@ -109,13 +109,13 @@ def test_a_busy_runner_still_gets_the_latest_weights():
     assert held == [2.0]
 
 
-def test_runners_with_neighbouring_seeds_deal_different_games():
-    def dealt(runner, seed):
+def test_runners_with_neighbouring_seeds_play_different_games():
+    def first_scenario(runner, seed):
         env = RllibEnv(EnvContext({}, worker_index=runner))
         env.reset(seed=seed)
         return env.env.game.scenario
 
-    assert dealt(1, 7) == dealt(1, 7) != dealt(2, 7)
+    assert first_scenario(1, 7) == first_scenario(1, 7) != first_scenario(2, 7)
 
 
 @pytest.mark.parametrize("flags", ["", "--set env.reward_mode=individual --set rllib.networks=each"])
@@ -155,7 +155,7 @@ def test_the_runners_start_from_the_runs_weights_and_only_the_critic_learns_at_f
     recipe = tiny(ppo={"critic_first": 100}, rllib={"runners": 1})
     logger = Logger(None, [])
     logger.dump = lambda step: None
-    with library_for(recipe, None) as make:
+    with learner_class_for(recipe, None) as make:
         learner = make(recipe, recipe.network, 0, torch.device("cpu"), logger)
         (actor,) = learner.actors
         with torch.no_grad():

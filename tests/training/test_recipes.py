@@ -94,7 +94,7 @@ def test_a_bad_recipe_is_refused_by_file_and_setting(tmp_path, text, message):
         (["--ray", "local"], "--ray: is for a recipe with the table rllib"),
         (["--threads", 0], "--threads: should be an integer of at least 1"),
         (["--device", "gpu"], "--device: should be cpu, cuda or cuda:N"),
-        (["--device", f"cuda:{torch.cuda.device_count()}"], "is not there"),
+        (["--device", f"cuda:{torch.cuda.device_count()}"], "is unavailable"),
     ],
 )
 def test_a_bad_flag_is_one_line_and_leaves_no_folder(calbench, tmp_path, args, message):

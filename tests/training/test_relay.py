@@ -19,7 +19,7 @@ RELAY = "calbench_training.relay:Relay"
         (["1 1 1 1 100 1000 .", "1000 100 1 1 1 1 .", "1 1 1000 1 100 1 ."], 6, 2),  # Free for all.
         (["1 1 1 1 100 1000 .", "1 1 1 . 1 100 1000", "1000 1000 100 1000 1 . 1"], 2, 4),  # The last pays.
         (["1 1 1 1 100 1000 .", "1000 100 1000 1000 1000 . 1000", "1 1 1 1 1000 . 1"], 1, 5),  # The second pays.
-        (["1 1 1 1 100 1000 .", "# # # # . 1 #", "1 1 1 1 # . 1000"], 5, 6),  # Only a dear slot is left.
+        (["1 1 1 1 100 1000 .", "# # # # . 1 #", "1 1 1 1 # . 1000"], 5, 6),  # Only a costly slot is left.
     ],
 )
 def test_the_price_that_it_accepts_rises_with_the_sweeps(calendars, slot, sweeps):

@@ -82,6 +82,30 @@ def test_the_vec_env_is_the_vector_environment():
     assert (env.has_attr("action_masks"), env.has_attr("nothing")) == (True, False)
 
 
+def test_a_seed_and_options_apply_to_the_next_reset_only():
+    """Fails if `VecEnv` renames `_seeds`, `_options`, `_reset_seeds` or `_reset_options`."""
+    env, scenarios = SelfPlayVecEnv(1, **SMALL), []
+    for seed in (7, None, 7):
+        if seed:
+            env.seed(seed)
+        env.reset()
+        scenarios.append(env.games.scenario(0))
+    assert scenarios[0] == scenarios[2] != scenarios[1]
+    env.set_options({"scenario": scenarios[0]})
+    first, second = (env.reset()["observation"] for _ in range(2))
+    env.seed(7)
+    assert np.array_equal(first, env.reset()["observation"])
+    assert not np.array_equal(first, second)
+
+
+def test_a_policy_saved_alone_keeps_its_network_size(tmp_path):
+    """Fails if Stable-Baselines3 stops calling `_build` or `_get_constructor_parameters`."""
+    env = calbench_env.env(**SMALL)
+    spaces = env.observation_space("agent_0"), env.action_space("agent_0")
+    SlotPolicy(*spaces, lambda _: 0.1, {"slot_width": 4}).save(tmp_path / "policy.pt")
+    assert SlotPolicy.load(tmp_path / "policy.pt").actor.size == NetworkSettings(slot_width=4)
+
+
 @pytest.mark.parametrize("settings", [{"reward_mode": "individual"}, {"copy": False}])
 def test_the_vec_env_refuses_what_would_train_on_wrong_numbers(settings):
     with pytest.raises(InputError, match=next(iter(settings))):
@@ -115,18 +139,18 @@ def test_the_network_treats_every_slot_alike():
     assert not np.allclose(after, before, atol=1e-6)
 
 
-def test_the_policy_draws_only_open_actions_by_the_stock_distributions_chances(tmp_path):
+def test_the_policy_draws_only_open_actions_by_the_stock_distributions_probabilities(tmp_path):
     model = MaskablePPO(SlotPolicy, SelfPlayVecEnv(4000, seed=0, **SMALL), n_steps=1, batch_size=100, seed=0)
     model.env.reset()
     observation = {key: rows[:1].repeat(4000, 0) for key, rows in model.env.step(np.full(4000, 2))[0].items()}
     tensors, masks = model.policy.obs_to_tensor(observation)[0], observation["action_mask"]
     with torch.no_grad():
-        actions, _, log_chances = model.policy(tensors, action_masks=masks)
+        actions, _, log_probs = model.policy(tensors, action_masks=masks)
         stock = model.policy.get_distribution(tensors, masks)
         _, again, entropies = model.policy.evaluate_actions(tensors, actions, torch.tensor(masks))
     assert masks[0, actions].all()
     assert np.allclose(np.bincount(actions, minlength=masks.shape[1]) / 4000, stock.distribution.probs[0], atol=0.025)
-    assert all(torch.allclose(ours, stock.log_prob(actions), atol=1e-5) for ours in (log_chances, again))
+    assert all(torch.allclose(ours, stock.log_prob(actions), atol=1e-5) for ours in (log_probs, again))
     assert torch.allclose(entropies, stock.entropy(), atol=1e-5)
     model.save(tmp_path / "model.zip")
     restored = MaskablePPO.load(tmp_path / "model.zip")
@@ -146,7 +170,7 @@ def buffer_of(seats, rewards, values, starts, gae_lambda):
     return buffer
 
 
-def test_a_seats_advantage_leans_on_its_own_next_value_and_never_on_the_next_game():
+def test_a_seats_advantage_bootstraps_from_its_own_next_value_and_never_from_the_next_game():
     buffer = buffer_of([0, 1, 0, 1, 0], [1, 2, 4, 8, 16], [10, 20, 30, 40, 50], [1, 0, 0, 0, 1], gae_lambda=0.5)
     buffer.compute_returns_and_advantage(torch.tensor([100.0]), np.array([False]))
     assert buffer.returns[:, 0].tolist() == [1 + 2 + (30 + 12) / 2, 2 + 4 + (40 + 8) / 2, 4 + 8, 8, 16 + 100]

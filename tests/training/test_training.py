@@ -23,7 +23,7 @@ from calbench_training import load_recipe, train
 from calbench_training.actor import Actor
 from calbench_training.imitation.demonstrations import demonstrate
 from calbench_training.sb3.learner import Sb3Learner, training_games
-from calbench_training.trainer.evaluation import held_out
+from calbench_training.trainer.evaluation import evaluate_held_out
 from helpers import FIXTURES, start_command
 
 pytestmark = pytest.mark.slow
@@ -89,7 +89,7 @@ def test_imitation_alone_comes_close_to_its_teacher(brief, tmp_path):
     assert run.curve[-1]["score"] > run.references["imap"]["score"] - 0.05 > run.references["silent"]["score"]
 
 
-def test_a_teacher_is_noted_in_the_learners_seat_alone(brief):
+def test_a_teacher_is_recorded_in_the_learners_seat_alone(brief):
     def examples(**changes):
         return demonstrate(load_recipe(brief, changes), 0, None, lambda: None)
 
@@ -125,6 +125,7 @@ def test_the_schedules_follow_the_steps(brief):
         learner.learn_once()
         moved = not torch.equal(before, learner.policy.actor.slot_head.bias)
         seen.append((moved, price, learner.policy.optimizer.param_groups[0]["lr"], learner.ent_coef))
+        assert learner.policy.optimizer.param_groups[1]["lr"] == recipe.ppo.critic_learning_rate
     assert seen == [(False, 0, 0.004, 0.01), (True, 0, 0.003, 0.0075), (True, 0.3, 0.002, 0.005)]
 
 
@@ -139,7 +140,7 @@ def test_the_buffer_has_the_seat_and_the_entropy_of_each_observation(brief):
     assert np.allclose(buffer.entropies.ravel(), entropies.detach(), atol=1e-5)
 
 
-def test_a_resumed_run_keeps_its_optimiser_and_deals_new_games(brief, tmp_path):
+def test_a_resumed_run_keeps_its_optimiser_and_plays_new_games(brief, tmp_path):
     recipe = load_recipe(brief, {"ppo": {"batch_size": 256}})  # So, one step of Adam for each rollout.
 
     def interrupt(row):
@@ -157,7 +158,7 @@ def test_a_resumed_run_keeps_its_optimiser_and_deals_new_games(brief, tmp_path):
 def test_the_held_out_figures_are_the_same_for_every_seed_and_have_the_usual_interval(brief, monkeypatch):
     scores, metrics = [], CalBenchEnv.metrics
     monkeypatch.setattr(CalBenchEnv, "metrics", lambda env: scores.append(metrics(env).score) or metrics(env))
-    first, second = (held_out(load_recipe(brief, {"seed": seed}), lambda _: Silent()) for seed in (0, 1))
+    first, second = (evaluate_held_out(load_recipe(brief, {"seed": seed}), lambda _: Silent()) for seed in (0, 1))
     assert first == second
     expected = t_interval(scores[:4])
     assert (first["score"], first["score_margin"]) == pytest.approx((expected.mean, expected.margin))

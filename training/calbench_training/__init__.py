@@ -1,4 +1,4 @@
-"""Trains negotiators with Stable-Baselines3 (the `train` extra) or RLlib (the `ray` extra). See docs/training.md."""
+"""Trains policies with Stable-Baselines3 (the `train` extra) or RLlib (`ray`). See docs/guides/training.md."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 __all__ = ["Recipe", "SelfPlayVecEnv", "SlotPolicy", "connected_ray", "load_recipe", "rllib_config", "train"]
 
 # These import PyTorch, so they are loaded on first use.
-_HOMES = {
+_LAZY_MODULES = {
     "SelfPlayVecEnv": "sb3.vec_env",
     "SlotPolicy": "sb3.policy",
     "rllib_config": "rllib.config",
@@ -30,8 +30,8 @@ class MissingExtraError(ImportError):
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _LAZY_MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     if problem := missing_extra("ray", RLLIB_PACKAGES) if name == "rllib_config" else missing_extra("train", _EXTRA):
         raise MissingExtraError(f"training {problem}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return getattr(import_module(f"{__name__}.{_LAZY_MODULES[name]}"), name)

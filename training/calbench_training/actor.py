@@ -1,4 +1,4 @@
-"""The network for training. `Actor` is the twin of `calbench_agents.learned.network`, which describes it."""
+"""The PyTorch version of the network in `calbench_agents.learned.network`, which describes the architecture."""
 
 from math import log
 from typing import Any
@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from calbench_agents.learned.network import Network, NetworkSettings
 from calbench_env.encoding import GlobalAction, Layout, SlotAction
 
-_MASKED = -1e8
+_MASKED_LOGIT = -1e8
 
 
 class _Block(nn.Module):
@@ -21,7 +21,7 @@ class _Block(nn.Module):
         self.gather = nn.Linear(context_inputs + 2 * size.slot_width, size.context_width)
 
     def forward(self, slots: Tensor, context: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """The new slots (slots, batch, width), the new context (batch, width), and what that was made from."""
+        """Return slot embeddings (slots, batch, width), the context (batch, width) and the context's pooled input."""
         slots = (self.slot(slots) + self.spread(context)).relu_()
         largest = slots.amax(0)
         pooled = torch.cat([context, largest, slots.sum(0) / len(slots)], 1)
@@ -42,14 +42,14 @@ class Actor(nn.Module):
             for layer in self.modules():
                 if isinstance(layer, nn.Linear):
                     nn.init.orthogonal_(layer.weight, 0.01 if layer in (self.slot_head, self.global_head) else 1)
-            # Uniform play talks for thousands of steps and shuffles its calendar. Start with short turns.
+            # A uniform policy sends messages and moves errands for thousands of steps, so bias towards short turns.
             self.slot_head.bias.fill_(-log(layout.num_slots))
             self.slot_head.bias[SlotAction.SCHEDULE] = 1
             self.global_head.bias.zero_()
             self.global_head.bias[GlobalAction.END] = 1.5
 
     def forward(self, observations: Tensor) -> tuple[Tensor, list[Tensor]]:
-        """The logits (batch, actions), and each block's summary of the slots, for the critic."""
+        """Return the logits (batch, actions), and each block's pooled summary of the slots, which the critic reads."""
         start = self.layout.slot_features_start
         context = observations[:, :start]
         slots = observations[:, start:].unflatten(1, (self.layout.num_slots, -1)).transpose(0, 1).contiguous()
@@ -60,19 +60,19 @@ class Actor(nn.Module):
         return torch.cat([self.global_head(context), self.slot_head(slots).transpose(0, 1).flatten(1)], 1), summaries
 
     def export(self) -> Network:
-        """A copy that runs on NumPy."""
+        """Copy the weights into a `Network`, which needs only NumPy."""
         arrays = {name: tensor.cpu().numpy().copy() for name, tensor in self.state_dict().items()}
         return Network(self.layout.num_peers + 1, self.layout.num_slots, self.size, arrays)
 
 
-def log_chances(logits: Tensor, masks: Any) -> Tensor:
+def masked_log_probs(logits: Tensor, masks: Any) -> Tensor:
     if masks is not None:
-        logits = logits.masked_fill(torch.as_tensor(masks, device=logits.device) == 0, _MASKED)
+        logits = logits.masked_fill(torch.as_tensor(masks, device=logits.device) == 0, _MASKED_LOGIT)
     return logits.log_softmax(1)
 
 
 def actor_and_critic(observation_space: spaces.Space[Any], size: NetworkSettings) -> tuple[Actor, nn.Sequential]:
-    """The critic takes the actor's summaries, joined. Both see one seat's view."""
+    """Build both networks. The critic's input is the actor's concatenated summaries, so it sees one seat's view too."""
     assert isinstance(observation_space, spaces.Dict)
     features, actions = (spaces.flatdim(observation_space[key]) for key in ("observation", "action_mask"))
     actor, width = Actor(Layout.of_sizes(features, actions), size), size.context_width
@@ -83,6 +83,6 @@ def actor_and_critic(observation_space: spaces.Space[Any], size: NetworkSettings
 
 
 def optimizer_for(actor: Actor, critic: nn.Module, learning_rate: float) -> torch.optim.Adam:
-    """With a group for each."""
+    """Adam with two parameter groups: first the actor's, then the critic's."""
     groups = [{"params": actor.parameters()}, {"params": critic.parameters()}]
     return torch.optim.Adam(groups, lr=learning_rate, eps=1e-6, fused=True)

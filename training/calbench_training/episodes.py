@@ -1,4 +1,4 @@
-"""Whole games outside PPO, with the learner in every seat or in one among teammates."""
+"""Plays whole games for imitation and evaluation, with the learner in every seat or in one seat among teammates."""
 
 import hashlib
 from collections.abc import Callable, Sequence
@@ -12,7 +12,7 @@ from calbench_training.recipe import merged
 
 
 def stream_seed(*name: object) -> int:
-    """A seed for each use, so that training, its evaluation and a resumed run never draw the same games."""
+    """Derive the seed of a named random stream, so that training, evaluation and resumed runs get different games."""
     return int.from_bytes(hashlib.sha256(repr(name).encode()).digest()[:7])
 
 
@@ -21,7 +21,7 @@ def teammate_makers(spec: str | None, shape: tuple[int, int], field: str = "team
 
 
 def whole_game_env(settings: dict[str, Any]) -> CalBenchEnv:
-    """Nothing reads its rewards, so the oracle need not be solved after each round."""
+    """An environment with final rewards only, which saves solving the oracle after each round."""
     return CalBenchEnv(**merged(settings, {"reward_timing": "final"}))
 
 

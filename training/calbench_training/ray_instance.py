@@ -1,8 +1,8 @@
 """Starts a Ray instance that stays on this machine, or joins a cluster.
 
-By default Ray listens on the machine's public address, which it finds by opening a socket to a public name server. And
-even with no dashboard and no usage statistics, the dashboard's process starts, and asks the metadata servers of three
-clouds where it is. A local instance does none of that.
+By default Ray listens on the machine's public address, which it finds by opening a socket to a public DNS server. Its
+dashboard process also starts, even when disabled, and queries three clouds' metadata servers. A local instance does
+neither. Ray has no public settings for this, so `_on_loopback` uses its private names, and no other code does.
 """
 
 import logging
@@ -21,8 +21,8 @@ LOCAL = "local"
 RLLIB_PACKAGES = ("ray", "tree", "lz4", "pyarrow", "torch")
 
 _CONNECT_SECONDS = 10
-# Ray's processes inherit these. The second keeps Ray on the loopback address, whatever the system.
-_STAY_HERE = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+# Ray's processes inherit these variables. The second keeps Ray on the loopback address on every operating system.
+_LOCAL_ENVIRON = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 
 
 def require_rllib() -> None:
@@ -32,9 +32,9 @@ def require_rllib() -> None:
 
 @contextmanager
 def connected_ray(address: str = LOCAL, *, cpus: int | None = None, echo: bool = True) -> Iterator[bool]:
-    """Gives whether it started an instance, which has `cpus`. A connection that the caller has made is kept.
+    """Connect to Ray for the duration of a `with` block, and yield whether a local instance was started.
 
-    `echo` shows what workers print.
+    A local instance has `cpus` CPUs. An existing connection is reused and left open. `echo` shows workers' output.
     """
     if problem := missing_extra("ray", ["ray"]):
         raise FieldError("ray", problem)
@@ -47,35 +47,35 @@ def connected_ray(address: str = LOCAL, *, cpus: int | None = None, echo: bool =
         return
     options: dict[str, Any] = {}
     with ExitStack() as stack:
-        if threading.current_thread() is threading.main_thread():  # Ray takes this over, and never gives it back.
+        if threading.current_thread() is threading.main_thread():  # Ray does not restore the SIGTERM handler.
             stack.callback(signal.signal, signal.SIGTERM, signal.getsignal(signal.SIGTERM))
         if address == LOCAL:
             options = stack.enter_context(_on_loopback()) | {"num_cpus": cpus}
         elif address != "auto":
-            _require_answer(address)
+            _require_reachable(address)
         stack.callback(ray.shutdown)
         try:
             ray.init(address, logging_level=logging.ERROR, log_to_driver=echo, **options)
-        except Exception as error:  # Ray raises every kind, such as a RuntimeError for another version of itself.
+        except Exception as error:  # Ray raises many types, such as RuntimeError for a version mismatch.
             raise FieldError("ray", f"{address}: {' '.join(str(error).split())}") from None
         yield address == LOCAL
 
 
 @contextmanager
 def _on_loopback() -> Iterator[dict[str, Any]]:
-    """Ray has no setting for the last two. If a later release renames them, this fails before anything starts."""
+    """Patch Ray, and yield options for `ray.init`. If Ray renames any of these, it fails before a process starts."""
     from unittest import mock
 
     with (
-        mock.patch.dict(os.environ, _STAY_HERE),
+        mock.patch.dict(os.environ, _LOCAL_ENVIRON),
         mock.patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
         mock.patch("ray._private.node.Node.start_api_server"),
     ):
         yield {"include_dashboard": False, "_node_ip_address": "127.0.0.1"}
 
 
-def _require_answer(address: str) -> None:
-    """Ray would go on trying an address for many minutes."""
+def _require_reachable(address: str) -> None:
+    """Fail at once if nothing listens at the address, which Ray would retry for many minutes."""
     try:
         parts = urlsplit(address if "://" in address else f"//{address}")
         if parts.hostname is None or parts.port is None:

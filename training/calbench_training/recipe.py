@@ -1,4 +1,4 @@
-"""A recipe: all that decides a training run. docs/training.md lists the settings."""
+"""Recipes: the settings that determine a training run. docs/reference/recipes.md lists them."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -16,13 +16,13 @@ from calbench_env.io.validation import Count, Natural, Settings, whole_number
 _Share = Annotated[float, Field(ge=0, le=1, strict=True)]
 _Rate = Annotated[float, Field(gt=0, le=1, strict=True)]
 _Factor = Annotated[float, Field(ge=0, le=10**6, strict=True)]
-# TOML has no null, so the word stands for it.
+# TOML has no null, so the string "none" stands for None.
 _Spec = Annotated[str | None, BeforeValidator(lambda value: None if value == "none" else value)]
 _NOT_FOR_TRAINING = ("scenarios", "render_mode", "strict")
 
 
 class Variant(Settings):
-    """A kind of game, and the share of a stage's games that are of it."""
+    """A variant of the game, and its share of the games in a training stage."""
 
     share: _Share
     env: dict[str, Any] = {}  # noqa: RUF012 (Pydantic copies it)
@@ -31,29 +31,29 @@ class Variant(Settings):
 
 class _Stage(Settings):
     mix: tuple[Variant, ...] = ()
-    """Other kinds of game. Each one's `env` goes on top of the recipe's, whose own game gets the share that is left."""
+    """Variants of the game. Each one's `env` overrides the recipe's. The recipe's own game gets the remaining share."""
 
     @model_validator(mode="after")
-    def _leave_a_share(self) -> Self:
+    def _check_shares(self) -> Self:
         if (total := sum(variant.share for variant in self.mix)) > 1 + 1e-9:
             raise FieldError("mix", f"the shares add up to {total:g}, which is more than 1")
         return self
 
 
 class Imitation(_Stage):
+    """Settings of imitation learning. A lesson is one DAgger iteration: it plays `games`, then fits for `epochs`."""
+
     teacher: _Spec = None
-    """A SPEC. With none, there is no imitation."""
+    """The SPEC of the policy to imitate. None skips imitation."""
     lessons: Count = 4
     games: Count = 250
-    """In each lesson."""
     epochs: Count = 4
-    """In each lesson, over the games of all lessons so far."""
     batch_size: Count = 256
     learning_rate: _Rate = 3e-3
     own_turns: _Share = 0.5
-    """After the first lesson, the share of turns that the network plays, so that it is shown how to mend its errors."""
+    """After the first lesson, the share of turns that the network plays, so that it learns to recover from errors."""
     silences: _Share = 0.03
-    """The share of talk, but for the leader's, that is held back. The network learns to cope, and PPO can try it."""
+    """The share of non-leaders' talk turns replaced by a pass, so the network handles silence and PPO explores it."""
 
 
 class Ppo(_Stage):
@@ -63,14 +63,14 @@ class Ppo(_Stage):
     batch_size: Annotated[int, *whole_number(2)] = 512
     epochs: Count = 1
     learning_rate: _Rate = 1e-3
-    """The actor's. It falls in a straight line to 0, as does `entropy`."""
+    """The actor's learning rate. It decays linearly to 0, as does the entropy coefficient `entropy`."""
     critic_learning_rate: _Rate = 1e-3
     critic_first: Natural = 0
-    """For so many steps only the critic learns, so that an ignorant one does not undo imitation."""
+    """The number of initial steps in which only the critic learns, so that an untrained one does not undo imitation."""
     free_talk: Natural = 0
-    """For so many steps leaks and messages cost nothing, so that talk does not die out before it is understood."""
+    """The number of initial steps without privacy or message costs, so that agents keep talking while they learn."""
     sure_share: _Share = 0.1
-    """The share that an update uses, of the steps at which the network was sure what to do."""
+    """The share of low-entropy steps that an update uses. It uses all the other steps."""
     gae_lambda: _Share = 0.95
     clip_range: _Rate = 0.2
     entropy: _Factor = 0.01
@@ -85,38 +85,40 @@ class Ppo(_Stage):
 
 class Rllib(Settings):
     runners: Annotated[int, *whole_number(0, 4096)] = 2
-    """Processes that play the games, and share `ppo.envs`. With none, the learner's own plays them."""
+    """The number of rollout processes, which divide `ppo.envs` among them. With 0, the learner collects rollouts."""
     networks: Literal["shared", "each"] = "shared"
 
 
 class Evaluation(Settings):
     games: Annotated[int, *whole_number(2)] = 100
     times: Count = 10
-    """How often during PPO, at even distances."""
+    """The number of evaluations during PPO, evenly spaced."""
 
 
 class Recipe(Settings):
+    """The settings of a training run: the game, the network, imitation, PPO and evaluation."""
+
     version: Literal[1] = 1
     seed: Annotated[int, *whole_number(0, 2**32 - 1)] = 0
     env: dict[str, Any] = {}  # noqa: RUF012
     """Settings of `calbench_env.env()`."""
     teammates: _Spec = None
-    """A SPEC for the other seats. With none, the network plays every seat."""
+    """A SPEC for the other seats. With None, the network plays every seat."""
     network: NetworkSettings = NetworkSettings()
     start_from: str | None = None
-    """Weights to go on from. Their size then stands in for `network`."""
+    """Weights to start from. Their size overrides `network`."""
     imitation: Imitation = Imitation()
     ppo: Ppo = Ppo()
     evaluation: Evaluation = Evaluation()
     rllib: Rllib | None = None
-    """With this, PPO is RLlib's, and each seat is an agent with rewards of its own."""
+    """If set, PPO runs in RLlib, where each seat is an agent with its own rewards."""
 
     @property
     def networks(self) -> int:
         return self.shape[0] if self.rllib is not None and self.rllib.networks == "each" else 1
 
     def stored(self) -> dict[str, Any]:
-        """As JSON. `rllib` is left out unless it is set, since it would change the digest of every other recipe."""
+        """The recipe as JSON data. An unset `rllib` is omitted, so that it does not affect the recipe's digest."""
         return self.model_dump(mode="json", exclude={"rllib"} if self.rllib is None else set())
 
     @property
@@ -125,7 +127,7 @@ class Recipe(Settings):
         return _shape(self.env)
 
     def variants(self, stage: _Stage) -> list[Variant]:
-        """A stage's kinds of game, each with all its settings."""
+        """A stage's game variants, including the recipe's own game, each with its complete settings."""
         own = Variant(share=max(0.0, 1 - sum(v.share for v in stage.mix)), env=self.env, teammates=self.teammates)
         others = [
             Variant(share=v.share, env=merged(self.env, v.env), teammates=v.teammates or self.teammates)
@@ -134,7 +136,7 @@ class Recipe(Settings):
         return [variant for variant in (own, *others) if variant.share > 1e-9]
 
     @model_validator(mode="after")
-    def _playable(self) -> Self:
+    def _check_consistency(self) -> Self:
         shape = _shape(self.env)
         for name, stage in (("imitation", self.imitation), ("ppo", self.ppo)):
             for index, variant in enumerate(stage.mix):
@@ -142,12 +144,12 @@ class Recipe(Settings):
                 if _shape(merged(self.env, variant.env), field) != shape:
                     raise FieldError(field, "cannot change the number of agents or of slots")
         if self.rllib is not None:
-            unfit = {
+            sb3_only = {
                 "teammates": self.teammates,
                 "ppo.mix": self.ppo.mix,
                 "ppo.sure_share": self.ppo.sure_share != Ppo().sure_share,
             }
-            if field := next((field for field, given in unfit.items() if given), ""):
+            if field := next((field for field, given in sb3_only.items() if given), ""):
                 raise FieldError(field, "cannot go with the table rllib, since only Stable-Baselines3's PPO takes it")
         elif any(v.env.get("reward_mode") == "individual" and v.teammates is None for v in self.variants(self.ppo)):
             problem = "individual rewards need one seat to learn, or RLlib; give teammates, or use the recipe rllib"
@@ -169,7 +171,7 @@ def _shape(settings: dict[str, Any], field: str = "env") -> tuple[int, int]:
 
 
 def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
-    """Tables are merged, and any other value is replaced."""
+    """Apply `changes` to a copy of `base`. Nested tables are merged, and any other value is replaced."""
     result = dict(base)
     for key, value in changes.items():
         both = isinstance(value, Mapping) and isinstance(base.get(key), Mapping)
@@ -180,15 +182,15 @@ def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any
 def built_in_recipes() -> dict[str, Path]:
     # A wheel has the recipes inside the package, and a clone has them beside it.
     package = Path(__file__).parent
-    return {path.stem: path for home in (package.parent, package) for path in sorted(home.glob("recipes/*.toml"))}
+    return {path.stem: path for folder in (package.parent, package) for path in sorted(folder.glob("recipes/*.toml"))}
 
 
 def load_recipe(source: StrPath, changes: Mapping[str, Any] | None = None) -> Recipe:
-    """A built-in recipe by its name, or a TOML file. `changes` has the shape of the file, and goes on top of it."""
+    """Load a built-in recipe by name, or a TOML file. `changes` is nested like the file, and overrides its settings."""
     known = built_in_recipes()
     path = known.get(source, Path(source)) if isinstance(source, str) else Path(source)
     if not path.exists() and not path.suffix:
-        raise InputError(f"{source} is no file and no built-in recipe; {suggest(str(source), known)}")
+        raise InputError(f"{source} is neither a file nor a built-in recipe; {suggest(str(source), known)}")
     file = TomlFile(path, Recipe().version)
     try:
         return Recipe(**merged(file.settings, changes or {}))

@@ -1,7 +1,7 @@
 """The teacher of the shipped policy: a protocol that is simple enough for a small network to copy.
 
-It leans on what VPS does not charge for, which sieve declines to do: silence is a no, and the sweep sets the price.
-docs/learned.md describes it.
+Unlike sieve, it exploits signals that VPS does not charge for: silence means no, and the sweep number sets the
+acceptable cost. docs/reference/learned.md describes it.
 """
 
 from math import inf
@@ -11,17 +11,17 @@ from calbench_agents import Imap, answers, book, confirmed
 from calbench_agents.helpers.messages import without_repeats
 from calbench_env import Ask, Confirm, Errand, Phase, Propose, Send, Statement, Turn, View
 
-# In the first sweeps nobody pays; then the last agent may; then any one agent; then anything goes.
+# The sweeps from which the last agent, then any one agent, then all agents accept a costly slot.
 _LAST_MAY_PAY, _ONE_MAY_PAY, _ALL_MAY_PAY = 2, 3, 4
 _FIRST_OFFERS = 2
-_CHEAP = 0.05  # Of the mean cost of a seat's errands.
+_CHEAP = 0.05  # A slot is cheap if it costs at most this share of the mean cost of the seat's errands.
 
 
 class Relay(Imap):
-    """Proposals pass from each participant to the next, who keeps back those that it finds dear. The last one picks.
+    """Proposals pass along the participants. Each drops the slots that cost it too much, and the last one picks.
 
-    An `Ask` that comes with proposals marks a relay. Any other policy takes it at its word and tells its costs, and the
-    agent before it then picks in its place. Outside a relay, this answers and obeys as IMAP does.
+    An `Ask` sent with proposals marks a relay. Other policies answer that `Ask` with their costs, so the agent before
+    them picks in their place. Outside a relay, this policy behaves like IMAP.
     """
 
     def act(self, view: View) -> Turn:
@@ -43,8 +43,8 @@ class _Link:
         self.stage = max(view.sweep, _ALL_MAY_PAY + 1 - view.sweeps_left)
         self.mean = fmean([item.cost for item in view.calendar if isinstance(item, Errand) and not item.blocked] or [1])
         self.offered: set[int] = set()
-        if place and Ask() in (said := _said(view, participants[place - 1])):
-            self.offered = _slots(said)
+        if place and Ask() in (statements := _statements_by(view, participants[place - 1])):
+            self.offered = _proposed_slots(statements)
         self.costs = {
             slot: cost
             for slot, cost in enumerate(view.clearing_costs())
@@ -52,27 +52,23 @@ class _Link:
         }
 
     def agreed(self) -> int | None:
-        """The last agent announces its pick with a proposal, which leaks half of what a confirm does."""
+        """The agreed slot, if any. The last agent announces it by `Propose`, which leaks half as much as `Confirm`."""
         slot = confirmed(self.view)
-        return (
-            slot
-            if slot is not None
-            else min(_slots(_said(self.view, self.view.meeting.participants[-1])), default=None)
-        )
+        last = self.view.meeting.participants[-1]
+        return slot if slot is not None else min(_proposed_slots(_statements_by(self.view, last)), default=None)
 
     def talk(self) -> list[Send]:
         view = self.view
         if self.later and not answers(view, self.later[0]):
-            unsent = sorted(
-                self.costs.keys() - _slots(_said(view, view.agent)), key=lambda slot: (self.costs[slot], slot)
-            )
+            sent = _proposed_slots(_statements_by(view, view.agent))
+            unsent = sorted(self.costs.keys() - sent, key=lambda slot: (self.costs[slot], slot))
             slots = self._offers(unsent) if view.is_leader else [slot for slot in unsent if self._passes_on(slot)]
             return [Send(self.later[:1], [Ask(), *map(Propose, slots)])] if slots else []
 
-        totals, heard = self.costs, [answers(view, agent) for agent in self.later]
-        if not all(heard):
-            return [Send([agent for agent, costs in zip(self.later, heard, strict=True) if not costs], [Ask()])]
-        for costs in heard:
+        totals, replies = self.costs, [answers(view, agent) for agent in self.later]
+        if not all(replies):
+            return [Send([agent for agent, costs in zip(self.later, replies, strict=True) if not costs], [Ask()])]
+        for costs in replies:
             totals = {slot: total + cost for slot, total in totals.items() if (cost := costs.get(slot)) is not None}
         best = min(totals, key=totals.__getitem__, default=None)
         if best is None or not (view.is_leader or totals[best] <= self._limit(_LAST_MAY_PAY)):
@@ -84,21 +80,21 @@ class _Link:
         return inf if self.stage >= _ALL_MAY_PAY else self.mean if self.stage >= may_pay_from else _CHEAP * self.mean
 
     def _offers(self, unsent: list[int]) -> list[int]:
-        """Never none, since a sweep with no message ends the talk."""
+        """The slots that the leader proposes now: at least one, since a sweep with no message ends the talk phase."""
         slots = [slot for slot in unsent if self.costs[slot] <= self._limit(_ONE_MAY_PAY)]
-        if self.stage < _LAST_MAY_PAY:  # One is kept for each sweep to come.
+        if self.stage < _LAST_MAY_PAY:  # Keep one slot back for each remaining early sweep.
             slots = slots[: max(0, min(_FIRST_OFFERS, len(slots) - _LAST_MAY_PAY + self.stage))]
         return slots or unsent[:1]
 
     def _passes_on(self, slot: int) -> bool:
-        """A slot that is first offered once one may pay is one that the leader pays for."""
+        """Whether to forward a slot. One first proposed from sweep `_ONE_MAY_PAY` on is costly to the leader."""
         fresh = any(Propose(slot) in message.statements for message in self.view.inbox)
         return self.costs[slot] <= self._limit(_ALL_MAY_PAY if fresh else _ONE_MAY_PAY)
 
 
-def _said(view: View, agent: int) -> list[Statement]:
+def _statements_by(view: View, agent: int) -> list[Statement]:
     return [statement for message in view.messages if message.sender == agent for statement in message.statements]
 
 
-def _slots(statements: list[Statement]) -> set[int]:
+def _proposed_slots(statements: list[Statement]) -> set[int]:
     return {statement.slot for statement in statements if isinstance(statement, Propose)}

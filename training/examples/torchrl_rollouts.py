@@ -12,7 +12,7 @@ import calbench_env
 
 
 def collect(batches: int, **settings: Any) -> Any:
-    """Each step has all seats side by side. Only the action of the one whose `mask` is set is used."""
+    """Each step holds an entry for every seat, but only the seat whose `mask` is set acts."""
     game = calbench_env.env(strict=True, **settings)
     env = PettingZooWrapper(game, use_mask=True, group_map={"seats": game.possible_agents}, seed=0)
     network = torch.nn.Linear(game.layout.num_features, game.layout.num_actions)

@@ -1,4 +1,4 @@
-"""Tells whether a policy is still the one that a run began with."""
+"""Digests of a policy's source code, which detect whether the policy has changed since a run began."""
 
 import inspect
 import sys
@@ -14,40 +14,40 @@ from calbench_env import InputError
 from calbench_env.io.hashing import digest
 from calbench_env.version import PACKAGES
 
-# Our own code is left out, so that a later release still opens a run.
-_UNWATCHED = ("builtins", "abc", "typing", *PACKAGES)
+# CalBench's own code is not digested, so that a later release can still resume a run.
+_NOT_DIGESTED = ("builtins", "abc", "typing", *PACKAGES)
 
 
 def policy_digest(spec: ResolvedSpec, policy: object) -> str | None:
-    """Of the files that define a user's policy, and of its `fingerprint()`. None if there is nothing to watch."""
+    """Digest the files that define a user's policy, and its `fingerprint()`. None if it has neither."""
     maker = spec.maker
-    if not (inspect.isclass(maker) or inspect.isroutine(maker)):  # A partial, say, which has no file of its own.
+    if not (inspect.isclass(maker) or inspect.isroutine(maker)):  # Such as a partial, which has no source file.
         maker = spec.module or maker
-    parts = [_source(code) for code in (maker, *type(policy).__mro__) if not is_ours(code)]
+    parts = [_source(code) for code in (maker, *type(policy).__mro__) if not is_built_in(code)]
     try:
-        own = getattr(policy, "fingerprint", lambda: None)()
+        fingerprint = getattr(policy, "fingerprint", lambda: None)()
     except Exception as error:
         raise InputError(f"{spec.spec}: fingerprint() failed ({type(error).__name__}: {error})") from error
-    if own:
-        parts.append(str(own).encode())
+    if fingerprint:
+        parts.append(str(fingerprint).encode())
     return digest(parts) if parts else None
 
 
-def is_ours(code: object) -> bool:
+def is_built_in(code: object) -> bool:
     name = code.__name__ if inspect.ismodule(code) else getattr(code, "__module__", "")
-    return str(name).partition(".")[0] in _UNWATCHED
+    return str(name).partition(".")[0] in _NOT_DIGESTED
 
 
 def helpers_of(spec: ResolvedSpec, policy: object) -> dict[str, Path]:
-    """The modules that a policy's files import from their own folders or from above. Installed files have none.
+    """Map names to files for a policy's helpers: the modules that it imports from its own or an enclosing folder.
 
-    A file that only passes the policy on, under the name in the SPEC, is a helper too.
+    A module that the SPEC names but that only re-exports the policy is also a helper. Installed policies have none.
     """
     defining = [inspect.getmodule(code) for code in (spec.maker, *type(policy).__mro__)]
     found = dict[str, Path]()
     for module in filter(None, dict.fromkeys([spec.module, *defining])):
         file = Path(getattr(module, "__file__", None) or "")
-        if file.is_file() and not is_ours(module) and not _is_installed(file):
+        if file.is_file() and not is_built_in(module) and not _is_installed(file):
             file = file.parent.resolve() / file.name
             package = "" if ":" in module.__name__ else module.__package__ or ""  # A SPEC's file is in no package.
             found |= local_imports(file, package, file.parents)
@@ -68,8 +68,8 @@ def helpers_digest(spec: ResolvedSpec, policy: object) -> str | None:
 
 @cache
 def _source(code: Any) -> bytes:
-    """The file that defines a module, class or function, as it was when first seen, which is the code that runs."""
+    """The source file of a module, class or function. It is cached, since later edits do not change the loaded code."""
     try:
         return Path(inspect.getfile(code)).read_bytes()
-    except (OSError, TypeError):  # Defined in a notebook, say: only this very object is known to be the same.
+    except (OSError, TypeError):  # There is no file, as in a notebook, so the object matches only itself.
         return uuid.uuid4().bytes

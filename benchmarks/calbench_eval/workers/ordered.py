@@ -1,4 +1,4 @@
-"""Runs jobs that wait on a network or a worker side by side, and gives all results in the jobs' own order."""
+"""Runs jobs concurrently in threads, and yields their results in the order of the jobs."""
 
 import warnings
 from collections.abc import Callable, Generator, Iterable
@@ -13,13 +13,13 @@ from typing import TypeVar
 _Job = TypeVar("_Job")
 _Result = TypeVar("_Result")
 
-POLL_SECONDS = 0.2  # On Windows, an endless wait cannot be interrupted.
+POLL_SECONDS = 0.2  # On Windows, a wait without a timeout cannot be interrupted.
 
-_PATIENCE_SECONDS = 2.0
+_SECONDS_BEFORE_WARNING = 2.0
 
 
 class Stopped(BaseException):
-    """A job gives up because the run is stopping. No policy's `except Exception` can swallow it."""
+    """Raised in a job when the run is stopping. A policy's `except Exception` does not catch it."""
 
 
 def in_order(
@@ -33,51 +33,51 @@ def in_order(
     on_abort: Callable[[], object] = lambda: None,
     most_ahead: int = 4000,
 ) -> Generator[_Result, None, None]:
-    """Jobs that `wait` run in threads, and the others here. An exception in one sets `stop` and comes through.
+    """Yield `work(job)` for each job. A job runs in a thread if `waits(job)`, and otherwise in the caller's thread.
 
-    `most_ahead` results can wait for an earlier job that is slow. Then no new one starts, which bounds the memory.
-    The threads are our own since `ThreadPoolExecutor` joins its at exit, which a second interrupt could not cut short.
+    An exception in a job sets `stop` and is raised here. To bound memory, no job starts while `most_ahead` results
+    are queued behind a slow job. `ThreadPoolExecutor` would not let a second Ctrl-C skip joining its threads at exit.
     """
     todo: SimpleQueue[tuple[int, _Job] | None] = SimpleQueue()
     finished: SimpleQueue[tuple[int, _Result] | BaseException] = SimpleQueue()
     workers: list[Thread] = []
-    ahead: dict[int, _Result] = {}
-    begun = given = 0
+    buffered: dict[int, _Result] = {}
+    started = yielded = 0
 
-    def drain() -> None:
+    def run_jobs() -> None:
         try:
-            while (taken := todo.get()) is not None and not stop.is_set():
-                finished.put((taken[0], work(taken[1])))
+            while (entry := todo.get()) is not None and not stop.is_set():
+                finished.put((entry[0], work(entry[1])))
         except Stopped:
             pass
         except BaseException as error:
             stop.set()
             finished.put(error)
 
-    def gather(most_under_way: int) -> Generator[_Result, None, None]:
-        nonlocal given
-        while begun - given - len(ahead) > most_under_way or len(ahead) >= most_ahead or not finished.empty():
+    def collect(max_running: int) -> Generator[_Result, None, None]:
+        nonlocal yielded
+        while started - yielded - len(buffered) > max_running or len(buffered) >= most_ahead or not finished.empty():
             with suppress(Empty):
-                if isinstance(news := finished.get(timeout=POLL_SECONDS), BaseException):
-                    raise news
-                ahead[news[0]] = news[1]
-                while given in ahead:
-                    yield ahead.pop(given)
-                    given += 1
+                if isinstance(outcome := finished.get(timeout=POLL_SECONDS), BaseException):
+                    raise outcome
+                buffered[outcome[0]] = outcome[1]
+                while yielded in buffered:
+                    yield buffered.pop(yielded)
+                    yielded += 1
                 on_done()
 
     try:
         for job in jobs:
             if waits(job):
-                todo.put((begun, job))
+                todo.put((started, job))
                 if len(workers) < threads:
-                    workers.append(Thread(target=copy_context().run, args=(drain,), daemon=True))
+                    workers.append(Thread(target=copy_context().run, args=(run_jobs,), daemon=True))
                     workers[-1].start()
             else:
-                finished.put((begun, work(job)))
-            begun += 1
-            yield from gather(2 * threads)
-        yield from gather(0)
+                finished.put((started, work(job)))
+            started += 1
+            yield from collect(2 * threads)
+        yield from collect(0)
     except BaseException:
         on_abort()
         raise
@@ -89,12 +89,12 @@ def in_order(
 
 
 def _join(workers: list[Thread]) -> None:
-    if not _ended(workers, _PATIENCE_SECONDS):
-        warnings.warn("waiting to save the calls that are under way; interrupt to give them up", stacklevel=2)
-        _ended(workers, inf)
+    if not _all_ended(workers, _SECONDS_BEFORE_WARNING):
+        warnings.warn("waiting to save the calls that are in progress; interrupt to abandon them", stacklevel=2)
+        _all_ended(workers, inf)
 
 
-def _ended(workers: list[Thread], seconds: float) -> bool:
+def _all_ended(workers: list[Thread], seconds: float) -> bool:
     deadline = monotonic() + seconds
     for worker in workers:
         while worker.is_alive() and monotonic() < deadline:

@@ -1,4 +1,4 @@
-"""Has a worker do a piece of work, and another if that one dies."""
+"""The interface of a worker pool: call a function in a worker, and retry in another if that worker dies."""
 
 import os
 import pickle
@@ -22,49 +22,49 @@ _Result = TypeVar("_Result")
 
 
 class WorkerDiedError(OSError):
-    """Its text says how."""
+    """A worker process died. The message gives the signal, the exit status or Ray's error."""
 
 
 class WorkerPool(ABC):
-    """Any thread may use it."""
+    """Base class of the local pool and the Ray pool. It is thread-safe."""
 
     threads: int
-    """How many it takes to keep every worker busy."""
+    """The number of calling threads needed to keep every worker busy."""
 
     def __init__(self) -> None:
         self.closed = Event()
-        self._origin = pickle.dumps((package_digest(), os.getcwd(), sys.path))
+        self._parent_state = pickle.dumps((package_digest(), os.getcwd(), sys.path))
 
     def call(self, what: str, work: Callable[..., _Result], *args: Any) -> _Result:
-        """`work(*args)` in a worker. Raises `WorkerDiedError` if it kills each one that tries it."""
-        request = pickle.dumps((self._origin, pickle.dumps((work, args))))
+        """Return `work(*args)` from a worker, or raise `WorkerDiedError` after `ATTEMPTS` deaths that name `what`."""
+        request = pickle.dumps((self._parent_state, pickle.dumps((work, args))))
         for _ in range(ATTEMPTS):
             try:
-                answer: _Result | BaseException = pickle.loads(self.send(request))
+                result: _Result | BaseException = pickle.loads(self.send(request))
             except WorkerDiedError as death:
                 if self.closed.is_set():
                     raise Stopped from None
                 warnings.warn(f"a worker died ({death}) with {what}", stacklevel=1)
                 continue
-            if isinstance(answer, BaseException):
-                raise answer
-            return answer
+            if isinstance(result, BaseException):
+                raise result
+            return result
         raise WorkerDiedError(f"{ATTEMPTS} workers in a row died with {what}")
 
     @abstractmethod
     def send(self, request: bytes) -> bytes:
-        """Wait for a worker's `answer`, or raise `WorkerDiedError`."""
+        """Have a worker run `handle_request`, and return its reply. Raises `WorkerDiedError` if the worker dies."""
 
     def close(self) -> None:
-        """Give up the work that is under way."""
+        """Abandon the calls in progress."""
         self.closed.set()
 
 
-def answer(request: bytes) -> bytes:
-    """In a worker. An exception goes back in place of the result."""
+def handle_request(request: bytes) -> bytes:
+    """Run one call inside a worker, and return the pickled result or the pickled exception."""
     try:
-        origin, call = pickle.loads(request)
-        _settle_in(origin)
+        parent_state, call = pickle.loads(request)
+        _adopt_parent_state(parent_state)
         work, args = pickle.loads(call)
         return pickle.dumps(work(*args))
     except (InputError, OSError, KeyboardInterrupt, MemoryError) as error:
@@ -74,11 +74,11 @@ def answer(request: bytes) -> bytes:
 
 
 @lru_cache(maxsize=1)
-def _settle_in(origin: bytes) -> None:
-    """So that a SPEC means here what it means there."""
-    package_code, folder, import_path = pickle.loads(origin)
+def _adopt_parent_state(parent_state: bytes) -> None:
+    """Take the parent's working directory and import path, so that a SPEC resolves to the same policy."""
+    package_code, folder, import_path = pickle.loads(parent_state)
     if package_code != package_digest():
         raise InputError("a worker has other CalBench code than this process; install the same on every machine")
-    with suppress(OSError):  # Another machine need not have it.
+    with suppress(OSError):  # The directory may not exist on another machine.
         os.chdir(folder)
     sys.path += [entry for entry in import_path if entry not in sys.path]

@@ -1,7 +1,10 @@
-"""Workers on this machine. Each takes requests on its standard input and answers on its standard output.
+"""Workers on this machine. Each reads requests from its standard input and replies on its standard output.
 
-The standard pools would not do. One worker's death breaks the whole pool, with no word of which job it had; the workers
-outlive a run that is killed; and they run the user's script again as they start.
+A worker's death must cost only its own job, and workers must exit when the run is killed. These libraries fall short:
+- loky 3.7.0: one death fails every job in the pool, and a job's forked child hides the death of its worker.
+- Pebble 5.2.3: a worker killed while idle breaks the pool, and one killed while replying fails another worker's job.
+  With the spawn start method, it also runs the user's script again.
+- Both: a worker that is stuck in C code outlives a run that is killed with SIGKILL.
 """
 
 import os
@@ -15,21 +18,21 @@ from typing import IO
 
 from calbench_env.io.cores import usable_cores
 from calbench_eval.workers.ordered import Stopped
-from calbench_eval.workers.pool import WorkerDiedError, WorkerPool, answer
+from calbench_eval.workers.pool import WorkerDiedError, WorkerPool, handle_request
 
-# Before anything is imported, standard output is set aside for answers, and what is printed goes to standard error.
-_START = f"""import os, sys
-answers = os.dup(1); os.dup2(2, 1); sys.stdout = sys.stderr
+# Before any import, the worker reserves standard output for replies, and redirects printing to standard error.
+_BOOTSTRAP = f"""import os, sys
+replies = os.dup(1); os.dup2(2, 1); sys.stdout = sys.stderr
 _, lifeline, *sys.path[:] = sys.argv; del sys.argv[1:]
-from {__name__} import serve; serve(answers, int(lifeline))"""
+from {__name__} import serve; serve(replies, int(lifeline))"""
 
 
 class ProcessPool(WorkerPool):
-    """A worker is started when there is work for it."""
+    """A pool of up to `count` subprocesses, each started when it is first needed."""
 
     def __init__(self, count: int) -> None:
         super().__init__()
-        self.threads = 2 * count  # So that no worker waits while its last game is saved.
+        self.threads = 2 * count  # Two per worker, so that a worker is not idle while its last game is saved.
         self._environment = {"OMP_NUM_THREADS": str(max(1, usable_cores() // count)), **os.environ}
         self._idle: LifoQueue[_Worker | None] = LifoQueue()
         for _ in range(count):
@@ -41,7 +44,7 @@ class ProcessPool(WorkerPool):
         worker = self._idle.get()
         try:
             worker = worker or self._start()
-            return worker.ask(request)
+            return worker.exchange(request)
         except WorkerDiedError:
             worker = None
             raise
@@ -52,7 +55,7 @@ class ProcessPool(WorkerPool):
         with self._lock:
             super().close()
         while self._started:
-            self._started.pop().end()
+            self._started.pop().kill()
 
     def _start(self) -> "_Worker":
         with self._lock:
@@ -65,62 +68,62 @@ class ProcessPool(WorkerPool):
 
 class _Worker:
     def __init__(self, environment: dict[str, str]) -> None:
-        lifeline, ours = os.pipe()
-        self._lifeline = open(ours, "wb")  # noqa: SIM115 (never written, and held for as long as the worker lives)
+        lifeline, write_end = os.pipe()  # Never written to. It closes when this process dies, which signals the worker.
+        self._lifeline = open(write_end, "wb")  # noqa: SIM115
         try:
             self._process = subprocess.Popen(
-                [sys.executable, "-c", _START, str(lifeline), *map(str, sys.path)],
+                [sys.executable, "-c", _BOOTSTRAP, str(lifeline), *map(str, sys.path)],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 env=environment,
                 pass_fds=[lifeline] if sys.platform == "linux" else [],
-                start_new_session=True,  # The terminal's interrupt is for the run to act on.
+                start_new_session=True,  # Ctrl-C in the terminal then reaches only the parent.
             )
         finally:
             os.close(lifeline)
         assert self._process.stdin is not None
         assert self._process.stdout is not None
-        self._requests, self._answers = self._process.stdin, self._process.stdout
+        self._requests, self._replies = self._process.stdin, self._process.stdout
 
     def await_start(self) -> None:
         try:
-            self.ask(b"")
+            self.exchange(b"")
         except WorkerDiedError as death:
-            if self._process.returncode > 0:  # It was not killed, so the next would fare no better.
+            if self._process.returncode > 0:  # It failed and was not killed, so a retry would fail too.
                 raise OSError(f"a worker could not start ({death})") from None
             raise
 
-    def ask(self, request: bytes) -> bytes:
+    def exchange(self, request: bytes) -> bytes:
         try:
-            _put(self._requests, request)
-            return bytes(pickle.load(self._answers))
+            _write_message(self._requests, request)
+            return bytes(pickle.load(self._replies))
         except (OSError, EOFError, ValueError, pickle.UnpicklingError):
             with suppress(subprocess.TimeoutExpired):
-                self._process.wait(1)  # For its own status, if it has one.
-            status = self.end()
+                self._process.wait(1)  # Let it exit by itself, to get its real exit status.
+            status = self.kill()
             raise WorkerDiedError(f"signal {-status}" if status < 0 else f"exit status {status}") from None
 
-    def end(self) -> int:
+    def kill(self) -> int:
         self._process.kill()
         status = self._process.wait()
-        for pipe in (self._requests, self._answers, self._lifeline):
+        for pipe in (self._requests, self._replies, self._lifeline):
             with suppress(OSError):
                 pipe.close()
         return status
 
 
 def serve(descriptor: int, lifeline: int) -> None:
-    """A worker's whole life. It ends as soon as its run does, even in the middle of a game."""
-    answers, requests = open(descriptor, "wb"), open(os.dup(0), "rb")  # noqa: SIM115
-    nothing = os.open(os.devnull, os.O_RDWR)
-    os.dup2(nothing, 0)
-    if hasattr(os, "register_at_fork"):  # A policy's child that held the pipe open would hide this one's death.
-        os.register_at_fork(after_in_child=lambda: os.dup2(nothing, descriptor))
+    """The worker's main loop. The process exits as soon as its parent does, even in the middle of a game."""
+    replies, requests = open(descriptor, "wb"), open(os.dup(0), "rb")  # noqa: SIM115
+    devnull = os.open(os.devnull, os.O_RDWR)
+    os.dup2(devnull, 0)
+    if hasattr(os, "register_at_fork"):  # A forked child that kept the pipe open would hide this worker's death.
+        os.register_at_fork(after_in_child=lambda: os.dup2(devnull, descriptor))
     if sys.platform == "linux":  # A policy that is stuck in C code would keep the thread below from running.
         import fcntl
 
         fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
-        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)  # When it closes, SIGIO ends this process.
+        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)  # When the pipe closes, SIGIO ends this process.
     inbox: SimpleQueue[bytes] = SimpleQueue()
 
     def listen() -> None:
@@ -132,12 +135,12 @@ def serve(descriptor: int, lifeline: int) -> None:
 
     Thread(target=listen, daemon=True).start()
     with suppress(BrokenPipeError):
-        _put(answers, inbox.get())
+        _write_message(replies, inbox.get())
         while True:
-            _put(answers, answer(inbox.get()))
+            _write_message(replies, handle_request(inbox.get()))
     os._exit(1)
 
 
-def _put(pipe: IO[bytes], message: bytes) -> None:
+def _write_message(pipe: IO[bytes], message: bytes) -> None:
     pipe.write(pickle.dumps(message))
     pipe.flush()

@@ -1,4 +1,4 @@
-"""Workers on Ray. Each piece of work is a task, so Ray places it, and follows a cluster that grows or shrinks."""
+"""A worker pool on Ray. Each call is a Ray task, so Ray schedules it even as the cluster grows or shrinks."""
 
 from threading import Semaphore
 
@@ -6,20 +6,20 @@ import ray
 from ray.exceptions import RayError, RayTaskError
 
 from calbench_eval.workers.ordered import POLL_SECONDS, Stopped
-from calbench_eval.workers.pool import WorkerDiedError, WorkerPool, answer
+from calbench_eval.workers.pool import WorkerDiedError, WorkerPool, handle_request
 
 
 class RayPool(WorkerPool):
-    """Ray must be connected. With no `limit` on the tasks at a time, each CPU has one under way and one waiting."""
+    """Needs a Ray connection. `limit` caps the concurrent tasks; the default is one running and one queued per CPU."""
 
     def __init__(self, limit: int | None) -> None:
         super().__init__()
         self.threads = limit or 2 * max(1, int(ray.cluster_resources().get("CPU", 0)))
-        self._task = ray.remote(num_cpus=1, max_retries=0, enable_task_events=False)(answer)
-        self._room = Semaphore(self.threads)  # The threads that a run has for models may come here too.
+        self._task = ray.remote(num_cpus=1, max_retries=0, enable_task_events=False)(handle_request)
+        self._capacity = Semaphore(self.threads)  # A run's threads for LLM calls may also submit tasks.
 
     def send(self, request: bytes) -> bytes:
-        with self._room:
+        with self._capacity:
             return self._wait_for(request)
 
     def _wait_for(self, request: bytes) -> bytes:
@@ -35,6 +35,6 @@ class RayPool(WorkerPool):
                 raise OSError(f"a worker could not start ({cause}); every machine needs CalBench") from None
             except RayError as error:
                 raise WorkerDiedError(type(error).__name__) from None
-        if pending and ray.is_initialized():  # Or Ray would start an instance of its own accord.
+        if pending and ray.is_initialized():  # Without a connection, `cancel` would start a new instance.
             ray.cancel(pending, force=True)
         raise Stopped

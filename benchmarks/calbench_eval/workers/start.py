@@ -1,4 +1,4 @@
-"""The pool that a run was asked for."""
+"""Starts the worker pool that `--workers` and `--ray` ask for."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -10,7 +10,7 @@ from calbench_training.ray_instance import connected_ray
 
 @contextmanager
 def start_workers(workers: int | None, ray_address: str | None) -> Iterator[WorkerPool | None]:
-    """None if this process is to do it all."""
+    """Yield the pool and close it on exit. Yields None if the games should run in this process."""
     pool: WorkerPool | None = None
     with ExitStack() as stack:
         if ray_address is not None:

@@ -1,4 +1,4 @@
-"""Games in which a teacher says what it would do on each turn, spelled in integer actions."""
+"""Collects demonstrations: a teacher labels each turn of a game, and its turns are encoded as integer actions."""
 
 from collections.abc import Callable, Sequence
 from random import Random
@@ -20,7 +20,7 @@ from calbench_training.recipe import Imitation, Recipe
 
 
 class Examples(NamedTuple):
-    """One row for each step. Half precision is ample for features, and halves the memory."""
+    """Training examples, one row per step. Half precision is ample for features, and halves the memory."""
 
     observations: NDArray[np.float16]
     masks: Mask
@@ -33,35 +33,34 @@ def teacher_makers(recipe: Recipe) -> list[PolicyMaker]:
 
 
 def demonstrate(recipe: Recipe, lesson: int, student: Network | None, on_game: Callable[[], object]) -> Examples:
-    """One lesson's games. With a `student`, it plays some of the turns that the teacher labels (DAgger)."""
+    """Play one lesson's games. If there is a `student`, it plays some of the turns that the teacher labels (DAgger)."""
     settings, teachers = recipe.imitation, teacher_makers(recipe)
-    rng, notes = Random(stream_seed(recipe.seed, "lesson", lesson)), _Notes()
+    rng, recorder = Random(stream_seed(recipe.seed, "lesson", lesson)), _Recorder()
     variants = recipe.variants(settings)
-    tables = [(whole_game_env(v.env), teammate_makers(v.teammates, recipe.shape)) for v in variants]
-    for env, teammates in rng.choices(tables, [variant.share for variant in variants], k=settings.games):
-        play_game(env, lambda seat: _Pupil(teachers[seat], student, settings, notes, rng), teammates, rng)
+    setups = [(whole_game_env(v.env), teammate_makers(v.teammates, recipe.shape)) for v in variants]
+    for env, teammates in rng.choices(setups, [variant.share for variant in variants], k=settings.games):
+        play_game(env, lambda seat: _DaggerSeat(teachers[seat], student, settings, recorder, rng), teammates, rng)
         on_game()
-    if notes.unspelled > notes.turns / 2 or not notes.actions:
-        problem = f"{notes.unspelled:,} of {settings.teacher}'s {notes.turns:,} turns cannot be imitated"
-        raise FieldError("imitation.teacher", f"{problem}: {notes.reason}")
-    return Examples(np.stack(notes.observations), np.stack(notes.masks), np.array(notes.actions))
+    if recorder.unencodable > recorder.turns / 2 or not recorder.actions:
+        problem = f"{recorder.unencodable:,} of {settings.teacher}'s {recorder.turns:,} turns cannot be imitated"
+        raise FieldError("imitation.teacher", f"{problem}: {recorder.reason}")
+    return Examples(np.stack(recorder.observations), np.stack(recorder.masks), np.array(recorder.actions))
 
 
-class _Notes:
+class _Recorder:
     def __init__(self) -> None:
         self.observations: list[NDArray[np.float16]] = []
         self.masks: list[Mask] = []
         self.actions: list[int] = []
-        self.turns = self.unspelled = 0
-        """Both leave out passes."""
-        self.reason = ""
+        self.turns = self.unencodable = 0  # Neither counts passes.
+        self.reason = ""  # Why the latest unencodable turn failed.
 
-    def take(self, encoder: Encoder, view: View, turn: Turn) -> None:
+    def record(self, encoder: Encoder, view: View, turn: Turn) -> None:
         self.turns += bool(turn)
         try:
             actions: Sequence[int] = spell(view, turn) if turn else [GlobalAction.END]
         except InputError as error:
-            self.unspelled, self.reason = self.unspelled + 1, str(error)
+            self.unencodable, self.reason = self.unencodable + 1, str(error)
             return
         encoder.begin(view)
         for action in actions:
@@ -71,30 +70,30 @@ class _Notes:
             encoder.step(action)
 
 
-class _Pupil:
-    """A seat that notes down its teacher's turn, and then plays that, or its own, or none."""
+class _DaggerSeat:
+    """A policy that records the teacher's turn, and then plays that turn, the student's turn or a pass."""
 
     _teacher: Player
     _encoder: Encoder
 
     def __init__(
-        self, make_teacher: PolicyMaker, student: Network | None, settings: Imitation, notes: _Notes, rng: Random
+        self, make_teacher: PolicyMaker, student: Network | None, settings: Imitation, recorder: _Recorder, rng: Random
     ) -> None:
-        self._make_teacher, self._settings, self._notes, self._rng = make_teacher, settings, notes, rng
+        self._make_teacher, self._settings, self._recorder, self._rng = make_teacher, settings, recorder, rng
         self._student = None if student is None else Learned(student)
         self._round = -1
 
     def act(self, view: View) -> Turn:
-        if view.round != self._round:  # An observation holds nothing of earlier rounds, so neither may the teacher.
+        if view.round != self._round:  # Observations omit earlier rounds, so the teacher must forget them too.
             self._round, self._teacher, self._encoder = view.round, self._make_teacher(), Encoder(view)
             if hasattr(self._teacher, "reset"):
                 self._teacher.reset(self._rng.getrandbits(32))
         turn = self._teacher.act(view)
         if not isinstance(turn, (list, tuple)):
             raise FieldError("imitation.teacher", f"act must return a list of actions ([] to pass), got {brief(turn)}")
-        # The leader's silence would only end the talk.
+        # The leader is never silenced, since that would just end the talk phase.
         silent = view.phase is Phase.TALK and not view.is_leader and self._rng.random() < self._settings.silences
-        self._notes.take(self._encoder, view, [] if silent else turn)
+        self._recorder.record(self._encoder, view, [] if silent else turn)
         if silent:
             return []
         if self._student is not None and self._rng.random() < self._settings.own_turns:

@@ -1,4 +1,4 @@
-"""RLlib's settings for a recipe."""
+"""Translates a recipe into an RLlib `PPOConfig`."""
 
 from typing import Any
 
@@ -16,7 +16,7 @@ SHARED = "shared"
 
 
 def rllib_config(recipe: Recipe) -> Any:
-    """A `PPOConfig` for a recipe that has the table `rllib`, to change or to give to Tune."""
+    """Return the `PPOConfig` of a recipe that has an `rllib` table. You can modify it or pass it to Ray Tune."""
     return config_at(recipe, recipe.network, 0)
 
 
@@ -25,24 +25,23 @@ def config_at(recipe: Recipe, size: NetworkSettings, steps_taken: int) -> Any:
         raise FieldError("rllib", "is missing, so the recipe is for Stable-Baselines3")
     ppo, runners, names = recipe.ppo, recipe.rllib.runners, module_names(recipe)
     modules = {name: RLModuleSpec(SlotModule, model_config=size.model_dump()) for name in names}
+    env_config = ppo.env_at(steps_taken, recipe.env) | {"strict": True}
     return (
         PPOConfig()
-        # RLlib's check of an environment ignores masks. Without it, a masked-out action can only be a fault.
-        .environment(
-            RllibEnv, env_config=ppo.env_at(steps_taken, recipe.env) | {"strict": True}, disable_env_checking=True
-        )
+        # RLlib's environment check ignores action masks. With that off, a masked action is a bug, so be strict.
+        .environment(RllibEnv, env_config=env_config, disable_env_checking=True)
         .env_runners(
             num_env_runners=runners,
             num_envs_per_env_runner=max(1, ppo.envs // max(1, runners)),
             sample_timeout_s=None,
-            # RLlib's limit is one, and it silently drops new weights for a runner that is still taking in the last.
+            # With its default of 1, RLlib silently drops new weights for a runner that is still loading the last ones.
             max_requests_in_flight_per_env_runner=16,
         )
         .multi_agent(policies=names, policy_mapping_fn=_all_share if names == [SHARED] else _each_its_own)
         .rl_module(rl_module_spec=MultiRLModuleSpec(rl_module_specs=modules))
         .learners(learner_class=TwoRateLearner)
         .training(
-            gamma=1.0,  # With less, stalling would discount costs.
+            gamma=1.0,  # With discounting, an agent could reduce its costs by stalling.
             lambda_=ppo.gae_lambda,
             lr=ppo.learning_rate,
             train_batch_size_per_learner=ppo.envs * ppo.rollout_steps,

@@ -1,4 +1,4 @@
-"""RLlib's PPO as a run's learner."""
+"""RLlib's PPO behind the training loop's `Learner` interface."""
 
 import logging
 import os
@@ -20,9 +20,9 @@ _LOSSES = ("entropy", "policy_loss", "vf_loss", "vf_explained_var")
 
 
 class RllibLearner:
-    """Ray must be connected. The networks here are the record, and RLlib's are set from them when it starts."""
+    """Needs a Ray connection. `policy` is what gets checkpointed, and RLlib's modules are initialised from it."""
 
-    env_seconds = 0.0  # The runners step their games side by side, so that time is no share of the run's.
+    env_seconds = 0.0  # Not measured, since the runners step their environments in parallel.
 
     def __init__(
         self, recipe: Recipe, size: NetworkSettings, steps_taken: int, device: torch.device, logger: Logger
@@ -48,7 +48,7 @@ class RllibLearner:
             optimizer.load_state_dict(state[name])
 
     def learn_once(self) -> None:
-        """One rollout, and the update from it."""
+        """Collect one rollout and update the networks on it."""
         settings, before = self._recipe.ppo, self.num_timesteps
         if self._algorithm is None:
             self._start()
@@ -57,7 +57,7 @@ class RllibLearner:
             actor["lr"] = settings.learning_rate * settings.share_left(before) * (before >= settings.critic_first)
             critic["lr"] = settings.critic_learning_rate
         result = self._algorithm.train()
-        self.num_timesteps = self._began + int(result["env_runners"]["num_env_steps_sampled_lifetime"])
+        self.num_timesteps = self._initial_steps + int(result["env_runners"]["num_env_steps_sampled_lifetime"])
         for name, own in self.policy.items():
             own.load_state_dict(self._learner.module[name].state_dict())
         self._log(result)
@@ -68,15 +68,15 @@ class RllibLearner:
         if self._algorithm is not None:
             self._algorithm.stop()
             with suppress(OSError):
-                os.rmdir(self._algorithm.logdir)  # RLlib makes one in the home folder, and it is empty.
+                os.rmdir(self._algorithm.logdir)  # RLlib leaves an empty log folder in the home folder.
         self._algorithm = None
 
     def _start(self) -> None:
         config, state = config_at(self._recipe, self._size, self.num_timesteps), self.optimizer_state()
-        logging.getLogger("ray.rllib").setLevel(config.log_level)  # It does so itself only after some notices.
+        logging.getLogger("ray.rllib").setLevel(config.log_level)  # RLlib sets this too late for its first logs.
         if self._device.type == "cuda":
             config.learners(num_gpus_per_learner=1, local_gpu_idx=self._device.index or 0)
-        self._began, self._algorithm = self.num_timesteps, config.build_algo()
+        self._initial_steps, self._algorithm = self.num_timesteps, config.build_algo()
         group = self._algorithm.learner_group
         (self._learner,) = (found.get() for found in group.foreach_learner(lambda learner: learner))
         for name, own in self.policy.items():

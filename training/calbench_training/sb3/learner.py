@@ -1,7 +1,7 @@
 """MaskablePPO, set up from a recipe."""
 
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -20,7 +20,7 @@ from calbench_training.sb3.vec_env import MixedVecEnv, SelfPlayVecEnv
 
 
 class Sb3Learner(MaskablePPO):
-    """Adds the recipe's schedules, which go by the steps taken and so survive a restart."""
+    """MaskablePPO with the recipe's schedules, which depend only on the step count and so survive a restart."""
 
     policy: SlotPolicy
     rollout_buffer: SeatBuffer  # type: ignore[assignment]
@@ -31,7 +31,7 @@ class Sb3Learner(MaskablePPO):
         self._recipe, settings = recipe, recipe.ppo
         self.games = training_games(recipe, steps_taken)
         if settings.steps and any(isinstance(part, SelfPlayVecEnv) for part in self.games.parts):
-            vector_env(1).reset()  # Compiles now, so that this does not count as PPO's time.
+            vector_env(1).reset()  # Trigger Numba's compilation now, so that it is not timed as part of PPO.
         self.rollout_size = settings.rollout_steps * self.games.num_envs
         super().__init__(
             SlotPolicy,
@@ -39,7 +39,7 @@ class Sb3Learner(MaskablePPO):
             n_steps=settings.rollout_steps,
             batch_size=settings.batch_size,
             n_epochs=settings.epochs,
-            gamma=1.0,  # With less, stalling would discount costs.
+            gamma=1.0,  # With discounting, an agent could reduce its costs by stalling.
             gae_lambda=settings.gae_lambda,
             clip_range=settings.clip_range,
             vf_coef=settings.value_weight,
@@ -53,6 +53,7 @@ class Sb3Learner(MaskablePPO):
         self.rollout_buffer.sure_share = settings.sure_share
         self.set_logger(logger)
         self.actors = [self.policy.actor]
+        self.policy.optimizer.register_step_pre_hook(self._set_critic_rate)
 
     @property
     def env_seconds(self) -> float:
@@ -68,37 +69,37 @@ class Sb3Learner(MaskablePPO):
         self.games.close()
 
     def learn_once(self) -> None:
-        """One rollout, and the update from it."""
+        """Collect one rollout and update the networks on it."""
         settings = self._recipe.ppo
-        self._left = settings.share_left(self.num_timesteps)
-        self.ent_coef = settings.entropy * self._left
+        left = settings.share_left(self.num_timesteps)
+        self.lr_schedule = lambda _: settings.learning_rate * left
+        self.ent_coef = settings.entropy * left
         self.policy.actor.requires_grad_(self.num_timesteps >= settings.critic_first)
         talk_was_free = self.num_timesteps < settings.free_talk
-        self.learn(self.rollout_size, self._note_step, reset_num_timesteps=False)
+        self.learn(self.rollout_size, self._record_step, reset_num_timesteps=False)
         if talk_was_free and self.num_timesteps >= settings.free_talk:
             self.games.parts = training_games(self._recipe, self.num_timesteps).parts
-            self._last_obs = None  # Which makes the next rollout begin with a reset.
+            self.set_env(cast(VecEnv, self.env), force_reset=True)
 
-    def _note_step(self, *_: object) -> bool:
+    def _record_step(self, *_: object) -> bool:
         buffer = self.rollout_buffer
         buffer.entropies[buffer.pos], buffer.seats[buffer.pos] = self.policy.last_entropies.cpu(), self.games.acted
         return True
 
-    def _update_learning_rate(self, optimizers: list[torch.optim.Optimizer] | torch.optim.Optimizer) -> None:
-        actor, critic = self.policy.optimizer.param_groups
-        actor["lr"], critic["lr"] = self._recipe.ppo.learning_rate * self._left, self._recipe.ppo.critic_learning_rate
-        self.logger.record("train/learning_rate", actor["lr"])
+    def _set_critic_rate(self, optimizer: torch.optim.Optimizer, *_: object) -> None:
+        """Runs before each optimiser step, since Stable-Baselines3 gives every parameter group the actor's rate."""
+        optimizer.param_groups[1]["lr"] = self._recipe.ppo.critic_learning_rate
 
 
 def training_games(recipe: Recipe, steps_taken: int) -> MixedVecEnv:
-    """Each kind of game gets its share of the environments, and at least one."""
+    """Build the training environments. Each game variant gets its share of them, and at least one."""
     variants = recipe.variants(recipe.ppo)
     ends = np.rint(np.cumsum([0, *(variant.share for variant in variants)]) * recipe.ppo.envs)
     parts: list[VecEnv] = []
     for index, (variant, share) in enumerate(zip(variants, np.diff(ends), strict=True)):
         count = max(1, int(share))
         settings = recipe.ppo.env_at(steps_taken, variant.env)
-        if variant.teammates is None:  # A step is a small part of training, so the threads are left to PyTorch.
+        if variant.teammates is None:  # Stepping takes little of the time, so leave the other threads to PyTorch.
             parts.append(SelfPlayVecEnv(count, num_threads=1, **settings))
         else:
             parts.append(DummyVecEnv([partial(seat_env, teammates=variant.teammates, **settings)] * count))

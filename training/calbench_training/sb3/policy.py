@@ -1,4 +1,4 @@
-"""The Stable-Baselines3 policy around the network."""
+"""The actor and the critic as a Stable-Baselines3 policy."""
 
 from typing import Any
 
@@ -11,17 +11,16 @@ from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from torch import Tensor
 
 from calbench_agents.learned.network import NetworkSettings
-from calbench_training.actor import actor_and_critic, log_chances, optimizer_for
+from calbench_training.actor import actor_and_critic, masked_log_probs, optimizer_for
 
 
 class SlotPolicy(MaskableActorCriticPolicy):
-    """An actor whose weights are shared across slots, and a critic on its summaries. Both see one seat's view.
+    """A MaskablePPO policy whose actor shares its weights across slots. Actor and critic both see one seat's view.
 
-    It suits the Gymnasium environment and `SelfPlayVecEnv` alike. `network` is a dict of `NetworkSettings`.
+    It works with the Gymnasium environment and with `SelfPlayVecEnv`. `network` is a dict of `NetworkSettings`.
     """
 
-    last_entropies: Tensor
-    """Of the distributions that `forward` last drew from."""
+    last_entropies: Tensor  # The entropy of each action distribution in the last call to `forward`.
 
     def __init__(
         self,
@@ -41,38 +40,42 @@ class SlotPolicy(MaskableActorCriticPolicy):
     def _get_constructor_parameters(self) -> dict[str, Any]:
         return super()._get_constructor_parameters() | {"network": self._size.model_dump()}
 
-    # These two work on the logits themselves, since the stock distribution takes as long as the network.
+    # `forward` and `evaluate_actions` use the logits directly, since SB3's distribution is as slow as the network.
     def forward(
         self, obs: PyTorchObs, deterministic: bool = False, action_masks: np.ndarray | None = None
     ) -> tuple[Tensor, Tensor, Tensor]:
-        chances, values = self._judge(obs, action_masks)
-        odds = chances.softmax(1)
-        actions = odds.argmax(1) if deterministic else _sample(odds)
-        self.last_entropies = -(odds * chances).sum(1)
-        return actions, values, chances.gather(1, actions[:, None])[:, 0]
+        """Choose actions, and return them with the value estimates and their log-probabilities."""
+        log_probs, values = self._log_probs_and_values(obs, action_masks)
+        probs = log_probs.softmax(1)
+        actions = probs.argmax(1) if deterministic else _sample(probs)
+        self.last_entropies = -(probs * log_probs).sum(1)
+        return actions, values, log_probs.gather(1, actions[:, None])[:, 0]
 
     def evaluate_actions(
         self, obs: PyTorchObs, actions: Tensor, action_masks: Tensor | None = None
     ) -> tuple[Tensor, Tensor, Tensor]:
-        chances, values = self._judge(obs, action_masks)
-        return values, chances.gather(1, actions[:, None])[:, 0], -(chances.softmax(1) * chances).sum(1)
+        """Return the value estimates, the log-probabilities of `actions` and the entropies."""
+        log_probs, values = self._log_probs_and_values(obs, action_masks)
+        return values, log_probs.gather(1, actions[:, None])[:, 0], -(log_probs.softmax(1) * log_probs).sum(1)
 
     def get_distribution(self, obs: PyTorchObs, action_masks: np.ndarray | None = None) -> MaskableDistribution:
-        distribution = self.action_dist.proba_distribution(self._judge(obs, None)[0])
+        """Return the action distribution, with the action masks applied."""
+        distribution = self.action_dist.proba_distribution(self._log_probs_and_values(obs, None)[0])
         distribution.apply_masking(action_masks)
         return distribution
 
     def predict_values(self, obs: PyTorchObs) -> Tensor:
-        return self._judge(obs, None)[1]
+        """Return the critic's value estimates."""
+        return self._log_probs_and_values(obs, None)[1]
 
-    def _judge(self, observations: PyTorchObs, masks: Any) -> tuple[Tensor, Tensor]:
+    def _log_probs_and_values(self, observations: PyTorchObs, masks: Any) -> tuple[Tensor, Tensor]:
         assert isinstance(observations, dict)
         logits, summaries = self.actor(observations["observation"])
-        return log_chances(logits, masks), self.critic(torch.cat(summaries, 1))
+        return masked_log_probs(logits, masks), self.critic(torch.cat(summaries, 1))
 
 
-def _sample(odds: Tensor) -> Tensor:
-    """One action for each row of probabilities. One of probability 0 is never drawn."""
-    running = odds.cumsum(1)
-    draws = (1 - torch.rand(len(running), 1, device=running.device)) * running[:, -1:]
-    return torch.searchsorted(running, draws)[:, 0]
+def _sample(probs: Tensor) -> Tensor:
+    """Sample one action from each row of probabilities. An action with probability 0 is never drawn."""
+    cumulative = probs.cumsum(1)
+    draws = (1 - torch.rand(len(cumulative), 1, device=cumulative.device)) * cumulative[:, -1:]
+    return torch.searchsorted(cumulative, draws)[:, 0]

@@ -1,11 +1,10 @@
-"""Stable-Baselines3 `VecEnv`s, which is an interface of its own, with what MaskablePPO looks for."""
+"""Adapters to Stable-Baselines3's `VecEnv` interface, with the action masks that MaskablePPO needs."""
 
 from collections.abc import Sequence
 from itertools import chain
 from time import perf_counter
 from typing import Any
 
-import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 from stable_baselines3.common.vec_env import VecEnv
@@ -16,50 +15,62 @@ from calbench_env.errors import FieldError, InputError
 
 
 class _MaskedVecEnv(VecEnv):
-    """Has no environment object for each game, so what is asked of those is answered by the whole."""
+    """A `VecEnv` without an environment object per game, so it answers queries about single games itself."""
 
     render_mode = None
     _masks: NDArray[np.int8] | None = None
 
     def action_masks(self) -> NDArray[np.bool_]:
+        """Return the action mask of each game's latest observation."""
         if self._masks is None:
             raise InputError("call reset() first")
         return self._masks.astype(np.bool_)
 
     def env_method(self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any) -> list[Any]:
+        """Return the action masks of the chosen games. The only method available is `action_masks`."""
         if method_name != "action_masks":
             raise AttributeError(f"these games have no method {method_name!r}, only action_masks")
         masks = self.action_masks()
-        return list(masks if indices is None else masks[list(self._get_indices(indices))])
+        return list(masks if indices is None else masks[self._selected(indices)])
 
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
-        return [getattr(self, attr_name)] * len(list(self._get_indices(indices)))
+        """Return this object's attribute, once for each chosen game."""
+        return [getattr(self, attr_name) for _ in self._selected(indices)]
 
     def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
+        """Always raises `AttributeError`, since the games' settings are fixed."""
         raise AttributeError(f"cannot set {attr_name!r}: the games' settings are fixed when they are made")
 
-    def env_is_wrapped(
-        self, wrapper_class: type[gymnasium.Wrapper[Any, Any, Any, Any]], indices: VecEnvIndices = None
-    ) -> list[bool]:
-        return [False for _ in self._get_indices(indices)]
+    def env_is_wrapped(self, wrapper_class: type, indices: VecEnvIndices = None) -> list[bool]:
+        """Return False for each chosen game, since none has a Gymnasium wrapper."""
+        return [False for _ in self._selected(indices)]
+
+    def step_async(self, actions: np.ndarray) -> None:
+        """Store one action per game, for `step_wait` to play."""
+        self._actions = actions
 
     def close(self) -> None:
-        """There is nothing to release."""
+        """Do nothing, since there are no resources to release."""
 
-    def _noting_masks(self, observation: Any) -> VecEnvObs:
+    def _selected(self, indices: VecEnvIndices) -> list[int]:
+        return [indices] if isinstance(indices, int) else list(range(self.num_envs) if indices is None else indices)
+
+    def _store_masks(self, observation: Any) -> VecEnvObs:
         self._masks = observation["action_mask"]
         return dict(observation)
 
 
 class SelfPlayVecEnv(_MaskedVecEnv):
-    """`calbench_env.vector_env`, with the same arguments. Each game is one stream of whichever seat is to act."""
+    """`calbench_env.vector_env` as a `VecEnv`, with the same arguments. Each step observes the seat that acts next."""
 
     seats: NDArray[np.int64]
-    """Which seat each game's latest observation is of."""
+    """The seat that each game's latest observation belongs to."""
 
     def __init__(self, num_envs: int = 1024, **settings: Any) -> None:
         if settings.get("reward_mode") == "individual":
-            problem = "one stream of every seat's steps suits only the team's reward; use the Gymnasium environment"
+            problem = (
+                "self-play interleaves all seats' steps, so it needs the team reward; use the Gymnasium environment"
+            )
             raise FieldError("reward_mode", problem)
         if not settings.get("copy", True):
             raise FieldError("copy", "cannot be off, since Stable-Baselines3 stores an observation after the next step")
@@ -67,30 +78,29 @@ class SelfPlayVecEnv(_MaskedVecEnv):
         super().__init__(num_envs, self.games.single_observation_space, self.games.single_action_space)
 
     def reset(self) -> VecEnvObs:
+        """Start new games, using any seed from `seed()` and any scenarios from `set_options()`."""
+        # `VecEnv` has no public way to read or clear these two. tests/training/test_sb3.py checks its private names.
         given = [options.get("scenario") for options in self._options]
         observation, extra = self.games.reset(seed=self._seeds[0], options={"scenario": given if any(given) else None})
         self.seats = extra["seat"]
         self._reset_seeds()
         self._reset_options()
-        return self._noting_masks(observation)
-
-    def step_async(self, actions: np.ndarray) -> None:
-        self._actions = actions
+        return self._store_masks(observation)
 
     def step_wait(self) -> VecEnvStepReturn:
+        """Play the stored actions, and return observations, rewards, dones and infos. Finished games restart."""
         observation, rewards, ended, _, extra = self.games.step(self._actions)
         self.seats = extra["seat"]
         infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
         for game in np.flatnonzero(ended).tolist():
             infos[game] = {"terminal_observation": extra["final_obs"][game], "TimeLimit.truncated": False}
-        return self._noting_masks(observation), rewards.astype(np.float32), ended, infos
+        return self._store_masks(observation), rewards.astype(np.float32), ended, infos
 
 
 class MixedVecEnv(_MaskedVecEnv):
-    """The games of a training run, of one kind or several. `seconds` is the time spent in stepping them."""
+    """Concatenates one `VecEnv` per game variant. `seconds` is the total time spent stepping them."""
 
-    acted: NDArray[np.int64]
-    """Which seat took each game's latest step. Among fixed teammates there is one learner, which counts as 0."""
+    acted: NDArray[np.int64]  # The seat that took each game's latest step; always 0 among fixed teammates.
 
     def __init__(self, parts: Sequence[VecEnv]) -> None:
         self.parts, self.seconds = parts, 0.0
@@ -98,21 +108,18 @@ class MixedVecEnv(_MaskedVecEnv):
         super().__init__(int(self._ends[-1]), parts[0].observation_space, parts[0].action_space)
 
     def reset(self) -> VecEnvObs:
-        return self._joined([part.reset() for part in self.parts])
-
-    def step_async(self, actions: np.ndarray) -> None:
-        self._actions = np.split(actions, self._ends[:-1])
+        return self._concatenate([part.reset() for part in self.parts])
 
     def step_wait(self) -> VecEnvStepReturn:
-        start = perf_counter()
+        actions_by_part, start = np.split(self._actions, self._ends[:-1]), perf_counter()
         self.acted = np.concatenate([getattr(part, "seats", [0] * part.num_envs) for part in self.parts])
-        steps = [part.step(actions) for part, actions in zip(self.parts, self._actions, strict=True)]
+        steps = [part.step(actions) for part, actions in zip(self.parts, actions_by_part, strict=True)]
         observations, rewards, ended, infos = zip(*steps, strict=True)
-        step = self._joined(observations), np.concatenate(rewards), np.concatenate(ended), list(chain(*infos))
+        step = self._concatenate(observations), np.concatenate(rewards), np.concatenate(ended), list(chain(*infos))
         self.seconds += perf_counter() - start
         return step
 
-    def _joined(self, observations: Sequence[Any]) -> VecEnvObs:
+    def _concatenate(self, observations: Sequence[Any]) -> VecEnvObs:
         if len(observations) == 1:
-            return self._noting_masks(observations[0])
-        return self._noting_masks({key: np.concatenate([one[key] for one in observations]) for key in observations[0]})
+            return self._store_masks(observations[0])
+        return self._store_masks({key: np.concatenate([one[key] for one in observations]) for key in observations[0]})

@@ -1,4 +1,4 @@
-"""The learning curve, as a CSV file and as a picture."""
+"""The learning curve, as a CSV file and as a plot."""
 
 import csv
 import io
@@ -25,11 +25,11 @@ def write_csv(path: Path, curve: Curve) -> None:
 
 
 def draw(path: Path, curves: Mapping[str, Curve], references: Mapping[str, Mapping[str, float]]) -> None:
-    """Each curve against PPO's steps, from where PPO began, and a level line for each reference team."""
+    """Plot each curve against PPO steps, with a horizontal line for each reference team."""
     figure = Figure(figsize=(12, 3.3), layout="constrained")
     for panel, (name, title) in zip(figure.subplots(1, len(_PANELS)), _PANELS.items(), strict=True):
         for label, curve in curves.items():
-            latest = {row["steps"]: row[name] for row in curve}  # Lessons are all at step 0.
+            latest = {row["steps"]: row[name] for row in curve}  # Of the lessons, all at step 0, keep the last.
             panel.plot(list(latest), list(latest.values()), marker=".", label=label)
         for (label, figures), dashes in zip(references.items(), ("--", ":", "-."), strict=False):
             panel.axhline(figures[name], color="0.3", linestyle=dashes, linewidth=1, label=label)

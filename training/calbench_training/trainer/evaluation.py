@@ -1,4 +1,4 @@
-"""The network's real figures, from the AEC environment, on games that training never draws."""
+"""Evaluates a policy in the AEC environment, on held-out games that are the same for every recipe seed."""
 
 from collections.abc import Callable
 from random import Random
@@ -9,19 +9,16 @@ from calbench_env.single import Player
 from calbench_training.episodes import play_game, stream_seed, teammate_makers, whole_game_env
 from calbench_training.recipe import Recipe
 
-FIGURES = ("score", "success_rate", "excess_cost", "vps", "messages")
+_METRICS = ("score", "success_rate", "excess_cost", "vps", "messages")
 
 
-def held_out(recipe: Recipe, learner: Callable[[int], Player]) -> dict[str, float]:
-    """Means over the same games whatever the recipe's seed, and the half-width of the score's 95% interval.
-
-    `learner` makes the policy for a seat.
-    """
+def evaluate_held_out(recipe: Recipe, learner: Callable[[int], Player]) -> dict[str, float]:
+    """Return mean metrics and the half-width of the score's 95% confidence interval. `learner(seat)` is a policy."""
     env = whole_game_env(recipe.env)
     teammates = teammate_makers(recipe.teammates, recipe.shape)
     games = []
     for number in range(recipe.evaluation.games):
         play_game(env, learner, teammates, Random(stream_seed("held out", number)))
         games.append(env.metrics())
-    means = {name: fmean(getattr(game, name) for game in games) for name in FIGURES}
+    means = {name: fmean(getattr(game, name) for game in games) for name in _METRICS}
     return means | {"score_margin": t_interval([game.score for game in games]).margin}

@@ -1,4 +1,4 @@
-"""A training run's folder: its checkpoint, and the lessons that imitation has yet to finish with."""
+"""A training run's folder: its checkpoint, and the demonstrations that are kept until imitation ends."""
 
 import io
 import shutil
@@ -24,14 +24,13 @@ LOGS = "tensorboard"
 
 @dataclass
 class Checkpoint:
-    """How far a run has come."""
+    """The progress of a run, and the state needed to resume it."""
 
     lessons: int = 0
     steps: int = 0
     seconds: float = 0.0
-    ppo_seconds: float = 0.0
-    """Of `seconds`, those in PPO's rollouts and updates; and of those, the ones in the environments."""
-    env_seconds: float = 0.0
+    ppo_seconds: float = 0.0  # The part of `seconds` spent in PPO's rollouts and updates.
+    env_seconds: float = 0.0  # The part of `ppo_seconds` spent stepping environments.
     curve: list[dict[str, Any]] = field(default_factory=list)
     references: dict[str, dict[str, float]] = field(default_factory=dict)
     policy: dict[str, Any] | None = None
@@ -47,7 +46,7 @@ def open_folder(folder: Path, identity: dict[str, Any]) -> Iterator[Checkpoint]:
             yield _load_checkpoint(folder / _CHECKPOINT)
         except Exception:
             if not (folder / _CHECKPOINT).exists() and not (folder / _LESSONS).exists():
-                # Nothing was done, so leave the folder to the corrected recipe.
+                # Nothing was saved, so free the folder for a corrected recipe.
                 shutil.rmtree(folder / LOGS, ignore_errors=True)
                 (folder / _FORMAT.manifest).unlink()
             raise
@@ -74,11 +73,8 @@ def load_lesson(folder: Path, lesson: int) -> Examples | None:
     path = folder / _LESSONS / f"{lesson}.npz"
     if not path.exists():
         return None
-    with (
-        _undamaged(path, "delete it, and that lesson is played again"),
-        path.open("rb") as file,
-        np.load(file, allow_pickle=False) as stored,
-    ):
+    advice = "delete it, and that lesson is played again"
+    with _reporting_damage(path, advice), path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
         return Examples(**stored)
 
 
@@ -89,15 +85,15 @@ def drop_lessons(folder: Path) -> None:
 def _load_checkpoint(path: Path) -> Checkpoint:
     if not path.exists():
         return Checkpoint()
-    with _undamaged(path, "go on from policy.npz in another folder, with --start-from"):
+    with _reporting_damage(path, "continue from policy.npz in another folder, with --start-from"):
         return Checkpoint(**torch.load(path, map_location="cpu", weights_only=True))
 
 
 @contextmanager
-def _undamaged(path: Path, advice: str) -> Iterator[None]:
+def _reporting_damage(path: Path, advice: str) -> Iterator[None]:
     try:
         yield
     except (PermissionError, MemoryError):
         raise
-    except Exception:  # Zip, NumPy and PyTorch each have errors of their own.
+    except Exception:  # Zip, NumPy and PyTorch each raise their own exception types.
         raise InputError(f"{path} is damaged; {advice}") from None

@@ -1,4 +1,4 @@
-"""What makes two training runs the same run: the recipe, and the policies and weights that it names."""
+"""The identity of a training run, which must match to resume: the recipe, and the policies and weights it names."""
 
 from pathlib import Path
 from typing import Any
@@ -16,10 +16,9 @@ from calbench_training.recipe import Recipe
 
 
 def starting_policy(recipe: Recipe) -> Learned | None:
-    if recipe.start_from is None:
+    if (spec := recipe.start_from) is None:
         return None
     try:
-        spec = recipe.start_from
         policy = Learned() if spec == "learned" else Learned.from_spec(spec.removeprefix("learned:"))
         policy.check_game_size(*recipe.shape)
     except InputError as error:
@@ -28,7 +27,7 @@ def starting_policy(recipe: Recipe) -> Learned | None:
 
 
 def identify(recipe: Recipe, start: Learned | None) -> dict[str, Any]:
-    """Also tries out each policy, so that a bad SPEC stops the run before it starts."""
+    """Return the run's identity. This also loads each policy, so that a bad SPEC fails before training starts."""
     resolve.cache_clear()  # A policy's file may have been edited since this process last ran it.
     if recipe.imitation.teacher is not None:
         teacher_makers(recipe)
@@ -39,11 +38,11 @@ def identify(recipe: Recipe, start: Learned | None) -> dict[str, Any]:
         teammate_makers(spec, recipe.shape, field)
 
     specs = filter(None, [recipe.imitation.teacher, *teammates.values()])
-    watched = {"policy_code": Roster(specs).digests()["policy_code"], "starting_weights": start and start.fingerprint()}
+    digests = {"policy_code": Roster(specs).digests()["policy_code"], "starting_weights": start and start.fingerprint()}
     settings = {key: value for key, value in recipe.stored().items() if key != "version"}
-    return {"env_version": ENV_VERSION} | settings | {key: value for key, value in watched.items() if value}
+    return {"env_version": ENV_VERSION} | settings | {key: value for key, value in digests.items() if value}
 
 
 def default_folder(identity: dict[str, Any]) -> Path:
-    """The same run resumes, and any other starts afresh."""
+    """Name the folder after the identity, so that the same run resumes and any other starts afresh."""
     return Path("runs") / f"train-{digest([to_line(identity)])[:10]}"

@@ -1,6 +1,6 @@
-"""What a run needs of PPO, and the choice between Stable-Baselines3's and RLlib's."""
+"""The training loop's interface to PPO, and the choice between Stable-Baselines3 and RLlib."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Protocol
 
@@ -17,14 +17,11 @@ from calbench_training.sb3.learner import Sb3Learner
 
 class Learner(Protocol):
     num_timesteps: int
+    actors: list[Actor]  # One that all seats share, or one per seat.
 
     @property
     def policy(self) -> torch.nn.Module:
-        """All that it learns."""
-
-    @property
-    def actors(self) -> Sequence[Actor]:
-        """One for every seat, or one for each."""
+        """A module that holds every trainable parameter."""
 
     @property
     def env_seconds(self) -> float: ...
@@ -42,14 +39,14 @@ LearnerMaker = Callable[[Recipe, NetworkSettings, int, torch.device, Logger], Le
 
 
 @contextmanager
-def library_for(recipe: Recipe, ray_address: str | None) -> Iterator[LearnerMaker]:
+def learner_class_for(recipe: Recipe, ray_address: str | None) -> Iterator[LearnerMaker]:
     if recipe.rllib is None:
         if ray_address is not None:
             raise FieldError("ray", "is for a recipe with the table rllib, such as the built-in one of that name")
         yield Sb3Learner
         return
     require_rllib()
-    # With fewer CPUs than runners, RLlib would wait for the rest for ever.
+    # With fewer CPUs than runners, RLlib would wait for the missing CPUs for ever.
     with connected_ray(LOCAL if ray_address is None else ray_address, cpus=max(1, recipe.rllib.runners), echo=False):
         from calbench_training.rllib.learner import RllibLearner
 

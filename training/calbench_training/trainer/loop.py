@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Callable, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
-from functools import partial
 from itertools import count
 from pathlib import Path
 from time import perf_counter
@@ -13,7 +12,7 @@ from typing import Any
 import torch
 from stable_baselines3.common.logger import Logger, TensorBoardOutputFormat
 
-from calbench_agents import Learned, Policy, make_policy
+from calbench_agents import Learned, make_policy
 from calbench_agents.learned.files import save_network
 from calbench_agents.learned.weights_cache import pinned_weights
 from calbench_env.errors import FieldError, InputError, brief
@@ -24,9 +23,9 @@ from calbench_training.imitation.fitting import fit
 from calbench_training.recipe import Recipe
 from calbench_training.trainer import curve, folder
 from calbench_training.trainer.device import torch_on
-from calbench_training.trainer.evaluation import held_out
+from calbench_training.trainer.evaluation import evaluate_held_out
 from calbench_training.trainer.identity import default_folder, identify, starting_policy
-from calbench_training.trainer.learners import Learner, library_for
+from calbench_training.trainer.learners import Learner, learner_class_for
 
 _SECONDS_BETWEEN_CHECKPOINTS = 5
 _REFERENCES = ("imap", "silent")
@@ -37,14 +36,14 @@ OnEvaluation = Callable[[Mapping[str, Any]], object]
 
 @dataclass(frozen=True)
 class Training:
-    """A finished run."""
+    """The result of a finished training run."""
 
     folder: Path
     weights: Path
-    """Seat 0's, if each has its own."""
+    """The weights file; seat 0's file if each seat has its own network."""
     curve: list[dict[str, Any]]
     references: dict[str, dict[str, float]]
-    """The figures of scripted policies in the learner's place, on the same held-out games."""
+    """The metrics of scripted policies in the learner's place, on the same held-out games."""
     seconds: float
     env_share: float | None
     """The share of PPO's time that went on stepping the environments, scripted teammates included."""
@@ -64,45 +63,44 @@ def train(
     on_progress: OnProgress = lambda *_: None,
     on_evaluation: OnEvaluation = lambda _: None,
 ) -> Training:
-    """Train as `calbench train` does. The same call again resumes.
+    """Train as `calbench train` does. Repeating the call resumes the run.
 
     `ray` is the address of a cluster for RLlib's runners, which otherwise get a local instance.
-    `on_start` gets the folder, and whether the run was begun before; `on_progress`, what is being done, how much of it
-    is done and its total; `on_evaluation`, each row of the curve.
+    The callbacks are `on_start(folder, resumed)`, `on_progress(activity, done, total)` and `on_evaluation(curve_row)`.
     """
     if not isinstance(recipe, Recipe):
         raise FieldError("recipe", f"should be a Recipe, as from load_recipe, got {brief(recipe)}")
-    for setting, effect in (("critic_first", "PPO will not change the policy"), ("free_talk", "talk will never cost")):
+    for setting, effect in (("critic_first", "PPO will not change the policy"), ("free_talk", "talk will stay free")):
         if 0 < recipe.ppo.steps <= getattr(recipe.ppo, setting):
-            warnings.warn(f"ppo.{setting} is no less than ppo.steps, so {effect}; lower it with --set", stacklevel=3)
+            warnings.warn(f"ppo.{setting} is at least ppo.steps, so {effect}; lower it with --set", stacklevel=3)
     start = starting_policy(recipe)
     identity = identify(recipe, start)
-    home = default_folder(identity) if out is None else Path(out)
+    out_dir = default_folder(identity) if out is None else Path(out)
     with (
-        torch_on(device, threads) as where,
-        library_for(recipe, ray) as make_learner,
-        folder.open_folder(home, {"rllib": None} | identity) as checkpoint,
-        closing(Logger(None, [TensorBoardOutputFormat(str(home.absolute() / folder.LOGS))])) as logger,
+        torch_on(device, threads) as torch_device,
+        learner_class_for(recipe, ray) as make_learner,
+        folder.open_folder(out_dir, {"rllib": None} | identity) as checkpoint,
+        closing(Logger(None, [TensorBoardOutputFormat(str(out_dir.absolute() / folder.LOGS))])) as logger,
     ):
-        on_start(home, checkpoint.policy is not None)
+        on_start(out_dir, checkpoint.policy is not None)
         on_progress("Setting up (the first use is slow)", 0, 1)
         size = recipe.network if start is None else start.network.size
-        with closing(make_learner(recipe, size, checkpoint.steps, where, logger)) as learner:
-            run = _Run(recipe, home.absolute(), checkpoint, learner, logger, on_progress, on_evaluation)
+        with closing(make_learner(recipe, size, checkpoint.steps, torch_device, logger)) as learner:
+            run = _Run(recipe, out_dir.absolute(), checkpoint, learner, logger, on_progress, on_evaluation)
             run.restore(start)
             run.imitate()
-            run.reinforce()
+            run.run_ppo()
             run.save()
     share = checkpoint.env_seconds / checkpoint.ppo_seconds if checkpoint.env_seconds else None
-    files = [home / name for name in folder.weights_files(recipe.networks)]
+    files = [out_dir / name for name in folder.weights_files(recipe.networks)]
     team = ",".join(f"learned:{file}" for file in files)
-    return Training(home, files[0], checkpoint.curve, checkpoint.references, checkpoint.seconds, share, team)
+    return Training(out_dir, files[0], checkpoint.curve, checkpoint.references, checkpoint.seconds, share, team)
 
 
 @dataclass
 class _Run:
     recipe: Recipe
-    home: Path
+    out_dir: Path
     checkpoint: folder.Checkpoint
     learner: Learner
     logger: Logger
@@ -116,11 +114,11 @@ class _Run:
             self.learner.policy.load_state_dict(done.policy)
             self.learner.restore_optimizer(done.optimizer)
         elif start is not None:
-            self._give_all({name: torch.tensor(array) for name, array in start.network.arrays.items()})
+            self._load_into_actors({name: torch.tensor(array) for name, array in start.network.arrays.items()})
         for row in done.curve:
             self.on_evaluation(row)
         if not done.references:
-            done.references = {name: held_out(self.recipe, partial(_scripted, name)) for name in _REFERENCES}
+            done.references = {name: self._evaluate_scripted(name) for name in _REFERENCES}
 
     def imitate(self) -> None:
         settings, done, actor = self.recipe.imitation, self.checkpoint, self.learner.actors[0]
@@ -129,11 +127,11 @@ class _Run:
         lessons = []
         for lesson in range(settings.lessons):
             name = f"Lesson {lesson + 1} of {settings.lessons}"
-            examples = folder.load_lesson(self.home, lesson)
+            examples = folder.load_lesson(self.out_dir, lesson)
             if examples is None:
                 student = actor.export() if lesson else None
                 examples = demonstrate(self.recipe, lesson, student, self._counter(f"{name}: playing", settings.games))
-                folder.save_lesson(self.home, lesson, examples)
+                folder.save_lesson(self.out_dir, lesson, examples)
             lessons.append(examples)
             if lesson >= done.lessons:
                 seed = stream_seed(self.recipe.seed, "fit", lesson)
@@ -141,13 +139,13 @@ class _Run:
                 self.logger.record("imitation/loss", loss)
                 self.logger.dump(lesson + 1)
                 done.lessons = lesson + 1
-                self._give_all(actor.state_dict())
+                self._load_into_actors(actor.state_dict())
                 self._save_weights(["imitation.npz"])
                 self._evaluate(f"lesson {lesson + 1}")
 
-    def reinforce(self) -> None:
+    def run_ppo(self) -> None:
         total, times, done, learner = self.recipe.ppo.steps, self.recipe.evaluation.times, self.checkpoint, self.learner
-        folder.drop_lessons(self.home)
+        folder.drop_lessons(self.out_dir)
         if not done.curve:
             self._evaluate("start")
         while done.steps < total:
@@ -163,15 +161,15 @@ class _Run:
                 self._save_checkpoint()
 
     def save(self) -> None:
-        """The checkpoint is the record, and every other file can be made from it."""
+        """Write the checkpoint, and the weights and learning curve that derive from it."""
         self._save_checkpoint()
-        curve.write_csv(self.home / "curve.csv", self.checkpoint.curve)
-        curve.draw(self.home / "curve.png", {"learned": self.checkpoint.curve}, self.checkpoint.references)
+        curve.write_csv(self.out_dir / "curve.csv", self.checkpoint.curve)
+        curve.draw(self.out_dir / "curve.png", {"learned": self.checkpoint.curve}, self.checkpoint.references)
 
     def _evaluate(self, stage: str) -> None:
         done, logger = self.checkpoint, self.logger
         networks = [actor.export() for actor in self.learner.actors]
-        figures = held_out(self.recipe, lambda seat: Learned(networks[seat % len(networks)]))
+        figures = evaluate_held_out(self.recipe, lambda seat: Learned(networks[seat % len(networks)]))
         seconds = round(done.seconds + perf_counter() - self._saved_at, 1)
         done.curve.append({"stage": stage, "steps": done.steps, "seconds": seconds} | figures)
         for name, value in figures.items():
@@ -180,28 +178,27 @@ class _Run:
         self.save()
         self.on_evaluation(done.curve[-1])
 
+    def _evaluate_scripted(self, name: str) -> dict[str, float]:
+        return evaluate_held_out(self.recipe, lambda _seat: make_policy(name))
+
     def _save_checkpoint(self) -> None:
         done, now = self.checkpoint, perf_counter()
         if not all(parameter.isfinite().all() for parameter in self.learner.policy.parameters()):
             raise InputError("training has diverged; try a lower learning rate. The last checkpoint is kept")
         done.seconds, self._saved_at = done.seconds + now - self._saved_at, now
         done.policy, done.optimizer = self.learner.policy.state_dict(), self.learner.optimizer_state()
-        folder.save_checkpoint(self.home, done)
+        folder.save_checkpoint(self.out_dir, done)
         self._save_weights(folder.weights_files(self.recipe.networks))
 
     def _save_weights(self, names: list[str]) -> None:
         origin = {"recipe": self.recipe.stored(), "steps": self.checkpoint.steps}
         for name, actor in zip(names, self.learner.actors, strict=False):
-            save_network(self.home / name, actor.export(), origin)
+            save_network(self.out_dir / name, actor.export(), origin)
 
-    def _give_all(self, weights: Mapping[str, torch.Tensor]) -> None:
+    def _load_into_actors(self, weights: Mapping[str, torch.Tensor]) -> None:
         for actor in self.learner.actors:
             actor.load_state_dict(weights)
 
     def _counter(self, what: str, total: int) -> Callable[[], object]:
         done = count(1)
         return lambda: self.on_progress(what, next(done), total)
-
-
-def _scripted(name: str, _seat: int) -> Policy:
-    return make_policy(name)
