@@ -131,7 +131,8 @@ def test_a_forked_child_does_not_hide_the_death_of_its_worker(tmp_path, monkeypa
     job += "time.sleep(20)\nos._exit(0)"
     with closing(ProcessPool(1)) as pool, pytest.warns(UserWarning, match="status 3"), pytest.raises(WorkerDiedError):
         pool.call("a job", exec, job, {"path": tmp_path / "child"})
-    assert is_running(child := int((tmp_path / "child").read_text()))
+    child = int((tmp_path / "child").read_text())
+    assert is_running(child)
     os.kill(child, signal.SIGKILL)
 
 
