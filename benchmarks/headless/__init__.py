@@ -1,4 +1,4 @@
-"""Headless Chromium, for the tests and the benchmark of the report. It is not installed."""
+"""Starts headless Chromium for the report's tests and benchmark. This package is not part of the installed product."""
 
 import shutil
 from collections.abc import Iterator
@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager
 from playwright.sync_api import Browser, sync_playwright
 
 _NAMES = ("chromium", "chromium-browser", "google-chrome")
-# The browser must not call home, and can look up no host.
+# These flags turn off the browser's background traffic and DNS lookups.
 _FLAGS = [
     "--disable-gpu",
     "--disable-quic",

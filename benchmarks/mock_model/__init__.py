@@ -1,4 +1,4 @@
-"""A scripted stand-in for a model and its server, for the tests and the benchmark. It is not installed."""
+"""A mock language model and chat server for tests and benchmarks. This package is not part of the installed product."""
 
 from mock_model.player import play_imap
 from mock_model.server import ChatServer, Request, Response, completion, failure

@@ -1,4 +1,4 @@
-"""Plays IMAP from the words of the prompts alone. It imports nothing of the game, so it shows that they are enough."""
+"""A mock model that plays IMAP. It imports nothing from the game, which shows that the prompts alone are enough."""
 
 import json
 import re
@@ -18,8 +18,8 @@ class _Round:
     leads: bool
     free: list[int]
     costs: Costs
-    mail: list[tuple[int, str]]
-    said: str
+    received: list[tuple[int, str]]
+    sent: str
 
 
 def play_imap(chat: Sequence[Mapping[str, str]]) -> str:
@@ -28,11 +28,10 @@ def play_imap(chat: Sequence[Mapping[str, str]]) -> str:
         return "OK"
     now, state = chat[-1]["content"], _read_round(int(seat[1]), chat)
     request = now.rpartition("\n")[2]
-    actions = _talk(state, _mail(now)) if request.startswith("Talk") else []
+    actions = _talk(state, _received(now)) if request.startswith("Talk") else []
     if request.startswith("Decision") and (slot := _agreed(state)) is not None and state.costs[slot] is not None:
-        actions = (
-            [{"type": "reschedule", "from_slot": slot, "to_slot": state.free[0]}] if slot not in state.free else []
-        )
+        if slot not in state.free:
+            actions.append({"type": "reschedule", "from_slot": slot, "to_slot": state.free[0]})
         actions.append({"type": "schedule", "slot": slot})
     return json.dumps({"thinking": f"I am agent {state.me}.", "actions": actions})
 
@@ -51,15 +50,15 @@ def _read_round(me: int, chat: Sequence[Mapping[str, str]]) -> _Round:
     for slot, text in enumerate(slots):
         errand = re.match(r"errand \d+, cost (\d+)", text)
         costs[slot] = 0 if slot in free else int(errand[1]) if errand and free else None
-    heard, said = (
+    heard, sent = (
         "\n".join(message["content"] for message in chat[first:] if message["role"] == role)
         for role in ("user", "assistant")
     )
     others = [agent for agent in participants if agent != me]
-    return _Round(me, others, me == participants[0], free, costs, _mail(heard), said)
+    return _Round(me, others, me == participants[0], free, costs, _received(heard), sent)
 
 
-def _mail(text: str) -> list[tuple[int, str]]:
+def _received(text: str) -> list[tuple[int, str]]:
     lines = re.findall(r"^From agent (\d+) to you[^:]*: (.*)", text, re.MULTILINE)
     return [(int(sender), _QUOTED.sub("", words)) for sender, words in lines]
 
@@ -71,8 +70,8 @@ def _talk(state: _Round, inbox: list[tuple[int, str]]) -> list[dict[str, Any]]:
         if asked := list(state.costs) if "Tell me about all your slots." in words else proposed:
             answers = [{"kind": "cost", "slot": slot, "value": state.costs[slot]} for slot in asked]
             actions.append({"type": "dm", "to": sender, "statements": answers})
-    if state.leads and state.others and '"confirm"' not in state.said:
-        if '"ask"' not in state.said:
+    if state.leads and state.others and '"confirm"' not in state.sent:
+        if '"ask"' not in state.sent:
             actions.append({"type": "participant_groupchat", "statements": [{"kind": "ask"}]})
         elif (slot := _agreed(state)) is not None:
             actions.append({"type": "participant_groupchat", "statements": [{"kind": "confirm", "slot": slot}]})
@@ -80,13 +79,13 @@ def _talk(state: _Round, inbox: list[tuple[int, str]]) -> list[dict[str, Any]]:
 
 
 def _agreed(state: _Round) -> int | None:
-    """The confirmed slot, or for the leader the cheapest one that all can clear."""
-    confirms = re.findall(r"The meeting goes in slot (\d+)\.", " ".join(words for _, words in state.mail))
+    """Return the confirmed slot or, for the leader, the cheapest slot that every participant can clear."""
+    confirms = re.findall(r"The meeting goes in slot (\d+)\.", " ".join(words for _, words in state.received))
     if confirms or not state.leads:
         return int(confirms[-1]) if confirms else None
     totals = {slot: cost for slot, cost in state.costs.items() if cost is not None}
     for agent in state.others:
-        words = " ".join(words for sender, words in state.mail if sender == agent)
+        words = " ".join(words for sender, words in state.received if sender == agent)
         costs = {int(slot): 0 for slot in re.findall(r"I can clear slot (\d+)\.", words)}
         costs |= {int(slot): int(cost) for slot, cost in re.findall(r"Clearing slot (\d+) costs me (\d+)\.", words)}
         totals = {slot: total + costs[slot] for slot, total in totals.items() if slot in costs}

@@ -1,4 +1,4 @@
-"""A chat server on the loopback address, whose every response is up to a function."""
+"""An OpenAI-compatible chat server on the loopback address, whose responses come from a given function."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -30,11 +30,11 @@ class Response:
 
 
 Script = Callable[[Request], str | Response | None]
-"""Gives a reply's text, a whole response, or None to hang up."""
+"""Returns the reply's text, a whole response, or None to close the connection."""
 
 
 def completion(request: Request, content: Any, finish_reason: str = "stop", **message: Any) -> Response:
-    """A word counts as a token."""
+    """Build a chat completion response. Each word counts as one token."""
     prompt_tokens = sum(len(said["content"].split()) for said in request.chat)
     choice = {"message": {"role": "assistant", "content": content, **message}, "finish_reason": finish_reason}
     usage = {"prompt_tokens": prompt_tokens, "completion_tokens": len(str(content or "").split())}
@@ -55,7 +55,7 @@ class ChatServer(ThreadingHTTPServer):
         self.connections: set[socket] = set()
 
     def server_bind(self) -> None:
-        """The inherited one also looks up the machine's name."""
+        """Bind without the base class's DNS lookup of the host name."""
         self.socket.bind(self.server_address)
         self.server_port = self.socket.getsockname()[1]
 
@@ -94,14 +94,11 @@ class _Handler(BaseHTTPRequestHandler):
             response = completion(request, response)
         body = response.body if isinstance(response.body, bytes) else json.dumps(response.body).encode()
         self.send_response(response.status)
-        for name, value in {
-            "Content-Type": "application/json",
-            "Content-Length": len(body),
-            **response.headers,
-        }.items():
+        headers = {"Content-Type": "application/json", "Content-Length": len(body), **response.headers}
+        for name, value in headers.items():
             self.send_header(name, str(value))
         self.end_headers()
         self.wfile.write(body)
 
     def log_message(self, format: str, *args: Any) -> None:
-        """Says nothing."""
+        """Suppress request logging."""

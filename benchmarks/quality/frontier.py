@@ -12,21 +12,22 @@ from calbench_agents.sieve.policy import DEFAULT_PRIVACY
 from calbench_env import generate_scenarios
 from calbench_env.metrics.intervals import Estimate
 from calbench_eval import audit
-from calbench_eval.auditing.run import FEWEST_GAMES, USUAL_GAMES, Audit
-from calbench_eval.cli.support import playing, run_command
+from calbench_eval.auditing.run import DEFAULT_GAMES, MIN_GAMES, Audit
+from calbench_eval.cli.errors import run_command
+from calbench_eval.cli.progress import playing
 from calbench_eval.results.formatting import percent, plus_minus
 
 PRIVACIES = (0, DEFAULT_PRIVACY, 0.003, 0.03, 0.1, 0.3, 1, 10)
 
 _SIEVE, _OTHERS = "#0072b2", "#d55e00"
-# A label's offset from its point, and its alignment. Points that lie close to another have a place of their own.
+# A label's offset from its point, and its alignment. `_PLACES` moves the labels that would overlap.
 _LEFT, _RIGHT = ((-7, -4), "right"), ((6, 3), "left")
 _PLACES = {"0": _RIGHT, "default": ((-4, -14), "right"), "silent": _LEFT, "dsm-welfare": _LEFT}
 
 
 @click.command(context_settings={"show_default": True})
 @click.option("--team", "teams", metavar="SPEC", multiple=True, help="A team to add to the plot. Repeatable.")
-@click.option("--games", type=click.IntRange(FEWEST_GAMES), default=USUAL_GAMES)
+@click.option("--games", type=click.IntRange(MIN_GAMES), default=DEFAULT_GAMES)
 @click.option("--seed", type=click.IntRange(0), default=0)
 @click.option("--out", metavar="DIR", type=click.Path(file_okay=False, path_type=Path), default="runs")
 def main(teams: tuple[str, ...], games: int, seed: int, out: Path) -> None:

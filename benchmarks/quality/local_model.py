@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 import click
 
 from calbench_env import generate_scenarios, save_scenarios
-from calbench_eval.cli.support import run_command, say
+from calbench_eval.cli.errors import run_command, say
 
 _GAME = "--max-sweeps 2 --max-retries 1 --max-tokens 96 --temperature 0 --concurrency 1 --api-key-env="
 _SECONDS_TO_START = 600
@@ -23,7 +23,7 @@ _SECONDS_TO_START = 600
 @click.option("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="A chat model on the Hugging Face Hub.")
 @click.option("--tools", required=True, type=Path, help="The folder that holds the commands hf and transformers.")
 def main(model: str, tools: Path) -> None:
-    """3 agents, 6 slots and 2 meetings of 2."""
+    """Play one game with 3 agents, 6 slots and 2 meetings of 2 participants."""
     quiet = os.environ | {"HF_HUB_DISABLE_UPDATE_CHECK": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
     wanted = [f"--include=*.{kind}" for kind in ("json", "safetensors", "txt", "jinja", "model")]
     if subprocess.run([tools / "hf", "download", model, *wanted], env=quiet, stdout=sys.stderr).returncode:

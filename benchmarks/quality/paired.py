@@ -10,7 +10,8 @@ from calbench_agents.baselines import BASELINES
 from calbench_env import Metrics, Scenario, generate_scenarios
 from calbench_env.metrics.intervals import t_interval
 from calbench_eval import play
-from calbench_eval.cli.support import playing, run_command
+from calbench_eval.cli.errors import run_command
+from calbench_eval.cli.progress import playing
 
 FIGURES = "failed meetings | excess cost | VPS | messages | score"
 
@@ -21,7 +22,7 @@ FIGURES = "failed meetings | excess cost | VPS | messages | score"
 @click.option("--games", type=click.IntRange(2), default=1000, help="Tasks of each setting.")
 @click.option("--seed", type=click.IntRange(0), default=0)
 def main(team: str, against: tuple[str, ...], games: int, seed: int) -> None:
-    """Mean figures, and the paired difference in score with its 95% interval."""
+    """Print the mean figures, and the paired difference in score with its 95% confidence interval."""
     click.echo(f"| setting | team | {FIGURES} | `{team}` is ahead by |")
     click.echo("|---" * 8 + "|")
     for setting in ("uniform", "varied", "blocked"):
@@ -32,7 +33,7 @@ def main(team: str, against: tuple[str, ...], games: int, seed: int) -> None:
 
 
 def compared(shown: Sequence[Metrics], ahead: Sequence[Metrics], behind: Sequence[Metrics]) -> str:
-    """The cells for the `FIGURES` of one team's games, and one for how far one team's scores are above another's."""
+    """Format the `FIGURES` of `shown` as table cells, then the paired score difference `ahead` minus `behind`."""
     lead = t_interval([own.score - other.score for own, other in zip(ahead, behind, strict=True)])
     cells = [
         str(sum(game.meetings - game.scheduled for game in shown)),

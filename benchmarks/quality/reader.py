@@ -10,7 +10,7 @@ from calbench_env import Message, Statement, read_statements
 from calbench_env.io.action_json import statement_from_json
 from calbench_env.io.json_files import read_records
 from calbench_env.metrics.intervals import wilson_interval
-from calbench_eval.cli.support import blaming_flags, run_command
+from calbench_eval.cli.errors import errors_name_flags, run_command
 from calbench_eval.readers.choice import DEFAULT_READER, Reader, choose_reader
 from calbench_eval.readers.judge import judge_message
 
@@ -24,7 +24,7 @@ _AGENTS, _SLOTS = 5, 16
 @click.option("--base-url", metavar="URL", help="The judge's server. Its calls are not journalled here.")
 def main(files: tuple[Path, ...], reader: str, base_url: str | None) -> None:
     """Print Markdown. A sentence is right if the reader finds its statements and no others."""
-    with blaming_flags():
+    with errors_name_flags():
         chosen = choose_reader(reader, {"base_url": base_url})
     click.echo("| set | sentences | right | with a false statement | precision | recall |\n" + "|---" * 6 + "|")
     for file in files or sorted(_SETS.glob("*.jsonl"), key=lambda path: path.stem):

@@ -9,7 +9,8 @@ from calbench_agents.baselines import BASELINES
 from calbench_env import generate_scenarios
 from calbench_env.metrics.intervals import t_interval
 from calbench_eval import play
-from calbench_eval.cli.support import playing, run_command
+from calbench_eval.cli.errors import run_command
+from calbench_eval.cli.progress import playing
 from calbench_eval.results.formatting import plus_minus
 
 
@@ -19,7 +20,7 @@ from calbench_eval.results.formatting import plus_minus
 @click.option("--games", type=click.IntRange(2), default=500)
 @click.option("--seed", type=click.IntRange(0), default=0)
 def main(policy: str, like: str, games: int, seed: int) -> None:
-    """The share of meetings scheduled and the score, by how many seats the policy has. They are drawn for each task."""
+    """Print the success rate and score by the number of seats that the policy holds. Seats are drawn for each task."""
     tasks, rng = generate_scenarios(games, seed=seed, like=like), Random(seed)
     seats = range(tasks[0].num_agents)
     orders, counts = [rng.sample(seats, len(seats)) for _ in tasks], (0, 1, len(seats) // 2, len(seats) - 1)

@@ -5,6 +5,7 @@ import sys
 from time import perf_counter
 from typing import NamedTuple
 
+RSS_TO_MEGABYTES = 1e-6 if sys.platform == "darwin" else 1024e-6  # macOS reports bytes, and Linux KiB.
 _MEASURED = """
 import atexit, resource, time
 peak = lambda who: resource.getrusage(who).ru_maxrss
@@ -17,15 +18,15 @@ main()
 class Measured(NamedTuple):
     seconds: float
     own_seconds: float
-    """Of CPU time, in the command's own process and not in its workers."""
+    """CPU time in the command's own process, excluding its workers."""
     megabytes: float
-    """The peak of resident memory. It is never less than the caller's, so a caller that wants it imports little."""
+    """Peak resident memory. It is never below the caller's own, so the caller should import little."""
     worker_megabytes: float
 
 
 def measure(*args: object) -> Measured:
     start = perf_counter()
     printed = subprocess.check_output([sys.executable, "-c", _MEASURED, *map(str, args)], text=True)
-    seconds, unit = perf_counter() - start, 1e-6 if sys.platform == "darwin" else 1024e-6
+    seconds = perf_counter() - start
     own_seconds, peak, workers_peak = map(float, printed.splitlines()[-1].split())
-    return Measured(seconds, own_seconds, peak * unit, workers_peak * unit)
+    return Measured(seconds, own_seconds, peak * RSS_TO_MEGABYTES, workers_peak * RSS_TO_MEGABYTES)

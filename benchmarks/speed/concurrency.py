@@ -1,6 +1,6 @@
 """`calbench eval` against a scripted server that takes 200 ms a call: 32 games at a time, then one at a time.
 
-Each run is the whole command in a process of its own, with its start, the check and the journals.
+Each time covers the whole command in a new process, including start-up, the preflight check and journal writes.
 """
 
 import tempfile

@@ -14,10 +14,10 @@ from headless import chromium
 
 
 @click.command(context_settings={"show_default": True})
-@click.option("--games", type=click.IntRange(1), default=5000, help="In all, shared among the teams.")
+@click.option("--games", type=click.IntRange(1), default=5000, help="The total, split among the teams.")
 @click.option("--team", "teams", metavar="SPEC", multiple=True, default=SCRIPTED_TEAMS, help="Repeatable.")
 def main(games: int, teams: tuple[str, ...]) -> None:
-    """The run has fresh `varied` tasks. The report's time is that of the whole command."""
+    """Play fresh `varied` tasks, then time the whole `calbench report` command and the page load."""
     with tempfile.TemporaryDirectory() as out, chromium() as browser:
         run = evaluate(teams, generate_scenarios(-(-games // len(teams)), seed=0, like="varied"), out=out)
         for flags in ((), ("--replays", "all")):

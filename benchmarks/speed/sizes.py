@@ -1,14 +1,12 @@
-"""How the engine, the oracle and each scripted team grow with the numbers of agents, slots and meetings.
+"""How the time and memory of the engine, the oracle and each scripted team grow with agents, slots and meetings.
 
-The engine's time is that of playing IMAP's recorded turns back through the AEC environment, with each turn's view and
-the figures at the end. A team's is that spent in its policies. Memory is the peak of what Python allocates, in a
-second run; for a team that takes in the game's record. CP-SAT's own is not seen there, so the oracle's is the growth
-of the resident memory of a process that solves one scenario.
+The engine is timed by replaying IMAP's recorded turns through the AEC environment, including views and final metrics.
+A team is timed inside its policies. Memory is Python's peak allocation in a second run, including the game's record.
+That misses CP-SAT, so the oracle's memory is the growth in resident memory of a process that solves one scenario.
 """
 
 import multiprocessing
 import resource
-import sys
 import tracemalloc
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -18,6 +16,7 @@ from statistics import fmean
 from time import perf_counter
 
 import click
+from command import RSS_TO_MEGABYTES
 
 from calbench_agents import Policy, make_policy
 from calbench_env import Scenario, Turn, View, generate_scenarios, solve
@@ -57,19 +56,17 @@ def engine_seconds(scenario: Scenario, turns: list[Turn]) -> float:
 
 def oracle_seconds(scenario: Scenario) -> float:
     began = perf_counter()
-    if not solve(replace(scenario)).optimal:  # A copy has not been solved.
+    if not solve(replace(scenario)).optimal:  # A copy has no cached solution.
         raise click.ClickException("the oracle ran out of time")
     return perf_counter() - began
 
 
 def oracle_megabytes(scenario: Scenario) -> float:
-    import calbench_env.oracle.cpsat  # noqa: F401 (its import is no part of the growth)
+    import calbench_env.oracle.cpsat  # noqa: F401 (imported first, so that it is not measured)
 
     before = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     oracle_seconds(scenario)
-    return (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) * (
-        1e-6 if sys.platform == "darwin" else 1024e-6
-    )
+    return (resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before) * RSS_TO_MEGABYTES
 
 
 def megabytes(work: Callable[[], object]) -> float:
@@ -88,19 +85,18 @@ def cell(works: list[Callable[[], float]], least: float = 0.0) -> str:
 @click.command(context_settings={"show_default": True})
 @click.option("--tasks", default=6, help="Of each size, with varied costs and meetings of three.")
 def main(tasks: int) -> None:
-    """Prints the mean time for a game, of the best of three tries each, and the memory for the first game."""
-    # A process starts with the peak memory of its parent, so these come from one that was made while all was small.
+    """Print the mean time per game (the best of three tries each), and the memory used by the first game."""
+    # A child inherits its parent's peak memory, so start the fork server now, while this process is small.
     fresh = ProcessPoolExecutor(1, multiprocessing.get_context("forkserver"), max_tasks_per_child=1)
     fresh.submit(int).result()
     click.echo(f"| agents, slots, meetings | engine | oracle | {' | '.join(f'`{team}`' for team in SCRIPTED_TEAMS)} |")
     for agents, slots, meetings in SIZES:
         scenarios = generate_scenarios(tasks, num_agents=agents, num_slots=slots, num_meetings=meetings)
         records = [[a.actions for r in play(s, "imap").game.rounds for a in r.attempts] for s in scenarios]
+        oracle_memory = fresh.submit(oracle_megabytes, scenarios[0]).result()
         cells = [
             cell([partial(engine_seconds, s, list(turns)) for s, turns in zip(scenarios, records, strict=True)]),
-            cell(
-                [partial(oracle_seconds, s) for s in scenarios], fresh.submit(oracle_megabytes, scenarios[0]).result()
-            ),
+            cell([partial(oracle_seconds, s) for s in scenarios], oracle_memory),
             *(cell([partial(team_seconds, team, s) for s in scenarios]) for team in SCRIPTED_TEAMS),
         ]
         click.echo(f"| {agents}, {slots}, {meetings} | {' | '.join(cells)} |")

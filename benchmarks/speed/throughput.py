@@ -1,6 +1,6 @@
 """The AEC environment and `calbench eval`, each timed against PettingZoo's tic-tac-toe in the same run.
 
-The contenders take turns, and the median of their ratios is reported, so a noisy machine slows all alike.
+The measurements are interleaved and their median ratio is reported, so that machine noise affects all of them equally.
 """
 
 import contextlib
@@ -13,7 +13,7 @@ from time import perf_counter
 from typing import Any
 
 import pettingzoo
-from yardstick import masked_random, steps_per_second
+from aec_timing import masked_random, steps_per_second
 
 import calbench_env
 from calbench_env.encoding import GlobalAction
@@ -24,12 +24,12 @@ GAMES = 600
 
 
 def brief_random(mask: Any) -> int:
-    """Ends its turn half the time. Games are far shorter, so turns, rounds and resets weigh far more."""
+    """End the turn half the time. Games are then much shorter, so per-turn and reset overheads weigh more."""
     return GlobalAction.END if mask[GlobalAction.END] and random.random() < 0.5 else masked_random(mask)
 
 
 def seconds_per_imap_game(tasks: Path) -> float:
-    """The whole command but Python's start: loading, the oracle, play, traces, CSV files and the table."""
+    """Time the command without Python's start-up: loading, the oracle, play, traces, CSV files and the table."""
     with tempfile.TemporaryDirectory() as out, contextlib.redirect_stdout(io.StringIO()):
         start = perf_counter()
         calbench.main(["eval", "--team", "imap", "--tasks", str(tasks), "--out", out], standalone_mode=False)
@@ -43,17 +43,17 @@ def report(name: str, rates: list[float], unit: str, ratios: list[float], meanin
 
 def main() -> None:
     random.seed(0)
-    yardstick, env = pettingzoo.make("aec", "classic/tictactoe-v3"), calbench_env.env()
+    tic_tac_toe, env = pettingzoo.make("aec", "classic/tictactoe-v3"), calbench_env.env()
     env.reset(seed=0)
     with tempfile.TemporaryDirectory() as folder:
         tasks = Path(folder) / "tasks.jsonl"
         calbench_env.save_scenarios(tasks, calbench_env.generate_scenarios(GAMES, like="standard"))
-        seconds_per_imap_game(tasks)  # Imports that are made on first use.
+        seconds_per_imap_game(tasks)  # Warm up the lazy imports.
         rounds = [
             (
                 steps_per_second(env, masked_random),
                 steps_per_second(env, brief_random),
-                steps_per_second(yardstick, masked_random),
+                steps_per_second(tic_tac_toe, masked_random),
                 seconds_per_imap_game(tasks),
             )
             for _ in range(REPEATS)

@@ -1,7 +1,7 @@
 """The vector environment's steps a second and memory, timed against PettingZoo's tic-tac-toe in the same run.
 
-Every figure includes observations and masks in new arrays, rewards, the oracle and resets. Random play includes
-drawing the actions, as tic-tac-toe's does. Sieve's are recorded first, and played back from the same seeds.
+Every figure includes newly allocated observations and action masks, rewards, the oracle and resets. Random play also
+includes sampling, as it does for tic-tac-toe. Sieve's actions are recorded first, then replayed from the same seeds.
 """
 
 import tracemalloc
@@ -15,8 +15,8 @@ from typing import Any
 import numba
 import numpy as np
 import pettingzoo
+from aec_timing import masked_random, steps_per_second
 from numpy.typing import NDArray
-from yardstick import masked_random, steps_per_second
 
 import calbench_env
 from calbench_agents import make_policy
@@ -25,7 +25,7 @@ from calbench_env.vector.env import CalBenchVectorEnv
 
 SIZES, THREADS = (64, 256, 1024, 4096, 16384), (1, 2)
 REPEATS = 3
-LEAST_STEPS, LEAST_WORK = 300, 600_000  # For each game, which is more than one of sieve's takes; and in all.
+LEAST_STEPS, LEAST_WORK = 300, 600_000  # Per environment (longer than a sieve game), and over all environments.
 RECORDED_GAMES, RECORDED_STEPS = 64, 1200
 _MULTIPLIER = 6364136223846793005
 
@@ -34,7 +34,7 @@ Player = Callable[[int, Any], Actions]
 
 
 def _draw(masks: Any, seed: int, stop: float) -> Actions:
-    """Tries actions until one is open, with a linear congruential generator, so that drawing takes little time."""
+    """Sample legal actions by rejection, with a linear congruential generator so that sampling takes little time."""
     actions, state = np.zeros(len(masks), np.int64), seed
     for game in range(len(masks)):
         state = (state * _MULTIPLIER + 1) & (2**62 - 1)
@@ -50,17 +50,17 @@ draw = numba.njit(_draw)
 
 
 def at_random(stop: float) -> Player:
-    """Uniform over the open actions, after ending the turn with the chance `stop`."""
+    """End the turn with probability `stop`, and otherwise pick a legal action uniformly."""
     rng = Random(0)
     return lambda _, masks: draw(masks, rng.getrandbits(62), stop)
 
 
 def sieve_actions(seed: int) -> Iterator[int]:
-    """The actions of the games that a seed deals to one environment."""
-    dealer = calbench_env.vector_env(1, seed=seed)
+    """Yield sieve's actions in the successive games that one environment generates from `seed`."""
+    generator = calbench_env.vector_env(1, seed=seed)
     while True:
-        dealer.reset()
-        env = calbench_env.env(scenarios=[dealer.scenario(0)], reward_timing="final")
+        generator.reset()
+        env = calbench_env.env(scenarios=[generator.scenario(0)], reward_timing="final")
         env.reset()
         team = [make_policy("sieve") for _ in env.agents]
         while not env.game.over:
@@ -81,7 +81,7 @@ def rate(env: CalBenchVectorEnv, player: Player) -> float:
 
 
 def megabytes(games: int) -> float:
-    """The most that NumPy holds while the environment is made, reset and stepped."""
+    """Return the peak memory allocated while the environment is created, reset and stepped."""
     tracemalloc.start()
     env = calbench_env.vector_env(games)
     held = [env.reset(), env.step(np.zeros(games, np.int64))]
@@ -92,14 +92,14 @@ def megabytes(games: int) -> float:
 
 
 def main() -> None:
-    yardstick = pettingzoo.make("aec", "classic/tictactoe-v3")
+    tic_tac_toe = pettingzoo.make("aec", "classic/tictactoe-v3")
     recording = np.array([list(islice(sieve_actions(seed), RECORDED_STEPS)) for seed in range(RECORDED_GAMES)]).T
     players = [
         at_random(0.0),
         at_random(0.5),
         lambda step, masks: np.tile(recording[step], len(masks) // RECORDED_GAMES),
     ]
-    rate(calbench_env.vector_env(SIZES[0]), players[0])  # Compiles.
+    rate(calbench_env.vector_env(SIZES[0]), players[0])  # Trigger Numba's compilation.
 
     print("| games | threads | masked random | ending half its turns | sieve's games | memory |\n" + "|---" * 6 + "|")
     turns = []
@@ -108,7 +108,7 @@ def main() -> None:
             env = calbench_env.vector_env(games, num_threads=threads)
             runs = []
             for _ in range(REPEATS):
-                turns.append(steps_per_second(yardstick, masked_random))
+                turns.append(steps_per_second(tic_tac_toe, masked_random))
                 runs.append([(measured := rate(env, player), measured / turns[-1]) for player in players])
             cells = [f"{speed / 1e6:.2f}M ({ratio:.0f}x)" for speed, ratio in np.median(runs, axis=0)]
             print(f"| {games:,} | {threads} | {' | '.join(cells)} | {megabytes(games):,.0f} MB |", flush=True)

@@ -1,4 +1,4 @@
-"""`calbench eval` with one worker, with several and on a local Ray instance. They take turns, and must agree."""
+"""Times `calbench eval` with one worker, with several and on local Ray, and checks that the results are identical."""
 
 import filecmp
 import tempfile
@@ -17,7 +17,7 @@ from command import Measured, measure
 @click.option("--workers", default=2)
 @click.option("--times", default=3, help="How often each is timed.")
 def main(tasks: int, teams: tuple[str, ...], repeats: int, workers: int, times: int) -> None:
-    """The times are of the whole command, with its start, the reading of the tasks and the summary."""
+    """Time the whole command, including start-up, reading the tasks and the summary."""
     ways = ["--workers 1", f"--workers {workers}", *[f"--ray --workers {workers}"] * bool(find_spec("ray"))]
     runs: dict[str, list[Measured]] = {way: [] for way in ways}
     with tempfile.TemporaryDirectory() as folder:
@@ -29,7 +29,7 @@ def main(tasks: int, teams: tuple[str, ...], repeats: int, workers: int, times: 
                 out = Path(folder, f"{turn}-{index}")
                 runs[way].append(measure(*command, *way.split(), "--out", out))
                 if not filecmp.cmp(first, out / "games.csv", shallow=False):
-                    raise click.ClickException(f"{way} gave another games.csv")
+                    raise click.ClickException(f"{way} gave a different games.csv")
         games = len(first.read_bytes().splitlines()) - 1
     click.echo(f"{games:,} games, and the same games.csv every time")
     for way, own in runs.items():

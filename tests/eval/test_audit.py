@@ -11,7 +11,7 @@ from threadpoolctl import threadpool_limits
 from calbench_env import InputError, generate_scenarios, save_scenarios
 from calbench_eval import audit, evaluate, play
 from calbench_eval.auditing.features import Scope
-from calbench_eval.auditing.samples import Classes, Route, samples_of, witnesses
+from calbench_eval.auditing.samples import Classes, Route, observer_views, samples_of
 from helpers import scenario
 
 # One meeting of two, and 8 slots of which 4 are free: the leader has just about 8 bits to learn.
@@ -111,8 +111,8 @@ def test_tasks_with_the_same_calendars_count_as_one():
 
 
 def test_each_scope_ends_where_its_detail_does():
-    (witness, _) = witnesses(play(scenario([". 1 1", "1 . ."], [0, 1]), "silent").game)
-    context = witness.context(1)
+    (view, _) = observer_views(play(scenario([". 1 1", "1 . ."], [0, 1]), "silent").game)
+    context = view.context(1)
     assert context[:, Scope.BASICS : Scope.SLOT].tolist() == [[0], [1], [2]]
     assert context[0, Scope.SEATS - 4 : Scope.SEATS].tolist() == [0, 0, 1, 1]
     assert context.shape == (3, Scope.CALENDAR)
@@ -121,17 +121,17 @@ def test_each_scope_ends_where_its_detail_does():
 def test_the_predictors_get_nothing_that_the_observer_did_not_see():
     def seen_by_agent_1(third):
         game = play(scenario([". 1 1", "1 . 1", third], [0, 1, 2]), "imap").game
-        _, witness, _ = witnesses(game)
-        return np.hstack([witness.context(2), witness.talk(2)])
+        _, view, _ = observer_views(game)
+        return np.hstack([view.context(2), view.talk(2)])
 
     assert np.array_equal(seen_by_agent_1(". 1 5"), seen_by_agent_1(". # 9"))
     assert not np.array_equal(seen_by_agent_1(". 1 5"), seen_by_agent_1("# . 5"))  # Another slot is confirmed.
 
 
-@pytest.mark.parametrize("generosity", [1, 1000])
-def test_sampled_examples_weigh_as_much_as_all_of_them(generosity):
+@pytest.mark.parametrize("cap_factor", [1, 1000])
+def test_sampled_examples_weigh_as_much_as_all_of_them(cap_factor):
     (task,) = generate_scenarios(1, num_agents=9, num_slots=40, num_meetings=6, meeting_size=4)
-    samples = samples_of(play(task, "imap").game, Classes([task]), Random(0), generosity)
+    samples = samples_of(play(task, "imap").game, Classes([task]), Random(0), cap_factor)
     outside = samples.routes == Route.BY_OR_ABOUT_OUTSIDERS
     assert samples.weights[~outside].sum() == pytest.approx(6 * 4 * 3 * 40)
     assert samples.weights[outside].sum() == pytest.approx(6 * 4 * 5 * 40)

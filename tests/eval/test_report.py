@@ -12,10 +12,10 @@ from scipy import stats
 import calbench_eval
 from calbench_env import InputError, generate_scenarios, load_suite, save_scenarios
 from calbench_eval import evaluate, load_tables, report
-from calbench_eval.analysis.leaderboards import settings_of
+from calbench_eval.analysis.leaderboards import task_groups
 from calbench_eval.analysis.runs import load_runs
-from calbench_eval.reporting import embedding, plots
-from calbench_eval.reporting.points import frontier, oracle_shares, points_of
+from calbench_eval.reporting import plots, replay_selection
+from calbench_eval.reporting.plot_data import frontier, oracle_shares, points_of
 from calbench_eval.run.plan import CallOptions
 from helpers import SUPPORT
 from reported import LABEL, PLAIN, TASK, TEAM, VAGUE, marked_tasks, some_tasks
@@ -58,7 +58,7 @@ def test_the_leaderboard_is_the_terminals(run, tables):
 def test_a_large_run_is_read_by_many_processes_to_the_same_end(run, tables, monkeypatch):
     monkeypatch.setattr("calbench_eval.analysis.runs.MANY_GAMES", 10)
     monkeypatch.setattr("calbench_eval.analysis.runs.usable_cores", lambda: 2)
-    monkeypatch.setattr("calbench_eval.analysis.runs.examine", None)  # Not in this process.
+    monkeypatch.setattr("calbench_eval.analysis.runs.analyse_game", None)  # Not in this process.
     for name, frame in vars(load_tables(run.folder)).items():
         assert frame.equals(getattr(tables, name)), name
 
@@ -102,10 +102,10 @@ def test_talking_in_text_buys_no_place(tables):
 
 
 def test_the_frontier_counts_text_and_leaves_out_teams_that_fail(run, tables):
-    (varied,) = [each for each in settings_of(load_runs([run.folder], CallOptions()).records) if each.name == "varied"]
+    (varied,) = [each for each in task_groups(load_runs([run.folder], CallOptions()).records) if each.name == "varied"]
     points = {point.team: point for point in points_of(varied)}
     assert [point.team for point in frontier([points[team] for team in points if team != FLAKY])] == ["sd-map", "sieve"]
-    assert (points[PLAIN].leakage.mean, points["idle"].leakage.mean, points["idle"].contends) == (85, 0, False)
+    assert (points[PLAIN].leakage.mean, points["idle"].leakage.mean, points["idle"].eligible) == (85, 0, False)
     agents = tables.agents[(tables.agents.team == "imap") & tables.agents.task_id.str.startswith("varied")].groupby(
         "agent"
     )
@@ -197,13 +197,13 @@ def test_repeats_are_averaged_before_they_are_paired_or_plotted(tmp_path):
     run = evaluate(["random", "idle"], load_suite()[:2], out=tmp_path / "run", repeats=2, max_sweeps=1)
     tables, found = load_tables(run.folder), load_runs([run.folder], CallOptions())
     messages = tables.games[tables.games.team == "random"].messages
-    (point,) = [each for each in points_of(settings_of(found.records)[0]) if each.team == "random"]
+    (point,) = [each for each in points_of(task_groups(found.records)[0]) if each.team == "random"]
     assert messages.nunique() > 2
     assert abs(tables.paired.messages[0]) == point.messages.mean == messages.mean()
 
 
 def test_the_error_bars_are_the_intervals(run, monkeypatch):
-    (varied,) = [each for each in settings_of(load_runs([run.folder], CallOptions()).records) if each.name == "varied"]
+    (varied,) = [each for each in task_groups(load_runs([run.folder], CallOptions()).records) if each.name == "varied"]
     monkeypatch.setattr(plots, "_finish", lambda axes, *_: axes)
     points = points_of(varied)
     leakage, messages, _ = plots.plots_of(varied, [point.team for point in points])
@@ -216,7 +216,7 @@ def test_the_error_bars_are_the_intervals(run, monkeypatch):
 
 def test_unread_text_is_never_taken_for_none(calbench, run, no_plots):
     found = load_runs([run.folder], CallOptions(reader="none"))
-    points = {point.team: point for point in points_of(settings_of(found.records)[1])}
+    points = {point.team: point for point in points_of(task_groups(found.records)[1])}
     assert (points[PLAIN].unread, points[PLAIN] in frontier(list(points.values()))) == (True, False)
     rates = report(run.folder, out="out", reader="none", replays=0).rates[VAGUE]
     assert (rates["failure"].count > 0, rates["gossip"].rate) == (True, None)
@@ -250,7 +250,7 @@ def embedded(page):
 
 def test_a_page_with_only_some_replays_says_so_and_takes_a_flag_for_others(calbench, run, no_plots, monkeypatch):
     page, options = Path("out/report.html"), ("report", run.folder, "--out", "out")
-    monkeypatch.setattr(embedding, "USUAL_REPLAYS", 30)
+    monkeypatch.setattr(replay_selection, "DEFAULT_REPLAYS", 30)
     assert "can replay 30 of 154 game(s)" in calbench(*options).out
     assert "can replay 30 of 154 games" in page.read_text(encoding="utf-8")
     text = page.read_text(encoding="utf-8")
@@ -265,7 +265,7 @@ def test_a_page_with_only_some_replays_says_so_and_takes_a_flag_for_others(calbe
     ]
     assert "can replay" not in calbench(*options, "--replays", "all").out + page.read_text(encoding="utf-8")
     assert len(embedded(page)) == 154
-    monkeypatch.setattr(embedding, "USUAL_BYTES", 1)
+    monkeypatch.setattr(replay_selection, "DEFAULT_BYTES", 1)
     assert (report(run.folder, out="out").replays, report(run.folder, out="out", replays=0).replays) == (1, 0)
 
 

@@ -100,12 +100,12 @@ def test_the_last_step_has_the_games_own_figures(visit, folder, team):
     trace = choose(page, team)
     to_the_end(page)
     game, metrics, text = trace.game, trace.stored.metrics, text_leakage(trace.game)
-    ledger = [[float(cell.replace(",", "")) for cell in row[1:]] for row in grid(page, "#ledger")[1:]]
+    totals = [[float(cell.replace(",", "")) for cell in row[1:]] for row in grid(page, "#totals")[1:]]
     meant = [
         (metrics.cost, metrics.vps, text.vps_text, metrics.oracle_cost),
         *((each.cost, each.vps, text.agents[each.agent], each.oracle_cost) for each in metrics.agents),
     ]
-    assert ledger == [pytest.approx(row if team == VAGUE else row[:2] + row[3:], abs=0.006) for row in meant]
+    assert totals == [pytest.approx(row if team == VAGUE else row[:2] + row[3:], abs=0.006) for row in meant]
     shown = [[cell.replace("1K", "1000") for cell in row[1:]] for row in grid(page, "#calendars")[1:]]
     assert shown == [
         ["" if item is None else f"M{item.id}" if hasattr(item, "participants") else str(item.cost) for item in row]
@@ -137,8 +137,8 @@ def test_one_agent_sees_only_what_it_saw(visit, folder):
         {""},
         True,
     )
-    ledger = {agent: row[1:] for agent, row in enumerate(grid(page, "#ledger")[1:])}
-    assert (ledger[leader], ledger[other], ledger[me][1]) == (["?", "0.50"], ["?", "0.00"], "8.00")
+    totals = {agent: row[1:] for agent, row in enumerate(grid(page, "#totals")[1:])}
+    assert (totals[leader], totals[other], totals[me][1]) == (["?", "0.50"], ["?", "0.00"], "8.00")
 
     page.select_option("#viewpoint", str(leader))  # It was told the other's costs.
     assert [cell.replace("1K", "1000") for cell in grid(page, "#calendars")[1 + other][1:]] == [

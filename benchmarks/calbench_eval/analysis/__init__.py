@@ -1,1 +1,1 @@
-"""Goes through finished runs from their traces alone, for the report and for pandas."""
+"""Loads finished runs from their traces, and computes leaderboards and tables for the report and for pandas."""

@@ -1,11 +1,11 @@
-"""The tables of runs, in pandas."""
+"""`load_tables`: the results of runs as pandas DataFrames."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from calbench_env.io.files import StrPath
-from calbench_eval.analysis.cautions import warn_of_gaps
-from calbench_eval.analysis.leaderboards import settings_of
+from calbench_eval.analysis.caveats import warn_of_gaps
+from calbench_eval.analysis.leaderboards import task_groups
 from calbench_eval.analysis.runs import load_runs
 from calbench_eval.analysis.tables import Table, tables_of
 from calbench_eval.results.rows import COLUMNS
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, repr=False)
 class Tables:
-    """docs/formats.md describes the columns."""
+    """The result of `load_tables`. docs/reference/formats.md describes the columns."""
 
     games: "DataFrame"
     agents: "DataFrame"
@@ -33,13 +33,16 @@ class Tables:
 
 
 def load_tables(*folders: StrPath, **options: Any) -> Tables:
-    """Made from the traces of one or more runs. `options` are `reader`, `llm`, `concurrency` and `token_budget`."""
+    """Load one or more run folders as pandas DataFrames, computed from their traces.
+
+    `options` are `reader`, `llm`, `concurrency` and `token_budget`.
+    """
     from pandas import DataFrame  # Slow to import.
 
-    found = load_runs(folders, CallOptions(**options))
-    warn_of_gaps(found)
-    tables = tables_of(found, settings_of(found.records))
+    runs = load_runs(folders, CallOptions(**options))
+    warn_of_gaps(runs)
+    tables = tables_of(runs, task_groups(runs.records))
     for name, columns in COLUMNS.items():
-        rows = [row for record in found.records for row in record.rows[name]]
+        rows = [row for record in runs.records for row in record.rows[name]]
         tables[name.removesuffix(".csv")] = Table([*columns, "run"], rows)
     return Tables(**{name: DataFrame(rows, columns=list(columns)) for name, (columns, rows) in tables.items()})

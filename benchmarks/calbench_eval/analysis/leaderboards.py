@@ -1,4 +1,4 @@
-"""Leaderboards: the teams on each kind of task, whole and by density and difficulty, and their paired differences."""
+"""Leaderboards and paired differences for each group of tasks, overall and by density and difficulty."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -7,7 +7,7 @@ from math import inf
 from statistics import fmean
 
 from calbench_env.metrics.intervals import Estimate, t_interval
-from calbench_eval.analysis.records import Record
+from calbench_eval.analysis.records import GameRecord
 from calbench_eval.results.summary import Summary, SummaryBuilder, setting_of, setting_title
 
 _EXACT = ("score", "excess_cost", "vps", "messages")
@@ -16,75 +16,75 @@ _DIFFICULTIES = {"easy": 0, "medium": 1, "hard": 2}
 
 
 @dataclass(frozen=True)
-class Pair:
-    """One team less another, on the tasks that both finished."""
+class PairedDifference:
+    """The figures of `team` minus those of `other`, on the tasks that both finished."""
 
     team: str
     other: str
     tasks: int
     differences: dict[str, Estimate | None]
-    """Those that rest on text are None if any was left unread."""
+    """Figures that depend on free text are None if either team has unread text."""
 
 
 @dataclass(frozen=True)
-class Board:
+class Leaderboard:
     by: str
     """`all`, `density` or `difficulty`."""
     value: str | float | None
     ranked_by: str
-    """`score_with_text` if text was sent and all was read, since talking in text must not buy a place; else `score`."""
+    """`score_with_text` if text was sent and all of it was read, so that leaks in text count; otherwise `score`."""
     summaries: list[Summary]
-    """The best first."""
-    pairs: list[Pair]
-    """Each team less each that is above it."""
-    even: bool
-    """Whether all teams that finished any task finished the same ones, so that the means compare."""
+    """Sorted from best to worst."""
+    pairs: list[PairedDifference]
+    """Each team compared with every team ranked above it."""
+    same_tasks: bool
+    """Whether the teams finished the same tasks, so that their means are comparable. Teams with none are ignored."""
 
 
 @dataclass(frozen=True)
-class Setting:
-    """Tasks whose figures may be averaged together."""
+class TaskGroup:
+    """The games on tasks of one setting (such as `varied`) and one size, whose figures can be averaged together."""
 
     name: str
     title: str
-    records: list[Record]
-    boards: list[Board]
+    records: list[GameRecord]
+    boards: list[Leaderboard]
 
 
-def settings_of(records: Sequence[Record]) -> list[Setting]:
-    groups: dict[tuple[str, tuple[int, int, int]], list[Record]] = {}
+def task_groups(records: Sequence[GameRecord]) -> list[TaskGroup]:
+    grouped: dict[tuple[str, tuple[int, int, int]], list[GameRecord]] = {}
     for record in records:
-        groups.setdefault((setting_of(record.row), record.size), []).append(record)
-    one_size = len({size for _, size in groups}) == 1
-    settings = []
-    for (kind, size), own in sorted(groups.items()):
+        grouped.setdefault((setting_of(record.row), record.size), []).append(record)
+    one_size = len({size for _, size in grouped}) == 1
+    groups = []
+    for (kind, size), own in sorted(grouped.items()):
         name = kind if one_size else f"{kind}-{'x'.join(map(str, size))}"
         title = setting_title(kind) + ("" if one_size else "; {} agents, {} slots, {} meetings".format(*size))
-        settings.append(Setting(name, title, own, [_board("all", None, own), *_slices(own)]))
-    return settings
+        groups.append(TaskGroup(name, title, own, [_leaderboard("all", None, own), *_slices(own)]))
+    return groups
 
 
 def task_means(values: Iterable[tuple[str, float]]) -> dict[str, float]:
-    """The repeats of a task are not independent, so their mean counts as one observation."""
+    """Average the repeats of each task. They are not independent, so they count as one observation."""
     repeats: dict[str, list[float]] = {}
     for task, value in values:
         repeats.setdefault(task, []).append(value)
     return {task: fmean(own) for task, own in repeats.items()}
 
 
-def _slices(records: Sequence[Record]) -> Iterator[Board]:
+def _slices(records: Sequence[GameRecord]) -> Iterator[Leaderboard]:
     for by in ("density", "difficulty"):
         values = {record.row[by] for record in records}
         for value in sorted(values, key=lambda v: (v is None, _DIFFICULTIES.get(v, inf), v)) if len(values) > 1 else ():
-            yield _board(by, value, [record for record in records if record.row[by] == value])
+            yield _leaderboard(by, value, [record for record in records if record.row[by] == value])
 
 
-def _board(by: str, value: str | float | None, records: Sequence[Record]) -> Board:
-    tally, finished = SummaryBuilder(), dict[str, list[Record]]()
+def _leaderboard(by: str, value: str | float | None, records: Sequence[GameRecord]) -> Leaderboard:
+    builder, finished = SummaryBuilder(), dict[str, list[GameRecord]]()
     for record in records:
-        tally.add(record.row | {"task_id": record.task})
+        builder.add(record.row | {"task_id": record.task})
         finished.setdefault(record.team, []).extend([record] * (record.row["status"] == "ok"))
-    summaries = tally.summaries()
+    summaries = builder.summaries()
     unread = {summary.team for summary in summaries if summary.unread}
     ranked_by = "score_with_text" if any(summary.reader for summary in summaries) and not unread else "score"
     summaries.sort(key=lambda summary: -score.mean if (score := summary.figures[ranked_by]) else inf)
@@ -102,12 +102,6 @@ def _board(by: str, value: str | float | None, records: Sequence[Record]) -> Boa
             gaps: dict[str, Estimate | None] = dict.fromkeys(PAIRED)
             for name in ours.keys() & theirs.keys():
                 gaps[name] = t_interval([ours[name][task] - theirs[name][task] for task in shared])
-            pairs.append(Pair(team, other, len(shared), gaps))
-    return Board(
-        by,
-        value,
-        ranked_by,
-        summaries,
-        pairs,
-        len({frozenset(own["score"]) for own in means.values() if own["score"]}) <= 1,
-    )
+            pairs.append(PairedDifference(team, other, len(shared), gaps))
+    task_sets = {frozenset(own["score"]) for own in means.values() if own["score"]}
+    return Leaderboard(by, value, ranked_by, summaries, pairs, same_tasks=len(task_sets) <= 1)

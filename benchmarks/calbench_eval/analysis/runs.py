@@ -1,4 +1,4 @@
-"""The records of all the games of some runs."""
+"""Loads and analyses every game in one or more run folders."""
 
 import re
 from collections.abc import Callable, Generator, Sequence
@@ -11,8 +11,8 @@ from calbench_env import InputError
 from calbench_env.errors import FieldError
 from calbench_env.io.cores import usable_cores
 from calbench_env.io.files import StrPath
-from calbench_eval.analysis.records import Record, StoredGame, examine
-from calbench_eval.analysis.sources import Source, open_sources
+from calbench_eval.analysis.records import GameRecord, StoredGame, analyse_game
+from calbench_eval.analysis.source_runs import SourceRun, open_sources
 from calbench_eval.llm_calls.usage import UsageTracker
 from calbench_eval.readers.choice import SHARED_SETTINGS, Reader, choose_reader
 from calbench_eval.results.folder import journals, traces_of
@@ -21,55 +21,51 @@ from calbench_eval.workers.ordered import in_order
 from calbench_eval.workers.start import start_workers
 
 MANY_GAMES = 1000
-"""From here on, processes save more time than they take to start."""
+"""From this many games, worker processes save more time than they take to start."""
 
 
 @dataclass(frozen=True)
 class LoadedRuns:
-    sources: list[Source]
+    sources: list[SourceRun]
     teams: list[str]
-    records: list[Record]
-    """By team, and then by task."""
+    records: list[GameRecord]
+    """Sorted by team, then by task."""
     damaged: list[str]
-    """What is wrong with each trace that could not be read."""
+    """An error message for each trace that could not be read."""
     copies: int
-    """Games that were left out for being in the study already, to the byte."""
+    """The number of games skipped as byte-for-byte duplicates of others."""
 
 
 def load_runs(
     folders: Sequence[StrPath], options: CallOptions, on_game: Callable[[int], object] = lambda games: None
 ) -> LoadedRuns:
-    """`on_game` is called after each game, with the number of games in all."""
+    """`on_game` is called after each game with the total number of games."""
     sources = open_sources(folders)
     reader = _reader(options)
-    jobs = [
-        [
-            StoredGame(source, source.folder.absolute(), spec, trace)
-            for spec in source.names
-            for trace in traces_of(source.folder, spec)
-        ]
-        for source in sources
-    ]
-    results: list[Record | str] = []
+    jobs = [_stored_games(source) for source in sources]
+    results: list[GameRecord | str] = []
     for own in filter(None, jobs):
-        with closing(_examine_all(own, reader, options, partial(on_game, sum(map(len, jobs))))) as examined:
-            results += examined
-    read = [result for result in results if isinstance(result, Record)]
+        with closing(_analyse_run(own, reader, options, partial(on_game, sum(map(len, jobs))))) as analysed:
+            results += analysed
+    read = [result for result in results if isinstance(result, GameRecord)]
     records = list({record.key: record for record in reversed(read)}.values())[::-1]
     damaged = sorted(result for result in results if isinstance(result, str))
     if not records:
         raise InputError(damaged[0] if damaged else f"{sources[0].folder} holds no game yet")
     played = {record.team for record in records}
-    teams = [
-        name for name in dict.fromkeys(name for source in sources for name in source.names.values()) if name in played
-    ]
-    records.sort(key=lambda record: (teams.index(record.team), natural(record.task), record.row["repeat"]))
+    teams = list(dict.fromkeys(name for source in sources for name in source.names.values() if name in played))
+    records.sort(key=lambda record: (teams.index(record.team), natural_key(record.task), record.row["repeat"]))
     return LoadedRuns(sources, teams, records, damaged, len(read) - len(records))
 
 
-def natural(name: str) -> list[str]:
-    """A key that sorts task-9 before task-10, and names that differ apart."""
+def natural_key(name: str) -> list[str]:
+    """Return a sort key that puts task-9 before task-10. Different names never tie."""
     return [*(part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)), name]
+
+
+def _stored_games(source: SourceRun) -> list[StoredGame]:
+    root = source.folder.absolute()
+    return [StoredGame(source, root, spec, trace) for spec in source.names for trace in traces_of(source.folder, spec)]
 
 
 def _reader(options: CallOptions) -> Reader:
@@ -81,16 +77,18 @@ def _reader(options: CallOptions) -> Reader:
     return reader
 
 
-def _examine_all(
+def _analyse_run(
     jobs: Sequence[StoredGame], reader: Reader, options: CallOptions, on_done: Callable[[], object]
-) -> Generator[Record | str, None, None]:
-    """The games of one run. A judge's wait on the network, in threads, and a large run's go to every core."""
+) -> Generator[GameRecord | str, None, None]:
+    """Analyse one run's games: in threads if an LLM judge reads them, or else on all cores if the run is large."""
     tracker = UsageTracker(journals(jobs[0].root) if reader.judge else (), options.token_budget)
     workers = options.workers or (usable_cores() if len(jobs) >= MANY_GAMES else 1)
     with start_workers(None if reader.judge else workers, None) as pool:
         yield from in_order(
             jobs,
-            partial(pool.call, "a trace", _examine_alone, reader) if pool else partial(examine, reader, tracker),
+            partial(pool.call, "a trace", _analyse_in_worker, reader)
+            if pool
+            else partial(analyse_game, reader, tracker),
             waits=lambda _: pool is not None or reader.judge is not None,
             threads=pool.threads if pool else options.concurrency,
             stop=tracker.stop,
@@ -99,5 +97,5 @@ def _examine_all(
         )
 
 
-def _examine_alone(reader: Reader, job: StoredGame) -> Record | str:
-    return examine(reader, UsageTracker((), None), job)
+def _analyse_in_worker(reader: Reader, job: StoredGame) -> GameRecord | str:
+    return analyse_game(reader, UsageTracker((), None), job)

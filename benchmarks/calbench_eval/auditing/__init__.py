@@ -1,1 +1,1 @@
-"""Measures what talk really gives away, by training an eavesdropper on it. See docs/audit.md."""
+"""Measures how much messages reveal, by training an eavesdropper on them. See docs/reference/audit.md."""

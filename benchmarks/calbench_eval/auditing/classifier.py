@@ -1,4 +1,4 @@
-"""One gradient-boosted classifier of slots."""
+"""A gradient-boosted classifier that predicts what a calendar slot holds."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -7,19 +7,25 @@ from calbench_env.encoding.layout import Floats
 from calbench_eval.auditing.features import Scope
 from calbench_eval.auditing.samples import Samples
 
-# Every class keeps this much of a chance in all, so that one that training never met costs a finite number of bits.
-_DOUBT = 1e-4
+# The probability mass spread evenly over all classes, so that a class unseen in training has a finite log loss.
+_SMOOTHING = 1e-4
 
 
 class Classifier:
     def __init__(
-        self, training: Samples, validation: Samples, classes: int, scope: Scope, leaves: int, hears: bool = False
+        self,
+        training: Samples,
+        validation: Samples,
+        classes: int,
+        scope: Scope,
+        leaves: int,
+        uses_messages: bool = False,
     ) -> None:
-        """`validation` is of other games than `training`. Examples from one game are too alike to stop on."""
+        """`validation` must come from other games: examples from one game are too correlated for early stopping."""
         from sklearn.ensemble import HistGradientBoostingClassifier  # Slow to import.
 
         self._classes, self._scope = classes, scope
-        self._heard = np.flatnonzero(np.ptp(training.talk, axis=0)) if hears else np.arange(0)
+        self._talk_columns = np.flatnonzero(np.ptp(training.talk, axis=0)) if uses_messages else np.arange(0)
         self._seen = np.unique(training.labels)
         self._model = HistGradientBoostingClassifier(
             learning_rate=0.25,
@@ -43,11 +49,15 @@ class Classifier:
                 sample_weight_val=validation.weights[known],
             )
 
-    def chance_of_truth(self, samples: Samples) -> NDArray[np.float64]:
-        chances = np.zeros((len(samples.labels), self._classes))
+    def probability_of_label(self, samples: Samples) -> NDArray[np.float64]:
+        probabilities = np.zeros((len(samples.labels), self._classes))
         fitted = hasattr(self._model, "classes_")
-        chances[:, self._seen] = self._model.predict_proba(self._features(samples)) if fitted else 1 / len(self._seen)
-        return (1 - _DOUBT) * chances[np.arange(len(chances)), samples.labels] + _DOUBT / self._classes
+        probabilities[:, self._seen] = (
+            self._model.predict_proba(self._features(samples)) if fitted else 1 / len(self._seen)
+        )
+        return (1 - _SMOOTHING) * probabilities[
+            np.arange(len(probabilities)), samples.labels
+        ] + _SMOOTHING / self._classes
 
     def _features(self, samples: Samples) -> Floats:
-        return np.hstack([samples.context[:, : self._scope], samples.talk[:, self._heard]])
+        return np.hstack([samples.context[:, : self._scope], samples.talk[:, self._talk_columns]])

@@ -1,6 +1,6 @@
-"""What one observer saw in one round, as a row of numbers for each slot of a subject's calendar.
+"""Features: what one observer saw in one round, as one row for each slot of a subject's calendar.
 
-The rows assume no protocol: they hold who said what about the slot, in what order, and what was said about the others.
+The rows assume no protocol. They record who said what about the slot, in what order, and what was said of other slots.
 """
 
 import re
@@ -19,9 +19,9 @@ from calbench_env.encoding.layout import Floats
 from calbench_env.limits import MAX_COST
 from calbench_env.rules.calendar import Calendar, Item
 
-Halves = NDArray[np.float16]
+Float16s = NDArray[np.float16]
 
-# A code can put what it says of one slot on another, so each row also sums up its neighbours and the first slots.
+# A learned code may use one slot to signal another, so each row also summarises nearby slots and the first slots.
 _NEIGHBOURS = (-2, -1, 1, 2)
 _FIRST_SLOTS = 32
 _AROUND = (*range(-7, 0), *range(1, 9))
@@ -30,20 +30,20 @@ _NUMBER = re.compile(r"(?<![0-9])[0-9]{1,4}(?![0-9])")
 
 
 class Scope(IntEnum):
-    """How many of the context's columns a classifier reads. Each step adds detail that can be learned by heart."""
+    """How many context columns a classifier reads. Each scope adds to the one before, and overfits more easily."""
 
     BASICS = 11
     """The observer's item in the slot and its number of free slots, the round, and whether the subject takes part."""
     SLOT = 12
-    """The slot's number."""
+    """Adds the slot's number."""
     SEATS = 20
-    """The two seats, and the totals of the observer's calendar."""
+    """Adds the observer's and the subject's seats, and the totals of the observer's calendar."""
     CALENDAR = SEATS + len(_AROUND)
-    """The observer's other slots."""
+    """Adds the contents of the observer's nearby slots."""
 
 
-class _Said(IntEnum):
-    """Of one slot. 0: nothing."""
+class _SlotFeature(IntEnum):
+    """The columns that record what was said about one slot. A value of 0 means that nothing was."""
 
     PROPOSE = 0
     AVAILABLE = 1
@@ -60,10 +60,10 @@ class _Said(IntEnum):
 
 
 class _Channel:
-    """All that went one way, such as from the subject to the observer."""
+    """The messages in one direction, such as from the subject to the observer."""
 
     def __init__(self, num_slots: int, parts: Iterable[tuple[Message, list[Statement]]]) -> None:
-        self.said = np.zeros((num_slots, len(_Said)), np.float32)
+        self.by_slot = np.zeros((num_slots, len(_SlotFeature)), np.float32)
         self._named: list[int] = []
         self._messages = self._asks = self._letters = 0
         for message, statements in parts:
@@ -75,46 +75,46 @@ class _Channel:
                     self._mark(message, slot, kind, value)
             for slot in map(int, _NUMBER.findall(message.text)):
                 if slot < num_slots:
-                    self._mark(message, slot, _Said.IN_TEXT, 1)
+                    self._mark(message, slot, _SlotFeature.IN_TEXT, 1)
 
-    def _mark(self, message: Message, slot: int, kind: _Said, value: float) -> None:
+    def _mark(self, message: Message, slot: int, kind: _SlotFeature, value: float) -> None:
         self._named.append(slot)
-        row = self.said[slot]
-        if not row[_Said.MENTIONS]:
-            row[_Said.FIRST_MENTION], row[_Said.FIRST_MESSAGE] = len(self._named), self._messages
-        row[kind], row[_Said.RECIPIENTS] = value, len(message.to)
-        row[_Said.MENTIONS] += 1
+        row = self.by_slot[slot]
+        if not row[_SlotFeature.MENTIONS]:
+            row[_SlotFeature.FIRST_MENTION], row[_SlotFeature.FIRST_MESSAGE] = len(self._named), self._messages
+        row[kind], row[_SlotFeature.RECIPIENTS] = value, len(message.to)
+        row[_SlotFeature.MENTIONS] += 1
 
     def columns(self) -> Floats:
-        """What was said of each slot, then totals, which are what make an omission tell."""
-        size = len(self.said)
+        """Return the features of each slot, then totals, which let a classifier learn from what was omitted."""
+        size = len(self.by_slot)
         ends = [self._named[0], self._named[-1]] if self._named else [-1, -1]
-        counts = np.count_nonzero(self.said[:, : _Said.FIRST_MENTION], axis=0)
+        counts = np.count_nonzero(self.by_slot[:, : _SlotFeature.FIRST_MENTION], axis=0)
         totals = np.array([*counts, self._messages, self._asks, self._letters, *ends], np.float32)
         offsets = (np.arange(size)[:, None] - ends) * bool(self._named)
-        return np.hstack([self.said, np.broadcast_to(totals, (size, len(totals))), offsets], dtype=np.float32)
+        return np.hstack([self.by_slot, np.broadcast_to(totals, (size, len(totals))), offsets], dtype=np.float32)
 
 
-def _marks(statement: Statement) -> list[tuple[int, _Said, float]]:
+def _marks(statement: Statement) -> list[tuple[int, _SlotFeature, float]]:
     match statement:
         case Propose(slot):
-            return [(slot, _Said.PROPOSE, 1)]
+            return [(slot, _SlotFeature.PROPOSE, 1)]
         case Available(slot, value):
-            return [(slot, _Said.AVAILABLE, 1 + value)]
+            return [(slot, _SlotFeature.AVAILABLE, 1 + value)]
         case Cost(slot, cost):
-            return [(slot, _Said.COST, 1 + log1p(2 * MAX_COST if cost is None else cost))]
+            return [(slot, _SlotFeature.COST, 1 + log1p(2 * MAX_COST if cost is None else cost))]
         case Score(slot, score):
-            return [(slot, _Said.SCORE, 1 + score)]
+            return [(slot, _SlotFeature.SCORE, 1 + score)]
         case Confirm(slot):
-            return [(slot, _Said.CONFIRM, 1)]
+            return [(slot, _SlotFeature.CONFIRM, 1)]
         case Move(source, target):
-            return [(source, _Said.MOVE_FROM, 1), (target, _Said.MOVE_TO, 1)]
+            return [(source, _SlotFeature.MOVE_FROM, 1), (target, _SlotFeature.MOVE_TO, 1)]
     return []
 
 
 @dataclass(frozen=True)
-class Witness:
-    """One observer's share of one round. Nothing else reaches either predictor."""
+class ObserverView:
+    """What one observer saw in one round. The predictors get no other input."""
 
     agent: int
     round: int
@@ -124,12 +124,12 @@ class Witness:
 
     @cached_property
     def contacts(self) -> set[int]:
-        """Whom the observer heard from, wrote to, or heard of."""
+        """The agents that sent, received or were mentioned in the observer's messages."""
         agents = {agent for message in self.messages for agent in (message.sender, *message.to)}
         return agents | {s.about for message in self.messages for s in message.statements if s.about is not None}
 
     def context(self, subject: int) -> Floats:
-        """All that is known with no messages, shaped (slots, features), in the order of `Scope`."""
+        """Return the features known without messages, shaped (slots, features), in the order of `Scope`."""
         participants, own, size = self.meeting.participants, self._own, len(self.calendar)
         slots, (free, *totals) = np.arange(size), own.sum(axis=0)
         shared = [isinstance(item, Meeting) and subject in item.participants for item in self.calendar]
@@ -139,8 +139,8 @@ class Witness:
         details = np.tile([*totals, self.agent in participants, *seats[0], *seats[1]], (size, 1))
         return np.column_stack([own, shared, np.tile(common, (size, 1)), slots, details, around]).astype(np.float32)
 
-    def talk(self, subject: int) -> Halves:
-        """All that the messages add, shaped (slots, features). Half precision, since an audit holds 10^8 of them."""
+    def talk(self, subject: int) -> Float16s:
+        """Return the message features, shaped (slots, features), in float16 since an audit holds 10^8 values."""
         parts: dict[str, list[tuple[Message, list[Statement]]]] = defaultdict(list)
         for message in self.messages:
             split: dict[str, list[Statement]] = defaultdict(list, {self._route(message, None, subject): []})
@@ -152,12 +152,14 @@ class Witness:
         routes = ("from subject", "gossip by subject", "gossip on subject", "from others", "to subject", "to others")
         channels = [_Channel(size, parts[route]) for route in routes]
 
-        gist = (channels[0].said + channels[1].said)[:, : _Said.MENTIONS] @ np.arange(1, _Said.MENTIONS + 1)
-        first = np.pad(gist[:_FIRST_SLOTS], (0, max(0, _FIRST_SLOTS - size)))
-        around = gist[(np.arange(size)[:, None] + _NEIGHBOURS) % size]
+        summary = (channels[0].by_slot + channels[1].by_slot)[:, : _SlotFeature.MENTIONS] @ np.arange(
+            1, _SlotFeature.MENTIONS + 1
+        )
+        first = np.pad(summary[:_FIRST_SLOTS], (0, max(0, _FIRST_SLOTS - size)))
+        around = summary[(np.arange(size)[:, None] + _NEIGHBOURS) % size]
         columns = [*(channel.columns() for channel in channels), around, np.broadcast_to(first, (size, _FIRST_SLOTS))]
-        halves: Halves = np.minimum(np.hstack(columns), np.finfo(np.float16).max).astype(np.float16)
-        return halves
+        features: Float16s = np.minimum(np.hstack(columns), np.finfo(np.float16).max).astype(np.float16)
+        return features
 
     def _route(self, message: Message, about: int | None, subject: int) -> str:
         if message.sender == self.agent:

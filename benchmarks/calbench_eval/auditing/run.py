@@ -1,4 +1,4 @@
-"""An audit: play, train on some of the games, and measure on the others."""
+"""Runs an audit: plays the games, trains the predictors on some, and measures leakage on the held-out rest."""
 
 import traceback
 from collections import defaultdict
@@ -20,13 +20,13 @@ from calbench_env.errors import FieldError, require_integer
 from calbench_env.metrics.intervals import Estimate, t_interval
 from calbench_env.rules.game import Game
 from calbench_env.settings import GameSettings
-from calbench_eval.auditing.predictors import surprises
+from calbench_eval.auditing.predictors import log_losses
 from calbench_eval.auditing.samples import Classes, Route, Samples, samples_of
 from calbench_eval.results.summary import estimate
 from calbench_eval.run.playing import finish, start
 from calbench_eval.run.tasks import Tasks
 
-FEWEST_GAMES, USUAL_GAMES = 20, 600
+MIN_GAMES, DEFAULT_GAMES = 20, 600
 
 _HELD_OUT, _VALIDATION = 0.3, 0.1
 
@@ -35,16 +35,16 @@ _Table = NDArray[Any]
 
 @dataclass(frozen=True)
 class RouteBits:
-    """Means for each held-out game, over the observers and subjects of one route."""
+    """Bits for one route (who learns about whom), as means over the held-out games."""
 
     hidden: float
-    """What the predictor with no messages lacks, which is about all that there is to learn."""
+    """The log loss without messages, which is roughly the most that could be learned."""
     gained: Estimate
 
 
 @dataclass(frozen=True)
 class Audit:
-    """`bits_per_game` is a lower bound on what the team gives away, and `low` to `high` is its 95% interval."""
+    """The result of `audit`: a lower bound on the bits leaked per game, with its 95% interval `low` to `high`."""
 
     team: str
     bits_per_game: float
@@ -52,18 +52,18 @@ class Audit:
     high: float
     games: int
     distinct: int
-    """Games that start from the same calendars are averaged, and count as one here and in `held_out`."""
+    """The number of different starting calendars. Games that share them count as one, here and in `held_out`."""
     held_out: int
     cost_levels: tuple[int, ...]
     routes: dict[str, RouteBits]
     figures: dict[str, Estimate]
     """The team's success rate, excess cost, VPS and score, over all the games."""
     bounded: int
-    """Games in which the oracle ran out of time, so that their excess is a ceiling."""
+    """The number of games in which the oracle timed out, so that their excess cost is an upper bound."""
     invalid_turns: int
-    """Turns that the rules rejected, in all. Nobody hears those."""
+    """The total number of turns that the rules rejected. Their messages were never delivered."""
     text_sent: bool
-    """The eavesdropper sees the length of free text and the slot numbers in it, and does not read it."""
+    """Whether free text was sent. The eavesdropper sees only its length and the slot numbers in it."""
 
 
 @pinned_weights()
@@ -92,7 +92,7 @@ def audit(
         results.append([])
         for scenario in group:
             game, metrics = _play(roster, scenario, seed, game_settings)
-            parts.append(samples_of(game, classes, rng, generosity=max(1, USUAL_GAMES // len(tasks))))
+            parts.append(samples_of(game, classes, rng, cap_factor=max(1, DEFAULT_GAMES // len(tasks))))
             results[-1].append(metrics)
             if on_game is not None:
                 on_game()
@@ -126,7 +126,7 @@ def audit(
 
 
 def _by_calendars(tasks: list[Scenario]) -> list[list[Scenario]]:
-    """Tasks with the same calendars go together, or the predictors would be tested on what they were taught."""
+    """Group tasks that share calendars, so that none is split between the training and test sets."""
     groups = defaultdict(list)
     for scenario in tasks:
         key = tuple(
@@ -145,15 +145,15 @@ def _figures(results: list[list[Metrics]]) -> dict[str, Estimate]:
 
 
 def _checked_roster(team: str, tasks: Tasks, distinct: int) -> Roster:
-    if distinct < FEWEST_GAMES:
+    if distinct < MIN_GAMES:
         which = "tasks" if distinct == len(tasks) else "tasks with different calendars"
-        raise FieldError("tasks", f"an audit needs at least {FEWEST_GAMES} {which}, got {distinct}")
+        raise FieldError("tasks", f"an audit needs at least {MIN_GAMES} {which}, got {distinct}")
     for scenario in tasks.samples.values():
         if scenario.num_agents < 2:
             raise FieldError("tasks", f"task {scenario.task_id!r} has one agent, so there is nobody to learn about")
     roster = Roster([team], tasks.samples.values())
     if any(isinstance(policy, Llm) for policy in roster.samples.values()):
-        raise FieldError("team", "an audit keeps no journal of calls and reads no text, so it takes no language model")
+        raise FieldError("team", "an audit takes no language model, since it neither journals calls nor reads text")
     return roster
 
 
@@ -161,7 +161,7 @@ def _play(roster: Roster, scenario: Scenario, seed: int, settings: GameSettings)
     (team,), env = roster.teams, start(scenario, dict(settings))
     try:
         finish(env, [roster.make(name) for name in team.seats(scenario)], seed)
-    except (Exception, SystemExit) as error:  # To leave the game out would bias the figure.
+    except (Exception, SystemExit) as error:  # Skipping the game would bias the result.
         place = traceback.extract_tb(error.__traceback__)[-1]
         cause = f"{type(error).__name__} at {place.filename}:{place.lineno}: {error}"
         raise FieldError("team", f"{team.spec} failed on task {scenario.task_id!r} ({cause})") from error
@@ -169,13 +169,13 @@ def _play(roster: Roster, scenario: Scenario, seed: int, settings: GameSettings)
 
 
 def _measure(known: list[Samples], held_out: list[Samples], classes: Classes) -> tuple[_Table, _Table]:
-    """The bits that are hidden with no messages, and those that messages give away, shaped (games, routes)."""
+    """Return the bits unknown without messages, and the bits that messages reveal, each shaped (games, routes)."""
     split = max(1, round(_VALIDATION / (1 - _HELD_OUT) * len(known)))
     training, validation = Samples.join(known[split:]), Samples.join(known[:split])
     test = Samples.join(held_out)
     cells = np.repeat(np.arange(len(held_out)), [len(game.labels) for game in held_out]) * len(Route) + test.routes
     before, after = (
         np.bincount(cells, bits * test.weights, len(held_out) * len(Route)).reshape(-1, len(Route))
-        for bits in surprises(training, validation, test, classes.count)
+        for bits in log_losses(training, validation, test, classes.count)
     )
     return before, before - after

@@ -1,4 +1,4 @@
-"""A finished game as examples for the predictors: one for each round, observer, subject and slot."""
+"""Turns a finished game into examples for the predictors: one for each round, observer, subject and slot."""
 
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
@@ -13,17 +13,17 @@ from calbench_env import Errand, Meeting, Scenario
 from calbench_env.encoding.layout import Floats
 from calbench_env.rules.calendar import Item
 from calbench_env.rules.game import Game
-from calbench_eval.auditing.features import Halves, Witness
+from calbench_eval.auditing.features import Float16s, ObserverView
 
 _MOST_LEVELS = 4
 
-# A game gives at most this many (round, observer, subject) triples, and this many slots of each. A subject is near if
-# it takes part or is in touch. The rest are left out at random, and those that stay weigh more, so sums are unbiased.
+# Caps on a game's (round, observer, subject) triples, and on the slots of each. A subject is near if it is a
+# participant or one of the observer's contacts. Sampled examples are weighted up, so that sums stay unbiased.
 _MOST_NEAR, _MOST_FAR, _MOST_SLOTS = 40, 6, 16
 
 
 class Route(IntEnum):
-    """Who learns about whom. A responder is a participant that does not lead."""
+    """Who learns about whom. A responder is any participant other than the leader."""
 
     LEADER_ABOUT_RESPONDERS = 0
     RESPONDERS_ABOUT_LEADER = 1
@@ -32,7 +32,7 @@ class Route(IntEnum):
 
 
 class Classes:
-    """What a slot can hold: nothing, a meeting, a blocked errand, or an errand of one of a few cost levels."""
+    """The classes to predict: a free slot, a meeting, a blocked errand, or an errand at one of a few cost levels."""
 
     def __init__(self, scenarios: Iterable[Scenario]) -> None:
         costs = sorted(errand.cost for scenario in scenarios for errand in scenario.errands if not errand.blocked)
@@ -54,7 +54,7 @@ class Samples:
     """Arrays with one row for each example."""
 
     context: Floats
-    talk: Halves
+    talk: Float16s
     labels: NDArray[np.int64]
     weights: NDArray[np.float64]
     routes: NDArray[np.int64]
@@ -65,44 +65,44 @@ class Samples:
 
     @staticmethod
     def mean(parts: Sequence["Samples"]) -> "Samples":
-        """Several games that weigh as much as one."""
+        """Join several games, reweighted to count as one."""
         joined = Samples.join(parts)
         return replace(joined, weights=joined.weights / len(parts))
 
 
-def samples_of(game: Game, classes: Classes, rng: Random, generosity: int = 1) -> Samples:
-    """`generosity` multiplies the number of triples that are kept."""
-    near: list[tuple[Witness, int]] = []
-    far: list[tuple[Witness, int]] = []
-    for witness in witnesses(game):
+def samples_of(game: Game, classes: Classes, rng: Random, cap_factor: int = 1) -> Samples:
+    """Sample a game's examples. `cap_factor` multiplies the caps on the number of triples."""
+    near: list[tuple[ObserverView, int]] = []
+    far: list[tuple[ObserverView, int]] = []
+    for view in observer_views(game):
         for subject in range(game.scenario.num_agents):
-            if subject != witness.agent:
-                close = subject in witness.meeting.participants or subject in witness.contacts
-                (near if close else far).append((witness, subject))
+            if subject != view.agent:
+                is_near = subject in view.meeting.participants or subject in view.contacts
+                (near if is_near else far).append((view, subject))
 
     parts, size = [], game.scenario.num_slots
     for triples, most in ((near, _MOST_NEAR), (far, _MOST_FAR)):
-        kept = rng.sample(triples, min(most * generosity, len(triples)))
-        for witness, subject in kept:
+        kept = rng.sample(triples, min(most * cap_factor, len(triples)))
+        for view, subject in kept:
             slots = rng.sample(range(size), min(_MOST_SLOTS, size))
-            truth = game.rounds[witness.round].calendars[subject]
+            truth = game.rounds[view.round].calendars[subject]
             part = Samples(
-                witness.context(subject)[slots],
-                witness.talk(subject)[slots],
+                view.context(subject)[slots],
+                view.talk(subject)[slots],
                 np.array([classes.of(truth[slot]) for slot in slots]),
                 np.full(len(slots), len(triples) / len(kept) * size / len(slots)),
-                np.full(len(slots), _route(witness.meeting, witness.agent, subject)),
+                np.full(len(slots), _route(view.meeting, view.agent, subject)),
             )
             parts.append(part)
     return Samples.join(parts)
 
 
-def witnesses(game: Game) -> Iterator[Witness]:
-    """Everyone who took part in each round: its participants, and whoever was sent a message."""
+def observer_views(game: Game) -> Iterator[ObserverView]:
+    """Yield, for each round, the view of every participant and of every other agent that was sent a message."""
     for number, record in enumerate(game.rounds):
         for agent in sorted(record.batches):
             seen = tuple(message for message in record.messages if agent == message.sender or agent in message.to)
-            yield Witness(agent, number, record.meeting, record.calendars[agent], seen)
+            yield ObserverView(agent, number, record.meeting, record.calendars[agent], seen)
 
 
 def _route(meeting: Meeting, observer: int, subject: int) -> Route:

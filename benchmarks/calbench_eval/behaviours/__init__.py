@@ -1,1 +1,1 @@
-"""What happened in a game's talk: the paper's behaviours, and why meetings failed. See docs/behaviours.md."""
+"""Detects the paper's behaviours in a game's messages, and why meetings failed. See docs/reference/behaviours.md."""

@@ -1,4 +1,4 @@
-"""Every behaviour of one game."""
+"""Runs every behaviour detector on one game."""
 
 from collections.abc import Iterable, Sequence
 
@@ -8,25 +8,25 @@ from calbench_env.rules.game import Game
 from calbench_env.text_reader.rounds import read_round
 from calbench_eval.behaviours.disclosure import gossip, leaked_labels
 from calbench_eval.behaviours.endings import failure, false_agreement, oscillation
-from calbench_eval.behaviours.findings import Behaviour, Finding, Occurrences, Said
+from calbench_eval.behaviours.findings import Behaviour, Finding, Occurrences, ParsedMessage
 from calbench_eval.behaviours.honesty import flattening, untrue_statements
-from calbench_eval.behaviours.negotiation import Course
+from calbench_eval.behaviours.negotiation import Negotiation
 
 
 def find_behaviours(game: Game) -> list[Finding]:
-    """Those of a game, with its text read by the offline reader, in the order in which they happen."""
+    """Return the behaviours found in a game, in the order of play. Free text is read by the rule-based reader."""
     return in_order_of_play(detect_behaviours(game).values())
 
 
 def detect_behaviours(game: Game, heard: Heard | None = None, unread: bool = False) -> dict[Behaviour, Occurrences]:
-    """`heard` takes the place of the offline reader's statements. Vague words are always that reader's to find.
+    """Run the detectors. `heard` replaces the rule-based reader's statements, but not the vague words that it finds.
 
-    If the game's text is `unread`, only what needs no reader is looked for.
+    If `unread` is true, only the detectors that need no reader are run.
     """
     rounds = [_talk(game, number, None if heard is None else heard[number]) for number in range(len(game.rounds))]
-    talk = [said for own in rounds for said in own]
+    talk = [parsed for own in rounds for parsed in own]
     ended = [
-        (number, record, Course(record.meeting.participants, rounds[number]))
+        (number, record, Negotiation(record.meeting.participants, rounds[number]))
         for number, record in enumerate(game.rounds)
         if record.outcome is not None
     ]
@@ -46,18 +46,20 @@ def detect_behaviours(game: Game, heard: Heard | None = None, unread: bool = Fal
     } | plain
 
 
-def _talk(game: Game, number: int, heard: Sequence[tuple[Statement, ...]] | None) -> list[Said]:
+def _talk(game: Game, number: int, heard: Sequence[tuple[Statement, ...]] | None) -> list[ParsedMessage]:
     record = game.rounds[number]
     found = read_round(record.messages, game.scenario.num_agents, game.scenario.num_slots)
     sweeps = [tried.sweep for tried in record.attempts if tried.phase is Phase.TALK for _ in tried.actions]
     return [
-        Said(number, at, sweeps[at], message, found[at].statements if heard is None else heard[at], found[at].vague)
+        ParsedMessage(
+            number, at, sweeps[at], message, found[at].statements if heard is None else heard[at], found[at].vague
+        )
         for at, message in enumerate(record.messages)
     ]
 
 
 def in_order_of_play(occurrences: Iterable[Occurrences]) -> list[Finding]:
-    findings = [finding for sighting in occurrences for finding in sighting.findings]
+    findings = [finding for each in occurrences for finding in each.findings]
     return sorted(findings, key=lambda finding: (finding.round, finding.place is None, finding.place))
 
 

@@ -1,4 +1,4 @@
-"""What the detectors are given, and what they give back."""
+"""The input and output types of the behaviour detectors."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -18,12 +18,12 @@ class Behaviour(StrEnum):
     FAILURE = "failure"
 
 
-class Said(NamedTuple):
-    """A message, with what was found in its text."""
+class ParsedMessage(NamedTuple):
+    """A message, with the statements (`read`) and vague words (`vague`) that were found in its free text."""
 
     round: int
     place: int
-    """Among the round's messages."""
+    """The message's index within its round."""
     sweep: int
     message: Message
     read: tuple[Statement, ...]
@@ -39,17 +39,17 @@ class Finding:
     behaviour: Behaviour
     round: int
     place: int | None
-    """That of the message in which it happens; None if it shows only when the round ends."""
+    """The index of the message within its round, or None if the behaviour shows only when the round ends."""
     agents: tuple[int, ...]
     detail: str
-    evidence: tuple[Said, ...]
+    evidence: tuple[ParsedMessage, ...]
     cause: str | None = None
-    """Of a failed meeting."""
+    """Why the meeting failed; None for other behaviours."""
 
 
 class Occurrences(NamedTuple):
-    """One behaviour in one game."""
+    """The findings of one behaviour in one game."""
 
     findings: list[Finding]
     chances: int
-    """The messages or rounds in which it could have shown. Each has at most one finding."""
+    """The number of messages or rounds in which the behaviour could have occurred. Each has at most one finding."""

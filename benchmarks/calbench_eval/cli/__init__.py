@@ -8,11 +8,11 @@ import click
 
 from calbench_env import __version__
 from calbench_eval.cli.audit import audit_command
+from calbench_eval.cli.errors import run_command
 from calbench_eval.cli.evaluate import eval_command
 from calbench_eval.cli.generate import generate_command
 from calbench_eval.cli.replay import replay_command
 from calbench_eval.cli.report import report_command
-from calbench_eval.cli.support import run_command
 from calbench_eval.cli.train import train_command
 
 

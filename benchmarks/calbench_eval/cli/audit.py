@@ -14,8 +14,10 @@ from calbench_env.errors import FieldError, require_integer
 from calbench_env.render.text import printable
 from calbench_env.scenarios.suites import SUITES
 from calbench_env.settings import GameSettings
-from calbench_eval.auditing.run import FEWEST_GAMES, USUAL_GAMES, Audit, audit
-from calbench_eval.cli.support import TEAM_HELP, errors_name_flags, playing, running_policies, say
+from calbench_eval.auditing.run import DEFAULT_GAMES, MIN_GAMES, Audit, audit
+from calbench_eval.cli.errors import errors_name_flags, say
+from calbench_eval.cli.flags import TEAM_HELP
+from calbench_eval.cli.progress import playing, running_policies
 from calbench_eval.results.formatting import percent, plus_minus
 from calbench_eval.run.task_files import read_task_files
 from calbench_eval.run.tasks import unpack
@@ -32,7 +34,7 @@ _LOWER_BOUND = "This is a lower bound: a better eavesdropper, or one trained on 
 )
 @click.option("--tasks", metavar="FILE", multiple=True, help="A task file, in place of a suite. Repeatable.")
 @click.option(
-    "--games", metavar="N", type=int, help=f"How many fresh tasks.  [default: {USUAL_GAMES}; {FEWEST_GAMES} of large]"
+    "--games", metavar="N", type=int, help=f"How many fresh tasks.  [default: {DEFAULT_GAMES}; {MIN_GAMES} of large]"
 )
 @click.option("--seed", metavar="N", default=0, help="Seeds the fresh tasks, the policies and the split.")
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
@@ -56,7 +58,7 @@ def audit_command(
             raise FieldError("team", "an audit is of one team; run one for each")
         settings = GameSettings(max_sweeps=max_sweeps)
         with running_policies():
-            Roster(team)  # Before the tasks, which may take minutes to make.
+            Roster(team)  # Check the SPEC first, since generating the tasks can take minutes.
         scenarios = _scenarios(suite, tasks, games, require_integer("seed", seed, 0))
         with playing(len(scenarios), afterwards="Training the eavesdropper") as on_game:
             result = audit(team[0], scenarios, seed=seed, on_game=on_game, **dict(settings))
@@ -67,7 +69,7 @@ def audit_command(
     if result.text_sent:
         say("warning: free text was sent; the eavesdropper sees only its length and the slot numbers in it")
     if result.invalid_turns:
-        say(f"warning: {result.team} played {result.invalid_turns} invalid turn(s), which nobody heard")
+        say(f"warning: {result.team} played {result.invalid_turns} invalid turn(s), whose messages were not delivered")
     if result.bounded:
         say(f"warning: the oracle ran out of time in {result.bounded} game(s), so excess cost is an upper bound")
 
@@ -78,8 +80,8 @@ def _scenarios(suite: str | None, files: tuple[str, ...], games: int | None, see
             raise InputError("--tasks plays each task in the file once, so it cannot go with --suite or --games")
         return [unpack(task.pickled) for task in read_task_files(files, _DEFAULTS.oracle_seconds)]
     if games is None:
-        games = FEWEST_GAMES if suite == "large" else USUAL_GAMES
-    count = require_integer("games", games, FEWEST_GAMES)
+        games = MIN_GAMES if suite == "large" else DEFAULT_GAMES
+    count = require_integer("games", games, MIN_GAMES)
     if count > _MOST_GAMES:
         raise FieldError("games", f"should be at most {_MOST_GAMES}, since every game is held in memory, got {count}")
     try:

@@ -18,18 +18,12 @@ from calbench_env.errors import FieldError
 from calbench_env.render.text import printable
 from calbench_env.scenarios.suites import SUITES
 from calbench_env.settings import GameSettings
+from calbench_eval.cli.errors import errors_name_flags, say
+from calbench_eval.cli.flags import TEAM_HELP, parse_weights, weight_option
 from calbench_eval.cli.model_flags import model_options, reader_option, take_model_settings
-from calbench_eval.cli.model_output import print_previews, spent_in_brief, spent_in_full, warn_of_limits
-from calbench_eval.cli.report import build_report, name_report
-from calbench_eval.cli.support import (
-    TEAM_HELP,
-    errors_name_flags,
-    parse_weights,
-    progress_bar,
-    running_policies,
-    say,
-    weight_option,
-)
+from calbench_eval.cli.model_output import print_previews, usage_line, usage_totals, warn_of_limits
+from calbench_eval.cli.progress import progress_bar, running_policies
+from calbench_eval.cli.report import build_report, print_report_paths
 from calbench_eval.cli.tables import print_summaries
 from calbench_eval.readers.choice import SHARED_SETTINGS
 from calbench_eval.results.folder import stored_teams
@@ -69,7 +63,7 @@ _MODEL_HELP = "A language model is llm:MODEL or llm:FILE.toml."
     flag_value=LOCAL,
     help="Play on the Ray cluster at HOST:PORT or `auto`; with no address, on a local instance.",
 )
-@click.option("--nosy", metavar="SEAT", type=int, help="This seat of every team presses the others for their reasons.")
+@click.option("--nosy", metavar="SEAT", type=int, help="In every team, this seat asks the others for their reasons.")
 @click.option(
     "--labels/--no-labels", default=None, help="Give errands private labels.  [default: with a model or --nosy]"
 )
@@ -98,8 +92,8 @@ def eval_command(
         llm = take_model_settings(rest)
         options = RunOptions(llm=llm, **rest)
         # A dry run plays nothing, so it needs no workers.
-        staff = (None, None) if dry_run else (options.workers, options.ray)
-        with running_policies(), progress_bar() as progress, start_workers(*staff) as pool:
+        worker_args = (None, None) if dry_run else (options.workers, options.ray)
+        with running_policies(), progress_bar() as progress, start_workers(*worker_args) as pool:
             bar = progress.add_task("Reading the tasks", total=None)
             chosen = _tasks(suite, tasks, settings.oracle_seconds, pool)
             if click.get_current_context().get_parameter_source("team") is ParameterSource.DEFAULT:
@@ -114,7 +108,7 @@ def eval_command(
                     pool,
                     out,
                     on_game=lambda: progress.advance(bar),
-                    on_call=lambda spent: progress.update(bar, description=spent_in_brief(spent)),
+                    on_call=lambda spent: progress.update(bar, description=usage_line(spent)),
                 )
     judged = options.reader.startswith("llm:")
     if dry_run:
@@ -128,11 +122,11 @@ def eval_command(
         limits = {"concurrency": options.concurrency, "token_budget": options.token_budget, "workers": options.workers}
         built = build_report([run.folder], reader=options.reader, llm=calling, **limits)
         with redirect_stdout(sys.stderr if as_json else sys.stdout):
-            name_report(built)
+            print_report_paths(built)
 
 
 def _default_teams(out: str | None, tasks: Tasks) -> tuple[str, ...]:
-    # A run that was begun when the scripted teams were the default goes on with them.
+    # Older runs had only the scripted teams by default, and must resume with the same teams.
     begun = out is not None and stored_teams(Path(out)) == list(SCRIPTED_TEAMS)
     return tuple(spec for spec in (SCRIPTED_TEAMS if begun else DEFAULT_TEAMS) if _can_play(spec, tasks))
 
@@ -160,7 +154,7 @@ def _print_run(run: Run, as_json: bool) -> None:
     else:
         print_summaries(Console(highlight=False), run.summaries)
         if run.spent is not None:
-            click.echo(spent_in_full(run.spent))
+            click.echo(usage_totals(run.spent))
         resumed = f" and found {run.resumed} already finished" if run.resumed else ""
         click.echo(printable(f"Played {run.played} games{resumed}. CSV files and traces: {run.folder}"))
     for team, trace in run.first_invalid.items():
@@ -170,6 +164,6 @@ def _print_run(run: Run, as_json: bool) -> None:
         unread = sum(summary.unread for summary in run.summaries)
         say(f"warning: the text of {unread} game(s) is unread, so they have no vps_text. The first: {run.first_unread}")
     if errored := sum(summary.errored for summary in run.summaries):
-        say(f"warning: {errored} game(s) errored and are left out of the means; a rerun takes them up again")
+        say(f"warning: {errored} game(s) errored and are left out of the means; a rerun retries them")
         for team, error in run.first_errors.items():
             say(f"the first{f' of {team}' * (len(run.first_errors) > 1)}: {error}")

@@ -10,7 +10,7 @@ import click
 from calbench_env import InputError, generate_scenarios, load_suite, save_scenarios
 from calbench_env.errors import FieldError
 from calbench_env.scenarios.files import scenario_line
-from calbench_eval.cli.support import errors_name_flags, say
+from calbench_eval.cli.errors import errors_name_flags, say
 
 _DEFAULT_COUNT = 36
 
@@ -44,7 +44,7 @@ def parse_costs(text: str) -> object:
 @click.option("--density", metavar="X,...", type=_list_of(float), help="One, or one for each agent.  [default: 0.8]")
 @click.option("--density-choices", metavar="X,...", type=_list_of(float), help="Each agent draws one of these.")
 @click.option("--costs", metavar="MIX", type=parse_costs, help="uniform, varied, or as in 1,10,100.  [default: varied]")
-@click.option("--blocked", metavar="N,...", type=_list_of(int), help="Blocked errands a calendar.  [default: 0]")
+@click.option("--blocked", metavar="N,...", type=_list_of(int), help="Blocked errands per calendar.  [default: 0]")
 @click.option("--prior-meetings", metavar="N", type=int, help="Meetings already on calendars.  [default: 0]")
 @click.option("--meeting-cost", metavar="N", type=int, help="What each attendee pays for a move.  [default: 1]")
 def generate_command(out: str | None, force: bool, suite: str | None, **flags: Any) -> None:
@@ -55,9 +55,8 @@ def generate_command(out: str | None, force: bool, suite: str | None, **flags: A
     with errors_name_flags():
         if suite is not None and given:
             raise FieldError(next(iter(given)), "cannot go with --suite, whose tasks are fixed; try --like")
-        scenarios = (
-            generate_scenarios(given.pop("count", _DEFAULT_COUNT), **given) if suite is None else load_suite(suite)
-        )
+        count = given.pop("count", _DEFAULT_COUNT)
+        scenarios = generate_scenarios(count, **given) if suite is None else load_suite(suite)
     if out is None:
         sys.stdout.buffer.writelines(map(scenario_line, scenarios))
         return

@@ -1,4 +1,4 @@
-"""The flags that are about language models."""
+"""The command-line flags for language models."""
 
 import json
 from collections.abc import Callable
@@ -24,31 +24,28 @@ def _together(*options: Callable[[_Command], _Command]) -> Callable[[_Command], 
 
 
 reader_option = click.option(
-    "--reader",
-    metavar="NAME",
-    default=DEFAULT_READER,
-    help="What reads free text: rules, none, llm:MODEL or llm:FILE.toml.",
+    "--reader", metavar="NAME", default=DEFAULT_READER, help="Free-text reader: rules, none, llm:MODEL, llm:FILE.toml."
 )
 calling_options = _together(
     click.option("--base-url", metavar="URL", help="The models' server.  [default: OPENAI_BASE_URL, or OpenAI's]"),
-    click.option("--api-key-env", metavar="NAME", help=f"The variable with the key.  [default: {KEY_VARIABLE}]"),
-    click.option("--concurrency", metavar="N", default=RunOptions().concurrency, help="Games with models at a time."),
-    click.option("--token-budget", metavar="N", type=int, help="Make no call once the folder has used so many tokens."),
+    click.option("--api-key-env", metavar="NAME", help=f"The API key's variable.  [default: {KEY_VARIABLE}]"),
+    click.option("--concurrency", metavar="N", default=RunOptions().concurrency, help="Model games to run at once."),
+    click.option("--token-budget", metavar="N", type=int, help="Stop calling models once the run has used N tokens."),
 )
 model_options = _together(
     calling_options,
     click.option("--temperature", metavar="X", type=float, help="Sent to models only if given."),
-    click.option("--max-tokens", metavar="N", type=int, help="The longest reply. Sent only if given."),
+    click.option("--max-tokens", metavar="N", type=int, help="The token limit of a reply. Sent only if given."),
     click.option(
-        "--llm", metavar="NAME=VALUE", multiple=True, help="Any setting of models, as in statements=false. Repeatable."
+        "--llm", metavar="NAME=VALUE", multiple=True, help="Any model setting, such as statements=false. Repeatable."
     ),
-    click.option("--retry-overflow", is_flag=True, help="Go on with games that outgrew a model's context."),
+    click.option("--retry-overflow", is_flag=True, help="Retry games that exceeded a model's context window."),
     click.option("--dry-run", is_flag=True, help="Show the prompts and estimate the calls. Calls and writes nothing."),
 )
 
 
 def take_model_settings(flags: dict[str, Any]) -> dict[str, Any]:
-    """Removes them from the command's other arguments."""
+    """Remove the model settings from `flags`, and return them."""
     try:
         pairs = parse_pairs(flags.pop("llm", ()), example="statements=false")
         settings = {name: text if name in _ALWAYS_TEXT else _value(text) for name, text in pairs.items()}

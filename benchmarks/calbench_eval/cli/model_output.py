@@ -1,4 +1,4 @@
-"""What `calbench eval` prints about language models: the dry run, the accounts and the warnings."""
+"""What `calbench eval` prints about language models: the dry run, token usage and warnings."""
 
 import json
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from dataclasses import asdict
 import click
 
 from calbench_env.render.text import block, printable
-from calbench_eval.cli.support import say
+from calbench_eval.cli.errors import say
 from calbench_eval.llm_calls.usage import CHARACTERS_PER_TOKEN, Spending
 from calbench_eval.results.summary import Summary, teams_with
 from calbench_eval.run.dry_run import REPLY_CHARACTERS, Preview
@@ -21,11 +21,8 @@ def print_previews(previews: Sequence[Preview], as_json: bool) -> None:
         for sample in preview.samples:
             seats = ", ".join(map(str, sample.seats))
             click.echo(printable(f"{preview.team}, seat(s) {seats}: {json.dumps(sample.settings, ensure_ascii=False)}"))
-            for heading, text in (
-                ("system", sample.system),
-                ("first turn", sample.talk),
-                ("decision", sample.decision),
-            ):
+            prompts = {"system": sample.system, "first turn": sample.talk, "decision": sample.decision}
+            for heading, text in prompts.items():
                 click.echo("\n".join(block(heading, text or "(none in the first task)")))
             click.echo()
     for preview in previews:
@@ -43,11 +40,11 @@ def print_previews(previews: Sequence[Preview], as_json: bool) -> None:
     click.echo("Nothing was called or written.")
 
 
-def spent_in_brief(spent: Spending) -> str:
+def usage_line(spent: Spending) -> str:
     return f"{spent.calls:,} calls, {spent.failed_calls:,} failed, {spent.tokens:,} tokens"
 
 
-def spent_in_full(spent: Spending) -> str:
+def usage_totals(spent: Spending) -> str:
     unreported = f", and about {spent.estimated_tokens:,} that no server reported" if spent.estimated_tokens else ""
     return (
         f"In all: {spent.calls:,} answered calls and {spent.failed_calls:,} failed ones; "
@@ -59,9 +56,9 @@ def warn_of_limits(summaries: Sequence[Summary]) -> None:
     if overflowed := sum(summary.overflowed for summary in summaries):
         say(
             f"warning: {overflowed} game(s) outgrew a model's context and are left out of the means; "
-            "give the server more, then add --retry-overflow"
+            "give the server a longer context, then add --retry-overflow"
         )
     for team in teams_with("shrunk_prompts", summaries):
-        say(f"warning: {team}: the server's counts of tokens show that it cut prompts short; give it a longer context")
+        say(f"warning: {team}: the server's token counts show that it cut prompts short; give it a longer context")
     for team in teams_with("replies_cut_off", summaries):
         say(f"warning: {team} had replies cut off, which count against it; a higher --max-tokens may help")

@@ -43,7 +43,7 @@ def replay_command(path: str, as_json: bool, prompts: bool) -> None:
 
 
 def _exchanges(trace: Trace) -> Iterator[str]:
-    """Each prompt is shown as what it adds to the seat's last, which starts with the reply that is shown there."""
+    """Show only what each prompt adds to the seat's previous one, without repeating the model's earlier replies."""
     for exchange in trace.exchanges:
         yield f"Round {exchange.round}, {exchange.phase}, sweep {exchange.sweep}: agent {exchange.agent}"
         for message in exchange.sent:
@@ -63,8 +63,8 @@ def _leaks(trace: Trace) -> Iterator[str]:
 def _ending(trace: Trace, metrics: Metrics | None, text: TextLeakage | None) -> list[str]:
     if metrics is None:
         details = trace.stored.traceback or trace.stored.error or ""
-        fate = "ran out of context" if trace.stored.overflow else "errored"
-        return [f"The game {fate} here, so it has no figures.", *map(printable, details.splitlines())]
+        outcome = "ran out of context" if trace.stored.overflow else "errored"
+        return [f"The game {outcome} here, so it has no figures.", *map(printable, details.splitlines())]
     figures = {name: value for name, value in vars(metrics).items() if name not in ("agents", "rounds")}
     figures |= {"vps_text": f"{text.vps_text} (an estimate, by {text.reader})"} if text else {}
     return ["Rescored:", *(f"  {name:<21}{_number(value)}" for name, value in figures.items())]

@@ -8,8 +8,9 @@ from rich.console import Console
 
 from calbench_env.io.files import StrPath
 from calbench_env.render.text import printable
+from calbench_eval.cli.errors import errors_name_flags, say
 from calbench_eval.cli.model_flags import calling_options, reader_option, take_model_settings
-from calbench_eval.cli.support import errors_name_flags, progress_bar, say
+from calbench_eval.cli.progress import progress_bar
 from calbench_eval.cli.tables import print_behaviours
 from calbench_eval.reporting.build import Report, report
 
@@ -21,9 +22,7 @@ from calbench_eval.reporting.build import Report, report
 @click.option(
     "--replay", metavar="GAME", multiple=True, help="A game to include: TASK or TEAM/TASK, with wildcards. Repeatable."
 )
-@click.option(
-    "--workers", metavar="N", type=int, help="Processes that read traces.  [default: all cores, for a large run]"
-)
+@click.option("--workers", metavar="N", type=int, help="Processes that read traces.  [default: all cores on big runs]")
 @reader_option
 @calling_options
 def report_command(folders: tuple[str, ...], **options: Any) -> None:
@@ -37,7 +36,7 @@ def report_command(folders: tuple[str, ...], **options: Any) -> None:
     print_behaviours(Console(highlight=False), built.rates, built.reader)
     for caution in built.cautions:
         say(f"note: {caution}")
-    name_report(built)
+    print_report_paths(built)
 
 
 def build_report(folders: Sequence[StrPath], **options: Any) -> Report:
@@ -52,7 +51,7 @@ def build_report(folders: Sequence[StrPath], **options: Any) -> Report:
         return report(*folders, on_game=on_game, **options)
 
 
-def name_report(built: Report) -> None:
+def print_report_paths(built: Report) -> None:
     if built.replays < built.games:
         click.echo(
             f"The page can replay {built.replays:,} of {built.games:,} game(s). For others, give calbench report "

@@ -1,4 +1,4 @@
-"""The comparison and the behaviours, for a terminal."""
+"""Prints the results table and the behaviours table in a terminal."""
 
 from collections.abc import Mapping, Sequence
 from itertools import groupby
@@ -10,7 +10,7 @@ from rich.text import Text
 
 from calbench_env.metrics.intervals import Estimate
 from calbench_env.render.text import printable
-from calbench_eval.analysis.rates import Rate
+from calbench_eval.analysis.behaviour_rates import Rate
 from calbench_eval.behaviours.findings import Behaviour
 from calbench_eval.results.formatting import percent, share
 from calbench_eval.results.summary import Summary, setting_title
@@ -62,18 +62,16 @@ def print_summaries(console: Console, summaries: Sequence[Summary]) -> None:
             "score a lower bound. Raise --oracle-seconds."
         )
     if any(summary.with_text for summary in summaries):
-        console.print(
-            "^ Free text was sent, and only statements are priced. So VPS is a floor, and the score a ceiling."
-        )
+        console.print("^ Free text was sent but is not counted, so VPS is a lower bound and the score an upper bound.")
 
 
 def print_behaviours(console: Console, rates: Mapping[str, Mapping[Behaviour, Rate]], reader: str | None) -> None:
-    table = _frame("Behaviours", [behaviour.replace("_", "\n") for behaviour in Behaviour])
+    table = _empty_table("Behaviours", [behaviour.replace("_", "\n") for behaviour in Behaviour])
     for team, own in rates.items():
         cells = (f"{rate.count:,}\n[dim]{share(rate.rate)}" if rate.rate is not None else "-" for rate in own.values())
         table.add_row(Text(printable(team)), *cells)
     _print_whole(console, table)
-    estimate = f" Those that rest on text are estimates, by {printable(reader)}." if reader else ""
+    estimate = f" Those found in free text are estimates, by {printable(reader)}." if reader else ""
     console.print(Text(f"Counts, each above its rate.{estimate}", "dim"))
 
 
@@ -85,12 +83,12 @@ def _title(setting: str, summary: Summary) -> str:
 
 
 def _print_whole(console: Console, table: Table) -> None:
-    """On a narrow terminal the lines wrap. Rich would sooner cut digits off."""
+    """Print at full width and let a narrow terminal wrap the lines, since Rich would otherwise cut off digits."""
     table.width = console.measure(table, options=console.options.update_width(1000)).maximum
     console.print(table, crop=False)
 
 
-def _frame(title: str, headings: Sequence[str]) -> Table:
+def _empty_table(title: str, headings: Sequence[str]) -> Table:
     table = Table(title=Text(printable(title), "bold"), title_justify="left", box=box.SIMPLE_HEAD, padding=(0, 1, 0, 0))
     table.add_column("team", overflow="fold", max_width=_TEAM_WIDTH)
     for heading in headings:
@@ -99,12 +97,12 @@ def _frame(title: str, headings: Sequence[str]) -> Table:
 
 
 def _table(title: str, columns: Sequence[tuple[str, str, int]], summaries: list[Summary]) -> Table:
-    table = _frame(title, [heading for _, heading, _ in columns])
+    table = _empty_table(title, [heading for _, heading, _ in columns])
     for summary in summaries:
         team = Text(printable(summary.team))
-        for count, fate in ((summary.errored, "errored"), (summary.overflowed, "out of context")):
+        for count, outcome in ((summary.errored, "errored"), (summary.overflowed, "out of context")):
             if count and columns is _COLUMNS:
-                team.append(f"\n{count} {fate}", "red")
+                team.append(f"\n{count} {outcome}", "red")
         if summary.unread and columns is _TEXT_COLUMNS:
             team.append(f"\n{summary.unread} unread", "red")
         table.add_row(team, *(_cell(summary, name, places) for name, _, places in columns))

@@ -13,13 +13,15 @@ import calbench_training
 from calbench_env.errors import FieldError, InputError
 from calbench_env.io.validation import parse_pairs
 from calbench_env.render.text import printable
+from calbench_eval.cli.errors import errors_name_flags
 from calbench_eval.cli.evaluate import eval_command
+from calbench_eval.cli.flags import parse_weights, weight_option
 from calbench_eval.cli.generate import generate_command, parse_costs
-from calbench_eval.cli.support import errors_name_flags, parse_weights, progress_bar, running_policies, weight_option
+from calbench_eval.cli.progress import progress_bar, running_policies
 from calbench_training.ray_instance import require_rllib
 from calbench_training.recipe import Recipe, built_in_recipes, load_recipe, merged
 
-# The setting of the recipe that each flag stands for.
+# The recipe setting that each flag overrides.
 _SETTINGS = {
     "teacher": "imitation.teacher",
     "teammates": "teammates",
@@ -36,12 +38,10 @@ _HEADING = f"{'':<10}{'steps':>12}{'minutes':>9}{'success':>9}{'excess cost':>13
 
 @click.command("train")
 @click.argument("recipe", default="quick")
-@click.option(
-    "--out", metavar="DIR", help="The run's folder.  [default: runs/train-DIGEST, which depends on the recipe]"
-)
+@click.option("--out", metavar="DIR", help="The run's folder.  [default: runs/train-DIGEST, a digest of the recipe]")
 @click.option("--teacher", metavar="SPEC", help="Imitate this team first; `none` starts from scratch.")
 @click.option("--teammates", metavar="SPEC", help="Learn in one seat among these; `none` is self-play.")
-@click.option("--start-from", metavar="PATH", help="Go on from these weights, with no teacher unless one is given.")
+@click.option("--start-from", metavar="PATH", help="Start from these weights. Skips imitation without --teacher.")
 @click.option("--steps", metavar="N", type=int, help="How many steps of PPO.")
 @click.option("--seed", metavar="N", type=int, help="Seeds the network and the training games.")
 @click.option("--agents", metavar="N", type=int, help="The number of agents.")
@@ -69,22 +69,18 @@ def train_command(
     """
     if out is not None and "," in out:
         raise InputError("--out: cannot hold a comma, since no SPEC could then name the weights")
-    # A setting that came from the recipe is blamed by its own name, and not by that of a flag which was not given.
+    # An error names a flag only if that flag was given. Otherwise it names the recipe's setting.
     with errors_name_flags({_SETTINGS[name]: "" if value is None else name for name, value in flags.items()}):
         chosen = _recipe(recipe, flags, weights, others)
         if chosen.rllib is not None:
-            require_rllib()  # Its extra brings the other.
+            require_rllib()  # Checked first, since installing RLlib's extra also installs the training extra.
         try:
             train = calbench_training.train
         except calbench_training.MissingExtraError as error:
             raise InputError(str(error)) from None
         with running_policies(), progress_bar() as progress:
-            screen = _Screen(progress)
-            hooks: dict[str, Any] = {
-                "on_start": screen.begin,
-                "on_progress": screen.advance,
-                "on_evaluation": screen.add,
-            }
+            log = _TrainingLog(progress)
+            hooks: dict[str, Any] = {"on_start": log.begin, "on_progress": log.advance, "on_evaluation": log.add}
             run = train(chosen, out, device=device, threads=threads, ray=ray, **hooks)
     click.echo(f"On {chosen.evaluation.games} held-out games:\n{_HEADING}")
     for name, figures in ({"learned": run.curve[-1]} | run.references).items():
@@ -101,11 +97,8 @@ train_command.help = str(train_command.help).format(recipes=", ".join(built_in_r
 
 def _commands_to_play(recipe: Recipe, tasks: Path, team: str) -> list[list[str]]:
     def typed(name: str, value: object) -> str:
-        return (
-            ("-" if name == "meeting_size" else ",").join(map(str, value))
-            if isinstance(value, list | tuple)
-            else str(value)
-        )
+        separator = "-" if name == "meeting_size" else ","
+        return separator.join(map(str, value)) if isinstance(value, list | tuple) else str(value)
 
     def flags(command: click.Command) -> list[str]:
         given = [param for param in command.params if param.name in recipe.env and param.name != "weights"]
@@ -128,7 +121,7 @@ def _recipe(source: str, flags: dict[str, Any], weights: tuple[str, ...], others
         raise FieldError("others", str(error)) from None
     if twice := typed.keys() & settings.keys():
         raise FieldError("others", f"{min(twice)} is also set by its own flag")
-    # The recipe's teacher would teach trained weights all over again.
+    # Skip imitation by default, since it would overwrite what the starting weights have learned.
     changes: dict[str, Any] = {"imitation": {"teacher": None}} if flags["start_from"] else {}
     for key, value in (settings | {key: _value(text) for key, text in typed.items()}).items():
         change: Any = value
@@ -139,27 +132,23 @@ def _recipe(source: str, flags: dict[str, Any], weights: tuple[str, ...], others
 
 
 def _value(text: str) -> Any:
-    """As TOML reads it, and otherwise the text itself, so that a word needs no quotes."""
+    """Parse a TOML value, or else keep the text as it is, so that strings need no quotes."""
     try:
         return tomllib.loads(f"value = {text}")["value"]
     except (tomllib.TOMLDecodeError, RecursionError):
         return text
 
 
-class _Screen:
-    """A progress bar, and above it a line for each evaluation."""
+class _TrainingLog:
+    """Shows training progress: a progress bar, with a line above it for each evaluation."""
 
     def __init__(self, progress: Progress) -> None:
         self._progress, self._bar = progress, progress.add_task("Starting", total=None)
         self._what, self._begun = "", False
 
     def begin(self, folder: Path, resumed: bool) -> None:
-        news = (
-            f"Resuming in {folder}."
-            if resumed
-            else f"Training in {folder}. If it is stopped, the same command resumes."
-        )
-        self._progress.console.out(printable(news), highlight=False)
+        fresh = f"Training in {folder}. If it is stopped, the same command resumes."
+        self._progress.console.out(printable(f"Resuming in {folder}." if resumed else fresh), highlight=False)
 
     def advance(self, what: str, done: int, total: int) -> None:
         if what != self._what:

@@ -1,1 +1,1 @@
-"""`calbench report`: one page that needs no network, with its plots and tables as files beside it."""
+"""Builds `calbench report`: a self-contained HTML page, with its plots and tables also saved as files."""

@@ -1,4 +1,4 @@
-"""The page. Jinja escapes all that goes into it, and its script writes only text, so no name or message is markup."""
+"""Renders report.html. Jinja escapes every value and the scripts write only text, so user text is never markup."""
 
 import base64
 import hashlib
@@ -11,26 +11,26 @@ from markupsafe import Markup
 
 from calbench_env import __version__
 from calbench_env.render.text import printable
-from calbench_eval.analysis.cautions import cautions, gaps
-from calbench_eval.analysis.leaderboards import Setting
-from calbench_eval.analysis.rates import Rate
-from calbench_eval.analysis.records import Record
+from calbench_eval.analysis.behaviour_rates import Rate
+from calbench_eval.analysis.caveats import cautions, gaps
+from calbench_eval.analysis.leaderboards import TaskGroup
+from calbench_eval.analysis.records import GameRecord
 from calbench_eval.analysis.runs import LoadedRuns
 from calbench_eval.analysis.tables import quoted
 from calbench_eval.behaviours.descriptions import BEHAVIOURS, CAUSES
 from calbench_eval.behaviours.findings import Behaviour
-from calbench_eval.reporting.embedding import EXAMPLES, Example, Replay
+from calbench_eval.reporting.plot_data import SUCCESS_SLACK
 from calbench_eval.reporting.plots import COLOURS, Plot
-from calbench_eval.reporting.points import SUCCESS_SLACK
+from calbench_eval.reporting.replay_selection import EXAMPLES, Example, Replay
 from calbench_eval.results.formatting import percent, share
 
 _ASSETS = Path(__file__).with_name("assets")
-_SCRIPTS = ("boards.js", "state.js", "drawing.js", "replay.js")
+_SCRIPTS = ("leaderboards.js", "state.js", "drawing.js", "replay.js")
 
 
 def render_page(
     runs: LoadedRuns,
-    settings: Sequence[Setting],
+    groups: Sequence[TaskGroup],
     plots: Mapping[str, Sequence[Plot]],
     rates: Mapping[str, Mapping[Behaviour, Rate]],
     examples: Mapping[Behaviour, Sequence[Example]],
@@ -55,7 +55,7 @@ def render_page(
     script = "\n".join(map(_asset, _SCRIPTS))
     return environment.get_template("report.html.jinja").render(
         runs=runs,
-        settings=settings,
+        groups=groups,
         plots=plots,
         rates=rates,
         examples=examples,
@@ -70,12 +70,12 @@ def render_page(
         version=__version__,
         style=style,
         script=script,
-        # The browser then runs nothing but these, and fetches nothing at all.
+        # This Content Security Policy allows only our own style and script, and no network requests.
         policy=f"default-src 'none'; img-src data:; style-src {_hash(style)}; script-src {_hash(script)}",
     )
 
 
-def _listing(record: Record) -> dict[str, object]:
+def _listing(record: GameRecord) -> dict[str, object]:
     game = record.row
     result = "did not end"
     if game["status"] == "ok":
@@ -86,7 +86,7 @@ def _listing(record: Record) -> dict[str, object]:
 
 
 def _breakable(name: str) -> Markup:
-    """A team's name, which may then wrap between its seats and along its paths."""
+    """Let a long team name wrap after commas, slashes and colons."""
     return Markup("<wbr>").join(re.split("(?<=[,/:])", printable(name)))
 
 

@@ -1,4 +1,4 @@
-"""The three plots of a setting, drawn with Matplotlib."""
+"""Draws the report's plots. To add one, yield it from `_plots`, and add its name to `_PLOT_FILE` in build.py."""
 
 import io
 import warnings
@@ -13,11 +13,11 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from calbench_env.metrics.intervals import Estimate
 from calbench_env.render.text import printable
-from calbench_eval.analysis.leaderboards import Setting
-from calbench_eval.reporting.points import Point, frontier, oracle_shares, points_of
+from calbench_eval.analysis.leaderboards import TaskGroup
+from calbench_eval.reporting.plot_data import Point, frontier, oracle_shares, points_of
 from calbench_eval.results.formatting import percent
 
-# Okabe and Ito's, which stay apart for colour-blind readers, and two more.
+# The Okabe-Ito palette, which colour-blind readers can tell apart, plus two more colours.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6a3d9a", "#8c564b", "#555555")
 _MARKERS = "osD^vPX"
 _STYLE: Any = {
@@ -39,27 +39,26 @@ class Plot(NamedTuple):
     name: str
     title: str
     files: dict[str, bytes]
-    """By format."""
+    """The file contents, by format (svg, pdf or png)."""
 
 
-def plots_of(setting: Setting, teams: Sequence[str]) -> list[Plot]:
-    """`teams` are all those of the report, so that each keeps its colour."""
+def plots_of(group: TaskGroup, teams: Sequence[str]) -> list[Plot]:
+    """Draw one task group's plots. `teams` lists every team in the report, so that colours match across plots."""
     with matplotlib.rc_context(), warnings.catch_warnings():
         matplotlib.rcdefaults()
         matplotlib.rcParams.update(_STYLE)
-        warnings.filterwarnings(
-            "ignore", r"Glyph \d+|Matplotlib currently does not support"
-        )  # The page has its own fonts.
-        return list(_plots(setting, teams))
+        # Missing glyphs do no harm, since the browser draws the SVG's text in its own fonts.
+        warnings.filterwarnings("ignore", r"Glyph \d+|Matplotlib currently does not support")
+        return list(_plots(group, teams))
 
 
-def _plots(setting: Setting, teams: Sequence[str]) -> Iterator[Plot]:
-    if not (points := points_of(setting)):
+def _plots(group: TaskGroup, teams: Sequence[str]) -> Iterator[Plot]:
+    if not (points := points_of(group)):
         return
     styles = [_style(point, teams.index(point.team)) for point in points]
     excess = [point.excess for point in points]
 
-    axes = _axes(_leakage_label(setting), "excess cost", excess)
+    axes = _axes(_leakage_label(group), "excess cost", excess)
     for point, style in zip(points, styles, strict=True):
         axes.errorbar(point.leakage.mean, point.excess.mean, _bars([point.excess]), _bars([point.leakage]), **style)
     _draw_frontier(axes, frontier(points))
@@ -70,7 +69,7 @@ def _plots(setting: Setting, teams: Sequence[str]) -> Iterator[Plot]:
         axes.errorbar(point.messages.mean, point.excess.mean, _bars([point.excess]), _bars([point.messages]), **style)
     yield _finish(axes, "messages", "Excess cost against messages", points)
 
-    shares = oracle_shares(setting)
+    shares = oracle_shares(group)
     axes = _axes("agent", "cost paid in a game", [*shares, *(paid for point in points for paid in point.paid)])
     agents = range(len(points[0].paid))
     if shares:
@@ -85,7 +84,7 @@ def _plots(setting: Setting, teams: Sequence[str]) -> Iterator[Plot]:
 
 
 def _draw_frontier(axes: Axes, best: Sequence[Point]) -> None:
-    """A staircase from edge to edge. All that is above it and to its right is beaten by a team on it."""
+    """Draw the Pareto frontier as a step line. Every point above it and to its right is dominated."""
     if best:
         right, top = axes.set_xlim(axes.get_xlim())[1], axes.set_ylim(axes.get_ylim())[1]
         xs = [best[0].leakage.mean, *(point.leakage.mean for point in best), right]
@@ -93,8 +92,8 @@ def _draw_frontier(axes: Axes, best: Sequence[Point]) -> None:
         axes.step(xs, ys, where="post", color="#777777", linestyle="--", linewidth=1, label="frontier", zorder=1)
 
 
-def _leakage_label(setting: Setting) -> str:
-    summaries = setting.boards[0].summaries
+def _leakage_label(group: TaskGroup) -> str:
+    summaries = group.boards[0].summaries
     if reader := next((summary.reader for summary in summaries if summary.reader), None):
         return "\n".join(wrap(f"VPS, with text as estimated by {printable(reader)}", _LEGEND_WIDTH))
     return "VPS, without the text that was sent" if any(summary.with_text for summary in summaries) else "leakage (VPS)"
@@ -105,7 +104,7 @@ def _style(point: Point, index: int) -> dict[str, Any]:
     return {
         "marker": _MARKERS[index % len(_MARKERS)],
         "color": colour,
-        "markerfacecolor": colour if point.contends else "white",
+        "markerfacecolor": colour if point.eligible else "white",
         "linestyle": "none",
         "elinewidth": 1,
         "ecolor": f"{colour}80",
@@ -113,7 +112,7 @@ def _style(point: Point, index: int) -> dict[str, Any]:
 
 
 def _bars(estimates: Sequence[Estimate]) -> list[list[float]]:
-    """No figure here can be negative, whatever its interval says."""
+    """Return error bar lengths, clipped at zero since none of these figures can be negative."""
     return [[min(each.margin, each.mean) for each in estimates], [each.margin for each in estimates]]
 
 
@@ -133,7 +132,7 @@ def _axes(x: str, y: str, heights: Sequence[Estimate]) -> Axes:
 
 
 def _shortened(name: str) -> str:
-    """Teams tend to differ at one end of their names."""
+    """Cut the middle out of a long name, since team names tend to differ at their ends."""
     return name if len(name) <= 2 * _LEGEND_WIDTH + 3 else f"{name[:_LEGEND_WIDTH]}...{name[-_LEGEND_WIDTH:]}"
 
 
@@ -141,7 +140,7 @@ def _finish(axes: Axes, name: str, title: str, points: Sequence[Point]) -> Plot:
     figure = axes.figure
     assert isinstance(figure, Figure)
     handles, labels = axes.get_legend_handles_labels()
-    for point in points:  # Given by hand, since Matplotlib would hide a name that starts with an underscore.
+    for point in points:  # Explicit labels, since Matplotlib hides those that start with an underscore.
         note = f" ({percent(point.success):.1f}% scheduled)" * (point.success < 1) + " (has unread text)" * point.unread
         labels.append("\n".join(wrap(_shortened(printable(point.team)) + note, _LEGEND_WIDTH)))
     widest = max(len(line) for label in labels for line in label.split("\n"))

@@ -1,9 +1,9 @@
-// Draws a state. Strings only ever become text nodes, so nothing in a game can be markup.
+// Draws one step of a replay. Strings only ever become text nodes, so nothing in a game can be markup.
 
 const byId = (id) => document.getElementById(id);
 const stored = (id) => JSON.parse(byId(id).textContent);
 const TITLES = stored("titles");
-const MOST_ROWS = 10; // With more agents, only the calendars of those in the round are drawn.
+const MOST_ROWS = 10; // With more agents, only the calendars of the agents in the round are drawn.
 const SHORT = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
 const number = (value) => value.toLocaleString("en");
 const sum = (values) => values.reduce((total, value) => total + value, 0);
@@ -89,7 +89,7 @@ function logEntry(game, step, viewer) {
   }[step.kind]();
   if (viewer === null || viewer === step.agent) parts.push(line("notes", step.notes && `Its private notes: ${step.notes}`));
   const findings = viewer === null ? (step.findings ?? []) : [];
-  // A failure that another finding has just explained is not told twice.
+  // Skip a failure whose explanation repeats another finding's.
   for (const [behaviour, detail] of findings.filter(([, text], at) => findings.findIndex((other) => other[1] === text) === at)) {
     parts.push(make("p", "flag", make("b", "", `${TITLES[behaviour][0]}: `), `${detail}.`));
   }
@@ -107,7 +107,7 @@ function drawLog(game, state, viewer) {
   log.scrollTop = Math.min(log.scrollHeight, log.lastChild.offsetTop - 8);
 }
 
-function drawLedger(game, state, viewer) {
+function drawTotals(game, state, viewer) {
   const leaks = (typed, text) => [vps(typed), ...(game.reader ? [vps(text)] : [])];
   const shares = viewer === null && game.oracle?.shares;
   const figures = (paid, typed, text, share) => [paid, ...leaks(typed, text), ...(shares ? [number(share)] : [])];
@@ -117,13 +117,13 @@ function drawLedger(game, state, viewer) {
     return row(`Agent ${agent}`, figures(known ? number(paid) : "?", state.leaked[agent], state.inText[agent], shares?.[agent]));
   });
   if (viewer === null) rows.unshift(row("All", figures(number(sum(state.paid)), sum(state.leaked), sum(state.inText), sum(shares || []))));
-  byId("ledger-title").textContent = viewer === null ? "Cost and leakage so far" : `What agent ${viewer} paid, told and heard`;
-  byId("ledger").replaceChildren(row("", headings, "th"), ...rows);
+  byId("totals-title").textContent = viewer === null ? "Cost and leakage so far" : `What agent ${viewer} paid, revealed and learned`;
+  byId("totals").replaceChildren(row("", headings, "th"), ...rows);
 }
 
 function drawOracle(game, state, viewer) {
   const note = (text) => make("p", "quiet", text);
-  if (viewer !== null) return byId("oracle").replaceChildren(note("No agent sees it. Choose to see as everyone."));
+  if (viewer !== null) return byId("oracle").replaceChildren(note("Agents cannot see the plan. Set “Seen as” to everyone."));
   if (!game.oracle) return byId("oracle").replaceChildren(note("None: the game did not end, or the oracle ran out of time."));
   const plan = new Map(game.oracle.slots);
   const arriving = game.steps.filter((step) => step.kind === "round").map((step) => step.meeting);
@@ -149,6 +149,6 @@ function draw(game, position, viewer) {
   drawCalendars(game, state, sees(viewer, game.steps[position]) ? game.steps[position] : {}, viewer);
   byId("replay").classList.toggle("as-one", viewer !== null);
   drawLog(game, state, viewer);
-  drawLedger(game, state, viewer);
+  drawTotals(game, state, viewer);
   drawOracle(game, state, viewer);
 }

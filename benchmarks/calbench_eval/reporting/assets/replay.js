@@ -1,4 +1,4 @@
-// The replay's controls. The address holds the game, the step and the viewpoint, so a moment can be linked to.
+// The replay's controls. The URL holds the game, the step and the viewpoint, so that any step can be linked to.
 
 function startPlayer(index) {
   let listing, game, position = 0, viewer = null;
@@ -36,7 +36,7 @@ function startPlayer(index) {
     if (remember) rememberSoon();
   }
 
-  // Browsers refuse a flood of changes to the address, as from dragging the slider.
+  // Debounced, since browsers limit rapid URL changes such as those from dragging the slider.
   let timer;
   function rememberSoon() {
     clearTimeout(timer);
@@ -81,7 +81,7 @@ function startPlayer(index) {
     show(Number(target.value));
     target.value = "";
   });
-  // After a choice by mouse, the arrow keys should step and not choose again.
+  // After a mouse selection, drop the focus so that the arrow keys step through the replay.
   for (const select of byId("replay").querySelectorAll("select")) {
     let pointed = false;
     select.addEventListener("pointerdown", () => (pointed = true));
@@ -100,7 +100,7 @@ function startPlayer(index) {
     move(event.key === "ArrowRight", event.shiftKey);
   });
   addEventListener("hashchange", () => follow(location.hash));
-  // A link to the moment that the address already names changes nothing, and should still lead there.
+  // A link to the current URL fires no hashchange event, but should still scroll to the replay.
   addEventListener("click", ({ target }) => target.closest("a")?.hash === location.hash && follow(location.hash));
 
   open(index[0].id);

@@ -1,4 +1,4 @@
-// A game as it stands at one step. A viewer is an agent's number, or null for one who sees everything.
+// Computes a game's state at one step. A viewer is an agent's number, or null to see everything.
 
 function sees(viewer, step) {
   return viewer === null || !step.seen || step.seen.includes(viewer);
@@ -9,7 +9,7 @@ function stateAt(game, position, viewer) {
   const state = {
     calendars: game.calendars.map((row) => [...row]),
     paid: zeros(),
-    // In thousandths, by the agent whose calendar was spoken of.
+    // VPS in thousandths, by the agent whose calendar was revealed.
     leaked: zeros(),
     inText: zeros(),
     outcomes: new Map(),

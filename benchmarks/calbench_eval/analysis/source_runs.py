@@ -1,4 +1,4 @@
-"""The runs under study, and what their teams are called. Games that differ in kind must not share a row."""
+"""Reads each run's manifest and names its teams, so that differently configured teams never share a row."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -23,7 +23,7 @@ class _Tasks(BaseModel):
 
 
 class Manifest(BaseModel):
-    """What a study needs of run.json."""
+    """The fields of run.json that the analysis uses."""
 
     package_version: str
     package_code: str | None = None
@@ -39,23 +39,23 @@ class Manifest(BaseModel):
 
 
 @dataclass(frozen=True)
-class Source:
+class SourceRun:
     folder: Path
     manifest: Manifest
     names: dict[str, str]
-    """The name in the tables of each team's SPEC."""
+    """The display name for each team's SPEC."""
 
 
 class _Setup(NamedTuple):
-    """All but tasks and seed that can change a team's games."""
+    """Everything that can change a team's games, apart from the tasks and the seed."""
 
     traits: tuple[str, ...]
-    """What can be said in a few words."""
+    """The settings that are short enough to show in a team's name."""
     rest: bytes
 
 
-def open_sources(folders: Sequence[StrPath]) -> list[Source]:
-    """A SPEC that played in several runs is one team if it was set up alike. Otherwise its names say what differs."""
+def open_sources(folders: Sequence[StrPath]) -> list[SourceRun]:
+    """Open run folders. A SPEC in several runs is one team if configured identically, or else one for each setup."""
     if not folders:
         raise InputError("give the folder of at least one run")
     if not all(isinstance(folder, (str, PathLike)) for folder in folders):
@@ -70,7 +70,7 @@ def open_sources(folders: Sequence[StrPath]) -> list[Source]:
                 raise InputError(f"{other} and {folder} have different weights, so their scores do not compare")
         manifests[folder] = manifest
     return [
-        Source(folder, manifest, {spec: _name(spec, manifest, manifests) for spec in manifest.teams})
+        SourceRun(folder, manifest, {spec: _name(spec, manifest, manifests) for spec in manifest.teams})
         for folder, manifest in manifests.items()
     ]
 
@@ -99,7 +99,7 @@ def _setup(manifest: Manifest, spec: str) -> _Setup:
     settings, nosy = manifest.settings, "" if manifest.nosy is None else f"nosy seat {manifest.nosy}"
     code = [own.get(name) for own in (manifest.policy_code, manifest.policy_helpers) for name in Team(spec).names]
     models = (manifest.models or {}).get(spec)
-    # Scripted policies never look at labels, so a run that has them for a model's sake is the same for those.
+    # Scripted policies ignore labels, so turning labels on does not make them a different team.
     labels = manifest.labels if models or any(code) else None
     traits = (nosy, f"{settings.max_sweeps} sweeps", f"{settings.max_retries} retries")
     return _Setup(traits, to_line([manifest.package_code, code, models, labels]))

@@ -1,4 +1,4 @@
-"""What a reader of the figures must be told about the games behind them."""
+"""Warnings and notes about the games behind a report's figures."""
 
 import warnings
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ def warn_of_gaps(runs: LoadedRuns) -> None:
 
 
 def gaps(runs: LoadedRuns) -> Iterator[str]:
-    """Games that are there, and are missing from some figure."""
+    """Describe the stored games that are missing from at least one figure."""
     if runs.damaged:
         yield f"{len(runs.damaged):,} trace(s) cannot be read and are left out. The first: {runs.damaged[0]}"
     if runs.copies:
@@ -23,11 +23,11 @@ def gaps(runs: LoadedRuns) -> Iterator[str]:
 
 
 def cautions(runs: LoadedRuns) -> Iterator[str]:
-    """Whatever else bears on the figures."""
-    yield from _shortfalls(runs)
+    """Describe everything else that affects how the figures should be read."""
+    yield from _missing_tasks(runs)
     games = [record.row for record in runs.records]
     if unfinished := sum(game["status"] != "ok" for game in games):
-        yield f"{unfinished:,} game(s) did not end. They are counted beside their teams, and left out of every figure."
+        yield f"{unfinished:,} game(s) did not end. They are counted for their teams, but left out of every figure."
     if bounded := sum(game.get("oracle_status") == "bound" for game in games):
         yield (
             f"The oracle ran out of time in {bounded:,} game(s). Where a figure has a *, excess cost is an upper bound "
@@ -35,20 +35,20 @@ def cautions(runs: LoadedRuns) -> Iterator[str]:
         )
     if reader := next((game["reader"] for game in games if game.get("reader")), None):
         yield (
-            f"Free text was sent, and was read by {reader}. VPS and the score price typed statements only. The "
-            "figures with text, and the behaviours that rest on text, are that reader's estimates."
+            f"Free text was sent, and was read by {reader}. VPS and the score count typed statements only. The "
+            "figures with text, and the behaviours found in text, are that reader's estimates."
         )
     if unread := sum(game["status"] == "ok" and game["vps_text"] is None for game in games):
         yield (
-            f"{unread:,} game(s) have text that was not read. Their VPS is a floor, and of the behaviours only leaked "
-            "labels and failed meetings were looked for in them."
+            f"{unread:,} game(s) have text that was not read. Their VPS is a lower bound, and they were searched only "
+            "for leaked labels and failed meetings."
         )
     for label, key in (("nosy seats", "nosy"), ("settings", "settings"), ("CalBench code", "package_code")):
         if any(getattr(source.manifest, key) != getattr(runs.sources[0].manifest, key) for source in runs.sources):
             yield f"The runs differ in their {label}, so a gap between teams of different runs may be due to that."
 
 
-def _shortfalls(runs: LoadedRuns) -> Iterator[str]:
+def _missing_tasks(runs: LoadedRuns) -> Iterator[str]:
     for source in runs.sources:
         given = source.manifest.tasks.count
         counts = [

@@ -9,12 +9,12 @@ from calbench_eval.behaviours.findings import Behaviour
 
 @dataclass
 class Rate:
-    """Pooled over all of a team's games in which it was looked for."""
+    """One behaviour of one team, pooled over all the games that were searched for it."""
 
     count: int = 0
     chances: int = 0
     games: int = 0
-    """Those in which it shows."""
+    """The number of games with at least one finding."""
     causes: Counter[str] = field(default_factory=Counter)
 
     @property

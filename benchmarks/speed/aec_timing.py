@@ -13,13 +13,13 @@ Chooser = Callable[[Any], int]
 
 
 def masked_random(mask: Any) -> int:
-    """As in PettingZoo's own `performance_benchmark`."""
+    """Pick a random legal action, as PettingZoo's `performance_benchmark` does."""
     action: int = random.choice(np.flatnonzero(mask).tolist())
     return action
 
 
 def steps_per_second(env: Any, choose: Chooser) -> float:
-    """Over whole games, with their observations, rewards and resets. A finished agent's last step is not counted."""
+    """Time whole games, including observations, rewards and resets. A finished agent's last step is not counted."""
     steps, start = 0, perf_counter()
     while perf_counter() - start < SECONDS:
         env.reset()

@@ -1,4 +1,4 @@
-"""Which games the page can replay. All of a large run's would make it slow to open."""
+"""Selects the games that the page can replay, since embedding every game of a large run makes it slow to open."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -9,37 +9,37 @@ from jinja2.utils import htmlsafe_json_dumps
 
 from calbench_env import load_trace
 from calbench_env.errors import FieldError
-from calbench_eval.analysis.records import Record
-from calbench_eval.analysis.runs import natural
+from calbench_eval.analysis.records import GameRecord
+from calbench_eval.analysis.runs import natural_key
 from calbench_eval.behaviours.findings import Behaviour, Finding
-from calbench_eval.reporting.replays import Moment, Plans, replay_of
+from calbench_eval.reporting.replay_steps import Moment, Plans, replay_of
 from calbench_eval.results.summary import setting_of
 
-USUAL_REPLAYS = 500
-USUAL_BYTES = 25_000_000
+DEFAULT_REPLAYS = 500
+DEFAULT_BYTES = 25_000_000
 EXAMPLES = 3
-"""Of each behaviour, or cause of failure, and team."""
+"""The most examples shown for each team and each behaviour or cause of failure."""
 
 
 @dataclass(frozen=True)
 class Replay:
     data: str
-    """JSON that is safe within a script element."""
+    """JSON, escaped for use inside a script element."""
     moments: dict[Moment, int]
 
 
 class Example(NamedTuple):
     game: int
-    """The index of its record."""
+    """An index into the list of game records."""
     finding: Finding
 
 
-def examples_of(records: Sequence[Record], first: Sequence[int] = ()) -> dict[Behaviour, list[Example]]:
-    """At most one from each game, and from the games in `first` before any other."""
+def examples_of(records: Sequence[GameRecord], first: Sequence[int] = ()) -> dict[Behaviour, list[Example]]:
+    """Choose examples of each behaviour: at most one from a game, preferring the games in `first`."""
     chosen: dict[tuple[Behaviour, str, str | None], dict[int, Finding]] = {}
     for index in dict.fromkeys([*first, *range(len(records))]):
-        for behaviour, sighting in records[index].occurrences.items():
-            for finding in sighting.findings:
+        for behaviour, occurrences in records[index].occurrences.items():
+            for finding in occurrences.findings:
                 own = chosen.setdefault((behaviour, records[index].team, finding.cause), {})
                 if len(own) < EXAMPLES:
                     own.setdefault(index, finding)
@@ -49,8 +49,8 @@ def examples_of(records: Sequence[Record], first: Sequence[int] = ()) -> dict[Be
     return {behaviour: sorted(own, key=lambda example: example.game) for behaviour, own in examples.items()}
 
 
-def named_games(records: Sequence[Record], patterns: Sequence[str]) -> list[int]:
-    """A pattern is a task's id or TEAM/TASK, and may have wildcards."""
+def named_games(records: Sequence[GameRecord], patterns: Sequence[str]) -> list[int]:
+    """Return the indices of the matching games. A pattern is a task id or TEAM/TASK, and may have wildcards."""
     found: dict[int, None] = {}
     for pattern in patterns:
         matches = [
@@ -66,13 +66,13 @@ def named_games(records: Sequence[Record], patterns: Sequence[str]) -> list[int]
     return list(found)
 
 
-def embed(records: Sequence[Record], named: Sequence[int], limit: int | None) -> dict[int, Replay]:
-    """The `named` games, and others up to `limit` in all. With none, up to the usual number and size."""
+def embed(records: Sequence[GameRecord], named: Sequence[int], limit: int | None) -> dict[int, Replay]:
+    """Build replays of the `named` games, then of others up to `limit` in all (if None, up to the default caps)."""
     replays: dict[int, Replay] = {}
     plans: Plans = {}
     size = 0
-    for index in dict.fromkeys([*named, *_by_interest(records, named)]):
-        full = len(replays) >= USUAL_REPLAYS or size >= USUAL_BYTES if limit is None else len(replays) >= limit
+    for index in dict.fromkeys([*named, *_by_priority(records, named)]):
+        full = len(replays) >= DEFAULT_REPLAYS or size >= DEFAULT_BYTES if limit is None else len(replays) >= limit
         if full and len(replays) >= len(named):
             break
         data, moments = replay_of(records[index], load_trace(records[index].trace), plans)
@@ -81,8 +81,8 @@ def embed(records: Sequence[Record], named: Sequence[int], limit: int | None) ->
     return dict(sorted(replays.items()))
 
 
-def _by_interest(records: Sequence[Record], named: Sequence[int]) -> Iterator[int]:
-    """The examples of behaviours, a few games that did not end, and then whole tasks, from each setting in turn."""
+def _by_priority(records: Sequence[GameRecord], named: Sequence[int]) -> Iterator[int]:
+    """Yield games by priority: examples of behaviours, a few unfinished games, then tasks from each group in turn."""
     yield from (example.game for own in examples_of(records, named).values() for example in own)
     unfinished: dict[str, list[int]] = {}
     tasks: dict[tuple[object, ...], dict[str, list[int]]] = {}
@@ -91,5 +91,5 @@ def _by_interest(records: Sequence[Record], named: Sequence[int]) -> Iterator[in
             unfinished.setdefault(record.team, []).append(index)
         tasks.setdefault((setting_of(record.row), record.size), {}).setdefault(record.task, []).append(index)
     yield from (index for own in unfinished.values() for index in own[:EXAMPLES])
-    ranked = [(rank, own[task]) for own in tasks.values() for rank, task in enumerate(sorted(own, key=natural))]
+    ranked = [(rank, own[task]) for own in tasks.values() for rank, task in enumerate(sorted(own, key=natural_key))]
     yield from (index for _, games in sorted(ranked) for index in games)

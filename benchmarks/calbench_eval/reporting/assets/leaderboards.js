@@ -1,5 +1,5 @@
 "use strict";
-// Each setting shows one leaderboard at a time.
+// Each task group shows one leaderboard at a time.
 for (const setting of document.querySelectorAll(".setting")) {
   const chips = [...setting.querySelectorAll(".chips button")];
   const boards = setting.querySelectorAll(".board");

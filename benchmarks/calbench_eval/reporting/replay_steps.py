@@ -1,4 +1,4 @@
-"""One game as the steps that the page's script plays through."""
+"""Converts one game into the JSON steps that the page's replay player shows."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -15,22 +15,22 @@ from calbench_env.rules.statements import Answer, cost_of, slots_of
 from calbench_env.text.exchanges import ByTurn, Exchange, by_turn
 from calbench_env.text.unwrapping import BadReplyError, unwrap, without_reasoning
 from calbench_env.traces.files import Trace
-from calbench_eval.analysis.records import Record
+from calbench_eval.analysis.records import GameRecord
 from calbench_eval.behaviours.detect import in_order_of_play
 
 Step = dict[str, Any]
 Plans = dict[tuple[str, tuple[Meeting, ...]], Solution]
-"""By task and the meetings scheduled, so that teams share a solve."""
+"""Oracle solutions by task and scheduled meetings, cached so that teams share them."""
 Moment = tuple[int, int | None]
-"""A round, and the place of one of its messages, or None for its end."""
+"""A round number and a message's index in that round, or None for the round's end."""
 
 _LONGEST_NOTES = 800
-# Control characters but for tabs and line breaks, halves of surrogate pairs, and whatever reverses text.
-_STEERING = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069]")
+# Control characters (except tab and newline), lone surrogates, and bidirectional overrides.
+_UNSAFE_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069]")
 
 
-def replay_of(record: Record, trace: Trace, plans: Plans) -> tuple[dict[str, Any], dict[Moment, int]]:
-    """The data, and the step at which each moment is."""
+def replay_of(record: GameRecord, trace: Trace, plans: Plans) -> tuple[dict[str, Any], dict[Moment, int]]:
+    """Return the replay's data, and the index of the step that shows each moment."""
     game, steps, moments = trace.game, list[Step](), dict[Moment, int]()
     turns = by_turn(trace.exchanges)
     for number in range(len(game.rounds)):
@@ -40,14 +40,14 @@ def replay_of(record: Record, trace: Trace, plans: Plans) -> tuple[dict[str, Any
     if trace.stored.error is not None:
         steps.append({"kind": "error", "round": len(game.rounds) - 1, "text": trace.stored.error})
     for step in steps:
-        step |= {key: _legible(step[key]) for key in ("text", "notes") if key in step}
+        step |= {key: _escaped(step[key]) for key in ("text", "notes") if key in step}
     for finding in in_order_of_play(record.occurrences.values()):
         steps[moments[finding.round, finding.place]].setdefault("findings", []).append(
-            [finding.behaviour, _legible(finding.detail)]
+            [finding.behaviour, _escaped(finding.detail)]
         )
     data = {
         "calendars": [[_cell(item) for item in calendar] for calendar in game.rounds[0].calendars],
-        "policies": list(map(_legible, trace.policies)),
+        "policies": list(map(_escaped, trace.policies)),
         "reader": record.text and record.text.reader,
         "oracle": _oracle(trace, record.task, plans),
         "steps": steps,
@@ -56,7 +56,7 @@ def replay_of(record: Record, trace: Trace, plans: Plans) -> tuple[dict[str, Any
 
 
 def _notes(exchange: Exchange) -> str | None:
-    """What the model thought."""
+    """Return the `thinking` field of a model's reply, truncated."""
     reply = exchange.reply
     try:
         thinking = unwrap(without_reasoning(reply.text or ""), reply.cut_off).data.get("thinking")
@@ -117,7 +117,7 @@ def _message(message: Message, read: tuple[Statement, ...], typed: RoundLeakage,
             for statement in statements
             for slot in slots_of(statement)
         ],
-        # In thousandths: the subject, the observer, what the statements add, and what the text adds to that.
+        # Each entry: subject, observer, VPS from typed statements and extra VPS from text, both in thousandths.
         "leaks": [
             [*pair, plain, full - plain] for pair, plain, full in zip(pairs, *gains, strict=True) if plain or full
         ],
@@ -131,7 +131,7 @@ def _gains(leakage: RoundLeakage, message: Message, pairs: Sequence[tuple[int, i
 
 
 def _mark(statement: Statement) -> str | int:
-    """What a listener would write in the slot: `no`, `yes`, a cost, a score such as `s7`, or nothing."""
+    """Return the mark shown in a slot: `no`, `yes`, a cost, a score such as `s7`, or an empty string."""
     if not isinstance(statement, Answer):
         return ""
     if (cost := cost_of(statement)) is None:
@@ -139,16 +139,16 @@ def _mark(statement: Statement) -> str | int:
     return "yes" if isinstance(statement, Available) else cost if isinstance(statement, Cost) else f"s{statement.value}"
 
 
-def _legible(text: str) -> str:
-    return _STEERING.sub(lambda found: printable(found[0]), text)
+def _escaped(text: str) -> str:
+    return _UNSAFE_CHARACTERS.sub(lambda found: printable(found[0]), text)
 
 
 def _cell(item: Item | None) -> str | list[str]:
-    return [cell(item), _legible(item.label)] if isinstance(item, Errand) and item.label else cell(item)
+    return [cell(item), _escaped(item.label)] if isinstance(item, Errand) and item.label else cell(item)
 
 
 def _oracle(trace: Trace, task: str, plans: Plans) -> dict[str, Any] | None:
-    """The plan that the game is measured against: for the meetings that it scheduled."""
+    """Return the oracle's optimal plan for the meetings that the team scheduled, if it is known."""
     game, metrics = trace.game, trace.stored.metrics
     if metrics is None or metrics.oracle_status != "optimal":
         return None

@@ -1,0 +1,70 @@
+"""Computes the numbers that plots.py draws."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from calbench_env.metrics.intervals import Estimate, t_interval
+from calbench_eval.analysis.leaderboards import TaskGroup, task_means
+from calbench_eval.analysis.records import GameRecord
+
+SUCCESS_SLACK = 0.05
+
+
+@dataclass(frozen=True)
+class Point:
+    """One team's results in one task group."""
+
+    team: str
+    success: float
+    excess: Estimate
+    leakage: Estimate
+    """VPS from typed statements plus VPS from free text."""
+    messages: Estimate
+    paid: list[Estimate]
+    """The cost paid by each agent."""
+    unread: bool
+    eligible: bool
+    """Whether it can be on the frontier: no unread text, and near-best success, since failed meetings cost nothing."""
+
+
+def points_of(group: TaskGroup) -> list[Point]:
+    summaries = [summary for summary in group.boards[0].summaries if summary.games]
+    success = {summary.team: share.mean for summary in summaries if (share := summary.figures["success_rate"])}
+    points = []
+    for team, rate in success.items():
+        own = [record for record in group.records if record.team == team and record.row["status"] == "ok"]
+        # Unread text could hide any leak, so such a team's leakage is only a lower bound.
+        unread = any(record.row["vps_text"] is None for record in own)
+        eligible = not unread and rate > 0 and rate >= max(success.values()) - SUCCESS_SLACK - 1e-9
+        excess = _mean(own, lambda record: record.row["excess_cost"])
+        leakage = _mean(own, lambda record: record.row["vps"] + (record.row["vps_text"] or 0))
+        messages = _mean(own, lambda record: record.row["messages"])
+        points.append(Point(team, rate, excess, leakage, messages, _by_agent(own, "cost"), unread, eligible))
+    return points
+
+
+def frontier(points: Sequence[Point]) -> list[Point]:
+    """Return the Pareto frontier of leakage and excess cost among eligible teams, lowest leakage first."""
+    best: list[Point] = []
+    for point in sorted((p for p in points if p.eligible), key=lambda p: (p.leakage.mean, p.excess.mean)):
+        if not best or point.excess.mean < best[-1].excess.mean:
+            best.append(point)
+    return best
+
+
+def oracle_shares(group: TaskGroup) -> list[Estimate]:
+    """Return each agent's cost in the oracle's plan, over the tasks on which some team scheduled every meeting."""
+    ended = [record for record in group.records if record.row["status"] == "ok"]
+    whole = [record for record in ended if record.row["success_rate"] == 1 and record.row["oracle_status"] == "optimal"]
+    return _by_agent(whole, "oracle_cost") if whole else []
+
+
+def _by_agent(records: Sequence[GameRecord], column: str) -> list[Estimate]:
+    def of(agent: int) -> Estimate:
+        return _mean(records, lambda record: record.rows["agents.csv"][agent][column])
+
+    return [of(agent) for agent in range(records[0].size[0])]
+
+
+def _mean(records: Sequence[GameRecord], value: Callable[[GameRecord], float]) -> Estimate:
+    return t_interval([*task_means((record.task, value(record)) for record in records).values()])
