@@ -123,7 +123,7 @@ function drawTotals(game, state, viewer) {
 
 function drawOracle(game, state, viewer) {
   const note = (text) => make("p", "quiet", text);
-  if (viewer !== null) return byId("oracle").replaceChildren(note("Agents cannot see the plan. Set “Seen as” to everyone."));
+  if (viewer !== null) return byId("oracle").replaceChildren(note("No agent sees it. Set “Seen as” to everyone."));
   if (!game.oracle) return byId("oracle").replaceChildren(note("None: the game did not end, or the oracle ran out of time."));
   const plan = new Map(game.oracle.slots);
   const arriving = game.steps.filter((step) => step.kind === "round").map((step) => step.meeting);
