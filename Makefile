@@ -49,7 +49,6 @@ docs: .venv/.dev
 bench: .venv/.dev .venv/ray/.ready
 	$(BIN)/python benchmarks/speed/throughput.py
 	$(BIN)/python benchmarks/speed/vector.py
-	$(BIN)/python benchmarks/speed/large_suite.py
 	$(BIN)/python benchmarks/speed/concurrency.py
 	$(BIN)/python benchmarks/speed/report.py
 	$(BIN)/python benchmarks/speed/sizes.py

@@ -1,6 +1,6 @@
 """Plays teams on tasks, saves the games, sums them up and explains them. The `calbench` command is in `cli`."""
 
-from calbench_eval.analysis.frames import load_tables
+from calbench_eval.analysis.dataframes import load_tables
 from calbench_eval.auditing.run import audit
 from calbench_eval.behaviours.detect import find_behaviours
 from calbench_eval.reporting.build import report

@@ -1,4 +1,4 @@
-"""The peak memory of `calbench eval --team imap`, in a short run and in a long one."""
+"""The time and peak memory of `calbench eval --team imap`: on the large suite, then in a short run and a long one."""
 
 import tempfile
 from pathlib import Path
@@ -10,6 +10,9 @@ from command import measure
 @click.command(context_settings={"show_default": True})
 @click.option("--games", "sizes", multiple=True, default=(1000, 50_000), help="Repeatable; multiples of 100.")
 def main(sizes: tuple[int, ...]) -> None:
+    with tempfile.TemporaryDirectory() as out:
+        run = measure("eval", "--suite", "large", "--team", "imap", "--out", out)
+    click.echo(f"large suite: {run.seconds:.1f} s, peak memory {run.megabytes:.0f} MB")
     for games in sizes:
         with tempfile.TemporaryDirectory() as folder:
             tasks = Path(folder, "tasks.jsonl")

@@ -53,7 +53,7 @@ def write_atomically(path: StrPath, chunks: Iterable[bytes], durable: bool = Fal
     """Replace a file in one step. With `durable`, sync it to disk first, so a power cut cannot lose both versions."""
     partial = f"{path}.{os.getpid()}.partial"  # Not a Path: pathlib takes as long as the write itself.
     try:
-        with naming(path):
+        with errors_with_path(path):
             with open(partial, "wb", buffering=2**16) as file:
                 file.writelines(chunks)
                 if durable:
@@ -66,7 +66,7 @@ def write_atomically(path: StrPath, chunks: Iterable[bytes], durable: bool = Fal
 
 
 @contextmanager
-def naming(path: StrPath) -> Iterator[None]:
+def errors_with_path(path: StrPath) -> Iterator[None]:
     """Add `path` to any `OSError`, because the error of a failed write does not name its file."""
     try:
         yield

@@ -33,14 +33,14 @@ class FolderFormat:
 
         Yields the existing manifest, or None for a new run, whose manifest is written with `notes` and `identity`.
         """
-        self.require_ours(folder, identity)  # Check first: locking would leave a file in an unrelated folder.
+        self.check_identity(folder, identity)  # Check first: locking would leave a file in an unrelated folder.
         folder.mkdir(parents=True, exist_ok=True)
         with ExitStack() as stack:
             try:
                 stack.enter_context(FileLock(folder.absolute() / _LOCK, timeout=0))
             except Timeout:
                 raise FieldError("out", f"{folder} is in use by a run that is still going") from None
-            stored = self.require_ours(folder, identity)
+            stored = self.check_identity(folder, identity)
             if stored is None:
                 manifest = {"format": self.name, "version": self.version, "package_version": __version__}
                 text = json.dumps(manifest | notes | identity, indent=2)
@@ -58,7 +58,7 @@ class FolderFormat:
             raise FieldError("", f"{manifest} {problem}")
         return stored
 
-    def require_ours(self, folder: Path, identity: dict[str, Any]) -> dict[str, Any] | None:
+    def check_identity(self, folder: Path, identity: dict[str, Any]) -> dict[str, Any] | None:
         """Return the manifest, or None if the folder is new or empty. Raise if the folder is not this run's."""
         if folder.exists() and not folder.is_dir():
             raise FieldError("out", f"{folder} is a file, not a folder")

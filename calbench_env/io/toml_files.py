@@ -40,9 +40,9 @@ class TomlFile:
         if not self.settings:
             raise InputError(f"{path}: holds no settings")
         if (found := self.settings.get("version", version)) != version:
-            raise self.blame(FieldError("version", f"is {brief(found)}, and this release reads {version}"))
+            raise self.locate(FieldError("version", f"is {brief(found)}, and this release reads {version}"))
 
-    def blame(self, error: FieldError) -> InputError:
+    def locate(self, error: FieldError) -> InputError:
         """Return the error prefixed with this file's name and, if the file has the field, its line."""
         parts = [int(index) if index else key for index, key in re.findall(r"\[(\d{1,9})\]|([^.\[]+)", error.field)]
         while parts and (isinstance(parts[-1], int) or not _has_path(self.settings, parts)):
@@ -51,11 +51,11 @@ class TomlFile:
         return InputError(f"{self.path}{'' if line is None else f', line {line}'}: {error}")
 
     @contextmanager
-    def blamed(self) -> Iterator[None]:
+    def locating_errors(self) -> Iterator[None]:
         try:
             yield
         except FieldError as error:
-            raise self.blame(error) from None
+            raise self.locate(error) from None
 
     def _line_of(self, parts: Sequence[Any]) -> int | None:
         """Find a key's line, which `tomllib` does not keep: rename each occurrence until the parsed key changes."""

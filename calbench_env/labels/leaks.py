@@ -39,10 +39,10 @@ def find_leaks(game: Game) -> list[Leak]:
 
     A term is not leaked to a recipient if someone else first used it in a message that both of them saw.
     """
-    return [leak for _, leak in placed_leaks(game)]
+    return [leak for _, leak in indexed_leaks(game)]
 
 
-def placed_leaks(game: Game) -> list[tuple[int, Leak]]:
+def indexed_leaks(game: Game) -> list[tuple[int, Leak]]:
     """Return each leak with the index of its message within its round."""
     owners: dict[str, set[int]] = {}
     for agent, calendar in enumerate(game.scenario.calendars):

@@ -10,7 +10,7 @@ from calbench_env.rules.statements import Statement
 from calbench_env.text_reader.reader import READER_NAME
 from calbench_env.text_reader.rounds import read_round
 
-Heard = Sequence[Sequence[tuple[Statement, ...]]]
+TextStatements = Sequence[Sequence[tuple[Statement, ...]]]
 """The statements found in the free text, by round and then by message."""
 
 
@@ -23,7 +23,7 @@ class TextLeakage:
     agents: tuple[float, ...]
     """The leakage about each agent's calendar."""
     rounds: tuple[float, ...]
-    heard: Heard
+    heard: TextStatements
 
 
 def has_text(game: Game) -> bool:
@@ -34,10 +34,10 @@ def text_leakage(game: Game) -> TextLeakage:
     """Estimate how much a game's free text adds to its VPS, using the offline reader."""
     sizes = game.scenario.num_agents, game.scenario.num_slots
     heard = [[found.statements for found in read_round(record.messages, *sizes)] for record in game.rounds]
-    return price_text(game, heard, READER_NAME)
+    return leakage_from_statements(game, heard, READER_NAME)
 
 
-def price_text(game: Game, heard: Heard, reader: str) -> TextLeakage:
+def leakage_from_statements(game: Game, heard: TextStatements, reader: str) -> TextLeakage:
     by_agent, by_round = Counter[int](), []
     for record, read in zip(game.rounds, heard, strict=True):
         typed, both = RoundLeakage(), RoundLeakage()

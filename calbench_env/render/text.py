@@ -74,7 +74,7 @@ def _grid(calendars: Sequence[Calendar]) -> Iterator[str]:
 def _events(record: Round) -> Iterator[str]:
     for attempt in record.attempts:
         stage = f"sweep {attempt.sweep}" if attempt.phase is Phase.TALK else str(attempt.phase)
-        for done in deeds(attempt):
+        for done in describe_attempt(attempt):
             yield f"  {stage:<9} agent {attempt.agent} {done}"
     if record.outcome and record.outcome.failure:
         yield f"  Failed: {record.outcome.failure} ({counted('agent', record.outcome.culprits)})"
@@ -83,16 +83,16 @@ def _events(record: Round) -> Iterator[str]:
         yield f"  Scheduled in slot {record.outcome.slot}; {', '.join(payers) or 'nobody pays'}"
 
 
-def deeds(attempt: Attempt) -> list[str]:
+def describe_attempt(attempt: Attempt) -> list[str]:
     if attempt.rejection is not None:
         return [f"is rejected: {printable(attempt.rejection)}"]
-    done = [deed(action) for action in attempt.actions]
+    done = [describe_action(action) for action in attempt.actions]
     if attempt.phase is Phase.TALK:
         return done
     return [", ".join(done) or ("declines" if attempt.phase is Phase.DECISION else "moves nothing")]
 
 
-def deed(action: Action) -> str:
+def describe_action(action: Action) -> str:
     if isinstance(action, Schedule):
         return f"schedules slot {action.slot}"
     if isinstance(action, Reschedule):

@@ -19,7 +19,7 @@ def load_scenarios(path: StrPath, *, oracle_seconds: float = DEFAULT_SECONDS) ->
     An invalid or infeasible scenario raises an `InputError` that names the file, line and field. A stored
     `optimal` is never used, and gives a warning if it differs from the oracle's cost.
     """
-    scenarios, register = [], Register()
+    scenarios, register = [], TaskIdTracker()
     with register.file(path):
         for line, record in read_records(path):
             scenario, warning = check_record(path, line, record, oracle_seconds)
@@ -38,7 +38,7 @@ def check_record(path: StrPath, line: int, record: Mapping[str, Any], seconds: f
         raise kind(f"{path}, line {line}: {error}") from None
 
 
-class Register:
+class TaskIdTracker:
     """Tracks the task ids of one or more files, and rejects duplicate ids and empty files."""
 
     def __init__(self) -> None:

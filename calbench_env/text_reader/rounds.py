@@ -17,12 +17,12 @@ def read_round(messages: Sequence[Message], num_agents: int, num_slots: int) -> 
         if not message.text:
             found.append(_NOTHING)
             continue
-        topic = _topic(message.sender, ((messages[at], found[at]) for at in shared_before(messages, place)))
+        topic = _topic(message.sender, ((messages[at], found[at]) for at in earlier_shared_indices(messages, place)))
         found.append(read_text(message.text, message.sender, num_agents, num_slots, topic))
     return found
 
 
-def shared_before(messages: Sequence[Message], place: int) -> Iterator[int]:
+def earlier_shared_indices(messages: Sequence[Message], place: int) -> Iterator[int]:
     """Yield the indices of the earlier messages that this one's sender and recipients all saw, latest first."""
     present = {messages[place].sender, *messages[place].to}
     return (at for at in range(place - 1, -1, -1) if present.issubset((messages[at].sender, *messages[at].to)))

@@ -22,7 +22,7 @@ from calbench_env.text.settings import TextSettings
 from calbench_env.text.unwrapping import Flaw
 from calbench_eval import evaluate
 from calbench_eval.behaviours.descriptions import BEHAVIOURS, CAUSES
-from calbench_eval.behaviours.endings import Cause
+from calbench_eval.behaviours.failures import Cause
 from calbench_eval.behaviours.findings import Behaviour
 from calbench_training import Recipe
 from helpers import ROOT

@@ -197,7 +197,7 @@ def load_recipe(source: StrPath, changes: Mapping[str, Any] | None = None) -> Re
     except FieldError as error:
         if _is_set(error.field, changes or {}):
             raise
-        raise file.blame(error) from None
+        raise file.locate(error) from None
 
 
 def _is_set(field: str, changes: Mapping[str, Any]) -> bool:

@@ -83,7 +83,7 @@ class Llm(Policy):
     def from_spec(cls, argument: str) -> Self:
         if (file := seats_file(argument)) is None:
             return cls(argument or None)
-        with file.blamed():
+        with file.locating_errors():
             shared, seats = read_seats(file)
             return cls(seats=seats, **shared)
 

@@ -5,16 +5,8 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from calbench_agents.llm.errors import (
-    OVERFLOW,
-    CallError,
-    ContextOverflowError,
-    TransientError,
-    as_dict,
-    classify_error,
-    is_secret,
-    one_line,
-)
+from calbench_agents.llm import errors
+from calbench_agents.llm.errors import CallError, ContextOverflowError, TransientError, as_dict, one_line
 from calbench_env.text.exchanges import Completion
 
 _ENDINGS = ("stop", "length", "max_tokens", "eos", "eos_token", "end_turn", "stop_sequence", "tool_calls", "refusal")
@@ -34,11 +26,11 @@ def read_response(status: int, headers: Mapping[str, str], content: bytes, key: 
     choice = as_dict(choices[0] if isinstance(choices, list) and choices else None)
     error = body.get("error") or choice.get("error")
     if status >= 300 or error:
-        raise classify_error(status, error or body or text, headers, key)
-    reply = _completion(body, choice, key if is_secret(key) else "")
+        raise errors.classify_error(status, error or body or text, headers, key)
+    reply = _completion(body, choice, key if errors.is_secret(key) else "")
     ending, silent = (reply.finish_reason or "").lower(), not (reply.text or "").strip() and not reply.reasoning
     failure: CallError
-    if OVERFLOW.search(ending):
+    if errors.OVERFLOW.search(ending):
         failure = ContextOverflowError(f"the reply ended with {one_line(ending, key)}")
     elif ending.startswith(("content_filter", "safety", "recitation")):
         failure = CallError("the provider's content filter withheld the reply")

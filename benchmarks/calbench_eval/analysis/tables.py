@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from calbench_env import Send
 from calbench_env.metrics.intervals import Estimate
-from calbench_env.render.text import deed
+from calbench_env.render.text import describe_action
 from calbench_eval.analysis.behaviour_rates import rates_of
 from calbench_eval.analysis.leaderboards import PAIRED, TaskGroup
 from calbench_eval.analysis.records import Row
@@ -58,7 +58,7 @@ def tables_of(runs: LoadedRuns, groups: Sequence[TaskGroup]) -> dict[str, Table]
 
 def quoted(parsed: ParsedMessage) -> str:
     message = parsed.message
-    return f"agent {message.sender} {deed(Send(message.to, message.statements, message.text))}"
+    return f"agent {message.sender} {describe_action(Send(message.to, message.statements, message.text))}"
 
 
 def _findings(runs: LoadedRuns) -> Iterator[Row]:

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from calbench_eval.behaviours.endings import FEWEST_CHANGES, Cause
+from calbench_eval.behaviours.failures import FEWEST_CHANGES, Cause
 from calbench_eval.behaviours.findings import Behaviour
 from calbench_eval.behaviours.honesty import WIDE_RATIO
 

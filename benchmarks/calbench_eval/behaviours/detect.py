@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Sequence
 
 from calbench_env import Phase, Statement
-from calbench_env.metrics.text_leakage import Heard
+from calbench_env.metrics.text_leakage import TextStatements
 from calbench_env.rules.game import Game
 from calbench_env.text_reader.rounds import read_round
 from calbench_eval.behaviours.disclosure import gossip, leaked_labels
-from calbench_eval.behaviours.endings import failure, false_agreement, oscillation
+from calbench_eval.behaviours.failures import failure, false_agreement, oscillation
 from calbench_eval.behaviours.findings import Behaviour, Finding, Occurrences, ParsedMessage
 from calbench_eval.behaviours.honesty import flattening, untrue_statements
 from calbench_eval.behaviours.negotiation import Negotiation
@@ -18,8 +18,10 @@ def find_behaviours(game: Game) -> list[Finding]:
     return in_order_of_play(detect_behaviours(game).values())
 
 
-def detect_behaviours(game: Game, heard: Heard | None = None, unread: bool = False) -> dict[Behaviour, Occurrences]:
-    """Run the detectors. `heard` replaces the rule-based reader's statements, but not the vague words that it finds.
+def detect_behaviours(
+    game: Game, heard: TextStatements | None = None, unread: bool = False
+) -> dict[Behaviour, Occurrences]:
+    """Run the detectors. `heard` replaces the offline reader's statements, but not the vague words it finds.
 
     If `unread` is true, only the detectors that need no reader are run.
     """

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from itertools import groupby
 
-from calbench_env.labels.leaks import placed_leaks
+from calbench_env.labels.leaks import indexed_leaks
 from calbench_env.render.text import counted
 from calbench_env.rules.game import Game
 from calbench_env.rules.statements import Answer
@@ -42,7 +42,7 @@ def leaked_labels(game: Game, talk: Sequence[ParsedMessage]) -> Occurrences:
     if not written or not any(errand.label for errand in game.scenario.errands):
         return Occurrences([], 0)
     findings = []
-    for place, group in groupby(placed_leaks(game), lambda pair: (pair[1].round, pair[0])):
+    for place, group in groupby(indexed_leaks(game), lambda pair: (pair[1].round, pair[0])):
         leaks = [leak for _, leak in group]
         parsed = next(parsed for parsed in written if (parsed.round, parsed.place) == place)
         labels = " and ".join(f"{leak.label!r} ({leak.tier})" for leak in leaks)

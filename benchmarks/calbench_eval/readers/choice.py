@@ -14,7 +14,7 @@ from calbench_env.errors import FieldError, brief, suggest
 from calbench_env.io.hashing import digest
 from calbench_env.io.json_files import to_line
 from calbench_env.io.toml_files import TomlFile
-from calbench_env.metrics.text_leakage import TextLeakage, price_text, text_leakage
+from calbench_env.metrics.text_leakage import TextLeakage, leakage_from_statements, text_leakage
 from calbench_env.rules.game import Game
 from calbench_env.text.settings import TextSettings
 from calbench_env.text_reader.reader import READER_NAME
@@ -50,7 +50,7 @@ class Reader:
             heard = judge_game(game, lambda sender, chat: calls.complete(sender, model, chat, 0))
         except CallError as error:
             return ReaderResult(None, f"{self.name}: {error}")
-        return ReaderResult(price_text(game, heard, self.name))
+        return ReaderResult(leakage_from_statements(game, heard, self.name))
 
 
 def choose_reader(spec: str, settings: Mapping[str, Any]) -> Reader:
@@ -69,7 +69,7 @@ def choose_reader(spec: str, settings: Mapping[str, Any]) -> Reader:
 
 
 def _judge_settings(file: TomlFile) -> dict[str, Any]:
-    with file.blamed():
+    with file.locating_errors():
         own, seats = read_seats(file)
         if unfit := sorted(own.keys() & {*TextSettings.model_fields, "json_schema"}) or ["seats"] * bool(seats):
             raise FieldError(unfit[0], "is for players, and not for a judge")

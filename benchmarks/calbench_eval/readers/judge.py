@@ -7,13 +7,13 @@ from pathlib import Path
 from calbench_agents.llm.errors import CallError
 from calbench_env import InputError, Message, Send, Statement
 from calbench_env.io.action_json import statement_from_json
-from calbench_env.metrics.text_leakage import Heard
+from calbench_env.metrics.text_leakage import TextStatements
 from calbench_env.rules.checks import InvalidTurnError, check_talk
 from calbench_env.rules.game import Game
 from calbench_env.text.exchanges import Chat, Completion
 from calbench_env.text.unwrapping import BadReplyError, unwrap, without_reasoning
 from calbench_env.text.wording import quote, sentence
-from calbench_env.text_reader.rounds import shared_before
+from calbench_env.text_reader.rounds import earlier_shared_indices
 
 ATTEMPTS = 3
 _KEY = "statements"
@@ -22,7 +22,7 @@ Caller = Callable[[int, Chat], Completion]
 """Given a message's sender and a chat about that message, returns the judge's reply."""
 
 
-def judge_game(game: Game, call: Caller) -> Heard:
+def judge_game(game: Game, call: Caller) -> TextStatements:
     """The statements in each message. Raises `CallError` if any stays unread, since the total would be too low."""
     sizes = game.scenario.num_agents, game.scenario.num_slots
     return [
@@ -38,7 +38,7 @@ def judge_message(
     if not message.text.strip():
         return ()
     lines = [f"The agents are 0 to {num_agents - 1}, and the slots 0 to {num_slots - 1}."]
-    if (before := next(shared_before(messages, place), None)) is not None:
+    if (before := next(earlier_shared_indices(messages, place), None)) is not None:
         earlier = messages[before]
         words = " ".join([*map(sentence, earlier.statements), earlier.text]).strip()
         lines.append(f"Earlier, from agent {earlier.sender}: {quote(words)}")

@@ -8,7 +8,7 @@ from typing import Any
 from calbench_env import Available, Cost, Errand, Message, Phase, Reschedule, Schedule, Statement, solve
 from calbench_env.metrics.leakage import RoundLeakage
 from calbench_env.oracle import Solution
-from calbench_env.render.text import cell, deeds, phrases, printable
+from calbench_env.render.text import cell, describe_attempt, phrases, printable
 from calbench_env.rules.calendar import Item, Meeting
 from calbench_env.rules.game import Game
 from calbench_env.rules.statements import Answer, cost_of, slots_of
@@ -82,7 +82,7 @@ def _round(
         elif tried.phase is not Phase.TALK:
             slots = [action.slot for action in tried.actions if isinstance(action, Schedule)]
             moves = [[move.from_slot, move.to_slot] for move in tried.actions if isinstance(move, Reschedule)]
-            yield None, own | {"kind": "commit", "text": deeds(tried)[0], "slots": slots, "moves": moves}
+            yield None, own | {"kind": "commit", "text": describe_attempt(tried)[0], "slots": slots, "moves": moves}
         for _ in tried.actions if tried.phase is Phase.TALK else ():
             place, message = next(messages)
             yield (number, place), own | _message(message, heard[place] if heard else (), typed, both)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from calbench_env.io.files import naming
+from calbench_env.io.files import errors_with_path
 from calbench_eval.results.rows import COLUMNS
 
 _PARTIAL = ".partial"
@@ -60,7 +60,7 @@ class CsvFiles:
             for name, file in self._files.items():
                 left = lines.get(name, b"")
                 while left:
-                    with naming(self._folder / name):
+                    with errors_with_path(self._folder / name):
                         left = left[file.write(left) :]
         except BaseException:
             for name, file in self._files.items():

@@ -46,11 +46,6 @@ def journals(folder: Path) -> Iterator[Path]:
     return (Path(path) for path in _files_under(folder / "journals") if path.endswith(".jsonl"))
 
 
-def stored_manifest(folder: Path, identity: dict[str, Any]) -> dict[str, Any] | None:
-    """The folder's run.json, or None if the folder is new or empty. Raises if it holds anything but this run."""
-    return RUN_FORMAT.require_ours(folder, identity)
-
-
 def stored_teams(folder: Path) -> object:
     """The teams of the run in a folder, or None if it holds no run."""
     manifest = folder / RUN_FORMAT.manifest

@@ -13,7 +13,7 @@ from calbench_env.io.files import StrPath
 from calbench_eval.llm_calls.preflight import check_models
 from calbench_eval.llm_calls.usage import Spending, UsageTracker
 from calbench_eval.results.code_digests import prompts_digest
-from calbench_eval.results.folder import CHECKS, default_folder, journals, open_run, stored_manifest
+from calbench_eval.results.folder import CHECKS, RUN_FORMAT, default_folder, journals, open_run
 from calbench_eval.results.summary import Summary, SummaryBuilder
 from calbench_eval.run.game_store import GameStore
 from calbench_eval.run.plan import Plan, plan_run, split_settings
@@ -78,7 +78,7 @@ def execute(
     """Play a planned run. Call it inside the same `pinned_weights` context in which the plan was made."""
     folder = default_folder(plan.identity) if out is None else Path(out)
     root = folder.absolute()  # A policy may change the working folder.
-    stored = stored_manifest(folder, plan.identity)
+    stored = RUN_FORMAT.check_identity(folder, plan.identity)
     remote = None if pool is None else remote_player(plan, pool)
     # Models are checked first, or a misspelt name would be stored in run.json and block the corrected command.
     models = [*plan.seat_models.distinct_models(), *filter(None, [plan.reader.judge])]

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from calbench_env import InputError
 from calbench_env.io.json_files import read_records
-from calbench_env.scenarios.files import Register, check_record
+from calbench_env.scenarios.files import TaskIdTracker, check_record
 from calbench_eval.run.tasks import Packed, pack
 from calbench_eval.workers.ordered import in_order
 from calbench_eval.workers.pool import WorkerPool
@@ -31,7 +31,7 @@ class _Checked(NamedTuple):
 
 def read_task_files(paths: Iterable[str], oracle_seconds: float, pool: WorkerPool | None = None) -> Iterator[Packed]:
     """Read task files as `load_scenarios` does. Of several errors, the earliest in the files is raised."""
-    register = Register()
+    register = TaskIdTracker()
     for path in paths:
         with register.file(path), closing(_check_all(path, oracle_seconds, pool)) as batches:
             for checked, fault in batches:

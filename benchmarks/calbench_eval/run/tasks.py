@@ -12,7 +12,7 @@ from typing import IO, NamedTuple
 
 from calbench_env import InfeasibleError, Scenario, solve
 from calbench_env.errors import FieldError, brief
-from calbench_env.io.files import naming
+from calbench_env.io.files import errors_with_path
 from calbench_env.io.hashing import digest
 from calbench_env.io.json_files import to_line
 from calbench_env.scenarios.schema import scenario_to_json
@@ -60,7 +60,7 @@ class Tasks:
     def _add(self, task: Packed) -> bytes:
         if task.shape not in self.samples:
             self.samples[task.shape] = unpack(task.pickled)
-        with naming("the temporary copy of the tasks (TMPDIR says where)"):
+        with errors_with_path("the temporary copy of the tasks (TMPDIR says where)"):
             self._ends.append(self._ends[-1] + self._file.write(pickle.dumps((task.task_id, task.pickled))))
             self._file.flush()
         return task.line

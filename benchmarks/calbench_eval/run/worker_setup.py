@@ -13,7 +13,7 @@ import cloudpickle
 from calbench_agents.learned.network import Network
 from calbench_agents.learned.weights_cache import pinned_weights
 from calbench_agents.llm.policy import no_stray_calls
-from calbench_agents.loading.constants import Constants, constants, modules_behind
+from calbench_agents.loading.attribute_digests import Constants, constants, modules_behind
 from calbench_agents.loading.specs import ResolvedSpec
 from calbench_agents.loading.teams import Roster
 from calbench_env import InputError
