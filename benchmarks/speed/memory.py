@@ -10,8 +10,8 @@ from command import measure
 @click.command(context_settings={"show_default": True})
 @click.option("--games", "sizes", multiple=True, default=(1000, 50_000), help="Repeatable; multiples of 100.")
 def main(sizes: tuple[int, ...]) -> None:
-    with tempfile.TemporaryDirectory() as out:
-        run = measure("eval", "--suite", "large", "--team", "imap", "--out", out)
+    with tempfile.TemporaryDirectory() as folder:
+        run = measure("eval", "--suite", "large", "--team", "imap", "--out", folder)
     click.echo(f"large suite: {run.seconds:.1f} s, peak memory {run.megabytes:.0f} MB")
     for games in sizes:
         with tempfile.TemporaryDirectory() as folder:
