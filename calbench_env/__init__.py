@@ -3,7 +3,7 @@
 import gymnasium
 import pettingzoo
 
-from calbench_env import compat
+from calbench_env import compat  # noqa: F401 (it makes old module paths importable)
 from calbench_env.aec import env
 from calbench_env.errors import InfeasibleError, InputError
 from calbench_env.labels.assignment import with_labels
@@ -65,8 +65,6 @@ __all__ = [
     "vector_env",
     "with_labels",
 ]
-
-compat.install()
 
 pettingzoo.register("aec", f"CalBench-v{ENV_VERSION}", "calbench_env:env")
 pettingzoo.register("parallel", f"CalBench-v{ENV_VERSION}", "calbench_env:parallel_env")

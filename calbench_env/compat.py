@@ -8,23 +8,11 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 
 # By package, each released module and where it is now.
-_MOVED = {
-    "calbench_agents": {
-        "controls": "baselines.controls",
-        "dsm": "baselines.dsm",
-        "imap": "baselines.imap",
-        "registry": "loading.specs",
-        "sd_map": "baselines.sd_map",
-        "teams": "loading.teammates",
-    },
-    "calbench_training": {
-        "buffer": "sb3.buffer",
-        "network": "sb3.policy",
-        "run": "trainer.loop",
-        "vec_env": "sb3.vec_env",
-    },
-    "calbench_eval": {"plan": "run.plan", "runner": "run.runner", "summary": "results.summary"},
-}
+_AGENTS = {"baseline": "baselines.base", "registry": "loading.specs", "teams": "loading.teammates"}
+_AGENTS |= {name: f"baselines.{name}" for name in ("controls", "dsm", "imap", "sd_map")}
+_TRAINING = {"buffer": "sb3.buffer", "network": "sb3.policy", "run": "trainer.loop", "vec_env": "sb3.vec_env"}
+_EVAL = {"plan": "run.plan", "runner": "run.runner", "summary": "results.summary"}
+_MOVED = {"calbench_agents": _AGENTS, "calbench_training": _TRAINING, "calbench_eval": _EVAL}
 ALIASES = {f"{top}.{old}": f"{top}.{new}" for top, moved in _MOVED.items() for old, new in moved.items()}
 
 
@@ -38,5 +26,11 @@ class _AliasImporter(MetaPathFinder, Loader):
         sys.modules[module.__name__] = importlib.import_module(ALIASES[module.__name__])
 
 
-def install() -> None:
-    sys.meta_path.append(_AliasImporter())
+def moved_module(package: str, name: str) -> ModuleType:
+    """Serve an old path as an attribute of its package, as in `calbench_eval.runner.Run`."""
+    if f"{package}.{name}" not in ALIASES:
+        raise AttributeError(f"module {package!r} has no attribute {name!r}")
+    return importlib.import_module(f"{package}.{name}")
+
+
+sys.meta_path.append(_AliasImporter())

@@ -1,5 +1,7 @@
 """Policies: the interface, the paper's four baselines, sieve, trained networks, language models and three controls."""
 
+from functools import partial
+
 from calbench_agents.baselines.controls import Idle, Random, Silent
 from calbench_agents.baselines.dsm import DsmPrivate, DsmWelfare
 from calbench_agents.baselines.imap import Imap
@@ -13,6 +15,7 @@ from calbench_agents.loading.specs import make_policy
 from calbench_agents.nosy import make_nosy
 from calbench_agents.policy import Policy
 from calbench_agents.sieve import Sieve
+from calbench_env.compat import moved_module
 
 __all__ = [
     "DsmPrivate",
@@ -34,3 +37,4 @@ __all__ = [
     "questions",
     "with_text_read",
 ]
+globals()["__getattr__"] = partial(moved_module, __name__)  # Hidden from type checkers, which would allow any name.

@@ -199,7 +199,7 @@ def test_the_key_comes_from_the_named_variable_and_a_local_server_needs_none(cal
     with pytest.raises(FatalCallError, match="UNSET_KEY, is not set"):
         call(api_key_env="UNSET_KEY")
     monkeypatch.setenv("OTHER_KEY", "two\nlines")
-    with pytest.raises(FatalCallError, match=r"^m: OTHER_KEY holds a space, a line break or a letter that no key has$"):
+    with pytest.raises(FatalCallError, match=r"^m: OTHER_KEY holds a space, a line break or a non-ASCII character$"):
         call(api_key_env="OTHER_KEY")
 
 

@@ -28,7 +28,7 @@ def test_the_documented_paths_import_first_thing_and_without_pytorch():
     code = (
         "from calbench_agents.teams import seat_env; from calbench_env.encoding import spell\n"
         "from calbench_agents.llm import ContextOverflowError; import calbench_training.relay, sys\n"
-        "import calbench_eval.plan; print(calbench_eval.plan.RunOptions().repeats, 'torch' in sys.modules)"
+        "import calbench_eval; print(calbench_eval.plan.RunOptions().repeats, 'torch' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["1", "False"]
     assert type(make_policy("calbench_agents.imap:Imap")) is type(make_policy("imap"))

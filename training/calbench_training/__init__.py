@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from calbench_env.compat import moved_module
 from calbench_env.errors import missing_extra
 from calbench_training.ray_instance import RLLIB_PACKAGES, connected_ray
 from calbench_training.recipe import Recipe, load_recipe
@@ -31,7 +32,7 @@ class MissingExtraError(ImportError):
 
 def __getattr__(name: str) -> Any:
     if name not in _LAZY_MODULES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return moved_module(__name__, name)
     if problem := missing_extra("ray", RLLIB_PACKAGES) if name == "rllib_config" else missing_extra("train", _EXTRA):
         raise MissingExtraError(f"training {problem}")
     return getattr(import_module(f"{__name__}.{_LAZY_MODULES[name]}"), name)

@@ -23,7 +23,7 @@ GROUP = "calbench.policies"
 _IMPORT_SPEC = re.compile(r"(?P<source>.+?\.py|[\w.]+):(?P<name>\w+)(?::(?P<argument>.*))?")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class ResolvedSpec:
     """A policy's SPEC, with its code imported."""
 
@@ -38,7 +38,7 @@ class ResolvedSpec:
         return sys.modules.get(self.module_name)
 
     def make(self) -> Policy:
-        with _errors_name(self.spec):
+        with _errors_naming_spec(self.spec):
             policy: Policy = self.maker() if self.argument is None else self.maker.from_spec(self.argument)
             if not callable(getattr(policy, "act", None)):
                 raise InputError("not a policy, since it has no act(view) method")
@@ -55,7 +55,7 @@ def make_policy(spec: str) -> Policy:
 
 @cache
 def resolve(spec: str) -> ResolvedSpec:
-    with _errors_name(spec):
+    with _errors_naming_spec(spec):
         name, colon, rest = spec.partition(":")
         if entry := _registered().get(name):
             found = ResolvedSpec(spec, entry.load(), rest if colon else None, entry.module)
@@ -74,7 +74,7 @@ def resolve(spec: str) -> ResolvedSpec:
 
 
 @contextmanager
-def _errors_name(spec: str) -> Iterator[None]:
+def _errors_naming_spec(spec: str) -> Iterator[None]:
     """Turn any error into an `InputError` that names the SPEC, and the last line of the user's code that ran."""
     try:
         yield

@@ -50,7 +50,7 @@ class Roster:
         try:
             self.specs = {name: resolve(name) for team in self.teams for name in team.names}
             self.samples = {name: spec.make() for name, spec in self.specs.items()}
-            """One instance of each policy, to inspect. It never plays."""
+            """One instance of each policy, to inspect. Seats with an `Llm` play copies of it."""
         except InputError as error:
             raise FieldError("team", str(error)) from None
         for name, policy in self.samples.items():
@@ -61,7 +61,7 @@ class Roster:
                     raise FieldError("team", f"task {scenario.task_id!r}: {error}") from None
 
     def make(self, name: str) -> Policy:
-        """A new policy for one seat of one game. A model is copied, so its files are read once for the whole run."""
+        """A new policy for one seat of one game. An `Llm` is copied, so its files are read only once a run."""
         sample = self.samples[name]
         return deepcopy(sample) if isinstance(sample, Llm) else self.specs[name].make()
 

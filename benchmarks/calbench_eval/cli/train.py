@@ -40,7 +40,7 @@ _HEADING = f"{'':<10}{'steps':>12}{'minutes':>9}{'success':>9}{'excess cost':>13
 @click.argument("recipe", default="quick")
 @click.option("--out", metavar="DIR", help="The run's folder.  [default: runs/train-DIGEST, a digest of the recipe]")
 @click.option("--teacher", metavar="SPEC", help="Imitate this team first; `none` starts from scratch.")
-@click.option("--teammates", metavar="SPEC", help="Learn in one seat among these; `none` is self-play.")
+@click.option("--teammates", metavar="SPEC", help="Train one seat, with these in the others; `none` is self-play.")
 @click.option("--start-from", metavar="PATH", help="Start from these weights. Skips imitation without --teacher.")
 @click.option("--steps", metavar="N", type=int, help="How many steps of PPO.")
 @click.option("--seed", metavar="N", type=int, help="Seeds the network and the training games.")
@@ -65,7 +65,7 @@ def train_command(
 ) -> None:
     """Train a negotiator with PPO.
 
-    RECIPE is a TOML file or one of {recipes}; flags go on top of it. Run the same command again to resume.
+    RECIPE is a TOML file or one of {recipes}; flags override its settings. Run the same command again to resume.
     """
     if out is not None and "," in out:
         raise InputError("--out: cannot hold a comma, since no SPEC could then name the weights")
@@ -87,7 +87,7 @@ def train_command(
         click.echo(_line(name, figures))
     share = "" if run.env_share is None else f"; the environments took {run.env_share:.1%} of PPO's time"
     click.echo(printable(f"Trained in {run.seconds / 60:.1f} minutes{share}. Weights, curve and logs: {run.folder}"))
-    click.echo("To play it on fresh tasks of its own kind:")
+    click.echo("To evaluate it on new tasks with the same settings:")
     for command in _commands_to_play(chosen, run.folder / "tasks.jsonl", run.team):
         click.echo(printable(f"  calbench {shlex.join(command)}"))
 

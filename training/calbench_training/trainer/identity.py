@@ -4,8 +4,9 @@ from pathlib import Path
 from typing import Any
 
 from calbench_agents import Learned
+from calbench_agents.loading.source_digests import policy_digest
 from calbench_agents.loading.specs import resolve
-from calbench_agents.loading.teams import Roster
+from calbench_agents.loading.teams import Team
 from calbench_env.errors import FieldError, InputError
 from calbench_env.io.hashing import digest
 from calbench_env.io.json_files import to_line
@@ -38,7 +39,9 @@ def identify(recipe: Recipe, start: Learned | None) -> dict[str, Any]:
         teammate_makers(spec, recipe.shape, field)
 
     specs = filter(None, [recipe.imitation.teacher, *teammates.values()])
-    digests = {"policy_code": Roster(specs).digests()["policy_code"], "starting_weights": start and start.fingerprint()}
+    policies = dict.fromkeys(resolve(name) for spec in specs for name in Team(spec).names)
+    code = {each.spec: found for each in policies if (found := policy_digest(each, each.make()))}
+    digests = {"policy_code": code, "starting_weights": start and start.fingerprint()}
     settings = {key: value for key, value in recipe.stored().items() if key != "version"}
     return {"env_version": ENV_VERSION} | settings | {key: value for key, value in digests.items() if value}
 
