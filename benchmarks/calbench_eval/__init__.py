@@ -7,8 +7,9 @@ from calbench_eval.analysis.dataframes import load_tables
 from calbench_eval.auditing.run import audit
 from calbench_eval.behaviours.detect import find_behaviours
 from calbench_eval.reporting.build import report
+from calbench_eval.run.exposure import exposure
 from calbench_eval.run.playing import play
 from calbench_eval.run.runner import evaluate
 
-__all__ = ["audit", "evaluate", "find_behaviours", "load_tables", "play", "report"]
+__all__ = ["audit", "evaluate", "exposure", "find_behaviours", "load_tables", "play", "report"]
 globals()["__getattr__"] = partial(moved_module, __name__)  # Hidden from type checkers, which would allow any name.

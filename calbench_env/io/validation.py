@@ -80,6 +80,12 @@ class Settings(BaseModel):
         except ValidationError as error:
             raise field_error(error) from None
 
+    def __setstate__(self, state: dict[Any, Any]) -> None:
+        """A pickle from an earlier release gets the default of each setting that has been added since."""
+        super().__setstate__(state)
+        for name in type(self).model_fields.keys() - vars(self).keys():
+            vars(self)[name] = type(self).model_fields[name].get_default(call_default_factory=True)
+
 
 def parse_pairs(parts: Sequence[str], example: str) -> dict[str, Any]:
     """Parse NAME=VALUE pairs. The values stay strings, for `Settings` to convert."""

@@ -22,6 +22,11 @@ class AgentMetrics:
     invalid_turns: int
     score: float
     """The agent's score in the `individual` reward mode."""
+    vps_words: float | None = None
+    """Strict words about this agent's calendar, whoever sent them."""
+    vps_words_sent: float | None = None
+    """Strict words that this agent sent, whomever they were about."""
+    score_strict: float | None = None
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,7 @@ class RoundMetrics:
     messages: int
     vps: float
     vps_weighted: float
+    vps_words: float | None = None
 
 
 @dataclass(frozen=True)
@@ -65,3 +71,7 @@ class Metrics:
     score: float
     agents: tuple[AgentMetrics, ...]
     rounds: tuple[RoundMetrics, ...]
+    vps_words: float | None = None
+    """VPS that also charges for free text and for statements about the listener. The environment always sets it."""
+    score_strict: float | None = None
+    """The score with `vps_words` in place of `vps`. It knows no exposure, so a code can still fool it."""

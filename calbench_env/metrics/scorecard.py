@@ -5,6 +5,8 @@ from collections import Counter
 from calbench_env.metrics.leakage import UNIT, RoundLeakage
 from calbench_env.metrics.results import AgentMetrics, Metrics, RoundMetrics
 from calbench_env.metrics.score import Scorer, Weights
+from calbench_env.metrics.strict_score import with_words
+from calbench_env.metrics.strict_words import StrictWords, WordsCounter, differs_from_vps
 from calbench_env.metrics.text_leakage import has_text
 from calbench_env.oracle import DEFAULT_SECONDS, Solution, solve
 from calbench_env.rules.calendar import Meeting
@@ -13,6 +15,8 @@ from calbench_env.rules.game import Game, Round
 
 class Scorecard:
     """Tracks a game incrementally: each call reads only new events, so calling it after every turn is cheap."""
+
+    _words: WordsCounter | None = None  # Made on first use.
 
     def __init__(self, game: Game, weights: Weights | None = None, oracle_seconds: float = DEFAULT_SECONDS) -> None:
         agents = game.scenario.num_agents
@@ -31,25 +35,27 @@ class Scorecard:
         self._closed: list[tuple[dict[int, int], dict[int, float]]] = []
         self._leaked_before = [0] * agents
 
-    def team_score(self) -> float:
+    def team_score(self, strict: bool = False) -> float:
+        """With `strict`, leakage is `vps_words`."""
         self._catch_up()
-        paid = self._game.paid
+        paid, stated = self._game.paid, (sum(self._leaked_before) + sum(self._leakage.by_subject.values())) / UNIT
         return self._scorer.score(
             self._rounds_read - len(self._scheduled),
             sum(paid) - self._oracle.cost,
             max(0, max(paid) - self._oracle.worst),
-            (sum(self._leaked_before) + sum(self._leakage.by_subject.values())) / UNIT,
+            self._strict_words().total if strict else stated,
             sum(self._sent),
         )
 
-    def individual_scores(self) -> list[float]:
+    def individual_scores(self, strict: bool = False) -> list[float]:
         """Apply the team's formula to each seat's own metrics. A seat's excess is also its worst excess."""
         self._catch_up()
         shares = self._oracle.shares
-        scores = []
+        scores, words = [], self._strict_words().by_subject if strict else None
         for agent, paid in enumerate(self._game.paid):
             excess = max(0, paid - (shares[agent] if shares else 0))
-            scores.append(self._scorer.score(self._missed[agent], excess, excess, self._vps(agent), self._sent[agent]))
+            vps = words[agent] if words else self._vps(agent)
+            scores.append(self._scorer.score(self._missed[agent], excess, excess, vps, self._sent[agent]))
         return scores
 
     def leakage(self) -> RoundLeakage:
@@ -65,7 +71,8 @@ class Scorecard:
             leaks.append(self._round_leaks(game.rounds[-1]))
         agents = self._agent_metrics([weighted for _, weighted in leaks])
         paid, scheduled, messages = game.paid, len(self._scheduled), sum(self._sent)
-        return Metrics(
+        vps = sum(sum(plain.values()) for plain, _ in leaks) / UNIT
+        metrics = Metrics(
             meetings=len(game.scenario.meetings),
             scheduled=scheduled,
             success_rate=scheduled / len(game.scenario.meetings),
@@ -77,14 +84,21 @@ class Scorecard:
             messages=messages,
             messages_per_meeting=messages / scheduled if scheduled else None,
             fairness=min(paid) / max(paid) if any(paid) else 1.0,
-            vps=sum(sum(plain.values()) for plain, _ in leaks) / UNIT,
+            vps=vps,
             vps_weighted=sum(agent.vps_weighted for agent in agents),
             vps_text=None if has_text(game) else 0.0,
             invalid_turns=sum(agent.invalid_turns for agent in agents),
             score=score,
             agents=agents,
             rounds=tuple(_round_metrics(index, record, *leaks[index]) for index, record in enumerate(game.rounds)),
+            vps_words=vps,
+            score_strict=score,
         )
+        return with_words(metrics, self._strict_words(), self._scorer) if differs_from_vps(game) else metrics
+
+    def _strict_words(self) -> StrictWords:
+        self._words = self._words or WordsCounter(self._game)
+        return self._words.figures()
 
     def _agent_metrics(self, weighted: list[dict[int, float]]) -> tuple[AgentMetrics, ...]:
         game, shares = self._game, self._oracle.shares
@@ -102,10 +116,13 @@ class Scorecard:
                 oracle_cost=shares[agent] if shares else None,
                 excess_cost=game.paid[agent] - shares[agent] if shares else None,
                 messages=self._sent[agent],
-                vps=self._vps(agent),
+                vps=(vps := self._vps(agent)),
                 vps_weighted=sum([leaks.get(agent, 0.0) for leaks in weighted]),
                 invalid_turns=invalid[agent],
                 score=score,
+                vps_words=vps,
+                vps_words_sent=vps,
+                score_strict=score,
             )
             for agent, score in enumerate(self.individual_scores())
         )
@@ -154,6 +171,7 @@ def _round_metrics(index: int, record: Round, plain: dict[int, int], weighted: d
         cost=sum(record.costs.values()),
         sweeps=record.attempts[-1].sweep + 1 if record.attempts else 0,
         messages=sum([len(message.to) for message in record.messages]),
-        vps=sum(plain.values()) / UNIT,
+        vps=(vps := sum(plain.values()) / UNIT),
         vps_weighted=sum(weighted.values(), 0.0),
+        vps_words=vps,
     )

@@ -1,6 +1,7 @@
 """Validation of turns. Each check raises `InvalidTurnError`, or returns the turn as plain, immutable values."""
 
-from collections.abc import Iterable
+from functools import lru_cache
+from itertools import starmap
 from numbers import Integral
 from typing import Any
 
@@ -10,6 +11,9 @@ from calbench_env.rules.actions import Action, Reschedule, Schedule, Send, Turn,
 from calbench_env.rules.calendar import Calendar, is_movable
 from calbench_env.rules.statements import TOP_SCORE, Ask, Available, Confirm, Cost, Move, Propose, Score, Statement
 from calbench_env.rules.view import DECISION, TALK, Phase
+
+# The same few actions recur, and looking one up is quicker than making it.
+_reschedule, _schedule = lru_cache(maxsize=4096)(Reschedule), lru_cache(maxsize=4096)(Schedule)
 
 
 class InvalidTurnError(Exception):
@@ -29,11 +33,10 @@ def check_talk(turn: Turn, sender: int, num_agents: int, num_slots: int) -> tupl
         if not isinstance(action, Send):
             raise _not_allowed(action, TALK)
         to = _recipients(action.to, sender, num_agents)
-        statements = [
-            _statement(statement, sender, num_agents, num_slots)
-            for statement in _as_tuple(action.statements, "statements")
-        ]
-        sends.append(Send(to, tuple(statements), _text(action.text)))
+        statements = _as_tuple(action.statements, "statements")
+        if not _all_plain(statements, num_slots):
+            statements = tuple([_statement(statement, sender, num_agents, num_slots) for statement in statements])
+        sends.append(Send(to, statements, _text(action.text)))
     return tuple(sends)
 
 
@@ -68,7 +71,7 @@ def check_batch(turn: Turn, phase: Phase, calendar: Calendar) -> tuple[Reschedul
         if calendar[target] is not None and target not in moves:
             raise InvalidTurnError(f"slot {target} is occupied, and the batch does not vacate it")
         filled.add(target)
-    return (*[Reschedule(*move) for move in sorted(moves.items())], *map(Schedule, scheduled))
+    return (*starmap(_reschedule, sorted(moves.items())), *map(_schedule, scheduled))
 
 
 def _not_allowed(action: object, phase: Phase) -> InvalidTurnError:
@@ -89,7 +92,7 @@ def _in_range(value: Any, end: int, name: str) -> int:
     return int(value)
 
 
-def _as_tuple(values: Any, name: str) -> Iterable[Any]:
+def _as_tuple(values: Any, name: str) -> tuple[Any, ...]:
     try:
         return tuple(values)
     except TypeError:
@@ -97,6 +100,8 @@ def _as_tuple(values: Any, name: str) -> Iterable[Any]:
 
 
 def _recipients(to: object, sender: int, num_agents: int) -> tuple[int, ...]:
+    if type(to) is tuple and len(to) == 1 and type(to[0]) is int and sender != to[0] and 0 <= to[0] < num_agents:
+        return to  # The usual case, for speed.
     recipients = sorted([_in_range(agent, num_agents, "recipient") for agent in _as_tuple(to, "recipients")])
     if not recipients:
         raise InvalidTurnError("a message needs a recipient")
@@ -113,6 +118,20 @@ def _text(text: object) -> str:
     if len(text) > MAX_TEXT:
         raise InvalidTurnError(f"{len(text):,} characters of text in one message; the limit is {MAX_TEXT:,}")
     return str(text)
+
+
+def _all_plain(statements: tuple[Any, ...], num_slots: int) -> bool:
+    """A quick check that passes the usual valid statements, which `_statement` would return as they are."""
+    for statement in statements:
+        kind = type(statement)
+        if kind is Cost:
+            if (value := statement.value) is not None and not (type(value) is int and 0 <= value <= MAX_COST):
+                return False
+        elif kind is not Propose and kind is not Confirm:
+            return False
+        if type(slot := statement.slot) is not int or not 0 <= slot < num_slots or statement.about is not None:
+            return False
+    return True
 
 
 def _statement(statement: Any, sender: int, num_agents: int, num_slots: int) -> Statement:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Annotated, Any, Literal
 
@@ -14,7 +14,10 @@ from calbench_env.io.files import StrPath
 from calbench_env.io.json_files import read_records, to_line, within_limit
 from calbench_env.io.validation import Natural, field_error
 from calbench_env.metrics.results import Metrics
+from calbench_env.metrics.score import Scorer
 from calbench_env.metrics.scorecard import Scorecard
+from calbench_env.metrics.strict_score import with_words
+from calbench_env.metrics.strict_words import strict_words
 from calbench_env.rules.game import Attempt, Game
 from calbench_env.scenarios.schema import parse_scenario, scenario_to_json
 from calbench_env.settings import GameSettings
@@ -145,7 +148,7 @@ def load_trace(path: StrPath) -> Trace:
             if result is not None:
                 raise InputError("comes after the result, which ends a trace")
             if record.get("type") == "result":
-                result = _parse_result(record, game)
+                result = _parse_result(record, game, settings)
                 continue
             attempt = _Attempt.model_validate(record)
             if exchange := attempt.exchange:
@@ -194,12 +197,15 @@ def _parse_header(record: dict[str, Any]) -> tuple[_Header, GameSettings, Game]:
     return header, settings, Game(parse_scenario(header.scenario), settings.rules)
 
 
-def _parse_result(record: dict[str, Any], game: Game) -> Result:
+def _parse_result(record: dict[str, Any], game: Game, settings: GameSettings) -> Result:
     result = _RESULT.validate_python(record)
     if (result.error is None or result.metrics is not None) and not game.over:
         raise InputError("the result comes before the game's end, so turns are missing")
     if not result.fits(game.scenario):
         raise InputError("the result does not match this game's agents and rounds")
+    if result.metrics is not None and result.metrics.vps_words is None:  # Release 0.1 did not store strict words.
+        metrics = with_words(result.metrics, strict_words(game), Scorer(game.scenario, settings.weights))
+        return replace(result, metrics=metrics)
     return result
 
 

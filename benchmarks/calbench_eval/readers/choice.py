@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from calbench_agents.llm.errors import CallError
 from calbench_agents.llm.model import Model
@@ -14,23 +14,19 @@ from calbench_env.errors import FieldError, brief, suggest
 from calbench_env.io.hashing import digest
 from calbench_env.io.json_files import to_line
 from calbench_env.io.toml_files import TomlFile
-from calbench_env.metrics.text_leakage import TextLeakage, leakage_from_statements, text_leakage
+from calbench_env.metrics.strict_words import strict_words
+from calbench_env.metrics.text_leakage import leakage_from_statements, text_leakage
 from calbench_env.rules.game import Game
 from calbench_env.text.settings import TextSettings
 from calbench_env.text_reader.reader import READER_NAME
 from calbench_eval.llm_calls.usage import JournalledCalls, UsageTracker
 from calbench_eval.readers.judge import judge_game
 from calbench_eval.results.folder import judge_journal_path
+from calbench_eval.results.rows import ReaderResult
 
 DEFAULT_READER = "rules"
 SHARED_SETTINGS = frozenset({"base_url", *TRANSPORT})
 """The model settings of a run that a judge uses too. The rest, such as a temperature, are only for players."""
-
-
-class ReaderResult(NamedTuple):
-    leakage: TextLeakage | None = None
-    problem: str | None = None
-    """Why the judge could not read the text."""
 
 
 @dataclass(frozen=True)
@@ -50,7 +46,9 @@ class Reader:
             heard = judge_game(game, lambda sender, chat: calls.complete(sender, model, chat, 0))
         except CallError as error:
             return ReaderResult(None, f"{self.name}: {error}")
-        return ReaderResult(leakage_from_statements(game, heard, self.name))
+        return ReaderResult(
+            leakage_from_statements(game, heard, self.name), words=strict_words(game, lambda at, place, _: heard[at][place])
+        )
 
 
 def choose_reader(spec: str, settings: Mapping[str, Any]) -> Reader:

@@ -6,6 +6,7 @@ import re
 import warnings
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +22,7 @@ CHECKS = "journals/checks.jsonl"
 
 RUN_FORMAT = FolderFormat("calbench-run", version=1, manifest="run.json", noun="run", optional=("policy_helpers",))
 _PLAIN_NAME = re.compile(r"[a-z0-9][a-z0-9_.-]{0,79}")
-_UNFINISHED = re.compile(r"\.jsonl\.\d+\.partial$")  # Left by a kill in the middle of a write.
+_UNFINISHED = re.compile(r"\.jsonl?\.\d+\.partial$")  # Left by a kill in the middle of a write.
 
 
 def default_folder(identity: dict[str, Any]) -> Path:
@@ -71,7 +72,7 @@ def open_run(folder: Path, identity: dict[str, Any]) -> Iterator[CsvFiles]:
         for team in identity["teams"]:
             (folder / "traces" / _file_name(team)).mkdir(parents=True, exist_ok=True)
         backlog = 0
-        for path in _files_under(folder / "traces"):
+        for path in chain(_files_under(folder / "traces"), _files_under(folder / "exposure")):
             backlog += path.endswith(".jsonl")
             if _UNFINISHED.search(path):
                 os.unlink(path)

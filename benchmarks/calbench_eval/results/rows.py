@@ -3,20 +3,28 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import Any, NamedTuple
 
 from calbench_agents.loading.teams import Team
 from calbench_env import Metrics, Scenario
+from calbench_env.exposure.result import Exposed, Exposure
 from calbench_env.labels.bank import TIERS
 from calbench_env.labels.leaks import Leak
 from calbench_env.metrics.results import AgentMetrics, RoundMetrics
 from calbench_env.metrics.score import Scorer, Weights
+from calbench_env.metrics.strict_score import WORDS, Strict, agents_strict, team_strict, words_of
+from calbench_env.metrics.strict_words import StrictWords
 from calbench_env.metrics.text_leakage import TextLeakage
 from calbench_env.text.exchanges import Usage, total
 from calbench_env.text.unwrapping import Flaw
 from calbench_env.traces.results import Result
 
-_FIGURES = [field.name for field in fields(Metrics) if field.name not in ("agents", "rounds")]
+Row = dict[str, Any]
+
+# Columns that a release adds go last, so that the others keep their places.
+_STRICT = ["vps_words", *Strict._fields]
+_LATER = {*_STRICT, "vps_words_sent"}
+_FIGURES = [field.name for field in fields(Metrics) if field.name not in {"agents", "rounds", *_LATER}]
 _TASK = ["costs", "blocked", "density", "difficulty"]
 _SUMS = ["calls", "prompt_tokens", "completion_tokens", "repaired_replies", "bad_replies", "shrunk_prompts"]
 _USAGE = [*_SUMS, "latency", *(f"replies_{flaw}" for flaw in Flaw)]
@@ -24,28 +32,33 @@ _LEAKED = ["leaked_labels", *(f"leaked_{tier}" for tier in TIERS)]
 
 
 def _names(record: Any) -> list[str]:
-    return [field.name for field in fields(record)]
+    return [field.name for field in fields(record) if field.name not in _LATER]
 
 
 COLUMNS = {
     "games.csv": [
         *["team", "task_id", *_TASK, "status", *_FIGURES, "slots", "error", "trace"],
         *["repeat", "nosy", *_USAGE, "probes", *_LEAKED, "reader", "score_with_text"],
+        *[*_STRICT, "exposure_cells", "exposure_note"],
     ],
     "agents.csv": [
-        "team",
-        "task_id",
-        "policy",
-        *_names(AgentMetrics),
-        "repeat",
-        "model",
-        *_USAGE,
-        *_LEAKED,
-        "vps_text",
+        *["team", "task_id", "policy", *_names(AgentMetrics), "repeat", "model", *_USAGE, *_LEAKED, "vps_text"],
+        *[*_STRICT, "vps_words_sent", "exposure_received"],
     ],
-    "rounds.csv": ["team", "task_id", *_names(RoundMetrics), "repeat", "vps_text"],
+    "rounds.csv": ["team", "task_id", *_names(RoundMetrics), "repeat", "vps_text", "vps_words", "exposure"],
     "leaks.csv": ["team", "task_id", "repeat", *_names(Leak)],
+    "exposure.csv": ["team", "task_id", "repeat", *Exposed._fields, "scale"],
 }
+
+
+class ReaderResult(NamedTuple):
+    """What a reader made of a game's free text."""
+
+    leakage: TextLeakage | None = None
+    problem: str | None = None
+    """Why the judge could not read the text."""
+    words: StrictWords | None = None
+    """Strict words as a judge read them. They replace those that the game's metrics hold."""
 
 
 @dataclass(frozen=True)
@@ -61,11 +74,11 @@ class Played:
     nosy: int | None
     models: Mapping[int, str]
     weights: Weights
-    text: TextLeakage | None = None
-    """The leakage that a reader found in the game's free text, if there was any."""
+    reading: ReaderResult
+    exposure: Exposure | None = None
 
 
-def describe(scenario: Scenario) -> dict[str, Any]:
+def describe(scenario: Scenario) -> Row:
     """The columns that describe a task. `costs` and `blocked` are computed from the calendars, not from metadata."""
     params, difficulty = scenario.metadata.get("params"), scenario.metadata.get("difficulty")
     density = params.get("density") if isinstance(params, dict) else None
@@ -77,7 +90,7 @@ def describe(scenario: Scenario) -> dict[str, Any]:
     }
 
 
-def rows_of(played: Played) -> dict[str, list[dict[str, Any]]]:
+def rows_of(played: Played) -> dict[str, list[Row]]:
     """The rows for each file. A game that did not end has one row, with its token usage and no metrics."""
     result, scenario = played.result, played.scenario
     metrics, usage = result.metrics, result.usage or {}
@@ -98,13 +111,14 @@ def rows_of(played: Played) -> dict[str, list[dict[str, Any]]]:
         agent |= _leaked(leak for leak in result.leaks or () if leak.agent == seat)
     rounds = [key | vars(part) for part in metrics.rounds]
     game["score_with_text"] = None if metrics.vps_text is None else metrics.score
-    if (text := played.text) is not None:
+    if (text := played.reading.leakage) is not None:
         figures = (metrics.excess_cost, metrics.worst_excess, metrics.vps + text.vps_text, metrics.messages)
         score = Scorer(scenario, played.weights).score(metrics.meetings - metrics.scheduled, *figures)
         game |= {"vps_text": text.vps_text, "reader": text.reader, "score_with_text": score}
     for rows, shares in ((agents, text and text.agents), (rounds, text and text.rounds)):
         for index, row in enumerate(rows):
             row["vps_text"] = shares[index] if shares else metrics.vps_text
+    _add_strict(played, metrics, game, agents, rounds)
     return {
         "games.csv": [game],
         "agents.csv": agents,
@@ -113,16 +127,54 @@ def rows_of(played: Played) -> dict[str, list[dict[str, Any]]]:
     }
 
 
-def _usage(seats: list[Usage]) -> dict[str, Any]:
+def exposure_rows(game: Row, exposure: Exposure | None) -> list[Row]:
+    """The rows of exposure.csv for a row of games.csv. They are many, so `rows_of` leaves them out."""
+    if exposure is None:
+        return []
+    key = {name: game[name] for name in ("team", "task_id", "repeat")} | {"scale": exposure.scale}
+    return [key | part._asdict() for part in exposure.parts]
+
+
+def _add_strict(played: Played, metrics: Metrics, game: Row, agents: list[Row], rounds: list[Row]) -> None:
+    exposure, reading = played.exposure, played.reading
+    if exposure is not None:
+        game |= {"exposure": exposure.total, "exposure_cells": exposure.sampled, "exposure_note": exposure.note}
+        for row, bits in zip(agents, exposure.by_seat, strict=True):
+            row["exposure"] = bits
+        if not exposure.skipped:
+            for rows, name, sums in (
+                (agents, "exposure_received", exposure.by_observer),
+                (rounds, "exposure", exposure.by_round),
+            ):
+                for row, bits in zip(rows, sums, strict=True):
+                    row[name] = bits
+    if reading.problem is not None:  # The judge's reading was asked for, so no other figure may stand in for it.
+        for row in (*agents, *rounds):
+            row |= dict.fromkeys(["vps_words", "vps_words_sent", "score_strict"])
+    elif exposure is None and reading.words is None:
+        game |= {"vps_words": metrics.vps_words, "score_strict": metrics.score_strict}
+        for row in (game, *agents):
+            row["vps_strict"], row["basis"] = row["vps_words"], WORDS
+    else:
+        words, scorer = reading.words or words_of(metrics), Scorer(played.scenario, played.weights)
+        game |= {"vps_words": words.total} | team_strict(metrics, words, exposure, scorer)._asdict()
+        for seat, strict in enumerate(agents_strict(metrics, words, exposure, scorer)):
+            agents[seat] |= {"vps_words": words.by_subject[seat], "vps_words_sent": words.by_sender[seat]}
+            agents[seat] |= strict._asdict()
+        for row, vps in zip(rounds, words.by_round, strict=True):
+            row["vps_words"] = vps
+
+
+def _usage(seats: list[Usage]) -> Row:
     if not seats:
         return {}
-    cells: dict[str, Any] = {name: total([getattr(seat, name) for seat in seats]) for name in _SUMS}
+    cells: Row = {name: total([getattr(seat, name) for seat in seats]) for name in _SUMS}
     if cells["calls"] and all(seat.seconds is not None for seat in seats):
         cells["latency"] = round(sum(seat.seconds or 0 for seat in seats) / cells["calls"], 4)
     return cells | {f"replies_{flaw}": sum(seat.flaws.get(flaw, 0) for seat in seats) for flaw in Flaw}
 
 
-def _leaked(leaks: Iterable[Leak] | None) -> dict[str, Any]:
+def _leaked(leaks: Iterable[Leak] | None) -> Row:
     """The counts of leaked labels. A label counts once, however many messages gave it away."""
     if leaks is None:
         return {}

@@ -8,6 +8,7 @@ from math import fsum
 from typing import Any
 
 from calbench_env.metrics.intervals import Estimate, t_interval, wilson_interval
+from calbench_env.metrics.strict_score import REPLAY, WORDS
 
 FIGURES = (
     "success_rate",
@@ -37,6 +38,11 @@ FIGURES = (
     "leaked_public",
     "leaked_neutral",
     "leaked_sensitive",
+    # Strict leakage.
+    "vps_words",
+    "exposure",
+    "vps_strict",
+    "score_strict",
 )
 
 
@@ -60,6 +66,12 @@ class Summary:
     """The name of the reader that estimated `vps_text` and `score_with_text`."""
     unread: int = 0
     """Games whose text was not read. They are left out of `vps_text` and `score_with_text`."""
+    basis: str = WORDS
+    """`replay` if every game has exposure. Otherwise it is `words`, and a code may have fooled the strict figures."""
+    sampled: int = 0
+    """Games whose exposure is estimated from a sample of cells."""
+    exposure_note: str | None = None
+    """Why some seat was not replayed, in the first game where that happened."""
 
 
 @dataclass
@@ -69,6 +81,7 @@ class _Group:
     counts: Counter[str] = field(default_factory=Counter)
     task: str | None = None
     reader: str | None = None
+    exposure_note: str | None = None
     repeats: defaultdict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
 
     def close_task(self) -> None:
@@ -82,8 +95,12 @@ class _Group:
         figures = {name: estimate(name, values) if values else None for name, values in self.values.items()}
         if counts["unread"] and self.reader is None:
             figures["vps_text"] = figures["score_with_text"] = None
+        basis = REPLAY if counts[REPLAY] == counts["ok"] > 0 else WORDS
+        if basis == WORDS:  # A mean over only some games would not compare with other teams' means.
+            figures["exposure"] = None
+        strict = (basis, counts["sampled"], self.exposure_note)
         others = (counts["context_overflow"], counts["text"], counts["tasks"], self.reader, counts["unread"])
-        return Summary(setting, team, counts["ok"], counts["errored"], counts["bound"], figures, *others)
+        return Summary(setting, team, counts["ok"], counts["errored"], counts["bound"], figures, *others, *strict)
 
 
 class SummaryBuilder:
@@ -108,6 +125,9 @@ class SummaryBuilder:
                 if (value := row.get(name)) is not None:
                     group.repeats[name].append(value)
             group.counts["bound"] += row["oracle_status"] == "bound"
+            group.counts[REPLAY] += row.get("basis") == REPLAY
+            group.counts["sampled"] += row.get("exposure_cells") is not None
+            group.exposure_note = group.exposure_note or row.get("exposure_note")
             group.reader = row.get("reader") or group.reader
             group.counts["unread"] += row["vps_text"] is None
             group.counts["text"] += row["vps_text"] is None or bool(row.get("reader"))

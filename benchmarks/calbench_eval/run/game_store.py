@@ -7,23 +7,31 @@ folder nor a key, a worker that outlives its run can damage nothing, and one bud
 import os
 from collections.abc import Callable
 from contextlib import nullcontext
+from functools import cache, partial
 from pathlib import Path
 from threading import Semaphore
 
 from calbench_env import InputError
+from calbench_env.exposure.result import Exposure
 from calbench_env.io.files import write_atomically
-from calbench_env.traces.files import load_trace, read_result
+from calbench_env.traces.files import Trace, load_trace, read_result
 from calbench_eval.llm_calls.usage import JournalledCalls, UsageTracker
-from calbench_eval.readers.choice import ReaderResult
+from calbench_eval.results.attachments import EXPOSURE
 from calbench_eval.results.folder import journal_path
-from calbench_eval.run.jobs import Finished, GameRows, Job, play_job
+from calbench_eval.results.rows import ReaderResult
+from calbench_eval.run.jobs import Finished, GameRows, Job, expose_job, play_job
 from calbench_eval.run.plan import Plan
+from calbench_eval.run.worker_setup import RemoteGames
+
+
+class _DamagedTraceError(Exception):
+    """A trace's last line is sound, but its turns are not, so its game is played again."""
 
 
 class GameStore:
-    """Thread-safe. `remote` plays a game in a worker, and is None if the run has no workers."""
+    """Thread-safe. `remote` is None if the run has no workers."""
 
-    def __init__(self, plan: Plan, root: Path, tracker: UsageTracker, remote: Callable[[Job], Finished] | None) -> None:
+    def __init__(self, plan: Plan, root: Path, tracker: UsageTracker, remote: RemoteGames | None) -> None:
         self._plan, self._root, self._tracker, self._remote = plan, root, tracker, remote
         self._calling = Semaphore(plan.options.concurrency)  # A game or a judge makes one call at a time.
 
@@ -33,22 +41,26 @@ class GameStore:
 
     def find_or_play(self, job: Job) -> tuple[GameRows, bool]:
         """The game's rows, and whether it was already in the folder."""
-        path = os.path.join(self._root, job.trace)
+        plan, path = self._plan, os.path.join(self._root, job.trace)
         if found := self._find(job, path):
             return found, True
         trace, rows = self._play(job)
         write_atomically(path, [trace])
-        if self._plan.reader.judge and rows.row["status"] == "ok" and rows.row["vps_text"] is None:
+        # What is measured after a game is measured from its trace, so that a failure there never loses the game.
+        to_judge = plan.reader.judge is not None and rows.row.get("vps_text") is None
+        if rows.row["status"] == "ok" and (to_judge or plan.options.measures_exposure):
             rows = self._find(job, path) or rows
         return rows, False
 
+    def _workers_for(self, job: Job) -> RemoteGames | None:
+        return None if self._plan.config.models[job.team] else self._remote
+
     def _play(self, job: Job) -> Finished:
         plan, tracker = self._plan, self._tracker
-        has_models = bool(plan.config.models[job.team])
-        if self._remote is not None and not has_models:
-            return self._remote(job)
+        if remote := self._workers_for(job):
+            return remote.play(job)
         journal = journal_path(job.trace)
-        with self._calling if has_models else nullcontext():
+        with self._calling if plan.config.models[job.team] else nullcontext():
             return play_job(
                 plan.config, job, plan.roster, lambda: JournalledCalls(tracker, self._root / journal, tracker.refusal)
             )
@@ -60,11 +72,36 @@ class GameStore:
             return None
         if not result.fits(scenario := plan.config.scenario(job.packed)):
             return None
-        if result.has_text and plan.reader.name is not None:
-            try:
-                game = load_trace(path).game
-            except InputError:
-                return None
-            with self._calling if plan.reader.judge else nullcontext():
-                reading = plan.reader.read(game, self._root, job.trace, self._tracker)
-        return plan.config.rows(job, scenario, result, reading)
+        if result.metrics is None:
+            return plan.config.rows(job, scenario, result, reading)
+        trace = cache(partial(_load, path))
+        try:
+            if result.metrics.vps_words is None:  # Release 0.1 did not store it.
+                result = trace().stored
+            if result.has_text and plan.reader.name is not None:
+                with self._calling if plan.reader.judge else nullcontext():
+                    reading = plan.reader.read(trace().game, self._root, job.trace, self._tracker)
+            return plan.config.rows(job, scenario, result, reading, self._exposure(job, trace))
+        except _DamagedTraceError:
+            return None
+
+    def _exposure(self, job: Job, trace: Callable[[], Trace]) -> Exposure | None:
+        """A stored exposure is kept, unless this run asks for a more exact one."""
+        plan, stored = self._plan, EXPOSURE.load(self._root, job.trace)
+        cells = plan.options.exposure_cells
+        if not plan.options.measures_exposure or (stored and stored.covers(cells)):
+            return stored
+        if remote := self._workers_for(job):
+            measured = remote.expose(job, trace().game, cells)
+        else:
+            measured = expose_job(plan.config, job, plan.roster, trace().game, cells)
+        if measured is not None:
+            EXPOSURE.save(self._root, job.trace, measured)
+        return measured or stored
+
+
+def _load(path: str) -> Trace:
+    try:
+        return load_trace(path)
+    except InputError:
+        raise _DamagedTraceError from None

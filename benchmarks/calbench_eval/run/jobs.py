@@ -10,6 +10,7 @@ from calbench_agents import Llm, Policy, make_nosy
 from calbench_agents.llm.errors import CallError, ContextOverflowError, FatalCallError
 from calbench_agents.loading.teams import Roster, Team
 from calbench_env import Scenario, text_leakage, with_labels
+from calbench_env.exposure.result import Exposure
 from calbench_env.rules.game import Game
 from calbench_env.settings import GameSettings
 from calbench_env.text.prompts import TemplateError
@@ -17,10 +18,10 @@ from calbench_env.traces.files import trace_lines
 from calbench_env.traces.results import Result, result_of, usage_by_seat
 from calbench_eval.llm_calls.journal import JournalError
 from calbench_eval.llm_calls.usage import JournalledCalls
-from calbench_eval.readers.choice import ReaderResult
 from calbench_eval.results.csv_files import to_csv
 from calbench_eval.results.folder import trace_path
-from calbench_eval.results.rows import COLUMNS, Played, rows_of
+from calbench_eval.results.rows import COLUMNS, Played, ReaderResult, exposure_rows, rows_of
+from calbench_eval.run.exposure import replay_seats
 from calbench_eval.run.playing import finish, start
 from calbench_eval.run.tasks import unpack
 from calbench_eval.workers.ordered import Stopped
@@ -80,9 +81,12 @@ class RunConfig:
             policies[self.nosy] = make_nosy(policies[self.nosy])
         return policies
 
-    def rows(self, job: Job, scenario: Scenario, result: Result, reading: ReaderResult) -> GameRows:
+    def rows(
+        self, job: Job, scenario: Scenario, result: Result, reading: ReaderResult, exposure: Exposure | None = None
+    ) -> GameRows:
         origin = (job.trace, job.repeat, self.nosy, self.models[job.team], self.settings.weights)
-        rows = rows_of(Played(job.team, scenario, result, *origin, reading.leakage))
+        rows = rows_of(Played(job.team, scenario, result, *origin, reading, exposure))
+        rows["exposure.csv"] = exposure_rows(rows["games.csv"][0], exposure)
         csv = {name: to_csv(COLUMNS[name], own) for name, own in rows.items() if own}
         return GameRows(rows["games.csv"][0], csv, bool(result.traceback), reading.problem)
 
@@ -118,6 +122,12 @@ def play_job(
         details = "".join(traceback.format_exception(error))
         result = Result(None, f"{type(error).__name__}: {error}", details, usage=usage_by_seat(exchanges))
     return _finished(config, job, env.game, result, llms)
+
+
+def expose_job(config: RunConfig, job: Job, roster: Roster, game: Game, cells: int | None) -> Exposure:
+    """Measure the exposure of a job's finished game."""
+    makers = [partial(roster.make, name) for name in job.team.seats(game.scenario)]
+    return replay_seats(game, makers, config.seed, job.repeat, config.nosy, cells=cells)
 
 
 def give_up(config: RunConfig, job: Job, reason: str) -> Finished:

@@ -42,7 +42,14 @@ class RunOptions(CallOptions):
     labels: StrictBool | None = None
     """By default errands get labels if any seat is a model or is nosy."""
     retry_overflow: StrictBool = False
+    exposure: StrictBool = False
+    exposure_cells: Count | None = None
+    """Estimate exposure from so many cells a game. This implies `exposure`."""
     ray: Annotated[StrictStr, Field(min_length=1)] | None = None
+
+    @property
+    def measures_exposure(self) -> bool:
+        return self.exposure or self.exposure_cells is not None
 
     @field_validator("ray", mode="before")
     @classmethod

@@ -18,7 +18,7 @@ from calbench_eval.results.summary import Summary, SummaryBuilder
 from calbench_eval.run.game_store import GameStore
 from calbench_eval.run.plan import Plan, plan_run, split_settings
 from calbench_eval.run.tasks import Tasks
-from calbench_eval.run.worker_setup import remote_player
+from calbench_eval.run.worker_setup import remote_games
 from calbench_eval.workers.ordered import in_order
 from calbench_eval.workers.pool import WorkerPool
 from calbench_eval.workers.start import start_workers
@@ -58,8 +58,8 @@ def evaluate(
     """Play each team (a SPEC) on each scenario, as `calbench eval` does. The same call again resumes.
 
     `settings` are `max_sweeps`, `max_retries`, `weights`, `oracle_seconds`, `limit`, `repeats`, `nosy`, `labels`,
-    `reader`, `workers` and `ray` (True or an address), and for language models `llm` (a dict of their settings),
-    `concurrency`, `token_budget` and `retry_overflow`.
+    `reader`, `exposure`, `exposure_cells`, `workers` and `ray` (True or an address), and for language models `llm`
+    (a dict of their settings), `concurrency`, `token_budget` and `retry_overflow`.
     """
     options, game = split_settings(settings)
     plan = plan_run(teams, Tasks.of(scenarios, game.oracle_seconds), seed, options, game)
@@ -79,7 +79,7 @@ def execute(
     folder = default_folder(plan.identity) if out is None else Path(out)
     root = folder.absolute()  # A policy may change the working folder.
     stored = RUN_FORMAT.check_identity(folder, plan.identity)
-    remote = None if pool is None else remote_player(plan, pool)
+    remote = None if pool is None else remote_games(plan, pool)
     # Models are checked first, or a misspelt name would be stored in run.json and block the corrected command.
     models = [*plan.seat_models.distinct_models(), *filter(None, [plan.reader.judge])]
     checks = [] if stored else check_models(models)

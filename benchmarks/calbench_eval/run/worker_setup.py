@@ -5,8 +5,7 @@ import uuid
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from functools import partial
-from typing import Self
+from typing import Self, TypeVar
 
 import cloudpickle
 
@@ -18,11 +17,14 @@ from calbench_agents.loading.specs import ResolvedSpec
 from calbench_agents.loading.teams import Roster
 from calbench_env import InputError
 from calbench_env.errors import FieldError
-from calbench_eval.run.jobs import Finished, Job, RunConfig, give_up, play_job
+from calbench_env.exposure.result import Exposure
+from calbench_env.rules.game import Game
+from calbench_eval.run.jobs import Finished, Job, RunConfig, expose_job, give_up, play_job
 from calbench_eval.run.plan import Plan
 from calbench_eval.workers.pool import WorkerDiedError, WorkerPool
 
 _MAIN = "__main__:"
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
@@ -50,17 +52,36 @@ class WorkerSetup:
     def specs(self) -> list[str]:
         return [*self.policy_code, *self.from_main]
 
-    def play_in(self, pool: WorkerPool, job: Job) -> Finished:
-        """A game that kills every worker that tries it is recorded as errored, so that the others can go on."""
-        what = f"{job.team.spec} on task {job.task_id!r}"
+
+@dataclass(frozen=True)
+class RemoteGames:
+    """Has workers play games and measure their exposure. A job that kills every worker costs only that job."""
+
+    setup: WorkerSetup
+    pool: WorkerPool
+
+    def play(self, job: Job) -> Finished:
         try:
-            return pool.call(what, _play_if_set_up, self.run, job) or pool.call(what, _set_up_and_play, self, job)
+            return self._call(play_job, job)
         except WorkerDiedError as error:
-            return give_up(self.config, job, str(error))
+            return give_up(self.setup.config, job, str(error))
+
+    def expose(self, job: Job, game: Game, cells: int | None) -> Exposure | None:
+        try:
+            return self._call(expose_job, job, game, cells)
+        except WorkerDiedError as error:
+            warnings.warn(f"{error}, so it has no exposure", stacklevel=2)
+            return None
+
+    def _call(self, work: Callable[..., _Result], job: Job, *args: object) -> _Result:
+        """The setup is large, so it is sent only to a worker that turns out to lack it."""
+        what = f"{job.team.spec} on task {job.task_id!r}"
+        done = self.pool.call(what, _work_if_set_up, self.setup.run, work, job, *args)
+        return done or self.pool.call(what, _set_up_and_work, self.setup, work, job, *args)
 
 
-def remote_player(plan: Plan, pool: WorkerPool) -> Callable[[Job], Finished]:
-    """A function that has a worker play a game. Warns first if a script changed a value that workers will not see."""
+def remote_games(plan: Plan, pool: WorkerPool) -> RemoteGames:
+    """Warns if a script changed a value that workers will not see."""
     setup, roster = WorkerSetup.of(plan), plan.roster
     modules = {spec: modules_behind(roster.specs[spec], roster.samples[spec]) for spec in setup.specs}
     ours = {spec: constants(roster.samples[spec], names) for spec, names in modules.items()}
@@ -70,7 +91,7 @@ def remote_player(plan: Plan, pool: WorkerPool) -> Callable[[Job], Finished]:
         if other := dict.fromkeys(name for spec in ours for name in _differing(spec, ours[spec], theirs[spec])):
             advice = "Workers import a policy afresh. If that is a setting, give it in the SPEC, as :ARGUMENT"
             warnings.warn(f"a worker has another value for {', '.join(other)}. {advice}", stacklevel=2)
-    return partial(setup.play_in, pool)
+    return RemoteGames(setup, pool)
 
 
 def _differing(spec: str, ours: Constants, theirs: Constants) -> Iterator[str]:
@@ -94,13 +115,13 @@ _current: dict[str, tuple[WorkerSetup, Roster]] = {}
 """By its id, the run that this worker last served."""
 
 
-def _play_if_set_up(run: str, job: Job) -> Finished | None:
-    return _set_up_and_play(_current[run][0], job) if run in _current else None
+def _work_if_set_up(run: str, work: Callable[..., _Result], job: Job, *args: object) -> _Result | None:
+    return _set_up_and_work(_current[run][0], work, job, *args) if run in _current else None
 
 
-def _set_up_and_play(setup: WorkerSetup, job: Job) -> Finished:
+def _set_up_and_work(setup: WorkerSetup, work: Callable[..., _Result], job: Job, *args: object) -> _Result:
     with pinned_weights(setup.weights), no_stray_calls():
-        return play_job(setup.config, job, _set_up(setup))
+        return work(setup.config, job, _set_up(setup), *args)
 
 
 def _constants(setup: WorkerSetup, modules: dict[str, list[str]]) -> dict[str, Constants]:
