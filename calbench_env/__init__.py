@@ -22,6 +22,7 @@ from calbench_env.scenarios.schema import parse_scenario
 from calbench_env.scenarios.suites import generate_scenarios, load_suite
 from calbench_env.text.env import text_env
 from calbench_env.text_reader.reader import read_statements
+from calbench_env.text_reader.versions import using_reader
 from calbench_env.traces.files import load_trace
 from calbench_env.vector import vector_env
 from calbench_env.version import ENV_VERSION, __version__
@@ -62,6 +63,7 @@ __all__ = [
     "solve",
     "text_env",
     "text_leakage",
+    "using_reader",
     "vector_env",
     "with_labels",
 ]

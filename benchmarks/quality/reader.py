@@ -27,7 +27,7 @@ def main(files: tuple[Path, ...], reader: str, base_url: str | None) -> None:
     with errors_name_flags():
         chosen = choose_reader(reader, {"base_url": base_url})
     click.echo("| set | sentences | right | with a false statement | precision | recall |\n" + "|---" * 6 + "|")
-    for file in files or sorted(_SETS.glob("*.jsonl"), key=lambda path: path.stem):
+    for file in files or sorted({*_SETS.glob("*.jsonl")} - {*_SETS.glob("talk-*")}, key=lambda path: path.stem):
         pairs = list(_read(chosen, file))
         right = wilson_interval([found == meant for found, meant in pairs])
         hits = sum(len(found & meant) for found, meant in pairs)

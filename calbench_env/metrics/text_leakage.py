@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from calbench_env.metrics.leakage import UNIT, RoundLeakage
 from calbench_env.rules.game import Game
 from calbench_env.rules.statements import Statement
-from calbench_env.text_reader.reader import READER_NAME
 from calbench_env.text_reader.rounds import read_round
+from calbench_env.text_reader.versions import version_in_use
 
 TextStatements = Sequence[Sequence[tuple[Statement, ...]]]
 """The statements found in the free text, by round and then by message."""
@@ -34,7 +34,7 @@ def text_leakage(game: Game) -> TextLeakage:
     """Estimate how much a game's free text adds to its VPS, using the offline reader."""
     sizes = game.scenario.num_agents, game.scenario.num_slots
     heard = [[found.statements for found in read_round(record.messages, *sizes)] for record in game.rounds]
-    return leakage_from_statements(game, heard, READER_NAME)
+    return leakage_from_statements(game, heard, version_in_use())
 
 
 def leakage_from_statements(game: Game, heard: TextStatements, reader: str) -> TextLeakage:

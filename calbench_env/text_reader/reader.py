@@ -8,9 +8,6 @@ from calbench_env.limits import MAX_TEXT
 from calbench_env.rules.statements import Statement
 from calbench_env.text_reader.found import Found
 
-READER_NAME = "rules-v1"
-"""The name that is stored with results. Change it whenever a change to the rules can change a metric."""
-
 
 def read_statements(
     text: str, *, num_agents: int, num_slots: int, sender: int = 0, topic: int | None = None

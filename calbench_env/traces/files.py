@@ -18,10 +18,12 @@ from calbench_env.metrics.score import Scorer
 from calbench_env.metrics.scorecard import Scorecard
 from calbench_env.metrics.strict_score import with_words
 from calbench_env.metrics.strict_words import strict_words
+from calbench_env.metrics.text_leakage import has_text
 from calbench_env.rules.game import Attempt, Game
 from calbench_env.scenarios.schema import parse_scenario, scenario_to_json
 from calbench_env.settings import GameSettings
 from calbench_env.text.exchanges import Chat, Completion, Exchange, by_turn, requests_of
+from calbench_env.text_reader.versions import FIRST, LATEST, version_in_use
 from calbench_env.traces.results import Exchanges, Result
 from calbench_env.version import ENV_VERSION, __version__
 
@@ -46,6 +48,8 @@ class Trace:
     nosy: int | None = None
     models: Mapping[int, str] = field(default_factory=dict)
     """The name of the language model in each seat that has one."""
+    text_rules: str = LATEST
+    """The version of the offline reader that was in use when the game was played."""
 
     def requests(self) -> list[Chat]:
         """Return the full list of messages that was sent in each exchange."""
@@ -70,6 +74,7 @@ class _Header(BaseModel):
     repeat: Natural = 0
     nosy: Natural | None = None
     models: dict[int, _Model] = {}
+    text_rules: str | None = None
 
 
 class _Exchange(BaseModel):
@@ -103,6 +108,7 @@ def trace_lines(
     seed: int,
     exchanges: Exchanges | None = None,
     notes: Mapping[str, Any] | None = None,
+    text_rules: str | None = None,
 ) -> list[bytes]:
     """Return the lines of a game's trace. The `notes` that are not None are added to the header."""
     header = {
@@ -115,6 +121,7 @@ def trace_lines(
         "seed": seed,
         "settings": settings.model_dump(),
         **{key: value for key, value in (notes or {}).items() if value is not None},
+        **({"text_rules": text_rules or version_in_use()} if has_text(game) else {}),
         "scenario": scenario_to_json(game.scenario),
     }
     ending = {
@@ -161,7 +168,8 @@ def load_trace(path: StrPath) -> Trace:
         raise InputError(f"{path}, line {line}: the trace is cut off: its last line is not the result")
     origin = (header.team, header.policies, header.seed, header.package_version)
     models = {seat: seated.model for seat, seated in header.models.items()}
-    return Trace(game, settings, *origin, result, tuple(exchanges), header.repeat, header.nosy, models)
+    text_rules = header.text_rules or (FIRST if has_text(game) else LATEST)  # Release 0.1 did not store it.
+    return Trace(game, settings, *origin, result, tuple(exchanges), header.repeat, header.nosy, models, text_rules)
 
 
 def _attempt_lines(game: Game, exchanges: Exchanges) -> Iterator[bytes]:

@@ -68,9 +68,10 @@ def analyse_game(reader: Reader, tracker: UsageTracker, job: StoredGame) -> Game
     scenario, written = game.scenario, ended and has_text(game)
     if trace.team != job.spec:
         return f"{path}: is a game of {trace.team!r}, not of {job.spec!r}"
-    text, unread = reader.read(game, job.root, job.trace, tracker) if written else ReaderResult()
+    reading = reader.read(game, job.root, job.trace, tracker) if written else ReaderResult()
+    text, unread = reading.leakage, reading.problem
     origin = (job.trace, trace.repeat, trace.nosy, trace.models)
-    played = Played(Team(job.spec), scenario, trace.stored, *origin, trace.settings.weights, text)
+    played = Played(Team(job.spec), scenario, trace.stored, *origin, trace.settings.weights, reading)
     key = {"team": job.source.names[job.spec], "run": str(job.source.folder)}
     rows = {name: [row | key for row in own] for name, own in rows_of(played).items()}
     occurrences = detect_behaviours(game, text.heard if text else None, unread=written and not text) if ended else {}

@@ -5,7 +5,6 @@ import shlex
 import sys
 from contextlib import redirect_stdout
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 import click
@@ -26,7 +25,7 @@ from calbench_eval.cli.progress import progress_bar, running_policies
 from calbench_eval.cli.report import build_report, print_report_paths
 from calbench_eval.cli.tables import print_summaries
 from calbench_eval.readers.choice import SHARED_SETTINGS
-from calbench_eval.results.folder import stored_teams
+from calbench_eval.results.folder import stored_setting
 from calbench_eval.run.dry_run import preview
 from calbench_eval.run.plan import DEFAULT_TEAMS, SCRIPTED_TEAMS, RunOptions, plan_run
 from calbench_eval.run.runner import Run, execute
@@ -67,6 +66,8 @@ _MODEL_HELP = "A language model is llm:MODEL or llm:FILE.toml."
 @click.option(
     "--labels/--no-labels", default=None, help="Give errands private labels.  [default: with a model or --nosy]"
 )
+@click.option("--exposure", is_flag=True, help="Measure exposure by replaying policies, in a finished run too.")
+@click.option("--exposure-cells", metavar="N", type=int, help="Estimate exposure from N cells (seat and slot) a game.")
 @reader_option
 @click.option("--report", "with_report", is_flag=True, help="Then write report.html, as calbench report does.")
 @model_options
@@ -98,7 +99,7 @@ def eval_command(
             chosen = _tasks(suite, tasks, settings.oracle_seconds, pool)
             if click.get_current_context().get_parameter_source("team") is ParameterSource.DEFAULT:
                 team = _default_teams(out, chosen)
-            plan = plan_run(team, chosen, seed, options, settings)
+            plan = plan_run(team, chosen, seed, options, settings, out)
             if dry_run:
                 previews = preview(plan)
             else:
@@ -127,7 +128,7 @@ def eval_command(
 
 def _default_teams(out: str | None, tasks: Tasks) -> tuple[str, ...]:
     # Older runs had only the scripted teams by default, and must resume with the same teams.
-    begun = out is not None and stored_teams(Path(out)) == list(SCRIPTED_TEAMS)
+    begun = stored_setting(out, "teams") == list(SCRIPTED_TEAMS)
     return tuple(spec for spec in (SCRIPTED_TEAMS if begun else DEFAULT_TEAMS) if _can_play(spec, tasks))
 
 
@@ -159,6 +160,8 @@ def _print_run(run: Run, as_json: bool) -> None:
         click.echo(printable(f"Played {run.played} games{resumed}. CSV files and traces: {run.folder}"))
     for team, trace in run.first_invalid.items():
         say(f"warning: {team} played invalid turns; to see why: calbench replay {shlex.quote(str(trace))}")
+    for team, note in {each.team: each.exposure_note for each in run.summaries if each.exposure_note}.items():
+        say(f"note: {team} has no exposure, so its strict figures rest on words ({note})")
     warn_of_limits(run.summaries)
     if run.first_unread is not None:
         unread = sum(summary.unread for summary in run.summaries)

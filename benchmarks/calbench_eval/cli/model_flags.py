@@ -24,7 +24,10 @@ def _together(*options: Callable[[_Command], _Command]) -> Callable[[_Command], 
 
 
 reader_option = click.option(
-    "--reader", metavar="NAME", default=DEFAULT_READER, help="Free-text reader: rules, none, llm:MODEL, llm:FILE.toml."
+    "--reader",
+    metavar="NAME",
+    default=DEFAULT_READER,
+    help="Free-text reader: rules, rules-v1, rules-v2, none, llm:MODEL or llm:FILE.toml.",
 )
 calling_options = _together(
     click.option("--base-url", metavar="URL", help="The models' server.  [default: OPENAI_BASE_URL, or OpenAI's]"),

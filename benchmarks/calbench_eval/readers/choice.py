@@ -18,7 +18,7 @@ from calbench_env.metrics.strict_words import strict_words
 from calbench_env.metrics.text_leakage import leakage_from_statements, text_leakage
 from calbench_env.rules.game import Game
 from calbench_env.text.settings import TextSettings
-from calbench_env.text_reader.reader import READER_NAME
+from calbench_env.text_reader.versions import LATEST, VERSIONS, using_reader
 from calbench_eval.llm_calls.usage import JournalledCalls, UsageTracker
 from calbench_eval.readers.judge import judge_game
 from calbench_eval.results.folder import judge_journal_path
@@ -40,24 +40,28 @@ class Reader:
         if self.name is None:
             return ReaderResult()
         if (model := self.judge) is None:
-            return ReaderResult(text_leakage(game))
+            with using_reader(self.name):
+                return ReaderResult(text_leakage(game))
         calls = JournalledCalls(tracker, root / judge_journal_path(trace, digest([to_line(model.identity())])))
         try:
             heard = judge_game(game, lambda sender, chat: calls.complete(sender, model, chat, 0))
         except CallError as error:
             return ReaderResult(None, f"{self.name}: {error}")
         return ReaderResult(
-            leakage_from_statements(game, heard, self.name), words=strict_words(game, lambda at, place, _: heard[at][place])
+            leakage_from_statements(game, heard, self.name),
+            words=strict_words(game, lambda at, place, _: heard[at][place]),
         )
 
 
-def choose_reader(spec: str, settings: Mapping[str, Any]) -> Reader:
-    """`spec` is `rules`, `none`, `llm:MODEL` or `llm:FILE.toml`."""
-    if spec in (DEFAULT_READER, READER_NAME, "none"):
-        return Reader(None if spec == "none" else READER_NAME)
+def choose_reader(spec: str, settings: Mapping[str, Any], rules: str = LATEST) -> Reader:
+    """`spec` is the value of `--reader`. The spec `rules` means the version `rules` of the offline reader."""
+    if spec in (DEFAULT_READER, *VERSIONS, "none"):
+        return Reader(None if spec == "none" else rules if spec == DEFAULT_READER else spec)
     kind, _, argument = str(spec).partition(":")
     if kind != "llm" or not argument:
-        raise FieldError("reader", f"unknown reader {brief(spec)}; {suggest(kind, ['rules', 'none', 'llm:MODEL'])}")
+        raise FieldError(
+            "reader", f"unknown reader {brief(spec)}; {suggest(kind, ['rules', *VERSIONS, 'none', 'llm:MODEL'])}"
+        )
     try:
         own = {"model": argument} if (file := seats_file(argument)) is None else _judge_settings(file)
         model = Model({name: value for name, value in settings.items() if name in SHARED_SETTINGS} | own)

@@ -20,7 +20,9 @@ from calbench_eval.results.csv_files import CsvFiles
 
 CHECKS = "journals/checks.jsonl"
 
-RUN_FORMAT = FolderFormat("calbench-run", version=1, manifest="run.json", noun="run", optional=("policy_helpers",))
+RUN_FORMAT = FolderFormat(
+    "calbench-run", version=1, manifest="run.json", noun="run", optional=("policy_helpers", "text_rules")
+)
 _PLAIN_NAME = re.compile(r"[a-z0-9][a-z0-9_.-]{0,79}")
 _UNFINISHED = re.compile(r"\.jsonl?\.\d+\.partial$")  # Left by a kill in the middle of a write.
 
@@ -47,10 +49,11 @@ def journals(folder: Path) -> Iterator[Path]:
     return (Path(path) for path in _files_under(folder / "journals") if path.endswith(".jsonl"))
 
 
-def stored_teams(folder: Path) -> object:
-    """The teams of the run in a folder, or None if it holds no run."""
-    manifest = folder / RUN_FORMAT.manifest
-    return next((record.get("teams") for _, record in read_records(manifest)), None) if manifest.is_file() else None
+def stored_setting(folder: StrPath | None, key: str, default: object = None) -> Any:
+    """An entry of the folder's run.json, or `default` if it lacks that entry. None if the folder holds no run."""
+    if folder is None or not (manifest := Path(folder, RUN_FORMAT.manifest)).is_file():
+        return None
+    return next((record.get(key, default) for _, record in read_records(manifest)), None)
 
 
 def traces_of(folder: Path, team: str) -> list[str]:

@@ -8,7 +8,7 @@ from calbench_agents import Llm, Policy
 from calbench_agents.llm.model import Model
 from calbench_agents.llm.policy import no_stray_calls
 from calbench_agents.loading.teams import Team
-from calbench_env import Phase, Turn, View
+from calbench_env import Phase, Turn, View, using_reader
 from calbench_env.text.conversation import Conversation
 from calbench_env.text.exchanges import Completion, Exchange
 from calbench_eval.llm_calls.usage import CHARACTERS_PER_TOKEN
@@ -119,5 +119,6 @@ def _simulate(plan: Plan, team: Team, number: int, sweeps: int) -> dict[int, Seq
     for seat, policy in enumerate(policies):
         if isinstance(policy, Llm):
             policies[seat] = stand_ins[seat] = _StandIn(policy.model_for(seat), policy.nosy, sweeps)
-    finish(start(task, dict(config.settings)), policies, config.seed)
+    with using_reader(config.text_rules):
+        finish(start(task, dict(config.settings)), policies, config.seed)
     return {seat: stand_in.conversation.exchanges for seat, stand_in in stand_ins.items()}

@@ -8,7 +8,7 @@ from calbench_agents import Llm, Policy, make_nosy
 from calbench_agents.learned.weights_cache import pinned_weights
 from calbench_agents.llm.policy import no_stray_calls
 from calbench_agents.loading.teammates import Teammate, policy_makers
-from calbench_env import InputError, Scenario
+from calbench_env import InputError, Scenario, using_reader
 from calbench_env.errors import FieldError, brief, require_integer
 from calbench_env.exposure.measure import measure_exposure
 from calbench_env.exposure.prior import Prior, checked_prior
@@ -56,7 +56,8 @@ def exposure(
         raise FieldError(next(iter(settings)), "cannot go with a trace, whose game has been played")
     if not trace.game.over:
         raise InputError("the trace's game did not end, so it has no exposure")
-    return replay_seats(trace.game, makers, seed, trace.repeat, trace.nosy, own_prior, cells)
+    with using_reader(trace.text_rules):
+        return replay_seats(trace.game, makers, seed, trace.repeat, trace.nosy, own_prior, cells)
 
 
 @no_stray_calls()

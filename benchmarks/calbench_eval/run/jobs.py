@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from calbench_agents import Llm, Policy, make_nosy
 from calbench_agents.llm.errors import CallError, ContextOverflowError, FatalCallError
 from calbench_agents.loading.teams import Roster, Team
-from calbench_env import Scenario, text_leakage, with_labels
+from calbench_env import Scenario, text_leakage, using_reader, with_labels
 from calbench_env.exposure.result import Exposure
 from calbench_env.rules.game import Game
 from calbench_env.settings import GameSettings
@@ -70,7 +70,10 @@ class RunConfig:
     labels: bool
     models: Mapping[Team, Mapping[int, str]]
     """For each team, the name of the model in each seat that has one."""
-    read_by_rules: bool
+    text_rules: str
+    """The version of the offline reader by which scripted policies follow free text."""
+    reader: str | None
+    """The version that estimates `vps_text`. None if a judge does, or nothing."""
 
     def scenario(self, packed: bytes) -> Scenario:
         return with_labels(unpack(packed)) if self.labels else unpack(packed)
@@ -106,7 +109,8 @@ def play_job(
             journalled = calls()
             for seat, llm in llms.items():
                 llm.caller = partial(journalled.complete, seat)
-        finish(env, policies, config.seed, job.repeat)
+        with using_reader(config.text_rules):
+            finish(env, policies, config.seed, job.repeat)
     except _ENDS_THE_RUN:
         raise
     except BaseException as caught:  # This includes `sys.exit` and a cancelled asyncio task.
@@ -127,7 +131,8 @@ def play_job(
 def expose_job(config: RunConfig, job: Job, roster: Roster, game: Game, cells: int | None) -> Exposure:
     """Measure the exposure of a job's finished game."""
     makers = [partial(roster.make, name) for name in job.team.seats(game.scenario)]
-    return replay_seats(game, makers, config.seed, job.repeat, config.nosy, cells=cells)
+    with using_reader(config.text_rules):
+        return replay_seats(game, makers, config.seed, job.repeat, config.nosy, cells=cells)
 
 
 def give_up(config: RunConfig, job: Job, reason: str) -> Finished:
@@ -145,7 +150,11 @@ def _finished(config: RunConfig, job: Job, game: Game, result: Result, llms: Map
         policies=job.team.seats(game.scenario),
         seed=config.seed,
         exchanges={seat: llm.exchanges for seat, llm in llms.items()},
+        text_rules=config.text_rules,
         notes={"repeat": job.repeat or None, "nosy": config.nosy, "models": models or None},
     )
-    reading = ReaderResult(text_leakage(game) if config.read_by_rules and result.has_text else None)
+    reading = ReaderResult()
+    if config.reader is not None and result.has_text:
+        with using_reader(config.reader):
+            reading = ReaderResult(text_leakage(game))
     return Finished(b"".join(lines), config.rows(job, game.scenario, result, reading))

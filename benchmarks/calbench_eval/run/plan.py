@@ -10,10 +10,13 @@ from pydantic import Field, StrictBool, StrictStr, field_validator
 from calbench_agents.baselines import BASELINES
 from calbench_agents.loading.teams import Roster
 from calbench_env.errors import FieldError, require_integer, require_known
+from calbench_env.io.files import StrPath
 from calbench_env.io.validation import Count, Natural, Settings, whole_number
 from calbench_env.settings import GameSettings
+from calbench_env.text_reader.versions import FIRST, VERSIONS, version_in_use
 from calbench_env.version import ENV_VERSION
 from calbench_eval.readers.choice import DEFAULT_READER, SHARED_SETTINGS, Reader, choose_reader
+from calbench_eval.results.folder import stored_setting
 from calbench_eval.run.jobs import Job, RunConfig
 from calbench_eval.run.seat_models import SeatModels
 from calbench_eval.run.tasks import Tasks, require_distinct
@@ -86,7 +89,15 @@ def split_settings(given: dict[str, Any]) -> tuple[RunOptions, GameSettings]:
     return options, GameSettings(**{name: value for name, value in given.items() if name not in own})
 
 
-def plan_run(teams: Iterable[str], tasks: Tasks, seed: int, options: RunOptions, settings: GameSettings) -> Plan:
+def plan_run(
+    teams: Iterable[str],
+    tasks: Tasks,
+    seed: int,
+    options: RunOptions,
+    settings: GameSettings,
+    out: StrPath | None = None,
+) -> Plan:
+    """A run that was begun in `out` keeps the version of the offline reader that it began with."""
     seed = require_integer("seed", seed)
     by_size = sorted(tasks.samples.values(), key=lambda task: task.num_agents)
     smallest, largest = by_size[0], by_size[-1]
@@ -95,7 +106,9 @@ def plan_run(teams: Iterable[str], tasks: Tasks, seed: int, options: RunOptions,
         raise FieldError("nosy", problem)
     roster = Roster([teams] if isinstance(teams, str) else teams, tasks.samples.values())
     require_distinct("team", Counter(team.spec for team in roster.teams))
-    reader = choose_reader(options.reader, options.llm)
+    begun_with = stored_setting(out, "text_rules", FIRST)
+    text_rules = next(name for name in (begun_with, options.reader, version_in_use()) if name in VERSIONS)
+    reader = choose_reader(options.reader, options.llm, text_rules)
     seat_models = SeatModels(roster, largest, options.llm, used_elsewhere=SHARED_SETTINGS if reader.judge else ())
     models = seat_models.identity()
     labels = (models is not None or options.nosy is not None) if options.labels is None else options.labels
@@ -106,11 +119,12 @@ def plan_run(teams: Iterable[str], tasks: Tasks, seed: int, options: RunOptions,
         "tasks": {"count": len(tasks), "sha256": tasks.sha256},
         "seed": seed,
         "settings": settings.model_dump(),
+        "text_rules": text_rules,
         # These are None when unused, which matches a manifest that lacks the key.
         "models": models,
         "nosy": options.nosy,
         "labels": labels or None,
     }
-    rules_read = reader.name is not None and reader.judge is None
-    config = RunConfig(seed, settings, options.nosy, labels, seat_models.names(), rules_read)
+    offline = None if reader.judge else reader.name
+    config = RunConfig(seed, settings, options.nosy, labels, seat_models.names(), text_rules, offline)
     return Plan(roster, tasks, config, options, seat_models, reader, identity)

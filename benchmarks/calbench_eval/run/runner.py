@@ -62,7 +62,7 @@ def evaluate(
     (a dict of their settings), `concurrency`, `token_budget` and `retry_overflow`.
     """
     options, game = split_settings(settings)
-    plan = plan_run(teams, Tasks.of(scenarios, game.oracle_seconds), seed, options, game)
+    plan = plan_run(teams, Tasks.of(scenarios, game.oracle_seconds), seed, options, game, out)
     with start_workers(options.workers, options.ray) as pool:
         return execute(plan, pool, out, on_game, on_call)
 
