@@ -145,6 +145,15 @@ def test_a_worker_with_other_code_is_refused(calbench, worker_flags, monkeypatch
     assert (result.status, "a worker has other CalBench code" in result.err, traces()) == (2, True, 0)
 
 
+def test_workers_measure_the_same_exposure_and_add_it_to_a_finished_run(calbench, spread):
+    run = ("eval", "--team", "imap", "--team", "learned,sd-map,sieve,imap,random", "--limit", 2, "--max-sweeps", 3)
+    calbench(*run, "--exposure-cells", 10, "--out", "alone")
+    calbench(*run, "--limit", 1, "--out", "spread")
+    assert calbench(*run, "--exposure-cells", 10, "--out", "spread", *spread).status == 0
+    assert contents("spread") == contents("alone")
+    assert len(list(Path("spread/exposure").glob("*/*.json"))) == 4
+
+
 def test_a_value_that_a_script_has_set_is_warned_of_and_a_partial_plays(calbench, worker_flags, monkeypatch):
     Path("tunable.py").write_text(
         "import functools, calbench_agents\nLIMIT = 3\nclass Mine(calbench_agents.Imap):\n    lazy = False\n"
