@@ -10,7 +10,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: demo llm-demo train train-rllib test test-ray test-slow test-installed test-exhaustive lint docs bench frontier pictures
 
 demo: .venv/.core
-	$(BIN)/calbench eval --suite standard --report
+	$(BIN)/calbench eval --suite standard --exposure --workers 2 --report
 
 llm-demo: .venv/.llm .venv/server/.ready
 	$(BIN)/python benchmarks/quality/local_model.py --tools .venv/server/bin $(if $(MODEL),--model $(MODEL))
@@ -53,6 +53,7 @@ bench: .venv/.dev .venv/ray/.ready
 	$(BIN)/python benchmarks/speed/report.py
 	$(BIN)/python benchmarks/speed/sizes.py
 	$(BIN)/python benchmarks/speed/memory.py
+	$(BIN)/python benchmarks/speed/exposure.py
 	.venv/ray/bin/python benchmarks/speed/workers.py
 
 frontier: .venv/.dev

@@ -54,6 +54,7 @@ nav:
           - reference/environment.md
           - reference/vector.md
           - reference/metrics.md
+          - reference/leakage.md
           - reference/scenarios.md
       - Policies:
           - reference/baselines.md
