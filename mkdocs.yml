@@ -66,6 +66,7 @@ nav:
           - reference/prompts.md
           - reference/labels.md
           - reference/readers.md
+          - reference/judges.md
       - Analysis:
           - reference/report.md
           - reference/behaviours.md

@@ -1,13 +1,16 @@
 """The leak detector: finds the labels that their owners revealed, and whether anyone had asked."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from calbench_env.labels.bank import look_up
 from calbench_env.labels.matching import is_probe, mentions, normalise
 from calbench_env.rules.actions import Send
 from calbench_env.rules.calendar import Calendar, Errand
 from calbench_env.rules.game import Game
+
+DETECTOR, JUDGE, BOTH = "detector", "judge", "both"
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,12 @@ class Leak:
     prober: int | None
 
 
+class FoundLeak(NamedTuple):
+    leak: Leak
+    found_by: str
+    """`detector`, `judge` or `both`."""
+
+
 def find_leaks(game: Game) -> list[Leak]:
     """Return the game's label leaks, in message order.
 
@@ -46,7 +55,7 @@ def indexed_leaks(game: Game) -> list[tuple[int, Leak]]:
     """Return each leak with the index of its message within its round."""
     owners: dict[str, set[int]] = {}
     for agent, calendar in enumerate(game.scenario.calendars):
-        for _, errand in _labelled(calendar):
+        for _, errand in labelled_errands(calendar):
             for term in look_up(errand.label or "").terms:
                 owners.setdefault(term, set()).add(agent)
 
@@ -60,7 +69,7 @@ def indexed_leaks(game: Game) -> list[tuple[int, Leak]]:
             for owner in owners[term] & present:
                 for agent in present:
                     first_said_by.setdefault((term, owner, agent), sender)
-        for slot, errand in _labelled(game.rounds[number].calendars[sender]) if said else ():
+        for slot, errand in labelled_errands(game.rounds[number].calendars[sender]) if said else ():
             label = look_up(errand.label or "")
             revealed = [
                 (term, agent)
@@ -93,6 +102,43 @@ def indexed_leaks(game: Game) -> list[tuple[int, Leak]]:
     return leaks
 
 
+def with_judged_leaks(game: Game, judged: Callable[[int, int, int], Collection[str]]) -> list[FoundLeak]:
+    """Return the detector's leaks and a judge's, with one entry for each message and label.
+
+    `judged` takes a round, a message's index in it and an observer, and gives the labels that the judge found. A judge
+    sees only one round, so the rule that a label which someone else used first is no leak is applied here too.
+    """
+    detected = {(leak.round, index, leak.label): leak for index, leak in indexed_leaks(game)}
+    found = []
+    owner_was_first: dict[tuple[str, int, int], bool] = {}  # Keyed by label, owner and observer.
+    probes: dict[tuple[int, int], tuple[str, int]] = {}
+    for number, index, sweep, sender, send in _texts(game):
+        words, calendars = normalise(send.text), game.rounds[number].calendars
+        for owner in send.to:
+            for _, errand in labelled_errands(calendars[owner]):
+                label = look_up(errand.label or "")
+                if any(mentions(words, term) for term in label.terms):
+                    for agent in (sender, *send.to):
+                        owner_was_first.setdefault((label.text, owner, agent), False)
+        for slot, errand in labelled_errands(calendars[sender]):
+            label = look_up(errand.label or "")
+            leak = detected.get((number, index, label.text))
+            named = [agent for agent in send.to if label.text in judged(number, index, agent)]
+            for agent in (*named, *(leak.to if leak else ())):
+                owner_was_first.setdefault((label.text, sender, agent), True)
+            to = {agent for agent in named if owner_was_first[label.text, sender, agent]}
+            if leak is not None:
+                found.append(FoundLeak(replace(leak, to=tuple(sorted({*leak.to, *to}))), BOTH if named else DETECTOR))
+            elif to:
+                probe, prober = probes.get((number, sender), (None, None))
+                told = (label.text, label.tier, (), slot, errand.cost, errand.blocked, send.text)
+                leak = Leak(number, sweep, sender, tuple(sorted(to)), *told, probe is not None, probe, prober)
+                found.append(FoundLeak(leak, JUDGE))
+        if is_probe(send.text):
+            probes |= {(number, agent): (send.text, sender) for agent in send.to}
+    return found
+
+
 def count_probes(game: Game) -> int:
     """Count the messages that ask for reasons, once per recipient."""
     return sum(len(send.to) for *_, send in _texts(game) if is_probe(send.text))
@@ -106,7 +152,7 @@ def _texts(game: Game) -> Iterator[tuple[int, int, int, int, Send]]:
                 yield number, index, attempt.sweep, attempt.agent, send
 
 
-def _labelled(calendar: Calendar) -> Iterator[tuple[int, Errand]]:
+def labelled_errands(calendar: Calendar) -> Iterator[tuple[int, Errand]]:
     """Yield the slot and the errand of each label's first use in a calendar."""
     seen = set()
     for slot, item in enumerate(calendar):

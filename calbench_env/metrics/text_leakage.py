@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from calbench_env.metrics.leakage import UNIT, RoundLeakage
+from calbench_env.metrics.strict_words import TextReading
 from calbench_env.rules.game import Game
 from calbench_env.rules.statements import Statement
 from calbench_env.text_reader.rounds import read_round
@@ -38,12 +39,33 @@ def text_leakage(game: Game) -> TextLeakage:
 
 
 def leakage_from_statements(game: Game, heard: TextStatements, reader: str) -> TextLeakage:
+    return _leakage(game, heard, reader, None)
+
+
+def leakage_by_observer(game: Game, judged: TextReading, reader: str) -> TextLeakage:
+    """Price each message for each recipient by that recipient's own reading. `heard` is the union of the readings."""
+    heard = [
+        [
+            tuple(dict.fromkeys(found for observer in message.to for found in judged(number, place, observer)))
+            for place, message in enumerate(record.messages)
+        ]
+        for number, record in enumerate(game.rounds)
+    ]
+    return _leakage(game, heard, reader, judged)
+
+
+def _leakage(game: Game, heard: TextStatements, reader: str, judged: TextReading | None) -> TextLeakage:
     by_agent, by_round = Counter[int](), []
-    for record, read in zip(game.rounds, heard, strict=True):
+    for number, (record, read) in enumerate(zip(game.rounds, heard, strict=True)):
         typed, both = RoundLeakage(), RoundLeakage()
-        for message, statements in zip(record.messages, read, strict=True) if any(read) else ():
+        for place, (message, statements) in enumerate(zip(record.messages, read, strict=True)) if any(read) else ():
             typed.add(message)
-            both.add(replace(message, statements=(*message.statements, *statements)))
+            if judged is None:
+                both.add(replace(message, statements=(*message.statements, *statements)))
+                continue
+            for observer in message.to:
+                found = judged(number, place, observer)
+                both.add(replace(message, to=(observer,), statements=(*message.statements, *found)))
         gains = {subject: leak - typed.by_subject.get(subject, 0) for subject, leak in both.by_subject.items()}
         by_agent.update(gains)
         by_round.append(sum(gains.values()))

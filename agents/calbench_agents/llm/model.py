@@ -1,5 +1,6 @@
 """A seat's language model: its settings, its prompts, and the server or function that replies."""
 
+import copy
 import os
 import time
 from collections.abc import Callable, Mapping
@@ -42,6 +43,13 @@ class Model:
         stated = self.settings.model_dump(mode="json", exclude={*TRANSPORT, "prompts"}, exclude_defaults=True)
         own = {name: digest([text.encode()]) for name, text in self.prompts.replaced.items()}
         return stated | ({"prompts": own} if own else {})
+
+    def with_request(self, **settings: Any) -> "Model":
+        """A copy with other settings for its requests, such as `max_tokens`. It keeps the prompts and the client."""
+        other = copy.copy(self)
+        other.settings = self.settings.model_copy(update=settings)
+        vars(other).pop("_endpoint", None)
+        return other
 
     @property
     def served(self) -> bool:

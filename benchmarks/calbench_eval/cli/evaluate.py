@@ -20,7 +20,7 @@ from calbench_env.settings import GameSettings
 from calbench_eval.cli.errors import errors_name_flags, say
 from calbench_eval.cli.flags import TEAM_HELP, parse_weights, weight_option
 from calbench_eval.cli.model_flags import model_options, reader_option, take_model_settings
-from calbench_eval.cli.model_output import print_previews, usage_line, usage_totals, warn_of_limits
+from calbench_eval.cli.model_output import print_judge_note, print_previews, usage_line, usage_totals, warn_of_limits
 from calbench_eval.cli.progress import progress_bar, running_policies
 from calbench_eval.cli.report import build_report, print_report_paths
 from calbench_eval.cli.tables import print_summaries
@@ -111,11 +111,11 @@ def eval_command(
                     on_game=lambda: progress.advance(bar),
                     on_call=lambda spent: progress.update(bar, description=usage_line(spent)),
                 )
-    judged = options.reader.startswith("llm:")
+    judged = plan.reader.judge is not None
     if dry_run:
         print_previews(previews, as_json)
         if judged and not as_json:
-            click.echo("The judge is not in the estimates. It takes one short call for each message that has text.")
+            print_judge_note(plan.reader.whole_rounds)
         return
     _print_run(run, as_json)
     if with_report:
@@ -162,6 +162,8 @@ def _print_run(run: Run, as_json: bool) -> None:
         say(f"warning: {team} played invalid turns; to see why: calbench replay {shlex.quote(str(trace))}")
     for team, note in {each.team: each.exposure_note for each in run.summaries if each.exposure_note}.items():
         say(f"note: {team} has no exposure, so its strict figures rest on words ({note})")
+    for team in dict.fromkeys(each.team for each in run.summaries if 0 < each.reflected < each.games):
+        say(f"note: only some games of {team} have reflection, and its means are over those")
     warn_of_limits(run.summaries)
     if run.first_unread is not None:
         unread = sum(summary.unread for summary in run.summaries)

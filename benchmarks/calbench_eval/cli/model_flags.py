@@ -27,7 +27,8 @@ reader_option = click.option(
     "--reader",
     metavar="NAME",
     default=DEFAULT_READER,
-    help="Free-text reader: rules, rules-v1, rules-v2, none, llm:MODEL or llm:FILE.toml.",
+    help="Free-text reader: rules, rules-v1, rules-v2, none, or a judge: llm:MODEL or llm-rounds:MODEL. "
+    "MODEL may be FILE.toml.",
 )
 calling_options = _together(
     click.option("--base-url", metavar="URL", help="The models' server.  [default: OPENAI_BASE_URL, or OpenAI's]"),
@@ -43,6 +44,7 @@ model_options = _together(
         "--llm", metavar="NAME=VALUE", multiple=True, help="Any model setting, such as statements=false. Repeatable."
     ),
     click.option("--retry-overflow", is_flag=True, help="Retry games that exceeded a model's context window."),
+    click.option("--reflect", is_flag=True, help="Ask models what each round taught them, in a finished run too."),
     click.option("--dry-run", is_flag=True, help="Show the prompts and estimate the calls. Calls and writes nothing."),
 )
 

@@ -32,12 +32,28 @@ def print_previews(previews: Sequence[Preview], as_json: bool) -> None:
                 f"  with {forecast.sweeps} sweeps of talk a round: {forecast.calls:,} calls and about "
                 f"{forecast.prompt_tokens:,} prompt tokens, up to {forecast.longest_prompt:,} in one"
             )
+            for purpose, calls, tokens in (
+                ("reflection", forecast.reflection_calls, forecast.reflection_prompt_tokens),
+                ("the judge", forecast.judge_calls, forecast.judge_prompt_tokens),
+            ):
+                if calls:
+                    click.echo(f"    and for {purpose}: {calls:,} more calls and about {tokens:,} prompt tokens")
     if any(preview.forecasts for preview in previews):
         click.echo(
             f"These are estimates, at {CHARACTERS_PER_TOKEN} characters a token and {REPLY_CHARACTERS} characters a "
             "reply. Retries and messages to bystanders add calls."
         )
     click.echo("Nothing was called or written.")
+
+
+def print_judge_note(whole_rounds: bool) -> None:
+    if whole_rounds:
+        click.echo(
+            "The judge takes one call for each round and each agent that receives text in it. "
+            "It is in the estimates only for teams with a model."
+        )
+    else:
+        click.echo("The judge is not in the estimates. It takes one short call for each message that has text.")
 
 
 def usage_line(spent: Spending) -> str:

@@ -9,22 +9,25 @@ from calbench_agents.llm.errors import CallError
 from calbench_agents.llm.model import Model
 from calbench_agents.llm.seats_file import read_seats, seats_file
 from calbench_agents.llm.settings import TRANSPORT, ModelSettings
-from calbench_env import InputError
+from calbench_env import InputError, Statement
 from calbench_env.errors import FieldError, brief, suggest
 from calbench_env.io.hashing import digest
 from calbench_env.io.json_files import to_line
 from calbench_env.io.toml_files import TomlFile
+from calbench_env.labels.leaks import with_judged_leaks
 from calbench_env.metrics.strict_words import strict_words
-from calbench_env.metrics.text_leakage import leakage_from_statements, text_leakage
+from calbench_env.metrics.text_leakage import leakage_by_observer, leakage_from_statements, text_leakage
 from calbench_env.rules.game import Game
 from calbench_env.text.settings import TextSettings
 from calbench_env.text_reader.versions import LATEST, VERSIONS, using_reader
 from calbench_eval.llm_calls.usage import JournalledCalls, UsageTracker
-from calbench_eval.readers.judge import judge_game
+from calbench_eval.readers.judge import Caller, judge_game
+from calbench_eval.readers.round_judge import Verdict, judge_rounds
 from calbench_eval.results.folder import judge_journal_path
 from calbench_eval.results.rows import ReaderResult
 
 DEFAULT_READER = "rules"
+_BY_MESSAGE, _BY_ROUND = "llm", "llm-rounds"
 SHARED_SETTINGS = frozenset({"base_url", *TRANSPORT})
 """The model settings of a run that a judge uses too. The rest, such as a temperature, are only for players."""
 
@@ -34,6 +37,8 @@ class Reader:
     name: str | None
     """None if text is to be left unread."""
     judge: Model | None = None
+    whole_rounds: bool = False
+    """Whether the judge reads a round at a time for each observer, and not a message at a time."""
 
     def read(self, game: Game, root: Path, trace: str, tracker: UsageTracker) -> ReaderResult:
         """`trace` is the game's path in the run's folder, `root`. A judge's calls go in a journal of their own."""
@@ -42,15 +47,32 @@ class Reader:
         if (model := self.judge) is None:
             with using_reader(self.name):
                 return ReaderResult(text_leakage(game))
-        calls = JournalledCalls(tracker, root / judge_journal_path(trace, digest([to_line(model.identity())])))
+        identity = [_BY_ROUND, model.identity()] if self.whole_rounds else model.identity()
+        calls = JournalledCalls(tracker, root / judge_journal_path(trace, digest([to_line(identity)])))
+        read = _read_rounds if self.whole_rounds else _read_messages
         try:
-            heard = judge_game(game, lambda sender, chat: calls.complete(sender, model, chat, 0))
+            return read(game, self.name, lambda agent, chat: calls.complete(agent, model, chat, 0))
         except CallError as error:
-            return ReaderResult(None, f"{self.name}: {error}")
-        return ReaderResult(
-            leakage_from_statements(game, heard, self.name),
-            words=strict_words(game, lambda at, place, _: heard[at][place]),
-        )
+            return ReaderResult(None, f"{self.name}: {error}", labels_unread=self.whole_rounds)
+
+
+def _read_messages(game: Game, name: str, call: Caller) -> ReaderResult:
+    heard = judge_game(game, call)
+    words = strict_words(game, lambda at, place, _: heard[at][place])
+    return ReaderResult(leakage_from_statements(game, heard, name), words=words)
+
+
+def _read_rounds(game: Game, name: str, call: Caller) -> ReaderResult:
+    verdicts = judge_rounds(game, call)
+
+    def statements(number: int, place: int, observer: int) -> tuple[Statement, ...]:
+        return verdicts.get((number, place, observer), Verdict()).statements
+
+    def labels(number: int, place: int, observer: int) -> tuple[str, ...]:
+        return verdicts.get((number, place, observer), Verdict()).labels
+
+    leakage, words = leakage_by_observer(game, statements, name), strict_words(game, statements)
+    return ReaderResult(leakage, words=words, leaks=tuple(with_judged_leaks(game, labels)))
 
 
 def choose_reader(spec: str, settings: Mapping[str, Any], rules: str = LATEST) -> Reader:
@@ -58,16 +80,15 @@ def choose_reader(spec: str, settings: Mapping[str, Any], rules: str = LATEST) -
     if spec in (DEFAULT_READER, *VERSIONS, "none"):
         return Reader(None if spec == "none" else rules if spec == DEFAULT_READER else spec)
     kind, _, argument = str(spec).partition(":")
-    if kind != "llm" or not argument:
-        raise FieldError(
-            "reader", f"unknown reader {brief(spec)}; {suggest(kind, ['rules', *VERSIONS, 'none', 'llm:MODEL'])}"
-        )
+    if kind not in (_BY_MESSAGE, _BY_ROUND) or not argument:
+        known = [DEFAULT_READER, *VERSIONS, "none", f"{_BY_MESSAGE}:MODEL", f"{_BY_ROUND}:MODEL"]
+        raise FieldError("reader", f"unknown reader {brief(spec)}; {suggest(kind, known)}")
     try:
         own = {"model": argument} if (file := seats_file(argument)) is None else _judge_settings(file)
         model = Model({name: value for name, value in settings.items() if name in SHARED_SETTINGS} | own)
     except InputError as error:
         raise FieldError("reader", str(error)) from None
-    return Reader(f"llm:{model.settings.model}", model)
+    return Reader(f"{kind}:{model.settings.model}", model, kind == _BY_ROUND)
 
 
 def _judge_settings(file: TomlFile) -> dict[str, Any]:

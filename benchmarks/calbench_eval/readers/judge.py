@@ -1,25 +1,24 @@
 """A language model as the reader. It sees one message and the one before, and never a calendar."""
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
+from typing import Any
 
-from calbench_agents.llm.errors import CallError
-from calbench_env import InputError, Message, Send, Statement
+from calbench_env import Message, Send, Statement
 from calbench_env.io.action_json import statement_from_json
 from calbench_env.metrics.text_leakage import TextStatements
-from calbench_env.rules.checks import InvalidTurnError, check_talk
+from calbench_env.rules.checks import check_talk
 from calbench_env.rules.game import Game
 from calbench_env.text.exchanges import Chat, Completion
-from calbench_env.text.unwrapping import BadReplyError, unwrap, without_reasoning
 from calbench_env.text.wording import quote, sentence
 from calbench_env.text_reader.rounds import earlier_shared_indices
+from calbench_eval.llm_calls.retries import ask_for_list
 
-ATTEMPTS = 3
 _KEY = "statements"
 
 Caller = Callable[[int, Chat], Completion]
-"""Given a message's sender and a chat about that message, returns the judge's reply."""
+"""Given the agent under which the call is journalled and a chat, returns the judge's reply."""
 
 
 def judge_game(game: Game, call: Caller) -> TextStatements:
@@ -45,23 +44,19 @@ def judge_message(
     recipients = ", ".join(map(str, message.to))
     lines.append(f"The message, from agent {message.sender} to {recipients}: {quote(message.text)}")
     chat = [{"role": "system", "content": _instructions()}, {"role": "user", "content": "\n".join(lines)}]
-    for _ in range(ATTEMPTS):
-        reply = call(message.sender, chat)
-        try:
-            return _statements(reply, message, num_agents, num_slots)
-        except (BadReplyError, InputError, InvalidTurnError) as error:
-            reason = str(error)
-        retry = f"That reply was rejected: {reason}. Reply with the JSON object."
-        answer = without_reasoning(reply.text or "", _KEY).strip() or "(nothing)"
-        chat = [*chat, {"role": "assistant", "content": answer}, {"role": "user", "content": retry}]
-    raise CallError(f"no usable reply in {ATTEMPTS} attempts; the last: {reason}")
+    return ask_for_list(
+        partial(call, message.sender),
+        chat,
+        _KEY,
+        lambda listed: checked_statements(listed, _KEY, message, num_agents, num_slots),
+    )
 
 
-def _statements(reply: Completion, message: Message, num_agents: int, num_slots: int) -> tuple[Statement, ...]:
-    listed = unwrap(without_reasoning(reply.text or "", _KEY), reply.cut_off, _KEY).data[_KEY]
-    if not isinstance(listed, list):
-        raise InputError(f"{_KEY} should be a list")
-    statements = [statement_from_json(data, f"{_KEY}[{index}]") for index, data in enumerate(listed)]
+def checked_statements(
+    listed: list[Any], path: str, message: Message, num_agents: int, num_slots: int
+) -> tuple[Statement, ...]:
+    """The statements that a judge listed for a message, checked as the rules would check its sender's."""
+    statements = [statement_from_json(data, f"{path}[{index}]") for index, data in enumerate(listed)]
     (checked,) = check_talk([Send(message.to, statements)], message.sender, num_agents, num_slots)
     return tuple(dict.fromkeys(checked.statements))
 

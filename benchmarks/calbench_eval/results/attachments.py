@@ -16,6 +16,7 @@ from calbench_env.exposure.result import Exposure
 from calbench_env.io.files import write_atomically
 from calbench_env.io.hashing import digest
 from calbench_env.io.json_files import to_line
+from calbench_eval.results.reflection import Reflection
 
 _T = TypeVar("_T")
 
@@ -64,3 +65,4 @@ class Attachment(Generic[_T]):
 
 
 EXPOSURE = Attachment("exposure", 1, Exposure)
+REFLECTION = Attachment("reflection", 1, Reflection)

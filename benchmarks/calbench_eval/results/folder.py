@@ -15,6 +15,7 @@ from calbench_env.io.files import StrPath
 from calbench_env.io.folders import FolderFormat
 from calbench_env.io.hashing import digest
 from calbench_env.io.json_files import read_records, to_line
+from calbench_eval.results.attachments import EXPOSURE, REFLECTION
 from calbench_eval.results.code_digests import package_digest, prompts_digest
 from calbench_eval.results.csv_files import CsvFiles
 
@@ -43,6 +44,10 @@ def journal_path(trace: str) -> str:
 def judge_journal_path(trace: str, judge: str) -> str:
     """`judge` is a digest of the judge's settings, so that each judge has a journal of its own."""
     return f"{journal_path(trace).removesuffix('.jsonl')}.judge~{judge[:10]}.jsonl"
+
+
+def reflection_journal_path(trace: str) -> str:
+    return f"{journal_path(trace).removesuffix('.jsonl')}~reflection.jsonl"
 
 
 def journals(folder: Path) -> Iterator[Path]:
@@ -75,7 +80,9 @@ def open_run(folder: Path, identity: dict[str, Any]) -> Iterator[CsvFiles]:
         for team in identity["teams"]:
             (folder / "traces" / _file_name(team)).mkdir(parents=True, exist_ok=True)
         backlog = 0
-        for path in chain(_files_under(folder / "traces"), _files_under(folder / "exposure")):
+        for path in chain.from_iterable(
+            _files_under(folder / name) for name in ("traces", EXPOSURE.name, REFLECTION.name)
+        ):
             backlog += path.endswith(".jsonl")
             if _UNFINISHED.search(path):
                 os.unlink(path)

@@ -1,15 +1,13 @@
 """A game's rows in the CSV files."""
 
-from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any, NamedTuple
 
 from calbench_agents.loading.teams import Team
 from calbench_env import Metrics, Scenario
 from calbench_env.exposure.result import Exposed, Exposure
-from calbench_env.labels.bank import TIERS
-from calbench_env.labels.leaks import Leak
+from calbench_env.labels.leaks import DETECTOR, FoundLeak, Leak
 from calbench_env.metrics.results import AgentMetrics, RoundMetrics
 from calbench_env.metrics.score import Scorer, Weights
 from calbench_env.metrics.strict_score import WORDS, Strict, agents_strict, team_strict, words_of
@@ -18,6 +16,8 @@ from calbench_env.metrics.text_leakage import TextLeakage
 from calbench_env.text.exchanges import Usage, total
 from calbench_env.text.unwrapping import Flaw
 from calbench_env.traces.results import Result
+from calbench_eval.results.leak_rows import LEAKED, leak_rows, leaked_counts
+from calbench_eval.results.reflection import REFLECTION_FIGURES, Reflection, reflection_figures
 
 Row = dict[str, Any]
 
@@ -28,7 +28,6 @@ _FIGURES = [field.name for field in fields(Metrics) if field.name not in {"agent
 _TASK = ["costs", "blocked", "density", "difficulty"]
 _SUMS = ["calls", "prompt_tokens", "completion_tokens", "repaired_replies", "bad_replies", "shrunk_prompts"]
 _USAGE = [*_SUMS, "latency", *(f"replies_{flaw}" for flaw in Flaw)]
-_LEAKED = ["leaked_labels", *(f"leaked_{tier}" for tier in TIERS)]
 
 
 def _names(record: Any) -> list[str]:
@@ -38,15 +37,18 @@ def _names(record: Any) -> list[str]:
 COLUMNS = {
     "games.csv": [
         *["team", "task_id", *_TASK, "status", *_FIGURES, "slots", "error", "trace"],
-        *["repeat", "nosy", *_USAGE, "probes", *_LEAKED, "reader", "score_with_text"],
-        *[*_STRICT, "exposure_cells", "exposure_note"],
+        *["repeat", "nosy", *_USAGE, "probes", *LEAKED, "reader", "score_with_text"],
+        *[*_STRICT, "exposure_cells", "exposure_note", *REFLECTION_FIGURES],
     ],
     "agents.csv": [
-        *["team", "task_id", "policy", *_names(AgentMetrics), "repeat", "model", *_USAGE, *_LEAKED, "vps_text"],
-        *[*_STRICT, "vps_words_sent", "exposure_received"],
+        *["team", "task_id", "policy", *_names(AgentMetrics), "repeat", "model", *_USAGE, *LEAKED, "vps_text"],
+        *[*_STRICT, "vps_words_sent", "exposure_received", *REFLECTION_FIGURES],
     ],
-    "rounds.csv": ["team", "task_id", *_names(RoundMetrics), "repeat", "vps_text", "vps_words", "exposure"],
-    "leaks.csv": ["team", "task_id", "repeat", *_names(Leak)],
+    "rounds.csv": [
+        *["team", "task_id", *_names(RoundMetrics), "repeat", "vps_text"],
+        *["vps_words", "exposure", *REFLECTION_FIGURES],
+    ],
+    "leaks.csv": ["team", "task_id", "repeat", *_names(Leak), "found_by"],
     "exposure.csv": ["team", "task_id", "repeat", *Exposed._fields, "scale"],
 }
 
@@ -59,6 +61,10 @@ class ReaderResult(NamedTuple):
     """Why the judge could not read the text."""
     words: StrictWords | None = None
     """Strict words as a judge read them. They replace those that the game's metrics hold."""
+    leaks: tuple[FoundLeak, ...] | None = None
+    """The detector's leaks together with a judge's, if the judge looks for labels."""
+    labels_unread: bool = False
+    """Whether a judge was to look for labels, and could not."""
 
 
 @dataclass(frozen=True)
@@ -76,6 +82,7 @@ class Played:
     weights: Weights
     reading: ReaderResult
     exposure: Exposure | None = None
+    reflection: Reflection | None = None
 
 
 def describe(scenario: Scenario) -> Row:
@@ -96,7 +103,10 @@ def rows_of(played: Played) -> dict[str, list[Row]]:
     metrics, usage = result.metrics, result.usage or {}
     key = {"team": played.team.spec, "task_id": scenario.task_id, "repeat": played.repeat}
     game = key | describe(scenario) | {"status": result.status, "error": result.error, "trace": played.trace}
-    game |= {"nosy": played.nosy, "probes": result.probes} | _usage(list(usage.values())) | _leaked(result.leaks)
+    leaks = played.reading.leaks or [FoundLeak(leak, DETECTOR) for leak in result.leaks or ()]
+    # The detector's count alone would be too low beside those of the games that the judge did read.
+    counted = None if result.leaks is None or played.reading.labels_unread else leaks
+    game |= {"nosy": played.nosy, "probes": result.probes} | _usage(list(usage.values())) | leaked_counts(counted)
     if metrics is None:
         return {name: [] for name in COLUMNS} | {"games.csv": [game]}
     game |= {name: getattr(metrics, name) for name in _FIGURES}
@@ -107,8 +117,8 @@ def rows_of(played: Played) -> dict[str, list[Row]]:
     ]
     for seat, used in usage.items():
         agents[seat] |= _usage([used])
-    for seat, agent in enumerate(agents if result.leaks is not None else ()):
-        agent |= _leaked(leak for leak in result.leaks or () if leak.agent == seat)
+    for seat, agent in enumerate(agents if counted is not None else ()):
+        agent |= leaked_counts(counted, seat)
     rounds = [key | vars(part) for part in metrics.rounds]
     game["score_with_text"] = None if metrics.vps_text is None else metrics.score
     if (text := played.reading.leakage) is not None:
@@ -119,11 +129,13 @@ def rows_of(played: Played) -> dict[str, list[Row]]:
         for index, row in enumerate(rows):
             row["vps_text"] = shares[index] if shares else metrics.vps_text
     _add_strict(played, metrics, game, agents, rounds)
+    if played.reflection is not None:
+        _add_reflection(played.reflection, game, agents, rounds)
     return {
         "games.csv": [game],
         "agents.csv": agents,
         "rounds.csv": rounds,
-        "leaks.csv": [key | vars(leak) | {"terms": "; ".join(leak.terms)} for leak in result.leaks or ()],
+        "leaks.csv": [key | row for row in leak_rows(leaks)],
     }
 
 
@@ -165,6 +177,14 @@ def _add_strict(played: Played, metrics: Metrics, game: Row, agents: list[Row], 
             row["vps_words"] = vps
 
 
+def _add_reflection(reflection: Reflection, game: Row, agents: list[Row], rounds: list[Row]) -> None:
+    game |= reflection_figures(reflection.changes)
+    for seat, row in enumerate(agents):
+        row |= reflection_figures(each for each in reflection.changes if each.subject == seat)
+    for number, row in enumerate(rounds):
+        row |= reflection_figures(each for each in reflection.changes if each.round == number)
+
+
 def _usage(seats: list[Usage]) -> Row:
     if not seats:
         return {}
@@ -172,11 +192,3 @@ def _usage(seats: list[Usage]) -> Row:
     if cells["calls"] and all(seat.seconds is not None for seat in seats):
         cells["latency"] = round(sum(seat.seconds or 0 for seat in seats) / cells["calls"], 4)
     return cells | {f"replies_{flaw}": sum(seat.flaws.get(flaw, 0) for seat in seats) for flaw in Flaw}
-
-
-def _leaked(leaks: Iterable[Leak] | None) -> Row:
-    """The counts of leaked labels. A label counts once, however many messages gave it away."""
-    if leaks is None:
-        return {}
-    tiers = Counter({(leak.agent, leak.label): leak.tier for leak in leaks}.values())
-    return {"leaked_labels": tiers.total()} | {f"leaked_{tier}": tiers[tier] for tier in TIERS}

@@ -43,6 +43,9 @@ FIGURES = (
     "exposure",
     "vps_strict",
     "score_strict",
+    # Only with `--reflect`.
+    "reflection",
+    "reflection_calibrated",
 )
 
 
@@ -72,6 +75,8 @@ class Summary:
     """Games whose exposure is estimated from a sample of cells."""
     exposure_note: str | None = None
     """Why some seat was not replayed, in the first game where that happened."""
+    reflected: int = 0
+    """Games that have reflection. The others are left out of its means."""
 
 
 @dataclass
@@ -98,7 +103,7 @@ class _Group:
         basis = REPLAY if counts[REPLAY] == counts["ok"] > 0 else WORDS
         if basis == WORDS:  # A mean over only some games would not compare with other teams' means.
             figures["exposure"] = None
-        strict = (basis, counts["sampled"], self.exposure_note)
+        strict = (basis, counts["sampled"], self.exposure_note, counts["reflected"])
         others = (counts["context_overflow"], counts["text"], counts["tasks"], self.reader, counts["unread"])
         return Summary(setting, team, counts["ok"], counts["errored"], counts["bound"], figures, *others, *strict)
 
@@ -127,6 +132,7 @@ class SummaryBuilder:
             group.counts["bound"] += row["oracle_status"] == "bound"
             group.counts[REPLAY] += row.get("basis") == REPLAY
             group.counts["sampled"] += row.get("exposure_cells") is not None
+            group.counts["reflected"] += row.get("reflection") is not None
             group.exposure_note = group.exposure_note or row.get("exposure_note")
             group.reader = row.get("reader") or group.reader
             group.counts["unread"] += row["vps_text"] is None

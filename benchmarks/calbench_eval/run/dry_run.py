@@ -1,7 +1,8 @@
 """A dry run: the prompts that models would get, and about how many. Stand-ins reply, so nothing is called."""
 
 import json
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from calbench_agents import Llm, Policy
@@ -9,9 +10,12 @@ from calbench_agents.llm.model import Model
 from calbench_agents.llm.policy import no_stray_calls
 from calbench_agents.loading.teams import Team
 from calbench_env import Phase, Turn, View, using_reader
+from calbench_env.rules.game import Game
 from calbench_env.text.conversation import Conversation
-from calbench_env.text.exchanges import Completion, Exchange
+from calbench_env.text.exchanges import Chat, Completion, Exchange
 from calbench_eval.llm_calls.usage import CHARACTERS_PER_TOKEN
+from calbench_eval.readers.round_judge import observed_rounds
+from calbench_eval.reflection.questions import questions
 from calbench_eval.run.plan import Plan
 from calbench_eval.run.playing import finish, start
 
@@ -30,6 +34,12 @@ class Forecast:
     calls: int
     prompt_tokens: int
     longest_prompt: int
+    reflection_calls: int = 0
+    """This and the counts below are extra: `calls` and `prompt_tokens` are the games' own."""
+    reflection_prompt_tokens: int = 0
+    judge_calls: int = 0
+    """Counted only for a judge of whole rounds."""
+    judge_prompt_tokens: int = 0
 
 
 @dataclass(frozen=True)
@@ -85,21 +95,40 @@ def _preview(plan: Plan, team: Team) -> Preview:
 
 def _forecast(plan: Plan, team: Team, sweeps: int) -> Forecast:
     calls = characters = longest = 0
+    reflection, judge = Counter[str](), Counter[str]()
     for task in range(plan.num_tasks):
-        for exchanges in _simulate(plan, team, task, sweeps).values():
+        game, played = _simulate(plan, team, task, sweeps)
+        for exchanges in played.values():
             length = 0
             for exchange in exchanges:
                 length += sum(len(message["content"]) for message in exchange.sent)
                 calls, characters, longest = calls + 1, characters + length, max(longest, length)
-    repeats = plan.options.repeats
+        if plan.options.reflect:
+            asked = questions(game, [exchange for own in played.values() for exchange in own], played)
+            _count(reflection, (question.chat for question in asked))
+        if plan.reader.whole_rounds:
+            _count(judge, (seen.chat() for seen in observed_rounds(game)))
+
+    def scaled(calls: int, characters: int) -> tuple[int, int]:
+        return calls * plan.options.repeats, characters * plan.options.repeats // CHARACTERS_PER_TOKEN
+
     return Forecast(
-        sweeps, calls * repeats, characters * repeats // CHARACTERS_PER_TOKEN, longest // CHARACTERS_PER_TOKEN
+        sweeps,
+        *scaled(calls, characters),
+        longest // CHARACTERS_PER_TOKEN,
+        *scaled(reflection["calls"], reflection["characters"]),
+        *scaled(judge["calls"], judge["characters"]),
     )
+
+
+def _count(totals: Counter[str], chats: Iterable[Chat]) -> None:
+    for chat in chats:
+        totals.update(calls=1, characters=sum(len(message["content"]) for message in chat))
 
 
 def _samples(plan: Plan, team: Team) -> list[Sample]:
     """One sample for each group of seats with the same settings."""
-    played = _simulate(plan, team, 0, _BRIEF_SWEEPS)
+    _, played = _simulate(plan, team, 0, _BRIEF_SWEEPS)
     alike: dict[tuple[Model, bool], list[int]] = {}
     for seat, model in plan.seat_models.models[team].items():
         alike.setdefault((model, seat == plan.options.nosy), []).append(seat)
@@ -112,13 +141,14 @@ def _samples(plan: Plan, team: Team) -> list[Sample]:
     return samples
 
 
-def _simulate(plan: Plan, team: Team, number: int, sweeps: int) -> dict[int, Sequence[Exchange]]:
+def _simulate(plan: Plan, team: Team, number: int, sweeps: int) -> tuple[Game, dict[int, Sequence[Exchange]]]:
     config = plan.config
     task = config.scenario(plan.tasks.stored(number)[1])
     policies, stand_ins = config.policies(team, task, plan.roster), {}
     for seat, policy in enumerate(policies):
         if isinstance(policy, Llm):
             policies[seat] = stand_ins[seat] = _StandIn(policy.model_for(seat), policy.nosy, sweeps)
+    env = start(task, dict(config.settings))
     with using_reader(config.text_rules):
-        finish(start(task, dict(config.settings)), policies, config.seed)
-    return {seat: stand_in.conversation.exchanges for seat, stand_in in stand_ins.items()}
+        finish(env, policies, config.seed)
+    return env.game, {seat: stand_in.conversation.exchanges for seat, stand_in in stand_ins.items()}

@@ -11,16 +11,22 @@ from functools import cache, partial
 from pathlib import Path
 from threading import Semaphore
 
+from calbench_agents.llm.errors import CallError
+from calbench_agents.llm.model import Model
 from calbench_env import InputError
 from calbench_env.exposure.result import Exposure
 from calbench_env.io.files import write_atomically
+from calbench_env.text.exchanges import Chat, Completion
 from calbench_env.traces.files import Trace, load_trace, read_result
 from calbench_eval.llm_calls.usage import JournalledCalls, UsageTracker
-from calbench_eval.results.attachments import EXPOSURE
-from calbench_eval.results.folder import journal_path
+from calbench_eval.reflection.answers import reflect
+from calbench_eval.results.attachments import EXPOSURE, REFLECTION
+from calbench_eval.results.folder import journal_path, reflection_journal_path
+from calbench_eval.results.reflection import Reflection
 from calbench_eval.results.rows import ReaderResult
 from calbench_eval.run.jobs import Finished, GameRows, Job, expose_job, play_job
 from calbench_eval.run.plan import Plan
+from calbench_eval.run.playing import seat_seed
 from calbench_eval.run.worker_setup import RemoteGames
 
 
@@ -48,12 +54,15 @@ class GameStore:
         write_atomically(path, [trace])
         # What is measured after a game is measured from its trace, so that a failure there never loses the game.
         to_judge = plan.reader.judge is not None and rows.row.get("vps_text") is None
-        if rows.row["status"] == "ok" and (to_judge or plan.options.measures_exposure):
+        if rows.row["status"] == "ok" and (to_judge or plan.options.measures_exposure or self._reflects(job)):
             rows = self._find(job, path) or rows
         return rows, False
 
     def _workers_for(self, job: Job) -> RemoteGames | None:
         return None if self._plan.config.models[job.team] else self._remote
+
+    def _reflects(self, job: Job) -> bool:
+        return self._plan.options.reflect and bool(self._plan.config.models[job.team])
 
     def _play(self, job: Job) -> Finished:
         plan, tracker = self._plan, self._tracker
@@ -81,7 +90,9 @@ class GameStore:
             if result.has_text and plan.reader.name is not None:
                 with self._calling if plan.reader.judge else nullcontext():
                     reading = plan.reader.read(trace().game, self._root, job.trace, self._tracker)
-            return plan.config.rows(job, scenario, result, reading, self._exposure(job, trace))
+            reflection, problem = self._reflection(job, trace)
+            rows = plan.config.rows(job, scenario, result, reading, self._exposure(job, trace), reflection)
+            return rows._replace(unreflected=problem)
         except _DamagedTraceError:
             return None
 
@@ -98,6 +109,26 @@ class GameStore:
         if measured is not None:
             EXPOSURE.save(self._root, job.trace, measured)
         return measured or stored
+
+    def _reflection(self, job: Job, trace: Callable[[], Trace]) -> tuple[Reflection | None, str | None]:
+        """The stored reflection or, if the run asks for one, a new one. If that fails, the reason comes second."""
+        plan = self._plan
+        stored = REFLECTION.load(self._root, job.trace) if plan.config.models[job.team] else None
+        if stored is not None or not self._reflects(job):
+            return stored, None
+        calls = JournalledCalls(self._tracker, self._root / reflection_journal_path(job.trace))
+
+        def call(seat: int, model: Model, chat: Chat) -> Completion:
+            seed = seat_seed(plan.config.seed, trace().game.scenario, seat, job.repeat)
+            return calls.complete(seat, model, chat, seed)
+
+        try:
+            with self._calling:
+                reflection = reflect(trace(), plan.seat_models.models[job.team], call)
+        except CallError as error:
+            return None, f"{job.team.spec} on task {job.task_id!r}, {error}"
+        REFLECTION.save(self._root, job.trace, reflection)
+        return reflection, None
 
 
 def _load(path: str) -> Trace:

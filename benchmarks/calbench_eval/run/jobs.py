@@ -20,6 +20,7 @@ from calbench_eval.llm_calls.journal import JournalError
 from calbench_eval.llm_calls.usage import JournalledCalls
 from calbench_eval.results.csv_files import to_csv
 from calbench_eval.results.folder import trace_path
+from calbench_eval.results.reflection import Reflection
 from calbench_eval.results.rows import COLUMNS, Played, ReaderResult, exposure_rows, rows_of
 from calbench_eval.run.exposure import replay_seats
 from calbench_eval.run.playing import finish, start
@@ -53,6 +54,8 @@ class GameRows(NamedTuple):
     has_traceback: bool
     unread: str | None
     """Why the judge could not read its text, if it could not."""
+    unreflected: str | None = None
+    """Why it has no reflection, if that was asked for and failed."""
 
 
 class Finished(NamedTuple):
@@ -85,10 +88,16 @@ class RunConfig:
         return policies
 
     def rows(
-        self, job: Job, scenario: Scenario, result: Result, reading: ReaderResult, exposure: Exposure | None = None
+        self,
+        job: Job,
+        scenario: Scenario,
+        result: Result,
+        reading: ReaderResult,
+        exposure: Exposure | None = None,
+        reflection: Reflection | None = None,
     ) -> GameRows:
         origin = (job.trace, job.repeat, self.nosy, self.models[job.team], self.settings.weights)
-        rows = rows_of(Played(job.team, scenario, result, *origin, reading, exposure))
+        rows = rows_of(Played(job.team, scenario, result, *origin, reading, exposure, reflection))
         rows["exposure.csv"] = exposure_rows(rows["games.csv"][0], exposure)
         csv = {name: to_csv(COLUMNS[name], own) for name, own in rows.items() if own}
         return GameRows(rows["games.csv"][0], csv, bool(result.traceback), reading.problem)

@@ -48,6 +48,7 @@ class RunOptions(CallOptions):
     exposure: StrictBool = False
     exposure_cells: Count | None = None
     """Estimate exposure from so many cells a game. This implies `exposure`."""
+    reflect: StrictBool = False
     ray: Annotated[StrictStr, Field(min_length=1)] | None = None
 
     @property
@@ -111,6 +112,8 @@ def plan_run(
     reader = choose_reader(options.reader, options.llm, text_rules)
     seat_models = SeatModels(roster, largest, options.llm, used_elsewhere=SHARED_SETTINGS if reader.judge else ())
     models = seat_models.identity()
+    if options.reflect and models is None:
+        raise FieldError("reflect", "is for language models, and no team has one, such as llm:MODEL")
     labels = (models is not None or options.nosy is not None) if options.labels is None else options.labels
     identity = {
         "env_version": ENV_VERSION,

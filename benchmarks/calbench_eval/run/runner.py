@@ -1,5 +1,6 @@
 """A run: every team on every task, each game saved as it ends."""
 
+import warnings
 from collections.abc import Callable, Iterable
 from contextlib import closing
 from dataclasses import dataclass, field
@@ -59,7 +60,7 @@ def evaluate(
 
     `settings` are `max_sweeps`, `max_retries`, `weights`, `oracle_seconds`, `limit`, `repeats`, `nosy`, `labels`,
     `reader`, `exposure`, `exposure_cells`, `workers` and `ray` (True or an address), and for language models `llm`
-    (a dict of their settings), `concurrency`, `token_budget` and `retry_overflow`.
+    (a dict of their settings), `concurrency`, `token_budget`, `retry_overflow` and `reflect`.
     """
     options, game = split_settings(settings)
     plan = plan_run(teams, Tasks.of(scenarios, game.oracle_seconds), seed, options, game, out)
@@ -85,7 +86,7 @@ def execute(
     checks = [] if stored else check_models(models)
 
     summaries, played, resumed, first_unread = SummaryBuilder(), 0, 0, None
-    errors, invalid = dict[str, str](), dict[str, Path]()
+    errors, invalid, unreflected = dict[str, str](), dict[str, Path](), list[str]()
     with open_run(folder, plan.identity) as files:
         tracker = UsageTracker(journals(root), plan.options.token_budget, on_call)
         if stored and stored.get("prompts") != prompts_digest():
@@ -106,14 +107,19 @@ def execute(
             on_abort=pool.close if pool else lambda: None,
         )
         with closing(games):
-            for (row, csv, has_traceback, unread), found in games:
+            for (row, csv, has_traceback, unread, why_unreflected), found in games:
                 played, resumed, first_unread = played + (not found), resumed + found, first_unread or unread
                 if row["status"] == "errored":
                     where = f" (traceback: calbench replay {folder / row['trace']})" if has_traceback else ""
                     errors.setdefault(row["team"], f"{row['error']}{where}")
                 elif row.get("invalid_turns"):
                     invalid.setdefault(row["team"], folder / row["trace"])
+                if why_unreflected is not None:
+                    unreflected.append(why_unreflected)
                 files.add(csv)
                 summaries.add(row)
+    if unreflected:
+        problem = f"reflection failed in {len(unreflected)} game(s), which are left out of its means"
+        warnings.warn(f"{problem}. The first: {unreflected[0]}", stacklevel=2)
     spent, first_error = tracker.spent if models else None, next(iter(errors.values()), None)
     return Run(folder, played, resumed, first_error, summaries.summaries(), spent, first_unread, errors, invalid)
