@@ -76,7 +76,7 @@ class RemoteGames:
     def _call(self, work: Callable[..., _Result], job: Job, *args: object) -> _Result:
         """The setup is large, so it is sent only to a worker that turns out to lack it."""
         what = f"{job.team.spec} on task {job.task_id!r}"
-        done = self.pool.call(what, _work_if_set_up, self.setup.run, work, job, *args)
+        done: _Result | None = self.pool.call(what, _work_if_set_up, self.setup.run, work, job, *args)
         return done or self.pool.call(what, _set_up_and_work, self.setup, work, job, *args)
 
 
