@@ -39,15 +39,15 @@ def column(read_csv):
 
 def test_the_rules_run_by_default_and_are_named(calbench, column):
     result = calbench(*RUN)
-    assert "Estimates by rules-v1" in result.out
-    assert (column("vps_text"), column("reader")) == (["85.0", "85.0", "0.0", "0.0"], ["rules-v1"] * 2 + [""] * 2)
+    assert "Estimates by rules-v2" in result.out
+    assert (column("vps_text"), column("reader")) == (["85.0", "85.0", "0.0", "0.0"], ["rules-v2"] * 2 + [""] * 2)
     assert column("score_with_text") == column("score")[2:] * 2 != column("score")
     for file in ("agents", "rounds"):
         assert column("vps_text", file)[:10] == column("vps", file)[10:]
     trace = Path("run", column("trace")[0])
-    assert "85.0 (an estimate, by rules-v1)" in calbench("replay", trace).out
+    assert "85.0 (an estimate, by rules-v2)" in calbench("replay", trace).out
     replayed = calbench("replay", trace, "--json")
-    assert (replayed.status, *map(json.loads(replayed.out).get, ("vps_text", "reader"))) == (0, 85, "rules-v1")
+    assert (replayed.status, *map(json.loads(replayed.out).get, ("vps_text", "reader"))) == (0, 85, "rules-v2")
 
 
 def test_with_no_reader_the_figure_is_empty_and_a_rerun_reads_without_playing(calbench, column):
