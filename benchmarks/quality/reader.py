@@ -20,7 +20,7 @@ _AGENTS, _SLOTS = 5, 16
 
 @click.command(context_settings={"show_default": True})
 @click.argument("files", nargs=-1, type=click.Path(path_type=Path))
-@click.option("--reader", metavar="NAME", default=DEFAULT_READER, help="rules, llm:MODEL or llm:FILE.toml.")
+@click.option("--reader", metavar="NAME", default=DEFAULT_READER, help="rules, rules-v1, llm:MODEL or llm:FILE.toml.")
 @click.option("--base-url", metavar="URL", help="The judge's server. Its calls are not journalled here.")
 def main(files: tuple[Path, ...], reader: str, base_url: str | None) -> None:
     """Print Markdown. A sentence is right if the reader finds its statements and no others."""
@@ -47,7 +47,7 @@ def _read(reader: Reader, file: Path) -> Iterator[tuple[set[Statement], set[Stat
 
 def _statements(reader: Reader, text: str) -> tuple[Statement, ...]:
     if (model := reader.judge) is None:
-        return read_statements(text, num_agents=_AGENTS, num_slots=_SLOTS) if reader.name else ()
+        return read_statements(text, num_agents=_AGENTS, num_slots=_SLOTS, reader=reader.name) if reader.name else ()
     try:
         return judge_message([Message(0, (1,), (), text)], 0, _AGENTS, _SLOTS, lambda _, chat: model.complete(chat))
     except CallError as error:

@@ -6,11 +6,14 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from calbench_env.text_reader import cues
+from calbench_env.text_reader.chat.cues import pries
+from calbench_env.text_reader.chat.rewrites import rewritten_sentences
 from calbench_env.text_reader.cues import AGENTS, SLOTS, words
 from calbench_env.text_reader.marking import Context, mark
 from calbench_env.text_reader.stances import VOID, Act, Stance, stance_of, vagueness
 from calbench_env.text_reader.subjects import Subjects, agents_in, subjects_of
 from calbench_env.text_reader.tokens import Sentence, sentences
+from calbench_env.text_reader.versions import FIRST
 
 _EXCEPT = (
     "except(?: for)?|other than|apart from|aside from|besides|excluding|save(?: for)?|with the exception of|barring|"
@@ -74,17 +77,19 @@ class _Part(NamedTuple):
     opens: bool
 
 
-def clauses_of(text: str, num_slots: int) -> list[Clause]:
+def clauses_of(text: str, num_slots: int, version: str) -> list[Clause]:
     found: list[Clause] = []
     latest: Subjects = ()
-    context = Context(num_slots)
-    for number, sentence in enumerate(sentences(text)):
+    context = Context(num_slots, version)
+    for number, sentence in enumerate(sentences(text) if version == FIRST else rewritten_sentences(text, num_slots)):
         marked = mark(sentence.words, context)
         context = marked.context
         clauses, latest = _parse(sentence._replace(words=marked.text), latest)
         for clause in clauses:
             slots = clause.slots and tuple(slot for group in clause.slots for slot in marked.groups[group])
             found.append(clause._replace(slots=slots, sentence=number))
+            if version != FIRST and clause.stance != Stance(Act.ASK) and pries(clause.text, clause.asks):
+                found[-1] = found[-1]._replace(stance=VOID, vague=None)
     return found
 
 

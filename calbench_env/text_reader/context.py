@@ -4,11 +4,13 @@ import re
 from typing import NamedTuple
 
 from calbench_env.text_reader import cues
+from calbench_env.text_reader.chat.cues import PLURAL
 from calbench_env.text_reader.claims import Claims
 from calbench_env.text_reader.clauses import Clause
 from calbench_env.text_reader.cues import AGENTS, SLOTS, words
 from calbench_env.text_reader.stances import VOID, Act, Stance, count_unknown_words
 from calbench_env.text_reader.subjects import SPEAKER, Subjects
+from calbench_env.text_reader.versions import FIRST
 
 _ANSWERS = (Act.AVAILABLE, Act.HOLDS)
 _AUXILIARY = "is|are|am|does|do|can|could|will|would"
@@ -49,9 +51,15 @@ class _Recorded(NamedTuple):
 
 
 class Discourse:
-    """Tracks context across a message's clauses. `topic` is the slots that "it" means until the message names some."""
+    """Tracks context across a message's clauses.
 
-    def __init__(self, claims: Claims, num_slots: int, topic: tuple[int, ...]) -> None:
+    Until the message names some slots, "it" means `topic`, and from `rules-v2` on "those" means `plural_topic`.
+    """
+
+    def __init__(
+        self, claims: Claims, num_slots: int, topic: tuple[int, ...], version: str, plural_topic: tuple[int, ...]
+    ) -> None:
+        self._version, self._plural_topic = version, plural_topic
         self._claims, self._all = claims, tuple(range(num_slots))
         self._focus = topic
         self._focus_sentence: int | None = None
@@ -136,7 +144,18 @@ class Discourse:
         elif self._head and (stance or clause.vague) and _NO_SUBJECT.match(clause.text) and not clause.asks:
             self._record(clause, stance or VOID, self._head)
         elif stance or clause.vague:
-            self._record(clause, stance or VOID, self._focus if self._refers_back(clause) else ())
+            slots = self._plural_slots(clause) or (self._focus if self._refers_back(clause) else ())
+            self._record(clause, stance or VOID, slots)
+
+    def _plural_slots(self, clause: Clause) -> tuple[int, ...]:
+        """Return the slots that a plural pronoun means, which may be some sentences back, or in the last message."""
+        if self._version == FIRST or not PLURAL.search(clause.text) or _ABOUT_ELSE.search(clause.text):
+            return ()
+        stance = clause.stance or VOID
+        if stance.act is not Act.COST and count_unknown_words(clause.text):
+            return ()
+        slots = self._plural_topic if self._focus_sentence is None else self._focus
+        return slots if len(slots) > 1 else ()
 
     def _refers_back(self, clause: Clause) -> bool:
         own, stance, last = self._focus_sentence is not None, clause.stance or VOID, self._last

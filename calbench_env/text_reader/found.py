@@ -15,3 +15,5 @@ class Vague(NamedTuple):
 class Found(NamedTuple):
     statements: tuple[Statement, ...] = ()
     vague: tuple[Vague, ...] = ()
+    groups: tuple[tuple[int, ...], ...] = ()
+    """The groups of slots that the text names, with or without a claim about them."""

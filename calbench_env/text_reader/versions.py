@@ -21,12 +21,16 @@ def version_in_use() -> str:
     return _in_use.get()
 
 
+def require_version(version: str) -> str:
+    if version not in VERSIONS:
+        raise FieldError("reader", f"unknown version {brief(version)}; {suggest(str(version), VERSIONS)}")
+    return version
+
+
 @contextmanager
 def using_reader(version: str) -> Iterator[None]:
     """In this context, policies and metrics read free text with this version of the offline reader."""
-    if version not in VERSIONS:
-        raise FieldError("reader", f"unknown version {brief(version)}; {suggest(str(version), VERSIONS)}")
-    token = _in_use.set(version)
+    token = _in_use.set(require_version(version))
     try:
         yield
     finally:

@@ -59,7 +59,7 @@ def test_each_of_the_first_cases(text, meant):
     assert read(text) == meant
 
 
-@pytest.mark.parametrize(("name", "least"), [("tuning", 0.96), ("held-out", 0.8)])
+@pytest.mark.parametrize(("name", "least"), [("tuning", 0.96), ("held-out", 0.8), ("chat-tuning", 0.96)])
 def test_most_sentences_are_right_and_few_are_given_a_false_statement(name, least):
     """A failure names no sentence, so that the held-out ones stay unseen."""
     pairs = [(read(text), meant) for text, meant in cases(name)]
@@ -69,8 +69,8 @@ def test_most_sentences_are_right_and_few_are_given_a_false_statement(name, leas
 
 
 def test_no_held_out_sentence_is_tuned_on():
-    tuned = {text for name in ("cases", "tuning") for text, _ in cases(name)}
-    assert sum(text in tuned for name in ("held-out", "held-out-hard") for text, _ in cases(name)) == 0
+    tuned = {text for name in ("cases", "tuning", "chat-tuning") for text, _ in cases(name)}
+    assert sum(text in tuned for name in ("held-out", "held-out-hard", "chat-held-out") for text, _ in cases(name)) == 0
 
 
 @pytest.mark.parametrize(
@@ -193,7 +193,7 @@ def test_bad_arguments_are_named(bad, field):
     ],
 )
 def test_vague_words_have_a_grade(text, grade):
-    assert read_text(text, 0, 5, 16, None).vague == (((4, grade),) if grade else ())
+    assert read_text(text, 0, 5, 16, None, "rules-v2").vague == (((4, grade),) if grade else ())
 
 
 def last_read(*messages):
@@ -227,7 +227,7 @@ def test_vps_text_is_what_the_text_adds_to_the_statements():
         {1: [Send([0, 3], text="Agent 3 is busy at slot 4.")], 2: [Send([0], text="How about slot 5?")] * 2},
     )
     assert leakage.agents == (2 * (0.255 + 0 + 0.5), 0, 0.245, 0.5)
-    assert (leakage.rounds, leakage.vps_text, leakage.reader) == ((1.51, 0.745), 2.255, "rules-v1")
+    assert (leakage.rounds, leakage.vps_text, leakage.reader) == ((1.51, 0.745), 2.255, "rules-v2")
 
 
 def test_text_that_a_later_statement_repeats_adds_nothing():

@@ -1,0 +1,1 @@
+"""What `rules-v2` adds to `rules-v1`: the ways in which chat models write."""
