@@ -51,7 +51,7 @@ def _row_claims(slots: str, row: dict[str, str], about_costs: bool) -> Iterator[
     owner = f"agent {owner}" if owner.isdigit() else owner
     if owner and not _PERSON.search(owner):
         return
-    statuses, costs, blocked = {}, {}, {}
+    statuses, costs, blocked = (dict[str, str]() for _ in range(3))
     for header, cell in row.items():
         if _NOT_ONE_PERSONS.search(header):
             continue
