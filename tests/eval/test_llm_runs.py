@@ -444,7 +444,7 @@ def test_a_team_that_talks_only_in_text_is_marked_and_has_an_estimate(calbench, 
     result = calbench(*command(serve(chatty), "run", 1, "--llm", "statements=false"))
     assert ("0.0^" in result.out, "^ Free text was sent" in result.out) == (True, True)
     (game,) = read_csv("run/games.csv")
-    assert (game["vps"], game["vps_text"], game["reader"]) == ("0.0", str(5 * 3 * 2 * 0.5), "rules-v1")
+    assert (game["vps"], game["vps_text"], game["reader"]) == ("0.0", str(5 * 3 * 2 * 0.5), "rules-v2")
     assert "^" not in calbench("eval", "--team", "imap", "--limit", 1).out
 
 
