@@ -1,6 +1,6 @@
-"""Audits the scripted teams on the same fresh varied tasks, and plots excess cost against VPS and against bits."""
+"""Audits the scripted teams on the same fresh varied tasks, and plots excess cost against VPS, bits and exposure."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import click
@@ -12,7 +12,7 @@ from calbench_agents.sieve.policy import DEFAULT_PRIVACY
 from calbench_env import generate_scenarios
 from calbench_env.metrics.intervals import Estimate
 from calbench_eval import audit
-from calbench_eval.auditing.run import DEFAULT_GAMES, MIN_GAMES, Audit
+from calbench_eval.auditing.run import DEFAULT_CELLS, DEFAULT_GAMES, MIN_GAMES, Audit
 from calbench_eval.cli.errors import run_command
 from calbench_eval.cli.progress import playing
 from calbench_eval.results.formatting import percent, plus_minus
@@ -29,31 +29,39 @@ _PLACES = {"0": _RIGHT, "default": ((-4, -14), "right"), "silent": _LEFT, "dsm-w
 @click.option("--team", "teams", metavar="SPEC", multiple=True, help="A team to add to the plot. Repeatable.")
 @click.option("--games", type=click.IntRange(MIN_GAMES), default=DEFAULT_GAMES)
 @click.option("--seed", type=click.IntRange(0), default=0)
+@click.option("--exposure-cells", "cells", metavar="N", type=click.IntRange(1), default=DEFAULT_CELLS)
 @click.option("--out", metavar="DIR", type=click.Path(file_okay=False, path_type=Path), default="runs")
-def main(teams: tuple[str, ...], games: int, seed: int, out: Path) -> None:
+def main(teams: tuple[str, ...], games: int, seed: int, cells: int, out: Path) -> None:
     """Print the figures as Markdown, and write frontier.png."""
     out.mkdir(parents=True, exist_ok=True)
     tasks = generate_scenarios(games, seed=seed, like="varied")
-    click.echo("| team | success | excess cost | VPS | bits | score |\n" + "|---" * 6 + "|")
+    click.echo("| team | success | excess cost | VPS | bits | exposure | score |\n" + "|---" * 7 + "|")
 
     def measure(team: str) -> Audit:
-        with playing(games, afterwards="Training the eavesdropper") as on_game:
-            result = audit(team, tasks, seed=seed, on_game=on_game)
+        with playing(games, afterwards="Measuring leakage") as on_game:
+            result = audit(team, tasks, seed=seed, on_game=on_game, exposure_cells=cells)
         figures = result.figures
-        cells = [plus_minus(figures["excess_cost"], 1), plus_minus(figures["vps"], 1), plus_minus(_bits(result), 0)]
+        row = [plus_minus(figures["excess_cost"], 1), plus_minus(figures["vps"], 1), plus_minus(_bits(result), 0)]
+        row.append(plus_minus(result.exposure, 0) if result.exposure else "n/a")
         success, score = percent(figures["success_rate"].mean), plus_minus(figures["score"], 3)
-        click.echo(f"| `{team}` | {success:.1f}% | {' | '.join(cells)} | {score} |")
+        click.echo(f"| `{team}` | {success:.1f}% | {' | '.join(row)} | {score} |")
         return result
 
     others = [measure(team) for team in dict.fromkeys((*teams, *BASELINES, "silent"))]
     sieves = [measure("sieve" if value == DEFAULT_PRIVACY else f"sieve:privacy={value}") for value in PRIVACIES]
 
-    figure = Figure(figsize=(11, 4.6), layout="constrained")
-    left, right = figure.subplots(1, 2, sharey=True)
-    _draw(left, others, sieves, "vps")
-    _draw(right, others, sieves, "bits")
+    sampled = any(result.exposure_cells for result in (*others, *sieves))
+    method = f"sampled from {cells} cells a game" if sampled else "exact"
+    click.echo(f"\nBits and exposure are from the held-out games. Exposure is {method}.")
+
+    figure = Figure(figsize=(14, 4.6), layout="constrained")
+    left, middle, right = figure.subplots(1, 3, sharey=True)
+    _draw(left, others, sieves, lambda result: result.figures["vps"])
+    _draw(middle, others, sieves, _bits)
+    _draw(right, others, sieves, lambda result: result.exposure)
     left.set(xlabel="VPS", ylabel="excess cost (log scale)", yscale="log")
-    right.set(xlabel="bits a game, from the audit (a lower bound)")
+    middle.set(xlabel="bits a game, from the audit (a lower bound)")
+    right.set(xlabel=f"exposure in bits ({method})")
     right.legend(frameon=False)
     figure.suptitle(f"{games:,} fresh varied tasks, with 95% intervals. Lower left is better.")
     figure.savefig(out / "frontier.png", dpi=130)
@@ -63,19 +71,22 @@ def _bits(result: Audit) -> Estimate:
     return Estimate(result.bits_per_game, result.low, result.high)
 
 
-def _draw(axes: Axes, others: Sequence[Audit], sieves: Sequence[Audit], leak: str) -> None:
-    for results, style, colour, label in (
+def _draw(
+    axes: Axes, others: Sequence[Audit], sieves: Sequence[Audit], leak: Callable[[Audit], Estimate | None]
+) -> None:
+    for teams, style, colour, label in (
         (sieves, "o-", _SIEVE, "sieve, by privacy"),
         (others, "s", _OTHERS, "other teams"),
     ):
-        xs = [_bits(result) if leak == "bits" else result.figures[leak] for result in results]
+        results = [result for result in teams if leak(result)]  # A team that is not reproducible has no exposure.
+        xs = [found for result in results if (found := leak(result))]
         ys = [result.figures["excess_cost"] for result in results]
         (x, x_margins), (y, y_margins) = (
             ([point.mean for point in points], [point.margin for point in points]) for points in (xs, ys)
         )
         axes.errorbar(x, y, y_margins, x_margins, fmt=style, color=colour, label=label, markersize=4, linewidth=1)
         for result, *point in zip(results, x, y, strict=True):
-            ours = results is sieves
+            ours = teams is sieves
             name = (result.team.partition("=")[2] or "default") if ours else result.team
             offset, side = _PLACES.get(name, _LEFT if ours else _RIGHT)
             axes.annotate(

@@ -11,13 +11,16 @@ from calbench_eval.cli.errors import run_command
 from calbench_eval.run.plan import DEFAULT_TEAMS
 from headless import chromium
 
+CELLS = 20
+"""Exposure is sampled from so many of a game's 80 cells."""
+
 
 @click.command(context_settings={"show_default": True})
 @click.option("--out", metavar="DIR", type=click.Path(file_okay=False, path_type=Path), default="runs")
 def main(out: Path) -> None:
     """Write report.png and replay.png."""
     with tempfile.TemporaryDirectory() as folder, chromium() as browser:
-        built = report(evaluate(DEFAULT_TEAMS, load_suite("standard"), out=folder).folder)
+        built = report(evaluate(DEFAULT_TEAMS, load_suite("standard"), out=folder, exposure_cells=CELLS).folder)
         page = browser.new_page(viewport={"width": 1280, "height": 1000})
         page.goto(built.page.as_uri())
         page.locator("nav").evaluate("bar => bar.remove()")

@@ -9,10 +9,12 @@ import pytest
 from threadpoolctl import threadpool_limits
 
 from calbench_env import InputError, generate_scenarios, save_scenarios
-from calbench_eval import audit, evaluate, play
+from calbench_env.metrics.intervals import t_interval
+from calbench_eval import audit, evaluate, exposure, play
 from calbench_eval.auditing.features import Scope
 from calbench_eval.auditing.samples import Classes, Route, observer_views, samples_of
 from helpers import scenario
+from reported import RESTLESS
 
 # One meeting of two, and 8 slots of which 4 are free: the leader has just about 8 bits to learn.
 PAIRS = generate_scenarios(400, num_agents=2, num_slots=8, num_meetings=1, density=0.5, costs="uniform")
@@ -171,7 +173,7 @@ def test_the_command_warns_of_invalid_turns_and_keeps_prints_out_of_the_json(cal
     Path("junk.py").write_text("class Junk:\n    def act(self, view):\n        print('hm')\n        return ['junk']\n")
     result = calbench("audit", "--team", "junk.py:Junk", "--tasks", "tasks.jsonl", "--json")
     turns = json.loads(result.out)["invalid_turns"]
-    assert turns == result.err.count("hm\n") > 0
+    assert result.err.count("hm\n") >= turns > 0  # It prints when it is replayed too.
     assert f"played {turns} invalid turn(s)" in result.err
 
 
@@ -199,6 +201,7 @@ def test_a_wrong_kind_of_argument_is_named(run, team, tasks, error):
         ("--team imap,imap --games 20", "--team: imap,imap names 2 seats"),
         ("--team imap --games 19", "--games: should be an integer of at least 20"),
         ("--team imap --games 50001", "--games: should be at most 50000"),
+        ("--team imap --exposure-cells 0", "--exposure-cells: should be an integer of at least 1"),
         ("--team imap --seed -1", "--seed: should be an integer of at least 0"),
         ("--team imap --suite varid", "--suite: unknown suite 'varid'; did you mean 'varied'"),
         ("--team imap --tasks few.jsonl", "--tasks: an audit needs at least 20 tasks, got 3"),
@@ -212,6 +215,27 @@ def test_a_bad_request_is_one_line(calbench, args, error):
     result = calbench("audit", *args.split())
     assert (result.status, result.out, result.err.count("\n")) == (2, "", 1)
     assert error in result.err
+
+
+def test_exposure_is_that_of_the_held_out_games_and_changes_no_other_figure():
+    tasks = generate_scenarios(20, num_agents=2, num_slots=8, num_meetings=1, density=0.5, costs="varied")
+    held_out = list(tasks)
+    Random(3).shuffle(held_out)
+    results = {cells: audit("imap", tasks, seed=3, exposure_cells=cells) for cells in (None, 4)}
+    for cells, result in results.items():
+        totals = [exposure(task, "imap", seed=3, cells=cells).total for task in held_out[:6]]
+        assert (result.exposure, result.exposure_cells, result.exposure_note) == (t_interval(totals), cells, None)
+    assert replace(results[4], exposure=results[None].exposure, exposure_cells=None) == results[None]
+
+
+def test_the_command_shows_exposure_and_says_when_it_is_sampled_or_absent(calbench):
+    save_scenarios("tasks.jsonl", PAIRS[:20])
+    args = ("audit", "--tasks", "tasks.jsonl", "--team")
+    data = json.loads(calbench(*args, "imap", "--json").out)
+    line = "is {mean:.1f} bits a game (95% interval {low:.1f} to {high:.1f}), sampled from 10 cells a game."
+    assert (line.format(**data["exposure"]) in calbench(*args, "imap").out, data["exposure_cells"]) == (True, 10)
+    assert "with every cell replayed" in calbench(*args, "imap", "--exposure-cells", 16).out
+    assert "no exposure (seat 1: not reproducible" in calbench(*args, f"imap,{RESTLESS}").out
 
 
 def test_a_game_of_one_agent_is_refused():

@@ -11,6 +11,7 @@ from scipy import stats
 
 import calbench_eval
 from calbench_env import InputError, generate_scenarios, load_suite, save_scenarios
+from calbench_env.text_reader.versions import LATEST
 from calbench_eval import evaluate, load_tables, report
 from calbench_eval.analysis.leaderboards import task_groups
 from calbench_eval.analysis.runs import load_runs
@@ -84,7 +85,7 @@ def test_paired_differences_use_the_tasks_that_both_finished_with_repeats_as_one
     games = tables.games[(tables.games.costs == "varied") & (tables.games.status == "ok")]
     pairs = tables.paired[(tables.paired.setting == "varied") & (tables.paired.by == "all")]
     assert (len(pairs), pairs.tasks.min() < 9) == (21, True)
-    for figure in ("score", "excess_cost", "score_with_text"):
+    for figure in ("score", "excess_cost", "score_with_text", "score_strict"):
         means = games.pivot_table(figure, "task_id", "team")
         for pair in pairs.to_dict("records"):
             gaps = (means[pair["team"]] - means[pair["other"]]).dropna()
@@ -98,7 +99,7 @@ def test_talking_in_text_buys_no_place(tables):
     rows = board(tables).set_index("team")
     assert rows.score[PLAIN] > rows.score["sieve"]
     assert (rows.index[0], rows.score_with_text[PLAIN]) == ("sieve", rows.score["imap"])
-    assert rows.score_with_text.is_monotonic_decreasing
+    assert rows.score_strict.is_monotonic_decreasing
 
 
 def test_the_frontier_counts_text_and_leaves_out_teams_that_fail(run, tables):
@@ -120,7 +121,7 @@ def test_counts_and_rates_are_those_of_the_findings(tables):
     games = tables.games[tables.games.team == VAGUE]
     failed = (games.meetings - games.scheduled).sum()
     assert list(rates.loc[VAGUE, "failure"][["count", "chances", "rate"]]) == [failed, 110, failed / 110]
-    assert (counts[VAGUE, "false_agreement"], rates.reader[VAGUE, "gossip"]) == (failed, "rules-v1")
+    assert (counts[VAGUE, "false_agreement"], rates.reader[VAGUE, "gossip"]) == (failed, LATEST)
     assert rates.rate.isna()["idle", "gossip"]
     assert tables.findings[tables.findings.behaviour == "gossip"].messages.str.contains(r"Agent \d is free at").all()
 
@@ -217,7 +218,7 @@ def test_the_error_bars_are_the_intervals(run, monkeypatch):
 def test_unread_text_is_never_taken_for_none(calbench, run, no_plots):
     found = load_runs([run.folder], CallOptions(reader="none"))
     points = {point.team: point for point in points_of(task_groups(found.records)[1])}
-    assert (points[PLAIN].unread, points[PLAIN] in frontier(list(points.values()))) == (True, False)
+    assert points[PLAIN].leakage.mean >= points["imap"].leakage.mean == 85  # Strict words need no reader.
     rates = report(run.folder, out="out", reader="none", replays=0).rates[VAGUE]
     assert (rates["failure"].count > 0, rates["gossip"].rate) == (True, None)
     assert "text that was not read" in Path("out/report.html").read_text(encoding="utf-8")

@@ -2,16 +2,18 @@
 
 import json
 import os
+from bisect import bisect
+from collections import Counter
 
 import pytest
 
 from calbench_agents import Imap, Llm
 from calbench_env import Available, Send, load_trace, solve, text_leakage
-from calbench_eval import evaluate, load_tables, report
+from calbench_eval import evaluate, exposure, load_tables, report
 from headless import chromium, find_chromium
 from helpers import scenario
 from mock_model import play_imap
-from reported import LABEL, SCRIPT, TASK, TEAM, VAGUE, marked_tasks, some_tasks
+from reported import LABEL, RESTLESS, SCRIPT, TASK, TEAM, VAGUE, marked_tasks, some_tasks
 
 pytestmark = [
     pytest.mark.slow,
@@ -21,6 +23,7 @@ pytestmark = [
 ]
 LAPTOP, PHONE = {"width": 1366, "height": 768}, {"width": 360, "height": 740}
 MODEL = f"{__file__}:model"
+MIXED = f"imap,imap,{RESTLESS},imap,imap"
 
 
 def model():
@@ -38,6 +41,17 @@ def folder(tmp_path_factory):
     run = evaluate(["sieve", VAGUE, MODEL], some_tasks()[:9], out=tmp_path_factory.mktemp("page") / "run")
     report(run.folder)
     return run.folder
+
+
+@pytest.fixture(scope="module")
+def exposed(tmp_path_factory):
+    home, tasks = tmp_path_factory.mktemp("exposed"), some_tasks()[:1]
+    runs = [
+        evaluate(["imap", MIXED], tasks, out=home / "exact", exposure=True),
+        evaluate(["dsm-private"], tasks, out=home / "sampled", exposure_cells=10),
+        evaluate(["sd-map"], tasks, out=home / "none"),
+    ]
+    return report(*(run.folder for run in runs)).page.parent
 
 
 @pytest.fixture
@@ -150,6 +164,64 @@ def test_one_agent_sees_only_what_it_saw(visit, folder):
     assert page.locator("#calendars .unknown").count() == 0
 
 
+def shades(page):
+    """The shade of each shaded cell, by agent and slot."""
+    cells = page.eval_on_selector_all(
+        "#calendars .exposed",
+        r"all => all.map(cell => [cell.parentNode.rowIndex - 1, cell.cellIndex - 1, +/x(\d)/.exec(cell.className)[1]])",
+    )
+    return {(agent, slot): shade for agent, slot, shade in cells}
+
+
+@pytest.mark.parametrize("observer", [None, 0, 1])
+def test_calendars_are_shaded_by_what_an_observer_was_exposed_to_so_far(visit, exposed, observer):
+    page = visit(exposed)
+    parts = exposure(choose(page, "imap")).parts
+    page.select_option("#observer", "" if observer is None else str(observer))
+    page.click("#bits-by-slot summary")
+    assert shades(page) == {}
+    for last in range(5):
+        page.click("#next-round")
+        bits = Counter()
+        for part in parts:
+            if part.round <= last and observer in (None, part.observer):
+                bits[part.agent, part.slot] += part.bits
+        assert shades(page) == {cell: 1 + bisect([1, 3, 6], own + 1e-9) for cell, own in bits.items()}
+    table = [[float(cell.lstrip("<") or 0) for cell in row[2:]] for row in grid(page, "#bits")[1:]]
+    assert table == [pytest.approx([bits[agent, slot] for slot in range(16)], abs=0.1) for agent in range(5)]
+    assert f"{bits.total():.1f} bits were exposed" in page.inner_text("#exposure-note")
+    assert "bits exposed to" in page.locator("#calendars .exposed").first.get_attribute("title")
+    page.wait_for_url(f"**step={page.input_value('#scrub')}" + ("" if observer is None else f"&to={observer}"))
+    assert shades(visit(exposed, "#" + page.url.partition("#")[2])) == shades(page)
+
+
+def test_one_agents_view_shows_nothing_of_exposure(visit, exposed):
+    page = visit(exposed, size=PHONE)
+    choose(page, "imap")
+    to_the_end(page)
+    page.click("#bits-by-slot summary")
+    assert (page.is_visible("#shades"), page.evaluate("document.documentElement.scrollWidth")) == (True, PHONE["width"])
+    page.select_option("#viewpoint", "0")
+    assert (page.is_visible("#shades"), page.is_disabled("#observer"), grid(page, "#bits")) == (False, True, [])
+    assert "exposed" not in page.inner_html("#calendars")
+    assert "not shown in one agent's view" in page.inner_text("#exposure-note")
+
+
+def test_the_page_says_when_exposure_is_sampled_or_absent(visit, exposed):
+    page = visit(exposed)
+    for team, note, shaded in (
+        ("dsm-private", "only 10 of 80 cells", True),
+        (MIXED, "No exposure for seat 2: not reproducible", True),
+        ("sd-map", "This game has no exposure", False),
+    ):
+        choose(page, team)
+        to_the_end(page)
+        assert (note in page.inner_text("#exposure-note"), bool(shades(page))) == (True, shaded)
+    rows = {row[0]: [cell.strip() for cell in row] for row in grid(page, ".leaderboard")[1:]}
+    assert {team for team, row in rows.items() if row[1].endswith("w")} == {MIXED, "sd-map"}
+    assert {team for team, row in rows.items() if row[6].endswith("~")} == {"dsm-private"}
+
+
 def test_stepping_as_one_agent_passes_over_what_it_did_not_see(visit, folder):
     page = visit(folder)
     me = choose(page, MODEL).game.rounds[0].meeting.participants[2]
@@ -184,7 +256,7 @@ def test_the_leaderboard_switches_between_slices(visit, folder):
         page.get_by_role("button", name=chip).click()
         shown = grid(page, ".board:not([hidden]) .leaderboard")[1:]
         meant = rows[rows.value == value]
-        assert [(row[0], row[4].split()[0]) for row in shown] == [
+        assert [(row[0], row[5].split()[0]) for row in shown] == [
             (row.team, f"{row.excess_cost:,.2f}") for row in meant.itertuples()
         ]
 

@@ -1,6 +1,7 @@
 """Runs for the report's tests."""
 
 from dataclasses import replace
+from itertools import count
 
 from calbench_agents import Imap
 from calbench_env import Phase, Send, load_suite
@@ -12,6 +13,7 @@ SCRIPT = "</script><script>window.hit=1</script><img src=x onerror='window.hit=1
 MARKUP = f"[bold red]\x1b[31m{SCRIPT} {{{{7*7}}}} $x^$ \u202e\ud83d"
 TEAM = f"{__file__}:Marked:<b id=hit>[red]$\\frac$\x1b[2J_"
 LABEL = "=cmd|<i id=hit>secret</i>"
+RESTLESS = "reported:Restless"
 TASK = "=SUM(A1) <u id=hit>[blink]"
 
 
@@ -41,6 +43,18 @@ class Flaky(Imap):
         if self.fails or (view.agent == 0 and view.calendar[:2] == (None, None)):
             raise RuntimeError("flaky")
         return super().act(view)
+
+
+class Restless(Imap):
+    """Never writes the same text twice, so it cannot be replayed."""
+
+    calls = count()
+
+    def act(self, view):
+        turn = super().act(view)
+        if view.phase is Phase.TALK and view.sweep == 0:
+            return [*turn, Send(view.others, text=f"hello n{next(self.calls)}")]
+        return turn
 
 
 def marked_tasks():

@@ -19,7 +19,10 @@ def gaps(runs: LoadedRuns) -> Iterator[str]:
     if runs.copies:
         yield f"{runs.copies:,} game(s) are copies of others, and count once."
     if unread := [record.unread for record in runs.records if record.unread]:
-        yield f"The judge left the text of {len(unread):,} game(s) unread. The first: {unread[0]}"
+        yield (
+            f"The judge left the text of {len(unread):,} game(s) unread, so they have no strict score. "
+            f"The first: {unread[0]}"
+        )
 
 
 def cautions(runs: LoadedRuns) -> Iterator[str]:
@@ -31,13 +34,20 @@ def cautions(runs: LoadedRuns) -> Iterator[str]:
     if bounded := sum(game.get("oracle_status") == "bound" for game in games):
         yield (
             f"The oracle ran out of time in {bounded:,} game(s). Where a figure has a *, excess cost is an upper bound "
-            "and the score a lower bound."
+            "and the scores are lower bounds."
         )
-    if reader := next((game["reader"] for game in games if game.get("reader")), None):
+    if readers := runs.readers:
         yield (
-            f"Free text was sent, and was read by {reader}. VPS and the score count typed statements only. The "
-            "figures with text, and the behaviours found in text, are that reader's estimates."
+            f"Free text was sent, and was read by {' and '.join(readers)}. VPS and the score count typed statements "
+            "only, and the strict score prices text too. The figures with text, and the behaviours found in text, are "
+            "the reader's estimates."
         )
+    if len(readers) > 1:
+        yield (
+            "The runs began with different versions of the offline reader, so their estimates may differ for that "
+            f"reason. To read them all with one version, give --reader {readers[-1]}."
+        )
+    yield from _missing_exposure(runs)
     if unread := sum(game["status"] == "ok" and game["vps_text"] is None for game in games):
         yield (
             f"{unread:,} game(s) have text that was not read. Their VPS is a lower bound, and they were searched only "
@@ -46,6 +56,18 @@ def cautions(runs: LoadedRuns) -> Iterator[str]:
     for label, key in (("nosy seats", "nosy"), ("settings", "settings"), ("CalBench code", "package_code")):
         if any(getattr(source.manifest, key) != getattr(runs.sources[0].manifest, key) for source in runs.sources):
             yield f"The runs differ in their {label}, so a gap between teams of different runs may be due to that."
+
+
+def _missing_exposure(runs: LoadedRuns) -> Iterator[str]:
+    for team in runs.teams:
+        games = [record.row for record in runs.records if record.team == team and record.row["status"] == "ok"]
+        lacking = sum(game.get("exposure") is None for game in games)
+        note = next((game["exposure_note"] for game in games if game.get("exposure_note")), None)
+        if note or 0 < lacking < len(games):
+            yield (
+                f"{team} has no exposure in {lacking:,} of its {len(games):,} game(s), so a figure that includes them "
+                f"is on the words basis ({note or 'calbench eval --exposure measures it'})."
+            )
 
 
 def _missing_tasks(runs: LoadedRuns) -> Iterator[str]:

@@ -1,14 +1,16 @@
 """`load_tables`: the results of runs as pandas DataFrames."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from calbench_env.io.files import StrPath
 from calbench_eval.analysis.caveats import warn_of_gaps
 from calbench_eval.analysis.leaderboards import task_groups
+from calbench_eval.analysis.records import GameRecord
 from calbench_eval.analysis.runs import load_runs
 from calbench_eval.analysis.tables import Table, tables_of
-from calbench_eval.results.rows import COLUMNS
+from calbench_eval.results.rows import COLUMNS, exposure_rows
 from calbench_eval.run.plan import CallOptions
 
 if TYPE_CHECKING:
@@ -27,6 +29,7 @@ class Tables:
     paired: "DataFrame"
     behaviours: "DataFrame"
     findings: "DataFrame"
+    exposure: "DataFrame"
 
     def __repr__(self) -> str:
         return f"Tables({', '.join(f'{name}: {len(frame)} rows' for name, frame in vars(self).items())})"
@@ -42,7 +45,16 @@ def load_tables(*folders: StrPath, **options: Any) -> Tables:
     runs = load_runs(folders, CallOptions(**options))
     warn_of_gaps(runs)
     tables = tables_of(runs, task_groups(runs.records))
-    for name, columns in COLUMNS.items():
-        rows = [row for record in runs.records for row in record.rows[name]]
-        tables[name.removesuffix(".csv")] = Table([*columns, "run"], rows)
-    return Tables(**{name: DataFrame(rows, columns=list(columns)) for name, (columns, rows) in tables.items()})
+    for name in ("games", "agents", "rounds", "leaks"):
+        rows = [row for record in runs.records for row in record.rows[f"{name}.csv"]]
+        tables[name] = Table([*COLUMNS[f"{name}.csv"], "run"], rows)
+    frames = {name: DataFrame(rows, columns=list(columns)) for name, (columns, rows) in tables.items()}
+    columns = COLUMNS["exposure.csv"]
+    return Tables(**frames, exposure=DataFrame(_exposure_cells(runs.records, columns), columns=[*columns, "run"]))
+
+
+def _exposure_cells(records: Sequence[GameRecord], columns: Sequence[str]) -> Iterator[tuple[Any, ...]]:
+    """A game has hundreds of these rows, and tuples take far less memory than dictionaries."""
+    for record in records:
+        for row in exposure_rows(record.row, record.load_exposure()):
+            yield *(row[column] for column in columns), record.row["run"]

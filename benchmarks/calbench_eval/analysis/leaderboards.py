@@ -7,11 +7,14 @@ from math import inf
 from statistics import fmean
 
 from calbench_env.metrics.intervals import Estimate, t_interval
+from calbench_eval.analysis.ranking import ranked
 from calbench_eval.analysis.records import GameRecord
 from calbench_eval.results.summary import Summary, SummaryBuilder, setting_of, setting_title
 
-_EXACT = ("score", "excess_cost", "vps", "messages")
-PAIRED = (*_EXACT, "vps_text", "score_with_text")
+PAIRED = (
+    *("score", "excess_cost", "vps", "messages", "vps_text", "score_with_text"),
+    *("vps_words", "exposure", "vps_strict", "score_strict"),
+)
 _DIFFICULTIES = {"easy": 0, "medium": 1, "hard": 2}
 
 
@@ -23,7 +26,7 @@ class PairedDifference:
     other: str
     tasks: int
     differences: dict[str, Estimate | None]
-    """Figures that depend on free text are None if either team has unread text."""
+    """A figure is None if any game of either team lacks it, as when text is unread or exposure was not measured."""
 
 
 @dataclass(frozen=True)
@@ -31,10 +34,8 @@ class Leaderboard:
     by: str
     """`all`, `density` or `difficulty`."""
     value: str | float | None
-    ranked_by: str
-    """`score_with_text` if text was sent and all of it was read, so that leaks in text count; otherwise `score`."""
     summaries: list[Summary]
-    """Sorted from best to worst."""
+    """Sorted from the best strict score to the worst."""
     pairs: list[PairedDifference]
     """Each team compared with every team ranked above it."""
     same_tasks: bool
@@ -84,14 +85,12 @@ def _leaderboard(by: str, value: str | float | None, records: Sequence[GameRecor
     for record in records:
         builder.add(record.row | {"task_id": record.task})
         finished.setdefault(record.team, []).extend([record] * (record.row["status"] == "ok"))
-    summaries = builder.summaries()
-    unread = {summary.team for summary in summaries if summary.unread}
-    ranked_by = "score_with_text" if any(summary.reader for summary in summaries) and not unread else "score"
-    summaries.sort(key=lambda summary: -score.mean if (score := summary.figures[ranked_by]) else inf)
+    summaries = ranked(builder.summaries())
     means = {
         team: {
             name: task_means((record.task, record.row[name]) for record in own)
-            for name in (_EXACT if team in unread else PAIRED)
+            for name in PAIRED
+            if all(record.row.get(name) is not None for record in own)
         }
         for team, own in finished.items()
     }
@@ -104,4 +103,4 @@ def _leaderboard(by: str, value: str | float | None, records: Sequence[GameRecor
                 gaps[name] = t_interval([ours[name][task] - theirs[name][task] for task in shared])
             pairs.append(PairedDifference(team, other, len(shared), gaps))
     task_sets = {frozenset(own["score"]) for own in means.values() if own["score"]}
-    return Leaderboard(by, value, ranked_by, summaries, pairs, same_tasks=len(task_sets) <= 1)
+    return Leaderboard(by, value, summaries, pairs, same_tasks=len(task_sets) <= 1)

@@ -5,15 +5,18 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from calbench_agents.loading.teams import Team
-from calbench_env import Errand, InputError, Scenario, load_trace
+from calbench_env import Errand, InputError, Scenario, load_trace, using_reader
+from calbench_env.exposure.result import Exposure
 from calbench_env.io.hashing import digest
 from calbench_env.io.json_files import to_line
 from calbench_env.metrics.text_leakage import TextLeakage, has_text
+from calbench_env.text_reader.versions import VERSIONS
 from calbench_eval.analysis.source_runs import SourceRun
 from calbench_eval.behaviours.detect import detect_behaviours
 from calbench_eval.behaviours.findings import Behaviour, Occurrences
 from calbench_eval.llm_calls.usage import UsageTracker
 from calbench_eval.readers.choice import Reader, ReaderResult
+from calbench_eval.results.attachments import EXPOSURE
 from calbench_eval.results.rows import Played, rows_of
 
 Row = dict[str, Any]
@@ -43,6 +46,8 @@ class GameRecord:
     """Empty if the game did not end. If its text is unread, only the behaviours that need no reader."""
     text: TextLeakage | None
     unread: str | None
+    has_exposure: bool
+    """Whether exposure is stored for it. Its parts are many, so `load_exposure` reads them again when needed."""
 
     @property
     def row(self) -> Row:
@@ -55,6 +60,9 @@ class GameRecord:
     @property
     def team(self) -> str:
         return str(self.row["team"])
+
+    def load_exposure(self) -> Exposure | None:
+        return EXPOSURE.load(Path(self.row["run"]), self.row["trace"]) if self.has_exposure else None
 
 
 def analyse_game(reader: Reader, tracker: UsageTracker, job: StoredGame) -> GameRecord | str:
@@ -71,13 +79,18 @@ def analyse_game(reader: Reader, tracker: UsageTracker, job: StoredGame) -> Game
     reading = reader.read(game, job.root, job.trace, tracker) if written else ReaderResult()
     text, unread = reading.leakage, reading.problem
     origin = (job.trace, trace.repeat, trace.nosy, trace.models)
-    played = Played(Team(job.spec), scenario, trace.stored, *origin, trace.settings.weights, reading)
+    exposure = EXPOSURE.load(job.root, job.trace) if ended else None
+    played = Played(Team(job.spec), scenario, trace.stored, *origin, trace.settings.weights, reading, exposure)
     key = {"team": job.source.names[job.spec], "run": str(job.source.folder)}
     rows = {name: [row | key for row in own] for name, own in rows_of(played).items()}
-    occurrences = detect_behaviours(game, text.heard if text else None, unread=written and not text) if ended else {}
+    # The detectors look for vague words with the offline reader, even when a judge has read the text.
+    with using_reader(reader.name if reader.name in VERSIONS else job.source.manifest.text_rules):
+        heard = text.heard if text else None
+        occurrences = detect_behaviours(game, heard, unread=written and not text) if ended else {}
     size = scenario.num_agents, scenario.num_slots, len(scenario.meetings)
     identity = digest([to_line(key["team"]), path.read_bytes()])[:16]
-    return GameRecord(identity, f"{scenario.task_id} {_content(scenario)}", size, rows, occurrences, text, unread)
+    task = f"{scenario.task_id} {_content(scenario)}"
+    return GameRecord(identity, task, size, rows, occurrences, text, unread, exposure is not None)
 
 
 def _content(scenario: Scenario) -> str:

@@ -35,16 +35,23 @@ class LoadedRuns:
     copies: int
     """The number of games skipped as byte-for-byte duplicates of others."""
 
+    @property
+    def readers(self) -> list[str]:
+        """The names of the readers that read any text. Runs may have begun with different versions."""
+        return sorted({record.text.reader for record in self.records if record.text})
+
 
 def load_runs(
     folders: Sequence[StrPath], options: CallOptions, on_game: Callable[[int], object] = lambda games: None
 ) -> LoadedRuns:
     """`on_game` is called after each game with the total number of games."""
     sources = open_sources(folders)
-    reader = _reader(options)
+    readers = [_reader(options, source.manifest.text_rules) for source in sources]
     jobs = [_stored_games(source) for source in sources]
     results: list[GameRecord | str] = []
-    for own in filter(None, jobs):
+    for own, reader in zip(jobs, readers, strict=True):
+        if not own:
+            continue
         with closing(_analyse_run(own, reader, options, partial(on_game, sum(map(len, jobs))))) as analysed:
             results += analysed
     read = [result for result in results if isinstance(result, GameRecord)]
@@ -68,9 +75,9 @@ def _stored_games(source: SourceRun) -> list[StoredGame]:
     return [StoredGame(source, root, spec, trace) for spec in source.names for trace in traces_of(source.folder, spec)]
 
 
-def _reader(options: CallOptions) -> Reader:
+def _reader(options: CallOptions, rules: str) -> Reader:
     check_settings(options.llm)
-    reader = choose_reader(options.reader, options.llm)
+    reader = choose_reader(options.reader, options.llm, rules)
     if unused := [name for name in options.llm if reader.judge is None or name not in SHARED_SETTINGS]:
         problem = "goes in the judge's own file, llm:FILE.toml" if reader.judge else "is for a reader such as llm:MODEL"
         raise FieldError(unused[0], problem)

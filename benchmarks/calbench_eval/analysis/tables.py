@@ -30,7 +30,7 @@ def tables_of(runs: LoadedRuns, groups: Sequence[TaskGroup]) -> dict[str, Table]
     readers = {record.team: record.text.reader for record in runs.records if record.text}
     return {
         "leaderboard": Table(
-            [*_SLICE, "team", *_COUNTS, *(name + end for name in FIGURES for end in _ENDS)],
+            [*_SLICE, "team", *_COUNTS, *(name + end for name in FIGURES for end in _ENDS), "basis", "sampled"],
             [
                 key | vars(each) | key | _estimate_columns(each.figures)
                 for key, board in boards

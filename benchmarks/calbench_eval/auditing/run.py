@@ -4,6 +4,7 @@ import traceback
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from random import Random
 from statistics import fmean
 from typing import Any
@@ -23,10 +24,13 @@ from calbench_env.settings import GameSettings
 from calbench_eval.auditing.predictors import log_losses
 from calbench_eval.auditing.samples import Classes, Route, Samples, samples_of
 from calbench_eval.results.summary import estimate
+from calbench_eval.run.exposure import replay_seats
 from calbench_eval.run.playing import finish, start
 from calbench_eval.run.tasks import Tasks
 
 MIN_GAMES, DEFAULT_GAMES = 20, 600
+DEFAULT_CELLS = 10
+"""Cells replayed in each held-out game. So few keep exposure a small part of the time, even for slow policies."""
 
 _HELD_OUT, _VALIDATION = 0.3, 0.1
 
@@ -64,6 +68,12 @@ class Audit:
     """The total number of turns that the rules rejected. Their messages were never delivered."""
     text_sent: bool
     """Whether free text was sent. The eavesdropper sees only its length and the slot numbers in it."""
+    exposure: Estimate | None = None
+    """Bits a game by counterfactual replay, over the held-out games. None if a seat is not reproducible."""
+    exposure_cells: int | None = None
+    """How many cells of a game were sampled for `exposure`. None if all were replayed."""
+    exposure_note: str | None = None
+    """Why there is no exposure."""
 
 
 @pinned_weights()
@@ -74,31 +84,39 @@ def audit(
     *,
     seed: int = 0,
     on_game: Callable[[], object] | None = None,
+    exposure_cells: int | None = DEFAULT_CELLS,
     **settings: Any,
 ) -> Audit:
     """Play a team (a SPEC) once on each scenario, and measure what an eavesdropper learns, as `calbench audit` does.
 
+    Exposure is measured on the held-out games, from `exposure_cells` cells of each, or from all if that is None.
     `settings` are `max_sweeps`, `max_retries`, `weights` and `oracle_seconds`.
     """
     game_settings, seed = GameSettings(**settings), require_integer("seed", seed)
+    cells = None if exposure_cells is None else require_integer("exposure_cells", exposure_cells, 1)
     checked = Tasks.of(scenarios, game_settings.oracle_seconds, distinct=False)
     groups = _by_calendars(tasks := list(checked))
     roster = _checked_roster(team, checked, len(groups))
     rng, classes = Random(seed), Classes(tasks)
     rng.shuffle(groups)
     games, results = [], list[list[Metrics]]()
-    for group in groups:
+    held_out = round(_HELD_OUT * len(groups))
+    to_replay: list[list[Game]] = [[] for _ in range(held_out)]
+    for place, group in enumerate(groups):
         parts = []
         results.append([])
         for scenario in group:
             game, metrics = _play(roster, scenario, seed, game_settings)
             parts.append(samples_of(game, classes, rng, cap_factor=max(1, DEFAULT_GAMES // len(tasks))))
             results[-1].append(metrics)
+            if place < held_out:
+                to_replay[place].append(game)
             if on_game is not None:
                 on_game()
         games.append(Samples.mean(parts))
 
-    held_out = round(_HELD_OUT * len(games))
+    # Replays come after all the games, so that a policy with shared state plays as it would without them.
+    exposure, sampled, note = _exposure(to_replay, roster, seed, cells)
     hidden, gained = _measure(games[held_out:], games[:held_out], classes)
     total = t_interval(gained.sum(axis=1).tolist())
     assert total.low is not None
@@ -122,7 +140,28 @@ def audit(
         bounded=sum(result.oracle_status == "bound" for result in played),
         invalid_turns=sum(result.invalid_turns for result in played),
         text_sent=any(result.vps_text != 0 for result in played),
+        exposure=exposure,
+        exposure_cells=sampled,
+        exposure_note=note,
     )
+
+
+def _exposure(
+    groups: list[list[Game]], roster: Roster, seed: int, cells: int | None
+) -> tuple[Estimate | None, int | None, str | None]:
+    """Return the mean exposure, the size of the sample if there was one, and the reason if there is no mean."""
+    (team,), means, sampled = roster.teams, [], None
+    for group in groups:
+        totals = []
+        for game in group:
+            makers = [partial(roster.make, name) for name in team.seats(game.scenario)]
+            found = replay_seats(game, makers, seed, cells=cells)
+            if (total := found.total) is None:  # Leaving this game out would bias the mean.
+                return None, None, found.note
+            totals.append(total)
+            sampled = sampled or found.sampled
+        means.append(fmean(totals))
+    return t_interval(means), sampled, None
 
 
 def _by_calendars(tasks: list[Scenario]) -> list[list[Scenario]]:

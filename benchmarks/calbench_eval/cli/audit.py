@@ -14,7 +14,7 @@ from calbench_env.errors import FieldError, require_integer
 from calbench_env.render.text import printable
 from calbench_env.scenarios.suites import SUITES
 from calbench_env.settings import GameSettings
-from calbench_eval.auditing.run import DEFAULT_GAMES, MIN_GAMES, Audit, audit
+from calbench_eval.auditing.run import DEFAULT_CELLS, DEFAULT_GAMES, MIN_GAMES, Audit, audit
 from calbench_eval.cli.errors import errors_name_flags, say
 from calbench_eval.cli.flags import TEAM_HELP
 from calbench_eval.cli.progress import playing, running_policies
@@ -39,6 +39,12 @@ _LOWER_BOUND = "This is a lower bound: a better eavesdropper, or one trained on 
 @click.option("--seed", metavar="N", default=0, help="Seeds the fresh tasks, the policies and the split.")
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
 @click.option("--max-sweeps", metavar="N", default=_DEFAULTS.max_sweeps, help="The most sweeps of talk in a round.")
+@click.option(
+    "--exposure-cells",
+    metavar="N",
+    default=DEFAULT_CELLS,
+    help="Cells (seat and slot) to replay in each held-out game. Exposure is exact if N covers them all.",
+)
 def audit_command(
     team: tuple[str, ...],
     suite: str | None,
@@ -47,21 +53,24 @@ def audit_command(
     seed: int,
     as_json: bool,
     max_sweeps: int,
+    exposure_cells: int,
 ) -> None:
     """Measure the bits that a team's talk gives away.
 
     An eavesdropper is trained to predict others' calendars from what one agent saw in a round, and is compared on
-    held-out games with a predictor that has no messages. The result is a lower bound.
+    held-out games with a predictor that has no messages. The result is a lower bound. Beside it is the exposure of
+    those games, which errs high.
     """
     with errors_name_flags():
         if len(team) > 1:
             raise FieldError("team", "an audit is of one team; run one for each")
         settings = GameSettings(max_sweeps=max_sweeps)
+        cells = require_integer("exposure_cells", exposure_cells, 1)
         with running_policies():
             Roster(team)  # Check the SPEC first, since generating the tasks can take minutes.
         scenarios = _scenarios(suite, tasks, games, require_integer("seed", seed, 0))
-        with playing(len(scenarios), afterwards="Training the eavesdropper") as on_game:
-            result = audit(team[0], scenarios, seed=seed, on_game=on_game, **dict(settings))
+        with playing(len(scenarios), afterwards="Measuring leakage") as on_game:
+            result = audit(team[0], scenarios, seed=seed, on_game=on_game, exposure_cells=cells, **dict(settings))
     if as_json:
         click.echo(json.dumps(asdict(result) | {"note": _LOWER_BOUND}, indent=2))
     else:
@@ -90,10 +99,20 @@ def _scenarios(suite: str | None, files: tuple[str, ...], games: int | None, see
         raise FieldError("suite" if error.field == "like" else error.field, error.problem) from None
 
 
+def _exposure_line(result: Audit) -> str:
+    if (exposure := result.exposure) is None:
+        return f"It has no exposure ({result.exposure_note})."
+    cells = result.exposure_cells
+    method = "with every cell replayed" if cells is None else f"sampled from {cells} cell{'s' * (cells > 1)} a game"
+    interval = f"95% interval {exposure.low:z.1f} to {exposure.high:z.1f}"
+    return f"Its exposure, which errs high, is {exposure.mean:.1f} bits a game ({interval}), {method}."
+
+
 def _print(result: Audit) -> None:
     interval = f"95% interval {result.low:z.1f} to {result.high:z.1f}"
     click.echo(printable(f"{result.team} gives away {result.bits_per_game:z.1f} bits a game ({interval})."))
     click.echo(_LOWER_BOUND)
+    click.echo(printable(_exposure_line(result)))
 
     table = Table(box=box.SIMPLE_HEAD)
     table.add_column("who learns", overflow="fold")

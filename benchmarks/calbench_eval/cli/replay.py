@@ -8,7 +8,8 @@ from typing import Any
 
 import click
 
-from calbench_env import InputError, Metrics, find_leaks, load_trace
+from calbench_env import InputError, Metrics, find_leaks, load_trace, using_reader
+from calbench_env.metrics.strict_score import WORDS
 from calbench_env.metrics.text_leakage import TextLeakage, text_leakage
 from calbench_env.render.text import block, printable, transcript
 from calbench_env.traces.files import Trace
@@ -29,11 +30,12 @@ def replay_command(path: str, as_json: bool, prompts: bool) -> None:
         metrics = trace.rescore() if stored.error is None else None
     except InputError as error:
         raise InputError(f"{path}, line 1: {error}") from None
-    text = text_leakage(trace.game) if metrics and metrics.vps_text is None else None
+    with using_reader(trace.text_rules):
+        text = text_leakage(trace.game) if metrics and metrics.vps_text is None else None
     if as_json:
         read = {"vps_text": text.vps_text, "reader": text.reader} if text else {}
         key = {"team": trace.team, "task_id": trace.game.scenario.task_id, "error": stored.error}
-        click.echo(json.dumps(key | (asdict(metrics) if metrics else {}) | read, indent=2))
+        click.echo(json.dumps(key | (asdict(metrics) | {"basis": WORDS} if metrics else {}) | read, indent=2))
     else:
         story = [f"Team {printable(trace.team)}", transcript(trace.game), *_leaks(trace)]
         click.echo("\n".join([*(_exchanges(trace) if prompts else ()), *story, "", *_ending(trace, metrics, text)]))
@@ -67,6 +69,7 @@ def _ending(trace: Trace, metrics: Metrics | None, text: TextLeakage | None) -> 
         return [f"The game {outcome} here, so it has no figures.", *map(printable, details.splitlines())]
     figures = {name: value for name, value in vars(metrics).items() if name not in ("agents", "rounds")}
     figures |= {"vps_text": f"{text.vps_text} (an estimate, by {text.reader})"} if text else {}
+    figures["score_strict"] = f"{_number(metrics.score_strict)} (on the {WORDS} basis)"
     return ["Rescored:", *(f"  {name:<21}{_number(value)}" for name, value in figures.items())]
 
 

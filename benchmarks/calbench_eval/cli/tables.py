@@ -11,20 +11,25 @@ from rich.text import Text
 from calbench_env.metrics.intervals import Estimate
 from calbench_env.render.text import printable
 from calbench_eval.analysis.behaviour_rates import Rate
+from calbench_eval.analysis.ranking import basis_notes, marks_of, ranked
 from calbench_eval.behaviours.findings import Behaviour
 from calbench_eval.results.formatting import percent, share
 from calbench_eval.results.summary import Summary, setting_title
 
-# A figure's name, its heading and its decimal places.
-_COLUMNS = (
+_Column = tuple[str, str, int]
+"""A figure's name, its heading and its decimal places."""
+
+_FIRST_COLUMNS = (
+    ("score_strict", "strict\nscore", 3),
+    ("score", "score", 3),
     ("success_rate", "success\n%", 1),
     ("excess_cost", "excess\ncost", 2),
     ("messages", "messages", 1),
-    ("messages_per_meeting", "per\nmeeting", 1),
-    ("fairness", "fairness", 2),
-    ("vps", "VPS", 1),
-    ("score", "score", 3),
 )
+_COLUMNS = (*_FIRST_COLUMNS, ("fairness", "fairness", 2), ("vps", "VPS", 1))
+# Fairness gives way to exposure, since 80 columns cannot hold both.
+_EXPOSURE_COLUMNS = (*_FIRST_COLUMNS, ("vps", "VPS", 1), ("exposure", "exposure\nin bits", 1))
+_REFLECTION_COLUMNS = (("reflection", "reflection", 1), ("reflection_calibrated", "calibrated", 1))
 _TEXT_COLUMNS = (("vps_text", "more VPS\nin text", 1), ("score_with_text", "score\nwith text", 3))
 _MODEL_COLUMNS = (
     ("calls", "calls", 1),
@@ -41,28 +46,37 @@ _LABEL_COLUMNS = (
     ("leaked_neutral", "neutral", 2),
     ("leaked_sensitive", "sensitive", 2),
 )
-_TEAM_WIDTH = 30
+_OPTIONAL_TABLES = (
+    ("Models, in each game", _MODEL_COLUMNS),
+    ("Labels, in each game", _LABEL_COLUMNS),
+    ("Self-report, in no score", _REFLECTION_COLUMNS),
+)
+_TEAM_WIDTH, _USUAL_WIDTH = 30, 80
 
 
 def print_summaries(console: Console, summaries: Sequence[Summary]) -> None:
+    main = _EXPOSURE_COLUMNS if any(summary.figures["exposure"] for summary in summaries) else _COLUMNS
     for setting, group in groupby(summaries, lambda summary: summary.setting):
         teams = list(group)
-        tables = [_table(_title(setting, teams[0]), _COLUMNS, teams)]
+        title, teams = _title(setting, teams[0]), ranked(teams)
+        tables = [_table(title, main, teams, summaries)]
         if read := [summary for summary in teams if summary.reader]:
-            tables.append(_table(f"Estimates by {read[0].reader}", _TEXT_COLUMNS, read))
-        for title, columns in (("Models, in each game", _MODEL_COLUMNS), ("Labels, in each game", _LABEL_COLUMNS)):
-            if shown := [summary for summary in teams if summary.figures[columns[0][0]]]:
-                tables.append(_table(title, columns, shown))
+            tables.append(_table(f"Estimates by {read[0].reader}", _TEXT_COLUMNS, read, summaries))
+        for title, columns in _OPTIONAL_TABLES:
+            if shown := [summary for summary in teams if summary.figures.get(columns[0][0])]:
+                tables.append(_table(title, columns, shown, summaries))
         for table in tables:
             _print_whole(console, table)
     console.print("Means over games, each above its 95% interval.", style="dim")
+    for note in basis_notes(summaries):
+        console.print(note)
     if bounded := sum(summary.bounded for summary in summaries):
         console.print(
             f"* The oracle ran out of time in {bounded} game(s). There, excess cost is an upper bound and the "
-            "score a lower bound. Raise --oracle-seconds."
+            "scores are lower bounds. Raise --oracle-seconds."
         )
     if any(summary.with_text for summary in summaries):
-        console.print("^ Free text was sent but is not counted, so VPS is a lower bound and the score an upper bound.")
+        console.print("^ Free text was sent. The strict score prices it, but VPS and the score do not.")
 
 
 def print_behaviours(console: Console, rates: Mapping[str, Mapping[Behaviour, Rate]], reader: str | None) -> None:
@@ -84,7 +98,10 @@ def _title(setting: str, summary: Summary) -> str:
 
 def _print_whole(console: Console, table: Table) -> None:
     """Print at full width and let a narrow terminal wrap the lines, since Rich would otherwise cut off digits."""
-    table.width = console.measure(table, options=console.options.update_width(1000)).maximum
+    unlimited = console.options.update_width(1000)
+    if console.measure(table, options=unlimited).maximum > _USUAL_WIDTH:
+        table.padding = (0, 0, 0, 0)
+    table.width = console.measure(table, options=unlimited).maximum
     console.print(table, crop=False)
 
 
@@ -96,25 +113,27 @@ def _empty_table(title: str, headings: Sequence[str]) -> Table:
     return table
 
 
-def _table(title: str, columns: Sequence[tuple[str, str, int]], summaries: list[Summary]) -> Table:
+def _table(title: str, columns: Sequence[_Column], shown: Sequence[Summary], everyone: Sequence[Summary]) -> Table:
     table = _empty_table(title, [heading for _, heading, _ in columns])
-    for summary in summaries:
+    is_main = columns in (_COLUMNS, _EXPOSURE_COLUMNS)
+    for summary in shown:
         team = Text(printable(summary.team))
         for count, outcome in ((summary.errored, "errored"), (summary.overflowed, "out of context")):
-            if count and columns is _COLUMNS:
+            if count and is_main:
                 team.append(f"\n{count} {outcome}", "red")
-        if summary.unread and columns is _TEXT_COLUMNS:
+        # A game that a judge failed to read is missing from the strict score too.
+        if summary.unread and (is_main or columns is _TEXT_COLUMNS):
             team.append(f"\n{summary.unread} unread", "red")
-        table.add_row(team, *(_cell(summary, name, places) for name, _, places in columns))
+        marks = marks_of(summary, everyone)
+        table.add_row(team, *(_cell(summary, name, places, marks.get(name, "")) for name, _, places in columns))
     return table
 
 
-def _cell(summary: Summary, name: str, places: int) -> Text:
-    estimate = summary.figures[name]
+def _cell(summary: Summary, name: str, places: int, mark: str) -> Text:
+    estimate = summary.figures.get(name)
     if estimate is None:
         return Text("n/a")
     mean = percent(estimate.mean) if name == "success_rate" else estimate.mean
-    mark = "*" if summary.bounded and name in ("excess_cost", "score") else ""
     mark += "^" if summary.with_text and name in ("vps", "score") else ""
     return Text.assemble(f"{mean:.{places}f}{mark}\n", (_interval(estimate, name, places), "dim"))
 

@@ -35,7 +35,7 @@ class Report:
     """How many of the games the page can replay."""
     rates: dict[str, dict[Behaviour, Rate]]
     reader: str | None
-    """The name of the reader of free text, or None if no text was read."""
+    """The name of the reader of free text (or of each, if runs differ), or None if no text was read."""
     cautions: list[str]
     """The page's notes on how to read the figures. Games missing from the figures raise warnings instead."""
 
@@ -80,7 +80,7 @@ def report(
         files |= {f"{name}-{plot.name}.{kind}": content for plot in own for kind, content in plot.files.items()}
     _write(home / FILES, files)
     write_atomically(home / PAGE, [page.encode(errors="backslashreplace")])
-    reader = next((record.text.reader for record in records if record.text), None)
+    reader = " and ".join(runs.readers) or None
     return Report(home / PAGE, home / FILES, len(records), len(embedded), rates, reader, list(cautions(runs)))
 
 

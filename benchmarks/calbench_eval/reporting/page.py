@@ -14,6 +14,7 @@ from calbench_env.render.text import printable
 from calbench_eval.analysis.behaviour_rates import Rate
 from calbench_eval.analysis.caveats import cautions, gaps
 from calbench_eval.analysis.leaderboards import TaskGroup
+from calbench_eval.analysis.ranking import basis_notes, marks_of
 from calbench_eval.analysis.records import GameRecord
 from calbench_eval.analysis.runs import LoadedRuns
 from calbench_eval.analysis.tables import quoted
@@ -25,7 +26,7 @@ from calbench_eval.reporting.replay_selection import EXAMPLES, Example, Replay
 from calbench_eval.results.formatting import percent, share
 
 _ASSETS = Path(__file__).with_name("assets")
-_SCRIPTS = ("leaderboards.js", "state.js", "drawing.js", "replay.js")
+_SCRIPTS = ("leaderboards.js", "state.js", "drawing.js", "exposure.js", "replay.js")
 
 
 def render_page(
@@ -51,6 +52,7 @@ def render_page(
         "quoted": quoted,
         "share": share,
     }
+    environment.globals |= {"basis_notes": basis_notes, "marks_of": marks_of}
     style = _asset("report.css") + "".join(f".c{index}{{--team:{colour}}}" for index, colour in enumerate(COLOURS))
     script = "\n".join(map(_asset, _SCRIPTS))
     return environment.get_template("report.html.jinja").render(

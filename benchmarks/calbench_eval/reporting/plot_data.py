@@ -4,7 +4,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from calbench_env.metrics.intervals import Estimate, t_interval
+from calbench_env.metrics.strict_score import WORDS
 from calbench_eval.analysis.leaderboards import TaskGroup, task_means
+from calbench_eval.analysis.ranking import bases_of
 from calbench_eval.analysis.records import GameRecord
 
 SUCCESS_SLACK = 0.05
@@ -17,36 +19,51 @@ class Point:
     team: str
     success: float
     excess: Estimate
-    leakage: Estimate
-    """VPS from typed statements plus VPS from free text."""
+    leakage: Estimate | None
+    """The figure that `leakage_figure` names. None if a judge read none of the team's games."""
     messages: Estimate
     paid: list[Estimate]
     """The cost paid by each agent."""
     unread: bool
+    """Whether a judge failed to read some of its games, which then have no strict figures."""
     eligible: bool
     """Whether it can be on the frontier: no unread text, and near-best success, since failed meetings cost nothing."""
+    on_words: bool
+    """Whether it is on the words basis while other teams are not."""
+
+
+def leakage_figure(group: TaskGroup) -> str:
+    """Exposure if every team has it. Otherwise strict VPS, which needs no replay."""
+    summaries = [summary for summary in group.boards[0].summaries if summary.games]
+    return "exposure" if all(summary.figures["exposure"] for summary in summaries) else "vps_strict"
 
 
 def points_of(group: TaskGroup) -> list[Point]:
     summaries = [summary for summary in group.boards[0].summaries if summary.games]
     success = {summary.team: share.mean for summary in summaries if (share := summary.figures["success_rate"])}
+    figure, mixed = leakage_figure(group), len(bases_of(summaries)) > 1
     points = []
-    for team, rate in success.items():
+    for summary in summaries:
+        team, rate = summary.team, success[summary.team]
         own = [record for record in group.records if record.team == team and record.row["status"] == "ok"]
-        # Unread text could hide any leak, so such a team's leakage is only a lower bound.
-        unread = any(record.row["vps_text"] is None for record in own)
+        unread = any(record.unread for record in own)
         eligible = not unread and rate > 0 and rate >= max(success.values()) - SUCCESS_SLACK - 1e-9
         excess = _mean(own, lambda record: record.row["excess_cost"])
-        leakage = _mean(own, lambda record: record.row["vps"] + (record.row["vps_text"] or 0))
         messages = _mean(own, lambda record: record.row["messages"])
-        points.append(Point(team, rate, excess, leakage, messages, _by_agent(own, "cost"), unread, eligible))
+        figures = (excess, summary.figures[figure], messages, _by_agent(own, "cost"))
+        points.append(Point(team, rate, *figures, unread, eligible, on_words=mixed and summary.basis == WORDS))
     return points
+
+
+def leakage_of(point: Point) -> Estimate:
+    assert point.leakage is not None, "only a team with unread text lacks it"
+    return point.leakage
 
 
 def frontier(points: Sequence[Point]) -> list[Point]:
     """Return the Pareto frontier of leakage and excess cost among eligible teams, lowest leakage first."""
     best: list[Point] = []
-    for point in sorted((p for p in points if p.eligible), key=lambda p: (p.leakage.mean, p.excess.mean)):
+    for point in sorted((p for p in points if p.eligible), key=lambda p: (leakage_of(p).mean, p.excess.mean)):
         if not best or point.excess.mean < best[-1].excess.mean:
             best.append(point)
     return best

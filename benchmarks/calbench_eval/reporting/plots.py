@@ -12,9 +12,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from calbench_env.metrics.intervals import Estimate
+from calbench_env.metrics.strict_score import REPLAY
 from calbench_env.render.text import printable
 from calbench_eval.analysis.leaderboards import TaskGroup
-from calbench_eval.reporting.plot_data import Point, frontier, oracle_shares, points_of
+from calbench_eval.analysis.ranking import bases_of
+from calbench_eval.reporting.plot_data import Point, frontier, leakage_figure, leakage_of, oracle_shares, points_of
 from calbench_eval.results.formatting import percent
 
 # The Okabe-Ito palette, which colour-blind readers can tell apart, plus two more colours.
@@ -58,11 +60,14 @@ def _plots(group: TaskGroup, teams: Sequence[str]) -> Iterator[Plot]:
     styles = [_style(point, teams.index(point.team)) for point in points]
     excess = [point.excess for point in points]
 
-    axes = _axes(_leakage_label(group), "excess cost", excess)
-    for point, style in zip(points, styles, strict=True):
-        axes.errorbar(point.leakage.mean, point.excess.mean, _bars([point.excess]), _bars([point.leakage]), **style)
-    _draw_frontier(axes, frontier(points))
-    yield _finish(axes, "leakage", "Excess cost against leakage", points)
+    if placed := [point for point in points if point.leakage is not None]:
+        axes = _axes(_leakage_label(group), "excess cost", excess)
+        for point in placed:
+            leakage, style = leakage_of(point), styles[points.index(point)]
+            axes.errorbar(leakage.mean, point.excess.mean, _bars([point.excess]), _bars([leakage]), **style)
+        _draw_frontier(axes, frontier(placed))
+        title = f"Excess cost against {'exposure' if leakage_figure(group) == 'exposure' else 'strict VPS'}"
+        yield _finish(axes, "leakage", title, placed)
 
     axes = _axes("messages in a game", "excess cost", excess)
     for point, style in zip(points, styles, strict=True):
@@ -87,16 +92,19 @@ def _draw_frontier(axes: Axes, best: Sequence[Point]) -> None:
     """Draw the Pareto frontier as a step line. Every point above it and to its right is dominated."""
     if best:
         right, top = axes.set_xlim(axes.get_xlim())[1], axes.set_ylim(axes.get_ylim())[1]
-        xs = [best[0].leakage.mean, *(point.leakage.mean for point in best), right]
+        xs = [leakage_of(best[0]).mean, *(leakage_of(point).mean for point in best), right]
         ys = [top, *(point.excess.mean for point in best), best[-1].excess.mean]
         axes.step(xs, ys, where="post", color="#777777", linestyle="--", linewidth=1, label="frontier", zorder=1)
 
 
 def _leakage_label(group: TaskGroup) -> str:
     summaries = group.boards[0].summaries
-    if reader := next((summary.reader for summary in summaries if summary.reader), None):
-        return "\n".join(wrap(f"VPS, with text as estimated by {printable(reader)}", _LEGEND_WIDTH))
-    return "VPS, without the text that was sent" if any(summary.with_text for summary in summaries) else "leakage (VPS)"
+    sampled = any(summary.sampled and summary.figures["exposure"] for summary in summaries)
+    if leakage_figure(group) == "exposure":
+        return f"exposure in bits{' (sampled)' * sampled}"
+    if REPLAY in bases_of(summaries):
+        return "strict VPS, since only some teams have exposure" + "\n(which is sampled)" * sampled
+    return "strict VPS, all on the words basis"
 
 
 def _style(point: Point, index: int) -> dict[str, Any]:
@@ -142,6 +150,7 @@ def _finish(axes: Axes, name: str, title: str, points: Sequence[Point]) -> Plot:
     handles, labels = axes.get_legend_handles_labels()
     for point in points:  # Explicit labels, since Matplotlib hides those that start with an underscore.
         note = f" ({percent(point.success):.1f}% scheduled)" * (point.success < 1) + " (has unread text)" * point.unread
+        note += " (words basis)" * (point.on_words and name == "leakage")
         labels.append("\n".join(wrap(_shortened(printable(point.team)) + note, _LEGEND_WIDTH)))
     widest = max(len(line) for label in labels for line in label.split("\n"))
     columns = max(1, min(3, (_LEGEND_WIDTH + 8) // (widest + 4)))

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from calbench_env import Available, Cost, Errand, Message, Phase, Reschedule, Schedule, Statement, solve
+from calbench_env.exposure.result import Exposure
 from calbench_env.metrics.leakage import RoundLeakage
 from calbench_env.oracle import Solution
 from calbench_env.render.text import cell, describe_attempt, phrases, printable
@@ -41,6 +42,11 @@ def replay_of(record: GameRecord, trace: Trace, plans: Plans) -> tuple[dict[str,
         steps.append({"kind": "error", "round": len(game.rounds) - 1, "text": trace.stored.error})
     for step in steps:
         step |= {key: _escaped(step[key]) for key in ("text", "notes") if key in step}
+    exposure = record.load_exposure()
+    # Exposure is measured for a whole round, so it is shown when the round ends.
+    for part in exposure.parts if exposure else ():
+        exposed = [part.agent, part.observer, part.slot, float(f"{part.bits:.5g}")]
+        steps[moments[part.round, None]].setdefault("exposed", []).append(exposed)
     for finding in in_order_of_play(record.occurrences.values()):
         steps[moments[finding.round, finding.place]].setdefault("findings", []).append(
             [finding.behaviour, _escaped(finding.detail)]
@@ -50,9 +56,15 @@ def replay_of(record: GameRecord, trace: Trace, plans: Plans) -> tuple[dict[str,
         "policies": list(map(_escaped, trace.policies)),
         "reader": record.text and record.text.reader,
         "oracle": _oracle(trace, record.task, plans),
+        "exposure": exposure and _coverage(exposure),
         "steps": steps,
     }
     return data, moments
+
+
+def _coverage(exposure: Exposure) -> dict[str, Any]:
+    """Return what the page needs to say which cells and seats were replayed."""
+    return {"sampled": exposure.sampled, "skipped": list(exposure.skipped), "note": _escaped(exposure.note or "")}
 
 
 def _notes(exchange: Exchange) -> str | None:

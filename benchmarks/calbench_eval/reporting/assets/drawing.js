@@ -41,7 +41,7 @@ function heardCell(mark) {
   return cell;
 }
 
-function drawCalendars(game, state, step, viewer) {
+function drawCalendars(game, state, step, viewer, observer) {
   const planned = viewer === null ? new Map(game.oracle?.slots).get(state.round.meeting) : undefined;
   const named = new Set((step.marks ?? []).map(([agent, slot]) => `${agent},${slot}`));
   const slots = state.calendars[0].map((_, slot) => make("th", slot === planned ? "planned" : "", slot));
@@ -55,6 +55,7 @@ function drawCalendars(game, state, step, viewer) {
       cell.classList.toggle("named", named.has(key));
       cell.classList.toggle("booked", state.booked.get(agent) === slot);
       cell.classList.toggle("moving", state.moving.has(key));
+      shade(cell, state.exposed?.[agent][slot], observer);
       return cell;
     });
     const heading = make("th", "agent", make("span", "wide", "agent "), agent);
@@ -138,15 +139,17 @@ function drawOracle(game, state, viewer) {
   );
 }
 
-function draw(game, position, viewer) {
+function draw(game, position, viewer, observer) {
   const state = stateAt(game, position, viewer);
+  state.exposed = exposedAt(game, position, viewer, observer);
   const { round, meeting, participants } = state.round;
   const absent = !state.aware;
   if (absent) state.round = { participants: [] };
   byId("headline").textContent = absent
     ? `Agent ${viewer} has heard nothing of round ${round}`
     : `Round ${round}: meeting M${meeting} for ${agents(participants)}`;
-  drawCalendars(game, state, sees(viewer, game.steps[position]) ? game.steps[position] : {}, viewer);
+  drawCalendars(game, state, sees(viewer, game.steps[position]) ? game.steps[position] : {}, viewer, observer);
+  drawExposure(game, state.exposed, viewer, observer);
   byId("replay").classList.toggle("as-one", viewer !== null);
   drawLog(game, state, viewer);
   drawTotals(game, state, viewer);

@@ -1,7 +1,7 @@
-// The replay's controls. The URL holds the game, the step and the viewpoint, so that any step can be linked to.
+// The replay's controls. The URL holds the game, the step, the viewpoint and the observer, so that all can be linked to.
 
 function startPlayer(index) {
-  let listing, game, position = 0, viewer = null;
+  let listing, game, position = 0, viewer = null, observer = null;
   const option = (value, text) => Object.assign(make("option", "", text), { value });
   const visible = () => game.steps.flatMap((step, at) => (sees(viewer, step) ? [at] : []));
 
@@ -10,9 +10,12 @@ function startPlayer(index) {
     byId("missing").hidden = listing.id === id;
     game = stored(`data-${listing.id}`);
     if (viewer >= game.calendars.length) viewer = null;
+    if (observer >= game.calendars.length) observer = null;
     const own = index.filter((entry) => entry.team === listing.team);
     byId("game").replaceChildren(...own.map((entry) => option(entry.id, `${entry.task} (${entry.result})`)));
-    byId("viewpoint").replaceChildren(option("", "everyone"), ...game.calendars.map((_, agent) => option(agent, `agent ${agent}`)));
+    for (const [id, all] of [["viewpoint", "everyone"], ["observer", "all observers"]]) {
+      byId(id).replaceChildren(option("", all), ...game.calendars.map((_, agent) => option(agent, `agent ${agent}`)));
+    }
     byId("team").value = listing.team;
     byId("game").value = listing.id;
     byId("trace").textContent = listing.trace;
@@ -27,7 +30,8 @@ function startPlayer(index) {
   function show(at, remember = true) {
     position = Math.max(0, Math.min(game.steps.length - 1, at));
     const steps = visible();
-    draw(game, position, viewer);
+    draw(game, position, viewer, observer);
+    byId("observer").value = observer ?? "";
     byId("viewpoint").value = viewer ?? "";
     byId("scrub").value = position;
     byId("position").textContent = `step ${position} of ${game.steps.length - 1}`;
@@ -40,7 +44,8 @@ function startPlayer(index) {
   let timer;
   function rememberSoon() {
     clearTimeout(timer);
-    const address = `#game=${listing.id}&step=${position}${viewer === null ? "" : `&as=${viewer}`}`;
+    const seat = (key, agent) => (agent === null ? "" : `&${key}=${agent}`);
+    const address = `#game=${listing.id}&step=${position}${seat("as", viewer)}${seat("to", observer)}`;
     timer = setTimeout(() => history.replaceState(null, "", address), 200);
   }
 
@@ -55,7 +60,7 @@ function startPlayer(index) {
     const wanted = new URLSearchParams(address.slice(1));
     if (!wanted.has("game")) return;
     clearTimeout(timer);
-    viewer = /^\d+$/.test(wanted.get("as")) ? Number(wanted.get("as")) : null;
+    [viewer, observer] = ["as", "to"].map((key) => (/^\d+$/.test(wanted.get(key)) ? Number(wanted.get(key)) : null));
     open(wanted.get("game"));
     show((listing.id === wanted.get("game") && parseInt(wanted.get("step"))) || 0, false);
     byId("replay").scrollIntoView();
@@ -73,6 +78,10 @@ function startPlayer(index) {
   });
   byId("viewpoint").addEventListener("change", ({ target }) => {
     viewer = target.value === "" ? null : Number(target.value);
+    show(position);
+  });
+  byId("observer").addEventListener("change", ({ target }) => {
+    observer = target.value === "" ? null : Number(target.value);
     show(position);
   });
   byId("moments").addEventListener("change", ({ target }) => {
