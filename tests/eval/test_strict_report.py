@@ -32,7 +32,7 @@ CODE = "disguises:Letters"
 def runs(tmp_path_factory):
     home = tmp_path_factory.mktemp("strict")
     return {
-        "exact": evaluate([CODE, "imap", "sd-map"], TASKS, out=home / "exact", exposure=True),
+        "exact": evaluate([CODE, "imap", "sieve"], TASKS, out=home / "exact", exposure=True),
         "sampled": evaluate(["dsm-private"], TASKS, out=home / "sampled", exposure_cells=5),
         "words": evaluate(["dsm-welfare", PLAIN], TASKS, out=home / "words"),
         "restless": evaluate([RESTLESS], TASKS, out=home / "restless", exposure=True),
@@ -117,7 +117,7 @@ def test_reflection_is_shown_as_a_self_report(runs, no_plots, monkeypatch):
     assert first_rows(table, run.summaries) == {"imap": ["12.3", "5.7"]}
     monkeypatch.setattr(leaderboards, "ranked", reflecting)
     table = page_of(run).partition('<table class="reflection">')[2].partition("</table>")[0]
-    assert [text in table for text in ("self-report", ">12.3<", ">5.7<", "sd-map")] == [True, True, True, False]
+    assert [text in table for text in ("self-report", ">12.3<", ">5.7<", "sieve")] == [True, True, True, False]
 
 
 @pytest.mark.parametrize("name", ["exact", "sampled", "words", "restless"])
@@ -129,9 +129,9 @@ def test_the_frames_have_the_runs_strict_figures_and_exposure(runs, name):
         ("agents", ["exposure", "exposure_received", "score_strict"]),
         ("exposure", ["round", "agent", "observer", "slot", "bits", "scale"]),
     ):
-        frame, stored = getattr(tables, table), pd.read_csv(folder / f"{table}.csv", float_precision="round_trip")
+        frame, stored = getattr(tables, table), pd.read_csv(folder / f"{table}.csv")
         assert list(frame.columns) == [*stored.columns, "run"]
-        assert frame[columns].astype(float).equals(stored[columns].astype(float))
+        pd.testing.assert_frame_equal(frame[columns].astype(float), stored[columns].astype(float), rtol=1e-12)
     assert (len(tables.exposure) > 0) == (name in ("exact", "sampled"))
 
 

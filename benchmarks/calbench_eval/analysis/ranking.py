@@ -43,7 +43,7 @@ def basis_notes(table: Sequence[Summary]) -> Iterator[str]:
         yield f"{WORDS_MARK} On the words basis: the team has no exposure, so a code can fool this figure."
     exposed = [summary for summary in table if summary.figures["exposure"]]
     if any(summary.sampled for summary in exposed):
-        yield f"{SAMPLED_MARK} Exposure is estimated from a sample of cells."
+        yield f"{SAMPLED_MARK} Exposure is estimated from a sample of cells, so the strict score errs low."
     # A note means that exposure was tried, so the flag would not help that team.
     if not exposed and any(summary.games and not summary.exposure_note for summary in table):
         yield "No team has exposure. calbench eval --exposure measures it."
