@@ -3,11 +3,11 @@
 from pathlib import Path
 
 import click
-from calbench_eval.cli.support import run_command
 
 from calbench_env.io.json_files import read_records
 from calbench_env.metrics.leakage import FULL_LEAK, PROPOSAL_LEAK, UNIT
 from calbench_env.text_pricing.pricer import price_text
+from calbench_eval.cli.errors import run_command
 
 _SETS = Path(__file__).resolve().parents[2] / "tests" / "fixtures" / "text"
 _AGENTS, _SLOTS = 5, 16

@@ -26,6 +26,8 @@ def main(files: tuple[Path, ...], reader: str, base_url: str | None) -> None:
     """Print Markdown. A sentence is right if the reader finds its statements and no others."""
     with errors_name_flags():
         chosen = choose_reader(reader, {"base_url": base_url})
+    if chosen.whole_rounds:
+        raise click.UsageError("--reader: these sets are single messages, so they cannot score a judge of whole rounds")
     click.echo("| set | sentences | right | with a false statement | precision | recall |\n" + "|---" * 6 + "|")
     for file in files or sorted({*_SETS.glob("*.jsonl")} - {*_SETS.glob("talk-*")}, key=lambda path: path.stem):
         pairs = list(_read(chosen, file))

@@ -5,7 +5,7 @@ from operator import is_
 from typing import Any, NamedTuple, Protocol
 
 from calbench_env.exposure.prior import Content
-from calbench_env.rules.actions import Action, Send, Turn
+from calbench_env.rules.actions import Action, Turn
 from calbench_env.rules.calendar import Calendar, Errand, Meeting, shared_errand
 from calbench_env.rules.checks import InvalidTurnError, check_turn
 from calbench_env.rules.game import Attempt, Game
@@ -147,7 +147,7 @@ def _verdict(turn: Turn, view: View) -> tuple[tuple[Action, ...], str | None]:
 
 
 def _messages(seat: int, actions: Sequence[Any]) -> tuple[Message, ...]:
-    return tuple([Message(seat, send.to, send.statements, send.text) for send in actions if type(send) is Send])
+    return tuple([Message(seat, send.to, send.statements, send.text) for send in actions if hasattr(send, "to")])
 
 
 def _told_otherwise(ours: Sequence[Any], theirs: Sequence[Any]) -> Collection[int]:

@@ -20,6 +20,7 @@ from calbench_env.rules.game import Game
 from calbench_env.text.prompts import variables
 from calbench_env.text.settings import TextSettings
 from calbench_env.text.unwrapping import Flaw
+from calbench_env.text_pricing.pricer import price_text
 from calbench_eval import evaluate
 from calbench_eval.behaviours.descriptions import BEHAVIOURS, CAUSES
 from calbench_eval.behaviours.failures import Cause
@@ -225,3 +226,10 @@ def test_the_published_figures_are_what_the_baselines_score(tmp_path):
     for team, success, *cells in table("README.md", "team"):
         rate, excess, messages, _, vps, score = measured["`varied`", team]
         assert [success, *cells] == [rate.replace(".0%", "%"), excess, messages, vps, score]
+
+
+def test_the_pricers_examples_and_its_accuracy_are_as_published():
+    for words, price in table("leakage.md", "text"):
+        assert sum(price_text(words, 0, 5, 16).values()) / 1000 == float(price), words
+    printed = subprocess.check_output([sys.executable, ROOT / "benchmarks/quality/pricer.py"], text=True)
+    assert printed in text("results.md")

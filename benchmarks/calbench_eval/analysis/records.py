@@ -16,7 +16,7 @@ from calbench_eval.behaviours.detect import detect_behaviours
 from calbench_eval.behaviours.findings import Behaviour, Occurrences
 from calbench_eval.llm_calls.usage import UsageTracker
 from calbench_eval.readers.choice import Reader, ReaderResult
-from calbench_eval.results.attachments import EXPOSURE
+from calbench_eval.results.attachments import EXPOSURE, REFLECTION
 from calbench_eval.results.rows import Played, rows_of
 
 Row = dict[str, Any]
@@ -80,7 +80,8 @@ def analyse_game(reader: Reader, tracker: UsageTracker, job: StoredGame) -> Game
     text, unread = reading.leakage, reading.problem
     origin = (job.trace, trace.repeat, trace.nosy, trace.models)
     exposure = EXPOSURE.load(job.root, job.trace) if ended else None
-    played = Played(Team(job.spec), scenario, trace.stored, *origin, trace.settings.weights, reading, exposure)
+    measured = reading, exposure, REFLECTION.load(job.root, job.trace) if ended else None
+    played = Played(Team(job.spec), scenario, trace.stored, *origin, trace.settings.weights, *measured)
     key = {"team": job.source.names[job.spec], "run": str(job.source.folder)}
     rows = {name: [row | key for row in own] for name, own in rows_of(played).items()}
     # The detectors look for vague words with the offline reader, even when a judge has read the text.
