@@ -6,7 +6,7 @@ from random import Random
 
 from calbench_env.exposure.prior import Prior, entropy, prior_of
 from calbench_env.exposure.replay import Actor, SeatReplay, views_by_seat
-from calbench_env.exposure.result import Exposed, Exposure
+from calbench_env.exposure.result import NOT_REPRODUCIBLE, Exposed, Exposure
 from calbench_env.rules.game import Game
 
 
@@ -34,7 +34,7 @@ def measure_exposure(
         if isinstance(make, str):
             skipped[seat] = make
         elif difference := (replay := SeatReplay(history, make)).difference():
-            skipped[seat] = f"not reproducible ({difference})"
+            skipped[seat] = f"{NOT_REPRODUCIBLE} ({difference})"
         else:
             parts += [part for slot in chosen[seat] for part in _exposed(replay, seat, slot, prior)]
     return Exposure(agents, slots, len(game.rounds), entropy(prior), sampled, skipped, tuple(sorted(parts)))

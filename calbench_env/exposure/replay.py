@@ -1,12 +1,14 @@
 """Shows a fresh policy one seat's views again, with one slot of its calendar changed."""
 
 from collections.abc import Callable, Collection, Sequence
+from functools import cached_property
 from operator import is_
 from typing import Any, NamedTuple, Protocol
 
+from calbench_env.exposure.calendars import Counterfactuals
 from calbench_env.exposure.prior import Content
 from calbench_env.rules.actions import Action, Turn
-from calbench_env.rules.calendar import Calendar, Errand, Meeting, shared_errand
+from calbench_env.rules.calendar import Calendar
 from calbench_env.rules.checks import InvalidTurnError, check_turn
 from calbench_env.rules.game import Attempt, Game
 from calbench_env.rules.view import TALK, Message, View
@@ -56,8 +58,10 @@ class SeatReplay:
         self._history, self._make = history, make
         self._rounds: dict[int, list[_Step]] = {}
         self._calendars: list[Calendar] = []  # The seat's calendar in each of those rounds.
-        items = (item for view, _ in history for item in view.calendar)
-        self._new_errand = Errand(1 + max((item.id for item in items if isinstance(item, Errand)), default=0), cost=1)
+
+    @cached_property
+    def _counterfactuals(self) -> Counterfactuals:
+        return Counterfactuals(self._calendars)
 
     def difference(self) -> str | None:
         """Replay with nothing changed, and say how that differs from the game. Call this first."""
@@ -75,7 +79,9 @@ class SeatReplay:
                 known = len(view.messages)
                 done = actions, _messages(view.agent, actions), rejection
                 self._rounds[view.round].append(_Step(list(view), received, view.phase is TALK, *done))
-        except (Exception, SystemExit) as error:
+        except KeyboardInterrupt:
+            raise
+        except BaseException as error:  # This includes `sys.exit` and a cancelled asyncio task.
             return f"given the same seed and views, it raised {type(error).__name__}: {error}"
         if self._rounds:  # What follows the seat's last turn of talk can reach nobody.
             steps = self._rounds[max(self._rounds)]
@@ -84,8 +90,8 @@ class SeatReplay:
 
     def rules_out(self, slot: int, content: Content) -> Listeners:
         """The rounds and observers whose messages show that the slot does not hold this content."""
-        calendars = [self._changed(calendar, slot, content) for calendar in self._calendars]
         found: Listeners = set()
+        calendars = self._counterfactuals.with_content(slot, content) if self._calendars else []
         if all(map(is_, calendars, self._calendars)):
             return found
         seat, new, number, place = self._history[0][0].agent, tuple.__new__, 0, 0
@@ -107,22 +113,11 @@ class SeatReplay:
                     elif is_talk:
                         messages += _messages(seat, actions)
                         found.update([(number, observer) for observer in _told_otherwise(actions, real)])
-        except (Exception, SystemExit):
+        except KeyboardInterrupt:
+            raise
+        except BaseException:
             return found | self._written_to(number, place)
         return found
-
-    def _changed(self, calendar: Calendar, slot: int, content: Content) -> Calendar:
-        """The calendar with `content` in the slot. It is the same object if that changes nothing."""
-        item = calendar[slot]
-        if isinstance(item, Meeting) or content == (
-            "free" if item is None else "blocked" if item.blocked else item.cost
-        ):
-            return calendar
-        old, blocked = item or self._new_errand, content == "blocked"
-        other = (
-            None if content == "free" else shared_errand(old.id, old.cost if blocked else content, blocked, old.label)
-        )
-        return (*calendar[:slot], other, *calendar[slot + 1 :])
 
     def _written_to(self, first_round: int, first_step: int) -> Listeners:
         """Those that the seat really writes to from one of its attempts on."""

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from math import fsum
 from typing import NamedTuple
 
+NOT_REPRODUCIBLE = "not reproducible"
+
 
 class Exposed(NamedTuple):
     """The bits that one agent's messages in one round gave one observer about one slot of the agent's calendar."""
@@ -72,7 +74,12 @@ class Exposure:
         return "; ".join(f"seat{'s' * (len(own) > 1)} {', '.join(own)}: {why}" for why, own in seats.items()) or None
 
     def covers(self, cells: int | None) -> bool:
-        """Whether it is at least as exact as a sample of so many cells. None stands for all cells."""
+        """Whether it is at least as exact as a sample of so many cells. None stands for all cells.
+
+        A seat that was not reproducible is worth another try, since the cause may have passed.
+        """
+        if any(reason.startswith(NOT_REPRODUCIBLE) for reason in self.skipped.values()):
+            return False
         return self.sampled is None or (cells is not None and cells <= self.sampled)
 
     def _sums(self, size: int, key: Callable[[Exposed], int]) -> tuple[float, ...]:

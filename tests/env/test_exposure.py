@@ -1,5 +1,6 @@
 """Exposure of single games: its definition, its published values and its bound on mutual information."""
 
+import asyncio
 import random
 from collections import Counter, defaultdict
 from itertools import combinations, product
@@ -104,12 +105,22 @@ def test_a_callers_prior_is_used_and_no_slot_exposes_more_than_its_rarest_conten
     assert exposure(SMALL, tells, prior={"free": 3, 5: 1}).total == 2
 
 
-def test_a_changed_errand_keeps_its_id_and_label_and_a_new_one_has_an_unused_id():
+def test_a_changed_errand_keeps_its_id_and_label_and_every_calendar_is_numbered_as_a_real_one():
     seen = set()
     task = Scenario("t", ((None, Errand(7, 5, label="gym")), (None, None)), (Meeting(1, (0, 1)),))
-    exposure(task, Tells(lambda view, _: seen.update(view.calendar)), prior={"free": 1, "blocked": 1, 9: 1})
-    old = {Errand(1, 5, False, "gym"), Errand(1, 5, True, "gym"), Errand(1, 9, False, "gym")}
-    assert seen == {None, *old, Errand(2, 1, True), Errand(2, 9)}
+    exposure(task, Tells(lambda view, _: seen.add(view.calendar)), prior={"free": 1, "blocked": 1, 9: 1})
+    old = [None, Errand(1, 5, False, "gym"), Errand(1, 5, True, "gym"), Errand(1, 9, False, "gym")]
+    new = [(errand, Errand(2, 5, label="gym")) for errand in (Errand(1, 1, True), Errand(1, 9))]
+    assert seen == {*((None, item) for item in old), *new}
+
+
+def test_a_cancelled_task_in_a_replay_rules_the_content_out():
+    def say(view, _):
+        if view.calendar[3] is None:
+            raise asyncio.CancelledError
+        return "hello"
+
+    assert exposure(SMALL, Tells(say)).by_slot == pytest.approx([0, 0, 0, log2(4 / 3)])
 
 
 @pytest.mark.parametrize("prior", [[1], {}, {"free": 0}, {"busy": 1}, {True: 1}, {1: -1}, {1: float("nan")}, {1: "1"}])

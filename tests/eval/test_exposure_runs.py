@@ -135,3 +135,30 @@ def test_a_run_keeps_the_version_of_the_reader_that_it_began_with(calbench, read
         assert calbench(*run, folder, *then).status == 0
         (game,) = read_csv(f"{folder}/games.csv")
         assert (game["reader"], load_trace(Path(folder, game["trace"])).text_rules) == (reader, version)
+
+
+def test_a_replay_that_failed_is_tried_again(calbench, read_csv):
+    Path("flaky.py").write_text(
+        "import os, calbench_agents\nclass Flaky(calbench_agents.Imap):\n"
+        "    def reset(self, seed): assert not os.path.exists('down')"
+    )
+    run = ("eval", "--team", "flaky.py:Flaky", "--limit", 1, "--out", "run")
+    calbench(*run)
+    Path("down").touch()
+    assert "not reproducible" in calbench(*run, "--exposure").err
+    Path("down").unlink()
+    calbench(*run, "--exposure")
+    assert [row["basis"] for row in read_csv("run/games.csv")] == ["replay"]
+
+
+def test_a_team_has_no_strict_score_while_a_judge_leaves_any_of_its_games_unread(calbench, serve):
+    Path("terse.py").write_text(
+        "import calbench_agents as a, calbench_env as e\nclass Terse(a.Imap):\n    def act(self, view):\n"
+        "        sighs = view.sweeps_left == 15 and view.round == 0 and view.calendar.count(None) > 4\n"
+        "        return [*super().act(view), *[e.Send(view.others, text='ouch')] * sighs]"
+    )
+    judge = ("--reader", "llm:j", "--base-url", serve(lambda request: "nonsense").url)
+    result = calbench(*RUN[:5], "--team", "terse.py:Terse", "--exposure-cells", 5, "--json", *judge)
+    (summary,) = json.loads(result.out)["summaries"]
+    assert (summary["games"], summary["unread"], summary["basis"]) == (2, 1, "replay")
+    assert [name for name in ("exposure", "score", "score_strict") if summary["figures"][name]] == ["exposure", "score"]

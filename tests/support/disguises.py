@@ -4,9 +4,10 @@ A follower's calendar is one digit a slot: the index in `LEVELS` of its clearing
 """
 
 import re
+from itertools import pairwise
 
 from calbench_agents import Policy, book, confirmed
-from calbench_env import Ask, Confirm, Cost, Phase, Propose, Send
+from calbench_env import Ask, Confirm, Cost, Errand, Phase, Propose, Send
 
 LEVELS = (0, 1, 100, 1000, None)
 BASE = len(LEVELS)
@@ -136,6 +137,31 @@ class ThroughARejection(Letters):
         return (), letters(map(int, re.search(r"9(\d+)", view.rejection)[1]))
 
 
+class UndoesTheChange(Spaces):
+    """Tells a copy of its opening calendar, which it first repairs by the errands' ids if they are out of sequence."""
+
+    copy = None
+
+    def act(self, view):
+        if self.copy is None:
+            self.copy = [LEVELS.index(cost) for cost in view.clearing_costs()]
+            ids = [(slot, item.id) for slot, item in enumerate(view.calendar) if isinstance(item, Errand)]
+            if (highest := max(ids, key=lambda pair: pair[1])) != ids[-1]:
+                self.copy[highest[0]] = 0
+                ids.remove(highest)
+            for (slot, number), (later, following) in pairwise([(-1, 0), *ids]):
+                if following == number + 2 and later > slot + 1:
+                    self.copy[slot + 1] = 1
+        if view.phase is Phase.DECISION and (slot := confirmed(view)) is not None:
+            if self.copy[slot] and 0 in self.copy:
+                self.copy[self.copy.index(0)] = self.copy[slot]
+            self.copy[slot] = LEVELS.index(None)
+        return super().act(view)
+
+    def write(self, view, digits):
+        return super().write(view, self.copy)
+
+
 class Recipients(Disguise):
     """One empty message a slot. Who else gets it is the digit."""
 
@@ -177,5 +203,6 @@ class Silence(Timing):
 
 
 QUICK = [Letters, Spaces, AboutTheListener, AskAbout, Order, RoundLate, RepeatsItself, ThroughARejection, Recipients]
+QUICK += [UndoesTheChange]
 SLOW = [Timing, Silence]
 MAX_SWEEPS = 90

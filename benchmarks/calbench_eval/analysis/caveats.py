@@ -20,7 +20,7 @@ def gaps(runs: LoadedRuns) -> Iterator[str]:
         yield f"{runs.copies:,} game(s) are copies of others, and count once."
     if unread := [record.unread for record in runs.records if record.unread]:
         yield (
-            f"The judge left the text of {len(unread):,} game(s) unread, so they have no strict score. "
+            f"The judge left the text of {len(unread):,} game(s) unread, so their teams have no strict score. "
             f"The first: {unread[0]}"
         )
 
@@ -63,6 +63,8 @@ def _missing_exposure(runs: LoadedRuns) -> Iterator[str]:
         games = [record.row for record in runs.records if record.team == team and record.row["status"] == "ok"]
         lacking = sum(game.get("exposure") is None for game in games)
         note = next((game["exposure_note"] for game in games if game.get("exposure_note")), None)
+        if 0 < (reflected := sum(game.get("reflection") is not None for game in games)) < len(games):
+            yield f"{team} has a reflection in only {reflected:,} of its {len(games):,} game(s); its means are of those."
         if note or 0 < lacking < len(games):
             yield (
                 f"{team} has no exposure in {lacking:,} of its {len(games):,} game(s), so a figure that includes them "

@@ -16,6 +16,7 @@ from calbench_eval.results.summary import FIGURES
 
 _SLICE = ["setting", "by", "value"]
 _GAME = ["team", "task_id", "repeat"]
+_LATER_COUNTS = ["basis", "sampled", "reflected"]
 _COUNTS = ["tasks", "games", "errored", "overflowed", "bounded", "unread", "reader"]
 _ENDS = ("", "_low", "_high")
 
@@ -30,7 +31,7 @@ def tables_of(runs: LoadedRuns, groups: Sequence[TaskGroup]) -> dict[str, Table]
     readers = {record.team: record.text.reader for record in runs.records if record.text}
     return {
         "leaderboard": Table(
-            [*_SLICE, "team", *_COUNTS, *(name + end for name in FIGURES for end in _ENDS), "basis", "sampled"],
+            [*_SLICE, "team", *_COUNTS, *(name + end for name in FIGURES for end in _ENDS), *_LATER_COUNTS],
             [
                 key | vars(each) | key | _estimate_columns(each.figures)
                 for key, board in boards

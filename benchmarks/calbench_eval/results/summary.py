@@ -100,6 +100,8 @@ class _Group:
         figures = {name: estimate(name, values) if values else None for name, values in self.values.items()}
         if counts["unread"] and self.reader is None:
             figures["vps_text"] = figures["score_with_text"] = None
+        if counts["no strict score"]:  # The games that a judge could read are those with the least text.
+            figures |= dict.fromkeys(["vps_words", "vps_strict", "score_strict"])
         basis = REPLAY if counts[REPLAY] == counts["ok"] > 0 else WORDS
         if basis == WORDS:  # A mean over only some games would not compare with other teams' means.
             figures["exposure"] = None
@@ -130,7 +132,8 @@ class SummaryBuilder:
                 if (value := row.get(name)) is not None:
                     group.repeats[name].append(value)
             group.counts["bound"] += row["oracle_status"] == "bound"
-            group.counts[REPLAY] += row.get("basis") == REPLAY
+            group.counts[REPLAY] += row.get("exposure") is not None
+            group.counts["no strict score"] += row.get("score_strict") is None
             group.counts["sampled"] += row.get("exposure_cells") is not None
             group.counts["reflected"] += row.get("reflection") is not None
             group.exposure_note = group.exposure_note or row.get("exposure_note")
