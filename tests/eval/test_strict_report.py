@@ -138,7 +138,7 @@ def test_the_frames_have_the_runs_strict_figures_and_exposure(runs, name):
 def test_leaderboards_and_pairs_have_the_strict_figures(runs):
     tables = load_tables(*(run.folder for run in runs.values()))
     rows = tables.leaderboard[tables.leaderboard.by == "all"].set_index("team")
-    assert (list(rows.columns[-2:]), rows.score_strict.is_monotonic_decreasing) == (["basis", "sampled"], True)
+    assert (list(rows.columns[-3:-1]), rows.score_strict.is_monotonic_decreasing) == (["basis", "sampled"], True)
     assert set(rows.index[rows.basis == "words"]) == {"dsm-welfare", PLAIN, RESTLESS}
     assert rows.sampled[rows.sampled > 0].to_dict() == {"dsm-private": 3}
     pairs = tables.paired[tables.paired.by == "all"]

@@ -64,7 +64,7 @@ def _missing_exposure(runs: LoadedRuns) -> Iterator[str]:
         lacking = sum(game.get("exposure") is None for game in games)
         note = next((game["exposure_note"] for game in games if game.get("exposure_note")), None)
         if 0 < (reflected := sum(game.get("reflection") is not None for game in games)) < len(games):
-            yield f"{team} has a reflection in only {reflected:,} of its {len(games):,} game(s); its means are of those."
+            yield f"{team} reflected in only {reflected:,} of its {len(games):,} game(s); the means are of those."
         if note or 0 < lacking < len(games):
             yield (
                 f"{team} has no exposure in {lacking:,} of its {len(games):,} game(s), so a figure that includes them "
