@@ -215,17 +215,18 @@ def test_the_published_figures_are_what_the_baselines_score(tmp_path):
         return f"{estimate.mean:.{places}f} ± {estimate.high - estimate.mean:.{places}f}"
 
     columns = {"excess_cost": 2, "messages": 1, "fairness": 2, "vps": 1, "score": 3}
-    measured = {}
-    for suite, team, *cells in table("results.md", "suite"):
-        run = evaluate([team.strip("`")], load_suite(suite.strip("`")), out=tmp_path / str(len(measured)))
+    for number, (suite, team, *cells) in enumerate(table("results.md", "suite")):
+        run = evaluate([team.strip("`")], load_suite(suite.strip("`")), out=tmp_path / str(number))
         figures = run.summaries[0].figures
         success = figures["success_rate"]
         rate = f"{success.mean:.1%} ({100 * success.low:.1f} to {100 * success.high:.1f})"
         assert cells == [rate, *(shown(figures[name], places) for name, places in columns.items())]
-        measured[suite, team] = [cell.split()[0] for cell in cells]
-    for team, success, *cells in table("README.md", "team"):
-        rate, excess, messages, _, vps, score = measured["`varied`", team]
-        assert [success, *cells] == [rate.replace(".0%", "%"), excess, messages, vps, score]
+
+
+def test_the_readmes_table_is_the_published_one():
+    published = table("results.md", "team")
+    assert table("README.md", "team") == [[*cells[:3], *cells[4:]] for cells in published]
+    assert len(published) >= 6
 
 
 def test_the_pricers_examples_and_its_accuracy_are_as_published():
