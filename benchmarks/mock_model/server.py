@@ -1,7 +1,7 @@
 """An OpenAI-compatible chat server on the loopback address, whose responses come from a given function."""
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -15,6 +15,8 @@ class Request:
     path: str
     key: str
     body: dict[str, Any]
+    headers: Mapping[str, str] = field(default_factory=dict)
+    """Their names are in lower case."""
 
     @property
     def chat(self) -> list[dict[str, str]]:
@@ -29,16 +31,24 @@ class Response:
     headers: Mapping[str, str] = field(default_factory=dict)
 
 
-Script = Callable[[Request], str | Response | None]
-"""Returns the reply's text, a whole response, or None to close the connection."""
+Script = Callable[[Request], str | Response | Iterator[bytes] | None]
+"""Returns the reply's text, a whole response, raw HTTP to send piece by piece, or None to close the connection."""
 
 
 def completion(request: Request, content: Any, finish_reason: str = "stop", **message: Any) -> Response:
-    """Build a chat completion response. Each word counts as one token."""
+    """Build a chat completion response. Each word counts as one token, and an empty reply takes one to end."""
     prompt_tokens = sum(len(said["content"].split()) for said in request.chat)
     choice = {"message": {"role": "assistant", "content": content, **message}, "finish_reason": finish_reason}
-    usage = {"prompt_tokens": prompt_tokens, "completion_tokens": len(str(content or "").split())}
+    usage = {"prompt_tokens": prompt_tokens, "completion_tokens": len(str(content or "").split()) or 1}
     return Response({"object": "chat.completion", "model": request.body["model"], "choices": [choice], "usage": usage})
+
+
+def tool_call(request: Request, arguments: str) -> Response:
+    """Build a response whose reply is one tool call, with the tokens that it would have as text."""
+    call = {"id": "call_0", "type": "function", "function": {"name": "reply", "arguments": arguments}}
+    response = completion(request, arguments, "tool_calls", tool_calls=[call])
+    response.body["choices"][0]["message"]["content"] = None
+    return response
 
 
 def failure(status: int, message: str, headers: Mapping[str, str] | None = None, **fields: Any) -> Response:
@@ -86,9 +96,13 @@ class _Handler(BaseHTTPRequestHandler):
         length = int(self.headers["Content-Length"])
         if len(content := self.rfile.read(length)) < length:
             raise ConnectionError
-        request = Request(self.path, self.headers.get("Authorization", "").removeprefix("Bearer "), json.loads(content))
+        received = {name.lower(): value for name, value in self.headers.items()}
+        key = received.get("authorization", "").removeprefix("Bearer ")
+        request = Request(self.path, key, json.loads(content), received)
         response = self.server.script(request)
-        if response is None:
+        if response is None or isinstance(response, Iterator):
+            for piece in response or ():
+                self.wfile.write(piece)
             raise ConnectionError
         if isinstance(response, str):
             response = completion(request, response)

@@ -23,6 +23,11 @@ class Completion:
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
     seconds: float | None = None
+    reasoning_tokens: int | None = None
+    """The part of `completion_tokens` that was reasoning."""
+    cached_tokens: int | None = None
+    """The part of `prompt_tokens` that was read from the provider's cache."""
+    dollars: float | None = None
 
     @property
     def cut_off(self) -> bool:
@@ -60,21 +65,26 @@ class Usage:
     flaws: dict[str, int]
     shrunk_prompts: int
     """Calls whose prompt token count did not grow, which shows that the server truncated the prompt."""
+    reasoning_tokens: int | None = None
+    cached_tokens: int | None = None
+    dollars: float | None = None
 
 
 def usage_of(exchanges: Sequence[Exchange]) -> Usage:
     replies = [exchange.reply for exchange in exchanges]
-    seconds = [reply.seconds for reply in replies if reply.seconds is not None]
     bad = sum(not REPAIRS.issuperset(exchange.flaws) for exchange in exchanges)
     return Usage(
         calls=len(exchanges),
         prompt_tokens=total([reply.prompt_tokens for reply in replies]),
         completion_tokens=total([reply.completion_tokens for reply in replies]),
-        seconds=fsum(seconds) if len(seconds) == len(replies) else None,
+        seconds=float_total([reply.seconds for reply in replies]),
         repaired_replies=sum(bool(exchange.flaws) for exchange in exchanges) - bad,
         bad_replies=bad,
         flaws=dict(sorted(Counter(flaw for exchange in exchanges for flaw in exchange.flaws).items())),
         shrunk_prompts=_count_shrunk_prompts(exchanges),
+        reasoning_tokens=total([reply.reasoning_tokens for reply in replies]),
+        cached_tokens=total([reply.cached_tokens for reply in replies]),
+        dollars=float_total([reply.dollars for reply in replies]),
     )
 
 
@@ -96,6 +106,11 @@ def by_turn(exchanges: Iterable[Exchange]) -> ByTurn:
 def total(counts: Sequence[int | None]) -> int | None:
     """Sum the counts. Return None if any is missing, since a partial sum would mislead."""
     return None if None in counts else sum(count or 0 for count in counts)
+
+
+def float_total(amounts: Sequence[float | None]) -> float | None:
+    """Like `total`, for seconds and dollars. The order of the amounts does not change it."""
+    return None if None in amounts else fsum(amount or 0.0 for amount in amounts)
 
 
 def _count_shrunk_prompts(exchanges: Iterable[Exchange]) -> int:

@@ -20,6 +20,16 @@ _MARKERS = (
     (r"<\|channel\|>analysis", r"<\|channel\|>final[^{}]{0,40}?<\|message\|>"),
 )
 _OPENS, _CLOSES = (re.compile("|".join(markers), re.IGNORECASE) for markers in zip(*_MARKERS, strict=True))
+_WORD = r"(?:think(?:ing)?|thoughts?|reasoning|analysis|reflection|scratch_?pad|inner_monologue)"
+# Markers that release 0.1 took for prose. The first branch skips any that stand inside an answer's own strings.
+_OTHER_MARKERS = re.compile(
+    r'"(?:thinking|content)"\s*:\s*"(?:[^"\\]|\\.)*+"(?=\s*[,}])'
+    rf"|(?P<open><\|channel>{_WORD}|<\|?{_WORD}(?: [^<>]{{0,80}})?\|?>|<\|(?:start|begin)_(?:of_)?{_WORD}\|>"
+    r"|<\|inner_prefix\|>|\A(?-i:analysis(?=[A-Z])))"
+    rf"|(?P<close><channel\|>|<\|?/{_WORD} ?\|?>|<\|end_(?:of_)?{_WORD}\|>|<\|inner_suffix\|>|\[/{_WORD}\]"
+    r"|\[BEGIN FINAL RESPONSE\]|assistantfinal)",
+    re.IGNORECASE | re.DOTALL,
+)
 _FENCE = re.compile(r"```[a-zA-Z]*(.*)```", re.DOTALL)
 _OBJECT = re.compile(r"""\{\s*(?:["']|(?:thinking|actions)\s*:)""")
 # Braces in prose that are not an answer: an unrelated flat object, or a copy of the prompt's example format.
@@ -57,6 +67,24 @@ class Unwrapped:
 
 
 def without_reasoning(reply: str, key: str = "actions") -> str:
+    """Return the reply without any part that is marked as reasoning."""
+    text = without_think_tags(reply, key)
+    markers = [marker for marker in _OTHER_MARKERS.finditer(text) if marker.lastgroup]
+    if not markers or _parse_bare(text, key):
+        return text
+    kept: list[str] = []
+    start: int | None = 0  # None inside reasoning.
+    for marker in markers:
+        if marker.lastgroup == "close":
+            # With no opening marker, the chat template supplied it, so all before this was reasoning.
+            kept, start = kept if start is None else [], marker.end()
+        elif start is not None:
+            kept.append(text[start : marker.start()])
+            start = None
+    return "".join(kept) + ("" if start is None else text[start:])
+
+
+def without_think_tags(reply: str, key: str = "actions") -> str:
     """Return the text after the last closing tag, up to any unclosed tag. Tags inside a bare JSON answer are kept."""
     if not (_OPENS.search(reply) or _CLOSES.search(reply)) or _parse_bare(reply, key):
         return reply

@@ -1,16 +1,17 @@
-"""What goes wrong between a model's server and its client. Every call goes through the SDK to a server of our own."""
+"""What goes wrong between a model's server and its client. Every call goes to a server of our own."""
 
 import json
 import time
 import traceback
+from dataclasses import replace
 from email.utils import formatdate
 from itertools import chain, repeat
 from threading import Event
 
 import pytest
 
-from calbench_agents.llm.endpoint import _read_key
-from calbench_agents.llm.errors import CallError, ContextOverflowError, FatalCallError
+from calbench_agents.llm.address import address_of
+from calbench_agents.llm.errors import CallError, ContextOverflowError, FatalCallError, RefusalError
 from calbench_agents.llm.model import Model
 from calbench_agents.llm.settings import ModelSettings
 from mock_model import Response, completion, failure
@@ -81,7 +82,7 @@ def test_a_passing_fault_is_tried_again_and_never_taken_for_a_reply(call, fault)
     assert len(call.requests) == 3
     with pytest.raises(CallError, match="no reply in 2 attempt"):
         call(fault, fault, attempts=2)
-    assert len(call.requests) == 5  # So the SDK makes no retries of its own.
+    assert len(call.requests) == 5  # So the HTTP client makes no retries of its own.
 
 
 def test_a_server_that_hangs_is_timed_out(call):
@@ -112,8 +113,8 @@ def test_retry_after_is_obeyed_beyond_two_minutes_too(call, header, value, secon
 
 
 def test_a_wait_of_more_than_an_hour_costs_the_game_at_once(call):
-    with pytest.raises(CallError, match="daily limit"):
-        call(failure(429, "daily limit", {"Retry-After": "86400"}))
+    with pytest.raises(CallError, match="come back later"):
+        call(failure(429, "come back later", {"Retry-After": "86400"}))
     assert call.waits == []
 
 
@@ -132,11 +133,11 @@ def test_a_wait_of_more_than_an_hour_costs_the_game_at_once(call):
         (failure(400, "sorry", type="exceed_context_size_error"), ContextOverflowError, "sorry"),
         (failure(200, "prompt is too long", code=400), ContextOverflowError, "too long"),
         (lambda request: completion(request, "", "model_context_window_exceeded"), ContextOverflowError, "window"),
-        (lambda request: completion(request, "", "content_filter: SAFETY"), CallError, "content filter"),
+        (lambda request: completion(request, "", "content_filter: SAFETY"), RefusalError, "content filter"),
         (failure(400, "'temperature' does not support 0"), CallError, "temperature"),
-        (failure(403, "Your input was flagged"), CallError, "flagged"),
+        (failure(403, "Your input was flagged"), RefusalError, "flagged"),
         (Response({"detail": [{"msg": "bad field"}]}, 422), CallError, "bad field"),
-        (lambda request: completion(request, None, "content_filter"), CallError, "content filter"),
+        (lambda request: completion(request, None, "content_filter"), RefusalError, "content filter"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -151,7 +152,7 @@ def test_a_server_that_was_never_there_stops_the_run_but_one_that_goes_away_is_a
         call(base_url=dead_url)
     assert len(call.waits) == 2
     call()
-    call.model._endpoint._sdk = call.model._endpoint._sdk.with_options(base_url=dead_url)
+    call.model._endpoint._address = replace(call.model._endpoint._address, url=dead_url)
     with pytest.raises(CallError, match="no reply in 10 attempt"):
         call.model.complete(CHAT, pause=lambda *_: None)
 
@@ -205,7 +206,7 @@ def test_the_key_comes_from_the_named_variable_and_a_local_server_needs_none(cal
 
 def test_with_neither_a_key_nor_a_server_there_is_nothing_to_call():
     with pytest.raises(FatalCallError, match="set OPENAI_API_KEY"):
-        _read_key(ModelSettings(model="m"))
+        address_of(ModelSettings(model="m"))
 
 
 def test_odd_but_honest_replies_are_read(call):

@@ -91,6 +91,43 @@ def test_nothing_is_guessed(text, flaw, reason):
     assert reason in unreadable.reason
 
 
+MARKERS = [
+    ("<|channel>thought", "<channel|>"),
+    ("<|START_THINKING|>", "<|END_THINKING|>"),
+    ("<|inner_prefix|>", "<|inner_suffix|>"),
+    ("<|think|>", "<|/think|>"),
+    ("<scratchpad>", "</scratchpad>"),
+    ("<thinking>", "</thinking>"),
+    ("[THINK]", "[/THINK]"),
+    ("<|channel|>analysis<|message|>", "<|end|><|start|>assistant<|channel|>final<|message|>"),
+    ("analysisWe need", "assistantfinal"),
+]
+
+
+@pytest.mark.parametrize(("opening", "closing"), MARKERS)
+def test_a_draft_in_reasoning_is_never_played(opening, closing):
+    assert read(f"{opening} {DRAFT} {closing}I pass.").flaws == ("reasoning", "malformed")
+    assert read(f"{opening} {DRAFT}").flaws == ("reasoning", "empty")
+    for text in (f"{opening} {DRAFT} {closing}{GOOD}", f"{DRAFT} {closing}{GOOD}"):
+        assert (read(text).turn, read(text).answer, read(text).flaws) == ([Schedule(0)], GOOD, ("reasoning",))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"<|channel>thought hm <channel|>{GOOD}",
+        f"{GOOD}<reflection>That was best.</reflection>",
+        "So: " + reply({"type": "schedule", "slot": 0}, thinking="a <scratchpad> and a <channel|>"),
+    ],
+)
+def test_a_reply_that_the_release_read_rightly_keeps_its_turn_and_its_place_in_the_history(text):
+    assert (read(text).turn, read(text).answer) == ([Schedule(0)], text)
+
+
+def test_a_reply_that_the_release_rejected_rightly_keeps_its_reason():
+    assert "no JSON object" in read("<|channel>thought hm").turn[0].reason
+
+
 def test_a_reply_that_the_token_limit_ended_counts_only_if_it_is_a_whole_answer():
     assert read(f"Let me see. {DRAFT} Hm, or", cut_off=True).flaws == ("cut_off",)
     assert read("", cut_off=True).flaws == ("cut_off",)

@@ -1,18 +1,21 @@
-"""Calls to a chat server through the `openai` SDK. This is the only module that needs the `llm` extra."""
+"""Calls to a chat server, with retries. Only this module and `transport` need the `llm` extra."""
 
-import os
 from collections.abc import Callable
 from dataclasses import replace
-from functools import lru_cache
+from functools import partial
 from time import perf_counter
 from typing import Any
 
-import openai
 import tenacity
 
-from calbench_agents.llm.errors import CallError, FatalCallError, MaxTokensError, TransientError, one_line
+from calbench_agents.llm.address import address_of
+from calbench_agents.llm.errors import LONGEST_WAIT, CallError, FatalCallError, MaxTokensError, TransientError
+from calbench_agents.llm.prices import price_of
+from calbench_agents.llm.redaction import one_line
 from calbench_agents.llm.responses import read_response
-from calbench_agents.llm.settings import KEY_VARIABLE, SAMPLING, ModelSettings
+from calbench_agents.llm.settings import SAMPLING, ModelSettings
+from calbench_agents.llm.transport import NoResponseError, post
+from calbench_env.io.json_files import to_line
 from calbench_env.text.exchanges import Chat, Completion
 from calbench_env.text.schema import reply_schema
 
@@ -20,8 +23,6 @@ Pause = Callable[[CallError, float], None]
 """Called with a failure and a number of seconds; it waits that long before the next attempt."""
 
 _LONGEST_BACKOFF = 60.0
-_LONGEST_RETRY_AFTER = 3600.0
-_CONNECT_SECONDS = 10.0
 _ATTEMPTS_IF_NEVER_REACHED = 3
 
 
@@ -30,8 +31,7 @@ class Endpoint:
 
     def __init__(self, settings: ModelSettings) -> None:
         self._settings = settings
-        self._key = _read_key(settings)
-        self._sdk = _sdk(settings.base_url, self._key, settings.timeout)
+        self._address = address_of(settings)
         self._limit_name = "max_tokens"
         self._reached = False
         self._body: dict[str, Any] = {
@@ -40,6 +40,10 @@ class Endpoint:
         if settings.json_schema:
             schema = {"name": "reply", "strict": True, "schema": reply_schema(settings)}
             self._body["response_format"] = {"type": "json_schema", "json_schema": schema}
+        if settings.tools:
+            tool = {"name": "reply", "description": "Give your reply for this turn.", "strict": True}
+            self._body["tools"] = [{"type": "function", "function": tool | {"parameters": reply_schema(settings)}}]
+            self._body["tool_choice"] = {"type": "function", "function": {"name": "reply"}}
         self._body |= settings.extra_body
 
     def complete(self, chat: Chat, seed: int, pause: Pause) -> Completion:
@@ -48,7 +52,7 @@ class Endpoint:
         jitter = tenacity.wait_random(0, settings.backoff)
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(TransientError),
-            stop=lambda state: state.attempt_number >= settings.attempts or state.upcoming_sleep > _LONGEST_RETRY_AFTER,
+            stop=lambda state: state.attempt_number >= settings.attempts or state.upcoming_sleep > LONGEST_WAIT,
             wait=lambda state: max(backoff(state), _error(state).retry_after) + jitter(state),
             before_sleep=lambda state: pause(_error(state), state.upcoming_sleep),
             sleep=lambda _: None,
@@ -62,8 +66,7 @@ class Endpoint:
             outage.billed = last.billed if isinstance(last, CallError) else None
             raise outage from None
         except FatalCallError as error:
-            key = f"key in {settings.api_key_env or KEY_VARIABLE}" if self._key else "no key"
-            raise FatalCallError(f"{settings.model} at {self._sdk.base_url} ({key}): {error}") from None
+            raise FatalCallError(f"{self._address.description}: {error}") from None
 
     def _attempt(self, body: dict[str, Any], number: int) -> Completion:
         limit, name = self._settings.max_tokens, self._limit_name
@@ -78,41 +81,20 @@ class Endpoint:
     def _post(self, body: dict[str, Any], number: int) -> Completion:
         start = perf_counter()
         try:
-            # `chat.completions.create` would copy and check the whole history, which takes longer than all the rest.
-            status, headers, content = 200, {}, self._sdk.post("/chat/completions", body=body, cast_to=bytes)
-        except openai.APIStatusError as error:  # The SDK's message would include a key that the server echoes.
-            status, headers, content = error.status_code, dict(error.response.headers), error.response.content
-        except openai.APIConnectionError as error:
-            cause = type(error.__cause__).__name__
-            reason = one_line(f"{cause}: {error.__cause__}", self._key)
-            self._reached |= not cause.startswith("Connect")
+            response = post(self._address, to_line(body), self._settings.timeout)
+        except NoResponseError as error:
+            reason = one_line(str(error), self._address.secrets)
+            self._reached |= error.connected
             if not self._reached and number >= min(_ATTEMPTS_IF_NEVER_REACHED, self._settings.attempts):
                 raise FatalCallError(f"the server cannot be reached ({reason})") from None
             raise TransientError(reason) from None
         self._reached = True
-        return replace(read_response(status, headers, content, self._key), seconds=round(perf_counter() - start, 4))
+        seconds = round(perf_counter() - start, 4)
+        reply = read_response(*response, self._address.secrets, partial(price_of, self._settings))
+        return replace(reply, seconds=seconds)
 
 
 def _error(state: tenacity.RetryCallState) -> TransientError:
     error = state.outcome and state.outcome.exception()
     assert isinstance(error, TransientError)
     return error
-
-
-def _read_key(settings: ModelSettings) -> str:
-    variable = KEY_VARIABLE if settings.api_key_env is None else settings.api_key_env
-    key = os.environ.get(variable, "").strip() if variable else ""
-    if not key and settings.api_key_env:
-        raise FatalCallError(f"{settings.model}: the variable that api_key_env names, {variable}, is not set")
-    if not key and settings.base_url is None:
-        raise FatalCallError(f"{settings.model}: set {KEY_VARIABLE} for OpenAI, or give another server's --base-url")
-    if not (key.isascii() and key.isprintable()) or " " in key:
-        raise FatalCallError(f"{settings.model}: {variable} holds a space, a line break or a non-ASCII character")
-    return key
-
-
-@lru_cache(maxsize=32)
-def _sdk(base_url: str | None, key: str, timeout: float) -> openai.OpenAI:
-    """One client for all seats, so they share connections. Retries are ours. The SDK requires some key."""
-    limits = openai.Timeout(timeout, connect=min(timeout, _CONNECT_SECONDS))
-    return openai.OpenAI(base_url=base_url, api_key=key or "none", timeout=limits, max_retries=0)

@@ -2,25 +2,37 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from math import isfinite
 from time import time
 from typing import Any
 
+from calbench_agents.llm.redaction import one_line
 from calbench_env import InputError
 from calbench_env.text.exchanges import Completion
 
-_LONGEST_REASON = 300
+LONGEST_WAIT = 3600.0
 OVERFLOW = re.compile(
     r"context[ _](?:length|window|size)|maximum (?:model|prompt) length|(?:prompt|input) is too long"
     r"|^model_length$|input token count.*exceeds",
     re.IGNORECASE,
 )
-_NO_CREDIT = re.compile(r"insufficient_quota|credit balance", re.IGNORECASE)
+_NO_CREDIT = re.compile(
+    r"insufficient[ _](?:quota|balance|credit|funds)|credit balance|out of credits|specified (?:\w+ )?API usage limit"
+    r"|(?:spend(?:ing)?|billing)[ _](?:hard[ _])?(?:limit|cap)|billing_not_active|key limit exceeded"
+    r"|budget[ _](?:has been )?exceeded",
+    re.IGNORECASE,
+)
+_TOO_LARGE = re.compile(r"request too large.*(?:tokens per|\bTP[MD]\b)", re.IGNORECASE | re.DOTALL)
+_PERIOD = re.compile(r"per[ _-]?(?:sec|min|hour)|(?P<long>per[ _-]?(?:day|week|month)|daily|monthly)", re.IGNORECASE)
+_DAILY_QUOTA = re.compile(r"quotaId\W+\w*PerDay")
+_AMOUNT = r"(\d{1,9}(?:\.\d{1,12})?) ?(ms|millisecond|s|m|h)[a-z]* ?"
+_DELAY = re.compile(rf"(?:retry_?delay\W+|(?:retry|try again) (?:in|after) )((?:{_AMOUNT})+)")
+_SECONDS = {"ms": 0.001, "millisecond": 0.001, "s": 1, "m": 60, "h": 3600}
 _BAD_KEY = re.compile(r"invalid.api.key|api.key (?:is )?(?:not valid|invalid)|incorrect api key", re.IGNORECASE)
-_FILTERED = re.compile(r"flagged|moderation", re.IGNORECASE)
+_FILTERED = re.compile(r"flagged|moderation|content[ _](?:filter|policy|management)", re.IGNORECASE)
 _NEW_NAME = re.compile(r"max_completion_tokens|(?:unsupported|not supported).*max_tokens", re.IGNORECASE)
 
 
@@ -28,7 +40,11 @@ class CallError(Exception):
     """A call gave no reply. Its game is recorded as errored."""
 
     billed: Completion | None = None
-    """The tokens that the server billed for the failed call."""
+    """The tokens and dollars that the server billed for the failed call."""
+
+
+class RefusalError(CallError):
+    """A content filter or a refusal withheld the reply. The call is not retried."""
 
 
 class ContextOverflowError(CallError):
@@ -51,52 +67,63 @@ class FatalCallError(InputError):
     """No call will work until the user fixes a key, an address or the like, so the run stops."""
 
 
-def is_secret(key: str) -> bool:
-    """Whether to redact a key from replies. A placeholder such as "ollama" is a word that a model may really use."""
-    return len(key) >= 14 or (len(key) >= 8 and any(map(str.isdigit, key)))
-
-
-def one_line(text: str, key: str) -> str:
-    if key:
-        forms = "|".join(re.escape(form) for form in (key, json.dumps(key)[1:-1]))
-        text = re.sub(forms if is_secret(key) else rf"(?<!\w)(?:{forms})(?!\w)", "[key]", text)
-    line = " ".join(text.split())
-    return line if len(line) <= _LONGEST_REASON else line[:_LONGEST_REASON] + "..."
-
-
-def classify_error(status: int, error: Any, headers: Mapping[str, str], key: str) -> Exception:
+def classify_error(status: int, error: Any, headers: Mapping[str, str], secrets: Sequence[str]) -> Exception:
     """The exception for an error response. `error` is its `error` field, or else its whole body."""
     fields = as_dict(error)
     told = fields.get("message") or fields.get("detail") or error
     message = told if isinstance(told, str) else json.dumps(told)
     clues = f"{message[:2000]} {fields.get('code')} {fields.get('type')} {str(fields.get('metadata'))[:2000]}"
-    reason = f"HTTP {status}{' with an error in it' * (status < 300)}: {one_line(message, key) or '(no message)'}"
+    reason = f"HTTP {status}{' with an error in it' * (status < 300)}: {one_line(message, secrets) or '(no message)'}"
     if status < 300:  # A gateway sent 200 before the model failed, so the real status is in the body.
         status = int(code) if re.fullmatch(r"[45]\d\d", code := str(fields.get("code"))) else 500
+    details = json.dumps(error)[:20_000]
 
+    if status < 400:
+        place = one_line(headers.get("location", "").partition("?")[0], secrets) or "another address"
+        return FatalCallError(f"the server redirects to {place}; if you trust that, make it the base URL ({reason})")
     if status == 401 or _BAD_KEY.search(clues):
         return FatalCallError(f"the key was refused ({reason})")
     if status == 402 or _NO_CREDIT.search(clues):
-        return FatalCallError(f"the account is out of credit ({reason})")
+        return FatalCallError(f"the account is out of credit, or at its spending limit ({reason})")
+    if _TOO_LARGE.search(clues):
+        return CallError(f"one request exceeds the account's rate limit on tokens, so no wait would help ({reason})")
+    asked = _retry_after(headers)
+    # Some daily quotas refill bit by bit, and then Retry-After is short. The delay in a body is short either way.
+    if status == 429 and _names_daily_quota(clues, details) and (asked is None or asked > LONGEST_WAIT):
+        return FatalCallError(f"a quota for the day or longer is used up; resume when it is renewed ({reason})")
     if status not in (429, 502, 503, 504) and OVERFLOW.search(clues):
         return ContextOverflowError(reason)
     if status in (408, 409, 425, 429) or status >= 500:
-        return TransientError(reason, _retry_after(headers))
-    if status == 403 and not _FILTERED.search(clues):
-        return FatalCallError(f"access was refused ({reason})")
+        return TransientError(reason, _delay_in(details) if asked is None else asked)
     if status in (404, 405):
         return FatalCallError(f"no such model or address; most base URLs end in /v1 ({reason})")
+    if _FILTERED.search(clues):
+        return RefusalError(reason)
+    if status == 403:
+        return FatalCallError(f"access was refused ({reason})")
     return (MaxTokensError if _NEW_NAME.search(clues) else CallError)(reason)
 
 
-def _retry_after(headers: Mapping[str, str]) -> float:
+def _names_daily_quota(clues: str, details: str) -> bool:
+    """A message names the limit that was hit first. It may go on to advertise others."""
+    period = _PERIOD.search(clues)
+    return bool((period and period["long"]) or _DAILY_QUOTA.search(details))
+
+
+def _retry_after(headers: Mapping[str, str]) -> float | None:
     for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1.0)):
         with suppress(KeyError, ValueError):
             if isfinite(seconds := float(headers[name]) * unit):
                 return seconds
     with suppress(KeyError, ValueError, OverflowError):
         return parsedate_to_datetime(headers["retry-after"]).timestamp() - time()
-    return 0.0
+    return None
+
+
+def _delay_in(details: str) -> float:
+    """The longest wait that an error's body asks for, as in `"retryDelay": "34s"` or "try again in 1m26s"."""
+    delays = (re.findall(_AMOUNT, delay[1]) for delay in _DELAY.finditer(details.lower()))
+    return max((sum(float(number) * _SECONDS[unit] for number, unit in delay) for delay in delays), default=0.0)
 
 
 def as_dict(value: Any) -> dict[str, Any]:

@@ -8,8 +8,10 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from calbench_agents.llm.errors import FatalCallError
-from calbench_agents.llm.settings import TRANSPORT, ModelSettings, check_url
-from calbench_env.errors import brief, missing_extra
+from calbench_agents.llm.prices import price_of
+from calbench_agents.llm.settings import PRICES, TRANSPORT, ModelSettings, check_url
+from calbench_agents.llm.tokens import Tokens
+from calbench_env.errors import FieldError, brief, missing_extra
 from calbench_env.io.hashing import digest
 from calbench_env.text.exchanges import Chat, Completion
 from calbench_env.text.template_check import load_prompts
@@ -35,12 +37,15 @@ class Model:
         if url is None and client is None and (url := os.environ.get(_URL_VARIABLE) or None):
             check_url(_URL_VARIABLE, url)
         self.settings = ModelSettings(**{**settings, "base_url": url.rstrip("/") if isinstance(url, str) else url})
+        priced = {name for name in PRICES if getattr(self.settings, name) is not None}
+        if priced and (missing := {"input_price", "output_price"} - priced):
+            raise FieldError(min(missing), f"is needed with {min(priced)}")
         self.prompts = load_prompts(self.settings)
         self._client = client
 
     def identity(self) -> dict[str, Any]:
         """The settings that can change its replies. Defaults are left out, so adding a setting changes no identity."""
-        stated = self.settings.model_dump(mode="json", exclude={*TRANSPORT, "prompts"}, exclude_defaults=True)
+        stated = self.settings.model_dump(mode="json", exclude={*TRANSPORT, *PRICES, "prompts"}, exclude_defaults=True)
         own = {name: digest([text.encode()]) for name, text in self.prompts.replaced.items()}
         return stated | ({"prompts": own} if own else {})
 
@@ -55,6 +60,15 @@ class Model:
     def served(self) -> bool:
         """Whether it calls a server, and not a function of the user's."""
         return self._client is None
+
+    def price(self, prompt_tokens: int, completion_tokens: int, cached_tokens: int = 0) -> float | None:
+        """The dollars for one call of this size, or None if unknown. It makes no call and needs no key.
+
+        Some listed prices rise with a prompt's length, so price each call and not a total. A user's function reports
+        no tokens, so it has no price.
+        """
+        tokens = Tokens(prompt_tokens, completion_tokens, min(cached_tokens, prompt_tokens))
+        return price_of(self.settings, tokens) if self.served else None
 
     def complete(self, chat: Chat, seed: int = 0, pause: "Pause" = _sleep) -> Completion:
         if self._client is None:

@@ -12,13 +12,19 @@ from calbench_env.io.validation import Count
 from calbench_env.text.settings import TextSettings
 
 KEY_VARIABLE = "OPENAI_API_KEY"
+OPENAI_URL = "https://api.openai.com/v1"
 SAMPLING = ("temperature", "top_p", "reasoning_effort")
 # These change how a call is made, and never what it returns.
-TRANSPORT = frozenset({"api_key_env", "timeout", "attempts", "backoff"})
+TRANSPORT = frozenset({"api_key_env", "timeout", "attempts", "backoff", "api_key_header", "headers_env", "query_env"})
+PRICES = frozenset({"input_price", "cached_price", "output_price"})
 
 _OWN_FIELDS = ("model", "messages", "stream", "n", "max_tokens", "max_completion_tokens", *SAMPLING)
 # A variable's name, as opposed to a key: keys have hyphens, mixed case, or a long run with no underscore.
 _VARIABLE = re.compile(r"(?!.*[^_]{25})(?:[A-Z_][A-Z0-9_]*|[a-z_][a-z0-9_]*)|")
+_SECRET_NAME = re.compile(
+    r"(?:auth|authorization|key|token|secret|password|cookie|sig|signature|^code)$", re.IGNORECASE
+)
+_HEADER_NAME = re.compile(r"(?!(?:host|content-length|transfer-encoding)$)[a-z0-9_.-]+", re.IGNORECASE | re.ASCII)
 
 _Real = Annotated[float, Field(strict=True, ge=0)]
 
@@ -40,6 +46,19 @@ class ModelSettings(TextSettings):
     attempts: Count = 10
     backoff: _Real = 0.5
     """The first wait after a failure, in seconds. It doubles, up to a minute."""
+    tools: bool = False
+    """Whether to offer the reply's schema as a tool that the model must call."""
+    query: dict[str, StrictStr] = Field(default_factory=dict)
+    headers: dict[str, StrictStr] = Field(default_factory=dict)
+    query_env: dict[str, StrictStr] = Field(default_factory=dict)
+    """Like `query`, but each value names the variable that holds it. `headers_env` is the same for `headers`."""
+    headers_env: dict[str, StrictStr] = Field(default_factory=dict)
+    api_key_header: StrictStr | None = None
+    """A header that carries the bare key, in place of Authorization."""
+    input_price: _Real | None = None
+    """The three prices are in dollars per million tokens. `cached_price` defaults to this one."""
+    cached_price: _Real | None = None
+    output_price: _Real | None = None
 
     def __init__(self, /, **values: Any) -> None:
         _refuse_secrets(values)  # First, since any other validation error would quote the secret.
@@ -50,6 +69,32 @@ class ModelSettings(TextSettings):
         for name in self.extra_body:
             if name in _OWN_FIELDS:
                 raise FieldError("extra_body", f"cannot hold {name}; use its own setting, if it has one")
+        if self.tools and self.json_schema:
+            raise FieldError("tools", "cannot be used with json_schema; choose one")
+        if self.tools and "tools" in self.extra_body:
+            raise FieldError("extra_body", "cannot hold tools when the setting tools is true")
+        for name in sorted(self.query.keys() & self.query_env.keys()):
+            raise FieldError("query_env", f"{name} is in query too")
+        return self
+
+    @model_validator(mode="after")
+    def _valid_headers(self) -> "ModelSettings":
+        key_header = [] if self.api_key_header is None else [self.api_key_header]
+        seen = set()
+        for field, names in {
+            "headers": self.headers,
+            "headers_env": self.headers_env,
+            "api_key_header": key_header,
+        }.items():
+            for name in names:
+                if not _HEADER_NAME.fullmatch(name):
+                    raise FieldError(field, "should name a header such as X-Title, and none that HTTP itself sets")
+                if name.lower() in seen:
+                    raise FieldError(field, f"the header {name} is given twice")
+                seen.add(name.lower())
+        for name, value in self.headers.items():
+            if not (value.isascii() and value.isprintable()) or value != value.strip():
+                raise FieldError("headers", f"{name} should be one line of ASCII, with no space at either end")
         return self
 
 
@@ -64,6 +109,15 @@ def _refuse_secrets(values: dict[str, Any]) -> None:
     variable = values.get("api_key_env")
     if variable is not None and not (isinstance(variable, str) and _VARIABLE.fullmatch(variable)):
         raise FieldError("api_key_env", f"should be a variable's name, such as {KEY_VARIABLE}, and not the key itself")
+    for field in ("query", "headers", "query_env", "headers_env"):
+        table = values.get(field, {})
+        if not isinstance(table, Mapping) or not all(isinstance(part, str) for pair in table.items() for part in pair):
+            raise FieldError(field, 'should map names to strings, as in {"name": "text"}')
+        for name, value in table.items():
+            if field.endswith("_env") and not (value and _VARIABLE.fullmatch(value)):
+                raise FieldError(field, "each value should be a variable's name, and not the secret itself")
+            if not field.endswith("_env") and (_SECRET_NAME.search(name) or value.startswith(("Bearer ", "sk-"))):
+                raise FieldError(field, f"is stored with the run, so name a secret's variable in {field}_env")
     if values.get("base_url") is not None:
         check_url("base_url", values["base_url"])
 
@@ -77,6 +131,8 @@ def check_url(field: str, url: object) -> None:
     if not valid or parts is None:
         raise FieldError(field, "should be a URL, such as http://127.0.0.1:8000/v1")
     if "@" in parts.netloc or parts.query or parts.fragment:
-        raise FieldError(field, "is stored with the run, so it cannot hold a password or a query; see api_key_env")
+        raise FieldError(
+            field, "is stored with the run, so it cannot hold a password or a query; see api_key_env and query"
+        )
     if parts.path.rstrip("/").endswith("/chat/completions"):
         raise FieldError(field, "should end before /chat/completions")
