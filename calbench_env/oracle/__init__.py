@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from calbench_env.oracle.groups import solve_in_groups
 from calbench_env.oracle.problem import Bound, build_problem
 from calbench_env.oracle.search import search
 from calbench_env.rules.calendar import Meeting
@@ -49,9 +50,7 @@ def _solve(scenario: Scenario, meetings: Sequence[Meeting], seconds: float) -> S
     problem = build_problem(scenario, meetings)
     slots: list[int] | Bound | None = search(problem)
     if slots is None:
-        from calbench_env.oracle.cpsat import solve_cpsat  # Slow to import, and small games never need it.
-
-        slots = solve_cpsat(problem, seconds)
+        slots = solve_in_groups(problem, seconds)
     if isinstance(slots, Bound):
         return Solution(slots.cost, slots.worst, None, None)
     shares = problem.shares(slots)

@@ -1,6 +1,8 @@
 """The general solver: OR-Tools CP-SAT, run once for each level of the objective."""
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
 from math import ceil, inf, isfinite
 
 from ortools.sat.python import cp_model
@@ -12,31 +14,55 @@ _MAX_TIE_WEIGHT = 2**24
 
 def solve_cpsat(problem: Problem, seconds: float) -> list[int] | Bound:
     """The optimal slot for each choice, or a bound if that takes more than `seconds` of deterministic time."""
-    model = _Model(problem, seconds)
-    agents = len(problem.errand_costs)
+    found = solve_together([problem], seconds)
+    return found if isinstance(found, Bound) else found[0]
 
-    total = model.minimise(model.total)
-    if total is None:
-        floor = max(model.proved, sum(choice.options[0][0] for choice in problem.choices))
-        return Bound(floor, -(-floor // agents))
 
-    largest = model.model.new_int_var(-(-total // agents), total, "largest")
-    for share in model.shares:
-        model.model.add(share <= largest)
-    if model.minimise(largest) is None:
-        return Bound(total, max(model.proved, -(-total // agents)))
+def solve_together(groups: Sequence[Problem], seconds: float, worst: int = 0) -> list[list[int]] | Bound:
+    """Solve groups that share no agent, on one budget. `worst` is the largest cost of any agent outside them.
+
+    Every group finishes a level of the objective before any starts the next, so ties get only the time that is left.
+    """
+    budget, models = _Budget(seconds), []
+    totals = [sum(choice.options[0][0] for choice in group.choices) for group in groups]  # Lower bounds, until solved.
+
+    def even_share() -> int:
+        return max(-(-total // len(group.errand_costs)) for group, total in zip(groups, totals, strict=True))
+
+    for number, group in enumerate(groups):
+        models.append(model := _Model(group, budget))
+        if (total := model.minimise(model.total)) is None:
+            totals[number] = max(totals[number], model.proved)
+            return Bound(sum(totals), max(worst, even_share()))
+        totals[number] = total
+        model.model.add(model.total == total)
+
+    worst, largest_costs = max(worst, even_share()), []
+    for model, total in zip(models, totals, strict=True):
+        largest_costs.append(largest := model.model.new_int_var(worst, max(worst, total), "largest"))
+        for share in model.shares:
+            model.model.add(share <= largest)
+        if (least := model.minimise(largest)) is None:
+            return Bound(sum(totals), max(worst, model.proved))
+        worst = least
 
     # The total and the largest cost are now exact. After a timeout here, the plan is still optimal and reproducible.
-    for objective in model.tie_breaks():
-        if model.minimise(objective) is None:
+    for model, largest in zip(models, largest_costs, strict=True):
+        model.model.add(largest <= worst)
+        if not model.break_ties():
             break
-    return model.slots
+    return [model.slots for model in models]
+
+
+@dataclass
+class _Budget:
+    seconds_left: float
 
 
 class _Model:
-    def __init__(self, problem: Problem, seconds: float) -> None:
+    def __init__(self, problem: Problem, budget: _Budget) -> None:
         self.model = cp_model.CpModel()
-        self.seconds_left = seconds
+        self.budget = budget
         self.slots: list[int] = []
         self.proved = 0
         self.picks: list[dict[int, cp_model.IntVar]] = []  # For each choice, one Boolean variable per slot.
@@ -58,16 +84,16 @@ class _Model:
         self.total = cp_model.LinearExpr.sum(self.shares)
 
     def minimise(self, objective: cp_model.LinearExpr) -> int | None:
-        """Minimise the objective, constrain the model to that minimum, and return it. Return None on a timeout."""
+        """Return the objective's minimum, and keep the plan that has it. Return None on a timeout."""
         self.model.minimize(objective)
         solver = cp_model.CpSolver()
         # One worker and a budget of work, not of wall time, give every machine the same answer.
         solver.parameters.num_workers = 1
-        solver.parameters.max_deterministic_time = max(0.0, self.seconds_left)
+        solver.parameters.max_deterministic_time = max(0.0, self.budget.seconds_left)
         solver.parameters.linearization_level = 2
         solver.parameters.catch_sigint_signal = False  # Ctrl-C must not be mistaken for a timeout.
         status = solver.solve(self.model)
-        self.seconds_left -= solver.deterministic_time
+        self.budget.seconds_left -= solver.deterministic_time
         if status == cp_model.INFEASIBLE:
             raise no_schedule()
         if status == cp_model.MODEL_INVALID:
@@ -77,9 +103,15 @@ class _Model:
             self.proved = max(0, ceil(bound - 0.5)) if isfinite(bound) else 0
             return None
         self.slots = [next(slot for slot, pick in picks.items() if solver.value(pick)) for picks in self.picks]
-        least = int(solver.value(objective))
-        self.model.add(objective == least)
-        return least
+        return int(solver.value(objective))
+
+    def break_ties(self) -> bool:
+        """Move to the plan with the lowest slots. Return False on a timeout."""
+        for objective in self.tie_breaks():
+            if (least := self.minimise(objective)) is None:
+                return False
+            self.model.add(objective == least)
+        return True
 
     def tie_breaks(self) -> list[cp_model.LinearExpr]:
         """Objectives that minimise the slots lexicographically. Each encodes a few choices as digits of one number."""

@@ -1,20 +1,38 @@
 """An exact search for small problems, where starting CP-SAT would take longer than playing the whole game."""
 
-from itertools import accumulate
+from itertools import accumulate, islice
 from math import inf
+from typing import NamedTuple
 
 from calbench_env.oracle.problem import Problem, no_schedule
 
 MAX_CHOICES = 16
 MAX_NODES = 20_000
 
+# A slot, its cost, that cost plus what it adds to the later choices' floor, and what each participant pays.
+_Candidate = tuple[int, int, int, list[tuple[int, int]]]
+
 
 class _OverBudgetError(Exception):
     """The search has visited its maximum number of nodes."""
 
 
+class Plan(NamedTuple):
+    worst: int
+    slots: list[int]
+
+
 def search(problem: Problem, max_nodes: int = MAX_NODES) -> list[int] | None:
     """The optimal slot for each choice, or None if the problem is too large for this solver."""
+    plans = improving_plans(problem, max_nodes)
+    return None if plans is None else plans[-1].slots
+
+
+def improving_plans(problem: Problem, max_nodes: int = MAX_NODES) -> list[Plan] | None:
+    """The cheapest plans, from the lowest slots up, keeping each that has a smaller largest cost than all before it.
+
+    The last is the optimum, and the first within any limit on the largest cost has the lowest slots under that limit.
+    """
     if len(problem.choices) > MAX_CHOICES:
         return None
     try:
@@ -23,15 +41,33 @@ def search(problem: Problem, max_nodes: int = MAX_NODES) -> list[int] | None:
         return None
 
 
+def _sums_from_each(costs: list[int]) -> list[int]:
+    return list(accumulate(reversed(costs), initial=0))[::-1]
+
+
 class _Search:
-    """Branch and bound in two passes: minimise the total cost, then the largest agent cost among those plans."""
+    """Branch and bound in two passes: minimise the total cost, then the largest agent cost among those plans.
+
+    New meetings of the same agents are twins. Swapping their slots changes no cost, so each pass tries only one order.
+    """
 
     def __init__(self, problem: Problem, max_nodes: int) -> None:
         self.problem = problem
         self.choices = problem.choices
         self.nodes_left = max_nodes
-        cheapest = [choice.options[0][0] for choice in self.choices]
-        self.floors = list(accumulate(reversed(cheapest), initial=0))[::-1]  # Lower bound from each depth on.
+        self.twins: list[list[int]] = []  # For each choice, the depths of all its twins, itself included.
+        self.previous: list[int | None] = []  # The depth of the twin before it.
+        self.cheapest = []  # The first twin costs at least the cheapest option, the second the next, and so on.
+        by_agents: dict[tuple[int, ...], list[int]] = {}
+        for depth, choice in enumerate(self.choices):
+            twins = by_agents.setdefault(tuple(choice.meeting.participants), []) if choice.home is None else []
+            if len(twins) == len(choice.options):
+                raise no_schedule()
+            self.cheapest.append(choice.options[len(twins)][0])
+            self.previous.append(twins[-1] if twins else None)
+            self.twins.append(twins)
+            twins.append(depth)
+        self.floors = _sums_from_each(self.cheapest)  # Lower bound from each depth on.
         self.conflicts = [  # The earlier choices that share an agent with each choice.
             [
                 index
@@ -41,26 +77,41 @@ class _Search:
             for depth, choice in enumerate(self.choices)
         ]
         self.slots = [0] * len(self.choices)
+        self.ranks = [0] * len(self.choices)
         self.best_total: float = inf
         self.best_worst: float = inf
-        self.best_slots: list[int] = []
-        self.candidates: list[list[tuple[int, int, list[tuple[int, int]]]]] = []
+        self.plans: list[Plan] = []
+        self.candidates: list[list[_Candidate]] = []
 
-    def run(self) -> list[int]:
+    def run(self) -> list[Plan]:
         self.minimise_total(0, 0)
         if self.best_total == inf:
             raise no_schedule()
-        slack = self.best_total - self.floors[0]
-        for choice in self.choices:
-            agents, most = choice.meeting.participants, choice.options[0][0] + slack
-            self.candidates.append(
-                [
-                    (slot, cost, list(zip(agents, self.problem.charges(choice, slot), strict=True)))
-                    for slot, cost in sorted([(slot, cost) for cost, slot in choice.options if cost <= most])
-                ]
-            )
+        # Twins now go in order of slot, not of cost, so the last of them may be the one with the cheapest option.
+        self.cheapest = [self.cheapest[twins[-1 - twins.index(depth)]] for depth, twins in enumerate(self.twins)]
+        self.floors = _sums_from_each(self.cheapest)
+        self.candidates = [self.candidates_at(depth) for depth in range(len(self.choices))]
         self.minimise_worst(0, 0, [0] * len(self.problem.errand_costs))
-        return self.best_slots
+        return self.plans
+
+    def candidates_at(self, depth: int) -> list[_Candidate]:
+        """The slots that a cheapest plan might give this choice, in ascending order."""
+        choice, twins = self.choices[depth], self.twins[depth]
+        most = self.cheapest[twins[0]] + self.best_total - self.floors[0]
+        options = [option for option in choice.options if option[0] <= most]
+        later = twins[twins.index(depth) + 1 :]
+        counted = sum([self.cheapest[twin] for twin in later]) if later else 0  # What `floors` has for them.
+        candidates = []
+        for slot, cost in sorted([(slot, cost) for cost, slot in options]):
+            needed = cost
+            if later:  # They take higher slots than this one.
+                costs = list(islice((price for price, other in options if other > slot), len(later)))
+                if len(costs) < len(later):
+                    break
+                needed += sum(costs) - counted
+            charges = list(zip(choice.meeting.participants, self.problem.charges(choice, slot), strict=True))
+            candidates.append((slot, cost, needed, charges))
+        return candidates
 
     def taken(self, depth: int) -> list[int]:
         self.nodes_left -= 1
@@ -73,21 +124,25 @@ class _Search:
             self.best_total = total
             return
         taken, floor = self.taken(depth), total + self.floors[depth + 1]
-        for cost, slot in self.choices[depth].options:
+        options, twin = self.choices[depth].options, self.previous[depth]
+        for rank in range(0 if twin is None else self.ranks[twin] + 1, len(options)):
+            cost, slot = options[rank]
             if floor + cost >= self.best_total:
                 return
             if slot not in taken:
-                self.slots[depth] = slot
+                self.slots[depth], self.ranks[depth] = slot, rank
                 self.minimise_total(depth + 1, total + cost)
 
     def minimise_worst(self, depth: int, total: int, shares: list[int]) -> None:
         # Trying slots in ascending order and keeping only strict improvements breaks ties towards the lowest slots.
         if depth == len(self.choices):
-            self.best_worst, self.best_slots = max(shares), self.slots.copy()
+            self.best_worst = worst = max(shares)
+            self.plans.append(Plan(worst, self.slots.copy()))
             return
         taken, allowance = self.taken(depth), self.best_total - total - self.floors[depth + 1]
-        for slot, cost, charges in self.candidates[depth]:
-            if cost > allowance or slot in taken:
+        lowest = 0 if (twin := self.previous[depth]) is None else self.slots[twin] + 1
+        for slot, cost, needed, charges in self.candidates[depth]:
+            if needed > allowance or slot < lowest or slot in taken:
                 continue
             after = shares.copy()
             for agent, charge in charges:

@@ -1,4 +1,5 @@
 from itertools import product
+from random import Random
 
 import pytest
 from hypothesis import given
@@ -106,3 +107,74 @@ def test_a_time_out_is_a_bound_and_never_an_optimum(seconds):
     assert isinstance(solve_cpsat(build_problem(case, case.meetings), seconds), Bound)
     metrics = play(case, "imap", oracle_seconds=seconds).metrics()
     assert (metrics.oracle_status, metrics.agents[0].oracle_cost) == ("bound", None)
+
+
+def independent_groups(seed, groups=4, slots=7):
+    """Groups of three agents, with many ties, prior meetings and blocked errands. Their meetings arrive mixed."""
+    rng, rows, meetings = Random(seed), [], []
+    for group in range(groups):
+        agents = range(3 * group, 3 * group + 3)
+        own = [sorted(rng.sample(agents, rng.choice([2, 2, 3]))) for _ in range(rng.randint(3, 4))]
+        prior, home, cells = rng.sample(agents, 2), rng.randrange(slots), rng.choice(["111111#", "011223#", "11259"])
+        for agent in agents:
+            row = rng.choices(cells, k=slots)
+            for slot in rng.sample([slot for slot in range(slots) if slot != home], sum(agent in one for one in own)):
+                row[slot] = "."
+            row[home] = f"M{90 + group}" if agent in prior else row[home]
+            rows.append(" ".join(row))
+        meetings += own
+    rng.shuffle(meetings)
+    return scenario(rows, *meetings, meeting_cost=rng.randint(0, 2))
+
+
+@pytest.fixture(params=["search", "cp-sat", "both"])
+def group_solver(request, monkeypatch):
+    """Makes the search give up on the whole problem, and on none, all or some of its groups."""
+    from calbench_env.oracle import groups
+
+    plans, gives_up = groups.improving_plans, {"search": (), "cp-sat": (0, 1), "both": (1,)}[request.param]
+    monkeypatch.setattr(groups, "improving_plans", lambda one: None if len(one.choices) % 2 in gives_up else plans(one))
+    monkeypatch.setattr("calbench_env.oracle.search", lambda _: None)
+
+
+@pytest.mark.parametrize("seed", range(15))
+def test_solving_in_groups_gives_the_plan_of_the_unsplit_solver(seed, group_solver):
+    case = independent_groups(seed)
+    assert [slot for _, slot in solve(case).slots] == solve_cpsat(build_problem(case, case.meetings), 60)
+
+
+@pytest.mark.parametrize(("elsewhere", "slot"), [(1, 1), (2, 0)])
+def test_a_group_breaks_ties_under_the_largest_cost_of_all_groups(elsewhere, slot, group_solver):
+    others, free = [f"{elsewhere} 9 9 . 9", ". 9 9 9 9"], [". . . . ."]
+    case = scenario(["2 1 1 . 9", ". 1 1 9 .", *others, *free], [0, 1], [2, 3], *[[4]] * 4)
+    assert (solve(case).worst, solve(case).slots[0]) == (elsewhere, (1, slot))
+
+
+@pytest.mark.parametrize("group_solver", ["cp-sat", "both"], indirect=True)
+def test_the_groups_share_one_budget_and_a_time_out_is_a_bound(group_solver, monkeypatch):
+    from ortools.sat.python.cp_model import CpSolver
+
+    case, given_and_used, run = independent_groups(1, groups=8), [], CpSolver.solve
+
+    def recorded(solver, model):
+        status = run(solver, model)
+        given_and_used.append((solver.parameters.max_deterministic_time, solver.deterministic_time))
+        return status
+
+    monkeypatch.setattr(CpSolver, "solve", recorded)
+    best = solve(case)
+    given, used = zip(*given_and_used, strict=True)
+    assert given == pytest.approx([60 - sum(used[:count]) for count in range(len(used))], abs=1e-9)
+    hurried = [solve(case, seconds=sum(used) * tenths / 10) for tenths in range(10)]
+    assert {one.optimal for one in hurried} == {False, True}
+    for one in hurried:
+        assert 0 < one.cost <= best.cost
+        assert one.worst <= best.worst
+        assert not one.optimal or (one.cost, one.worst) == (best.cost, best.worst)
+
+
+def test_a_thousand_meetings_of_disjoint_pairs_need_none_of_the_budget():
+    rows = [". " * 8 + "1 " * 24, "1 " * 24 + ". " * 8] * 128
+    solution = solve(scenario(rows, *[[agent, agent + 1] for agent in range(0, 256, 2)] * 8), seconds=0)
+    assert (solution.optimal, solution.cost, solution.worst) == (True, 1024, 4)
+    assert [slot for _, slot in solution.slots[::128]] == [0, 1, 2, 3, 24, 25, 26, 27]
