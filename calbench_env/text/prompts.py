@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -40,11 +40,22 @@ class Prompts:
         return cls(settings, {} if settings.prompts is None else _read_folder(settings.prompts.expanduser()))
 
     def render(self, name: str, variables: Mapping[str, Any]) -> str:
+        text = self._text(name, variables)
+        if not text and variables["my_turn"]:  # Any other prompt is never sent.
+            where = f"agent {variables['agent']} in round {variables['round']}, phase {variables['phase']}"
+            raise self._error(name, f" renders to nothing for {where}")
+        return text
+
+    def _text(self, name: str, variables: Mapping[str, Any]) -> str:
         try:
-            return _compile(self.replaced.get(name) or _built_in(name)).render(variables).strip()
+            source = self.replaced.get(name)
+            return (_render_replaced(source, variables) if source else _built_in(name).render(variables)).strip()
         except Exception as error:  # A user's template can raise any exception.
             line = f", line {error.lineno}" if hasattr(error, "lineno") else ""
-            raise TemplateError("prompts", f"{(self.settings.prompts or BUILT_IN) / name}{line}: {error}") from None
+            raise self._error(name, f"{line}: {str(error) or type(error).__name__}") from None
+
+    def _error(self, name: str, problem: str) -> TemplateError:
+        return TemplateError("prompts", f"{(self.settings.prompts or BUILT_IN) / name}{problem}")
 
 
 def variables(view: View, previous: View | None, settings: TextSettings) -> dict[str, Any]:
@@ -118,15 +129,16 @@ def _read_folder(folder: Path) -> dict[str, str]:
     return sources
 
 
+def _render_replaced(source: str, variables: Mapping[str, Any]) -> str:
+    from calbench_env.text.bounded_templates import render_bounded  # Imported late, since only text games need Jinja.
+
+    return render_bounded(source, variables)
+
+
 @cache
-def _built_in(name: str) -> str:
-    return read_text(BUILT_IN / name)
-
-
-@lru_cache(maxsize=64)
-def _compile(source: str) -> "Template":
-    from jinja2 import StrictUndefined  # Imported late, since only text games need it.
+def _built_in(name: str) -> "Template":
     from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-    options: dict[str, Any] = {"undefined": StrictUndefined, "trim_blocks": True, "lstrip_blocks": True}
-    return ImmutableSandboxedEnvironment(**options).from_string(source)
+    from calbench_env.text.bounded_templates import OPTIONS
+
+    return ImmutableSandboxedEnvironment(**OPTIONS).from_string(read_text(BUILT_IN / name))

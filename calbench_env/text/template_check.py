@@ -1,6 +1,8 @@
 """Renders a user's templates on a sample game, so that errors appear before any model call."""
 
+from collections.abc import Mapping
 from functools import cache
+from typing import Any
 
 from calbench_env.rules.actions import Schedule, Send, Turn, Unreadable
 from calbench_env.rules.calendar import Errand, Meeting
@@ -17,10 +19,21 @@ from calbench_env.text.settings import TextSettings
 def load_prompts(settings: TextSettings) -> Prompts:
     prompts = Prompts.load(settings)
     if prompts.replaced:
-        conversations = {view.agent: Conversation(prompts, nosy=True) for view in _sample_views()}
-        for view in _sample_views():
-            conversations[view.agent].read(view, Completion(None))
+        # Emptiness is checked last, since another error, such as a misspelt variable, says more.
+        _render_samples(_MayBeEmpty(settings, prompts.replaced))
+        _render_samples(prompts)
     return prompts
+
+
+class _MayBeEmpty(Prompts):
+    def render(self, name: str, variables: Mapping[str, Any]) -> str:
+        return self._text(name, variables)
+
+
+def _render_samples(prompts: Prompts) -> None:
+    conversations = {view.agent: Conversation(prompts, nosy=True) for view in _sample_views()}
+    for view in _sample_views():
+        conversations[view.agent].read(view, Completion(None))
 
 
 @cache

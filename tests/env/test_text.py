@@ -348,3 +348,79 @@ def test_a_seed_gives_the_same_task_as_in_the_plain_environment_and_each_game_ha
     assert len(first.items() & first_labels().items()) < 3
     env.reset(seed=1)
     assert env.last()[0] == seen
+
+
+LONG_LOOP = "{% for a in range(100000) %}{% for b in range(10000) %}{% endfor %}{% endfor %}"
+
+
+@pytest.mark.parametrize("name", ["system.jinja", "turn.jinja", "nosy.jinja"])
+@pytest.mark.parametrize("text", ["{# A comment #}", "{{ ' ' }}", "{% if agent == 0 %}Play.{% endif %}"])
+def test_a_template_that_renders_to_nothing_is_refused(tmp_path, name, text):
+    (tmp_path / name).write_text(text)
+    with pytest.raises(InputError, match=f"{name} renders to nothing"):
+        text_env(prompts=tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("text", "error"),
+    [
+        (LONG_LOOP, "steps"),
+        ("{% for a in range(10**9) %}{% endfor %}", "Range too big"),
+        ("{% for a in calendar %}" * 8 + "{% endfor %}" * 8, "steps"),
+        ("{% set n = range(99999) %}{% for a in n %}{% for b in n if false %}{% endfor %}{% endfor %}", "steps"),
+        ("{% macro f(n) %}{{ f(n - 1) ~ f(n - 1) if n else '' }}{% endmacro %}{{ f(40) }}", "steps"),
+        ("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "recursion"),
+        ("{{ [1] | slice(10**9) | list }}", "steps"),
+        ("{{ lipsum(10**9) }}", "steps"),
+        ("{{ 'x' * 10**10 }}", "longer than"),
+        ("{{ 10**10 * [1] }}", "longer than"),
+        ("{% for a in range(20000) %}" + "x" * 1000 + "{% endfor %}", "longer than"),
+        ("{% set n = namespace(s='x') %}{% for a in range(50) %}{% set n.s = n.s ~ n.s %}{% endfor %}", "longer than"),
+        ("{{ 9 ** (9 ** 9) }}", "bits"),
+        ("{% set n = namespace(x=9) %}{% for a in range(50) %}{% set n.x = n.x * n.x %}{% endfor %}", "bits"),
+    ],
+    ids=lambda value: value[:40],
+)
+def test_a_template_that_does_too_much_work_is_refused(tmp_path, text, error):
+    (tmp_path / "turn.jinja").write_text(f"Play. {text}")
+    with pytest.raises(InputError, match=f"turn.jinja: .*{error}"):
+        text_env(prompts=tmp_path)
+
+
+@pytest.mark.parametrize(("later", "error"), [("", "renders to nothing .* round 4"), (LONG_LOOP, "steps")])
+def test_a_template_that_fails_only_in_a_later_round_is_refused_then(tmp_path, later, error):
+    (tmp_path / "turn.jinja").write_text("{% if round < 4 %}Play.{% else %}" + later + "{% endif %}")
+    env = text_env(prompts=tmp_path)
+    env.reset(seed=0)
+    with pytest.raises(InputError, match=f"turn.jinja.*{error}"):
+        play_to_the_end(env, lambda _: PASS)
+
+
+@pytest.mark.parametrize(
+    ("text", "prompt"),
+    [
+        ("{% if my_turn %}Play.{% endif %}", "Play."),
+        ("{% macro m() %}<{{ caller() }}>{% endmacro %}{% call m() %}{{ 2 ** 3 * 'a' }}{% endcall %}", "<aaaaaaaa>"),
+        ("{% filter upper | trim %} a {% endfilter %}{% set b | upper %}b{% endset %}{{ b }}", "AB"),
+        (
+            "{% for a in [[1], 2] recursive %}{{ loop(a) if a is iterable else a ~ loop.last }}{% endfor %}",
+            "1True2True",
+        ),
+        (
+            "{% for a in 'ab' %}{% block b scoped %}{{ a | upper }}{{ c | default(0) }}{% endblock %}{% endfor %}",
+            "A0B0",
+        ),
+    ],
+)
+def test_the_limits_change_nothing_in_a_sound_template(tmp_path, text, prompt):
+    (tmp_path / "turn.jinja").write_text(text)
+    assert started(prompts=tmp_path).messages()[-1]["content"] == prompt
+
+
+def test_a_copy_of_the_built_in_templates_gives_the_same_prompts_even_at_the_most_slots():
+    def prompts(**settings):
+        env = text_env(num_slots=2048, num_meetings=2, nosy=0, **settings)
+        env.reset(seed=0)
+        return play_to_the_end(env, lambda _: PASS)
+
+    assert prompts(prompts=Path(calbench_env.__file__).with_name("text") / "templates") == prompts()
