@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from functools import cached_property, reduce
 from itertools import compress
 from operator import or_
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from gymnasium import Space
@@ -23,6 +23,7 @@ from calbench_env.vector import kernel
 from calbench_env.vector.arrays import Games, game_arrays, scenario_arrays
 from calbench_env.vector.generator import family_of, workspace_for
 from calbench_env.vector.kernel import ENDED, ILLEGAL, INFO_KEYS, NEEDS_ORACLE, Output, Setup
+from calbench_env.vector.memory import require_memory
 from calbench_env.vector.packing import num_bookings, pack, require_well_formed, unpack
 from calbench_env.vector.threads import default_threads, run_in_threads, split
 
@@ -32,6 +33,8 @@ StepResult = tuple[Observation, NDArray[np.float64], Flags, Flags, dict[str, Any
 
 class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
     """Each step takes one integer action in each game, from the seat whose turn it is. See docs/reference/vector.md."""
+
+    _seeded = True  # False until the first seed or reset. Earlier releases seeded every environment at once.
 
     def __init__(
         self,
@@ -50,24 +53,27 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
         if aec.render_mode is not None:
             raise FieldError("render_mode", "the vector environment does not render; render its scenario(i) with env()")
         self.settings, self.layout, self._source = aec.settings, aec.layout, aec.source
-        self.single_observation_space = aec.observation_space("agent_0")
-        self.single_action_space = aec.action_space("agent_0")
 
         source, shape = self._source.origin, self._source.shape
         scenarios = [self._validated(scenario) for scenario in source] if isinstance(source, list) else []
         family = family_of(source if isinstance(source, GeneratorSettings) else GeneratorSettings())
         bookings = max(map(num_bookings, scenarios), default=int(family.sizes["all"][0]))
+        self._games = self._new_games(bookings, pooled=len(scenarios))
+        del aec.possible_agents[1:]  # Otherwise it builds spaces for every seat, which can outweigh the games.
+        self.single_observation_space = aec.observation_space("agent_0")
+        self.single_action_space = aec.action_space("agent_0")
         pool = scenario_arrays(len(scenarios), *shape, bookings)
         for index, scenario in enumerate(scenarios):
             pack(scenario, pool, index)
-        self._games = self._new_games(bookings)
         self._setup = Setup(kernel.rules_of(self.settings), pool, family, self._new_output())
         self._workspaces = [workspace_for(family, *shape) for _ in range(self.num_threads)]
         self._ranges = split(games, self.num_threads)
         self._reused = None if copy else self._new_output()
         self._masks: NDArray[np.int8] | None = None
         self._warned = False
-        self._seed(seed)
+        self._seeded = False  # With no seed, the first reset draws one, so that copies made before it differ.
+        if seed is not None:
+            self._seed(seed)
 
     @cached_property
     def observation_space(self) -> Space[Observation]:  # type: ignore[override]
@@ -88,6 +94,12 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
         scenarios = [] if given is None else self._one_for_each(given)
         if seed is not None:
             self._seed(seed)
+        elif not self._seeded:
+            drawn = self.np_random_seed  # It is -1 if the user has set `np_random`.
+            self._games.game["rng"] = _streams(
+                int(self.np_random.integers(2**63)) if drawn == -1 else drawn, self.num_envs
+            )
+            self._seeded = True
         if (needed := max(map(num_bookings, scenarios), default=0)) > self._games.meetings.shape[1]:
             streams, self._games = self._games.game["rng"], self._new_games(needed)
             self._games.game["rng"] = streams
@@ -170,15 +182,18 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
         game["oracle_cost"], game["oracle_worst"], game["unsolved"] = solution.cost, solution.worst, False
         self._games.seats["share"][at] = solution.shares or 0
 
-    def _seed(self, seed: int | Sequence[int] | None) -> None:
+    def _seed(self, seed: int | Sequence[int]) -> None:
         """Seed each game from the seed and the game's index, so that its stream does not depend on `num_envs`."""
         if isinstance(seed, Sequence | np.ndarray) and not isinstance(seed, str):
             if len(seed) != self.num_envs:
                 raise FieldError("seed", f"has {len(seed)} entries; give one integer, or one for each of the games")
             streams = np.concatenate([_streams(one, 1) for one in seed])
+            # A tuple, as in Gymnasium's own vector environments.
+            self._np_random, self._np_random_seed = np.random.default_rng(streams), cast(Any, tuple(seed))
         else:
             streams = _streams(seed, self.num_envs)
-        self._games.game["rng"] = streams
+            super().reset(seed=int(seed))
+        self._games.game["rng"], self._seeded = streams, True
 
     def _one_for_each(self, given: object) -> list[Scenario]:
         if not isinstance(given, list | tuple):
@@ -201,11 +216,9 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
         self._games.links.view(np.uint8).fill(0)
         self._games.disclosures.view(np.uint8).fill(0)
 
-    def _new_games(self, bookings: int) -> Games:
-        try:
-            return game_arrays(self.num_envs, *self._source.shape, bookings)
-        except (MemoryError, ValueError):
-            raise FieldError("num_envs", f"{self.num_envs:,} games of this size do not fit in memory") from None
+    def _new_games(self, bookings: int, pooled: int = 0) -> Games:
+        require_memory(self.num_envs, pooled, self.layout, bookings)
+        return game_arrays(self.num_envs, *self._source.shape, bookings)
 
     def _new_output(self) -> Output:
         return Output(

@@ -1,12 +1,14 @@
-"""Compiles and caches functions with Numba. All use of Numba's private names (`numba.core`, `_nrt`) is in this file."""
+"""Compiles and caches functions with Numba. All use of Numba's private names (such as `numba.core`) is in this file."""
 
 import hashlib
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 from numba.core import cgutils, types
+from numba.core.caching import FunctionCache
 from numba.core.typing.templates import AttributeTemplate
 from numba.extending import infer_getattr, intrinsic, lower_getattr_generic, models, register_jitable, register_model
 
@@ -24,10 +26,28 @@ def compiled(function: _F) -> _F:
 
 def entry_point(function: _F) -> _F:
     """Compile a function for Python to call. It releases the GIL, and is cached on disk with everything it calls."""
-    try:
-        return cast(_F, numba.njit(cache=True, nogil=True, **_OPTIONS)(function))
-    except RuntimeError:  # There is no folder that Numba can write to.
-        return cast(_F, numba.njit(nogil=True, **_OPTIONS)(function))
+    dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
+    with suppress(RuntimeError):  # There is no folder that Numba can write to.
+        dispatcher._cache = _Cache(function)  # type: ignore[no-untyped-call]
+    return cast(_F, dispatcher)
+
+
+class _Cache(FunctionCache):
+    """What `cache=True` installs, except that a damaged file or a full disk costs only a compilation."""
+
+    def load_overload(self, sig: Any, target_context: Any) -> Any:
+        try:
+            return super().load_overload(sig, target_context)  # type: ignore[no-untyped-call]
+        except Exception:  # Unpickling a damaged file can raise any exception.
+            try:  # Saving reads the index, which may be the damaged file, so empty it.
+                self.flush()  # type: ignore[no-untyped-call]
+            except OSError:
+                self.disable()  # type: ignore[no-untyped-call]
+            return None
+
+    def save_overload(self, sig: Any, data: Any) -> None:
+        with suppress(OSError):
+            super().save_overload(sig, data)  # type: ignore[no-untyped-call]
 
 
 def source_digest() -> str:

@@ -2,7 +2,10 @@
 
 import copy
 import multiprocessing
+import os
 import pickle
+import re
+import subprocess
 import sys
 from dataclasses import replace
 
@@ -11,7 +14,7 @@ import numba
 import numpy as np
 import pytest
 from gymnasium.vector import AutoresetMode, VectorEnv
-from gymnasium.wrappers.vector import DictInfoToList, RecordEpisodeStatistics
+from gymnasium.wrappers.vector import DictInfoToList, RecordEpisodeStatistics, TransformReward
 
 import calbench_env
 from calbench_env import InfeasibleError, InputError, Meeting
@@ -231,3 +234,68 @@ def test_a_tuple_passed_by_reference_through_numbas_private_api_keeps_its_fields
     arrays = kernel.Output(np.array([1.5]), np.array([0, 2]), np.zeros(1))
     add(arrays)
     assert arrays.infos.tolist() == [3.5]
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda env: pickle.loads(pickle.dumps(env))])
+@pytest.mark.parametrize(("seed", "reset", "kinds"), [(None, False, 2), (None, True, 1), (0, False, 1)])
+def test_copies_play_different_games_until_it_is_seeded_or_reset(clone, seed, reset, kinds):
+    env = calbench_env.vector_env(4, seed=seed, **SMALL)
+    if reset:
+        env.reset()
+    assert len({run(one, one.reset()[0]).tobytes() for one in (clone(env), clone(env))}) == kinds
+
+
+def test_np_random_seed_is_the_seed_of_the_games():
+    env = calbench_env.vector_env(4, seed=3, **SMALL)
+    assert env.np_random_seed == 3
+    env.reset(seed=np.int64(7))
+    env.reset()
+    assert (env.np_random_seed, env.np_random.random()) == (7, np.random.default_rng(7).random())
+    env.reset(seed=[4, 3, 2, 1])
+    assert env.np_random_seed == (4, 3, 2, 1)
+    unseeded = calbench_env.vector_env(4, **SMALL)
+    assert np.array_equal(run(unseeded, unseeded.reset()[0]), played(seed=unseeded.np_random_seed))
+
+
+def test_episode_statistics_of_individual_rewards_work_on_one_seats_column():
+    env = calbench_env.vector_env(2, scenarios=[scenario([". ."] * 3, [0, 1])], reward_mode="individual")
+    for seat, score in [(1, -1), (2, 0)]:
+        wrapped = RecordEpisodeStatistics(TransformReward(env, lambda rewards, seat=seat: rewards[:, seat]))
+        wrapped.reset()
+        infos = [wrapped.step([0, 0])[-1] for _ in range(4)]
+        assert infos[-1]["episode"]["r"].tolist() == [score] * 2
+
+
+def run_python(code):
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="caps the address space")
+@pytest.mark.slow
+def test_games_too_large_for_memory_are_refused_with_the_size_that_they_need():
+    message = run_python("""
+import resource, calbench_env
+resource.setrlimit(resource.RLIMIT_AS, (4 * 10**9, 4 * 10**9))
+try:
+    calbench_env.vector_env(1, num_agents=256, num_slots=2048)
+except calbench_env.InputError as error:
+    print(error)
+""")
+    assert int(re.search(r"do not fit in memory: they need ([\d,]+) MB", message)[1].replace(",", "")) > 4000
+
+
+@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
+@pytest.mark.parametrize("kept", [0, 0.5])
+def test_a_cache_that_was_cut_short_is_compiled_again_and_repaired(tmp_path, monkeypatch, suffix, kept):
+    def double(number):
+        return 2 * number
+
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    numba_adapter.entry_point(double)(1)
+    (path,) = tmp_path.rglob(f"*.{suffix}")
+    os.truncate(path, int(path.stat().st_size * kept))
+    for hits in (0, 1):
+        function = numba_adapter.entry_point(double)
+        assert (function(21), function.stats.cache_hits.total()) == (42, hits)
