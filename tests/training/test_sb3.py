@@ -9,7 +9,7 @@ import torch
 from sb3_contrib import MaskablePPO
 from sb3_contrib.common.maskable.evaluation import evaluate_policy
 from stable_baselines3.common.env_checker import check_env
-from stable_baselines3.common.vec_env import VecMonitor
+from stable_baselines3.common.vec_env import DummyVecEnv, VecMonitor
 
 import calbench_env
 from calbench_agents import Learned
@@ -20,6 +20,7 @@ from calbench_eval import play
 from calbench_training import SelfPlayVecEnv, SlotPolicy
 from calbench_training.actor import Actor
 from calbench_training.sb3.buffer import SeatBuffer
+from calbench_training.sb3.vec_env import MixedVecEnv
 from helpers import random_steps, scenario
 
 SMALL = {"num_agents": 3, "num_slots": 4, "num_meetings": 2, "meeting_size": 2}
@@ -193,3 +194,23 @@ def test_an_update_gets_every_unsure_step_and_a_share_of_the_rest():
     assert given >= set(range(100))
     assert 260 < len(given) == sum(map(len, batches)) < 300
     assert min(map(len, batches)) >= 64
+
+
+def test_seeds_and_options_reach_every_part_of_a_mixed_environment():
+    def make():
+        seats = DummyVecEnv([lambda: gymnasium.make("calbench_env:CalBench-v0", **SMALL)] * 2)
+        return MixedVecEnv([SelfPlayVecEnv(2, **SMALL), SelfPlayVecEnv(2, **SMALL), seats])
+
+    def first_observations(seed):
+        env = make()
+        assert env.seed(seed) == list(range(seed, seed + 6))
+        return env.reset()["observation"]
+
+    first = first_observations(5)
+    assert np.array_equal(first, first_observations(5))
+    assert not np.array_equal(first, first_observations(50))
+    assert not np.array_equal(first[:2], first[2:4])
+    env, given = make(), scenario([". . . 7"] * 3, [0, 1])
+    env.set_options({"scenario": given})
+    env.reset()
+    assert {errand.cost for errand in env.parts[1].games.scenario(1).errands} == {7}

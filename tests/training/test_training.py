@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 import shutil
 import signal
 import sys
@@ -291,3 +292,79 @@ def test_without_the_extra_the_command_says_what_to_install(calbench, monkeypatc
     result = calbench("train")
     assert (result.status, result.err.count("\n")) == (2, 1)
     assert 'train extra (torch missing): run `pip install ".[train]"`' in result.err
+
+
+def test_the_learners_own_seed_leaves_the_training_games_as_the_recipe_seeds_them(brief):
+    recipe = load_recipe(brief)
+    learner = Sb3Learner(recipe, recipe.network, 0, torch.device("cpu"), Logger(None, []))
+    assert np.array_equal(learner.games.reset()["observation"], training_games(recipe, 0).reset()["observation"])
+
+
+OWN_REWARDS = ("--teammates", "silent", "--set", "env.reward_mode=individual", "--set", "env.num_agents=4")
+
+
+def test_with_individual_rewards_among_teammates_the_score_is_the_learners_own(calbench, brief, read_csv, monkeypatch):
+    seats, scores = [], []
+
+    def metrics(env, measure=CalBenchEnv.metrics):
+        scores.append(measure(env).agents[seats[-1]].score)
+        return measure(env)
+
+    result = calbench("train", brief, *OWN_REWARDS, "--steps", 256, "--out", "run")
+    monkeypatch.setattr(CalBenchEnv, "metrics", metrics)
+    recipe = load_recipe(brief, {"teammates": "silent", "env": {"num_agents": 4}})
+    team = evaluate_held_out(recipe, lambda seat: seats.append(seat) or Silent())["score"]
+    own = t_interval(scores)
+    assert abs(own.mean - team) > 0.01
+    assert re.search(rf"silent .* {own.mean:.3f} \+/- {own.margin:.3f}", result.out)
+    assert "own score" in result.out
+    last = read_csv("run/curve.csv")[-1]
+    assert float(last["score"]) > float(last["team_score"])
+
+
+@pytest.mark.parametrize("stopped", [False, True])
+def test_a_curve_of_team_scores_from_an_earlier_release_is_not_continued_as_own_scores(brief, tmp_path, stopped):
+    recipe = load_recipe(brief, {"teammates": "silent", "env": {"reward_mode": "individual"}, "ppo": {"steps": 512}})
+
+    def interrupt(row):
+        if row["steps"] == (256 if stopped else 512):
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        train(recipe, tmp_path / "run", on_evaluation=interrupt)
+    stored = torch.load(tmp_path / "run/checkpoint.pt")
+    references = {name: dict(figures) for name, figures in stored["references"].items()}
+    for figures in (*stored["curve"], *stored["references"].values()):
+        figures["score"] = figures.pop("team_score")
+    torch.save(stored, tmp_path / "run/checkpoint.pt")
+    run = train(recipe, tmp_path / "run")
+    assert [row["score"] is None for row in run.curve] == [True, True, False]
+    assert [row["team_score"] for row in run.curve[:2]] == [row["score"] for row in stored["curve"][:2]]
+    assert run.references == references
+
+
+@pytest.mark.parametrize("mode", ["team", "individual"])
+def test_the_printed_commands_seat_the_learner_among_its_teammates(calbench, brief, mode):
+    flags = ("--teammates", "silent,imap", "--set", f"env.reward_mode={mode}", "--steps", 1, "--out", "run")
+    generate, play = (shlex.split(line)[1:] for line in calbench("train", brief, *flags).out.splitlines()[-2:])
+    teams = ["{},silent,imap", "silent,{},imap", "silent,imap,{}", "imap"]
+    assert play[4:11:2] == [team.format("learned:run/policy.npz") for team in teams]
+    assert [calbench(*generate).status, calbench(*play, "--limit", 1).status] == [0, 0]
+
+
+@pytest.mark.parametrize("other", ["network.slot_width=8", "network.blocks=1", "env.num_agents=4"])
+def test_a_checkpoint_from_another_network_is_named(calbench, brief, other):
+    args = ("train", brief, "--teammates", "imap", "--steps", 1)
+    assert [calbench(*args, "--out", "run").status, calbench(*args, "--set", other, "--out", "other").status] == [0, 0]
+    shutil.copy("other/checkpoint.pt", "run")
+    result = calbench(*args, "--out", "run")
+    assert result.status == 2
+    assert "checkpoint.pt is from another network" in result.err.splitlines()[-1]
+
+
+def test_a_lesson_from_a_game_of_another_size_is_named(brief, tmp_path):
+    def add_lesson(folder, _):
+        shutil.copytree(FIXTURES / "release-0.1/training/lessons", folder / "lessons")
+
+    with pytest.raises(ValueError, match=r"0\.npz is from a game of another size"):
+        train(load_recipe(brief, {"imitation": {"teacher": "imap"}}), tmp_path / "run", on_start=add_lesson)

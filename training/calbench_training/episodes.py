@@ -27,10 +27,10 @@ def whole_game_env(settings: dict[str, Any]) -> CalBenchEnv:
 
 def play_game(
     env: CalBenchEnv, learner: Callable[[int], Player], teammates: Sequence[PolicyMaker] | None, rng: Random
-) -> None:
-    """Play a new game. `learner` makes the learner's policy for a seat."""
+) -> int | None:
+    """Play a new game, and return the learner's seat, or None in self-play. `learner` makes its policy for a seat."""
     env.reset(seed=rng.getrandbits(63))
-    scenario = env.game.scenario
+    scenario, seat = env.game.scenario, None
     if teammates is None:
         policies = [learner(seat) for seat in range(scenario.num_agents)]
     else:
@@ -42,3 +42,4 @@ def play_game(
         if hasattr(policy, "reset"):
             policy.reset(seed)
     play_out(env, policies)
+    return seat

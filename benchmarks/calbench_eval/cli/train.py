@@ -10,6 +10,7 @@ import click
 from rich.progress import Progress
 
 import calbench_training
+from calbench_agents.loading.teams import Team
 from calbench_env.errors import FieldError, InputError
 from calbench_env.io.validation import parse_pairs
 from calbench_env.render.text import printable
@@ -33,7 +34,7 @@ _SETTINGS = {
     "meetings": "env.num_meetings",
     "costs": "env.costs",
 }
-_HEADING = f"{'':<10}{'steps':>12}{'minutes':>9}{'success':>9}{'excess cost':>13}{'VPS':>7}{'messages':>10}  score"
+_HEADING = f"{'':<10}{'steps':>12}{'minutes':>9}{'success':>9}{'excess cost':>13}{'VPS':>7}{'messages':>10}  "
 
 
 @click.command("train")
@@ -82,12 +83,15 @@ def train_command(
             log = _TrainingLog(progress)
             hooks: dict[str, Any] = {"on_start": log.begin, "on_progress": log.advance, "on_evaluation": log.add}
             run = train(chosen, out, device=device, threads=threads, ray=ray, **hooks)
-    click.echo(f"On {chosen.evaluation.games} held-out games:\n{_HEADING}")
+    click.echo(f"On {chosen.evaluation.games} held-out games:\n{_heading(run.curve[-1])}")
     for name, figures in ({"learned": run.curve[-1]} | run.references).items():
         click.echo(_line(name, figures))
+    if "team_score" in run.curve[-1]:
+        click.echo("The score is that of the learner's seat alone. The other figures are the team's.")
     share = "" if run.env_share is None else f"; the environments took {run.env_share:.1%} of PPO's time"
     click.echo(printable(f"Trained in {run.seconds / 60:.1f} minutes{share}. Weights, curve and logs: {run.folder}"))
-    click.echo("To evaluate it on new tasks with the same settings:")
+    seated = "" if chosen.teammates is None else ", in each seat among its teammates (agents.csv has each seat's score)"
+    click.echo(f"To evaluate it on new tasks with the same settings{seated}:")
     for command in _commands_to_play(chosen, run.folder / "tasks.jsonl", run.team):
         click.echo(printable(f"  calbench {shlex.join(command)}"))
 
@@ -105,10 +109,21 @@ def _commands_to_play(recipe: Recipe, tasks: Path, team: str) -> list[list[str]]
         return [f"{param.opts[0]}={typed(str(param.name), recipe.env[str(param.name)])}" for param in given]
 
     weights = [f"--weight={name}={weight}" for name, weight in recipe.env.get("weights", {}).items()]
+    teams = [word for spec in [*_teams(recipe, team), "imap"] for word in ("--team", spec)]
     return [
         ["generate", *flags(generate_command), "--out", str(tasks)],
-        ["eval", "--tasks", str(tasks), "--team", team, "--team", "imap", *flags(eval_command), *weights],
+        ["eval", "--tasks", str(tasks), *teams, *flags(eval_command), *weights],
     ]
+
+
+def _teams(recipe: Recipe, learner: str) -> list[str]:
+    """The teams that the learner trained in. Among teammates its seat was drawn anew for each game."""
+    if recipe.teammates is None:
+        return [learner]
+    agents, others = recipe.shape[0], list(Team(recipe.teammates).names)
+    if len(others) == 1:
+        others *= agents - 1
+    return [",".join([*others[:seat], learner, *others[seat:]]) for seat in range(agents)]
 
 
 def _recipe(source: str, flags: dict[str, Any], weights: tuple[str, ...], others: tuple[str, ...]) -> Recipe:
@@ -157,12 +172,17 @@ class _TrainingLog:
         self._progress.update(self._bar, completed=done)
 
     def add(self, row: Mapping[str, Any]) -> None:
-        lines = [] if self._begun else [_HEADING]
+        lines = [] if self._begun else [_heading(row)]
         self._begun = True
         self._progress.console.out(*lines, _line(row["stage"], row), sep="\n", highlight=False)
+
+
+def _heading(row: Mapping[str, Any]) -> str:
+    return _HEADING + ("own score" if "team_score" in row else "score")
 
 
 def _line(name: str, row: Mapping[str, Any]) -> str:
     effort = f"{row['steps']:>12,}{row['seconds'] / 60:>9.1f}" if "steps" in row else ""
     figures = f"{row['success_rate']:>9.1%}{row['excess_cost']:>13.1f}{row['vps']:>7.1f}{row['messages']:>10.1f}"
-    return f"{name:<10}{effort:<21}{figures}  {row['score']:.3f} +/- {row['score_margin']:.3f}"
+    score = "unknown" if row["score"] is None else f"{row['score']:.3f} +/- {row['score_margin']:.3f}"
+    return f"{name:<10}{effort:<21}{figures}  {score}"

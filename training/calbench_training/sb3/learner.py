@@ -1,5 +1,6 @@
 """MaskablePPO, set up from a recipe."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, cast
 
@@ -49,6 +50,7 @@ class Sb3Learner(MaskablePPO):
             seed=stream_seed(recipe.seed, "learner", steps_taken) % 2**32,
             device=device,
         )
+        _seed_games(self.games.parts, recipe, steps_taken)  # MaskablePPO has just replaced their seeds with its own.
         self.num_timesteps = steps_taken
         self.rollout_buffer.sure_share = settings.sure_share
         self.set_logger(logger)
@@ -96,12 +98,17 @@ def training_games(recipe: Recipe, steps_taken: int) -> MixedVecEnv:
     variants = recipe.variants(recipe.ppo)
     ends = np.rint(np.cumsum([0, *(variant.share for variant in variants)]) * recipe.ppo.envs)
     parts: list[VecEnv] = []
-    for index, (variant, share) in enumerate(zip(variants, np.diff(ends), strict=True)):
+    for variant, share in zip(variants, np.diff(ends), strict=True):
         count = max(1, int(share))
         settings = recipe.ppo.env_at(steps_taken, variant.env)
         if variant.teammates is None:  # Stepping takes little of the time, so leave the other threads to PyTorch.
             parts.append(SelfPlayVecEnv(count, num_threads=1, **settings))
         else:
             parts.append(DummyVecEnv([partial(seat_env, teammates=variant.teammates, **settings)] * count))
-        parts[-1].seed(stream_seed(recipe.seed, "games", index, steps_taken))
+    _seed_games(parts, recipe, steps_taken)
     return MixedVecEnv(parts)
+
+
+def _seed_games(parts: Sequence[VecEnv], recipe: Recipe, steps_taken: int) -> None:
+    for index, part in enumerate(parts):
+        part.seed(stream_seed(recipe.seed, "games", index, steps_taken))

@@ -107,6 +107,18 @@ class MixedVecEnv(_MaskedVecEnv):
         self._ends = np.cumsum([part.num_envs for part in parts])
         super().__init__(int(self._ends[-1]), parts[0].observation_space, parts[0].action_space)
 
+    def seed(self, seed: int | None = None) -> Sequence[int | None]:
+        """Seed the next reset. Each part gets the seed plus the index of its first game."""
+        seeds = super().seed(seed)
+        for part, end in zip(self.parts, self._ends, strict=True):
+            part.seed(seeds[end - part.num_envs])
+        return seeds
+
+    def set_options(self, options: list[dict[str, Any]] | dict[str, Any] | None = None) -> None:
+        """Set the options of the next reset: one dict for all games, or a list with one for each."""
+        for part, end in zip(self.parts, self._ends, strict=True):
+            part.set_options(options[end - part.num_envs : end] if isinstance(options, list) else options)
+
     def reset(self) -> VecEnvObs:
         return self._concatenate([part.reset() for part in self.parts])
 

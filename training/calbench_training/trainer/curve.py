@@ -29,11 +29,13 @@ def draw(path: Path, curves: Mapping[str, Curve], references: Mapping[str, Mappi
     figure = Figure(figsize=(12, 3.3), layout="constrained")
     for panel, (name, title) in zip(figure.subplots(1, len(_PANELS)), _PANELS.items(), strict=True):
         for label, curve in curves.items():
-            latest = {row["steps"]: row[name] for row in curve}  # Of the lessons, all at step 0, keep the last.
+            # Of the lessons, all at step 0, keep the last.
+            latest = {row["steps"]: row[name] for row in curve if row[name] is not None}
             panel.plot(list(latest), list(latest.values()), marker=".", label=label)
         for (label, figures), dashes in zip(references.items(), ("--", ":", "-."), strict=False):
             panel.axhline(figures[name], color="0.3", linestyle=dashes, linewidth=1, label=label)
-        panel.set(title=title, xlabel="PPO steps")
+        own = name == "score" and any("team_score" in curve[0] for curve in curves.values())
+        panel.set(title="the learner's own score" if own else title, xlabel="PPO steps")
         panel.xaxis.set_major_formatter(EngFormatter(sep=""))
         panel.grid(alpha=0.3)
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside right center")

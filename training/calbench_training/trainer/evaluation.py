@@ -12,13 +12,23 @@ from calbench_training.recipe import Recipe
 _METRICS = ("score", "success_rate", "excess_cost", "vps", "messages")
 
 
+def scores_own_seat(recipe: Recipe) -> bool:
+    """Whether one seat learns from its own rewards, so that its own score, not the team's, shows what it learns."""
+    return recipe.teammates is not None and recipe.env.get("reward_mode") == "individual"
+
+
 def evaluate_held_out(recipe: Recipe, learner: Callable[[int], Player]) -> dict[str, float]:
-    """Return mean metrics and the half-width of the score's 95% confidence interval. `learner(seat)` is a policy."""
-    env = whole_game_env(recipe.env)
+    """Return mean metrics and the half-width of the score's 95% confidence interval. `learner(seat)` is a policy.
+
+    If `score` is the learner's own, the team's is added as `team_score`.
+    """
+    env, own = whole_game_env(recipe.env), scores_own_seat(recipe)
     teammates = teammate_makers(recipe.teammates, recipe.shape)
-    games = []
+    games, scores = [], []
     for number in range(recipe.evaluation.games):
-        play_game(env, learner, teammates, Random(stream_seed("held out", number)))
-        games.append(env.metrics())
+        seat = play_game(env, learner, teammates, Random(stream_seed("held out", number)))
+        games.append(game := env.metrics())
+        scores.append(game.agents[seat].score if own and seat is not None else game.score)
     means = {name: fmean(getattr(game, name) for game in games) for name in _METRICS}
-    return means | {"score_margin": t_interval([game.score for game in games]).margin}
+    figures = means | {"score": fmean(scores), "score_margin": t_interval(scores).margin}
+    return figures | {"team_score": means["score"]} if own else figures

@@ -12,6 +12,7 @@ import numpy as np
 import torch
 
 from calbench_agents.learned.weights_cache import POLICY_FILE, SEAT_FILE
+from calbench_env.encoding import Layout
 from calbench_env.errors import InputError
 from calbench_env.io.files import write_atomically
 from calbench_env.io.folders import FolderFormat
@@ -62,6 +63,18 @@ def save_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
     write_atomically(folder / _CHECKPOINT, [content.getvalue()], durable=True)
 
 
+@contextmanager
+def reporting_misfit(folder: Path) -> Iterator[None]:
+    """Name the checkpoint if what it holds cannot be loaded into this run's networks and optimiser."""
+    try:
+        yield
+    except torch.cuda.OutOfMemoryError:
+        raise
+    except (RuntimeError, ValueError, LookupError, TypeError):
+        advice = "put this run's own back, or delete it to start again"
+        raise InputError(f"{folder / _CHECKPOINT} is from another network than this recipe's; {advice}") from None
+
+
 def save_lesson(folder: Path, lesson: int, examples: Examples) -> None:
     (folder / _LESSONS).mkdir(exist_ok=True)
     content = io.BytesIO()
@@ -69,13 +82,16 @@ def save_lesson(folder: Path, lesson: int, examples: Examples) -> None:
     write_atomically(folder / _LESSONS / f"{lesson}.npz", [content.getvalue()], durable=True)
 
 
-def load_lesson(folder: Path, lesson: int) -> Examples | None:
+def load_lesson(folder: Path, lesson: int, layout: Layout) -> Examples | None:
     path = folder / _LESSONS / f"{lesson}.npz"
     if not path.exists():
         return None
     advice = "delete it, and that lesson is played again"
     with _reporting_damage(path, advice), path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
-        return Examples(**stored)
+        examples = Examples(**stored)
+    if (examples.observations.shape[1:], examples.masks.shape[1:]) != ((layout.num_features,), (layout.num_actions,)):
+        raise InputError(f"{path} is from a game of another size; {advice}")
+    return examples
 
 
 def drop_lessons(folder: Path) -> None:

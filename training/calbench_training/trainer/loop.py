@@ -23,7 +23,7 @@ from calbench_training.imitation.fitting import fit
 from calbench_training.recipe import Recipe
 from calbench_training.trainer import curve, folder
 from calbench_training.trainer.device import torch_on
-from calbench_training.trainer.evaluation import evaluate_held_out
+from calbench_training.trainer.evaluation import evaluate_held_out, scores_own_seat
 from calbench_training.trainer.identity import default_folder, identify, starting_policy
 from calbench_training.trainer.learners import Learner, learner_class_for
 
@@ -111,10 +111,13 @@ class _Run:
     def restore(self, start: Learned | None) -> None:
         done = self.checkpoint
         if done.policy is not None and done.optimizer is not None:
-            self.learner.policy.load_state_dict(done.policy)
-            self.learner.restore_optimizer(done.optimizer)
+            with folder.reporting_misfit(self.out_dir):
+                self.learner.policy.load_state_dict(done.policy)
+                self.learner.restore_optimizer(done.optimizer)
         elif start is not None:
             self._load_into_actors({name: torch.tensor(array) for name, array in start.network.arrays.items()})
+        if scores_own_seat(self.recipe):
+            self._set_team_scores_aside()
         for row in done.curve:
             self.on_evaluation(row)
         if not done.references:
@@ -127,7 +130,7 @@ class _Run:
         lessons = []
         for lesson in range(settings.lessons):
             name = f"Lesson {lesson + 1} of {settings.lessons}"
-            examples = folder.load_lesson(self.out_dir, lesson)
+            examples = folder.load_lesson(self.out_dir, lesson, actor.layout)
             if examples is None:
                 student = actor.export() if lesson else None
                 examples = demonstrate(self.recipe, lesson, student, self._counter(f"{name}: playing", settings.games))
@@ -159,6 +162,8 @@ class _Run:
                 self._evaluate("ppo")
             elif perf_counter() - self._saved_at > _SECONDS_BETWEEN_CHECKPOINTS:
                 self._save_checkpoint()
+        if done.curve[-1]["score"] is None:  # An earlier release finished the run, so these are that row's weights.
+            done.curve[-1] |= self._evaluate_learned()
 
     def save(self) -> None:
         """Write the checkpoint, and the weights and learning curve that derive from it."""
@@ -166,17 +171,29 @@ class _Run:
         curve.write_csv(self.out_dir / "curve.csv", self.checkpoint.curve)
         curve.draw(self.out_dir / "curve.png", {"learned": self.checkpoint.curve}, self.checkpoint.references)
 
+    def _set_team_scores_aside(self) -> None:
+        """Earlier releases stored the team's score as `score`. The learner's own is unknown for those rows."""
+        done = self.checkpoint
+        for row in done.curve:
+            if "team_score" not in row:
+                row.update(team_score=row["score"], score=None, score_margin=None)
+        done.references = {name: figures for name, figures in done.references.items() if "team_score" in figures}
+
     def _evaluate(self, stage: str) -> None:
         done, logger = self.checkpoint, self.logger
-        networks = [actor.export() for actor in self.learner.actors]
-        figures = evaluate_held_out(self.recipe, lambda seat: Learned(networks[seat % len(networks)]))
+        figures = self._evaluate_learned()
         seconds = round(done.seconds + perf_counter() - self._saved_at, 1)
         done.curve.append({"stage": stage, "steps": done.steps, "seconds": seconds} | figures)
         for name, value in figures.items():
-            logger.record(f"held_out/{name}", value)
+            own = "own_" if "team_score" in figures and name.startswith("score") else ""  # Old logs have the team's.
+            logger.record(f"held_out/{own}{name}", value)
         logger.dump(done.steps)
         self.save()
         self.on_evaluation(done.curve[-1])
+
+    def _evaluate_learned(self) -> dict[str, float]:
+        networks = [actor.export() for actor in self.learner.actors]
+        return evaluate_held_out(self.recipe, lambda seat: Learned(networks[seat % len(networks)]))
 
     def _evaluate_scripted(self, name: str) -> dict[str, float]:
         return evaluate_held_out(self.recipe, lambda _seat: make_policy(name))
