@@ -54,6 +54,7 @@ bench: .venv/.dev .venv/ray/.ready
 	$(BIN)/python benchmarks/speed/sizes.py
 	$(BIN)/python benchmarks/speed/memory.py
 	$(BIN)/python benchmarks/speed/exposure.py
+	$(BIN)/python benchmarks/speed/oracle_groups.py
 	.venv/ray/bin/python benchmarks/speed/workers.py
 
 frontier: .venv/.dev
