@@ -2,12 +2,24 @@ PYTHON ?= python3
 BIN := .venv/bin
 # Installed first, so that pip does not fetch the newest CUDA build. Any arguments for pip will do.
 TORCH ?= torch==2.13.0
+PYTEST_FLAGS := -q -n auto --maxprocesses 4 --dist worksteal
 # One thread for each test process, or their thread pools would compete for the cores.
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest $(PYTEST_FLAGS)
 # Containers often set this, and each of the many processes that the tests start would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo llm-demo train train-rllib test test-ray test-slow test-installed test-exhaustive lint docs bench frontier pictures
+LOWEST_EXTRAS := llm,test,train
+# Old Matplotlib calls names that today's pyparsing deprecates.
+LOWEST_WARNINGS := $(patsubst %,-W ignore::DeprecationWarning:matplotlib.%,_fontconfig_pattern _mathtext)
+# Old NumPy warns about PyTorch's `Tensor.__array__` when a tensor is assigned to part of an array.
+LOWEST_WARNINGS += -W "ignore:__array__ implementation doesn't accept a copy keyword:DeprecationWarning"
+# Between them, these use every direct dependency.
+LOWEST_TESTS ?= $(patsubst %,tests/%.py,\
+  agents/test_llm_client agents/test_llm_settings env/test_oracle env/test_pettingzoo env/test_vector \
+  eval/test_audit eval/test_report eval/test_workers project/test_dependencies project/test_released_work \
+  training/test_sb3)
+
+.PHONY: demo llm-demo train train-rllib test test-lowest test-ray test-slow test-installed test-exhaustive lint docs bench frontier pictures
 
 demo: .venv/.core
 	$(BIN)/calbench eval --suite standard --exposure --workers 2 --report
@@ -27,9 +39,17 @@ test: .venv/.dev
 test-slow: .venv/.dev
 	$(PYTEST) -m slow
 
+# Numba keeps one version's compiled code in a cache, so this environment has a cache of its own.
+# The tests of the report's page need Playwright, which only the `dev` extra has.
+test-lowest: .venv/lowest/.ready
+	CALBENCH_LOWEST=core,$(LOWEST_EXTRAS) NUMBA_CACHE_DIR=$(CURDIR)/.venv/lowest/numba \
+	  OMP_NUM_THREADS=1 .venv/lowest/bin/pytest $(PYTEST_FLAGS) $(LOWEST_WARNINGS) \
+	  --ignore tests/eval/test_report_page.py $(LOWEST_TESTS)
+
 # The adapters' tests run again here, since RLlib brings the oldest Gymnasium that we support.
 test-ray: .venv/ray/.ready
-	.venv/ray/bin/pytest -q -n 2 tests/on_ray $(patsubst %,tests/env/test_%.py,gymnasium pettingzoo vector)
+	CALBENCH_LOWEST=ray .venv/ray/bin/pytest -q -n 2 tests/on_ray tests/project/test_dependencies.py \
+	  $(patsubst %,tests/env/test_%.py,gymnasium pettingzoo vector)
 
 test-installed:
 	PYTHON=$(PYTHON) .ci/installed
@@ -81,11 +101,20 @@ $(BIN)/pip:
 	.venv/server/bin/pip install --quiet --disable-pip-version-check "transformers[serving]>=5"
 	touch $@
 
+# Made afresh, so that it never keeps a package that is no longer declared.
+.venv/lowest/.ready: pyproject.toml .ci/minimums.py
+	$(PYTHON) -m venv --clear .venv/lowest
+	$(PYTHON) .ci/minimums.py core,$(LOWEST_EXTRAS) >$(@D)/minimums.txt
+	$(@D)/bin/pip install --quiet --disable-pip-version-check --no-compile -c $(@D)/minimums.txt $(TORCH)
+	$(@D)/bin/pip install --quiet --disable-pip-version-check --no-compile -c $(@D)/minimums.txt -e ".[$(LOWEST_EXTRAS)]"
+	touch $@
+
 # RLlib pins Gymnasium, so it has a separate environment too.
-.venv/ray/.ready: pyproject.toml | $(BIN)/pip
+.venv/ray/.ready: pyproject.toml .ci/minimums.py | $(BIN)/pip
 	$(PYTHON) -m venv .venv/ray
+	$(PYTHON) .ci/minimums.py ray >$(@D)/minimums.txt
 	.venv/ray/bin/pip install --quiet --disable-pip-version-check $(TORCH)
-	.venv/ray/bin/pip install --quiet --disable-pip-version-check -e ".[llm,ray,test]" "torchrl>=0.15"
+	.venv/ray/bin/pip install --quiet --disable-pip-version-check -c $(@D)/minimums.txt -e ".[llm,ray,test]" "torchrl>=0.15"
 	touch $@
 
 .venv/.dev: pyproject.toml | $(BIN)/pip
