@@ -4,9 +4,12 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
+from calbench_env.rules.read_only import Record, read_only
 
+
+@read_only
 @dataclass(frozen=True, slots=True)
-class Errand:
+class Errand(Record):
     """A private calendar item. Its owner pays `cost` to move it. A blocked errand cannot move."""
 
     id: int
@@ -19,8 +22,9 @@ class Errand:
         return _unpickled, (self.id, self.cost, self.blocked, self.label)
 
 
+@read_only
 @dataclass(frozen=True, slots=True)
-class Meeting:
+class Meeting(Record):
     """A shared calendar item. `participants` is in ascending order, and each pays `cost` if the meeting moves."""
 
     id: int

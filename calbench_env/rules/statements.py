@@ -6,19 +6,23 @@ A statement is about its sender unless `about` names another agent. Statements a
 from dataclasses import dataclass
 from typing import ClassVar
 
+from calbench_env.rules.read_only import Record, read_only
+
 TOP_SCORE = 11
 
 
+@read_only
 @dataclass(frozen=True, slots=True)
-class Ask:
+class Ask(Record):
     """Asks the recipients about all their slots."""
 
     kind: ClassVar[str] = "ask"
     about: int | None = None
 
 
+@read_only
 @dataclass(frozen=True, slots=True)
-class Propose:
+class Propose(Record):
     """Proposes a slot for this round's meeting."""
 
     kind: ClassVar[str] = "propose"
@@ -26,8 +30,9 @@ class Propose:
     about: int | None = None
 
 
+@read_only
 @dataclass(frozen=True, slots=True)
-class Available:
+class Available(Record):
     """Says whether the sender can clear a slot."""
 
     kind: ClassVar[str] = "available"
@@ -36,8 +41,9 @@ class Available:
     about: int | None = None
 
 
+@read_only
 @dataclass(frozen=True, slots=True)
-class Cost:
+class Cost(Record):
     """Says what clearing a slot costs the sender. A `value` of None means that it cannot be cleared."""
 
     kind: ClassVar[str] = "cost"
@@ -46,8 +52,9 @@ class Cost:
     about: int | None = None
 
 
+@read_only
 @dataclass(frozen=True, slots=True)
-class Score:
+class Score(Record):
     """Rates a slot from 0 (the sender cannot clear it) to 11 (it is free)."""
 
     kind: ClassVar[str] = "score"
@@ -56,8 +63,9 @@ class Score:
     about: int | None = None
 
 
+@read_only
 @dataclass(frozen=True, slots=True)
-class Confirm:
+class Confirm(Record):
     """Announces the slot chosen for this round's meeting."""
 
     kind: ClassVar[str] = "confirm"
@@ -65,8 +73,9 @@ class Confirm:
     about: int | None = None
 
 
+@read_only
 @dataclass(frozen=True, slots=True)
-class Move:
+class Move(Record):
     """Proposes moving an earlier meeting that the sender shares with the recipients."""
 
     kind: ClassVar[str] = "move"

@@ -24,6 +24,7 @@ from calbench_env.scenarios.schema import parse_scenario, scenario_to_json
 from calbench_env.settings import GameSettings
 from calbench_env.text.exchanges import Chat, Completion, Exchange, by_turn, requests_of
 from calbench_env.text_reader.versions import FIRST, LATEST, version_in_use
+from calbench_env.traces.checksums import with_checksum
 from calbench_env.traces.results import Exchanges, Result
 from calbench_env.version import ENV_VERSION, __version__
 
@@ -128,15 +129,22 @@ def trace_lines(
         key: value for key, value in vars(result).items() if key in _ALWAYS_STORED or value != getattr(Result, key)
     }
     lines = _attempt_lines(game, exchanges or {})
-    return [*map(within_limit, [to_line(header), *lines]), to_line({"type": "result", **ending})]
+    return with_checksum([*map(within_limit, [to_line(header), *lines]), to_line({"type": "result", **ending})])
 
 
 def read_result(path: StrPath) -> Result | None:
     """Load only the result on a trace's last line. Return None if the file is missing or truncated."""
     try:
         with open(path, "rb") as file:
-            return _RESULT.validate_python(json.loads(file.read().rstrip().rpartition(b"\n")[2]))
-    except (FileNotFoundError, ValueError, RecursionError):
+            return parse_result(file.read())
+    except FileNotFoundError:
+        return None
+
+
+def parse_result(trace: bytes) -> Result | None:
+    try:
+        return _RESULT.validate_python(json.loads(trace.rstrip().rpartition(b"\n")[2]))
+    except (ValueError, RecursionError):
         return None
 
 

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import time
 import tracemalloc
+import warnings
 from contextlib import closing
 from pathlib import Path
 from threading import Event
@@ -98,7 +99,11 @@ def test_a_game_with_text_whose_trace_is_damaged_is_played_again(tmp_path, damag
     run()
     before, (trace,) = contents(tmp_path), tmp_path.glob("traces/*/*")
     trace.write_text(damage(trace.read_text()))
-    assert (run().played, contents(tmp_path), load_trace(trace).game.over) == (1, before, True)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*The file is kept as")
+        assert run().played == 1
+    after = {path: held for path, held in contents(tmp_path).items() if path.parts[0] != "set-aside"}
+    assert (after, load_trace(trace).game.over) == (before, True)
 
 
 @pytest.mark.slow

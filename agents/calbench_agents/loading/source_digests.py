@@ -10,6 +10,7 @@ from typing import Any
 
 from calbench_agents.loading.local_imports import local_imports
 from calbench_agents.loading.specs import ResolvedSpec
+from calbench_agents.loading.state_digests import state_of
 from calbench_env import InputError
 from calbench_env.io.hashing import digest
 from calbench_env.version import PACKAGES
@@ -20,10 +21,13 @@ _NOT_DIGESTED = ("builtins", "abc", "typing", *PACKAGES)
 
 def policy_digest(spec: ResolvedSpec, policy: object) -> str | None:
     """Digest the files that define a user's policy, and its `fingerprint()`. None if it has neither."""
-    maker = spec.maker
+    maker = type(policy) if spec.is_object else spec.maker
     if not (inspect.isclass(maker) or inspect.isroutine(maker)):  # Such as a partial, which has no source file.
         maker = spec.module or maker
     parts = [_source(code) for code in (maker, *type(policy).__mro__) if not is_built_in(code)]
+    if spec.is_object:
+        state, held = state_of(spec.maker)
+        parts += [state.encode(), *(_source(code) for code in held if _is_users_file(code))]
     try:
         fingerprint = getattr(policy, "fingerprint", lambda: None)()
     except Exception as error:
@@ -54,6 +58,11 @@ def helpers_of(spec: ResolvedSpec, policy: object) -> dict[str, Path]:
             if module not in defining:
                 found[module.__name__] = file
     return found
+
+
+def _is_users_file(code: object) -> bool:
+    file = Path(getattr(inspect.getmodule(code), "__file__", None) or "")
+    return file.is_file() and not is_built_in(code) and not _is_installed(file)
 
 
 def _is_installed(file: Path) -> bool:

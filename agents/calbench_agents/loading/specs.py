@@ -31,6 +31,8 @@ class ResolvedSpec:
     maker: Any
     argument: str | None
     module_name: str
+    is_object: bool = False
+    """Whether the policy was given as an object. `spec` is then only its name."""
 
     @property
     def module(self) -> ModuleType | None:

@@ -1,19 +1,18 @@
 """Teammates for a learner's seat, given as SPECs, policies or functions that make them."""
 
 from collections.abc import Sequence
-from copy import deepcopy
 from functools import partial
 from typing import Any
 
 from calbench_agents.learned import Learned
+from calbench_agents.loading.objects import Member, maker_of
 from calbench_agents.loading.specs import make_policy
 from calbench_agents.loading.teams import Team, check_game_size
-from calbench_agents.policy import Policy
 from calbench_env.aec import CalBenchEnv
 from calbench_env.errors import FieldError, InputError, brief
 from calbench_env.single import PolicyMaker, SeatEnv
 
-Teammate = str | Policy | PolicyMaker
+Teammate = Member
 
 
 def seat_env(*, teammates: Teammate | Sequence[Teammate] = "imap", seat: int | None = None, **settings: Any) -> SeatEnv:
@@ -38,13 +37,7 @@ def policy_makers(
 
 
 def _maker(teammate: Teammate, shape: tuple[int, int]) -> PolicyMaker:
-    maker: PolicyMaker
-    if isinstance(teammate, str):
-        maker = partial(make_policy, teammate)
-    elif callable(teammate):
-        maker = teammate
-    else:
-        maker = partial(deepcopy, teammate)  # Seats that shared one object could share what they see.
+    maker: PolicyMaker = partial(make_policy, teammate) if isinstance(teammate, str) else maker_of(teammate)
     policy = maker()
     if not callable(getattr(policy, "act", None)):
         raise InputError(f"should be a SPEC, a policy or a function that makes one, got {brief(teammate)}")

@@ -1,15 +1,25 @@
 """From teams' SPECs to a policy in each seat. Runs, workers, audits and training all load their policies here."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
+from itertools import chain, count
+from typing import Any
 
 from calbench_agents.llm import Llm
-from calbench_agents.loading.source_digests import helpers_digest, policy_digest
-from calbench_agents.loading.specs import resolve
+from calbench_agents.loading.argument_files import file_digest, named_files
+from calbench_agents.loading.objects import Member, is_instance, maker_of, name_of
+from calbench_agents.loading.source_digests import helpers_digest, is_built_in, policy_digest
+from calbench_agents.loading.specs import ResolvedSpec, resolve
 from calbench_agents.policy import Policy
 from calbench_env import InputError, Scenario
 from calbench_env.errors import FieldError, brief
+from calbench_env.io.hashing import digest
+
+GivenTeam = Member | Sequence[Member]
+"""A SPEC, a policy, a class or a function that makes a policy, or a list with one of those for each seat."""
+GivenTeams = Member | Mapping[str, GivenTeam] | Iterable[GivenTeam | Mapping[str, GivenTeam]]
+"""One team or several. A dict names its teams."""
 
 
 @dataclass(frozen=True)
@@ -17,13 +27,13 @@ class Team:
     """A parsed team SPEC: one policy for every seat, or one for each seat, joined by commas."""
 
     spec: str
-    names: tuple[str, ...] = field(init=False, compare=False)
-    """The SPECs of its policies."""
+    names: tuple[str, ...] = field(default=(), compare=False)
+    """The SPECs of its policies, or the names of those that are objects. By default, the parts of `spec`."""
 
     def __post_init__(self) -> None:
         if not isinstance(self.spec, str):
             raise FieldError("team", f"should be a SPEC, such as 'imap' or 'imap,sieve,imap', got {brief(self.spec)}")
-        object.__setattr__(self, "names", tuple(name.strip() for name in self.spec.split(",")))
+        object.__setattr__(self, "names", self.names or tuple(name.strip() for name in self.spec.split(",")))
 
     def seats(self, scenario: Scenario) -> list[str]:
         """The SPEC of the policy in each seat."""
@@ -41,14 +51,22 @@ class Roster:
     It raises a `FieldError` if a policy cannot be made, or if a team cannot play one of the `scenarios`.
     """
 
-    def __init__(self, specs: Iterable[str], scenarios: Collection[Scenario] = ()) -> None:
-        self.teams = [Team(spec) for spec in specs]
+    def __init__(self, specs: GivenTeams, scenarios: Collection[Scenario] = ()) -> None:
+        self.teams, objects = _teams_of(specs)
         for team in self.teams:
             for scenario in scenarios:
                 team.seats(scenario)
         resolve.cache_clear()  # A policy's file may have been edited since this process last ran it.
         try:
-            self.specs = {name: resolve(name) for team in self.teams for name in team.names}
+            self.specs = {
+                name: ResolvedSpec(name, maker_of(objects[name]), None, "", True) if name in objects else resolve(name)
+                for name in dict.fromkeys(name for team in self.teams for name in team.names)
+            }
+            self._files = {
+                name: named_files(spec.argument)
+                for name, spec in self.specs.items()
+                if spec.argument and not is_built_in(spec.maker)
+            }
             self.samples = {name: spec.make() for name, spec in self.specs.items()}
             """One instance of each policy, to inspect. Seats with an `Llm` play copies of it."""
         except InputError as error:
@@ -67,10 +85,74 @@ class Roster:
 
     def digests(self) -> dict[str, dict[str, str]]:
         """Digests of users' policies and of the modules that they import, which must match for a run to resume."""
-        return {
-            key: {name: code for name, policy in self.samples.items() if (code := digest(self.specs[name], policy))}
-            for key, digest in (("policy_code", policy_digest), ("policy_helpers", helpers_digest))
+        found = {
+            key: {name: code for name, policy in self.samples.items() if (code := digest_of(self.specs[name], policy))}
+            for key, digest_of in (("policy_code", policy_digest), ("policy_helpers", helpers_digest))
         }
+        for team in self.teams:
+            if team.names != Team(team.spec).names:  # Its name does not say who plays.
+                seats = [(name, *(own.get(name) for own in found.values())) for name in team.names]
+                found["policy_code"][team.spec] = digest([ascii(seats).encode()])
+        return found
+
+    def file_digests(self) -> dict[str, dict[str, str | None]]:
+        """By SPEC, the digests of the files that its argument names, except those that making the policy wrote to."""
+        return {
+            name: {
+                file: file_digest(file)
+                for file, changed in named_files(self.specs[name].argument or "").items()
+                if before.get(file) == changed
+            }
+            for name, before in self._files.items()
+        }
+
+    def has_users_code(self, team: Team) -> bool:
+        return not all(is_built_in(type(self.samples[name])) for name in team.names)
+
+
+def _teams_of(given: Any) -> tuple[list[Team], dict[str, Member]]:
+    """The teams, and by name their members that are objects. Different objects never share a name."""
+    alone = isinstance(given, str | Mapping) or is_instance(given) or not isinstance(given, Iterable)
+    entries = [
+        (label, team, _members(team))
+        for entry in ([given] if alone else given)
+        for label, team in (entry.items() if isinstance(entry, Mapping) else [(None, entry)])
+    ]
+    specs = {member for *_, members in entries for member in members if isinstance(member, str)}
+    taken = specs | {label for label, *_ in entries}
+    teams, objects, known = list[Team](), dict[str, Member](), dict[int, str]()
+
+    def name(member: Member) -> str:
+        if not isinstance(member, str) and id(member) not in known:
+            own = name_of(member)
+            choices = chain([own], (f"{own}#{number}" for number in count(2)))
+            known[id(member)] = free = next(each for each in choices if each not in taken and each not in objects)
+            objects[free] = member
+        return member if isinstance(member, str) else known[id(member)]
+
+    for label, team, members in entries:
+        if label is None:
+            teams.append(Team(team if isinstance(team, str) else ",".join(map(name, members))))
+        elif not isinstance(label, str) or not label or "," in label or label != label.strip():
+            raise FieldError("team", f"a name should be text with no comma and no outer space, got {brief(label)}")
+        elif label in specs and members != [label]:
+            raise FieldError("team", f"{label!r} is both a team's name and a policy's SPEC")
+        elif len(members) == 1 and not isinstance(members[0], str):
+            objects[label] = members[0]
+            teams.append(Team(label))
+        else:
+            teams.append(Team(label, tuple(map(name, members))))
+    return teams, objects
+
+
+def _members(team: Any) -> list[Member]:
+    if isinstance(team, str):
+        return list(Team(team).names)
+    members = list(team) if isinstance(team, Sequence) and not is_instance(team) else [team]
+    if not members or not all(isinstance(each, str) or is_instance(each) or callable(each) for each in members):
+        problem = "should be a SPEC, such as 'imap' or 'imap,sieve,imap', a policy, or a list with one for each seat"
+        raise FieldError("team", f"{problem}, got {brief(team)}")
+    return [name for each in members for name in (Team(each).names if isinstance(each, str) else [each])]
 
 
 def check_game_size(policy: object, name: str, num_agents: int, num_slots: int) -> None:

@@ -71,6 +71,9 @@ _MODEL_HELP = "A language model is llm:MODEL or llm:FILE.toml."
 @reader_option
 @click.option("--report", "with_report", is_flag=True, help="Then write report.html, as calbench report does.")
 @model_options
+@click.option(
+    "--game-seconds", metavar="S", type=float, help="A game that takes longer is errored.  [default: no limit]"
+)
 def eval_command(
     team: tuple[str, ...],
     suite: str | None,

@@ -67,10 +67,18 @@ def traces_of(folder: Path, team: str) -> list[str]:
     return [f"{own}/{path.name}" for path in sorted((folder / own).glob("[!.]*.jsonl"))]
 
 
+def set_aside(folder: Path, trace: str) -> str:
+    """Move a trace out of the run's way, and return its new path within the folder."""
+    kept = f"set-aside/{trace.removeprefix('traces/')}.{digest([(folder / trace).read_bytes()])[:10]}"
+    (folder / kept).parent.mkdir(parents=True, exist_ok=True)
+    os.replace(folder / trace, folder / kept)
+    return kept
+
+
 @contextmanager
-def open_run(folder: Path, identity: dict[str, Any]) -> Iterator[CsvFiles]:
+def open_run(folder: Path, identity: dict[str, Any], **notes: Any) -> Iterator[CsvFiles]:
     """Lock a folder that is new, empty or this run's own, and open its CSV files."""
-    with RUN_FORMAT.claim(folder, identity, package_code=package_digest(), prompts=prompts_digest()) as stored:
+    with RUN_FORMAT.claim(folder, identity, package_code=package_digest(), prompts=prompts_digest(), **notes) as stored:
         if stored is not None and stored.get("package_code") != package_digest():
             warnings.warn(
                 f"{folder} was begun with other CalBench code (release {stored.get('package_version')}). "

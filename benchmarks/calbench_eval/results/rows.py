@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
+from sys import float_info
 from typing import Any, NamedTuple
 
 from calbench_agents.loading.teams import Team
@@ -89,10 +90,11 @@ def describe(scenario: Scenario) -> Row:
     """The columns that describe a task. `costs` and `blocked` are computed from the calendars, not from metadata."""
     params, difficulty = scenario.metadata.get("params"), scenario.metadata.get("difficulty")
     density = params.get("density") if isinstance(params, dict) else None
+    is_number = isinstance(density, int | float) and not isinstance(density, bool) and abs(density) <= float_info.max
     return {
         "costs": "varied" if len({errand.cost for errand in scenario.errands if not errand.blocked}) > 1 else "uniform",
         "blocked": sum([errand.blocked for errand in scenario.errands]),
-        "density": density if isinstance(density, int | float) else None,
+        "density": density if is_number else None,
         "difficulty": difficulty if isinstance(difficulty, str) else None,
     }
 

@@ -5,15 +5,18 @@ folder nor a key, a worker that outlives its run can damage nothing, and one bud
 """
 
 import os
+import warnings
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache, partial
 from pathlib import Path
 from threading import Semaphore
 
 from calbench_agents.llm.errors import CallError
 from calbench_agents.llm.model import Model
-from calbench_env import InputError
+from calbench_agents.loading.teams import Team
+from calbench_env import InputError, Scenario
+from calbench_env.exposure.prior import entropy, prior_of
 from calbench_env.exposure.result import Exposure
 from calbench_env.io.files import write_atomically
 from calbench_env.text.exchanges import Chat, Completion
@@ -21,25 +24,38 @@ from calbench_env.traces.files import Trace, load_trace, read_result
 from calbench_eval.llm_calls.usage import JournalledCalls, UsageTracker
 from calbench_eval.reflection.answers import reflect
 from calbench_eval.results.attachments import EXPOSURE, REFLECTION
-from calbench_eval.results.folder import journal_path, reflection_journal_path
+from calbench_eval.results.folder import journal_path, reflection_journal_path, set_aside
 from calbench_eval.results.reflection import Reflection
 from calbench_eval.results.rows import ReaderResult
-from calbench_eval.run.jobs import Finished, GameRows, Job, expose_job, play_job
+from calbench_eval.results.trace_checks import MismatchError, check_trace
+from calbench_eval.run.jobs import Finished, GameRows, Job, expose_job, give_up, play_job
 from calbench_eval.run.plan import Plan
 from calbench_eval.run.playing import seat_seed
+from calbench_eval.run.under_way import UnderWay
 from calbench_eval.run.worker_setup import RemoteGames
+from calbench_eval.workers.pool import KEPT_DYING
+from calbench_eval.workers.time_limits import TimeLimitError
 
-
-class _DamagedTraceError(Exception):
-    """A trace's last line is sound, but its turns are not, so its game is played again."""
+_MOST_DEATHS = 2  # Of a run, during one game that cannot be played in a worker.
 
 
 class GameStore:
-    """Thread-safe. `remote` is None if the run has no workers."""
+    """Thread-safe. `remote` is None if the run has no workers; `spare` then gives one for the games that need it."""
 
-    def __init__(self, plan: Plan, root: Path, tracker: UsageTracker, remote: RemoteGames | None) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        root: Path,
+        tracker: UsageTracker,
+        remote: RemoteGames | None,
+        spare: Callable[[], RemoteGames],
+    ) -> None:
         self._plan, self._root, self._tracker, self._remote = plan, root, tracker, remote
         self._calling = Semaphore(plan.options.concurrency)  # A game or a judge makes one call at a time.
+        self._spare, self._under_way = spare, UnderWay(root)
+        self._crashing: set[Team] = set()
+        self.corrections: list[str] = []
+        """For each game of an earlier release whose text this release reads otherwise, a figure that differs."""
 
     def waits(self, job: Job) -> bool:
         """Whether the game mostly waits on a model or a worker, so that it is worth a thread of its own."""
@@ -51,6 +67,7 @@ class GameStore:
         if found := self._find(job, path):
             return found, True
         trace, rows = self._play(job)
+        self._note_crash(job, rows.row["error"])
         write_atomically(path, [trace])
         # What is measured after a game is measured from its trace, so that a failure there never loses the game.
         to_judge = plan.reader.judge is not None and rows.row.get("vps_text") is None
@@ -59,7 +76,30 @@ class GameStore:
         return rows, False
 
     def _workers_for(self, job: Job) -> RemoteGames | None:
-        return None if self._plan.config.models[job.team] else self._remote
+        if self._plan.config.models[job.team]:
+            return None
+        if died := self._under_way.deaths(job):
+            self._under_way.warn(job, "it is now played in a worker, where a crash costs only that game")
+        needed = died or job.team in self._crashing or self._plan.options.game_seconds is not None
+        remote = self._remote or (self._spare() if needed else None)
+        if died:
+            self._under_way.forget(job)
+        return remote
+
+    def _note_crash(self, job: Job, error: str | None) -> None:
+        if error is not None and KEPT_DYING in error:
+            self._crashing.add(job.team)
+
+    def _keeps_ending_runs(self, job: Job) -> bool:
+        """For a game that is played in this process. If so, it is skipped once, so that the run can get past it."""
+        if deaths := self._under_way.deaths(job):
+            self._under_way.warn(job, "it is tried again" if deaths < _MOST_DEATHS else "it is skipped this time")
+        if deaths >= _MOST_DEATHS:
+            self._under_way.forget(job)
+        return deaths >= _MOST_DEATHS
+
+    def _in_this_process(self, job: Job) -> AbstractContextManager[None]:
+        return self._under_way.playing(job) if self._plan.roster.has_users_code(job.team) else nullcontext()
 
     def _reflects(self, job: Job) -> bool:
         return self._plan.options.reflect and bool(self._plan.config.models[job.team])
@@ -68,33 +108,43 @@ class GameStore:
         plan, tracker = self._plan, self._tracker
         if remote := self._workers_for(job):
             return remote.play(job)
+        if self._keeps_ending_runs(job):
+            return give_up(plan.config, job, f"{_MOST_DEATHS} runs in a row ended abruptly during {job}")
         journal = journal_path(job.trace)
-        with self._calling if plan.config.models[job.team] else nullcontext():
+        with self._calling if plan.config.models[job.team] else nullcontext(), self._in_this_process(job):
             return play_job(
                 plan.config, job, plan.roster, lambda: JournalledCalls(tracker, self._root / journal, tracker.refusal)
             )
 
     def _find(self, job: Job, path: str) -> GameRows | None:
         """The rows of a stored game. None if its trace is missing or damaged, or the game is to be played again."""
-        plan, result, reading = self._plan, read_result(path), ReaderResult()
-        if result is None or not (result.status == "ok" or (result.overflow and not plan.options.retry_overflow)):
+        if (result := read_result(path)) is None:
+            if _is_cut_short(path):
+                return None
+        elif not (result.status == "ok" or (result.overflow and not self._plan.options.retry_overflow)):
+            self._note_crash(job, result.error)
             return None
-        if not result.fits(scenario := plan.config.scenario(job.packed)):
+        try:
+            return self._rows(job, path)
+        except MismatchError as error:
+            kept = set_aside(self._root, job.trace)
+            warnings.warn(f"{error}. The file is kept as {kept}, and its game is played again", stacklevel=2)
             return None
+
+    def _rows(self, job: Job, path: str) -> GameRows:
+        plan, scenario, reading = self._plan, self._plan.config.scenario(job.packed), ReaderResult()
+        result, correction = check_trace(plan.identity, self._root, job.trace, scenario)
+        if correction is not None:
+            self.corrections.append(correction)
         if result.metrics is None:
             return plan.config.rows(job, scenario, result, reading)
         trace = cache(partial(_load, path))
-        try:
-            if result.metrics.vps_words is None:  # Release 0.1 did not store it.
-                result = trace().stored
-            if result.has_text and plan.reader.name is not None:
-                with self._calling if plan.reader.judge else nullcontext():
-                    reading = plan.reader.read(trace().game, self._root, job.trace, self._tracker)
-            reflection, problem = self._reflection(job, trace)
-            rows = plan.config.rows(job, scenario, result, reading, self._exposure(job, trace), reflection)
-            return rows._replace(unreflected=problem)
-        except _DamagedTraceError:
-            return None
+        if result.has_text and plan.reader.name is not None:
+            with self._calling if plan.reader.judge else nullcontext():
+                reading = plan.reader.read(trace().game, self._root, job.trace, self._tracker)
+        reflection, problem = self._reflection(job, trace)
+        rows = plan.config.rows(job, scenario, result, reading, self._exposure(job, trace), reflection)
+        return rows._replace(unreflected=problem)
 
     def _exposure(self, job: Job, trace: Callable[[], Trace]) -> Exposure | None:
         """A stored exposure is kept, unless this run asks for a more exact one."""
@@ -102,10 +152,16 @@ class GameStore:
         cells = plan.options.exposure_cells
         if not plan.options.measures_exposure or (stored and stored.covers(cells)):
             return stored
-        if remote := self._workers_for(job):
-            measured = remote.expose(job, trace().game, cells)
-        else:
-            measured = expose_job(plan.config, job, plan.roster, trace().game, cells)
+        game, measured = trace().game, None
+        try:
+            if remote := self._workers_for(job):
+                if (measured := remote.expose(job, game, cells)) is None:
+                    self._crashing.add(job.team)
+            elif not self._keeps_ending_runs(job):
+                with self._in_this_process(job):
+                    measured = expose_job(plan.config, job, plan.roster, game, cells)
+        except TimeLimitError as error:  # This is not saved, so that a run with more time measures it.
+            return stored or _unmeasured(game.scenario, f"a replay {error}")
         if measured is not None:
             EXPOSURE.save(self._root, job.trace, measured)
         return measured or stored
@@ -131,8 +187,19 @@ class GameStore:
         return reflection, None
 
 
+def _unmeasured(scenario: Scenario, reason: str) -> Exposure:
+    size, skipped = (scenario.num_agents, scenario.num_slots), dict.fromkeys(range(scenario.num_agents), reason)
+    return Exposure(*size, len(scenario.meetings), entropy(prior_of(scenario)), None, skipped, ())
+
+
+def _is_cut_short(path: str) -> bool:
+    """Whether the trace is missing, or ends before its result does, as after a power cut."""
+    held = Path(path).read_bytes().rstrip() if os.path.exists(path) else b""
+    return not (held.endswith(b"}") and b'"type":"result"' in held)
+
+
 def _load(path: str) -> Trace:
     try:
         return load_trace(path)
-    except InputError:
-        raise _DamagedTraceError from None
+    except InputError as error:
+        raise MismatchError(str(error)) from None

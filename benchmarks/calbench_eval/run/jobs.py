@@ -2,6 +2,7 @@
 
 import traceback
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple
 from calbench_agents import Llm, Policy, make_nosy
 from calbench_agents.llm.errors import CallError, ContextOverflowError, FatalCallError
 from calbench_agents.loading.teams import Roster, Team
-from calbench_env import Scenario, text_leakage, using_reader, with_labels
+from calbench_env import Scenario, Turn, View, text_leakage, using_reader, with_labels
 from calbench_env.exposure.result import Exposure
 from calbench_env.rules.game import Game
 from calbench_env.settings import GameSettings
@@ -26,6 +27,7 @@ from calbench_eval.run.exposure import replay_seats
 from calbench_eval.run.playing import finish, start
 from calbench_eval.run.tasks import unpack
 from calbench_eval.workers.ordered import Stopped
+from calbench_eval.workers.time_limits import ProcessLimit, ThreadLimit, TimeLimitError
 
 _ENDS_THE_RUN = (KeyboardInterrupt, Stopped, FatalCallError, JournalError, TemplateError)
 
@@ -42,6 +44,9 @@ class Job(NamedTuple):
     def trace(self) -> str:
         """The path of its trace, relative to the run's folder."""
         return trace_path(self.team, self.task_id, self.repeat)
+
+    def __str__(self) -> str:
+        return f"{self.team.spec} on task {self.task_id!r}{f', repeat {self.repeat}' if self.repeat else ''}"
 
 
 class GameRows(NamedTuple):
@@ -77,6 +82,7 @@ class RunConfig:
     """The version of the offline reader by which scripted policies follow free text."""
     reader: str | None
     """The version that estimates `vps_text`. None if a judge does, or nothing."""
+    game_seconds: float | None = None
 
     def scenario(self, packed: bytes) -> Scenario:
         return with_labels(unpack(packed)) if self.labels else unpack(packed)
@@ -103,6 +109,27 @@ class RunConfig:
         return GameRows(rows["games.csv"][0], csv, bool(result.traceback), reading.problem)
 
 
+class _Timed(Policy):
+    """A scripted seat of a team with a model."""
+
+    def __init__(self, policy: Policy, limit: ThreadLimit) -> None:
+        self._policy, self._limit = policy, limit
+
+    def reset(self, seed: int) -> None:
+        if hasattr(self._policy, "reset"):
+            self._limit.call(self._policy.reset, seed)
+
+    def act(self, view: View) -> Turn:
+        return self._limit.call(self._policy.act, view)
+
+
+def _process_limit(config: RunConfig, job: Job) -> AbstractContextManager[ProcessLimit | None]:
+    """Under a time limit, a team without a model always plays in a worker, and one with a model never does."""
+    return (
+        nullcontext() if config.game_seconds is None or config.models[job.team] else ProcessLimit(config.game_seconds)
+    )
+
+
 def play_job(
     config: RunConfig, job: Job, roster: Roster, calls: Callable[[], JournalledCalls] | None = None
 ) -> Finished:
@@ -112,14 +139,18 @@ def play_job(
     llms: dict[int, Llm] = {}
     error: BaseException | None = None
     try:
-        policies = config.policies(job.team, scenario, roster)
-        llms = {seat: policy for seat, policy in enumerate(policies) if isinstance(policy, Llm)}
-        if llms and calls is not None:
-            journalled = calls()
-            for seat, llm in llms.items():
-                llm.caller = partial(journalled.complete, seat)
-        with using_reader(config.text_rules):
-            finish(env, policies, config.seed, job.repeat)
+        with _process_limit(config, job):
+            policies = config.policies(job.team, scenario, roster)
+            llms = {seat: policy for seat, policy in enumerate(policies) if isinstance(policy, Llm)}
+            if llms and calls is not None:
+                journalled = calls()
+                for seat, llm in llms.items():
+                    llm.caller = partial(journalled.complete, seat)
+            if llms and config.game_seconds is not None:
+                limit = ThreadLimit(config.game_seconds)
+                policies = [each if seat in llms else _Timed(each, limit) for seat, each in enumerate(policies)]
+            with using_reader(config.text_rules):
+                finish(env, policies, config.seed, job.repeat)
     except _ENDS_THE_RUN:
         raise
     except BaseException as caught:  # This includes `sys.exit` and a cancelled asyncio task.
@@ -131,6 +162,8 @@ def play_job(
     elif isinstance(error, CallError):
         overflow = isinstance(error, ContextOverflowError)
         result = Result(None, f"agent {env.game.agent}: {error}", overflow=overflow, usage=usage_by_seat(exchanges))
+    elif isinstance(error, TimeLimitError):
+        result = Result(None, f"{job} {error}", usage=usage_by_seat(exchanges))
     else:
         details = "".join(traceback.format_exception(error))
         result = Result(None, f"{type(error).__name__}: {error}", details, usage=usage_by_seat(exchanges))
@@ -138,10 +171,22 @@ def play_job(
 
 
 def expose_job(config: RunConfig, job: Job, roster: Roster, game: Game, cells: int | None) -> Exposure:
-    """Measure the exposure of a job's finished game."""
-    makers = [partial(roster.make, name) for name in job.team.seats(game.scenario)]
-    with using_reader(config.text_rules):
+    """Measure the exposure of a job's finished game. The time limit applies to each replay of a seat."""
+
+    def measure(limit: ProcessLimit | ThreadLimit | None) -> Exposure:
+        def make(name: str) -> Policy:
+            if limit is not None:
+                limit.restart()
+            return roster.make(name)
+
+        makers = [partial(make, name) for name in job.team.seats(game.scenario)]
         return replay_seats(game, makers, config.seed, job.repeat, config.nosy, cells=cells)
+
+    with using_reader(config.text_rules), _process_limit(config, job) as in_worker:
+        if config.game_seconds is None or in_worker:
+            return measure(in_worker)
+        in_thread = ThreadLimit(config.game_seconds)
+        return in_thread.call(measure, in_thread)
 
 
 def give_up(config: RunConfig, job: Job, reason: str) -> Finished:

@@ -1,14 +1,14 @@
 """A run's options and plan. Bad input is refused here, before any model is called or any file is written."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Annotated, Any
 
 from pydantic import Field, StrictBool, StrictStr, field_validator
 
 from calbench_agents.baselines import BASELINES
-from calbench_agents.loading.teams import Roster
+from calbench_agents.loading.teams import GivenTeams, Roster
 from calbench_env.errors import FieldError, require_integer, require_known
 from calbench_env.io.files import StrPath
 from calbench_env.io.validation import Count, Natural, Settings, whole_number
@@ -50,6 +50,7 @@ class RunOptions(CallOptions):
     """Estimate exposure from so many cells a game. This implies `exposure`."""
     reflect: StrictBool = False
     ray: Annotated[StrictStr, Field(min_length=1)] | None = None
+    game_seconds: Annotated[float, Field(gt=0, le=10**6, strict=True)] | None = None
 
     @property
     def measures_exposure(self) -> bool:
@@ -91,12 +92,7 @@ def split_settings(given: dict[str, Any]) -> tuple[RunOptions, GameSettings]:
 
 
 def plan_run(
-    teams: Iterable[str],
-    tasks: Tasks,
-    seed: int,
-    options: RunOptions,
-    settings: GameSettings,
-    out: StrPath | None = None,
+    teams: GivenTeams, tasks: Tasks, seed: int, options: RunOptions, settings: GameSettings, out: StrPath | None = None
 ) -> Plan:
     """A run that was begun in `out` keeps the version of the offline reader that it began with."""
     seed = require_integer("seed", seed)
@@ -105,7 +101,7 @@ def plan_run(
     if options.nosy is not None and options.nosy >= smallest.num_agents:
         problem = f"task {smallest.task_id!r} has seats 0 to {smallest.num_agents - 1}, so none is {options.nosy}"
         raise FieldError("nosy", problem)
-    roster = Roster([teams] if isinstance(teams, str) else teams, tasks.samples.values())
+    roster = Roster(teams, tasks.samples.values())
     require_distinct("team", Counter(team.spec for team in roster.teams))
     begun_with = stored_setting(out, "text_rules", FIRST)
     text_rules = next(name for name in (begun_with, options.reader, version_in_use()) if name in VERSIONS)
@@ -129,5 +125,7 @@ def plan_run(
         "labels": labels or None,
     }
     offline = None if reader.judge else reader.name
-    config = RunConfig(seed, settings, options.nosy, labels, seat_models.names(), text_rules, offline)
+    config = RunConfig(
+        seed, settings, options.nosy, labels, seat_models.names(), text_rules, offline, options.game_seconds
+    )
     return Plan(roster, tasks, config, options, seat_models, reader, identity)

@@ -4,24 +4,30 @@ import warnings
 from collections.abc import Callable, Iterable
 from contextlib import closing
 from dataclasses import dataclass, field
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 from calbench_agents.learned.weights_cache import pinned_weights
 from calbench_agents.llm.policy import no_stray_calls
+from calbench_agents.loading.teams import GivenTeams
 from calbench_env import Scenario
 from calbench_env.io.files import StrPath
 from calbench_eval.llm_calls.preflight import check_models
 from calbench_eval.llm_calls.usage import Spending, UsageTracker
 from calbench_eval.results.code_digests import prompts_digest
-from calbench_eval.results.folder import CHECKS, RUN_FORMAT, default_folder, journals, open_run
+from calbench_eval.results.folder import CHECKS, RUN_FORMAT, journals, open_run
 from calbench_eval.results.summary import Summary, SummaryBuilder
+from calbench_eval.results.task_digests import save_task_digests
 from calbench_eval.run.game_store import GameStore
 from calbench_eval.run.plan import Plan, plan_run, split_settings
+from calbench_eval.run.policy_files import choose_folder
 from calbench_eval.run.tasks import Tasks
+from calbench_eval.run.under_way import early_exit_fails
 from calbench_eval.run.worker_setup import remote_games
 from calbench_eval.workers.ordered import in_order
 from calbench_eval.workers.pool import WorkerPool
+from calbench_eval.workers.process_pool import ProcessPool
 from calbench_eval.workers.start import start_workers
 
 
@@ -46,8 +52,9 @@ class Run:
 
 
 @pinned_weights()
+@early_exit_fails()
 def evaluate(
-    teams: Iterable[str],
+    teams: GivenTeams,
     scenarios: Iterable[Scenario],
     *,
     out: StrPath | None = None,
@@ -56,11 +63,14 @@ def evaluate(
     on_call: Callable[[Spending], object] | None = None,
     **settings: Any,
 ) -> Run:
-    """Play each team (a SPEC) on each scenario, as `calbench eval` does. The same call again resumes.
+    """Play each team on each scenario, as `calbench eval` does. The same call again resumes.
+
+    A team is a SPEC, a policy, a class or a function that makes a policy, or a list with one of those for each seat.
+    `teams` is a list of teams, or a dict that names them.
 
     `settings` are `max_sweeps`, `max_retries`, `weights`, `oracle_seconds`, `limit`, `repeats`, `nosy`, `labels`,
-    `reader`, `exposure`, `exposure_cells`, `workers` and `ray` (True or an address), and for language models `llm`
-    (a dict of their settings), `concurrency`, `token_budget`, `retry_overflow` and `reflect`.
+    `reader`, `exposure`, `exposure_cells`, `game_seconds`, `workers` and `ray` (True or an address), and for language
+    models `llm` (a dict of their settings), `concurrency`, `token_budget`, `retry_overflow` and `reflect`.
     """
     options, game = split_settings(settings)
     plan = plan_run(teams, Tasks.of(scenarios, game.oracle_seconds), seed, options, game, out)
@@ -77,7 +87,8 @@ def execute(
     on_call: Callable[[Spending], object] | None,
 ) -> Run:
     """Play a planned run. Call it inside the same `pinned_weights` context in which the plan was made."""
-    folder = default_folder(plan.identity) if out is None else Path(out)
+    policy_files = plan.roster.file_digests()
+    folder = choose_folder(out, plan.identity, policy_files)
     root = folder.absolute()  # A policy may change the working folder.
     stored = RUN_FORMAT.check_identity(folder, plan.identity)
     remote = None if pool is None else remote_games(plan, pool)
@@ -87,7 +98,8 @@ def execute(
 
     summaries, played, resumed, first_unread = SummaryBuilder(), 0, 0, None
     errors, invalid, unreflected = dict[str, str](), dict[str, Path](), list[str]()
-    with open_run(folder, plan.identity) as files:
+    with open_run(folder, plan.identity, policy_files=policy_files) as files, closing(ProcessPool(1)) as spare:
+        save_task_digests(root, plan.tasks, plan.config.labels)
         tracker = UsageTracker(journals(root), plan.options.token_budget, on_call)
         if stored and stored.get("prompts") != prompts_digest():
             tracker.refusal = (
@@ -96,7 +108,7 @@ def execute(
             )
         for check in checks:
             tracker.record(root / CHECKS, check)
-        store = GameStore(plan, root, tracker, remote)
+        store = GameStore(plan, root, tracker, remote, cache(partial(remote_games, plan, spare)))
         games = in_order(
             plan.jobs(),
             store.find_or_play,
@@ -118,6 +130,9 @@ def execute(
                     unreflected.append(why_unreflected)
                 files.add(csv)
                 summaries.add(row)
+    if store.corrections:
+        problem = f"{len(store.corrections)} stored game(s) have other figures for their text than this release gives"
+        warnings.warn(f"{problem}, and this release's are used. The first: {min(store.corrections)}", stacklevel=2)
     if unreflected:
         problem = f"reflection failed in {len(unreflected)} game(s), which are left out of its means"
         warnings.warn(f"{problem}. The first: {unreflected[0]}", stacklevel=2)

@@ -5,7 +5,7 @@ import uuid
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import cloudpickle
 
@@ -22,6 +22,7 @@ from calbench_env.rules.game import Game
 from calbench_eval.run.jobs import Finished, Job, RunConfig, expose_job, give_up, play_job
 from calbench_eval.run.plan import Plan
 from calbench_eval.workers.pool import WorkerDiedError, WorkerPool
+from calbench_eval.workers.time_limits import TimeLimitError
 
 _MAIN = "__main__:"
 _Result = TypeVar("_Result")
@@ -37,20 +38,24 @@ class WorkerSetup:
     from_main: dict[str, bytes]
     """By SPEC, the pickled classes of the user's script or notebook, which no worker could import."""
     weights: dict[str, Network]
+    objects: dict[str, bytes]
+    """By name, the pickled makers of the policies that were given as objects."""
     run: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     @classmethod
     def of(cls, plan: Plan) -> Self:
         specs = [spec for team in plan.roster.teams if not plan.config.models[team] for spec in team.names]
+        objects = {name: _by_value(plan.roster.specs[name]) for name in specs if plan.roster.specs[name].is_object}
+        specs = [spec for spec in specs if spec not in objects]
         digests = plan.identity["policy_code"], plan.identity["policy_helpers"]
         codes = {spec: [own.get(spec) for own in digests] for spec in specs if not spec.startswith(_MAIN)}
         from_main = {spec: _by_value(plan.roster.specs[spec]) for spec in specs if spec.startswith(_MAIN)}
         with pinned_weights() as weights:
-            return cls(plan.config, codes, from_main, dict(weights))
+            return cls(plan.config, codes, from_main, dict(weights), objects)
 
     @property
     def specs(self) -> list[str]:
-        return [*self.policy_code, *self.from_main]
+        return [*self.policy_code, *self.from_main, *self.objects]
 
 
 @dataclass(frozen=True)
@@ -65,6 +70,8 @@ class RemoteGames:
             return self._call(play_job, job)
         except WorkerDiedError as error:
             return give_up(self.setup.config, job, str(error))
+        except TimeLimitError as error:
+            return give_up(self.setup.config, job, f"{job} {error}")
 
     def expose(self, job: Job, game: Game, cells: int | None) -> Exposure | None:
         try:
@@ -75,9 +82,9 @@ class RemoteGames:
 
     def _call(self, work: Callable[..., _Result], job: Job, *args: object) -> _Result:
         """The setup is large, so it is sent only to a worker that turns out to lack it."""
-        what = f"{job.team.spec} on task {job.task_id!r}"
-        done: _Result | None = self.pool.call(what, _work_if_set_up, self.setup.run, work, job, *args)
-        return done or self.pool.call(what, _set_up_and_work, self.setup, work, job, *args)
+        what, seconds = str(job), self.setup.config.game_seconds
+        done: _Result | None = self.pool.call(what, _work_if_set_up, self.setup.run, work, job, *args, seconds=seconds)
+        return done or self.pool.call(what, _set_up_and_work, self.setup, work, job, *args, seconds=seconds)
 
 
 def remote_games(plan: Plan, pool: WorkerPool) -> RemoteGames:
@@ -88,15 +95,15 @@ def remote_games(plan: Plan, pool: WorkerPool) -> RemoteGames:
     if any(values for owners in ours.values() for values in owners.values()):
         theirs = pool.call("the policies", _constants, setup, modules)
         # Only a warning, since a count of calls or a time of day would differ too.
-        if other := dict.fromkeys(name for spec in ours for name in _differing(spec, ours[spec], theirs[spec])):
+        if other := dict.fromkeys(name for spec in ours for name in _differing(setup, spec, ours[spec], theirs[spec])):
             advice = "Workers import a policy afresh. If that is a setting, give it in the SPEC, as :ARGUMENT"
             warnings.warn(f"a worker has another value for {', '.join(other)}. {advice}", stacklevel=2)
     return RemoteGames(setup, pool)
 
 
-def _differing(spec: str, ours: Constants, theirs: Constants) -> Iterator[str]:
+def _differing(setup: WorkerSetup, spec: str, ours: Constants, theirs: Constants) -> Iterator[str]:
     for owner, values in ours.items():
-        if owner in theirs or not spec.startswith(_MAIN):  # A script may import a module that its policy never uses.
+        if owner in theirs or spec in setup.policy_code:  # A script may import a module that its policy never uses.
             others = theirs.get(owner, {})
             yield from (f"{name} of {spec}" for name, value in values.items() if others.get(name) != value)
 
@@ -129,6 +136,13 @@ def _constants(setup: WorkerSetup, modules: dict[str, list[str]]) -> dict[str, C
         return {spec: constants(policy, modules[spec]) for spec, policy in _set_up(setup).samples.items()}
 
 
+def _unpickled(name: str, pickled: bytes) -> Any:
+    try:
+        return cloudpickle.loads(pickled)
+    except Exception as error:
+        raise InputError(f"{name} could not be unpickled ({type(error).__name__}: {error})") from None
+
+
 def _set_up(setup: WorkerSetup) -> Roster:
     if setup.run in _current:
         return _current[setup.run][1]
@@ -136,7 +150,8 @@ def _set_up(setup: WorkerSetup) -> Roster:
     for spec, pickled in setup.from_main.items():
         setattr(sys.modules["__main__"], spec.split(":")[1], cloudpickle.loads(pickled))
     try:
-        roster = Roster(setup.specs)
+        makers = {name: _unpickled(name, pickled) for name, pickled in setup.objects.items()}
+        roster = Roster([*setup.policy_code, *setup.from_main, makers])
         digests = roster.digests().values()
         for spec, code in setup.policy_code.items():
             if [own.get(spec) for own in digests] != code:

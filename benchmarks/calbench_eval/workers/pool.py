@@ -15,8 +15,10 @@ from typing import Any, TypeVar
 from calbench_env import InputError
 from calbench_eval.results.code_digests import package_digest
 from calbench_eval.workers.ordered import Stopped
+from calbench_eval.workers.time_limits import TimeLimitError
 
 ATTEMPTS = 3
+KEPT_DYING = "workers in a row died"
 
 _Result = TypeVar("_Result")
 
@@ -24,19 +26,28 @@ _Result = TypeVar("_Result")
 class WorkerDiedError(OSError):
     """A worker process died. The message gives the signal, the exit status or Ray's error."""
 
+    seconds = 0.0
+    """How long the worker had had the call, at most. 0 if a time limit cannot have ended it."""
+
 
 class WorkerPool(ABC):
     """Base class of the local pool and the Ray pool. It is thread-safe."""
 
     threads: int
     """The number of calling threads needed to keep every worker busy."""
+    late_deaths = 1
+    """How many workers must die after a call's time limit to show that the limit ended them."""
 
     def __init__(self) -> None:
         self.closed = Event()
         self._parent_state = pickle.dumps((package_digest(), os.getcwd(), sys.path))
 
-    def call(self, what: str, work: Callable[..., _Result], *args: Any) -> _Result:
-        """Return `work(*args)` from a worker, or raise `WorkerDiedError` after `ATTEMPTS` deaths that name `what`."""
+    def call(self, what: str, work: Callable[..., _Result], *args: Any, seconds: float | None = None) -> _Result:
+        """Return `work(*args)` from a worker, or raise `WorkerDiedError` after `ATTEMPTS` deaths that name `what`.
+
+        If `work` sets a `ProcessLimit` of so many `seconds`, and that ends the worker, this raises `TimeLimitError`.
+        """
+        late = 0
         request = pickle.dumps((self._parent_state, pickle.dumps((work, args))))
         for _ in range(ATTEMPTS):
             try:
@@ -44,12 +55,16 @@ class WorkerPool(ABC):
             except WorkerDiedError as death:
                 if self.closed.is_set():
                     raise Stopped from None
+                if seconds is not None and death.seconds >= seconds:
+                    if (late := late + 1) == self.late_deaths:
+                        raise TimeLimitError(seconds) from None
+                    continue
                 warnings.warn(f"a worker died ({death}) with {what}", stacklevel=1)
                 continue
             if isinstance(result, BaseException):
                 raise result
             return result
-        raise WorkerDiedError(f"{ATTEMPTS} workers in a row died with {what}")
+        raise WorkerDiedError(f"{ATTEMPTS} {KEPT_DYING} with {what}")
 
     @abstractmethod
     def send(self, request: bytes) -> bytes:

@@ -14,6 +14,7 @@ import sys
 from contextlib import suppress
 from queue import LifoQueue, SimpleQueue
 from threading import Lock, Thread
+from time import monotonic
 from typing import IO
 
 from calbench_env.io.cores import usable_cores
@@ -94,6 +95,7 @@ class _Worker:
             raise
 
     def exchange(self, request: bytes) -> bytes:
+        began = monotonic()
         try:
             _write_message(self._requests, request)
             return bytes(pickle.load(self._replies))
@@ -101,7 +103,9 @@ class _Worker:
             with suppress(subprocess.TimeoutExpired):
                 self._process.wait(1)  # Let it exit by itself, to get its real exit status.
             status = self.kill()
-            raise WorkerDiedError(f"signal {-status}" if status < 0 else f"exit status {status}") from None
+            death = WorkerDiedError(f"signal {-status}" if status < 0 else f"exit status {status}")
+            death.seconds = monotonic() - began if status == 1 else 0  # A time limit exits with status 1.
+            raise death from None
 
     def kill(self) -> int:
         self._process.kill()

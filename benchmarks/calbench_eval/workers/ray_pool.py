@@ -1,6 +1,7 @@
 """A worker pool on Ray. Each call is a Ray task, so Ray schedules it even as the cluster grows or shrinks."""
 
 from threading import Semaphore
+from time import monotonic
 
 import ray
 from ray.exceptions import RayError, RayTaskError
@@ -11,6 +12,8 @@ from calbench_eval.workers.pool import WorkerDiedError, WorkerPool, handle_reque
 
 class RayPool(WorkerPool):
     """Needs a Ray connection. `limit` caps the concurrent tasks; the default is one running and one queued per CPU."""
+
+    late_deaths = 2  # A call's time includes its wait in Ray's queue, so one late death may be a crash.
 
     def __init__(self, limit: int | None) -> None:
         super().__init__()
@@ -23,7 +26,7 @@ class RayPool(WorkerPool):
             return self._wait_for(request)
 
     def _wait_for(self, request: bytes) -> bytes:
-        pending = None
+        pending, began = None, monotonic()
         while not self.closed.is_set():
             pending = pending or self._task.remote(request)
             try:
@@ -34,7 +37,9 @@ class RayPool(WorkerPool):
                 cause = str(error.cause).strip().rpartition("\n")[2]
                 raise OSError(f"a worker could not start ({cause}); every machine needs CalBench") from None
             except RayError as error:
-                raise WorkerDiedError(type(error).__name__) from None
+                death = WorkerDiedError(type(error).__name__)
+                death.seconds = monotonic() - began
+                raise death from None
         if pending and ray.is_initialized():  # Without a connection, `cancel` would start a new instance.
             ray.cancel(pending, force=True)
         raise Stopped
