@@ -37,7 +37,7 @@ class Record:
     """The base of a class that `read_only` decorates."""
 
     __slots__ = ()
-    __class__ = property(type)  # type: ignore[assignment]  # Or a `Cost` could be turned into a `Score`.
+    __class__ = property(type)  # Or a `Cost` could be turned into a `Score`.
 
     def __init_subclass__(cls) -> None:
         """A user's subclass gets writable fields, which its own `__init__` may need."""

@@ -15,7 +15,7 @@ import pytest
 
 from calbench_agents.learned.weights_cache import SHIPPED
 from calbench_env import generate_scenarios, save_scenarios
-from helpers import SUPPORT, contents, is_running, start_command, task, wait_until
+from helpers import SUPPORT, contents, is_running, scenario, start_command, task, wait_until
 
 MOODY = """
 import os, pathlib, signal, time
@@ -145,11 +145,11 @@ def test_a_worker_with_other_code_is_refused(calbench, worker_flags, monkeypatch
     assert (result.status, "a worker has other CalBench code" in result.err, traces()) == (2, True, 0)
 
 
-def test_workers_measure_the_same_exposure_and_add_it_to_a_finished_run(calbench, spread):
+def test_workers_measure_the_same_exposure_and_add_it_to_a_finished_run(calbench, worker_flags):
     run = ("eval", "--team", "imap", "--team", "learned,sd-map,sieve,imap,random", "--limit", 2, "--max-sweeps", 3)
     calbench(*run, "--exposure-cells", 10, "--out", "alone")
     calbench(*run, "--limit", 1, "--out", "spread")
-    assert calbench(*run, "--exposure-cells", 10, "--out", "spread", *spread).status == 0
+    assert calbench(*run, "--exposure-cells", 10, "--out", "spread", *worker_flags).status == 0
     assert contents("spread") == contents("alone")
     assert len(list(Path("spread/exposure").glob("*/*.json"))) == 4
 
@@ -244,3 +244,11 @@ def test_the_cap_and_the_budget_hold_for_players_and_the_judge_together(calbench
     assert (max(peaks), spent["calls"]) == (3, len(server.requests))
     games = [(game["status"], game["reader"]) for game in read_csv("run/games.csv")]
     assert games == [("ok", "")] * 5 + [("ok", "llm:j")] * 5
+
+
+@pytest.mark.slow
+def test_a_time_limit_ends_a_worker_that_is_stuck_in_c(calbench, worker_flags, read_csv):
+    save_scenarios("tasks.jsonl", [scenario([f"{cost} .", ". 1"], [0, 1], task_id=str(cost)) for cost in (5, 6)])
+    stuck = ("--team", f"{SUPPORT / 'unruly.py'}:Unruly:c-loop", "--tasks", "tasks.jsonl", "--game-seconds", 1)
+    assert "took longer than the limit" in calbench("eval", *stuck, "--out", "run", *worker_flags).err
+    assert [row["status"] for row in read_csv("run/games.csv")] == ["errored", "ok"]

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from contextlib import closing
 from dataclasses import replace
 from math import isclose
 from pathlib import Path
@@ -43,8 +42,7 @@ def check_trace(manifest: Mapping[str, Any], root: Path, trace: str, task: Scena
     path = root / trace
     digests = None if task else load_task_digests(root)
     try:
-        with closing(read_records(path)) as records:
-            header = next(records, (1, dict[str, Any]()))[1]
+        header = next(read_records(path), (1, dict[str, Any]()))[1]
         held = path.read_bytes()
         result = parse_result(held) if checksum_holds(held) else None
         replayed = load_trace(path) if result is None else None
