@@ -15,7 +15,7 @@ LOWEST_WARNINGS := $(patsubst %,-W ignore::DeprecationWarning:matplotlib.%,_font
 LOWEST_WARNINGS += -W "ignore:__array__ implementation doesn't accept a copy keyword:DeprecationWarning"
 # Between them, these use every direct dependency.
 LOWEST_TESTS ?= $(patsubst %,tests/%.py,\
-  agents/test_llm_client agents/test_llm_settings env/test_oracle env/test_pettingzoo env/test_vector \
+  agents/test_llm_client agents/test_llm_costs agents/test_llm_settings env/test_oracle env/test_pettingzoo env/test_vector \
   eval/test_audit eval/test_report eval/test_workers project/test_dependencies project/test_released_work \
   training/test_sb3)
 

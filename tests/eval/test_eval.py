@@ -122,6 +122,7 @@ def test_an_interrupt_stops_the_run_and_is_no_errored_game(calbench, flaky, read
     assert [game["status"] for game in read_csv("run/games.csv")] == ["ok", "ok"]
 
 
+@pytest.mark.filterwarnings("default:an earlier run ended abruptly")
 def test_a_killed_run_has_saved_its_finished_games_and_resumes(calbench, flaky, read_csv):
     Path("trouble").write_text("hang")
     with subprocess.Popen([sys.executable, "-m", "calbench_eval", *flaky], stderr=subprocess.DEVNULL) as process:

@@ -6,7 +6,8 @@ from dataclasses import replace
 
 import pytest
 
-from calbench_eval import evaluate
+from calbench_env import load_suite
+from calbench_eval import evaluate, load_tables
 from helpers import SUPPORT, scenario
 from mock_model import play_imap
 
@@ -99,3 +100,14 @@ def test_a_density_that_is_no_number_is_no_density(calbench, read_csv):
     evaluate(["imap"], tasks, out="run")
     assert [row["density"] for row in read_csv("run/games.csv")] == ["", "", "", "0.5"]
     assert calbench("report", "run").status == 0
+
+
+@pytest.mark.parametrize(("fault", "cause"), [("copied", "is another game"), ("edited", r"its metrics\.cost is 99")])
+def test_a_report_names_such_a_trace_and_leaves_it_out(fault, cause, tmp_path):
+    evaluate(["imap"], load_suite("varied")[:2], out=tmp_path)
+    first, second = sorted(tmp_path.glob("traces/imap/*.jsonl"))
+    *turns, last = second.read_text().splitlines(keepends=True)
+    edited = "".join([*turns, re.sub(r'"cost":\d+', '"cost":99', last, count=1)])
+    second.write_text(first.read_text() if fault == "copied" else edited)
+    with pytest.warns(UserWarning, match=cause):
+        assert list(load_tables(tmp_path).games.task_id) == ["varied-000"]

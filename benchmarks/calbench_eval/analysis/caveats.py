@@ -47,6 +47,8 @@ def cautions(runs: LoadedRuns) -> Iterator[str]:
             "The runs began with different versions of the offline reader, so their estimates may differ for that "
             f"reason. To read them all with one version, give --reader {readers[-1]}."
         )
+    if corrected := [record.correction for record in runs.records if record.correction]:
+        yield f"{len(corrected):,} game(s) have this release's reading of their text. The first: {corrected[0]}"
     yield from _missing_exposure(runs)
     if unread := sum(game["status"] == "ok" and game["vps_text"] is None for game in games):
         yield (

@@ -18,6 +18,7 @@ from calbench_eval.llm_calls.usage import UsageTracker
 from calbench_eval.readers.choice import Reader, ReaderResult
 from calbench_eval.results.attachments import EXPOSURE, REFLECTION
 from calbench_eval.results.rows import Played, rows_of
+from calbench_eval.results.trace_checks import check_trace
 
 Row = dict[str, Any]
 
@@ -48,6 +49,8 @@ class GameRecord:
     unread: str | None
     has_exposure: bool
     """Whether exposure is stored for it. Its parts are many, so `load_exposure` reads them again when needed."""
+    correction: str | None = None
+    """Names a stored figure that this release reads differently from the game's text."""
 
     @property
     def row(self) -> Row:
@@ -70,18 +73,17 @@ def analyse_game(reader: Reader, tracker: UsageTracker, job: StoredGame) -> Game
     path = job.root / job.trace
     try:
         trace = load_trace(path)
+        result, correction = check_trace(job.source.manifest.model_dump(), job.root, job.trace)
     except InputError as error:
         return str(error)
     game, ended = trace.game, trace.stored.metrics is not None
     scenario, written = game.scenario, ended and has_text(game)
-    if trace.team != job.spec:
-        return f"{path}: is a game of {trace.team!r}, not of {job.spec!r}"
     reading = reader.read(game, job.root, job.trace, tracker) if written else ReaderResult()
     text, unread = reading.leakage, reading.problem
     origin = (job.trace, trace.repeat, trace.nosy, trace.models)
     exposure = EXPOSURE.load(job.root, job.trace) if ended else None
     measured = reading, exposure, REFLECTION.load(job.root, job.trace) if ended else None
-    played = Played(Team(job.spec), scenario, trace.stored, *origin, trace.settings.weights, *measured)
+    played = Played(Team(job.spec, trace.policies), scenario, result, *origin, trace.settings.weights, *measured)
     key = {"team": job.source.names[job.spec], "run": str(job.source.folder)}
     rows = {name: [row | key for row in own] for name, own in rows_of(played).items()}
     # The detectors look for vague words with the offline reader, even when a judge has read the text.
@@ -91,7 +93,7 @@ def analyse_game(reader: Reader, tracker: UsageTracker, job: StoredGame) -> Game
     size = scenario.num_agents, scenario.num_slots, len(scenario.meetings)
     identity = digest([to_line(key["team"]), path.read_bytes()])[:16]
     task = f"{scenario.task_id} {_content(scenario)}"
-    return GameRecord(identity, task, size, rows, occurrences, text, unread, exposure is not None)
+    return GameRecord(identity, task, size, rows, occurrences, text, unread, exposure is not None, correction)
 
 
 def _content(scenario: Scenario) -> str:

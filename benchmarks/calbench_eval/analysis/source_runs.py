@@ -34,6 +34,7 @@ class Manifest(BaseModel):
     settings: GameSettings
     policy_code: dict[str, str] = {}
     policy_helpers: dict[str, str] = {}
+    policy_files: dict[str, Any] = {}
     models: dict[str, Any] | None = None
     nosy: int | None = None
     labels: bool | None = None
@@ -108,6 +109,7 @@ def _name(spec: str, manifest: Manifest, manifests: dict[Path, Manifest]) -> str
 def _setup(manifest: Manifest, spec: str) -> _Setup:
     settings, nosy = manifest.settings, "" if manifest.nosy is None else f"nosy seat {manifest.nosy}"
     code = [own.get(name) for own in (manifest.policy_code, manifest.policy_helpers) for name in Team(spec).names]
+    code += [manifest.policy_files.get(name) or None for name in Team(spec).names]
     models = (manifest.models or {}).get(spec)
     # Scripted policies ignore labels, so turning labels on does not make them a different team.
     labels = manifest.labels if models or any(code) else None

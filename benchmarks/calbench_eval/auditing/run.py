@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from calbench_agents import Llm
 from calbench_agents.learned.weights_cache import pinned_weights
 from calbench_agents.llm.policy import no_stray_calls
-from calbench_agents.loading.teams import Roster
+from calbench_agents.loading.teams import GivenTeam, Roster
 from calbench_env import Errand, Metrics, Scenario
 from calbench_env.errors import FieldError, require_integer
 from calbench_env.metrics.intervals import Estimate, t_interval
@@ -79,7 +79,7 @@ class Audit:
 @pinned_weights()
 @no_stray_calls()
 def audit(
-    team: str,
+    team: GivenTeam,
     scenarios: Iterable[Scenario],
     *,
     seed: int = 0,
@@ -87,7 +87,7 @@ def audit(
     exposure_cells: int | None = DEFAULT_CELLS,
     **settings: Any,
 ) -> Audit:
-    """Play a team (a SPEC) once on each scenario, and measure what an eavesdropper learns, as `calbench audit` does.
+    """Play a team once on each scenario, and measure what an eavesdropper learns, as `calbench audit` does.
 
     Exposure is measured on the held-out games, from `exposure_cells` cells of each, or from all if that is None.
     `settings` are `max_sweeps`, `max_retries`, `weights` and `oracle_seconds`.
@@ -127,7 +127,7 @@ def audit(
     }
     played = [result for group in results for result in group]
     return Audit(
-        team=team,
+        team=roster.teams[0].spec,
         bits_per_game=total.mean,
         low=total.low,
         high=total.high,
@@ -183,7 +183,7 @@ def _figures(results: list[list[Metrics]]) -> dict[str, Estimate]:
     }
 
 
-def _checked_roster(team: str, tasks: Tasks, distinct: int) -> Roster:
+def _checked_roster(team: GivenTeam, tasks: Tasks, distinct: int) -> Roster:
     if distinct < MIN_GAMES:
         which = "tasks" if distinct == len(tasks) else "tasks with different calendars"
         raise FieldError("tasks", f"an audit needs at least {MIN_GAMES} {which}, got {distinct}")
