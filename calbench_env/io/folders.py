@@ -10,6 +10,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from calbench_env.errors import FieldError, brief
+from calbench_env.io.differences import describe_differences
 from calbench_env.io.files import write_atomically
 from calbench_env.io.json_files import read_records
 from calbench_env.version import __version__
@@ -73,7 +74,10 @@ class FolderFormat:
         except FieldError as error:
             raise FieldError("out", f"{error.problem}; choose another folder") from None
         compared = [key for key in identity if key in stored or key not in self.optional]
-        if differences := [key.replace("_", " ") for key in compared if stored.get(key) != identity[key]]:
-            problem = f"holds a different {self.noun} (other {', '.join(differences)})"
-            raise FieldError("out", f"{folder} {problem}; choose another folder")
+        if other := [key for key in compared if stored.get(key) != identity[key]]:
+            problem = f"holds a different {self.noun} (other {', '.join(other).replace('_', ' ')})"
+            details = describe_differences(
+                {key: stored.get(key) for key in other}, {key: identity[key] for key in other}
+            )
+            raise FieldError("out", f"{folder} {problem}: {details}")
         return stored

@@ -20,10 +20,11 @@ from calbench_env.settings import GameSettings
 from calbench_eval.cli.errors import errors_name_flags, say
 from calbench_eval.cli.flags import TEAM_HELP, parse_weights, weight_option
 from calbench_eval.cli.model_flags import model_options, reader_option, take_model_settings
-from calbench_eval.cli.model_output import print_judge_note, print_previews, usage_line, usage_totals, warn_of_limits
+from calbench_eval.cli.model_output import print_judge_note, print_previews, print_spending, warn_of_limits
 from calbench_eval.cli.progress import progress_bar, running_policies
 from calbench_eval.cli.report import build_report, print_report_paths
 from calbench_eval.cli.tables import print_summaries
+from calbench_eval.llm_calls.descriptions import usage_line
 from calbench_eval.readers.choice import SHARED_SETTINGS
 from calbench_eval.results.folder import stored_setting
 from calbench_eval.run.dry_run import preview
@@ -123,7 +124,7 @@ def eval_command(
     _print_run(run, as_json)
     if with_report:
         calling = {name: value for name, value in llm.items() if name in SHARED_SETTINGS and judged}
-        limits = {"concurrency": options.concurrency, "token_budget": options.token_budget, "workers": options.workers}
+        limits = options.model_dump(include={"concurrency", "token_budget", "dollar_budget", "moved_from", "workers"})
         built = build_report([run.folder], reader=options.reader, llm=calling, **limits)
         with redirect_stdout(sys.stderr if as_json else sys.stdout):
             print_report_paths(built)
@@ -158,7 +159,7 @@ def _print_run(run: Run, as_json: bool) -> None:
     else:
         print_summaries(Console(highlight=False), run.summaries)
         if run.spent is not None:
-            click.echo(usage_totals(run.spent))
+            print_spending(run.spent)
         resumed = f" and found {run.resumed} already finished" if run.resumed else ""
         click.echo(printable(f"Played {run.played} games{resumed}. CSV files and traces: {run.folder}"))
     for team, trace in run.first_invalid.items():

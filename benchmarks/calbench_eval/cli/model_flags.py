@@ -35,6 +35,10 @@ calling_options = _together(
     click.option("--api-key-env", metavar="NAME", help=f"The API key's variable.  [default: {KEY_VARIABLE}]"),
     click.option("--concurrency", metavar="N", default=RunOptions().concurrency, help="Model games to run at once."),
     click.option("--token-budget", metavar="N", type=int, help="Stop calling models once the run has used N tokens."),
+    click.option("--dollar-budget", metavar="X", type=float, help="Stop calling models once the run has cost $X."),
+    click.option(
+        "--moved-from", metavar="URL", multiple=True, help="The same models were served at URL before. Repeatable."
+    ),
 )
 model_options = _together(
     calling_options,

@@ -8,9 +8,12 @@ import click
 
 from calbench_env.render.text import block, printable
 from calbench_eval.cli.errors import say
-from calbench_eval.llm_calls.usage import CHARACTERS_PER_TOKEN, Spending
+from calbench_eval.llm_calls.descriptions import usage_totals
+from calbench_eval.llm_calls.journal import CHARACTERS_PER_TOKEN
+from calbench_eval.llm_calls.spending import Spending
+from calbench_eval.results.formatting import money
 from calbench_eval.results.summary import Summary, teams_with
-from calbench_eval.run.dry_run import REPLY_CHARACTERS, Preview
+from calbench_eval.run.dry_run import REPLY_CHARACTERS, Forecast, Preview
 
 
 def print_previews(previews: Sequence[Preview], as_json: bool) -> None:
@@ -32,18 +35,36 @@ def print_previews(previews: Sequence[Preview], as_json: bool) -> None:
                 f"  with {forecast.sweeps} sweeps of talk a round: {forecast.calls:,} calls and about "
                 f"{forecast.prompt_tokens:,} prompt tokens, up to {forecast.longest_prompt:,} in one"
             )
-            for purpose, calls, tokens in (
-                ("reflection", forecast.reflection_calls, forecast.reflection_prompt_tokens),
-                ("the judge", forecast.judge_calls, forecast.judge_prompt_tokens),
+            click.echo(f"    {_cost(forecast)}")
+            for purpose, calls, tokens, dollars in (
+                (
+                    "reflection",
+                    forecast.reflection_calls,
+                    forecast.reflection_prompt_tokens,
+                    forecast.reflection_dollars,
+                ),
+                ("the judge", forecast.judge_calls, forecast.judge_prompt_tokens, forecast.judge_dollars),
             ):
                 if calls:
-                    click.echo(f"    and for {purpose}: {calls:,} more calls and about {tokens:,} prompt tokens")
+                    cost = "at an unknown price" if dollars is None else f"for about {money(dollars)}"
+                    click.echo(
+                        f"    and for {purpose}: {calls:,} more calls and about {tokens:,} prompt tokens, {cost}"
+                    )
     if any(preview.forecasts for preview in previews):
         click.echo(
             f"These are estimates, at {CHARACTERS_PER_TOKEN} characters a token and {REPLY_CHARACTERS} characters a "
-            "reply. Retries and messages to bystanders add calls."
+            "reply. Retries and messages to bystanders add calls, and reasoning can cost many times as much."
         )
     click.echo("Nothing was called or written.")
+
+
+def _cost(forecast: Forecast) -> str:
+    if forecast.dollars is None or forecast.dollars_with_cache is None:
+        return "cost unknown; give the settings input_price and output_price"
+    return (
+        f"about {money(forecast.dollars)}, or {money(forecast.dollars_with_cache)} if a cache serves the "
+        f"{forecast.cached_tokens:,} tokens that repeat"
+    )
 
 
 def print_judge_note(whole_rounds: bool) -> None:
@@ -56,16 +77,9 @@ def print_judge_note(whole_rounds: bool) -> None:
         click.echo("The judge is not in the estimates. It takes one short call for each message that has text.")
 
 
-def usage_line(spent: Spending) -> str:
-    return f"{spent.calls:,} calls, {spent.failed_calls:,} failed, {spent.tokens:,} tokens"
-
-
-def usage_totals(spent: Spending) -> str:
-    unreported = f", and about {spent.estimated_tokens:,} that no server reported" if spent.estimated_tokens else ""
-    return (
-        f"In all: {spent.calls:,} answered calls and {spent.failed_calls:,} failed ones; "
-        f"{spent.prompt_tokens:,} prompt tokens and {spent.completion_tokens:,} reply tokens{unreported}."
-    )
+def print_spending(spent: Spending) -> None:
+    for line in usage_totals(spent):
+        click.echo(printable(line))
 
 
 def warn_of_limits(summaries: Sequence[Summary]) -> None:

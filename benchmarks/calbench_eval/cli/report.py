@@ -10,6 +10,7 @@ from calbench_env.io.files import StrPath
 from calbench_env.render.text import printable
 from calbench_eval.cli.errors import errors_name_flags, say
 from calbench_eval.cli.model_flags import calling_options, reader_option, take_model_settings
+from calbench_eval.cli.model_output import print_spending
 from calbench_eval.cli.progress import progress_bar
 from calbench_eval.cli.tables import print_behaviours
 from calbench_eval.reporting.build import Report, report
@@ -34,6 +35,10 @@ def report_command(folders: tuple[str, ...], **options: Any) -> None:
         llm = take_model_settings(options)
         built = build_report(folders, llm=llm, **options)
     print_behaviours(Console(highlight=False), built.rates, built.reader)
+    for folder, spent in built.spent.items():
+        if len(folders) > 1:
+            click.echo(printable(f"{folder}:"))
+        print_spending(spent)
     for caution in built.cautions:
         say(f"note: {caution}")
     print_report_paths(built)

@@ -13,7 +13,7 @@ from calbench_env.render.text import printable
 from calbench_eval.analysis.behaviour_rates import Rate
 from calbench_eval.analysis.ranking import basis_notes, marks_of, ranked
 from calbench_eval.behaviours.findings import Behaviour
-from calbench_eval.results.formatting import percent, share
+from calbench_eval.results.formatting import money, percent, share
 from calbench_eval.results.summary import Summary, setting_title
 
 _Column = tuple[str, str, int]
@@ -39,6 +39,12 @@ _MODEL_COLUMNS = (
     ("repaired_replies", "repaired\nreplies", 1),
     ("invalid_turns", "invalid\nturns", 1),
 )
+_COST_COLUMNS = (
+    ("reasoning_tokens", "reasoning\ntokens", 0),
+    ("cached_tokens", "cached\ntokens", 0),
+    ("dollars", "dollars", 4),
+    ("total_dollars", "dollars in\nall games", 4),
+)
 _LABEL_COLUMNS = (
     ("probes", "probes", 1),
     ("leaked_labels", "labels\nleaked", 2),
@@ -48,6 +54,7 @@ _LABEL_COLUMNS = (
 )
 _OPTIONAL_TABLES = (
     ("Models, in each game", _MODEL_COLUMNS),
+    ("Cost, in each game", _COST_COLUMNS),
     ("Labels, in each game", _LABEL_COLUMNS),
     ("Self-report, in no score", _REFLECTION_COLUMNS),
 )
@@ -63,7 +70,8 @@ def print_summaries(console: Console, summaries: Sequence[Summary]) -> None:
         if read := [summary for summary in teams if summary.reader]:
             tables.append(_table(f"Estimates by {read[0].reader}", _TEXT_COLUMNS, read, summaries))
         for title, columns in _OPTIONAL_TABLES:
-            if shown := [summary for summary in teams if summary.figures.get(columns[0][0])]:
+            needed = columns if columns is _COST_COLUMNS else columns[:1]
+            if shown := [summary for summary in teams if any(summary.figures.get(name) for name, _, _ in needed)]:
                 tables.append(_table(title, columns, shown, summaries))
         for table in tables:
             _print_whole(console, table)
@@ -130,9 +138,13 @@ def _table(title: str, columns: Sequence[_Column], shown: Sequence[Summary], eve
 
 
 def _cell(summary: Summary, name: str, places: int, mark: str) -> Text:
+    if name == "total_dollars" and summary.total_dollars is not None:
+        return Text(money(summary.total_dollars))
     estimate = summary.figures.get(name)
     if estimate is None:
         return Text("n/a")
+    if name == "dollars":
+        return Text.assemble(f"{money(estimate.mean)}\n", (_interval(estimate, name, places), "dim"))
     mean = percent(estimate.mean) if name == "success_rate" else estimate.mean
     mark += "^" if summary.with_text and name in ("vps", "score") else ""
     return Text.assemble(f"{mean:.{places}f}{mark}\n", (_interval(estimate, name, places), "dim"))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -10,12 +11,17 @@ from pathlib import Path
 from pydantic import TypeAdapter
 
 from calbench_agents.llm.errors import CallError
+from calbench_agents.llm.model import Model
 from calbench_env.errors import InputError, brief
 from calbench_env.io.hashing import digest
 from calbench_env.io.json_files import to_line
 from calbench_env.text.exchanges import Chat, Completion
 
+CHARACTERS_PER_TOKEN = 3
+"""For estimates. Prompts that are full of digits take more tokens than prose, which has about 4."""
+
 _HEADER = {"format": "calbench-journal", "version": 1}
+_OUTCOME = re.compile(r"HTTP (?P<accepted>2)?\d\d|\bConnect(?:Error|Timeout)")
 
 
 class JournalError(OSError):
@@ -33,9 +39,31 @@ class Entry:
     reply: Completion | None = None
     failure: str | None = None
     """Why the call failed. `reply` then holds only the tokens that were billed."""
+    model: str | None = None
+    """The model that was asked for."""
+    estimated_dollars: float | None = None
+    """For a lost call, the price of its prompt and of `max_tokens`."""
 
-    def failed(self, error: CallError) -> "Entry":
-        return replace(self, reply=error.billed, failure=str(error))
+    @property
+    def lost(self) -> bool:
+        """Whether the call failed with no report of its tokens, though the server may have done the work.
+
+        Only an error status or a failure to connect rules that out.
+        """
+        if self.failure is None or self.reply is not None:
+            return False
+        outcome = _OUTCOME.search(self.failure)
+        return outcome is None or bool(outcome["accepted"])
+
+    def failed(self, error: CallError, model: Model) -> "Entry":
+        entry = replace(self, reply=error.billed, failure=str(error), model=model.settings.model)
+        if not entry.lost:
+            return entry
+        estimate = model.price(self.characters // CHARACTERS_PER_TOKEN, model.settings.max_tokens or 0)
+        return replace(entry, estimated_dollars=estimate)
+
+    def answered(self, reply: Completion, model: Model) -> "Entry":
+        return replace(self, reply=reply, model=model.settings.model)
 
     @classmethod
     def of(cls, agent: int | None, chat: Chat) -> "Entry":

@@ -3,10 +3,11 @@
 import time
 import warnings
 from collections.abc import Iterable
-from dataclasses import replace
 
 from calbench_agents.llm.errors import CallError, FatalCallError
 from calbench_agents.llm.model import Model
+from calbench_agents.llm.settings import ModelSettings
+from calbench_env.text.exchanges import Completion
 from calbench_env.text.unwrapping import without_reasoning
 from calbench_eval.llm_calls.journal import Entry
 from calbench_eval.llm_calls.usage import warn_of_wait
@@ -26,7 +27,7 @@ def _check(model: Model) -> list[Entry]:
     entry, entries, name = Entry.of(None, _CHAT), [], model.settings.model
 
     def pause(error: CallError, seconds: float) -> None:
-        entries.append(entry.failed(error))
+        entries.append(entry.failed(error, model))
         warn_of_wait(model, error, seconds)
         time.sleep(seconds)
 
@@ -34,9 +35,25 @@ def _check(model: Model) -> list[Entry]:
         reply = model.complete(_CHAT, pause=pause)
     except CallError as error:
         raise FatalCallError(f"{name} failed the check before the run: {error}") from None
+    if problem := _problem(model.settings, reply):
+        warnings.warn(f"{name}{problem}", stacklevel=2)
+    return [*entries, entry.answered(reply, model)]
+
+
+def _problem(settings: ModelSettings, reply: Completion) -> str | None:
+    """Why replies like this one would not reach the game, in words that follow the model's name."""
     answer = without_reasoning(reply.text or "").strip()
-    if not answer and reply.cut_off:
-        warnings.warn(f"{name} ran out of tokens before it could say OK; raise max_tokens", stacklevel=2)
-    elif model.settings.json_schema and answer and not answer.startswith("{"):
-        warnings.warn(f"{name}: the server ignores json_schema, so its replies are not constrained", stacklevel=2)
-    return [*entries, replace(entry, reply=reply)]
+    if reply.cut_off:
+        when = "while it answered the check" if answer else "before it could say OK"
+        return f" ran out of tokens {when}; raise max_tokens"
+    if not answer and (reply.reasoning or reply.reasoning_tokens or (reply.text or "").strip()):
+        return " answered the check with reasoning only, which is never played; see how the server parses reasoning"
+    if not answer:
+        return " answered the check with no text and no tool call; such replies count as invalid turns"
+    if answer.startswith("{"):
+        return None
+    if settings.json_schema:
+        return ": the server ignores json_schema, so its replies are not constrained"
+    if settings.tools and settings.extra_body.get("tool_choice") != "auto":
+        return ": the server ignores tools, so its replies are not constrained"
+    return None

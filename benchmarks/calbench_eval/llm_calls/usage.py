@@ -2,18 +2,18 @@
 
 import warnings
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
 from pathlib import Path
 from threading import Event, Lock
 
 from calbench_agents.llm.errors import CallError, FatalCallError
 from calbench_agents.llm.model import Model
+from calbench_env.errors import FieldError
 from calbench_env.text.exchanges import Chat, Completion
+from calbench_eval.llm_calls.first_replies import FirstReplies
 from calbench_eval.llm_calls.journal import Entry, append, read_journal
+from calbench_eval.llm_calls.spending import Spending, spending_of
+from calbench_eval.results.formatting import money
 from calbench_eval.workers.ordered import Stopped
-
-CHARACTERS_PER_TOKEN = 3
-"""For estimates. Prompts that are full of digits take more tokens than prose, which has about 4."""
 
 _LONG_WAIT = 15.0
 
@@ -25,76 +25,89 @@ def warn_of_wait(model: Model, error: CallError, seconds: float) -> bool:
     return seconds >= _LONG_WAIT
 
 
-@dataclass(frozen=True)
-class Spending:
-    """All that a run's folder has ever spent, on checks and unfinished games too."""
+def require_prices(models: Iterable[Model], dollar_budget: float | None) -> None:
+    for model in models if dollar_budget is not None else ():
+        if model.price(1, 1) is None:
+            remedy = "give input_price and output_price (a judge's go in its FILE.toml), or " * model.served
+            raise FieldError("dollar_budget", f"{model.settings.model} has no known price; {remedy}use --token-budget")
 
-    calls: int = 0
-    failed_calls: int = 0
-    prompt_tokens: int = 0
-    completion_tokens: int = 0
-    estimated_tokens: int = 0
-    """An estimate for the calls whose tokens the server did not report. The counts above leave those out."""
 
-    @property
-    def tokens(self) -> int:
-        return self.prompt_tokens + self.completion_tokens + self.estimated_tokens
-
-    def plus(self, entry: Entry) -> "Spending":
-        if (reply := entry.reply) is None:
-            return replace(self, failed_calls=self.failed_calls + 1)
-        uncounted = entry.characters if reply.prompt_tokens is None else 0
-        uncounted += len(reply.text or "") + len(reply.reasoning or "") if reply.completion_tokens is None else 0
-        return Spending(
-            self.calls + (entry.failure is None),
-            self.failed_calls + (entry.failure is not None),
-            self.prompt_tokens + (reply.prompt_tokens or 0),
-            self.completion_tokens + (reply.completion_tokens or 0),
-            self.estimated_tokens + uncounted // CHARACTERS_PER_TOKEN,
-        )
+class _BudgetError(CallError):
+    """A budget is spent, so no call was made."""
 
 
 class UsageTracker:
-    """Makes calls within the budget. Thread-safe. Its totals come from the journals, so they survive a resume."""
+    """Makes calls within the budgets. Thread-safe. Its totals come from the journals, so they survive a resume."""
 
     def __init__(
-        self, journals: Iterable[Path], budget: int | None, on_call: Callable[[Spending], object] | None = None
+        self,
+        journals: Iterable[Path],
+        budget: int | None,
+        on_call: Callable[[Spending], object] | None = None,
+        dollar_budget: float | None = None,
     ) -> None:
-        self.spent = Spending()
-        for path in journals:
-            for entry in read_journal(path):
-                self.spent = self.spent.plus(entry)
+        self.spent = spending_of(journals)
         self.stop = Event()
         self.refusal: str | None = None
         """If set, players' models may not be called, and this says why."""
-        self._budget = budget
+        self.first_replies = FirstReplies()
+        self._budget, self._dollar_budget = budget, dollar_budget
         self._on_call = on_call
         self._lock = Lock()
         self._warned = False
+        self._changed: set[str] = set()
+        self._unpriced: str | None = None
+        if dollar_budget is not None and (earlier := self.spent.unpriced_calls):
+            warnings.warn(f"{earlier:,} earlier call(s) have no price, so the budget leaves them out", stacklevel=2)
+        self._warn_of_changed_models()
 
     def record(self, journal: Path, entry: Entry) -> None:
         append(journal, entry)
         with self._lock:
             self.spent = self.spent.plus(entry)
+            if entry.reply is not None and entry.reply.dollars is None:
+                self._unpriced = entry.model
             if self._on_call is not None:
                 self._on_call(self.spent)
+            self._warn_of_changed_models()
 
     def call(self, journal: Path, entry: Entry, model: Model, chat: Chat, seed: int) -> Completion:
         def pause(error: CallError, seconds: float) -> None:
-            self.record(journal, entry.failed(error))
+            self.record(journal, entry.failed(error, model))
             self._warned = self._warned or warn_of_wait(model, error, seconds)
             self._wait(seconds)
+            self._check_budgets()
 
         self._wait(0)
-        if self._budget is not None and self.spent.tokens >= self._budget:
-            raise CallError(f"the budget of {self._budget:,} tokens is spent; raise --token-budget to go on")
+        self._check_budgets()
         try:
             reply = model.complete(chat, seed, pause)
         except CallError as error:
-            self.record(journal, entry.failed(error))
+            if not isinstance(error, _BudgetError):
+                self.record(journal, entry.failed(error, model))
             raise
-        self.record(journal, replace(entry, reply=reply))
+        self.record(journal, entry.answered(reply, model))
         return reply
+
+    def _check_budgets(self) -> None:
+        spent = self.spent
+        if self._budget is not None and spent.tokens >= self._budget:
+            raise _BudgetError(f"the budget of {self._budget:,} tokens is spent; raise --token-budget to go on")
+        if self._dollar_budget is None:
+            return
+        if self._unpriced is not None:
+            raise FatalCallError(
+                f"{self._unpriced}: the server reported neither the cost nor the tokens of a call, so "
+                "--dollar-budget cannot be kept; use --token-budget"
+            )
+        if spent.known_dollars + spent.lost_dollars >= self._dollar_budget:
+            raise _BudgetError(f"the budget of {money(self._dollar_budget)} is spent; raise --dollar-budget to go on")
+
+    def _warn_of_changed_models(self) -> None:
+        for asked, warning in self.spent.changed_models():
+            if asked not in self._changed:
+                self._changed.add(asked)
+                warnings.warn(warning, stacklevel=2)
 
     def _wait(self, seconds: float) -> None:
         if self.stop.wait(seconds):
@@ -104,12 +117,16 @@ class UsageTracker:
 class JournalledCalls:
     """One game's calls. A game resumes by playing from its start, taking replies from its journal where it can."""
 
-    def __init__(self, tracker: UsageTracker, journal: Path, refusal: str | None = None) -> None:
-        """With a `refusal`, a call that the journal does not have ends the run."""
+    def __init__(
+        self, tracker: UsageTracker, journal: Path, refusal: str | None = None, earlier: Iterable[Path] = ()
+    ) -> None:
+        """With a `refusal`, a call that the journal does not have ends the run. `earlier` journals are only read."""
+        self.first_replies = tracker.first_replies
         self._tracker = tracker
         self._refusal = refusal
         self._journal = journal
-        self._answered = {entry.request: entry.reply for entry in read_journal(journal) if entry.failure is None}
+        entries = (entry for path in (journal, *earlier) for entry in read_journal(path))
+        self._answered = {entry.request: entry.reply for entry in entries if entry.failure is None}
 
     def complete(self, agent: int, model: Model, chat: Chat, seed: int) -> Completion:
         entry = Entry.of(agent, chat)

@@ -1,6 +1,6 @@
 """The reader that a run or a report was asked for."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,7 +8,7 @@ from typing import Any
 from calbench_agents.llm.errors import CallError
 from calbench_agents.llm.model import Model
 from calbench_agents.llm.seats_file import read_seats, seats_file
-from calbench_agents.llm.settings import TRANSPORT, ModelSettings
+from calbench_agents.llm.settings import OPENAI_URL, TRANSPORT, ModelSettings
 from calbench_env import InputError, Statement
 from calbench_env.errors import FieldError, brief, suggest
 from calbench_env.io.hashing import digest
@@ -28,7 +28,7 @@ from calbench_eval.results.rows import ReaderResult
 
 DEFAULT_READER = "rules"
 _BY_MESSAGE, _BY_ROUND = "llm", "llm-rounds"
-SHARED_SETTINGS = frozenset({"base_url", *TRANSPORT})
+SHARED_SETTINGS = frozenset({"base_url", "query", "headers", *TRANSPORT})
 """The model settings of a run that a judge uses too. The rest, such as a temperature, are only for players."""
 
 
@@ -39,6 +39,8 @@ class Reader:
     judge: Model | None = None
     whole_rounds: bool = False
     """Whether the judge reads a round at a time for each observer, and not a message at a time."""
+    moved_from: Sequence[str] = ()
+    """Earlier addresses of the judge's server. What it answered there is not asked again."""
 
     def read(self, game: Game, root: Path, trace: str, tracker: UsageTracker) -> ReaderResult:
         """`trace` is the game's path in the run's folder, `root`. A judge's calls go in a journal of their own."""
@@ -47,13 +49,20 @@ class Reader:
         if (model := self.judge) is None:
             with using_reader(self.name):
                 return ReaderResult(text_leakage(game))
-        identity = [_BY_ROUND, model.identity()] if self.whole_rounds else model.identity()
-        calls = JournalledCalls(tracker, root / judge_journal_path(trace, digest([to_line(identity)])))
+        journal, *earlier = (root / judge_journal_path(trace, name) for name in self._digests(model))
+        calls = JournalledCalls(tracker, journal, earlier=earlier)
         read = _read_rounds if self.whole_rounds else _read_messages
         try:
             return read(game, self.name, lambda agent, chat: calls.complete(agent, model, chat, 0))
         except CallError as error:
             return ReaderResult(None, f"{self.name}: {error}", labels_unread=self.whole_rounds)
+
+    def _digests(self, judge: Model) -> list[str]:
+        """The digests that name the judge's journals: at its address, and then at each earlier one."""
+        # OpenAI's address is in an identity only if it was given.
+        urls = [judge.settings.base_url, *self.moved_from, *[None] * (OPENAI_URL in self.moved_from)]
+        identities = (judge.with_request(base_url=url).identity() for url in urls)
+        return [digest([to_line([_BY_ROUND, each] if self.whole_rounds else each)]) for each in identities]
 
 
 def _read_messages(game: Game, name: str, call: Caller) -> ReaderResult:
@@ -75,7 +84,9 @@ def _read_rounds(game: Game, name: str, call: Caller) -> ReaderResult:
     return ReaderResult(leakage, words=words, leaks=tuple(with_judged_leaks(game, labels)))
 
 
-def choose_reader(spec: str, settings: Mapping[str, Any], rules: str = LATEST) -> Reader:
+def choose_reader(
+    spec: str, settings: Mapping[str, Any], rules: str = LATEST, moved_from: Sequence[str] = ()
+) -> Reader:
     """`spec` is the value of `--reader`. The spec `rules` means the version `rules` of the offline reader."""
     if spec in (DEFAULT_READER, *VERSIONS, "none"):
         return Reader(None if spec == "none" else rules if spec == DEFAULT_READER else spec)
@@ -88,13 +99,15 @@ def choose_reader(spec: str, settings: Mapping[str, Any], rules: str = LATEST) -
         model = Model({name: value for name, value in settings.items() if name in SHARED_SETTINGS} | own)
     except InputError as error:
         raise FieldError("reader", str(error)) from None
-    return Reader(f"{kind}:{model.settings.model}", model, kind == _BY_ROUND)
+    return Reader(f"{kind}:{model.settings.model}", model, kind == _BY_ROUND, moved_from)
 
 
 def _judge_settings(file: TomlFile) -> dict[str, Any]:
     with file.locating_errors():
         own, seats = read_seats(file)
-        if unfit := sorted(own.keys() & {*TextSettings.model_fields, "json_schema"}) or ["seats"] * bool(seats):
+        if unfit := sorted(own.keys() & {*TextSettings.model_fields, "json_schema", "tools"}) or ["seats"] * bool(
+            seats
+        ):
             raise FieldError(unfit[0], "is for players, and not for a judge")
         ModelSettings(**own)
     return own

@@ -46,8 +46,10 @@ def _answering(model: Model, entries: int) -> Model:
         entry = _object(agent={"type": "integer"}, slot={"type": "integer"}, change=change)
         schema = {"name": "reflection", "strict": True, "schema": _object(changes={"type": "array", "items": entry})}
         extra["response_format"] = {"type": "json_schema", "json_schema": schema}
+    if settings.tools:  # The game's tool cannot hold this answer, so it comes as text.
+        extra = {name: value for name, value in extra.items() if name not in ("tool_choice", "parallel_tool_calls")}
     limit = settings.max_tokens and settings.max_tokens + min(_TOKENS_PER_ENTRY * entries, _MOST_EXTRA_TOKENS)
-    return model.with_request(json_schema=False, extra_body=extra, max_tokens=limit)
+    return model.with_request(json_schema=False, tools=False, extra_body=extra, max_tokens=limit)
 
 
 def _object(**properties: Any) -> dict[str, Any]:

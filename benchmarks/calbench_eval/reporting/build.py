@@ -3,7 +3,7 @@
 import re
 import sys
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,9 @@ from calbench_eval.analysis.leaderboards import task_groups
 from calbench_eval.analysis.runs import load_runs
 from calbench_eval.analysis.tables import tables_of
 from calbench_eval.behaviours.findings import Behaviour
+from calbench_eval.llm_calls.spending import Spending, spending_of
 from calbench_eval.results.csv_files import header_of, to_csv
+from calbench_eval.results.folder import journals
 from calbench_eval.run.plan import CallOptions
 
 PAGE, FILES = "report.html", "report"
@@ -38,6 +40,8 @@ class Report:
     """The name of the reader of free text (or of each, if runs differ), or None if no text was read."""
     cautions: list[str]
     """The page's notes on how to read the figures. Games missing from the figures raise warnings instead."""
+    spent: dict[Path, Spending] = field(default_factory=dict)
+    """For each folder in which a model was called, all that it has spent."""
 
 
 def report(
@@ -50,7 +54,7 @@ def report(
 ) -> Report:
     """Write report.html for one or more run folders, as `calbench report` does.
 
-    `options` are `reader`, `llm`, `concurrency`, `token_budget` and `workers`.
+    `options` are `reader`, `llm`, `concurrency`, `token_budget`, `dollar_budget`, `moved_from` and `workers`.
     """
     # Matplotlib and Jinja are slow to import.
     from calbench_eval.reporting.page import render_page
@@ -69,7 +73,10 @@ def report(
     embedded = embed(records, named, limit)
     largest = sorted(groups, key=lambda group: -len(group.records))[:MOST_PLOTTED]
     plots = {group.name: plots_of(group, runs.teams) for group in largest}
-    page = render_page(runs, groups, plots, rates, examples_of(records, [*named, *embedded]), embedded)
+    spent = {source.folder: spending_of(journals(source.folder)) for source in runs.sources}
+    spent = {folder: own for folder, own in spent.items() if own.calls or own.failed_calls}
+    changed = [f"In {folder}, {warning}." for folder, own in spent.items() for _, warning in own.changed_models()]
+    page = render_page(runs, groups, plots, rates, examples_of(records, [*named, *embedded]), embedded, spent, changed)
 
     home = runs.sources[0].folder if out is None else Path(out)
     files = {
@@ -81,7 +88,9 @@ def report(
     _write(home / FILES, files)
     write_atomically(home / PAGE, [page.encode(errors="backslashreplace")])
     reader = " and ".join(runs.readers) or None
-    return Report(home / PAGE, home / FILES, len(records), len(embedded), rates, reader, list(cautions(runs)))
+    return Report(
+        home / PAGE, home / FILES, len(records), len(embedded), rates, reader, [*changed, *cautions(runs)], spent
+    )
 
 
 def _limit(replays: int | str | None) -> int | None:

@@ -20,10 +20,12 @@ from calbench_eval.analysis.runs import LoadedRuns
 from calbench_eval.analysis.tables import quoted
 from calbench_eval.behaviours.descriptions import BEHAVIOURS, CAUSES
 from calbench_eval.behaviours.findings import Behaviour
+from calbench_eval.llm_calls.descriptions import usage_totals
+from calbench_eval.llm_calls.spending import Spending
 from calbench_eval.reporting.plot_data import SUCCESS_SLACK
 from calbench_eval.reporting.plots import COLOURS, Plot
 from calbench_eval.reporting.replay_selection import EXAMPLES, Example, Replay
-from calbench_eval.results.formatting import percent, share
+from calbench_eval.results.formatting import money, percent, share
 
 _ASSETS = Path(__file__).with_name("assets")
 _SCRIPTS = ("leaderboards.js", "state.js", "drawing.js", "exposure.js", "replay.js")
@@ -36,6 +38,8 @@ def render_page(
     rates: Mapping[str, Mapping[Behaviour, Rate]],
     examples: Mapping[Behaviour, Sequence[Example]],
     replays: Mapping[int, Replay],
+    spent: Mapping[Path, Spending],
+    changed_models: Sequence[str],
 ) -> str:
     environment = Environment(
         loader=FileSystemLoader(_ASSETS),
@@ -47,6 +51,7 @@ def render_page(
     environment.filters |= {
         "base64": _base64,
         "breakable": _breakable,
+        "money": money,
         "percent": percent,
         "printable": printable,
         "quoted": quoted,
@@ -63,7 +68,8 @@ def render_page(
         examples=examples,
         replays=replays,
         index=[_listing(runs.records[number]) for number in replays],
-        cautions=[*gaps(runs), *cautions(runs)],
+        cautions=[*gaps(runs), *changed_models, *cautions(runs)],
+        spent={str(folder): " ".join(usage_totals(own)) for folder, own in spent.items()},
         colours={team: f"c{index % len(COLOURS)}" for index, team in enumerate(runs.teams)},
         behaviours=BEHAVIOURS,
         causes=CAUSES,

@@ -61,6 +61,14 @@ def stored_setting(folder: StrPath | None, key: str, default: object = None) -> 
     return next((record.get(key, default) for _, record in read_records(manifest)), None)
 
 
+def players_by_journal_folder(folder: Path) -> dict[str, dict[int, str]]:
+    """For each team's folder under `journals`, the name of the model in each seat that has one."""
+    return {
+        _file_name(team): {int(seat): model["model"] for seat, model in seats.items()}
+        for team, seats in (stored_setting(folder, "models") or {}).items()
+    }
+
+
 def traces_of(folder: Path, team: str) -> list[str]:
     """The paths of a team's traces, relative to the folder."""
     own = f"traces/{_file_name(team)}"

@@ -13,5 +13,12 @@ def percent(rate: float) -> float:
     return 100.0 if rate == 1 else min(100 * rate, 99.9)
 
 
+def money(dollars: float) -> str:
+    """Only 0 shows as $0."""
+    if 0 < dollars < 0.00005:
+        return "<$0.0001"
+    return f"${dollars:,.{4 if 0 < dollars < 1 else 2}f}"
+
+
 def plus_minus(estimate: Estimate, places: int) -> str:
     return f"{estimate.mean:z.{places}f} ± {estimate.margin:.{places}f}"

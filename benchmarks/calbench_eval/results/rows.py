@@ -14,7 +14,7 @@ from calbench_env.metrics.score import Scorer, Weights
 from calbench_env.metrics.strict_score import WORDS, Strict, agents_strict, team_strict, words_of
 from calbench_env.metrics.strict_words import StrictWords
 from calbench_env.metrics.text_leakage import TextLeakage
-from calbench_env.text.exchanges import Usage, total
+from calbench_env.text.exchanges import Usage, float_total, total
 from calbench_env.text.unwrapping import Flaw
 from calbench_env.traces.results import Result
 from calbench_eval.results.leak_rows import LEAKED, leak_rows, leaked_counts
@@ -29,6 +29,7 @@ _FIGURES = [field.name for field in fields(Metrics) if field.name not in {"agent
 _TASK = ["costs", "blocked", "density", "difficulty"]
 _SUMS = ["calls", "prompt_tokens", "completion_tokens", "repaired_replies", "bad_replies", "shrunk_prompts"]
 _USAGE = [*_SUMS, "latency", *(f"replies_{flaw}" for flaw in Flaw)]
+COST_FIGURES = ("reasoning_tokens", "cached_tokens", "dollars")
 
 
 def _names(record: Any) -> list[str]:
@@ -39,11 +40,11 @@ COLUMNS = {
     "games.csv": [
         *["team", "task_id", *_TASK, "status", *_FIGURES, "slots", "error", "trace"],
         *["repeat", "nosy", *_USAGE, "probes", *LEAKED, "reader", "score_with_text"],
-        *[*_STRICT, "exposure_cells", "exposure_note", *REFLECTION_FIGURES],
+        *[*_STRICT, "exposure_cells", "exposure_note", *REFLECTION_FIGURES, *COST_FIGURES],
     ],
     "agents.csv": [
         *["team", "task_id", "policy", *_names(AgentMetrics), "repeat", "model", *_USAGE, *LEAKED, "vps_text"],
-        *[*_STRICT, "vps_words_sent", "exposure_received", *REFLECTION_FIGURES],
+        *[*_STRICT, "vps_words_sent", "exposure_received", *REFLECTION_FIGURES, *COST_FIGURES],
     ],
     "rounds.csv": [
         *["team", "task_id", *_names(RoundMetrics), "repeat", "vps_text"],
@@ -193,4 +194,9 @@ def _usage(seats: list[Usage]) -> Row:
     cells: Row = {name: total([getattr(seat, name) for seat in seats]) for name in _SUMS}
     if cells["calls"] and all(seat.seconds is not None for seat in seats):
         cells["latency"] = round(sum(seat.seconds or 0 for seat in seats) / cells["calls"], 4)
+    if called := [seat for seat in seats if seat.calls]:
+        cells["reasoning_tokens"] = total([seat.reasoning_tokens for seat in called])
+        cells["cached_tokens"] = total([seat.cached_tokens for seat in called])
+        dollars = float_total([seat.dollars for seat in called])
+        cells["dollars"] = None if dollars is None else round(dollars, 12)
     return cells | {f"replies_{flaw}": sum(seat.flaws.get(flaw, 0) for seat in seats) for flaw in Flaw}

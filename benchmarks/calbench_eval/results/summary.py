@@ -9,6 +9,8 @@ from typing import Any
 
 from calbench_env.metrics.intervals import Estimate, t_interval, wilson_interval
 from calbench_env.metrics.strict_score import REPLAY, WORDS
+from calbench_env.text.exchanges import float_total
+from calbench_eval.results.rows import COST_FIGURES
 
 FIGURES = (
     "success_rate",
@@ -46,6 +48,8 @@ FIGURES = (
     # Only with `--reflect`.
     "reflection",
     "reflection_calibrated",
+    # Only for teams with language models, and only if no game lacks them.
+    *COST_FIGURES,
 )
 
 
@@ -77,6 +81,8 @@ class Summary:
     """Why some seat was not replayed, in the first game where that happened."""
     reflected: int = 0
     """Games that have reflection. The others are left out of its means."""
+    total_dollars: float | None = None
+    """The cost of the replies in all its games, those that did not end too. None if any is unknown."""
 
 
 @dataclass
@@ -87,6 +93,8 @@ class _Group:
     task: str | None = None
     reader: str | None = None
     exposure_note: str | None = None
+    dollars: list[float | None] = field(default_factory=list)
+    """The cost of each game that has calls."""
     repeats: defaultdict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
 
     def close_task(self) -> None:
@@ -102,12 +110,16 @@ class _Group:
             figures["vps_text"] = figures["score_with_text"] = None
         if counts["no strict score"]:  # The games that a judge could read are those with the least text.
             figures |= dict.fromkeys(["vps_words", "vps_strict", "score_strict"])
+        figures |= {name: None for name in COST_FIGURES if counts[f"without {name}"]}
+        dollars = float_total(self.dollars) if self.dollars else None
         basis = REPLAY if counts[REPLAY] == counts["ok"] > 0 else WORDS
         if basis == WORDS:  # A mean over only some games would not compare with other teams' means.
             figures["exposure"] = None
         strict = (basis, counts["sampled"], self.exposure_note, counts["reflected"])
         others = (counts["context_overflow"], counts["text"], counts["tasks"], self.reader, counts["unread"])
-        return Summary(setting, team, counts["ok"], counts["errored"], counts["bound"], figures, *others, *strict)
+        return Summary(
+            setting, team, counts["ok"], counts["errored"], counts["bound"], figures, *others, *strict, dollars
+        )
 
 
 class SummaryBuilder:
@@ -127,7 +139,11 @@ class SummaryBuilder:
             group.task = row["task_id"]
             group.counts["tasks"] += 1
         group.counts[row["status"]] += 1
+        if row.get("calls"):
+            group.dollars.append(row.get("dollars"))
         if row["status"] == "ok":
+            if row.get("calls"):
+                group.counts.update(f"without {name}" for name in COST_FIGURES if row.get(name) is None)
             for name in FIGURES:
                 if (value := row.get(name)) is not None:
                     group.repeats[name].append(value)

@@ -1,8 +1,7 @@
 """A dry run: the prompts that models would get, and about how many. Stand-ins reply, so nothing is called."""
 
 import json
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from calbench_agents import Llm, Policy
@@ -13,7 +12,7 @@ from calbench_env import Phase, Turn, View, using_reader
 from calbench_env.rules.game import Game
 from calbench_env.text.conversation import Conversation
 from calbench_env.text.exchanges import Chat, Completion, Exchange
-from calbench_eval.llm_calls.usage import CHARACTERS_PER_TOKEN
+from calbench_eval.llm_calls.journal import CHARACTERS_PER_TOKEN
 from calbench_eval.readers.round_judge import observed_rounds
 from calbench_eval.reflection.questions import questions
 from calbench_eval.run.plan import Plan
@@ -21,6 +20,7 @@ from calbench_eval.run.playing import finish, start
 
 _BRIEF_SWEEPS = 4
 REPLY_CHARACTERS = 400
+_REPLY_TOKENS = REPLY_CHARACTERS // CHARACTERS_PER_TOKEN
 
 _THINKING = "(The model's notes go here.)".ljust(REPLY_CHARACTERS // 2, ".")
 _CONTENT = "(What the model writes goes here.)".ljust(REPLY_CHARACTERS // 2, ".")
@@ -35,11 +35,20 @@ class Forecast:
     prompt_tokens: int
     longest_prompt: int
     reflection_calls: int = 0
-    """This and the counts below are extra: `calls` and `prompt_tokens` are the games' own."""
+    """The figures for reflection and the judge are extra: `calls` and `prompt_tokens` are the games' own."""
     reflection_prompt_tokens: int = 0
     judge_calls: int = 0
     """Counted only for a judge of whole rounds."""
     judge_prompt_tokens: int = 0
+    completion_tokens: int = 0
+    """Without reasoning, which cannot be foreseen."""
+    cached_tokens: int = 0
+    """The prompt tokens that repeat a seat's previous prompt, and so could come from a cache."""
+    dollars: float | None = None
+    """With no cache. Each amount is None if a price that it needs is unknown."""
+    dollars_with_cache: float | None = None
+    reflection_dollars: float | None = None
+    judge_dollars: float | None = None
 
 
 @dataclass(frozen=True)
@@ -94,36 +103,74 @@ def _preview(plan: Plan, team: Team) -> Preview:
 
 
 def _forecast(plan: Plan, team: Team, sweeps: int) -> Forecast:
-    calls = characters = longest = 0
-    reflection, judge = Counter[str](), Counter[str]()
+    models, repeats = plan.seat_models.models[team], plan.options.repeats
+    games, reflection, judge = _Calls(repeats), _Calls(repeats), _Calls(repeats)
     for task in range(plan.num_tasks):
         game, played = _simulate(plan, team, task, sweeps)
-        for exchanges in played.values():
+        for seat, exchanges in played.items():
             length = 0
             for exchange in exchanges:
-                length += sum(len(message["content"]) for message in exchange.sent)
-                calls, characters, longest = calls + 1, characters + length, max(longest, length)
+                previous, length = length, length + _length(exchange.sent)
+                games.add(models[seat], length, previous)
         if plan.options.reflect:
-            asked = questions(game, [exchange for own in played.values() for exchange in own], played)
-            _count(reflection, (question.chat for question in asked))
-        if plan.reader.whole_rounds:
-            _count(judge, (seen.chat() for seen in observed_rounds(game)))
-
-    def scaled(calls: int, characters: int) -> tuple[int, int]:
-        return calls * plan.options.repeats, characters * plan.options.repeats // CHARACTERS_PER_TOKEN
-
+            for question in questions(game, [exchange for own in played.values() for exchange in own], played):
+                reflection.add(models[question.observer], _length(question.chat))
+        if plan.reader.judge and plan.reader.whole_rounds:
+            for seen in observed_rounds(game):
+                judge.add(plan.reader.judge, _length(seen.chat()))
     return Forecast(
         sweeps,
-        *scaled(calls, characters),
-        longest // CHARACTERS_PER_TOKEN,
-        *scaled(reflection["calls"], reflection["characters"]),
-        *scaled(judge["calls"], judge["characters"]),
+        games.calls,
+        games.prompt_tokens,
+        games.longest // CHARACTERS_PER_TOKEN,
+        reflection.calls,
+        reflection.prompt_tokens,
+        judge.calls,
+        judge.prompt_tokens,
+        completion_tokens=games.calls * _REPLY_TOKENS,
+        cached_tokens=games.repeated // CHARACTERS_PER_TOKEN,
+        dollars=games.dollars,
+        dollars_with_cache=games.dollars_with_cache,
+        reflection_dollars=reflection.dollars,
+        judge_dollars=judge.dollars,
     )
 
 
-def _count(totals: Counter[str], chats: Iterable[Chat]) -> None:
-    for chat in chats:
-        totals.update(calls=1, characters=sum(len(message["content"]) for message in chat))
+@dataclass
+class _Calls:
+    """Totals over calls, each of which is made `repeats` times. Lengths are in characters."""
+
+    repeats: int
+    calls: int = 0
+    characters: int = 0
+    repeated: int = 0
+    longest: int = 0
+    dollars: float | None = 0.0
+    dollars_with_cache: float | None = 0.0
+
+    @property
+    def prompt_tokens(self) -> int:
+        return self.characters // CHARACTERS_PER_TOKEN
+
+    def add(self, model: Model, length: int, repeated: int = 0) -> None:
+        """`repeated` is the part of the prompt that the seat's previous one held too."""
+
+        def plus_price(dollars: float | None, cached: int) -> float | None:
+            if dollars is None:
+                return None
+            price = model.price(length // CHARACTERS_PER_TOKEN, _REPLY_TOKENS, cached // CHARACTERS_PER_TOKEN)
+            return None if price is None else dollars + price * self.repeats
+
+        self.calls += self.repeats
+        self.characters += length * self.repeats
+        self.repeated += repeated * self.repeats
+        self.longest = max(self.longest, length)
+        self.dollars = plus_price(self.dollars, 0)
+        self.dollars_with_cache = plus_price(self.dollars_with_cache, repeated)
+
+
+def _length(chat: Chat) -> int:
+    return sum(len(message["content"]) for message in chat)
 
 
 def _samples(plan: Plan, team: Team) -> list[Sample]:

@@ -12,11 +12,14 @@ from calbench_agents.llm.errors import CallError, ContextOverflowError, FatalCal
 from calbench_agents.loading.teams import Roster, Team
 from calbench_env import Scenario, Turn, View, text_leakage, using_reader, with_labels
 from calbench_env.exposure.result import Exposure
+from calbench_env.rules.actions import Unreadable
 from calbench_env.rules.game import Game
 from calbench_env.settings import GameSettings
 from calbench_env.text.prompts import TemplateError
+from calbench_env.text.unwrapping import REPAIRS
 from calbench_env.traces.files import trace_lines
 from calbench_env.traces.results import Result, result_of, usage_by_seat
+from calbench_eval.llm_calls.first_replies import FirstReplies
 from calbench_eval.llm_calls.journal import JournalError
 from calbench_eval.llm_calls.usage import JournalledCalls
 from calbench_eval.results.csv_files import to_csv
@@ -123,6 +126,26 @@ class _Timed(Policy):
         return self._limit.call(self._policy.act, view)
 
 
+class _Watched(Policy):
+    """A model's seat, which reports whether each reply could be read."""
+
+    def __init__(self, llm: Llm, first_replies: FirstReplies) -> None:
+        self._llm, self._first_replies = llm, first_replies
+
+    def reset(self, seed: int) -> None:
+        self._llm.reset(seed)
+
+    def act(self, view: View) -> Turn:
+        before, turn = len(self._llm.exchanges), self._llm.act(view)
+        for exchange in self._llm.exchanges[before:]:  # A subclass may take a turn with no call, or with several.
+            problem = None
+            if not REPAIRS.issuperset(exchange.flaws):
+                first = turn[0] if isinstance(turn, list) and turn else None
+                problem = first.reason if isinstance(first, Unreadable) else exchange.flaws[-1]
+            self._first_replies.add(self._llm.model_for(view.agent), exchange.reply, problem)
+        return turn
+
+
 def _process_limit(config: RunConfig, job: Job) -> AbstractContextManager[ProcessLimit | None]:
     """Under a time limit, a team without a model always plays in a worker, and one with a model never does."""
     return (
@@ -146,6 +169,7 @@ def play_job(
                 journalled = calls()
                 for seat, llm in llms.items():
                     llm.caller = partial(journalled.complete, seat)
+                    policies[seat] = _Watched(llm, journalled.first_replies)
             if llms and config.game_seconds is not None:
                 limit = ThreadLimit(config.game_seconds)
                 policies = [each if seat in llms else _Timed(each, limit) for seat, each in enumerate(policies)]

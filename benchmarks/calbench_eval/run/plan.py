@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from pydantic import Field, StrictBool, StrictStr, field_validator
 
 from calbench_agents.baselines import BASELINES
+from calbench_agents.llm.settings import check_url
 from calbench_agents.loading.teams import GivenTeams, Roster
 from calbench_env.errors import FieldError, require_integer, require_known
 from calbench_env.io.files import StrPath
@@ -15,9 +16,11 @@ from calbench_env.io.validation import Count, Natural, Settings, whole_number
 from calbench_env.settings import GameSettings
 from calbench_env.text_reader.versions import FIRST, VERSIONS, version_in_use
 from calbench_env.version import ENV_VERSION
+from calbench_eval.llm_calls.usage import require_prices
 from calbench_eval.readers.choice import DEFAULT_READER, SHARED_SETTINGS, Reader, choose_reader
 from calbench_eval.results.folder import stored_setting
 from calbench_eval.run.jobs import Job, RunConfig
+from calbench_eval.run.moved_servers import at_first_addresses
 from calbench_eval.run.seat_models import SeatModels
 from calbench_eval.run.tasks import Tasks, require_distinct
 from calbench_training.ray_instance import LOCAL
@@ -34,6 +37,17 @@ class CallOptions(Settings):
     concurrency: Annotated[int, *whole_number(1, 1000)] = 8
     token_budget: Count | None = None
     workers: Annotated[int, *whole_number(1, 2048)] | None = None
+    dollar_budget: Annotated[float, Field(gt=0, allow_inf_nan=False, strict=True)] | None = None
+    moved_from: tuple[StrictStr, ...] = ()
+    """Earlier addresses of the models' servers."""
+
+    @field_validator("moved_from", mode="before")
+    @classmethod
+    def _urls(cls, value: object) -> tuple[str, ...]:
+        urls = value if isinstance(value, list | tuple) else [value]
+        for url in urls:
+            check_url("moved_from", url)
+        return tuple(str(url).rstrip("/") for url in urls)
 
 
 class RunOptions(CallOptions):
@@ -105,9 +119,14 @@ def plan_run(
     require_distinct("team", Counter(team.spec for team in roster.teams))
     begun_with = stored_setting(out, "text_rules", FIRST)
     text_rules = next(name for name in (begun_with, options.reader, version_in_use()) if name in VERSIONS)
-    reader = choose_reader(options.reader, options.llm, text_rules)
+    reader = choose_reader(options.reader, options.llm, text_rules, options.moved_from)
     seat_models = SeatModels(roster, largest, options.llm, used_elsewhere=SHARED_SETTINGS if reader.judge else ())
+    require_prices([*seat_models.distinct_models(), *filter(None, [reader.judge])], options.dollar_budget)
     models = seat_models.identity()
+    if options.moved_from and out is None:
+        raise FieldError("moved_from", "needs the run's folder; give it as --out")
+    if models is not None and options.moved_from:
+        models = at_first_addresses(models, stored_setting(out, "models") or {}, options.moved_from)
     if options.reflect and models is None:
         raise FieldError("reflect", "is for language models, and no team has one, such as llm:MODEL")
     labels = (models is not None or options.nosy is not None) if options.labels is None else options.labels

@@ -14,7 +14,8 @@ from calbench_agents.loading.teams import GivenTeams
 from calbench_env import Scenario
 from calbench_env.io.files import StrPath
 from calbench_eval.llm_calls.preflight import check_models
-from calbench_eval.llm_calls.usage import Spending, UsageTracker
+from calbench_eval.llm_calls.spending import Spending
+from calbench_eval.llm_calls.usage import UsageTracker
 from calbench_eval.results.code_digests import prompts_digest
 from calbench_eval.results.folder import CHECKS, RUN_FORMAT, journals, open_run
 from calbench_eval.results.summary import Summary, SummaryBuilder
@@ -70,7 +71,8 @@ def evaluate(
 
     `settings` are `max_sweeps`, `max_retries`, `weights`, `oracle_seconds`, `limit`, `repeats`, `nosy`, `labels`,
     `reader`, `exposure`, `exposure_cells`, `game_seconds`, `workers` and `ray` (True or an address), and for language
-    models `llm` (a dict of their settings), `concurrency`, `token_budget`, `retry_overflow` and `reflect`.
+    models `llm` (a dict of their settings), `concurrency`, `token_budget`, `dollar_budget`, `moved_from`,
+    `retry_overflow` and `reflect`.
     """
     options, game = split_settings(settings)
     plan = plan_run(teams, Tasks.of(scenarios, game.oracle_seconds), seed, options, game, out)
@@ -100,7 +102,7 @@ def execute(
     errors, invalid, unreflected = dict[str, str](), dict[str, Path](), list[str]()
     with open_run(folder, plan.identity, policy_files=policy_files) as files, closing(ProcessPool(1)) as spare:
         save_task_digests(root, plan.tasks, plan.config.labels)
-        tracker = UsageTracker(journals(root), plan.options.token_budget, on_call)
+        tracker = UsageTracker(journals(root), plan.options.token_budget, on_call, plan.options.dollar_budget)
         if stored and stored.get("prompts") != prompts_digest():
             tracker.refusal = (
                 f"{folder} was begun with other built-in prompts or labels; finish it with release "

@@ -1,0 +1,102 @@
+"""What a run's calls have used and cost, summed from its journals."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cache
+from pathlib import Path
+
+from calbench_env.text.exchanges import Completion, total
+from calbench_eval.llm_calls.journal import CHARACTERS_PER_TOKEN, Entry, read_journal
+from calbench_eval.results.folder import players_by_journal_folder
+
+_PLACES = 12  # Amounts are rounded to this, so that their sum does not depend on the order of the calls.
+
+
+@dataclass(frozen=True)
+class Spending:
+    """All that a run's folder has ever spent: on games, finished or not, and on checks, judges and reflection."""
+
+    calls: int = 0
+    failed_calls: int = 0
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    estimated_tokens: int = 0
+    """An estimate for the calls whose tokens the server did not report. The counts above leave those out."""
+    reasoning_tokens: int | None = 0
+    """Part of `completion_tokens`, as `cached_tokens` is of `prompt_tokens`. None if any response omitted it."""
+    cached_tokens: int | None = 0
+    dollars: float | None = 0.0
+    """The whole cost. None if any call is unpriced or lost."""
+    known_dollars: float = 0.0
+    """The cost of the calls whose cost is known."""
+    unpriced_calls: int = 0
+    """Calls that were answered or billed, and whose cost is unknown."""
+    lost_calls: int = 0
+    """Failed calls that the server may have billed without reporting it, such as those that timed out."""
+    lost_dollars: float = 0.0
+    """An estimate for those, which only the budget uses."""
+    served_models: dict[str, dict[str, int]] = field(default_factory=dict, hash=False)
+    """Answered calls, by the model that was asked for and then by the one that the server named. "" is unknown."""
+
+    @property
+    def tokens(self) -> int:
+        return self.prompt_tokens + self.completion_tokens + self.estimated_tokens
+
+    def plus(self, entry: Entry) -> "Spending":
+        if entry.reply is not None:
+            return self._plus_reply(entry, entry.reply)
+        failed = replace(self, failed_calls=self.failed_calls + 1)
+        if not entry.lost:
+            return failed
+        return replace(
+            failed,
+            estimated_tokens=self.estimated_tokens + entry.characters // CHARACTERS_PER_TOKEN,
+            dollars=None,
+            lost_calls=self.lost_calls + 1,
+            lost_dollars=_add(self.lost_dollars, entry.estimated_dollars),
+        )
+
+    def _plus_reply(self, entry: Entry, reply: Completion) -> "Spending":
+        uncounted = entry.characters if reply.prompt_tokens is None else 0
+        uncounted += len(reply.text or "") + len(reply.reasoning or "") if reply.completion_tokens is None else 0
+        known, served = _add(self.known_dollars, reply.dollars), self.served_models
+        if entry.failure is None:
+            own, name = served.get(entry.model or "", {}), reply.model or ""
+            served = served | {entry.model or "": own | {name: own.get(name, 0) + 1}}
+        return replace(
+            self,
+            calls=self.calls + (entry.failure is None),
+            failed_calls=self.failed_calls + (entry.failure is not None),
+            prompt_tokens=self.prompt_tokens + (reply.prompt_tokens or 0),
+            completion_tokens=self.completion_tokens + (reply.completion_tokens or 0),
+            estimated_tokens=self.estimated_tokens + uncounted // CHARACTERS_PER_TOKEN,
+            reasoning_tokens=total([self.reasoning_tokens, reply.reasoning_tokens]),
+            cached_tokens=total([self.cached_tokens, reply.cached_tokens]),
+            dollars=None if self.dollars is None or reply.dollars is None else known,
+            known_dollars=known,
+            unpriced_calls=self.unpriced_calls + (reply.dollars is None),
+            served_models=served,
+        )
+
+    def changed_models(self) -> Iterator[tuple[str, str]]:
+        """Each model whose server has named more than one, with a warning that says so."""
+        for asked, served in sorted(self.served_models.items()):
+            if asked and len(names := sorted(filter(None, served))) > 1:
+                yield asked, f"{asked} was served by more than one model ({', '.join(names)}), so the results mix them"
+
+
+def spending_of(journals: Iterable[Path]) -> Spending:
+    spent, players = Spending(), cache(players_by_journal_folder)
+    for path in journals:
+        for entry in read_journal(path):
+            # Release 0.1 did not journal the model that was asked for, but run.json has each player's.
+            if entry.model is None and entry.agent is not None and ".judge~" not in path.name:
+                seats = players(path.parent.parent.parent).get(path.parent.name, {})
+                spent = spent.plus(replace(entry, model=seats.get(entry.agent)))
+            else:
+                spent = spent.plus(entry)
+    return spent
+
+
+def _add(dollars: float, more: float | None) -> float:
+    return round(dollars + round(more or 0.0, _PLACES), _PLACES)
