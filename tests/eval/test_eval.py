@@ -163,10 +163,9 @@ def test_a_different_run_never_touches_the_folder(calbench, flaky, change, named
     if callable(change):
         change()
     result = calbench(*flaky, *(() if callable(change) else change))
-    assert (result.status, result.err) == (
-        2,
-        f"error: --out: run holds a different run (other {named}); choose another folder\n",
-    )
+    assert result.status == 2
+    assert result.err.startswith(f"error: --out: run holds a different run (other {named}): ")
+    assert (" and is now " in result.err, result.err.endswith("; choose another folder\n")) == (True, True)
     assert contents("run") == before
 
 

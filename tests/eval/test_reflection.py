@@ -82,7 +82,7 @@ def test_a_game_is_the_same_with_and_without_it(calbench, serve, read_csv):
     def played(out, *flags):
         server.requests.clear()
         calbench(*command(server, *flags, out=out))
-        trace = re.sub(r'"seconds": ?[\d.e-]+', "", trace_in(out).read_text())
+        trace = re.sub(r'"seconds": ?[\d.e-]+|"sha256": ?"\w+"', "", trace_in(out).read_text())
         row = read_csv(f"{out}/games.csv")[0] | dict.fromkeys(["latency", *FIGURES])
         return trace, row, [request.body for request in server.requests if not asked(request)]
 

@@ -38,7 +38,7 @@ class Tables:
 def load_tables(*folders: StrPath, **options: Any) -> Tables:
     """Load one or more run folders as pandas DataFrames, computed from their traces.
 
-    `options` are `reader`, `llm`, `concurrency` and `token_budget`.
+    `options` are `reader`, `llm`, `concurrency`, `token_budget`, `dollar_budget` and `moved_from`.
     """
     from pandas import DataFrame  # Slow to import.
 

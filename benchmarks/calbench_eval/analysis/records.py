@@ -15,9 +15,9 @@ from calbench_eval.analysis.source_runs import SourceRun
 from calbench_eval.behaviours.detect import detect_behaviours
 from calbench_eval.behaviours.findings import Behaviour, Occurrences
 from calbench_eval.llm_calls.usage import UsageTracker
-from calbench_eval.readers.choice import Reader, ReaderResult
+from calbench_eval.readers.choice import Reader
 from calbench_eval.results.attachments import EXPOSURE, REFLECTION
-from calbench_eval.results.rows import Played, rows_of
+from calbench_eval.results.rows import Played, ReaderResult, rows_of
 from calbench_eval.results.trace_checks import check_trace
 
 Row = dict[str, Any]

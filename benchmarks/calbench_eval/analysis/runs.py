@@ -13,7 +13,7 @@ from calbench_env.io.cores import usable_cores
 from calbench_env.io.files import StrPath
 from calbench_eval.analysis.records import GameRecord, StoredGame, analyse_game
 from calbench_eval.analysis.source_runs import SourceRun, open_sources
-from calbench_eval.llm_calls.usage import UsageTracker
+from calbench_eval.llm_calls.usage import UsageTracker, require_prices
 from calbench_eval.readers.choice import SHARED_SETTINGS, Reader, choose_reader
 from calbench_eval.results.folder import journals, traces_of
 from calbench_eval.run.plan import CallOptions
@@ -77,10 +77,11 @@ def _stored_games(source: SourceRun) -> list[StoredGame]:
 
 def _reader(options: CallOptions, rules: str) -> Reader:
     check_settings(options.llm)
-    reader = choose_reader(options.reader, options.llm, rules)
+    reader = choose_reader(options.reader, options.llm, rules, options.moved_from)
     if unused := [name for name in options.llm if reader.judge is None or name not in SHARED_SETTINGS]:
         problem = "goes in the judge's own file, llm:FILE.toml" if reader.judge else "is for a reader such as llm:MODEL"
         raise FieldError(unused[0], problem)
+    require_prices(filter(None, [reader.judge]), options.dollar_budget)
     return reader
 
 
@@ -88,7 +89,8 @@ def _analyse_run(
     jobs: Sequence[StoredGame], reader: Reader, options: CallOptions, on_done: Callable[[], object]
 ) -> Generator[GameRecord | str, None, None]:
     """Analyse one run's games: in threads if an LLM judge reads them, or else on all cores if the run is large."""
-    tracker = UsageTracker(journals(jobs[0].root) if reader.judge else (), options.token_budget)
+    earlier = journals(jobs[0].root) if reader.judge else ()
+    tracker = UsageTracker(earlier, options.token_budget, dollar_budget=options.dollar_budget)
     workers = options.workers or (usable_cores() if len(jobs) >= MANY_GAMES else 1)
     with start_workers(None if reader.judge else workers, None) as pool:
         yield from in_order(
