@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from helpers import FIXTURES, reply, task
-from mock_model import completion, failure, play_imap, tool_call
+from mock_model import Response, completion, failure, play_imap, tool_call
 
 PRICES = ("--llm", "input_price=2", "--llm", "cached_price=1", "--llm", "output_price=10")
 CALL = (600 * 2 + 400 * 1 + 100 * 10) / 10**6
@@ -247,3 +247,10 @@ def test_reflection_is_not_forced_into_the_games_tool(run, serve):
     run(server := serve(judged), "--limit", 1, "--llm", "tools=true", "--reflect")
     offered = {('"changes"' in request.chat[-1]["content"], "tools" in request.body) for request in server.requests}
     assert offered == {(False, True), (True, False)}
+
+
+def test_a_call_is_lost_whatever_its_failure_says(run, serve):
+    refusal = Response({"choices": [{"message": {"refusal": "HTTP 403 ConnectError"}, "finish_reason": "stop"}]})
+    server = serve(lambda request: metered(request) if is_check(request) else refusal)
+    totals = spent(run(server, *PRICES, "--limit", 1, "--json"))
+    assert (totals["lost_calls"], totals["dollars"]) == (1, None)

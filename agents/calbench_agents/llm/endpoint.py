@@ -63,7 +63,8 @@ class Endpoint:
         except tenacity.RetryError as error:
             last = error.last_attempt.exception()
             outage = CallError(f"no reply in {error.last_attempt.attempt_number} attempt(s); the last: {last}")
-            outage.billed = last.billed if isinstance(last, CallError) else None
+            assert isinstance(last, TransientError)
+            outage.billed, outage.may_be_billed = last.billed, last.may_be_billed
             raise outage from None
         except FatalCallError as error:
             raise FatalCallError(f"{self._address.description}: {error}") from None
@@ -87,7 +88,9 @@ class Endpoint:
             self._reached |= error.connected
             if not self._reached and number >= min(_ATTEMPTS_IF_NEVER_REACHED, self._settings.attempts):
                 raise FatalCallError(f"the server cannot be reached ({reason})") from None
-            raise TransientError(reason) from None
+            failure = TransientError(reason)
+            failure.may_be_billed = error.connected
+            raise failure from None
         self._reached = True
         seconds = round(perf_counter() - start, 4)
         reply = read_response(*response, self._address.secrets, partial(price_of, self._settings))

@@ -41,6 +41,8 @@ class CallError(Exception):
 
     billed: Completion | None = None
     """The tokens and dollars that the server billed for the failed call."""
+    may_be_billed = False
+    """Whether the server may have done the work. Only an error status or a failure to connect rules that out."""
 
 
 class RefusalError(CallError):

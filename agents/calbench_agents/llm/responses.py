@@ -40,8 +40,10 @@ def read_response(
         if _is_whole(reply, choice, as_dict(body.get("usage"))):
             return reply
         failure = TransientError(f"HTTP {status} with no reply in it: {one_line(json.dumps(body or text), secrets)}")
-    if isinstance(failure, CallError) and (reply.prompt_tokens or reply.completion_tokens or reply.dollars):
-        failure.billed = replace(reply, text=None, finish_reason=None, reasoning=None)
+    if isinstance(failure, CallError):
+        failure.may_be_billed = status < 300
+        if reply.prompt_tokens or reply.completion_tokens or reply.dollars:
+            failure.billed = replace(reply, text=None, finish_reason=None, reasoning=None)
     raise failure
 
 

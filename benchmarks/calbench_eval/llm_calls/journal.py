@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -21,7 +20,6 @@ CHARACTERS_PER_TOKEN = 3
 """For estimates. Prompts that are full of digits take more tokens than prose, which has about 4."""
 
 _HEADER = {"format": "calbench-journal", "version": 1}
-_OUTCOME = re.compile(r"HTTP (?P<accepted>2)?\d\d|\bConnect(?:Error|Timeout)")
 
 
 class JournalError(OSError):
@@ -43,24 +41,15 @@ class Entry:
     """The model that was asked for."""
     estimated_dollars: float | None = None
     """For a lost call, the price of its prompt and of `max_tokens`."""
-
-    @property
-    def lost(self) -> bool:
-        """Whether the call failed with no report of its tokens, though the server may have done the work.
-
-        Only an error status or a failure to connect rules that out.
-        """
-        if self.failure is None or self.reply is not None:
-            return False
-        outcome = _OUTCOME.search(self.failure)
-        return outcome is None or bool(outcome["accepted"])
+    lost: bool = False
+    """Whether the call failed with no report of its tokens, though the server may have done the work."""
 
     def failed(self, error: CallError, model: Model) -> "Entry":
         entry = replace(self, reply=error.billed, failure=str(error), model=model.settings.model)
-        if not entry.lost:
+        if error.billed is not None or not error.may_be_billed:
             return entry
         estimate = model.price(self.characters // CHARACTERS_PER_TOKEN, model.settings.max_tokens or 0)
-        return replace(entry, estimated_dollars=estimate)
+        return replace(entry, estimated_dollars=estimate, lost=True)
 
     def answered(self, reply: Completion, model: Model) -> "Entry":
         return replace(self, reply=reply, model=model.settings.model)
