@@ -254,3 +254,12 @@ def test_a_call_is_lost_whatever_its_failure_says(run, serve):
     server = serve(lambda request: metered(request) if is_check(request) else refusal)
     totals = spent(run(server, *PRICES, "--limit", 1, "--json"))
     assert (totals["lost_calls"], totals["dollars"]) == (1, None)
+
+
+def test_a_teams_tokens_are_empty_if_any_game_lacks_them(run, serve, read_csv):
+    silent = dict.fromkeys(["prompt_tokens", "completion_tokens", "total_tokens"])
+    server = serve(lambda request: metered(request, **(silent if len(server.requests) == 2 else {})))
+    figures = json.loads(run(server, "--json").out)["summaries"][0]["figures"]
+    assert [game["prompt_tokens"] for game in read_csv("run/games.csv")] == ["", "8000", "8000"]
+    assert (figures["prompt_tokens"], figures["completion_tokens"], figures["calls"]["mean"]) == (None, None, 8)
+    assert run(server, "--report").status == 0

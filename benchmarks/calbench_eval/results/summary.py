@@ -51,6 +51,8 @@ FIGURES = (
     # Only for teams with language models, and only if no game lacks them.
     *COST_FIGURES,
 )
+# A mean over only the games whose server reported one of these would pass for the mean of all.
+_WHOLE_OR_EMPTY = ("prompt_tokens", "completion_tokens", "latency", *COST_FIGURES)
 
 
 @dataclass(frozen=True)
@@ -110,7 +112,7 @@ class _Group:
             figures["vps_text"] = figures["score_with_text"] = None
         if counts["no strict score"]:  # The games that a judge could read are those with the least text.
             figures |= dict.fromkeys(["vps_words", "vps_strict", "score_strict"])
-        figures |= {name: None for name in COST_FIGURES if counts[f"without {name}"]}
+        figures |= {name: None for name in _WHOLE_OR_EMPTY if counts[f"without {name}"]}
         dollars = float_total(self.dollars) if self.dollars else None
         basis = REPLAY if counts[REPLAY] == counts["ok"] > 0 else WORDS
         if basis == WORDS:  # A mean over only some games would not compare with other teams' means.
@@ -143,7 +145,7 @@ class SummaryBuilder:
             group.dollars.append(row.get("dollars"))
         if row["status"] == "ok":
             if row.get("calls"):
-                group.counts.update(f"without {name}" for name in COST_FIGURES if row.get(name) is None)
+                group.counts.update(f"without {name}" for name in _WHOLE_OR_EMPTY if row.get(name) is None)
             for name in FIGURES:
                 if (value := row.get(name)) is not None:
                     group.repeats[name].append(value)
