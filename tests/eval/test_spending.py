@@ -263,3 +263,8 @@ def test_a_teams_tokens_are_empty_if_any_game_lacks_them(run, serve, read_csv):
     assert [game["prompt_tokens"] for game in read_csv("run/games.csv")] == ["", "8000", "8000"]
     assert (figures["prompt_tokens"], figures["completion_tokens"], figures["calls"]["mean"]) == (None, None, 8)
     assert run(server, "--report").status == 0
+
+
+def test_a_dry_run_does_not_say_that_an_uncounted_judge_is_free(run, serve):
+    (preview,) = json.loads(run(server := serve(), *judge_file(server), "--dry-run", "--json").out)
+    assert {forecast["judge_dollars"] for forecast in preview["forecasts"]} == {None}

@@ -49,6 +49,7 @@ class Forecast:
     dollars_with_cache: float | None = None
     reflection_dollars: float | None = None
     judge_dollars: float | None = None
+    """Also None for a judge of single messages, whose calls are not counted."""
 
 
 @dataclass(frozen=True)
@@ -132,7 +133,7 @@ def _forecast(plan: Plan, team: Team, sweeps: int) -> Forecast:
         dollars=games.dollars,
         dollars_with_cache=games.dollars_with_cache,
         reflection_dollars=reflection.dollars,
-        judge_dollars=judge.dollars,
+        judge_dollars=None if plan.reader.judge and not plan.reader.whole_rounds else judge.dollars,
     )
 
 
