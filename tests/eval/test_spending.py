@@ -268,3 +268,31 @@ def test_a_teams_tokens_are_empty_if_any_game_lacks_them(run, serve, read_csv):
 def test_a_dry_run_does_not_say_that_an_uncounted_judge_is_free(run, serve):
     (preview,) = json.loads(run(server := serve(), *judge_file(server), "--dry-run", "--json").out)
     assert {forecast["judge_dollars"] for forecast in preview["forecasts"]} == {None}
+
+
+@pytest.mark.parametrize("address", ["flag", "variable"])
+def test_a_judge_on_another_server_gets_none_of_the_runs_secrets(run, serve, calbench, monkeypatch, address):
+    server, other = serve(judged), serve(judged)
+    for variable in ("OPENAI_API_KEY", "TOKEN"):
+        monkeypatch.setenv(variable, "hush")
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+    settings = (
+        'query={"v": "hush"}',
+        'headers={"X-A": "hush"}',
+        'query_env={"k": "TOKEN"}',
+        'headers_env={"X-B": "TOKEN"}',
+    )
+    flags = [*(part for setting in settings for part in ("--llm", setting)), *judge_file(other), "--report"]
+    flags += ["--base-url", server.url] * (address == "flag")
+    assert calbench("eval", "--team", "llm:m", "--tasks", "tasks.jsonl", "--limit", 1, *flags).status == 0
+    assert (server.requests[0].key, server.requests[0].headers["x-b"], len(other.requests)) == ("hush", "hush", 1 + 2)
+    assert "hush" not in str([(request.path, dict(request.headers)) for request in other.requests])
+
+
+def test_a_key_that_is_named_reaches_the_judge(run, serve, calbench, monkeypatch):
+    server, other = serve(judged), serve(judged)
+    monkeypatch.setenv("MINE", "hush")
+    flags = (*judge_file(other), "--api-key-env", "MINE")
+    assert "the key in MINE goes to the judge's server too" in run(server, "--limit", 1, *flags).err
+    assert "MINE" not in calbench("report", "run", *flags).err
+    assert {request.key for request in other.requests} == {"hush"}

@@ -115,15 +115,15 @@ def eval_command(
                     on_game=lambda: progress.advance(bar),
                     on_call=lambda spent: progress.update(bar, description=usage_line(spent)),
                 )
-    judged = plan.reader.judge is not None
+    judge = plan.reader.judge
     if dry_run:
         print_previews(previews, as_json)
-        if judged and not as_json:
+        if judge and not as_json:
             print_judge_note(plan.reader.whole_rounds)
         return
     _print_run(run, as_json)
     if with_report:
-        calling = {name: value for name, value in llm.items() if name in SHARED_SETTINGS and judged}
+        calling = judge.settings.model_dump(include=set(SHARED_SETTINGS), exclude_defaults=True) if judge else {}
         limits = options.model_dump(include={"concurrency", "token_budget", "dollar_budget", "moved_from", "workers"})
         built = build_report([run.folder], reader=options.reader, llm=calling, **limits)
         with redirect_stdout(sys.stderr if as_json else sys.stdout):

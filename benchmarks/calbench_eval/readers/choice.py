@@ -1,9 +1,11 @@
 """The reader that a run or a report was asked for."""
 
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from calbench_agents.llm.errors import CallError
 from calbench_agents.llm.model import Model
@@ -30,6 +32,7 @@ DEFAULT_READER = "rules"
 _BY_MESSAGE, _BY_ROUND = "llm", "llm-rounds"
 SHARED_SETTINGS = frozenset({"base_url", "query", "headers", *TRANSPORT})
 """The model settings of a run that a judge uses too. The rest, such as a temperature, are only for players."""
+_FOR_ONE_SERVER = frozenset({"query", "headers", "query_env", "headers_env", "api_key_header"})
 
 
 @dataclass(frozen=True)
@@ -84,11 +87,22 @@ def _read_rounds(game: Game, name: str, call: Caller) -> ReaderResult:
     return ReaderResult(leakage, words=words, leaks=tuple(with_judged_leaks(game, labels)))
 
 
+def needs_no_judge(spec: str) -> bool:
+    return spec in (DEFAULT_READER, *VERSIONS, "none")
+
+
 def choose_reader(
-    spec: str, settings: Mapping[str, Any], rules: str = LATEST, moved_from: Sequence[str] = ()
+    spec: str,
+    settings: Mapping[str, Any],
+    rules: str = LATEST,
+    moved_from: Sequence[str] = (),
+    players: Iterable[Model] = (),
 ) -> Reader:
-    """`spec` is the value of `--reader`. The spec `rules` means the version `rules` of the offline reader."""
-    if spec in (DEFAULT_READER, *VERSIONS, "none"):
+    """`spec` is the value of `--reader`. The spec `rules` means the version `rules` of the offline reader.
+
+    `settings` are the run's, and `players` are the models in its seats.
+    """
+    if needs_no_judge(spec):
         return Reader(None if spec == "none" else rules if spec == DEFAULT_READER else spec)
     kind, _, argument = str(spec).partition(":")
     if kind not in (_BY_MESSAGE, _BY_ROUND) or not argument:
@@ -96,10 +110,34 @@ def choose_reader(
         raise FieldError("reader", f"unknown reader {brief(spec)}; {suggest(kind, known)}")
     try:
         own = {"model": argument} if (file := seats_file(argument)) is None else _judge_settings(file)
-        model = Model({name: value for name, value in settings.items() if name in SHARED_SETTINGS} | own)
+        model = Model(_inherited(settings, own, players) | own)
     except InputError as error:
         raise FieldError("reader", str(error)) from None
     return Reader(f"{kind}:{model.settings.model}", model, kind == _BY_ROUND, moved_from)
+
+
+def _inherited(settings: Mapping[str, Any], own: Mapping[str, Any], players: Iterable[Model]) -> dict[str, Any]:
+    """The run's settings that a judge takes. If the run has no other server, they were all given for the judge's."""
+    shared = {name: value for name, value in settings.items() if name in SHARED_SETTINGS}
+    urls = [shared.get("base_url"), *(model.settings.base_url or OPENAI_URL for model in players if model.served)]
+    servers, url = {_server(each) for each in urls if each}, own.get("base_url")
+    if url is None or not servers or _server(url) in servers:
+        return shared
+    shared = {name: value for name, value in shared.items() if name not in _FOR_ONE_SERVER}
+    if shared.get("api_key_env") is None:
+        return shared if _server(url) == _server(OPENAI_URL) else shared | {"api_key_env": ""}
+    if shared["api_key_env"] and "api_key_env" not in own:  # Commands written for release 0.1 may rely on this.
+        warnings.warn(
+            f"the key in {shared['api_key_env']} goes to the judge's server too, {url}; to send another key or none, "
+            "set api_key_env in the judge's file",
+            stacklevel=2,
+        )
+    return shared
+
+
+def _server(url: str) -> tuple[str, str | None, int]:
+    parts = urlsplit(url)
+    return parts.scheme, parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)
 
 
 def _judge_settings(file: TomlFile) -> dict[str, Any]:

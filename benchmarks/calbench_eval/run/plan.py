@@ -17,7 +17,7 @@ from calbench_env.settings import GameSettings
 from calbench_env.text_reader.versions import FIRST, VERSIONS, version_in_use
 from calbench_env.version import ENV_VERSION
 from calbench_eval.llm_calls.usage import require_prices
-from calbench_eval.readers.choice import DEFAULT_READER, SHARED_SETTINGS, Reader, choose_reader
+from calbench_eval.readers.choice import DEFAULT_READER, SHARED_SETTINGS, Reader, choose_reader, needs_no_judge
 from calbench_eval.results.folder import stored_setting
 from calbench_eval.run.jobs import Job, RunConfig
 from calbench_eval.run.moved_servers import at_first_addresses
@@ -119,8 +119,9 @@ def plan_run(
     require_distinct("team", Counter(team.spec for team in roster.teams))
     begun_with = stored_setting(out, "text_rules", FIRST)
     text_rules = next(name for name in (begun_with, options.reader, version_in_use()) if name in VERSIONS)
-    reader = choose_reader(options.reader, options.llm, text_rules, options.moved_from)
-    seat_models = SeatModels(roster, largest, options.llm, used_elsewhere=SHARED_SETTINGS if reader.judge else ())
+    for_judge = () if needs_no_judge(options.reader) else SHARED_SETTINGS
+    seat_models = SeatModels(roster, largest, options.llm, used_elsewhere=for_judge)
+    reader = choose_reader(options.reader, options.llm, text_rules, options.moved_from, seat_models.distinct_models())
     require_prices([*seat_models.distinct_models(), *filter(None, [reader.judge])], options.dollar_budget)
     models = seat_models.identity()
     if options.moved_from and out is None:
