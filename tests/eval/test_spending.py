@@ -296,3 +296,15 @@ def test_a_key_that_is_named_reaches_the_judge(run, serve, calbench, monkeypatch
     assert "the key in MINE goes to the judge's server too" in run(server, "--limit", 1, *flags).err
     assert "MINE" not in calbench("report", "run", *flags).err
     assert {request.key for request in other.requests} == {"hush"}
+
+
+def test_a_judge_that_is_about_to_read_everything_again_says_so_once(run, serve, calbench):
+    def warnings_of(reader, server, *flags):
+        result = calbench("report", "run", "--reader", reader, "--base-url", server.url, *flags)
+        return result.err.count("reads them again")
+
+    run(old := serve(judged), "--reader", "llm:j")
+    new = serve(judged)
+    assert warnings_of("llm:j", old) == warnings_of("llm:j", new, "--moved-from", old.url) == 0
+    assert (warnings_of("llm:j", new), warnings_of("llm:j", new), len(new.requests)) == (1, 0, 6)
+    assert warnings_of("llm:other", serve(lambda _: '{"statements": []}')) == 0

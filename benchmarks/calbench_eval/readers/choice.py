@@ -20,12 +20,14 @@ from calbench_env.labels.leaks import with_judged_leaks
 from calbench_env.metrics.strict_words import strict_words
 from calbench_env.metrics.text_leakage import leakage_by_observer, leakage_from_statements, text_leakage
 from calbench_env.rules.game import Game
+from calbench_env.text.exchanges import Chat, Completion
 from calbench_env.text.settings import TextSettings
 from calbench_env.text_reader.versions import LATEST, VERSIONS, using_reader
+from calbench_eval.llm_calls.journal import Entry, read_journal
 from calbench_eval.llm_calls.usage import JournalledCalls, UsageTracker
 from calbench_eval.readers.judge import Caller, judge_game
 from calbench_eval.readers.round_judge import Verdict, judge_rounds
-from calbench_eval.results.folder import judge_journal_path
+from calbench_eval.results.folder import judge_journal_path, judge_journals
 from calbench_eval.results.rows import ReaderResult
 
 DEFAULT_READER = "rules"
@@ -55,8 +57,16 @@ class Reader:
         journal, *earlier = (root / judge_journal_path(trace, name) for name in self._digests(model))
         calls = JournalledCalls(tracker, journal, earlier=earlier)
         read = _read_rounds if self.whole_rounds else _read_messages
+        known = tracker.warned_of_rereading or any(path.exists() for path in (journal, *earlier))
+        answered = set() if known else _answered_by(model, judge_journals(root, trace))
+
+        def call(agent: int, chat: Chat) -> Completion:
+            if answered and Entry.of(agent, chat).request in answered:
+                tracker.warn_of_rereading(model)
+            return calls.complete(agent, model, chat, 0)
+
         try:
-            return read(game, self.name, lambda agent, chat: calls.complete(agent, model, chat, 0))
+            return read(game, self.name, call)
         except CallError as error:
             return ReaderResult(None, f"{self.name}: {error}", labels_unread=self.whole_rounds)
 
@@ -66,6 +76,17 @@ class Reader:
         urls = [judge.settings.base_url, *self.moved_from, *[None] * (OPENAI_URL in self.moved_from)]
         identities = (judge.with_request(base_url=url).identity() for url in urls)
         return [digest([to_line([_BY_ROUND, each] if self.whole_rounds else each)]) for each in identities]
+
+
+def _answered_by(judge: Model, journals: Iterable[Path]) -> set[str]:
+    """The requests that a model of the judge's name has answered. Release 0.1 kept only the server's name for it."""
+    entries = (entry for path in journals for entry in read_journal(path) if entry.failure is None)
+    name = judge.settings.model
+    return {
+        entry.request
+        for entry in entries
+        if entry.reply and (entry.model == name if entry.model else (entry.reply.model or name).startswith(name))
+    }
 
 
 def _read_messages(game: Game, name: str, call: Caller) -> ReaderResult:

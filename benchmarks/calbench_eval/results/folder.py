@@ -46,6 +46,12 @@ def judge_journal_path(trace: str, judge: str) -> str:
     return f"{journal_path(trace).removesuffix('.jsonl')}.judge~{judge[:10]}.jsonl"
 
 
+def judge_journals(folder: Path, trace: str) -> Iterator[Path]:
+    """The journals of every judge that has read a game."""
+    pattern = folder / judge_journal_path(trace, "*")
+    return pattern.parent.glob(pattern.name)
+
+
 def reflection_journal_path(trace: str) -> str:
     return f"{journal_path(trace).removesuffix('.jsonl')}~reflection.jsonl"
 
