@@ -111,3 +111,20 @@ def test_a_report_names_such_a_trace_and_leaves_it_out(fault, cause, tmp_path):
     second.write_text(first.read_text() if fault == "copied" else edited)
     with pytest.warns(UserWarning, match=cause):
         assert list(load_tables(tmp_path).games.task_id) == ["varied-000"]
+
+
+def test_an_old_bound_that_the_oracle_now_solves_is_corrected_and_not_played_again(tmp_path, monkeypatch):
+    from calbench_env.oracle.problem import Bound
+
+    def run(out):
+        return evaluate(["imap"], [scenario(["5 . 7", ". 9 8"], [0, 1])], out=tmp_path / out)
+
+    with monkeypatch.context() as patch:
+        patch.setattr("calbench_env.oracle.search", lambda _: Bound(0, 0))
+        assert run("old").summaries[0].bounded == 1
+    (trace,) = tmp_path.glob("old/traces/*/*")
+    trace.write_text(without_checksum(trace.read_text()))
+    with pytest.warns(UserWarning, match="oracle_cost is 0, but its turns give 5"):
+        again = run("old")
+    assert (again.played, again.summaries) == (0, run("new").summaries)
+    assert list(load_tables(tmp_path / "old").games.oracle_status) == ["optimal"]

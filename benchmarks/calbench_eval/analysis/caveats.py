@@ -48,7 +48,7 @@ def cautions(runs: LoadedRuns) -> Iterator[str]:
             f"reason. To read them all with one version, give --reader {readers[-1]}."
         )
     if corrected := [record.correction for record in runs.records if record.correction]:
-        yield f"{len(corrected):,} game(s) have this release's reading of their text. The first: {corrected[0]}"
+        yield f"{len(corrected):,} game(s) have figures that this release corrects. The first: {corrected[0]}"
     yield from _missing_exposure(runs)
     if unread := sum(game["status"] == "ok" and game["vps_text"] is None for game in games):
         yield (

@@ -50,7 +50,7 @@ class GameRecord:
     has_exposure: bool
     """Whether exposure is stored for it. Its parts are many, so `load_exposure` reads them again when needed."""
     correction: str | None = None
-    """Names a stored figure that this release reads differently from the game's text."""
+    """Names a stored figure that this release corrects."""
 
     @property
     def row(self) -> Row:

@@ -11,6 +11,7 @@ from calbench_agents.loading.teams import Team
 from calbench_env import InputError, Scenario
 from calbench_env.errors import brief
 from calbench_env.io.json_files import read_records, to_line
+from calbench_env.metrics.results import Metrics
 from calbench_env.metrics.text_leakage import has_text
 from calbench_env.scenarios.schema import scenario_to_json
 from calbench_env.settings import GameSettings
@@ -21,6 +22,7 @@ from calbench_eval.results.folder import trace_path
 from calbench_eval.results.task_digests import load_task_digests, task_digest
 
 _READ_FROM_TEXT = {"vps_words", "vps_words_sent", "score_strict", "leaks", "probes"}
+_FROM_ORACLE = {"oracle_status", "oracle_cost", "excess_cost", "worst_excess", "score", "score_strict"}
 
 
 class MismatchError(InputError):
@@ -30,7 +32,7 @@ class MismatchError(InputError):
 class Checked(NamedTuple):
     result: Result
     correction: str | None = None
-    """Names a stored figure that this release reads otherwise from the game's text. `result` has the new reading."""
+    """Names a stored figure that this release corrects, by its reader or its oracle. `result` has the new one."""
 
 
 def check_trace(manifest: Mapping[str, Any], root: Path, trace: str, task: Scenario | None = None) -> Checked:
@@ -98,8 +100,10 @@ def _rescored(path: Path, trace: Trace) -> Checked:
     else:
         result = result_of(trace.game, trace.rescore(), exchanges)
     *_, (_, stored) = read_records(path)
-    # An earlier release wrote no checksum, and may have read text otherwise than this one does.
-    correctable = _READ_FROM_TEXT if "sha256" not in stored and has_text(trace.game) else set()
+    correctable = set[str]()
+    if "sha256" not in stored:  # An earlier release wrote none, and had another reader and a slower oracle.
+        correctable |= _READ_FROM_TEXT if has_text(trace.game) else set()
+        correctable |= _FROM_ORACLE if _oracle_ran_out(trace.stored.metrics, result.metrics) else set()
     left_out = {name: getattr(Result, name) for name in vars(result) if hasattr(Result, name)}
     correction = None
     for place, found, right in _differences(left_out | stored, json.loads(to_line(result))):
@@ -108,6 +112,16 @@ def _rescored(path: Path, trace: Trace) -> Checked:
             raise MismatchError(problem)
         correction = correction or problem
     return Checked(result, correction)
+
+
+def _oracle_ran_out(then: Metrics | None, now: Metrics | None) -> bool:
+    """Whether either release's oracle ran out of time: before it had the optimum, or while it broke ties."""
+    if then is None or now is None:
+        return False
+    if "bound" in (then.oracle_status, now.oracle_status):
+        return True
+    old, new = ([agent.oracle_cost or 0 for agent in each.agents] for each in (then, now))
+    return old != new and (sum(old), max(old)) == (sum(new), max(new))
 
 
 def _differences(found: Any, right: Any, place: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any, Any]]:

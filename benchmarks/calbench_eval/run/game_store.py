@@ -55,7 +55,7 @@ class GameStore:
         self._spare, self._under_way = spare, UnderWay(root)
         self._crashing: set[Team] = set()
         self.corrections: list[str] = []
-        """For each game of an earlier release whose text this release reads otherwise, a figure that differs."""
+        """For each game of an earlier release that this release corrects, a figure that differs."""
 
     def waits(self, job: Job) -> bool:
         """Whether the game mostly waits on a model or a worker, so that it is worth a thread of its own."""

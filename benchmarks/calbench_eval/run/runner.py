@@ -133,7 +133,7 @@ def execute(
                 files.add(csv)
                 summaries.add(row)
     if store.corrections:
-        problem = f"{len(store.corrections)} stored game(s) have other figures for their text than this release gives"
+        problem = f"{len(store.corrections)} stored game(s) have other figures than this release gives"
         warnings.warn(f"{problem}, and this release's are used. The first: {min(store.corrections)}", stacklevel=2)
     if unreflected:
         problem = f"reflection failed in {len(unreflected)} game(s), which are left out of its means"
