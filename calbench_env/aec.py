@@ -4,6 +4,7 @@ import operator
 import warnings
 from collections.abc import Iterable
 from contextlib import suppress
+from copy import copy
 from functools import cached_property
 from typing import Any, NoReturn
 
@@ -60,13 +61,11 @@ class CalBenchEnv(AECEnv[str, Observation, StepAction]):
     @cached_property
     def observation_spaces(self) -> dict[str, spaces.Space[Any]]:  # type: ignore[override]
         """Each agent's observation space, by agent name."""
-        return {
-            name: spaces.Dict(
-                observation=spaces.Box(LOW, HIGH, (self.layout.num_features,), np.float32),
-                action_mask=spaces.Box(0, 1, (self.layout.num_actions,), np.int8),
-            )
-            for name in self.possible_agents
-        }
+        features = spaces.Box(LOW, HIGH, (self.layout.num_features,), np.float32)
+        mask = spaces.Box(0, 1, (self.layout.num_actions,), np.int8)
+        for bounds in (features.low, features.high, mask.low, mask.high):  # They are large, so all seats share them.
+            bounds.flags.writeable = False
+        return {name: spaces.Dict(observation=copy(features), action_mask=copy(mask)) for name in self.possible_agents}
 
     @cached_property
     def action_spaces(self) -> dict[str, spaces.Space[Any]]:  # type: ignore[override]

@@ -330,3 +330,12 @@ def test_a_small_game_imports_nothing_heavy():
         "print(sorted({*heavy.split()} & {*sys.modules}))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+
+
+def test_seats_share_the_bounds_of_their_spaces_but_not_their_random_numbers():
+    first, second, *_ = calbench_env.env().observation_spaces.values()
+    for name in ("observation", "action_mask"):
+        assert first[name].low is second[name].low
+        assert not first[name].high.flags.writeable
+    first.seed(0), second.seed(0)
+    assert np.array_equal(first.sample()["observation"], second.sample()["observation"])
