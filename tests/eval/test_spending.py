@@ -308,3 +308,15 @@ def test_a_judge_that_is_about_to_read_everything_again_says_so_once(run, serve,
     assert warnings_of("llm:j", old) == warnings_of("llm:j", new, "--moved-from", old.url) == 0
     assert (warnings_of("llm:j", new), warnings_of("llm:j", new), len(new.requests)) == (1, 0, 6)
     assert warnings_of("llm:other", serve(lambda _: '{"statements": []}')) == 0
+
+
+def test_a_seat_on_another_server_gets_none_of_the_runs_headers_or_query(run, serve, monkeypatch):
+    server, other = serve(metered), serve(metered)
+    monkeypatch.setenv("TOKEN", "hush")
+    Path("s.toml").write_text(f'model = "s"\nquery_env = {{k = "TOKEN"}}\n[seats.1]\nbase_url = "{other.url}"')
+    assert run(server, "--team", "llm:s.toml", "--limit", 1, "--llm", 'headers_env={"X-B": "TOKEN"}').status == 0
+    assert {request.headers["x-b"] for request in server.requests} == {"hush"}
+    assert (len(other.requests), "hush" in str([(each.path, dict(each.headers)) for each in other.requests])) == (
+        5,
+        False,
+    )

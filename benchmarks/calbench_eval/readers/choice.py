@@ -5,12 +5,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 from calbench_agents.llm.errors import CallError
 from calbench_agents.llm.model import Model
 from calbench_agents.llm.seats_file import read_seats, seats_file
-from calbench_agents.llm.settings import OPENAI_URL, TRANSPORT, ModelSettings
+from calbench_agents.llm.settings import FOR_ONE_SERVER, OPENAI_URL, TRANSPORT, ModelSettings, overridden, server_of
 from calbench_env import InputError, Statement
 from calbench_env.errors import FieldError, brief, suggest
 from calbench_env.io.hashing import digest
@@ -34,7 +33,6 @@ DEFAULT_READER = "rules"
 _BY_MESSAGE, _BY_ROUND = "llm", "llm-rounds"
 SHARED_SETTINGS = frozenset({"base_url", "query", "headers", *TRANSPORT})
 """The model settings of a run that a judge uses too. The rest, such as a temperature, are only for players."""
-_FOR_ONE_SERVER = frozenset({"query", "headers", "query_env", "headers_env", "api_key_header"})
 
 
 @dataclass(frozen=True)
@@ -131,7 +129,7 @@ def choose_reader(
         raise FieldError("reader", f"unknown reader {brief(spec)}; {suggest(kind, known)}")
     try:
         own = {"model": argument} if (file := seats_file(argument)) is None else _judge_settings(file)
-        model = Model(_inherited(settings, own, players) | own)
+        model = Model(overridden(_inherited(settings, own, players), own))
     except InputError as error:
         raise FieldError("reader", str(error)) from None
     return Reader(f"{kind}:{model.settings.model}", model, kind == _BY_ROUND, moved_from)
@@ -141,12 +139,12 @@ def _inherited(settings: Mapping[str, Any], own: Mapping[str, Any], players: Ite
     """The run's settings that a judge takes. If the run has no other server, they were all given for the judge's."""
     shared = {name: value for name, value in settings.items() if name in SHARED_SETTINGS}
     urls = [shared.get("base_url"), *(model.settings.base_url or OPENAI_URL for model in players if model.served)]
-    servers, url = {_server(each) for each in urls if each}, own.get("base_url")
-    if url is None or not servers or _server(url) in servers:
+    servers, url = {server_of(each) for each in urls if each}, own.get("base_url")
+    if url is None or not servers or server_of(url) in servers:
         return shared
-    shared = {name: value for name, value in shared.items() if name not in _FOR_ONE_SERVER}
+    shared = {name: value for name, value in shared.items() if name not in FOR_ONE_SERVER}
     if shared.get("api_key_env") is None:
-        return shared if _server(url) == _server(OPENAI_URL) else shared | {"api_key_env": ""}
+        return shared if server_of(url) == server_of(OPENAI_URL) else shared | {"api_key_env": ""}
     if shared["api_key_env"] and "api_key_env" not in own:  # Commands written for release 0.1 may rely on this.
         warnings.warn(
             f"the key in {shared['api_key_env']} goes to the judge's server too, {url}; to send another key or none, "
@@ -154,11 +152,6 @@ def _inherited(settings: Mapping[str, Any], own: Mapping[str, Any], players: Ite
             stacklevel=2,
         )
     return shared
-
-
-def _server(url: str) -> tuple[str, str | None, int]:
-    parts = urlsplit(url)
-    return parts.scheme, parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)
 
 
 def _judge_settings(file: TomlFile) -> dict[str, Any]:
