@@ -181,7 +181,7 @@ def test_the_command_warns_of_invalid_turns_and_keeps_prints_out_of_the_json(cal
 @pytest.mark.parametrize(
     ("team", "tasks", "error"),
     [
-        (["imap", "imap"], PAIRS, "team: should be a SPEC"),
+        (["imap", 7], PAIRS, "team: should be a SPEC"),
         ("imap", "varied", "tasks: should be scenarios"),
         ("imap", Path("tasks.jsonl"), "tasks: should be scenarios"),
         ("imap", ["tasks.jsonl"], "tasks: should be scenarios"),

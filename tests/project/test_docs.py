@@ -27,10 +27,12 @@ from calbench_eval.behaviours.failures import Cause
 from calbench_eval.behaviours.findings import Behaviour
 from calbench_training import Recipe
 from helpers import ROOT
+from mock_model import play_imap
 
 PAGES = {path.name: path for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])}
 NEEDS_RAY = "rllib.md"  # on_ray/test_rllib.py runs its code.
 TUTORIAL = "tutorial.md"  # Its steps depend on each other, so it has its own test.
+MODEL_FLAGS = "--team llm:MODEL --base-url URL --llm input_price=1 --llm output_price=2"
 SHORTER = {
     "eval": "--limit 2",
     "train": "--teacher none --steps 1 --set ppo.envs=4 --set ppo.critic_first=0 --set ppo.free_talk=0 "
@@ -70,7 +72,7 @@ def run_commands(page, calbench, url):
     """Run the page's commands, shortened, with a scripted server in place of any model."""
     shutil.copytree(ROOT / "agents" / "examples", "agents/examples")
     for command in commands(page):
-        args = arguments(command.replace("FLAGS", "--team llm:MODEL --base-url URL").replace("URL", url))
+        args = arguments(command.replace("FLAGS", MODEL_FLAGS).replace("URL", url))
         result = calbench(*args, *SHORTER.get(args[0], "").split())
         assert (result.status, "errored" in result.out) == (0, False), result.err
 
@@ -86,7 +88,10 @@ def test_the_python_runs(page, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page) and page not in (NEEDS_RAY, TUTORIAL)])
 def test_the_commands_run(page, calbench, serve):
-    run_commands(page, calbench, serve().url)
+    def answer(request):
+        return '{"changes": []}' if '"changes"' in request.chat[-1]["content"] else play_imap(request.chat)
+
+    run_commands(page, calbench, serve(answer).url)
 
 
 def test_the_tutorial_runs_in_order_and_prints_what_it_shows(calbench, capsys):
@@ -202,7 +207,7 @@ def test_every_behaviour_and_cause_is_listed_in_order():
 
 
 def test_the_example_file_of_seats_loads_and_the_estimate_is_the_dry_runs(calbench):
-    Path("seats.toml").write_text(blocks("models.md", "toml")[0])
+    Path("seats.toml").write_text(next(block for block in blocks("models.md", "toml") if "[seats." in block))
     assert calbench("eval", "--team", "llm:seats.toml", "--limit", 1, "--dry-run").out.count("seat(s)") == 3
     (preview,) = json.loads(calbench("eval", "--team", "llm:m", "--dry-run", "--json").out)
     for forecast in preview["forecasts"]:
