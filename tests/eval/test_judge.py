@@ -105,6 +105,7 @@ def test_the_wrapping_of_a_verdict_is_repaired(calbench, serve, column, wrapped)
 
 
 @pytest.mark.parametrize("bad", ["No idea.", '{"statements": 3}', '{"statements": [{"kind": "propose", "slot": 16}]}'])
+@pytest.mark.filterwarnings("ignore:the judge j read these games at another address")
 def test_a_bad_verdict_is_asked_again_and_is_never_taken_for_nothing(calbench, serve, column, bad):
     calbench(*RUN, *judge(serve(judging)))
     right = column("vps_text")
