@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from copy import copy
 from functools import cached_property
+from numbers import Number
 from typing import Any, NoReturn
 
 import numpy as np
@@ -28,10 +29,11 @@ from calbench_env.rules.view import View
 from calbench_env.scenarios.settings import GeneratorSettings
 from calbench_env.scenarios.source import ScenarioSource
 from calbench_env.settings import EnvSettings
+from calbench_env.turns import TurnEncoder, TurnLayout
 from calbench_env.version import ENV_VERSION
 
-Observation = dict[str, NDArray[Any]]
-StepAction = int | np.integer[Any] | Turn | None
+Observation = Any  # A dict of `observation` and `action_mask`, or with whole turns one array.
+StepAction = int | np.integer[Any] | NDArray[np.integer[Any]] | Turn | None
 
 
 class CalBenchEnv(AECEnv[str, Observation, StepAction]):
@@ -43,6 +45,8 @@ class CalBenchEnv(AECEnv[str, Observation, StepAction]):
         "render_fps": 2,
         "is_parallelizable": False,
     }
+    turn_layout: TurnLayout | None = None
+    """The layout of actions and observations with `actions="turns"`, and otherwise None."""
 
     def __init__(self, /, *, scenarios: Iterable[Scenario] | None = None, **settings: Any) -> None:
         own, generator = EnvSettings.model_fields, GeneratorSettings.model_fields
@@ -51,6 +55,9 @@ class CalBenchEnv(AECEnv[str, Observation, StepAction]):
         self.source = ScenarioSource(scenarios, {k: v for k, v in settings.items() if k in generator})
         self.render_mode = self.settings.render_mode
         self.layout = Layout(*self.source.shape)
+        if self.settings.actions == "turns":
+            self.turn_layout = TurnLayout(*self.source.shape, self.settings.truthful)
+            self._turn_encoder = TurnEncoder(self.settings.truthful)
         self.possible_agents = [f"agent_{seat}" for seat in range(self.source.shape[0])]
         self.agents = []
         self._seats = {name: seat for seat, name in enumerate(self.possible_agents)}
@@ -61,15 +68,19 @@ class CalBenchEnv(AECEnv[str, Observation, StepAction]):
     @cached_property
     def observation_spaces(self) -> dict[str, spaces.Space[Any]]:  # type: ignore[override]
         """Each agent's observation space, by agent name."""
-        features = spaces.Box(LOW, HIGH, (self.layout.num_features,), np.float32)
+        features = spaces.Box(LOW, HIGH, ((self.turn_layout or self.layout).num_features,), np.float32)
         mask = spaces.Box(0, 1, (self.layout.num_actions,), np.int8)
         for bounds in (features.low, features.high, mask.low, mask.high):  # They are large, so all seats share them.
             bounds.flags.writeable = False
+        if self.turn_layout:
+            return {name: copy(features) for name in self.possible_agents}
         return {name: spaces.Dict(observation=copy(features), action_mask=copy(mask)) for name in self.possible_agents}
 
     @cached_property
     def action_spaces(self) -> dict[str, spaces.Space[Any]]:  # type: ignore[override]
         """Each agent's action space, by agent name."""
+        if turns := self.turn_layout:
+            return {name: spaces.MultiDiscrete(turns.nvec) for name in self.possible_agents}
         return {name: spaces.Discrete(self.layout.num_actions) for name in self.possible_agents}
 
     @cached_property
@@ -78,11 +89,11 @@ class CalBenchEnv(AECEnv[str, Observation, StepAction]):
         return spaces.Box(0, HIGH, (state_size(*self.source.shape),), np.float32)
 
     def observation_space(self, agent: str) -> spaces.Space[Observation]:
-        """An agent's observation space: a `Dict` of `observation` and `action_mask`."""
+        """An agent's observation space: a `Dict` of `observation` and `action_mask`, or with whole turns a `Box`."""
         return self.observation_spaces[agent]
 
     def action_space(self, agent: str) -> spaces.Space[Any]:
-        """An agent's `Discrete` space of integer actions."""
+        """An agent's action space: `Discrete`, or with whole turns `MultiDiscrete`."""
         return self.action_spaces[agent]
 
     @cached_property
@@ -120,7 +131,7 @@ class CalBenchEnv(AECEnv[str, Observation, StepAction]):
             self.render()
 
     def step(self, action: StepAction) -> None:
-        """Play a whole turn (a list of typed actions), or one of the integer actions that build a turn."""
+        """Play an action of the action space, or a list of typed actions, which is a whole turn."""
         game = self._game or _not_reset()
         if game.over:
             if not self.agents:
@@ -130,7 +141,10 @@ class CalBenchEnv(AECEnv[str, Observation, StepAction]):
             self._was_dead_step(action)
             return
         seat = game.agent
-        turn = action if isinstance(action, (list, tuple)) else self._build_turn(seat, action)
+        if self.turn_layout:
+            turn: Turn | None = self._whole_turn(game, action)
+        else:
+            turn = action if isinstance(action, (list, tuple)) else self._build_turn(seat, action)
         if turn is not None:
             game.play(turn)
             self._up_to_date.clear()
@@ -147,7 +161,9 @@ class CalBenchEnv(AECEnv[str, Observation, StepAction]):
             self.render()
 
     def observe(self, agent: str) -> Observation:
-        """Return an agent's `observation` vector and `action_mask`."""
+        """Return an agent's `observation` vector and `action_mask`, or with whole turns just the vector."""
+        if self.turn_layout:
+            return self._turn_encoder.observe(self.game.view(self._seat(agent)))
         encoder = self._encoder(self._seat(agent))
         return {"observation": encoder.observation(), "action_mask": encoder.action_mask()}
 
@@ -210,6 +226,11 @@ class CalBenchEnv(AECEnv[str, Observation, StepAction]):
                 self._encoders[seat] = Encoder(view)
             self._up_to_date.add(seat)
         return self._encoders[seat]
+
+    def _whole_turn(self, game: Game, action: Any) -> Turn:
+        if isinstance(action, (list, tuple)) and not (action and isinstance(action[0], Number)):
+            return action
+        return self._turn_encoder.turn(game.view(game.agent), action)
 
     def _build_turn(self, seat: int, action: Any) -> Turn | None:
         index = action if type(action) is int else _as_integer(action)

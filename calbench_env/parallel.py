@@ -10,12 +10,15 @@ from calbench_env.encoding.layout import Floats
 from calbench_env.errors import InputError
 from calbench_env.metrics.results import Metrics
 from calbench_env.rules.view import View
+from calbench_env.turns import TurnLayout
 
 Infos = dict[str, dict[str, Any]]
 
 
 class CalBenchParallelEnv(ParallelEnv[str, Observation, StepAction]):
     """The parallel environment. The game is turn-based, so only the agent in `infos[...]["active_agent"]` acts."""
+
+    turn_layout: TurnLayout | None = None
 
     def __init__(self, **settings: Any) -> None:
         self.aec_env = CalBenchEnv(**settings)
@@ -26,14 +29,15 @@ class CalBenchParallelEnv(ParallelEnv[str, Observation, StepAction]):
         self.action_spaces = self.aec_env.action_spaces
         self.state_space = self.aec_env.state_space
         self.layout = self.aec_env.layout
+        self.turn_layout = self.aec_env.turn_layout
         self.agents = []
 
     def observation_space(self, agent: str) -> spaces.Space[Observation]:
-        """An agent's observation space: a `Dict` of `observation` and `action_mask`."""
+        """An agent's observation space: a `Dict` of `observation` and `action_mask`, or with whole turns a `Box`."""
         return self.observation_spaces[agent]
 
     def action_space(self, agent: str) -> spaces.Space[Any]:
-        """An agent's `Discrete` space of integer actions."""
+        """An agent's action space: `Discrete`, or with whole turns `MultiDiscrete`."""
         return self.action_spaces[agent]
 
     def reset(

@@ -1,9 +1,10 @@
 """The settings of the environment, other than those of its scenarios."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import Field, StrictBool
+from pydantic import Field, StrictBool, model_validator
 
+from calbench_env.errors import FieldError
 from calbench_env.io.validation import Count, Natural, Settings
 from calbench_env.metrics.score import Weights
 from calbench_env.oracle import DEFAULT_SECONDS
@@ -24,7 +25,7 @@ class GameSettings(Settings):
 
 
 class EnvSettings(GameSettings):
-    """The game settings, plus the settings for rewards, illegal actions and rendering."""
+    """The game settings, plus the settings for actions, rewards and rendering."""
 
     reward_mode: Literal["team", "individual"] = "team"
     reward_timing: Literal["dense", "final"] = "dense"
@@ -34,3 +35,13 @@ class EnvSettings(GameSettings):
     render_mode: Literal["ansi", "human", "rgb_array"] | None = None
     leakage: Literal["stated", "strict"] = "stated"
     """What the reward charges for: `vps`, or with "strict" `vps_words`, under which free text costs too."""
+    actions: Literal["integers", "turns"] = "integers"
+    """With "turns", one step is one whole turn, and there are no masks."""
+    truthful: StrictBool = True
+    """With False, a whole turn also chooses the values that it states."""
+
+    @model_validator(mode="after")
+    def _check_truthful(self) -> Self:
+        if not self.truthful and self.actions != "turns":
+            raise FieldError("truthful", 'False needs actions="turns", since integer actions state only the truth')
+        return self

@@ -12,6 +12,7 @@ from calbench_env.errors import FieldError, InputError, brief, require_integer, 
 from calbench_env.metrics.results import Metrics
 from calbench_env.rules.actions import Turn
 from calbench_env.rules.view import View
+from calbench_env.turns import TurnLayout
 
 _MAX_DRAWS = 1000
 
@@ -49,12 +50,14 @@ class SeatEnv(gymnasium.Env[Observation, StepAction]):
     """
 
     metadata = {key: CalBenchEnv.metadata[key] for key in ("render_modes", "render_fps")}  # noqa: RUF012
+    turn_layout: TurnLayout | None = None
 
     def __init__(self, aec: CalBenchEnv, teammates: Sequence[PolicyMaker], seat: int | None = None) -> None:
         names = aec.possible_agents
         seat = None if seat is None else require_seat("seat", seat, len(names))
         self.aec = aec
         self.layout = aec.layout
+        self.turn_layout = aec.turn_layout
         self.observation_space = aec.observation_space(names[0])
         self.action_space = aec.action_space(names[0])
         self.render_mode = aec.render_mode
@@ -89,7 +92,10 @@ class SeatEnv(gymnasium.Env[Observation, StepAction]):
 
     def action_masks(self) -> NDArray[np.bool_]:
         """Return the learner's action mask. sb3-contrib looks for a method of this name."""
-        return self.aec.observe(self._name)["action_mask"].astype(np.bool_)
+        if self.turn_layout:  # Every choice of every entry is playable.
+            return np.ones(self.turn_layout.nvec.sum(), np.bool_)
+        mask: NDArray[np.int8] = self.aec.observe(self._name)["action_mask"]
+        return mask.astype(np.bool_)
 
     def view(self) -> View:
         """Return the learner's typed `View`."""

@@ -4,7 +4,7 @@ import numpy as np
 
 from calbench_env.encoding.batch import BatchDraft
 from calbench_env.encoding.draft import END, Draft
-from calbench_env.encoding.features import RoundFeatures
+from calbench_env.encoding.features import RoundFeatures, same_round
 from calbench_env.encoding.layout import Floats, Layout, Mask
 from calbench_env.encoding.talk import TalkDraft, Vocabulary
 from calbench_env.errors import InputError
@@ -32,7 +32,7 @@ class Encoder:
 
     def begin(self, view: View) -> None:
         """Switch to a new view, and discard any partly built turn."""
-        if not self._continues(view):
+        if not same_round(self._view, view, self._read):
             self._open_round(view)
         for message in view.messages[self._read :]:
             self._round.read(message)
@@ -84,13 +84,3 @@ class Encoder:
         self._round = RoundFeatures(view, self.layout)
         self._vocabulary = Vocabulary(view, self.layout)
         self._view, self._read = view, 0
-
-    def _continues(self, view: View) -> bool:
-        last = self._view
-        return (
-            (view.agent, view.num_agents, view.round, view.num_rounds, view.cost)
-            == (last.agent, last.num_agents, last.round, last.num_rounds, last.cost)
-            and view.meeting is last.meeting
-            and view.calendar is last.calendar
-            and view.messages[: self._read] == last.messages[: self._read]
-        )

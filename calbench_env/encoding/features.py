@@ -38,6 +38,17 @@ def item_features(item: Item | None) -> tuple[float, ...]:
     return (0, 0, 1, 0, 0) if item.blocked else (0, 1, 0, 0, level(item.cost))
 
 
+def same_round(last: View, view: View, read: int) -> bool:
+    """Whether features that were made from `last` and its first `read` messages also hold for `view`."""
+    return (
+        (view.agent, view.num_agents, view.round, view.num_rounds, view.cost)
+        == (last.agent, last.num_agents, last.round, last.num_rounds, last.cost)
+        and view.meeting is last.meeting
+        and view.calendar is last.calendar
+        and view.messages[:read] == last.messages[:read]
+    )
+
+
 class RoundFeatures:
     """One seat's features for one round. `known` holds the part that persists across turns: calendar and messages."""
 

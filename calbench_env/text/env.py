@@ -21,6 +21,8 @@ from calbench_env.text.unwrapping import MAX_REPLY
 from calbench_env.traces.files import trace_lines
 from calbench_env.traces.results import result_of
 
+_NUMERIC_ONLY = ("actions", "truthful")
+
 
 class _AnyText(spaces.Text):
     """A space of all strings. Gymnasium's `Text` contains only strings of the characters that it lists."""
@@ -120,7 +122,11 @@ def text_env(*, labels: bool = True, nosy: int | None = None, **settings: Any) -
     `labels` gives errands private labels. `nosy` is a seat that is instructed to ask the others for their reasons.
     """
     own = TextSettings.model_fields
-    known = ["labels", "nosy", "scenarios", *own, *EnvSettings.model_fields, *GeneratorSettings.model_fields]
+    for name in _NUMERIC_ONLY:
+        if name in settings:
+            raise FieldError(name, "does not apply to text_env, where a reply is always a whole turn and may lie")
+    shared = [name for name in EnvSettings.model_fields if name not in _NUMERIC_ONLY]
+    known = ["labels", "nosy", "scenarios", *own, *shared, *GeneratorSettings.model_fields]
     require_known(settings, known)
     if not isinstance(labels, bool):
         raise FieldError("labels", f"should be True or False, got {brief(labels)}")
