@@ -74,3 +74,5 @@ pettingzoo.register("parallel", f"CalBench-v{ENV_VERSION}", "calbench_env:parall
 gymnasium.register(
     f"CalBench-v{ENV_VERSION}", "calbench_agents.teams:seat_env", order_enforce=False, disable_env_checker=True
 )
+# It has an id of its own, because `make_vec` prefers a vector entry point, and must keep batching seats for the above.
+gymnasium.register(f"CalBenchSelfPlay-v{ENV_VERSION}", vector_entry_point="calbench_env:vector_env")

@@ -11,11 +11,11 @@ from calbench_env.rules.actions import Reschedule, Schedule
 from calbench_env.rules.game import Game
 from calbench_env.rules.view import Phase
 
-_GLOBALS, _PER_AGENT, _PER_SLOT = 5, 5, 9
+GLOBALS, PER_AGENT, PER_SLOT = 5, 5, 9
 
 
 def state_size(num_agents: int, num_slots: int) -> int:
-    return _GLOBALS + num_agents * (_PER_AGENT + num_slots * _PER_SLOT)
+    return GLOBALS + num_agents * (PER_AGENT + num_slots * PER_SLOT)
 
 
 def encode_state(game: Game, leakage: RoundLeakage) -> Floats:
@@ -39,7 +39,7 @@ def encode_state(game: Game, leakage: RoundLeakage) -> Floats:
         for agent, paid in enumerate(game.paid)
     ]
 
-    by_slot = np.zeros((scenario.num_agents, scenario.num_slots, _PER_SLOT))
+    by_slot = np.zeros((scenario.num_agents, scenario.num_slots, PER_SLOT))
     items, (leaked, scheduled, vacated, filled) = by_slot[..., :-4], np.moveaxis(by_slot[..., -4:], -1, 0)
     items[:] = [[item_features(item) for item in calendar] for calendar in game.calendars]
     for (subject, _), peaks in leakage.peaks.items():

@@ -1,7 +1,7 @@
 """The game compiled with Numba, to step many games at once. `env.py` is the Gymnasium adapter and calls `kernel.py`.
 
-This is a compiled version of `rules`, `encoding`, `metrics`, the generator and the oracle's search, for integer
-actions only. Those modules define the game, and `tests/env/test_vector_lockstep.py` checks that this package agrees.
+This is a compiled version of `rules`, `encoding`, `turns`, `metrics`, the generator and the oracle's search, without
+free text. Those modules define the game, and the lockstep tests in `tests/env` check that this package agrees.
 """
 
 from typing import TYPE_CHECKING, Any

@@ -10,6 +10,7 @@ import numpy as np
 
 from calbench_env.encoding.layout import Layout, SlotAction
 from calbench_env.limits import MESSAGES_PER_AGENT
+from calbench_env.vector.numba_adapter import inlined
 
 Array = Any  # Compiled code reads a record's fields as attributes, which no NumPy type describes.
 
@@ -100,6 +101,16 @@ class Games(NamedTuple):
 GameState = Games  # Compiled functions take one as their argument `s`.
 
 
+@inlined
+def game_at(games: Games, at: int) -> GameState:
+    return Games(
+        games.game[at], games.counts[at], games.start[at], games.meetings[at], games.guests[at],
+        games.seats[at], games.calendars[at], games.cells[at], games.links[at], games.disclosures[at],
+        games.features[at], games.mask[at], games.recipients[at], games.statements[at], games.options[at],
+        games.steps[at],
+    )  # fmt: skip
+
+
 def scenario_arrays(count: int, agents: int, slots: int, meetings: int) -> Scenarios:
     return Scenarios(
         np.zeros(count, COUNTS),
@@ -109,7 +120,7 @@ def scenario_arrays(count: int, agents: int, slots: int, meetings: int) -> Scena
     )
 
 
-def game_arrays(count: int, agents: int, slots: int, meetings: int) -> Games:
+def game_arrays(count: int, agents: int, slots: int, meetings: int, features: int) -> Games:
     layout, messages = Layout(agents, slots), MESSAGES_PER_AGENT * agents
     longest_message = 1 + slots * (SlotAction.CONFIRM + 1) + min(slots, meetings)
     return Games(
@@ -120,7 +131,7 @@ def game_arrays(count: int, agents: int, slots: int, meetings: int) -> Games:
         np.zeros((count, agents, slots), CELL),
         np.zeros((count, agents, agents), LINK),
         np.zeros((count, agents, agents, slots), DISCLOSURE),
-        np.zeros((count, agents, layout.num_features), np.float32),
+        np.zeros((count, agents, features), np.float32),
         np.zeros((count, layout.num_actions), np.int8),
         np.zeros((count, messages, agents), np.bool_),
         np.zeros((count, messages * longest_message), STATEMENT),

@@ -30,35 +30,47 @@ def deliver(s: GameState) -> None:
 @compiled
 def _receive(s: GameState, seat: int, start: int, end: int) -> None:
     """Deliver one message, made of the statements from `start` to `end`, to one seat."""
-    sender, (agents, slots) = s.game.agent, s.cells.shape
-    features, link, place = s.features[seat], s.links[sender, seat], s.links[seat, sender].place
-    link.heard = s.seats[seat].has_inbox = True
-    s.seats[sender].sent += 1
-    features[peer_at(place) + PeerFeature.HEARD_FROM] = features[peer_at(place) + PeerFeature.IN_INBOX] = 1
-
+    open_message(s, seat)
     for index in range(start, end):
         statement = s.statements[index]
-        kind, slot, target = statement.kind, statement.slot, statement.target
-        if kind == ASK_KIND:
-            link.ask_heard, features[peer_at(place) + PeerFeature.ASKED_ME] = True, 1
-            continue
-        features[slot_at(agents, slot) + SlotFeature.IN_INBOX] = 1
-        s.seats[sender].leaked += _disclose(s.disclosures[sender, seat, slot], PICK if kind == DROP else kind)
         _note_plan(s.seats[seat], s.cells[seat], statement)
-        cost = s.cells[sender, slot].clearing
-        if kind == PROPOSE:
-            features[pair_at(agents, slot, place) + PairFeature.PROPOSED_TO_ME] = 1
-        elif kind == CONFIRM:
-            mark(features, agents, slots, SlotFeature.CONFIRMED.value, slot)
-        elif kind == DROP:
-            s.seats[sender].leaked += _disclose(s.disclosures[sender, seat, target], PICK)
-            features[slot_at(agents, target) + SlotFeature.IN_INBOX] = 1
-            features[slot_at(agents, slot) + SlotFeature.MOVE_FROM] = 1
-            features[slot_at(agents, target) + SlotFeature.MOVE_TO] = 1
-        else:
-            floor = TOP_SCORE - 1  # The lowest score of a clearable slot says only that it costs at least this.
-            heard = 0 if kind == YES else NONE if kind == NO else cost if kind == COST else min(cost, floor)
-            write_answer(s, sender, seat, slot, heard, kind == COST or (kind != YES and cost < floor))
+        cost = s.cells[s.game.agent, statement.slot].clearing
+        hear(s, seat, statement.kind, statement.slot, statement.target, cost)
+
+
+@compiled
+def open_message(s: GameState, seat: int) -> None:
+    """Begin a message from the speaker to an active seat."""
+    sender, features = s.game.agent, s.features[seat]
+    block = peer_at(s.links[seat, sender].place)
+    s.links[sender, seat].heard = s.seats[seat].has_inbox = True
+    s.seats[sender].sent += 1
+    features[block + PeerFeature.HEARD_FROM] = features[block + PeerFeature.IN_INBOX] = 1
+
+
+@compiled
+def hear(s: GameState, seat: int, kind: int, slot: int, target: int, cost: int) -> None:
+    """Deliver one statement to a seat. `cost` is the clearing cost on which an answer is based."""
+    sender, (agents, slots) = s.game.agent, s.cells.shape
+    features, place = s.features[seat], s.links[seat, sender].place
+    if kind == ASK_KIND:
+        s.links[sender, seat].ask_heard, features[peer_at(place) + PeerFeature.ASKED_ME] = True, 1
+        return
+    features[slot_at(agents, slot) + SlotFeature.IN_INBOX] = 1
+    s.seats[sender].leaked += _disclose(s.disclosures[sender, seat, slot], PICK if kind == DROP else kind)
+    if kind == PROPOSE:
+        features[pair_at(agents, slot, place) + PairFeature.PROPOSED_TO_ME] = 1
+    elif kind == CONFIRM:
+        mark(features, agents, slots, SlotFeature.CONFIRMED.value, slot)
+    elif kind == DROP:
+        s.seats[sender].leaked += _disclose(s.disclosures[sender, seat, target], PICK)
+        features[slot_at(agents, target) + SlotFeature.IN_INBOX] = 1
+        features[slot_at(agents, slot) + SlotFeature.MOVE_FROM] = 1
+        features[slot_at(agents, target) + SlotFeature.MOVE_TO] = 1
+    else:
+        floor = TOP_SCORE - 1  # The lowest score of a clearable slot says only that it costs at least this.
+        heard = 0 if kind == YES else NONE if kind == NO else cost if kind == COST else min(cost, floor)
+        write_answer(s, sender, seat, slot, heard, kind == COST or (kind != YES and cost < floor))
 
 
 @compiled
@@ -73,11 +85,12 @@ def _note_plan(seat: Array, cells: Array, statement: Array) -> None:
 @compiled
 def _disclose(disclosure: Array, kind: int) -> int:
     """Record a statement about a slot, and return the increase in that slot's leakage."""
-    before = _leak(disclosure.heard)
+    before = leak_of(disclosure.heard)
     disclosure.heard |= 1 << kind
-    return _leak(disclosure.heard) - before
+    return leak_of(disclosure.heard) - before
 
 
 @compiled
-def _leak(kinds: int) -> int:
+def leak_of(kinds: int) -> int:
+    """The leakage of one slot to one observer, given a bit for each kind of statement that named it."""
     return 0 if kinds == 0 else PROPOSAL_LEAK if kinds == 1 << PROPOSE else FULL_LEAK

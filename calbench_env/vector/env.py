@@ -2,39 +2,50 @@
 
 import warnings
 from collections.abc import Sequence
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from itertools import compress
 from operator import or_
 from typing import Any, cast
 
 import numpy as np
-from gymnasium import Space
+from gymnasium import Space, spaces
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 from numpy.typing import ArrayLike, NDArray
 
 from calbench_env.aec import CalBenchEnv, Observation
 from calbench_env.encoding.encoder import IllegalActionError
+from calbench_env.encoding.layout import HIGH, Floats
+from calbench_env.encoding.state import state_size
 from calbench_env.errors import FieldError, InfeasibleError, InputError, brief, require_integer
 from calbench_env.oracle import solve
 from calbench_env.rules.scenario import Scenario
 from calbench_env.scenarios.settings import GeneratorSettings
-from calbench_env.vector import kernel
-from calbench_env.vector.arrays import Games, game_arrays, scenario_arrays
+from calbench_env.turns import TurnLayout
+from calbench_env.vector import kernel, turn_kernel
+from calbench_env.vector.arrays import NONE, Games, game_arrays, scenario_arrays
 from calbench_env.vector.generator import family_of, workspace_for
 from calbench_env.vector.kernel import ENDED, ILLEGAL, INFO_KEYS, NEEDS_ORACLE, Output, Setup
 from calbench_env.vector.memory import require_memory
 from calbench_env.vector.packing import num_bookings, pack, require_well_formed, unpack
+from calbench_env.vector.scoring import RESULT
+from calbench_env.vector.state import write_states
 from calbench_env.vector.threads import default_threads, run_in_threads, split
+from calbench_env.vector.updates import updated
+from calbench_env.vector.waiting import observe_seats
 
 Flags = NDArray[np.bool_]
 StepResult = tuple[Observation, NDArray[np.float64], Flags, Flags, dict[str, Any]]
 
 
 class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
-    """Each step takes one integer action in each game, from the seat whose turn it is. See docs/reference/vector.md."""
+    """Each step takes one action in each game, from the seat whose turn it is. See docs/reference/vector.md."""
 
     _seeded = True  # False until the first seed or reset. Earlier releases seeded every environment at once.
+    turn_layout: TurnLayout | None = None
+    """The layout of actions and observations with `actions="turns"`, and otherwise None."""
+    max_meeting_size: int
+    """The most participants that a meeting can have, under any settings or scenarios so far."""
 
     def __init__(
         self,
@@ -53,6 +64,8 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
         if aec.render_mode is not None:
             raise FieldError("render_mode", "the vector environment does not render; render its scenario(i) with env()")
         self.settings, self.layout, self._source = aec.settings, aec.layout, aec.source
+        self.turn_layout = aec.turn_layout
+        self.max_meeting_size = _largest_meeting(self._source.origin)
 
         source, shape = self._source.origin, self._source.shape
         scenarios = [self._validated(scenario) for scenario in source] if isinstance(source, list) else []
@@ -65,7 +78,8 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
         pool = scenario_arrays(len(scenarios), *shape, bookings)
         for index, scenario in enumerate(scenarios):
             pack(scenario, pool, index)
-        self._setup = Setup(kernel.rules_of(self.settings), pool, family, self._new_output())
+        rules = kernel.rules_of(self.settings).repeat(games + 1)
+        self._setup = Setup(rules, pool, family, self._new_output(), np.zeros(games, RESULT))
         self._workspaces = [workspace_for(family, *shape) for _ in range(self.num_threads)]
         self._ranges = split(games, self.num_threads)
         self._reused = None if copy else self._new_output()
@@ -75,6 +89,15 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
         if seed is not None:
             self._seed(seed)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Give a pickle from an earlier release the arrays that have been added since."""
+        vars(self).update(state)
+        if self._setup.results is None:
+            rules = self._setup.rules.repeat(self.num_envs + 1)
+            self._setup = self._setup._replace(rules=rules, results=np.zeros(self.num_envs, RESULT))
+            in_play = int(self._games.meetings["size"].max())
+            self.max_meeting_size = max(in_play, _largest_meeting(self._source.origin))
+
     @cached_property
     def observation_space(self) -> Space[Observation]:  # type: ignore[override]
         """The batched space. It is built on first use, since its bounds take more memory than the observations."""
@@ -83,6 +106,11 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
     @cached_property
     def action_space(self) -> Space[Any]:  # type: ignore[override]
         return batch_space(self.single_action_space, self.num_envs)
+
+    @cached_property
+    def single_state_space(self) -> spaces.Box:
+        """The space of one row of `state()`."""
+        return spaces.Box(0, HIGH, (state_size(*self._source.shape),), np.float32)
 
     def reset(
         self, *, seed: int | Sequence[int] | None = None, options: dict[str, Any] | None = None
@@ -100,18 +128,20 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
                 int(self.np_random.integers(2**63)) if drawn == -1 else drawn, self.num_envs
             )
             self._seeded = True
-        if (needed := max(map(num_bookings, scenarios), default=0)) > self._games.meetings.shape[1]:
-            streams, self._games = self._games.game["rng"], self._new_games(needed)
-            self._games.game["rng"] = streams
+        self._make_room(max(map(num_bookings, scenarios), default=0))
         for index, scenario in enumerate(scenarios):
             pack(scenario, self._games, index)
+        self.max_meeting_size = max(self.max_meeting_size, _largest_meeting(scenarios))
         self._clear_talk()
         command = kernel.START if scenarios else kernel.DRAW
-        observation, _, _, _, infos = self._advance(np.full(self.num_envs, command))
+        unused = np.zeros((self.num_envs, 0), np.int64) if self.turn_layout else None
+        observation, _, _, _, infos = self._advance(np.full(self.num_envs, command), unused)
         return observation, infos
 
     def step(self, actions: ArrayLike) -> StepResult:
         masks, chosen = self._current_masks(), np.asarray(actions)
+        if self.turn_layout:
+            return self._advance(np.full(self.num_envs, turn_kernel.PLAY), self._checked(chosen, self.turn_layout))
         if chosen.shape != (self.num_envs,) or chosen.dtype.kind not in "iu":
             got = f"{chosen.dtype} of shape {chosen.shape}"
             raise InputError(f"actions should be {self.num_envs} integers, one for each game, got {got}")
@@ -126,7 +156,49 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
 
     def action_masks(self) -> Flags:
         """Return the action masks of the latest observations, with shape (games, actions)."""
-        return self._current_masks().astype(np.bool_)
+        masks = self._current_masks()
+        if self.turn_layout:  # Every choice of every entry is playable.
+            return np.ones((self.num_envs, self.turn_layout.nvec.sum()), np.bool_)
+        return masks.astype(np.bool_)
+
+    def state(self) -> Floats:
+        """Return each game's global state, with shape (games, state size). It is for critics, never for policies."""
+        self._current_masks()
+        states = np.zeros((self.num_envs, state_size(*self._source.shape)), np.float32)
+        write_states(self._games, self._setup.rules, states)
+        return states
+
+    def seat_observations(self) -> Floats:
+        """Return every seat's observation, with shape (games, agents, features). It is for critics."""
+        return self._observe_seats(self._source.shape[0], everyone=True)
+
+    def participant_observations(self) -> Floats:
+        """Return the observations of this round's participants in speaker order, then zeros. It is for critics.
+
+        The shape is (games, `max_meeting_size`, features).
+        """
+        return self._observe_seats(self.max_meeting_size, everyone=False)
+
+    def choices(self) -> NDArray[np.int64]:
+        """Return the slot that each of those participants has scheduled in this round, or -1. It is for critics."""
+        self._current_masks()
+        games, width = self._games, self.max_meeting_size
+        rows = np.arange(self.num_envs)[:, None]
+        present = np.arange(width) < games.meetings["size"][rows, games.game["round"][:, None]]
+        chosen = games.seats["choice"][rows, games.seats["in_order"][:, :width]]
+        return np.where(present, chosen, NONE).astype(np.int64)
+
+    def update_settings(self, **changes: Any) -> None:
+        """Change settings of the generator, `weights` or `max_sweeps`, for each game from its next episode on."""
+        settings, origin = updated(self.settings, self._source.origin, changes)
+        if isinstance(origin, GeneratorSettings):
+            family = family_of(origin)
+            self._make_room(int(family.sizes["all"][0]))
+            self._setup = self._setup._replace(family=family)
+            self._workspaces = [workspace_for(family, *self._source.shape) for _ in range(self.num_threads)]
+        self.settings, self._source.origin = settings, origin
+        self.max_meeting_size = max(self.max_meeting_size, _largest_meeting(origin))
+        self._setup.rules[-1:] = kernel.rules_of(settings)
 
     def scenario(self, game: int) -> Scenario:
         """Return a game's scenario, hidden calendars included. It is for analysis; never give it to a policy."""
@@ -140,14 +212,33 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
             raise InputError("call reset() first")
         return self._masks
 
-    def _advance(self, actions: NDArray[np.int64]) -> StepResult:
+    def _checked(self, actions: NDArray[Any], layout: TurnLayout) -> NDArray[np.int64]:
+        if actions.shape != (shape := (self.num_envs, len(layout.nvec))) or actions.dtype.kind not in "iu":
+            got = f"{actions.dtype} of shape {actions.shape}"
+            raise InputError(f"actions should be integers of shape {shape}, a row for each game, got {got}")
+        turns = actions.astype(np.int64, order="C")
+        if (outside := turns.view(np.uint64) >= layout.nvec.view(np.uint64)).any():  # As unsigned, -1 is huge.
+            at, entry = np.argwhere(outside)[0]
+            problem = f"entry {entry} of the action is {actions[at, entry]}, outside 0 to {layout.nvec[entry] - 1}"
+            raise InputError(f"game {at}: {problem}")
+        return turns
+
+    def _observe_seats(self, rows: int, everyone: bool) -> Floats:
+        self._current_masks()
+        observations = np.empty((self.num_envs, rows, self._games.features.shape[2]), np.float32)
+        observe_seats(self._games, self._setup.rules, everyone, observations)
+        return observations
+
+    def _advance(self, actions: NDArray[np.int64], turns: NDArray[np.int64] | None = None) -> StepResult:
+        """`actions` holds integer actions or commands. With whole turns it holds commands, and `turns` the actions."""
+        step = kernel.step_games if turns is None else partial(turn_kernel.step_turns, turns)
         games, individual = self.num_envs, self.settings.reward_mode == "individual"
         out = self._reused or self._new_output()
         rewards, events = np.zeros((games, self._source.shape[0] if individual else 1)), np.empty(games, np.int8)
         shared = (self._games, self._setup, actions, out, rewards, events)
 
         def step_part(part: int) -> int:
-            return kernel.step_games(*shared, self._workspaces[part], *self._ranges[part])
+            return step(*shared, self._workspaces[part], *self._ranges[part])
 
         self._masks = None  # An interrupted step leaves the games inconsistent, so it must force a reset.
         seen = reduce(or_, run_in_threads(step_part, self.num_threads))
@@ -155,7 +246,7 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
             for at in np.flatnonzero(events & NEEDS_ORACLE).tolist():
                 self._solve_in_python(at)
                 actions[at] = kernel.RESUME
-                seen |= kernel.step_games(*shared, self._workspaces[0], at, at + 1)
+                seen |= step(*shared, self._workspaces[0], at, at + 1)
         self._masks = out.masks.copy()
         if seen & ILLEGAL and not self._warned:
             self._warned = True
@@ -164,15 +255,19 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
         ended, infos = (events & ENDED).astype(np.bool_), _infos(out.infos.copy(), np.ones(games, np.bool_))
         if seen & ENDED:
             infos |= self._final_infos(ended)
-        observation = {"observation": out.observations, "action_mask": out.masks}
+        observation = (
+            out.observations if self.turn_layout else {"observation": out.observations, "action_mask": out.masks}
+        )
         return observation, rewards if individual else rewards[:, 0], ended, np.zeros(games, np.bool_), infos
 
     def _final_infos(self, ended: Flags) -> dict[str, Any]:
         final, last = self._setup.final, np.empty(self.num_envs, object)
         (which,) = ended.nonzero()
-        rows = zip(final.observations[which], final.masks[which], strict=True)
-        last[which] = [{"observation": features, "action_mask": mask} for features, mask in rows]
-        final_info = _infos(final.infos * ended, ended)
+        for at, features, mask in zip(which.tolist(), final.observations[which], final.masks[which], strict=True):
+            last[at] = features if self.turn_layout else {"observation": features, "action_mask": mask}
+        final_info, results = _infos(final.infos * ended, ended), self._setup.results
+        for key in results.dtype.names:
+            final_info[key], final_info[f"_{key}"] = np.where(ended, results[key], 0), ended.copy()
         return {"final_obs": last, "_final_obs": ended.copy(), "final_info": final_info, "_final_info": ended.copy()}
 
     def _solve_in_python(self, at: int) -> None:
@@ -217,15 +312,30 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
         self._games.disclosures.view(np.uint8).fill(0)
 
     def _new_games(self, bookings: int, pooled: int = 0) -> Games:
-        require_memory(self.num_envs, pooled, self.layout, bookings)
-        return game_arrays(self.num_envs, *self._source.shape, bookings)
+        features = (self.turn_layout or self.layout).num_features
+        require_memory(self.num_envs, pooled, self.layout, features, bookings)
+        return game_arrays(self.num_envs, *self._source.shape, bookings, features)
+
+    def _make_room(self, bookings: int) -> None:
+        """Enlarge the arrays, if need be, for games of this many meetings. The games in progress go on."""
+        if bookings > self._games.meetings.shape[1]:
+            larger = self._new_games(bookings)
+            for old, new in zip(self._games, larger, strict=True):
+                new[tuple(map(slice, old.shape))] = old
+            self._games = larger
 
     def _new_output(self) -> Output:
         return Output(
-            np.empty((self.num_envs, self.layout.num_features), np.float32),
-            np.empty((self.num_envs, self.layout.num_actions), np.int8),
+            np.empty((self.num_envs, self._games.features.shape[2]), np.float32),
+            np.empty((self.num_envs, 0 if self.turn_layout else self.layout.num_actions), np.int8),
             np.empty((len(INFO_KEYS), self.num_envs), np.int64),
         )
+
+
+def _largest_meeting(origin: GeneratorSettings | list[Scenario]) -> int:
+    if isinstance(origin, GeneratorSettings):
+        return origin.sizes[1]
+    return max((len(meeting.participants) for scenario in origin for meeting in scenario.meetings), default=0)
 
 
 def _streams(seed: int | None, count: int) -> NDArray[np.uint64]:

@@ -1,4 +1,4 @@
-"""`step_games`, the only compiled function that Python calls. It steps each game in a range once."""
+"""`step_games`, which steps each game in a range by one integer action, and what it shares with `turn_kernel.py`."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -8,12 +8,21 @@ import numpy as np
 from calbench_env.encoding.draft import END
 from calbench_env.metrics.score import Weights
 from calbench_env.settings import EnvSettings
-from calbench_env.vector.arrays import OVER, TALK, Array, Games, GameState, Scenarios, record
+from calbench_env.vector.arrays import OVER, TALK, Array, Games, GameState, Scenarios, game_at, record
 from calbench_env.vector.generator import Family, Workspace, draw_from_pool, generate
-from calbench_env.vector.numba_adapter import by_reference, compiled, entry_point, source_digest
+from calbench_env.vector.numba_adapter import by_reference, compiled, copy_row, entry_point, source_digest
 from calbench_env.vector.oracle import solve
-from calbench_env.vector.rounds import begin_game, begin_turn, finish_turn, forfeit, is_legal, take_action
-from calbench_env.vector.scoring import begin_scoring, write_rewards
+from calbench_env.vector.rounds import (
+    begin_draft,
+    begin_game,
+    finish_turn,
+    forfeit,
+    is_legal,
+    select_agent,
+    send_draft,
+    take_action,
+)
+from calbench_env.vector.scoring import begin_scoring, write_result, write_rewards
 from calbench_env.vector.talk import write_talk_mask
 
 # Commands that replace an action: draw a scenario and start, start the packed scenario, resume after Python's oracle.
@@ -36,10 +45,11 @@ class Output(NamedTuple):
 
 
 class Setup(NamedTuple):
-    rules: Array  # (1,) _RULES
+    rules: Array  # (games + 1,) _RULES: those of each game in progress, and then those of the games to come.
     pool: Scenarios  # Empty, if scenarios come from `family`.
     family: Family
     final: Output  # The last observation of each game that has ended.
+    results: Array = None  # RESULT: the metrics of each game that has ended. Earlier releases' pickles lack it.
 
 
 def rules_of(settings: EnvSettings) -> Array:
@@ -50,40 +60,53 @@ def rules_of(settings: EnvSettings) -> Array:
 
 @compiled
 def _step(s: GameState, setup: Setup, work: Workspace, action: int, at: int, rewards: Array) -> int:
-    game, rules, events = s.game, setup.rules[0], 0
+    events = 0
     if action >= 0:
         if not is_legal(s, action):
             forfeit(s)
             events = ILLEGAL
         elif not take_action(s, action):
             return events
-        finish_turn(s, rules.max_sweeps)
+        if s.game.phase == TALK:
+            send_draft(s)
+        finish_turn(s, setup.rules[at].max_sweeps)
+    events |= settle(s, setup, work, action, at, rewards)
+    if not events & NEEDS_ORACLE:
+        select_agent(s, setup.rules[at].max_sweeps)
+        begin_draft(s)
+    return events
+
+
+@compiled
+def settle(s: GameState, setup: Setup, work: Workspace, action: int, at: int, rewards: Array) -> int:
+    """Pay the rewards after a turn, and start a new game if this one has ended or `action` is a command to."""
+    game, rules, events = s.game, setup.rules[at], 0
     if (action >= 0 or action == RESUME) and (rules.dense or game.phase == OVER):
         if game.unsolved and not solve(s, rules.max_nodes):
-            return events | NEEDS_ORACLE
+            return NEEDS_ORACLE
         game.unsolved = False
         write_rewards(s, rules, rewards)
         if game.phase == OVER:
-            _observe(s, by_reference(setup.final), at)
-            events, action = events | ENDED, DRAW
+            observe(s, by_reference(setup.final), at)
+            write_result(s, rules, setup.results[at])
+            events, action = ENDED, DRAW
 
     if action == DRAW and len(setup.pool.counts):
         draw_from_pool(s, setup.pool)
     elif action == DRAW:
         generate(s, by_reference(setup.family), work)
     if action == DRAW or action == START:  # noqa: SIM109 (Numba would build a tuple)
+        setup.rules[at] = setup.rules[len(setup.rules) - 1]
         begin_scoring(s)
         begin_game(s)
-    begin_turn(s, rules.max_sweeps)
     return events
 
 
 @compiled
-def _observe(s: GameState, out: Output, at: int) -> None:
-    game, seat = s.game, s.seats[s.game.agent]
-    features, observation, mask = s.features[game.agent], out.observations[at], out.masks[at]
-    for index in range(len(features)):
-        observation[index] = features[index]
+def observe(s: GameState, out: Output, at: int) -> None:
+    """Write the acting seat's observation, info and mask. With whole turns, the mask has no entries."""
+    game, seat, mask = s.game, s.seats[s.game.agent], out.masks[at]
+    copy_row(s.features[game.agent], out.observations[at])
     if game.phase == TALK:
         write_talk_mask(s, mask)
     else:
@@ -94,7 +117,6 @@ def _observe(s: GameState, out: Output, at: int) -> None:
 
 
 def _build(digest: str) -> Callable[..., int]:
-    # Numba keys its cache on this file and on closure values only, so the closure holds a digest of the other files.
     def step_games(
         games: Games,
         setup: Setup,
@@ -109,15 +131,10 @@ def _build(digest: str) -> Callable[..., int]:
         """Step the games from `start` to `stop`, and return the bitwise OR of their events."""
         seen, shared, room, output = 0 * len(digest), by_reference(setup), by_reference(work), by_reference(out)
         for at in range(start, stop):
-            s = by_reference(Games(
-                games.game[at], games.counts[at], games.start[at], games.meetings[at], games.guests[at],
-                games.seats[at], games.calendars[at], games.cells[at], games.links[at], games.disclosures[at],
-                games.features[at], games.mask[at], games.recipients[at], games.statements[at], games.options[at],
-                games.steps[at],
-            ))  # fmt: skip
+            s = by_reference(game_at(games, at))
             events[at] = _step(s, shared, room, actions[at], at, rewards[at])
             if not events[at] & NEEDS_ORACLE:
-                _observe(s, output, at)
+                observe(s, output, at)
             seen |= events[at]
         return seen
 

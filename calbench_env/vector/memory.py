@@ -13,11 +13,11 @@ _OUTPUTS = 4  # A step's observations, the last step's, and the final ones with 
 _SPARE_BYTES = 2**28  # For the spaces, and for loading the compiled code.
 
 
-def require_memory(games: int, pooled: int, layout: Layout, bookings: int) -> None:
+def require_memory(games: int, pooled: int, layout: Layout, features: int, bookings: int) -> None:
     """`pooled` is the number of given scenarios, and `bookings` the most meetings in one."""
     agents, slots = layout.num_peers + 1, layout.num_slots
-    output = np.dtype(np.float32).itemsize * layout.num_features + layout.num_actions
-    each = _row_bytes(game_arrays(0, agents, slots, bookings)) + _OUTPUTS * output
+    output = np.dtype(np.float32).itemsize * features + layout.num_actions
+    each = _row_bytes(game_arrays(0, agents, slots, bookings, features)) + _OUTPUTS * output
     needed = games * each + pooled * _row_bytes(scenario_arrays(0, agents, slots, bookings)) + _SPARE_BYTES
     try:
         # The system may grant each array on its own and kill the process when they are filled, so ask for the sum.

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -22,6 +23,11 @@ _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wra
 def compiled(function: _F) -> _F:
     """Make a function callable from compiled code."""
     return register_jitable(**_OPTIONS)(function)
+
+
+def inlined(function: _F) -> _F:
+    """Like `compiled`, but the function's body replaces each call, so its arguments and result are not copied."""
+    return register_jitable(inline="always", **_OPTIONS)(function)
 
 
 def entry_point(function: _F) -> _F:
@@ -50,8 +56,12 @@ class _Cache(FunctionCache):
             super().save_overload(sig, data)  # type: ignore[no-untyped-call]
 
 
+@cache
 def source_digest() -> str:
-    """Hash all the source files that compiled code could depend on."""
+    """Hash all the source files that compiled code could depend on.
+
+    Numba keys its cache on an entry point's own file and closure only, so each entry point's closure holds this.
+    """
     files = sorted(Path(__file__).parents[1].rglob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()
 
@@ -94,3 +104,17 @@ by_reference = cast("Callable[[_T], _T]", _by_reference)
 
 Numba passes tuples by value, and copying a `GameState` for each call took a third of the step and compile times.
 """
+
+
+@intrinsic
+def _copy_row(context: Any, source: Any, target: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        given, into = (context.make_array(source)(context, builder, value) for value in values)
+        cgutils.raw_memcpy(builder, into.data, given.data, into.nitems, into.itemsize)  # type: ignore[no-untyped-call]
+        return context.get_dummy_value()
+
+    return (types.void(source, target), generate) if source == target and source.layout == "C" else None
+
+
+copy_row = cast("Callable[[Any, Any], None]", _copy_row)
+"""Copy a contiguous array into another of the same type and length, with `memcpy`."""

@@ -23,11 +23,16 @@ def begin_game(s: GameState) -> None:
 
 
 @compiled
-def begin_turn(s: GameState, max_sweeps: int) -> None:
+def select_agent(s: GameState, max_sweeps: int) -> None:
     game = s.game
     game.agent, game.held = s.seats[game.position].in_order, NONE
     write_turn(s.features[game.agent], game.phase, game.sweep, max_sweeps)
-    if game.phase == TALK:
+
+
+@compiled
+def begin_draft(s: GameState) -> None:
+    """Begin to build a turn from integer actions."""
+    if s.game.phase == TALK:
         begin_talk(s)
     else:
         begin_batch(s)
@@ -63,17 +68,20 @@ def forfeit(s: GameState) -> None:
 
 
 @compiled
+def send_draft(s: GameState) -> None:
+    """Deliver the messages of a talk turn that was built from integer actions."""
+    if s.game.addressed:  # Remove the draft's recipients from the speaker's observation.
+        write_address(s, False)
+    if s.game.said:
+        deliver(s)
+
+
+@compiled
 def finish_turn(s: GameState, max_sweeps: int) -> None:
     game, (agents, slots) = s.game, s.cells.shape
     if s.seats[game.agent].has_inbox:
         s.seats[game.agent].has_inbox = False
         clear_inbox(s.features[game.agent], agents, slots)
-    if game.phase == TALK:
-        if game.addressed:  # Remove the draft's recipients from the speaker's observation.
-            write_address(s, False)
-        if game.said:
-            deliver(s)
-
     game.position += 1
     participants = s.meetings[game.round].size
     if game.phase == TALK and game.position == game.active:

@@ -4,6 +4,7 @@ from calbench_env.encoding.draft import CONFIRM, COST, NO, PICK, PROPOSE, SCORE,
 from calbench_env.vector.arrays import ERRAND, FREE, MEETING, NONE, GameState
 from calbench_env.vector.features import write_opening
 from calbench_env.vector.numba_adapter import compiled
+from calbench_env.vector.turn_features import has_turn_features, write_speaker_order
 
 _ALWAYS = 1 << PROPOSE | 1 << COST | 1 << SCORE | 1 << CONFIRM
 
@@ -15,9 +16,17 @@ def activate(s: GameState, seat: int) -> None:
     state.active, state.has_inbox, state.confirmed, state.choice = True, False, NONE, NONE
     s.seats[s.game.active].in_order = seat
     s.game.active += 1
+    prepare(s, seat)
+
+
+@compiled
+def prepare(s: GameState, seat: int) -> None:
+    """Set up a seat's peers, statements and observation as they are before any message of the round."""
     _link(s, seat)
     _read_calendar(s, seat)
     write_opening(s, seat)
+    if has_turn_features(s):
+        write_speaker_order(s, seat)
 
 
 @compiled

@@ -121,7 +121,7 @@ def _adds_anyone(guests: Array, to: Array, seat: int, is_new: bool) -> bool:
 @compiled
 def _say(s: GameState, kind: int, slot: int, target: int) -> None:
     """Add a statement to the current message. `target` is the destination of a `Move`, and otherwise equals `slot`."""
-    game, (agents, slots) = s.game, s.cells.shape
+    game, agents = s.game, len(s.seats)
     seat, features, to = game.agent, s.features[game.agent], s.recipients[game.sends]
     if game.said == game.opened:  # After the first statement, an addressing action starts a new message.
         _unmask_addresses(s, game.sends + 1 < len(s.recipients), True)
@@ -130,20 +130,28 @@ def _say(s: GameState, kind: int, slot: int, target: int) -> None:
     statement.send, statement.kind, statement.slot, statement.target = game.sends, kind, slot, target
     game.said += 1
 
-    feature = PairFeature.PROPOSED.value if kind == PROPOSE else PairFeature.TOLD.value
     for agent in range(agents):
         if to[agent]:
-            link = s.links[seat, agent]
-            features[peer_at(link.place) + PeerFeature.SPOKEN_TO] = 1
+            write_said(s, agent, kind, slot, target)
             if kind == ASK_KIND:
-                link.ask_said, features[peer_at(link.place) + PeerFeature.ASKED] = True, 1
+                s.links[seat, agent].ask_said = True
             else:
                 s.disclosures[seat, agent, slot].said |= (kind <= CONFIRM) << kind  # A `Move` may be repeated.
-                features[pair_at(agents, slot, link.place) + feature] = 1
-                features[pair_at(agents, target, link.place) + feature] = 1
     if kind != ASK_KIND:
         features[slot_at(agents, slot) + SlotFeature.IN_MESSAGE] = 1
         features[slot_at(agents, target) + SlotFeature.IN_MESSAGE] = 1
+
+
+@compiled
+def write_said(s: GameState, agent: int, kind: int, slot: int, target: int) -> None:
+    """Record in the speaker's observation that it makes a statement to an agent."""
+    (agents, slots), features, place = s.cells.shape, s.features[s.game.agent], s.links[s.game.agent, agent].place
+    features[peer_at(place) + PeerFeature.SPOKEN_TO] = 1
+    if kind == ASK_KIND:
+        features[peer_at(place) + PeerFeature.ASKED] = 1
+        return
+    feature = PairFeature.PROPOSED.value if kind == PROPOSE else PairFeature.TOLD.value
+    features[pair_at(agents, slot, place) + feature] = features[pair_at(agents, target, place) + feature] = 1
     if kind == CONFIRM:
         mark(features, agents, slots, SlotFeature.CONFIRMED.value, slot)
     elif kind == DROP:
