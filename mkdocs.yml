@@ -52,6 +52,7 @@ nav:
       - The game:
           - reference/rules.md
           - reference/environment.md
+          - reference/turns.md
           - reference/vector.md
           - reference/metrics.md
           - reference/leakage.md

@@ -216,9 +216,9 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
         if actions.shape != (shape := (self.num_envs, len(layout.nvec))) or actions.dtype.kind not in "iu":
             got = f"{actions.dtype} of shape {actions.shape}"
             raise InputError(f"actions should be integers of shape {shape}, a row for each game, got {got}")
-        turns = actions.astype(np.int64, order="C")
-        if (outside := turns.view(np.uint64) >= layout.nvec.view(np.uint64)).any():  # As unsigned, -1 is huge.
-            at, entry = np.argwhere(outside)[0]
+        turns: NDArray[np.int64] = np.require(actions, np.int64, "CAWE")
+        if (at := turn_kernel.first_outside(turns, layout.nvec)) != NONE:
+            entry = np.argmax((turns[at] < 0) | (turns[at] >= layout.nvec))
             problem = f"entry {entry} of the action is {actions[at, entry]}, outside 0 to {layout.nvec[entry] - 1}"
             raise InputError(f"game {at}: {problem}")
         return turns
@@ -255,16 +255,17 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
         ended, infos = (events & ENDED).astype(np.bool_), _infos(out.infos.copy(), np.ones(games, np.bool_))
         if seen & ENDED:
             infos |= self._final_infos(ended)
-        observation = (
-            out.observations if self.turn_layout else {"observation": out.observations, "action_mask": out.masks}
-        )
+        observation = self._observation(out.observations, out.masks)
         return observation, rewards if individual else rewards[:, 0], ended, np.zeros(games, np.bool_), infos
+
+    def _observation(self, features: Floats, mask: NDArray[np.int8]) -> Observation:
+        return features if self.turn_layout else {"observation": features, "action_mask": mask}
 
     def _final_infos(self, ended: Flags) -> dict[str, Any]:
         final, last = self._setup.final, np.empty(self.num_envs, object)
         (which,) = ended.nonzero()
         for at, features, mask in zip(which.tolist(), final.observations[which], final.masks[which], strict=True):
-            last[at] = features if self.turn_layout else {"observation": features, "action_mask": mask}
+            last[at] = self._observation(features, mask)
         final_info, results = _infos(final.infos * ended, ended), self._setup.results
         for key in results.dtype.names:
             final_info[key], final_info[f"_{key}"] = np.where(ended, results[key], 0), ended.copy()

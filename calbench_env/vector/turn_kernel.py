@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from calbench_env.vector.arrays import Array, Games, GameState, game_at
+from calbench_env.vector.arrays import NONE, Array, Games, GameState, game_at
 from calbench_env.vector.generator import Workspace
 from calbench_env.vector.kernel import NEEDS_ORACLE, Output, Setup, observe, settle
 from calbench_env.vector.numba_adapter import by_reference, compiled, entry_point, source_digest
@@ -24,6 +24,18 @@ def _step(s: GameState, setup: Setup, work: Workspace, command: int, action: Arr
         select_agent(s, setup.rules[at].max_sweeps)
         write_sweep(s, s.features[s.game.agent])
     return events
+
+
+@entry_point
+def first_outside(actions: Array, nvec: Array) -> int:
+    """The first game whose action is not in the space, or `NONE`."""
+    for at in range(len(actions)):
+        signs = 0
+        for entry in range(len(nvec)):
+            signs |= actions[at, entry] | (nvec[entry] - 1 - actions[at, entry])
+        if signs < 0:
+            return at
+    return NONE
 
 
 def _build(digest: str) -> Callable[..., int]:

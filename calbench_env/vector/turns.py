@@ -18,11 +18,21 @@ _CLAIMED = tuple(NONE if (cost := CLAIMED_COSTS.get(claim)) is None else cost fo
 def play_turn(s: GameState, action: Array) -> None:
     if s.game.phase == TALK:
         for place in range(len(s.seats) - 1):
-            _send(s, action, place)
+            if _has_entries(action, len(s.seats) - 1, s.cells.shape[1], place):
+                _send(s, action, place)
         return
     commit, deciding = len(action) - 3, s.game.phase == DECISION
     if action[commit] or not deciding:
         _submit(s, action[commit] - 1 if deciding else NONE, action[commit + 1] - 1, action[commit + 2])
+
+
+@compiled
+def _has_entries(action: Array, peers: int, slots: int, place: int) -> bool:
+    """A quick check, since most turns say nothing to most peers."""
+    said, found = action[peers + place * slots : peers + (place + 1) * slots], action[place]
+    for slot in range(len(said)):
+        found |= said[slot]
+    return bool(found)
 
 
 @compiled
@@ -46,7 +56,8 @@ def _send(s: GameState, action: Array, place: int) -> None:
         kind, target = NO if say == _AVAILABLE and cost == NONE else _KINDS[say], move_to if say == _MOVE else slot
         _tell(s, seat, kind, slot, target, cost)
         write_named(s, seat, slot)
-        write_named(s, seat, target)
+        if target != slot:
+            write_named(s, seat, target)
 
 
 @compiled

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from test_vector_lockstep import Driver, families, info_of, rule_settings
 
 import calbench_env
 from calbench_agents import make_policy
@@ -18,7 +19,6 @@ from calbench_env.vector import kernel
 from calbench_env.vector.env import CalBenchVectorEnv
 from helpers import scenario
 from strategies import feasible_scenarios, seeds
-from test_vector_lockstep import Driver, families, info_of, rule_settings
 
 SMALL = {"num_agents": 3, "num_slots": 6, "num_meetings": 2, "meeting_size": 2}
 RESULTS = ("success_rate", "excess_cost", "vps", "score")
