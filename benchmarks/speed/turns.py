@@ -3,13 +3,14 @@
 The games are recorded first, and then replayed from the same seeds. Both replays send the same messages and submit
 the same batches, and the run stops if their scores differ. Figures include resets, rewards and the oracle. The players
 are IMAP, and uniformly random whole turns with one sweep, since integer actions cannot repeat a statement.
+Everything runs on one thread, and times are its CPU time.
 """
 
 from collections.abc import Callable
 from functools import partial
 from itertools import product
 from statistics import median
-from time import perf_counter
+from time import thread_time
 from typing import Any
 
 import numpy as np
@@ -48,11 +49,11 @@ def record(player: str, seed: int) -> dict[str, list[Any]]:
 
 def replay(env: CalBenchVectorEnv, actions: NDArray[np.int64]) -> tuple[float, float, list[float]]:
     """Return games a second, steps a second, and the score of each environment's first game."""
-    start, endings = perf_counter(), []
+    start, endings = thread_time(), []
     env.reset(seed=[game % STREAMS for game in range(env.num_envs)])
     for row in actions:
         endings.append(env.step(row)[-1].get("final_info"))
-    seconds, games, scores = perf_counter() - start, 0, np.zeros(env.num_envs)
+    seconds, games, scores = thread_time() - start, 0, np.zeros(env.num_envs)
     for final in filter(None, reversed(endings)):
         games, scores = games + final["_score"].sum(), np.where(final["_score"], final["score"], scores)
     return games / seconds, len(actions) * env.num_envs / seconds, scores.tolist()
@@ -61,9 +62,9 @@ def replay(env: CalBenchVectorEnv, actions: NDArray[np.int64]) -> tuple[float, f
 def microseconds(call: Callable[[], object]) -> float:
     times = []
     for _ in range(200):
-        start = perf_counter()
+        start = thread_time()
         call()
-        times.append(perf_counter() - start)
+        times.append(thread_time() - start)
     return 1e6 * median(times)
 
 

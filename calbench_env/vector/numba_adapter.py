@@ -110,7 +110,7 @@ Numba passes tuples by value, and copying a `GameState` for each call took a thi
 def _copy_row(context: Any, source: Any, target: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         given, into = (context.make_array(source)(context, builder, value) for value in values)
-        cgutils.raw_memcpy(builder, into.data, given.data, into.nitems, into.itemsize)  # type: ignore[no-untyped-call]
+        cgutils.raw_memcpy(builder, into.data, given.data, into.nitems, into.itemsize)
         return context.get_dummy_value()
 
     return (types.void(source, target), generate) if source == target and source.layout == "C" else None
