@@ -216,7 +216,7 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
         if actions.shape != (shape := (self.num_envs, len(layout.nvec))) or actions.dtype.kind not in "iu":
             got = f"{actions.dtype} of shape {actions.shape}"
             raise InputError(f"actions should be integers of shape {shape}, a row for each game, got {got}")
-        turns: NDArray[np.int64] = np.require(actions, np.int64, "CAWE")
+        turns: NDArray[np.int64] = np.require(actions, np.int64, ["C", "A", "W"])
         if (at := turn_kernel.first_outside(turns, layout.nvec)) != NONE:
             entry = np.argmax((turns[at] < 0) | (turns[at] >= layout.nvec))
             problem = f"entry {entry} of the action is {actions[at, entry]}, outside 0 to {layout.nvec[entry] - 1}"
