@@ -9,7 +9,7 @@ from calbench_agents.baselines.sd_map import SdMap
 from calbench_agents.helpers.booking import book
 from calbench_agents.helpers.free_text import with_text_read
 from calbench_agents.helpers.messages import answers, confirmed, questions
-from calbench_agents.learned import Learned
+from calbench_agents.learned import Emergent, Learned
 from calbench_agents.llm import Llm
 from calbench_agents.loading.specs import make_policy
 from calbench_agents.nosy import make_nosy
@@ -20,6 +20,7 @@ from calbench_env.compat import moved_module
 __all__ = [
     "DsmPrivate",
     "DsmWelfare",
+    "Emergent",
     "Idle",
     "Imap",
     "Learned",

@@ -117,17 +117,25 @@ def test_a_task_of_another_shape_stops_a_run_before_it_starts(calbench, tmp_path
     calbench("generate", "--count", 30, "--agents", 4, "--slots", 8, "--out", "tasks.jsonl")
     result = calbench(command, "--team", "imap,learned,imap,imap", "--tasks", "tasks.jsonl")
     assert (result.status, result.err.count("\n")) == (2, 1)
-    assert "learned: the weights are for 5 agents and 16 slots, not 4 and 8" in result.err
+    assert "learned: the weights are for 5 agents, not 4" in result.err
     assert not (tmp_path / "runs").exists()
 
 
-@pytest.mark.parametrize(("slots", "plays"), [(16, True), (8, False)])
-def test_it_is_a_default_team_wherever_it_fits(calbench, slots, plays):
-    calbench("generate", "--count", 1, "--slots", slots, "--out", "tasks.jsonl")
+@pytest.mark.parametrize(("agents", "slots", "plays"), [(5, 16, True), (5, 8, True), (4, 16, False)])
+def test_it_is_a_default_team_wherever_it_fits(calbench, agents, slots, plays):
+    calbench("generate", "--count", 1, "--agents", agents, "--slots", slots, "--out", "tasks.jsonl")
     result = calbench("eval", "--tasks", "tasks.jsonl", "--json")
     teams = [summary["team"] for summary in json.loads(result.out)["summaries"]]
-    assert teams == [*BASELINES, "sieve", *["learned"] * plays]
+    assert teams == [*BASELINES, "sieve", *["learned"] * plays, "emergent"]
     assert ("learned is left out" in result.err) != plays
+    assert ("note: learned was trained with 16 slots, not 8" in result.err) == (slots == 8)
+
+
+@pytest.mark.parametrize("teams", [[*BASELINES, "sieve"], [*BASELINES, "sieve", "learned"]])
+def test_a_folder_keeps_the_default_teams_that_it_began_with(calbench, teams):
+    calbench("eval", "--limit", 1, "--out", "run", *(f"--team={team}" for team in teams))
+    result = calbench("eval", "--limit", 2, "--out", "run", "--json")
+    assert [summary["team"] for summary in json.loads(result.out)["summaries"]] == teams
 
 
 @pytest.mark.parametrize(

@@ -110,7 +110,7 @@ class Careless(Policy):
         ({"teammates": "imp"}, "teammates: imp: unknown policy; did you mean 'imap'"),
         ({"teammates": "imap,imap"}, "teammates: names 2 policies; give one, or one for each of 4 seats"),
         ({"teammates": None}, "teammates: should be a SPEC"),
-        ({"teammates": "learned", "num_slots": 8}, "teammates: learned: the weights are for 5 agents and 16 slots"),
+        ({"teammates": "learned", "num_agents": 4}, "teammates: learned: the weights are for 5 agents, not 4"),
         ({"teammates": Careless, "seat": 4}, "act must return a list"),
         ({"seat": 5}, "seat: should be a seat from 0 to 4"),
     ],

@@ -56,10 +56,10 @@ def test_the_default_run_compares_the_baselines_on_standard(calbench, read_csv):
     result = calbench("eval")
     assert (result.status, result.err) == (0, "")
     assert result.out.index("Uniform costs: 36 tasks") < result.out.index("Varied costs: 36 tasks")
-    assert all(result.out.count(f" {team} ") == 2 for team in (*BASELINES, "sieve", "learned"))
+    assert all(result.out.count(f" {team} ") == 2 for team in (*BASELINES, "sieve", "learned", "emergent"))
     (folder,) = Path("runs").iterdir()
     games, agents, rounds = (read_csv(folder / f"{name}.csv") for name in ("games", "agents", "rounds"))
-    assert (len(games), len(agents), len(rounds)) == (432, 432 * 5, 432 * 5)
+    assert (len(games), len(agents), len(rounds)) == (504, 504 * 5, 504 * 5)
     assert {"team", "task_id", "meetings", "scheduled", "cost", "oracle_cost", "excess_cost", "messages"} <= set(
         games[0]
     )
@@ -68,7 +68,7 @@ def test_the_default_run_compares_the_baselines_on_standard(calbench, read_csv):
     for column in ("cost", "messages", "vps", "vps_weighted"):
         totals = [sum(float(row[column]) for row in rows) for rows in (games, agents, rounds)]
         assert totals == pytest.approx([totals[0]] * 3)
-    assert "Played 0 games and found 432 already finished" in calbench("eval").out
+    assert "Played 0 games and found 504 already finished" in calbench("eval").out
 
 
 def test_the_json_summary_agrees_with_the_rows(calbench, read_csv):

@@ -1,5 +1,5 @@
 """Trained networks as policies, needing only NumPy. See docs/reference/learned.md."""
 
-from calbench_agents.learned.policy import Learned
+from calbench_agents.learned.policy import Emergent, Learned
 
-__all__ = ["Learned"]
+__all__ = ["Emergent", "Learned"]

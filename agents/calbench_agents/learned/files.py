@@ -9,6 +9,8 @@ from typing import Annotated, Any
 import numpy as np
 
 from calbench_agents.learned.network import Network, NetworkSettings, array_shapes
+from calbench_agents.learned.turns.network import TrainedOn, TurnNetwork, turn_array_shapes
+from calbench_agents.learned.turns.vocabulary import Vocabulary
 from calbench_env.encoding import Layout
 from calbench_env.encoding.layout import Floats
 from calbench_env.errors import InputError, brief
@@ -17,7 +19,7 @@ from calbench_env.io.validation import Settings, whole_number
 from calbench_env.limits import MAX_AGENTS, MAX_SLOTS
 from calbench_env.version import ENV_VERSION, __version__
 
-FORMAT = "calbench-weights"
+FORMAT, TURN_FORMAT = "calbench-weights", "calbench-turn-weights"
 FORMAT_VERSION = 1
 MAX_BYTES = 2**29
 
@@ -30,39 +32,67 @@ class _Shape(Settings):
     network: NetworkSettings
 
 
-def save_network(path: StrPath, network: Network, origin: Mapping[str, Any]) -> None:
+class _TurnHeader(Settings):
+    vocabulary: Vocabulary
+    network: NetworkSettings
+    trained_on: TrainedOn
+    actor: str | None = None
+
+
+def save_network(path: StrPath, network: Network | TurnNetwork, origin: Mapping[str, Any]) -> None:
     """Write a weights file. `origin` records how the network was trained, and is ignored on loading."""
-    header = {
-        "format": FORMAT,
-        "version": FORMAT_VERSION,
-        "package_version": __version__,
-        "env_version": ENV_VERSION,
-        "num_agents": network.shape[0],
-        "num_slots": network.shape[1],
-        "network": network.size.model_dump(),
-        "origin": origin,
-    }
+    kind: Settings
+    if isinstance(network, TurnNetwork):
+        name = TURN_FORMAT
+        kind = _TurnHeader(
+            vocabulary=network.vocabulary, network=network.size, trained_on=network.trained, actor=network.actor
+        )
+    else:
+        name, kind = FORMAT, _Shape(num_agents=network.shape[0], num_slots=network.shape[1], network=network.size)
+    header = {"format": name, "version": FORMAT_VERSION, "package_version": __version__, "env_version": ENV_VERSION}
+    header |= kind.model_dump() | {"origin": origin}
     arrays: dict[str, Any] = {_HEADER: np.array(json.dumps(header)), **network.arrays}
     archive = io.BytesIO()
     np.savez_compressed(archive, **arrays)
     write_atomically(path, [archive.getvalue()])
 
 
-def parse_network(content: bytes) -> Network:
+def parse_network(content: bytes) -> Network | TurnNetwork:
     """Parse and validate the bytes of a weights file."""
     header, arrays = _unpack(content)
-    for key, name, ours in (("version", "format", FORMAT_VERSION), ("env_version", "environment", ENV_VERSION)):
-        if header.get(key) != ours:
-            raise InputError(f"the weights have {name} version {brief(header.get(key))}, and this release has {ours}")
+    if header["format"] == TURN_FORMAT:
+        network = parse_turn_network(content)
+        if network.actor is not None:
+            raise InputError(f"the weights are of the class {brief(network.actor)}; use calbench_training.load_policy")
+        _check_arrays(arrays, turn_array_shapes(network.vocabulary, network.size))
+        return network
     shape = _Shape(**{key: header[key] for key in _Shape.model_fields if key in header})
-    wanted = array_shapes(Layout(shape.num_agents, shape.num_slots), shape.network)
+    _check_arrays(arrays, array_shapes(Layout(shape.num_agents, shape.num_slots), shape.network))
+    return Network(shape.num_agents, shape.num_slots, shape.network, arrays)
+
+
+def parse_turn_network(content: bytes) -> TurnNetwork:
+    """Parse the weights of a whole-turn network, whatever the shapes of its arrays."""
+    header, arrays = _unpack(content)
+    if header["format"] != TURN_FORMAT:
+        raise InputError("the weights are for integer actions, not for whole turns")
+    kind = _TurnHeader(**{key: header[key] for key in _TurnHeader.model_fields if key in header})
+    return TurnNetwork(kind.vocabulary, kind.network, arrays, kind.trained_on, kind.actor)
+
+
+def _check_arrays(arrays: Mapping[str, Floats], wanted: Mapping[str, tuple[int, ...]]) -> None:
     for name in sorted(wanted.keys() | arrays.keys()):
         found = arrays[name].shape if name in arrays else None
         if found != wanted.get(name):
             raise InputError(f"the array {brief(name)} has shape {found}, but the header calls for {wanted.get(name)}")
         if arrays[name].dtype != np.float32 or not np.isfinite(arrays[name]).all():
             raise InputError(f"the array {name!r} should hold finite float32 numbers")
-    return Network(shape.num_agents, shape.num_slots, shape.network, arrays)
+
+
+def _check_versions(header: Mapping[str, Any]) -> None:
+    for key, name, ours in (("version", "format", FORMAT_VERSION), ("env_version", "environment", ENV_VERSION)):
+        if header.get(key) != ours:
+            raise InputError(f"the weights have {name} version {brief(header.get(key))}, and this release has {ours}")
 
 
 def _unpack(content: bytes) -> tuple[dict[str, Any], dict[str, Floats]]:
@@ -73,7 +103,8 @@ def _unpack(content: bytes) -> tuple[dict[str, Any], dict[str, Floats]]:
         with np.load(io.BytesIO(content), allow_pickle=False) as stored:
             arrays = {name: np.asarray(stored[name]) for name in stored.files}
         header = json.loads(arrays.pop(_HEADER).item())
-        if header["format"] == FORMAT:
+        if header["format"] in (FORMAT, TURN_FORMAT):
+            _check_versions(header)
             return header, arrays
     except InputError:
         raise

@@ -36,7 +36,7 @@ def array_shapes(layout: Layout, size: NetworkSettings) -> dict[str, tuple[int, 
 
 
 class Network:
-    """A trained network for one number of agents and slots."""
+    """A trained network for one number of agents. `shape` has that, and the number of slots it was trained on."""
 
     def __init__(self, num_agents: int, num_slots: int, size: NetworkSettings, arrays: Mapping[str, Floats]) -> None:
         self.shape = (num_agents, num_slots)
@@ -47,7 +47,7 @@ class Network:
     def logits(self, observation: Floats) -> Floats:
         """Return the logit of each action, for one observation."""
         start = self.layout.slot_features_start
-        context, slots = observation[:start], observation[start:].reshape(self.layout.num_slots, -1)
+        context, slots = observation[:start], observation[start:].reshape(-1, self.layout.slot_width)
         for block in range(self.size.blocks):
             name = f"blocks.{block}"
             slots = np.maximum(slots @ self.arrays[f"{name}.slot.weight"].T + self._layer(f"{name}.spread", context), 0)

@@ -1,5 +1,6 @@
-"""The policy `learned`."""
+"""The policies `learned` and `emergent`."""
 
+from functools import lru_cache
 from typing import Self
 
 import numpy as np
@@ -7,12 +8,16 @@ import numpy as np
 from calbench_agents.helpers.free_text import with_text_read
 from calbench_agents.learned.files import save_network
 from calbench_agents.learned.network import Network
-from calbench_agents.learned.weights_cache import SHIPPED, load_network
+from calbench_agents.learned.turns.network import TurnNetwork
+from calbench_agents.learned.weights_cache import EMERGENT, SHIPPED, AnyNetwork, load_network
 from calbench_agents.policy import Policy
-from calbench_env import InputError, Message, Turn, View
+from calbench_env import InputError, Message, Phase, Scenario, Turn, View
 from calbench_env.encoding import Encoder
 from calbench_env.io.files import StrPath
 from calbench_env.io.hashing import digest
+from calbench_env.turns import TurnEncoder, TurnLayout
+
+_layout = lru_cache(maxsize=16)(TurnLayout)
 
 
 class Learned(Policy):
@@ -21,8 +26,10 @@ class Learned(Policy):
     `weights` is a weights file or a training folder (`learned:PATH` in a SPEC), and defaults to the shipped weights.
     """
 
-    def __init__(self, weights: StrPath | Network = SHIPPED) -> None:
-        self.network = weights if isinstance(weights, Network) else load_network(weights)
+    _turn_encoder: TurnEncoder | None = None
+
+    def __init__(self, weights: StrPath | AnyNetwork = SHIPPED) -> None:
+        self.network = weights if isinstance(weights, AnyNetwork) else load_network(weights)
         self._encoder: Encoder | None = None
 
     @classmethod
@@ -41,20 +48,34 @@ class Learned(Policy):
         return digest(array.tobytes() for _, array in sorted(self.network.arrays.items()))
 
     def check_game_size(self, num_agents: int, num_slots: int) -> None:
-        """Raise `InputError` unless the weights were trained for these numbers of agents and slots."""
-        if (num_agents, num_slots) != self.network.shape:
-            agents, slots = self.network.shape
+        """Raise `InputError` if the weights are for integer actions and another number of agents."""
+        if isinstance(self.network, Network) and num_agents != self.network.shape[0]:
             raise InputError(
-                f"the weights are for {agents} agents and {slots} slots, not {num_agents} and {num_slots}; "
-                "calbench train makes some for any shape"
+                f"the weights are for {self.network.shape[0]} agents, not {num_agents}; "
+                "weights from calbench train selfplay play any number"
             )
 
+    def outside_training(self, scenario: Scenario) -> str | None:
+        """Say how a scenario's size differs from those of the games that the weights were trained on, if it does."""
+        network, slots = self.network, [scenario.num_slots]
+        if isinstance(network, TurnNetwork):
+            sizes = [len(meeting.participants) for meeting in scenario.meetings]
+            ranges = [("slots", network.trained.slots, slots), ("participants", network.trained.meeting_size, sizes)]
+        else:
+            ranges = [("slots", (network.shape[1], network.shape[1]), slots)]
+        for name, (low, high), counts in ranges:
+            if outside := [count for count in counts if not low <= count <= high]:
+                return f"was trained with {low if low == high else f'{low} to {high}'} {name}, not {outside[0]}"
+        return None
+
     def act(self, view: View) -> Turn:
-        """Choose integer actions greedily until they complete a turn."""
+        """Play the most likely whole turn, or choose integer actions greedily until they complete one."""
         self.check_game_size(view.num_agents, view.num_slots)
         if any(message.text for message in view.messages):
             view = with_text_read(view)
             view = view._replace(messages=_drop_unread_text(view.messages), inbox=_drop_unread_text(view.inbox))
+        if isinstance(self.network, TurnNetwork):
+            return self._whole_turn(view, self.network)
         encoder = self._encoder = self._encoder or Encoder(view)
         encoder.begin(view)
         while True:
@@ -62,6 +83,20 @@ class Learned(Policy):
             turn = encoder.step(int(actions[np.argmax(self.network.logits(encoder.observation())[actions])]))
             if turn is not None:
                 return turn
+
+    def _whole_turn(self, view: View, network: TurnNetwork) -> Turn:
+        if not view.is_participant or (view.phase is Phase.TALK and view.sweep >= network.vocabulary.sweeps):
+            return []
+        encoder = self._turn_encoder = self._turn_encoder or TurnEncoder(truthful=not network.vocabulary.lies)
+        layout = _layout(view.num_agents, view.num_slots, encoder.truthful)
+        return encoder.turn(view, network.action(encoder.observe(view), layout))
+
+
+class Emergent(Learned):
+    """The shipped network that learned to negotiate in self-play, with no teacher. It plays games of any size."""
+
+    def __init__(self, weights: StrPath | AnyNetwork = EMERGENT) -> None:
+        super().__init__(weights)
 
 
 def _drop_unread_text(messages: tuple[Message, ...]) -> tuple[Message, ...]:

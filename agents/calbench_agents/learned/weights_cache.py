@@ -8,18 +8,21 @@ from pathlib import Path
 
 from calbench_agents.learned.files import MAX_BYTES, parse_network
 from calbench_agents.learned.network import Network
+from calbench_agents.learned.turns.network import TurnNetwork
 from calbench_env.errors import InputError
 from calbench_env.io.files import StrPath
 
-SHIPPED = Path(__file__).with_name("shipped.npz")
+AnyNetwork = Network | TurnNetwork
+
+SHIPPED, EMERGENT = (Path(__file__).with_name(name) for name in ("shipped.npz", "emergent.npz"))
 POLICY_FILE, SEAT_FILE = "policy.npz", "seat-{}.npz"
 
-_pinned: ContextVar[dict[str, Network] | None] = ContextVar("pinned", default=None)
+_pinned: ContextVar[dict[str, AnyNetwork] | None] = ContextVar("pinned", default=None)
 _parse = lru_cache(maxsize=8)(parse_network)  # Keyed by content, so a file that is written again is never stale.
 
 
 @contextmanager
-def pinned_weights(given: dict[str, Network] | None = None) -> Iterator[dict[str, Network]]:
+def pinned_weights(given: dict[str, AnyNetwork] | None = None) -> Iterator[dict[str, AnyNetwork]]:
     """Load each path only once within this context, so that a run uses one network even while training rewrites it.
 
     Yields the networks loaded so far, by path. A worker process passes its run's networks as `given`.
@@ -32,16 +35,17 @@ def pinned_weights(given: dict[str, Network] | None = None) -> Iterator[dict[str
         _pinned.reset(token)
 
 
-def load_network(path: StrPath) -> Network:
+def load_network(path: StrPath) -> AnyNetwork:
     pinned = _pinned.get()
     if pinned is None:
-        return _read(path)
+        return _parse(read_weights(path))
     if str(path) not in pinned:
-        pinned[str(path)] = _read(path)
+        pinned[str(path)] = _parse(read_weights(path))
     return pinned[str(path)]
 
 
-def _read(path: StrPath) -> Network:
+def read_weights(path: StrPath) -> bytes:
+    """The bytes of a weights file, or of the one in a training folder."""
     file = Path(path).expanduser()
     try:
         if (file / SEAT_FILE.format(0)).exists():
@@ -49,6 +53,6 @@ def _read(path: StrPath) -> Network:
             raise InputError(f"each seat has weights of its own, so name them all: {team},...")
         file = file / POLICY_FILE if file.is_dir() else file
         with file.open("rb") as stream:
-            return _parse(stream.read(min(file.stat().st_size, MAX_BYTES)))
+            return stream.read(min(file.stat().st_size, MAX_BYTES))
     except OSError as error:
         raise InputError(f"{file}: {error.strerror}") from None

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
-from calbench_agents.learned import Learned
+from calbench_agents.learned import Emergent, Learned
 from calbench_agents.loading.objects import Member, maker_of
 from calbench_agents.loading.specs import make_policy
 from calbench_agents.loading.teams import Team, check_game_size
@@ -43,4 +43,4 @@ def _maker(teammate: Teammate, shape: tuple[int, int]) -> PolicyMaker:
         raise InputError(f"should be a SPEC, a policy or a function that makes one, got {brief(teammate)}")
     check_game_size(policy, teammate if isinstance(teammate, str) else type(policy).__name__, *shape)
     # The weights stay in memory, since training may be rewriting their file.
-    return partial(Learned, policy.network) if type(policy) is Learned else maker
+    return partial(Learned, cast(Learned, policy).network) if type(policy) in (Learned, Emergent) else maker

@@ -11,6 +11,7 @@ import click
 from click.core import ParameterSource
 from rich.console import Console
 
+from calbench_agents import Learned
 from calbench_agents.loading.teams import Roster
 from calbench_env import InputError, load_suite
 from calbench_env.errors import FieldError
@@ -104,6 +105,7 @@ def eval_command(
             if click.get_current_context().get_parameter_source("team") is ParameterSource.DEFAULT:
                 team = _default_teams(out, chosen)
             plan = plan_run(team, chosen, seed, options, settings, out)
+            _note_unfamiliar_sizes(plan.roster, chosen)
             if dry_run:
                 previews = preview(plan)
             else:
@@ -131,9 +133,10 @@ def eval_command(
 
 
 def _default_teams(out: str | None, tasks: Tasks) -> tuple[str, ...]:
-    # Older runs had only the scripted teams by default, and must resume with the same teams.
-    begun = stored_setting(out, "teams") == list(SCRIPTED_TEAMS)
-    return tuple(spec for spec in (SCRIPTED_TEAMS if begun else DEFAULT_TEAMS) if _can_play(spec, tasks))
+    # Earlier releases had fewer default teams, and their runs must resume with the same ones.
+    if (begun := stored_setting(out, "teams")) in ([*SCRIPTED_TEAMS], [*SCRIPTED_TEAMS, "learned"]):
+        return tuple(begun)
+    return tuple(spec for spec in DEFAULT_TEAMS if _can_play(spec, tasks))
 
 
 def _can_play(spec: str, scenarios: Tasks) -> bool:
@@ -143,6 +146,14 @@ def _can_play(spec: str, scenarios: Tasks) -> bool:
         say(f"note: {spec} is left out. On {error.problem}")
         return False
     return True
+
+
+def _note_unfamiliar_sizes(roster: Roster, tasks: Tasks) -> None:
+    for name, policy in roster.samples.items():
+        if isinstance(policy, Learned) and (
+            notes := [*filter(None, map(policy.outside_training, tasks.samples.values()))]
+        ):
+            say(f"note: {name} {notes[0]}")
 
 
 def _tasks(suite: str | None, files: tuple[str, ...], oracle_seconds: float, pool: WorkerPool | None) -> Tasks:

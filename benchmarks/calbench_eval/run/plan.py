@@ -26,7 +26,7 @@ from calbench_eval.run.tasks import Tasks, require_distinct
 from calbench_training.ray_instance import LOCAL
 
 SCRIPTED_TEAMS = (*BASELINES, "sieve")
-DEFAULT_TEAMS = (*SCRIPTED_TEAMS, "learned")
+DEFAULT_TEAMS = (*SCRIPTED_TEAMS, "learned", "emergent")
 
 
 class CallOptions(Settings):

@@ -9,8 +9,7 @@ from typing import Any, Self, TypeVar
 
 import cloudpickle
 
-from calbench_agents.learned.network import Network
-from calbench_agents.learned.weights_cache import pinned_weights
+from calbench_agents.learned.weights_cache import AnyNetwork, pinned_weights
 from calbench_agents.llm.policy import no_stray_calls
 from calbench_agents.loading.attribute_digests import Constants, constants, modules_behind
 from calbench_agents.loading.specs import ResolvedSpec
@@ -37,7 +36,7 @@ class WorkerSetup:
     """By SPEC, the digests of each policy that workers import, and of its helpers."""
     from_main: dict[str, bytes]
     """By SPEC, the pickled classes of the user's script or notebook, which no worker could import."""
-    weights: dict[str, Network]
+    weights: dict[str, AnyNetwork]
     objects: dict[str, bytes]
     """By name, the pickled makers of the policies that were given as objects."""
     run: str = field(default_factory=lambda: uuid.uuid4().hex)
