@@ -175,12 +175,15 @@ def test_every_action_and_feature_is_listed_in_order(heading, names):
 
 def test_every_setting_of_a_recipe_is_listed_with_its_default():
     defaults = {}
-    for key, value in Recipe(rllib={}).model_dump().items():
+    for key, value in (Recipe(rllib={}).model_dump() | {"turns": Recipe(turns={}).turns.model_dump()}).items():
         defaults |= (
             {f"{key}.{name}": part for name, part in value.items()} if value and type(value) is dict else {key: value}
         )
     listed = {name.strip("`"): default for name, default, _ in table("recipes.md", "setting")}
-    assert listed == {name: "" if value in (None, {}, ()) else str(value) for name, value in defaults.items()}
+    shown = {
+        name: json.dumps(value) if type(value) in (bool, tuple) else str(value) for name, value in defaults.items()
+    }
+    assert listed == {name: "" if value in (None, {}, ()) else shown[name] for name, value in defaults.items()}
 
 
 def test_every_setting_of_a_model_variable_of_a_template_and_kind_of_reply_is_listed():

@@ -14,9 +14,12 @@ from calbench_training.recipe import built_in_recipes
 
 def test_the_built_in_recipes_load():
     assert {name: load_recipe(name).shape for name in built_in_recipes()} == {
+        "emergent": (5, 16),
         "quick": (5, 16),
         "rllib": (3, 6),
         "scratch": (3, 6),
+        "selfish": (5, 16),
+        "selfplay": (5, 16),
         "shipped": (5, 16),
     }
 
@@ -56,7 +59,7 @@ def test_changes_go_on_top_and_leave_the_rest():
         ("ppo = 3", "ppo: should be an object"),
         ("[env]\nnum_slot = 3", "env.num_slot: unknown setting"),
         ("[env]\nstrict = true", "env.strict: cannot be set in a recipe"),
-        ("[env]\nreward_mode = 'individual'", "individual rewards need one seat to learn"),
+        ("[env]\nreward_mode = 'individual'", "individual rewards need teammates, whole turns or RLlib"),
         ("[rllib]\nruners = 1", "rllib.runers: unknown setting; did you mean 'runners'"),
         ("[rllib]\n[ppo]\nsure_share = 1", "ppo.sure_share: cannot go with the table rllib"),
         ("# share\n[[ppo.mix]]\nshare = 0\n[[ppo.mix]]\n'share' = 2", r"ppo.mix\[1\].share: 2 is over"),
@@ -82,7 +85,7 @@ def test_a_bad_recipe_is_refused_by_file_and_setting(tmp_path, text, message):
         (["--teammates", "imap,imap"], "--teammates: names 2 policies"),
         (["--costs", "vared"], "--costs: unknown mix"),
         (["--start-from", "nothing.npz"], "--start-from: nothing.npz: No such file"),
-        (["--start-from", SHIPPED, "--slots", 8], "--start-from: the weights are for 5 agents and 16 slots"),
+        (["--start-from", SHIPPED, "--agents", 4], "--start-from: the weights are for 5 agents, not 4"),
         (["--weight", "vsp=1"], "--weight: vsp: unknown setting"),
         (["--set", "ppo.env=1"], "ppo.env: unknown setting; did you mean 'envs'"),
         (["--set", "ppo"], "--set: expected distinct settings"),

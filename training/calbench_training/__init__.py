@@ -13,14 +13,25 @@ if TYPE_CHECKING:
     from calbench_training.sb3.policy import SlotPolicy
     from calbench_training.sb3.vec_env import SelfPlayVecEnv
     from calbench_training.trainer.loop import train
+    from calbench_training.turns.export import load_policy
 
-__all__ = ["Recipe", "SelfPlayVecEnv", "SlotPolicy", "connected_ray", "load_recipe", "rllib_config", "train"]
+__all__ = [
+    "Recipe",
+    "SelfPlayVecEnv",
+    "SlotPolicy",
+    "connected_ray",
+    "load_policy",
+    "load_recipe",
+    "rllib_config",
+    "train",
+]
 
 # These import PyTorch, so they are loaded on first use.
 _LAZY_MODULES = {
     "SelfPlayVecEnv": "sb3.vec_env",
     "SlotPolicy": "sb3.policy",
     "rllib_config": "rllib.config",
+    "load_policy": "turns.export",
     "train": "trainer.loop",
 }
 _EXTRA = ("sb3_contrib", "stable_baselines3", "tensorboard", "torch")

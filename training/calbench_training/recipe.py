@@ -4,14 +4,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, StrictBool, model_validator
 
 from calbench_agents.learned.network import NetworkSettings
+from calbench_agents.learned.turns.vocabulary import Kind, Vocabulary
 from calbench_env.aec import CalBenchEnv
 from calbench_env.errors import FieldError, InputError, suggest
 from calbench_env.io.files import StrPath
 from calbench_env.io.toml_files import TomlFile
 from calbench_env.io.validation import Count, Natural, Settings, whole_number
+from calbench_env.scenarios.settings import GeneratorSettings
 
 _Share = Annotated[float, Field(ge=0, le=1, strict=True)]
 _Rate = Annotated[float, Field(gt=0, le=1, strict=True)]
@@ -83,6 +85,34 @@ class Ppo(_Stage):
         return merged(env, {"weights": {"vps": 0, "messages": 0}} if steps_taken < self.free_talk else {})
 
 
+class Turns(Settings):
+    """Settings of training with one step for each whole turn."""
+
+    sweeps: Annotated[int, *whole_number(1, 16)] = Vocabulary().sweeps
+    statements: Annotated[tuple[Kind, ...], Field(min_length=1)] = Vocabulary().statements
+    curriculum: StrictBool = True
+    advance_at: _Share = 0.85
+    """The success rate at which the curriculum's games get more slots."""
+    patience: Count = 300_000
+    """The steps that a stage of the curriculum may take. After them, training restarts from new weights."""
+    price_at: _Share = 0.9
+    """The success rate, in the real games, at which the price of talk starts to rise."""
+    price_ramp: _Share = 0.1
+    """The share of all steps over which it rises."""
+    central_critic: StrictBool = True
+    information_price: _Factor = 1.0
+    """The price of exposure, as a multiple of its price in the strict score."""
+    word_price: _Factor = 1.0
+    """The price of VPS, as a multiple of its price in the score."""
+    brevity: _Factor = 0.2
+    """Until talk has its price, the loss for each slot beyond half that a message names. Without it, a network tends
+    to learn to name the slots that it does not want, which takes more words."""
+    failure_price: _Factor = 0.4
+    """The price of a failed meeting, as a multiple of its price in the score."""
+    reward: Literal["round", "game"] = "round"
+    """Each round's own reward, or the environment's. With teammates or individual rewards it is the environment's."""
+
+
 class Rllib(Settings):
     runners: Annotated[int, *whole_number(0, 4096)] = 2
     """The number of rollout processes, which divide `ppo.envs` among them. With 0, the learner collects rollouts."""
@@ -112,14 +142,35 @@ class Recipe(Settings):
     evaluation: Evaluation = Evaluation()
     rllib: Rllib | None = None
     """If set, PPO runs in RLlib, where each seat is an agent with its own rewards."""
+    turns: Turns | None = None
+    """If set, a step is a whole turn."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _whole_turns(cls, given: Any) -> Any:
+        """The table `turns` and the environment's `actions = "turns"` each imply the other."""
+        if isinstance(given, dict) and isinstance(env := given.get("env", {}), dict):
+            if given.get("turns") is not None:
+                return given | {"env": {"actions": "turns"} | env}
+            if env.get("actions") == "turns":
+                return given | {"turns": {}}
+        return given
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        """What a whole-turn network may say."""
+        turns = self.turns or Turns()
+        return Vocabulary(sweeps=turns.sweeps, statements=turns.statements, lies=not self.env.get("truthful", True))
 
     @property
     def networks(self) -> int:
         return self.shape[0] if self.rllib is not None and self.rllib.networks == "each" else 1
 
     def stored(self) -> dict[str, Any]:
-        """The recipe as JSON data. An unset `rllib` is omitted, so that it does not affect the recipe's digest."""
-        return self.model_dump(mode="json", exclude={"rllib"} if self.rllib is None else set())
+        """The recipe as JSON data. Unset tables are omitted, so that they do not affect the recipe's digest."""
+        return self.model_dump(
+            mode="json", exclude={name for name in ("rllib", "turns") if getattr(self, name) is None}
+        )
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -141,9 +192,11 @@ class Recipe(Settings):
         for name, stage in (("imitation", self.imitation), ("ppo", self.ppo)):
             for index, variant in enumerate(stage.mix):
                 field = f"{name}.mix[{index}].env"
-                if _shape(merged(self.env, variant.env), field) != shape:
+                if _shape(merged(self.env, variant.env), field) != shape and self.turns is None:
                     raise FieldError(field, "cannot change the number of agents or of slots")
-        if self.rllib is not None:
+        if self.turns is not None:
+            self._check_turns(self.turns)
+        elif self.rllib is not None:
             sb3_only = {
                 "teammates": self.teammates,
                 "ppo.mix": self.ppo.mix,
@@ -152,11 +205,28 @@ class Recipe(Settings):
             if field := next((field for field, given in sb3_only.items() if given), ""):
                 raise FieldError(field, "cannot go with the table rllib, since only Stable-Baselines3's PPO takes it")
         elif any(v.env.get("reward_mode") == "individual" and v.teammates is None for v in self.variants(self.ppo)):
-            problem = "individual rewards need one seat to learn, or RLlib; give teammates, or use the recipe rllib"
+            problem = "individual rewards need teammates, whole turns or RLlib; see the recipes selfish and rllib"
             raise FieldError("env.reward_mode", problem)
         if not self.ppo.steps and self.imitation.teacher is None:
             raise FieldError("ppo.steps", "is 0 and there is no teacher, so nothing would be learned")
         return self
+
+    def _check_turns(self, turns: Turns) -> None:
+        unfit = {
+            "rllib": self.rllib,
+            "imitation.teacher": self.imitation.teacher,
+            "ppo.sure_share": self.ppo.sure_share != Ppo().sure_share,
+            "env.actions": any(variant.env["actions"] != "turns" for variant in self.variants(self.ppo)),
+        }
+        if field := next((field for field, given in unfit.items() if given), ""):
+            raise FieldError(field, "cannot go with the table turns, which trains whole turns with no teacher")
+        if any(variant.env.get("truthful", True) == self.vocabulary.lies for variant in self.variants(self.ppo)):
+            raise FieldError("ppo.mix", "cannot change truthful")
+        if any(variant.teammates for variant in self.variants(self.ppo)):
+            advice = "with teammates, set central_critic = false and information_price = 0, as the recipe selfish does"
+            for name in ("central_critic", "information_price"):
+                if getattr(turns, name):
+                    raise FieldError(f"turns.{name}", f"is only for self-play; {advice}")
 
 
 def _shape(settings: dict[str, Any], field: str = "env") -> tuple[int, int]:
@@ -168,6 +238,11 @@ def _shape(settings: dict[str, Any], field: str = "env") -> tuple[int, int]:
     except FieldError as error:
         raise FieldError(f"{field}.{error.field}", error.problem) from None
     return len(env.possible_agents), env.layout.num_slots
+
+
+def generator_settings(env: Mapping[str, Any]) -> GeneratorSettings:
+    """The part of an environment's settings that describes its scenarios."""
+    return GeneratorSettings(**{name: value for name, value in env.items() if name in GeneratorSettings.model_fields})
 
 
 def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:

@@ -87,7 +87,8 @@ def train_command(
     for name, figures in ({"learned": run.curve[-1]} | run.references).items():
         click.echo(_line(name, figures))
     if "team_score" in run.curve[-1]:
-        click.echo("The score is that of the learner's seat alone. The other figures are the team's.")
+        whose = "that of the learner's seat alone" if chosen.teammates else "the mean of the seats' own scores"
+        click.echo(f"The score is {whose}. The other figures are the team's.")
     share = "" if run.env_share is None else f"; the environments took {run.env_share:.1%} of PPO's time"
     click.echo(printable(f"Trained in {run.seconds / 60:.1f} minutes{share}. Weights, curve and logs: {run.folder}"))
     seated = "" if chosen.teammates is None else ", in each seat among its teammates (agents.csv has each seat's score)"
@@ -109,10 +110,11 @@ def _commands_to_play(recipe: Recipe, tasks: Path, team: str) -> list[list[str]]
         return [f"{param.opts[0]}={typed(str(param.name), recipe.env[str(param.name)])}" for param in given]
 
     weights = [f"--weight={name}={weight}" for name, weight in recipe.env.get("weights", {}).items()]
+    exposure = ["--exposure-cells=20"] * (recipe.turns is not None)
     teams = [word for spec in [*_teams(recipe, team), "imap"] for word in ("--team", spec)]
     return [
         ["generate", *flags(generate_command), "--out", str(tasks)],
-        ["eval", "--tasks", str(tasks), *teams, *flags(eval_command), *weights],
+        ["eval", "--tasks", str(tasks), *teams, *flags(eval_command), *weights, *exposure],
     ]
 
 
@@ -178,11 +180,16 @@ class _TrainingLog:
 
 
 def _heading(row: Mapping[str, Any]) -> str:
-    return _HEADING + ("own score" if "team_score" in row else "score")
+    return (
+        _HEADING
+        + ("own score" if "team_score" in row else "score")
+        + (" " * 13 + "exposure  strict score") * ("exposure" in row)
+    )
 
 
 def _line(name: str, row: Mapping[str, Any]) -> str:
     effort = f"{row['steps']:>12,}{row['seconds'] / 60:>9.1f}" if "steps" in row else ""
     figures = f"{row['success_rate']:>9.1%}{row['excess_cost']:>13.1f}{row['vps']:>7.1f}{row['messages']:>10.1f}"
     score = "unknown" if row["score"] is None else f"{row['score']:.3f} +/- {row['score_margin']:.3f}"
-    return f"{name:<10}{effort:<21}{figures}  {score}"
+    strict = f"{row['exposure']:>10.0f}{row['score_strict']:>14.3f}" if "exposure" in row else ""
+    return f"{name:<10}{effort:<21}{figures}  {score}{strict}"

@@ -9,7 +9,7 @@ import torch
 from stable_baselines3.common.logger import Logger
 from torch import nn
 
-from calbench_agents.learned.network import NetworkSettings
+from calbench_agents.learned.network import Network, NetworkSettings
 from calbench_env.aec import CalBenchEnv
 from calbench_training.actor import actor_and_critic, optimizer_for
 from calbench_training.episodes import stream_seed
@@ -22,6 +22,8 @@ _LOSSES = ("entropy", "policy_loss", "vf_loss", "vf_explained_var")
 class RllibLearner:
     """Needs a Ray connection. `policy` is what gets checkpointed, and RLlib's modules are initialised from it."""
 
+    callback: Any = None  # RLlib takes no callback of Stable-Baselines3's.
+    stopped = False
     env_seconds = 0.0  # Not measured, since the runners step their environments in parallel.
 
     def __init__(
@@ -39,6 +41,9 @@ class RllibLearner:
         self._optimizers = {name: optimizer_for(*pair, recipe.ppo.learning_rate) for name, pair in pairs.items()}
         self._algorithm: Any = None
         self._learner: Any = None
+
+    def export(self) -> list[Network]:
+        return [actor.export() for actor in self.actors]
 
     def optimizer_state(self) -> dict[str, Any]:
         return {name: optimizer.state_dict() for name, optimizer in self._optimizers.items()}

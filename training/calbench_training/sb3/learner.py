@@ -7,10 +7,11 @@ from typing import Any, cast
 import numpy as np
 import torch
 from sb3_contrib import MaskablePPO
+from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecMonitor
 
-from calbench_agents.learned.network import NetworkSettings
+from calbench_agents.learned.network import Network, NetworkSettings
 from calbench_agents.loading.teammates import seat_env
 from calbench_env import vector_env
 from calbench_training.episodes import stream_seed
@@ -25,6 +26,8 @@ class Sb3Learner(MaskablePPO):
 
     policy: SlotPolicy
     rollout_buffer: SeatBuffer  # type: ignore[assignment]
+    callback: BaseCallback | None = None
+    stopped = False
 
     def __init__(
         self, recipe: Recipe, size: NetworkSettings, steps_taken: int, device: torch.device, logger: Logger
@@ -61,6 +64,9 @@ class Sb3Learner(MaskablePPO):
     def env_seconds(self) -> float:
         return self.games.seconds
 
+    def export(self) -> list[Network]:
+        return [actor.export() for actor in self.actors]
+
     def optimizer_state(self) -> dict[str, Any]:
         return self.policy.optimizer.state_dict()
 
@@ -78,7 +84,9 @@ class Sb3Learner(MaskablePPO):
         self.ent_coef = settings.entropy * left
         self.policy.actor.requires_grad_(self.num_timesteps >= settings.critic_first)
         talk_was_free = self.num_timesteps < settings.free_talk
-        self.learn(self.rollout_size, self._record_step, reset_num_timesteps=False)
+        own = ConvertCallback(self._record_step)
+        self.learn(self.rollout_size, [own, self.callback] if self.callback else own, reset_num_timesteps=False)
+        self.stopped = not self.rollout_buffer.full
         if talk_was_free and self.num_timesteps >= settings.free_talk:
             self.games.parts = training_games(self._recipe, self.num_timesteps).parts
             self.set_env(cast(VecEnv, self.env), force_reset=True)

@@ -14,24 +14,14 @@ from calbench_env import vector_env
 from calbench_env.errors import FieldError, InputError
 
 
-class _MaskedVecEnv(VecEnv):
+class WholeVecEnv(VecEnv):
     """A `VecEnv` without an environment object per game, so it answers queries about single games itself."""
 
     render_mode = None
-    _masks: NDArray[np.int8] | None = None
-
-    def action_masks(self) -> NDArray[np.bool_]:
-        """Return the action mask of each game's latest observation."""
-        if self._masks is None:
-            raise InputError("call reset() first")
-        return self._masks.astype(np.bool_)
 
     def env_method(self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any) -> list[Any]:
-        """Return the action masks of the chosen games. The only method available is `action_masks`."""
-        if method_name != "action_masks":
-            raise AttributeError(f"these games have no method {method_name!r}, only action_masks")
-        masks = self.action_masks()
-        return list(masks if indices is None else masks[self._selected(indices)])
+        """Always raises `AttributeError`, since a game has no methods of its own."""
+        raise AttributeError(f"these games have no method {method_name!r}")
 
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
         """Return this object's attribute, once for each chosen game."""
@@ -55,7 +45,28 @@ class _MaskedVecEnv(VecEnv):
     def _selected(self, indices: VecEnvIndices) -> list[int]:
         return [indices] if isinstance(indices, int) else list(range(self.num_envs) if indices is None else indices)
 
+
+class _MaskedVecEnv(WholeVecEnv):
+    _masks: NDArray[np.int8] | None = None
+
+    def action_masks(self) -> NDArray[np.bool_]:
+        """Return the action mask of each game's latest observation."""
+        if self._masks is None:
+            raise InputError(
+                "call reset() first" if self.observation_space.shape is None else "whole turns have no masks"
+            )
+        return self._masks.astype(np.bool_)
+
+    def env_method(self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any) -> list[Any]:
+        """Return the action masks of the chosen games. The only method available is `action_masks`."""
+        if method_name != "action_masks":
+            raise AttributeError(f"these games have no method {method_name!r}, only action_masks")
+        masks = self.action_masks()
+        return list(masks if indices is None else masks[self._selected(indices)])
+
     def _store_masks(self, observation: Any) -> VecEnvObs:
+        if isinstance(observation, np.ndarray):  # Whole turns have no masks.
+            return observation
         self._masks = observation["action_mask"]
         return dict(observation)
 

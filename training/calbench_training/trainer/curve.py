@@ -7,13 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter
+from matplotlib.ticker import EngFormatter, StrMethodFormatter
 
 from calbench_env.io.files import write_atomically
 
 Curve = Sequence[Mapping[str, Any]]
 
 _PANELS = {"score": "score", "success_rate": "success rate", "excess_cost": "excess cost", "vps": "VPS"}
+_STRICT_PANELS = {"score_strict": "strict score"} | dict(list(_PANELS.items())[1:]) | {"exposure": "exposure (bits)"}
 
 
 def write_csv(path: Path, curve: Curve) -> None:
@@ -26,8 +27,9 @@ def write_csv(path: Path, curve: Curve) -> None:
 
 def draw(path: Path, curves: Mapping[str, Curve], references: Mapping[str, Mapping[str, float]]) -> None:
     """Plot each curve against PPO steps, with a horizontal line for each reference team."""
-    figure = Figure(figsize=(12, 3.3), layout="constrained")
-    for panel, (name, title) in zip(figure.subplots(1, len(_PANELS)), _PANELS.items(), strict=True):
+    panels = _STRICT_PANELS if all("exposure" in curve[0] for curve in curves.values()) else _PANELS
+    figure = Figure(figsize=(3 * len(panels), 3.3), layout="constrained")
+    for panel, (name, title) in zip(figure.subplots(1, len(panels)), panels.items(), strict=True):
         for label, curve in curves.items():
             # Of the lessons, all at step 0, keep the last.
             latest = {row["steps"]: row[name] for row in curve if row[name] is not None}
@@ -37,6 +39,9 @@ def draw(path: Path, curves: Mapping[str, Curve], references: Mapping[str, Mappi
         own = name == "score" and any("team_score" in curve[0] for curve in curves.values())
         panel.set(title="the learner's own score" if own else title, xlabel="PPO steps")
         panel.xaxis.set_major_formatter(EngFormatter(sep=""))
+        if panels is _STRICT_PANELS and name in ("score_strict", "excess_cost"):  # The start is far from the end.
+            panel.set_yscale("symlog", linthresh=0.1 if name == "score_strict" else 10)
+            panel.yaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
         panel.grid(alpha=0.3)
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside right center")
     picture = io.BytesIO()

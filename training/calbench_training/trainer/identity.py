@@ -3,7 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from calbench_agents import Learned
+from calbench_agents import Emergent, Learned
+from calbench_agents.learned.turns.network import TurnNetwork
 from calbench_agents.loading.source_digests import policy_digest
 from calbench_agents.loading.specs import resolve
 from calbench_agents.loading.teams import Team
@@ -15,19 +16,26 @@ from calbench_training.episodes import teammate_makers
 from calbench_training.imitation.demonstrations import teacher_makers
 from calbench_training.recipe import Recipe
 
+_SHIPPED = {"learned": Learned, "emergent": Emergent}
+
 
 def starting_policy(recipe: Recipe) -> Learned | None:
     if (spec := recipe.start_from) is None:
         return None
     try:
-        policy = Learned() if spec == "learned" else Learned.from_spec(spec.removeprefix("learned:"))
+        policy = _SHIPPED[spec]() if spec in _SHIPPED else Learned.from_spec(spec.removeprefix("learned:"))
+        network = policy.network
+        if isinstance(network, TurnNetwork) != (recipe.turns is not None):
+            raise InputError("the weights and the recipe must both be for whole turns, or both for integer actions")
+        if isinstance(network, TurnNetwork) and network.vocabulary != recipe.vocabulary:
+            raise InputError(f"the weights have other settings than the recipe: {network.vocabulary}")
         policy.check_game_size(*recipe.shape)
     except InputError as error:
         raise FieldError("start_from", str(error)) from None
     return policy
 
 
-def identify(recipe: Recipe, start: Learned | None) -> dict[str, Any]:
+def identify(recipe: Recipe, start: Learned | None, actor: object = None) -> dict[str, Any]:
     """Return the run's identity. This also loads each policy, so that a bad SPEC fails before training starts."""
     resolve.cache_clear()  # A policy's file may have been edited since this process last ran it.
     if recipe.imitation.teacher is not None:
@@ -41,7 +49,8 @@ def identify(recipe: Recipe, start: Learned | None) -> dict[str, Any]:
     specs = filter(None, [recipe.imitation.teacher, *teammates.values()])
     policies = dict.fromkeys(resolve(name) for spec in specs for name in Team(spec).names)
     code = {each.spec: found for each in policies if (found := policy_digest(each, each.make()))}
-    digests = {"policy_code": code, "starting_weights": start and start.fingerprint()}
+    digests: dict[str, Any] = {"policy_code": code, "starting_weights": start and start.fingerprint()}
+    digests["actor"] = actor and getattr(actor, "__qualname__", type(actor).__qualname__)
     settings = {key: value for key, value in recipe.stored().items() if key != "version"}
     return {"env_version": ENV_VERSION} | settings | {key: value for key, value in digests.items() if value}
 

@@ -1,23 +1,33 @@
 """The training loop's interface to PPO, and the choice between Stable-Baselines3 and RLlib."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, Protocol
 
 import torch
+from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
 
-from calbench_agents.learned.network import NetworkSettings
+from calbench_agents.learned.network import Network, NetworkSettings
+from calbench_agents.learned.turns.network import TurnNetwork
 from calbench_env.errors import FieldError
-from calbench_training.actor import Actor
 from calbench_training.ray_instance import LOCAL, connected_ray, require_rllib
 from calbench_training.recipe import Recipe
 from calbench_training.sb3.learner import Sb3Learner
+from calbench_training.turns.export import ActorClass
+from calbench_training.turns.learner import TurnLearner
+from calbench_training.turns.networks import TurnActor
 
 
 class Learner(Protocol):
     num_timesteps: int
-    actors: list[Actor]  # One that all seats share, or one per seat.
+    callback: BaseCallback | None
+    stopped: bool  # Whether the callback cut the last rollout short.
+
+    @property
+    def actors(self) -> Sequence[Any]:
+        """One that all seats share, or one per seat."""
 
     @property
     def policy(self) -> torch.nn.Module:
@@ -25,6 +35,8 @@ class Learner(Protocol):
 
     @property
     def env_seconds(self) -> float: ...
+
+    def export(self) -> Sequence[Network | TurnNetwork]: ...
 
     def optimizer_state(self) -> dict[str, Any]: ...
 
@@ -39,11 +51,13 @@ LearnerMaker = Callable[[Recipe, NetworkSettings, int, torch.device, Logger], Le
 
 
 @contextmanager
-def learner_class_for(recipe: Recipe, ray_address: str | None) -> Iterator[LearnerMaker]:
+def learner_class_for(
+    recipe: Recipe, ray_address: str | None, actor: ActorClass | None = None
+) -> Iterator[LearnerMaker]:
     if recipe.rllib is None:
         if ray_address is not None:
             raise FieldError("ray", "is for a recipe with the table rllib, such as the built-in one of that name")
-        yield Sb3Learner
+        yield Sb3Learner if recipe.turns is None else partial(TurnLearner, actor_class=actor or TurnActor)
         return
     require_rllib()
     # With fewer CPUs than runners, RLlib would wait for the missing CPUs for ever.

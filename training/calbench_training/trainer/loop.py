@@ -10,6 +10,7 @@ from time import perf_counter
 from typing import Any
 
 import torch
+from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger, TensorBoardOutputFormat
 
 from calbench_agents import Learned, make_policy
@@ -26,6 +27,7 @@ from calbench_training.trainer.device import torch_on
 from calbench_training.trainer.evaluation import evaluate_held_out, scores_own_seat
 from calbench_training.trainer.identity import default_folder, identify, starting_policy
 from calbench_training.trainer.learners import Learner, learner_class_for
+from calbench_training.turns.export import ActorClass
 
 _SECONDS_BETWEEN_CHECKPOINTS = 5
 _REFERENCES = ("imap", "silent")
@@ -62,24 +64,34 @@ def train(
     on_start: Callable[[Path, bool], object] = lambda *_: None,
     on_progress: OnProgress = lambda *_: None,
     on_evaluation: OnEvaluation = lambda _: None,
+    callback: BaseCallback | None = None,
+    actor: ActorClass | None = None,
 ) -> Training:
     """Train as `calbench train` does. Repeating the call resumes the run.
 
     `ray` is the address of a cluster for RLlib's runners, which otherwise get a local instance.
     The callbacks are `on_start(folder, resumed)`, `on_progress(activity, done, total)` and `on_evaluation(curve_row)`.
+    `callback` is one of Stable-Baselines3's; if it returns False, the run is saved and ends early.
+    `actor` is a class of your own for the network of a recipe with whole turns.
     """
     if not isinstance(recipe, Recipe):
         raise FieldError("recipe", f"should be a Recipe, as from load_recipe, got {brief(recipe)}")
     for setting, effect in (("critic_first", "PPO will not change the policy"), ("free_talk", "talk will stay free")):
         if 0 < recipe.ppo.steps <= getattr(recipe.ppo, setting):
             warnings.warn(f"ppo.{setting} is at least ppo.steps, so {effect}; lower it with --set", stacklevel=3)
+    if callback is not None and recipe.rllib is not None:
+        raise FieldError("callback", "is for Stable-Baselines3, and this recipe is for RLlib")
+    if actor is not None and recipe.turns is None:
+        raise FieldError("actor", "is for a recipe with the table turns")
+    if actor is not None and recipe.start_from is not None:
+        raise FieldError("actor", "starts from random weights, so it cannot go with start_from")
     start = starting_policy(recipe)
-    identity = identify(recipe, start)
+    identity = identify(recipe, start, actor)
     out_dir = default_folder(identity) if out is None else Path(out)
     with (
         torch_on(device, threads) as torch_device,
-        learner_class_for(recipe, ray) as make_learner,
-        folder.open_folder(out_dir, {"rllib": None} | identity) as checkpoint,
+        learner_class_for(recipe, ray, actor) as make_learner,
+        folder.open_folder(out_dir, {"rllib": None, "turns": None, "actor": None} | identity) as checkpoint,
         closing(Logger(None, [TensorBoardOutputFormat(str(out_dir.absolute() / folder.LOGS))])) as logger,
     ):
         on_start(out_dir, checkpoint.policy is not None)
@@ -87,6 +99,7 @@ def train(
         size = recipe.network if start is None else start.network.size
         with closing(make_learner(recipe, size, checkpoint.steps, torch_device, logger)) as learner:
             run = _Run(recipe, out_dir.absolute(), checkpoint, learner, logger, on_progress, on_evaluation)
+            learner.callback = callback
             run.restore(start)
             run.imitate()
             run.run_ppo()
@@ -158,6 +171,9 @@ class _Run:
             done.steps = learner.num_timesteps
             done.ppo_seconds += perf_counter() - began
             done.env_seconds += learner.env_seconds - in_env
+            if learner.stopped:
+                self._evaluate("ppo")
+                break
             if min(done.steps, total) * times // total > before * times // total:
                 self._evaluate("ppo")
             elif perf_counter() - self._saved_at > _SECONDS_BETWEEN_CHECKPOINTS:
@@ -192,7 +208,7 @@ class _Run:
         self.on_evaluation(done.curve[-1])
 
     def _evaluate_learned(self) -> dict[str, float]:
-        networks = [actor.export() for actor in self.learner.actors]
+        networks = self.learner.export()
         return evaluate_held_out(self.recipe, lambda seat: Learned(networks[seat % len(networks)]))
 
     def _evaluate_scripted(self, name: str) -> dict[str, float]:
@@ -209,8 +225,8 @@ class _Run:
 
     def _save_weights(self, names: list[str]) -> None:
         origin = {"recipe": self.recipe.stored(), "steps": self.checkpoint.steps}
-        for name, actor in zip(names, self.learner.actors, strict=False):
-            save_network(self.out_dir / name, actor.export(), origin)
+        for name, network in zip(names, self.learner.export(), strict=False):
+            save_network(self.out_dir / name, network, origin)
 
     def _load_into_actors(self, weights: Mapping[str, torch.Tensor]) -> None:
         for actor in self.learner.actors:

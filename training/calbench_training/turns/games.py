@@ -1,0 +1,186 @@
+"""Whole-turn games as a Stable-Baselines3 `VecEnv`: the networks' inputs, and the rewards that they learn from."""
+
+from time import perf_counter
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+from numpy.typing import NDArray
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
+
+from calbench_agents.learned.turns.inputs import CONTENT, NAMED, POSITION, Inputs, input_sizes, network_inputs
+from calbench_agents.learned.turns.vocabulary import ROLES, Integers
+from calbench_env.aec import CalBenchEnv
+from calbench_env.encoding import GlobalFeature, SlotFeature
+from calbench_env.encoding.layout import Floats
+from calbench_env.turns import TurnLayout
+from calbench_training.recipe import Recipe, Variant, generator_settings
+from calbench_training.sb3.vec_env import WholeVecEnv
+from calbench_training.turns.prices import DIFFERENCE, MESSAGE, WORD, option_leaks, regrets, talk_prices
+from calbench_training.turns.tables import AmongTeammates, Outcome, SelfPlay
+from calbench_training.turns.twins import Flags, Twins
+
+# The critic's slot features: those of three participants (the first, the middle ones and the last), and three more.
+_CENTRAL_FEATURES = 3 * (POSITION + 1) + 3
+
+
+def critic_sizes(recipe: Recipe) -> tuple[int, int]:
+    """The numbers of features of a slot and of the context."""
+    assert recipe.turns is not None
+    slot, context = input_sizes(recipe.vocabulary)
+    return _CENTRAL_FEATURES if recipe.turns.central_critic else slot, context + 1
+
+
+class Step(NamedTuple):
+    """What the rollout buffer needs to know about the latest step, beyond what Stable-Baselines3 passes on."""
+
+    rewards: NDArray[np.float64]
+    """(games, streams)"""
+    stream: Integers
+    """The stream that pays the seat that acted."""
+    price: Floats
+    """What that seat's own talk cost. It is not in `rewards`, since the loss has its exact gradient."""
+    rank: Integers
+    differed_before: Flags
+    differs: Flags
+    round_ended: Flags
+
+
+class TurnGames(WholeVecEnv):
+    """One kind of game. An action is the seat's choices, the slot that it schedules, and its twin's choices."""
+
+    last_step: Step
+
+    def __init__(self, recipe: Recipe, variant: Variant, seed: int) -> None:
+        assert recipe.turns is not None
+        self._settings, self.vocabulary, count = recipe.turns, recipe.vocabulary, recipe.ppo.envs
+        shared_reward = variant.teammates is None and variant.env.get("reward_mode") != "individual"
+        self._by_round, self._leaks = shared_reward and recipe.turns.reward == "round", option_leaks(self.vocabulary)
+        settings: dict[str, Any] = variant.env | ({"reward_timing": "final"} if self._by_round else {})
+        if variant.teammates is None:  # In later sweeps every seat would pass.
+            settings["max_sweeps"] = min(self.vocabulary.sweeps, settings.get("max_sweeps", self.vocabulary.sweeps))
+        game = CalBenchEnv(**settings)
+        self._weights, (agents, slots) = game.settings.weights, game.source.shape
+        self._meetings, self._layout = (
+            generator_settings(settings).num_meetings,
+            TurnLayout(agents, slots, game.settings.truthful),
+        )
+        self._table = (
+            SelfPlay(count, seed, settings)
+            if variant.teammates is None
+            else AmongTeammates(count, seed, settings, variant.teammates)
+        )
+        self.num_streams, self._rng = self._table.num_streams, np.random.default_rng(seed)
+        shape = (count, self._table.observe()[0].shape[1], slots)
+        self._twins = Twins(*shape, self.vocabulary, self._rng) if self._settings.information_price else None
+        self._private_order = np.zeros(shape, np.float32)
+        self._new_round = np.ones(count, np.bool_)
+        self._pressure = 0.0
+        self.seconds = 0.0
+        """The time spent in the environments."""
+        self.successes: list[Any] = []
+        """Arrays of the success of each episode that has ended. The learner empties it."""
+        self.rows = slots + self.vocabulary.asks
+        boxes: dict[str, Any] = {
+            key: spaces.Box(-np.inf, np.inf, value.shape[1:]) for key, value in self._observe().items()
+        }
+        choices = [len(self.vocabulary.options)] * (ROLES * self.rows)
+        super().__init__(count, spaces.Dict(boxes), spaces.MultiDiscrete([*choices, slots, *choices]))
+
+    def set_pressure(self, pressure: float) -> None:
+        """From 0, when talk is free and a seat sees the slots in a private order, to 1, the real game."""
+        if not self._by_round and isinstance(self._table, SelfPlay) and (pressure != self._pressure or not pressure):
+            talk = {name: pressure * getattr(self._weights, name) for name in ("vps", "messages")}
+            self._table.env.update_settings(weights=dict(self._weights) | talk)
+        self._pressure = pressure
+
+    def reset(self) -> VecEnvObs:
+        """The games are already under way, and restart by themselves."""
+        return self._observe()
+
+    def step_wait(self) -> VecEnvStepReturn:
+        inputs, count, size = self._inputs, self.num_envs, ROLES * self.rows
+        listens = (inputs.talks[:, None] & inputs.roles.any(2))[..., None]
+        said, twin = (self._actions[:, at : at + size].reshape(count, ROLES, -1) * listens for at in (0, size + 1))
+        slot, listeners = self._actions[:, size], inputs.roles.sum(2)
+        before = differs = np.zeros((count, ROLES), np.bool_)
+        if self._twins is not None and self._pressure:
+            before = self._twins.differed[np.arange(count), self._acting]
+            differs = self._twins.talk(self._acting, said, twin)
+        unnamed = 1 - inputs.slots[..., NAMED].transpose(0, 2, 1)
+        words = (self._leaks[said[..., : unnamed.shape[2]]] * unnamed).sum(2)
+        amounts = np.stack([words, said.any(2), differs & ~before], 2) * listeners[..., None]
+        price = (amounts.sum(1) * self._prices).sum(1)
+
+        actions, start = self.vocabulary.actions(self._layout, inputs.roles, said, slot), perf_counter()
+        rewards, ended, success = self._table.step(actions)
+        self.seconds += perf_counter() - start
+        among_teammates = isinstance(self._table, AmongTeammates)
+        self._new_round = inputs.decides & (among_teammates | (inputs.rank == listeners.sum(1)))
+        if self._by_round:
+            rewards, ended, success = self._round_outcome(slot)
+        else:
+            rewards = rewards * self._meetings
+        self.successes.append(success)
+        self.last_step = Step(rewards, self._stream, price, self._acting, before, differs, self._new_round)
+        return self._observe(), rewards.sum(1), ended, [{}] * count
+
+    def _round_outcome(self, slot: Integers) -> Outcome:
+        """The reward of a round does not depend on later ones, which takes much of the noise out of it."""
+        weights, ended, regret = self._weights, self._new_round, self._regrets[np.arange(self.num_envs), slot]
+        agreed = ((self._choices == slot[:, None]) | (self._choices < 0)).all(1) & (regret < 1)
+        # Until talk works, costs count for little beside failure.
+        scale = 1 + (self._meetings - 1) * self._pressure
+        failure = weights.failure * (1 + (self._meetings * self._settings.failure_price - 1) * self._pressure)
+        rewards = np.where(agreed, -scale * (weights.excess + weights.worst) * regret, -failure) * ended
+        return Outcome(rewards[:, None], ended, agreed[ended].astype(np.float64))
+
+    def _observe(self) -> dict[str, Any]:
+        start = perf_counter()
+        observations, self._choices, self._stream = self._table.observe()
+        self.seconds += perf_counter() - start
+        count, seats = observations.shape[:2]
+        everyone = network_inputs(observations.reshape(count * seats, -1), self._layout, self.vocabulary)
+        slots = everyone.slots.reshape(count, seats, *everyone.slots.shape[1:])
+        general, _, by_slot = self._layout.base.split(self._layout.split_observation(observations).base)
+        self._acting = general[..., GlobalFeature.MY_TURN].argmax(1)
+        if len(fresh := np.flatnonzero(self._new_round)):
+            self._private_order[fresh] = self._rng.uniform(-1, 1, self._private_order[fresh].shape)
+            if self._twins is not None:
+                self._twins.draw(fresh, slots[fresh][..., CONTENT], by_slot[..., SlotFeature.MEETING][fresh] > 0)
+            self._new_round = np.zeros(count, np.bool_)
+        # If seats shared the true order from the start, they would all settle on the lowest slot, and never talk.
+        if (private := max(0.0, 1 - 1.5 * self._pressure)) > 0:
+            slots[..., POSITION] += private * (self._private_order - slots[..., POSITION])
+        at = np.arange(count) * seats + self._acting
+        inputs = self._inputs = Inputs(*(part[at] for part in everyone))
+        if self._by_round or self._settings.central_critic:
+            self._regrets = regrets(observations, self._layout)
+        listeners = inputs.roles.sum(2)
+        self._prices = talk_prices(self._weights, slots.shape[2], listeners.sum(1)) * np.float32(self._pressure)
+        self._prices[:, WORD] *= self._by_round * self._settings.word_price
+        self._prices[:, MESSAGE] *= self._by_round
+        self._prices[:, DIFFERENCE] *= self._settings.information_price
+        observed = {
+            "slots": inputs.slots,
+            "context": inputs.context,
+            "listeners": listeners * inputs.talks[:, None],
+            "decides": inputs.decides[:, None],
+            "prices": self._prices,
+            "round": general[np.arange(count), self._acting, GlobalFeature.ROUND, None],
+        }
+        if self._settings.central_critic:
+            observed["central"] = self._central(slots, listeners.sum(1))
+        if self._twins is not None:
+            twin = np.arange(count), self._acting
+            observed |= {"twin": self._twins.features[twin], "changed": self._twins.changed[twin]}
+        return {key: np.asarray(value, np.float32) for key, value in observed.items()}
+
+    def _central(self, slots: Floats, last: Integers) -> Floats:
+        """The critic sees every participant's calendar and talk, each slot's regret, and the choices made so far."""
+        own, seats = slots[..., : POSITION + 1], np.arange(slots.shape[1])
+        middle = (seats > 0) & (seats < last[:, None])
+        middles = np.einsum("bs,bstf->btf", (middle / np.maximum(1, middle.sum(1))[:, None]).astype(np.float32), own)
+        chosen = (self._choices[..., None] == np.arange(slots.shape[2])).sum(1) / np.maximum(1, last)[:, None]
+        more = np.stack([2 * self._regrets, self._regrets < 0.01, chosen], 2, dtype=np.float32)
+        return np.concatenate([own[:, 0], middles, own[np.arange(len(last)), last], more], 2)

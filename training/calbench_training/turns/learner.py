@@ -1,0 +1,119 @@
+"""The training loop's learner for whole turns: shared networks, a PPO for each kind of game, and the schedules."""
+
+from dataclasses import asdict
+from random import Random
+from typing import Any
+
+import numpy as np
+import torch
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.logger import Logger
+from torch import nn
+
+from calbench_agents.learned.network import NetworkSettings
+from calbench_agents.learned.turns.inputs import input_sizes
+from calbench_agents.learned.turns.network import TurnNetwork
+from calbench_training.episodes import stream_seed
+from calbench_training.recipe import Recipe
+from calbench_training.turns.curriculum import Curriculum
+from calbench_training.turns.export import ActorClass, export
+from calbench_training.turns.games import TurnGames, critic_sizes
+from calbench_training.turns.networks import TurnActor, TurnCritic
+from calbench_training.turns.ppo import TurnPpo
+
+# The last shares of a run over which the learning rate and the exploration bonuses fall to 0.
+_RATE_FALLS, _EXPLORATION_FALLS = 0.4, 0.6
+
+
+class TurnLearner:
+    def __init__(
+        self,
+        recipe: Recipe,
+        size: NetworkSettings,
+        steps_taken: int,
+        device: torch.device,
+        logger: Logger,
+        actor_class: ActorClass = TurnActor,
+    ) -> None:
+        assert recipe.turns is not None
+        self._recipe, self._settings, self._size, self._device, self._logger = (
+            recipe,
+            recipe.turns,
+            size,
+            device,
+            logger,
+        )
+        self._actor_class, self._variants = actor_class, recipe.variants(recipe.ppo)
+        self.num_timesteps, self.env_seconds = steps_taken, 0.0
+        self.callback: BaseCallback | None = None
+        self.stopped = False
+        seed = stream_seed(recipe.seed, "learner", steps_taken) % 2**32
+        torch.manual_seed(seed)
+        np.random.seed(seed)
+        self._rng, self.policy = Random(seed), nn.ModuleDict()
+        self._curriculum = Curriculum.start(self._settings)
+        if recipe.start_from is not None:  # Small games and free talk would undo what the weights have learned.
+            self._curriculum = Curriculum(None, priced_from=None if recipe.ppo.free_talk else -recipe.ppo.steps)
+        self._begin()
+
+    @property
+    def actors(self) -> list[Any]:
+        return [self.policy["actor"]]
+
+    def export(self) -> list[TurnNetwork]:
+        return [export(self.policy["actor"], self._recipe, self._size)]
+
+    def optimizer_state(self) -> dict[str, Any]:
+        return {"optimizer": self._optimizer.state_dict(), "curriculum": asdict(self._curriculum)}
+
+    def restore_optimizer(self, state: dict[str, Any]) -> None:
+        self._optimizer.load_state_dict(state["optimizer"])
+        self._curriculum = Curriculum(**state["curriculum"])
+
+    def close(self) -> None:
+        self._ppos.clear()
+
+    def learn_once(self) -> None:
+        """Collect one rollout of one kind of game, and update the networks on it."""
+        recipe, settings, curriculum, steps = self._recipe, self._settings, self._curriculum, self.num_timesteps
+        (kind,) = self._rng.choices(range(len(self._variants)), [variant.share for variant in self._variants])
+        ppo, left = self._ppo(kind), recipe.ppo.share_left(steps)
+        pressure = curriculum.pressure(settings.price_ramp * recipe.ppo.steps, steps)
+        ppo.games.set_pressure(pressure)
+        ppo.floor, ppo.brevity = min(1.0, left / _EXPLORATION_FALLS), settings.brevity * (1 - pressure)
+        ppo.ent_coef, ppo.num_timesteps = recipe.ppo.entropy * ppo.floor, steps
+        rates = recipe.ppo.learning_rate * (steps >= recipe.ppo.critic_first), recipe.ppo.critic_learning_rate
+        for group, rate in zip(self._optimizer.param_groups, rates, strict=True):
+            group["lr"] = rate * min(1.0, 0.02 + left / _RATE_FALLS)
+        ppo.learn(ppo.n_steps * ppo.n_envs, self.callback, log_interval=None, reset_num_timesteps=False)  # type: ignore[arg-type]
+        self.num_timesteps = steps = ppo.num_timesteps
+        self.stopped = not ppo.rollout_buffer.full
+        self.env_seconds, ppo.games.seconds = self.env_seconds + ppo.games.seconds, 0.0
+
+        outcomes, ppo.games.successes = np.concatenate(ppo.games.successes), []
+        success = float(outcomes.mean()) if len(outcomes) else curriculum.success
+        stage = {"slots": curriculum.slots or recipe.shape[1], "pressure": pressure, "restarts": curriculum.restarts}
+        for name, value in (stage | {"success": success}).items():
+            self._logger.record_mean(f"curriculum/{name}", value)
+        if curriculum.advance(settings, success, steps, recipe.shape[1], steps >= recipe.ppo.free_talk):
+            self._ppos.clear()
+        elif curriculum.stalled(settings, steps):
+            self._curriculum = Curriculum.start(settings, steps, curriculum.restarts + 1)
+            self._begin()
+
+    def _begin(self) -> None:
+        """Start from new random weights."""
+        vocabulary = self._recipe.vocabulary
+        self.policy["actor"] = self._actor_class(*input_sizes(vocabulary), vocabulary.num_outputs, self._size)
+        self.policy["critic"] = TurnCritic(*critic_sizes(self._recipe), self._size)
+        groups = [{"params": network.to(self._device).parameters()} for network in self.policy.values()]
+        self._optimizer = torch.optim.Adam(groups, betas=(0.9, 0.99), fused=True)
+        self._ppos: dict[int, TurnPpo] = {}
+
+    def _ppo(self, kind: int) -> TurnPpo:
+        if kind not in self._ppos:
+            seed = stream_seed(self._recipe.seed, "games", kind, self.num_timesteps)
+            games = TurnGames(self._recipe, self._curriculum.game(self._variants[kind], seed), seed)
+            self._ppos[kind] = TurnPpo(games, self.policy, self._optimizer, self._recipe.ppo, self._device)
+            self._ppos[kind].set_logger(self._logger)
+        return self._ppos[kind]

@@ -1,0 +1,61 @@
+"""The actor and the critic for whole turns."""
+
+import torch
+from torch import Tensor, nn
+
+from calbench_agents.learned.network import NetworkSettings
+from calbench_agents.learned.turns.vocabulary import ROLES, Vocabulary
+
+
+class TurnActor(nn.Module):
+    """The PyTorch version of `TurnNetwork`. A user's own actor takes the same arguments and gives the same shape."""
+
+    def __init__(self, slot_features: int, context_features: int, outputs: int, size: NetworkSettings) -> None:
+        super().__init__()
+        width = size.slot_width
+        self.slot, self.context = nn.Linear(slot_features, width, bias=False), nn.Linear(context_features, width)
+        self.own = nn.ModuleList(nn.Linear(width, width, bias=False) for _ in range(size.blocks))
+        self.pooled = nn.ModuleList(nn.Linear(2 * width + context_features, width) for _ in range(size.blocks))
+        self.head = nn.Linear(width, outputs)
+        with torch.no_grad():
+            self.head.weight *= (
+                2  # Its first messages must depend on its calendar, or no listener could learn from them.
+            )
+            self.head.bias.fill_(-torch.tensor(float(outputs)).log())  # At first it says little.
+
+    def forward(self, slots: Tensor, context: Tensor) -> Tensor:
+        """From (batch, slots, features) and (batch, features) to logits (batch, slots, outputs)."""
+        hidden = (self.slot(slots.transpose(0, 1)) + self.context(context)).relu_()  # Pooling is fastest over axis 0.
+        for own, pooled in zip(self.own, self.pooled, strict=True):
+            hidden = hidden + (own(hidden) + pooled(torch.cat([hidden.mean(0), hidden.amax(0), context], 1))).relu_()
+        logits: Tensor = self.head(hidden).transpose(0, 1)
+        return logits
+
+
+class TurnCritic(nn.Module):
+    def __init__(self, slot_features: int, context_features: int, size: NetworkSettings) -> None:
+        super().__init__()
+        width, top = size.slot_width, size.context_width
+        self.slot, self.context = nn.Linear(slot_features, width, bias=False), nn.Linear(context_features, width)
+        self.own = nn.Linear(width, width)
+        self.head = nn.Sequential(nn.Linear(2 * width + context_features, top), nn.ReLU(), nn.Linear(top, 1))
+
+    def forward(self, slots: Tensor, context: Tensor) -> Tensor:
+        hidden = self.own((self.slot(slots.transpose(0, 1)) + self.context(context)).relu_()).relu_()
+        values: Tensor = self.head(torch.cat([hidden.mean(0), hidden.amax(0), context], 1))
+        return values
+
+
+def talk_logits(outputs: Tensor, vocabulary: Vocabulary) -> Tensor:
+    """(options, batch, roles, rows): a row for each slot and, if the network asks, a last one for that."""
+    kinds = len(vocabulary.options) - 1
+    logits = outputs[..., 1 : 1 + ROLES * kinds].unflatten(2, (ROLES, kinds)).permute(3, 0, 2, 1)
+    if vocabulary.asks:
+        ask = outputs[..., -ROLES:].mean(1)[None, ..., None]
+        logits = torch.cat([logits, nn.functional.pad(ask, (0, 0, 0, 0, 0, 0, 0, kinds - 1), value=-1e4)], 3)
+    return torch.cat([torch.zeros_like(logits[:1]), logits])
+
+
+def schedule_logits(outputs: Tensor, closed: Tensor) -> Tensor:
+    """(batch, slots). A slot that cannot be cleared is never drawn, unless none can be."""
+    return outputs[..., 0] - 1e4 * closed
