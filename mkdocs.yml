@@ -61,7 +61,9 @@ nav:
           - reference/baselines.md
           - reference/sieve.md
           - reference/learned.md
+          - reference/emergent.md
           - reference/recipes.md
+          - reference/selfplay.md
       - Language models:
           - reference/models.md
           - reference/prompts.md
