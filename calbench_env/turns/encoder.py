@@ -30,12 +30,12 @@ class TurnEncoder:
         """Return the observation of a view, as a new array."""
         features = self._seats.get(view.agent)
         if features is None or not features.continues(view):
-            features = self._seats[view.agent] = TurnFeatures(view, self._layout(view))
+            features = self._seats[view.agent] = TurnFeatures(view, self.layout(view))
         return features.at(view)
 
     def turn(self, view: View, action: ArrayLike) -> Turn:
         """Return the typed turn that an action plays. It is valid for every action in the space."""
-        layout = self._layout(view)
+        layout = self.layout(view)
         return turn_of(view, layout.checked(action), layout)
 
     def to_action(self, view: View, turn: Turn) -> Integers:
@@ -43,7 +43,8 @@ class TurnEncoder:
 
         Each peer hears the same statements, but in one message of its own and in the order of the slots.
         """
-        return action_of(view, turn, self._layout(view))
+        return action_of(view, turn, self.layout(view))
 
-    def _layout(self, view: View) -> TurnLayout:
+    def layout(self, view: View) -> TurnLayout:
+        """Return the layout of a view's observations and actions."""
         return _layout(view.num_agents, view.num_slots, self.truthful)

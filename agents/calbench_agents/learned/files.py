@@ -61,7 +61,7 @@ def parse_network(content: bytes) -> Network | TurnNetwork:
     """Parse and validate the bytes of a weights file."""
     header, arrays = _unpack(content)
     if header["format"] == TURN_FORMAT:
-        network = parse_turn_network(content)
+        network = _turn_network(header, arrays)
         if network.actor is not None:
             raise InputError(f"the weights are of the class {brief(network.actor)}; use calbench_training.load_policy")
         _check_arrays(arrays, turn_array_shapes(network.vocabulary, network.size))
@@ -76,6 +76,10 @@ def parse_turn_network(content: bytes) -> TurnNetwork:
     header, arrays = _unpack(content)
     if header["format"] != TURN_FORMAT:
         raise InputError("the weights are for integer actions, not for whole turns")
+    return _turn_network(header, arrays)
+
+
+def _turn_network(header: Mapping[str, Any], arrays: Mapping[str, Floats]) -> TurnNetwork:
     kind = _TurnHeader(**{key: header[key] for key in _TurnHeader.model_fields if key in header})
     return TurnNetwork(kind.vocabulary, kind.network, arrays, kind.trained_on, kind.actor)
 

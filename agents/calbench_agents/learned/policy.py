@@ -1,6 +1,5 @@
 """The policies `learned` and `emergent`."""
 
-from functools import lru_cache
 from typing import Self
 
 import numpy as np
@@ -15,9 +14,7 @@ from calbench_env import InputError, Message, Phase, Scenario, Turn, View
 from calbench_env.encoding import Encoder
 from calbench_env.io.files import StrPath
 from calbench_env.io.hashing import digest
-from calbench_env.turns import TurnEncoder, TurnLayout
-
-_layout = lru_cache(maxsize=16)(TurnLayout)
+from calbench_env.turns import TurnEncoder
 
 
 class Learned(Policy):
@@ -88,8 +85,7 @@ class Learned(Policy):
         if not view.is_participant or (view.phase is Phase.TALK and view.sweep >= network.vocabulary.sweeps):
             return []
         encoder = self._turn_encoder = self._turn_encoder or TurnEncoder(truthful=not network.vocabulary.lies)
-        layout = _layout(view.num_agents, view.num_slots, encoder.truthful)
-        return encoder.turn(view, network.action(encoder.observe(view), layout))
+        return encoder.turn(view, network.action(encoder.observe(view), encoder.layout(view)))
 
 
 class Emergent(Learned):
