@@ -29,6 +29,8 @@ _FIGURES = [field.name for field in fields(Metrics) if field.name not in {"agent
 _TASK = ["costs", "blocked", "density", "difficulty"]
 _SUMS = ["calls", "prompt_tokens", "completion_tokens", "repaired_replies", "bad_replies", "shrunk_prompts"]
 _USAGE = [*_SUMS, "latency", *(f"replies_{flaw}" for flaw in Flaw)]
+SCORE_WORDS = "score_words"
+"""The key in a game's row, and in no file, of its strict score on the words basis, whether it has exposure or not."""
 COST_FIGURES = ("reasoning_tokens", "cached_tokens", "dollars")
 
 
@@ -167,12 +169,13 @@ def _add_strict(played: Played, metrics: Metrics, game: Row, agents: list[Row], 
         for row in (*agents, *rounds):
             row |= dict.fromkeys(["vps_words", "vps_words_sent", "score_strict"])
     elif exposure is None and reading.words is None:
-        game |= {"vps_words": metrics.vps_words, "score_strict": metrics.score_strict}
+        game |= {"vps_words": metrics.vps_words} | dict.fromkeys(["score_strict", SCORE_WORDS], metrics.score_strict)
         for row in (game, *agents):
             row["vps_strict"], row["basis"] = row["vps_words"], WORDS
     else:
         words, scorer = reading.words or words_of(metrics), Scorer(played.scenario, played.weights)
         game |= {"vps_words": words.total} | team_strict(metrics, words, exposure, scorer)._asdict()
+        game[SCORE_WORDS] = team_strict(metrics, words, None, scorer).score_strict
         for seat, strict in enumerate(agents_strict(metrics, words, exposure, scorer)):
             agents[seat] |= {"vps_words": words.by_subject[seat], "vps_words_sent": words.by_sender[seat]}
             agents[seat] |= strict._asdict()

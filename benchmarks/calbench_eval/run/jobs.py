@@ -1,7 +1,7 @@
 """One game of a run, from its job to its trace and CSV rows. It uses no folder, so any machine can play it."""
 
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -64,6 +64,8 @@ class GameRows(NamedTuple):
     """Why the judge could not read its text, if it could not."""
     unreflected: str | None = None
     """Why it has no reflection, if that was asked for and failed."""
+    agents: Sequence[Mapping[str, Any]] = ()
+    """Its rows of agents.csv."""
 
 
 class Finished(NamedTuple):
@@ -109,7 +111,7 @@ class RunConfig:
         rows = rows_of(Played(job.team, scenario, result, *origin, reading, exposure, reflection))
         rows["exposure.csv"] = exposure_rows(rows["games.csv"][0], exposure)
         csv = {name: to_csv(COLUMNS[name], own) for name, own in rows.items() if own}
-        return GameRows(rows["games.csv"][0], csv, bool(result.traceback), reading.problem)
+        return GameRows(rows["games.csv"][0], csv, bool(result.traceback), reading.problem, None, rows["agents.csv"])
 
 
 class _Timed(Policy):

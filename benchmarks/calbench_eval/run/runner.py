@@ -121,7 +121,7 @@ def execute(
             on_abort=pool.close if pool else lambda: None,
         )
         with closing(games):
-            for (row, csv, has_traceback, unread, why_unreflected), found in games:
+            for (row, csv, has_traceback, unread, why_unreflected, _), found in games:
                 played, resumed, first_unread = played + (not found), resumed + found, first_unread or unread
                 if row["status"] == "errored":
                     where = f" (traceback: calbench replay {folder / row['trace']})" if has_traceback else ""
