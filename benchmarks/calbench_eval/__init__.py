@@ -10,6 +10,7 @@ from calbench_eval.reporting.build import report
 from calbench_eval.run.exposure import exposure
 from calbench_eval.run.playing import play
 from calbench_eval.run.runner import evaluate
+from calbench_eval.tournaments.run import tournament
 
-__all__ = ["audit", "evaluate", "exposure", "find_behaviours", "load_tables", "play", "report"]
+__all__ = ["audit", "evaluate", "exposure", "find_behaviours", "load_tables", "play", "report", "tournament"]
 globals()["__getattr__"] = partial(moved_module, __name__)  # Hidden from type checkers, which would allow any name.

@@ -3,8 +3,9 @@
 All randomness comes from `Random.random`, the only method whose stream is stable across Python versions.
 """
 
-from collections.abc import Iterable, Sequence
-from itertools import count, cycle, islice
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from itertools import count, cycle, islice, permutations
 from random import Random
 from typing import TypeVar
 
@@ -46,6 +47,23 @@ def draw_scenario(settings: GeneratorSettings, rng: Random, task_id: str = "gene
     )
     params = {"density": densities[0] if len(set(densities)) == 1 else densities}
     return Scenario(task_id, calendars, tuple(meeting for meeting, _ in new), {"params": params})
+
+
+def with_balanced_speakers(meetings: Sequence[Meeting], rng: Random) -> tuple[Meeting, ...]:
+    """Give each meeting a speaker order, such that no agent has the same place in two meetings.
+
+    That is always possible if the meetings have one size, and no agent attends more meetings than that.
+    """
+
+    def orders(left: Sequence[Meeting], taken: set[tuple[int, int]]) -> Iterator[tuple[Meeting, ...]]:
+        if not left:
+            yield ()
+            return
+        for order in shuffled(permutations(left[0].participants), rng):
+            if taken.isdisjoint(places := set(enumerate(order))):
+                yield from ((replace(left[0], speaker_order=order), *rest) for rest in orders(left[1:], taken | places))
+
+    return next(orders(meetings, set()))
 
 
 def shuffled(items: Iterable[_T], rng: Random) -> list[_T]:

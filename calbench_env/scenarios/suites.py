@@ -8,7 +8,7 @@ from typing import Any
 from calbench_env.errors import FieldError, brief, require_integer, suggest
 from calbench_env.oracle import solve
 from calbench_env.rules.scenario import Scenario
-from calbench_env.scenarios.generator import draw_scenario, shuffled
+from calbench_env.scenarios.generator import draw_scenario, shuffled, with_balanced_speakers
 from calbench_env.scenarios.settings import COST_MIXES, GeneratorSettings
 
 DIFFICULTIES = ("easy", "medium", "hard")
@@ -23,17 +23,30 @@ _VARIED = tuple(GeneratorSettings(costs=COST_MIXES["varied"], density=(density,)
 _BLOCKED = tuple(
     GeneratorSettings(costs=(1, 10, 100), density_choices=PAPER_DENSITIES, blocked=(count,)) for count in (2, 4, 6)
 )
+_BLOCKED_90 = tuple(
+    GeneratorSettings(costs=costs, density_choices=PAPER_DENSITIES, blocked=(count,))
+    for count in (2, 4, 6)
+    for costs in (COST_MIXES["uniform"], (1, 10, 100))
+)
 _LARGE = (GeneratorSettings(num_agents=50, num_slots=160, num_meetings=50, meeting_size=(3, 6)),)
 
 # For each suite: its families of generator settings, and its number of tasks.
-_CONTENTS = {"uniform": (_UNIFORM, 36), "varied": (_VARIED, 36), "blocked": (_BLOCKED, 45), "large": (_LARGE, 10)}
+_CONTENTS = {
+    "uniform": (_UNIFORM, 36),
+    "varied": (_VARIED, 36),
+    "blocked": (_BLOCKED, 45),
+    "large": (_LARGE, 10),
+    "blocked90": (_BLOCKED_90, 90),
+}
+_BALANCED_SPEAKERS = {"blocked90"}
 _PARTS = {"standard": ("uniform", "varied")} | {name: (name,) for name in _CONTENTS}
 SUITES = tuple(_PARTS)
 
 
 def load_suite(name: str = "standard") -> list[Scenario]:
     """Return the tasks of a built-in suite. They never change within an environment version."""
-    return [task for part in _parts(name, "suite") for task in _graded(*_CONTENTS[part], part, f"suite/{part}")]
+    parts, balance = _parts(name, "suite"), name in _BALANCED_SPEAKERS
+    return [task for part in parts for task in _graded(*_CONTENTS[part], part, f"suite/{part}", balance)]
 
 
 def generate_scenarios(count: int, *, seed: int = 0, like: str | None = None, **settings: Any) -> list[Scenario]:
@@ -51,7 +64,9 @@ def generate_scenarios(count: int, *, seed: int = 0, like: str | None = None, **
     # Different requests get different ids, so that their files can be evaluated together.
     request = repr([count, seed, *(family.model_dump(exclude_defaults=True) for family in families)])
     name = f"{like or 'task'}-{sha256(request.encode()).hexdigest()[:6]}"
-    return _graded(families, count, name, f"fresh/{like}/{seed}" if like else f"fresh/{seed}")
+    return _graded(
+        families, count, name, f"fresh/{like}/{seed}" if like else f"fresh/{seed}", like in _BALANCED_SPEAKERS
+    )
 
 
 def _parts(name: str, field: str) -> tuple[str, ...]:
@@ -60,7 +75,9 @@ def _parts(name: str, field: str) -> tuple[str, ...]:
     return _PARTS[name]
 
 
-def _graded(families: Sequence[GeneratorSettings], count: int, prefix: str, stream: str) -> list[Scenario]:
+def _graded(
+    families: Sequence[GeneratorSettings], count: int, prefix: str, stream: str, balance_speakers: bool
+) -> list[Scenario]:
     """Take tasks round-robin from each family and difficulty, so that any long prefix of the list is balanced."""
     each = -(-count // len(families))
     pools = [_tertiles(family, each, Random(f"{stream}/{index}")) for index, family in enumerate(families)]
@@ -70,7 +87,10 @@ def _graded(families: Sequence[GeneratorSettings], count: int, prefix: str, stre
         rank, level = divmod(turn, len(DIFFICULTIES))
         drawn = pools[family][level][rank]
         metadata = drawn.metadata | {"difficulty": DIFFICULTIES[level]}
-        task = Scenario(f"{prefix}-{number:03}", drawn.calendars, drawn.meetings, metadata)
+        meetings = drawn.meetings
+        if balance_speakers:
+            meetings = with_balanced_speakers(meetings, Random(f"{stream}/speakers/{number}"))
+        task = Scenario(f"{prefix}-{number:03}", drawn.calendars, meetings, metadata)
         task.solved.update(drawn.solved)
         tasks.append(task)
     return tasks

@@ -99,9 +99,27 @@ def test_the_other_suites():
     assert {len(meeting.participants) for task in large for meeting in task.meetings} == {3, 4, 5, 6}
 
 
+def test_blocked90_has_the_authors_later_settings():
+    tasks = load_suite("blocked90")
+    kinds = Counter(
+        (frozenset(e.cost for e in task.errands), *{sum(e.blocked for e in errands(own)) for own in task.calendars})
+        for task in tasks
+    )
+    assert kinds == {(frozenset(costs), blocked): 15 for costs in ({1}, {1, 10, 100}) for blocked in (2, 4, 6)}
+    assert any(len({len(errands(calendar)) for calendar in task.calendars}) > 1 for task in tasks)
+    for task in (*tasks, *generate_scenarios(6, like="blocked90")):
+        places = sorted((agent, place) for each in task.meetings for place, agent in enumerate(each.speaker_order))
+        assert places == [(agent, place) for agent in range(5) for place in range(3)]
+
+
 @pytest.mark.parametrize(
     ("name", "digest"),
-    [("standard", "53004e8e3d58ccf2"), ("blocked", "563c803dc57bcc41"), ("large", "69da46c950d79f8b")],
+    [
+        ("standard", "53004e8e3d58ccf2"),
+        ("blocked", "563c803dc57bcc41"),
+        ("large", "69da46c950d79f8b"),
+        ("blocked90", "4bbd6a1e0f83f0e7"),
+    ],
 )
 def test_the_suites_of_version_0_never_change(name, digest):
     lines = b"".join(to_line(scenario_to_json(task)) for task in load_suite(name))

@@ -11,7 +11,6 @@ from calbench_env.io.hashing import digest
 from calbench_env.io.json_files import to_line
 from calbench_env.metrics.text_leakage import TextLeakage, has_text
 from calbench_env.text_reader.versions import VERSIONS
-from calbench_eval.analysis.source_runs import SourceRun
 from calbench_eval.behaviours.detect import detect_behaviours
 from calbench_eval.behaviours.findings import Behaviour, Occurrences
 from calbench_eval.llm_calls.usage import UsageTracker
@@ -24,10 +23,15 @@ Row = dict[str, Any]
 
 
 class StoredGame(NamedTuple):
-    source: SourceRun
+    manifest: dict[str, Any]
+    """What run.json says of this game's team. The whole is long in a tournament, and this is sent to workers."""
+    folder: Path
     root: Path
     """The run folder's absolute path, since a worker process may have another working directory."""
     spec: str
+    name: str
+    """The team's display name."""
+    is_grouped: bool
     trace: str
 
 
@@ -42,7 +46,10 @@ class GameRecord:
     size: tuple[int, int, int]
     """The numbers of agents, slots and meetings."""
     rows: dict[str, list[Row]]
-    """Rows by CSV file name. `team` holds the display name instead of the SPEC, and `run` holds the folder."""
+    """Rows by CSV file name. `team` holds the display name instead of the SPEC, and `run` holds the folder.
+
+    If several seatings share the name, `seating` says which this is.
+    """
     occurrences: dict[Behaviour, Occurrences]
     """Empty if the game did not end. If its text is unread, only the behaviours that need no reader."""
     text: TextLeakage | None
@@ -51,6 +58,7 @@ class GameRecord:
     """Whether exposure is stored for it. Its parts are many, so `load_exposure` reads them again when needed."""
     correction: str | None = None
     """Names a stored figure that this release corrects."""
+    spec: str = ""
 
     @property
     def row(self) -> Row:
@@ -73,7 +81,7 @@ def analyse_game(reader: Reader, tracker: UsageTracker, job: StoredGame) -> Game
     path = job.root / job.trace
     try:
         trace = load_trace(path)
-        result, correction = check_trace(job.source.manifest.model_dump(), job.root, job.trace)
+        result, correction = check_trace(job.manifest, job.root, job.trace)
     except InputError as error:
         return str(error)
     game, ended = trace.game, trace.stored.metrics is not None
@@ -84,16 +92,18 @@ def analyse_game(reader: Reader, tracker: UsageTracker, job: StoredGame) -> Game
     exposure = EXPOSURE.load(job.root, job.trace) if ended else None
     measured = reading, exposure, REFLECTION.load(job.root, job.trace) if ended else None
     played = Played(Team(job.spec, trace.policies), scenario, result, *origin, trace.settings.weights, *measured)
-    key = {"team": job.source.names[job.spec], "run": str(job.source.folder)}
+    key = {"team": job.name, "run": str(job.folder)}
+    if job.is_grouped:
+        key["seating"] = job.spec if "," in job.spec else ",".join(trace.policies or ())
     rows = {name: [row | key for row in own] for name, own in rows_of(played).items()}
     # The detectors look for vague words with the offline reader, even when a judge has read the text.
-    with using_reader(reader.name if reader.name in VERSIONS else job.source.manifest.text_rules):
+    with using_reader(reader.name if reader.name in VERSIONS else job.manifest["text_rules"]):
         heard = text.heard if text else None
         occurrences = detect_behaviours(game, heard, unread=written and not text) if ended else {}
     size = scenario.num_agents, scenario.num_slots, len(scenario.meetings)
     identity = digest([to_line(key["team"]), path.read_bytes()])[:16]
     task = f"{scenario.task_id} {_content(scenario)}"
-    return GameRecord(identity, task, size, rows, occurrences, text, unread, exposure is not None, correction)
+    return GameRecord(identity, task, size, rows, occurrences, text, unread, exposure is not None, correction, job.spec)
 
 
 def _content(scenario: Scenario) -> str:

@@ -36,6 +36,14 @@ class LoadedRuns:
     """The number of games skipped as byte-for-byte duplicates of others."""
 
     @property
+    def ranked_records(self) -> list[GameRecord]:
+        """The games that leaderboards cover. Of a tournament, only self-play: the rest has its own tables."""
+        others = {
+            source.names[spec] for source in self.sources if source.manifest.tournament for spec in source.grouped
+        }
+        return [record for record in self.records if record.team not in others]
+
+    @property
     def readers(self) -> list[str]:
         """The names of the readers that read any text. Runs may have begun with different versions."""
         return sorted({record.text.reader for record in self.records if record.text})
@@ -61,7 +69,8 @@ def load_runs(
         raise InputError(damaged[0] if damaged else f"{sources[0].folder} holds no game yet")
     played = {record.team for record in records}
     teams = list(dict.fromkeys(name for source in sources for name in source.names.values() if name in played))
-    records.sort(key=lambda record: (teams.index(record.team), natural_key(record.task), record.row["repeat"]))
+    places = {team: place for place, team in enumerate(teams)}
+    records.sort(key=lambda record: (places[record.team], natural_key(record.task), record.row["repeat"]))
     return LoadedRuns(sources, teams, records, damaged, len(read) - len(records))
 
 
@@ -71,8 +80,13 @@ def natural_key(name: str) -> list[str]:
 
 
 def _stored_games(source: SourceRun) -> list[StoredGame]:
-    root = source.folder.absolute()
-    return [StoredGame(source, root, spec, trace) for spec in source.names for trace in traces_of(source.folder, spec)]
+    root, grouped, games = source.folder.absolute(), source.grouped, list[StoredGame]()
+    shared = source.manifest.model_dump(include={"seed", "settings", "nosy", "labels", "text_rules"})
+    for spec, name in source.names.items():
+        manifest = shared | {"teams": [spec], "models": {spec: (source.manifest.models or {}).get(spec, {})}}
+        origin = manifest, source.folder, root, spec, name, spec in grouped
+        games += (StoredGame(*origin, trace) for trace in traces_of(source.folder, spec))
+    return games
 
 
 def _reader(options: CallOptions, rules: str) -> Reader:

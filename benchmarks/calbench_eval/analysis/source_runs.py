@@ -17,6 +17,7 @@ from calbench_env.io.validation import field_error
 from calbench_env.settings import GameSettings
 from calbench_env.text_reader.versions import FIRST, VERSIONS
 from calbench_eval.results.folder import RUN_FORMAT
+from calbench_eval.tournaments.design import Design
 
 
 class _Tasks(BaseModel):
@@ -40,6 +41,13 @@ class Manifest(BaseModel):
     labels: bool | None = None
     text_rules: str = FIRST
     """The version of the offline reader that the run began with."""
+    groups: dict[str, list[str]] | None = None
+    """By name, the SPECs of the seatings that are summed up together, in a tournament or a rotated run."""
+    tournament: Design | None = None
+
+    @property
+    def specs_by_name(self) -> dict[str, list[str]]:
+        return self.groups or {spec: [spec] for spec in self.teams}
 
     @field_validator("text_rules")
     @classmethod
@@ -55,6 +63,11 @@ class SourceRun:
     manifest: Manifest
     names: dict[str, str]
     """The display name for each team's SPEC."""
+
+    @property
+    def grouped(self) -> set[str]:
+        """The SPECs that share their name with other seatings, or have one that does not say who sat where."""
+        return {spec for name, own in self.manifest.specs_by_name.items() for spec in own if spec != name}
 
 
 class _Setup(NamedTuple):
@@ -80,10 +93,7 @@ def open_sources(folders: Sequence[StrPath]) -> list[SourceRun]:
             if manifest.settings.weights != theirs.settings.weights:
                 raise InputError(f"{other} and {folder} have different weights, so their scores do not compare")
         manifests[folder] = manifest
-    return [
-        SourceRun(folder, manifest, {spec: _name(spec, manifest, manifests) for spec in manifest.teams})
-        for folder, manifest in manifests.items()
-    ]
+    return [SourceRun(folder, manifest, _names(manifest, manifests)) for folder, manifest in manifests.items()]
 
 
 def _read_manifest(folder: Path) -> Manifest:
@@ -97,23 +107,31 @@ def _read_manifest(folder: Path) -> Manifest:
         raise InputError(f"{folder / RUN_FORMAT.manifest}: {field_error(error)}") from None
 
 
-def _name(spec: str, manifest: Manifest, manifests: dict[Path, Manifest]) -> str:
-    own = _setup(manifest, spec)
-    setups = {folder: _setup(other, spec) for folder, other in manifests.items() if spec in other.teams}
+def _names(manifest: Manifest, manifests: dict[Path, Manifest]) -> dict[str, str]:
+    everyone = {folder: other.specs_by_name for folder, other in manifests.items()}
+    names: dict[str, str] = {}
+    for name, specs in manifest.specs_by_name.items():
+        setups = {folder: _setup(manifests[folder], own[name]) for folder, own in everyone.items() if name in own}
+        names |= dict.fromkeys(specs, _name(name, _setup(manifest, specs), setups))
+    return names
+
+
+def _name(name: str, own: _Setup, setups: dict[Path, _Setup]) -> str:
     notes = [trait for trait in own.traits if trait and any(trait not in setup.traits for setup in setups.values())]
     if any(setup.traits == own.traits and setup != own for setup in setups.values()):
         notes += [str(folder) for folder, setup in setups.items() if setup == own]
-    return f"{spec} ({', '.join(notes)})" if notes else spec
+    return f"{name} ({', '.join(notes)})" if notes else name
 
 
-def _setup(manifest: Manifest, spec: str) -> _Setup:
+def _setup(manifest: Manifest, specs: Sequence[str]) -> _Setup:
     settings, nosy = manifest.settings, "" if manifest.nosy is None else f"nosy seat {manifest.nosy}"
-    code = [own.get(name) for own in (manifest.policy_code, manifest.policy_helpers) for name in Team(spec).names]
-    code += [manifest.policy_files.get(name) or None for name in Team(spec).names]
-    models = (manifest.models or {}).get(spec)
+    members = [name for spec in specs for name in Team(spec).names]
+    code = [own.get(name) for own in (manifest.policy_code, manifest.policy_helpers) for name in members]
+    code += [manifest.policy_files.get(name) or None for name in members]
+    models = [own for spec in specs if (own := (manifest.models or {}).get(spec))]
     # Scripted policies ignore labels, so turning labels on does not make them a different team.
     labels = manifest.labels if models or any(code) else None
     # They act on what the reader finds, but only a model, a user's policy or a nosy seat writes text for them to read.
     rules = manifest.text_rules if models or any(code) or nosy else None
     traits = (nosy, f"{settings.max_sweeps} sweeps", f"{settings.max_retries} retries")
-    return _Setup(traits, to_line([manifest.package_code, code, models, labels, rules]))
+    return _Setup(traits, to_line([manifest.package_code, specs, code, models, labels, rules]))

@@ -13,11 +13,20 @@ from calbench_eval.cli.evaluate import eval_command
 from calbench_eval.cli.generate import generate_command
 from calbench_eval.cli.replay import replay_command
 from calbench_eval.cli.report import report_command
+from calbench_eval.cli.tournament import tournament_command
 from calbench_eval.cli.train import train_command
 
 
 @click.group(
-    commands=[audit_command, eval_command, generate_command, replay_command, report_command, train_command],
+    commands=[
+        audit_command,
+        eval_command,
+        generate_command,
+        replay_command,
+        report_command,
+        tournament_command,
+        train_command,
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "show_default": True, "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="calbench")

@@ -1,8 +1,6 @@
 """The command-line flags for language models."""
 
 import json
-from collections.abc import Callable
-from functools import reduce
 from typing import Any
 
 import click
@@ -10,17 +8,12 @@ import click
 from calbench_agents.llm.settings import KEY_VARIABLE, check_settings
 from calbench_env.errors import FieldError, InputError
 from calbench_env.io.validation import parse_pairs
+from calbench_eval.cli.flags import together
 from calbench_eval.readers.choice import DEFAULT_READER
 from calbench_eval.run.plan import RunOptions
 
 _WITH_A_FLAG = ("base_url", "api_key_env", "temperature", "max_tokens")
 _ALWAYS_TEXT = ("model", "prompts", "instructions")
-
-_Command = Callable[..., None]
-
-
-def _together(*options: Callable[[_Command], _Command]) -> Callable[[_Command], _Command]:
-    return lambda command: reduce(lambda inner, option: option(inner), reversed(options), command)
 
 
 reader_option = click.option(
@@ -30,7 +23,7 @@ reader_option = click.option(
     help="Free-text reader: rules, rules-v1, rules-v2, none, or a judge: llm:MODEL or llm-rounds:MODEL. "
     "MODEL may be FILE.toml.",
 )
-calling_options = _together(
+calling_options = together(
     click.option("--base-url", metavar="URL", help="The models' server.  [default: OPENAI_BASE_URL, or OpenAI's]"),
     click.option("--api-key-env", metavar="NAME", help=f"The API key's variable.  [default: {KEY_VARIABLE}]"),
     click.option("--concurrency", metavar="N", default=RunOptions().concurrency, help="Model games to run at once."),
@@ -40,7 +33,7 @@ calling_options = _together(
         "--moved-from", metavar="URL", multiple=True, help="The same models were served at URL before. Repeatable."
     ),
 )
-model_options = _together(
+model_options = together(
     calling_options,
     click.option("--temperature", metavar="X", type=float, help="Sent to models only if given."),
     click.option("--max-tokens", metavar="N", type=int, help="The token limit of a reply. Sent only if given."),

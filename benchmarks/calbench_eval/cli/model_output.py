@@ -7,6 +7,7 @@ from dataclasses import asdict
 import click
 
 from calbench_env.render.text import block, printable
+from calbench_env.text.exchanges import float_total
 from calbench_eval.cli.errors import say
 from calbench_eval.llm_calls.descriptions import usage_totals
 from calbench_eval.llm_calls.journal import CHARACTERS_PER_TOKEN
@@ -50,12 +51,25 @@ def print_previews(previews: Sequence[Preview], as_json: bool) -> None:
                     click.echo(
                         f"    and for {purpose}: {calls:,} more calls and about {tokens:,} prompt tokens, {cost}"
                     )
+    if len(previews) > 1:
+        _print_totals(previews)
     if any(preview.forecasts for preview in previews):
         click.echo(
             f"These are estimates, at {CHARACTERS_PER_TOKEN} characters a token and {REPLY_CHARACTERS} characters a "
             "reply. Retries and messages to bystanders add calls, and reasoning can cost many times as much."
         )
     click.echo("Nothing was called or written.")
+
+
+def _print_totals(previews: Sequence[Preview]) -> None:
+    click.echo(f"In all: {sum(preview.games for preview in previews):,} game(s)")
+    with_models = [preview.forecasts for preview in previews if preview.forecasts]
+    for own in zip(*with_models, strict=True) if len(with_models) > 1 else ():
+        dollars = float_total([each.dollars for each in own])
+        click.echo(
+            f"  with {own[0].sweeps} sweeps of talk a round, the games take {sum(each.calls for each in own):,} calls "
+            f"and cost {'an unknown amount' if dollars is None else f'about {money(dollars)}'}"
+        )
 
 
 def _cost(forecast: Forecast) -> str:

@@ -65,7 +65,7 @@ def print_summaries(console: Console, summaries: Sequence[Summary]) -> None:
     main = _EXPOSURE_COLUMNS if any(summary.figures["exposure"] for summary in summaries) else _COLUMNS
     for setting, group in groupby(summaries, lambda summary: summary.setting):
         teams = list(group)
-        title, teams = _title(setting, teams[0]), ranked(teams)
+        title, teams = _title(setting, teams), ranked(teams)
         tables = [_table(title, main, teams, summaries)]
         if read := [summary for summary in teams if summary.reader]:
             tables.append(_table(f"Estimates by {read[0].reader}", _TEXT_COLUMNS, read, summaries))
@@ -74,7 +74,7 @@ def print_summaries(console: Console, summaries: Sequence[Summary]) -> None:
             if shown := [summary for summary in teams if any(summary.figures.get(name) for name, _, _ in needed)]:
                 tables.append(_table(title, columns, shown, summaries))
         for table in tables:
-            _print_whole(console, table)
+            print_whole(console, table)
     console.print("Means over games, each above its 95% interval.", style="dim")
     for note in basis_notes(summaries):
         console.print(note)
@@ -88,23 +88,23 @@ def print_summaries(console: Console, summaries: Sequence[Summary]) -> None:
 
 
 def print_behaviours(console: Console, rates: Mapping[str, Mapping[Behaviour, Rate]], reader: str | None) -> None:
-    table = _empty_table("Behaviours", [behaviour.replace("_", "\n") for behaviour in Behaviour])
+    table = empty_table("Behaviours", [behaviour.replace("_", "\n") for behaviour in Behaviour])
     for team, own in rates.items():
         cells = (f"{rate.count:,}\n[dim]{share(rate.rate)}" if rate.rate is not None else "-" for rate in own.values())
         table.add_row(Text(printable(team)), *cells)
-    _print_whole(console, table)
+    print_whole(console, table)
     estimate = f" Those found in free text are estimates, by {printable(reader)}." if reader else ""
     console.print(Text(f"Counts, each above its rate.{estimate}", "dim"))
 
 
-def _title(setting: str, summary: Summary) -> str:
-    tasks = summary.tasks
-    repeats = (summary.games + summary.errored + summary.overflowed) // tasks
+def _title(setting: str, teams: Sequence[Summary]) -> str:
+    tasks = teams[0].tasks
+    repeats = min(each.games + each.errored + each.overflowed for each in teams) // tasks
     title = f"{setting_title(setting)}: {tasks} task{'s' * (tasks != 1)}"
     return title if repeats == 1 else f"{title}, {repeats} times each"
 
 
-def _print_whole(console: Console, table: Table) -> None:
+def print_whole(console: Console, table: Table) -> None:
     """Print at full width and let a narrow terminal wrap the lines, since Rich would otherwise cut off digits."""
     unlimited = console.options.update_width(1000)
     if console.measure(table, options=unlimited).maximum > _USUAL_WIDTH:
@@ -113,16 +113,16 @@ def _print_whole(console: Console, table: Table) -> None:
     console.print(table, crop=False)
 
 
-def _empty_table(title: str, headings: Sequence[str]) -> Table:
+def empty_table(title: str, headings: Sequence[str], first: str = "team") -> Table:
     table = Table(title=Text(printable(title), "bold"), title_justify="left", box=box.SIMPLE_HEAD, padding=(0, 1, 0, 0))
-    table.add_column("team", overflow="fold", max_width=_TEAM_WIDTH)
+    table.add_column(first, overflow="fold", max_width=_TEAM_WIDTH)
     for heading in headings:
         table.add_column(heading, justify="right", no_wrap=True)
     return table
 
 
 def _table(title: str, columns: Sequence[_Column], shown: Sequence[Summary], everyone: Sequence[Summary]) -> Table:
-    table = _empty_table(title, [heading for _, heading, _ in columns])
+    table = empty_table(title, [heading for _, heading, _ in columns])
     is_main = columns in (_COLUMNS, _EXPOSURE_COLUMNS)
     for summary in shown:
         team = Text(printable(summary.team))
@@ -141,13 +141,18 @@ def _cell(summary: Summary, name: str, places: int, mark: str) -> Text:
     if name == "total_dollars" and summary.total_dollars is not None:
         return Text(money(summary.total_dollars))
     estimate = summary.figures.get(name)
+    if name == "dollars" and estimate is not None:
+        return Text.assemble(f"{money(estimate.mean)}\n", (_interval(estimate, name, places), "dim"))
+    mark += "^" if summary.with_text and name in ("vps", "score") else ""
+    return figure_cell(estimate, places, mark, name)
+
+
+def figure_cell(estimate: Estimate | None, places: int, mark: str = "", name: str = "") -> Text:
+    """A mean above its interval."""
     if estimate is None:
         return Text("n/a")
-    if name == "dollars":
-        return Text.assemble(f"{money(estimate.mean)}\n", (_interval(estimate, name, places), "dim"))
     mean = percent(estimate.mean) if name == "success_rate" else estimate.mean
-    mark += "^" if summary.with_text and name in ("vps", "score") else ""
-    return Text.assemble(f"{mean:.{places}f}{mark}\n", (_interval(estimate, name, places), "dim"))
+    return Text.assemble(f"{mean:z.{places}f}{mark}\n", (_interval(estimate, name, places), "dim"))
 
 
 def _interval(estimate: Estimate, name: str, places: int) -> str:

@@ -91,22 +91,29 @@ class _StandIn(Policy):
 
 @no_stray_calls()
 def preview(plan: Plan) -> list[Preview]:
-    return [_preview(plan, team) for team in plan.roster.teams]
+    return [_preview(plan, name, teams) for name, teams in plan.seatings.groups.items()]
 
 
-def _preview(plan: Plan, team: Team) -> Preview:
-    games = plan.num_tasks * plan.options.repeats
-    if not plan.seat_models.models[team]:
-        return Preview(team.spec, games, [], [])
+def _preview(plan: Plan, name: str, teams: Sequence[Team]) -> Preview:
+    games = len(teams) * len(plan.task_numbers) * plan.options.repeats
+    if not (with_models := [team for team in teams if plan.seat_models.models[team]]):
+        return Preview(name, games, [], [])
     most = plan.config.settings.max_sweeps
-    forecasts = [_forecast(plan, team, sweeps) for sweeps in dict.fromkeys([min(_BRIEF_SWEEPS, most), most])]
-    return Preview(team.spec, games, forecasts, _samples(plan, team))
+    forecasts = [_forecast(plan, with_models, sweeps) for sweeps in dict.fromkeys([min(_BRIEF_SWEEPS, most), most])]
+    # A tournament's models are all seen in self-play, if it has that.
+    repeated = plan.seatings.tournament and plan.seatings.tournament["crossplay"] and len(with_models[0].names) > 1
+    return Preview(name, games, forecasts, [] if repeated else _samples(plan, with_models[0]))
 
 
-def _forecast(plan: Plan, team: Team, sweeps: int) -> Forecast:
-    models, repeats = plan.seat_models.models[team], plan.options.repeats
-    games, reflection, judge = _Calls(repeats), _Calls(repeats), _Calls(repeats)
-    for task in range(plan.num_tasks):
+def _forecast(plan: Plan, teams: Sequence[Team], sweeps: int) -> Forecast:
+    """With many seatings, each is simulated on a share of the tasks and stands for all of them."""
+    tasks = plan.task_numbers
+    each = -(-len(tasks) // len(teams))
+    weight = plan.options.repeats * len(tasks) / each
+    games, reflection, judge = _Calls(weight), _Calls(weight), _Calls(weight)
+    for place in range(each * len(teams)):
+        team, task = teams[place // each], tasks[place % len(tasks)]
+        models = plan.seat_models.models[team]
         game, played = _simulate(plan, team, task, sweeps)
         for seat, exchanges in played.items():
             length = 0
@@ -129,7 +136,7 @@ def _forecast(plan: Plan, team: Team, sweeps: int) -> Forecast:
         judge.calls,
         judge.prompt_tokens,
         completion_tokens=games.calls * _REPLY_TOKENS,
-        cached_tokens=games.repeated // CHARACTERS_PER_TOKEN,
+        cached_tokens=games.cached_tokens,
         dollars=games.dollars,
         dollars_with_cache=games.dollars_with_cache,
         reflection_dollars=reflection.dollars,
@@ -139,10 +146,10 @@ def _forecast(plan: Plan, team: Team, sweeps: int) -> Forecast:
 
 @dataclass
 class _Calls:
-    """Totals over calls, each of which is made `repeats` times. Lengths are in characters."""
+    """Totals over simulated calls, each of which stands for `weight` real ones. Lengths are in characters."""
 
-    repeats: int
-    calls: int = 0
+    weight: float
+    simulated: int = 0
     characters: int = 0
     repeated: int = 0
     longest: int = 0
@@ -150,8 +157,16 @@ class _Calls:
     dollars_with_cache: float | None = 0.0
 
     @property
+    def calls(self) -> int:
+        return round(self.simulated * self.weight)
+
+    @property
     def prompt_tokens(self) -> int:
-        return self.characters // CHARACTERS_PER_TOKEN
+        return round(self.characters * self.weight) // CHARACTERS_PER_TOKEN
+
+    @property
+    def cached_tokens(self) -> int:
+        return round(self.repeated * self.weight) // CHARACTERS_PER_TOKEN
 
     def add(self, model: Model, length: int, repeated: int = 0) -> None:
         """`repeated` is the part of the prompt that the seat's previous one held too."""
@@ -160,11 +175,11 @@ class _Calls:
             if dollars is None:
                 return None
             price = model.price(length // CHARACTERS_PER_TOKEN, _REPLY_TOKENS, cached // CHARACTERS_PER_TOKEN)
-            return None if price is None else dollars + price * self.repeats
+            return None if price is None else dollars + price * self.weight
 
-        self.calls += self.repeats
-        self.characters += length * self.repeats
-        self.repeated += repeated * self.repeats
+        self.simulated += 1
+        self.characters += length
+        self.repeated += repeated
         self.longest = max(self.longest, length)
         self.dollars = plus_price(self.dollars, 0)
         self.dollars_with_cache = plus_price(self.dollars_with_cache, repeated)
@@ -176,7 +191,7 @@ def _length(chat: Chat) -> int:
 
 def _samples(plan: Plan, team: Team) -> list[Sample]:
     """One sample for each group of seats with the same settings."""
-    _, played = _simulate(plan, team, 0, _BRIEF_SWEEPS)
+    _, played = _simulate(plan, team, plan.task_numbers[0], _BRIEF_SWEEPS)
     alike: dict[tuple[Model, bool], list[int]] = {}
     for seat, model in plan.seat_models.models[team].items():
         alike.setdefault((model, seat == plan.options.nosy), []).append(seat)

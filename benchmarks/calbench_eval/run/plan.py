@@ -1,7 +1,7 @@
 """A run's options and plan. Bad input is refused here, before any model is called or any file is written."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -21,7 +21,9 @@ from calbench_eval.readers.choice import DEFAULT_READER, SHARED_SETTINGS, Reader
 from calbench_eval.results.folder import stored_setting
 from calbench_eval.run.jobs import Job, RunConfig
 from calbench_eval.run.moved_servers import at_first_addresses
+from calbench_eval.run.sampling import spread_sample
 from calbench_eval.run.seat_models import SeatModels
+from calbench_eval.run.seatings import Arrange, Seatings, as_given, rotated
 from calbench_eval.run.tasks import Tasks, require_distinct
 from calbench_training.ray_instance import LOCAL
 
@@ -51,9 +53,12 @@ class CallOptions(Settings):
 
 
 class RunOptions(CallOptions):
-    """Only `nosy`, `labels` and `llm` change a game. The others may differ when a run resumes."""
+    """Only `nosy`, `labels`, `llm` and `rotate` change the games. The others may differ when a run resumes."""
 
     limit: Count | None = None
+    sample: Count | None = None
+    """Play so many tasks, spread evenly over their settings."""
+    rotate: StrictBool = False
     repeats: Annotated[int, *whole_number(1, 10_000)] = 1
     nosy: Natural | None = None
     labels: StrictBool | None = None
@@ -86,16 +91,19 @@ class Plan:
     reader: Reader
     identity: dict[str, Any]
     """All that must match for a run to resume, so that one program's games never pass for another's."""
+    seatings: Seatings
+    task_numbers: Sequence[int]
+    """The tasks that are to be played, given `limit` or `sample`."""
 
     @property
-    def num_tasks(self) -> int:
-        """How many tasks are to be played, given `limit`."""
-        return min(len(self.tasks), self.options.limit or len(self.tasks))
+    def num_games(self) -> int:
+        return len(self.roster.teams) * len(self.task_numbers) * self.options.repeats
 
     def jobs(self) -> Iterator[Job]:
-        for team in self.roster.teams:
-            for task in map(self.tasks.stored, range(self.num_tasks)):
-                yield from (Job(team, *task, repeat) for repeat in range(self.options.repeats))
+        """A group's games on one task come together, since they are summed up as one observation."""
+        for teams in self.seatings.groups.values():
+            for task in map(self.tasks.stored, self.task_numbers):
+                yield from (Job(team, *task, repeat) for team in teams for repeat in range(self.options.repeats))
 
 
 def split_settings(given: dict[str, Any]) -> tuple[RunOptions, GameSettings]:
@@ -106,16 +114,32 @@ def split_settings(given: dict[str, Any]) -> tuple[RunOptions, GameSettings]:
 
 
 def plan_run(
-    teams: GivenTeams, tasks: Tasks, seed: int, options: RunOptions, settings: GameSettings, out: StrPath | None = None
+    teams: GivenTeams,
+    tasks: Tasks,
+    seed: int,
+    options: RunOptions,
+    settings: GameSettings,
+    out: StrPath | None = None,
+    arrange: Arrange | None = None,
 ) -> Plan:
-    """A run that was begun in `out` keeps the version of the offline reader that it began with."""
+    """`arrange` turns the given teams into the seatings to play.
+
+    A run that was begun in `out` keeps the version of the offline reader that it began with.
+    """
     seed = require_integer("seed", seed)
+    if options.limit and options.sample:
+        raise FieldError("sample", "cannot be combined with a limit")
+    if options.rotate and arrange:
+        raise FieldError("rotate", "a tournament always turns its policies through all seats")
     by_size = sorted(tasks.samples.values(), key=lambda task: task.num_agents)
     smallest, largest = by_size[0], by_size[-1]
     if options.nosy is not None and options.nosy >= smallest.num_agents:
         problem = f"task {smallest.task_id!r} has seats 0 to {smallest.num_agents - 1}, so none is {options.nosy}"
         raise FieldError("nosy", problem)
     roster = Roster(teams, tasks.samples.values())
+    require_distinct("team", Counter(team.spec for team in roster.teams))
+    seatings = (arrange or (rotated if options.rotate else as_given))(roster, tasks)
+    roster.teams = seatings.teams
     require_distinct("team", Counter(team.spec for team in roster.teams))
     begun_with = stored_setting(out, "text_rules", FIRST)
     text_rules = next(name for name in (begun_with, options.reader, version_in_use()) if name in VERSIONS)
@@ -143,9 +167,11 @@ def plan_run(
         "models": models,
         "nosy": options.nosy,
         "labels": labels or None,
+        **seatings.identity(),
     }
     offline = None if reader.judge else reader.name
     config = RunConfig(
         seed, settings, options.nosy, labels, seat_models.names(), text_rules, offline, options.game_seconds
     )
-    return Plan(roster, tasks, config, options, seat_models, reader, identity)
+    numbers = spread_sample(tasks, options.sample) if options.sample else range(len(tasks))[: options.limit]
+    return Plan(roster, tasks, config, options, seat_models, reader, identity, seatings, numbers)

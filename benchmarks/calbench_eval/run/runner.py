@@ -6,7 +6,7 @@ from contextlib import closing
 from dataclasses import dataclass, field
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 from calbench_agents.learned.weights_cache import pinned_weights
 from calbench_agents.llm.policy import no_stray_calls
@@ -21,6 +21,7 @@ from calbench_eval.results.folder import CHECKS, RUN_FORMAT, journals, open_run
 from calbench_eval.results.summary import Summary, SummaryBuilder
 from calbench_eval.results.task_digests import save_task_digests
 from calbench_eval.run.game_store import GameStore
+from calbench_eval.run.jobs import GameRows
 from calbench_eval.run.plan import Plan, plan_run, split_settings
 from calbench_eval.run.policy_files import choose_folder
 from calbench_eval.run.tasks import Tasks
@@ -52,6 +53,16 @@ class Run:
     """For each team that played an invalid turn, a trace that shows one."""
 
 
+class ExtraTables(Protocol):
+    """Further files made from a run's games. Each method is called while the run holds its folder's lock."""
+
+    def begin(self, plan: Plan, folder: Path) -> None: ...
+
+    def add(self, rows: GameRows) -> None: ...
+
+    def finish(self, folder: Path) -> None: ...
+
+
 @pinned_weights()
 @early_exit_fails()
 def evaluate(
@@ -69,10 +80,10 @@ def evaluate(
     A team is a SPEC, a policy, a class or a function that makes a policy, or a list with one of those for each seat.
     `teams` is a list of teams, or a dict that names them.
 
-    `settings` are `max_sweeps`, `max_retries`, `weights`, `oracle_seconds`, `limit`, `repeats`, `nosy`, `labels`,
-    `reader`, `exposure`, `exposure_cells`, `game_seconds`, `workers` and `ray` (True or an address), and for language
-    models `llm` (a dict of their settings), `concurrency`, `token_budget`, `dollar_budget`, `moved_from`,
-    `retry_overflow` and `reflect`.
+    `settings` are `max_sweeps`, `max_retries`, `weights`, `oracle_seconds`, `limit`, `sample`, `repeats`, `rotate`,
+    `nosy`, `labels`, `reader`, `exposure`, `exposure_cells`, `game_seconds`, `workers` and `ray` (True or an address),
+    and for language models `llm` (a dict of their settings), `concurrency`, `token_budget`, `dollar_budget`,
+    `moved_from`, `retry_overflow` and `reflect`.
     """
     options, game = split_settings(settings)
     plan = plan_run(teams, Tasks.of(scenarios, game.oracle_seconds), seed, options, game, out)
@@ -87,6 +98,7 @@ def execute(
     out: StrPath | None,
     on_game: Callable[[], object] | None,
     on_call: Callable[[Spending], object] | None,
+    extra: ExtraTables | None = None,
 ) -> Run:
     """Play a planned run. Call it inside the same `pinned_weights` context in which the plan was made."""
     policy_files = plan.roster.file_digests()
@@ -100,8 +112,11 @@ def execute(
 
     summaries, played, resumed, first_unread = SummaryBuilder(), 0, 0, None
     errors, invalid, unreflected = dict[str, str](), dict[str, Path](), list[str]()
+    group_of = {team.spec: name for name, teams in plan.seatings.groups.items() for team in teams}
     with open_run(folder, plan.identity, policy_files=policy_files) as files, closing(ProcessPool(1)) as spare:
         save_task_digests(root, plan.tasks, plan.config.labels)
+        if extra:
+            extra.begin(plan, root)
         tracker = UsageTracker(journals(root), plan.options.token_budget, on_call, plan.options.dollar_budget)
         if stored and stored.get("prompts") != prompts_digest():
             tracker.refusal = (
@@ -121,17 +136,22 @@ def execute(
             on_abort=pool.close if pool else lambda: None,
         )
         with closing(games):
-            for (row, csv, has_traceback, unread, why_unreflected, _), found in games:
-                played, resumed, first_unread = played + (not found), resumed + found, first_unread or unread
+            for rows, found in games:
+                row, name = rows.row, group_of[rows.row["team"]]
+                played, resumed, first_unread = played + (not found), resumed + found, first_unread or rows.unread
                 if row["status"] == "errored":
-                    where = f" (traceback: calbench replay {folder / row['trace']})" if has_traceback else ""
-                    errors.setdefault(row["team"], f"{row['error']}{where}")
+                    where = f" (traceback: calbench replay {folder / row['trace']})" if rows.has_traceback else ""
+                    errors.setdefault(name, f"{row['error']}{where}")
                 elif row.get("invalid_turns"):
-                    invalid.setdefault(row["team"], folder / row["trace"])
-                if why_unreflected is not None:
-                    unreflected.append(why_unreflected)
-                files.add(csv)
-                summaries.add(row)
+                    invalid.setdefault(name, folder / row["trace"])
+                if rows.unreflected is not None:
+                    unreflected.append(rows.unreflected)
+                files.add(rows.csv)
+                summaries.add(row if name == row["team"] else row | {"team": name})
+                if extra:
+                    extra.add(rows)
+        if extra:
+            extra.finish(root)
     if store.corrections:
         problem = f"{len(store.corrections)} stored game(s) have other figures than this release gives"
         warnings.warn(f"{problem}, and this release's are used. The first: {min(store.corrections)}", stacklevel=2)

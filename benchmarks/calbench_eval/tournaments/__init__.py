@@ -1,0 +1,1 @@
+"""Tournaments: who sits with whom, and what each policy adds to its team."""

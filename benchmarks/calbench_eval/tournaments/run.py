@@ -1,0 +1,114 @@
+"""`tournament`: a run whose teams are a design's seatings."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import StrictBool
+
+from calbench_agents.learned.weights_cache import pinned_weights
+from calbench_agents.loading.teams import GivenTeams, Roster, Team
+from calbench_env import Scenario
+from calbench_env.errors import FieldError
+from calbench_env.io.files import StrPath, write_atomically
+from calbench_env.io.validation import Settings, whole_number
+from calbench_eval.llm_calls.spending import Spending
+from calbench_eval.results.csv_files import header_of, to_csv
+from calbench_eval.run.jobs import GameRows
+from calbench_eval.run.plan import Plan, plan_run, split_settings
+from calbench_eval.run.runner import ExtraTables, Run, execute
+from calbench_eval.run.seatings import Seatings, require_movable
+from calbench_eval.run.tasks import Tasks
+from calbench_eval.run.under_way import early_exit_fails
+from calbench_eval.tournaments.crossplay import CrossPlay
+from calbench_eval.tournaments.design import Design, spec_of
+from calbench_eval.tournaments.ratings import Rating
+from calbench_eval.tournaments.standings import COLUMNS, Standings, StandingsBuilder
+from calbench_eval.workers.start import start_workers
+
+
+@dataclass(frozen=True)
+class Tournament(Run):
+    """A finished tournament. Its `summaries` are those of self-play, of each pair, and of the mixed tables."""
+
+    crossplay: list[CrossPlay] = field(default_factory=list)
+    ratings: list[Rating] = field(default_factory=list)
+    """For each kind of task, from the best to the worst."""
+
+
+@pinned_weights()
+@early_exit_fails()
+def tournament(
+    policies: GivenTeams,
+    scenarios: Iterable[Scenario],
+    *,
+    tables: int | None = None,
+    crossplay: bool = True,
+    out: StrPath | None = None,
+    seed: int = 0,
+    on_game: Callable[[], object] | None = None,
+    on_call: Callable[[Spending], object] | None = None,
+    **settings: Any,
+) -> Tournament:
+    """Play policies with each other and rate them, as `calbench tournament` does. The same call again resumes.
+
+    `policies` is a list of SPECs, policies, or classes or functions that make a policy; or a dict that names them.
+    `tables` is the number of mixed tables, each of which plays every task. `settings` are those of `evaluate`.
+    """
+    size, (options, game) = TournamentSize(tables=tables, crossplay=crossplay), split_settings(settings)
+    tasks = Tasks.of(scenarios, game.oracle_seconds)
+    try:
+        plan = plan_run(policies, tasks, seed, options, game, out, size.arrange)
+    except FieldError as error:
+        if error.field != "team":
+            raise
+        raise FieldError("policies", error.problem) from None
+    with start_workers(options.workers, options.ray) as pool:
+        files = StandingsFiles()
+        return files.result(execute(plan, pool, out, on_game, on_call, files))
+
+
+class TournamentSize(Settings):
+    tables: Annotated[int, *whole_number(0, 100_000)] | None = None
+    crossplay: StrictBool = True
+
+    def arrange(self, roster: Roster, tasks: Tasks) -> Seatings:
+        """The roster's teams are the policies, each under its own name."""
+        if several := [team.spec for team in roster.teams if len(team.names) > 1]:
+            raise FieldError("team", f"{several[0]} names several seats; give each policy on its own")
+        if len(sizes := sorted({agents for agents, _ in tasks.samples})) > 1:
+            problem = f"some have {sizes[0]} agents and some {sizes[-1]}, and a tournament needs one number of seats"
+            raise FieldError("tasks", problem)
+        members = {team.spec.strip(): team.names[0] for team in roster.teams}
+        if len(members) < len(roster.teams):
+            raise FieldError("team", "a policy is given twice")
+        require_movable(roster, list(members.values()), "team")
+        design = Design.of(list(members), sizes[0], self.tables, self.crossplay)
+        groups = {
+            name: [Team(spec := spec_of(each), tuple(members[part] for part in spec.split(","))) for each in own]
+            for name, own in design.groups().items()
+        }
+        return Seatings(groups, design.model_dump(mode="json"))
+
+
+class StandingsFiles(ExtraTables):
+    """Writes crossplay.csv and ratings.csv when the run ends."""
+
+    standings: Standings
+
+    def begin(self, plan: Plan, folder: Path) -> None:
+        self._builder = StandingsBuilder(Design.model_validate(plan.seatings.tournament))
+        for name in COLUMNS:  # After an interrupt they would describe other games than games.csv does.
+            (folder / f"{name}.csv").unlink(missing_ok=True)
+
+    def add(self, rows: GameRows) -> None:
+        self._builder.add(rows.row["team"], rows.row["task_id"], rows.row, rows.agents)
+
+    def finish(self, folder: Path) -> None:
+        self.standings = self._builder.standings()
+        for name, rows in self.standings.rows().items():
+            write_atomically(folder / f"{name}.csv", [to_csv(COLUMNS[name], [header_of(COLUMNS[name]), *rows])])
+
+    def result(self, run: Run) -> Tournament:
+        return Tournament(**vars(run), crossplay=self.standings.crossplay, ratings=self.standings.ratings)

@@ -1,0 +1,293 @@
+"""Tournaments, `--rotate` and `--sample`."""
+
+import json
+from collections import Counter, defaultdict
+from functools import partial
+from itertools import combinations, product
+from statistics import fmean
+
+import numpy as np
+import pytest
+
+import calbench_env
+from calbench_agents import Idle, Imap, Llm
+from calbench_env import InputError, Phase, generate_scenarios, load_suite
+from calbench_env.metrics.intervals import t_interval
+from calbench_eval import evaluate, play, tournament
+from calbench_eval.results.rows import describe
+from calbench_eval.run.sampling import spread_sample
+from calbench_eval.tournaments.design import Design
+from calbench_eval.tournaments.ratings import main_effects
+from helpers import contents, scenario
+from mock_model import play_imap
+
+SMALL = {"num_agents": 3, "num_slots": 6, "num_meetings": 3, "meeting_size": 2}
+TASKS = generate_scenarios(4, seed=19, **SMALL)
+
+
+class Forgetful(Imap):
+    """IMAP that declines a share of its meetings, which plants an order of skill."""
+
+    def __init__(self, rate):
+        super().__init__()
+        self.rate = rate
+
+    def reset(self, seed):
+        super().reset(seed)
+        self.rng = np.random.default_rng(seed)
+
+    def act(self, view):
+        return [] if view.phase is Phase.DECISION and self.rng.random() < self.rate else super().act(view)
+
+
+class FailsInSeatOne(Imap):
+    def act(self, view):
+        if view.agent == 1 and view.calendar == TASKS[0].opening_calendars[1]:
+            raise RuntimeError("broken")
+        return super().act(view)
+
+
+@pytest.fixture
+def tasks_file(tmp_path):
+    calbench_env.save_scenarios(tmp_path / "tasks.jsonl", TASKS)
+    return tmp_path / "tasks.jsonl"
+
+
+def by_policy(result, name="rating"):
+    return {each.policy: each.figures[name] for each in result.ratings}
+
+
+@pytest.mark.parametrize(("policies", "seats"), list(product([2, 3, 4, 5, 8], [2, 3, 5, 7])))
+@pytest.mark.parametrize("size", [None, "least", 10**3])
+def test_each_policy_has_each_seat_equally_often(policies, seats, size):
+    asked = 2 * policies if size == "least" else size
+    tables = Design.of([f"p{n}" for n in range(policies)], seats, asked, True).tables
+    wanted = -(-(asked or 2 * seats * policies) // policies) * policies
+    assert len(set(tables)) == len(tables) == min(wanted, policies**seats)
+    for seat in range(seats):
+        assert set(Counter(table[seat] for table in tables).values()) == {len(tables) // policies}
+
+
+def test_two_seats_see_all_pairs_of_policies_about_equally_often():
+    tables = Design.of("abcdefg", 5, None, True).tables
+    for one, two in combinations(range(5), 2):
+        met = Counter((table[one], table[two]) for table in tables)
+        assert len(met) >= 42
+        assert max(met.values()) <= 3
+
+
+def test_crossplay_is_the_mean_over_the_focal_seats_of_games_played_by_hand(tmp_path):
+    result = tournament(["sd-map", "imap"], TASKS, out=tmp_path)
+    assert [(cell.focal, cell.partners) for cell in result.crossplay] == list(product(["imap", "sd-map"], repeat=2))
+    for cell in result.crossplay:
+        wanted = defaultdict(list)
+        for task in TASKS:
+            seatings = [[cell.focal if other == seat else cell.partners for other in range(3)] for seat in range(3)]
+            games = [play(task, seating).metrics() for seating in seatings]
+            for name in ("score", "score_strict", "excess_cost", "fairness_cost"):
+                wanted[name].append(fmean(getattr(game, name) for game in games))
+            for name in ("cost", "excess_cost", "vps", "score"):
+                wanted[f"focal_{name}"].append(fmean(getattr(game.agents[n], name) for n, game in enumerate(games)))
+        for name, values in wanted.items():
+            assert vars(cell.figures[name]) == pytest.approx(vars(t_interval(values))), name
+        assert (cell.tasks, cell.games) == (4, 4 if cell.focal == cell.partners else 12)
+
+
+def test_with_every_seating_a_rating_is_the_mean_gain_from_giving_the_policy_a_seat(tmp_path, read_csv):
+    policies = ["imap", "sd-map", "dsm-private"]
+    result = tournament(policies, TASKS, tables=27, crossplay=False, out=tmp_path)
+    assert not result.crossplay
+    games = {(row["team"], row["task_id"]): float(row["score_strict"]) for row in read_csv(tmp_path / "games.csv")}
+    seats = read_csv(tmp_path / "agents.csv")
+    for each in result.ratings:
+        gains, costs = [], []
+        for task in (task.task_id for task in TASKS):
+            own = [row for row in seats if (row["policy"], row["task_id"]) == (each.policy, task)]
+            everyone = fmean(score for (_, other), score in games.items() if other == task)
+            gains.append(fmean(games[row["team"], task] for row in own) - everyone)
+            costs.append(fmean(float(row["cost"]) for row in own))
+        assert each.figures["rating"].mean == pytest.approx(fmean(gains))
+        # The clustered error has a correction for its 6 coefficients, which a t interval lacks.
+        assert each.figures["rating"].margin == pytest.approx(t_interval(gains).margin, rel=0.03)
+        assert vars(each.figures["own_cost"]) == pytest.approx(vars(t_interval(costs)))
+
+
+def test_ratings_recover_a_planted_order_whichever_order_it_is_given_in(tmp_path):
+    rates = {"m": 0.0, "z": 0.2, "a": 0.4, "k": 0.7}
+    tasks, results = generate_scenarios(15, seed=19, **SMALL), []
+    for order in ("mzak", "kamz"):
+        policies = {name: partial(Forgetful, rates[name]) for name in order}
+        results.append(tournament(policies, tasks, crossplay=False, out=tmp_path / order).ratings)
+    assert results[0] == results[1]
+    assert [each.policy for each in results[0]] == list(rates)
+    found = [each.figures["rating"] for each in results[0]]
+    assert found[0].low > 0 > found[-1].high
+    assert sum(each.mean for each in found) == pytest.approx(0)
+
+
+def test_a_free_rider_pays_least_and_is_rated_last(tmp_path):
+    result = tournament({"rider": Idle, "one": "imap", "two": "dsm-welfare"}, TASKS, crossplay=False, out=tmp_path)
+    rider = result.ratings[-1]
+    assert rider.policy == "rider"
+    assert rider.figures["own_cost"].mean == rider.figures["own_vps_strict"].mean == 0
+    assert all(each.figures["own_vps_strict"].mean > 0 for each in result.ratings[:-1])
+
+
+@pytest.mark.parametrize("size", [12, None])
+def test_intervals_cover_the_rating_over_all_seatings(size):
+    """Policies here act differently in each seat and beside each other, as real ones do, and tasks differ."""
+    rng, names, covered = np.random.default_rng(0), "abcd", []
+    tables = Design.of(names, 5, size, False).tables
+    everything = np.array(list(product(range(4), repeat=5)))
+    rows = np.array([[names.index(name) for name in table] for table in tables])
+    for _ in range(100):
+        by_seat, by_pair = rng.normal(size=(5, 4)), rng.normal(size=(5, 5, 4, 4)) * 0.3
+
+        def score(seatings, by_seat=by_seat, by_pair=by_pair):
+            pairs = sum(by_pair[i, j, seatings[:, i], seatings[:, j]] for i, j in combinations(range(5), 2))
+            return by_seat[range(5), seatings].sum(axis=1) + pairs
+
+        on_each_task = rng.normal(size=(4, 20))[rows].sum(axis=1) + 5 * rng.normal(size=20)
+        values = score(rows)[:, None] + on_each_task + rng.normal(size=(len(rows), 20))
+        found, scores = main_effects(tables, rng.random(values.shape) > 0.05, values), score(everything)
+        for index, name in enumerate(names):
+            true = np.average(scores, weights=(everything == index).sum(axis=1)) - scores.mean()
+            covered.append(found[name].low <= true <= found[name].high)
+    assert fmean(covered) >= 0.92
+    assert size or fmean(covered) < 0.995
+
+
+def test_a_task_that_one_rotation_failed_is_left_out_of_the_cell(tmp_path):
+    result = tournament({"imap": "imap", "frail": FailsInSeatOne}, TASKS, out=tmp_path)
+    cell = next(each for each in result.crossplay if (each.focal, each.partners) == ("frail", "imap"))
+    assert (cell.tasks, cell.games, cell.errored) == (3, 11, 1)
+    assert cell.figures["score"].mean == pytest.approx(fmean(play(task, "imap").metrics().score for task in TASKS[1:]))
+    assert all(abs(rating.mean) < 1e-9 for rating in by_policy(result).values())  # Where it plays, it is IMAP.
+
+
+def test_a_policy_that_never_finishes_has_no_rating(tmp_path):
+    class Broken:
+        def act(self, view):
+            raise RuntimeError("broken")
+
+    result = tournament({"broken": Broken, "imap": "imap", "idle": "idle"}, TASKS, tables=27, out=tmp_path)
+    assert [each.policy for each in result.ratings] == ["imap", "idle", "broken"]
+    assert (by_policy(result)["broken"], result.ratings[-1].errored) == (None, 19 * 4)
+
+
+def test_the_command_writes_its_tables_resumes_and_agrees_with_workers(calbench, tasks_file, tmp_path, read_csv):
+    command = ["tournament", "--policy", "imap", "--policy", "sieve", "--tasks", tasks_file]
+    first = calbench(*command, "--out", "one", "--limit", 2)
+    assert (first.status, first.err) == (0, "")
+    assert "Played 16 games." in first.out
+    assert "Played 16 games and found 16" in calbench(*command, "--out", "one").out
+    shown = json.loads(calbench(*command, "--out", "two", "--workers", 2, "--json").out)
+    assert contents(tmp_path / "one") == contents(tmp_path / "two")
+    ratings, cells = read_csv("one/ratings.csv"), read_csv("one/crossplay.csv")
+    assert [float(row["rating"]) for row in ratings] == [each["figures"]["rating"]["mean"] for each in shown["ratings"]]
+    assert all(float(row["rating_low"]) < float(row["rating"]) < float(row["rating_high"]) for row in ratings)
+    assert {(row["focal"], row["partners"]) for row in cells} == set(product(["imap", "sieve"], repeat=2))
+    assert "holds a different run" in calbench(*command, "--out", "one", "--tables", 4).err
+
+
+def test_exposure_is_the_basis_only_if_every_game_has_it(tmp_path):
+    exposed = tournament(["imap", "dsm-private"], TASKS[:2], exposure_cells=4, out=tmp_path / "replay")
+    assert {each.basis for each in (*exposed.crossplay, *exposed.ratings)} == {"replay"}
+    assert all(each.figures["own_exposure"].mean > 0 for each in exposed.ratings)
+
+    policies = {"private": "dsm-private", "model": Llm(client=play_imap)}
+    mixed = tournament(policies, TASKS[:2], exposure=True, out=tmp_path / "mixed")
+    words = tournament(policies, TASKS[:2], out=tmp_path / "words")
+    assert (mixed.crossplay, mixed.ratings) == (words.crossplay, words.ratings)
+    assert {each.basis for each in mixed.ratings} == {"words"}
+
+
+def test_a_dry_run_forecasts_a_tournament_and_a_budget_stops_it(calbench, serve, tasks_file, tmp_path):
+    server = serve()
+    command = ["tournament", "--policy", "imap", "--policy", "llm:m", "--base-url", server.url, "--tasks", tasks_file]
+    dry = calbench(*command, "--dry-run", "--out", "run")
+    assert (dry.status, server.requests, (tmp_path / "run").exists()) == (0, [], False)
+    assert "llm:m among imap: 12 game(s)" in dry.out
+    assert "In all: 32 game(s)" in dry.out
+    assert dry.out.count("seat(s)") == 1
+    calbench(*command, "--out", "run", "--token-budget", 1000, "--concurrency", 1)
+    assert len(server.requests) < 5
+
+
+@pytest.mark.parametrize(
+    ("flags", "error"),
+    [
+        ("--policy imap", "--policy: a tournament needs at least two"),
+        ("--policy imap --policy imap", "--policy: 'imap' is given 2 times"),
+        ("--policy imap --policy imap,sieve,imap", "--policy: imap,sieve,imap names several seats"),
+        ("--policy imap --policy imapp", "--policy: imapp: unknown policy"),
+        ("--policy imap --policy sieve --tables 2", "--tables: 2 is too few to rate 2 policies; give at least 4"),
+        ("--policy imap --policy sieve --tables -1", "--tables: "),
+        ("--policy imap --policy sieve --tables 0 --no-crossplay", "nothing to play"),
+        ("--policy imap --policy sieve --limit 1 --sample 1", "--sample: cannot be combined with a limit"),
+    ],
+)
+def test_bad_flags_are_named(calbench, tasks_file, tmp_path, flags, error):
+    done = calbench("tournament", *flags.split(), "--tasks", tasks_file, "--out", "run")
+    assert (done.status, (tmp_path / "run").exists()) == (2, False)
+    assert error in done.err
+
+
+def test_tasks_need_one_number_of_seats_and_models_must_be_movable(tmp_path):
+    with pytest.raises(InputError, match="some have 2 agents and some 3"):
+        tournament(["imap", "sieve"], [*TASKS, scenario([". .", ". ."], [0, 1])], out=tmp_path)
+    fixed = Llm(client=play_imap, seats={0: {"temperature": 1}})
+    with pytest.raises(InputError, match="policies: fixed has settings for particular seats"):
+        tournament({"imap": "imap", "fixed": fixed}, TASKS, out=tmp_path)
+    with pytest.raises(InputError, match="rotate: fixed has settings for particular seats"):
+        evaluate({"fixed": fixed}, TASKS, rotate=True, out=tmp_path)
+
+
+def test_rotate_averages_a_team_over_all_seats(calbench, tasks_file, tmp_path, read_csv):
+    teams = ["--team", "sd-map,imap,imap", "--team", "imap"]
+    done = calbench("eval", *teams, "--rotate", "--tasks", tasks_file, "--out", "run", "--json")
+    assert Counter(row["team"] for row in read_csv("run/games.csv")) == dict.fromkeys(
+        ["sd-map,imap,imap", "imap,sd-map,imap", "imap,imap,sd-map", "imap"], 4
+    )
+    turned, alone = json.loads(done.out)["summaries"]
+    assert (turned["team"], turned["tasks"], turned["games"]) == ("sd-map,imap,imap (rotated)", 4, 12)
+    assert (alone["team"], alone["games"]) == ("imap", 4)
+    cells = tournament(["imap", "sd-map"], TASKS, tables=0, out=tmp_path / "all").crossplay
+    cell = next(each for each in cells if (each.focal, each.partners) == ("sd-map", "imap"))
+    assert turned["figures"]["score"] == pytest.approx(vars(cell.figures["score"]))
+    twice = calbench("eval", *teams, "--team", "imap,imap,sd-map", "--rotate", "--tasks", tasks_file)
+    assert "--rotate: sd-map,imap,imap and imap,imap,sd-map are rotations of each other" in twice.err
+
+
+def test_a_named_team_of_objects_rotates(tmp_path, read_csv):
+    run = evaluate({"ours": [Idle, "imap", "imap"]}, TASKS[:1], rotate=True, out=tmp_path)
+    assert [(each.team, each.games) for each in run.summaries] == [("ours (rotated)", 3)]
+    assert [row["agent"] for row in read_csv(tmp_path / "agents.csv") if row["policy"] != "imap"] == ["0", "1", "2"]
+
+
+@pytest.mark.parametrize(
+    ("suite", "settings"),
+    [("standard", ["costs", "density", "difficulty"]), ("blocked90", ["costs", "blocked", "difficulty"])],
+)
+def test_a_sample_is_spread_over_every_setting_and_holds_the_smaller_ones(suite, settings):
+    tasks, before = load_suite(suite), set()
+    for count in range(1, 40):
+        numbers = spread_sample(tasks, count)
+        assert len(numbers) == count
+        assert before < set(numbers)
+        before = set(numbers)
+        for name in settings:
+            seen = Counter(describe(tasks[number])[name] for number in numbers)
+            every = [seen[value] for value in {describe(task)[name] for task in tasks}]
+            assert max(every) - min(every) <= (0 if count % 6 == 0 else 1), (count, name)
+    assert len({tuple(describe(tasks[n])[name] for name in settings) for n in spread_sample(tasks, 18)}) == 18
+    assert spread_sample(tasks, 1000) == list(range(len(tasks)))
+
+
+def test_a_limit_that_misses_a_setting_says_so(calbench, read_csv):
+    limited = calbench("eval", "--team", "silent", "--limit", 10, "--out", "run")
+    assert "--limit 10 plays only tasks with uniform costs; --sample 10 spreads" in limited.err
+    sampled = calbench("eval", "--team", "silent", "--sample", 10, "--out", "run")
+    assert sampled.err == ""
+    assert Counter(row["costs"] for row in read_csv("run/games.csv")) == {"uniform": 5, "varied": 5}
+    assert calbench("eval", "--team", "silent", "--suite", "varied", "--limit", 3).err == ""
