@@ -16,7 +16,7 @@ LOWEST_WARNINGS += -W "ignore:__array__ implementation doesn't accept a copy key
 # Between them, these use every direct dependency.
 LOWEST_TESTS ?= $(patsubst %,tests/%.py,\
   agents/test_llm_client agents/test_llm_costs agents/test_llm_settings env/test_oracle env/test_pettingzoo env/test_vector \
-  eval/test_audit eval/test_report eval/test_workers project/test_dependencies project/test_released_work \
+  eval/test_audit eval/test_report eval/test_tournament eval/test_workers project/test_dependencies project/test_released_work \
   training/test_sb3)
 
 .PHONY: demo llm-demo train train-rllib test test-lowest test-ray test-slow test-installed test-exhaustive lint docs bench frontier pictures
@@ -74,6 +74,7 @@ bench: .venv/.dev .venv/ray/.ready
 	$(BIN)/python benchmarks/speed/report.py
 	$(BIN)/python benchmarks/speed/sizes.py
 	$(BIN)/python benchmarks/speed/memory.py
+	$(BIN)/python benchmarks/speed/tournament.py
 	$(BIN)/python benchmarks/speed/exposure.py
 	$(BIN)/python benchmarks/speed/oracle_groups.py
 	.venv/ray/bin/python benchmarks/speed/workers.py

@@ -42,6 +42,7 @@ nav:
       - guides/training.md
       - guides/language-models.md
       - guides/comparing.md
+      - guides/tournaments.md
       - guides/policies.md
       - guides/scaling.md
       - guides/rllib.md
@@ -72,6 +73,8 @@ nav:
           - reference/judges.md
       - Analysis:
           - reference/report.md
+          - reference/replays.md
+          - reference/statistics.md
           - reference/behaviours.md
           - reference/audit.md
       - reference/formats.md
