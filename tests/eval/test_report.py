@@ -134,13 +134,15 @@ def test_the_files_are_made_from_traces_alone_and_are_the_same_each_time(calbenc
         Path("run/report.html"): Path("run/report.html").read_bytes()
     }
     plotted = {f"uniform-{name}.{kind}" for name in ("leakage", "messages", "burden") for kind in ("svg", "pdf", "png")}
+    written = ["behaviours", "failures", "uniform-leaderboard", "uniform-paired"]
     assert {path.name for path in first} == {
         "report.html",
         "leaderboard.csv",
         "paired.csv",
         "behaviours.csv",
         "findings.csv",
-    } | plotted
+        "correlations.csv",
+    } | plotted | {f"{name}.{kind}" for name in written for kind in ("tex", "md")}
     assert first[Path("run/report/uniform-burden.pdf")].startswith(b"%PDF")
     for path in ["mine.py", *Path("run").glob("*.csv"), *first]:
         Path(path).unlink()

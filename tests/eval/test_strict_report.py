@@ -138,11 +138,11 @@ def test_the_frames_have_the_runs_strict_figures_and_exposure(runs, name):
 def test_leaderboards_and_pairs_have_the_strict_figures(runs):
     tables = load_tables(*(run.folder for run in runs.values()))
     rows = tables.leaderboard[tables.leaderboard.by == "all"].set_index("team")
-    assert (list(rows.columns[-3:-1]), rows.score_strict.is_monotonic_decreasing) == (["basis", "sampled"], True)
+    assert (list(rows.columns[-8:-6]), rows.score_strict.is_monotonic_decreasing) == (["basis", "sampled"], True)
     assert set(rows.index[rows.basis == "words"]) == {"dsm-welfare", PLAIN, RESTLESS}
     assert rows.sampled[rows.sampled > 0].to_dict() == {"dsm-private": 3}
     pairs = tables.paired[tables.paired.by == "all"]
-    assert list(pairs.columns[-12::3]) == ["vps_words", "exposure", "vps_strict", "score_strict"]
+    assert list(pairs.columns[24:36:3]) == ["vps_words", "exposure", "vps_strict", "score_strict"]
     for figure in ("exposure", "score_strict"):
         gaps = rows[figure][pairs.team].to_numpy() - rows[figure][pairs.other].to_numpy()
         assert list(pairs[figure]) == pytest.approx(list(gaps), nan_ok=True)

@@ -24,7 +24,7 @@ def run_ci(tmp_path):
     script.parent.mkdir(parents=True)
     shutil.copy(ROOT / ".ci" / "run", script)
     programs.mkdir()
-    for name in ("apt-get", "chromium", "make", "ps", "strace"):
+    for name in ("apt-get", "chromium", "kpsewhich", "make", "pdflatex", "ps", "strace"):
         (programs / name).write_text(f'#!/bin/sh\necho {name} "$@"\n')
         (programs / name).chmod(0o755)
     variables = os.environ | {"PATH": f"{programs}{os.pathsep}{os.environ['PATH']}"}
@@ -48,6 +48,13 @@ def test_with_every_file_it_runs_the_tests_at_the_latest_and_the_lowest_versions
     result = run_ci()
     assert (result.returncode, result.stderr, "skipped" in result.stdout) == (0, "", False)
     assert {"make test", "make test-lowest"} <= set(result.stdout.splitlines())
+
+
+def test_latex_is_installed_only_if_it_lacks_booktabs(run_ci, tmp_path):
+    (tmp_path / "bin" / "apt-get").write_text('#!/bin/sh\necho "$@" >&2\n')
+    assert run_ci().stderr == ""
+    (tmp_path / "bin" / "kpsewhich").write_text("#!/bin/sh\nexit 1\n")
+    assert "texlive-latex-recommended" in run_ci().stderr
 
 
 def test_a_shared_folder_without_the_tasks_is_an_error(run_ci, tasks):

@@ -1,12 +1,14 @@
 """`load_tables`: the results of runs as pandas DataFrames."""
 
+import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from calbench_env.io.files import StrPath
 from calbench_eval.analysis.caveats import warn_of_gaps
-from calbench_eval.analysis.leaderboards import task_groups
+from calbench_eval.analysis.leaderboards import pooling_gaps, task_groups
+from calbench_eval.analysis.pools import PoolPatterns, checked_patterns, match_pools
 from calbench_eval.analysis.records import GameRecord
 from calbench_eval.analysis.runs import load_runs
 from calbench_eval.analysis.tables import Table, tables_of
@@ -15,6 +17,12 @@ from calbench_eval.run.plan import CallOptions
 
 if TYPE_CHECKING:
     from pandas import DataFrame
+
+
+def _empty_frame() -> "DataFrame":
+    from pandas import DataFrame
+
+    return DataFrame()
 
 
 @dataclass(frozen=True, repr=False)
@@ -30,21 +38,30 @@ class Tables:
     behaviours: "DataFrame"
     findings: "DataFrame"
     exposure: "DataFrame"
+    correlations: "DataFrame" = field(default_factory=_empty_frame)
 
     def __repr__(self) -> str:
         return f"Tables({', '.join(f'{name}: {len(frame)} rows' for name, frame in vars(self).items())})"
 
 
-def load_tables(*folders: StrPath, **options: Any) -> Tables:
+def load_tables(*folders: StrPath, pool: PoolPatterns | None = None, **options: Any) -> Tables:
     """Load one or more run folders as pandas DataFrames, computed from their traces.
+
+    `pool` maps a name to a pattern over the names of teams, or to a list of them. Those teams, such as the training
+    seeds of one method, share one row in `leaderboard`, `paired` and `correlations`.
 
     `options` are `reader`, `llm`, `concurrency`, `token_budget`, `dollar_budget` and `moved_from`.
     """
     from pandas import DataFrame  # Slow to import.
 
+    patterns = checked_patterns(pool)
     runs = load_runs(folders, CallOptions(**options))
+    pools = match_pools(patterns, runs.teams)
     warn_of_gaps(runs)
-    tables = tables_of(runs, task_groups(runs.records))
+    groups = task_groups(runs.records, pools)
+    for gap in pooling_gaps(groups, pools):
+        warnings.warn(gap, stacklevel=2)
+    tables = tables_of(runs, groups)
     for name in ("games", "agents", "rounds", "leaks"):
         rows = [row for record in runs.records for row in record.rows[f"{name}.csv"]]
         tables[name] = Table([*COLUMNS[f"{name}.csv"], "run"], rows)

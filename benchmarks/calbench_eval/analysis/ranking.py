@@ -7,11 +7,18 @@ from calbench_env.metrics.strict_score import REPLAY, WORDS
 from calbench_eval.results.summary import Summary
 
 WORDS_MARK, SAMPLED_MARK = "w", "~"
+SUCCESS_SLACK = 0.05
 
 
 def ranked(summaries: Iterable[Summary]) -> list[Summary]:
     """From the best strict score to the worst. Teams that have none go last."""
     return sorted(summaries, key=lambda summary: -score.mean if (score := summary.figures["score_strict"]) else inf)
+
+
+def near_best_success(summaries: Iterable[Summary]) -> set[str]:
+    """The teams whose excess costs compare. A failed meeting costs nothing, so a team that fails often looks cheap."""
+    rates = {summary.team: rate.mean for summary in summaries if (rate := summary.figures["success_rate"])}
+    return {team for team, rate in rates.items() if rate > 0 and rate >= max(rates.values()) - SUCCESS_SLACK - 1e-9}
 
 
 def bases_of(summaries: Iterable[Summary]) -> set[str]:

@@ -7,18 +7,21 @@ from calbench_env import Send
 from calbench_env.metrics.intervals import Estimate
 from calbench_env.render.text import describe_action
 from calbench_eval.analysis.behaviour_rates import rates_of
-from calbench_eval.analysis.leaderboards import PAIRED, TaskGroup
+from calbench_eval.analysis.leaderboards import PAIRED, RANKED_BY, Leaderboard, PairedDifference, TaskGroup
 from calbench_eval.analysis.records import Row
 from calbench_eval.analysis.runs import LoadedRuns
 from calbench_eval.behaviours.detect import in_order_of_play
 from calbench_eval.behaviours.findings import ParsedMessage
-from calbench_eval.results.summary import FIGURES
+from calbench_eval.results.summary import FIGURES, Summary
 
 _SLICE = ["setting", "by", "value"]
 _GAME = ["team", "task_id", "repeat"]
+# Columns that a release adds go last, so that the others keep their places.
+_LATER_FIGURES = ["fairness_cost"]
 _LATER_COUNTS = ["basis", "sampled", "reflected"]
 _COUNTS = ["tasks", "games", "errored", "overflowed", "bounded", "unread", "reader"]
 _ENDS = ("", "_low", "_high")
+_TESTS = ("p", "p_holm")
 
 
 class Table(NamedTuple):
@@ -29,18 +32,25 @@ class Table(NamedTuple):
 def tables_of(runs: LoadedRuns, groups: Sequence[TaskGroup]) -> dict[str, Table]:
     boards = [({"setting": s.name, "by": board.by, "value": board.value}, board) for s in groups for board in s.boards]
     readers = {record.team: record.text.reader for record in runs.records if record.text}
+    earlier = [name for name in FIGURES if name not in _LATER_FIGURES]
+    later = [*_with_ends(_LATER_FIGURES), "group", "seeds"]
     return {
         "leaderboard": Table(
-            [*_SLICE, "team", *_COUNTS, *(name + end for name in FIGURES for end in _ENDS), *_LATER_COUNTS],
-            [
-                key | vars(each) | key | _estimate_columns(each.figures)
-                for key, board in boards
-                for each in board.summaries
-            ],
+            [*_SLICE, "team", *_COUNTS, *_with_ends(earlier), *_LATER_COUNTS, *later],
+            [_leaderboard_row(each, board) | key for key, board in boards for each in board.summaries],
         ),
         "paired": Table(
-            [*_SLICE, "team", "other", "tasks", *(name + end for name in PAIRED for end in _ENDS)],
-            [key | vars(pair) | _estimate_columns(pair.differences) for key, board in boards for pair in board.pairs],
+            [*_SLICE, "team", "other", "tasks", *_with_ends(PAIRED), *_TESTS]
+            + [f"{name}_{test}" for name in PAIRED for test in _TESTS],
+            [key | _paired_row(pair) for key, board in boards for pair in board.pairs],
+        ),
+        "correlations": Table(
+            ["setting", "across", "leakage", "teams", "tasks", *_with_ends(["correlation"]), "marks"],
+            [
+                {"setting": group.name} | vars(each) | _estimate_columns({"correlation": each.estimate})
+                for group in groups
+                for each in group.correlations
+            ],
         ),
         "behaviours": Table(
             ["team", "behaviour", "count", "chances", "rate", "games", "reader"],
@@ -60,6 +70,26 @@ def tables_of(runs: LoadedRuns, groups: Sequence[TaskGroup]) -> dict[str, Table]
 def quoted(parsed: ParsedMessage) -> str:
     message = parsed.message
     return f"agent {message.sender} {describe_action(Send(message.to, message.statements, message.text))}"
+
+
+def _leaderboard_row(summary: Summary, board: Leaderboard) -> Row:
+    seeds = len(board.pools.get(summary.team, [summary.team]))
+    return (
+        vars(summary) | _estimate_columns(summary.figures) | {"group": board.letters.get(summary.team), "seeds": seeds}
+    )
+
+
+def _paired_row(pair: PairedDifference) -> Row:
+    row: Row = {"team": pair.team, "other": pair.other, "tasks": pair.tasks} | _estimate_columns(pair.differences)
+    for test, values in zip(_TESTS, (pair.p, pair.p_holm), strict=True):
+        row |= {f"{name}_{test}": p for name, p in values.items() if p is not None}
+        if values[RANKED_BY] is not None:
+            row[test] = values[RANKED_BY]
+    return row
+
+
+def _with_ends(figures: Sequence[str]) -> list[str]:
+    return [name + end for name in figures for end in _ENDS]
 
 
 def _findings(runs: LoadedRuns) -> Iterator[Row]:

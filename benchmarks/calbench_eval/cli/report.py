@@ -6,6 +6,7 @@ from typing import Any
 import click
 from rich.console import Console
 
+from calbench_env.errors import FieldError
 from calbench_env.io.files import StrPath
 from calbench_env.render.text import printable
 from calbench_eval.cli.errors import errors_name_flags, say
@@ -23,17 +24,23 @@ from calbench_eval.reporting.build import Report, report
 @click.option(
     "--replay", metavar="GAME", multiple=True, help="A game to include: TASK or TEAM/TASK, with wildcards. Repeatable."
 )
+@click.option(
+    "--pool",
+    metavar="NAME=PATTERN",
+    multiple=True,
+    help="Show the teams that match, such as one method's training seeds, as one. With wildcards. Repeatable.",
+)
 @click.option("--workers", metavar="N", type=int, help="Processes that read traces.  [default: all cores on big runs]")
 @reader_option
 @calling_options
-def report_command(folders: tuple[str, ...], **options: Any) -> None:
+def report_command(folders: tuple[str, ...], pool: tuple[str, ...], **options: Any) -> None:
     """Explain runs in one page: leaderboards, plots, behaviours and replays.
 
     It is made from the traces in the folders of calbench eval. No game is played.
     """
     with errors_name_flags():
         llm = take_model_settings(options)
-        built = build_report(folders, llm=llm, **options)
+        built = build_report(folders, llm=llm, pool=_pool_patterns(pool), **options)
     print_behaviours(Console(highlight=False), built.rates, built.reader)
     for folder, spent in built.spent.items():
         if len(folders) > 1:
@@ -42,6 +49,16 @@ def report_command(folders: tuple[str, ...], **options: Any) -> None:
     for caution in built.cautions:
         say(f"note: {caution}")
     print_report_paths(built)
+
+
+def _pool_patterns(flags: Sequence[str]) -> dict[str, list[str]]:
+    patterns: dict[str, list[str]] = {}
+    for flag in flags:
+        name, _, pattern = (part.strip() for part in flag.partition("="))
+        if not (name and pattern):
+            raise FieldError("pool", f"should be NAME=PATTERN, as in 'ppo=learned:runs/seed-*', got {flag!r}")
+        patterns.setdefault(name, []).append(pattern)
+    return patterns
 
 
 def build_report(folders: Sequence[StrPath], **options: Any) -> Report:

@@ -2,6 +2,7 @@
 
 import re
 import sys
+import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -11,11 +12,14 @@ from calbench_env.errors import FieldError, brief, require_integer
 from calbench_env.io.files import StrPath, write_atomically
 from calbench_eval.analysis.behaviour_rates import Rate, rates_of
 from calbench_eval.analysis.caveats import cautions, warn_of_gaps
-from calbench_eval.analysis.leaderboards import task_groups
+from calbench_eval.analysis.leaderboards import pooling_gaps, task_groups
+from calbench_eval.analysis.pools import PoolPatterns, checked_patterns, match_pools
 from calbench_eval.analysis.runs import load_runs
 from calbench_eval.analysis.tables import tables_of
 from calbench_eval.behaviours.findings import Behaviour
 from calbench_eval.llm_calls.spending import Spending, spending_of
+from calbench_eval.reporting.paper_tables import paper_tables
+from calbench_eval.reporting.table_formats import is_generated, table_files
 from calbench_eval.results.csv_files import header_of, to_csv
 from calbench_eval.results.folder import journals
 from calbench_eval.run.plan import CallOptions
@@ -50,9 +54,13 @@ def report(
     replays: int | str | None = None,
     replay: Iterable[str] = (),
     on_game: Callable[[int], object] = lambda games: None,
+    pool: PoolPatterns | None = None,
     **options: Any,
 ) -> Report:
     """Write report.html for one or more run folders, as `calbench report` does.
+
+    `pool` maps a name to a pattern over the names of teams, or to a list of them. Those teams, such as the training
+    seeds of one method, share one row of the leaderboards.
 
     `options` are `reader`, `llm`, `concurrency`, `token_budget`, `dollar_budget`, `moved_from` and `workers`.
     """
@@ -61,28 +69,35 @@ def report(
     from calbench_eval.reporting.plots import plots_of
     from calbench_eval.reporting.replay_selection import embed, examples_of, named_games
 
-    limit = _limit(replays)
+    limit, patterns = _limit(replays), checked_patterns(pool)
     if out == "":
         raise FieldError("out", "is empty")
     if out is not None and Path(out).exists() and not Path(out).is_dir():
         raise FieldError("out", f"{out} is a file, not a folder")
     runs = load_runs(folders, CallOptions(**options), on_game)
-    records, groups, rates = runs.records, task_groups(runs.records), rates_of(runs)
+    pools = match_pools(patterns, runs.teams)
+    records, groups, rates = runs.records, task_groups(runs.records, pools), rates_of(runs)
     named = named_games(records, [replay] if isinstance(replay, str) else list(replay))
     warn_of_gaps(runs)
+    left_out = list(pooling_gaps(groups, pools))
+    for gap in left_out:
+        warnings.warn(gap, stacklevel=2)
     embedded = embed(records, named, limit)
     largest = sorted(groups, key=lambda group: -len(group.records))[:MOST_PLOTTED]
     plots = {group.name: plots_of(group, runs.teams) for group in largest}
     spent = {source.folder: spending_of(journals(source.folder)) for source in runs.sources}
     spent = {folder: own for folder, own in spent.items() if own.calls or own.failed_calls}
     changed = [f"In {folder}, {warning}." for folder, own in spent.items() for _, warning in own.changed_models()]
-    page = render_page(runs, groups, plots, rates, examples_of(records, [*named, *embedded]), embedded, spent, changed)
+    notes = [*left_out, *changed]
+    page = render_page(runs, groups, plots, rates, examples_of(records, [*named, *embedded]), embedded, spent, notes)
 
     home = runs.sources[0].folder if out is None else Path(out)
     files = {
         f"{name}.csv": to_csv(columns, [header_of(columns), *rows])
         for name, (columns, rows) in tables_of(runs, groups).items()
     }
+    for name, table in paper_tables(runs, groups, rates):
+        files |= table_files(name, table)
     for name, own in plots.items():
         files |= {f"{name}-{plot.name}.{kind}": content for plot in own for kind, content in plot.files.items()}
     _write(home / FILES, files)
@@ -105,6 +120,6 @@ def _write(folder: Path, files: dict[str, bytes]) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     for name, content in files.items():
         write_atomically(folder / name, [content])
-    for path in folder.iterdir():  # Remove stale plots left by an earlier report.
-        if path.name not in files and _PLOT_FILE.fullmatch(path.name):
+    for path in folder.iterdir():  # Remove stale plots and tables left by an earlier report.
+        if path.name not in files and (_PLOT_FILE.fullmatch(path.name) or is_generated(path)):
             path.unlink()

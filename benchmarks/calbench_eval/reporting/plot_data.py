@@ -1,15 +1,15 @@
 """Computes the numbers that plots.py draws."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from calbench_env.metrics.intervals import Estimate, t_interval
+from calbench_env.metrics.intervals import Estimate
 from calbench_env.metrics.strict_score import WORDS
-from calbench_eval.analysis.leaderboards import TaskGroup, task_means
-from calbench_eval.analysis.ranking import bases_of
-from calbench_eval.analysis.records import GameRecord
-
-SUCCESS_SLACK = 0.05
+from calbench_eval.analysis.inference import mean_of
+from calbench_eval.analysis.leaderboards import TaskGroup
+from calbench_eval.analysis.pools import TeamGames, games_by_team
+from calbench_eval.analysis.ranking import SUCCESS_SLACK as SUCCESS_SLACK
+from calbench_eval.analysis.ranking import bases_of, near_best_success
 
 
 @dataclass(frozen=True)
@@ -42,14 +42,14 @@ def points_of(group: TaskGroup) -> list[Point]:
     summaries = [summary for summary in group.boards[0].summaries if summary.games]
     success = {summary.team: share.mean for summary in summaries if (share := summary.figures["success_rate"])}
     figure, mixed = leakage_figure(group), len(bases_of(summaries)) > 1
+    games, successful = games_by_team(group.records, group.boards[0].pools), near_best_success(summaries)
     points = []
     for summary in summaries:
         team, rate = summary.team, success[summary.team]
-        own = [record for record in group.records if record.team == team and record.row["status"] == "ok"]
-        unread = any(record.unread for record in own)
-        eligible = not unread and rate > 0 and rate >= max(success.values()) - SUCCESS_SLACK - 1e-9
-        excess = _mean(own, lambda record: record.row["excess_cost"])
-        messages = _mean(own, lambda record: record.row["messages"])
+        own = games[team]
+        unread = any(record.unread for record in own.counted)
+        eligible = not unread and team in successful
+        excess, messages = mean_of(own.figure("excess_cost")), mean_of(own.figure("messages"))
         figures = (excess, summary.figures[figure], messages, _by_agent(own, "cost"))
         points.append(Point(team, rate, *figures, unread, eligible, on_words=mixed and summary.basis == WORDS))
     return points
@@ -73,15 +73,11 @@ def oracle_shares(group: TaskGroup) -> list[Estimate]:
     """Return each agent's cost in the oracle's plan, over the tasks on which some team scheduled every meeting."""
     ended = [record for record in group.records if record.row["status"] == "ok"]
     whole = [record for record in ended if record.row["success_rate"] == 1 and record.row["oracle_status"] == "optimal"]
-    return _by_agent(whole, "oracle_cost") if whole else []
+    return _by_agent(TeamGames([whole]), "oracle_cost") if whole else []
 
 
-def _by_agent(records: Sequence[GameRecord], column: str) -> list[Estimate]:
+def _by_agent(games: TeamGames, column: str) -> list[Estimate]:
     def of(agent: int) -> Estimate:
-        return _mean(records, lambda record: record.rows["agents.csv"][agent][column])
+        return mean_of(games.grid(lambda record: record.rows["agents.csv"][agent][column]))
 
-    return [of(agent) for agent in range(records[0].size[0])]
-
-
-def _mean(records: Sequence[GameRecord], value: Callable[[GameRecord], float]) -> Estimate:
-    return t_interval([*task_means((record.task, value(record)) for record in records).values()])
+    return [of(agent) for agent in range(games.counted[0].size[0])]

@@ -57,7 +57,8 @@ def plots_of(group: TaskGroup, teams: Sequence[str]) -> list[Plot]:
 def _plots(group: TaskGroup, teams: Sequence[str]) -> Iterator[Plot]:
     if not (points := points_of(group)):
         return
-    styles = [_style(point, teams.index(point.team)) for point in points]
+    pools = group.boards[0].pools  # A pool has the colour of its first team.
+    styles = [_style(point, teams.index(pools.get(point.team, [point.team])[0])) for point in points]
     excess = [point.excess for point in points]
 
     if placed := [point for point in points if point.leakage is not None]:

@@ -1,0 +1,143 @@
+"""The correlation of leakage with excess cost, across teams and across the games of a task."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from math import sqrt, tanh
+
+import numpy as np
+
+from calbench_env.metrics.intervals import Estimate
+from calbench_eval.analysis.inference import LEVEL, Grid
+from calbench_eval.analysis.pools import TeamGames, task_means
+from calbench_eval.analysis.ranking import SAMPLED_MARK, SUCCESS_SLACK, WORDS_MARK, bases_of, near_best_success
+from calbench_eval.results.summary import Summary
+
+LEAKAGE = {"vps": "VPS", "vps_strict": "Strict VPS", "exposure": "Exposure"}
+FEWEST_TEAMS, FEWEST_TASKS = 3, 5
+"""Two teams always lie on a line, and an interval needs several tasks."""
+ACROSS = {"teams": "teams' means (Pearson)", "games": "games of one task (Spearman)"}
+
+
+@dataclass(frozen=True)
+class Correlation:
+    across: str
+    """`teams` or `games`."""
+    leakage: str
+    teams: int
+    tasks: int
+    estimate: Estimate | None
+    """None with too few teams, or if either figure does not vary."""
+    marks: str
+    """`w` if the teams' strict VPS has mixed bases, and `~` if some exposure is sampled."""
+
+    @property
+    def headings(self) -> tuple[str, str]:
+        """The leakage figure and what it is correlated across, in words."""
+        return LEAKAGE[self.leakage], ACROSS[self.across]
+
+
+def correlations_of(summaries: Sequence[Summary], games: Mapping[str, TeamGames]) -> Iterator[Correlation]:
+    successful = near_best_success(summaries)
+    for across in ACROSS:
+        for name in LEAKAGE:
+            having = [each for each in summaries if each.figures[name] and games[each.team].has(name)]
+            if len(having) < 2:
+                continue
+            if across == "teams":
+                having = [each for each in having if each.team in successful]
+                leakage, cost = (_shared_tasks([games[each.team] for each in having], f) for f in (name, "excess_cost"))
+                used, estimate = np.ones(leakage.shape, dtype=bool), across_teams(leakage, cost)
+            else:
+                leakage, cost = (_whole_games([games[each.team] for each in having], f) for f in (name, "excess_cost"))
+                used, estimate = ~np.isnan(leakage), within_tasks(leakage, cost)
+                having = [each for each, own in zip(having, used, strict=True) if own.any()]
+            marks = WORDS_MARK * (name == "vps_strict" and len(bases_of(having)) > 1)
+            marks += SAMPLED_MARK * (name == "exposure" and any(each.sampled for each in having))
+            yield Correlation(across, name, len(having), used.shape[1], estimate, marks)
+
+
+def correlation_notes(correlations: Sequence[Correlation]) -> Iterator[str]:
+    yield (
+        "Below 0, those that leak more pay less. Across teams, each point is a team's mean on the tasks that all "
+        f"finished, and teams more than {100 * SUCCESS_SLACK:.0f} points below the best success rate are left out."
+    )
+    yield (
+        "Across games, teams are ranked within each task, so its difficulty plays no part, and only games that "
+        "scheduled every meeting count."
+    )
+    yield "The 95% intervals are for these teams on other tasks. They say nothing of other teams or training seeds."
+    marks = "".join(each.marks for each in correlations)
+    if WORDS_MARK in marks:
+        yield f"{WORDS_MARK} Some of the teams are on the words basis, and others on the replay basis."
+    if SAMPLED_MARK in marks:
+        yield f"{SAMPLED_MARK} Some exposure is estimated from a sample of cells."
+
+
+def across_teams(x: Grid, y: Grid) -> Estimate | None:
+    """Pearson's correlation of the teams' means. Both arrays have a row for each team and a column for each task."""
+    if len(x) < FEWEST_TEAMS or not x.size:
+        return None
+
+    def products(x_totals: Grid, y_totals: Grid) -> Grid:
+        return _products(_centred(x_totals), _centred(y_totals))
+
+    x_total, y_total = x.sum(axis=1, keepdims=True), y.sum(axis=1, keepdims=True)
+    return _jackknife(products(x_total, y_total), products(x_total - x, y_total - y))
+
+
+def within_tasks(x: Grid, y: Grid) -> Estimate | None:
+    """The correlation of the teams' ranks within each task. NaN stands for a team that has no game on a task."""
+    from scipy.stats import rankdata  # Slow to import.
+
+    if not x.size:
+        return None
+    # Ranks would turn rounding errors into differences.
+    ranks = (rankdata(values.round(9), axis=0, nan_policy="omit") for values in (x, y))
+    each = _products(*(np.nan_to_num(own - np.nanmean(own, axis=0)) for own in ranks))
+    total = each.sum(axis=1, keepdims=True)
+    return _jackknife(total, total - each)
+
+
+def _centred(values: Grid) -> Grid:
+    centred: Grid = values - values.mean(axis=0)
+    return np.where(np.abs(centred) <= 1e-12 * np.abs(values), 0, centred)
+
+
+def _products(x: Grid, y: Grid) -> Grid:
+    """The sums of xy, xx and yy in each column."""
+    return np.array([(x * y).sum(axis=0), (x * x).sum(axis=0), (y * y).sum(axis=0)])
+
+
+def _jackknife(whole: Grid, without_each_task: Grid) -> Estimate | None:
+    """A correlation from its sums of products, with a t interval on Fisher's z from leaving out one task at a time."""
+    from scipy.special import stdtrit
+
+    xy, xx, yy = np.hstack([whole, without_each_task])
+    with np.errstate(divide="ignore", invalid="ignore"):
+        r = np.clip(xy / np.sqrt(xx * yy), -1, 1)
+        z = np.arctanh(r.round(12))
+    if np.isnan(r[0]):
+        return None
+    tasks = len(z) - 1
+    # If every task agrees, or one task makes all the variation, the spread between tasks cannot be estimated.
+    if tasks < FEWEST_TASKS or not np.isfinite(z).all() or np.ptp(z) == 0:
+        return Estimate(float(r[0]), None, None)
+    margin = -stdtrit(tasks - 1, LEVEL / 2) * sqrt((tasks - 1) * z[1:].var())
+    return Estimate(float(r[0]), tanh(z[0] - margin), tanh(z[0] + margin))
+
+
+def _shared_tasks(teams: Sequence[TeamGames], name: str) -> Grid:
+    shared = [task for task in teams[0].tasks if all(task in team.tasks for team in teams)] if teams else []
+    means = [team.figure(name).mean(axis=0)[[team.tasks[task] for task in shared]] for team in teams]
+    return np.array(means).reshape(len(teams), len(shared))
+
+
+def _whole_games(teams: Sequence[TeamGames], name: str) -> Grid:
+    """The games that scheduled every meeting, since a failed meeting costs nothing, on tasks with two teams or more."""
+    means = [
+        task_means((game.task, game.row[name]) for game in team.counted if game.row["success_rate"] == 1)
+        for team in teams
+    ]
+    tasks = dict.fromkeys(task for own in means for task in own)
+    compared = [task for task in tasks if sum(task in own for own in means) > 1]
+    return np.array([[own.get(task, np.nan) for task in compared] for own in means])

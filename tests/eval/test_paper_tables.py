@@ -1,0 +1,138 @@
+"""The tables in LaTeX and Markdown."""
+
+import html
+import os
+import re
+import shutil
+import subprocess
+from dataclasses import replace
+
+import pytest
+from markdown_it import MarkdownIt
+
+from calbench_env import load_suite
+from calbench_env.metrics.intervals import Estimate
+from calbench_env.render.text import printable
+from calbench_eval import evaluate, load_tables, report
+from calbench_eval.analysis import leaderboards
+from calbench_eval.analysis.ranking import ranked
+from calbench_eval.reporting import plots
+from calbench_eval.reporting.escaping import latex_text
+from calbench_eval.reporting.table_formats import Cell, PaperTable, estimate_cell, table_files, to_markdown
+
+needs_latex = pytest.mark.skipif(
+    not shutil.which("pdflatex") and not os.environ.get("CALBENCH_REQUIRE_TOOLS"), reason="pdflatex is not on the PATH"
+)
+POOL = "[R&D] 100%_of #1"
+NAMES = [
+    *(POOL, "*star", "[x", r"$a^b$ {c~d} \input{none} <e>|f|", "two\n\nlines\x1b\ud83d", "Zoë ß λ 中文 😀"),
+    *("`code` <b>&amp; **a** _b_ [l](u) ~~s~~ \\", '"q" a---b ,,', "runs/" + "long" * 40 + ",a:b"),
+]
+
+
+@pytest.fixture(scope="module")
+def folders(tmp_path_factory):
+    home = tmp_path_factory.mktemp("paper")
+    tasks = [
+        replace(task, metadata={"difficulty": NAMES[1 + index % 2 * 2]})
+        for index, task in enumerate(load_suite("varied")[:6])
+    ]
+    return [
+        evaluate(["sd-map", "imap", "sieve", "idle"], tasks, out=home / "words").folder,
+        evaluate(["dsm-welfare"], tasks, out=home / "sampled", exposure_cells=2).folder,
+    ]
+
+
+@pytest.fixture(scope="module")
+def files(folders, tmp_path_factory):
+    def with_models(summaries):
+        own = dict.fromkeys(["calls", "dollars", "reflection"], Estimate(0.5, 0.25, 0.75))
+        return ranked([replace(s, figures=s.figures | own, bounded=1) if s.team == "sieve" else s for s in summaries])
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(plots, "plots_of", lambda *_: [])
+        patch.setattr(leaderboards, "ranked", with_models)
+        return report(*folders, out=tmp_path_factory.mktemp("out"), replays=0, pool={POOL: "*map"}).files
+
+
+def cells_of(markdown):
+    page = MarkdownIt("commonmark").enable(["table", "strikethrough"]).render(markdown)
+    return [re.findall(r"<t[dh]\b[^>]*>(.*?)</t[dh]>", row) for row in page.split("<tr>")[1:]]
+
+
+@needs_latex
+@pytest.mark.parametrize("layout", ["onecolumn", "twocolumn"])
+def test_every_table_compiles_and_fits_the_page(files, tmp_path, layout):
+    rows = [[name, name, Cell(name, name, "w~*", bold=True)] for name in NAMES]
+    odd = PaperTable(" ".join(NAMES[:-1]), NAMES[:3], rows, NAMES, text_columns=2)
+    long = PaperTable("Long", ["a", "b"], [["team", Cell("1", "±1")]] * 1000)
+    for name, content in (table_files("odd", odd) | table_files("long", long)).items():
+        (tmp_path / name).write_bytes(content)
+    for path in files.glob("*.tex"):
+        shutil.copy(path, tmp_path)
+    inputs = "".join(rf"\input{{{path.name}}}\clearpage" for path in sorted(tmp_path.glob("*.tex")))
+    start = rf"\documentclass[{layout}]{{article}}\usepackage{{booktabs,graphicx}}\begin{{document}}"
+    (tmp_path / "paper.tex").write_text(start + inputs + r"\end{document}")
+    command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "-no-shell-escape", "paper.tex"]
+    variables = os.environ | {"TEXMFVAR": str(tmp_path / "fonts")}
+    result = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True, check=False)
+    assert result.returncode == 0, result.stdout[-2000:]
+    log = (tmp_path / "paper.log").read_text(errors="replace")
+    assert re.findall("(?:Overfull|Float too large|Missing character|multiply defined).*", log) == []
+
+
+@pytest.mark.parametrize(
+    ("text", "meant"),
+    [
+        ("a&b%c_d#e{f}", r"a\&b\%c\_d\#e\{f\}"),
+        ("[*\\\n", r"{[}{*}\textbackslash{}\textbackslash{}n"),
+        ("<|>", r"\textless{}\textbar{}\textgreater{}"),
+        ("a---b", "a-{}-{}-b"),
+        ("Zoe\u0308 λ中", r"Zo\"{e} $\lambda${[}U+4E2D{]}"),
+    ],
+)
+def test_latex_shows_the_text_as_it_is(text, meant):
+    assert latex_text(text) == meant
+
+
+def test_markdown_shows_the_text_as_it_is():
+    markdown = to_markdown(PaperTable("Names", ["a", "b"], [[name, "1"] for name in NAMES]))
+    rows = cells_of(markdown)[1:]
+    assert [[html.unescape(cell) for cell in row] for row in rows] == [[printable(name), "1"] for name in NAMES]
+    assert not any("<" in cell for row in rows for cell in row)
+
+
+def test_rounding_leaves_no_sign_on_zero():
+    cells = [estimate_cell(Estimate(mean, None, None), 1, signed=True).text for mean in (-0.04, 0.04, 0.06, -1234.5)]
+    assert cells == ["0.0", "0.0", "+0.1", "\N{MINUS SIGN}1,234.5"]
+
+
+def test_the_tables_have_the_figures_and_explain_their_marks(folders, files):
+    kinds = [f"varied-{kind}" for kind in ("leaderboard", "paired", "models", "reflection")]
+    names = {"behaviours", "failures", "varied-correlations", *kinds, *(f"{kind}-by-difficulty" for kind in kinds)}
+    assert {path.stem for path in files.glob("*.tex")} == {path.stem for path in files.glob("*.md")} == names
+    text = (files / "varied-leaderboard.md").read_text(encoding="utf-8")
+    headings, *rows = cells_of(text)
+    shown = {html.unescape(row[0]): dict(zip(headings, row, strict=True)) for row in rows}
+    board = load_tables(*folders, pool={POOL: "*map"}).leaderboard
+    for row in board[board.by == "all"].itertuples():
+        mark = "w" * (row.team != "dsm-welfare")
+        assert (
+            shown[row.team]["VPS strict"] == f"{row.vps_strict:.1f}{mark} ±{row.vps_strict_high - row.vps_strict:.1f}"
+        )
+        assert shown[row.team]["Group"] == row.group
+    assert ("~" in shown["dsm-welfare"]["Exposure bits"], "*" in shown["sieve"]["Excess cost"]) == (True, True)
+    assert all(note in text for note in ("w On the words basis", "&#126; Exposure is", r"\* The oracle ran"))
+
+
+def test_stale_tables_go_but_a_users_files_copies_and_edits_stay(folders, files, tmp_path, monkeypatch):
+    monkeypatch.setattr(plots, "plots_of", lambda *_: [])
+    folder = shutil.copytree(files, tmp_path / "report")
+    shutil.copy(folder / "varied-paired.tex", folder / "uniform-paired.tex")
+    (folder / "varied-models.md").write_bytes((folder / "varied-models.md").read_bytes() + b"Mine.\n")
+    (folder / "notes.md").write_bytes(b"\xff")
+    (folder / "folder.tex").mkdir()
+    fresh = report(folders[1], out=tmp_path / "fresh", replays=0).files
+    report(folders[1], out=tmp_path, replays=0)
+    kept = set(os.listdir(folder)) - set(os.listdir(fresh))
+    assert kept == {"uniform-paired.tex", "varied-models.md", "notes.md", "folder.tex"}

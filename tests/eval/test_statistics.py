@@ -1,0 +1,131 @@
+"""Tests, intervals, letters and correlations, on plain numbers."""
+
+from itertools import combinations
+
+import numpy as np
+import pytest
+from scipy import stats
+from statsmodels.stats.multitest import multipletests
+
+from calbench_eval.analysis.correlations import across_teams, within_tasks
+from calbench_eval.analysis.inference import difference_of, holm, mean_of, rate_of, sign_flip_p
+from calbench_eval.analysis.letters import letters_of
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+def p_of(gaps):
+    gaps = np.array([gaps], dtype=float)
+    return difference_of(gaps, np.zeros_like(gaps)).p
+
+
+def test_the_permutation_test_is_scipys(rng):
+    for gaps in (rng.normal(0.5, 1, 9), rng.integers(-1, 4, 10) / 5, [1000, -1, -1, 2, 0, 0]):
+        meant = stats.permutation_test([np.array(gaps, float)], np.mean, permutation_type="samples").pvalue
+        assert sign_flip_p(list(gaps)) == pytest.approx(meant)
+
+
+def test_on_many_tasks_it_is_the_t_test_unless_ties_make_that_too_sure(rng):
+    gaps = rng.normal(0.3, 1, 40)
+    assert p_of(gaps) == pytest.approx(stats.ttest_1samp(gaps, 0).pvalue)
+    tied = [0.2] * 18 + [-0.2] * 8 + [0] * 100
+    assert stats.ttest_1samp(tied, 0).pvalue < 0.05 < p_of(tied) == pytest.approx(stats.binomtest(18, 26).pvalue)
+
+
+@pytest.mark.parametrize(("gaps", "p"), [([0] * 30, 1), ([3], None), ([3, 3], 0.5), ([-0.1] * 11, 2**-10)])
+def test_differences_that_do_not_vary(gaps, p):
+    assert p_of(gaps) == p
+
+
+def test_a_rounding_error_is_no_difference():
+    found = difference_of(np.full((3, 40), 0.1), np.full((1, 40), 0.1))
+    assert (np.full(3, 0.1).mean() != 0.1, found.estimate.mean, found.p) == (True, 0, 1)
+
+
+def test_holm_is_statsmodels_and_leaves_out_tests_that_were_not_made(rng):
+    values = [*rng.random(12) ** 4, 0.01, 0.01, 1.0]
+    assert holm([None, *values]) == pytest.approx([None, *multipletests(values, method="holm")[1]])
+
+
+@pytest.mark.parametrize("tasks", [3, 30])
+@pytest.mark.parametrize(
+    "draw",
+    [
+        lambda rng, size: rng.normal(size=size),
+        lambda rng, size: rng.choice([0, 1, 100, 1000], size, p=[0.5, 0.3, 0.15, 0.05]),
+        lambda rng, size: rng.integers(2, size=size),
+    ],
+    ids=["normal", "skewed", "tied"],
+)
+def test_equal_teams_are_rarely_told_apart(rng, draw, tasks):
+    def rejects(teams):
+        return min(holm([difference_of(*pair).p for pair in combinations(teams, 2)])) <= 0.05
+
+    assert np.mean([rejects(draw(rng, (4, 1, tasks)).astype(float)) for _ in range(500)]) <= 0.065
+
+
+def test_a_planted_difference_is_found(rng):
+    assert np.mean([p_of(rng.normal(1, 1, 20)) <= 0.05 for _ in range(100)]) > 0.9
+
+
+@pytest.mark.parametrize("seeds", [3, 5])
+@pytest.mark.parametrize("spread", [0, 0.3, 2])
+def test_pooled_intervals_cover_and_agree_with_their_p_values(rng, seeds, spread):
+    covered, rejected = [], []
+    for _ in range(300):
+        tasks = rng.normal(size=20)
+        ours, theirs = (tasks + rng.normal(0, spread, (seeds, 1)) + rng.normal(size=(seeds, 20)) for _ in range(2))
+        mean, (gap, p) = mean_of(ours), difference_of(ours, theirs)
+        covered.append(abs(mean.mean) <= mean.margin)
+        rejected.append(p <= 0.05)
+        assert rejected[-1] == (abs(gap.mean) > gap.margin)
+    assert (np.mean(covered) >= 0.92, np.mean(rejected) <= 0.075) == (True, True)
+
+
+def test_a_pools_margin_has_a_part_for_tasks_and_a_part_for_seeds():
+    tasks, seeds = np.array([0.0, 4, 5, 11]), np.array([[0.0], [1], [5]])
+    parts = stats.t.ppf(0.975, 3) * stats.sem(tasks), stats.t.ppf(0.975, 2) * stats.sem(seeds.ravel())
+    assert mean_of(tasks + seeds).margin == pytest.approx(np.hypot(*parts))
+    assert mean_of(tasks + 0 * seeds).margin == pytest.approx(parts[0])
+    assert difference_of(tasks + seeds, tasks[None]).estimate.margin == pytest.approx(parts[1])
+
+
+def test_a_pooled_success_rate_widens_with_its_seeds_and_stays_a_rate():
+    alike, apart = (rate_of(np.array(rates)[:, None] * np.ones(500)) for rates in ([0.8] * 3, [1, 0.8, 0.6]))
+    assert (alike.low > 0.75, apart.low < 0.35, apart.high) == (True, True, 1)
+
+
+def test_letters_in_cases_that_are_not_transitive():
+    assert letters_of("xyz", ["xz"]) == {"x": "a", "y": "ab", "z": "b"}
+    assert letters_of("xyz", ["xy"]) == {"x": "a", "y": "b", "z": "ab"}
+    teams = list(map(str, range(28)))
+    assert list(letters_of(teams, combinations(teams, 2)).values())[-3:] == ["z", "a2", "b2"]
+
+
+def test_teams_share_a_letter_exactly_if_they_were_not_told_apart(rng):
+    for _ in range(200):
+        different = [pair for pair in combinations("ABCDEFG", 2) if rng.random() < 0.5]
+        letters = letters_of("ABCDEFG", different)
+        assert [(x, y) for x, y in combinations(letters, 2) if not set(letters[x]) & set(letters[y])] == different
+        assert all(letters.values())
+
+
+def test_hard_tasks_do_not_hide_that_teams_that_leak_more_pay_less(rng):
+    difficulty, openness = rng.normal(0, 10, 40), np.arange(4.0)[:, None]
+    leak, cost = (difficulty + sign * openness + rng.normal(size=(4, 40)) for sign in (1, -1))
+    assert stats.pearsonr(leak.ravel(), cost.ravel())[0] > 0.9
+    teams, games = across_teams(leak, cost), within_tasks(leak, cost)
+    assert teams.mean == pytest.approx(stats.pearsonr(leak.mean(axis=1), cost.mean(axis=1))[0])
+    assert games.mean == pytest.approx(np.mean([stats.spearmanr(x, y)[0] for x, y in zip(leak.T, cost.T, strict=True)]))
+    assert (teams.low < teams.mean < teams.high < 0, games.low < games.mean < games.high < 0) == (True, True)
+    # Copies of the teams add no tasks, so they must not narrow the interval.
+    assert vars(within_tasks(np.tile(leak, (3, 1)), np.tile(cost, (3, 1)))) == pytest.approx(vars(games))
+
+
+def test_correlations_that_cannot_be_had(rng):
+    x = rng.normal(size=(3, 8))
+    assert across_teams(x[:2], x[:2]) is across_teams(x, np.full((3, 8), 0.1)) is within_tasks(x, 0 * x) is None
+    assert list(vars(within_tasks(x, -x)).values()) == [-1, None, None]
