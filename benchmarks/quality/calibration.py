@@ -16,13 +16,14 @@ from calbench_eval.analysis.inference import LEVEL, Grid, difference_of, holm, m
 from calbench_eval.cli.errors import run_command
 
 TEAMS = ("imap", "sd-map", "dsm-welfare", "dsm-private", "sieve")
-FIGURES = ("score_strict", "excess_cost", "success_rate")
+FIGURES = ("score_strict", "excess_cost")
+FAILING = 0.05
 TASKS = (3, 10, 20, 45, 200)
 _Test = Callable[[Grid, Grid], float | None]
 
 
 @click.command(context_settings={"show_default": True})
-@click.option("--games", type=click.IntRange(10), default=500, help="Varied tasks to play, and then resample.")
+@click.option("--games", type=click.IntRange(10), default=500, help="Fresh varied tasks to play, and then resample.")
 @click.option("--trials", type=click.IntRange(1), default=2000, help="Simulated reports behind each figure.")
 @click.option("--seed", type=click.IntRange(0), default=0)
 def main(games: int, trials: int, seed: int) -> None:
@@ -30,7 +31,8 @@ def main(games: int, trials: int, seed: int) -> None:
     tasks = generate_scenarios(games, seed=seed, like="varied")
     results = [[play(task, team).metrics() for task in tasks] for team in TEAMS]
     real = {
-        name: np.array([[getattr(game, name) for game in own] for own in results], float) for name in (*FIGURES, "vps")
+        name: np.array([[getattr(game, name) for game in own] for own in results], float)
+        for name in (*FIGURES, "success_rate", "vps")
     }
     rng = np.random.default_rng(seed)
     for section in (_tests, _pools, _correlations):
@@ -43,6 +45,12 @@ def _tests(real: Mapping[str, Grid], trials: int, rng: np.random.Generator) -> N
         rates = [fmean(found(_resampled(real[name], count, rng)) for _ in range(trials)) for count in TASKS]
         _row([case, f"`{name}`"], rates)
 
+    def equal_means(sample: Grid) -> bool:
+        return any(_rejections(sample - means, _reported))
+
+    def failing(sample: Grid) -> bool:
+        return any(_rejections(rng.permuted(sample, axis=0) - loss * (rng.random(sample.shape) < FAILING), _reported))
+
     def planted(sample: Grid) -> bool:
         sample = rng.permuted(sample, axis=0)
         sample[0] += spread
@@ -53,10 +61,14 @@ def _tests(real: Mapping[str, Grid], trials: int, rng: np.random.Generator) -> N
         row("shuffled", name, lambda sample: any(_rejections(rng.permuted(sample, axis=0), _reported)))
     for name in FIGURES:
         row("shuffled, t test alone", name, lambda sample: any(_rejections(rng.permuted(sample, axis=0), _plain_t)))
-    for name in FIGURES[:2]:
+    # These teams hardly ever fail, so failures are added. One costs a point of score, and one meeting in five.
+    for name in ("score_strict", "success_rate"):
+        loss = 1 if name == "score_strict" else 0.2
+        row("shuffled, rare failures", name, failing)
+    for name in FIGURES:
         means = real[name].mean(axis=1, keepdims=True)
-        row("equal means", name, lambda sample, means=means: any(_rejections(sample - means, _reported)))  # type: ignore[misc]
-    for name in FIGURES[:2]:
+        row("equal means", name, equal_means)
+    for name in FIGURES:
         spread = _spread(real[name])
         row("planted", name, planted)
 
@@ -96,7 +108,8 @@ def _correlations(real: Mapping[str, Grid], trials: int, rng: np.random.Generato
         rates = []
         for count in TASKS[1:]:
             found = (correlate(x[:, tasks], y[:, tasks]) for tasks in rng.integers(x.shape[1], size=(trials, count)))
-            rates.append(fmean(_covers(each, truth.mean) for each in found if each and each.low is not None))
+            covered = [_covers(each, truth.mean) for each in found if each and each.low is not None]
+            rates.append(fmean(covered) if covered else np.nan)
         _row([across], rates)
 
 

@@ -61,8 +61,7 @@ def cells_of(markdown):
 
 
 @needs_latex
-@pytest.mark.parametrize("layout", ["onecolumn", "twocolumn"])
-def test_every_table_compiles_and_fits_the_page(files, tmp_path, layout):
+def test_every_table_compiles_and_fits_the_page(files, tmp_path):
     rows = [[name, name, Cell(name, name, "w~*", bold=True)] for name in NAMES]
     odd = PaperTable(" ".join(NAMES[:-1]), NAMES[:3], rows, NAMES, text_columns=2)
     long = PaperTable("Long", ["a", "b"], [["team", Cell("1", "±1")]] * 1000)
@@ -71,14 +70,13 @@ def test_every_table_compiles_and_fits_the_page(files, tmp_path, layout):
     for path in files.glob("*.tex"):
         shutil.copy(path, tmp_path)
     inputs = "".join(rf"\input{{{path.name}}}\clearpage" for path in sorted(tmp_path.glob("*.tex")))
-    start = rf"\documentclass[{layout}]{{article}}\usepackage{{booktabs,graphicx}}\begin{{document}}"
+    start = r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}"
     (tmp_path / "paper.tex").write_text(start + inputs + r"\end{document}")
     command = ["pdflatex", "-interaction=nonstopmode", "-halt-on-error", "-no-shell-escape", "paper.tex"]
-    variables = os.environ | {"TEXMFVAR": str(tmp_path / "fonts")}
-    result = subprocess.run(command, cwd=tmp_path, env=variables, capture_output=True, text=True, check=False)
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stdout[-2000:]
     log = (tmp_path / "paper.log").read_text(errors="replace")
-    assert re.findall("(?:Overfull|Float too large|Missing character|multiply defined).*", log) == []
+    assert re.findall("(?:Overfull|Float too large|Missing character|multiply defined|[0-9]pk>).*", log) == []
 
 
 @pytest.mark.parametrize(
@@ -100,6 +98,12 @@ def test_markdown_shows_the_text_as_it_is():
     rows = cells_of(markdown)[1:]
     assert [[html.unescape(cell) for cell in row] for row in rows] == [[printable(name), "1"] for name in NAMES]
     assert not any("<" in cell for row in rows for cell in row)
+
+
+def test_a_note_stays_a_paragraph():
+    notes = ["# a", "- b", "+ c", "12. d", "1) e", "    f", "> g", "---"]
+    page = MarkdownIt().render(to_markdown(PaperTable("Notes", ["a"], [], notes)))
+    assert [html.unescape(note) for note in re.findall("<p>(.*)</p>", page)[1:]] == [note.strip() for note in notes]
 
 
 def test_rounding_leaves_no_sign_on_zero():

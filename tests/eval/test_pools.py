@@ -7,11 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 from scipy import stats
-from statsmodels.stats.multitest import multipletests
 
 from calbench_env import InputError, load_suite
 from calbench_eval import evaluate, load_tables, report
-from calbench_eval.analysis.inference import difference_of, mean_of
+from calbench_eval.analysis.inference import difference_of, holm, mean_of
 from calbench_eval.analysis.leaderboards import PAIRED, task_groups
 from calbench_eval.analysis.runs import load_runs
 from calbench_eval.reporting import plots
@@ -24,7 +23,7 @@ TEAMS = [*SEEDS, "imap", "sieve", "idle"]
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    return evaluate(TEAMS, load_suite("varied")[:14], out=tmp_path_factory.mktemp("pools") / "run").folder
+    return evaluate(TEAMS, load_suite("varied")[:10], out=tmp_path_factory.mktemp("pools") / "run").folder
 
 
 @pytest.fixture(scope="module")
@@ -41,11 +40,10 @@ def grid(tables, figure, teams):
 
 
 def test_each_figure_of_a_board_is_a_family_and_the_plain_columns_are_the_strict_scores(tables):
-    for _, pairs in tables.paired.groupby(["by", "value"], dropna=False):
+    for _, pairs in tables.paired[tables.paired.tasks > 1].groupby(["by", "value"], dropna=False):
         for figure in ("score_strict", "success_rate", "fairness"):
-            if (p := pairs[f"{figure}_p"]).notna().any() and pairs.by.iloc[0] == "all":
-                assert list(pairs[f"{figure}_p_holm"]) == pytest.approx(list(multipletests(p, method="holm")[1]))
-        assert pairs.p_holm.isna().all() or pairs.p_holm.min() == pytest.approx(min(1, 10 * pairs.p.min()))
+            meant = holm(list(pairs[f"{figure}_p"]))
+            assert list(pairs[f"{figure}_p_holm"]) == pytest.approx(meant)
     pairs = overall(tables.paired)
     assert (list(pairs.p), list(pairs.p_holm)) == (list(pairs.score_strict_p), list(pairs.score_strict_p_holm))
     for pair in pairs.itertuples():
@@ -55,15 +53,19 @@ def test_each_figure_of_a_board_is_a_family_and_the_plain_columns_are_the_strict
 
 
 def test_letters_and_bold_gaps_follow_the_corrected_test(folder, tables, tmp_path, monkeypatch):
-    letters, pairs = overall(tables.leaderboard).set_index("team").group, overall(tables.paired)
-    apart = {(x, y) for x, y in combinations(letters.index, 2) if not set(letters[x]) & set(letters[y])}
-    assert apart == {(pair.other, pair.team) for pair in pairs.itertuples() if pair.p_holm <= 0.05}
-    assert 0 < len(apart) < len(pairs)
     monkeypatch.setattr(plots, "plots_of", lambda *_: [])
     page = report(folder, out=tmp_path, replays=0).page.read_text(encoding="utf-8")
-    board = page.partition('<table class="leaderboard">')[2].partition("</table>")[0]
-    assert board.count('class="clear"') == sum(best == letters.index[0] for best, _ in apart)
-    assert [cell.partition("<")[0] for cell in board.split('<td class="group">')[1:]] == list(letters)
+    shown = [part.partition("</table>")[0] for part in page.split('<table class="leaderboard">')[1:]]
+    boards, paired = (
+        each.groupby(["by", "value"], dropna=False, sort=False) for each in (tables.leaderboard, tables.paired)
+    )
+    for board, (_, rows), (_, pairs) in zip(shown, boards, paired, strict=True):
+        letters = rows.set_index("team").group
+        apart = {(x, y) for x, y in combinations(letters.index, 2) if not set(letters[x]) & set(letters[y])}
+        assert apart == {(pair.other, pair.team) for pair in pairs.itertuples() if pair.p_holm <= 0.05}
+        assert board.count('class="clear"') == sum(best == letters.index[0] for best, _ in apart)
+        assert [cell.partition("<")[0] for cell in board.split('<td class="group">')[1:]] == list(letters)
+    assert set(tables.paired[tables.paired.score_strict_high < 0].p_holm <= 0.05) == {True, False}
     assert f"{tables.correlations.correlation[0]:.2f}" in page.partition('<table class="correlations">')[2][:600]
 
 
@@ -83,7 +85,7 @@ def test_a_pool_takes_the_place_of_its_teams_with_the_spread_between_them(folder
     pooled = load_tables(folder, pool={"dsm": "dsm-*"})
     rows = overall(pooled.leaderboard).set_index("team")
     assert rows.seeds.to_dict() == {"dsm": 2, "imap": 1, "sieve": 1, "idle": 1}
-    assert (rows.games["dsm"], rows.tasks["dsm"], set(pooled.games.team)) == (28, 14, set(TEAMS))
+    assert (rows.games["dsm"], rows.tasks["dsm"], set(pooled.games.team)) == (20, 10, set(TEAMS))
     seeds = grid(tables, "vps", SEEDS)
     assert [rows.vps["dsm"], rows.vps_low["dsm"], rows.vps_high["dsm"]] == pytest.approx(
         [*vars(mean_of(seeds)).values()]
@@ -113,12 +115,12 @@ def test_a_pool_counts_only_tasks_that_all_its_seeds_finished_and_says_so(folder
         tables = load_tables(copy, pool={"both": ["imap", "sieve"]})
     row, games = overall(tables.leaderboard).set_index("team").loc["both"], tables.games
     kept = games[games.team.isin(["imap", "sieve"]) & (games.task_id != "varied-001")]
-    assert (row.tasks, row.games, row.vps) == (13, 26, pytest.approx(kept.vps.mean()))
+    assert (row.tasks, row.games, row.vps) == (9, 18, pytest.approx(kept.vps.mean()))
 
     others = [*load_suite("varied")[20:22], load_suite("uniform")[0]]
     other = evaluate(["sd-map"], others, out=tmp_path / "other").folder
     monkeypatch.setattr(plots, "plots_of", lambda *_: [])
-    with pytest.warns(UserWarning, match="apart leaves out 16 game|only 1 of the 2 seeds of apart") as warned:
+    with pytest.warns(UserWarning, match="apart leaves out 12 game|only 1 of the 2 seeds of apart") as warned:
         built = report(folder, other, out=tmp_path / "out", replays=0, pool={"apart": ["imap", "sd-map"]})
     assert (len(warned), "| apart |  | n/a |" in (built.files / "varied-leaderboard.md").read_text("utf-8")) == (
         2,

@@ -135,6 +135,7 @@ def test_the_files_are_made_from_traces_alone_and_are_the_same_each_time(calbenc
     }
     plotted = {f"uniform-{name}.{kind}" for name in ("leakage", "messages", "burden") for kind in ("svg", "pdf", "png")}
     written = ["behaviours", "failures", "uniform-leaderboard", "uniform-paired"]
+    written += [f"{name}-by-density" for name in written[2:]]
     assert {path.name for path in first} == {
         "report.html",
         "leaderboard.csv",

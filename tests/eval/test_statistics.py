@@ -1,5 +1,8 @@
 """Tests, intervals, letters and correlations, on plain numbers."""
 
+import re
+import subprocess
+import sys
 from itertools import combinations
 
 import numpy as np
@@ -10,6 +13,7 @@ from statsmodels.stats.multitest import multipletests
 from calbench_eval.analysis.correlations import across_teams, within_tasks
 from calbench_eval.analysis.inference import difference_of, holm, mean_of, rate_of, sign_flip_p
 from calbench_eval.analysis.letters import letters_of
+from helpers import ROOT
 
 
 @pytest.fixture
@@ -23,13 +27,13 @@ def p_of(gaps):
 
 
 def test_the_permutation_test_is_scipys(rng):
-    for gaps in (rng.normal(0.5, 1, 9), rng.integers(-1, 4, 10) / 5, [1000, -1, -1, 2, 0, 0]):
+    for gaps in (rng.integers(-1, 4, 10) / 5, [120, -1, -1, 2, 0, 0], [-60, -31, 7, -18, 2, -44, 29, -53], [1, -1]):
         meant = stats.permutation_test([np.array(gaps, float)], np.mean, permutation_type="samples").pvalue
         assert sign_flip_p(list(gaps)) == pytest.approx(meant)
 
 
 def test_on_many_tasks_it_is_the_t_test_unless_ties_make_that_too_sure(rng):
-    gaps = rng.normal(0.3, 1, 40)
+    gaps = rng.normal(0.2, 1, 101)
     assert p_of(gaps) == pytest.approx(stats.ttest_1samp(gaps, 0).pvalue)
     tied = [0.2] * 18 + [-0.2] * 8 + [0] * 100
     assert stats.ttest_1samp(tied, 0).pvalue < 0.05 < p_of(tied) == pytest.approx(stats.binomtest(18, 26).pvalue)
@@ -129,3 +133,13 @@ def test_correlations_that_cannot_be_had(rng):
     x = rng.normal(size=(3, 8))
     assert across_teams(x[:2], x[:2]) is across_teams(x, np.full((3, 8), 0.1)) is within_tasks(x, 0 * x) is None
     assert list(vars(within_tasks(x, -x)).values()) == [-1, None, None]
+
+
+@pytest.mark.slow
+def test_the_simulation_prints_the_rows_that_the_docs_show():
+    def labels(text):
+        return re.findall(r"^(\| [^%\n]*?) \| [\d.]+% ", text, re.MULTILINE)
+
+    command = [sys.executable, ROOT / "benchmarks/quality/calibration.py", "--games", "10", "--trials", "3"]
+    shown = labels((ROOT / "docs/reference/statistics.md").read_text(encoding="utf-8"))
+    assert labels(subprocess.check_output(command, text=True)) == shown != []

@@ -46,14 +46,14 @@ def correlations_of(summaries: Sequence[Summary], games: Mapping[str, TeamGames]
             if across == "teams":
                 having = [each for each in having if each.team in successful]
                 leakage, cost = (_shared_tasks([games[each.team] for each in having], f) for f in (name, "excess_cost"))
-                used, estimate = np.ones(leakage.shape, dtype=bool), across_teams(leakage, cost)
+                estimate = across_teams(leakage, cost)
             else:
                 leakage, cost = (_whole_games([games[each.team] for each in having], f) for f in (name, "excess_cost"))
-                used, estimate = ~np.isnan(leakage), within_tasks(leakage, cost)
-                having = [each for each, own in zip(having, used, strict=True) if own.any()]
+                estimate = within_tasks(leakage, cost)
+                having = [each for each, own in zip(having, leakage, strict=True) if not np.isnan(own).all()]
             marks = WORDS_MARK * (name == "vps_strict" and len(bases_of(having)) > 1)
             marks += SAMPLED_MARK * (name == "exposure" and any(each.sampled for each in having))
-            yield Correlation(across, name, len(having), used.shape[1], estimate, marks)
+            yield Correlation(across, name, len(having), leakage.shape[1], estimate, marks)
 
 
 def correlation_notes(correlations: Sequence[Correlation]) -> Iterator[str]:

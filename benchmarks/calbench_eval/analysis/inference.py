@@ -1,8 +1,7 @@
 """Intervals and tests over tasks and training seeds, on plain numbers. See docs/reference/statistics.md."""
 
-from collections import Counter
 from collections.abc import Sequence
-from math import exp, hypot, log, prod, sqrt
+from math import ceil, exp, hypot, log, prod, sqrt
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +10,8 @@ from numpy.typing import NDArray
 from calbench_env.metrics.intervals import Estimate, t_interval, wilson_interval
 
 LEVEL = 0.05
-MOST_SIGN_PATTERNS = 4096
+MOST_FLIPPED = 100
+SIZE_STEPS = 120
 _ROUNDING = 1e-12
 _SMALLEST_POOLED_P = 1e-30
 
@@ -71,25 +71,24 @@ def difference_of(ours: Grid, theirs: Grid) -> Difference:
 
 
 def sign_flip_p(gaps: Sequence[float]) -> float:
-    """The exact paired permutation test of the mean, or its lower bound if there are too many patterns to count.
+    """The paired permutation test of the mean. With too many differences, only the least that it could give.
 
-    scipy.stats.permutation_test gives the same figure, but is too slow for the thousands of tests in a report, and
-    cannot use ties to stay exact on many tasks.
+    Sizes are rounded up to whole steps, so that every pattern of signs can be counted. That ignores the signs, so the
+    test stays exact. scipy.stats.permutation_test samples the patterns, and is too slow for a report's many tests.
     """
-    from scipy.special import bdtr
-
-    sizes = Counter(abs(gap) for gap in gaps if gap)
-    least = min(1.0, 2.0 ** (1 - sizes.total()))
-    if min(gaps) >= 0 or max(gaps) <= 0 or prod(count + 1 for count in sizes.values()) > MOST_SIGN_PATTERNS:
-        return least
-    sums, chances = np.zeros(1), np.ones(1)
-    for size, count in sizes.items():
-        positive = np.arange(count + 1)
-        binomial = bdtr(positive, count, 0.5)
-        binomial[1:] -= binomial[:-1]
-        sums = np.add.outer(size * (2 * positive - count), sums).ravel()
-        chances = np.multiply.outer(binomial, chances).ravel()
-    return min(1.0, max(least, float(chances[np.abs(sums) >= abs(sum(gaps)) - _ROUNDING * sums[-1]].sum())))
+    gaps = [gap for gap in gaps if gap]
+    if not gaps or len(gaps) > MOST_FLIPPED or min(gaps) > 0 or max(gaps) < 0:
+        return min(1.0, 2.0 ** (1 - len(gaps)))
+    step = max(map(abs, gaps)) / SIZE_STEPS * (1 + _ROUNDING)
+    sizes = [ceil(abs(gap) / step) for gap in gaps]
+    positive = sum(size for size, gap in zip(sizes, gaps, strict=True) if gap > 0)
+    # patterns[n] counts the patterns in which the sizes with the rarer sign add up to n.
+    patterns = np.zeros(min(positive, sum(sizes) - positive) + 1)
+    patterns[0] = 1
+    for size in sizes:
+        if size < len(patterns):
+            patterns[size:] += patterns[:-size].copy()
+    return min(1.0, float(patterns.sum()) * 2.0 ** (1 - len(gaps)))
 
 
 def holm(values: Sequence[float | None]) -> list[float | None]:

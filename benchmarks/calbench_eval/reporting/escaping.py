@@ -1,12 +1,14 @@
 """Keeps any text as text in LaTeX and in Markdown."""
 
+import html
 import re
 import unicodedata
 
 from calbench_env.render.text import printable
 
 # Everything here works in plain pdflatex, with any font encoding and no package.
-_LATEX = {char: f"\\{char}" for char in "&%_#${}"} | {
+_LATEX = {char: f"\\{char}" for char in "&%_#{}"} | {
+    "$": r"$\mathdollar$",  # \$ may bring in a bitmap font, which publishers refuse.
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
     "^": r"\textasciicircum{}",
@@ -46,14 +48,20 @@ def latex_text(text: str) -> str:
 
 def markdown_text(text: str) -> str:
     """Entities stand for the characters that not every dialect lets a backslash escape."""
-    escaped = re.sub(r"[&<>|~$^`]", lambda found: f"&#{ord(found[0])};", printable(text))
+    escaped = re.sub(r"[|~$^`]", lambda found: f"&#{ord(found[0])};", html.escape(printable(text), quote=False))
     return re.sub(r"[\\*_\[\]]", r"\\\g<0>", escaped)
+
+
+def markdown_paragraph(text: str) -> str:
+    """The start of a line must also not begin a heading, a list or a block of code."""
+    return re.sub(r"^(\d*)([-+#.)])", r"\1\\\2", markdown_text(text.strip()))
 
 
 def _latex_character(char: str) -> str:
     if char in _LATEX or char.isascii():
         return _LATEX.get(char, char)
-    letter, *accents = unicodedata.normalize("NFD", char)
-    if letter.isascii() and letter.isalpha() and len(accents) == 1 and accents[0] in _ACCENTS:
-        return f"\\{_ACCENTS[accents[0]]}{{{letter}}}"
+    parts = unicodedata.normalize("NFD", char)
+    letter, accent = parts[0], parts[1:]
+    if letter.isascii() and letter.isalpha() and accent in _ACCENTS:
+        return f"\\{_ACCENTS[accent]}{{{letter}}}"
     return f"{{[}}U+{ord(char):04X}{{]}}"

@@ -95,12 +95,14 @@ def _leaderboard(boards: Sequence[Leaderboard]) -> PaperTable:
         notes.append(f"{unfinished:,} game(s) did not end, and are left out.")
     if any(each.with_text for each in summaries):
         notes.append("Free text was sent. The strict figures price it, but VPS and the score do not.")
+    headings: list[str | Cell]
     headings = ["Team", "Group", *(column.heading for column in (_STRICT, *columns)), "Tasks"]
     return _joined("leaderboard", boards, headings, rows, notes, text_columns=2)
 
 
 def _paired(boards: Sequence[Leaderboard]) -> PaperTable:
-    columns = [column for column in _present(_RESULTS, boards) if column.figure not in ("score", "vps")]
+    compared = {name for board in boards for pair in board.pairs for name, gap in pair.differences.items() if gap}
+    columns = [column for column in _RESULTS if column.figure in compared - {"score", "vps"}]
     rows: list[_Rows] = []
     for board in boards:
         marks = {each.team: marks_of(each, board.summaries) for each in board.summaries}
@@ -113,6 +115,7 @@ def _paired(boards: Sequence[Leaderboard]) -> PaperTable:
         "score. A difference is bold if its p-value is at most 0.05 after Holm's correction over all pairs in its "
         "column" + ("." if boards[0].by == "all" else f" and {boards[0].by}.")
     ]
+    headings: list[str | Cell]
     headings = ["Team", "Minus", _STRICT.heading, Cell("p", "Holm"), *(column.heading for column in columns), "Tasks"]
     return _joined("paired differences", boards, headings, rows, notes, text_columns=2)
 

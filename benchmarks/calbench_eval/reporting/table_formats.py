@@ -10,7 +10,7 @@ from typing import NamedTuple
 from calbench_env.io.hashing import digest
 from calbench_env.metrics.intervals import Estimate
 from calbench_env.render.text import printable
-from calbench_eval.reporting.escaping import latex_text, markdown_text
+from calbench_eval.reporting.escaping import latex_text, markdown_paragraph, markdown_text
 
 MISSING = "n/a"
 _COMMENTS = {".tex": "% {}\n", ".md": "<!-- {} -->\n"}
@@ -81,7 +81,9 @@ def to_markdown(table: PaperTable) -> str:
     rule = "|" + "".join(":--|" if column < table.text_columns else "--:|" for column in range(len(table.headings)))
     grid = "\n".join([line(table.headings), rule, *map(line, table.rows)])
     return (
-        "\n" + "\n\n".join([f"**{markdown_text(table.title.strip())}**", grid, *map(markdown_text, table.notes)]) + "\n"
+        "\n"
+        + "\n\n".join([f"**{markdown_text(table.title.strip())}**", grid, *map(markdown_paragraph, table.notes)])
+        + "\n"
     )
 
 
