@@ -1,46 +1,21 @@
-"""The page, in headless Chromium."""
+"""The page's leaderboards and replays, in headless Chromium."""
 
 import json
-import os
 from bisect import bisect
 from collections import Counter
 
 import pytest
 
-from calbench_agents import Imap, Llm
+from browsing import LAPTOP, MODEL, PHONE, choose, grid, to_the_end
+from calbench_agents import Imap
 from calbench_env import Available, Send, load_trace, solve, text_leakage
 from calbench_eval import evaluate, exposure, load_tables, report
-from headless import chromium, find_chromium
 from helpers import scenario
-from mock_model import play_imap
 from reported import LABEL, RESTLESS, SCRIPT, TASK, TEAM, VAGUE, marked_tasks, some_tasks
 
-pytestmark = [
-    pytest.mark.slow,
-    pytest.mark.skipif(
-        not find_chromium() and not os.environ.get("CALBENCH_REQUIRE_TOOLS"), reason="Chromium is not on the PATH"
-    ),
-]
-LAPTOP, PHONE = {"width": 1366, "height": 768}, {"width": 360, "height": 740}
-MODEL = f"{__file__}:model"
+pytest_plugins = ["browsing"]
+pytestmark = pytest.mark.slow
 MIXED = f"imap,imap,{RESTLESS},imap,imap"
-
-
-def model():
-    return Llm(client=play_imap)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as started:
-        yield started
-
-
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    run = evaluate(["sieve", VAGUE, MODEL], some_tasks()[:9], out=tmp_path_factory.mktemp("page") / "run")
-    report(run.folder)
-    return run.folder
 
 
 @pytest.fixture(scope="module")
@@ -54,45 +29,8 @@ def exposed(tmp_path_factory):
     return report(*(run.folder for run in runs)).page.parent
 
 
-@pytest.fixture
-def visit(browser):
-    """Opens a page. The test fails if the page logs anything, throws, or asks for anything but itself."""
-    pages, noise = [], []
-
-    def open_page(folder, address="", size=LAPTOP):
-        url = (folder / "report.html").as_uri()
-        pages.append(page := browser.new_page(viewport=size))
-        page.set_default_timeout(20_000)
-        page.on("console", lambda message: noise.append(message.text))
-        page.on("pageerror", lambda error: noise.append(str(error)))
-        page.on("request", lambda request: request.url.startswith((url, "data:")) or noise.append(request.url))
-        page.goto(url + address)
-        return page
-
-    yield open_page
-    for page in pages:
-        page.close()
-    assert noise == []
-
-
-def grid(page, table):
-    return page.eval_on_selector_all(
-        f"{table} tr", "rows => rows.map(row => [...row.cells].map(cell => cell.innerText))"
-    )
-
-
-def choose(page, team, task="varied-000"):
-    page.select_option("#team", team)
-    page.select_option("#game", page.locator("#game option", has_text=task).get_attribute("value"))
-    return load_trace(page.inner_text("#trace"))
-
-
-def to_the_end(page):
-    page.locator("#scrub").press("End")
-
-
-def test_the_replay_steps_through_the_messages_and_commits(visit, folder):
-    page = visit(folder)
+def test_the_replay_steps_through_the_messages_and_commits(visit, sample):
+    page = visit(sample)
     first = choose(page, "sieve").game.rounds[0]
     assert (page.is_disabled("#previous"), page.locator("#log .message").count()) == (True, 0)
     for count, message in enumerate(first.messages[:3], 1):
@@ -109,8 +47,8 @@ def test_the_replay_steps_through_the_messages_and_commits(visit, folder):
 
 
 @pytest.mark.parametrize("team", ["sieve", VAGUE], ids=["typed", "text"])
-def test_the_last_step_has_the_games_own_figures(visit, folder, team):
-    page = visit(folder)
+def test_the_last_step_has_the_games_own_figures(visit, sample, team):
+    page = visit(sample)
     trace = choose(page, team)
     to_the_end(page)
     game, metrics, text = trace.game, trace.stored.metrics, text_leakage(trace.game)
@@ -135,8 +73,8 @@ def test_the_last_step_has_the_games_own_figures(visit, folder, team):
     )
 
 
-def test_one_agent_sees_only_what_it_saw(visit, folder):
-    page = visit(folder)
+def test_one_agent_sees_only_what_it_saw(visit, sample):
+    page = visit(sample)
     first = choose(page, MODEL).game.rounds[0]
     leader, me, other = first.meeting.participants
     page.click("#next-round")
@@ -222,21 +160,21 @@ def test_the_page_says_when_exposure_is_sampled_or_absent(visit, exposed):
     assert {team for team, row in rows.items() if row[6].endswith("~")} == {"dsm-private"}
 
 
-def test_stepping_as_one_agent_passes_over_what_it_did_not_see(visit, folder):
-    page = visit(folder)
+def test_stepping_as_one_agent_passes_over_what_it_did_not_see(visit, sample):
+    page = visit(sample)
     me = choose(page, MODEL).game.rounds[0].meeting.participants[2]
     page.select_option("#viewpoint", str(me))
     page.click("#next")
     page.click("#next")
     assert page.inner_text("#log .current .who").startswith(f"Agent {me} to")
     page.wait_for_url(f"**step=3&as={me}")
-    again = visit(folder, "#" + page.url.partition("#")[2])
+    again = visit(sample, "#" + page.url.partition("#")[2])
     assert again.inner_text("#replay") == page.inner_text("#replay")
 
 
 @pytest.mark.parametrize("behaviour", ["gossip", "false_agreement", "flattening", "failure"])
-def test_a_behaviour_links_to_its_moment(visit, folder, behaviour):
-    page = visit(folder)
+def test_a_behaviour_links_to_its_moment(visit, sample, behaviour):
+    page = visit(sample)
     section = page.locator(f"[data-behaviour={behaviour}]")
     section.locator("summary").click()
     finding = section.locator(".finding").last
@@ -250,8 +188,8 @@ def test_a_behaviour_links_to_its_moment(visit, folder, behaviour):
     assert page.inner_text("#position").startswith(f"step {step} of")
 
 
-def test_the_leaderboard_switches_between_slices(visit, folder):
-    page, rows = visit(folder), load_tables(folder).leaderboard
+def test_the_leaderboard_switches_between_slices(visit, sample):
+    page, rows = visit(sample), load_tables(sample).leaderboard
     for chip, value in (("hard", "hard"), ("density 0.8", 0.8)):
         page.get_by_role("button", name=chip).click()
         shown = grid(page, ".board:not([hidden]) .leaderboard")[1:]
@@ -262,8 +200,8 @@ def test_the_leaderboard_switches_between_slices(visit, folder):
 
 
 @pytest.mark.parametrize("size", [LAPTOP, PHONE], ids=["laptop", "phone"])
-def test_the_page_fits_and_its_plots_load(visit, folder, size):
-    page = visit(folder, size=size)
+def test_the_page_fits_and_its_plots_load(visit, sample, size):
+    page = visit(sample, size=size)
     choose(page, VAGUE)
     page.click("#next-round")
     page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
@@ -273,8 +211,8 @@ def test_the_page_fits_and_its_plots_load(visit, folder, size):
 
 
 @pytest.mark.parametrize("address", ["#game=999&step=999&as=99", "#game=x&step=-1&as=", "#runs"])
-def test_a_stale_address_is_owned_up_to(visit, folder, address):
-    page = visit(folder, address)
+def test_a_stale_address_is_owned_up_to(visit, sample, address):
+    page = visit(sample, address)
     assert (page.inner_text("#position")[:7], page.is_visible("#missing")) == ("step 0 ", "game" in address)
 
 

@@ -22,13 +22,17 @@ from calbench_eval.behaviours.descriptions import BEHAVIOURS, CAUSES
 from calbench_eval.behaviours.findings import Behaviour
 from calbench_eval.llm_calls.descriptions import usage_totals
 from calbench_eval.llm_calls.spending import Spending
+from calbench_eval.reporting.game_table import case_table, game_table
 from calbench_eval.reporting.plot_data import SUCCESS_SLACK
 from calbench_eval.reporting.plots import COLOURS, Plot
 from calbench_eval.reporting.replay_selection import EXAMPLES, Example, Replay
 from calbench_eval.results.formatting import money, percent, share
 
 _ASSETS = Path(__file__).with_name("assets")
-_SCRIPTS = ("leaderboards.js", "state.js", "drawing.js", "exposure.js", "replay.js")
+_SCRIPTS = (
+    *("leaderboards.js", "elements.js", "address.js", "game_data.js", "games.js"),
+    *("state.js", "drawing.js", "oracle.js", "exposure.js", "pickers.js", "replay.js", "start.js"),
+)
 
 
 def render_page(
@@ -57,9 +61,11 @@ def render_page(
         "quoted": quoted,
         "share": share,
     }
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     environment.globals |= {"basis_notes": basis_notes, "marks_of": marks_of}
     style = _asset("report.css") + "".join(f".c{index}{{--team:{colour}}}" for index, colour in enumerate(COLOURS))
     script = "\n".join(map(_asset, _SCRIPTS))
+    games = game_table(runs, groups)
     return environment.get_template("report.html.jinja").render(
         runs=runs,
         groups=groups,
@@ -67,7 +73,9 @@ def render_page(
         rates=rates,
         examples=examples,
         replays=replays,
-        index=[_listing(runs.records[number]) for number in replays],
+        index=[_listing(runs.records[number]) | {"row": number} for number in replays],
+        games=games,
+        case_tables={behaviour: case_table(runs.records, behaviour, replays) for behaviour in games["counts"]},
         cautions=[*gaps(runs), *changed_models, *cautions(runs)],
         spent={str(folder): " ".join(usage_totals(own)) for folder, own in spent.items()},
         colours={team: f"c{index % len(COLOURS)}" for index, team in enumerate(runs.teams)},

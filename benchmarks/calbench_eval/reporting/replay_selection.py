@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from itertools import zip_longest
 from typing import NamedTuple
 
 from jinja2.utils import htmlsafe_json_dumps
@@ -12,13 +13,16 @@ from calbench_env.errors import FieldError
 from calbench_eval.analysis.records import GameRecord
 from calbench_eval.analysis.runs import natural_key
 from calbench_eval.behaviours.findings import Behaviour, Finding
-from calbench_eval.reporting.replay_steps import Moment, Plans, replay_of
+from calbench_eval.reporting.replay_oracle import Plans
+from calbench_eval.reporting.replay_steps import Moment, replay_of
 from calbench_eval.results.summary import setting_of
 
-DEFAULT_REPLAYS = 500
+DEFAULT_REPLAYS = 1000
 DEFAULT_BYTES = 25_000_000
 EXAMPLES = 3
 """The most examples shown for each team and each behaviour or cause of failure."""
+WORST, MORE_WORST = 3, 10
+"""How many of each team's worst games, by each measure, come before the examples, and how many before whole tasks."""
 
 
 @dataclass(frozen=True)
@@ -82,14 +86,36 @@ def embed(records: Sequence[GameRecord], named: Sequence[int], limit: int | None
 
 
 def _by_priority(records: Sequence[GameRecord], named: Sequence[int]) -> Iterator[int]:
-    """Yield games by priority: examples of behaviours, a few unfinished games, then tasks from each group in turn."""
-    yield from (example.game for own in examples_of(records, named).values() for example in own)
-    unfinished: dict[str, list[int]] = {}
+    """Yield games by priority: teams' worst, examples of behaviours, more of the worst, then each group's tasks."""
+    worst = _worst(records, WORST)
+    yield from worst
+    yield from (example.game for own in examples_of(records, [*named, *worst]).values() for example in own)
+    yield from _worst(records, MORE_WORST)
     tasks: dict[tuple[object, ...], dict[str, list[int]]] = {}
     for index, record in enumerate(records):
-        if record.row["status"] != "ok":
-            unfinished.setdefault(record.team, []).append(index)
         tasks.setdefault((setting_of(record.row), record.size), {}).setdefault(record.task, []).append(index)
-    yield from (index for own in unfinished.values() for index in own[:EXAMPLES])
     ranked = [(rank, own[task]) for own in tasks.values() for rank, task in enumerate(sorted(own, key=natural_key))]
     yield from (index for _, games in sorted(ranked) for index in games)
+
+
+def _worst(records: Sequence[GameRecord], count: int) -> list[int]:
+    """Return each team's `count` worst games by each measure. Teams take turns, so that a small cap is shared."""
+    teams: dict[str, list[int]] = {}
+    for index, record in enumerate(records):
+        teams.setdefault(record.team, []).append(index)
+    queues = []
+    for own in teams.values():
+        strict, score, excess = (_worst_first(records, own, name) for name in ("score_strict", "score", "excess_cost"))
+        unfinished = [index for index in own if records[index].row["status"] != "ok"]
+        queues.append(_in_turn([games[:count] for games in (strict, unfinished, excess, score)]))
+    return _in_turn(queues)
+
+
+def _worst_first(records: Sequence[GameRecord], games: Sequence[int], column: str) -> list[int]:
+    """Sort games by a figure's distance from 0, which is the best. A game with 0 or with no figure is left out."""
+    figures = {index: figure for index in games if (figure := records[index].row.get(column))}
+    return sorted(figures, key=lambda index: -abs(figures[index]))
+
+
+def _in_turn(queues: Sequence[Sequence[int]]) -> list[int]:
+    return list(dict.fromkeys(index for turn in zip_longest(*queues) for index in turn if index is not None))

@@ -1,25 +1,9 @@
-// Draws one step of a replay. Strings only ever become text nodes, so nothing in a game can be markup.
+// Draws one step of a replay.
 
-const byId = (id) => document.getElementById(id);
-const stored = (id) => JSON.parse(byId(id).textContent);
-const TITLES = stored("titles");
 const MOST_ROWS = 10; // With more agents, only the calendars of the agents in the round are drawn.
 const SHORT = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
-const number = (value) => value.toLocaleString("en");
-const sum = (values) => values.reduce((total, value) => total + value, 0);
 const vps = (thousandths) => (thousandths / 1000).toFixed(2);
 const agents = (list) => `agent${list.length > 1 ? "s" : ""} ${list.join(", ")}`;
-
-function make(tag, className, ...children) {
-  const element = document.createElement(tag);
-  if (className) element.className = className;
-  element.append(...children.filter((child) => child !== undefined && child !== null && child !== false));
-  return element;
-}
-
-function row(heading, cells, tag = "td") {
-  return make("tr", "", make("th", "left", heading), ...cells.map((cell) => make(tag, "", cell)));
-}
 
 function knownCell(item) {
   const [text, label] = Array.isArray(item) ? item : [item];
@@ -42,11 +26,11 @@ function heardCell(mark) {
 }
 
 function drawCalendars(game, state, step, viewer, observer) {
-  const planned = viewer === null ? new Map(game.oracle?.slots).get(state.round.meeting) : undefined;
-  const named = new Set((step.marks ?? []).map(([agent, slot]) => `${agent},${slot}`));
+  const planned = viewer === null ? game.oracle?.meetings.find(([meeting]) => meeting === state.round.meeting)?.[1] : undefined;
+  const named = new Set(marksOf(game, step, viewer).map(([agent, slot]) => `${agent},${slot}`));
   const slots = state.calendars[0].map((_, slot) => make("th", slot === planned ? "planned" : "", slot));
   const everyone = state.calendars.map((_, agent) => agent);
-  const involved = new Set([viewer, ...state.round.participants, ...state.log.flatMap((entry) => entry.step.to ?? [])]);
+  const involved = new Set([viewer, ...state.round.participants, ...state.log.flatMap(({ step }) => [step.agent, ...(step.to ?? [])])]);
   const rows = everyone.filter((agent) => everyone.length <= MOST_ROWS || involved.has(agent)).map((agent) => {
     const cells = state.calendars[agent].map((item, slot) => {
       const key = `${agent},${slot}`;
@@ -59,12 +43,12 @@ function drawCalendars(game, state, step, viewer, observer) {
       return cell;
     });
     const heading = make("th", "agent", make("span", "wide", "agent "), agent);
-    heading.title = game.policies[agent];
+    if (viewer === null || viewer === agent) heading.title = game.policies[agent];
     return make("tr", state.round.participants.includes(agent) ? "" : "outside", heading, ...cells);
   });
   byId("calendars").replaceChildren(make("tr", "", make("th", "agent"), ...slots), ...rows);
   const focus = [".named", ".booked", ".planned"].map((kind) => byId("calendars").querySelector(kind)).find(Boolean);
-  if (focus) byId("grid").scrollLeft = focus.offsetLeft - byId("grid").clientWidth / 2;
+  byId("grid").scrollLeft = focus ? focus.offsetLeft - byId("grid").clientWidth / 2 : 0;
 }
 
 function ending(step, viewer) {
@@ -81,14 +65,18 @@ function logEntry(game, step, viewer) {
       line("who", `Agent ${step.agent} to ${step.to.join(", ")}`),
       line("statements", step.statements),
       line("words", step.text),
-      line("quiet", step.read && `${game.reader} reads: ${step.read}`),
+      line("quiet", step.read && showsReading(game, viewer) && `${game.reader} reads: ${step.read}`),
     ],
+    pass: () => [line("who", `Agent ${step.agent} sends nothing`)],
     commit: () => [line("who", `Agent ${step.agent} ${step.text}`)],
     rejected: () => [line("who", `Agent ${step.agent} is rejected`), line("words", step.text)],
     end: () => [line("who", ending(step, viewer))],
-    error: () => [line("who", "The game stopped here"), line("words", step.text)],
+    error: () => [line("who", "The game stopped here"), viewer === null && line("words", step.text)],
   }[step.kind]();
-  if (viewer === null || viewer === step.agent) parts.push(line("notes", step.notes && `Its private notes: ${step.notes}`));
+  if (viewer === null || viewer === step.agent) {
+    const titles = { notes: "Its private notes", reasoning: "Its reasoning", reply: "Its reply" };
+    parts.push(...Object.entries(titles).map(([key, title]) => line("notes", step[key] && `${title}: ${step[key]}`)));
+  }
   const findings = viewer === null ? (step.findings ?? []) : [];
   // Skip a failure whose explanation repeats another finding's.
   for (const [behaviour, detail] of findings.filter(([, text], at) => findings.findIndex((other) => other[1] === text) === at)) {
@@ -104,15 +92,16 @@ function drawLog(game, state, viewer) {
     entry.classList.toggle("current", current);
     return entry;
   });
-  log.replaceChildren(...(entries.length ? entries : [make("li", "quiet", "Nothing has been said yet.")]));
+  log.replaceChildren(...(entries.length ? entries : [make("li", "quiet", viewer === null ? "Nothing has been said yet." : "It has sent and received nothing.")]));
   log.scrollTop = Math.min(log.scrollHeight, log.lastChild.offsetTop - 8);
 }
 
 function drawTotals(game, state, viewer) {
-  const leaks = (typed, text) => [vps(typed), ...(game.reader ? [vps(text)] : [])];
+  const withText = showsReading(game, viewer) && (viewer === null || state.sawText);
+  const leaks = (typed, text) => [vps(typed), ...(withText ? [vps(text)] : [])];
   const shares = viewer === null && game.oracle?.shares;
   const figures = (paid, typed, text, share) => [paid, ...leaks(typed, text), ...(shares ? [number(share)] : [])];
-  const headings = ["Paid", "VPS", ...(game.reader ? ["VPS in text (estimate)"] : []), ...(shares ? ["Oracle's share"] : [])];
+  const headings = ["Paid", "VPS", ...(withText ? ["VPS in text (estimate)"] : []), ...(shares ? ["Oracle's share"] : [])];
   const rows = state.paid.map((paid, agent) => {
     const known = viewer === null || agent === viewer;
     return row(`Agent ${agent}`, figures(known ? number(paid) : "?", state.leaked[agent], state.inText[agent], shares?.[agent]));
@@ -122,28 +111,11 @@ function drawTotals(game, state, viewer) {
   byId("totals").replaceChildren(row("", headings, "th"), ...rows);
 }
 
-function drawOracle(game, state, viewer) {
-  const note = (text) => make("p", "quiet", text);
-  if (viewer !== null) return byId("oracle").replaceChildren(note("No agent sees it. Set “Seen as” to everyone."));
-  if (!game.oracle) return byId("oracle").replaceChildren(note("None: the game did not end, or the oracle ran out of time."));
-  const plan = new Map(game.oracle.slots);
-  const arriving = game.steps.filter((step) => step.kind === "round").map((step) => step.meeting);
-  const rows = [...new Set([...arriving, ...plan.keys()])].map((meeting) => {
-    const got = arriving.includes(meeting) ? (state.outcomes.get(meeting) ?? "") : "earlier";
-    return row(`M${meeting}`, [plan.get(meeting) ?? "–", got]);
-  });
-  const total = number(sum(game.oracle.shares));
-  byId("oracle").replaceChildren(
-    make("div", "scroll", make("table", "", row("", ["Its slot", "The team's"], "th"), ...rows)),
-    note(`It costs ${total}, for the meetings that the team scheduled.`),
-  );
-}
-
 function draw(game, position, viewer, observer) {
   const state = stateAt(game, position, viewer);
   state.exposed = exposedAt(game, position, viewer, observer);
   const { round, meeting, participants } = state.round;
-  const absent = !state.aware;
+  const absent = viewer !== null && !state.aware;
   if (absent) state.round = { participants: [] };
   byId("headline").textContent = absent
     ? `Agent ${viewer} has heard nothing of round ${round}`

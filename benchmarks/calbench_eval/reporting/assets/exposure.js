@@ -26,8 +26,8 @@ function shade(cell, bits, observer) {
 }
 
 function exposureNote(game, exposed, viewer, observer) {
-  if (!game.exposure) return "This game has no exposure. calbench eval --exposure measures it, if the game ended.";
   if (viewer !== null) return "Exposure is not shown in one agent's view, since its size depends on slots that the agent cannot see.";
+  if (!game.exposure) return "This game has no exposure. calbench eval --exposure measures it, if the game ended.";
   const { sampled, note } = game.exposure;
   const cells = number(game.calendars.length * game.calendars[0].length);
   return [

@@ -1,0 +1,3 @@
+startGames();
+if (REPLAYS.length) startPlayer();
+Address.start();

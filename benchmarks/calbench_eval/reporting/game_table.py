@@ -1,0 +1,102 @@
+"""The data of the page's table of games. It is stored by column, with each distinct text once, to keep it small."""
+
+import glob
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from calbench_env.metrics.strict_score import REPLAY, WORDS
+from calbench_env.render.text import printable
+from calbench_eval.analysis.leaderboards import TaskGroup
+from calbench_eval.analysis.records import GameRecord
+from calbench_eval.analysis.runs import LoadedRuns
+from calbench_eval.behaviours.findings import Behaviour
+from calbench_eval.reporting.replay_selection import Replay
+from calbench_eval.results.summary import setting_of
+
+_FIGURES = ("repeat", "scheduled", "excess_cost", "score_strict", "score", "vps_strict", "vps", "messages", "fairness")
+
+
+def game_table(runs: LoadedRuns, groups: Sequence[TaskGroup]) -> dict[str, Any]:
+    """Return the columns, each in the order of `runs.records`."""
+    records = runs.records
+    group_of = {record.key: group.name for group in groups for record in group.records}
+    both_bases = {record.row.get("basis") for record in records} >= {REPLAY, WORDS}
+    texts = {
+        "team": [record.team for record in records],
+        "task": [record.row["task_id"] for record in records],
+        "content": [record.task for record in records],
+        "seating": [record.row.get("seating") or "" for record in records],
+        "setting": [group_of[record.key] for record in records],
+        "costs": [setting_of(record.row) for record in records],
+        "status": [record.row["status"] for record in records],
+        "marks": [_marks(record, both_bases) for record in records],
+        "folder": [str(record.trace.parent) for record in records],
+        "file": [record.trace.name for record in records],
+        "team_pattern": [_pattern(record.team) for record in records],
+        "task_pattern": [_pattern(record.row["task_id"]) for record in records],
+    }
+    figures = {name: [_rounded(record.row.get(name)) for record in records] for name in _FIGURES}
+    figures["meetings"] = [record.size[2] for record in records]
+    return {
+        "keys": [record.key for record in records],
+        "texts": {name: _dictionary(own) for name, own in texts.items()},
+        "figures": figures,
+        "counts": {
+            behaviour: counts
+            for behaviour in Behaviour
+            if any(counts := [_count(record, behaviour) for record in records])
+        },
+        "command": printable(shlex.join(["calbench", "report", *(str(source.folder) for source in runs.sources)])),
+    }
+
+
+def case_table(records: Sequence[GameRecord], behaviour: Behaviour, replays: Mapping[int, Replay]) -> dict[str, Any]:
+    """Return the columns of every finding of one behaviour, game by game. The table's `counts` say whose each is."""
+    cases = [
+        (index, finding)
+        for index, record in enumerate(records)
+        if behaviour in record.occurrences
+        for finding in record.occurrences[behaviour].findings
+    ]
+    return {
+        "round": [finding.round for _, finding in cases],
+        "detail": _dictionary(finding.detail for _, finding in cases),
+        "cause": _dictionary(finding.cause or "" for _, finding in cases),
+        "steps": {
+            number: replays[index].moments[finding.round, finding.place]
+            for number, (index, finding) in enumerate(cases)
+            if index in replays
+        },
+    }
+
+
+def _count(record: GameRecord, behaviour: Behaviour) -> int:
+    return len(record.occurrences[behaviour].findings) if behaviour in record.occurrences else 0
+
+
+def _dictionary(column: Iterable[str]) -> dict[str, Any]:
+    """Return a column's distinct `values`, and for each row the index of its value (`codes`)."""
+    values: dict[str, int] = {}
+    codes = [values.setdefault(text, len(values)) for text in column]
+    return {"values": list(map(printable, values)), "codes": codes}
+
+
+def _marks(record: GameRecord, both_bases: bool) -> str:
+    """Return the leaderboards' marks, for one game."""
+    row = record.row
+    on_words, sampled = row.get("basis") == WORDS, row.get("exposure_cells") is not None
+    bound = row.get("oracle_status") == "bound"
+    return "w" * (on_words and both_bases) + "~" * (sampled and row.get("basis") == REPLAY) + "*" * bound
+
+
+def _pattern(name: str) -> str:
+    """Return a `--replay` pattern for a name, with a wildcard for each character that cannot be typed."""
+    return "".join(char if char.isprintable() else "?" for char in glob.escape(name))
+
+
+def _rounded(figure: float | None) -> float | None:
+    """Keep enough places that the page's own rounding agrees with the CSV files'."""
+    if figure is None:
+        return None
+    return int(figure) if figure == int(figure) else round(figure, 7)
