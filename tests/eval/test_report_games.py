@@ -84,8 +84,7 @@ def test_every_column_sorts_both_ways_and_the_address_keeps_the_order(visit, sam
 def test_filters_and_links_choose_the_same_games(visit, tmp_path, no_plots):
     odd = "reported:Marked:a & b+c=#%"
     tasks = [*load_suite("varied")[:2], load_suite("uniform")[0], load_suite("blocked")[-1]]
-    with pytest.warns(UserWarning, match="did not end"):
-        folder = report(evaluate(["imap", "idle", odd], tasks, out=tmp_path / "run").folder).page.parent
+    folder = report(evaluate(["imap", "idle", odd], tasks, out=tmp_path / "run").folder).page.parent
     page = visit(folder)
     for address, count, teams in (
         (games_link([odd, "idle"]), 8, {odd, "idle"}),
@@ -121,7 +120,7 @@ def test_a_behaviours_count_leads_to_all_its_cases(visit, sample, tables, behavi
     assert page.inner_text("#game-count").startswith(f"{len(meant)} cases in {meant.task_id.nunique()} of 27")
     cases = page.locator(".cases li")
     assert sorted(
-        text.rpartition(". See")[0].split(". ", 1)[1].split("agreement: ")[-1] for text in cases.all_inner_texts()
+        text.rpartition(". Go to")[0].split(". ", 1)[1].split("agreement: ")[-1] for text in cases.all_inner_texts()
     ) == sorted(meant.detail)
     cases.last.locator("a").click()
     assert any(

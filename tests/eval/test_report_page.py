@@ -8,7 +8,7 @@ import pytest
 
 from browsing import LAPTOP, MODEL, PHONE, choose, grid, to_the_end
 from calbench_agents import Imap
-from calbench_env import Available, Send, load_trace, solve, text_leakage
+from calbench_env import Available, Send, solve, text_leakage
 from calbench_eval import evaluate, exposure, load_tables, report
 from helpers import scenario
 from reported import LABEL, RESTLESS, SCRIPT, TASK, TEAM, VAGUE, marked_tasks, some_tasks

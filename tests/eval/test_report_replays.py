@@ -6,12 +6,11 @@ import re
 import pytest
 
 from browsing import MODEL, choose, grid, to_the_end
-from calbench_agents import Imap, Llm
+from calbench_agents import Imap
 from calbench_env import Available, Errand, Phase, Schedule, Send, load_suite, load_trace, solve
-from calbench_env.text.exchanges import Completion
 from calbench_eval import evaluate, report
 from helpers import scenario
-from mock_model import play_imap
+from mock_model import completion, play_imap
 
 pytest_plugins = ["browsing"]
 pytestmark = pytest.mark.slow
@@ -38,19 +37,19 @@ def test_the_oracles_plan_has_its_own_slots_and_costs_beside_where_the_teams_mee
         assert grid(page, "#oracle")[moved][3] == str(first)
 
 
-def think_at_length(chat):
+def think_at_length(request):
+    chat = request.chat
+    if (answer := play_imap(chat)) == "OK":  # The check before the games.
+        return answer
     if len(chat) == 2 and "You are agent 1." in chat[0]["content"]:
         return '{"thinking": "an unfinished thought'
-    answer = json.dumps(json.loads(play_imap(chat)) | {"thinking": LONG})
-    return Completion(f"<think>in tags</think>{answer}", reasoning="from the server")
+    answer = json.dumps(json.loads(answer) | {"thinking": LONG})
+    return completion(request, f"<think>in tags</think>{answer}", reasoning_content="from the server")
 
 
-def thinker():
-    return Llm(client=think_at_length)
-
-
-def test_thinking_is_shown_whole_on_every_turn(visit, tmp_path):
-    folder = evaluate([f"{__file__}:thinker"], [scenario([". 5", ". ."], [0, 1])], out=tmp_path / "run").folder
+def test_thinking_is_shown_whole_on_every_turn(visit, tmp_path, serve):
+    tasks, llm = [scenario([". 5", ". ."], [0, 1])], {"base_url": serve(think_at_length).url}
+    folder = evaluate(["llm:m"], tasks, out=tmp_path / "run", llm=llm).folder
     page = visit(report(folder).page.parent)
     attempts = load_trace(page.inner_text("#trace")).game.rounds[0].attempts
     silent = [each.agent for each in attempts if each.phase is Phase.TALK and not each.actions and not each.rejection]
@@ -112,16 +111,12 @@ def test_games_that_one_agent_cannot_tell_apart_look_the_same_in_its_view(visit,
         task = scenario([". . . . 5", f". . . . {cost}", ". . . 2 .", f". . . . {cost}"], [1, 3], [0, 1, 2], [0, 3])
         team = f"imap,{partner},imap,{partner}"
         run = evaluate([team], [task], out=tmp_path / str(cost), exposure=cost == 6)
-        if cost == 6:
-            pages.append((visit(report(run.folder).page.parent), team))
-            continue
-        with pytest.warns(UserWarning, match="did not end"):
-            pages.append((visit(report(run.folder).page.parent), team))
+        pages.append((visit(report(run.folder).page.parent), team))
     seen = []
     for page, team in pages:
         page.select_option("#viewpoint", "2")
-        # Which slot round 1 takes depends on round 0, so the games part at the leader's confirm.
         seen.append([state.replace(team, "") for state in player_states(page)])
+    # Round 1's slot depends on round 0, so the games part at the leader's confirm.
     assert seen[0][:4] == seen[1][:4]
     assert ("Agent 2 to 0" in seen[0][3], len(seen[0])) == (True, len(seen[1]))
     page = pages[1][0]

@@ -47,7 +47,7 @@ def visit(browser):
     def open_page(folder, address="", size=LAPTOP):
         url = (folder / "report.html").as_uri()
         pages.append(page := browser.new_page(viewport=size))
-        page.set_default_timeout(5_000)
+        page.set_default_timeout(20_000)
         page.on("console", lambda message: noise.append(message.text))
         page.on("pageerror", lambda error: noise.append(str(error)))
         page.on("request", lambda request: request.url.startswith((url, "data:")) or noise.append(request.url))

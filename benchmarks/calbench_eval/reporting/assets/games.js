@@ -101,7 +101,7 @@ function startGames() {
   }
 
   function caseItem(game, { round, detail, cause, step }) {
-    const link = step !== undefined && Object.assign(make("a", "", "See this moment"), { href: `#game=${GAMES.keys[game]}&step=${step}` });
+    const link = step !== undefined && Object.assign(make("a", "", "Go to this moment"), { href: `#game=${GAMES.keys[game]}&step=${step}` });
     return make("li", "", `Round ${round}. `, cause && make("b", "", `${CAUSES[cause]}: `), `${detail}. `, link);
   }
 
