@@ -38,6 +38,9 @@ def array_shapes(layout: Layout, size: NetworkSettings) -> dict[str, tuple[int, 
 class Network:
     """A trained network for one number of agents. `shape` has that, and the number of slots it was trained on."""
 
+    fallback = False
+    """Whether a script plays its rounds with strangers. `Learned` sets this, and no weights file stores it."""
+
     def __init__(self, num_agents: int, num_slots: int, size: NetworkSettings, arrays: Mapping[str, Floats]) -> None:
         self.shape = (num_agents, num_slots)
         self.layout = Layout(num_agents, num_slots)

@@ -1,10 +1,14 @@
 """The policies `learned` and `emergent`."""
 
+from copy import copy
+from pathlib import Path
 from typing import Self
 
 import numpy as np
 
 from calbench_agents.helpers.free_text import with_text_read
+from calbench_agents.learned.fallback.script import scripted_turn
+from calbench_agents.learned.fallback.strangers import breaks_relay, breaks_ring
 from calbench_agents.learned.files import save_network
 from calbench_agents.learned.network import Network
 from calbench_agents.learned.turns.network import TurnNetwork
@@ -12,29 +16,47 @@ from calbench_agents.learned.weights_cache import EMERGENT, SHIPPED, AnyNetwork,
 from calbench_agents.policy import Policy
 from calbench_env import InputError, Message, Phase, Scenario, Turn, View
 from calbench_env.encoding import Encoder
+from calbench_env.errors import FieldError, brief
 from calbench_env.io.files import StrPath
 from calbench_env.io.hashing import digest
 from calbench_env.turns import TurnEncoder
+
+_SWITCH = {"on": True, "off": False}
 
 
 class Learned(Policy):
     """A trained network that plays the legal action with the highest logit. It keeps no state between turns.
 
     `weights` is a weights file or a training folder (`learned:PATH` in a SPEC), and defaults to the shipped weights.
+    With `fallback`, a script plays the rest of any round in which it notices another policy. By default that is on
+    for the shipped weights and off for a path, so that figures for your own weights are the network's alone.
     """
 
     _turn_encoder: TurnEncoder | None = None
 
-    def __init__(self, weights: StrPath | AnyNetwork = SHIPPED) -> None:
+    def __init__(self, weights: StrPath | AnyNetwork = SHIPPED, *, fallback: bool | None = None) -> None:
         self.network = weights if isinstance(weights, AnyNetwork) else load_network(weights)
+        if fallback is None:
+            fallback = weights is SHIPPED or weights is EMERGENT or self.network.fallback
+        elif not isinstance(fallback, bool):
+            raise FieldError("fallback", f"should be True or False, got {brief(fallback)}")
+        if fallback != self.network.fallback:
+            # It goes with the network, so that `Learned(policy.network)` plays as `policy` does. The cache shares one.
+            self.network = copy(self.network)
+            self.network.fallback = fallback
         self._encoder: Encoder | None = None
 
     @classmethod
     def from_spec(cls, argument: str) -> Self:
-        """Load the weights at the path in a `learned:PATH` SPEC."""
+        """Build the policy from a SPEC argument: `PATH`, `PATH:fallback=on` or `fallback=off`."""
         if not argument:
             raise InputError("the path of the weights is empty")
-        return cls(argument)
+        path, _, last = argument.rpartition(":")
+        if not last.startswith("fallback=") or Path(argument).expanduser().exists():
+            return cls(argument)
+        if (value := last.removeprefix("fallback=")) not in _SWITCH:
+            raise InputError(f"fallback should be on or off, and come last, got {brief(value)}")
+        return cls(path, fallback=_SWITCH[value]) if path else cls(fallback=_SWITCH[value])
 
     def save(self, path: StrPath) -> None:
         """Write the weights file that `learned:PATH` loads."""
@@ -66,11 +88,15 @@ class Learned(Policy):
         return None
 
     def act(self, view: View) -> Turn:
-        """Play the most likely whole turn, or choose integer actions greedily until they complete one."""
+        """Play the most likely whole turn, or choose integer actions greedily, unless the script has taken over."""
         self.check_game_size(view.num_agents, view.num_slots)
+        worded = False
         if any(message.text for message in view.messages):
-            view = with_text_read(view)
+            typed, view = view, with_text_read(view)
+            worded = view.messages != typed.messages
             view = view._replace(messages=_drop_unread_text(view.messages), inbox=_drop_unread_text(view.inbox))
+        if self.network.fallback and view.messages and (worded or self._sees_stranger(view)):
+            return scripted_turn(view)
         if isinstance(self.network, TurnNetwork):
             return self._whole_turn(view, self.network)
         encoder = self._encoder = self._encoder or Encoder(view)
@@ -80,6 +106,10 @@ class Learned(Policy):
             turn = encoder.step(int(actions[np.argmax(self.network.logits(encoder.observation())[actions])]))
             if turn is not None:
                 return turn
+
+    def _sees_stranger(self, view: View) -> bool:
+        network = self.network
+        return breaks_ring(view, network.vocabulary) if isinstance(network, TurnNetwork) else breaks_relay(view)
 
     def _whole_turn(self, view: View, network: TurnNetwork) -> Turn:
         if not view.is_participant or (view.phase is Phase.TALK and view.sweep >= network.vocabulary.sweeps):
@@ -91,8 +121,8 @@ class Learned(Policy):
 class Emergent(Learned):
     """The shipped network that learned to negotiate in self-play, with no teacher. It plays games of any size."""
 
-    def __init__(self, weights: StrPath | AnyNetwork = EMERGENT) -> None:
-        super().__init__(weights)
+    def __init__(self, weights: StrPath | AnyNetwork = EMERGENT, *, fallback: bool | None = None) -> None:
+        super().__init__(weights, fallback=fallback)
 
 
 def _drop_unread_text(messages: tuple[Message, ...]) -> tuple[Message, ...]:

@@ -36,6 +36,9 @@ class TrainedOn(Settings):
 class TurnNetwork:
     """A trained network that plays games of any size."""
 
+    fallback = False
+    """Whether a script plays its rounds with strangers. `Learned` sets this, and no weights file stores it."""
+
     def __init__(
         self,
         vocabulary: Vocabulary,

@@ -1,0 +1,103 @@
+"""Tells from a round's messages whether a stranger, meaning anything but the same network, takes part in it.
+
+Each sign is something that the shipped network does not do among copies of itself, since a false alarm would change
+its play there. A sign lasts for the rest of the round. Those that depend on the sweep last because the script answers
+with `Available`, which is a sign itself.
+"""
+
+from collections import Counter
+
+from calbench_agents.learned.turns.vocabulary import Vocabulary
+from calbench_env import Ask, Available, Confirm, Cost, Message, Move, Phase, Propose, Score, View
+
+
+def breaks_ring(view: View, vocabulary: Vocabulary) -> bool:
+    """Whether the messages depart from the protocol of `emergent`, a whole-turn network with this vocabulary."""
+    if not view.is_participant or (view.inbox and view.phase is Phase.TALK and view.sweep > vocabulary.sweeps):
+        return True
+    order = view.meeting.speaker_order or view.meeting.participants
+    for message in view.messages:
+        if len(message.to) > 1 or not {message.sender, *message.to} <= set(order):
+            return True
+        if any(said.kind not in vocabulary.statements or said.about is not None for said in message.statements):
+            return True
+        if len(order) == 3 and message.sender != order[order.index(message.to[0]) - 1]:
+            return True  # Only in larger meetings does it write to others than the next speaker.
+    sent = Counter(message.sender for message in view.messages if message.sender != view.agent)
+    return any(count > vocabulary.sweeps for count in sent.values())
+
+
+def breaks_relay(view: View) -> bool:
+    """Whether the messages depart from the protocol of `learned`.
+
+    A `learned` leader that runs out of slots drifts into an exchange much like IMAP's, with `Ask`, `Cost` and
+    `Confirm`. So those statements are signs only by when and from whom they come.
+    """
+    said = [statement for message in view.messages if not _is_filler(view, message) for statement in message.statements]
+    if any(type(statement) in (Available, Score) or statement.about is not None for statement in said):
+        return True
+    participants, first = view.meeting.participants, view.messages[0]
+    if len(participants) > 3:  # It was not trained on these, and says almost anything in them.
+        return _opens_large_meeting_otherwise(view, first)
+    if any(type(statement) is Move for statement in said) or _has_strange_confirm(view):
+        return True
+    if view.is_leader:
+        return first.sender != view.agent or _is_answered_at_once(view)
+    if view.agent in participants[1:2]:
+        # The first that it hears from the agent after it is the proposal to everyone that settles the slot.
+        later = [each for each in view.messages if each.sender not in (view.agent, view.meeting.leader)]
+        return not _opens_relay(view, first) or any(len(message.to) == 1 for message in later[:1])
+    if len(first.to) > 1 or Ask() not in first.statements:
+        return True
+    if first.sender == view.meeting.leader:  # It asks the last participant only after hearing the second one's costs.
+        early = view.phase is Phase.TALK and view.sweep < 2
+        return early or len(first.statements) > 1 or not view.is_participant
+    # In a meeting of two, the second participant passes the proposals on to an agent outside the meeting.
+    return first.sender not in participants[1:2] or not (view.is_participant or len(participants) == 2)
+
+
+def _is_filler(view: View, message: Message) -> bool:
+    """Whether it may be one of the stray statements with which a `learned` leader keeps the talk phase open."""
+    return len(message.statements) == 1 and (message.sender, *message.to) == view.meeting.participants[:2]
+
+
+def _opens_relay(view: View, message: Message) -> bool:
+    """Whether this is how a `learned` leader begins: `Ask` and then proposals, to the second participant alone."""
+    kinds = [type(statement) for statement in message.statements]
+    is_direct = message.sender == view.meeting.leader and len(message.to) == 1
+    return is_direct and kinds[:1] == [Ask] and set(kinds[1:]) == {Propose}
+
+
+def _opens_large_meeting_otherwise(view: View, first: Message) -> bool:
+    if view.agent == view.meeting.participants[1]:
+        return first.sender == view.meeting.leader and (len(first.to) > 1 or Ask() not in first.statements)
+    early = view.phase is Phase.TALK and view.sweep == 0
+    return not view.is_participant or (early and first.sender == view.meeting.leader and len(first.to) > 1)
+
+
+def _is_answered_at_once(view: View) -> bool:
+    """Whether anyone replied to the leader's opening with more than the proposal that settles a relay."""
+    for message in view.messages[1:]:
+        if message.sender == view.agent:
+            break
+        if len(message.to) == 1:
+            return True
+    return False
+
+
+def _has_strange_confirm(view: View) -> bool:
+    """Whether a `Confirm` came that is not a relay's: its leader confirms once, and only after hearing costs."""
+    expected = False
+    for message in view.messages:
+        kinds = {type(statement) for statement in message.statements}
+        if message.sender == view.agent:
+            expected |= Cost in kinds
+        elif Confirm in kinds:
+            if message.sender != view.meeting.leader:
+                # The others sometimes add one to their proposals, as does the outsider in a meeting of two.
+                if message.sender in view.meeting.participants and Propose not in kinds:
+                    return True
+            elif not expected:
+                return True
+            expected = False
+    return False
