@@ -1,8 +1,7 @@
 """The script that plays a round with a stranger in it. It can take over at any turn, and keeps no state.
 
-It answers and leads much as IMAP does. Its first answer to an agent, and each `Confirm`, also says `Available` about a
-slot that it names anyway. That adds no VPS, and as neither network says it, a copy that has not met the stranger
-switches to the script too.
+It answers and leads much as IMAP does. To an agent that may be a copy still in its own protocol, it also says
+`Available` about one slot. Neither network says that, so the copy switches to the script too.
 """
 
 from calbench_agents.helpers.booking import book_what_fits
@@ -77,8 +76,9 @@ def _lead(view: View) -> list[Send]:
     if not unrefused:
         return []
     if view.sweeps_left > 1 and not (accepted and totals[accepted[0]] == totals[unrefused[0]]):
-        if asking := without_repeats(view, [Send(view.others, [Ask()])]):
-            return asking
+        if without_repeats(view, [Send(view.others, [Ask()])]):
+            in_relay = not heard[0] and not without_repeats(view, [Send(view.others[:1], [Ask()])])
+            return [Send(view.others, [Ask(), Available(unrefused[0], True)] if in_relay else [Ask()])]
         # Some teammates answer only proposals. If they ignore the best one too, it is confirmed unanswered.
         if not accepted and without_repeats(view, [Send(view.others, [Propose(unrefused[0])])]):
             return without_repeats(view, [Send(view.others, [*map(Propose, unrefused[:_PROPOSALS_AT_ONCE])])])

@@ -6,6 +6,7 @@ with `Available`, which is a sign itself.
 """
 
 from collections import Counter
+from itertools import takewhile
 
 from calbench_agents.learned.turns.vocabulary import Vocabulary
 from calbench_env import Ask, Available, Confirm, Cost, Message, Move, Phase, Propose, Score, View
@@ -31,7 +32,7 @@ def breaks_relay(view: View) -> bool:
     """Whether the messages depart from the protocol of `learned`.
 
     A `learned` leader that runs out of slots drifts into an exchange much like IMAP's, with `Ask`, `Cost` and
-    `Confirm`. So those statements are signs only by when and from whom they come.
+    `Confirm`. So those statements are signs only by when and from whom they come, and not once the drift has begun.
     """
     said = [statement for message in view.messages if not _is_filler(view, message) for statement in message.statements]
     if any(type(statement) in (Available, Score) or statement.about is not None for statement in said):
@@ -39,14 +40,13 @@ def breaks_relay(view: View) -> bool:
     participants, first = view.meeting.participants, view.messages[0]
     if len(participants) > 3:  # It was not trained on these, and says almost anything in them.
         return _opens_large_meeting_otherwise(view, first)
+    view = view._replace(messages=(first, *takewhile(lambda each: not _is_filler(view, each), view.messages[1:])))
     if any(type(statement) is Move for statement in said) or _has_strange_confirm(view):
         return True
     if view.is_leader:
         return first.sender != view.agent or _is_answered_at_once(view)
     if view.agent in participants[1:2]:
-        # The first that it hears from the agent after it is the proposal to everyone that settles the slot.
-        later = [each for each in view.messages if each.sender not in (view.agent, view.meeting.leader)]
-        return not _opens_relay(view, first) or any(len(message.to) == 1 for message in later[:1])
+        return not _opens_relay(view, first) or _is_answered_at_once(view)
     if len(first.to) > 1 or Ask() not in first.statements:
         return True
     if first.sender == view.meeting.leader:  # It asks the last participant only after hearing the second one's costs.
@@ -58,7 +58,8 @@ def breaks_relay(view: View) -> bool:
 
 def _is_filler(view: View, message: Message) -> bool:
     """Whether it may be one of the stray statements with which a `learned` leader keeps the talk phase open."""
-    return len(message.statements) == 1 and (message.sender, *message.to) == view.meeting.participants[:2]
+    is_stray = len(message.statements) == 1 and isinstance(message.statements[0], (Available, Cost, Score))
+    return is_stray and (message.sender, *message.to) == view.meeting.participants[:2]
 
 
 def _opens_relay(view: View, message: Message) -> bool:
@@ -76,28 +77,37 @@ def _opens_large_meeting_otherwise(view: View, first: Message) -> bool:
 
 
 def _is_answered_at_once(view: View) -> bool:
-    """Whether anyone replied to the leader's opening with more than the proposal that settles a relay."""
-    for message in view.messages[1:]:
-        if message.sender == view.agent:
+    """Whether, before this agent's second message, someone after it said anything but what settles a relay."""
+    sent = 0
+    for message in view.messages:
+        sent += message.sender == view.agent
+        if sent > 1:
             break
-        if len(message.to) == 1:
+        if message.sender not in (view.agent, view.meeting.leader) and not _settled_slots(message):
             return True
     return False
 
 
+def _settled_slots(message: Message) -> set[int]:
+    """A relay ends when its last agent names a slot to everyone."""
+    named = {said.slot for said in message.statements if isinstance(said, (Propose, Confirm))}
+    return named if len(message.to) > 1 else set()
+
+
 def _has_strange_confirm(view: View) -> bool:
-    """Whether a `Confirm` came that is not a relay's: its leader confirms once, and only after hearing costs."""
-    expected = False
+    """Whether a `Confirm` came that is not a relay's, whose leader confirms a settled slot, or once after costs."""
+    told_costs, settled = False, set[int]()
     for message in view.messages:
         kinds = {type(statement) for statement in message.statements}
         if message.sender == view.agent:
-            expected |= Cost in kinds
-        elif Confirm in kinds:
-            if message.sender != view.meeting.leader:
-                # The others sometimes add one to their proposals, as does the outsider in a meeting of two.
-                if message.sender in view.meeting.participants and Propose not in kinds:
-                    return True
-            elif not expected:
+            told_costs |= Cost in kinds
+        elif message.sender != view.meeting.leader:
+            # A participant sometimes adds one to its proposals, and the outsider in a meeting of two may settle by one.
+            if Confirm in kinds and Propose not in kinds and message.sender in view.meeting.participants:
                 return True
-            expected = False
+            settled |= _settled_slots(message)
+        elif Confirm in kinds:
+            if not told_costs and not any(Confirm(slot) in message.statements for slot in settled):
+                return True
+            told_costs, settled = False, set()
     return False
