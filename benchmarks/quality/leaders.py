@@ -41,7 +41,7 @@ class AllAtOnce(Leader):
 
 
 class FromTheTop(Leader):
-    """Proposes one slot at a time to each participant alone, from the highest down, until one costs at most 1 a head."""
+    """Proposes one slot at a time in direct messages, from the highest down, until one costs at most 1 a head."""
 
     def lead(self, view: View) -> Turn:
         if self.chosen is not None:

@@ -6,7 +6,6 @@ from itertools import permutations, product
 
 import gymnasium
 import pytest
-from quality.leaders import LEADERS, AllAtOnce, Leader, best_slot, cheapest_first
 
 from calbench_agents import Emergent, Imap, Learned, book, make_nosy, make_policy
 from calbench_agents.baselines import BASELINES
@@ -28,6 +27,7 @@ from calbench_env import (
 from calbench_env.io.hashing import digest
 from calbench_eval import evaluate, exposure, play
 from chatty import Plain
+from quality.leaders import LEADERS, AllAtOnce, Leader, best_slot, cheapest_first
 
 TASKS = generate_scenarios(6, seed=3, like="varied")
 trained = pytest.mark.parametrize("policy", ["learned", "emergent"])
