@@ -75,3 +75,13 @@ class Metrics:
     """VPS that also charges for free text and for statements about the listener. The environment always sets it."""
     score_strict: float | None = None
     """The score with `vps_words` in place of `vps`. It knows no exposure, so a code can still fool it."""
+
+    # A property, so that traces and pickles that were stored without it give it too.
+    @property
+    def fairness_cost(self) -> float | None:
+        """The mean over agents of |e - mean e|, where e is an agent's `excess_cost`. None if the oracle timed out."""
+        excess = [agent.excess_cost for agent in self.agents if agent.excess_cost is not None]
+        if len(excess) < len(self.agents):
+            return None
+        count, total = len(excess), sum(excess)
+        return sum([abs(count * own - total) for own in excess]) / count**2  # In integers, so it is rounded once.

@@ -94,6 +94,18 @@ def test_fairness(calendars, fairness):
     assert play(scenario(calendars, [0, 1]), "silent").metrics().fairness == fairness
 
 
+def test_fairness_cost_is_the_mean_distance_from_the_mean_excess():
+    assert worked_example().fairness_cost == 40 / 9  # Excesses of 10, 0 and 0 lie 20/3, 10/3 and 10/3 from their mean.
+
+
+def test_fairness_cost_counts_a_negative_excess_and_is_zero_under_the_oracles_plan():
+    given = scenario(["7 . 9 9", ". 3 9 ."], [0, 1])  # The oracle takes slot 1, where agent 1 pays 3.
+    dear = [Script(batch=[Reschedule(0, 1), Schedule(0)]), Script(batch=[Schedule(0)])]
+    assert play(given, dear).metrics().fairness_cost == 5  # Excesses of 7 and -3.
+    best = play(given, "imap").metrics()
+    assert (best.fairness, best.fairness_cost) == (0, 0)
+
+
 def test_the_scales_are_one_when_there_is_nothing_to_scale_by():
     team = [Script([Send([1])], batch=[Reschedule(0, 1), Schedule(0)]), "idle"]
     metrics = play(scenario(["M9 . 0", ". . ."], [0]), team).metrics()

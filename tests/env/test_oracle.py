@@ -106,7 +106,7 @@ def test_a_time_out_is_a_bound_and_never_an_optimum(seconds):
     assert hurried.worst <= best.worst
     assert isinstance(solve_cpsat(build_problem(case, case.meetings), seconds), Bound)
     metrics = play(case, "imap", oracle_seconds=seconds).metrics()
-    assert (metrics.oracle_status, metrics.agents[0].oracle_cost) == ("bound", None)
+    assert (metrics.oracle_status, metrics.agents[0].oracle_cost, metrics.fairness_cost) == ("bound", None, None)
 
 
 def independent_groups(seed, groups=4, slots=7):

@@ -42,7 +42,7 @@ COLUMNS = {
     "games.csv": [
         *["team", "task_id", *_TASK, "status", *_FIGURES, "slots", "error", "trace"],
         *["repeat", "nosy", *_USAGE, "probes", *LEAKED, "reader", "score_with_text"],
-        *[*_STRICT, "exposure_cells", "exposure_note", *REFLECTION_FIGURES, *COST_FIGURES],
+        *[*_STRICT, "exposure_cells", "exposure_note", *REFLECTION_FIGURES, *COST_FIGURES, "fairness_cost"],
     ],
     "agents.csv": [
         *["team", "task_id", "policy", *_names(AgentMetrics), "repeat", "model", *_USAGE, *LEAKED, "vps_text"],
@@ -114,7 +114,7 @@ def rows_of(played: Played) -> dict[str, list[Row]]:
     game |= {"nosy": played.nosy, "probes": result.probes} | _usage(list(usage.values())) | leaked_counts(counted)
     if metrics is None:
         return {name: [] for name in COLUMNS} | {"games.csv": [game]}
-    game |= {name: getattr(metrics, name) for name in _FIGURES}
+    game |= {name: getattr(metrics, name) for name in (*_FIGURES, "fairness_cost")}
     game["slots"] = tuple("x" if part.slot is None else part.slot for part in metrics.rounds)
     agents = [
         key | {"policy": policy, "model": played.models.get(seat)} | vars(metrics.agents[seat])

@@ -50,6 +50,8 @@ FIGURES = (
     "reflection_calibrated",
     # Only for teams with language models, and only if no game lacks them.
     *COST_FIGURES,
+    # Only for games in which the oracle did not time out.
+    "fairness_cost",
 )
 # A mean over only the games whose server reported one of these would pass for the mean of all.
 _WHOLE_OR_EMPTY = ("prompt_tokens", "completion_tokens", "latency", *COST_FIGURES)
