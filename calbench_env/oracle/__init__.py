@@ -24,6 +24,10 @@ class Solution:
     slots: tuple[tuple[int, int], ...] | None
     """(meeting id, slot) for each new meeting and each prior one."""
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """Pickle several times faster than a dataclass does by default."""
+        return Solution, (self.cost, self.worst, self.shares, self.slots)
+
     @property
     def optimal(self) -> bool:
         """Whether the solver proved this solution optimal within its time limit."""

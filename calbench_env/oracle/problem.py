@@ -4,9 +4,12 @@ No agent has two meetings in one slot, so no errand is paid for twice, and the c
 slot does not depend on the other meetings. The problem is therefore minimum-cost graph colouring.
 """
 
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import add
+from typing import NamedTuple
 
 from calbench_env.errors import InfeasibleError
 from calbench_env.rules.calendar import Errand, Meeting
@@ -15,8 +18,7 @@ from calbench_env.rules.scenario import Scenario
 BLOCKED_COST = 10**15  # More than any slot can really cost.
 
 
-@dataclass(frozen=True, slots=True)
-class Choice:
+class Choice(NamedTuple):
     """One meeting to place. `options` are its (total cost, slot) pairs, cheapest first."""
 
     meeting: Meeting
@@ -24,9 +26,12 @@ class Choice:
     """The slot that a prior meeting starts in."""
     options: list[tuple[int, int]]
 
+    def fee(self, slot: int) -> int:
+        """What each participant pays to move the meeting itself to this slot."""
+        return 0 if self.home is None or self.home == slot else self.meeting.cost
 
-@dataclass(frozen=True, slots=True)
-class Problem:
+
+class Problem(NamedTuple):
     """`choices` lists the new meetings in order of arrival, then the prior ones. Ties are broken in that order."""
 
     choices: list[Choice]
@@ -34,15 +39,16 @@ class Problem:
 
     def charges(self, choice: Choice, slot: int) -> list[int]:
         """What each of the meeting's participants pays for it to be in this slot."""
-        fee = 0 if choice.home in (None, slot) else choice.meeting.cost
+        fee = choice.fee(slot)
         return [self.errand_costs[agent][slot] + fee for agent in choice.meeting.participants]
 
     def shares(self, slots: Sequence[int]) -> tuple[int, ...]:
         """What each agent pays in all, given a slot for each choice."""
         shares = [0] * len(self.errand_costs)
         for choice, slot in zip(self.choices, slots, strict=True):
-            for agent, charge in zip(choice.meeting.participants, self.charges(choice, slot), strict=True):
-                shares[agent] += charge
+            fee = choice.fee(slot)
+            for agent in choice.meeting.participants:
+                shares[agent] += self.errand_costs[agent][slot] + fee
         return tuple(shares)
 
 
@@ -61,16 +67,22 @@ def no_schedule() -> InfeasibleError:
 def build_problem(scenario: Scenario, meetings: Sequence[Meeting]) -> Problem:
     _check_capacity(scenario, meetings)
     errand_costs = [
-        [(BLOCKED_COST if item.blocked else item.cost) if isinstance(item, Errand) else 0 for item in calendar]
+        [
+            0 if item is None or not isinstance(item, Errand) else BLOCKED_COST if item.blocked else item.cost
+            for item in calendar
+        ]
         for calendar in scenario.calendars
     ]
     choices = []
     for meeting, home in [*((meeting, None) for meeting in meetings), *scenario.prior_meetings]:
-        totals = list(map(sum, zip(*[errand_costs[agent] for agent in meeting.participants], strict=True)))
+        totals = errand_costs[meeting.participants[0]]
+        for agent in meeting.participants[1:]:
+            totals = list(map(add, totals, errand_costs[agent]))
         if home is not None:
             fee = meeting.cost * len(meeting.participants)
             totals = [total if slot == home else total + fee for slot, total in enumerate(totals)]
-        options = sorted([(total, slot) for slot, total in enumerate(totals) if total < BLOCKED_COST])
+        options = sorted(zip(totals, range(len(totals)), strict=True))
+        del options[bisect_left(options, (BLOCKED_COST, 0)) :]
         if not options:
             raise InfeasibleError(f"infeasible: every slot is blocked for someone in meeting {meeting.id}")
         choices.append(Choice(meeting, home, options))

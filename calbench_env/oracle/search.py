@@ -1,5 +1,6 @@
 """An exact search for small problems, where starting CP-SAT would take longer than playing the whole game."""
 
+from bisect import bisect_right
 from itertools import accumulate, islice
 from math import inf
 from typing import NamedTuple
@@ -9,8 +10,8 @@ from calbench_env.oracle.problem import Problem, no_schedule
 MAX_CHOICES = 16
 MAX_NODES = 20_000
 
-# A slot, its cost, that cost plus what it adds to the later choices' floor, and what each participant pays.
-_Candidate = tuple[int, int, int, list[tuple[int, int]]]
+# A slot, its cost, and that cost plus what it adds to the later choices' floor.
+_Candidate = tuple[int, int, int]
 
 
 class _OverBudgetError(Exception):
@@ -68,17 +69,14 @@ class _Search:
             self.twins.append(twins)
             twins.append(depth)
         self.floors = _sums_from_each(self.cheapest)  # Lower bound from each depth on.
+        agents = [set(choice.meeting.participants) for choice in self.choices]
         self.conflicts = [  # The earlier choices that share an agent with each choice.
-            [
-                index
-                for index, earlier in enumerate(self.choices[:depth])
-                if not set(choice.meeting.participants).isdisjoint(earlier.meeting.participants)
-            ]
-            for depth, choice in enumerate(self.choices)
+            [index for index in range(depth) if not own.isdisjoint(agents[index])] for depth, own in enumerate(agents)
         ]
         self.slots = [0] * len(self.choices)
         self.ranks = [0] * len(self.choices)
         self.best_total: float = inf
+        self.first_cheapest: list[int] = []
         self.best_worst: float = inf
         self.plans: list[Plan] = []
         self.candidates: list[list[_Candidate]] = []
@@ -87,6 +85,8 @@ class _Search:
         self.minimise_total(0, 0)
         if self.best_total == inf:
             raise no_schedule()
+        if self.best_total == 0:  # Nobody pays, and options of one cost were tried from the lowest slot up.
+            return [Plan(0, self.first_cheapest)]
         # Twins now go in order of slot, not of cost, so the last of them may be the one with the cheapest option.
         self.cheapest = [self.cheapest[twins[-1 - twins.index(depth)]] for depth, twins in enumerate(self.twins)]
         self.floors = _sums_from_each(self.cheapest)
@@ -98,19 +98,17 @@ class _Search:
         """The slots that a cheapest plan might give this choice, in ascending order."""
         choice, twins = self.choices[depth], self.twins[depth]
         most = self.cheapest[twins[0]] + self.best_total - self.floors[0]
-        options = [option for option in choice.options if option[0] <= most]
+        options = choice.options[: bisect_right(choice.options, (most, inf))]
         later = twins[twins.index(depth) + 1 :]
-        counted = sum([self.cheapest[twin] for twin in later]) if later else 0  # What `floors` has for them.
+        if not later:
+            return sorted([(slot, cost, cost) for cost, slot in options])
+        counted = sum([self.cheapest[twin] for twin in later])  # What `floors` has for them.
         candidates = []
         for slot, cost in sorted([(slot, cost) for cost, slot in options]):
-            needed = cost
-            if later:  # They take higher slots than this one.
-                costs = list(islice((price for price, other in options if other > slot), len(later)))
-                if len(costs) < len(later):
-                    break
-                needed += sum(costs) - counted
-            charges = list(zip(choice.meeting.participants, self.problem.charges(choice, slot), strict=True))
-            candidates.append((slot, cost, needed, charges))
+            costs = list(islice((price for price, other in options if other > slot), len(later)))
+            if len(costs) < len(later):  # They take higher slots than this one.
+                break
+            candidates.append((slot, cost, cost + sum(costs) - counted))
         return candidates
 
     def taken(self, depth: int) -> list[int]:
@@ -121,7 +119,7 @@ class _Search:
 
     def minimise_total(self, depth: int, total: int) -> None:
         if depth == len(self.choices):
-            self.best_total = total
+            self.best_total, self.first_cheapest = total, self.slots.copy()
             return
         taken, floor = self.taken(depth), total + self.floors[depth + 1]
         options, twin = self.choices[depth].options, self.previous[depth]
@@ -141,13 +139,17 @@ class _Search:
             return
         taken, allowance = self.taken(depth), self.best_total - total - self.floors[depth + 1]
         lowest = 0 if (twin := self.previous[depth]) is None else self.slots[twin] + 1
-        for slot, cost, needed, charges in self.candidates[depth]:
+        choice, errand_costs = self.choices[depth], self.problem.errand_costs
+        # The largest share is at least the total divided evenly among the agents.
+        least_worst = max(max(shares), -(-self.best_total // len(shares)))
+        for slot, cost, needed in self.candidates[depth]:
+            if least_worst >= self.best_worst:
+                return
             if needed > allowance or slot < lowest or slot in taken:
                 continue
-            after = shares.copy()
-            for agent, charge in charges:
-                after[agent] += charge
-            # The largest share is at least the total divided evenly among the agents.
-            if max(max(after), -(-self.best_total // len(after))) < self.best_worst:
+            after, fee = shares.copy(), choice.fee(slot)
+            for agent in choice.meeting.participants:
+                after[agent] += errand_costs[agent][slot] + fee
+            if max(after) < self.best_worst:
                 self.slots[depth] = slot
                 self.minimise_worst(depth + 1, total + cost, after)
