@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Generator
 from contextlib import closing
 from dataclasses import asdict
 from typing import Any
@@ -20,7 +20,7 @@ _SPACE = re.compile(r"[\s\ufeff]+")  # Joining files leaves a byte-order mark be
 _ARRAY = {("outside", "["): "item", ("item", "]"): "outside", ("comma", "]"): "outside", ("comma", ","): "item"}
 
 
-def read_records(path: StrPath) -> Iterator[tuple[int, Any]]:
+def read_records(path: StrPath) -> Generator[tuple[int, Any], None, None]:
     """Yield the first line number and the value of each object in JSON Lines, a JSON array or pretty-printed JSON."""
     decoder = json.JSONDecoder(object_pairs_hook=no_repeated_keys)
     text, start, line, state = "", 0, 1, "outside"  # `text` holds whole lines, so it never ends inside a token.

@@ -1,5 +1,6 @@
 """Pydantic types shared by files and settings, and one-line messages for Pydantic's errors."""
 
+import gc
 from collections.abc import Sequence
 from typing import Annotated, Any
 
@@ -30,18 +31,25 @@ Count = Annotated[int, *whole_number(1)]
 Price = Annotated[int, *whole_number(0, MAX_COST)]
 
 
+def without_conversions(schema: Any) -> Any:
+    """A core schema without its `BeforeValidator`s. They are calls to Python, and take most of a validation's time."""
+    if isinstance(schema, list):
+        return list(map(without_conversions, schema))
+    if not isinstance(schema, dict):
+        return schema
+    if schema.get("type") == "function-before":
+        return without_conversions(schema["schema"])
+    return {key: without_conversions(value) for key, value in schema.items()}
+
+
 def too_deep(value: dict[str, Any]) -> bool:
+    """Whether decoded JSON or TOML is nested deeper than the limit."""
     layer: list[Any] = [value]
     for _ in range(MAX_NESTING):
-        layer = [
-            child
-            for parent in layer
-            for child in (parent.values() if type(parent) is dict else parent)
-            if type(child) is dict or type(child) is list
-        ]
-        if not layer:
+        # The items of every dict and list in the layer. A comprehension would take as long as decoding them did.
+        if not (layer := gc.get_referents(*layer)):
             return False
-    return True
+    return any(isinstance(child, (dict, list)) for child in layer)
 
 
 def field_error(error: ValidationError) -> FieldError:

@@ -19,7 +19,7 @@ class Errand(Record):
 
     def __reduce__(self) -> tuple[object, ...]:
         """Pickle several times faster than a dataclass does by default, and unpickle through `shared_errand`."""
-        return _unpickled, (self.id, self.cost, self.blocked, self.label)
+        return shared_errand, (self.id, self.cost, self.blocked, self.label)
 
 
 @read_only
@@ -41,12 +41,14 @@ class Meeting(Record):
 Item = Errand | Meeting
 Calendar = tuple[Item | None, ...]
 
-# Equal errands recur across scenarios. Reusing the instances saves most of the time and memory of a reset.
-shared_errand = lru_cache(maxsize=16384)(Errand)
+
+@lru_cache(maxsize=16384)
+def shared_errand(*fields: Any) -> Errand:
+    """Equal errands recur across scenarios. Reusing the instances saves most of the time and memory of a reset."""
+    return Errand(*fields)
 
 
-def _unpickled(*fields: Any) -> Errand:
-    return shared_errand(*fields)
+_unpickled = shared_errand  # Earlier pickles name it.
 
 
 def is_movable(item: Item | None) -> bool:

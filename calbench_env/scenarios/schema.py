@@ -1,17 +1,19 @@
 """Converts scenarios to and from JSON, in the format of the paper's task files."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from difflib import get_close_matches
 from functools import lru_cache
 from typing import Annotated, Any, NotRequired
 
 from pydantic import BeforeValidator, ConfigDict, Field, StrictBool, TypeAdapter, ValidationError, with_config
+from pydantic_core import SchemaValidator
 from typing_extensions import TypedDict  # Pydantic needs this one before Python 3.12.
 
 from calbench_env.errors import FieldError, brief
-from calbench_env.io.validation import Natural, Price, field_error, whole_number
+from calbench_env.io.validation import Natural, Price, field_error, whole_number, without_conversions
 from calbench_env.limits import MAX_AGENTS, MAX_MEETINGS, MAX_SLOTS
-from calbench_env.rules.calendar import Calendar, Errand, Item, Meeting, shared_errand
+from calbench_env.rules.calendar import Calendar, Errand, Meeting, shared_errand
 from calbench_env.rules.scenario import Scenario
 
 FORMAT_KEY = "calbench_format"  # The paper's files use "version" for a number of their own.
@@ -61,6 +63,7 @@ class _Task(TypedDict):
 
 
 _TASK = TypeAdapter(_Task)
+_PLAIN_TASK = SchemaValidator(without_conversions(_TASK.core_schema))
 _KEYS = {shape: frozenset(shape.__annotations__) for shape in (_Cell, _NewMeeting, _PriorMeeting, _Task)}
 
 
@@ -69,11 +72,7 @@ def parse_scenario(data: Mapping[str, Any]) -> Scenario:
     version = data.get(FORMAT_KEY, FORMAT_VERSION) if isinstance(data, Mapping) else FORMAT_VERSION
     if version != FORMAT_VERSION:
         raise FieldError(FORMAT_KEY, f"this release reads format {FORMAT_VERSION}, not {brief(version)}")
-    try:
-        task = _TASK.validate_python(data)
-    except ValidationError as error:
-        raise field_error(error) from None
-
+    task = _validated(data)
     metadata = _extras(task, _Task, "")
     metadata.pop(FORMAT_KEY, None)
     if nested := {path: extras for path, extras in _nested_extras(task) if extras}:
@@ -88,7 +87,7 @@ def scenario_to_json(scenario: Scenario) -> dict[str, Any]:
     data: dict[str, Any] = {
         FORMAT_KEY: FORMAT_VERSION,
         "task_id": scenario.task_id,
-        "calendars": [[item and _cell_json(item) for item in calendar] for calendar in scenario.calendars],
+        "calendars": list(map(_calendar_json, scenario.calendars)),
         "meetings": [
             {**_meeting_json(meeting), "duration": 1}
             | ({"speaker_order": list(meeting.speaker_order)} if meeting.speaker_order else {})
@@ -99,19 +98,35 @@ def scenario_to_json(scenario: Scenario) -> dict[str, Any]:
     return data | {key: value for key, value in scenario.metadata.items() if key not in data}
 
 
+def _validated(data: Mapping[str, Any]) -> _Task:
+    with suppress(ValidationError):  # Most tasks need no conversion, such as of 1.0 to 1.
+        task: _Task = _PLAIN_TASK.validate_python(data)
+        return task
+    try:
+        return _TASK.validate_python(data)
+    except ValidationError as error:
+        raise field_error(error) from None
+
+
 def _meeting_json(meeting: Meeting) -> dict[str, Any]:
     return {"id": meeting.id, "participants": list(meeting.participants), "cost": meeting.cost}
 
 
-def _cell_json(item: Item) -> dict[str, Any]:
-    if isinstance(item, Meeting):
-        return {"meeting_id": item.id, "cost": item.cost}
-    cell: dict[str, Any] = {"errand_id": item.id, "cost": item.cost}
-    if item.blocked:
-        cell["blocked"] = True
-    if item.label is not None:
-        cell["label"] = item.label
-    return cell
+def _calendar_json(calendar: Calendar) -> list[dict[str, Any] | None]:
+    cells: list[dict[str, Any] | None] = []
+    for item in calendar:
+        if item is None:
+            cells.append(None)
+        elif isinstance(item, Errand):
+            cell: dict[str, Any] = {"errand_id": item.id, "cost": item.cost}
+            if item.blocked:
+                cell["blocked"] = True
+            if item.label is not None:
+                cell["label"] = item.label
+            cells.append(cell)
+        else:
+            cells.append({"meeting_id": item.id, "cost": item.cost})
+    return cells
 
 
 def _nested_extras(task: _Task) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -121,7 +136,8 @@ def _nested_extras(task: _Task) -> Iterator[tuple[str, dict[str, Any]]]:
             if cell and not known.issuperset(cell):
                 yield (path := f"calendars[{agent}][{slot}]"), _extras(cell, _Cell, path + ".")
     for index, meeting in enumerate(task["meetings"]):
-        yield (path := f"meetings[{index}]"), _extras(meeting, _NewMeeting, path + ".")
+        if not _KEYS[_NewMeeting].issuperset(meeting):
+            yield (path := f"meetings[{index}]"), _extras(meeting, _NewMeeting, path + ".")
     for index, prior in enumerate(task.get("prior_meetings") or ()):
         yield (path := f"prior_meetings[{index}]"), _extras(prior, _PriorMeeting, path + ".")
 
@@ -171,7 +187,8 @@ def _prior_meetings(task: _Task) -> dict[int, Meeting]:
     attendees: dict[int, list[int]] = {}
     for agent, cells in enumerate(task["calendars"]):
         for slot, cell in enumerate(cells):
-            if cell and (key := cell.get("meeting_id")) is not None:
+            if cell and "meeting_id" in cell:
+                key = cell["meeting_id"]
                 first = places.setdefault(key, (slot, cell["cost"]))
                 if first != (slot, cell["cost"]):
                     problem = f"meeting {brief(key)} is elsewhere given slot {first[0]} and cost {first[1]}"

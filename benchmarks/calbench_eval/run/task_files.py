@@ -5,7 +5,7 @@ from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from functools import partial
 from threading import Event
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from calbench_env import InputError
 from calbench_env.io.json_files import read_records
@@ -45,12 +45,11 @@ def read_task_files(paths: Iterable[str], oracle_seconds: float, pool: WorkerPoo
 def _check_all(
     path: str, seconds: float, pool: WorkerPool | None
 ) -> Generator[tuple[list[_Checked], InputError | None], None, None]:
-    work = partial(_check, path, seconds)
     if pool is None:
-        return (work(batch) for batch in _batches(path))
+        return _check_here(path, seconds)
     return in_order(
         _batches(path),
-        partial(pool.call, f"the tasks of {path}", work),
+        partial(pool.call, f"the tasks of {path}", partial(_check_batch, path, seconds)),
         waits=lambda _: True,
         threads=pool.threads,
         stop=Event(),
@@ -73,12 +72,22 @@ def _batches(path: str) -> Iterator[_Batch]:
         yield _Batch(records)
 
 
-def _check(path: str, seconds: float, batch: _Batch) -> tuple[list[_Checked], InputError | None]:
+def _check_here(path: str, seconds: float) -> Generator[tuple[list[_Checked], None], None, None]:
+    with closing(read_records(path)) as records:
+        for line, record in records:
+            yield [_check(path, seconds, line, record)], None
+
+
+def _check_batch(path: str, seconds: float, batch: _Batch) -> tuple[list[_Checked], InputError | None]:
     checked: list[_Checked] = []
     for line, record in batch.records:
         try:
-            scenario, complaint = check_record(path, line, pickle.loads(record), seconds)
+            checked.append(_check(path, seconds, line, pickle.loads(record)))
         except InputError as error:
             return checked, error
-        checked.append(_Checked(line, pack(scenario), complaint))
     return checked, batch.fault
+
+
+def _check(path: str, seconds: float, line: int, record: dict[str, Any]) -> _Checked:
+    scenario, complaint = check_record(path, line, record, seconds)
+    return _Checked(line, pack(scenario), complaint)
