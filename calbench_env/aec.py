@@ -2,7 +2,7 @@
 
 import operator
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from copy import copy
 from functools import cached_property
@@ -24,6 +24,7 @@ from calbench_env.oracle import solve
 from calbench_env.render.text import render_text, transcript
 from calbench_env.rules.actions import Turn
 from calbench_env.rules.game import Game
+from calbench_env.rules.player import Player, turn_of
 from calbench_env.rules.scenario import Scenario
 from calbench_env.rules.view import View
 from calbench_env.scenarios.settings import GeneratorSettings
@@ -34,6 +35,9 @@ from calbench_env.version import ENV_VERSION
 
 Observation = Any  # A dict of `observation` and `action_mask`, or with whole turns one array.
 StepAction = int | np.integer[Any] | NDArray[np.integer[Any]] | Turn | None
+
+_OWN, _GENERATOR = EnvSettings.model_fields, GeneratorSettings.model_fields
+_KNOWN = dict.fromkeys(["scenarios", *_OWN, *_GENERATOR])
 
 
 class CalBenchEnv(AECEnv[str, Observation, StepAction]):
@@ -49,10 +53,9 @@ class CalBenchEnv(AECEnv[str, Observation, StepAction]):
     """The layout of actions and observations with `actions="turns"`, and otherwise None."""
 
     def __init__(self, /, *, scenarios: Iterable[Scenario] | None = None, **settings: Any) -> None:
-        own, generator = EnvSettings.model_fields, GeneratorSettings.model_fields
-        require_known(settings, ["scenarios", *own, *generator])
-        self.settings = EnvSettings(**{name: value for name, value in settings.items() if name in own})
-        self.source = ScenarioSource(scenarios, {k: v for k, v in settings.items() if k in generator})
+        require_known(settings, _KNOWN)
+        self.settings = EnvSettings(**{name: value for name, value in settings.items() if name in _OWN})
+        self.source = ScenarioSource(scenarios, {k: v for k, v in settings.items() if k in _GENERATOR})
         self.render_mode = self.settings.render_mode
         self.layout = Layout(*self.source.shape)
         if self.settings.actions == "turns":
@@ -147,18 +150,25 @@ class CalBenchEnv(AECEnv[str, Observation, StepAction]):
             turn = action if isinstance(action, (list, tuple)) else self._build_turn(seat, action)
         if turn is not None:
             game.play(turn)
-            self._up_to_date.clear()
+        self._end_step(game, seat, turn is not None)
 
-        self._cumulative_rewards[self.agent_selection] = 0.0
-        self.rewards = dict.fromkeys(self.agents, 0.0)
-        if game.over or (self._dense and (turn is not None or seat not in self._rewarded)):
-            self._assign_rewards(game, seat)
-        vars(self).pop("infos", None)
-        if game.over:
-            self.terminations = dict.fromkeys(self.agents, True)
-        self.agent_selection = self.agents[0 if game.over else game.agent]
-        if turn is not None and self.render_mode == "human":
-            self.render()
+    def play_out(self, policies: Sequence[Player]) -> None:
+        """Play every remaining turn, with a policy for each seat. The agents are then terminated, but not removed."""
+        game, last = self.game, None
+        # With nothing to decode, reward or print before the end, the agents' entries need updating only once.
+        stepwise = self.turn_layout is not None or self._dense or self.render_mode == "human"
+        try:
+            while not game.over:
+                seat = game.agent
+                turn = turn_of(policies[seat], game.view(seat))
+                if stepwise:
+                    self.step(turn)
+                else:
+                    game.play(turn)
+                    last = seat
+        finally:
+            if last is not None:
+                self._end_step(game, last, True)
 
     def observe(self, agent: str) -> Observation:
         """Return an agent's `observation` vector and `action_mask`, or with whole turns just the vector."""
@@ -246,6 +256,20 @@ class CalBenchEnv(AECEnv[str, Observation, StepAction]):
                 self._warned = True
             self._illegal[seat] += 1
             return []
+
+    def _end_step(self, game: Game, seat: int, turn_ended: bool) -> None:
+        if turn_ended:
+            self._up_to_date.clear()
+        self._cumulative_rewards[self.agent_selection] = 0.0
+        self.rewards = dict.fromkeys(self.agents, 0.0)
+        if game.over or (self._dense and (turn_ended or seat not in self._rewarded)):
+            self._assign_rewards(game, seat)
+        vars(self).pop("infos", None)
+        if game.over:
+            self.terminations = dict.fromkeys(self.agents, True)
+        self.agent_selection = self.agents[0 if game.over else game.agent]
+        if turn_ended and self.render_mode == "human":
+            self.render()
 
     def _assign_rewards(self, game: Game, stepped: int) -> None:
         # RLlib drops rewards that come before a seat's first action, so they are withheld until that action.

@@ -1,24 +1,21 @@
 """One learning seat among other policies, as a Gymnasium environment."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any
 
 import gymnasium
 import numpy as np
 from numpy.typing import NDArray
 
 from calbench_env.aec import CalBenchEnv, Observation, StepAction
-from calbench_env.errors import FieldError, InputError, brief, require_integer, require_seat
+from calbench_env.errors import FieldError, InputError, require_integer, require_seat
 from calbench_env.metrics.results import Metrics
-from calbench_env.rules.actions import Turn
+from calbench_env.rules.player import Player as Player
+from calbench_env.rules.player import turn_of
 from calbench_env.rules.view import View
 from calbench_env.turns import TurnLayout
 
 _MAX_DRAWS = 1000
-
-
-class Player(Protocol):
-    def act(self, view: View) -> Turn: ...
 
 
 PolicyMaker = Callable[[], Player]
@@ -26,20 +23,19 @@ PolicyMaker = Callable[[], Player]
 
 def take_turn(env: CalBenchEnv, policy: Player) -> None:
     """Let a policy play the turn of the seat that is to act."""
-    turn = policy.act(env.view())
-    if not isinstance(turn, (list, tuple)):
-        source = f"{type(policy).__name__}, as {env.agent_selection}"
-        raise InputError(f"act must return a list of actions ([] to pass), got {brief(turn)} from {source}")
-    env.step(turn)
+    env.step(turn_of(policy, env.view()))
 
 
 def play_out(env: CalBenchEnv, policies: Sequence[Player]) -> None:
-    """Play the game to its end, with a policy for each seat."""
-    for name in env.agent_iter():
-        if env.terminations[name]:
-            env.step(None)
-        else:
-            take_turn(env, policies[env.game.agent])
+    """Play the game to its end, with a policy for each seat, and remove the agents as a PettingZoo loop does."""
+    env.play_out(policies)
+    remove_agents(env)
+
+
+def remove_agents(env: CalBenchEnv) -> None:
+    """Take each terminated agent's last step."""
+    while env.agents:
+        env.step(None)
 
 
 class SeatEnv(gymnasium.Env[Observation, StepAction]):

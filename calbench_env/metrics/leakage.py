@@ -1,15 +1,17 @@
 """Privacy leakage (VPS): how far statements shift an observer's belief about each slot of a subject's calendar."""
 
+from functools import lru_cache
 from math import sqrt
 
-from calbench_env.rules.calendar import Calendar, Errand, Item
-from calbench_env.rules.statements import Ask, Move, Propose
+from calbench_env.rules.calendar import Calendar, Errand
+from calbench_env.rules.statements import Available, Confirm, Cost, Move, Propose, Score
 from calbench_env.rules.view import Message
 
 # Leaks are counted in thousandths, so that sums are exact and do not depend on their order.
 UNIT = 1000
 PROPOSAL_LEAK = 245
 FULL_LEAK = 500
+_FULL_LEAKS = (Cost, Confirm, Score, Available)
 
 MAX_WEIGHT = 32.0
 
@@ -28,7 +30,11 @@ class RoundLeakage:
                 if observer == subject:
                     continue
                 peaks = self.peaks.setdefault((subject, observer), {})
-                for slot, leak in leaks:
+                if not peaks:
+                    peaks.update(leaks)
+                    gain += sum(leaks.values())
+                    continue
+                for slot, leak in leaks.items():
                     before = peaks.get(slot, 0)
                     if leak > before:
                         peaks[slot] = leak
@@ -40,26 +46,33 @@ class RoundLeakage:
         totals = dict.fromkeys(self.by_subject, 0.0)
         for (subject, _), peaks in self.peaks.items():
             calendar = calendars[subject]
-            totals[subject] += sum([leak * _weight(calendar[slot]) for slot, leak in peaks.items()]) / UNIT
+            weighted = []
+            for slot, leak in peaks.items():
+                if (item := calendar[slot]) is None:
+                    weight = 1.0
+                else:
+                    weight = MAX_WEIGHT if type(item) is Errand and item.blocked else _weight(item.cost)
+                weighted.append(leak * weight)
+            totals[subject] += sum(weighted) / UNIT
         return totals
 
 
-def _leaks(message: Message) -> dict[int, list[tuple[int, int]]]:
-    """The (slot, leak) pairs in a message, by subject."""
-    own: list[tuple[int, int]] = []
+def _leaks(message: Message) -> dict[int, dict[int, int]]:
+    """The largest leak of each slot in a message, by subject."""
+    own: dict[int, int] = {}
     leaks = {message.sender: own}
     for statement in message.statements:
-        pairs = own if statement.about is None else leaks.setdefault(statement.about, [])
-        if isinstance(statement, Move):
-            pairs += [(statement.from_slot, FULL_LEAK), (statement.to_slot, FULL_LEAK)]
-        elif not isinstance(statement, Ask):
-            pairs.append((statement.slot, PROPOSAL_LEAK if isinstance(statement, Propose) else FULL_LEAK))
+        by_slot = own if statement.about is None else leaks.setdefault(statement.about, {})
+        if isinstance(statement, _FULL_LEAKS):
+            by_slot[statement.slot] = FULL_LEAK
+        elif isinstance(statement, Propose):
+            by_slot.setdefault(statement.slot, PROPOSAL_LEAK)
+        elif isinstance(statement, Move):
+            by_slot[statement.from_slot] = by_slot[statement.to_slot] = FULL_LEAK
     return leaks
 
 
-def _weight(item: Item | None) -> float:
-    """The privacy weight of a slot, which grows with the cost of its item."""
-    if item is None:
-        return 1.0
-    weight = 1.0 + sqrt(item.cost)
-    return MAX_WEIGHT if weight > MAX_WEIGHT or (type(item) is Errand and item.blocked) else weight
+@lru_cache(maxsize=4096)
+def _weight(cost: int) -> float:
+    """The privacy weight of a slot whose item can move at this cost."""
+    return min(MAX_WEIGHT, 1.0 + sqrt(cost))

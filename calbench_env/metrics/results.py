@@ -2,7 +2,10 @@
 
 from dataclasses import dataclass
 
+from calbench_env.rules.read_only import quick_init
 
+
+@quick_init
 @dataclass(frozen=True)
 class AgentMetrics:
     """One agent's metrics. `oracle_cost` and `excess_cost` are None if the oracle timed out."""
@@ -29,6 +32,7 @@ class AgentMetrics:
     score_strict: float | None = None
 
 
+@quick_init
 @dataclass(frozen=True)
 class RoundMetrics:
     """One round's metrics. Once the round has ended, either `slot` or `failure` is set."""
@@ -47,6 +51,7 @@ class RoundMetrics:
     vps_words: float | None = None
 
 
+@quick_init
 @dataclass(frozen=True)
 class Metrics:
     """The team's metrics for one game. docs/reference/metrics.md defines each."""

@@ -1,7 +1,5 @@
 """Computes a game's score and metrics at any point of play."""
 
-from collections import Counter
-
 from calbench_env.metrics.leakage import UNIT, RoundLeakage
 from calbench_env.metrics.results import AgentMetrics, Metrics, RoundMetrics
 from calbench_env.metrics.score import Scorer, Weights
@@ -102,11 +100,15 @@ class Scorecard:
 
     def _agent_metrics(self, weighted: list[dict[int, float]]) -> tuple[AgentMetrics, ...]:
         game, shares = self._game, self._oracle.shares
-        invited = Counter([agent for meeting in game.scenario.meetings for agent in meeting.participants])
-        met = Counter([agent for meeting in self._scheduled for agent in meeting.participants])
-        invalid = Counter(
-            [tried.agent for record in game.rounds for tried in record.attempts if tried.rejection is not None]
-        )
+        invited, met, invalid = [0] * len(game.paid), [0] * len(game.paid), [0] * len(game.paid)
+        for counts, meetings in ((invited, game.scenario.meetings), (met, self._scheduled)):
+            for meeting in meetings:
+                for agent in meeting.participants:
+                    counts[agent] += 1
+        for record in game.rounds:
+            for attempt in record.attempts:
+                if attempt.rejection is not None:
+                    invalid[attempt.agent] += 1
         return tuple(
             AgentMetrics(
                 agent=agent,

@@ -63,6 +63,8 @@ def check_batch(turn: Turn, phase: Phase, calendar: Calendar) -> tuple[Reschedul
             raise _not_allowed(action, phase)
     if phase is DECISION and turn and len(scheduled) != 1:
         raise InvalidTurnError(f"a batch needs exactly one schedule, got {len(scheduled)}")
+    if scheduled and not moves and calendar[scheduled[0]] is None:  # The usual case, for speed.
+        return (_schedule(scheduled[0]),)
 
     filled = set()
     for target in [*moves.values(), *scheduled]:
@@ -100,8 +102,14 @@ def _as_tuple(values: Any, name: str) -> tuple[Any, ...]:
 
 
 def _recipients(to: object, sender: int, num_agents: int) -> tuple[int, ...]:
-    if type(to) is tuple and len(to) == 1 and type(to[0]) is int and sender != to[0] and 0 <= to[0] < num_agents:
-        return to  # The usual case, for speed.
+    if type(to) is tuple and to:  # The usual case, for speed: plain and already in ascending order.
+        below = -1
+        for agent in to:
+            if type(agent) is not int or not below < agent < num_agents or agent == sender:
+                break
+            below = agent
+        else:
+            return to
     recipients = sorted([_in_range(agent, num_agents, "recipient") for agent in _as_tuple(to, "recipients")])
     if not recipients:
         raise InvalidTurnError("a message needs a recipient")
@@ -127,6 +135,14 @@ def _all_plain(statements: tuple[Any, ...], num_slots: int) -> bool:
         if kind is Cost:
             if (value := statement.value) is not None and not (type(value) is int and 0 <= value <= MAX_COST):
                 return False
+        elif kind is Score:
+            if not (type(value := statement.value) is int and 0 <= value <= TOP_SCORE):
+                return False
+        elif kind is Available:
+            if type(statement.value) is not bool:
+                return False
+        elif kind is Ask and statement.about is None:
+            continue
         elif kind is not Propose and kind is not Confirm:
             return False
         if type(slot := statement.slot) is not int or not 0 <= slot < num_slots or statement.about is not None:

@@ -19,6 +19,8 @@ from calbench_env.rules.resolution import Outcome, apply_batch, resolve
 from calbench_env.rules.scenario import Scenario
 from calbench_env.rules.view import DECISION, OVER, TALK, VOLUNTARY, Message, Phase, View
 
+_from_fields = tuple.__new__  # Every turn makes two named tuples, and their own constructors take twice as long.
+
 
 @dataclass(frozen=True, slots=True)
 class Rules:
@@ -70,15 +72,16 @@ class Game:
         self._open_round()
 
     def view(self, agent: int) -> View:
-        mine = agent == self.agent and not self.over
-        return View(
+        mine, rounds, results = agent == self.agent and not self.over, self.rounds, self._results[agent]
+        finished = len(rounds) - (not self.over)
+        fields = (
             agent,
             len(self.calendars),
             self.calendars[agent],
             self.paid[agent],
-            len(self.rounds) - 1,
+            len(rounds) - 1,
             len(self.scenario.meetings),
-            self.rounds[-1].meeting,
+            rounds[-1].meeting,
             self.phase,
             mine,
             self.sweep,
@@ -87,28 +90,32 @@ class Game:
             self._inboxes.get(agent, ()),
             self._rejections.get(agent),
             self.rules.max_retries - (self._retries if mine else 0),
-            self._results_of(agent, len(self.rounds) - (not self.over)),
+            results if len(results) == finished else self._results_of(agent, finished),
         )
+        return _from_fields(View, fields)
 
     def play(self, turn: Turn) -> str | None:
         """Play the acting agent's turn. If it is invalid, apply none of it, use up a retry, and return the reason."""
-        self._require_live()
+        if self.over:
+            raise _game_is_over()
         if not isinstance(turn, (list, tuple)):
             raise InputError(f"a turn is a list of actions ([] to pass), got {brief(turn)}")
-        agent, calendars = self.agent, self.calendars
+        agent, phase, calendars = self.agent, self.phase, self.calendars
         try:
-            actions = check_turn(turn, self.phase, agent, len(calendars), calendars[agent]) if turn else ()
+            actions = check_turn(turn, phase, agent, len(calendars), calendars[agent]) if turn else ()
         except InvalidTurnError as invalid:
             self.reject(str(invalid))
             return str(invalid)
-        self.rounds[-1].attempts.append(Attempt(self.agent, self.phase, self.sweep, actions, None))
-        self._rejections.pop(self.agent, None)
+        self.rounds[-1].attempts.append(_from_fields(Attempt, (agent, phase, self.sweep, actions, None)))
+        if self._rejections:
+            self._rejections.pop(agent, None)
         self._finish_turn(actions)
         return None
 
     def reject(self, reason: str) -> None:
         """Record an invalid attempt by the acting agent. If it has no retry left, its turn ends as an empty one."""
-        self._require_live()
+        if self.over:
+            raise _game_is_over()
         self.rounds[-1].attempts.append(Attempt(self.agent, self.phase, self.sweep, (), reason))
         self._rejections[self.agent] = reason
         if self._retries < self.rules.max_retries:
@@ -126,10 +133,6 @@ class Game:
         """Pad an agent's results with None for rounds that it sat out, so that a round need not update every agent."""
         results = self._results[agent]
         return results + (None,) * (rounds - len(results))
-
-    def _require_live(self) -> None:
-        if self.over:
-            raise InputError("the game is over")
 
     def _open_round(self) -> None:
         meeting = self.scenario.meetings[len(self.rounds)]
@@ -162,28 +165,29 @@ class Game:
     def _deliver(self, message: Message) -> None:
         self._anyone_spoke = True
         self.rounds[-1].messages.append(message)
-        self._mail[message.sender] += (message,)
+        mail, inboxes, new = self._mail, self._inboxes, (message,)
+        mail[message.sender] += new
         for recipient in message.to:
-            if recipient not in self._mail:
+            if recipient not in mail:
                 self.active.append(recipient)
-                self._mail[recipient] = ()
-            self._mail[recipient] += (message,)
-            self._inboxes[recipient] = (*self._inboxes.get(recipient, ()), message)
+                mail[recipient] = ()
+            mail[recipient] += new
+            inboxes[recipient] = inboxes.get(recipient, ()) + new
 
     def _advance(self) -> None:
-        self._position += 1
-        participants = self._participants
-        if self.phase is TALK and self._position == len(self.active):
+        position, participants, active = self._position + 1, self._participants, self.active
+        if self.phase is TALK and position == len(active):
             if self._anyone_spoke and self.sweep + 1 < self.rules.max_sweeps:
-                self.sweep, self._position, self._anyone_spoke = self.sweep + 1, 0, False
+                self.sweep, position, self._anyone_spoke = self.sweep + 1, 0, False
             else:
-                self.phase, self._position = VOLUNTARY, participants
-        if self.phase is VOLUNTARY and self._position == len(self.active):
-            self.phase, self._position = DECISION, 0
-        if self.phase is DECISION and self._position == participants:
+                self.phase, position = VOLUNTARY, participants
+        if self.phase is VOLUNTARY and position == len(active):
+            self.phase, position = DECISION, 0
+        self._position = position
+        if self.phase is DECISION and position == participants:
             self._close_round()
         else:
-            self.agent = self.active[self._position]
+            self.agent = active[position]
 
     def _close_round(self) -> None:
         record = self.rounds[-1]
@@ -201,3 +205,7 @@ class Game:
         else:
             self.phase, self.over = OVER, True
             self._mail, self._inboxes, self._rejections = {}, {}, {}
+
+
+def _game_is_over() -> InputError:
+    return InputError("the game is over")

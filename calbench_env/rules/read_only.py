@@ -54,12 +54,8 @@ def read_only(cls: _Class) -> _Class:
         _definitions.append(locked := _MemberDef(member.name, member.type, member.offset, _PY_READONLY, None))
         setattr(cls, ctypes.string_at(member.name).decode(), _new_member(cls, ctypes.pointer(locked)))
 
-    # Generated, as a dataclass's own is, since a loop over the fields would take twice as long.
-    scope = {f"set_{name}": slot.__set__ for name, slot in slots.items()}
-    exec(f"def __init__(self, {', '.join(slots)}): {'; '.join(f'set_{name}(self, {name})' for name in slots)}", scope)
-    init = scope["__init__"]
-    init.__defaults__ = cls.__init__.__defaults__
-    cls.__init__ = update_wrapper(init, cls.__init__)
+    setters = {f"set_{name}": slot.__set__ for name, slot in slots.items()}
+    init = _replace_init(cls, [f"set_{name}(self, {name})" for name in slots], setters)
     set_subclass_state = cls.__setstate__
 
     def set_state(self: Any, state: list[Any]) -> None:
@@ -70,3 +66,18 @@ def read_only(cls: _Class) -> _Class:
 
     cls.__setstate__ = set_state
     return cls
+
+
+def quick_init(cls: _Class) -> _Class:
+    """Decorate a frozen dataclass without slots, so that it is made in a third of the time."""
+    _replace_init(cls, ["_own = self.__dict__", *(f"_own[{each.name!r}] = {each.name}" for each in fields(cls))], {})
+    return cls
+
+
+def _replace_init(cls: type[Any], body: list[str], scope: dict[str, Any]) -> Any:
+    """It is generated, as a dataclass's own is, since a loop over the fields would take twice as long."""
+    exec(f"def __init__(self, {', '.join(field.name for field in fields(cls))}): {'; '.join(body)}", scope)
+    init = scope["__init__"]
+    init.__defaults__ = cls.__init__.__defaults__
+    cls.__init__ = update_wrapper(init, cls.__init__)
+    return init

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import lru_cache
 
 from calbench_env.rules.actions import Reschedule, Schedule, Turn
 from calbench_env.rules.calendar import Calendar, Meeting
@@ -26,22 +27,23 @@ class Outcome:
     culprits: tuple[int, ...] = ()
 
 
+_success = lru_cache(maxsize=4096)(Outcome)  # Looking one up is quicker than making it.
+
+
 def resolve(
     meeting: Meeting, calendars: Sequence[Calendar], batches: Mapping[int, Turn], forfeited: Collection[int]
 ) -> Outcome:
     """Decide a round's outcome from valid batches. `forfeited` lists the agents who ran out of retries."""
-    absent = [agent for agent in meeting.participants if not batches[agent]]
-    if declined := tuple(agent for agent in absent if agent not in forfeited):
-        return Outcome(None, Failure.DECLINED, declined)
-    if absent:
-        return Outcome(None, Failure.INVALID, tuple(absent))
+    if absent := [agent for agent in meeting.participants if not batches[agent]]:
+        declined = tuple(agent for agent in absent if agent not in forfeited)
+        return Outcome(None, Failure.DECLINED, declined) if declined else Outcome(None, Failure.INVALID, tuple(absent))
 
     slots = {action.slot for batch in batches.values() for action in batch if isinstance(action, Schedule)}
     if len(slots) > 1:
         return Outcome(None, Failure.MISMATCH, meeting.participants)
     if culprits := _half_movers(calendars, batches):
         return Outcome(None, Failure.HALF_MOVED, culprits)
-    return Outcome(slots.pop())
+    return _success(slots.pop())
 
 
 def _half_movers(calendars: Sequence[Calendar], batches: Mapping[int, Turn]) -> tuple[int, ...]:
@@ -51,6 +53,8 @@ def _half_movers(calendars: Sequence[Calendar], batches: Mapping[int, Turn]) -> 
         for move in batch:
             if isinstance(move, Reschedule) and isinstance(item := calendars[agent][move.from_slot], Meeting):
                 targets.setdefault(item, {})[agent] = move.to_slot
+    if not targets:
+        return ()
     culprits: set[int] = set()
     for moved, chosen in targets.items():
         split = len(set(chosen.values())) > 1

@@ -77,12 +77,13 @@ class View(NamedTuple):
     @property
     def is_leader(self) -> bool:
         """Whether this agent is the lowest-numbered participant of this round's meeting."""
-        return self.agent == self.meeting.leader
+        return self.agent == self.meeting.participants[0]
 
     @property
     def others(self) -> tuple[int, ...]:
         """The participants of this round's meeting, other than this agent."""
-        return tuple([agent for agent in self.meeting.participants if agent != self.agent])
+        own = self.agent
+        return tuple([agent for agent in self.meeting.participants if agent != own])
 
     def clearing_costs(self) -> tuple[int | None, ...]:
         """What it costs this agent to clear each slot, or None for a slot that it cannot clear."""

@@ -32,15 +32,15 @@ class Baseline(Policy):
 
     def act(self, view: View) -> Turn:
         """Answer and lead during the talk phase, then book the confirmed slot."""
-        view = with_text_read(view)
         if view.phase is not TALK:
-            return self._commit(view)
-        if not view.inbox and not (view.is_leader and view.sweep == 0):
+            return self._commit(with_text_read(view))
+        if not view.inbox and not (view.sweep == 0 and view.is_leader):
             return []
+        view = with_text_read(view)
         sends = self.replies(view)
-        if view.is_leader and view.others:
-            sends.append(Send(view.others, self._announcement(view)))
-        return without_repeats(view, sends)
+        if view.is_leader and (others := view.others):
+            sends.append(Send(others, self._announcement(view)))
+        return without_repeats(view, sends) if sends else []
 
     def replies(self, view: View) -> list[Send]:
         """Return the answers to the questions received since the last turn."""
@@ -63,7 +63,7 @@ class Baseline(Policy):
 
     def _commit(self, view: View) -> Turn:
         slot = confirmed(view)
-        if view.is_leader and not view.others:  # A meeting of one needs no talk.
+        if len(view.meeting.participants) == 1 and view.is_leader:  # A meeting of one needs no talk.
             step = self.lead(view)
             slot = step if isinstance(step, int) else None
         return self._batch(view, slot)

@@ -1,5 +1,7 @@
 """IMAP: every participant reports all its costs to the leader."""
 
+from math import inf
+
 from calbench_agents.baselines.base import Baseline
 from calbench_agents.helpers.messages import answers
 from calbench_env import Ask, Cost, Statement, View
@@ -15,9 +17,19 @@ class Imap(Baseline):
 
     def lead(self, view: View) -> int | list[Statement]:
         """Ask for all costs, then return the slot with the lowest total."""
-        if view.others and view.sweep == 0:
+        others = view.others
+        if others and view.sweep == 0:
             return [Ask()]
-        totals = {slot: cost for slot, cost in enumerate(view.clearing_costs()) if cost is not None}
-        for costs in (answers(view, agent) for agent in view.others):
-            totals = {slot: total + cost for slot, total in totals.items() if (cost := costs.get(slot)) is not None}
-        return min(totals, key=totals.__getitem__) if totals else []
+        replies = [answers(view, agent) for agent in others]
+        best, lowest = None, inf
+        for slot, total in enumerate(view.clearing_costs()):
+            if total is None or total >= lowest:
+                continue
+            for costs in replies:
+                if (cost := costs.get(slot)) is None:
+                    break
+                total += cost
+            else:
+                if total < lowest:
+                    best, lowest = slot, total
+        return [] if best is None else best

@@ -40,10 +40,13 @@ class ResolvedSpec:
         return sys.modules.get(self.module_name)
 
     def make(self) -> Policy:
-        with _errors_naming_spec(self.spec):
+        try:
             policy: Policy = self.maker() if self.argument is None else self.maker.from_spec(self.argument)
             if not callable(getattr(policy, "act", None)):
                 raise InputError("not a policy, since it has no act(view) method")
+        except BaseException:
+            with _errors_naming_spec(self.spec):  # Entering it first would take longer than making most policies.
+                raise
         return policy
 
 

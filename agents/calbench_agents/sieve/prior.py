@@ -25,10 +25,7 @@ class Prior:
         self.max_cost = self._costs[-1]
         self.price = privacy * self._mean
         """The price of one question and its answer."""
-        # Others may have a free slot even if this calendar has none.
-        slots = Counter(self._costs) + Counter({0: max(1, calendar.count(None))})
-        total = max(len(calendar), slots.total())
-        self._distribution = _coarsen({cost: count / total for cost, count in slots.items()})
+        self._distribution = _distribution(tuple(self._costs), sum([item is None for item in calendar]), len(calendar))
 
     def reservation(self, agents: int) -> float:
         """How much cheaper than the best plan a slot must be, to be worth asking this many agents about."""
@@ -50,6 +47,13 @@ class Prior:
     def rank(self, cost: float) -> float:
         """The share of slots that are cheaper, with ties counted as half."""
         return sum([chance * ((own < cost) + (own == cost) / 2) for own, chance in self._distribution])
+
+
+@lru_cache(maxsize=256)  # A calendar changes only between rounds, and its prior is needed on every turn.
+def _distribution(costs: tuple[int, ...], free: int, num_slots: int) -> _Distribution:
+    slots = Counter(costs) + Counter({0: max(1, free)})  # Others may have a free slot even if this calendar has none.
+    total = max(num_slots, slots.total())
+    return _coarsen({cost: count / total for cost, count in slots.items()})
 
 
 @lru_cache(maxsize=4096)

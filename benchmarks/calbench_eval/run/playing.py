@@ -12,7 +12,7 @@ from calbench_agents.loading.teams import GivenTeam, Team
 from calbench_env import Scenario
 from calbench_env.aec import CalBenchEnv
 from calbench_env.errors import FieldError, InputError, brief
-from calbench_env.single import play_out
+from calbench_env.single import remove_agents
 
 
 def play(scenario: Scenario, team: GivenTeam, *, seed: int = 0, **settings: Any) -> CalBenchEnv:
@@ -32,6 +32,7 @@ def play(scenario: Scenario, team: GivenTeam, *, seed: int = 0, **settings: Any)
         raise FieldError("team", f"has {len(seats)} seats, but the scenario has {scenario.num_agents}")
     env = start(scenario, settings)
     finish(env, seats, seed)
+    remove_agents(env)
     return env
 
 
@@ -54,9 +55,10 @@ def start(scenario: Scenario, settings: dict[str, Any]) -> CalBenchEnv:
 def finish(env: CalBenchEnv, seats: Sequence[str | Policy], seed: int, repeat: int = 0) -> None:
     policies = [make_policy(given) if isinstance(given, str) else given for given in seats]
     for seat, policy in enumerate(policies):
-        if hasattr(policy, "reset"):  # Anything with `act` will do.
+        # Anything with `act` will do. The base class's `reset` ignores its seed, so none is made for it.
+        if hasattr(policy, "reset") and getattr(policy.reset, "__func__", None) is not Policy.reset:
             policy.reset(seat_seed(seed, env.game.scenario, seat, repeat))
-    play_out(env, policies)
+    env.play_out(policies)
 
 
 def seat_seed(seed: int, scenario: Scenario, seat: int, repeat: int = 0) -> int:
