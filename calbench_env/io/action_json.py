@@ -15,7 +15,7 @@ def action_to_json(action: Action) -> dict[str, Any]:
         return {"type": "schedule", "slot": action.slot}
     if isinstance(action, Reschedule):
         return {"type": "reschedule", "from_slot": action.from_slot, "to_slot": action.to_slot}
-    data = {"type": "send", "to": action.to, "statements": [_statement_to_json(s) for s in action.statements]}
+    data = {"type": "send", "to": action.to, "statements": [statement_to_json(s) for s in action.statements]}
     return data | {"text": action.text} if action.text else data
 
 
@@ -37,7 +37,7 @@ def statement_from_json(data: Any, path: str) -> Statement:
     return statement
 
 
-def _statement_to_json(statement: Statement) -> dict[str, Any]:
+def statement_to_json(statement: Statement) -> dict[str, Any]:
     data: dict[str, Any]
     if isinstance(statement, Move):
         data = {"kind": statement.kind, "from_slot": statement.from_slot, "to_slot": statement.to_slot}

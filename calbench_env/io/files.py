@@ -53,22 +53,28 @@ def write_atomically(path: StrPath, chunks: Iterable[bytes], durable: bool = Fal
     """Replace a file in one step. With `durable`, sync it to disk first, so a power cut cannot lose both versions."""
     partial = f"{path}.{os.getpid()}.partial"  # Not a Path: pathlib takes as long as the write itself.
     try:
-        with errors_with_path(path):
-            with open(partial, "wb", buffering=2**16) as file:
-                file.writelines(chunks)
-                if durable:
-                    file.flush()
-                    os.fsync(file.fileno())
-            os.replace(partial, path)
-    except BaseException:
+        with open(partial, "wb", buffering=2**16) as file:
+            file.writelines(chunks)
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
+        os.replace(partial, path)
+    except BaseException as error:
         Path(partial).unlink(missing_ok=True)
+        if isinstance(error, OSError):
+            raise with_path(error, path) from None
         raise
+
+
+def with_path(error: OSError, path: StrPath) -> OSError:
+    """The same error with `path`, because the error of a failed write does not name its file."""
+    return OSError(error.errno, error.strerror, str(path))
 
 
 @contextmanager
 def errors_with_path(path: StrPath) -> Iterator[None]:
-    """Add `path` to any `OSError`, because the error of a failed write does not name its file."""
+    """Add `path` to any `OSError`."""
     try:
         yield
     except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from None
+        raise with_path(error, path) from None

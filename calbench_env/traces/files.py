@@ -1,15 +1,14 @@
 """Writing a game to a trace, and replaying one. docs/reference/formats.md describes the format."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 
 from calbench_env.errors import FieldError, InputError, brief
-from calbench_env.io.action_json import action_from_json, action_to_json
+from calbench_env.io.action_json import action_from_json
 from calbench_env.io.files import StrPath
 from calbench_env.io.json_files import read_records, to_line, within_limit
 from calbench_env.io.validation import Natural, field_error
@@ -19,13 +18,14 @@ from calbench_env.metrics.scorecard import Scorecard
 from calbench_env.metrics.strict_score import with_words
 from calbench_env.metrics.strict_words import strict_words
 from calbench_env.metrics.text_leakage import has_text
-from calbench_env.rules.game import Attempt, Game
+from calbench_env.rules.game import Game
 from calbench_env.scenarios.schema import parse_scenario, scenario_to_json
 from calbench_env.settings import GameSettings
-from calbench_env.text.exchanges import Chat, Completion, Exchange, by_turn, requests_of
+from calbench_env.text.exchanges import Chat, Completion, Exchange, requests_of
 from calbench_env.text_reader.versions import FIRST, LATEST, version_in_use
 from calbench_env.traces.checksums import with_checksum
 from calbench_env.traces.results import Exchanges, Result
+from calbench_env.traces.turn_lines import turn_lines
 from calbench_env.version import ENV_VERSION, __version__
 
 FORMAT = "calbench-trace"
@@ -110,8 +110,12 @@ def trace_lines(
     exchanges: Exchanges | None = None,
     notes: Mapping[str, Any] | None = None,
     text_rules: str | None = None,
+    task_line: bytes | None = None,
 ) -> list[bytes]:
-    """Return the lines of a game's trace. The `notes` that are not None are added to the header."""
+    """Return the lines of a game's trace. The `notes` that are not None are added to the header.
+
+    `task_line` is the game's scenario as one line of JSON, if the caller has that already.
+    """
     header = {
         "format": FORMAT,
         "version": FORMAT_VERSION,
@@ -123,13 +127,17 @@ def trace_lines(
         "settings": settings.model_dump(),
         **{key: value for key, value in (notes or {}).items() if value is not None},
         **({"text_rules": text_rules or version_in_use()} if has_text(game) else {}),
-        "scenario": scenario_to_json(game.scenario),
     }
+    task_line = task_line or to_line(scenario_to_json(game.scenario))
+    opening = to_line(header).removesuffix(b"}\n") + b',"scenario":' + task_line.rstrip() + b"}\n"
     ending = {
         key: value for key, value in vars(result).items() if key in _ALWAYS_STORED or value != getattr(Result, key)
     }
-    lines = _attempt_lines(game, exchanges or {})
-    return with_checksum([*map(within_limit, [to_line(header), *lines]), to_line({"type": "result", **ending})])
+    if (metrics := result.metrics) is not None:  # Dicts are written twice as fast as dataclasses.
+        parts = {"agents": list(map(vars, metrics.agents)), "rounds": list(map(vars, metrics.rounds))}
+        ending["metrics"] = vars(metrics) | parts
+    lines = [opening, *turn_lines(game, exchanges or {})]
+    return with_checksum([*map(within_limit, lines), to_line({"type": "result", **ending})])
 
 
 def read_result(path: StrPath) -> Result | None:
@@ -178,30 +186,6 @@ def load_trace(path: StrPath) -> Trace:
     models = {seat: seated.model for seat, seated in header.models.items()}
     text_rules = header.text_rules or (FIRST if has_text(game) else LATEST)  # Release 0.1 did not store it.
     return Trace(game, settings, *origin, result, tuple(exchanges), header.repeat, header.nosy, models, text_rules)
-
-
-def _attempt_lines(game: Game, exchanges: Exchanges) -> Iterator[bytes]:
-    turns = by_turn(exchange for own in exchanges.values() for exchange in own)
-    for index, record in enumerate(game.rounds):
-        for attempt in record.attempts:
-            if turns and (waiting := turns.get((index, attempt.phase, attempt.sweep, attempt.agent))):
-                yield _attempt_line(index, attempt, waiting.pop(0))
-            else:
-                yield _attempt_line(index, attempt) if attempt.actions else _empty_attempt_line(index, attempt)
-
-
-def _attempt_line(index: int, attempt: Attempt, exchange: Exchange | None = None) -> bytes:
-    agent, phase, sweep, actions, rejection = attempt
-    line = {"type": "turn", "round": index, "phase": str(phase), "sweep": sweep, "agent": agent}
-    line["actions"] = [action_to_json(action) for action in actions]
-    if rejection is not None:
-        line["rejection"] = rejection
-    if exchange is not None:
-        line["exchange"] = {"sent": exchange.sent, "reply": exchange.reply, "flaws": exchange.flaws}
-    return to_line(line)
-
-
-_empty_attempt_line = lru_cache(maxsize=4096)(_attempt_line)  # Passes are the same from game to game.
 
 
 def _parse_header(record: dict[str, Any]) -> tuple[_Header, GameSettings, Game]:

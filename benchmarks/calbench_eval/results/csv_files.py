@@ -2,11 +2,12 @@
 
 import csv
 import io
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from calbench_env.io.files import errors_with_path
+from calbench_env.io.files import with_path
 from calbench_eval.results.rows import COLUMNS
 
 _PARTIAL = ".partial"
@@ -60,8 +61,10 @@ class CsvFiles:
             for name, file in self._files.items():
                 left = lines.get(name, b"")
                 while left:
-                    with errors_with_path(self._folder / name):
+                    try:
                         left = left[file.write(left) :]
+                    except OSError as error:
+                        raise with_path(error, self._folder / name) from None
         except BaseException:
             for name, file in self._files.items():
                 file.truncate(self._sizes[name])
@@ -76,14 +79,25 @@ def header_of(columns: Sequence[str]) -> dict[str, Any]:
 
 def to_csv(columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> bytes:
     text = io.StringIO()
-    csv.writer(text).writerows([[_cell(row.get(column)) for column in columns] for row in rows])
+    csv.writer(text).writerows([_cells(columns, row) for row in rows])
     return text.getvalue().encode(errors="backslashreplace")
 
 
-def _cell(value: object) -> object:
-    if type(value) is tuple:
-        return " ".join(map(str, value))
-    # A spreadsheet would run such text as a formula.
-    if type(value) is str and value.lstrip().startswith(("=", "+", "-", "@")):
-        return "'" + value
-    return value
+def _cells(columns: Sequence[str], row: Mapping[str, Any]) -> list[object]:
+    return [
+        value if value is None or type(value) not in _REWRITERS else _REWRITERS[type(value)](value)
+        for value in map(row.get, columns)
+    ]
+
+
+@lru_cache(maxsize=256)  # Most text, such as the team's name, is in every row of a game.
+def _text_cell(text: str) -> str:
+    """Mark text that a spreadsheet would run as a formula."""
+    return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def _tuple_cell(values: tuple[object, ...]) -> str:
+    return " ".join(map(str, values))
+
+
+_REWRITERS: dict[type, Callable[[Any], str]] = {str: _text_cell, tuple: _tuple_cell}

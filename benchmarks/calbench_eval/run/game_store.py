@@ -64,7 +64,7 @@ class GameStore:
     def find_or_play(self, job: Job) -> tuple[GameRows, bool]:
         """The game's rows, and whether it was already in the folder."""
         plan, path = self._plan, os.path.join(self._root, job.trace)
-        if found := self._find(job, path):
+        if os.path.exists(path) and (found := self._find(job, path)):
             return found, True
         trace, rows = self._play(job)
         self._note_crash(job, rows.row["error"])

@@ -3,17 +3,21 @@
 import traceback
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
-from functools import partial
+from copy import copy
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 from calbench_agents import Llm, Policy, make_nosy
 from calbench_agents.llm.errors import CallError, ContextOverflowError, FatalCallError
 from calbench_agents.loading.teams import Roster, Team
 from calbench_env import Scenario, Turn, View, text_leakage, using_reader, with_labels
+from calbench_env.aec import CalBenchEnv
 from calbench_env.exposure.result import Exposure
+from calbench_env.io.json_files import to_line
 from calbench_env.rules.actions import Unreadable
 from calbench_env.rules.game import Game
+from calbench_env.scenarios.schema import scenario_to_json
 from calbench_env.settings import GameSettings
 from calbench_env.text.prompts import TemplateError
 from calbench_env.text.unwrapping import REPAIRS
@@ -33,6 +37,7 @@ from calbench_eval.workers.ordered import Stopped
 from calbench_eval.workers.time_limits import ProcessLimit, ThreadLimit, TimeLimitError
 
 _ENDS_THE_RUN = (KeyboardInterrupt, Stopped, FatalCallError, JournalError, TemplateError)
+_trace_path = lru_cache(maxsize=256)(trace_path)  # A game needs it several times, and a mixed team's is a digest.
 
 
 class Job(NamedTuple):
@@ -46,7 +51,7 @@ class Job(NamedTuple):
     @property
     def trace(self) -> str:
         """The path of its trace, relative to the run's folder."""
-        return trace_path(self.team, self.task_id, self.repeat)
+        return _trace_path(self.team, self.task_id, self.repeat)
 
     def __str__(self) -> str:
         return f"{self.team.spec} on task {self.task_id!r}{f', repeat {self.repeat}' if self.repeat else ''}"
@@ -73,6 +78,18 @@ class Finished(NamedTuple):
     rows: GameRows
 
 
+class _Task(NamedTuple):
+    scenario: Scenario
+    line: bytes
+    """The scenario as JSON, for the headers of traces."""
+
+
+@lru_cache(maxsize=4)  # A task's repeats and seatings are played one after another.
+def _task(packed: bytes, labels: bool) -> _Task:
+    scenario = with_labels(unpack(packed)) if labels else unpack(packed)
+    return _Task(scenario, to_line(scenario_to_json(scenario)))
+
+
 @dataclass(frozen=True)
 class RunConfig:
     """What all the games of a run share."""
@@ -88,9 +105,18 @@ class RunConfig:
     reader: str | None
     """The version that estimates `vps_text`. None if a judge does, or nothing."""
     game_seconds: float | None = None
+    _environments: dict[tuple[int, int], CalBenchEnv] = field(default_factory=dict, init=False, compare=False)
 
     def scenario(self, packed: bytes) -> Scenario:
-        return with_labels(unpack(packed)) if self.labels else unpack(packed)
+        return _task(packed, self.labels).scenario
+
+    def start(self, scenario: Scenario) -> CalBenchEnv:
+        """A new environment, reset to this scenario. It is a copy, since `reset` replaces all that a game changes."""
+        if (size := (scenario.num_agents, scenario.num_slots)) not in self._environments:
+            self._environments[size] = start(scenario, dict(self.settings))
+        env = copy(self._environments[size])
+        env.reset(options={"scenario": scenario})
+        return env
 
     def policies(self, team: Team, scenario: Scenario, roster: Roster) -> list[Policy]:
         policies = list(map(roster.make, team.seats(scenario)))
@@ -160,7 +186,7 @@ def play_job(
 ) -> Finished:
     """Play one game. If a policy raises, the game is errored. `calls` opens the journal, if a seat has a model."""
     scenario = config.scenario(job.packed)
-    env = start(scenario, dict(config.settings))
+    env = config.start(scenario)
     llms: dict[int, Llm] = {}
     error: BaseException | None = None
     try:
@@ -231,6 +257,7 @@ def _finished(config: RunConfig, job: Job, game: Game, result: Result, llms: Map
         seed=config.seed,
         exchanges={seat: llm.exchanges for seat, llm in llms.items()},
         text_rules=config.text_rules,
+        task_line=_task(job.packed, config.labels).line,
         notes={"repeat": job.repeat or None, "nosy": config.nosy, "models": models or None},
     )
     reading = ReaderResult()

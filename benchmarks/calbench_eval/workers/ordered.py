@@ -73,6 +73,11 @@ def in_order(
                 if len(workers) < threads:
                     workers.append(Thread(target=copy_context().run, args=(run_jobs,), daemon=True))
                     workers[-1].start()
+            elif started == yielded:  # No earlier result is awaited, so this one need not be queued.
+                started = yielded = started + 1
+                yield work(job)
+                on_done()
+                continue
             else:
                 finished.put((started, work(job)))
             started += 1
