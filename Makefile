@@ -40,11 +40,9 @@ test-slow: .venv/.dev
 	$(PYTEST) -m slow
 
 # Numba keeps one version's compiled code in a cache, so this environment has a cache of its own.
-# The tests of the report's page need Playwright, which only the `dev` extra has.
 test-lowest: .venv/lowest/.ready
 	CALBENCH_LOWEST=core,$(LOWEST_EXTRAS) NUMBA_CACHE_DIR=$(CURDIR)/.venv/lowest/numba \
-	  OMP_NUM_THREADS=1 .venv/lowest/bin/pytest $(PYTEST_FLAGS) $(LOWEST_WARNINGS) \
-	  --ignore tests/eval/test_report_page.py $(LOWEST_TESTS)
+	  OMP_NUM_THREADS=1 .venv/lowest/bin/pytest $(PYTEST_FLAGS) $(LOWEST_WARNINGS) $(LOWEST_TESTS)
 
 # The adapters' tests run again here, since RLlib brings the oldest Gymnasium that we support.
 test-ray: .venv/ray/.ready

@@ -12,6 +12,7 @@ from calbench_eval.analysis.pools import PoolPatterns, checked_patterns, match_p
 from calbench_eval.analysis.records import GameRecord
 from calbench_eval.analysis.runs import load_runs
 from calbench_eval.analysis.tables import Table, tables_of
+from calbench_eval.analysis.tournaments import tournaments_of
 from calbench_eval.results.rows import COLUMNS, exposure_rows
 from calbench_eval.run.plan import CallOptions
 
@@ -39,6 +40,8 @@ class Tables:
     findings: "DataFrame"
     exposure: "DataFrame"
     correlations: "DataFrame" = field(default_factory=_empty_frame)
+    crossplay: "DataFrame" = field(default_factory=_empty_frame)
+    ratings: "DataFrame" = field(default_factory=_empty_frame)
 
     def __repr__(self) -> str:
         return f"Tables({', '.join(f'{name}: {len(frame)} rows' for name, frame in vars(self).items())})"
@@ -56,22 +59,26 @@ def load_tables(*folders: StrPath, pool: PoolPatterns | None = None, **options: 
 
     patterns = checked_patterns(pool)
     runs = load_runs(folders, CallOptions(**options))
-    pools = match_pools(patterns, runs.teams)
+    pools = match_pools(patterns, runs.ranked_teams)
     warn_of_gaps(runs)
-    groups = task_groups(runs.records, pools)
+    groups = task_groups(runs.ranked_records, pools)
     for gap in pooling_gaps(groups, pools):
         warnings.warn(gap, stacklevel=2)
-    tables = tables_of(runs, groups)
+    tables = tables_of(runs, groups, tournaments_of(runs))
+    added = ["run", *["seating"] * any(source.grouped for source in runs.sources)]
     for name in ("games", "agents", "rounds", "leaks"):
         rows = [row for record in runs.records for row in record.rows[f"{name}.csv"]]
-        tables[name] = Table([*COLUMNS[f"{name}.csv"], "run"], rows)
+        tables[name] = Table([*COLUMNS[f"{name}.csv"], *added], rows)
     frames = {name: DataFrame(rows, columns=list(columns)) for name, (columns, rows) in tables.items()}
     columns = COLUMNS["exposure.csv"]
-    return Tables(**frames, exposure=DataFrame(_exposure_cells(runs.records, columns), columns=[*columns, "run"]))
+    exposure = DataFrame(_exposure_cells(runs.records, columns, added), columns=[*columns, *added])
+    return Tables(**frames, exposure=exposure)
 
 
-def _exposure_cells(records: Sequence[GameRecord], columns: Sequence[str]) -> Iterator[tuple[Any, ...]]:
+def _exposure_cells(
+    records: Sequence[GameRecord], columns: Sequence[str], added: Sequence[str]
+) -> Iterator[tuple[Any, ...]]:
     """A game has hundreds of these rows, and tuples take far less memory than dictionaries."""
     for record in records:
         for row in exposure_rows(record.row, record.load_exposure()):
-            yield *(row[column] for column in columns), record.row["run"]
+            yield *(row[column] for column in columns), *map(record.row.get, added)

@@ -36,12 +36,17 @@ class LoadedRuns:
     """The number of games skipped as byte-for-byte duplicates of others."""
 
     @property
-    def ranked_records(self) -> list[GameRecord]:
-        """The games that leaderboards cover. Of a tournament, only self-play: the rest has its own tables."""
+    def ranked_teams(self) -> list[str]:
+        """The teams that leaderboards cover. Of a tournament, only self-play: the rest has its own tables."""
         others = {
             source.names[spec] for source in self.sources if source.manifest.tournament for spec in source.grouped
         }
-        return [record for record in self.records if record.team not in others]
+        return [team for team in self.teams if team not in others]
+
+    @property
+    def ranked_records(self) -> list[GameRecord]:
+        teams = set(self.ranked_teams)
+        return [record for record in self.records if record.team in teams]
 
     @property
     def readers(self) -> list[str]:

@@ -1,18 +1,20 @@
 """The analysis as plain rows and columns, for CSV files and for pandas."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from calbench_env import Send
-from calbench_env.metrics.intervals import Estimate
 from calbench_env.render.text import describe_action
 from calbench_eval.analysis.behaviour_rates import rates_of
 from calbench_eval.analysis.leaderboards import PAIRED, RANKED_BY, Leaderboard, PairedDifference, TaskGroup
 from calbench_eval.analysis.records import Row
 from calbench_eval.analysis.runs import LoadedRuns
+from calbench_eval.analysis.tournaments import LoadedTournament
 from calbench_eval.behaviours.detect import in_order_of_play
 from calbench_eval.behaviours.findings import ParsedMessage
+from calbench_eval.results.estimate_columns import estimate_columns, with_ends
 from calbench_eval.results.summary import FIGURES, Summary
+from calbench_eval.tournaments.standings import COLUMNS as TOURNAMENT_COLUMNS
 
 _SLICE = ["setting", "by", "value"]
 _GAME = ["team", "task_id", "repeat"]
@@ -20,7 +22,6 @@ _GAME = ["team", "task_id", "repeat"]
 _LATER_FIGURES = ["fairness_cost"]
 _LATER_COUNTS = ["basis", "sampled", "reflected"]
 _COUNTS = ["tasks", "games", "errored", "overflowed", "bounded", "unread", "reader"]
-_ENDS = ("", "_low", "_high")
 _TESTS = ("p", "p_holm")
 
 
@@ -29,25 +30,27 @@ class Table(NamedTuple):
     rows: list[Row]
 
 
-def tables_of(runs: LoadedRuns, groups: Sequence[TaskGroup]) -> dict[str, Table]:
+def tables_of(
+    runs: LoadedRuns, groups: Sequence[TaskGroup], tournaments: Sequence[LoadedTournament]
+) -> dict[str, Table]:
     boards = [({"setting": s.name, "by": board.by, "value": board.value}, board) for s in groups for board in s.boards]
     readers = {record.team: record.text.reader for record in runs.records if record.text}
     earlier = [name for name in FIGURES if name not in _LATER_FIGURES]
-    later = [*_with_ends(_LATER_FIGURES), "group", "seeds"]
+    later = [*with_ends(_LATER_FIGURES), "group", "seeds"]
     return {
         "leaderboard": Table(
-            [*_SLICE, "team", *_COUNTS, *_with_ends(earlier), *_LATER_COUNTS, *later],
+            [*_SLICE, "team", *_COUNTS, *with_ends(earlier), *_LATER_COUNTS, *later],
             [_leaderboard_row(each, board) | key for key, board in boards for each in board.summaries],
         ),
         "paired": Table(
-            [*_SLICE, "team", "other", "tasks", *_with_ends(PAIRED), *_TESTS]
+            [*_SLICE, "team", "other", "tasks", *with_ends(PAIRED), *_TESTS]
             + [f"{name}_{test}" for name in PAIRED for test in _TESTS],
             [key | _paired_row(pair) for key, board in boards for pair in board.pairs],
         ),
         "correlations": Table(
-            ["setting", "across", "leakage", "teams", "tasks", *_with_ends(["correlation"]), "marks"],
+            ["setting", "across", "leakage", "teams", "tasks", *with_ends(["correlation"]), "marks"],
             [
-                {"setting": group.name} | vars(each) | _estimate_columns({"correlation": each.estimate})
+                {"setting": group.name} | vars(each) | estimate_columns({"correlation": each.estimate})
                 for group in groups
                 for each in group.correlations
             ],
@@ -64,6 +67,11 @@ def tables_of(runs: LoadedRuns, groups: Sequence[TaskGroup]) -> dict[str, Table]
             [*_GAME, "behaviour", "cause", "round", "agents", "detail", "messages", "run", "trace"],
             list(_findings(runs)),
         ),
+    } | {
+        name: Table(
+            [*columns, "run"], [row | {"run": each.run} for each in tournaments for row in each.standings.rows()[name]]
+        )
+        for name, columns in TOURNAMENT_COLUMNS.items()
     }
 
 
@@ -75,21 +83,17 @@ def quoted(parsed: ParsedMessage) -> str:
 def _leaderboard_row(summary: Summary, board: Leaderboard) -> Row:
     seeds = len(board.pools.get(summary.team, [summary.team]))
     return (
-        vars(summary) | _estimate_columns(summary.figures) | {"group": board.letters.get(summary.team), "seeds": seeds}
+        vars(summary) | estimate_columns(summary.figures) | {"group": board.letters.get(summary.team), "seeds": seeds}
     )
 
 
 def _paired_row(pair: PairedDifference) -> Row:
-    row: Row = {"team": pair.team, "other": pair.other, "tasks": pair.tasks} | _estimate_columns(pair.differences)
+    row: Row = {"team": pair.team, "other": pair.other, "tasks": pair.tasks} | estimate_columns(pair.differences)
     for test, values in zip(_TESTS, (pair.p, pair.p_holm), strict=True):
         row |= {f"{name}_{test}": p for name, p in values.items() if p is not None}
         if values[RANKED_BY] is not None:
             row[test] = values[RANKED_BY]
     return row
-
-
-def _with_ends(figures: Sequence[str]) -> list[str]:
-    return [name + end for name in figures for end in _ENDS]
 
 
 def _findings(runs: LoadedRuns) -> Iterator[Row]:
@@ -98,12 +102,3 @@ def _findings(runs: LoadedRuns) -> Iterator[Row]:
         for finding in in_order_of_play(record.occurrences.values()):
             names = {"behaviour": str(finding.behaviour), "cause": finding.cause and str(finding.cause)}
             yield key | vars(finding) | names | {"messages": "\n".join(map(quoted, finding.evidence))}
-
-
-def _estimate_columns(figures: Mapping[str, Estimate | None]) -> Row:
-    return {
-        name + end: value
-        for name, estimate in figures.items()
-        if estimate is not None
-        for end, value in zip(_ENDS, (estimate.mean, estimate.low, estimate.high), strict=True)
-    }

@@ -20,7 +20,7 @@ from calbench_eval.reporting.build import Report, report
 @click.command("report")
 @click.argument("folders", metavar="DIR...", nargs=-1, required=True)
 @click.option("--out", metavar="DIR", help="Where the report goes.  [default: the first run's folder]")
-@click.option("--replays", metavar="N|all", help="How many games the page can replay.  [default: 500, or 25 MB]")
+@click.option("--replays", metavar="N|all", help="How many games the page can replay.  [default: 1,000, or 25 MB]")
 @click.option(
     "--replay", metavar="GAME", multiple=True, help="A game to include: TASK or TEAM/TASK, with wildcards. Repeatable."
 )

@@ -16,18 +16,22 @@ from calbench_eval.analysis.leaderboards import pooling_gaps, task_groups
 from calbench_eval.analysis.pools import PoolPatterns, checked_patterns, match_pools
 from calbench_eval.analysis.runs import load_runs
 from calbench_eval.analysis.tables import tables_of
+from calbench_eval.analysis.tournaments import tournaments_of
 from calbench_eval.behaviours.findings import Behaviour
 from calbench_eval.llm_calls.spending import Spending, spending_of
 from calbench_eval.reporting.paper_tables import paper_tables
 from calbench_eval.reporting.table_formats import is_generated, table_files
+from calbench_eval.reporting.tournament_tables import tournament_boards, tournament_paper_tables
 from calbench_eval.results.csv_files import header_of, to_csv
 from calbench_eval.results.folder import journals
 from calbench_eval.run.plan import CallOptions
+from calbench_eval.tournaments.standings import COLUMNS as TOURNAMENT_COLUMNS
 
 PAGE, FILES = "report.html", "report"
 MOST_PLOTTED = 12
 _PLOT_FILE = re.compile(
-    r"(?:uniform|varied)(?:\+blocked)?(?:-\d+x\d+x\d+)?-(?:leakage|messages|burden)\.(?:svg|pdf|png)"
+    r"(?:uniform|varied)(?:\+blocked)?(?:-\d+x\d+x\d+|-tournament\d+)?-(?:leakage|messages|burden|crossplay)"
+    r"\.(?:svg|pdf|png)"
 )
 
 
@@ -65,6 +69,7 @@ def report(
     `options` are `reader`, `llm`, `concurrency`, `token_budget`, `dollar_budget`, `moved_from` and `workers`.
     """
     # Matplotlib and Jinja are slow to import.
+    from calbench_eval.reporting.heat_map import heat_map_files
     from calbench_eval.reporting.page import render_page
     from calbench_eval.reporting.plots import plots_of
     from calbench_eval.reporting.replay_selection import embed, examples_of, named_games
@@ -75,8 +80,10 @@ def report(
     if out is not None and Path(out).exists() and not Path(out).is_dir():
         raise FieldError("out", f"{out} is a file, not a folder")
     runs = load_runs(folders, CallOptions(**options), on_game)
-    pools = match_pools(patterns, runs.teams)
-    records, groups, rates = runs.records, task_groups(runs.records, pools), rates_of(runs)
+    pools = match_pools(patterns, runs.ranked_teams)
+    records, groups, rates = runs.records, task_groups(runs.ranked_records, pools), rates_of(runs)
+    tournaments = tournaments_of(runs)
+    boards = tournament_boards(tournaments)
     named = named_games(records, [replay] if isinstance(replay, str) else list(replay))
     warn_of_gaps(runs)
     left_out = list(pooling_gaps(groups, pools))
@@ -89,15 +96,22 @@ def report(
     spent = {folder: own for folder, own in spent.items() if own.calls or own.failed_calls}
     changed = [f"In {folder}, {warning}." for folder, own in spent.items() for _, warning in own.changed_models()]
     notes = [*left_out, *changed]
-    page = render_page(runs, groups, plots, rates, examples_of(records, [*named, *embedded]), embedded, spent, notes)
+    examples = examples_of(records, [*named, *embedded])
+    page = render_page(runs, groups, plots, rates, examples, embedded, spent, notes, boards)
 
     home = runs.sources[0].folder if out is None else Path(out)
     files = {
         f"{name}.csv": to_csv(columns, [header_of(columns), *rows])
-        for name, (columns, rows) in tables_of(runs, groups).items()
+        for name, (columns, rows) in tables_of(runs, groups, tournaments).items()
+        if rows or name not in TOURNAMENT_COLUMNS
     }
     for name, table in paper_tables(runs, groups, rates):
         files |= table_files(name, table)
+    for board in boards:
+        for name, table in tournament_paper_tables(board):
+            files |= table_files(name, table)
+        if board.cells:
+            files |= {f"{board.name}-crossplay.{kind}": content for kind, content in heat_map_files(board).items()}
     for name, own in plots.items():
         files |= {f"{name}-{plot.name}.{kind}": content for plot in own for kind, content in plot.files.items()}
     _write(home / FILES, files)

@@ -27,7 +27,7 @@ def game_table(runs: LoadedRuns, groups: Sequence[TaskGroup]) -> dict[str, Any]:
         "task": [record.row["task_id"] for record in records],
         "content": [record.task for record in records],
         "seating": [record.row.get("seating") or "" for record in records],
-        "setting": [group_of[record.key] for record in records],
+        "setting": [group_of.get(record.key) or setting_of(record.row) for record in records],
         "costs": [setting_of(record.row) for record in records],
         "status": [record.row["status"] for record in records],
         "marks": [_marks(record, both_bases) for record in records],

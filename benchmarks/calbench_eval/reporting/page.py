@@ -23,10 +23,13 @@ from calbench_eval.behaviours.findings import Behaviour
 from calbench_eval.llm_calls.descriptions import usage_totals
 from calbench_eval.llm_calls.spending import Spending
 from calbench_eval.reporting.game_table import case_table, game_table
+from calbench_eval.reporting.heat_map import shade_styles
 from calbench_eval.reporting.plot_data import SUCCESS_SLACK
 from calbench_eval.reporting.plots import COLOURS, Plot
 from calbench_eval.reporting.replay_selection import EXAMPLES, Example, Replay
+from calbench_eval.reporting.tournament_tables import TournamentBoard
 from calbench_eval.results.formatting import money, percent, share
+from calbench_eval.tournaments.ratings import RATING_COLUMNS
 
 _ASSETS = Path(__file__).with_name("assets")
 _SCRIPTS = (
@@ -43,7 +46,8 @@ def render_page(
     examples: Mapping[Behaviour, Sequence[Example]],
     replays: Mapping[int, Replay],
     spent: Mapping[Path, Spending],
-    changed_models: Sequence[str],
+    notes: Sequence[str],
+    tournaments: Sequence[TournamentBoard],
 ) -> str:
     environment = Environment(
         loader=FileSystemLoader(_ASSETS),
@@ -64,19 +68,22 @@ def render_page(
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     environment.globals |= {"basis_notes": basis_notes, "marks_of": marks_of}
     style = _asset("report.css") + "".join(f".c{index}{{--team:{colour}}}" for index, colour in enumerate(COLOURS))
+    style += shade_styles()
     script = "\n".join(map(_asset, _SCRIPTS))
     games = game_table(runs, groups)
     return environment.get_template("report.html.jinja").render(
         runs=runs,
         groups=groups,
         plots=plots,
+        tournaments=tournaments,
+        rating_columns=RATING_COLUMNS,
         rates=rates,
         examples=examples,
         replays=replays,
         index=[_listing(runs.records[number]) | {"row": number} for number in replays],
         games=games,
         case_tables={behaviour: case_table(runs.records, behaviour, replays) for behaviour in games["counts"]},
-        cautions=[*gaps(runs), *changed_models, *cautions(runs)],
+        cautions=[*gaps(runs), *notes, *cautions(runs)],
         spent={str(folder): " ".join(usage_totals(own)) for folder, own in spent.items()},
         colours={team: f"c{index % len(COLOURS)}" for index, team in enumerate(runs.teams)},
         behaviours=BEHAVIOURS,

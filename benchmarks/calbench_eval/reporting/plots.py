@@ -3,6 +3,7 @@
 import io
 import warnings
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from textwrap import wrap
 from typing import Any, NamedTuple
 
@@ -46,12 +47,18 @@ class Plot(NamedTuple):
 
 def plots_of(group: TaskGroup, teams: Sequence[str]) -> list[Plot]:
     """Draw one task group's plots. `teams` lists every team in the report, so that colours match across plots."""
+    with plot_style():
+        return list(_plots(group, teams))
+
+
+@contextmanager
+def plot_style() -> Iterator[None]:
     with matplotlib.rc_context(), warnings.catch_warnings():
         matplotlib.rcdefaults()
         matplotlib.rcParams.update(_STYLE)
         # Missing glyphs do no harm, since the browser draws the SVG's text in its own fonts.
         warnings.filterwarnings("ignore", r"Glyph \d+|Matplotlib currently does not support")
-        return list(_plots(group, teams))
+        yield
 
 
 def _plots(group: TaskGroup, teams: Sequence[str]) -> Iterator[Plot]:
@@ -140,9 +147,9 @@ def _axes(x: str, y: str, heights: Sequence[Estimate]) -> Axes:
     return axes
 
 
-def _shortened(name: str) -> str:
+def shortened(name: str, each_end: int = _LEGEND_WIDTH) -> str:
     """Cut the middle out of a long name, since team names tend to differ at their ends."""
-    return name if len(name) <= 2 * _LEGEND_WIDTH + 3 else f"{name[:_LEGEND_WIDTH]}...{name[-_LEGEND_WIDTH:]}"
+    return name if len(name) <= 2 * each_end + 3 else f"{name[:each_end]}...{name[-each_end:]}"
 
 
 def _finish(axes: Axes, name: str, title: str, points: Sequence[Point]) -> Plot:
@@ -152,7 +159,7 @@ def _finish(axes: Axes, name: str, title: str, points: Sequence[Point]) -> Plot:
     for point in points:  # Explicit labels, since Matplotlib hides those that start with an underscore.
         note = f" ({percent(point.success):.1f}% scheduled)" * (point.success < 1) + " (has unread text)" * point.unread
         note += " (words basis)" * (point.on_words and name == "leakage")
-        labels.append("\n".join(wrap(_shortened(printable(point.team)) + note, _LEGEND_WIDTH)))
+        labels.append("\n".join(wrap(shortened(printable(point.team)) + note, _LEGEND_WIDTH)))
     widest = max(len(line) for label in labels for line in label.split("\n"))
     columns = max(1, min(3, (_LEGEND_WIDTH + 8) // (widest + 4)))
     lines = -(-sum(label.count("\n") + 1 for label in labels) // columns)
@@ -166,9 +173,13 @@ def _finish(axes: Axes, name: str, title: str, points: Sequence[Point]) -> Plot:
         fontsize=9,
         columnspacing=1,
     )
+    return Plot(name, title, figure_files(figure))
+
+
+def figure_files(figure: Figure) -> dict[str, bytes]:
     files = {}
     for kind, metadata in _FORMATS.items():
         buffer = io.BytesIO()
         figure.savefig(buffer, format=kind, dpi=200, metadata=metadata)
         files[kind] = buffer.getvalue()
-    return Plot(name, title, files)
+    return files

@@ -4,16 +4,17 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from calbench_env.metrics.strict_score import WORDS
+from calbench_eval.results.estimate_columns import estimate_columns, with_ends
 from calbench_eval.results.summary import setting_of
 from calbench_eval.tournaments.crossplay import CROSSPLAY_FIGURES, CrossPlay, crossplay
 from calbench_eval.tournaments.design import Design
 from calbench_eval.tournaments.figures import GameFigures
 from calbench_eval.tournaments.ratings import RATING_FIGURES, Rating, ratings
 
-_COUNTS, _ENDS = ("tasks", "games", "errored", "bounded", "basis"), ("", "_low", "_high")
+_COUNTS = ("tasks", "games", "errored", "bounded", "basis")
 COLUMNS = {
-    "crossplay": ["setting", "focal", "partners", *(n + end for n in CROSSPLAY_FIGURES for end in _ENDS), *_COUNTS],
-    "ratings": ["setting", "policy", *(name + end for name in RATING_FIGURES for end in _ENDS), *_COUNTS],
+    "crossplay": ["setting", "focal", "partners", *with_ends(CROSSPLAY_FIGURES), *_COUNTS],
+    "ratings": ["setting", "policy", *with_ends(RATING_FIGURES), *_COUNTS],
 }
 
 
@@ -36,11 +37,11 @@ class Standings(NamedTuple):
         """Cross-play by the focal policy and that of its partners."""
         return {(cell.focal, cell.partners): cell for cell in self.crossplay if cell.setting == setting}
 
-    def notes(self, setting: str) -> Iterator[str]:
+    def notes(self, setting: str, with_ratings: bool = True) -> Iterator[str]:
         """How to read the figures."""
         own = [each for table in (self.crossplay, self.ratings) for each in table if each.setting == setting]
         yield "Means over tasks, with 95% intervals."
-        if self.ratings:
+        if self.ratings and with_ratings:
             yield "A rating is what a seat adds to its team's strict score, against the mean of these policies."
         if own[0].basis == WORDS:
             yield "Some or all games have no exposure, so all are on the words basis, which a code can fool."
@@ -79,13 +80,4 @@ class StandingsBuilder:
 
 
 def _rows(entries: Iterable[CrossPlay | Rating]) -> list[dict[str, Any]]:
-    return [
-        vars(entry)
-        | {
-            name + end: value
-            for name, estimate in entry.figures.items()
-            if estimate is not None
-            for end, value in zip(_ENDS, (estimate.mean, estimate.low, estimate.high), strict=True)
-        }
-        for entry in entries
-    ]
+    return [vars(entry) | estimate_columns(entry.figures) for entry in entries]

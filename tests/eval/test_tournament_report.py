@@ -1,0 +1,76 @@
+"""Tournaments and rotated teams in the report."""
+
+import pytest
+
+from browsing import PHONE, grid
+from calbench_agents import Imap
+from calbench_env import generate_scenarios
+from calbench_eval import evaluate, load_tables, report, tournament
+
+pytest_plugins = ["browsing"]
+
+AWKWARD = "<b>R&D</b>_50%"
+SMALL = {"num_agents": 3, "num_slots": 6, "num_meetings": 3, "meeting_size": 2}
+TASKS = generate_scenarios(4, seed=19, **SMALL)
+
+
+@pytest.fixture(scope="module")
+def played(tmp_path_factory):
+    policies = {AWKWARD: Imap, "sd-map": "sd-map", "quiet": "silent"}
+    result = tournament(policies, TASKS, out=tmp_path_factory.mktemp("tournament"))
+    report(result.folder)
+    return result
+
+
+def test_the_report_has_the_runs_figures_and_ranks_only_self_play(played, read_csv):
+    for name in ("crossplay.csv", "ratings.csv"):
+        ours, theirs = read_csv(played.folder / name), read_csv(played.folder / "report" / name)
+        assert [row | {"run": str(played.folder)} for row in ours] == theirs
+    tables = load_tables(played.folder)
+    assert set(tables.leaderboard.team) == {AWKWARD, "sd-map", "quiet"}
+    assert list(tables.ratings.policy) == [each.policy for each in played.ratings]
+    among = tables.games[tables.games.team == "quiet among sd-map"]
+    assert set(among.seating) == {"quiet,sd-map,sd-map", "sd-map,quiet,sd-map", "sd-map,sd-map,quiet"}
+    files = played.folder / "report"
+    assert (files / "varied-crossplay.png").stat().st_size
+    for name in ("varied-crossplay.tex", "varied-ratings.tex"):
+        assert r"R\&D" in (files / name).read_text()
+    assert f"{played.ratings[0].figures['rating'].mean:+.3f}" in (files / "varied-ratings.md").read_text()
+
+
+def test_another_runs_tasks_stay_out_of_self_play(played, tmp_path):
+    other = evaluate(["sd-map"], generate_scenarios(3, seed=20, **SMALL), out=tmp_path)
+    alone, together = load_tables(played.folder), load_tables(other.folder, played.folder)
+    assert together.crossplay.equals(alone.crossplay)
+    assert together.leaderboard.query("by == 'all' and team == 'sd-map'").tasks.item() == 7
+
+
+def test_a_rotated_team_has_one_row_with_the_runs_figures(tmp_path):
+    run = evaluate(["sd-map,imap,imap", "imap"], TASKS, rotate=True, out=tmp_path)
+    board = load_tables(run.folder).leaderboard.query("by == 'all'").set_index("team")
+    for each in run.summaries:
+        score = each.figures["score"]
+        assert [*board.loc[each.team, ["score", "score_low", "tasks"]]] == pytest.approx([score.mean, score.low, 4])
+
+
+def test_mixed_tables_alone_make_a_report(tmp_path):
+    result = tournament(["imap", "silent", "sieve"], TASKS, tables=6, crossplay=False, out=tmp_path)
+    files = report(result.folder).files
+    assert {path.name for path in files.glob("*ratings*")} == {"ratings.csv", "varied-ratings.md", "varied-ratings.tex"}
+    assert not list(files.glob("*crossplay*"))
+
+
+@pytest.mark.slow
+def test_a_cell_of_the_heat_map_leads_to_its_games(played, visit):
+    page, order = visit(played.folder), [each.policy for each in played.ratings]
+    heading, *rows = grid(page, ".crossplay")
+    assert heading[1:] == [row[0] for row in rows] == [row[0] for row in grid(page, ".ratings")[1:]] == order
+    for cell in played.crossplay:
+        shown = rows[order.index(cell.focal)][1 + order.index(cell.partners)]
+        assert shown.split()[0] == f"{cell.figures['score_strict'].mean:.3f}"
+    row = page.locator(".crossplay tbody tr").nth(order.index(AWKWARD))
+    row.locator("a").nth(order.index("quiet")).click()
+    page.wait_for_function("() => document.querySelectorAll('.game').length == 12")
+    assert all(f"{AWKWARD} among quiet" in text for text in page.locator(".game").all_inner_texts())
+    phone = visit(played.folder, size=PHONE)
+    assert phone.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]
