@@ -16,6 +16,8 @@ def book(
     declines, if this is impossible or if `slot` is None at a decision. In the voluntary phase, `slot` is ignored.
     """
     calendar, moves = view.calendar, moves or {}
+    if not moves and slot is not None and view.phase is DECISION and calendar[slot] is None:  # The usual case.
+        return [Schedule(slot)]
     batch: list[Action] = [Reschedule(source, target) for source, target in moves.items()]
     wanted = list(moves.values())
     if view.phase is DECISION:

@@ -3,7 +3,7 @@
 from calbench_env import Ask, Available, Confirm, Cost, Meeting, Message, Move, Propose, Score, Send, View
 from calbench_env.rules.statements import cost_of, slots_of
 
-_QUESTIONS = (Ask, Propose)
+_QUESTIONS = frozenset([Ask, Propose])
 
 
 def questions(view: View) -> dict[int, list[int]]:
@@ -14,13 +14,13 @@ def questions(view: View) -> dict[int, list[int]]:
             if type(statement) in _QUESTIONS and statement.about in (None, view.agent):
                 slots = slots_of(statement) or range(view.num_slots)
                 asked.setdefault(message.sender, set()).update(slots)
-    return {agent: sorted(slots) for agent, slots in asked.items()}
+    return {agent: sorted(slots) for agent, slots in asked.items()} if asked else {}
 
 
 def answers(view: View, agent: int) -> dict[int, int | None]:
     """Return an agent's latest answers about its own slots, as costs. None means that it cannot clear the slot."""
     return {
-        statement.slot: cost_of(statement)
+        statement.slot: statement.value if type(statement) is Cost else cost_of(statement)
         for message in view.messages
         if message.sender == agent
         for statement in message.statements
@@ -47,7 +47,7 @@ def requested_moves(view: View) -> dict[int, int]:
         and isinstance(item := view.calendar[statement.from_slot], Meeting)
         and message.sender in item.participants
     }
-    return {source: target for source, target in moves.items() if source != target}
+    return {source: target for source, target in moves.items() if source != target} if moves else moves
 
 
 def other_attendees(view: View, slot: int) -> list[int]:
@@ -58,7 +58,8 @@ def other_attendees(view: View, slot: int) -> list[int]:
 
 def without_repeats(view: View, sends: list[Send]) -> list[Send]:
     """Drop statements already sent to all their recipients in this round, and any message left empty."""
-    earlier: list[Message | Send] = [message for message in view.messages if message.sender == view.agent]
+    own = view.agent
+    earlier: list[Message | Send] = [message for message in view.messages if message.sender == own]
     kept = []
     for send in sends:
         if earlier:

@@ -35,7 +35,8 @@ def replay_command(path: str, as_json: bool, prompts: bool) -> None:
     if as_json:
         read = {"vps_text": text.vps_text, "reader": text.reader} if text else {}
         key = {"team": trace.team, "task_id": trace.game.scenario.task_id, "error": stored.error}
-        click.echo(json.dumps(key | (asdict(metrics) | {"basis": WORDS} if metrics else {}) | read, indent=2))
+        figures = asdict(metrics) | {"fairness_cost": metrics.fairness_cost, "basis": WORDS} if metrics else {}
+        click.echo(json.dumps(key | figures | read, indent=2))
     else:
         story = [f"Team {printable(trace.team)}", transcript(trace.game), *_leaks(trace)]
         click.echo("\n".join([*(_exchanges(trace) if prompts else ()), *story, "", *_ending(trace, metrics, text)]))
@@ -68,6 +69,7 @@ def _ending(trace: Trace, metrics: Metrics | None, text: TextLeakage | None) -> 
         outcome = "ran out of context" if trace.stored.overflow else "errored"
         return [f"The game {outcome} here, so it has no figures.", *map(printable, details.splitlines())]
     figures = {name: value for name, value in vars(metrics).items() if name not in ("agents", "rounds")}
+    figures["fairness_cost"] = metrics.fairness_cost
     figures |= {"vps_text": f"{text.vps_text} (an estimate, by {text.reader})"} if text else {}
     figures["score_strict"] = f"{_number(metrics.score_strict)} (on the {WORDS} basis)"
     return ["Rescored:", *(f"  {name:<21}{_number(value)}" for name, value in figures.items())]

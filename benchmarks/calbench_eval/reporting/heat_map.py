@@ -33,7 +33,7 @@ def heat_map_files(board: TournamentBoard) -> dict[str, bytes]:
         figure = Figure((side + 1.9, side + 0.7), layout="constrained")
         axes = figure.subplots()
         means = [[score.mean if score else nan for score in row] for row in scores]
-        image = axes.imshow(means, cmap=_COLOURS, vmin=low if low < high else high - 1, vmax=high)
+        image = axes.imshow(means, cmap=_COLOURS, aspect="auto", vmin=low if low < high else high - 1, vmax=high)
         for y, row in enumerate(scores):
             for x, score in enumerate(row):
                 text, ink = (f"{score.mean:z.3f}", _ink(board.shade(score.mean))) if score else ("n/a", "black")

@@ -1,15 +1,15 @@
 """A digest of each task of a run, by which a trace is known to be of that task and not only of its id."""
 
+import json
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from calbench_env import InputError, Scenario
+from calbench_env import InputError
 from calbench_env.io.files import write_atomically
 from calbench_env.io.hashing import digest
 from calbench_env.io.json_files import read_records, to_line
-from calbench_env.scenarios.schema import scenario_to_json
 
 _FILE = "task_digests.json"
 _HEADER = {"format": "calbench-task-digests", "version": 1}
@@ -20,14 +20,21 @@ def task_digest(task: dict[str, Any], labelled: bool) -> str:
     if labelled:
         calendars = [[cell and _without_label(cell) for cell in row] for row in task["calendars"]]
         task = task | {"calendars": calendars}
-    return digest([to_line(task)])[:16]
+    return _line_digest(to_line(task))
 
 
-def save_task_digests(folder: Path, tasks: Iterable[Scenario], labelled: bool) -> None:
+def _line_digest(line: bytes) -> str:
+    return digest([line])[:16]
+
+
+def save_task_digests(folder: Path, tasks: Iterable[tuple[str, bytes]], labelled: bool) -> None:
+    """`tasks` gives each task's id, and the task as `to_line` writes it."""
+
     def chunks() -> Iterator[bytes]:
         yield b"[" + to_line(_HEADER)
-        for task in tasks:
-            yield b"," + to_line({"task_id": task.task_id, "digest": task_digest(scenario_to_json(task), labelled)})
+        for task_id, line in tasks:
+            own = task_digest(json.loads(line), labelled) if labelled else _line_digest(line)
+            yield b"," + to_line({"task_id": task_id, "digest": own})
         yield b"]\n"
 
     if not (folder / _FILE).exists():

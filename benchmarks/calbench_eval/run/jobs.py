@@ -32,7 +32,7 @@ from calbench_eval.results.reflection import Reflection
 from calbench_eval.results.rows import COLUMNS, Played, ReaderResult, exposure_rows, rows_of
 from calbench_eval.run.exposure import replay_seats
 from calbench_eval.run.playing import finish, start
-from calbench_eval.run.tasks import unpack
+from calbench_eval.run.tasks import line_of, unpack
 from calbench_eval.workers.ordered import Stopped
 from calbench_eval.workers.time_limits import ProcessLimit, ThreadLimit, TimeLimitError
 
@@ -86,7 +86,9 @@ class _Task(NamedTuple):
 
 @lru_cache(maxsize=4)  # A task's repeats and seatings are played one after another.
 def _task(packed: bytes, labels: bool) -> _Task:
-    scenario = with_labels(unpack(packed)) if labels else unpack(packed)
+    if not labels:
+        return _Task(unpack(packed), line_of(packed))
+    scenario = with_labels(unpack(packed))
     return _Task(scenario, to_line(scenario_to_json(scenario)))
 
 

@@ -114,7 +114,7 @@ def execute(
     errors, invalid, unreflected = dict[str, str](), dict[str, Path](), list[str]()
     group_of = {team.spec: name for name, teams in plan.seatings.groups.items() for team in teams}
     with open_run(folder, plan.identity, policy_files=policy_files) as files, closing(ProcessPool(1)) as spare:
-        save_task_digests(root, plan.tasks, plan.config.labels)
+        save_task_digests(root, plan.tasks.lines(), plan.config.labels)
         if extra:
             extra.begin(plan, root)
         tracker = UsageTracker(journals(root), plan.options.token_budget, on_call, plan.options.dollar_budget)

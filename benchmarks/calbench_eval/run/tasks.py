@@ -26,6 +26,7 @@ class Packed(NamedTuple):
     task_id: str
     shape: tuple[int, int]
     pickled: bytes
+    """`line`, and then the pickled scenario."""
     line: bytes
     """The task as a line of a task file."""
 
@@ -51,6 +52,10 @@ class Tasks:
     def __iter__(self) -> Iterator[Scenario]:
         return (unpack(self.stored(number)[1]) for number in range(len(self)))
 
+    def lines(self) -> Iterator[tuple[str, bytes]]:
+        """Each task's id, and the task as a line of a task file."""
+        return ((task_id, line_of(packed)) for task_id, packed in map(self.stored, range(len(self))))
+
     def stored(self, number: int) -> tuple[str, bytes]:
         """A task's id, and the pickled task with the oracle's solution."""
         self._file.seek(self._ends[number])
@@ -70,12 +75,18 @@ def pack(scenario: Scenario) -> Packed:
     if type(scenario.metadata) is not dict:  # Not every mapping can be pickled.
         return pack(replace(scenario, metadata=dict(scenario.metadata)))
     shape = (scenario.num_agents, scenario.num_slots)
-    return Packed(scenario.task_id, shape, pickle.dumps(scenario), to_line(scenario_to_json(scenario)))
+    line = to_line(scenario_to_json(scenario))
+    return Packed(scenario.task_id, shape, line + pickle.dumps(scenario), line)
 
 
 def unpack(packed: bytes) -> Scenario:
-    scenario: Scenario = pickle.loads(packed)
+    scenario: Scenario = pickle.loads(packed.partition(b"\n")[2])
     return scenario
+
+
+def line_of(packed: bytes) -> bytes:
+    """A packed task as a line of a task file."""
+    return packed[: packed.index(b"\n") + 1]
 
 
 def _checked(given: object, oracle_seconds: float, distinct: bool) -> Iterator[Scenario]:
