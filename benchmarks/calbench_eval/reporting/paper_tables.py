@@ -12,7 +12,7 @@ from calbench_eval.analysis.ranking import SAMPLED_MARK, WORDS_MARK, bases_of, b
 from calbench_eval.analysis.runs import LoadedRuns
 from calbench_eval.behaviours.descriptions import BEHAVIOURS, CAUSES
 from calbench_eval.behaviours.findings import Behaviour
-from calbench_eval.reporting.table_formats import MISSING, Cell, PaperTable, estimate_cell, number
+from calbench_eval.reporting.table_formats import MISSING, Cell, PaperTable, estimate_cell, number, two_lines
 from calbench_eval.results.formatting import money, percent, share
 from calbench_eval.results.summary import Summary
 
@@ -162,7 +162,7 @@ def _behaviours(rates: _Rates, readers: Sequence[str]) -> PaperTable:
         *(f"Those found in free text are estimates, by {reader}." for reader in readers),
     ]
     rows: _Rows = [[team, *(cell(own[behaviour]) for behaviour in BEHAVIOURS)] for team, own in rates.items()]
-    return PaperTable("Behaviours", ["Team", *(_two_lines(entry.title) for entry in BEHAVIOURS.values())], rows, notes)
+    return PaperTable("Behaviours", ["Team", *(two_lines(entry.title) for entry in BEHAVIOURS.values())], rows, notes)
 
 
 def _failures(rates: _Rates) -> PaperTable:
@@ -170,7 +170,7 @@ def _failures(rates: _Rates) -> PaperTable:
     causes = [cause for cause in CAUSES if any(own[cause] for own in failed.values())]
     return PaperTable(
         "Failed meetings, by cause",
-        ["Team", *(_two_lines(CAUSES[cause]) for cause in causes)],
+        ["Team", *(two_lines(CAUSES[cause]) for cause in causes)],
         [[team, *(f"{own[cause]:,}" for cause in causes)] for team, own in failed.items()],
         ["Each failed meeting has the first cause that fits."],
     )
@@ -233,8 +233,3 @@ def _in_points(rate: Estimate) -> Estimate:
 
 def _p(value: float | None) -> str:
     return MISSING if value is None else "<0.001" if value < 0.001 else f"{value:.3f}"
-
-
-def _two_lines(heading: str) -> Cell:
-    first, _, rest = heading.partition(" ")
-    return Cell(first, rest)

@@ -60,6 +60,11 @@ def estimate_cell(
     return Cell(number(estimate.mean, places, signed), interval, marks)
 
 
+def two_lines(heading: str) -> Cell:
+    first, _, rest = heading.partition(" ")
+    return Cell(first, rest)
+
+
 def table_files(name: str, table: PaperTable) -> dict[str, bytes]:
     """The contents of NAME.tex and NAME.md, by file name. `name` must be ours, since it is not escaped."""
     bodies = {f"{name}.tex": to_latex(table, f"tab:{name}").encode(), f"{name}.md": to_markdown(table).encode()}

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from calbench_eval.analysis.tournaments import LoadedTournament
-from calbench_eval.reporting.table_formats import Cell, PaperTable, estimate_cell
+from calbench_eval.reporting.table_formats import Cell, PaperTable, estimate_cell, two_lines
 from calbench_eval.results.summary import setting_title
 from calbench_eval.tournaments.crossplay import CrossPlay
 from calbench_eval.tournaments.ratings import RATING_COLUMNS, Rating
@@ -79,6 +79,6 @@ def tournament_paper_tables(board: TournamentBoard) -> Iterator[tuple[str, Paper
         rows = [
             [each.policy, *(cell(each, name, places) for name, _, places in RATING_COLUMNS)] for each in board.ratings
         ]
-        headings = [Cell(*(heading[0].upper() + heading[1:]).split(" ", 1)[:2]) for _, heading, _ in RATING_COLUMNS]
+        headings = [two_lines(heading[0].upper() + heading[1:]) for _, heading, _ in RATING_COLUMNS]
         title = f"{board.title}: ratings at {len(board.tournament.standings.design.tables)} mixed tables"
         yield f"{board.name}-ratings", PaperTable(title, ["Policy", *headings], rows, board.notes)

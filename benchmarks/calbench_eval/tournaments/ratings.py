@@ -65,8 +65,8 @@ def ratings(setting: str, design: Design, games: GameFigures) -> list[Rating]:
     }
     found = []
     for policy in design.policies:
-        is_own = np.array([[name == policy for name in table] for table in design.tables])
-        seats_held = is_own.sum(axis=1) @ finished
+        is_own = [[name == policy for name in table] for table in design.tables]
+        seats_held = np.sum(is_own, axis=1) @ finished
         # A table has zeros for a task that it did not finish.
         sums = np.sum([table.own[:, seats].sum(axis=1) for table, seats in zip(tables, is_own, strict=True)], axis=0)
         played = seats_held > 0
