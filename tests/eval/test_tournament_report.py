@@ -45,6 +45,17 @@ def test_another_runs_tasks_stay_out_of_self_play(played, tmp_path):
     assert together.leaderboard.query("by == 'all' and team == 'sd-map'").tasks.item() == 7
 
 
+@pytest.mark.filterwarnings("ignore:.*copies of others")
+def test_tournaments_that_share_policies_keep_their_own_figures(tmp_path):
+    first = tournament(["imap", "sd-map", "silent"], TASKS[:3], out=tmp_path / "first")
+    second = tournament(["imap", "sd-map"], TASKS[1:], out=tmp_path / "second")
+    tables = load_tables(first.folder, second.folder)
+    assert set(tables.crossplay.tasks) == set(tables.ratings.tasks) == {3}
+    ratings = [each.figures["rating"] for run in (first, second) for each in run.ratings]
+    assert list(tables.ratings.rating) == pytest.approx([each.mean for each in ratings])
+    assert list(tables.ratings.rating_low) == pytest.approx([each.low for each in ratings])
+
+
 def test_a_rotated_team_has_one_row_with_the_runs_figures(tmp_path):
     run = evaluate(["sd-map,imap,imap", "imap"], TASKS, rotate=True, out=tmp_path)
     board = load_tables(run.folder).leaderboard.query("by == 'all'").set_index("team")

@@ -17,7 +17,7 @@ def gaps(runs: LoadedRuns) -> Iterator[str]:
     if runs.damaged:
         yield f"{len(runs.damaged):,} trace(s) cannot be read and are left out. The first: {runs.damaged[0]}"
     if runs.copies:
-        yield f"{runs.copies:,} game(s) are copies of others, and count once."
+        yield f"{len(runs.copies):,} game(s) are copies of others, and count once."
     if unread := [record.unread for record in runs.records if record.unread]:
         yield (
             f"The judge left the text of {len(unread):,} game(s) unread, so their teams have no strict score. "

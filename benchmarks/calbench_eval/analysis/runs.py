@@ -32,8 +32,8 @@ class LoadedRuns:
     """Sorted by team, then by task."""
     damaged: list[str]
     """An error message for each trace that could not be read."""
-    copies: int
-    """The number of games skipped as byte-for-byte duplicates of others."""
+    copies: list[GameRecord]
+    """The games skipped as byte-for-byte duplicates of others."""
 
     @property
     def ranked_teams(self) -> list[str]:
@@ -68,7 +68,8 @@ def load_runs(
         with closing(_analyse_run(own, reader, options, partial(on_game, sum(map(len, jobs))))) as analysed:
             results += analysed
     read = [result for result in results if isinstance(result, GameRecord)]
-    records = list({record.key: record for record in reversed(read)}.values())[::-1]
+    firsts = {record.key: record for record in reversed(read)}
+    records = list(firsts.values())[::-1]
     damaged = sorted(result for result in results if isinstance(result, str))
     if not records:
         raise InputError(damaged[0] if damaged else f"{sources[0].folder} holds no game yet")
@@ -76,7 +77,7 @@ def load_runs(
     teams = list(dict.fromkeys(name for source in sources for name in source.names.values() if name in played))
     places = {team: place for place, team in enumerate(teams)}
     records.sort(key=lambda record: (places[record.team], natural_key(record.task), record.row["repeat"]))
-    return LoadedRuns(sources, teams, records, damaged, len(read) - len(records))
+    return LoadedRuns(sources, teams, records, damaged, [each for each in read if firsts[each.key] is not each])
 
 
 def natural_key(name: str) -> list[str]:

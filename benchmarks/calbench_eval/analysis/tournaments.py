@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from calbench_eval.analysis.runs import LoadedRuns
+from calbench_eval.analysis.source_runs import SourceRun
 from calbench_eval.tournaments.design import Design, spec_of
 from calbench_eval.tournaments.standings import Standings, StandingsBuilder
 
@@ -22,18 +23,18 @@ class LoadedTournament(NamedTuple):
 
 
 def tournaments_of(runs: LoadedRuns) -> list[LoadedTournament]:
-    found: dict[tuple[Design, tuple[str, ...]], LoadedTournament] = {}
+    sources: dict[tuple[Design, tuple[str, ...]], list[SourceRun]] = {}
     for source in runs.sources:
-        design, names = source.manifest.tournament, source.names
-        if design is None or (key := (design, tuple(names.values()))) in found:
-            continue
-        records = [record for record in runs.records if names.get(record.spec) == record.team]
-        # Another run may have played one of these policies alone on other tasks, which would not compare.
-        grouped, folder = source.grouped, str(source.folder)
-        tasks = {record.task for record in records if record.spec in grouped or record.row["run"] == folder}
+        if (design := source.manifest.tournament) is not None:
+            sources.setdefault((design, tuple(source.names.values())), []).append(source)
+    found = []
+    for (design, _), own in sources.items():
+        # Another run may have played some of these seatings on other tasks or with no exposure, and would not compare.
+        folders, seen = {str(source.folder) for source in own}, set[str]()
         builder = StandingsBuilder(design)
-        for record in records:
-            if record.task in tasks:
+        for record in (*runs.records, *runs.copies):
+            if record.row["run"] in folders and record.key not in seen:
+                seen.add(record.key)
                 builder.add(record.spec, record.task, record.row, record.rows["agents.csv"])
-        found[key] = LoadedTournament(folder, builder.standings(), names)
-    return list(found.values())
+        found.append(LoadedTournament(str(own[0].folder), builder.standings(), own[0].names))
+    return found
