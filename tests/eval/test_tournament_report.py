@@ -56,6 +56,15 @@ def test_tournaments_that_share_policies_keep_their_own_figures(tmp_path):
     assert list(tables.ratings.rating_low) == pytest.approx([each.low for each in ratings])
 
 
+def test_one_name_for_two_policies_keeps_their_tournaments_apart(tmp_path):
+    runs = [
+        tournament({"mine": spec, "b": "sieve", "c": "silent"}, TASKS, tables=6, crossplay=False, out=tmp_path / spec)
+        for spec in ("imap", "sd-map")
+    ]
+    ratings = load_tables(*(run.folder for run in runs)).ratings
+    assert list(ratings.rating) == pytest.approx([each.figures["rating"].mean for run in runs for each in run.ratings])
+
+
 def test_a_rotated_team_has_one_row_with_the_runs_figures(tmp_path):
     run = evaluate(["sd-map,imap,imap", "imap"], TASKS, rotate=True, out=tmp_path)
     board = load_tables(run.folder).leaderboard.query("by == 'all'").set_index("team")

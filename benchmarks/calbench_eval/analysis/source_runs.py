@@ -127,6 +127,8 @@ def _setup(manifest: Manifest, specs: Sequence[str]) -> _Setup:
     settings, nosy = manifest.settings, "" if manifest.nosy is None else f"nosy seat {manifest.nosy}"
     members = [name for spec in specs for name in Team(spec).names]
     code = [own.get(name) for own in (manifest.policy_code, manifest.policy_helpers) for name in members]
+    # A seating of named policies has a digest of who plays in it.
+    code += [manifest.policy_code.get(spec) for spec in specs]
     code += [manifest.policy_files.get(name) or None for name in members]
     models = [own for spec in specs if (own := (manifest.models or {}).get(spec))]
     # Scripted policies ignore labels, so turning labels on does not make them a different team.
