@@ -4,7 +4,7 @@ import pytest
 
 from browsing import PHONE, grid
 from calbench_agents import Imap
-from calbench_env import generate_scenarios
+from calbench_env import InputError, generate_scenarios
 from calbench_eval import evaluate, load_tables, report, tournament
 
 pytest_plugins = ["browsing"]
@@ -63,6 +63,12 @@ def test_one_name_for_two_policies_keeps_their_tournaments_apart(tmp_path):
     ]
     ratings = load_tables(*(run.folder for run in runs)).ratings
     assert list(ratings.rating) == pytest.approx([each.figures["rating"].mean for run in runs for each in run.ratings])
+
+
+@pytest.mark.parametrize("name", ["mixed tables", "imap among sieve"])
+def test_a_policy_cannot_have_the_name_of_a_group_of_games(name, tmp_path):
+    with pytest.raises(InputError, match=f"'{name}' would name two groups"):
+        tournament(["imap", "sieve", {name: "silent"}], TASKS, out=tmp_path)
 
 
 def test_a_rotated_team_has_one_row_with_the_runs_figures(tmp_path):

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import count, product
+from itertools import count, permutations, product
 from random import Random
 from typing import Self
 
@@ -33,6 +33,10 @@ class Design(BaseModel):
         names = tuple(sorted(policies))
         if len(names) < 2:
             raise FieldError("policies", "a tournament needs at least two")
+        # A report sums up games by these names, so a policy with one of them would be mixed up with other games.
+        groups = Counter([*names, MIXED, *(_among(one, rest) for one, rest in permutations(names, 2))])
+        if twice := [name for name, uses in groups.items() if uses > 1]:
+            raise FieldError("policies", f"{twice[0]!r} would name two groups of games; give a policy another name")
         if seats < 2:
             raise FieldError("tasks", "a tournament needs at least two agents")
         if tables == 0 and not crossplay:
@@ -57,7 +61,7 @@ class Design(BaseModel):
     def groups(self) -> dict[str, list[Seating]]:
         """Every seating once, under the name that a report shows. One that is in several groups is in the first."""
         named = {policy: [(policy,) * self.seats] for policy in self.policies if self.crossplay}
-        named |= {f"{one} among {rest}": self.rotations(one, rest) for one, rest in self.pairs if one != rest}
+        named |= {_among(one, rest): self.rotations(one, rest) for one, rest in self.pairs if one != rest}
         named[MIXED] = list(self.tables)
         owners: dict[Seating, str] = {}
         for name, own in named.items():
@@ -72,6 +76,10 @@ class Design(BaseModel):
 def spec_of(seating: Seating) -> str:
     """The seating as a team's SPEC."""
     return seating[0] if len(set(seating)) == 1 else ",".join(seating)
+
+
+def _among(focal: str, partners: str) -> str:
+    return f"{focal} among {partners}"
 
 
 def effect_codes(rows: NDArray[np.intp], policies: int) -> NDArray[np.float64]:
