@@ -1,5 +1,7 @@
 """Tournaments and rotated teams in the report."""
 
+import shutil
+
 import pytest
 
 from browsing import PHONE, grid
@@ -69,6 +71,15 @@ def test_one_name_for_two_policies_keeps_their_tournaments_apart(tmp_path):
 def test_a_policy_cannot_have_the_name_of_a_group_of_games(name, tmp_path):
     with pytest.raises(InputError, match=f"'{name}' would name two groups"):
         tournament(["imap", "sieve", {name: "silent"}], TASKS, out=tmp_path)
+
+
+def test_the_tables_of_an_unfinished_tournament_say_so(played, tmp_path):
+    folder = shutil.copytree(played.folder, tmp_path / "run")
+    assert "unfinished" not in (folder / "report" / "varied-ratings.tex").read_text()
+    next((folder / "traces" / "sd-map").iterdir()).unlink()
+    files = report(folder, replays=0).files
+    for name in ("varied-ratings.tex", "varied-crossplay.md"):
+        assert "The tournament is unfinished" in (files / name).read_text()
 
 
 def test_a_rotated_team_has_one_row_with_the_runs_figures(tmp_path):

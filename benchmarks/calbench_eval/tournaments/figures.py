@@ -68,6 +68,10 @@ class GameFigures:
         finished, errored, bounded = (sum(each[spec] for spec in own) for each in tallies)
         return finished, errored, bounded
 
+    def are_balanced(self, specs: Iterable[str]) -> bool:
+        """Whether all these seatings have played equally many games."""
+        return len({self._finished[spec] + self._errored[spec] for spec in specs}) == 1
+
     def means(self, spec: str) -> TaskMeans:
         team_end, tasks = 1 + len(_TEAM_STORED), len(self._tasks)
         games = np.asarray(self._values[spec]).reshape(-1, team_end + self._seats * len(_OWN_STORED))

@@ -7,7 +7,7 @@ from calbench_env.metrics.strict_score import WORDS
 from calbench_eval.results.estimate_columns import estimate_columns, with_ends
 from calbench_eval.results.summary import setting_of
 from calbench_eval.tournaments.crossplay import CROSSPLAY_FIGURES, CrossPlay, crossplay
-from calbench_eval.tournaments.design import Design
+from calbench_eval.tournaments.design import Design, spec_of
 from calbench_eval.tournaments.figures import GameFigures
 from calbench_eval.tournaments.ratings import RATING_FIGURES, Rating, ratings
 
@@ -24,6 +24,8 @@ class Standings(NamedTuple):
     ratings: list[Rating]
     sampled: bool
     """Whether any exposure is estimated from a sample of cells."""
+    unfinished: set[str]
+    """The settings in which some seatings have played fewer games than others."""
 
     @property
     def settings(self) -> list[str]:
@@ -41,6 +43,8 @@ class Standings(NamedTuple):
         """How to read the figures."""
         own = [each for table in (self.crossplay, self.ratings) for each in table if each.setting == setting]
         yield "Means over tasks, with 95% intervals."
+        if setting in self.unfinished:
+            yield "The tournament is unfinished, so the policies have not had the same seats and tasks."
         if self.ratings and with_ratings:
             yield "A rating is what a seat adds to its team's strict score, against the mean of these policies."
         if own[0].basis == WORDS:
@@ -71,11 +75,13 @@ class StandingsBuilder:
 
     def standings(self) -> Standings:
         groups = sorted(self._games.items())
+        specs = [spec_of(seating) for own in self._design.groups().values() for seating in own]
         return Standings(
             self._design,
             [cell for setting, games in groups for cell in crossplay(setting, self._design, games)],
             [rating for setting, games in groups for rating in ratings(setting, self._design, games)],
             any(games.sampled for games in self._games.values()),
+            {setting for setting, games in groups if not games.are_balanced(specs)},
         )
 
 
