@@ -1,10 +1,12 @@
 """Tournaments and rotated teams in the report."""
 
+import shutil
+
 import pytest
 
 from browsing import PHONE, grid
 from calbench_agents import Imap
-from calbench_env import generate_scenarios
+from calbench_env import InputError, generate_scenarios
 from calbench_eval import evaluate, load_tables, report, tournament
 
 pytest_plugins = ["browsing"]
@@ -43,6 +45,41 @@ def test_another_runs_tasks_stay_out_of_self_play(played, tmp_path):
     alone, together = load_tables(played.folder), load_tables(other.folder, played.folder)
     assert together.crossplay.equals(alone.crossplay)
     assert together.leaderboard.query("by == 'all' and team == 'sd-map'").tasks.item() == 7
+
+
+@pytest.mark.filterwarnings("ignore:.*copies of others")
+def test_tournaments_that_share_policies_keep_their_own_figures(tmp_path):
+    first = tournament(["imap", "sd-map", "silent"], TASKS[:3], out=tmp_path / "first")
+    second = tournament(["imap", "sd-map"], TASKS[1:], out=tmp_path / "second")
+    tables = load_tables(first.folder, second.folder)
+    assert set(tables.crossplay.tasks) == set(tables.ratings.tasks) == {3}
+    ratings = [each.figures["rating"] for run in (first, second) for each in run.ratings]
+    assert list(tables.ratings.rating) == pytest.approx([each.mean for each in ratings])
+    assert list(tables.ratings.rating_low) == pytest.approx([each.low for each in ratings])
+
+
+def test_one_name_for_two_policies_keeps_their_tournaments_apart(tmp_path):
+    runs = [
+        tournament({"mine": spec, "b": "sieve", "c": "silent"}, TASKS, tables=6, crossplay=False, out=tmp_path / spec)
+        for spec in ("imap", "sd-map")
+    ]
+    ratings = load_tables(*(run.folder for run in runs)).ratings
+    assert list(ratings.rating) == pytest.approx([each.figures["rating"].mean for run in runs for each in run.ratings])
+
+
+@pytest.mark.parametrize("name", ["mixed tables", "imap among sieve"])
+def test_a_policy_cannot_have_the_name_of_a_group_of_games(name, tmp_path):
+    with pytest.raises(InputError, match=f"'{name}' would name two groups"):
+        tournament(["imap", "sieve", {name: "silent"}], TASKS, out=tmp_path)
+
+
+def test_the_tables_of_an_unfinished_tournament_say_so(played, tmp_path):
+    folder = shutil.copytree(played.folder, tmp_path / "run")
+    assert "unfinished" not in (folder / "report" / "varied-ratings.tex").read_text()
+    next((folder / "traces" / "sd-map").iterdir()).unlink()
+    files = report(folder, replays=0).files
+    for name in ("varied-ratings.tex", "varied-crossplay.md"):
+        assert "The tournament is unfinished" in (files / name).read_text()
 
 
 def test_a_rotated_team_has_one_row_with_the_runs_figures(tmp_path):
