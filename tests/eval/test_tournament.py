@@ -175,6 +175,19 @@ def test_a_policy_that_never_finishes_has_no_rating(tmp_path):
     assert (by_policy(result)["broken"], result.ratings[-1].errored) == (None, 19 * 4)
 
 
+def test_a_policy_that_cannot_lead_is_not_rated_as_a_follower(tmp_path):
+    class Follower(Imap):
+        def act(self, view):
+            assert view.agent > 0
+            return super().act(view)
+
+    policies = {"follower": Follower, "imap": "imap", "sd-map": "sd-map"}
+    found = by_policy(tournament(policies, TASKS, tables=27, crossplay=False, out=tmp_path / "three"))
+    without = by_policy(tournament(["imap", "sd-map"], TASKS, crossplay=False, out=tmp_path / "two"))
+    assert found["follower"] is None
+    assert vars(found["imap"]) == pytest.approx(vars(without["imap"]))
+
+
 def test_the_command_writes_its_tables_resumes_and_agrees_with_workers(calbench, tasks_file, tmp_path, read_csv):
     command = ["tournament", "--policy", "imap", "--policy", "sieve", "--tasks", tasks_file]
     first = calbench(*command, "--out", "one", "--limit", 2)

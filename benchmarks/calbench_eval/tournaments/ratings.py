@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import compress
 from math import inf
 from typing import NamedTuple
 
@@ -53,7 +54,7 @@ class Rating:
 
 
 def ratings(setting: str, design: Design, games: GameFigures) -> list[Rating]:
-    """From the best to the worst. A policy that finished no game has no rating, and goes last."""
+    """From the best to the worst. A policy that finished no game in some seat has no rating, and goes last."""
     if not design.tables:
         return []
     specs = list(map(spec_of, design.tables))
@@ -85,7 +86,7 @@ def main_effects(tables: Sequence[Seating], finished: NDArray[np.bool_], values:
     from scipy.special import stdtrit  # These are slow to import.
     from statsmodels.regression.linear_model import OLS
 
-    played = finished.any(axis=1)
+    played = _rateable(tables, finished.any(axis=1).tolist())
     tables = [table for table, kept in zip(tables, played, strict=True) if kept]
     finished, values = finished[played], values[played]
     policies = sorted({name for table in tables for name in table})
@@ -98,28 +99,39 @@ def main_effects(tables: Sequence[Seating], finished: NDArray[np.bool_], values:
         return {}
     fit = OLS(y, x, hasconst=False).fit()
     means = (contrasts @ fit.params).tolist()
-    freedom = min(len(set(task.tolist())) - 1, len(tables) - features.shape[1] - 1)
-    if freedom < 1:
+    task_freedom, table_freedom = len(set(task.tolist())) - 1, len(tables) - features.shape[1] - 1
+    if min(task_freedom, table_freedom) < 1:
         return {policy: Estimate(mean, None, None) for policy, mean in zip(policies, means, strict=True)}
 
     # Tasks and tables are both samples, so the variance is clustered both ways. The noise of single games is in
     # both parts, and is taken out of the second. That part vanishes once every seating is played.
-    by_table = np.bincount(table, fit.resid) / np.bincount(table)
+    by_table, centred = np.bincount(table, fit.resid) / np.bincount(table), features - features.mean(axis=0)
     covariances = (
         fit.get_robustcov_results("cluster", groups=task).cov_params(),
-        OLS(by_table, features - features.mean(axis=0), hasconst=False).fit().normalized_cov_params
-        * np.sum((by_table - by_table.mean()) ** 2)
-        / (len(tables) - features.shape[1] - 1),
+        np.linalg.inv(centred.T @ centred) * by_table.var() * len(tables) / table_freedom,
         fit.cov_params(),
     )
     tasks_part, tables_part, games_part = (np.diag(contrasts @ each @ contrasts.T) for each in covariances)
     unplayed = 1 - len(tables) / len(policies) ** len(tables[0])
-    variances = np.maximum(tasks_part + unplayed * np.maximum(tables_part - games_part, 0), 0)
-    margins = (stdtrit(freedom, 0.975) * np.sqrt(variances)).tolist()
+    parts = (
+        (np.maximum(tasks_part, 0), task_freedom),
+        (unplayed * np.maximum(tables_part - games_part, 0), table_freedom),
+    )
+    margins = np.sqrt(sum(stdtrit(freedom, 0.975) ** 2 * variance for variance, freedom in parts)).tolist()
     return {
         policy: Estimate(mean, mean - margin, mean + margin)
         for policy, mean, margin in zip(policies, means, margins, strict=True)
     }
+
+
+def _rateable(tables: Sequence[Seating], played: list[bool]) -> list[bool]:
+    """Leave out the tables of each policy that finished no game in some seat, since it would be rated on the others."""
+    kept = list(compress(tables, played))
+    in_each_seat = [set(seat) for seat in zip(*kept, strict=True)]
+    partial = {name for table in kept for name in table if any(name not in seat for seat in in_each_seat)}
+    if not partial:
+        return played
+    return _rateable(tables, [own and partial.isdisjoint(table) for table, own in zip(tables, played, strict=True)])
 
 
 def _model(tables: Sequence[Seating], policies: Sequence[str]) -> tuple[Floats, Floats]:
