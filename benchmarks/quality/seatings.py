@@ -60,9 +60,9 @@ def main(policies: Sequence[str], partners: Sequence[str], suite: str | None, ga
 def teams(policies: Sequence[str], partners: Sequence[str], seats: int) -> Iterator[tuple[Row, str, list[Policy]]]:
     """The teams for one task. IMAP follows each leader too, to show what the leader's habit itself costs."""
     stateless = {
-        spec: Cached(policy)
+        spec: Cached(made)
         for spec in (*policies, *partners, "imap")
-        if type(policy := make_policy(spec)) is Imap or isinstance(policy, Learned)
+        if type(made := make_policy(spec)) is Imap or isinstance(made, Learned)
     }
 
     def make(spec: str) -> Policy:
