@@ -35,6 +35,7 @@ TUTORIAL = "tutorial.md"  # Its steps depend on each other, so it has its own te
 MODEL_FLAGS = "--team llm:MODEL --base-url URL --llm input_price=1 --llm output_price=2"
 SHORTER = {
     "eval": "--limit 2",
+    "tournament": "--limit 1",
     "train": "--teacher none --steps 1 --set ppo.envs=4 --set ppo.critic_first=0 --set ppo.free_talk=0 "
     "--set evaluation.games=2 --set env.max_sweeps=1",
 }
@@ -73,7 +74,8 @@ def run_commands(page, calbench, url):
     shutil.copytree(ROOT / "agents" / "examples", "agents/examples")
     for command in commands(page):
         args = arguments(command.replace("FLAGS", MODEL_FLAGS).replace("URL", url))
-        result = calbench(*args, *SHORTER.get(args[0], "").split())
+        shorter = SHORTER.get(args[0], "")
+        result = calbench(*args, *(shorter.replace("--limit", "--sample") if "--sample" in args else shorter).split())
         assert (result.status, "errored" in result.out) == (0, False), result.err
 
 
