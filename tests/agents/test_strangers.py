@@ -7,13 +7,15 @@ from itertools import permutations, product
 import gymnasium
 import pytest
 
-from calbench_agents import Emergent, Imap, Learned, book, make_nosy, make_policy
+from calbench_agents import Emergent, Imap, Learned, book, confirmed, make_nosy, make_policy
 from calbench_agents.baselines import BASELINES
 from calbench_agents.learned.weights_cache import EMERGENT, SHIPPED
+from calbench_agents.loading.state_digests import state_of
 from calbench_env import (
     Ask,
     Available,
     Confirm,
+    Errand,
     InputError,
     Meeting,
     Move,
@@ -25,6 +27,7 @@ from calbench_env import (
     load_trace,
 )
 from calbench_env.io.hashing import digest
+from calbench_env.rules.game import Game, Rules
 from calbench_eval import evaluate, exposure, play
 from chatty import Plain
 from quality.leaders import LEADERS, AllAtOnce, Leader, best_slot, cheapest_first
@@ -210,6 +213,72 @@ def test_it_leads_teammates_that_answer_only_proposals(policy):
         assert play(replace(task, meetings=led), [policy, *(Terse() for _ in range(4))]).metrics().success_rate == 1
 
 
+class OneAtATime(Leader):
+    """Opens like a relay with one participant in each sweep."""
+
+    def lead(self, view):
+        if view.sweep < len(view.others):
+            return [Send([view.others[view.sweep]], [Ask(), *map(Propose, cheapest_first(view)[:3])])]
+        return self.confirm(view, best_slot(view)) if self.chosen is None else []
+
+
+class AnswersOnlyTheLeader(Imap):
+    def act(self, view):
+        return super().act(view._replace(inbox=tuple(m for m in view.inbox if m.sender == view.meeting.leader)))
+
+
+class CounterProposes(Imap):
+    def act(self, view):
+        if view.phase is not Phase.TALK:
+            return book(view, confirmed(view))
+        return [] if view.sweep else [Send(view.others, [*map(Propose, cheapest_first(view)[:4])])]
+
+
+def among_the_first_three(task, meetings=3):
+    return replace(task, meetings=tuple(replace(m, participants=(0, 1, 2)) for m in task.meetings[:meetings]))
+
+
+@pytest.mark.parametrize(
+    ("policy", "make", "seat"),
+    [
+        *product(["learned", "emergent"], [lambda: OneAtATime(Imap())], [0]),
+        *product(["learned", "emergent"], [CounterProposes], [1, 2]),
+        *product(["learned", "emergent"], [AnswersOnlyTheLeader], [1]),
+        ("emergent", AnswersOnlyTheLeader, 2),
+    ],
+)
+def test_it_notices_a_stranger_that_is_much_like_a_copy(policy, make, seat):
+    for task in TASKS[:4]:
+        team = [make() if at == seat else policy for at in range(5)]
+        assert play(among_the_first_three(task), team).metrics().success_rate == 1
+
+
+def test_a_copy_with_blocked_slots_is_as_silent_as_a_stranger():
+    """This is why silence is no sign to `learned`."""
+    task = among_the_first_three(generate_scenarios(1, seed=3, costs=[1, 10, 100], density=1.0)[0], meetings=1)
+    sent = play(task, ["learned", "learned", AnswersOnlyTheLeader(), "imap", "imap"]).game.rounds[0].messages
+    early = sent[:8]
+    offered = {said.slot for each in early if each.to == (2,) for said in each.statements if type(said) is Propose}
+    blocked = tuple(
+        Errand(id=900 + slot, cost=1, blocked=True) if slot in offered else item
+        for slot, item in enumerate(task.calendars[2])
+    )
+    task = replace(task, calendars=(*task.calendars[:2], blocked, *task.calendars[3:]))
+    assert len(offered) > 3
+    assert play(task, "learned:fallback=off").game.rounds[0].messages[:8] == early
+
+
+@pytest.mark.parametrize("sweeps", [2, 3])
+def test_copies_in_a_hurry_are_no_strangers(sweeps):
+    for task in generate_scenarios(6, seed=771, costs="uniform", num_slots=32):
+        game, ours, alone = Game(task, Rules(max_sweeps=sweeps)), Learned(), Learned(fallback=False)
+        while not game.over:
+            view = game.view(game.agent)
+            turn = alone.act(view)
+            assert ours.act(view) == turn
+            game.play(turn)
+
+
 class TestTheSwitch:
     @staticmethod
     def follows(make):
@@ -241,6 +310,14 @@ class TestTheSwitch:
     @trained
     def test_it_leaves_the_fingerprint_that_stored_runs_hold(self, policy):
         assert make_policy(policy).fingerprint() == make_policy(f"{policy}:fallback=off").fingerprint()
+
+    @pytest.mark.parametrize("make", [Learned, Emergent])
+    def test_an_objects_digest_has_it_only_where_it_is_not_the_default(self, make, monkeypatch):
+        on, off = state_of(make())[0], state_of(make(fallback=False))[0]
+        without_the_switch = make(fallback=False)
+        assert "fallback" not in vars(without_the_switch.network)
+        monkeypatch.setattr("calbench_agents.loading.state_digests.AnyNetwork", ())  # Digest it as any other object.
+        assert on == state_of(without_the_switch)[0] != off
 
     def test_a_bad_value_is_refused(self):
         with pytest.raises(InputError, match="fallback should be on or off, and come last, got 'maybe'"):

@@ -56,3 +56,11 @@ def read_weights(path: StrPath) -> bytes:
             return stream.read(min(file.stat().st_size, MAX_BYTES))
     except OSError as error:
         raise InputError(f"{file}: {error.strerror}") from None
+
+
+def is_shipped(network: AnyNetwork) -> bool:
+    """Whether a network has the weights of `learned` or of `emergent`."""
+    shipped = load_network(SHIPPED if isinstance(network, Network) else EMERGENT).arrays
+    return network.arrays.keys() == shipped.keys() and all(
+        array.tobytes() == shipped[name].tobytes() for name, array in network.arrays.items()
+    )

@@ -8,6 +8,7 @@ from typing import Any
 
 import cloudpickle
 
+from calbench_agents.learned.weights_cache import AnyNetwork, is_shipped
 from calbench_env.io.hashing import digest
 
 _CLASS_ID = re.compile("[0-9a-f]{32}")
@@ -36,6 +37,8 @@ class _RepeatablePickler(cloudpickle.Pickler):  # type: ignore[misc]
         return sorted(value, key=repr) if type(value) in (set, frozenset) else None  # type: ignore[call-overload]
 
     def reducer_override(self, value: object) -> Any:
+        if isinstance(value, AnyNetwork):
+            return self._reduce_network(value)
         reduced = super().reducer_override(value)
         if inspect.isclass(value) or inspect.isfunction(value):
             self.code.append(value)
@@ -45,3 +48,11 @@ class _RepeatablePickler(cloudpickle.Pickler):  # type: ignore[misc]
             state[0].pop("__slotnames__", None)
             return make, tuple(arg for arg in args if not (type(arg) is str and _CLASS_ID.fullmatch(arg))), state, *rest
         return reduced
+
+    def _reduce_network(self, network: AnyNetwork) -> Any:
+        """Count `fallback` only where it is not the weights' default, so that runs from before it existed resume."""
+        make, args, state, *rest = network.__reduce_ex__(self.proto)
+        state = {name: value for name, value in vars(network).items() if name != "fallback"}
+        if network.fallback != is_shipped(network):
+            state["fallback"] = network.fallback
+        return make, args, state, *rest

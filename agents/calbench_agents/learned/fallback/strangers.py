@@ -11,12 +11,17 @@ from itertools import takewhile
 from calbench_agents.learned.turns.vocabulary import Vocabulary
 from calbench_env import Ask, Available, Confirm, Cost, Message, Move, Phase, Propose, Score, View
 
+_UNHURRIED_SWEEPS = 5  # With fewer left, a relay skips its first steps.
+
 
 def breaks_ring(view: View, vocabulary: Vocabulary) -> bool:
     """Whether the messages depart from the protocol of `emergent`, a whole-turn network with this vocabulary."""
     if not view.is_participant or (view.inbox and view.phase is Phase.TALK and view.sweep > vocabulary.sweeps):
         return True
     order = view.meeting.speaker_order or view.meeting.participants
+    is_overdue = view.is_leader and len(order) <= 3 and view.phase is Phase.TALK and view.sweep >= vocabulary.sweeps
+    if is_overdue and all(message.sender == view.agent for message in view.messages):
+        return True  # The shortlist never came back.
     for message in view.messages:
         if len(message.to) > 1 or not {message.sender, *message.to} <= set(order):
             return True
@@ -33,6 +38,7 @@ def breaks_relay(view: View) -> bool:
 
     A `learned` leader that runs out of slots drifts into an exchange much like IMAP's, with `Ask`, `Cost` and
     `Confirm`. So those statements are signs only by when and from whom they come, and not once the drift has begun.
+    Silence is never a sign: a copy is just as silent when every slot that it was offered is blocked.
     """
     said = [statement for message in view.messages if not _is_filler(view, message) for statement in message.statements]
     if any(type(statement) in (Available, Score) or statement.about is not None for statement in said):
@@ -41,7 +47,7 @@ def breaks_relay(view: View) -> bool:
     if len(participants) > 3:  # It was not trained on these, and says almost anything in them.
         return _opens_large_meeting_otherwise(view, first)
     view = view._replace(messages=(first, *takewhile(lambda each: not _is_filler(view, each), view.messages[1:])))
-    if any(type(statement) is Move for statement in said) or _has_strange_confirm(view):
+    if any(type(statement) is Move for statement in said) or _has_strange_confirm(view) or _leaves_relay_early(view):
         return True
     if view.is_leader:
         return first.sender != view.agent or _is_answered_at_once(view)
@@ -67,6 +73,23 @@ def _opens_relay(view: View, message: Message) -> bool:
     kinds = [type(statement) for statement in message.statements]
     is_direct = message.sender == view.meeting.leader and len(message.to) == 1
     return is_direct and kinds[:1] == [Ask] and set(kinds[1:]) == {Propose}
+
+
+def _leaves_relay_early(view: View) -> bool:
+    """Whether someone in a meeting of three counter-proposes to the group, or opens a relay with the third participant.
+
+    Copies do such things too, but only later in a round or when few sweeps are left.
+    """
+    if len(view.meeting.participants) != 3 or view.sweep > 1 or view.sweeps_left < _UNHURRIED_SWEEPS:
+        return False
+    leader, second, third = view.meeting.participants
+    if view.agent == leader:
+        return any(message.sender == second and _settled_slots(message) for message in view.messages)
+    if view.agent == second:
+        sent = {said for message in view.messages if message.sender == second for said in message.statements}
+        named = (_settled_slots(message) for message in view.messages if message.sender == third)
+        return any(len(slots) > 1 and not sent.issuperset(map(Propose, slots)) for slots in named)
+    return any(_opens_relay(view, message) for message in view.messages)
 
 
 def _opens_large_meeting_otherwise(view: View, first: Message) -> bool:
