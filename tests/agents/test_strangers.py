@@ -79,6 +79,10 @@ class TestAmongItsOwnKind:
             task = reordered(task, index) if index % 3 == 2 else task
             assert turns(task, policy) == turns(task, f"{policy}:fallback=off")
 
+    def test_a_copy_may_confirm_the_slot_that_the_third_participant_picked(self):
+        task = generate_scenarios(228, seed=773, like="blocked90")[227]
+        assert turns(task, "learned") == turns(task, "learned:fallback=off")
+
     @trained
     def test_exposure_is_the_networks_own(self, policy):
         assert exposure(TASKS[0], policy, cells=5) == exposure(TASKS[0], f"{policy}:fallback=off", cells=5)

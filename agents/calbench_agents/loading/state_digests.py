@@ -51,7 +51,8 @@ class _RepeatablePickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def _reduce_network(self, network: AnyNetwork) -> Any:
         """Count `fallback` only where it is not the weights' default, so that runs from before it existed resume."""
-        make, args, state, *rest = network.__reduce_ex__(self.proto)
+        reduced: Any = network.__reduce_ex__(self.proto)
+        make, args, _, *rest = reduced
         state = {name: value for name, value in vars(network).items() if name != "fallback"}
         if network.fallback != is_shipped(network):
             state["fallback"] = network.fallback

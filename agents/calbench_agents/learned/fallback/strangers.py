@@ -119,14 +119,16 @@ def _settled_slots(message: Message) -> set[int]:
 
 def _has_strange_confirm(view: View) -> bool:
     """Whether a `Confirm` came that is not a relay's, whose leader confirms a settled slot, or once after costs."""
-    told_costs, settled = False, set[int]()
+    told_costs, settled, own_pick = False, set[int](), set[int]()
     for message in view.messages:
         kinds = {type(statement) for statement in message.statements}
         if message.sender == view.agent:
             told_costs |= Cost in kinds
+            own_pick |= _settled_slots(message)
         elif message.sender != view.meeting.leader:
             # A participant sometimes adds one to its proposals, and the outsider in a meeting of two may settle by one.
-            if Confirm in kinds and Propose not in kinds and message.sender in view.meeting.participants:
+            is_bare = Confirm in kinds and Propose not in kinds and message.sender in view.meeting.participants
+            if is_bare and not any(Confirm(slot) in message.statements for slot in own_pick):  # A copy may echo that.
                 return True
             settled |= _settled_slots(message)
         elif Confirm in kinds:
