@@ -1,7 +1,7 @@
 """One learning seat among other policies, as a Gymnasium environment."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import gymnasium
 import numpy as np
@@ -16,6 +16,8 @@ from calbench_env.rules.view import View
 from calbench_env.turns import TurnLayout
 
 _MAX_DRAWS = 1000
+_Observation = TypeVar("_Observation")
+_Action = TypeVar("_Action")
 
 
 PolicyMaker = Callable[[], Player]
@@ -38,22 +40,19 @@ def remove_agents(env: CalBenchEnv) -> None:
         env.step(None)
 
 
-class SeatEnv(gymnasium.Env[Observation, StepAction]):
-    """A single-agent environment in which policies play the other seats. See docs/guides/training.md.
+class BaseSeatEnv(gymnasium.Env[_Observation, _Action]):
+    """A single-agent environment in which policies play the other seats of `aec`, which is numeric or in words.
 
     `teammates` holds a policy factory for each other seat, in ascending order, which is called for every game. If
     `seat` is None, each game picks the learner's seat at random among the agents who attend a meeting.
     """
 
     metadata = {key: CalBenchEnv.metadata[key] for key in ("render_modes", "render_fps")}  # noqa: RUF012
-    turn_layout: TurnLayout | None = None
 
-    def __init__(self, aec: CalBenchEnv, teammates: Sequence[PolicyMaker], seat: int | None = None) -> None:
+    def __init__(self, aec: Any, teammates: Sequence[PolicyMaker], seat: int | None = None) -> None:
         names = aec.possible_agents
         seat = None if seat is None else require_seat("seat", seat, len(names))
         self.aec = aec
-        self.layout = aec.layout
-        self.turn_layout = aec.turn_layout
         self.observation_space = aec.observation_space(names[0])
         self.action_space = aec.action_space(names[0])
         self.render_mode = aec.render_mode
@@ -65,7 +64,7 @@ class SeatEnv(gymnasium.Env[Observation, StepAction]):
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[Observation, dict[str, Any]]:
+    ) -> tuple[_Observation, dict[str, Any]]:
         """Start a game, and play the teammates' turns until the learner's first turn."""
         super().reset(seed=None if seed is None else require_integer("seed", seed, 0))
         # A game in which the learner gets no turn cannot be an episode.
@@ -78,7 +77,7 @@ class SeatEnv(gymnasium.Env[Observation, StepAction]):
                 return self.aec.observe(self._name), self._info()
         raise FieldError("seat", f"agent {self.seat} attends no meeting and gets no turn; choose another seat")
 
-    def step(self, action: StepAction) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
+    def step(self, action: _Action) -> tuple[_Observation, float, bool, bool, dict[str, Any]]:
         """Play one action of the learner, then the teammates' turns until the learner is to act again."""
         if self.aec.game.over:
             raise InputError("the game is over; call reset()")
@@ -86,20 +85,15 @@ class SeatEnv(gymnasium.Env[Observation, StepAction]):
         reward = self.aec.rewards[self._name] + self._play_others()
         return self.aec.observe(self._name), reward, self.aec.game.over, False, self._info()
 
-    def action_masks(self) -> NDArray[np.bool_]:
-        """Return the learner's action mask. sb3-contrib looks for a method of this name."""
-        if self.turn_layout:  # Every choice of every entry is playable.
-            return np.ones(self.turn_layout.nvec.sum(), np.bool_)
-        mask: NDArray[np.int8] = self.aec.observe(self._name)["action_mask"]
-        return mask.astype(np.bool_)
-
     def view(self) -> View:
         """Return the learner's typed `View`."""
-        return self.aec.view(self._name)
+        view: View = self.aec.view(self._name)
+        return view
 
     def metrics(self) -> Metrics:
         """Return the team's metrics so far. They depend on hidden calendars."""
-        return self.aec.metrics()
+        metrics: Metrics = self.aec.metrics()
+        return metrics
 
     def render(self) -> Any:
         """Render the game as an image or as text, as `render_mode` says."""
@@ -107,7 +101,7 @@ class SeatEnv(gymnasium.Env[Observation, StepAction]):
 
     @property
     def _name(self) -> str:
-        return self.aec.possible_agents[self.seat]
+        return str(self.aec.possible_agents[self.seat])
 
     def _take_seats(self) -> None:
         scenario = self.aec.game.scenario
@@ -129,4 +123,23 @@ class SeatEnv(gymnasium.Env[Observation, StepAction]):
         return reward
 
     def _info(self) -> dict[str, Any]:
-        return {"seat": self.seat} | self.aec.info(self._name)
+        return {"seat": self.seat, **self.aec.info(self._name)}
+
+
+class SeatEnv(BaseSeatEnv[Observation, StepAction]):
+    """One seat with numeric observations and actions, among other policies. See docs/guides/training.md."""
+
+    aec: CalBenchEnv
+    turn_layout: TurnLayout | None = None
+
+    def __init__(self, aec: CalBenchEnv, teammates: Sequence[PolicyMaker], seat: int | None = None) -> None:
+        super().__init__(aec, teammates, seat)
+        self.layout = aec.layout
+        self.turn_layout = aec.turn_layout
+
+    def action_masks(self) -> NDArray[np.bool_]:
+        """Return the learner's action mask. sb3-contrib looks for a method of this name."""
+        if self.turn_layout:  # Every choice of every entry is playable.
+            return np.ones(self.turn_layout.nvec.sum(), np.bool_)
+        mask: NDArray[np.int8] = self.aec.observe(self._name)["action_mask"]
+        return mask.astype(np.bool_)

@@ -12,6 +12,7 @@ from calbench_agents.helpers.messages import answers, confirmed, questions
 from calbench_agents.learned import Emergent, Learned
 from calbench_agents.llm import Llm
 from calbench_agents.loading.specs import make_policy
+from calbench_agents.loading.teammates import text_seat_env
 from calbench_agents.nosy import make_nosy
 from calbench_agents.policy import Policy
 from calbench_agents.sieve import Sieve
@@ -36,6 +37,7 @@ __all__ = [
     "make_nosy",
     "make_policy",
     "questions",
+    "text_seat_env",
     "with_text_read",
 ]
 globals()["__getattr__"] = partial(moved_module, __name__)  # Hidden from type checkers, which would allow any name.

@@ -43,12 +43,13 @@ def _read_round(me: int, chat: Sequence[Mapping[str, str]]) -> _Round:
         if message["role"] == "user" and re.search(r"^# Round \d+$", message["content"], re.MULTILINE)
     )
     opening = _QUOTED.sub("", chat[first]["content"])
-    participants = [int(agent) for agent in re.findall(r"participants are agents ([\d, ]+)\.", opening)[0].split(",")]
-    slots = re.findall(r"^slot \d+: (.*)", opening, re.MULTILINE)
+    participants = [int(agent) for agent in re.findall(r"(?:are|is for) agents ([\d, ]+)\.", opening)[0].split(",")]
+    prompts = "\n".join(message["content"] for message in chat if message["role"] == "user")
+    slots = list(dict(re.findall(r"^slot (\d+): (.*)", prompts, re.MULTILINE)).values())  # The latest line counts.
     free = [slot for slot, text in enumerate(slots) if text == "free"]
     costs: Costs = {}
     for slot, text in enumerate(slots):
-        errand = re.match(r"errand \d+, cost (\d+)", text)
+        errand = re.match(r"(?:errand[ \d]*, )?cost (\d+)", text)
         costs[slot] = 0 if slot in free else int(errand[1]) if errand and free else None
     heard, sent = (
         "\n".join(message["content"] for message in chat[first:] if message["role"] == role)
@@ -59,14 +60,18 @@ def _read_round(me: int, chat: Sequence[Mapping[str, str]]) -> _Round:
 
 
 def _received(text: str) -> list[tuple[int, str]]:
-    lines = re.findall(r"^From agent (\d+) to you[^:]*: (.*)", text, re.MULTILINE)
+    lines = re.findall(r"^From agent (\d+)[^:]*: (.*)", text, re.MULTILINE)
     return [(int(sender), _QUOTED.sub("", words)) for sender, words in lines]
+
+
+def _slots(pattern: str, words: str) -> list[int]:
+    return [int(slot) for listed in re.findall(pattern, words) for slot in listed.split(",")]
 
 
 def _talk(state: _Round, inbox: list[tuple[int, str]]) -> list[dict[str, Any]]:
     actions: list[dict[str, Any]] = []
     for sender, words in inbox:
-        proposed = [int(slot) for slot in re.findall(r"How about slot (\d+)\?", words)]
+        proposed = _slots(r"How about slots? ([\d, ]+)\?", words)
         if asked := list(state.costs) if "Tell me about all your slots." in words else proposed:
             answers = [{"kind": "cost", "slot": slot, "value": state.costs[slot]} for slot in asked]
             actions.append({"type": "dm", "to": sender, "statements": answers})
@@ -86,7 +91,9 @@ def _agreed(state: _Round) -> int | None:
     totals = {slot: cost for slot, cost in state.costs.items() if cost is not None}
     for agent in state.others:
         words = " ".join(words for sender, words in state.received if sender == agent)
-        costs = {int(slot): 0 for slot in re.findall(r"I can clear slot (\d+)\.", words)}
+        costs = dict.fromkeys(_slots(r"I can clear slots? ([\d, ]+)\.", words), 0)
+        for listed in re.findall(r"My cost to clear ([^.]*)", words):
+            costs |= {int(slot): int(cost) for slot, cost in re.findall(r"slot (\d+): (\d+)", listed)}
         costs |= {int(slot): int(cost) for slot, cost in re.findall(r"Clearing slot (\d+) costs me (\d+)\.", words)}
         totals = {slot: total + costs[slot] for slot, total in totals.items() if slot in costs}
     return min(totals, key=totals.__getitem__, default=None)

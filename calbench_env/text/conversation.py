@@ -25,6 +25,11 @@ class Conversation:
         earlier = [message for exchange in self.exchanges for message in exchange.sent]
         return [dict(message) for message in (*earlier, *self._new_messages(view))]
 
+    def history(self) -> Chat:
+        """Return every prompt that has been answered, with its answer."""
+        sent = [dict(message) for exchange in self.exchanges for message in exchange.sent]
+        return [*sent, _message("assistant", self._answer)] if sent else []
+
     def read(self, view: View, reply: Completion) -> Turn:
         """Record the reply to `prompt(view)`, and return the turn parsed from it."""
         parsed = parse_reply(reply.text or "", view, self._prompts.settings, reply.cut_off)
@@ -41,7 +46,7 @@ class Conversation:
         return self._rendered[1]
 
     def _render(self, view: View) -> Chat:
-        given = variables(view, self._previous, self._prompts.settings)
+        given = variables(view, self._previous, self._prompts.settings, self._prompts.weights)
         if self._previous is None:
             opening = _message("system", "\n\n".join(self._prompts.render(name, given) for name in self._system))
         else:

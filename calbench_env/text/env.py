@@ -1,5 +1,6 @@
 """The AEC environment with strings for observations and actions."""
 
+from collections.abc import Sequence
 from random import Random
 from typing import Any
 
@@ -15,7 +16,7 @@ from calbench_env.scenarios.settings import GeneratorSettings
 from calbench_env.settings import EnvSettings, GameSettings
 from calbench_env.text.conversation import Conversation
 from calbench_env.text.exchanges import Chat, Completion
-from calbench_env.text.settings import TextSettings
+from calbench_env.text.settings import FIRST_PROMPTS, TextSettings
 from calbench_env.text.template_check import load_prompts
 from calbench_env.text.unwrapping import MAX_REPLY
 from calbench_env.traces.files import trace_lines
@@ -42,7 +43,7 @@ class TextEnv(BaseWrapper[str, Any, Any]):
     def __init__(self, env: CalBenchEnv, settings: TextSettings, labels: bool, nosy: int | None) -> None:
         super().__init__(env)
         names = env.possible_agents
-        self.prompts = load_prompts(settings)
+        self.prompts = load_prompts(settings, env.settings.weights)
         self.labels = labels
         self.nosy = None if nosy is None else require_seat("nosy", nosy, len(names))
         self.observation_spaces = {name: _AnyText(MAX_REPLY) for name in names}
@@ -96,22 +97,26 @@ class TextEnv(BaseWrapper[str, Any, Any]):
         else:
             raise InputError(f"an action is a reply or a list of typed actions, got {brief(action)}")
 
-    def save_trace(self, path: StrPath, team: str = "text") -> None:
-        """Write the finished game with every prompt and reply, for `load_trace` and `calbench replay`."""
+    def save_trace(self, path: StrPath, team: str = "text", policies: Sequence[str] = ()) -> None:
+        """Write the finished game with every prompt and reply, for `load_trace` and `calbench replay`.
+
+        `policies` names who played each seat, and by default that is `team`.
+        """
         game = self.env.game
         if not game.over:
             raise InputError("the game is not over yet")
         settings = GameSettings(**{name: getattr(self.env.settings, name) for name in GameSettings.model_fields})
         exchanges = {seat: talk.exchanges for seat, talk in enumerate(self._conversations) if talk.exchanges}
+        version = self.prompts.settings.prompt_version
         lines = trace_lines(
             game,
             settings,
             result_of(game, self.env.metrics(), exchanges),
             team=team,
-            policies=[team] * self.max_num_agents,
+            policies=policies or [team] * self.max_num_agents,
             seed=0,
             exchanges=exchanges,
-            notes={"nosy": self.nosy},
+            notes={"nosy": self.nosy, "prompt_version": None if version == FIRST_PROMPTS else version},
         )
         write_atomically(path, lines)
 

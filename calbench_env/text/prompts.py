@@ -10,17 +10,20 @@ from typing import TYPE_CHECKING, Any
 from calbench_env.errors import FieldError, InputError, suggest
 from calbench_env.io.files import read_text
 from calbench_env.limits import MAX_TEXT, MESSAGES_PER_AGENT
+from calbench_env.metrics.score import Weights
 from calbench_env.rules.calendar import Item, Meeting
 from calbench_env.rules.view import Message, View
-from calbench_env.text.settings import TextSettings
-from calbench_env.text.wording import quote, sentence
+from calbench_env.text.settings import FIRST_PROMPTS, TextSettings
+from calbench_env.text.wording import quote, sentence, summary
 
 if TYPE_CHECKING:
     from jinja2 import Template
 
 BUILT_IN = Path(__file__).with_name("templates")
-_NAMES = ("system.jinja", "turn.jinja", "nosy.jinja")
+_NOSY = "nosy.jinja"
+_NAMES = ("system.jinja", "turn.jinja", _NOSY)
 _LIKE_A_TEMPLATE = re.compile(r"\w.*\.(?:jinja2?|j2)|(?:system|turn|nosy)(?:\.jinja)?\.txt", re.IGNORECASE)
+DEFAULT_WEIGHTS = Weights()
 
 
 class TemplateError(FieldError):
@@ -34,10 +37,12 @@ class Prompts:
     settings: TextSettings
     replaced: Mapping[str, str]
     """The source of each user template that replaces a built-in one, by file name."""
+    weights: Weights = DEFAULT_WEIGHTS
+    """The weights of the game's score, which the prompts may state."""
 
     @classmethod
-    def load(cls, settings: TextSettings) -> "Prompts":
-        return cls(settings, {} if settings.prompts is None else _read_folder(settings.prompts.expanduser()))
+    def load(cls, settings: TextSettings, weights: Weights = DEFAULT_WEIGHTS) -> "Prompts":
+        return cls(settings, {} if settings.prompts is None else _read_folder(settings.prompts.expanduser()), weights)
 
     def render(self, name: str, variables: Mapping[str, Any]) -> str:
         text = self._text(name, variables)
@@ -48,8 +53,9 @@ class Prompts:
 
     def _text(self, name: str, variables: Mapping[str, Any]) -> str:
         try:
-            source = self.replaced.get(name)
-            return (_render_replaced(source, variables) if source else _built_in(name).render(variables)).strip()
+            if source := self.replaced.get(name):
+                return _render_replaced(source, variables).strip()
+            return _built_in(self.settings.prompt_version, name).render(variables).strip()
         except Exception as error:  # A user's template can raise any exception.
             line = f", line {error.lineno}" if hasattr(error, "lineno") else ""
             raise self._error(name, f"{line}: {str(error) or type(error).__name__}") from None
@@ -58,7 +64,9 @@ class Prompts:
         return TemplateError("prompts", f"{(self.settings.prompts or BUILT_IN) / name}{problem}")
 
 
-def variables(view: View, previous: View | None, settings: TextSettings) -> dict[str, Any]:
+def variables(
+    view: View, previous: View | None, settings: TextSettings, weights: Weights = DEFAULT_WEIGHTS
+) -> dict[str, Any]:
     """Return the template variables, with all free text quoted. `previous` is the view that the seat last answered."""
     same_round = previous if previous is not None and previous.round == view.round else None
     unread = view.messages[len(same_round.messages) :] if same_round else view.messages
@@ -74,6 +82,14 @@ def variables(view: View, previous: View | None, settings: TextSettings) -> dict
         "meeting": _item(view.meeting),
         "is_participant": view.is_participant,
         "calendar": [_item(item) for item in view.calendar],
+        "first_prompt": previous is None,
+        "changes": [
+            {"slot": slot} | _item(item)
+            for slot, item in enumerate(view.calendar)
+            if previous is None or previous.calendar[slot] != item
+        ],
+        "free_slots": [slot for slot, item in enumerate(view.calendar) if item is None],
+        "leader": view.meeting.leader,
         "cost": view.cost,
         "phase": str(view.phase),
         "my_turn": view.my_turn,
@@ -89,6 +105,7 @@ def variables(view: View, previous: View | None, settings: TextSettings) -> dict
         "instructions": settings.instructions,
         "max_text": MAX_TEXT,
         "max_messages": MESSAGES_PER_AGENT * view.num_agents,
+        "weights": {name: f"{weight:g}" for name, weight in (*weights, ("cost", weights.excess + weights.worst))},
     }
 
 
@@ -106,6 +123,7 @@ def _message(message: Message) -> dict[str, Any]:
         "sender": message.sender,
         "to": message.to,
         "sentences": [sentence(statement) for statement in message.statements],
+        "summary": list(summary(message.statements)),
         "text": quote(message.text) if message.text else "",
     }
 
@@ -136,9 +154,10 @@ def _render_replaced(source: str, variables: Mapping[str, Any]) -> str:
 
 
 @cache
-def _built_in(name: str) -> "Template":
+def _built_in(version: str, name: str) -> "Template":
     from jinja2.sandbox import ImmutableSandboxedEnvironment
 
     from calbench_env.text.bounded_templates import OPTIONS
 
-    return ImmutableSandboxedEnvironment(**OPTIONS).from_string(read_text(BUILT_IN / name))
+    folder = BUILT_IN if version == FIRST_PROMPTS or name == _NOSY else BUILT_IN / version
+    return ImmutableSandboxedEnvironment(**OPTIONS).from_string(read_text(folder / name))

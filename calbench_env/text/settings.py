@@ -9,6 +9,13 @@ from calbench_env.io.validation import Settings
 
 Channel = Literal["dm", "participant_groupchat", "all_groupchat"]
 CHANNELS: tuple[Channel, ...] = get_args(Channel)
+PromptVersion = Literal["1", "2", "compact"]
+PROMPT_VERSIONS: tuple[PromptVersion, ...] = get_args(PromptVersion)
+FIRST_PROMPTS, _, COMPACT = PROMPT_VERSIONS
+
+
+def _as_name(version: object) -> object:
+    return str(version) if type(version) is int else version
 
 
 def _split(value: object) -> object:
@@ -29,6 +36,8 @@ class TextSettings(Settings):
     """A folder of templates that take the place of the built-in ones."""
     instructions: StrictStr = ""
     """Added to the system prompt."""
+    prompt_version: Annotated[PromptVersion, BeforeValidator(_as_name)] = FIRST_PROMPTS
+    """Which built-in templates to use. A released version never changes its wording."""
 
     @property
     def statement_kinds(self) -> tuple[str, ...]:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
+from calbench_env.metrics.score import Weights
 from calbench_env.rules.actions import Schedule, Send, Turn, Unreadable
 from calbench_env.rules.calendar import Errand, Meeting
 from calbench_env.rules.game import Game, Rules
@@ -12,15 +13,15 @@ from calbench_env.rules.statements import Ask
 from calbench_env.rules.view import Phase, View
 from calbench_env.text.conversation import Conversation
 from calbench_env.text.exchanges import Completion
-from calbench_env.text.prompts import Prompts
+from calbench_env.text.prompts import DEFAULT_WEIGHTS, Prompts
 from calbench_env.text.settings import TextSettings
 
 
-def load_prompts(settings: TextSettings) -> Prompts:
-    prompts = Prompts.load(settings)
+def load_prompts(settings: TextSettings, weights: Weights = DEFAULT_WEIGHTS) -> Prompts:
+    prompts = Prompts.load(settings, weights)
     if prompts.replaced:
         # Emptiness is checked last, since another error, such as a misspelt variable, says more.
-        _render_samples(_MayBeEmpty(settings, prompts.replaced))
+        _render_samples(_MayBeEmpty(settings, prompts.replaced, weights))
         _render_samples(prompts)
     return prompts
 

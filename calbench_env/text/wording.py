@@ -2,8 +2,21 @@
 
 import json
 import re
+from collections.abc import Iterator, Sequence
+from itertools import groupby
 
-from calbench_env.rules.statements import TOP_SCORE, Ask, Available, Confirm, Cost, Move, Propose, Score, Statement
+from calbench_env.rules.statements import (
+    TOP_SCORE,
+    Ask,
+    Available,
+    Confirm,
+    Cost,
+    Move,
+    Propose,
+    Score,
+    Statement,
+    slots_of,
+)
 
 # A server would read `<|im_start|>` or `[INST]` as the start of a new turn, even between quotation marks.
 _MARKUP = re.compile(r"<(?=[^\s\d=])|\[(?=/?[A-Z_]{3,}\])")
@@ -15,6 +28,38 @@ def quote(text: str) -> str:
     if not quoted.isprintable():
         quoted = "".join(char if char.isprintable() else json.dumps(char)[1:-1] for char in quoted)
     return _MARKUP.sub(lambda match: f"\\u{ord(match[0]):04x}", quoted)
+
+
+def summary(statements: Sequence[Statement]) -> Iterator[str]:
+    """Like `sentence` for each statement, but a run of like statements about the sender is one sentence."""
+    for opening, run in groupby(statements, _opening):
+        own = list(run)
+        if opening is None or len(own) == 1:
+            yield from map(sentence, own)
+        else:
+            yield f"{opening} {', '.join(map(_entry, own))}{'?' if type(own[0]) is Propose else '.'}"
+
+
+def _opening(statement: Statement) -> str | None:
+    match statement:
+        case Propose(about=None):
+            return "How about slots"
+        case Available(value=value, about=None):
+            return f"I {'can' if value else 'cannot'} clear slots"
+        case Cost(about=None):
+            return "My cost to clear"
+        case Score(about=None):
+            return f"My score, from 1 (costly) to {TOP_SCORE} (free), for"
+    return None
+
+
+def _entry(statement: Statement) -> str:
+    match statement:
+        case Cost(slot, None) | Score(slot, 0):
+            return f"slot {slot}: cannot"
+        case Cost(slot, value) | Score(slot, value):
+            return f"slot {slot}: {value}"
+    return str(slots_of(statement)[0])
 
 
 def sentence(statement: Statement) -> str:

@@ -22,6 +22,7 @@ from calbench_env.rules.game import Game
 from calbench_env.scenarios.schema import parse_scenario, scenario_to_json
 from calbench_env.settings import GameSettings
 from calbench_env.text.exchanges import Chat, Completion, Exchange, requests_of
+from calbench_env.text.settings import FIRST_PROMPTS
 from calbench_env.text_reader.versions import FIRST, LATEST, version_in_use
 from calbench_env.traces.checksums import with_checksum
 from calbench_env.traces.results import Exchanges, Result
@@ -51,6 +52,8 @@ class Trace:
     """The name of the language model in each seat that has one."""
     text_rules: str = LATEST
     """The version of the offline reader that was in use when the game was played."""
+    prompt_versions: Mapping[int, str] = field(default_factory=dict)
+    """The version of the built-in prompts for each seat that has a model or played in words."""
 
     def requests(self) -> list[Chat]:
         """Return the full list of messages that was sent in each exchange."""
@@ -63,6 +66,7 @@ class Trace:
 
 class _Model(BaseModel):
     model: str
+    prompt_version: str = FIRST_PROMPTS
 
 
 class _Header(BaseModel):
@@ -76,6 +80,7 @@ class _Header(BaseModel):
     nosy: Natural | None = None
     models: dict[int, _Model] = {}
     text_rules: str | None = None
+    prompt_version: str = FIRST_PROMPTS
 
 
 class _Exchange(BaseModel):
@@ -185,7 +190,10 @@ def load_trace(path: StrPath) -> Trace:
     origin = (header.team, header.policies, header.seed, header.package_version)
     models = {seat: seated.model for seat, seated in header.models.items()}
     text_rules = header.text_rules or (FIRST if has_text(game) else LATEST)  # Release 0.1 did not store it.
-    return Trace(game, settings, *origin, result, tuple(exchanges), header.repeat, header.nosy, models, text_rules)
+    versions = {exchange.agent: header.prompt_version for exchange in exchanges}
+    versions |= {seat: seated.prompt_version for seat, seated in header.models.items()}
+    rest = header.repeat, header.nosy, models, text_rules, versions
+    return Trace(game, settings, *origin, result, tuple(exchanges), *rest)
 
 
 def _parse_header(record: dict[str, Any]) -> tuple[_Header, GameSettings, Game]:

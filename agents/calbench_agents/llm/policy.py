@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import replace
 from typing import Any, Self
 
 from calbench_agents.llm.errors import FatalCallError
@@ -12,8 +13,10 @@ from calbench_agents.llm.settings import check_settings, overridden
 from calbench_agents.policy import Policy
 from calbench_env import InputError, Turn, View
 from calbench_env.errors import FieldError
+from calbench_env.metrics.score import Weights
 from calbench_env.text.conversation import Conversation
 from calbench_env.text.exchanges import Chat, Completion, Exchange
+from calbench_env.text.prompts import DEFAULT_WEIGHTS
 
 Caller = Callable[[Model, Chat, int], Completion]
 """Gets a model's reply to a chat, given the seat's seed."""
@@ -52,6 +55,8 @@ class Llm(Policy):
     single seats differ.
     """
 
+    _weights = DEFAULT_WEIGHTS
+
     def __init__(
         self,
         model: str | None = None,
@@ -87,9 +92,9 @@ class Llm(Policy):
             shared, seats = read_seats(file)
             return cls(seats=seats, **shared)
 
-    def fill_in(self, defaults: Mapping[str, Any]) -> None:
-        """Use `defaults` for the settings that this policy was not given."""
-        self._defaults, self._models = defaults, _Models()
+    def fill_in(self, defaults: Mapping[str, Any], weights: Weights = DEFAULT_WEIGHTS) -> None:
+        """Use `defaults` for the settings that this policy was not given. Prompts may state the game's `weights`."""
+        self._defaults, self._weights, self._models = defaults, weights, _Models()
 
     def own_settings(self, seat: int) -> dict[str, Any]:
         """The settings that this policy was given for a seat."""
@@ -102,7 +107,9 @@ class Llm(Policy):
             settings = overridden(overridden(self._defaults, self._shared), self.seats.get(seat, {}))
             if "model" not in settings:
                 raise InputError(f"no model is named for seat {seat}; give llm:MODEL, or one in llm:FILE.toml")
-            self._models[key] = self._make(settings)
+            model = self._make(settings)
+            model.prompts = replace(model.prompts, weights=self._weights)
+            self._models[key] = model
         return self._models[key]
 
     def check_game_size(self, num_agents: int, num_slots: int) -> None:

@@ -5,12 +5,14 @@ from functools import partial
 from typing import Any, cast
 
 from calbench_agents.learned import Emergent, Learned
-from calbench_agents.loading.objects import Member, maker_of
+from calbench_agents.loading.objects import Member, maker_of, name_of
 from calbench_agents.loading.specs import make_policy
 from calbench_agents.loading.teams import Team, check_game_size
 from calbench_env.aec import CalBenchEnv
 from calbench_env.errors import FieldError, InputError, brief
 from calbench_env.single import PolicyMaker, SeatEnv
+from calbench_env.text.env import text_env
+from calbench_env.text.seat import TextSeatEnv
 
 Teammate = Member
 
@@ -22,11 +24,27 @@ def seat_env(*, teammates: Teammate | Sequence[Teammate] = "imap", seat: int | N
     return SeatEnv(game, policy_makers("teammates", teammates, agents - 1, (agents, game.layout.num_slots)), seat)
 
 
+def text_seat_env(
+    *, teammates: Teammate | Sequence[Teammate] = "imap", seat: int | None = None, **settings: Any
+) -> TextSeatEnv:
+    """Create a Gymnasium environment for one seat in words, among `teammates`.
+
+    `teammates` is a SPEC, a policy or a function that makes one, or a list with one of those for each other seat.
+    With no `seat`, each game draws one. `settings` are those of `text_env`, but `leakage` defaults to "strict", so
+    that the seat pays for free text too.
+    """
+    game = text_env(**{"leakage": "strict"} | settings)
+    others = len(game.possible_agents) - 1
+    makers = policy_makers("teammates", teammates, others, (others + 1, game.layout.num_slots))
+    names = [each if isinstance(each, str) else name_of(each) for each in _listed(teammates)]
+    return TextSeatEnv(game, makers, seat, names * (others // len(names)))
+
+
 def policy_makers(
     field: str, team: Teammate | Sequence[Teammate], seats: int, shape: tuple[int, int]
 ) -> list[PolicyMaker]:
     """For each of `seats` seats, a function that makes its policy. Each is tried once; errors name `field`."""
-    given = Team(team).names if isinstance(team, str) else team if isinstance(team, Sequence) else [team]
+    given = _listed(team)
     if len(given) not in (1, seats):
         raise FieldError(field, f"names {len(given)} policies; give one, or one for each of {seats} seats")
     try:
@@ -34,6 +52,10 @@ def policy_makers(
     except InputError as error:
         raise FieldError(field, str(error)) from None
     return makers * seats if len(makers) == 1 else makers
+
+
+def _listed(team: Teammate | Sequence[Teammate]) -> Sequence[Teammate]:
+    return Team(team).names if isinstance(team, str) else team if isinstance(team, Sequence) else [team]
 
 
 def _maker(teammate: Teammate, shape: tuple[int, int]) -> PolicyMaker:

@@ -91,7 +91,15 @@ def analyse_game(reader: Reader, tracker: UsageTracker, job: StoredGame) -> Game
     origin = (job.trace, trace.repeat, trace.nosy, trace.models)
     exposure = EXPOSURE.load(job.root, job.trace) if ended else None
     measured = reading, exposure, REFLECTION.load(job.root, job.trace) if ended else None
-    played = Played(Team(job.spec, trace.policies), scenario, result, *origin, trace.settings.weights, *measured)
+    played = Played(
+        Team(job.spec, trace.policies),
+        scenario,
+        result,
+        *origin,
+        trace.settings.weights,
+        *measured,
+        trace.prompt_versions,
+    )
     key = {"team": job.name, "run": str(job.folder)}
     if job.is_grouped:
         key["seating"] = job.spec if "," in job.spec else ",".join(trace.policies or ())

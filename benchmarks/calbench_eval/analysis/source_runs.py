@@ -15,6 +15,7 @@ from calbench_env.io.files import StrPath
 from calbench_env.io.json_files import to_line
 from calbench_env.io.validation import field_error
 from calbench_env.settings import GameSettings
+from calbench_env.text.settings import FIRST_PROMPTS
 from calbench_env.text_reader.versions import FIRST, VERSIONS
 from calbench_eval.results.folder import RUN_FORMAT
 from calbench_eval.tournaments.design import Design
@@ -135,5 +136,11 @@ def _setup(manifest: Manifest, specs: Sequence[str]) -> _Setup:
     labels = manifest.labels if models or any(code) else None
     # They act on what the reader finds, but only a model, a user's policy or a nosy seat writes text for them to read.
     rules = manifest.text_rules if models or any(code) or nosy else None
-    traits = (nosy, f"{settings.max_sweeps} sweeps", f"{settings.max_retries} retries")
+    versions = sorted({str(model.get("prompt_version", FIRST_PROMPTS)) for own in models for model in own.values()})
+    traits = (
+        nosy,
+        f"prompts {' and '.join(versions)}" * bool(versions),
+        f"{settings.max_sweeps} sweeps",
+        f"{settings.max_retries} retries",
+    )
     return _Setup(traits, to_line([manifest.package_code, specs, code, models, labels, rules]))

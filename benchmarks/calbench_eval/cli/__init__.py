@@ -10,6 +10,7 @@ from calbench_env import __version__
 from calbench_eval.cli.audit import audit_command
 from calbench_eval.cli.errors import run_command
 from calbench_eval.cli.evaluate import eval_command
+from calbench_eval.cli.export import export_command
 from calbench_eval.cli.generate import generate_command
 from calbench_eval.cli.replay import replay_command
 from calbench_eval.cli.report import report_command
@@ -21,6 +22,7 @@ from calbench_eval.cli.train import train_command
     commands=[
         audit_command,
         eval_command,
+        export_command,
         generate_command,
         replay_command,
         report_command,

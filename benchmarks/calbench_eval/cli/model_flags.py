@@ -8,12 +8,13 @@ import click
 from calbench_agents.llm.settings import KEY_VARIABLE, check_settings
 from calbench_env.errors import FieldError, InputError
 from calbench_env.io.validation import parse_pairs
+from calbench_env.text.settings import PROMPT_VERSIONS
 from calbench_eval.cli.flags import together
 from calbench_eval.readers.choice import DEFAULT_READER
 from calbench_eval.run.plan import RunOptions
 
-_WITH_A_FLAG = ("base_url", "api_key_env", "temperature", "max_tokens")
-_ALWAYS_TEXT = ("model", "prompts", "instructions")
+_WITH_A_FLAG = ("base_url", "api_key_env", "temperature", "max_tokens", "prompt_version")
+_ALWAYS_TEXT = ("model", "prompts", "instructions", "prompt_version")
 
 
 reader_option = click.option(
@@ -22,6 +23,11 @@ reader_option = click.option(
     default=DEFAULT_READER,
     help="Free-text reader: rules, rules-v1, rules-v2, none, or a judge: llm:MODEL or llm-rounds:MODEL. "
     "MODEL may be FILE.toml.",
+)
+prompt_version_option = click.option(
+    "--prompt-version",
+    type=click.Choice(PROMPT_VERSIONS),
+    help="The built-in prompts: 2 is clearer and shorter, and compact is for small models.  [default: 1]",
 )
 calling_options = together(
     click.option("--base-url", metavar="URL", help="The models' server.  [default: OPENAI_BASE_URL, or OpenAI's]"),
@@ -35,6 +41,7 @@ calling_options = together(
 )
 model_options = together(
     calling_options,
+    prompt_version_option,
     click.option("--temperature", metavar="X", type=float, help="Sent to models only if given."),
     click.option("--max-tokens", metavar="N", type=int, help="The token limit of a reply. Sent only if given."),
     click.option(

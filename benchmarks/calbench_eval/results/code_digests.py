@@ -14,12 +14,13 @@ from calbench_env.version import PACKAGES
 def package_digest() -> str:
     """The digest of all our code. It is not part of a run's identity, so later releases can resume the run."""
     files = (path for package in PACKAGES for path in sorted(Path(*import_module(package).__path__).rglob("*.py")))
-    return digest([*(path.read_bytes() for path in files), prompts_digest().encode()])
+    later_prompts = sorted(Path(*calbench_env.__path__).glob("text/templates/*/*.jinja"))
+    return digest([*(path.read_bytes() for path in (*files, *later_prompts)), prompts_digest().encode()])
 
 
 @cache
 def prompts_digest() -> str:
-    """The digest of our templates and labels. If it changed, finished games load but new calls are refused."""
+    """The digest of our first templates and labels. If it changed, finished games load but new calls are refused."""
     home = Path(*calbench_env.__path__)
     files = [*sorted(home.glob("text/templates/*.jinja")), home / "labels" / "bank.toml"]
     return digest(read_text(path).encode() for path in files)

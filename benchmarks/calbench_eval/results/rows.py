@@ -43,10 +43,11 @@ COLUMNS = {
         *["team", "task_id", *_TASK, "status", *_FIGURES, "slots", "error", "trace"],
         *["repeat", "nosy", *_USAGE, "probes", *LEAKED, "reader", "score_with_text"],
         *[*_STRICT, "exposure_cells", "exposure_note", *REFLECTION_FIGURES, *COST_FIGURES, "fairness_cost"],
+        "prompt_version",
     ],
     "agents.csv": [
         *["team", "task_id", "policy", *_names(AgentMetrics), "repeat", "model", *_USAGE, *LEAKED, "vps_text"],
-        *[*_STRICT, "vps_words_sent", "exposure_received", *REFLECTION_FIGURES, *COST_FIGURES],
+        *[*_STRICT, "vps_words_sent", "exposure_received", *REFLECTION_FIGURES, *COST_FIGURES, "prompt_version"],
     ],
     "rounds.csv": [
         *["team", "task_id", *_names(RoundMetrics), "repeat", "vps_text"],
@@ -87,6 +88,7 @@ class Played:
     reading: ReaderResult
     exposure: Exposure | None = None
     reflection: Reflection | None = None
+    prompt_versions: Mapping[int, str] | None = None
 
 
 def describe(scenario: Scenario) -> Row:
@@ -112,6 +114,8 @@ def rows_of(played: Played) -> dict[str, list[Row]]:
     # The detector's count alone would be too low beside those of the games that the judge did read.
     counted = None if result.leaks is None or played.reading.labels_unread else leaks
     game |= {"nosy": played.nosy, "probes": result.probes} | _usage(list(usage.values())) | leaked_counts(counted)
+    if versions := played.prompt_versions:
+        game["prompt_version"] = " ".join(sorted(set(versions.values())))
     if metrics is None:
         return {name: [] for name in COLUMNS} | {"games.csv": [game]}
     game |= {name: getattr(metrics, name) for name in (*_FIGURES, "fairness_cost")}
@@ -120,6 +124,8 @@ def rows_of(played: Played) -> dict[str, list[Row]]:
         key | {"policy": policy, "model": played.models.get(seat)} | vars(metrics.agents[seat])
         for seat, policy in enumerate(played.team.seats(scenario))
     ]
+    for seat, version in (versions or {}).items():
+        agents[seat]["prompt_version"] = version
     for seat, used in usage.items():
         agents[seat] |= _usage([used])
     for seat, agent in enumerate(agents if counted is not None else ()):

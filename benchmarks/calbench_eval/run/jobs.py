@@ -107,6 +107,7 @@ class RunConfig:
     reader: str | None
     """The version that estimates `vps_text`. None if a judge does, or nothing."""
     game_seconds: float | None = None
+    prompt_versions: Mapping[Team, Mapping[int, str]] = field(default_factory=dict)
     _environments: dict[tuple[int, int], CalBenchEnv] = field(default_factory=dict, init=False, compare=False)
 
     def scenario(self, packed: bytes) -> Scenario:
@@ -136,7 +137,8 @@ class RunConfig:
         reflection: Reflection | None = None,
     ) -> GameRows:
         origin = (job.trace, job.repeat, self.nosy, self.models[job.team], self.settings.weights)
-        rows = rows_of(Played(job.team, scenario, result, *origin, reading, exposure, reflection))
+        versions = self.prompt_versions.get(job.team)
+        rows = rows_of(Played(job.team, scenario, result, *origin, reading, exposure, reflection, versions))
         rows["exposure.csv"] = exposure_rows(rows["games.csv"][0], exposure)
         csv = {name: to_csv(COLUMNS[name], own) for name, own in rows.items() if own}
         return GameRows(rows["games.csv"][0], csv, bool(result.traceback), reading.problem, None, rows["agents.csv"])

@@ -144,7 +144,7 @@ def plan_run(
     begun_with = stored_setting(out, "text_rules", FIRST)
     text_rules = next(name for name in (begun_with, options.reader, version_in_use()) if name in VERSIONS)
     for_judge = () if needs_no_judge(options.reader) else SHARED_SETTINGS
-    seat_models = SeatModels(roster, largest, options.llm, used_elsewhere=for_judge)
+    seat_models = SeatModels(roster, largest, options.llm, settings.weights, used_elsewhere=for_judge)
     reader = choose_reader(options.reader, options.llm, text_rules, options.moved_from, seat_models.distinct_models())
     require_prices([*seat_models.distinct_models(), *filter(None, [reader.judge])], options.dollar_budget)
     models = seat_models.identity()
@@ -171,7 +171,15 @@ def plan_run(
     }
     offline = None if reader.judge else reader.name
     config = RunConfig(
-        seed, settings, options.nosy, labels, seat_models.names(), text_rules, offline, options.game_seconds
+        seed,
+        settings,
+        options.nosy,
+        labels,
+        seat_models.names(),
+        text_rules,
+        offline,
+        options.game_seconds,
+        seat_models.prompt_versions(),
     )
     numbers = spread_sample(tasks, options.sample) if options.sample else range(len(tasks))[: options.limit]
     return Plan(roster, tasks, config, options, seat_models, reader, identity, seatings, numbers)

@@ -10,13 +10,19 @@ from calbench_agents.llm.settings import check_settings
 from calbench_agents.loading.teams import Roster, Team
 from calbench_env import InputError, Scenario
 from calbench_env.errors import FieldError
+from calbench_env.metrics.score import Weights
 
 
 class SeatModels:
     """`defaults` fill in the settings that a model is not given."""
 
     def __init__(
-        self, roster: Roster, largest: Scenario, defaults: Mapping[str, Any], used_elsewhere: Collection[str] = ()
+        self,
+        roster: Roster,
+        largest: Scenario,
+        defaults: Mapping[str, Any],
+        weights: Weights,
+        used_elsewhere: Collection[str] = (),
     ) -> None:
         self._originals = {name: policy for name, policy in roster.samples.items() if isinstance(policy, Llm)}
         if defaults:
@@ -24,7 +30,7 @@ class SeatModels:
             if not self._originals and (unused := [name for name in defaults if name not in used_elsewhere]):
                 raise FieldError(unused[0], "is for language models, and no team has one, such as llm:MODEL")
         for policy in self._originals.values():
-            policy.fill_in(defaults)
+            policy.fill_in(defaults, weights)
         self.models = {team: self._models_of(team, largest) for team in roster.teams}
         """For each team, the model in each seat that has one."""
         for warning in dict.fromkeys(self._warnings(largest, defaults)):
@@ -32,6 +38,13 @@ class SeatModels:
 
     def names(self) -> dict[Team, dict[int, str]]:
         return {team: {seat: model.settings.model for seat, model in own.items()} for team, own in self.models.items()}
+
+    def prompt_versions(self) -> dict[Team, dict[int, str]]:
+        return {
+            team: {seat: model.settings.prompt_version for seat, model in own.items()}
+            for team, own in self.models.items()
+            if own
+        }
 
     def distinct_models(self) -> list[Model]:
         return list(dict.fromkeys(model for seats in self.models.values() for model in seats.values()))

@@ -1,0 +1,1 @@
+"""Turns a run's games into chats for fine-tuning."""

@@ -1,0 +1,30 @@
+"""One seat in words among other policies, as a Gymnasium environment."""
+
+from collections.abc import Sequence
+
+from calbench_env.io.files import StrPath
+from calbench_env.rules.actions import Turn
+from calbench_env.single import BaseSeatEnv, PolicyMaker
+from calbench_env.text.env import TextEnv
+from calbench_env.text.exchanges import Chat
+
+
+class TextSeatEnv(BaseSeatEnv[str, str | Turn | None]):
+    """An observation is the seat's whole conversation, and an action is its reply. See docs/guides/fine-tuning.md."""
+
+    aec: TextEnv
+
+    def __init__(
+        self, aec: TextEnv, teammates: Sequence[PolicyMaker], seat: int | None = None, names: Sequence[str] = ()
+    ) -> None:
+        super().__init__(aec, teammates, seat)
+        self._names = list(names) or ["teammate"] * len(teammates)
+
+    def messages(self) -> Chat:
+        """Return the observation as chat messages. Each step appends the reply and the next prompt."""
+        return self.aec.messages(self._name)
+
+    def save_trace(self, path: StrPath, name: str = "text") -> None:
+        """Write the finished game with the seat's prompts and replies. `name` is its policy's name in the trace."""
+        policies = [*self._names[: self.seat], name, *self._names[self.seat :]]
+        self.aec.save_trace(path, ",".join(policies), policies)
