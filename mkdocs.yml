@@ -39,8 +39,12 @@ nav:
   - Overview: index.md
   - tutorial.md
   - Guides:
+      - guides/playing.md
       - guides/training.md
       - guides/language-models.md
+      - guides/inspect.md
+      - guides/fine-tuning.md
+      - guides/trl.md
       - guides/comparing.md
       - guides/tournaments.md
       - guides/policies.md

@@ -1,6 +1,6 @@
 """Counts the tokens that each version of the prompts takes on `standard`, with IMAP's turns as the replies.
 
-It needs the package `tokenizers`, and downloads one tokenizer.
+It needs the extra `trl`, and downloads one tokenizer.
 """
 
 import json
@@ -22,9 +22,9 @@ FRAMING = 5
 @click.option("--tokenizer", "name", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="A model on the Hub.")
 def main(name: str) -> None:
     """Print the prompt tokens of all the calls of a game, and the length of the longest chat."""
-    from tokenizers import Tokenizer
+    from transformers import AutoTokenizer
 
-    tokenizer, tasks = Tokenizer.from_pretrained(name), load_suite("standard")
+    tokenizer, tasks = AutoTokenizer.from_pretrained(name), load_suite("standard")
     click.echo("| replies | prompts | prompt tokens a game | against version 1 | longest chat |\n|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         run, file = evaluate(["imap"], tasks, out=Path(folder, "run")), Path(folder, "chats.jsonl")

@@ -6,7 +6,7 @@ from typing import Any
 
 from calbench_env.errors import InputError
 from calbench_env.io.action_json import action_to_json, statement_to_json
-from calbench_env.limits import MAX_TEXT
+from calbench_env.limits import MAX_TEXT, MESSAGES_PER_AGENT
 from calbench_env.rules.actions import Action, Send
 from calbench_env.rules.view import View
 from calbench_env.text.settings import COMPACT, TextSettings
@@ -17,15 +17,28 @@ _NOTHING = "(nothing)"  # The rules allow an empty message, and a reply does not
 
 def write_reply(turn: Sequence[Action], view: View, settings: TextSettings) -> str:
     """With `statements` off, each statement becomes a sentence in its message's content."""
-    actions: list[dict[str, Any]] = []
-    for action in turn:
-        if isinstance(action, Send):
-            actions += (to | body for body in _bodies(action, settings) for to in _addresses(action.to, view, settings))
-        else:
-            actions.append(action_to_json(action))
+    sends = [action for action in turn if isinstance(action, Send)]
+    actions = _messages(sends, view, settings) if sends else list(map(action_to_json, turn))
+    if sends and len(actions) > MESSAGES_PER_AGENT * view.num_agents:
+        actions = _messages(_one_for_each_recipient(sends), view, settings)
     if settings.prompt_version == COMPACT:
         return json.dumps({"actions": actions}, ensure_ascii=False, separators=(",", ":"))
     return json.dumps({"thinking": "", "actions": actions}, ensure_ascii=False)
+
+
+def _messages(sends: Sequence[Send], view: View, settings: TextSettings) -> list[dict[str, Any]]:
+    return [
+        to | body for send in sends for body in _bodies(send, settings) for to in _addresses(send.to, view, settings)
+    ]
+
+
+def _one_for_each_recipient(sends: Sequence[Send]) -> list[Send]:
+    """Messages to many different groups can become more direct messages than a turn allows."""
+    received = {agent: [send for send in sends if agent in send.to] for each in sends for agent in each.to}
+    return [
+        Send([agent], [said for send in own for said in send.statements], " ".join(send.text for send in own).strip())
+        for agent, own in received.items()
+    ]
 
 
 def _addresses(to: Sequence[int], view: View, settings: TextSettings) -> list[dict[str, Any]]:
