@@ -12,6 +12,7 @@ from calbench_eval.cli.errors import run_command
 from calbench_eval.cli.evaluate import eval_command
 from calbench_eval.cli.export import export_command
 from calbench_eval.cli.generate import generate_command
+from calbench_eval.cli.play import play_command
 from calbench_eval.cli.replay import replay_command
 from calbench_eval.cli.report import report_command
 from calbench_eval.cli.tournament import tournament_command
@@ -24,6 +25,7 @@ from calbench_eval.cli.train import train_command
         eval_command,
         export_command,
         generate_command,
+        play_command,
         replay_command,
         report_command,
         tournament_command,

@@ -1,0 +1,1 @@
+"""`calbench play`: a person takes a seat in the terminal."""
