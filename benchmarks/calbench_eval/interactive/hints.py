@@ -1,6 +1,6 @@
 """The introduction, the help, and a hint before each prompt. Their examples are phrases that the reader knows."""
 
-from calbench_agents.helpers.messages import confirmed, requested_moves
+from calbench_agents.helpers.messages import answers, confirmed, requested_moves
 from calbench_env import Ask, Phase, Propose, View
 from calbench_eval.interactive.booking import batch_for, booking_line
 from calbench_eval.interactive.slips import SlipError
@@ -49,7 +49,7 @@ def _talk_hint(view: View) -> str:
     if view.is_leader and cheapest:
         if not view.messages:
             return f'Ask "Which slots work for you?", or reveal less with "How about slot {cheapest[0]}?"'
-        return f'Ask about another slot, or confirm one, as in "Let\'s go with slot {cheapest[0]}".'
+        return _leader_hint(view)
     for message in reversed(view.inbox):
         if proposed := [said.slot for said in message.statements if isinstance(said, Propose)]:
             first = proposed[0]
@@ -62,9 +62,24 @@ def _talk_hint(view: View) -> str:
             offer, asker = _offer(cheapest[:2]), message.sender
             cost_example = f"Slot {cheapest[-1]} costs me {costs[cheapest[-1]]}"
             return f'Answer, as in "{offer}" or "{cost_example}". Start with @{asker} to tell only agent {asker}.'
-    if view.is_participant and cheapest and any(message.sender == view.agent for message in view.messages):
+    # A leader that asked about every slot has no more questions, and goes silent if no answer suits it.
+    if view.is_participant and cheapest and any(Ask() in message.statements for message in view.messages):
         return "No slot is confirmed yet. Offer more slots, or press Enter to wait. Talk ends when nobody speaks."
-    return "Say something, or press Enter to wait."
+    return "Press Enter to wait while the others talk, or say something."
+
+
+def _leader_hint(view: View) -> str:
+    """Suggest the cheapest slot that everyone has accepted, or else the next one to ask about."""
+    heard = [answers(view, agent) for agent in view.others]
+    totals = {slot: cost for slot, cost in enumerate(view.clearing_costs()) if cost is not None}
+    for costs in heard:
+        totals = {slot: total + cost for slot, total in totals.items() if (cost := costs.get(slot, 0)) is not None}
+    unrefused = sorted(totals, key=totals.__getitem__)
+    if accepted := [slot for slot in unrefused if all(slot in costs for costs in heard)]:
+        return f'Ask about another slot, or confirm one, as in "Let\'s go with slot {accepted[0]}".'
+    if unrefused:
+        return f'No slot suits everyone yet. Try one, as in "How about slot {unrefused[0]}?", or confirm one anyway.'
+    return 'Every slot is ruled out. Ask to move an earlier meeting (see "help"), or type "pass".'
 
 
 def _offer(slots: list[int]) -> str:

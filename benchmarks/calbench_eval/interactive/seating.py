@@ -30,7 +30,7 @@ _QUICK_TO_SOLVE = 1000  # Agents times slots times meetings.
 
 def generated_task(seat: int, seed: int, settings: Mapping[str, Any]) -> Scenario:
     """A new task, if possible one in which the seat first follows, and so sees how a leader goes about it."""
-    sizes = SMALL_GAME | dict(settings)
+    sizes: dict[str, Any] = {**SMALL_GAME, **settings}
     quick = sizes["num_agents"] * sizes["num_slots"] * sizes["num_meetings"] <= _QUICK_TO_SOLVE
 
     def variety(task: Scenario) -> tuple[int, bool]:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Sequence
 
 from calbench_agents.helpers.messages import answers, requested_moves
-from calbench_env import Confirm, Message, Send, Statement, View
+from calbench_env import Confirm, Message, Move, Send, Statement, View
 from calbench_env.errors import brief
 from calbench_env.text_reader.rounds import read_round
 from calbench_eval.interactive.booking import booking_parts
@@ -77,7 +77,7 @@ def _understood(view: View, to: tuple[int, ...], text: str) -> Sequence[Statemen
 
 
 def _hopeless_confirm(view: View, statements: Sequence[Statement]) -> str | None:
-    if requested_moves(view) or not all(isinstance(statement, Confirm) for statement in statements):
+    if requested_moves(view) or any(isinstance(statement, Move) for statement in statements):
         return None  # A move may clear the slot.
     for slot in (statement.slot for statement in statements if isinstance(statement, Confirm)):
         if view.is_participant and view.clearing_costs()[slot] is None:

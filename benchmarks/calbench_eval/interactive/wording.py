@@ -106,5 +106,5 @@ def _item(item: Item | None, you: int) -> str:
     if item is None:
         return "free"
     if isinstance(item, Meeting):
-        return f"meeting M{item.id} of {names(item.participants, you)} (moving it costs each {item.cost})"
+        return f"meeting M{item.id}: {names(item.participants, you)}"
     return f"{'blocked errand' if item.blocked else 'errand'}{f': {item.label}' if item.label else ''}"
