@@ -190,10 +190,10 @@ def load_trace(path: StrPath) -> Trace:
     origin = (header.team, header.policies, header.seed, header.package_version)
     models = {seat: seated.model for seat, seated in header.models.items()}
     text_rules = header.text_rules or (FIRST if has_text(game) else LATEST)  # Release 0.1 did not store it.
-    versions = {exchange.agent: header.prompt_version for exchange in exchanges}
+    versions: dict[int, str] = {exchange.agent: header.prompt_version for exchange in exchanges}
     versions |= {seat: seated.prompt_version for seat, seated in header.models.items()}
-    rest = header.repeat, header.nosy, models, text_rules, versions
-    return Trace(game, settings, *origin, result, tuple(exchanges), *rest)
+    seats = header.nosy, models, text_rules, versions
+    return Trace(game, settings, *origin, result, tuple(exchanges), header.repeat, *seats)
 
 
 def _parse_header(record: dict[str, Any]) -> tuple[_Header, GameSettings, Game]:

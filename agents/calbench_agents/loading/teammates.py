@@ -33,7 +33,8 @@ def text_seat_env(
     With no `seat`, each game draws one. `settings` are those of `text_env`, but `leakage` defaults to "strict", so
     that the seat pays for free text too.
     """
-    game = text_env(**{"leakage": "strict"} | settings)
+    settings.setdefault("leakage", "strict")
+    game = text_env(**settings)
     others = len(game.possible_agents) - 1
     makers = policy_makers("teammates", teammates, others, (others + 1, game.layout.num_slots))
     names = [each if isinstance(each, str) else name_of(each) for each in _listed(teammates)]

@@ -29,9 +29,22 @@ prompt_version_option = click.option(
     type=click.Choice(PROMPT_VERSIONS),
     help="The built-in prompts: 2 is clearer and shorter, and compact is for small models.  [default: 1]",
 )
-calling_options = together(
+_server_options = together(
     click.option("--base-url", metavar="URL", help="The models' server.  [default: OPENAI_BASE_URL, or OpenAI's]"),
     click.option("--api-key-env", metavar="NAME", help=f"The API key's variable.  [default: {KEY_VARIABLE}]"),
+)
+_reply_options = together(
+    prompt_version_option,
+    click.option("--temperature", metavar="X", type=float, help="Sent to models only if given."),
+    click.option("--max-tokens", metavar="N", type=int, help="The token limit of a reply. Sent only if given."),
+    click.option(
+        "--llm", metavar="NAME=VALUE", multiple=True, help="Any model setting, such as statements=false. Repeatable."
+    ),
+)
+seat_model_options = together(_server_options, _reply_options)
+"""The settings of a model, without the flags that only a run has."""
+calling_options = together(
+    _server_options,
     click.option("--concurrency", metavar="N", default=RunOptions().concurrency, help="Model games to run at once."),
     click.option("--token-budget", metavar="N", type=int, help="Stop calling models once the run has used N tokens."),
     click.option("--dollar-budget", metavar="X", type=float, help="Stop calling models once the run has cost $X."),
@@ -41,12 +54,7 @@ calling_options = together(
 )
 model_options = together(
     calling_options,
-    prompt_version_option,
-    click.option("--temperature", metavar="X", type=float, help="Sent to models only if given."),
-    click.option("--max-tokens", metavar="N", type=int, help="The token limit of a reply. Sent only if given."),
-    click.option(
-        "--llm", metavar="NAME=VALUE", multiple=True, help="Any model setting, such as statements=false. Repeatable."
-    ),
+    _reply_options,
     click.option("--retry-overflow", is_flag=True, help="Retry games that exceeded a model's context window."),
     click.option("--reflect", is_flag=True, help="Ask models what each round taught them, in a finished run too."),
     click.option("--dry-run", is_flag=True, help="Show the prompts and estimate the calls. Calls and writes nothing."),

@@ -7,12 +7,11 @@ from typing import Any
 
 import click
 
-from calbench_agents.llm.settings import KEY_VARIABLE
 from calbench_env import InputError, Scenario, load_scenarios, load_suite, load_trace, with_labels
 from calbench_env.errors import FieldError
 from calbench_eval.cli.errors import errors_name_flags
 from calbench_eval.cli.generate import generator_options
-from calbench_eval.cli.model_flags import prompt_version_option, take_model_settings
+from calbench_eval.cli.model_flags import seat_model_options, take_model_settings
 from calbench_eval.interactive.debrief import debrief
 from calbench_eval.interactive.person import QuitError
 from calbench_eval.interactive.seating import SMALL_GAME, chosen_task, generated_task, make_teammates, seat_names
@@ -37,12 +36,7 @@ from calbench_eval.interactive.terminal import Terminal
 @click.option("--task", metavar="ID|N", help="Which task of the suite or the file.  [default: the first]")
 @click.option("--labels/--no-labels", default=True, help="Give errands private labels.")
 @generator_options(**SMALL_GAME)
-@click.option("--base-url", metavar="URL", help="The models' server.  [default: OPENAI_BASE_URL, or OpenAI's]")
-@click.option("--api-key-env", metavar="NAME", help=f"The API key's variable.  [default: {KEY_VARIABLE}]")
-@prompt_version_option
-@click.option("--temperature", metavar="X", type=float, help="Sent to models only if given.")
-@click.option("--max-tokens", metavar="N", type=int, help="The token limit of a reply. Sent only if given.")
-@click.option("--llm", metavar="NAME=VALUE", multiple=True, help="Any model setting. Repeatable.")
+@seat_model_options
 def play_command(seat: int, team: str, seed: int, out: str | None, labels: bool, **flags: Any) -> None:
     """Take a seat yourself, among policies or language models."""
     sys.path.append(str(Path.cwd()))  # So that `my_module:MyPolicy` is found in the working directory.
