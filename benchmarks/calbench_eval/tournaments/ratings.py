@@ -86,7 +86,7 @@ def main_effects(tables: Sequence[Seating], finished: NDArray[np.bool_], values:
     from scipy.special import stdtrit  # These are slow to import.
     from statsmodels.regression.linear_model import OLS
 
-    played = _rateable(tables, finished.any(axis=1).tolist())
+    played = _rateable(tables, [bool(tasks.any()) for tasks in finished])
     tables = [table for table, kept in zip(tables, played, strict=True) if kept]
     finished, values = finished[played], values[played]
     policies = sorted({name for table in tables for name in table})
