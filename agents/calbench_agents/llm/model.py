@@ -19,8 +19,8 @@ from calbench_env.text.template_check import load_prompts
 if TYPE_CHECKING:
     from calbench_agents.llm.endpoint import Endpoint, Pause
 
-Client = Callable[[Chat], str | None]
-"""Any function from chat messages to a reply."""
+Client = Callable[[Chat], str | Completion | None]
+"""Any function from chat messages to a reply. A `Completion` can also give the tokens and why the reply ended."""
 
 _URL_VARIABLE = "OPENAI_BASE_URL"
 
@@ -75,6 +75,8 @@ class Model:
             return self._endpoint.complete(chat, seed, pause)
         start = time.perf_counter()
         reply = self._client(chat)
+        if isinstance(reply, Completion):
+            return reply
         if reply is not None and not isinstance(reply, str):
             raise FatalCallError(f"{self.settings.model}: a client must return a string, got {brief(reply)}")
         return Completion(reply, seconds=round(time.perf_counter() - start, 4))

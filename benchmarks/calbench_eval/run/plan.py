@@ -113,6 +113,13 @@ def split_settings(given: dict[str, Any]) -> tuple[RunOptions, GameSettings]:
     return options, GameSettings(**{name: value for name, value in given.items() if name not in own})
 
 
+def task_numbers(tasks: Tasks, options: RunOptions) -> Sequence[int]:
+    """The tasks that are to be played, given `limit` or `sample`."""
+    if options.limit and options.sample:
+        raise FieldError("sample", "cannot be combined with a limit")
+    return spread_sample(tasks, options.sample) if options.sample else range(len(tasks))[: options.limit]
+
+
 def plan_run(
     teams: GivenTeams,
     tasks: Tasks,
@@ -127,8 +134,7 @@ def plan_run(
     A run that was begun in `out` keeps the version of the offline reader that it began with.
     """
     seed = require_integer("seed", seed)
-    if options.limit and options.sample:
-        raise FieldError("sample", "cannot be combined with a limit")
+    numbers = task_numbers(tasks, options)
     if options.rotate and arrange:
         raise FieldError("rotate", "a tournament always turns its policies through all seats")
     by_size = sorted(tasks.samples.values(), key=lambda task: task.num_agents)
@@ -181,5 +187,4 @@ def plan_run(
         options.game_seconds,
         seat_models.prompt_versions(),
     )
-    numbers = spread_sample(tasks, options.sample) if options.sample else range(len(tasks))[: options.limit]
     return Plan(roster, tasks, config, options, seat_models, reader, identity, seatings, numbers)

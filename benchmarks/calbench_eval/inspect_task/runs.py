@@ -1,0 +1,139 @@
+"""An eval's run folder. It belongs to that eval and its retries, and is laid out as `calbench eval` lays one out."""
+
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NoReturn
+
+import anyio.to_thread
+from inspect_ai.dataset import Sample
+from inspect_ai.log import EvalSpec
+from inspect_ai.scorer import SampleScore
+from pydantic import JsonValue
+
+from calbench_agents import Llm
+from calbench_agents.learned.weights_cache import pinned_weights
+from calbench_agents.llm.policy import no_stray_calls
+from calbench_env.errors import FieldError
+from calbench_eval.inspect_task.arguments import Arguments
+from calbench_eval.inspect_task.seats import InspectLlm, members_of
+from calbench_eval.llm_calls.usage import UsageTracker
+from calbench_eval.results.code_digests import prompts_digest
+from calbench_eval.results.folder import RUN_FORMAT, journals, open_run, stored_setting
+from calbench_eval.results.task_digests import save_task_digests
+from calbench_eval.results.trace_checks import MismatchError
+from calbench_eval.run.game_store import GameStore
+from calbench_eval.run.jobs import GameRows, Job
+from calbench_eval.run.plan import Plan, plan_run
+from calbench_eval.run.policy_files import choose_folder
+
+_DEFAULT_FOLDER = "runs/inspect/{model}-{id}"
+_OWNER = "inspect_task_id"
+
+current_run: ContextVar["InspectRun"] = ContextVar("current_run")
+"""Inspect may run one task object with several models at once, each in a context of its own."""
+
+
+class _Store(GameStore):
+    """Plays every game in this process."""
+
+    def __init__(self, plan: Plan, root: Path) -> None:
+        def no_workers() -> NoReturn:
+            raise AssertionError("an eval has no workers")
+
+        super().__init__(plan, root, UsageTracker(journals(root), None), None, no_workers)
+
+    def _workers_for(self, job: Job) -> None:
+        return None
+
+    def stored(self, job: Job) -> GameRows | None:
+        """The rows of a game that has a trace, even an errored one."""
+        path = self._root / job.trace
+        try:
+            return self._rows(job, str(path)) if path.exists() else None
+        except MismatchError as error:
+            warnings.warn(f"{error}. Its game is left out of the CSV files", stacklevel=2)
+            return None
+
+
+class InspectRun:
+    """Making one plans the run and claims its folder."""
+
+    def __init__(self, arguments: Arguments, spec: EvalSpec, epochs: int) -> None:
+        # Inspect's task id is new in each eval and for each model, and a retry keeps it.
+        model = re.sub(r"[^\w.]+", "-", spec.model)
+        out = Path((arguments.out or _DEFAULT_FOLDER).replace("{model}", model).replace("{id}", spec.task_id))
+        if stored_setting(out, _OWNER, "") not in (None, spec.task_id):
+            problem = "holds another run; choose another folder, or put {model} or {id} in its name"
+            raise FieldError("out", f"{out} {problem}. To finish an eval, use inspect eval-retry")
+        options = arguments.options.model_copy(update={"repeats": epochs})
+        with pinned_weights() as self._weights:
+            team = members_of(arguments, spec.task_id)
+            plan = plan_run([team], arguments.tasks, arguments.seed, options, arguments.settings, out)
+        for name, policy in plan.roster.samples.items():
+            if isinstance(policy, Llm) and not isinstance(policy, InspectLlm):
+                raise FieldError("team", f"Inspect would not see the calls of {name}; use model, and a --model-role")
+        self._plan = replace(plan, identity=plan.identity | {_OWNER: spec.task_id, "prompts": prompts_digest()})
+        self._jobs = {(job.task_id, job.repeat): job for job in plan.jobs()}
+        policy_files = plan.roster.file_digests()
+        self.folder = choose_folder(out, self._plan.identity, policy_files).absolute()
+        self._store = _Store(self._plan, self.folder)
+        self._policy_files, self._lock, self._playing = policy_files, ExitStack(), 0
+        self.write_tables()
+
+    async def play(self, task_id: str, repeat: int) -> dict[str, Any]:
+        """The game's row of games.csv. The game is taken from the folder if an earlier attempt finished it."""
+        with self._locked():
+            # A limiter of its own, or games that wait for Inspect could take all the threads that Inspect needs.
+            job, limiter = self._jobs[task_id, repeat], anyio.CapacityLimiter(1)
+            return await anyio.to_thread.run_sync(self._play, job, limiter=limiter) | {"folder": str(self.folder)}
+
+    def write_tables(self) -> None:
+        """Games end in any order, and a retry plays only some, so the CSV files are made from the traces."""
+        with open_run(self.folder, self._plan.identity, policy_files=self._policy_files) as files:
+            save_task_digests(self.folder, self._plan.tasks.lines(), self._plan.config.labels)
+            for rows in filter(None, map(self._store.stored, self._jobs.values())):
+                files.add(rows.csv)
+
+    def _play(self, job: Job) -> dict[str, Any]:
+        with pinned_weights(self._weights), no_stray_calls():
+            return self._store.find_or_play(job)[0].row
+
+    @contextmanager
+    def _locked(self) -> Iterator[None]:
+        """Holds the folder's lock while any game is under way, since a task is not told when its eval is cancelled."""
+        if not self._playing:
+            self._lock.enter_context(RUN_FORMAT.claim(self.folder, self._plan.identity))
+        self._playing += 1
+        try:
+            yield
+        finally:
+            self._playing -= 1
+            if not self._playing:
+                self._lock.close()
+
+
+class Lifecycle:
+    """Inspect's `EarlyStopping`, the one way in which a task hears of its eval's start and end. It stops nothing."""
+
+    def __init__(self, arguments: Arguments) -> None:
+        self._arguments = arguments
+
+    async def start_task(self, task: EvalSpec, samples: list[Sample], epochs: int) -> str:
+        current_run.set(await anyio.to_thread.run_sync(InspectRun, self._arguments, task, epochs))
+        return "calbench"
+
+    async def schedule_sample(self, id: str | int, epoch: int) -> None:
+        return None
+
+    async def complete_sample(self, id: str | int, epoch: int, scores: dict[str, SampleScore]) -> None:
+        return None
+
+    async def complete_task(self) -> dict[str, JsonValue]:
+        run = current_run.get()
+        await anyio.to_thread.run_sync(run.write_tables)
+        return {"folder": str(run.folder)}

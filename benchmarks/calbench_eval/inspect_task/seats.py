@@ -1,0 +1,65 @@
+"""From the argument `team` and Inspect's model roles to a policy for each seat."""
+
+from collections.abc import Callable
+from functools import cache, partial
+from typing import Any
+
+from inspect_ai.model import get_model, model_roles
+
+from calbench_agents import Llm
+from calbench_agents.llm.settings import SAMPLING
+from calbench_agents.loading.objects import Member
+from calbench_agents.loading.teams import Team
+from calbench_env.errors import FieldError
+from calbench_eval.inspect_task.arguments import Arguments
+from calbench_eval.inspect_task.replies import complete
+
+MODEL = "model"
+
+
+class InspectLlm(Llm):
+    """A seat whose calls Inspect makes. Its sampling settings are only a record of Inspect's."""
+
+    def __init__(self, role: str | None, eval_id: str, settings: dict[str, Any]) -> None:
+        super().__init__(client=partial(complete, role), **settings)
+        self._eval_id = eval_id
+
+    def fingerprint(self) -> str:
+        """Keeps two evals apart in a report. One name may stand for other servers, weights or provider settings."""
+        return self._eval_id
+
+
+def members_of(arguments: Arguments, eval_id: str) -> list[Member]:
+    """One member for all seats, or one for each. Call it in the eval's context, which holds its models."""
+    largest = max(arguments.tasks.samples.values(), key=lambda task: task.num_agents)
+    names = Team(arguments.team).seats(largest)
+    roles = {f"seat{seat}": name for seat, name in enumerate(names)}
+    given = [role for role in model_roles() if role.lower().startswith("seat")]  # Others may be for other tasks.
+    for role in given:
+        if role not in roles:
+            raise FieldError("model role", f"{role} is no seat; the seats are seat0 to seat{len(names) - 1}")
+        if roles[role] != MODEL:
+            raise FieldError("model role", f"{role} is given a model, but team puts {roles[role]} there")
+        if isinstance(model_roles()[role], list):
+            raise FieldError("model role", f"{role} should have one model")
+    maker = cache(partial(_maker, eval_id, arguments.text))
+    members: list[Member] = [
+        maker(role if role in given else None) if name == MODEL else name for role, name in roles.items()
+    ]
+    return members[:1] if len(set(members)) == 1 else members
+
+
+def _maker(eval_id: str, text: dict[str, Any], role: str | None) -> Callable[[], Llm]:
+    model = get_model(role=role)
+    if str(model) == "none/none":
+        raise FieldError("team", "a seat has no model; give --model, or a --model-role for each such seat")
+    if model.config.system_message:
+        raise FieldError("system_message", "would be missing from the traces; use the task argument instructions")
+    sampling = model.config.model_dump(include={*SAMPLING, "max_tokens"}, exclude_none=True)
+    settings = {"model": str(model), **sampling, **text}
+
+    def make() -> Llm:
+        return InspectLlm(role, eval_id, settings)
+
+    make.__name__ = f"inspect:{model}".replace(",", " ")  # The policy's name in the results.
+    return make

@@ -1,0 +1,99 @@
+"""What Inspect finds through our entry point. It loads this for every command, so the rest is imported late."""
+
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from inspect_ai import Task, task
+from inspect_ai.model import GenerateConfig
+from inspect_ai.scorer import Metric, SampleScore, Score, Scorer, Target, Value, metric, scorer
+from inspect_ai.solver import Generate, Solver, TaskState, solver
+
+if TYPE_CHECKING:
+    from calbench_env.io.files import StrPath
+
+_ROW = "calbench/row"
+_RETRIES = 9  # As in `calbench eval`. By default Inspect retries for ever.
+
+_F = TypeVar("_F")
+
+
+def _in_no_module(function: _F) -> _F:
+    """Keeps a registered name the same in every kind of install.
+
+    Inspect puts the package's name before it if the package is from a wheel. In an editable install it takes the
+    module for a local task file, and runs in that file's folder.
+    """
+    function.__module__ = "calbench-env"
+    return function
+
+
+@task(name="calbench/game")
+@_in_no_module
+def game(
+    suite: str | None = None,
+    tasks: "StrPath | list[StrPath] | None" = None,
+    team: str | list[str] = "model",
+    seed: int = 0,
+    out: "StrPath | None" = None,
+    **settings: Any,
+) -> Task:
+    """CalBench, with one game for each sample and epoch.
+
+    `team` is `model` or a scripted policy's SPEC, for every seat or for each. The model of seat N is that of the role
+    `seatN`, or else the main one. `settings` are `limit`, `sample`, `nosy`, `labels`, and those of the text and the
+    game, such as `prompt_version` and `max_sweeps`.
+    """
+    from calbench_env.version import ENV_VERSION
+    from calbench_eval.inspect_task.arguments import read_arguments, samples_of
+    from calbench_eval.inspect_task.runs import Lifecycle
+
+    arguments = read_arguments(suite, tasks, team, seed, out, settings)
+    return Task(
+        dataset=samples_of(arguments),
+        solver=play(),
+        scorer=figures(),
+        config=GenerateConfig(max_retries=_RETRIES),
+        early_stopping=Lifecycle(arguments),
+        # The other games go on after an error, and the eval then ends as failed, so that it can be retried.
+        fail_on_error=True,
+        continue_on_fail=True,
+        version=ENV_VERSION,
+    )
+
+
+@solver(name="calbench/play")
+@_in_no_module
+def play() -> Solver:
+    async def solve(state: TaskState, generate: Generate) -> TaskState:
+        from calbench_eval.inspect_task.runs import current_run
+
+        row = await current_run.get().play(str(state.sample_id), state.epoch - 1)
+        if row["status"] == "errored":
+            raise RuntimeError(row["error"])
+        state.store.set(_ROW, row)
+        return state
+
+    return solve
+
+
+@metric(name="calbench/by_setting", scores="unreduced")
+@_in_no_module
+def by_setting() -> Metric:
+    def compute(scores: list[SampleScore]) -> Value:
+        from calbench_eval.inspect_task.scores import means_by_setting
+
+        return means_by_setting([each.score.metadata or {} for each in scores])
+
+    return compute
+
+
+@scorer(metrics=[by_setting()], name="calbench/figures")
+@_in_no_module
+def figures() -> Scorer:
+    async def score(state: TaskState, target: Target) -> Score:
+        from calbench_eval.inspect_task.scores import score_of
+
+        if (row := state.store.get(_ROW)) is None:  # Inspect goes on to score a sample that a limit has stopped.
+            raise RuntimeError("the game was stopped before its end, as by a time limit, so it has no score")
+        return score_of(row)
+
+    return score

@@ -1,0 +1,418 @@
+"""The Inspect task, played through Inspect's OpenAI-compatible provider against the scripted server."""
+
+import json
+import os
+import re
+import shlex
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from dataclasses import replace
+from pathlib import Path
+from statistics import fmean, stdev
+from types import SimpleNamespace
+
+import pytest
+
+from calbench_env import InputError, generate_scenarios, load_suite, load_trace, save_scenarios
+from calbench_eval import evaluate
+from mock_model import Response, completion, failure, play_imap
+
+inspect_ai = pytest.importorskip("inspect_ai")
+
+MODEL, OTHER, KEY = "openai-api/local/m", "openai-api/local/other", "key-0123456789abcdef"
+GUIDE = Path(__file__).parents[2] / "docs/guides/inspect.md"
+SMALL = {"num_agents": 3, "num_slots": 6, "num_meetings": 2, "meeting_size": 2}
+NOT_COMPARED = {"team", "trace", "latency", "policy", "model"}
+LOOPBACK_ONLY = """
+import sys
+
+def refuse(event, args):
+    host = args[0] if event == "socket.getaddrinfo" else args[1][0] if event == "socket.connect" else None
+    if event == "socket.connect" and not isinstance(args[1], tuple):
+        return
+    if host not in (None, "127.0.0.1", b"127.0.0.1"):
+        with open("reached.txt", "a") as file:
+            print(host, file=file)
+        raise OSError("only the loopback address may be reached")
+
+sys.addaudithook(refuse)
+"""
+
+
+def answer(request, content=None, finish_reason="stop", **message):
+    """A response with the total of its tokens, which Inspect requires."""
+    response = completion(request, play_imap(request.chat) if content is None else content, finish_reason, **message)
+    usage = response.body["usage"]
+    usage["total_tokens"] = usage["prompt_tokens"] + usage["completion_tokens"]
+    return response
+
+
+def seat_of(request):
+    return int(re.search(r"You are agent (\d+)", request.chat[0]["content"])[1])
+
+
+def chats(server):
+    return sorted(json.dumps(request.chat) for request in server.requests if "agent" in request.chat[0]["content"])
+
+
+@pytest.fixture(scope="module")
+def scenarios():
+    return [task for costs in ((1,), (1, 10, 100)) for task in generate_scenarios(2, costs=costs, **SMALL)]
+
+
+@pytest.fixture
+def server(serve, scenarios, monkeypatch, tmp_path):
+    """The provider `local`, in an empty folder that has the tasks. Reaching any other host fails the test."""
+
+    def then_close(request):
+        """Inspect never closes its client, whose sockets would fail a later test. The client's retries only wait."""
+        response = served.script(request)
+        return response and replace(response, headers={"Connection": "close", "x-should-retry": "false"})
+
+    inner, reached, resolve = serve(then_close), [], socket.getaddrinfo
+    served = SimpleNamespace(script=answer, url=inner.url, requests=inner.requests)
+
+    def loopback_only(host, *args, **kwargs):
+        if host not in ("127.0.0.1", b"127.0.0.1"):
+            reached.append(host)
+            raise OSError("only the loopback address may be reached")
+        return resolve(host, *args, **kwargs)
+
+    monkeypatch.setattr(socket, "getaddrinfo", loopback_only)
+    for name in list(os.environ):
+        if name.startswith("INSPECT_") or name.lower() in ("http_proxy", "https_proxy", "all_proxy"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("LOCAL_BASE_URL", served.url)
+    monkeypatch.setenv("LOCAL_API_KEY", KEY)
+    for name in ("XDG_DATA_HOME", "XDG_CACHE_HOME"):
+        monkeypatch.setenv(name, str(tmp_path / "home"))
+    monkeypatch.setattr("inspect_ai.model._model._models", {})  # Its cached models keep an earlier test's address.
+    monkeypatch.chdir(tmp_path)
+    save_scenarios("tasks.jsonl", scenarios)
+    yield served
+    assert not reached
+
+
+def run(model=MODEL, options=None, **arguments):
+    arguments = {"tasks": "tasks.jsonl", "out": "run"} | arguments
+    options = {"display": "none", "max_retries": 0} | (options or {})
+    logs = inspect_ai.eval("calbench/game", model=model, task_args=arguments, **options)
+    return logs if isinstance(model, list) else logs[0]
+
+
+def metrics_of(log):
+    return {name: each.value for score in log.results.scores for name, each in score.metrics.items()}
+
+
+def score_of(sample):
+    (score,) = sample.scores.values()
+    return score
+
+
+def compared(rows):
+    return [{name: cell for name, cell in row.items() if name not in NOT_COMPARED} for row in rows]
+
+
+def only_trace(folder="run"):
+    (path,) = Path(folder).glob("traces/*/*.jsonl")
+    return load_trace(path)
+
+
+@pytest.mark.parametrize(
+    ("team", "text", "settings"),
+    [
+        ("model", {"prompt_version": 2}, {"repeats": 2}),
+        ("model,random,model", {}, {"seed": 3, "nosy": 0, "max_sweeps": 3, "repeats": 2}),
+        pytest.param("imap,model,sieve", {"prompt_version": "compact"}, {"labels": False}, marks=pytest.mark.slow),
+    ],
+)
+def test_prompts_and_figures_are_those_of_calbench_eval(server, scenarios, read_csv, team, text, settings):
+    llm = {"base_url": server.url, **text}
+    ours = evaluate(team.replace("model", "llm:m"), scenarios, out="ours", llm=llm, **settings)
+    our_chats, settings = chats(server), dict(settings)
+    server.requests.clear()
+    log = run(team=team, options={"epochs": settings.pop("repeats", 1)}, **text, **settings)
+
+    assert log.status == "success"
+    assert chats(server) == our_chats != []
+    for name in ("games.csv", "agents.csv", "rounds.csv", "leaks.csv"):
+        assert compared(read_csv(f"run/{name}")) == compared(read_csv(f"ours/{name}"))
+    games = {(row["task_id"], int(row["repeat"]) + 1): row for row in read_csv("ours/games.csv")}
+    assert len(log.samples) == len(games)
+    for sample in log.samples:
+        figures, row = score_of(sample).value, games[sample.id, sample.epoch]
+        assert figures["exposure"] is None
+        for name in figures.keys() - NOT_COMPARED:
+            assert figures[name] == (float(row[name]) if row[name] else None), name
+
+    metrics = metrics_of(log)
+    assert {name.partition("/")[0] for name in metrics} == {"uniform", "varied"}
+    for summary in ours.summaries:
+        assert metrics[f"{summary.setting}/games"] == summary.games
+        for name in ("success_rate", "score", "excess_cost", "vps", "vps_strict", "score_strict"):
+            assert metrics[f"{summary.setting}/{name}"] == summary.figures[name].mean
+        tasks = {task for (task, _), row in games.items() if row["costs"] == summary.setting}
+        means = [fmean(float(row["score"]) for row in games.values() if row["task_id"] == task) for task in tasks]
+        assert metrics[f"{summary.setting}/score_stderr"] == pytest.approx(stdev(means) / 2**0.5)
+
+
+def test_a_seat_takes_its_role_or_else_the_main_model(server, read_csv):
+    log = run(team="model,model,imap", options={"model_roles": {"seat1": OTHER}, "temperature": 0.5})
+    asked = {(seat_of(request), request.body["model"], request.body.get("temperature")) for request in server.requests}
+    assert log.status == "success"
+    assert asked == {(0, "m", 0.5), (1, "other", None)}
+    assert [row["model"] for row in read_csv("run/agents.csv")[:3]] == [MODEL, OTHER, ""]
+    (models,) = json.loads(Path("run/run.json").read_text())["models"].values()
+    assert models == {"0": {"model": MODEL, "temperature": 0.5}, "1": {"model": OTHER}}
+
+
+@pytest.mark.parametrize(
+    ("team", "options", "problem"),
+    [
+        ("model", {"model_roles": {"seat_1": OTHER}}, "seat_1 is no seat"),
+        ("model,imap,imap", {"model_roles": {"seat1": OTHER}}, "team puts imap there"),
+        ("model,imap", {}, "names 2 seats"),
+        ("model,llm:m,imap", {}, "would not see the calls of llm:m"),
+        ("model", {"system_message": "Be brief."}, "instructions"),
+    ],
+)
+def test_a_bad_team_is_refused_before_any_call(server, team, options, problem):
+    log = run(team=team, options=options)
+    assert log.status == "error"
+    assert problem in log.error.message
+    assert not server.requests
+    assert not Path("run").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "problem"),
+    [
+        ({"prompt_verison": 2}, "prompt_version"),
+        ({"prompt_version": 3}, "prompt_version"),
+        ({"repeats": 2}, "--epochs"),
+        ({"suite": "varied"}, "not both"),
+        ({"limit": 1, "sample": 1}, "cannot be combined"),
+        ({"instructions": {"Note": "be brief"}}, "quote it"),
+    ],
+)
+def test_a_bad_argument_is_refused(server, arguments, problem):
+    with pytest.raises(InputError, match=problem):
+        run(**arguments)
+
+
+def test_text_that_the_command_line_split_is_joined_again(server):
+    run(limit=1, team=["model", "imap", "imap"], instructions=["Be brief", " and kind."])
+    assert "Be brief, and kind." in server.requests[0].chat[0]["content"]
+
+
+FAILURES = {
+    "server error": (lambda request: failure(500, "on fire"), {}, "on fire"),
+    "bad key": (lambda request: failure(401, f"Incorrect API key: {request.key}"), {}, "Incorrect API key: [key]"),
+    "bad request": (lambda request: failure(400, "no such setting"), {}, "no such setting"),
+    "lost connection": (lambda request: None, {}, "Connection error"),
+    "no choice": (lambda request: Response(answer(request).body | {"choices": []}), {}, "no reply"),
+    "broken off": (lambda request: answer(request, '{"actions": [', "error"), {}, "broken off"),
+    "filter": (lambda request: answer(request, "", "content_filter"), {}, "withheld"),
+    "refusal": (lambda request: answer(request, "", refusal="No."), {}, "withheld"),
+    "token limit": (answer, {"token_limit": 10}, "Token limit"),
+    "message limit": (answer, {"message_limit": 3}, "Message limit"),
+    "scored on error": (lambda request: failure(500, "on fire"), {"score_on_error": True}, "on fire"),
+}
+
+
+def assert_errored(log, reason):
+    (sample,) = log.samples
+    assert log.status == "error"
+    assert sample.error is not None
+    assert not sample.scores
+    assert only_trace().stored.status == "errored"
+    assert reason in only_trace().stored.error
+
+
+@pytest.mark.parametrize("kind", FAILURES)
+def test_a_failure_is_an_error_and_no_score(server, read_csv, kind):
+    server.script, options, reason = FAILURES[kind]
+    assert_errored(run(limit=1, options=options), reason)
+    assert [(row["status"], row["score"]) for row in read_csv("run/games.csv")] == [("errored", "")]
+    assert not [path for path in Path("run").rglob("*.*") if path.is_file() and KEY in path.read_text()]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("limit", "reason"), [("time_limit", "stopped the game"), ("attempt_timeout", "imeout")])
+def test_a_server_that_hangs_is_an_error(server, limit, reason):
+    released = threading.Event()
+    server.script = lambda request: None if released.wait(60) else answer(request)
+    try:
+        assert_errored(run(limit=1, options={limit: 2}), reason)
+    finally:
+        released.set()
+
+
+@pytest.mark.parametrize("fields", [{"code": "context_length_exceeded"}, {}])
+def test_an_overflow_is_counted_and_left_out_of_the_means(server, fields):
+    def overflow_once(request):
+        first = request is server.requests[0]
+        return failure(400, "This exceeds the maximum context length", **fields) if first else answer(request)
+
+    server.script = overflow_once
+    log = run(limit=2, options={"max_samples": 1})
+    lost, played = sorted(map(score_of, log.samples), key=lambda score: score.answer)
+    metrics = metrics_of(log)
+    assert (lost.answer, set(lost.value.values())) == ("context_overflow", {None})
+    assert (metrics["uniform/games"], metrics["uniform/context_overflow"]) == (1, 1)
+    assert metrics["uniform/score"] == played.value["score"] != 0
+    assert "uniform/score_stderr" not in metrics
+
+
+def test_usage_reasoning_and_a_cut_off_reply_reach_the_trace(server):
+    def script(request):
+        cut_off = ('{"actions": [', "length") if len(server.requests) == 1 else ()
+        response = answer(request, *cut_off, reasoning_content="A private thought.")
+        details = {"prompt_tokens_details": {"cached_tokens": 60}, "completion_tokens_details": {"reasoning_tokens": 5}}
+        response.body["usage"] = {"prompt_tokens": 100, "completion_tokens": 20, "total_tokens": 120, **details}
+        return response
+
+    server.script = script
+    figures = score_of(run(limit=1).samples[0]).value
+    reply = only_trace().exchanges[0].reply
+    assert (reply.prompt_tokens, reply.cached_tokens) == (100, 60)
+    assert (reply.completion_tokens, reply.reasoning_tokens) == (20, 5)
+    assert (reply.cut_off, reply.reasoning, figures["replies_cut_off"]) == (True, "A private thought.", 1)
+    assert "A private thought." not in "".join(chats(server))
+
+
+def test_games_wait_for_their_replies_at_the_same_time(server, scenarios):
+    together = threading.Barrier(len(scenarios))
+
+    def script(request):
+        if any(request is early for early in server.requests[: len(scenarios)]):
+            together.wait(30)
+        return answer(request)
+
+    server.script = script
+    assert run().status == "success"
+
+
+def test_a_retry_finishes_the_same_folder_and_repeats_no_answered_call(server, read_csv):
+    server.script = lambda request: failure(500, "down") if len(server.requests) == 3 else answer(request)
+    log = run(limit=2, channels=("dm",), options={"max_samples": 1, "temperature": 0.5})
+    assert log.status == "error"
+    assert [row["status"] for row in read_csv("run/games.csv")] == ["errored", "ok"]
+
+    (again,) = inspect_ai.eval_retry(log, display="none")
+    games = read_csv("run/games.csv")
+    assert (again.status, [row["status"] for row in games]) == ("success", ["ok", "ok"])
+    assert len(server.requests) == 1 + sum(int(row["calls"]) for row in games)
+    assert metrics_of(again)["uniform/score"] == pytest.approx(fmean(float(row["score"]) for row in games))
+
+
+def test_evals_never_share_a_folder(server, read_csv):
+    from calbench_eval.inspect_task.task import game
+
+    def files():
+        return {path: path.read_bytes() for path in Path("run").rglob("*") if path.is_file()}
+
+    assert sorted(log.status for log in run([MODEL, OTHER], limit=1)) == ["error", "success"]
+    before, calls = files(), len(server.requests)
+    assert "holds another run" in run(limit=1).error.message
+    assert (files(), len(server.requests)) == (before, calls)
+
+    one_task_object = game(tasks="tasks.jsonl", limit=1, out="each/{model}")
+    inspect_ai.eval(one_task_object, model=[MODEL, OTHER], display="none")
+    for model in (MODEL, OTHER):
+        folder = f"each/{model.replace('/', '-')}"
+        assert {row["model"] for row in read_csv(f"{folder}/agents.csv")} == {model}
+        assert {each.reply.model for each in only_trace(folder).exchanges} == {model.rpartition("/")[2]}
+
+
+@pytest.mark.slow
+def test_report_and_export_read_the_folders(server, scenarios, calbench, read_csv):
+    for folder in ("first", "second"):
+        run(out=folder)
+    evaluate("llm:m", scenarios, out="ours", llm={"base_url": server.url})
+    assert calbench("report", "first", "second", "ours", "--out", "report").status == 0
+    page = Path("report/report.html").read_text()
+    assert all(team in page for team in (f"inspect:{MODEL} (first)", f"inspect:{MODEL} (second)", "llm:m"))
+    exported = []
+    for folder in ("first", "ours"):
+        assert calbench("export", folder, "--out", f"{folder}.jsonl").status == 0
+        exported.append([json.loads(line)["messages"] for line in Path(f"{folder}.jsonl").read_text().splitlines()])
+    assert exported[0] == exported[1] != []
+
+
+def start_command(line):
+    """Starts the installed command, which must find the task by its entry point."""
+    Path("guard").mkdir(exist_ok=True)
+    Path("guard/sitecustomize.py").write_text(LOOPBACK_ONLY)
+    path = os.pathsep.join(filter(None, [str(Path("guard").absolute()), os.environ.get("PYTHONPATH")]))
+    program, *args = shlex.split(line.replace("PROVIDER/MODEL", MODEL).replace("PROVIDER/OTHER", OTHER))
+    command = [Path(sys.executable).with_name(program), *args, "--display", "plain"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    return subprocess.Popen(command, env=os.environ | {"PYTHONPATH": path}, **pipes)
+
+
+def output_of(process):
+    with process:
+        try:
+            output, _ = process.communicate(timeout=120)
+        finally:
+            process.kill()
+    assert not Path("reached.txt").exists()
+    return output
+
+
+def inspect_command(line):
+    return output_of(start_command(line))
+
+
+@pytest.mark.slow
+def test_ctrl_c_leaves_no_score_and_frees_the_folder(server, read_csv):
+    released = threading.Event()
+
+    def interrupt(request):
+        if len(server.requests) != 2:
+            return answer(request)
+        process.send_signal(signal.SIGINT)
+        released.wait(120)
+        return None
+
+    server.script = interrupt
+    process = start_command(f"inspect eval calbench/game --model {MODEL} -T tasks=tasks.jsonl -T limit=1 -T out=run")
+    try:
+        output = output_of(process)
+    finally:
+        released.set()
+    (path,) = Path("logs").glob("*.eval")
+    log = inspect_ai.log.read_eval_log(path)
+    assert log.status == "cancelled", output
+    assert not any(sample.scores for sample in log.samples)
+    assert only_trace().stored.status == "errored"
+    assert inspect_ai.eval_retry(log, display="none")[0].status == "success"
+    assert [row["status"] for row in read_csv("run/games.csv")] == ["ok"]
+
+
+def test_nothing_else_needs_inspect():
+    code = "import sys, calbench_eval.cli; sys.exit('inspect_ai' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+@pytest.mark.slow
+def test_the_guides_commands(server, read_csv):
+    plain, with_roles, retry = re.findall(r"^inspect .*", GUIDE.read_text(), re.MULTILINE)
+    server.script = lambda request: failure(400, "no") if request is server.requests[0] else answer(request)
+    output = inspect_command(plain)
+    assert sorted(row["status"] for row in read_csv("runs/inspected/games.csv")) == ["errored", "ok"], output
+
+    (log,) = Path("logs").glob("*.eval")
+    output = inspect_command(retry.replace("LOG", str(log)))
+    llm = {"base_url": server.url, "prompt_version": 2}
+    evaluate("llm:m", load_suite(), out="ours", llm=llm, sample=2)
+    assert compared(read_csv("runs/inspected/games.csv")) == compared(read_csv("ours/games.csv")), output
+    assert "varied/excess_cost" in output
+
+    output = inspect_command(with_roles)
+    (agents,) = Path("runs/inspect").glob("*/agents.csv")
+    assert [row["model"] for row in read_csv(agents)] == [MODEL, OTHER, "", "", ""] * 2, output
