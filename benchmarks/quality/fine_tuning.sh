@@ -1,0 +1,26 @@
+#!/bin/sh
+# Reproduces "Language models" in docs/results.md. Run it from the repository's root, with the extras llm and trl.
+# It downloads two models, and takes about 90 minutes on one core.
+set -eu
+out=${1:-runs/fine-tuning}
+game="--agents 3 --slots 4 --meetings 2 --meeting-size 2"
+measure="python benchmarks/quality/fine_tuning.py"
+mkdir -p "$out"
+
+calbench generate $game --count 400 --seed 1 --out "$out/train.jsonl"
+calbench generate $game --count 60 --seed 2 --out "$out/candidates.jsonl"
+$measure unseen "$out/candidates.jsonl" --seen "$out/train.jsonl" --count 50 --out "$out/test.jsonl"
+
+calbench eval --team imap --tasks "$out/train.jsonl" --max-sweeps 4 --out "$out/teacher"
+calbench export "$out/teacher" --prompt-version compact --no-labels --out "$out/chats.jsonl"
+python training/examples/trl_sft.py "$out/chats.jsonl" --tiny --out "$out/sft-model"
+python training/examples/trl_grpo.py "$out/train.jsonl" --tiny --model "$out/sft-model" --out "$out/grpo-model"
+$measure replay "$out/grpo-model"
+
+play() { $measure play --tasks "$out/test.jsonl" "$@"; }
+play --out "$out/scripted"
+play --out "$out/untuned" --model HuggingFaceTB/SmolLM2-135M-Instruct
+play --out "$out/sft" --model "$out/sft-model"
+play --out "$out/grpo" --model "$out/grpo-model"
+play --out "$out/untuned-1.7b" --model HuggingFaceTB/SmolLM2-1.7B-Instruct --limit 2
+$measure table "$out/scripted" "$out/untuned" "$out/sft" "$out/grpo" "$out/untuned-1.7b"

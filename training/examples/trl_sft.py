@@ -1,0 +1,45 @@
+"""Fine-tunes a chat model on the output of `calbench export`. See docs/guides/trl.md."""
+
+from pathlib import Path
+
+import click
+from datasets import Dataset
+from trl import SFTConfig, SFTTrainer
+from trl_shared import SMALL_MODEL, common_settings, freeze_lower_layers
+
+
+def make_trainer(chats: Path, model: str, out: Path, tiny: bool, steps: int | None = None) -> SFTTrainer:
+    config = SFTConfig(
+        output_dir=str(out),
+        assistant_only_loss=True,
+        max_length=None,  # The default would cut off a game's later rounds.
+        num_train_epochs=1,
+        max_steps=steps or (300 if tiny else -1),
+        per_device_train_batch_size=1 if tiny else 8,
+        learning_rate=4e-4 if tiny else 1e-4,
+        warmup_steps=10,
+        logging_steps=10,
+        save_steps=50 if tiny else 500,
+        **common_settings(),
+    )
+    trainer = SFTTrainer(model, config, train_dataset=Dataset.from_json(str(chats)))
+    if tiny:
+        freeze_lower_layers(trainer.model)
+    return trainer
+
+
+@click.command(context_settings={"show_default": True})
+@click.argument("chats", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option("--model", default=SMALL_MODEL, help="A chat model's folder, or its name on the Hugging Face Hub.")
+@click.option("--out", required=True, type=Path, help="The folder for the tuned model.")
+@click.option("--tiny", is_flag=True, help="For the CPU: 300 updates of one chat each, to the upper layers.")
+@click.option("--steps", type=click.IntRange(1), help="How many updates.  [default: one pass over CHATS]")
+def main(chats: Path, model: str, out: Path, tiny: bool, steps: int | None) -> None:
+    """Train on the replies in CHATS."""
+    trainer = make_trainer(chats, model, out, tiny, steps)
+    trainer.train()
+    trainer.save_model()
+
+
+if __name__ == "__main__":
+    main()
