@@ -1,9 +1,11 @@
 """One seat in words among other policies, as a Gymnasium environment."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from calbench_env.io.files import StrPath
 from calbench_env.rules.actions import Turn
+from calbench_env.rules.player import Player
 from calbench_env.single import BaseSeatEnv, PolicyMaker
 from calbench_env.text.env import TextEnv
 from calbench_env.text.exchanges import Chat
@@ -15,10 +17,16 @@ class TextSeatEnv(BaseSeatEnv[str, str | Turn | None]):
     aec: TextEnv
 
     def __init__(
-        self, aec: TextEnv, teammates: Sequence[PolicyMaker], seat: int | None = None, names: Sequence[str] = ()
+        self,
+        aec: TextEnv,
+        teammates: Sequence[PolicyMaker],
+        seat: int | None = None,
+        names: Sequence[str] = (),
+        make_nosy: Callable[[Any], Player] | None = None,
     ) -> None:
         super().__init__(aec, teammates, seat)
         self._names = list(names) or ["teammate"] * len(teammates)
+        self._make_nosy = make_nosy
 
     def messages(self) -> Chat:
         """Return the observation as chat messages. Each step appends the reply and the next prompt."""
@@ -28,3 +36,9 @@ class TextSeatEnv(BaseSeatEnv[str, str | Turn | None]):
         """Write the finished game with the seat's prompts and replies. `name` is its policy's name in the trace."""
         policies = [*self._names[: self.seat], name, *self._names[self.seat :]]
         self.aec.save_trace(path, ",".join(policies), policies)
+
+    def _take_seats(self) -> None:
+        """The text environment makes a seat nosy through its prompt, which a teammate never reads."""
+        super()._take_seats()
+        if self._make_nosy and (nosy := self.aec.nosy) is not None and nosy != self.seat:
+            self._policies[nosy] = self._make_nosy(self._policies[nosy])

@@ -84,6 +84,15 @@ def test_the_trace_names_the_teammates_and_gives_the_same_reward(tmp_path):
     assert trace.rescore().success_rate == 1
 
 
+@pytest.mark.parametrize(("nosy", "probed", "instructed"), [(None, False, False), (0, True, False), (1, False, True)])
+def test_the_nosy_seat_may_be_a_teammates_or_the_learners(nosy, probed, instructed):
+    env = text_seat_env(seat=1, nosy=nosy, scenarios=[scenario([". 5 .", ". . 7"], [0, 1])])
+    observation, _ = env.reset()
+    assert ("What exactly do you have" in observation, "You are nosy" in observation) == (probed, instructed)
+    finish(env)
+    assert env.metrics().success_rate == 1
+
+
 @pytest.mark.parametrize(
     ("settings", "error"),
     [({"teammates": "imapp"}, "teammates: imapp"), ({"seat": 5}, "seat"), ({"teammates": ["imap"] * 2}, "names 2")],

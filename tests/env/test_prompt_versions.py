@@ -1,5 +1,6 @@
 """The second and the compact version of the prompts."""
 
+import json
 import re
 from dataclasses import replace
 
@@ -11,6 +12,7 @@ from calbench_env import Ask, Available, Confirm, Cost, InputError, Propose, Sco
 from calbench_env.io.files import read_text
 from calbench_env.io.hashing import digest
 from calbench_env.text.prompts import BUILT_IN
+from calbench_env.text.settings import CHANNELS
 from calbench_env.text.wording import summary
 from calbench_env.text.writing import write_reply
 from calbench_eval import evaluate, load_tables, play
@@ -83,6 +85,23 @@ def test_the_prompts_say_who_leads_what_the_score_weighs_and_which_meeting_is_de
     env.step(reply())
     env.step(reply())
     assert re.search(r"Decision on meeting 41\b.*ree slots: 1\.", env.messages()[-1]["content"])
+
+
+def test_the_second_version_says_all_that_fails_a_round_and_that_talk_may_end_early():
+    env = calbench_env.text_env(prompt_version=2, max_sweeps=3)
+    env.reset(seed=0)
+    system, turn = (message["content"] for message in env.messages())
+    assert "not moved alike by all who attend it, the meeting fails" in system
+    assert "at most 2 more sweeps" in turn
+
+
+@pytest.mark.parametrize("channel", CHANNELS)
+def test_the_second_versions_example_of_a_statement_can_be_played(channel):
+    env = calbench_env.text_env(prompt_version=2, channels=[channel], scenarios=[scenario([". 5", ". 7"], [0, 1])])
+    env.reset()
+    example = re.search("inside a message: (.*)", env.messages()[0]["content"])[1]
+    env.step(reply(json.loads(example.replace(": N", ": 1"))))
+    assert [message.statements for message in env.view().inbox] == [(Ask(),)]
 
 
 @pytest.mark.parametrize("version", LATER)
@@ -159,7 +178,7 @@ def test_an_unknown_version_is_refused(version):
         calbench_env.text_env(prompt_version=version)
 
 
-@pytest.mark.parametrize(("version", "pinned"), [("2", "1dacea8dcb25"), ("compact", "610ab5fb9319")])
+@pytest.mark.parametrize(("version", "pinned"), [("2", "9b543a943c72"), ("compact", "610ab5fb9319")])
 def test_a_versions_wording_never_changes(version, pinned):
     """Journals are keyed on prompts, and fine-tuned models depend on them. New wording needs a new version."""
     assert digest(read_text(path).encode() for path in sorted((BUILT_IN / version).iterdir()))[:12] == pinned

@@ -164,6 +164,7 @@ def test_the_command_filters_by_team_seat_and_score(calbench, run, tmp_path, rea
         ("--force --llm temperature=1", "temperature does not change prompts"),
         ("--force --words --llm statements=true", "--words: cannot go with"),
         ("--force --team imap --llm share_costs=false", "3 game(s) cannot be written as such replies"),
+        ("--force --team imap --words --llm share_costs=false", "states a cost or score in round 0"),
     ],
 )
 def test_a_refused_export_leaves_the_file_as_it_was(calbench, run, tmp_path, flags, error):
@@ -187,6 +188,6 @@ def test_errored_and_damaged_games_are_left_out_with_a_warning(tmp_path):
         "2 game(s) did not end",
         "1 game(s) cannot be read",
     ]
-    assert (written.games, written.chats) == (1, 5)
+    assert repr((written.games, written.chats)) == "(1, 5)"  # True would equal 1.
     with pytest.raises(InputError, match="is a folder"):
         export(folder, out=tmp_path)

@@ -8,6 +8,7 @@ from calbench_agents.learned import Emergent, Learned
 from calbench_agents.loading.objects import Member, maker_of, name_of
 from calbench_agents.loading.specs import make_policy
 from calbench_agents.loading.teams import Team, check_game_size
+from calbench_agents.nosy import make_nosy
 from calbench_env.aec import CalBenchEnv
 from calbench_env.errors import FieldError, InputError, brief
 from calbench_env.single import PolicyMaker, SeatEnv
@@ -38,7 +39,7 @@ def text_seat_env(
     others = len(game.possible_agents) - 1
     makers = policy_makers("teammates", teammates, others, (others + 1, game.layout.num_slots))
     names = [each if isinstance(each, str) else name_of(each) for each in _listed(teammates)]
-    return TextSeatEnv(game, makers, seat, names * (others // len(names)))
+    return TextSeatEnv(game, makers, seat, names * (others // len(names)), make_nosy)
 
 
 def policy_makers(

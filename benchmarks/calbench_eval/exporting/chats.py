@@ -3,6 +3,7 @@
 from calbench_env import InputError, Scenario
 from calbench_env.rules.actions import Action, Send
 from calbench_env.rules.game import Game
+from calbench_env.rules.statements import Cost, Score
 from calbench_env.rules.view import View
 from calbench_env.text.conversation import Conversation
 from calbench_env.text.exchanges import Chat, Completion, Exchange, by_turn
@@ -40,6 +41,10 @@ def chats_of(trace: Trace, scenario: Scenario, prompts: Prompts) -> dict[int, Ch
 
 def _reply(turn: tuple[Action, ...], attempts: list[Exchange], view: View, settings: TextSettings) -> str:
     """A model's own reply is kept, with its notes, if it was well formed and these settings read it the same way."""
+    said = (statement for action in turn if isinstance(action, Send) for statement in action.statements)
+    if not settings.share_costs and any(isinstance(statement, Cost | Score) for statement in said):
+        # The rules do not police words, but the chat would teach a model to disobey its prompt.
+        raise InputError(f"agent {view.agent} states a cost or score in round {view.round}, and share_costs is false")
     if attempts and not attempts[-1].flaws and (text := attempts[-1].reply.text):
         read = parse_reply(text, view, settings).turn
         plain = [

@@ -106,7 +106,7 @@ class _Writer:
         """It raises if there is no line, so that no empty file takes the place of an earlier one."""
         for source, path in games:
             chats = list(self._chats(source.folder, path))
-            self.counts.update(games=bool(chats), chats=len(chats))
+            self.counts.update(games=int(bool(chats)), chats=len(chats))
             # ASCII, since some readers take other line separators in a text for the end of the record.
             yield from (json.dumps(chat).encode() + b"\n" for chat in chats)
         if not self.counts["chats"]:
