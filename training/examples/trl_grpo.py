@@ -34,9 +34,8 @@ class Episode:
         self.tokenizer = tokenizer
         self.prompt = self._encode(self._render(self.env.messages()))
         self.completion: list[int] = []
-        self.mask: list[
-            int
-        ] = []  # For each token of the completion: 1 if the model sampled it, 0 if the game wrote it.
+        # For each token of the completion: 1 if the model sampled it, 0 if the game wrote it.
+        self.mask: list[int] = []
         self.reward = 0.0  # A whole game's rewards add up to its strict score.
         self.over = False
 
@@ -106,7 +105,7 @@ class Rollout:
             print(json.dumps({"trace": name, "reward": episode.reward, "sampled_tokens": sum(episode.mask)}), file=log)
 
 
-def strict_score(score: list[float], **_: Any) -> list[float]:
+def strict_score(score: list[float | None], **_: Any) -> list[float | None]:
     """The reward. TRL passes on the rollout's extra fields by name."""
     return score
 
