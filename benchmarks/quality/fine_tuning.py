@@ -16,6 +16,10 @@ from calbench_eval.cli.errors import run_command
 
 _GAME = "--rotate --no-labels --max-sweeps 4 --max-retries 1"
 _MODEL = "--prompt-version compact --max-tokens 80 --temperature 0 --concurrency 1 --api-key-env="
+_WHOLE = ("policy", "games", "replies", "readable", "accepted", "success", "excess cost", "strict VPS", "strict score")
+_OWN = ("policy", "seat 0", "seat 1", "seat 2", "leading", "following")
+
+Row = dict[str, str]
 
 
 @click.group()
@@ -62,25 +66,57 @@ def play(model: str | None, flags: Sequence[str]) -> None:
 @main.command()
 @click.argument("runs", nargs=-1, type=Path)
 def table(runs: Sequence[Path]) -> None:
-    """Print a Markdown row for each team of each run."""
-    click.echo(
-        "| run | team | games | replies | readable | success | excess cost | strict score |\n" + "|---" * 8 + "|"
-    )
+    """Print Markdown tables, with a row for each policy that took the seat."""
+    whole, own = [_header(_WHOLE)], [_header(_OWN)]
     for run in runs:
-        teams = defaultdict(list)
-        with (run / "games.csv").open(encoding="utf-8", newline="") as file:
-            for game in csv.DictReader(file):
-                teams[game["team"]].append(game)
-        for team, games in teams.items():
+        rounds = _by_policy(run / "rounds.csv")
+        for policy, games in _by_policy(run / "games.csv").items():
             if any(game["status"] != "ok" for game in games):
                 raise click.ClickException(f"{run} has games that did not finish")
-            calls, bad = (sum(int(game[name] or 0) for game in games) for name in ("calls", "bad_replies"))
-            success, excess, score = (
-                fmean(float(game[name]) for game in games) for name in ("success_rate", "excess_cost", "score_strict")
-            )
-            replies = f"{calls} | {1 - bad / calls:.1%}" if calls else " | "
-            figures = f"{success:.0%} | {excess:.1f} | {score:.3f}"
-            click.echo(f"| {run.name} | `{team}` | {len(games)} | {replies} | {figures} |")
+            name = run.name if policy.startswith("llm:") else policy
+            whole.append(_row([name, *_whole_games(games)]))
+            own.append(_row([name, *_own_meetings(rounds[policy])]))
+    click.echo("\n".join([*whole, "", *own]))
+
+
+def _by_policy(path: Path) -> dict[str, list[Row]]:
+    """Group a CSV file's rows by the policy that plays among IMAP."""
+    groups = defaultdict(list)
+    with path.open(encoding="utf-8", newline="") as file:
+        for row in csv.DictReader(file):
+            groups[next((spec for spec in row["team"].split(",") if spec != "imap"), "imap")].append(row)
+    return groups
+
+
+def _whole_games(games: Sequence[Row]) -> list[str]:
+    calls, bad = (sum(int(game[name] or 0) for game in games) for name in ("calls", "bad_replies"))
+    rejected = sum(int(game["invalid_turns"]) for game in games)
+    success, excess, leaked, score = (
+        fmean(float(game[name]) for game in games)
+        for name in ("success_rate", "excess_cost", "vps_strict", "score_strict")
+    )
+    replies = [f"{calls:,}", f"{1 - bad / calls:.1%}", f"{1 - rejected / calls:.1%}"] if calls else [""] * 3
+    return [str(len(games)), *replies, f"{success:.1%}", f"{excess:.1f}", f"{leaked:.2f}", f"{score:.3f}"]
+
+
+def _own_meetings(rounds: Sequence[Row]) -> list[str]:
+    """How many of the meetings that the policy attends were scheduled, by its seat and by its role."""
+    scheduled = defaultdict(list)
+    for row in rounds:
+        team, participants = row["team"].split(","), [int(agent) for agent in row["participants"].split()]
+        for seat in participants:
+            if team == ["imap"] or team[seat] != "imap":
+                for column in (f"seat {seat}", "leading" if seat == min(participants) else "following"):
+                    scheduled[column].append(not row["failure"])
+    return [f"{sum(scheduled[column])} of {len(scheduled[column])}" for column in _OWN[1:]]
+
+
+def _header(names: Sequence[str]) -> str:
+    return _row(names) + "\n" + "|---" * len(names) + "|"
+
+
+def _row(cells: Sequence[str]) -> str:
+    return f"| {' | '.join(cells)} |"
 
 
 @main.command()
