@@ -194,6 +194,7 @@ def test_a_bad_team_is_refused_before_any_call(server, team, options, problem):
         ({"prompt_version": 3}, "prompt_version"),
         ({"repeats": 2}, "--epochs"),
         ({"suite": "varied"}, "not both"),
+        ({"suite": ["uniform", "varied"], "tasks": None}, "unknown suite 'uniform,varied'"),
         ({"limit": 1, "sample": 1}, "cannot be combined"),
         ({"instructions": {"Note": "be brief"}}, "quote it"),
     ],

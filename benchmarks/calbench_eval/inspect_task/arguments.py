@@ -44,7 +44,7 @@ def read_arguments(
     text = TextSettings(**text).model_dump(mode="json", include=set(text))  # The same in a retry, which reads JSON.
     options, settings = split_settings(given | {"concurrency": _NO_LIMIT})
     if files is None:
-        tasks = Tasks.of(load_suite("standard" if suite is None else suite), settings.oracle_seconds)
+        tasks = Tasks.of(load_suite("standard" if suite is None else _text("suite", suite)), settings.oracle_seconds)
     elif suite is None:
         paths = [_text("tasks", path) for path in (files if isinstance(files, list) and files else [files])]
         tasks = Tasks(read_task_files(paths, settings.oracle_seconds))
