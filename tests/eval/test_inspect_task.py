@@ -169,14 +169,33 @@ def test_a_seat_takes_its_role_or_else_the_main_model(server, read_csv):
     assert models == {"0": {"model": MODEL, "temperature": 0.5}, "1": {"model": OTHER}}
 
 
+@pytest.mark.parametrize("given_to", ["eval", "task"])
+def test_settings_that_are_not_the_models_own_are_recorded_or_refused(server, given_to):
+    from calbench_eval.inspect_task.task import game
+
+    def run_with(out, **settings):
+        task, model = game(tasks="tasks.jsonl", limit=1, out=out), inspect_ai.model.get_model(MODEL, memoize=False)
+        if given_to == "task":
+            task, settings = inspect_ai.task_with(task, config=inspect_ai.model.GenerateConfig(**settings)), {}
+        return inspect_ai.eval(task, model=model, display="none", max_retries=0, **settings)[0]
+
+    assert "instructions" in run_with("refused", system_message="Be brief.").error.message
+    assert not server.requests
+    assert run_with("run", temperature=0.5).status == "success"
+    (models,) = json.loads(Path("run/run.json").read_text())["models"].values()
+    assert {request.body["temperature"] for request in server.requests} == {models["0"]["temperature"]} == {0.5}
+
+
 @pytest.mark.parametrize(
     ("team", "options", "problem"),
     [
         ("model", {"model_roles": {"seat_1": OTHER}}, "seat_1 is no seat"),
+        ("model", {"model_roles": {"agent1": OTHER}}, "agent1 is no seat"),
         ("model,imap,imap", {"model_roles": {"seat1": OTHER}}, "team puts imap there"),
         ("model,imap", {}, "names 2 seats"),
         ("model,llm:m,imap", {}, "would not see the calls of llm:m"),
         ("model", {"system_message": "Be brief."}, "instructions"),
+        ("model,imap,imap", {"model_roles": {"seat0": OTHER}, "system_message": "Be brief."}, "instructions"),
     ],
 )
 def test_a_bad_team_is_refused_before_any_call(server, team, options, problem):

@@ -1,10 +1,12 @@
 """From the argument `team` and Inspect's model roles to a policy for each seat."""
 
+import re
 from collections.abc import Callable
 from functools import cache, partial
 from typing import Any
 
 from inspect_ai.model import get_model, model_roles
+from inspect_ai.model._generate_config import active_generate_config
 
 from calbench_agents import Llm
 from calbench_agents.llm.settings import SAMPLING
@@ -15,6 +17,7 @@ from calbench_eval.inspect_task.arguments import Arguments
 from calbench_eval.inspect_task.replies import complete
 
 MODEL = "model"
+_MEANT_FOR_A_SEAT = re.compile(r"seat|(?:agent|player)\D?\d+$", re.IGNORECASE)  # Other roles may be for other tasks.
 
 
 class InspectLlm(Llm):
@@ -34,7 +37,7 @@ def members_of(arguments: Arguments, eval_id: str) -> list[Member]:
     largest = max(arguments.tasks.samples.values(), key=lambda task: task.num_agents)
     names = Team(arguments.team).seats(largest)
     roles = {f"seat{seat}": name for seat, name in enumerate(names)}
-    given = [role for role in model_roles() if role.lower().startswith("seat")]  # Others may be for other tasks.
+    given = [role for role in model_roles() if _MEANT_FOR_A_SEAT.match(role)]
     for role in given:
         if role not in roles:
             raise FieldError("model role", f"{role} is no seat; the seats are seat0 to seat{len(names) - 1}")
@@ -53,9 +56,13 @@ def _maker(eval_id: str, text: dict[str, Any], role: str | None) -> Callable[[],
     model = get_model(role=role)
     if str(model) == "none/none":
         raise FieldError("team", "a seat has no model; give --model, or a --model-role for each such seat")
-    if model.config.system_message:
+    # A model given as an object lacks the eval's settings, and any model lacks the task's. Inspect adds them to each
+    # call of the main model, and has no public name for them.
+    shared = active_generate_config()
+    config = model.config.merge(shared) if model is get_model() else model.config
+    if config.system_message or shared.system_message:
         raise FieldError("system_message", "would be missing from the traces; use the task argument instructions")
-    sampling = model.config.model_dump(include={*SAMPLING, "max_tokens"}, exclude_none=True)
+    sampling = config.model_dump(include={*SAMPLING, "max_tokens"}, exclude_none=True)
     settings = {"model": str(model), **sampling, **text}
 
     def make() -> Llm:
