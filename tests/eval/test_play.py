@@ -157,7 +157,9 @@ def test_an_unfinished_game_is_saved_and_no_trace_is_replaced(play, calbench, en
     first = Path("runs/play/game-1.jsonl").read_bytes()
     result = play([*FIRST_ROUND, *ending])
     assert (result.status, result.err) == (status, error)
-    assert "Scheduled in slot 2" in calbench("replay", "runs/play/game-2.jsonl").out
+    replayed = calbench("replay", "runs/play/game-2.jsonl").out
+    assert "Scheduled in slot 2" in replayed
+    assert replayed.endswith(f"\n\nPlay stopped here, so there are no figures: {result.trace.stored.error}.\n")
     refused = play(WHOLE_GAME, "--out", "runs/play/game-1.jsonl")
     assert (refused.status, refused.err) == (2, "error: --out: runs/play/game-1.jsonl exists; name a new file\n")
     assert Path("runs/play/game-1.jsonl").read_bytes() == first

@@ -13,6 +13,7 @@ from calbench_env.metrics.strict_score import WORDS
 from calbench_env.metrics.text_leakage import TextLeakage, text_leakage
 from calbench_env.render.text import block, printable, transcript
 from calbench_env.traces.files import Trace
+from calbench_eval.interactive.session import LEFT_EARLY
 
 
 @click.command("replay")
@@ -64,6 +65,8 @@ def _leaks(trace: Trace) -> Iterator[str]:
 
 
 def _ending(trace: Trace, metrics: Metrics | None, text: TextLeakage | None) -> list[str]:
+    if trace.stored.error in LEFT_EARLY:
+        return [f"Play stopped here, so there are no figures: {trace.stored.error}."]
     if metrics is None:
         details = trace.stored.traceback or trace.stored.error or ""
         outcome = "ran out of context" if trace.stored.overflow else "errored"

@@ -29,6 +29,9 @@ _STOPS: dict[type[BaseException], str] = {
     EOFError: "the input ended before the game did",
     KeyboardInterrupt: "the player interrupted the game",
 }
+_AT_A_PROMPT = "the game was left unfinished"
+LEFT_EARLY = frozenset([*_STOPS.values(), _AT_A_PROMPT])
+"""What a trace has as its `error` if the person left the game, and nothing went wrong."""
 
 
 class TeammateError(Exception):
@@ -76,7 +79,7 @@ class Session:
         terminal.say('Type "help" for examples, or "quit".' + " Models may take a while to answer." * bool(self._llms))
         while not game.over:
             if game.agent == self._seat:
-                self._save_unfinished("the game was left unfinished")  # In case the terminal is closed at the prompt.
+                self._save_unfinished(_AT_A_PROMPT)  # In case the terminal is closed at the prompt.
                 game.play(person.act(game.view(self._seat)))
             else:
                 game.play(self._teammates_turn(game.agent))
