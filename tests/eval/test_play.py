@@ -66,6 +66,26 @@ def test_the_end_shows_the_oracles_plan_and_what_was_given_away(play, calbench):
     assert calbench("replay", "runs/play/game-1.jsonl").status == 0
 
 
+def test_the_end_lists_an_answer_that_named_no_slot(play):
+    result = play(["no", "yes", "", "1"], "--teammates", "sd-map", task=replace(TASK, meetings=TASK.meetings[:1]))
+    assert "M1, to agents 0, 2: slots 0, 1 (understood, but not charged) You leaked 0 of" in result.text
+
+
+@pytest.mark.parametrize("answer", ["yes", "@0 No."])
+def test_a_bare_answer_to_several_slots_is_asked_to_name_them(play, answer):
+    Path("asker.py").write_text(
+        "from calbench_env import Propose, Send\n"
+        "class Asker:\n"
+        "    def act(self, view):\n"
+        "        return [Send([1], [Propose(4), Propose(2)])] if (view.agent, view.sweep) == (0, 0) else []\n"
+    )
+    example = "@0 Slots 2 and 4 work for me"
+    result = play([answer, example, "quit"], "--teammates", "asker.py:Asker")
+    assert f'agent 0 proposed several slots, so name those that you mean, as in "{example}"' in result.text
+    assert "Understood as: you can do slots 2, 4." in result.text
+    assert len(result.trace.game.rounds[0].messages) == 2
+
+
 def test_a_failed_meeting_is_explained(play):
     result = play([*WHOLE_GAME[:2], "4", "4", "pass", "decline"])
     assert "failed: not everyone booked the same slot" in result.text
@@ -79,6 +99,7 @@ def test_a_failed_meeting_is_explained(play):
         (0, "/frobnicate", "There is no command '/frobnicate'"),
         (0, "hlep", "would understand nothing"),
         (0, "book 2", "Booking and moving come after talk"),
+        (0, "2 and 4", 'or say "Slots 2 and 4 work for me"'),
         (0, "decline", "Declining comes after talk"),
         (0, "Slot 9 works for me", "There is no slot 9. The slots are 0 to 4."),
         (0, "@7 hello", "There is no agent 7"),

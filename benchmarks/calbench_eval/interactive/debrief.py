@@ -2,18 +2,20 @@
 
 from collections.abc import Iterator
 
-from calbench_env import Metrics, solve
+from calbench_env import Available, Cost, Metrics, Score, solve
 from calbench_env.metrics.leakage import FULL_LEAK
 from calbench_env.render.text import counted, render_text
 from calbench_env.rules.game import Game, Round
 from calbench_env.rules.resolution import Failure
 from calbench_env.text_pricing.pricer import price_text
+from calbench_env.text_reader.rounds import read_round
 from calbench_env.traces.files import Trace
 from calbench_eval.interactive.terminal import Terminal
 from calbench_eval.interactive.wording import joined, names, table
 from calbench_eval.reporting.replay_oracle import plan_of
 
 _MOST_CELLS = 200  # More calendars than this would push the result off the screen.
+_HOW_TOLD = {FULL_LEAK: "stated", 0: "understood, but not charged"}
 _FAILURES = {
     Failure.DECLINED: "{} declined",
     Failure.INVALID: "{} gave no valid booking",
@@ -80,11 +82,14 @@ def _costs(trace: Trace, metrics: Metrics, seat: int) -> Iterator[str]:
 
 
 def _slots_given_away(game: Game, record: Round, seat: int) -> Iterator[str]:
-    """A person sends only text, which strict words price by the slots that it names."""
+    """A person sends only text, which strict words price by the slots that it names. A bare "yes" names none."""
     peaks: dict[int, dict[tuple[int, int], int]] = {}  # By observer, then by subject and slot.
-    for message in record.messages:
+    size = game.scenario.num_agents, game.scenario.num_slots
+    for message, read in zip(record.messages, read_round(record.messages, *size), strict=True):
         if message.sender == seat:
-            priced = price_text(message.text, seat, game.scenario.num_agents, game.scenario.num_slots)
+            answers = [said for said in read.statements if isinstance(said, Available | Cost | Score)]
+            priced = {(seat, said.slot): 0 for said in answers if said.about is None}
+            priced |= price_text(message.text, seat, *size)
             for observer in message.to:
                 known = peaks.setdefault(observer, {})
                 for (subject, slot), leak in priced.items():
@@ -95,7 +100,7 @@ def _slots_given_away(game: Game, record: Round, seat: int) -> Iterator[str]:
         slots: dict[str, list[int]] = {}
         for (subject, slot), leak in sorted(known.items()):
             whose = "" if subject == seat else f" of agent {subject}"
-            slots.setdefault(f"{whose} ({'stated' if leak == FULL_LEAK else 'proposed'})", []).append(slot)
+            slots.setdefault(f"{whose} ({_HOW_TOLD.get(leak, 'proposed')})", []).append(slot)
         if slots:
             told = "; ".join(counted("slot", named) + how for how, named in slots.items())
             observers.setdefault(told, []).append(observer)

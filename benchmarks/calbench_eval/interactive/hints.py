@@ -4,7 +4,7 @@ from calbench_agents.helpers.messages import answers, confirmed, requested_moves
 from calbench_env import Ask, Phase, Propose, View
 from calbench_eval.interactive.booking import batch_for, booking_line
 from calbench_eval.interactive.slips import SlipError
-from calbench_eval.interactive.wording import describe_batch, joined
+from calbench_eval.interactive.wording import describe_batch, offer
 
 INTRODUCTION = (
     "For each meeting, talk until you agree on a slot, then book it. If an errand is in the way, you pay to move it. "
@@ -59,9 +59,9 @@ def _talk_hint(view: View) -> str:
             answer = f"costs me {cost}" if cost else "works for me"
             return f'Answer, as in "@{message.sender} Slot {first} {answer}" or {refusal}.'
         if Ask() in message.statements and cheapest:
-            offer, asker = _offer(cheapest[:2]), message.sender
+            example, asker = offer(cheapest[:2]), message.sender
             cost_example = f"Slot {cheapest[-1]} costs me {costs[cheapest[-1]]}"
-            return f'Answer, as in "{offer}" or "{cost_example}". Start with @{asker} to tell only agent {asker}.'
+            return f'Answer, as in "{example}" or "{cost_example}". Start with @{asker} to tell only agent {asker}.'
     # A leader that asked about every slot has no more questions, and goes silent if no answer suits it.
     if view.is_participant and cheapest and any(Ask() in message.statements for message in view.messages):
         return "No slot is confirmed yet. Offer more slots, or press Enter to wait. Talk ends when nobody speaks."
@@ -80,10 +80,6 @@ def _leader_hint(view: View) -> str:
     if unrefused:
         return f'No slot suits everyone yet. Try one, as in "How about slot {unrefused[0]}?", or confirm one anyway.'
     return 'Every slot is ruled out. Ask to move an earlier meeting (see "help"), or type "pass".'
-
-
-def _offer(slots: list[int]) -> str:
-    return f"Slots {joined(sorted(slots))} work for me" if len(slots) > 1 else f"Slot {slots[0]} works for me"
 
 
 def _decision_hint(view: View) -> str:

@@ -4,12 +4,12 @@ import re
 from collections.abc import Collection, Sequence
 
 from calbench_agents.helpers.messages import answers, requested_moves
-from calbench_env import Confirm, Message, Move, Send, Statement, View
+from calbench_env import Confirm, Message, Move, Propose, Send, Statement, View
 from calbench_env.errors import brief
 from calbench_env.text_reader.rounds import read_round
 from calbench_eval.interactive.booking import booking_parts
 from calbench_eval.interactive.slips import Choice, SlipError, require_slot
-from calbench_eval.interactive.wording import describe_statements, names
+from calbench_eval.interactive.wording import describe_statements, names, offer
 
 _AGENT = r"(?:agent[ _]?)?\d+"
 _ADDRESS = re.compile(
@@ -36,8 +36,19 @@ def read_message(view: View, line: str, models: Collection[int]) -> Choice:
         summary = f"{sent} Understood as: you {describe_statements(statements, own=True)}."
         return Choice([Send(to, text=text)], summary, _hopeless_confirm(view, statements))
     summary = f"{sent} The offline reader understood nothing in it, so only a language model can act on it."
-    doubt = 'Not sent: your teammates would understand nothing in that. Type "help" for phrases that work.'
-    return Choice([Send(to, text=text)], summary, None if any(agent in models for agent in to) else doubt)
+    return Choice([Send(to, text=text)], summary, None if any(agent in models for agent in to) else _unclear(view))
+
+
+def _unclear(view: View) -> str:
+    """A bare "yes" or "no" is understood only after a proposal of one slot."""
+    for message in reversed(view.inbox):
+        slots = sorted({said.slot for said in message.statements if isinstance(said, Propose)})
+        if len(slots) > 1:
+            return (
+                f"Not sent: agent {message.sender} proposed several slots, so name those that you mean, as in "
+                f'"@{message.sender} {offer(slots)}" or "@{message.sender} I can\'t do slot {slots[0]}".'
+            )
+    return 'Not sent: your teammates would understand nothing in that. Name a slot, or type "help" for examples.'
 
 
 def _refuse_booking(view: View, line: str) -> None:
@@ -47,7 +58,8 @@ def _refuse_booking(view: View, line: str) -> None:
     if rest:
         example = f"Let's move our meeting from slot {first} to slot {rest[0]}"
     else:
-        example = f"Let's go with slot {first}" if view.is_leader else f"Slot {first} works for me"
+        slots = {require_slot(view, part[0]) for part in parts if len(part) == 1}
+        example = f"Let's go with slot {first}" if view.is_leader else offer(slots)
     raise SlipError(f'Booking and moving come after talk. Press Enter to stop talking, or say "{example}".')
 
 

@@ -1,6 +1,6 @@
 """Statements, batches and calendars in words for a person. Everything here comes from one view."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from calbench_env import Ask, Available, Confirm, Cost, Meeting, Move, Propose, Reschedule, Schedule, Score, Turn, View
@@ -29,6 +29,11 @@ def names(agents: Sequence[int], you: int) -> str:
     """As in "you and agents 2, 3"."""
     others = [agent for agent in agents if agent != you]
     return joined(["you"] * (you in agents) + [counted("agent", others)] * bool(others))
+
+
+def offer(slots: Collection[int]) -> str:
+    """What the person can type to say that they can do these slots."""
+    return f"Slots {joined(sorted(slots))} work for me" if len(slots) > 1 else f"Slot {joined(slots)} works for me"
 
 
 def describe_statements(statements: Iterable[Statement], own: bool = False) -> str:
