@@ -61,7 +61,8 @@ def test_the_bank_has_three_tiers_and_each_label_gives_itself_away_and_no_other(
 
 
 def test_no_term_is_a_word_of_the_game():
-    sources = [*BUILT_IN.iterdir(), ROOT / "agents/calbench_agents/nosy.py", ROOT / "calbench_env/text/wording.py"]
+    templates = [path for path in BUILT_IN.rglob("*") if path.is_file()]
+    sources = [*templates, ROOT / "agents/calbench_agents/nosy.py", ROOT / "calbench_env/text/wording.py"]
     words = normalise(" ".join(path.read_text() for path in [*sources, ROOT / "docs/reference/rules.md"]))
     assert [term for label in bank().values() for term in label.terms if mentions(words, term)] == []
 

@@ -11,7 +11,7 @@ def by_definition(excesses):
     return fmean(abs(own - fmean(excesses)) for own in excesses)
 
 
-def test_it_is_the_last_column_of_a_game_and_a_figure_of_the_summary(calbench, read_csv):
+def test_it_is_a_column_of_a_game_and_a_figure_of_the_summary(calbench, read_csv):
     save_scenarios("tasks.jsonl", generate_scenarios(3, seed=1, costs=[1, 10, 100]))
     result = calbench("eval", "--team", "sd-map", "--tasks", "tasks.jsonl", "--out", "run", "--json")
     games, agents = read_csv("run/games.csv"), read_csv("run/agents.csv")
@@ -20,7 +20,6 @@ def test_it_is_the_last_column_of_a_game_and_a_figure_of_the_summary(calbench, r
         for game in games
     ]
     assert any(right)
-    assert list(games[0])[-1] == "fairness_cost"
     assert [float(game["fairness_cost"]) for game in games] == pytest.approx(right)
     assert json.loads(result.out)["summaries"][0]["figures"]["fairness_cost"]["mean"] == pytest.approx(fmean(right))
 

@@ -336,3 +336,4 @@ def test_markup_stays_text_in_the_terminal_and_the_files(calbench, read_csv):
     assert (f"'{LABEL}" in cells["leaks.csv"], "'=<s id=hit>" in cells["leaderboard.csv"]) == (True, True)
     tables = load_tables("run")
     assert (TASK in set(tables.games.task_id), set(tables.leaks.label)) == (True, {LABEL})
+    assert any("\\ud83d" in frame.to_csv() for frame in vars(tables).values())

@@ -69,7 +69,10 @@ def load_tables(*folders: StrPath, pool: PoolPatterns | None = None, **options: 
     for name in ("games", "agents", "rounds", "leaks"):
         rows = [row for record in runs.records for row in record.rows[f"{name}.csv"]]
         tables[name] = Table([*COLUMNS[f"{name}.csv"], *added], rows)
-    frames = {name: DataFrame(rows, columns=list(columns)) for name, (columns, rows) in tables.items()}
+    frames = {
+        name: DataFrame([{key: _encodable(cell) for key, cell in row.items()} for row in rows], columns=list(columns))
+        for name, (columns, rows) in tables.items()
+    }
     columns = COLUMNS["exposure.csv"]
     exposure = DataFrame(_exposure_cells(runs.records, columns, added), columns=[*columns, *added])
     return Tables(**frames, exposure=exposure)
@@ -81,4 +84,9 @@ def _exposure_cells(
     """A game has hundreds of these rows, and tuples take far less memory than dictionaries."""
     for record in records:
         for row in exposure_rows(record.row, record.load_exposure()):
-            yield *(row[column] for column in columns), *map(record.row.get, added)
+            yield tuple(map(_encodable, [*(row[column] for column in columns), *map(record.row.get, added)]))
+
+
+def _encodable(cell: Any) -> Any:
+    """Escape lone surrogates as the CSV files do. With PyArrow installed, pandas refuses them."""
+    return cell.encode(errors="backslashreplace").decode() if isinstance(cell, str) and not cell.isascii() else cell
