@@ -12,6 +12,7 @@ from calbench_env.io.files import read_text
 from calbench_env.limits import MAX_TEXT, MESSAGES_PER_AGENT
 from calbench_env.metrics.score import Weights
 from calbench_env.rules.calendar import Item, Meeting
+from calbench_env.rules.statements import Confirm
 from calbench_env.rules.view import Message, View
 from calbench_env.text.settings import FIRST_PROMPTS, TextSettings
 from calbench_env.text.wording import quote, sentence, summary
@@ -90,6 +91,7 @@ def variables(
         ],
         "free_slots": [slot for slot, item in enumerate(view.calendar) if item is None],
         "leader": view.meeting.leader,
+        "confirmed": _confirmed(view),
         "cost": view.cost,
         "phase": str(view.phase),
         "my_turn": view.my_turn,
@@ -107,6 +109,13 @@ def variables(
         "max_messages": MESSAGES_PER_AGENT * view.num_agents,
         "weights": {name: f"{weight:g}" for name, weight in (*weights, ("cost", weights.excess + weights.worst))},
     }
+
+
+def _confirmed(view: View) -> int | None:
+    """The slot of the leader's latest `confirm` in this round, among the messages that the seat sent or received."""
+    said = (each for message in view.messages if message.sender == view.meeting.leader for each in message.statements)
+    slots = [each.slot for each in said if isinstance(each, Confirm)]
+    return slots[-1] if slots else None
 
 
 def _item(item: Item | None) -> dict[str, Any]:

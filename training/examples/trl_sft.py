@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import click
+import torch
 from datasets import Dataset
 from trl import SFTConfig, SFTTrainer
 from trl_shared import SMALL_MODEL, common_settings, freeze_lower_layers
@@ -14,7 +15,7 @@ def make_trainer(chats: Path, model: str, out: Path, tiny: bool, steps: int | No
         assistant_only_loss=True,
         max_length=None,  # The default would cut off a game's later rounds.
         num_train_epochs=1,
-        max_steps=steps or (300 if tiny else -1),
+        max_steps=steps or (600 if tiny else -1),
         per_device_train_batch_size=1 if tiny else 8,
         learning_rate=4e-4 if tiny else 1e-4,
         warmup_steps=10,
@@ -32,10 +33,11 @@ def make_trainer(chats: Path, model: str, out: Path, tiny: bool, steps: int | No
 @click.argument("chats", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.option("--model", default=SMALL_MODEL, help="A chat model's folder, or its name on the Hugging Face Hub.")
 @click.option("--out", required=True, type=Path, help="The folder for the tuned model.")
-@click.option("--tiny", is_flag=True, help="For the CPU: 300 updates of one chat each, to the upper layers.")
+@click.option("--tiny", is_flag=True, help="For the CPU: 600 updates of one chat each, to the upper layers.")
 @click.option("--steps", type=click.IntRange(1), help="How many updates.  [default: one pass over CHATS]")
 def main(chats: Path, model: str, out: Path, tiny: bool, steps: int | None) -> None:
     """Train on the replies in CHATS."""
+    torch.set_float32_matmul_precision("medium")  # A CPU with bfloat16 instructions then uses them.
     trainer = make_trainer(chats, model, out, tiny, steps)
     trainer.train()
     trainer.save_model()
