@@ -50,15 +50,16 @@ def _content(task: Scenario) -> str:
 
 @main.command(context_settings={"ignore_unknown_options": True})
 @click.option("--model", help="A chat model's folder or name.  [default: play imap and silent]")
+@click.option("--dtype", default="float32", help="bfloat16 is quicker, if the CPU has instructions for it.")
 @click.argument("flags", nargs=-1, type=click.UNPROCESSED)
-def play(model: str | None, flags: Sequence[str]) -> None:
+def play(model: str | None, dtype: str, flags: Sequence[str]) -> None:
     """Serve the model, and run `calbench eval` with FLAGS, such as --tasks and --out."""
     command = [sys.executable, "-m", "calbench_eval", "eval", *_GAME.split()]
     if model is None:
         sys.exit(subprocess.call([*command, "--team", "imap", "--team", "silent,imap,imap", *flags]))
     from greedy_server import serving
 
-    with serving(model) as url:
+    with serving(model, dtype) as url:
         team = ["--team", "llm:model,imap,imap", "--base-url", url]
         sys.exit(subprocess.call([*command, *team, *_MODEL.split(), *flags]))
 

@@ -1,7 +1,8 @@
 """Serves a Hugging Face chat model on loopback, for measurements on one CPU core. Decoding is always greedy.
 
 It runs the very weights and tokenizer that were trained, with no conversion. Unlike `transformers serve`, it keeps the
-last chat's attention cache, and checks several guessed tokens in each pass. Neither changes a reply.
+last chat's attention cache, and checks several guessed tokens in each pass. Rounding aside,
+neither changes a reply.
 """
 
 import json
@@ -20,9 +21,9 @@ _CONTEXTS = (24, 8, 3)
 
 
 class GreedyModel:
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, dtype: str = "float32") -> None:
         self.tokenizer: Any = AutoTokenizer.from_pretrained(name)
-        self.model: Any = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+        self.model: Any = AutoModelForCausalLM.from_pretrained(name, dtype=dtype)
         self._cache = DynamicCache()
         self._cached: list[int] = []
         self._follower: dict[tuple[int, ...], int] = {}
@@ -73,9 +74,9 @@ class GreedyModel:
 
 
 @contextmanager
-def serving(name: str) -> Iterator[str]:
+def serving(name: str, dtype: str) -> Iterator[str]:
     """Yield the base URL of a server that answers one request at a time."""
-    model = GreedyModel(name)
+    model = GreedyModel(name, dtype)
 
     class Handler(BaseHTTPRequestHandler):
         def do_POST(self) -> None:

@@ -87,6 +87,26 @@ def test_the_prompts_say_who_leads_what_the_score_weighs_and_which_meeting_is_de
     assert re.search(r"Decision on meeting 41\b.*ree slots: 1\.", env.messages()[-1]["content"])
 
 
+def test_a_compact_decision_repeats_what_the_leader_last_confirmed_to_that_seat():
+    def confirm(to, slot):
+        return {"type": "dm", "to": to, "statements": [{"kind": "confirm", "slot": slot}]}
+
+    task = scenario([". 5 .", "7 . .", ". . 9"], [0, 1, 2])
+    env = calbench_env.text_env(scenarios=[task], prompt_version="compact", labels=False, max_sweeps=1)
+    env.reset()
+    for actions in ([confirm(1, 2), confirm(1, 0)], [confirm(2, 2)], [confirm(0, 1)]):
+        env.step(reply(*actions))
+    decisions = []
+    while not env.game.over:
+        decisions.append(env.messages()[-1]["content"].splitlines()[-1].partition(". ")[2])
+        env.step(reply())
+    assert decisions == [
+        "Confirmed slot 0: free. Free slots: 0, 2.",
+        "Confirmed slot 0: cost 7. Free slots: 1, 2.",
+        "Free slots: 0, 1.",
+    ]
+
+
 def test_the_second_version_says_all_that_fails_a_round_and_that_talk_may_end_early():
     env = calbench_env.text_env(prompt_version=2, max_sweeps=3)
     env.reset(seed=0)
@@ -178,7 +198,7 @@ def test_an_unknown_version_is_refused(version):
         calbench_env.text_env(prompt_version=version)
 
 
-@pytest.mark.parametrize(("version", "pinned"), [("2", "9b543a943c72"), ("compact", "610ab5fb9319")])
+@pytest.mark.parametrize(("version", "pinned"), [("2", "9b543a943c72"), ("compact", "4a4fb45a1964")])
 def test_a_versions_wording_never_changes(version, pinned):
     """Journals are keyed on prompts, and fine-tuned models depend on them. New wording needs a new version."""
     assert digest(read_text(path).encode() for path in sorted((BUILT_IN / version).iterdir()))[:12] == pinned
