@@ -366,7 +366,9 @@ def test_report_and_export_read_the_folders(server, scenarios, calbench, read_cs
 def start_command(line):
     """Starts the installed command, which must find the task by its entry point."""
     Path("guard").mkdir(exist_ok=True)
-    Path("guard/sitecustomize.py").write_text(LOOPBACK_ONLY)
+    # A shell's background job would ignore Ctrl-C.
+    interruptible = "import signal; signal.signal(signal.SIGINT, signal.default_int_handler)"
+    Path("guard/sitecustomize.py").write_text(f"{LOOPBACK_ONLY}\n{interruptible}")
     path = os.pathsep.join(filter(None, [str(Path("guard").absolute()), os.environ.get("PYTHONPATH")]))
     program, *args = shlex.split(line.replace("PROVIDER/MODEL", MODEL).replace("PROVIDER/OTHER", OTHER))
     command = [Path(sys.executable).with_name(program), *args, "--display", "plain"]
