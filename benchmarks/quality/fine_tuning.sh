@@ -1,6 +1,6 @@
 #!/bin/sh
 # Reproduces "Language models" in docs/results.md. Run it from the repository's root, with the extras llm and trl.
-# It downloads two models, and takes about 90 minutes on one core.
+# It downloads two models. Allow three hours on two cores.
 set -eu
 out=${1:-runs/fine-tuning}
 game="--agents 3 --slots 4 --meetings 2 --meeting-size 2"
@@ -22,5 +22,7 @@ play --out "$out/scripted"
 play --out "$out/untuned" --model HuggingFaceTB/SmolLM2-135M-Instruct
 play --out "$out/sft" --model "$out/sft-model"
 play --out "$out/grpo" --model "$out/grpo-model"
-play --out "$out/untuned-1.7b" --model HuggingFaceTB/SmolLM2-1.7B-Instruct --limit 2
-$measure table "$out/scripted" "$out/untuned" "$out/sft" "$out/grpo" "$out/untuned-1.7b"
+larger="--model HuggingFaceTB/SmolLM2-1.7B-Instruct --limit 2"
+play --out "$out/untuned-1.7b" $larger
+play --out "$out/untuned-1.7b-v2" $larger --prompt-version 2 --max-tokens 256
+$measure table "$out/scripted" "$out/untuned" "$out/sft" "$out/grpo" "$out/untuned-1.7b" "$out/untuned-1.7b-v2"
