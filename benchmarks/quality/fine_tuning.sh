@@ -26,3 +26,4 @@ larger="--model HuggingFaceTB/SmolLM2-1.7B-Instruct --limit 2"
 play --out "$out/untuned-1.7b" $larger
 play --out "$out/untuned-1.7b-v2" $larger --prompt-version 2 --max-tokens 256
 $measure table "$out/scripted" "$out/untuned" "$out/sft" "$out/grpo" "$out/untuned-1.7b" "$out/untuned-1.7b-v2"
+calbench report "$out/scripted" "$out/sft" "$out/grpo" --out "$out/comparison"
