@@ -71,7 +71,8 @@ def test_the_shipped_file_is_small():
 
 def test_weights_of_format_1_still_play_as_they_did():
     tasks = calbench_env.generate_scenarios(3, seed=3, num_agents=3, num_slots=6, num_meetings=2, meeting_size=2)
-    games = [play(task, f"learned:{FIXTURES / 'format-1' / 'training'}").metrics() for task in tasks]
+    with pytest.warns(UserWarning, match="trained for 3 sweeps"):
+        games = [play(task, f"learned:{FIXTURES / 'format-1' / 'training'}").metrics() for task in tasks]
     assert [[record.slot for record in game.rounds] for game in games] == [[2, 4], [0, 4], [4, 1]]
 
 

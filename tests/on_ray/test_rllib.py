@@ -17,6 +17,7 @@ from calbench_training import connected_ray, load_recipe, rllib_config, train
 from calbench_training.rllib.env import RllibEnv
 from calbench_training.rllib.module import TwoRateLearner
 from calbench_training.trainer.learners import learner_class_for
+from damaged_training import ALWAYS_REFUSED, refusals_after_damage, train_until
 from helpers import start_command
 from test_docs import NEEDS_RAY, blocks, run_commands
 
@@ -150,6 +151,26 @@ def test_an_interrupted_run_resumes_with_its_optimiser_and_keeps_the_other_libra
     assert updates() >= 2 * halfway - 1 > 1
     with pytest.raises(ValueError, match=r"other rllib"):
         train(tiny().model_copy(update={"rllib": None}), tmp_path)
+
+
+@pytest.mark.parametrize("finished", [False, True])
+def test_a_damaged_folder_gives_the_same_result_or_is_refused(tmp_path, finished):
+    # The unfinished run stops in imitation and has no PPO, so that no repeat has to start RLlib's algorithm.
+    lessons = {"teacher": "imap", "lessons": 2, "games": 3, "epochs": 1}
+    recipe = tiny(rllib={"networks": "each"}, imitation=lessons, ppo={"steps": 256 if finished else 0})
+    with connected_ray():
+        if finished:
+            train(recipe, tmp_path / "run", threads=1)
+        else:
+            train_until(recipe, tmp_path / "run", 1)
+        refused = refusals_after_damage(recipe, tmp_path / "run", tmp_path)
+    assert refused == ALWAYS_REFUSED | ({} if finished else {"lessons/0.npz": ["empty", "half"]})
+
+
+def test_talk_has_its_price_in_a_loop_of_ones_own():
+    recipe = load_recipe("rllib")
+    assert recipe.ppo.free_talk > 0
+    assert rllib_config(recipe).env_config == recipe.env | {"strict": True}
 
 
 def test_the_runners_start_from_the_runs_weights_and_only_the_critic_learns_at_first():

@@ -29,6 +29,9 @@ from calbench_training import Recipe
 from helpers import ROOT
 from mock_model import play_imap
 
+# The manual's training runs are cut short here.
+pytestmark = pytest.mark.filterwarnings("ignore:the real game was never reached", "ignore:learned.* was trained for")
+
 PAGES = {path.name: path for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])}
 NEEDS_RAY = "rllib.md"  # on_ray/test_rllib.py runs its code.
 TUTORIAL = "tutorial.md"  # Its steps depend on each other, so it has its own test.

@@ -117,6 +117,7 @@ def test_settings_that_do_not_fit_are_refused(name, changes, problem):
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:the real game was never reached")
 class TestRuns:
     def test_self_play_learns_a_small_game_from_scratch(self, tmp_path):
         game = {"num_agents": 3, "num_slots": 8, "num_meetings": 2, "meeting_size": 2}

@@ -79,7 +79,7 @@ def test_a_run_leaves_weights_that_eval_plays_a_curve_and_logs(calbench, brief, 
     assert Learned(folder).fingerprint() != Learned(folder / "imitation.npz").fingerprint()
 
     calbench("generate", "--count", 2, "--agents", 3, "--slots", 4, "--meetings", 2, "--out", "tasks.jsonl")
-    played = calbench("eval", "--team", "learned:run", "--tasks", "tasks.jsonl", "--json")
+    played = calbench("eval", "--team", "learned:run", "--tasks", "tasks.jsonl", "--max-sweeps", 3, "--json")
     assert json.loads(played.out)["summaries"][0]["errored"] == 0
 
 

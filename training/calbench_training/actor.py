@@ -8,6 +8,7 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from calbench_agents.learned.network import Network, NetworkSettings
+from calbench_agents.learned.sweeps import Sweeps
 from calbench_env.encoding import GlobalAction, Layout, SlotAction
 
 _MASKED_LOGIT = -1e8
@@ -59,10 +60,12 @@ class Actor(nn.Module):
             summaries.append(pooled)
         return torch.cat([self.global_head(context), self.slot_head(slots).transpose(0, 1).flatten(1)], 1), summaries
 
-    def export(self) -> Network:
-        """Copy the weights into a `Network`, which needs only NumPy."""
+    def export(self, max_sweeps: int | None = None) -> Network:
+        """Copy the weights into a `Network`, which needs only NumPy. `max_sweeps` is that of the training games."""
         arrays = {name: tensor.cpu().numpy().copy() for name, tensor in self.state_dict().items()}
-        return Network(self.layout.num_peers + 1, self.layout.num_slots, self.size, arrays)
+        network = Network(self.layout.num_peers + 1, self.layout.num_slots, self.size, arrays)
+        network.sweeps = None if max_sweeps is None else Sweeps(least=max_sweeps, most=max_sweeps)
+        return network
 
 
 def masked_log_probs(logits: Tensor, masks: Any) -> Tensor:

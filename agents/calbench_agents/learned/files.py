@@ -4,17 +4,18 @@ import io
 import json
 import zipfile
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Annotated, Any
 
 import numpy as np
 
 from calbench_agents.learned.network import Network, NetworkSettings, array_shapes
+from calbench_agents.learned.sweeps import Sweeps, sweeps_of_recipe
 from calbench_agents.learned.turns.network import TrainedOn, TurnNetwork, turn_array_shapes
 from calbench_agents.learned.turns.vocabulary import Vocabulary
 from calbench_env.encoding import Layout
 from calbench_env.encoding.layout import Floats
 from calbench_env.errors import InputError, brief
-from calbench_env.io.files import StrPath, write_atomically
 from calbench_env.io.validation import Settings, whole_number
 from calbench_env.limits import MAX_AGENTS, MAX_SLOTS
 from calbench_env.version import ENV_VERSION, __version__
@@ -39,8 +40,12 @@ class _TurnHeader(Settings):
     actor: str | None = None
 
 
-def save_network(path: StrPath, network: Network | TurnNetwork, origin: Mapping[str, Any]) -> None:
-    """Write a weights file. `origin` records how the network was trained, and is ignored on loading."""
+class _SweepsHeader(Settings):
+    max_sweeps: Sweeps | None
+
+
+def pack_network(network: Network | TurnNetwork, origin: Mapping[str, Any]) -> bytes:
+    """The bytes of a weights file. `origin` records how the network was trained."""
     kind: Settings
     if isinstance(network, TurnNetwork):
         name = TURN_FORMAT
@@ -50,16 +55,17 @@ def save_network(path: StrPath, network: Network | TurnNetwork, origin: Mapping[
     else:
         name, kind = FORMAT, _Shape(num_agents=network.shape[0], num_slots=network.shape[1], network=network.size)
     header = {"format": name, "version": FORMAT_VERSION, "package_version": __version__, "env_version": ENV_VERSION}
-    header |= kind.model_dump() | {"origin": origin}
+    header |= kind.model_dump() | _SweepsHeader(max_sweeps=network.sweeps).model_dump() | {"origin": origin}
     arrays: dict[str, Any] = {_HEADER: np.array(json.dumps(header)), **network.arrays}
     archive = io.BytesIO()
     np.savez_compressed(archive, **arrays)
-    write_atomically(path, [archive.getvalue()])
+    return archive.getvalue()
 
 
 def parse_network(content: bytes) -> Network | TurnNetwork:
     """Parse and validate the bytes of a weights file."""
-    header, arrays = _unpack(content)
+    header, arrays = unpack_weights(content)
+    network: Network | TurnNetwork
     if header["format"] == TURN_FORMAT:
         network = _turn_network(header, arrays)
         if network.actor is not None:
@@ -68,12 +74,14 @@ def parse_network(content: bytes) -> Network | TurnNetwork:
         return network
     shape = _Shape(**{key: header[key] for key in _Shape.model_fields if key in header})
     _check_arrays(arrays, array_shapes(Layout(shape.num_agents, shape.num_slots), shape.network))
-    return Network(shape.num_agents, shape.num_slots, shape.network, arrays)
+    network = Network(shape.num_agents, shape.num_slots, shape.network, arrays)
+    network.sweeps = _sweeps(header)
+    return network
 
 
 def parse_turn_network(content: bytes) -> TurnNetwork:
     """Parse the weights of a whole-turn network, whatever the shapes of its arrays."""
-    header, arrays = _unpack(content)
+    header, arrays = unpack_weights(content)
     if header["format"] != TURN_FORMAT:
         raise InputError("the weights are for integer actions, not for whole turns")
     return _turn_network(header, arrays)
@@ -81,7 +89,17 @@ def parse_turn_network(content: bytes) -> TurnNetwork:
 
 def _turn_network(header: Mapping[str, Any], arrays: Mapping[str, Floats]) -> TurnNetwork:
     kind = _TurnHeader(**{key: header[key] for key in _TurnHeader.model_fields if key in header})
-    return TurnNetwork(kind.vocabulary, kind.network, arrays, kind.trained_on, kind.actor)
+    network = TurnNetwork(kind.vocabulary, kind.network, arrays, kind.trained_on, kind.actor)
+    network.sweeps = _sweeps(header)
+    return network
+
+
+def _sweeps(header: Mapping[str, Any]) -> Sweeps | None:
+    if "max_sweeps" in header:
+        return _SweepsHeader(max_sweeps=header["max_sweeps"]).max_sweeps
+    with suppress(LookupError, TypeError):  # Release 0.1 stored only the recipe, and `Learned.save` not even that.
+        return sweeps_of_recipe(header["origin"]["recipe"])
+    return None
 
 
 def _check_arrays(arrays: Mapping[str, Floats], wanted: Mapping[str, tuple[int, ...]]) -> None:
@@ -99,7 +117,8 @@ def _check_versions(header: Mapping[str, Any]) -> None:
             raise InputError(f"the weights have {name} version {brief(header.get(key))}, and this release has {ours}")
 
 
-def _unpack(content: bytes) -> tuple[dict[str, Any], dict[str, Floats]]:
+def unpack_weights(content: bytes) -> tuple[dict[str, Any], dict[str, Floats]]:
+    """The header and the arrays of a weights file."""
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
             if sum(entry.file_size for entry in archive.infolist()) > MAX_BYTES:

@@ -9,6 +9,7 @@ from typing import Annotated
 
 import numpy as np
 
+from calbench_agents.learned.sweeps import Sweeps
 from calbench_env.encoding import Layout, SlotAction
 from calbench_env.encoding.layout import Floats
 from calbench_env.io.validation import Settings, whole_number
@@ -40,6 +41,8 @@ class Network:
 
     fallback = False
     """Whether a script plays its rounds with strangers. `Learned` sets this, and no weights file stores it."""
+    sweeps: Sweeps | None = None
+    """The values of `max_sweeps` that it was trained for, if they are known."""
 
     def __init__(self, num_agents: int, num_slots: int, size: NetworkSettings, arrays: Mapping[str, Floats]) -> None:
         self.shape = (num_agents, num_slots)

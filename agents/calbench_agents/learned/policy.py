@@ -1,6 +1,8 @@
 """The policies `learned` and `emergent`."""
 
+import warnings
 from copy import copy
+from itertools import count
 from pathlib import Path
 from typing import Self
 
@@ -9,15 +11,16 @@ import numpy as np
 from calbench_agents.helpers.free_text import with_text_read
 from calbench_agents.learned.fallback.script import scripted_turn
 from calbench_agents.learned.fallback.strangers import breaks_relay, breaks_ring
-from calbench_agents.learned.files import save_network
+from calbench_agents.learned.files import pack_network
 from calbench_agents.learned.network import Network
+from calbench_agents.learned.sweeps import DEFAULT_SWEEPS
 from calbench_agents.learned.turns.network import TurnNetwork
 from calbench_agents.learned.weights_cache import EMERGENT, SHIPPED, AnyNetwork, load_network
 from calbench_agents.policy import Policy
 from calbench_env import InputError, Message, Phase, Scenario, Turn, View
 from calbench_env.encoding import Encoder
 from calbench_env.errors import FieldError, brief
-from calbench_env.io.files import StrPath
+from calbench_env.io.files import StrPath, write_atomically
 from calbench_env.io.hashing import digest
 from calbench_env.turns import TurnEncoder
 
@@ -59,8 +62,12 @@ class Learned(Policy):
         return cls(path, fallback=_SWITCH[value]) if path else cls(fallback=_SWITCH[value])
 
     def save(self, path: StrPath) -> None:
-        """Write the weights file that `learned:PATH` loads."""
-        save_network(path, self.network, origin={})
+        """Write the weights file that `learned:PATH` loads. Another file at `path` is kept, as `NAME.old-N.npz`."""
+        file, content = Path(path), pack_network(self.network, origin={})
+        if file.is_file() and (old := file.read_bytes()) not in (content, b""):
+            names = (file.with_name(f"{file.stem}.old-{number}{file.suffix}") for number in count(1))
+            write_atomically(next(name for name in names if not name.exists()), [old], durable=True)
+        write_atomically(file, [content], durable=True)
 
     def fingerprint(self) -> str:
         """Return a digest of the weights."""
@@ -83,13 +90,14 @@ class Learned(Policy):
         else:
             ranges = [("slots", (network.shape[1], network.shape[1]), slots)]
         for name, (low, high), counts in ranges:
-            if outside := [count for count in counts if not low <= count <= high]:
+            if outside := [each for each in counts if not low <= each <= high]:
                 return f"was trained with {low if low == high else f'{low} to {high}'} {name}, not {outside[0]}"
         return None
 
     def act(self, view: View) -> Turn:
         """Play the most likely whole turn, or choose integer actions greedily, unless the script has taken over."""
         self.check_game_size(view.num_agents, view.num_slots)
+        self._warn_of_default_sweeps(view)
         worded = False
         if any(message.text for message in view.messages):
             typed, view = view, with_text_read(view)
@@ -106,6 +114,17 @@ class Learned(Policy):
             turn = encoder.step(int(actions[np.argmax(self.network.logits(encoder.observation())[actions])]))
             if turn is not None:
                 return turn
+
+    def _warn_of_default_sweeps(self, view: View) -> None:
+        """Any other number of sweeps was someone's choice, but the default may be an oversight."""
+        sweeps = self.network.sweeps
+        if view.sweep == 0 and view.sweeps_left == DEFAULT_SWEEPS and sweeps and DEFAULT_SWEEPS not in sweeps:
+            fit = sweeps.nearest(DEFAULT_SWEEPS)
+            warnings.warn(
+                f"weights that were trained for {sweeps} are playing with {DEFAULT_SWEEPS}; "
+                f"give --max-sweeps {fit} (max_sweeps={fit} in Python)",
+                stacklevel=1,
+            )
 
     def _sees_stranger(self, view: View) -> bool:
         network = self.network

@@ -50,10 +50,13 @@ class _RepeatablePickler(cloudpickle.Pickler):  # type: ignore[misc]
         return reduced
 
     def _reduce_network(self, network: AnyNetwork) -> Any:
-        """Count `fallback` only where it is not the weights' default, so that runs from before it existed resume."""
+        """Count `fallback` only where it is not the weights' default, so that runs from before it existed resume.
+
+        `sweeps` is left out too, since it does not change how the network plays.
+        """
         reduced: Any = network.__reduce_ex__(self.proto)
         make, args, _, *rest = reduced
-        state = {name: value for name, value in vars(network).items() if name != "fallback"}
+        state = {name: value for name, value in vars(network).items() if name not in ("fallback", "sweeps")}
         if network.fallback != is_shipped(network):
             state["fallback"] = network.fallback
         return make, args, state, *rest

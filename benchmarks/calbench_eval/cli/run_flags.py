@@ -17,7 +17,12 @@ run_options = together(
     click.option("--out", metavar="DIR", help="The run's folder.  [default: one under runs/, named after the run]"),
     click.option("--seed", metavar="N", default=0, help="Seeds the policies. The tasks do not depend on it."),
     click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON."),
-    click.option("--max-sweeps", metavar="N", default=_DEFAULTS.max_sweeps, help="The most sweeps of talk in a round."),
+    click.option(
+        "--max-sweeps",
+        metavar="N",
+        type=int,
+        help=f"The most sweeps of talk in a round.  [default: {_DEFAULTS.max_sweeps}, or as the weights were trained]",
+    ),
     click.option("--max-retries", metavar="N", default=_DEFAULTS.max_retries, help="Retries after an invalid turn."),
     weight_option,
     click.option("--oracle-seconds", default=_DEFAULTS.oracle_seconds, help="CP-SAT's budget for one solve."),

@@ -44,7 +44,7 @@ def run_from_flags(
     extra: ExtraTables | None = None,
 ) -> tuple[Plan, Run | None]:
     """Plan the run and play it. A dry run prints its previews instead, and gives no `Run`."""
-    game = {name: flags[name] for name in GameSettings.model_fields if name in flags}
+    game = {name: flags[name] for name in GameSettings.model_fields if flags.get(name) is not None}
     game["weights"] = parse_weights(flags["weights"])
     settings = GameSettings(**game)
     rest = dict(flags)
@@ -57,6 +57,7 @@ def run_from_flags(
         tasks = _tasks(flags["suite"], flags["tasks"], settings.oracle_seconds, pool)
         plan = plan_run(teams(tasks), tasks, flags["seed"], options, settings, flags["out"], arrange)
         _note_unfamiliar_sizes(plan.roster, tasks)
+        _note_unfamiliar_sweeps(plan.roster, plan.config.settings.max_sweeps)
         _note_narrow_limit(tasks, options.limit)
         if not flags["dry_run"]:
             progress.reset(bar, description="Playing", total=plan.num_games)
@@ -110,6 +111,12 @@ def _note_unfamiliar_sizes(roster: Roster, tasks: Tasks) -> None:
             notes := [*filter(None, map(policy.outside_training, tasks.samples.values()))]
         ):
             say(f"note: {name} {notes[0]}")
+
+
+def _note_unfamiliar_sweeps(roster: Roster, max_sweeps: int) -> None:
+    for name, policy in roster.samples.items():
+        if isinstance(policy, Learned) and (sweeps := policy.network.sweeps) and max_sweeps not in sweeps:
+            say(f"note: {name} was trained for {sweeps}, and --max-sweeps is {max_sweeps}")
 
 
 def _tasks(suite: str | None, files: tuple[str, ...], oracle_seconds: float, pool: WorkerPool | None) -> Tasks:

@@ -90,7 +90,8 @@ def train_command(
         whose = "that of the learner's seat alone" if chosen.teammates else "the mean of the seats' own scores"
         click.echo(f"The score is {whose}. The other figures are the team's.")
     share = "" if run.env_share is None else f"; the environments took {run.env_share:.1%} of PPO's time"
-    click.echo(printable(f"Trained in {run.seconds / 60:.1f} minutes{share}. Weights, curve and logs: {run.folder}"))
+    ended = "Trained in" if run.shortfall is None else "The real game was never reached in"
+    click.echo(printable(f"{ended} {run.seconds / 60:.1f} minutes{share}. Weights, curve and logs: {run.folder}"))
     seated = "" if chosen.teammates is None else ", in each seat among its teammates (agents.csv has each seat's score)"
     click.echo(f"To evaluate it on new tasks with the same settings{seated}:")
     for command in _commands_to_play(chosen, run.folder / "tasks.jsonl", run.team):

@@ -25,6 +25,7 @@ from calbench_eval.run.sampling import spread_sample
 from calbench_eval.run.seat_models import SeatModels
 from calbench_eval.run.seatings import Arrange, Seatings, as_given, rotated
 from calbench_eval.run.tasks import Tasks, require_distinct
+from calbench_eval.run.trained_sweeps import with_trained_sweeps
 from calbench_training.ray_instance import LOCAL
 
 SCRIPTED_TEAMS = (*BASELINES, "sieve")
@@ -143,6 +144,7 @@ def plan_run(
         problem = f"task {smallest.task_id!r} has seats 0 to {smallest.num_agents - 1}, so none is {options.nosy}"
         raise FieldError("nosy", problem)
     roster = Roster(teams, tasks.samples.values())
+    settings = with_trained_sweeps(settings, roster.samples, out)
     require_distinct("team", Counter(team.spec for team in roster.teams))
     seatings = (arrange or (rotated if options.rotate else as_given))(roster, tasks)
     roster.teams = seatings.teams
@@ -151,7 +153,7 @@ def plan_run(
     text_rules = next(name for name in (begun_with, options.reader, version_in_use()) if name in VERSIONS)
     for_judge = () if needs_no_judge(options.reader) else SHARED_SETTINGS
     seat_models = SeatModels(roster, largest, options.llm, settings.weights, used_elsewhere=for_judge)
-    reader = choose_reader(options.reader, options.llm, text_rules, options.moved_from, seat_models.distinct_models())
+    reader = choose_reader(options.reader, options.llm, text_rules, options.moved_from)
     require_prices([*seat_models.distinct_models(), *filter(None, [reader.judge])], options.dollar_budget)
     models = seat_models.identity()
     if options.moved_from and out is None:

@@ -17,7 +17,9 @@ SHARED = "shared"
 
 def rllib_config(recipe: Recipe) -> Any:
     """Return the `PPOConfig` of a recipe that has an `rllib` table. You can modify it or pass it to Ray Tune."""
-    return config_at(recipe, recipe.network, 0)
+    # Only `calbench train` can end the period of free talk, so here talk has its price from the start.
+    priced = recipe.model_copy(update={"ppo": recipe.ppo.model_copy(update={"free_talk": 0})})
+    return config_at(priced, recipe.network, 0)
 
 
 def config_at(recipe: Recipe, size: NetworkSettings, steps_taken: int) -> Any:

@@ -24,6 +24,7 @@ class RllibLearner:
 
     callback: Any = None  # RLlib takes no callback of Stable-Baselines3's.
     stopped = False
+    shortfall = None
     env_seconds = 0.0  # Not measured, since the runners step their environments in parallel.
 
     def __init__(

@@ -28,6 +28,7 @@ class Sb3Learner(MaskablePPO):
     rollout_buffer: SeatBuffer  # type: ignore[assignment]
     callback: BaseCallback | None = None
     stopped = False
+    shortfall = None
 
     def __init__(
         self, recipe: Recipe, size: NetworkSettings, steps_taken: int, device: torch.device, logger: Logger

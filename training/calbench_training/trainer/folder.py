@@ -2,7 +2,7 @@
 
 import io
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -11,8 +11,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from calbench_agents.learned.files import unpack_weights
 from calbench_agents.learned.weights_cache import POLICY_FILE, SEAT_FILE
 from calbench_env.encoding import Layout
+from calbench_env.encoding.layout import Floats
 from calbench_env.errors import InputError
 from calbench_env.io.files import write_atomically
 from calbench_env.io.folders import FolderFormat
@@ -20,7 +22,8 @@ from calbench_training.imitation.demonstrations import Examples
 
 _FORMAT = FolderFormat("calbench-training", version=1, manifest="training.json", noun="training run")
 _CHECKPOINT, _LESSONS = "checkpoint.pt", "lessons"
-LOGS = "tensorboard"
+LOGS, IMITATION_FILE, CURVE_FILE, PLOT_FILE = "tensorboard", "imitation.npz", "curve.csv", "curve.png"
+_GO_ON = "put this run's own back, or train in another folder, where --start-from takes the weights"
 
 
 @dataclass
@@ -36,15 +39,17 @@ class Checkpoint:
     references: dict[str, dict[str, float]] = field(default_factory=dict)
     policy: dict[str, Any] | None = None
     optimizer: dict[str, Any] | None = None
+    imitation: dict[str, Any] | None = None  # The actor's weights after the latest lesson.
 
 
 @contextmanager
 def open_folder(folder: Path, identity: dict[str, Any]) -> Iterator[Checkpoint]:
     with _FORMAT.claim(folder, identity):
+        checkpoint = _load_checkpoint(folder)
         for unfinished in [*folder.glob("*.partial"), *folder.glob(f"{_LESSONS}/*.partial")]:
             unfinished.unlink()
         try:
-            yield _load_checkpoint(folder / _CHECKPOINT)
+            yield checkpoint
         except Exception:
             if not (folder / _CHECKPOINT).exists() and not (folder / _LESSONS).exists():
                 # Nothing was saved, so free the folder for a corrected recipe.
@@ -71,8 +76,22 @@ def reporting_misfit(folder: Path) -> Iterator[None]:
     except torch.cuda.OutOfMemoryError:
         raise
     except (RuntimeError, ValueError, LookupError, TypeError):
-        advice = "put this run's own back, or delete it to start again"
-        raise InputError(f"{folder / _CHECKPOINT} is from another network than this recipe's; {advice}") from None
+        raise InputError(f"{folder / _CHECKPOINT} is from another network than this recipe's; {_GO_ON}") from None
+
+
+def require_replaceable(path: Path, arrays: Mapping[str, Floats], steps: int) -> None:
+    """Refuse to write over a weights file unless it has the checkpoint's `arrays`, or is from before its `steps`."""
+    try:
+        header, stored = unpack_weights(path.read_bytes())
+    except (FileNotFoundError, InputError):
+        return  # It is missing or damaged, and the checkpoint restores it.
+    if stored.keys() == arrays.keys() and all(np.array_equal(stored[name], arrays[name]) for name in arrays):
+        return
+    # A run that is killed between the two writes leaves older weights. All lessons are at step 0.
+    saved_at = header.get("origin", {}).get("steps")
+    if saved_at is None or saved_at >= max(1, steps):
+        advice = "move it away to go on from the checkpoint, or train in another folder"
+        raise InputError(f"{path} has weights that {_CHECKPOINT} does not have, and they would be lost; {advice}")
 
 
 def save_lesson(folder: Path, lesson: int, examples: Examples) -> None:
@@ -98,10 +117,16 @@ def drop_lessons(folder: Path) -> None:
     shutil.rmtree(folder / _LESSONS, ignore_errors=True)
 
 
-def _load_checkpoint(path: Path) -> Checkpoint:
-    if not path.exists():
+def _load_checkpoint(folder: Path) -> Checkpoint:
+    if not (path := folder / _CHECKPOINT).exists():
+        results = {file.name for pattern in ("*.npz", CURVE_FILE, PLOT_FILE) for file in folder.glob(pattern)}
+        if (folder / _LESSONS).exists():
+            results.discard(IMITATION_FILE)  # Release 0.1 wrote it before the first checkpoint.
+        if results:
+            problem = f"is missing, and starting again would replace {', '.join(sorted(results))}"
+            raise InputError(f"{path} {problem}; {_GO_ON}")
         return Checkpoint()
-    with _reporting_damage(path, "continue from policy.npz in another folder, with --start-from"):
+    with _reporting_damage(path, _GO_ON):
         return Checkpoint(**torch.load(path, map_location="cpu", weights_only=True))
 
 

@@ -36,6 +36,10 @@ class Learner(Protocol):
     @property
     def env_seconds(self) -> float: ...
 
+    @property
+    def shortfall(self) -> str | None:
+        """How the curriculum has fallen short of the real game so far, if it has."""
+
     def export(self) -> Sequence[Network | TurnNetwork]: ...
 
     def optimizer_state(self) -> dict[str, Any]: ...

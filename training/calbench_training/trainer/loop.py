@@ -14,10 +14,11 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger, TensorBoardOutputFormat
 
 from calbench_agents import Learned, make_policy
-from calbench_agents.learned.files import save_network
-from calbench_agents.learned.weights_cache import pinned_weights
+from calbench_agents.learned.files import pack_network
+from calbench_agents.learned.sweeps import sweeps_of_recipe
+from calbench_agents.learned.weights_cache import AnyNetwork, pinned_weights
 from calbench_env.errors import FieldError, InputError, brief
-from calbench_env.io.files import StrPath
+from calbench_env.io.files import StrPath, write_atomically
 from calbench_training.episodes import stream_seed
 from calbench_training.imitation.demonstrations import demonstrate
 from calbench_training.imitation.fitting import fit
@@ -51,6 +52,8 @@ class Training:
     """The share of PPO's time that went on stepping the environments, scripted teammates included."""
     team: str = ""
     """The SPEC that plays the weights."""
+    shortfall: str | None = None
+    """If the curriculum never reached the real game, where it ended. `train` also warns of that."""
 
 
 @pinned_weights()
@@ -104,10 +107,16 @@ def train(
             run.imitate()
             run.run_ppo()
             run.save()
+            shortfall = learner.shortfall
+    if shortfall is not None:
+        advice = "resume it" if checkpoint.steps < recipe.ppo.steps else "train with more --steps, in another folder"
+        warnings.warn(f"the real game was never reached: {shortfall}; {advice}", stacklevel=3)
     share = checkpoint.env_seconds / checkpoint.ppo_seconds if checkpoint.env_seconds else None
     files = [out_dir / name for name in folder.weights_files(recipe.networks)]
     team = ",".join(f"learned:{file}" for file in files)
-    return Training(out_dir, files[0], checkpoint.curve, checkpoint.references, checkpoint.seconds, share, team)
+    return Training(
+        out_dir, files[0], checkpoint.curve, checkpoint.references, checkpoint.seconds, share, team, shortfall
+    )
 
 
 @dataclass
@@ -127,6 +136,8 @@ class _Run:
             with folder.reporting_misfit(self.out_dir):
                 self.learner.policy.load_state_dict(done.policy)
                 self.learner.restore_optimizer(done.optimizer)
+            for name, network in self._networks().items():
+                folder.require_replaceable(self.out_dir / name, network.arrays, done.steps)
         elif start is not None:
             self._load_into_actors({name: torch.tensor(array) for name, array in start.network.arrays.items()})
         if scores_own_seat(self.recipe):
@@ -156,7 +167,7 @@ class _Run:
                 self.logger.dump(lesson + 1)
                 done.lessons = lesson + 1
                 self._load_into_actors(actor.state_dict())
-                self._save_weights(["imitation.npz"])
+                done.imitation = {key: tensor.cpu().clone() for key, tensor in actor.state_dict().items()}
                 self._evaluate(f"lesson {lesson + 1}")
 
     def run_ppo(self) -> None:
@@ -184,8 +195,12 @@ class _Run:
     def save(self) -> None:
         """Write the checkpoint, and the weights and learning curve that derive from it."""
         self._save_checkpoint()
-        curve.write_csv(self.out_dir / "curve.csv", self.checkpoint.curve)
-        curve.draw(self.out_dir / "curve.png", {"learned": self.checkpoint.curve}, self.checkpoint.references)
+        if self.checkpoint.imitation is not None:
+            network = self.learner.export()[0]
+            network.arrays = {name: tensor.numpy() for name, tensor in self.checkpoint.imitation.items()}
+            self._save_weights(folder.IMITATION_FILE, network, steps=0)
+        curve.write_csv(self.out_dir / folder.CURVE_FILE, self.checkpoint.curve)
+        curve.draw(self.out_dir / folder.PLOT_FILE, {"learned": self.checkpoint.curve}, self.checkpoint.references)
 
     def _set_team_scores_aside(self) -> None:
         """Earlier releases stored the team's score as `score`. The learner's own is unknown for those rows."""
@@ -221,12 +236,17 @@ class _Run:
         done.seconds, self._saved_at = done.seconds + now - self._saved_at, now
         done.policy, done.optimizer = self.learner.policy.state_dict(), self.learner.optimizer_state()
         folder.save_checkpoint(self.out_dir, done)
-        self._save_weights(folder.weights_files(self.recipe.networks))
+        for name, network in self._networks().items():
+            self._save_weights(name, network, done.steps)
 
-    def _save_weights(self, names: list[str]) -> None:
-        origin = {"recipe": self.recipe.stored(), "steps": self.checkpoint.steps}
-        for name, network in zip(names, self.learner.export(), strict=False):
-            save_network(self.out_dir / name, network, origin)
+    def _networks(self) -> dict[str, AnyNetwork]:
+        """The learner's networks, by the names of their files."""
+        return dict(zip(folder.weights_files(self.recipe.networks), self.learner.export(), strict=True))
+
+    def _save_weights(self, name: str, network: AnyNetwork, steps: int) -> None:
+        recipe = self.recipe.stored()
+        network.sweeps = sweeps_of_recipe(recipe)
+        write_atomically(self.out_dir / name, [pack_network(network, {"recipe": recipe, "steps": steps})])
 
     def _load_into_actors(self, weights: Mapping[str, torch.Tensor]) -> None:
         for actor in self.learner.actors:

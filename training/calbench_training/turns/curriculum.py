@@ -36,13 +36,22 @@ class Curriculum:
         """Take in a rollout's success rate. Returns whether a new stage has begun."""
         self.success += (1 - _MEMORY) * (success - self.success)
         if self.slots is not None and self.success > settings.advance_at:
-            self.slots += max(1, self.slots // 4)
+            self.slots = _grown(self.slots)
             self.slots, self.success, self.began = self.slots if self.slots < real_slots else None, 0.5, steps
             return True
         ready = self.success > settings.price_at or (self.success > 0.5 and steps - self.began > settings.patience)
         if self.slots is None and self.priced_from is None and ready and may_price:
             self.priced_from = steps
         return False
+
+    def trained_slots(self, steps: int, real_slots: int) -> int | None:
+        """The size of the latest games that were played. None if they were the real ones."""
+        if steps > self.began or not self.began:
+            return self.slots
+        slots = _FIRST_SLOTS  # The present stage has only just begun, so find the one before it.
+        while _grown(slots) < (self.slots or real_slots):
+            slots = _grown(slots)
+        return slots
 
     def pressure(self, ramp: float, steps: int) -> float:
         """How far the price of talk has risen, from 0 to 1. It takes `ramp` steps."""
@@ -59,6 +68,10 @@ class Curriculum:
             env = {name: value for name, value in env.items() if name not in GeneratorSettings.model_fields}
             env["scenarios"] = [_shuffled(draw_scenario(small, rng), rng) for _ in range(_SCENARIOS)]
         return variant.model_copy(update={"env": env})
+
+
+def _grown(slots: int) -> int:
+    return slots + max(1, slots // 4)
 
 
 def _shuffled(scenario: Scenario, rng: Random) -> Scenario:

@@ -32,10 +32,12 @@ class _OwnNetwork(TurnNetwork):
         return logits
 
 
-def export(actor: nn.Module, recipe: Recipe, size: NetworkSettings) -> TurnNetwork:
-    """A copy of the actor that plays single games."""
+def export(actor: nn.Module, recipe: Recipe, size: NetworkSettings, stage_slots: int | None) -> TurnNetwork:
+    """A copy of the actor that plays single games. `stage_slots` is the curriculum's size, until that has ended."""
     games = [generator_settings(variant.env) for variant in recipe.variants(recipe.ppo)]
     slots, sizes = [game.num_slots for game in games], [size for game in games for size in game.sizes]
+    if stage_slots is not None:
+        slots = [min(stage_slots, each) for each in slots]
     trained = TrainedOn(slots=(min(slots), max(slots)), meeting_size=(min(sizes), max(sizes)))
     arrays = {name: tensor.cpu().numpy().copy() for name, tensor in actor.state_dict().items()}
     if type(actor) is TurnActor:
@@ -49,6 +51,7 @@ def load_policy(path: StrPath, actor: ActorClass) -> Learned:
     """The policy in a training folder or weights file that was trained with `train(..., actor=actor)`."""
     stored = parse_turn_network(read_weights(path))
     network = _OwnNetwork(stored.vocabulary, stored.size, stored.arrays, stored.trained, stored.actor)
+    network.sweeps = stored.sweeps
     network.module = actor(*input_sizes(stored.vocabulary), stored.vocabulary.num_outputs, stored.size).eval()
     try:
         network.module.load_state_dict({name: torch.tensor(array) for name, array in stored.arrays.items()})

@@ -1,6 +1,7 @@
 """The training loop's learner for whole turns: shared networks, a PPO for each kind of game, and the schedules."""
 
 from dataclasses import asdict
+from math import floor
 from random import Random
 from typing import Any
 
@@ -60,8 +61,20 @@ class TurnLearner:
     def actors(self) -> list[Any]:
         return [self.policy["actor"]]
 
+    @property
+    def shortfall(self) -> str | None:
+        recipe, curriculum, steps = self._recipe, self._curriculum, self.num_timesteps
+        if (slots := curriculum.trained_slots(steps, recipe.shape[1])) is not None:
+            restarts = f", after {curriculum.restarts} restart(s) from new weights" if curriculum.restarts else ""
+            return f"training ended in the curriculum's games of one meeting and {slots} slots{restarts}"
+        pressure = curriculum.pressure(self._settings.price_ramp * recipe.ppo.steps, steps)
+        if recipe.teammates is None and pressure < 1:
+            return f"training ended when talk had {floor(100 * pressure)}% of its price"
+        return None
+
     def export(self) -> list[TurnNetwork]:
-        return [export(self.policy["actor"], self._recipe, self._size)]
+        stage_slots = self._curriculum.trained_slots(self.num_timesteps, self._recipe.shape[1])
+        return [export(self.policy["actor"], self._recipe, self._size, stage_slots)]
 
     def optimizer_state(self) -> dict[str, Any]:
         return {"optimizer": self._optimizer.state_dict(), "curriculum": asdict(self._curriculum)}

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from calbench_agents.learned.network import NetworkSettings
+from calbench_agents.learned.sweeps import Sweeps
 from calbench_agents.learned.turns.inputs import CLOSED, input_sizes, network_inputs
 from calbench_agents.learned.turns.vocabulary import ROLES, Integers, Vocabulary
 from calbench_env.encoding.layout import Floats
@@ -38,6 +39,8 @@ class TurnNetwork:
 
     fallback = False
     """Whether a script plays its rounds with strangers. `Learned` sets this, and no weights file stores it."""
+    sweeps: Sweeps | None = None
+    """The values of `max_sweeps` that it was trained for, if they are known."""
 
     def __init__(
         self,
