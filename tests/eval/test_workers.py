@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import shutil
 import signal
 import subprocess
@@ -154,53 +153,47 @@ def test_workers_measure_the_same_exposure_and_add_it_to_a_finished_run(calbench
     assert len(list(Path("spread/exposure").glob("*/*.json"))) == 4
 
 
-def test_a_value_that_a_script_has_set_is_warned_of_and_a_partial_plays(calbench, worker_flags, monkeypatch):
+def test_a_value_that_a_script_has_set_reaches_the_workers_of_a_partial(calbench, worker_flags, monkeypatch):
     Path("tunable.py").write_text(
-        "import functools, calbench_agents\nLIMIT = 3\nclass Mine(calbench_agents.Imap):\n    lazy = False\n"
-        "make = functools.partial(Mine)\n"
+        "import functools, calbench_agents\nclass Mine(calbench_agents.Imap):\n    lazy = False\n"
+        "    def act(self, view): return [] if self.lazy else super().act(view)\nmake = functools.partial(Mine)\n"
     )
     monkeypatch.syspath_prepend(".")
-    run = ("eval", "--team", "tunable:make", "--limit", 2, *worker_flags)
-    assert "Played 2 games" in calbench(*run).out
-    monkeypatch.setattr(sys.modules["tunable"].Mine, "lazy", True)
+
+    def success(out):
+        result = calbench("eval", "--team", "tunable:make", "--limit", 2, "--json", "--out", out, *worker_flags)
+        return json.loads(result.out)["summaries"][0]["figures"]["success_rate"]["mean"]
+
     try:
-        with pytest.raises(UserWarning, match=r"another value for lazy of tunable:make\. Workers import"):
-            calbench(*run)
+        assert success("eager") == 1
+        sys.modules["tunable"].Mine.lazy = True
+        assert success("lazy") == 0
     finally:
         del sys.modules["tunable"]
 
 
-def test_a_value_set_in_the_module_or_on_the_class_behind_a_policy_is_warned_of(calbench, worker_flags):
+def test_values_set_in_a_policys_modules_classes_and_helpers_reach_the_workers(calbench, worker_flags):
     Path("pkg").mkdir()
-    Path("pkg/__init__.py").write_text("from pkg.core import Base\nLIMIT = 0\n")
+    Path("pkg/__init__.py").write_text("from pkg.core import Base\n")
+    Path("pkg/knobs.py").write_text("DEEP = 0")
+    Path("helper.py").write_text("NEAR = 0")
+    Path("plots.py").write_text("DPI = 0\nprint('imported')")
     Path("pkg/core.py").write_text(
-        "import calbench_agents\nLIMIT = KEPT = 3\nclass Base(calbench_agents.Imap): lazy = 0\n"
+        "import calbench_agents\nLIMIT, TABLE = 0, {}\nclass Base(calbench_agents.Imap):\n    lazy = 0\n"
+        "    def act(self, view, table=TABLE):\n        from pkg import knobs\n"
+        "        assert (LIMIT, self.lazy, knobs.DEEP, table) == (1, 1, 1, {2: (3,)})\n"
+        "        return super().act(view)\n"
     )
     Path("script.py").write_text(
-        "import calbench_env, calbench_eval, pkg\nOWN = pkg.core.LIMIT = pkg.Base.lazy = 1\n"
-        "class Sub(pkg.Base): own = 1\nSub.own = 2\n"
-        "calbench_eval.evaluate(['pkg:Base', '__main__:Sub'], calbench_env.load_suite('varied'), limit=1, workers=2, "
-        f"ray={'--ray' in worker_flags})\n"
+        "import calbench_agents, calbench_env, calbench_eval, helper, plots, pkg.knobs\n"
+        "helper.NEAR = pkg.knobs.DEEP = pkg.core.LIMIT = pkg.Base.lazy = 1\npkg.core.TABLE[2] = (3,)\n"
+        "class Own(calbench_agents.Imap):\n    def act(self, view): return super().act(view) * helper.NEAR\n"
+        "run = calbench_eval.evaluate(['pkg:Base', '__main__:Own'], calbench_env.load_suite('varied'), limit=1, "
+        f"workers=2, ray={'--ray' in worker_flags})\n"
+        "print(run.first_error, [each.figures['success_rate'].mean for each in run.summaries])\n"
     )
-    errors = subprocess.run([sys.executable, "script.py"], capture_output=True, text=True, check=True).stderr
-    assert "value for LIMIT of pkg:Base, lazy of pkg:Base, LIMIT of __main__:Sub, lazy of __main__:Sub." in errors
-
-
-def test_a_value_set_in_a_helper_is_warned_of_but_not_one_in_a_module_that_only_the_script_uses(calbench, worker_flags):
-    Path("pkg").mkdir()
-    Path("pkg/__init__.py").write_text("from calbench_agents import Imap\nfrom . import knobs\nclass Mine(Imap): pass")
-    for file, name in (("pkg/knobs", "DEEP"), ("helper", "NEAR"), ("plots", "DPI"), ("pkg/tables", "WIDTH")):
-        Path(f"{file}.py").write_text(f"{name} = KEPT = 0")
-    Path("script.py").write_text(
-        "import calbench_agents, calbench_env, calbench_eval, helper, plots, pkg.tables\n"
-        "helper.NEAR = pkg.knobs.DEEP = 1\n"
-        "class Own(calbench_agents.Imap):\n    def near(self): return helper.NEAR\n"
-        "for spec in ('__main__:Own', 'pkg:Mine'):\n"
-        "    calbench_eval.evaluate([spec], calbench_env.load_suite('varied'), limit=1, workers=2, "
-        f"ray={'--ray' in worker_flags})\n"
-    )
-    errors = subprocess.run([sys.executable, "script.py"], capture_output=True, text=True, check=True).stderr
-    assert re.findall(r"another value for (.*?)\. Workers", errors) == ["NEAR of __main__:Own", "DEEP of pkg:Mine"]
+    done = subprocess.run([sys.executable, "script.py"], capture_output=True, text=True, check=True)
+    assert (done.stdout, "imported" in done.stderr) == ("imported\nNone [1.0, 1.0]\n", False)
 
 
 def test_a_script_needs_no_guard_and_may_define_its_policy(calbench, worker_flags):

@@ -3,7 +3,7 @@
 import sys
 import uuid
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Self, TypeVar
 
@@ -11,7 +11,7 @@ import cloudpickle
 
 from calbench_agents.learned.weights_cache import AnyNetwork, pinned_weights
 from calbench_agents.llm.policy import no_stray_calls
-from calbench_agents.loading.attribute_digests import Constants, constants, modules_behind
+from calbench_agents.loading.plain_values import PlainValues, plain_values, set_plain_values
 from calbench_agents.loading.specs import ResolvedSpec
 from calbench_agents.loading.teams import Roster
 from calbench_env import InputError
@@ -39,22 +39,20 @@ class WorkerSetup:
     weights: dict[str, AnyNetwork]
     objects: dict[str, bytes]
     """By name, the pickled makers of the policies that were given as objects."""
+    values: dict[str, PlainValues]
     run: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     @classmethod
     def of(cls, plan: Plan) -> Self:
         specs = [spec for team in plan.roster.teams if not plan.config.models[team] for spec in team.names]
+        values = {name: plain_values(plan.roster.specs[name], plan.roster.samples[name]) for name in set(specs)}
         objects = {name: _by_value(plan.roster.specs[name]) for name in specs if plan.roster.specs[name].is_object}
         specs = [spec for spec in specs if spec not in objects]
         digests = plan.identity["policy_code"], plan.identity["policy_helpers"]
         codes = {spec: [own.get(spec) for own in digests] for spec in specs if not spec.startswith(_MAIN)}
         from_main = {spec: _by_value(plan.roster.specs[spec]) for spec in specs if spec.startswith(_MAIN)}
         with pinned_weights() as weights:
-            return cls(plan.config, codes, from_main, dict(weights), objects)
-
-    @property
-    def specs(self) -> list[str]:
-        return [*self.policy_code, *self.from_main, *self.objects]
+            return cls(plan.config, codes, from_main, dict(weights), objects, values)
 
 
 @dataclass(frozen=True)
@@ -87,24 +85,7 @@ class RemoteGames:
 
 
 def remote_games(plan: Plan, pool: WorkerPool) -> RemoteGames:
-    """Warns if a script changed a value that workers will not see."""
-    setup, roster = WorkerSetup.of(plan), plan.roster
-    modules = {spec: modules_behind(roster.specs[spec], roster.samples[spec]) for spec in setup.specs}
-    ours = {spec: constants(roster.samples[spec], names) for spec, names in modules.items()}
-    if any(values for owners in ours.values() for values in owners.values()):
-        theirs = pool.call("the policies", _constants, setup, modules)
-        # Only a warning, since a count of calls or a time of day would differ too.
-        if other := dict.fromkeys(name for spec in ours for name in _differing(setup, spec, ours[spec], theirs[spec])):
-            advice = "Workers import a policy afresh. If that is a setting, give it in the SPEC, as :ARGUMENT"
-            warnings.warn(f"a worker has another value for {', '.join(other)}. {advice}", stacklevel=2)
-    return RemoteGames(setup, pool)
-
-
-def _differing(setup: WorkerSetup, spec: str, ours: Constants, theirs: Constants) -> Iterator[str]:
-    for owner, values in ours.items():
-        if owner in theirs or spec in setup.policy_code:  # A script may import a module that its policy never uses.
-            others = theirs.get(owner, {})
-            yield from (f"{name} of {spec}" for name, value in values.items() if others.get(name) != value)
+    return RemoteGames(WorkerSetup.of(plan), pool)
 
 
 def _by_value(spec: ResolvedSpec) -> bytes:
@@ -130,11 +111,6 @@ def _set_up_and_work(setup: WorkerSetup, work: Callable[..., _Result], job: Job,
         return work(setup.config, job, _set_up(setup), *args)
 
 
-def _constants(setup: WorkerSetup, modules: dict[str, list[str]]) -> dict[str, Constants]:
-    with pinned_weights(setup.weights):
-        return {spec: constants(policy, modules[spec]) for spec, policy in _set_up(setup).samples.items()}
-
-
 def _unpickled(name: str, pickled: bytes) -> Any:
     try:
         return cloudpickle.loads(pickled)
@@ -151,6 +127,8 @@ def _set_up(setup: WorkerSetup) -> Roster:
     try:
         makers = {name: _unpickled(name, pickled) for name, pickled in setup.objects.items()}
         roster = Roster([*setup.policy_code, *setup.from_main, makers])
+        for name, values in setup.values.items():
+            set_plain_values(roster.samples[name], values)
         digests = roster.digests().values()
         for spec, code in setup.policy_code.items():
             if [own.get(spec) for own in digests] != code:
