@@ -1,6 +1,5 @@
 """`report`: writes report.html and the folder of plots and tables."""
 
-import re
 import sys
 import warnings
 from collections.abc import Callable, Iterable
@@ -9,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from calbench_env.errors import FieldError, brief, require_integer
-from calbench_env.io.files import StrPath, write_atomically
+from calbench_env.io.files import StrPath
 from calbench_eval.analysis.behaviour_rates import Rate, rates_of
 from calbench_eval.analysis.caveats import cautions, warn_of_gaps
 from calbench_eval.analysis.leaderboards import pooling_gaps, task_groups
@@ -20,7 +19,8 @@ from calbench_eval.analysis.tournaments import tournaments_of
 from calbench_eval.behaviours.findings import Behaviour
 from calbench_eval.llm_calls.spending import Spending, spending_of
 from calbench_eval.reporting.paper_tables import paper_tables
-from calbench_eval.reporting.table_formats import is_generated, table_files
+from calbench_eval.reporting.saving import save_report
+from calbench_eval.reporting.table_formats import table_files
 from calbench_eval.reporting.tournament_tables import tournament_boards, tournament_paper_tables
 from calbench_eval.results.csv_files import header_of, to_csv
 from calbench_eval.results.folder import journals
@@ -29,10 +29,6 @@ from calbench_eval.tournaments.standings import COLUMNS as TOURNAMENT_COLUMNS
 
 PAGE, FILES = "report.html", "report"
 MOST_PLOTTED = 12
-_PLOT_FILE = re.compile(
-    r"(?:uniform|varied)(?:\+blocked)?(?:-\d+x\d+x\d+|-tournament\d+)?-(?:leakage|messages|burden|crossplay)"
-    r"\.(?:svg|pdf|png)"
-)
 
 
 @dataclass(frozen=True)
@@ -114,8 +110,8 @@ def report(
             files |= {f"{board.name}-crossplay.{kind}": content for kind, content in heat_map_files(board).items()}
     for name, own in plots.items():
         files |= {f"{name}-{plot.name}.{kind}": content for plot in own for kind, content in plot.files.items()}
-    _write(home / FILES, files)
-    write_atomically(home / PAGE, [page.encode(errors="backslashreplace")])
+    files = {f"{FILES}/{name}": content for name, content in files.items()}
+    save_report(home, files | {PAGE: page.encode(errors="backslashreplace")})
     reader = " and ".join(runs.readers) or None
     return Report(
         home / PAGE, home / FILES, len(records), len(embedded), rates, reader, [*changed, *cautions(runs)], spent
@@ -128,12 +124,3 @@ def _limit(replays: int | str | None) -> int | None:
     if isinstance(replays, str) and not (replays.isdecimal() and len(replays) < 12):
         raise FieldError("replays", f"should be a number or all, got {brief(replays)}")
     return require_integer("replays", int(replays) if isinstance(replays, str) else replays, 0)
-
-
-def _write(folder: Path, files: dict[str, bytes]) -> None:
-    folder.mkdir(parents=True, exist_ok=True)
-    for name, content in files.items():
-        write_atomically(folder / name, [content])
-    for path in folder.iterdir():  # Remove stale plots and tables left by an earlier report.
-        if path.name not in files and (_PLOT_FILE.fullmatch(path.name) or is_generated(path)):
-            path.unlink()

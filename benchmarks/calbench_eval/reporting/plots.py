@@ -1,4 +1,4 @@
-"""Draws the report's plots. To add one, yield it from `_plots`, and add its name to `_PLOT_FILE` in build.py."""
+"""Draws the report's plots. To add one, yield it from `_plots`."""
 
 import io
 import warnings

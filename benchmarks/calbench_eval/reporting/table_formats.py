@@ -4,16 +4,13 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import ceil
-from pathlib import Path
 from typing import NamedTuple
 
-from calbench_env.io.hashing import digest
 from calbench_env.metrics.intervals import Estimate
 from calbench_env.render.text import printable
 from calbench_eval.reporting.escaping import latex_text, markdown_paragraph, markdown_text
 
 MISSING = "n/a"
-_COMMENTS = {".tex": "% {}\n", ".md": "<!-- {} -->\n"}
 _LINES_ON_A_PAGE = 32
 _FLOATS_IN_A_ROW = 10  # LaTeX can hold back only so many.
 _WIDEST_TEXT = 22  # In characters. Longer text is wrapped.
@@ -67,16 +64,7 @@ def two_lines(heading: str) -> Cell:
 
 def table_files(name: str, table: PaperTable) -> dict[str, bytes]:
     """The contents of NAME.tex and NAME.md, by file name. `name` must be ours, since it is not escaped."""
-    bodies = {f"{name}.tex": to_latex(table, f"tab:{name}").encode(), f"{name}.md": to_markdown(table).encode()}
-    return {file: _first_line(Path(file), body) + body for file, body in bodies.items()}
-
-
-def is_generated(path: Path) -> bool:
-    """Whether `table_files` made this file as it stands. A user's copy or edit of one does not count."""
-    if path.suffix not in _COMMENTS or path.is_symlink() or not path.is_file():
-        return False
-    first, newline, body = path.read_bytes().partition(b"\n")
-    return first + newline == _first_line(path, body)
+    return {f"{name}.tex": to_latex(table, f"tab:{name}").encode(), f"{name}.md": to_markdown(table).encode()}
 
 
 def to_markdown(table: PaperTable) -> str:
@@ -86,9 +74,7 @@ def to_markdown(table: PaperTable) -> str:
     rule = "|" + "".join(":--|" if column < table.text_columns else "--:|" for column in range(len(table.headings)))
     grid = "\n".join([line(table.headings), rule, *map(line, table.rows)])
     return (
-        "\n"
-        + "\n\n".join([f"**{markdown_text(table.title.strip())}**", grid, *map(markdown_paragraph, table.notes)])
-        + "\n"
+        "\n\n".join([f"**{markdown_text(table.title.strip())}**", grid, *map(markdown_paragraph, table.notes)]) + "\n"
     )
 
 
@@ -115,11 +101,6 @@ def to_latex(table: PaperTable, label: str) -> str:
             r"\end{table}",
         ]
     return "\n".join(lines) + "\n"
-
-
-def _first_line(path: Path, body: bytes) -> bytes:
-    check = digest([path.name.encode(errors="backslashreplace"), body])[:12]
-    return _COMMENTS[path.suffix].format(f"calbench report overwrites this file, so edit a copy. {check}").encode()
 
 
 def _cells(row: Sequence[str | Cell]) -> list[Cell]:
