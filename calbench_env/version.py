@@ -1,6 +1,6 @@
 """The distribution's version and packages, and the environment's version."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 PACKAGES = ("calbench_env", "calbench_agents", "calbench_training", "calbench_eval")
 

@@ -45,7 +45,7 @@ class FolderFormat:
             if stored is None:
                 manifest = {"format": self.name, "version": self.version, "package_version": __version__}
                 text = json.dumps(manifest | notes | identity, indent=2)
-                write_atomically(folder / self.manifest, [text.encode(), b"\n"])
+                write_atomically(folder / self.manifest, [text.encode(), b"\n"], durable=True)
             yield stored
 
     def read(self, folder: Path) -> dict[str, Any]:
@@ -67,7 +67,8 @@ class FolderFormat:
         if not manifest.exists():
             leftovers = (_LOCK, f"{self.manifest}.")  # Left by a run that was killed while starting.
             if folder.exists() and not all(path.name.startswith(leftovers) for path in folder.iterdir()):
-                raise FieldError("out", f"{folder} is not empty and holds no {self.noun}; choose another folder")
+                problem = f"is not empty and holds no {self.noun}, since it has no {self.manifest}"
+                raise FieldError("out", f"{folder} {problem}; restore that file, or choose another folder")
             return None
         try:
             stored = self.read(folder)

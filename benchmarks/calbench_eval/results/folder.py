@@ -5,12 +5,13 @@ import os
 import re
 import warnings
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from calbench_agents.loading.teams import Team
+from calbench_env import InputError
 from calbench_env.io.files import StrPath
 from calbench_env.io.folders import FolderFormat
 from calbench_env.io.hashing import digest
@@ -29,8 +30,17 @@ _UNFINISHED = re.compile(r"\.jsonl?\.\d+\.partial$")  # Left by a kill in the mi
 
 
 def default_folder(identity: dict[str, Any]) -> Path:
-    """Named after the run and our code, so the same command resumes and any other starts afresh."""
-    return Path("runs") / digest([to_line(identity), package_digest().encode()])[:10]
+    """Named after the run and our code, so the same command resumes and any other starts afresh.
+
+    A run with a model resumes after an upgrade too, since starting afresh would pay for every game again.
+    """
+    folder = Path("runs") / digest([to_line(identity), package_digest().encode()])[:10]
+    if identity["models"] and not folder.exists():
+        for earlier in sorted(folder.parent.glob("[0-9a-f]" * 10), key=os.path.getmtime, reverse=True):
+            with suppress(InputError):
+                if RUN_FORMAT.check_identity(earlier, identity):
+                    return earlier
+    return folder
 
 
 def trace_path(team: Team, task_id: str, repeat: int = 0) -> str:
@@ -81,11 +91,11 @@ def traces_of(folder: Path, team: str) -> list[str]:
     return [f"{own}/{path.name}" for path in sorted((folder / own).glob("[!.]*.jsonl"))]
 
 
-def set_aside(folder: Path, trace: str) -> str:
-    """Move a trace out of the run's way, and return its new path within the folder."""
-    kept = f"set-aside/{trace.removeprefix('traces/')}.{digest([(folder / trace).read_bytes()])[:10]}"
+def set_aside(folder: Path, file: str) -> str:
+    """Move a file out of the way, and return its new path. Both paths are within the folder."""
+    kept = f"set-aside/{file.removeprefix('traces/')}.{digest([(folder / file).read_bytes()])[:10]}"
     (folder / kept).parent.mkdir(parents=True, exist_ok=True)
-    os.replace(folder / trace, folder / kept)
+    os.replace(folder / file, folder / kept)
     return kept
 
 

@@ -37,8 +37,7 @@ def save_task_digests(folder: Path, tasks: Iterable[tuple[str, bytes]], labelled
             yield b"," + to_line({"task_id": task_id, "digest": own})
         yield b"]\n"
 
-    if not (folder / _FILE).exists():
-        write_atomically(folder / _FILE, chunks(), durable=True)
+    write_atomically(folder / _FILE, chunks(), durable=True)
 
 
 def load_task_digests(folder: Path) -> dict[str, str] | None:
@@ -51,7 +50,7 @@ def load_task_digests(folder: Path) -> dict[str, str] | None:
 def _load(path: Path, _modified: int) -> dict[str, str]:
     records = (record for _, record in read_records(path))
     if next(records, None) != _HEADER:
-        raise InputError(f"{path}: is damaged or from a later release; delete it, and resume the run to write it again")
+        raise InputError(f"{path}: is damaged; resume the run to write it again")
     return {str(record.get("task_id")): str(record.get("digest")) for record in records}
 
 

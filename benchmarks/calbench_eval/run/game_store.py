@@ -120,6 +120,8 @@ class GameStore:
         """The rows of a stored game. None if its trace is missing or damaged, or the game is to be played again."""
         if (result := read_result(path)) is None:
             if _is_cut_short(path):
+                if self._plan.config.models[job.team]:  # It may hold the only copy of some paid replies.
+                    set_aside(self._root, job.trace)
                 return None
         elif not (result.status == "ok" or (result.overflow and not self._plan.options.retry_overflow)):
             self._note_crash(job, result.error)

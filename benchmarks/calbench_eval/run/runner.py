@@ -22,6 +22,7 @@ from calbench_eval.results.summary import Summary, SummaryBuilder
 from calbench_eval.results.task_digests import save_task_digests
 from calbench_eval.run.game_store import GameStore
 from calbench_eval.run.jobs import GameRows
+from calbench_eval.run.lost_journals import restore_journals
 from calbench_eval.run.plan import Plan, plan_run, split_settings
 from calbench_eval.run.policy_files import choose_folder
 from calbench_eval.run.tasks import Tasks
@@ -115,6 +116,7 @@ def execute(
     group_of = {team.spec: name for name, teams in plan.seatings.groups.items() for team in teams}
     with open_run(folder, plan.identity, policy_files=policy_files) as files, closing(ProcessPool(1)) as spare:
         save_task_digests(root, plan.tasks.lines(), plan.config.labels)
+        restore_journals(root, plan.identity)
         if extra:
             extra.begin(plan, root)
         tracker = UsageTracker(journals(root), plan.options.token_budget, on_call, plan.options.dollar_budget)
