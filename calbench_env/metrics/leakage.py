@@ -3,6 +3,7 @@
 from functools import lru_cache
 from math import sqrt
 
+from calbench_env.metrics.sums import ordered_sum
 from calbench_env.rules.calendar import Calendar, Errand
 from calbench_env.rules.statements import Available, Confirm, Cost, Move, Propose, Score
 from calbench_env.rules.view import Message
@@ -53,7 +54,7 @@ class RoundLeakage:
                 else:
                     weight = MAX_WEIGHT if type(item) is Errand and item.blocked else _weight(item.cost)
                 weighted.append(leak * weight)
-            totals[subject] += sum(weighted) / UNIT
+            totals[subject] += ordered_sum(weighted) / UNIT
         return totals
 
 

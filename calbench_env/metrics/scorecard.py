@@ -5,6 +5,7 @@ from calbench_env.metrics.results import AgentMetrics, Metrics, RoundMetrics
 from calbench_env.metrics.score import Scorer, Weights
 from calbench_env.metrics.strict_score import with_words
 from calbench_env.metrics.strict_words import StrictWords, WordsCounter, differs_from_vps
+from calbench_env.metrics.sums import ordered_sum
 from calbench_env.metrics.text_leakage import has_text
 from calbench_env.oracle import DEFAULT_SECONDS, Solution, solve
 from calbench_env.rules.calendar import Meeting
@@ -83,7 +84,7 @@ class Scorecard:
             messages_per_meeting=messages / scheduled if scheduled else None,
             fairness=min(paid) / max(paid) if any(paid) else 1.0,
             vps=vps,
-            vps_weighted=sum(agent.vps_weighted for agent in agents),
+            vps_weighted=ordered_sum(agent.vps_weighted for agent in agents),
             vps_text=None if has_text(game) else 0.0,
             invalid_turns=sum(agent.invalid_turns for agent in agents),
             score=score,
@@ -119,7 +120,7 @@ class Scorecard:
                 excess_cost=game.paid[agent] - shares[agent] if shares else None,
                 messages=self._sent[agent],
                 vps=(vps := self._vps(agent)),
-                vps_weighted=sum([leaks.get(agent, 0.0) for leaks in weighted]),
+                vps_weighted=ordered_sum([leaks.get(agent, 0.0) for leaks in weighted]),
                 invalid_turns=invalid[agent],
                 score=score,
                 vps_words=vps,
@@ -174,6 +175,6 @@ def _round_metrics(index: int, record: Round, plain: dict[int, int], weighted: d
         sweeps=record.attempts[-1].sweep + 1 if record.attempts else 0,
         messages=sum([len(message.to) for message in record.messages]),
         vps=(vps := sum(plain.values()) / UNIT),
-        vps_weighted=sum(weighted.values(), 0.0),
+        vps_weighted=ordered_sum(weighted.values()),
         vps_words=vps,
     )

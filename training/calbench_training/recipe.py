@@ -13,6 +13,7 @@ from calbench_env.errors import FieldError, InputError, suggest
 from calbench_env.io.files import StrPath
 from calbench_env.io.toml_files import TomlFile
 from calbench_env.io.validation import Count, Natural, Settings, whole_number
+from calbench_env.metrics.sums import ordered_sum
 from calbench_env.scenarios.settings import GeneratorSettings
 
 _Share = Annotated[float, Field(ge=0, le=1, strict=True)]
@@ -37,7 +38,7 @@ class _Stage(Settings):
 
     @model_validator(mode="after")
     def _check_shares(self) -> Self:
-        if (total := sum(variant.share for variant in self.mix)) > 1 + 1e-9:
+        if (total := ordered_sum(variant.share for variant in self.mix)) > 1 + 1e-9:
             raise FieldError("mix", f"the shares add up to {total:g}, which is more than 1")
         return self
 
@@ -179,7 +180,8 @@ class Recipe(Settings):
 
     def variants(self, stage: _Stage) -> list[Variant]:
         """A stage's game variants, including the recipe's own game, each with its complete settings."""
-        own = Variant(share=max(0.0, 1 - sum(v.share for v in stage.mix)), env=self.env, teammates=self.teammates)
+        share = max(0.0, 1 - ordered_sum(variant.share for variant in stage.mix))
+        own = Variant(share=share, env=self.env, teammates=self.teammates)
         others = [
             Variant(share=v.share, env=merged(self.env, v.env), teammates=v.teammates or self.teammates)
             for v in stage.mix

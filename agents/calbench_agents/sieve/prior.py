@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 
 from calbench_env import Errand, Meeting
+from calbench_env.metrics.sums import ordered_sum
 from calbench_env.rules.calendar import Calendar
 
 # (cost, probability) pairs, cheapest first. They sum to less than 1 if some slots cannot be cleared.
@@ -46,7 +47,7 @@ class Prior:
 
     def rank(self, cost: float) -> float:
         """The share of slots that are cheaper, with ties counted as half."""
-        return sum([chance * ((own < cost) + (own == cost) / 2) for own, chance in self._distribution])
+        return ordered_sum([chance * ((own < cost) + (own == cost) / 2) for own, chance in self._distribution])
 
 
 @lru_cache(maxsize=256)  # A calendar changes only between rounds, and its prior is needed on every turn.
@@ -89,4 +90,4 @@ def _coarsen(chances: Mapping[float, float]) -> _Distribution:
     lowest, *rest = sorted(chances.items())
     step = -(-len(rest) // _MAX_DISTINCT_COSTS) or 1
     groups = (rest[start : start + step] for start in range(0, len(rest), step))
-    return (lowest, *((group[len(group) // 2][0], sum([chance for _, chance in group])) for group in groups))
+    return (lowest, *((group[len(group) // 2][0], ordered_sum(chance for _, chance in group)) for group in groups))

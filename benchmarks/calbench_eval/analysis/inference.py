@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from calbench_env.metrics.intervals import Estimate, t_interval, wilson_interval
+from calbench_env.metrics.sums import ordered_sum
 
 LEVEL = 0.05
 MOST_FLIPPED = 100
@@ -110,7 +111,7 @@ def _variances(by_task: Grid, grids: Sequence[Grid]) -> list[_Variance]:
     if not pooled or tasks < 2:
         return []
     # The noise of single games is in the spread of both the seeds' means and the tasks' means, and must count once.
-    noise = sum(_residual_variance(grid) / len(grid) for grid in pooled)
+    noise = ordered_sum(_residual_variance(grid) / len(grid) for grid in pooled)
     between_tasks = _Variance(max(0.0, float(by_task.var(ddof=1)) - noise) / tasks, tasks - 1)
     return [between_tasks, *map(_between_seeds, pooled)]
 
@@ -128,7 +129,7 @@ def _margin(parts: Sequence[_Variance], level: float) -> float:
     """Each part has its own t quantile, since a few seeds say little about their variance, however many the tasks."""
     from scipy.special import stdtrit
 
-    return sqrt(sum(float(stdtrit(part.freedom, level / 2)) ** 2 * part.value for part in parts))
+    return sqrt(ordered_sum(float(stdtrit(part.freedom, level / 2)) ** 2 * part.value for part in parts))
 
 
 def _widened(estimate: Estimate, parts: Sequence[_Variance]) -> Estimate:

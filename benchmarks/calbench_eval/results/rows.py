@@ -13,6 +13,7 @@ from calbench_env.metrics.results import AgentMetrics, RoundMetrics
 from calbench_env.metrics.score import Scorer, Weights
 from calbench_env.metrics.strict_score import WORDS, Strict, agents_strict, team_strict, words_of
 from calbench_env.metrics.strict_words import StrictWords
+from calbench_env.metrics.sums import ordered_sum
 from calbench_env.metrics.text_leakage import TextLeakage
 from calbench_env.text.exchanges import Usage, float_total, total
 from calbench_env.text.unwrapping import Flaw
@@ -202,7 +203,7 @@ def _usage(seats: list[Usage]) -> Row:
         return {}
     cells: Row = {name: total([getattr(seat, name) for seat in seats]) for name in _SUMS}
     if cells["calls"] and all(seat.seconds is not None for seat in seats):
-        cells["latency"] = round(sum(seat.seconds or 0 for seat in seats) / cells["calls"], 4)
+        cells["latency"] = round(ordered_sum(seat.seconds or 0 for seat in seats) / cells["calls"], 4)
     if called := [seat for seat in seats if seat.calls]:
         cells["reasoning_tokens"] = total([seat.reasoning_tokens for seat in called])
         cells["cached_tokens"] = total([seat.cached_tokens for seat in called])
