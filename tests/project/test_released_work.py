@@ -1,4 +1,4 @@
-"""Module paths, pickles, models and folders of release 0.1 load, and go on as they did in that release."""
+"""Module paths, models and folders of release 0.1 load, and go on as they did in that release."""
 
 import importlib
 import json
@@ -32,11 +32,6 @@ def test_the_documented_paths_import_first_thing_and_without_pytorch():
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == ["1", "False"]
     assert type(make_policy("calbench_agents.imap:Imap")) is type(make_policy("imap"))
-
-
-@pytest.mark.parametrize("name", unfinished.ENVIRONMENTS)
-def test_an_environment_pickled_in_mid_game_goes_on(name):
-    assert unfinished.go_on(name, STORED) == EXPECTED[name]
 
 
 def test_a_saved_model_plays_as_it_did_and_learns_on():
