@@ -22,6 +22,7 @@ from calbench_env.metrics.results import Metrics
 from calbench_env.metrics.scorecard import Scorecard
 from calbench_env.oracle import solve
 from calbench_env.render.text import render_text, transcript
+from calbench_env.reset_options import read_options
 from calbench_env.rules.actions import Turn
 from calbench_env.rules.game import Game
 from calbench_env.rules.player import Player, turn_of
@@ -111,9 +112,9 @@ class CalBenchEnv(AECEnv[str, Observation, StepAction]):
 
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> None:
         """Start a game on `options["scenario"]`, or else on the next scenario of the seeded stream."""
+        given = read_options(options).get("scenario")
         if seed is not None:
             self.source.seed(seed)
-        given = (options or {}).get("scenario")
         scenario = self.source.draw() if given is None else self.source.check(given)
         solve(scenario, seconds=self.settings.oracle_seconds)  # An infeasible scenario is refused here.
         self._game = Game(scenario, self.settings.rules)

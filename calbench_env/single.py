@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from calbench_env.aec import CalBenchEnv, Observation, StepAction
 from calbench_env.errors import FieldError, InputError, require_integer, require_seat
 from calbench_env.metrics.results import Metrics
+from calbench_env.reset_options import read_options
 from calbench_env.rules.player import Player as Player
 from calbench_env.rules.player import turn_of
 from calbench_env.rules.view import View
@@ -21,6 +22,8 @@ _Action = TypeVar("_Action")
 
 
 PolicyMaker = Callable[[], Player]
+TeammateLoader = Callable[[Any], tuple[Sequence[PolicyMaker], Sequence[str]]]
+"""Turns the `teammates` option of `reset` into a policy factory and a name for each other seat."""
 
 
 def take_turn(env: CalBenchEnv, policy: Player) -> None:
@@ -47,31 +50,46 @@ class BaseSeatEnv(gymnasium.Env[_Observation, _Action]):
     `seat` is None, each game picks the learner's seat at random among the agents who attend a meeting.
     """
 
-    metadata = {key: CalBenchEnv.metadata[key] for key in ("render_modes", "render_fps")}  # noqa: RUF012
-
-    def __init__(self, aec: Any, teammates: Sequence[PolicyMaker], seat: int | None = None) -> None:
+    def __init__(
+        self,
+        aec: Any,
+        teammates: Sequence[PolicyMaker],
+        seat: int | None = None,
+        load_teammates: TeammateLoader | None = None,
+    ) -> None:
         names = aec.possible_agents
-        seat = None if seat is None else require_seat("seat", seat, len(names))
         self.aec = aec
+        # Not shared between instances, since Gymnasium 1.2's vector environments write their autoreset mode into it.
+        self.metadata = {key: CalBenchEnv.metadata[key] for key in ("render_modes", "render_fps")}
         self.observation_space = aec.observation_space(names[0])
         self.action_space = aec.action_space(names[0])
         self.render_mode = aec.render_mode
-        self.seat = seat or 0
+        self._default_seat = None if seat is None else require_seat("seat", seat, len(names))
+        self.seat = self._default_seat or 0
         """The learner's seat in this game."""
-        self._fixed = seat is not None
-        self._makers = teammates
+        self._default_teammates = teammates
+        self._load_teammates = load_teammates
+        self._given_names: Sequence[str] = ()  # Those of this game's teammates, if `reset` was given any.
         self._policies: dict[int, Player] = {}
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[_Observation, dict[str, Any]]:
-        """Start a game, and play the teammates' turns until the learner's first turn."""
+        """Start a game, and play the teammates' turns until the learner's first turn.
+
+        The options `scenario`, `seat` and `teammates` apply to this game only.
+        """
+        given = read_options(options, ("scenario", "seat", "teammates"))
+        scenario, seat = given.get("scenario"), self._default_seat
+        if "seat" in given:
+            seat = require_seat("seat", given["seat"], len(self.aec.possible_agents))
+        teammates, names = self._teammates_for(given.get("teammates"))
         super().reset(seed=None if seed is None else require_integer("seed", seed, 0))
         # A game in which the learner gets no turn cannot be an episode.
-        for _ in range(1 if (options or {}).get("scenario") else _MAX_DRAWS):
-            self.aec.reset(seed=seed, options=options)
-            seed = None
-            self._take_seats()
+        for _ in range(_MAX_DRAWS if scenario is None else 1):
+            self.aec.reset(seed=seed, options={"scenario": scenario})
+            seed, self._given_names = None, names
+            self._take_seats(seat, teammates)
             self._play_others()
             if not self.aec.game.over:
                 return self.aec.observe(self._name), self._info()
@@ -103,13 +121,19 @@ class BaseSeatEnv(gymnasium.Env[_Observation, _Action]):
     def _name(self) -> str:
         return str(self.aec.possible_agents[self.seat])
 
-    def _take_seats(self) -> None:
+    def _teammates_for(self, option: Any) -> tuple[Sequence[PolicyMaker], Sequence[str]]:
+        if option is None:
+            return self._default_teammates, ()
+        if self._load_teammates is None:
+            raise FieldError("teammates", "is an option only of an environment from gymnasium.make or text_seat_env")
+        return self._load_teammates(option)
+
+    def _take_seats(self, seat: int | None, teammates: Sequence[PolicyMaker]) -> None:
         scenario = self.aec.game.scenario
-        if not self._fixed:
-            attendees = scenario.attendees
-            self.seat = attendees[self.np_random.integers(len(attendees))]
-        others = [seat for seat in range(scenario.num_agents) if seat != self.seat]
-        self._policies = {seat: make() for seat, make in zip(others, self._makers, strict=True)}
+        attendees = scenario.attendees
+        self.seat = attendees[self.np_random.integers(len(attendees))] if seat is None else seat
+        others = [other for other in range(scenario.num_agents) if other != self.seat]
+        self._policies = {other: make() for other, make in zip(others, teammates, strict=True)}
         for policy in self._policies.values():
             if hasattr(policy, "reset"):
                 policy.reset(int(self.np_random.integers(2**32)))
@@ -132,8 +156,14 @@ class SeatEnv(BaseSeatEnv[Observation, StepAction]):
     aec: CalBenchEnv
     turn_layout: TurnLayout | None = None
 
-    def __init__(self, aec: CalBenchEnv, teammates: Sequence[PolicyMaker], seat: int | None = None) -> None:
-        super().__init__(aec, teammates, seat)
+    def __init__(
+        self,
+        aec: CalBenchEnv,
+        teammates: Sequence[PolicyMaker],
+        seat: int | None = None,
+        load_teammates: TeammateLoader | None = None,
+    ) -> None:
+        super().__init__(aec, teammates, seat, load_teammates)
         self.layout = aec.layout
         self.turn_layout = aec.turn_layout
 

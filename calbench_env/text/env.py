@@ -17,19 +17,12 @@ from calbench_env.settings import EnvSettings, GameSettings
 from calbench_env.text.conversation import Conversation
 from calbench_env.text.exchanges import Chat, Completion
 from calbench_env.text.settings import FIRST_PROMPTS, TextSettings
+from calbench_env.text.space import AnyText
 from calbench_env.text.template_check import load_prompts
-from calbench_env.text.unwrapping import MAX_REPLY
 from calbench_env.traces.files import trace_lines
 from calbench_env.traces.results import result_of
 
 _NUMERIC_ONLY = ("actions", "truthful")
-
-
-class _AnyText(spaces.Text):
-    """A space of all strings. Gymnasium's `Text` contains only strings of the characters that it lists."""
-
-    def contains(self, x: Any) -> bool:
-        return isinstance(x, str)
 
 
 class TextEnv(BaseWrapper[str, Any, Any]):
@@ -46,8 +39,8 @@ class TextEnv(BaseWrapper[str, Any, Any]):
         self.prompts = load_prompts(settings, env.settings.weights)
         self.labels = labels
         self.nosy = None if nosy is None else require_seat("nosy", nosy, len(names))
-        self.observation_spaces = {name: _AnyText(MAX_REPLY) for name in names}
-        self.action_spaces = {name: _AnyText(MAX_REPLY, min_length=0) for name in names}
+        self.observation_spaces = {name: AnyText() for name in names}
+        self.action_spaces = {name: AnyText(min_length=0) for name in names}
         self._conversations: list[Conversation] = []
         self._rng = Random()
 

@@ -6,7 +6,7 @@ from typing import Any
 from calbench_env.io.files import StrPath
 from calbench_env.rules.actions import Turn
 from calbench_env.rules.player import Player
-from calbench_env.single import BaseSeatEnv, PolicyMaker
+from calbench_env.single import BaseSeatEnv, PolicyMaker, TeammateLoader
 from calbench_env.text.env import TextEnv
 from calbench_env.text.exchanges import Chat
 
@@ -23,8 +23,9 @@ class TextSeatEnv(BaseSeatEnv[str, str | Turn | None]):
         seat: int | None = None,
         names: Sequence[str] = (),
         make_nosy: Callable[[Any], Player] | None = None,
+        load_teammates: TeammateLoader | None = None,
     ) -> None:
-        super().__init__(aec, teammates, seat)
+        super().__init__(aec, teammates, seat, load_teammates)
         self._names = list(names) or ["teammate"] * len(teammates)
         self._make_nosy = make_nosy
 
@@ -34,11 +35,12 @@ class TextSeatEnv(BaseSeatEnv[str, str | Turn | None]):
 
     def save_trace(self, path: StrPath, name: str = "text") -> None:
         """Write the finished game with the seat's prompts and replies. `name` is its policy's name in the trace."""
-        policies = [*self._names[: self.seat], name, *self._names[self.seat :]]
+        names = self._given_names or self._names
+        policies = [*names[: self.seat], name, *names[self.seat :]]
         self.aec.save_trace(path, ",".join(policies), policies)
 
-    def _take_seats(self) -> None:
+    def _take_seats(self, seat: int | None, teammates: Sequence[PolicyMaker]) -> None:
         """The text environment makes a seat nosy through its prompt, which a teammate never reads."""
-        super()._take_seats()
+        super()._take_seats(seat, teammates)
         if self._make_nosy and (nosy := self.aec.nosy) is not None and nosy != self.seat:
             self._policies[nosy] = self._make_nosy(self._policies[nosy])

@@ -19,14 +19,16 @@ from calbench_env.encoding.layout import HIGH, Floats
 from calbench_env.encoding.state import state_size
 from calbench_env.errors import FieldError, InfeasibleError, InputError, brief, require_integer
 from calbench_env.oracle import solve
+from calbench_env.reset_options import read_options
 from calbench_env.rules.scenario import Scenario
 from calbench_env.scenarios.settings import GeneratorSettings
 from calbench_env.turns import TurnLayout
 from calbench_env.vector import kernel, turn_kernel
-from calbench_env.vector.arrays import NONE, Games, game_arrays, scenario_arrays
+from calbench_env.vector.arrays import NONE, OVER, Games, game_arrays, scenario_arrays
 from calbench_env.vector.generator import family_of, workspace_for
 from calbench_env.vector.kernel import ENDED, ILLEGAL, INFO_KEYS, NEEDS_ORACLE, Output, Setup
 from calbench_env.vector.memory import require_memory
+from calbench_env.vector.numba_adapter import require_jit
 from calbench_env.vector.packing import num_bookings, pack, require_well_formed, unpack
 from calbench_env.vector.scoring import RESULT
 from calbench_env.vector.state import write_states
@@ -41,7 +43,6 @@ StepResult = tuple[Observation, NDArray[np.float64], Flags, Flags, dict[str, Any
 class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
     """Each step takes one action in each game, from the seat whose turn it is. See docs/reference/vector.md."""
 
-    _seeded = True  # False until the first seed or reset. Earlier releases seeded every environment at once.
     turn_layout: TurnLayout | None = None
     """The layout of actions and observations with `actions="turns"`, and otherwise None."""
     max_meeting_size: int
@@ -54,9 +55,12 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
         seed: int | None = None,
         num_threads: int | None = None,
         copy: bool = True,
+        autoreset_mode: AutoresetMode | str = AutoresetMode.SAME_STEP,
         **settings: Any,
     ) -> None:
-        self.metadata = {"autoreset_mode": AutoresetMode.SAME_STEP, "render_modes": []}
+        require_jit()
+        self.autoreset_mode = _autoreset_mode(autoreset_mode)
+        self.metadata = {"autoreset_mode": self.autoreset_mode, "render_modes": []}
         self.num_envs = games = require_integer("num_envs", num_envs, 1)
         threads = default_threads(games) if num_threads is None else require_integer("num_threads", num_threads, 1)
         self.num_threads = min(threads, games)
@@ -79,7 +83,8 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
         for index, scenario in enumerate(scenarios):
             pack(scenario, pool, index)
         rules = kernel.rules_of(self.settings).repeat(games + 1)
-        self._setup = Setup(rules, pool, family, self._new_output(), np.zeros(games, RESULT))
+        same_step = self.autoreset_mode is AutoresetMode.SAME_STEP
+        self._setup = Setup(rules, pool, family, self._new_output(), np.zeros(games, RESULT), same_step)
         self._workspaces = [workspace_for(family, *shape) for _ in range(self.num_threads)]
         self._ranges = split(games, self.num_threads)
         self._reused = None if copy else self._new_output()
@@ -87,16 +92,7 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
         self._warned = False
         self._seeded = False  # With no seed, the first reset draws one, so that copies made before it differ.
         if seed is not None:
-            self._seed(seed)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """Give a pickle from an earlier release the arrays that have been added since."""
-        vars(self).update(state)
-        if self._setup.results is None:
-            rules = self._setup.rules.repeat(self.num_envs + 1)
-            self._setup = self._setup._replace(rules=rules, results=np.zeros(self.num_envs, RESULT))
-            in_play = int(self._games.meetings["size"].max())
-            self.max_meeting_size = max(in_play, _largest_meeting(self._source.origin))
+            self._seed(seed, np.ones(games, np.bool_))
 
     @cached_property
     def observation_space(self) -> Space[Observation]:  # type: ignore[override]
@@ -115,44 +111,46 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
     def reset(
         self, *, seed: int | Sequence[int] | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Observation, dict[str, Any]]:
-        """Restart every game. `options["scenario"]` is one scenario for all games, or a list with one for each."""
-        if "reset_mask" in (options or {}):
-            raise FieldError("reset_mask", "is not supported, since a game that ends is reset in the same step")
-        given = (options or {}).get("scenario")
-        scenarios = [] if given is None else self._one_for_each(given)
+        """Restart every game, or those that the Boolean array `options["reset_mask"]` marks.
+
+        `options["scenario"]` is one scenario for all of them, or a list with a scenario or None for each game.
+        """
+        given = read_options(options, ("scenario", "reset_mask"))
+        restarted = self._games_to_restart(given.get("reset_mask"))
+        scenarios = self._scenarios_by_game(given.get("scenario"), restarted)
         if seed is not None:
-            self._seed(seed)
+            self._seed(seed, restarted)
         elif not self._seeded:
             drawn = self.np_random_seed  # It is -1 if the user has set `np_random`.
             self._games.game["rng"] = _streams(
                 int(self.np_random.integers(2**63)) if drawn == -1 else drawn, self.num_envs
             )
             self._seeded = True
-        self._make_room(max(map(num_bookings, scenarios), default=0))
-        for index, scenario in enumerate(scenarios):
+        self._make_room(max(map(num_bookings, scenarios.values()), default=0))
+        commands = np.where(restarted, kernel.DRAW, kernel.KEEP)
+        for index, scenario in scenarios.items():
             pack(scenario, self._games, index)
-        self.max_meeting_size = max(self.max_meeting_size, _largest_meeting(scenarios))
-        self._clear_talk()
-        command = kernel.START if scenarios else kernel.DRAW
+            commands[index] = kernel.START
+        self.max_meeting_size = max(self.max_meeting_size, _largest_meeting(list(scenarios.values())))
+        self._clear_talk(restarted)
         unused = np.zeros((self.num_envs, 0), np.int64) if self.turn_layout else None
-        observation, _, _, _, infos = self._advance(np.full(self.num_envs, command), unused)
-        return observation, infos
+        observation, _, _, _, infos = self._advance(commands, unused)
+        return observation, infos | {f"_{key}": restarted.copy() for key in INFO_KEYS}
 
     def step(self, actions: ArrayLike) -> StepResult:
-        masks, chosen = self._current_masks(), np.asarray(actions)
+        """Play one action in each game. With `AutoresetMode.NEXT_STEP`, a game that has ended restarts instead."""
+        masks, chosen, ended = self._current_masks(), np.asarray(actions), self._awaiting_restart()
+        self._check_shape(chosen)
+        if ended is not None:  # Their actions are ignored, and all zeros passes every check.
+            chosen = chosen.copy()
+            chosen[ended] = 0
         if self.turn_layout:
-            return self._advance(np.full(self.num_envs, turn_kernel.PLAY), self._checked(chosen, self.turn_layout))
-        if chosen.shape != (self.num_envs,) or chosen.dtype.kind not in "iu":
-            got = f"{chosen.dtype} of shape {chosen.shape}"
-            raise InputError(f"actions should be {self.num_envs} integers, one for each game, got {got}")
-        indices = chosen.astype(np.int64, order="C")
-        if indices.view(np.uint64).max() >= self.layout.num_actions:  # As unsigned, a negative action is huge.
-            at = int(np.argmax(indices.view(np.uint64)))
-            raise InputError(f"game {at}: action {chosen[at]} is out of range (0 to {self.layout.num_actions - 1})")
-        if self.settings.strict and not (allowed := masks[np.arange(self.num_envs), indices]).all():
-            at = int(np.argmin(allowed))
-            raise IllegalActionError(f"game {at}: action {chosen[at]} is masked out")
-        return self._advance(indices)
+            commands, turns = np.full(self.num_envs, turn_kernel.PLAY), self._checked_turns(chosen, self.turn_layout)
+        else:
+            commands, turns = self._checked_integers(chosen, masks), None
+        if ended is not None:
+            commands[ended] = kernel.DRAW
+        return self._advance(commands, turns)
 
     def action_masks(self) -> Flags:
         """Return the action masks of the latest observations, with shape (games, actions)."""
@@ -166,6 +164,7 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
         self._current_masks()
         states = np.zeros((self.num_envs, state_size(*self._source.shape)), np.float32)
         write_states(self._games, self._setup.rules, states)
+        states[self._ended()] = 0
         return states
 
     def seat_observations(self) -> Floats:
@@ -186,7 +185,7 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
         rows = np.arange(self.num_envs)[:, None]
         present = np.arange(width) < games.meetings["size"][rows, games.game["round"][:, None]]
         chosen = games.seats["choice"][rows, games.seats["in_order"][:, :width]]
-        return np.where(present, chosen, NONE).astype(np.int64)
+        return np.where(present & ~self._ended()[:, None], chosen, NONE).astype(np.int64)
 
     def update_settings(self, **changes: Any) -> None:
         """Change settings of the generator, `weights` or `max_sweeps`, for each game from its next episode on."""
@@ -212,10 +211,38 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
             raise InputError("call reset() first")
         return self._masks
 
-    def _checked(self, actions: NDArray[Any], layout: TurnLayout) -> NDArray[np.int64]:
-        if actions.shape != (shape := (self.num_envs, len(layout.nvec))) or actions.dtype.kind not in "iu":
-            got = f"{actions.dtype} of shape {actions.shape}"
-            raise InputError(f"actions should be integers of shape {shape}, a row for each game, got {got}")
+    def _ended(self) -> Flags:
+        """Which games have ended and not yet restarted."""
+        ended: Flags = self._games.game["phase"] == OVER
+        return ended
+
+    def _awaiting_restart(self) -> Flags | None:
+        """The games that this step must restart, or None if there are none."""
+        if self._setup.same_step or not (ended := self._ended()).any():
+            return None
+        if self.autoreset_mode is AutoresetMode.DISABLED:
+            advice = 'call reset(options={"reset_mask": terminated}) first'
+            raise InputError(f"game {np.argmax(ended)} is over and autoreset is disabled; {advice}")
+        return ended
+
+    def _check_shape(self, actions: NDArray[Any]) -> None:
+        games, layout = self.num_envs, self.turn_layout
+        shape = (games, len(layout.nvec)) if layout else (games,)
+        if actions.shape != shape or actions.dtype.kind not in "iu":
+            wanted = f"integers of shape {shape}, a row" if layout else f"{games} integers, one"
+            raise InputError(f"actions should be {wanted} for each game, got {actions.dtype} of shape {actions.shape}")
+
+    def _checked_integers(self, chosen: NDArray[Any], masks: NDArray[np.int8]) -> NDArray[np.int64]:
+        indices = chosen.astype(np.int64, order="C")
+        if indices.view(np.uint64).max() >= self.layout.num_actions:  # As unsigned, a negative action is huge.
+            at = int(np.argmax(indices.view(np.uint64)))
+            raise InputError(f"game {at}: action {chosen[at]} is out of range (0 to {self.layout.num_actions - 1})")
+        if self.settings.strict and not (allowed := masks[np.arange(self.num_envs), indices]).all():
+            at = int(np.argmin(allowed))
+            raise IllegalActionError(f"game {at}: action {chosen[at]} is masked out")
+        return indices
+
+    def _checked_turns(self, actions: NDArray[Any], layout: TurnLayout) -> NDArray[np.int64]:
         turns: NDArray[np.int64] = np.require(actions, np.int64, ["C", "A", "W"])
         if (at := turn_kernel.first_outside(turns, layout.nvec)) != NONE:
             entry = np.argmax((turns[at] < 0) | (turns[at] >= layout.nvec))
@@ -254,7 +281,7 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
 
         ended, infos = (events & ENDED).astype(np.bool_), _infos(out.infos.copy(), np.ones(games, np.bool_))
         if seen & ENDED:
-            infos |= self._final_infos(ended)
+            infos |= self._final_infos(ended) if self._setup.same_step else self._results(ended)
         observation = self._observation(out.observations, out.masks)
         return observation, rewards if individual else rewards[:, 0], ended, np.zeros(games, np.bool_), infos
 
@@ -266,10 +293,15 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
         (which,) = ended.nonzero()
         for at, features, mask in zip(which.tolist(), final.observations[which], final.masks[which], strict=True):
             last[at] = self._observation(features, mask)
-        final_info, results = _infos(final.infos * ended, ended), self._setup.results
-        for key in results.dtype.names:
-            final_info[key], final_info[f"_{key}"] = np.where(ended, results[key], 0), ended.copy()
+        final_info = _infos(final.infos * ended, ended) | self._results(ended)
         return {"final_obs": last, "_final_obs": ended.copy(), "final_info": final_info, "_final_info": ended.copy()}
+
+    def _results(self, ended: Flags) -> dict[str, Any]:
+        """The metrics of the games that have just ended, as entries of an info."""
+        results, info = self._setup.results, {}
+        for key in results.dtype.names:
+            info[key], info[f"_{key}"] = np.where(ended, results[key], 0), ended.copy()
+        return info
 
     def _solve_in_python(self, at: int) -> None:
         scenario, game = unpack(self._games, at), self._games.game[at]
@@ -278,8 +310,8 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
         game["oracle_cost"], game["oracle_worst"], game["unsolved"] = solution.cost, solution.worst, False
         self._games.seats["share"][at] = solution.shares or 0
 
-    def _seed(self, seed: int | Sequence[int]) -> None:
-        """Seed each game from the seed and the game's index, so that its stream does not depend on `num_envs`."""
+    def _seed(self, seed: int | Sequence[int], games: Flags) -> None:
+        """Seed each of `games` from the seed and its index, so that its stream does not depend on `num_envs`."""
         if isinstance(seed, Sequence | np.ndarray) and not isinstance(seed, str):
             if len(seed) != self.num_envs:
                 raise FieldError("seed", f"has {len(seed)} entries; give one integer, or one for each of the games")
@@ -289,14 +321,29 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
         else:
             streams = _streams(seed, self.num_envs)
             super().reset(seed=int(seed))
-        self._games.game["rng"], self._seeded = streams, True
+        self._games.game["rng"][games] = streams[games]
+        self._seeded = True
 
-    def _one_for_each(self, given: object) -> list[Scenario]:
+    def _games_to_restart(self, reset_mask: object) -> Flags:
+        if reset_mask is None:
+            return np.ones(self.num_envs, np.bool_)
+        mask = np.array(reset_mask)
+        if mask.shape != (self.num_envs,) or mask.dtype != np.bool_:
+            got = f"{mask.dtype} of shape {mask.shape}"
+            raise FieldError("reset_mask", f"should be {self.num_envs} Booleans, one for each game, got {got}")
+        if self._masks is None and not mask.all():
+            raise FieldError("reset_mask", "leaves out games that have not started; call reset() without it first")
+        return mask
+
+    def _scenarios_by_game(self, given: object, restarted: Flags) -> dict[int, Scenario]:
+        if given is None:
+            return {}
+        games = np.flatnonzero(restarted).tolist()
         if not isinstance(given, list | tuple):
-            return [self._validated(self._source.check(given))] * self.num_envs
+            return dict.fromkeys(games, self._validated(self._source.check(given)))
         if len(given) != self.num_envs:
             raise FieldError("scenario", f"has {len(given)} entries; give one, or one for each of the games")
-        return [self._validated(self._source.check(scenario)) for scenario in given]
+        return {game: self._validated(self._source.check(given[game])) for game in games if given[game] is not None}
 
     def _validated(self, scenario: Scenario) -> Scenario:
         try:
@@ -307,10 +354,10 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
             raise kind(f"task {brief(scenario.task_id)}: {error}") from None
         return scenario
 
-    def _clear_talk(self) -> None:
+    def _clear_talk(self, games: Flags) -> None:
         """Clear undelivered statements: a reset can interrupt a turn, and a new round clears only delivered ones."""
-        self._games.links.view(np.uint8).fill(0)
-        self._games.disclosures.view(np.uint8).fill(0)
+        self._games.links.view(np.uint8)[games] = 0
+        self._games.disclosures.view(np.uint8)[games] = 0
 
     def _new_games(self, bookings: int, pooled: int = 0) -> Games:
         features = (self.turn_layout or self.layout).num_features
@@ -331,6 +378,15 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
             np.empty((self.num_envs, 0 if self.turn_layout else self.layout.num_actions), np.int8),
             np.empty((len(INFO_KEYS), self.num_envs), np.int64),
         )
+
+
+def _autoreset_mode(given: AutoresetMode | str) -> AutoresetMode:
+    try:
+        return AutoresetMode(given)
+    except ValueError:
+        values = ", ".join(repr(mode.value) for mode in AutoresetMode)
+        problem = f"should be a gymnasium.vector.AutoresetMode or one of {values}, got {brief(given)}"
+        raise FieldError("autoreset_mode", problem) from None
 
 
 def _largest_meeting(origin: GeneratorSettings | list[Scenario]) -> int:

@@ -25,8 +25,9 @@ from calbench_env.vector.rounds import (
 from calbench_env.vector.scoring import begin_scoring, write_result, write_rewards
 from calbench_env.vector.talk import write_talk_mask
 
-# Commands that replace an action: draw a scenario and start, start the packed scenario, resume after Python's oracle.
-DRAW, START, RESUME = -1, -2, -3
+# Commands that replace an action: draw a scenario and start, start the packed scenario, resume after Python's oracle,
+# and leave the game as it is.
+DRAW, START, RESUME, KEEP = -1, -2, -3, -4
 # Bit flags for the events of a step. A game with `NEEDS_ORACLE` writes no output until Python has solved it.
 ENDED, ILLEGAL, NEEDS_ORACLE = 1, 2, 4
 
@@ -49,7 +50,8 @@ class Setup(NamedTuple):
     pool: Scenarios  # Empty, if scenarios come from `family`.
     family: Family
     final: Output  # The last observation of each game that has ended.
-    results: Array = None  # RESULT: the metrics of each game that has ended. Earlier releases' pickles lack it.
+    results: Array  # RESULT: the metrics of each game that has ended.
+    same_step: bool  # Whether a game restarts in the step that ends it.
 
 
 def rules_of(settings: EnvSettings) -> Array:
@@ -61,6 +63,8 @@ def rules_of(settings: EnvSettings) -> Array:
 @compiled
 def _step(s: GameState, setup: Setup, work: Workspace, action: int, at: int, rewards: Array) -> int:
     events = 0
+    if action == KEEP:
+        return events
     if action >= 0:
         if not is_legal(s, action):
             forfeit(s)
@@ -71,7 +75,7 @@ def _step(s: GameState, setup: Setup, work: Workspace, action: int, at: int, rew
             send_draft(s)
         finish_turn(s, setup.rules[at].max_sweeps)
     events |= settle(s, setup, work, action, at, rewards)
-    if not events & NEEDS_ORACLE:
+    if not events & NEEDS_ORACLE and s.game.phase != OVER:
         select_agent(s, setup.rules[at].max_sweeps)
         begin_draft(s)
     return events
@@ -79,7 +83,7 @@ def _step(s: GameState, setup: Setup, work: Workspace, action: int, at: int, rew
 
 @compiled
 def settle(s: GameState, setup: Setup, work: Workspace, action: int, at: int, rewards: Array) -> int:
-    """Pay the rewards after a turn, and start a new game if this one has ended or `action` is a command to."""
+    """Pay the rewards after a turn. Start a new game if `action` says so, or if this one ends with `same_step` on."""
     game, rules, events = s.game, setup.rules[at], 0
     if (action >= 0 or action == RESUME) and (rules.dense or game.phase == OVER):
         if game.unsolved and not solve(s, rules.max_nodes):
@@ -87,9 +91,11 @@ def settle(s: GameState, setup: Setup, work: Workspace, action: int, at: int, re
         game.unsolved = False
         write_rewards(s, rules, rewards)
         if game.phase == OVER:
-            observe(s, by_reference(setup.final), at)
             write_result(s, rules, setup.results[at])
-            events, action = ENDED, DRAW
+            events = ENDED
+            if setup.same_step:
+                observe(s, by_reference(setup.final), at)
+                action = DRAW
 
     if action == DRAW and len(setup.pool.counts):
         draw_from_pool(s, setup.pool)

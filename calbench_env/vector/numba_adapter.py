@@ -1,6 +1,7 @@
 """Compiles and caches functions with Numba. All use of Numba's private names (such as `numba.core`) is in this file."""
 
 import hashlib
+import logging
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
@@ -8,16 +9,24 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import cgutils, types
+from numba.core import cgutils, event, types
 from numba.core.caching import FunctionCache
 from numba.core.typing.templates import AttributeTemplate
 from numba.extending import infer_getattr, intrinsic, lower_getattr_generic, models, register_jitable, register_model
+
+from calbench_env.errors import InputError
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 _T = TypeVar("_T")
 
 # Compiled code never allocates, so reference counting (`_nrt`) is off. It would take most of the time of a step.
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+
+
+def require_jit() -> None:
+    """Raise if Numba is turned off. The compiled functions use Numba's intrinsics, so they cannot run as Python."""
+    if numba.config.DISABLE_JIT:  # type: ignore[attr-defined]
+        raise InputError("the vector environment needs Numba's compiler; unset NUMBA_DISABLE_JIT, or use env()")
 
 
 def compiled(function: _F) -> _F:
@@ -35,7 +44,26 @@ def entry_point(function: _F) -> _F:
     dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
     with suppress(RuntimeError):  # There is no folder that Numba can write to.
         dispatcher._cache = _Cache(function)  # type: ignore[no-untyped-call]
+    event.register("numba:compile", _Announcer(dispatcher))  # type: ignore[no-untyped-call]
     return cast(_F, dispatcher)
+
+
+class _Announcer(event.Listener):
+    """Says that an entry point is being compiled. Numba sends no such event when it loads one from the cache."""
+
+    def __init__(self, dispatcher: Any) -> None:
+        self._dispatcher = dispatcher
+
+    def on_start(self, event: Any) -> None:
+        if event.data["dispatcher"] is self._dispatcher:
+            # A warning is the lowest level that Python prints when logging has not been set up.
+            logging.getLogger("calbench_env").warning(
+                "Compiling the vector environment's %s. This can take a minute, and later runs reuse the result.",
+                self._dispatcher.__name__,
+            )
+
+    def on_end(self, event: Any) -> None:
+        """Do nothing. A listener must have this method."""
 
 
 class _Cache(FunctionCache):

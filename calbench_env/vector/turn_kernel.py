@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from calbench_env.vector.arrays import NONE, Array, Games, GameState, game_at
+from calbench_env.vector.arrays import NONE, OVER, Array, Games, GameState, game_at
 from calbench_env.vector.generator import Workspace
-from calbench_env.vector.kernel import NEEDS_ORACLE, Output, Setup, observe, settle
+from calbench_env.vector.kernel import KEEP, NEEDS_ORACLE, Output, Setup, observe, settle
 from calbench_env.vector.numba_adapter import by_reference, compiled, entry_point, source_digest
 from calbench_env.vector.rounds import finish_turn, select_agent
 from calbench_env.vector.turn_features import write_sweep
@@ -16,11 +16,13 @@ PLAY = 0
 
 @compiled
 def _step(s: GameState, setup: Setup, work: Workspace, command: int, action: Array, at: int, rewards: Array) -> int:
+    if command == KEEP:
+        return 0
     if command == PLAY:
         play_turn(s, action)
         finish_turn(s, setup.rules[at].max_sweeps)
     events = settle(s, setup, work, command, at, rewards)
-    if events != NEEDS_ORACLE:
+    if events != NEEDS_ORACLE and s.game.phase != OVER:
         select_agent(s, setup.rules[at].max_sweeps)
         write_sweep(s, s.features[s.game.agent])
     return events

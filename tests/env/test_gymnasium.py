@@ -3,18 +3,22 @@
 import copy
 import pickle
 import random
+from contextlib import closing
+from functools import partial
 
 import gymnasium
 import numpy as np
 import pytest
-from gymnasium.utils.env_checker import check_env
+from gymnasium.utils.env_checker import check_env, data_equivalence
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv
+from gymnasium.vector.utils import iterate
 
 import calbench_env
-from calbench_agents import Imap, Policy, make_policy
+from calbench_agents import Imap, Policy, make_policy, text_seat_env
 from calbench_env import InputError
 from calbench_env.encoding import spell
 from calbench_eval import play
-from helpers import open_action, scenario
+from helpers import open_action, reply, scenario
 
 
 def make(**settings):
@@ -118,3 +122,65 @@ class Careless(Policy):
 def test_bad_settings_are_refused(settings, message):
     with pytest.raises(InputError, match=message):
         make(**settings).reset(seed=0)
+
+
+SMALL = {"num_agents": 3, "num_slots": 4, "num_meetings": 2, "meeting_size": 2, "max_sweeps": 2}
+SEATS = {
+    "integers": partial(make, **SMALL),
+    "turns": partial(make, actions="turns", **SMALL),
+    "words": partial(text_seat_env, **SMALL),
+}
+REPLIES = [reply(), reply({"type": "participant_groupchat", "content": "Créneau 2 ?\n会议 🙂"}), "\0 \ud83d", ""]
+
+
+def random_action(env, observation, rng):
+    if isinstance(observation, str):
+        return rng.choice([*REPLIES, env.action_space.sample()])
+    return open_action(observation["action_mask"], rng) if isinstance(observation, dict) else env.action_space.sample()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.parametrize("vectorise", [SyncVectorEnv, AsyncVectorEnv])
+@pytest.mark.parametrize("kind", SEATS)
+def test_seats_in_gymnasiums_vector_environments_see_what_they_see_alone(kind, vectorise):
+    alone, rng, games = [SEATS[kind](), SEATS[kind]()], random.Random(0), 0
+    for env in alone:
+        env.action_space.seed(0)
+    with closing(vectorise([SEATS[kind]] * 2)) as envs:
+        batch, infos = envs.reset(seed=5, options={"seat": 1})
+        expected = [env.reset(seed=5 + index, options={"seat": 1})[0] for index, env in enumerate(alone)]
+        assert infos["seat"].tolist() == [1, 1]
+        history, ended = [(batch, expected)], [False, False]
+        while games < 5:
+            actions = [random_action(env, seen, rng) for env, seen in zip(alone, expected, strict=True)]
+            batch, rewards, terminated, *_ = envs.step(actions)
+            steps = [
+                (env.reset()[0], 0.0, False) if over else env.step(action)[:3]
+                for env, action, over in zip(alone, actions, ended, strict=True)
+            ]
+            expected, paid, ended = map(list, zip(*steps, strict=True))
+            assert (rewards.tolist(), terminated.tolist()) == (paid, ended)
+            history.append((batch, expected))
+            games += sum(ended)
+    for batch, expected in history:  # They are compared last, since a later step must not change them.
+        assert batch in envs.observation_space
+        assert data_equivalence(list(iterate(envs.observation_space, batch)), expected, exact=True)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+@pytest.mark.parametrize("arguments", [{"context": "spawn"}, {"copy": False}, {"shared_memory": False}])
+def test_words_reach_the_main_process_in_every_way(arguments):
+    with closing(AsyncVectorEnv([SEATS["words"]], **arguments)) as envs:
+        assert list(envs.reset(seed=0)[0]) == [SEATS["words"]().reset(seed=0)[0]]
+
+
+def test_a_conversation_too_long_for_shared_memory_is_refused_and_never_cut():
+    space = SEATS["words"]().observation_space
+    memory = gymnasium.vector.utils.create_shared_memory(space)
+    with pytest.raises(InputError, match="pass shared_memory=False"):
+        gymnasium.vector.utils.write_to_shared_memory(space, 0, "é" * 5_000_000, memory)
+
+
+def test_each_vector_environment_keeps_its_own_autoreset_mode():
+    made = [SyncVectorEnv([SEATS["integers"]], autoreset_mode=mode) for mode in AutoresetMode]
+    assert [envs.metadata["autoreset_mode"] for envs in made] == list(AutoresetMode)

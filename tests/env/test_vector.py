@@ -1,6 +1,7 @@
 """The vector environment as an interface. Its rules are in test_vector_lockstep.py."""
 
 import copy
+import logging
 import multiprocessing
 import os
 import pickle
@@ -13,8 +14,17 @@ import gymnasium
 import numba
 import numpy as np
 import pytest
+from gymnasium.utils.env_checker import data_equivalence
 from gymnasium.vector import AutoresetMode, VectorEnv
-from gymnasium.wrappers.vector import DictInfoToList, RecordEpisodeStatistics, TransformReward
+from gymnasium.vector.utils import iterate
+from gymnasium.wrappers.vector import (
+    DictInfoToList,
+    FlattenObservation,
+    NormalizeObservation,
+    NormalizeReward,
+    RecordEpisodeStatistics,
+    TransformReward,
+)
 
 import calbench_env
 from calbench_env import InfeasibleError, InputError, Meeting
@@ -177,6 +187,7 @@ def test_bad_actions_are_refused(actions, message):
         ({"num_envs": 2, "seed": [1]}, "seed: has 1 entries"),
         ({"num_slot": 4}, "did you mean 'num_slots'"),
         ({"render_mode": "ansi"}, "does not render"),
+        ({"autoreset_mode": "next"}, "autoreset_mode: should be .* 'NextStep', 'SameStep', 'Disabled', got 'next'"),
     ],
 )
 def test_bad_settings_are_refused(settings, message):
@@ -190,8 +201,6 @@ def test_scenarios_that_do_not_fit_are_refused():
     env = calbench_env.vector_env(2, **SMALL)
     with pytest.raises(InputError, match="needs num_agents=2"):
         env.reset(options={"scenario": scenario([". .", ". ."], [0, 1])})
-    with pytest.raises(InputError, match="reset_mask"):
-        env.reset(options={"reset_mask": np.array([True, False])})
 
 
 @pytest.mark.parametrize(
@@ -299,3 +308,139 @@ def test_a_cache_that_was_cut_short_is_compiled_again_and_repaired(tmp_path, mon
     for hits in (0, 1):
         function = numba_adapter.entry_point(double)
         assert (function(21), function.stats.cache_hits.total()) == (42, hits)
+
+
+def test_compiling_is_announced_and_loading_from_the_cache_is_not(tmp_path, monkeypatch, caplog):
+    def double(number):
+        return 2 * number
+
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    for _ in range(2):
+        numba_adapter.entry_point(double)(1)
+        (record,) = caplog.records
+    assert record.getMessage().startswith("Compiling the vector environment's double.")
+    assert record.levelno >= logging.lastResort.level  # So it is printed without any set-up.
+
+
+def test_with_numba_turned_off_the_error_names_the_variable(monkeypatch):
+    monkeypatch.setattr(numba.config, "DISABLE_JIT", 1)  # What NUMBA_DISABLE_JIT=1 sets.
+    with pytest.raises(InputError, match="unset NUMBA_DISABLE_JIT"):
+        calbench_env.vector_env(1)
+
+
+def test_a_list_of_scenarios_may_leave_some_games_to_the_generator():
+    env, drawn = (calbench_env.vector_env(2, seed=0, **SMALL) for _ in range(2))
+    env.reset(options={"scenario": [scenario([". . . 7"] * 3, [0, 1]), None]})
+    drawn.reset()
+    assert [errand.cost for errand in env.scenario(0).errands] == [7] * 3
+    assert env.scenario(1) == drawn.scenario(1)
+
+
+RESULTS = ("success_rate", "excess_cost", "vps", "score")
+KINDS = ["integers", "turns"]
+
+
+def choose_for(env, game, step):
+    """An action that depends only on the game's position and the number of its steps. Some meetings are scheduled."""
+    if layout := env.turn_layout:
+        action = np.random.default_rng([game, step]).integers(layout.nvec)
+        layout.split_action(action).commit[:] = (game + 1, 0, 0)
+        return action
+    mask = env.action_masks()[game]
+    schedules = np.flatnonzero(mask[env.layout.slot_actions_start + 9 :: 10])
+    return env.layout.slot_actions_start + 10 * schedules[0] + 9 if len(schedules) else choose(mask[None], step)[0]
+
+
+def transitions(mode, count=150, **settings):
+    """Each game's first transitions, without the steps that only restart it."""
+    env = calbench_env.vector_env(3, seed=0, autoreset_mode=mode, strict=True, max_sweeps=2, **SMALL, **settings)
+    assert env.metadata["autoreset_mode"] is AutoresetMode(mode)
+    observation, _ = env.reset()
+    seen, waiting = [[], [], []], np.zeros(3, bool)
+    while min(map(len, seen)) < count:
+        actions = np.array([choose_for(env, game, len(seen[game])) for game in range(3)])
+        actions[waiting] = -1
+        before = list(iterate(env.observation_space, observation))
+        observation, rewards, ended, truncated, infos = env.step(actions)
+        assert not any(part.any() for part in (truncated, rewards[waiting], ended[waiting]))
+        assert ("final_obs" in infos) == (ended.any() and mode == "SameStep")
+        for game, after in enumerate(iterate(env.observation_space, observation)):
+            info = infos
+            if ended[game] and mode == "SameStep":
+                after, info = infos["final_obs"][game], infos["final_info"]
+            keys = [*kernel.INFO_KEYS, *(RESULTS if ended[game] else ())]
+            assert all(info[f"_{key}"][game] for key in keys)
+            if not waiting[game]:
+                seen[game].append((before[game], rewards[game], after, {key: info[key][game] for key in keys}))
+        if mode == "NextStep":
+            waiting = ended
+        elif mode == "Disabled" and ended.any():
+            observation, infos = env.reset(options={"reset_mask": ended})
+            assert infos["_seat"].tolist() == ended.tolist()
+    return [own[:count] for own in seen]
+
+
+@pytest.mark.parametrize("actions", KINDS)
+@pytest.mark.parametrize(("settings", "nodes"), [({}, 1000), ({"reward_mode": "individual", "num_threads": 2}, 0)])
+def test_every_autoreset_mode_plays_the_same_games(actions, settings, nodes, monkeypatch):
+    monkeypatch.setattr(kernel, "MAX_NODES", nodes)  # With 0, Python's oracle interrupts the steps.
+    expected = transitions("SameStep", actions=actions, **settings)
+    assert all(sum(info.get("success_rate", 0) > 0 for *_, info in own) >= 2 for own in expected)
+    for mode in ("NextStep", "Disabled"):
+        assert data_equivalence(transitions(mode, actions=actions, **settings), expected, exact=True)
+
+
+@pytest.mark.parametrize("actions", KINDS)
+def test_without_autoreset_a_game_stays_over_until_it_is_reset(actions):
+    given = [scenario([". 5 .", "3 . ."], *[[0, 1]] * meetings) for meetings in (1, 2)]
+    env = calbench_env.vector_env(2, scenarios=given, actions=actions, autoreset_mode=AutoresetMode.DISABLED)
+    aec = calbench_env.env(scenarios=given[:1], actions=actions)
+    env.reset(options={"scenario": given})
+    aec.reset()
+    passes = np.zeros(env.action_space.shape, int)
+    for _ in range(4):
+        ended = env.step(passes)[2]
+        aec.step([])
+    assert ended.tolist() == [True, False]
+    last = [aec.observe(name) if aec.turn_layout else aec.observe(name)["observation"] for name in aec.agents]
+    assert np.array_equal(env.seat_observations()[0], last)
+    assert (env.state().any(axis=1).tolist(), env.choices()[0].tolist()) == ([False, True], [-1, -1])
+    with pytest.raises(InputError, match="game 0 is over and autoreset is disabled"):
+        env.step(passes)
+    assert env.reset(options={"reset_mask": ended, "scenario": given[1]})[1]["round"].tolist() == [0, 1]
+    assert [env.step(passes)[2].tolist() for _ in range(4)][-1] == [False, True]
+
+
+def test_a_partial_reset_in_the_middle_of_a_turn_touches_only_its_games():
+    env, untouched = (calbench_env.vector_env(4, seed=0, **SMALL) for _ in range(2))
+    with pytest.raises(InputError, match="reset_mask: leaves out games that have not started"):
+        env.reset(options={"reset_mask": [True, False, True, False]})
+    for one in (env, untouched):
+        one.reset()
+        one.step([2] * 4)  # Addresses the other participant,
+        observation = one.step([1] * 4)[0]  # and asks.
+    for bad in ([True], [1, 0, 1, 0]):
+        with pytest.raises(InputError, match="reset_mask: should be 4 Booleans"):
+            env.reset(options={"reset_mask": bad})
+    games = run(env, env.reset(seed=9, options={"reset_mask": np.array([True, False, True, False])})[0])
+    assert np.array_equal(games[::2], played(seed=9)[::2])
+    assert np.array_equal(games[1::2], run(untouched, observation)[1::2])
+
+
+@pytest.mark.parametrize("actions", KINDS)
+def test_it_runs_under_gymnasiums_vector_wrappers(actions):
+    settings = {"seed": 0, "actions": actions, "autoreset_mode": AutoresetMode.NEXT_STEP, "max_sweeps": 2, **SMALL}
+    env, bare = (gymnasium.make_vec("calbench_env:CalBenchSelfPlay-v0", num_envs=3, **settings) for _ in range(2))
+    flat = FlattenObservation(RecordEpisodeStatistics(env))
+    normalised = NormalizeObservation(flat)
+    wrapped, scores = DictInfoToList(NormalizeReward(normalised, gamma=1)), []
+    wrapped.reset()
+    bare.reset()
+    for step in range(80):
+        chosen = np.array([choose_for(env, game, step) for game in range(3)])
+        observation, _, ended, _, infos = wrapped.step(chosen)
+        raw, moments = flat.observations(bare.step(chosen)[0]), normalised.obs_rms
+        assert np.allclose(observation, (raw - moments.mean) / np.sqrt(moments.var + 1e-8), atol=1e-4)
+        scores += [(infos[game]["episode"]["r"], infos[game]["score"]) for game in np.flatnonzero(ended)]
+    assert len(scores) > 3
+    assert all(total == score for total, score in scores)

@@ -99,6 +99,16 @@ def test_a_seed_and_options_apply_to_the_next_reset_only():
     assert not np.array_equal(first, second)
 
 
+def test_options_may_give_a_scenario_to_some_games_only():
+    env, drawn = SelfPlayVecEnv(2, seed=0, **SMALL), SelfPlayVecEnv(2, seed=0, **SMALL)
+    env.set_options([{"scenario": scenario([". . . 7"] * 3, [0, 1])}, {}])
+    assert np.array_equal(env.reset()["observation"][1], drawn.reset()["observation"][1])
+    assert [errand.cost for errand in env.games.scenario(0).errands] == [7] * 3
+    env.set_options([{}, {"teammates": "imap"}])
+    with pytest.raises(InputError, match="teammates: is not an option"):
+        env.reset()
+
+
 def test_a_policy_saved_alone_keeps_its_network_size(tmp_path):
     """Fails if Stable-Baselines3 stops calling `_build` or `_get_constructor_parameters`."""
     env = calbench_env.env(**SMALL)
@@ -107,7 +117,7 @@ def test_a_policy_saved_alone_keeps_its_network_size(tmp_path):
     assert SlotPolicy.load(tmp_path / "policy.pt").actor.size == NetworkSettings(slot_width=4)
 
 
-@pytest.mark.parametrize("settings", [{"reward_mode": "individual"}, {"copy": False}])
+@pytest.mark.parametrize("settings", [{"reward_mode": "individual"}, {"copy": False}, {"autoreset_mode": "NextStep"}])
 def test_the_vec_env_refuses_what_would_train_on_wrong_numbers(settings):
     with pytest.raises(InputError, match=next(iter(settings))):
         SelfPlayVecEnv(2, **settings)

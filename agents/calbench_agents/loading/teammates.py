@@ -21,8 +21,8 @@ Teammate = Member
 def seat_env(*, teammates: Teammate | Sequence[Teammate] = "imap", seat: int | None = None, **settings: Any) -> SeatEnv:
     """What `gymnasium.make("calbench_env:CalBench-v0")` calls. It is here since the game knows no policy by name."""
     game = CalBenchEnv(**settings)
-    agents = len(game.possible_agents)
-    return SeatEnv(game, policy_makers("teammates", teammates, agents - 1, (agents, game.layout.num_slots)), seat)
+    load = partial(_load_teammates, game.source.shape)
+    return SeatEnv(game, load(teammates)[0], seat, load)
 
 
 def text_seat_env(
@@ -36,10 +36,16 @@ def text_seat_env(
     """
     settings.setdefault("leakage", "strict")
     game = text_env(**settings)
-    others = len(game.possible_agents) - 1
-    makers = policy_makers("teammates", teammates, others, (others + 1, game.layout.num_slots))
-    names = [each if isinstance(each, str) else name_of(each) for each in _listed(teammates)]
-    return TextSeatEnv(game, makers, seat, names * (others // len(names)), make_nosy)
+    load = partial(_load_teammates, game.env.source.shape)
+    makers, names = load(teammates)
+    return TextSeatEnv(game, makers, seat, names, make_nosy, load)
+
+
+def _load_teammates(shape: tuple[int, int], team: Teammate | Sequence[Teammate]) -> tuple[list[PolicyMaker], list[str]]:
+    """For each seat but the learner's, a function that makes its policy, and the policy's name."""
+    makers = policy_makers("teammates", team, shape[0] - 1, shape)
+    names = [each if isinstance(each, str) else name_of(each) for each in _listed(team)]
+    return makers, names * len(makers) if len(names) == 1 else names
 
 
 def policy_makers(

@@ -6,12 +6,14 @@ from time import perf_counter
 from typing import Any
 
 import numpy as np
+from gymnasium.vector import AutoresetMode
 from numpy.typing import NDArray
 from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvObs, VecEnvStepReturn
 
 from calbench_env import vector_env
 from calbench_env.errors import FieldError, InputError
+from calbench_env.reset_options import read_options
 
 
 class WholeVecEnv(VecEnv):
@@ -86,13 +88,15 @@ class SelfPlayVecEnv(_MaskedVecEnv):
         if not settings.get("copy", True):
             raise FieldError("copy", "cannot be off, since Stable-Baselines3 stores an observation after the next step")
         self.games = vector_env(num_envs, **settings)
+        if self.games.autoreset_mode is not AutoresetMode.SAME_STEP:
+            raise FieldError("autoreset_mode", "must be SAME_STEP, since Stable-Baselines3 expects games to restart so")
         super().__init__(num_envs, self.games.single_observation_space, self.games.single_action_space)
 
     def reset(self) -> VecEnvObs:
         """Start new games, using any seed from `seed()` and any scenarios from `set_options()`."""
         # `VecEnv` has no public way to read or clear these two. tests/training/test_sb3.py checks its private names.
-        given = [options.get("scenario") for options in self._options]
-        observation, extra = self.games.reset(seed=self._seeds[0], options={"scenario": given if any(given) else None})
+        given = [read_options(options).get("scenario") for options in self._options]
+        observation, extra = self.games.reset(seed=self._seeds[0], options={"scenario": given})
         self.seats = extra["seat"]
         self._reset_seeds()
         self._reset_options()
