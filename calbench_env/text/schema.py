@@ -7,14 +7,15 @@ from calbench_env.text.settings import TextSettings
 _INTEGER, _STRING, _OPTIONAL = {"type": "integer"}, {"type": "string"}, {"type": ["integer", "null"]}
 _SLOT = {"slot": _INTEGER}
 _MOVE = {"from_slot": _INTEGER, "to_slot": _INTEGER}
+_ABOUT = {"about": _OPTIONAL}
 _STATEMENTS: dict[str, dict[str, Any]] = {
-    "ask": {},
-    "propose": _SLOT,
-    "available": _SLOT | {"value": {"type": "boolean"}},
-    "cost": _SLOT | {"value": _OPTIONAL},
-    "score": _SLOT | {"value": _INTEGER},
-    "confirm": _SLOT,
-    "move": _MOVE,
+    "ask": {},  # It says nothing of any calendar, so it needs no `about`.
+    "propose": _SLOT | _ABOUT,
+    "available": _SLOT | {"value": {"type": "boolean"}} | _ABOUT,
+    "cost": _SLOT | {"value": _OPTIONAL} | _ABOUT,
+    "score": _SLOT | {"value": _INTEGER} | _ABOUT,
+    "confirm": _SLOT | _ABOUT,
+    "move": _MOVE | _ABOUT,
 }
 
 
@@ -22,8 +23,7 @@ def reply_schema(settings: TextSettings) -> dict[str, Any]:
     """Return the schema. It is the same in every phase, because changing it invalidates the prompt cache."""
     message: dict[str, Any] = {"content": _STRING}
     if settings.statements:
-        kinds = {kind: _STATEMENTS[kind] | {"about": _OPTIONAL} for kind in settings.statement_kinds}
-        message["statements"] = _list_of("kind", kinds)
+        message["statements"] = _list_of("kind", {kind: _STATEMENTS[kind] for kind in settings.statement_kinds})
     actions: dict[str, dict[str, Any]] = {
         channel: ({"to": _INTEGER} if channel == "dm" else {}) | message for channel in settings.channels
     }
@@ -32,7 +32,9 @@ def reply_schema(settings: TextSettings) -> dict[str, Any]:
 
 
 def _list_of(tag: str, shapes: dict[str, dict[str, Any]]) -> dict[str, Any]:
-    options = [_object({tag: {"type": "string", "enum": [name]}} | fields) for name, fields in shapes.items()]
+    """Names with the same fields share one option, since Anthropic's strict mode allows only 16 unions in all."""
+    alike = {tuple(name for name in shapes if shapes[name] == fields): fields for fields in shapes.values()}
+    options = [_object({tag: {"type": "string", "enum": list(names)}} | fields) for names, fields in alike.items()]
     return {"type": "array", "items": {"anyOf": options}}
 
 

@@ -1,6 +1,7 @@
 """Parsing a model's reply: text around the JSON is removed, but an action is never guessed."""
 
 import json
+from itertools import product
 
 import pytest
 from hypothesis import given
@@ -229,7 +230,10 @@ def instances(schema):
         return [instance for option in schema["anyOf"] for instance in instances(option)]
     if schema["type"] == "object":
         assert (schema["required"], schema["additionalProperties"]) == (list(schema["properties"]), False)
-        return [{name: instances(part)[0] for name, part in schema["properties"].items()}]
+        return [
+            dict(zip(schema["required"], values, strict=True))
+            for values in product(*map(instances, schema["properties"].values()))
+        ]
     if schema["type"] == "array":
         return [instances(schema["items"])]
     return schema.get("enum") or [{"string": "hi", "boolean": True}.get(str(schema["type"]), 1)]
