@@ -11,7 +11,7 @@ from threading import Event
 import pytest
 
 from calbench_agents.llm.address import address_of
-from calbench_agents.llm.errors import CallError, ContextOverflowError, FatalCallError, RefusalError
+from calbench_agents.llm.errors import BadRequestError, CallError, ContextOverflowError, FatalCallError, RefusalError
 from calbench_agents.llm.model import Model
 from calbench_agents.llm.settings import ModelSettings
 from mock_model import Response, completion, failure
@@ -32,6 +32,7 @@ def call(serve, monkeypatch):
         return ask.model.complete(CHAT, 7, lambda _, seconds: ask.waits.append(seconds))
 
     server = serve()
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
     ask.requests, ask.waits = server.requests, []
     return ask
 
@@ -134,9 +135,9 @@ def test_a_wait_of_more_than_an_hour_costs_the_game_at_once(call):
         (failure(200, "prompt is too long", code=400), ContextOverflowError, "too long"),
         (lambda request: completion(request, "", "model_context_window_exceeded"), ContextOverflowError, "window"),
         (lambda request: completion(request, "", "content_filter: SAFETY"), RefusalError, "content filter"),
-        (failure(400, "'temperature' does not support 0"), CallError, "temperature"),
+        (failure(400, "'temperature' does not support 0"), BadRequestError, "temperature"),
         (failure(403, "Your input was flagged"), RefusalError, "flagged"),
-        (Response({"detail": [{"msg": "bad field"}]}, 422), CallError, "bad field"),
+        (Response({"detail": [{"msg": "bad field"}]}, 422), BadRequestError, "bad field"),
         (lambda request: completion(request, None, "content_filter"), RefusalError, "content filter"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

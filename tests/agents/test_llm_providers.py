@@ -36,6 +36,7 @@ def call(serve, monkeypatch):
         return model.complete(CHAT, 7, lambda _, seconds: ask.waits.append(seconds))
 
     server = serve()
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
     ask.requests, ask.waits = server.requests, []
     return ask
 
@@ -228,6 +229,11 @@ def test_the_account_variables_still_go_to_the_default_server(serve, monkeypatch
     monkeypatch.setenv("OPENAI_ORG_ID", "mine")
     Model({"model": "m", "base_url": server.url}).complete(CHAT)
     assert server.requests[0].headers["openai-organization"] == "mine"
+    server.script = lambda _: Response(b"", 307, {"Location": f"{other.url}/chat/completions"})
+    other = serve()
+    with pytest.raises(FatalCallError, match="redirects to"):
+        Model({"model": "m", "base_url": server.url}).complete(CHAT)
+    assert other.requests == []
 
 
 GATEWAY = {

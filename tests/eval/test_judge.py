@@ -119,7 +119,7 @@ def test_a_bad_verdict_is_asked_again_and_is_never_taken_for_nothing(calbench, s
 @pytest.mark.filterwarnings("default:The judge left")
 def test_a_game_that_the_judge_fails_on_is_counted_and_read_on_the_next_try(calbench, serve, column):
     calbench(*RUN)
-    server = serve(lambda request: failure(400, "No.") if len(server.requests) == 1 else judging(request))
+    server = serve(lambda request: failure(400, "Flagged.") if len(server.requests) == 1 else judging(request))
     assert "1 unread" in calbench(*RUN, *judge(server)).out
     assert [bool(cell) for cell in column("vps_text")] == [False, True, True, True]
     shutil.rmtree("run/journals")

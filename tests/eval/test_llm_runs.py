@@ -106,6 +106,7 @@ def test_with_a_fifth_of_the_calls_failing_the_results_are_those_of_a_clean_run(
 
     monkeypatch.setenv("OPENAI_API_KEY", KEY)
     server, rng, lock, seen, over = serve(), random.Random(0), Lock(), Counter(), Event()
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
     calbench(*command(server, "clean", 8))
     server.script = unreliable
     result = calbench(*command(server, "run", 8, "--llm", "timeout=1", "--json"))

@@ -289,15 +289,6 @@ def test_a_judge_on_another_server_gets_none_of_the_runs_secrets(run, serve, cal
     assert "hush" not in str([(request.path, dict(request.headers)) for request in other.requests])
 
 
-def test_a_key_that_is_named_reaches_the_judge(run, serve, calbench, monkeypatch):
-    server, other = serve(judged), serve(judged)
-    monkeypatch.setenv("MINE", "hush")
-    flags = (*judge_file(other), "--api-key-env", "MINE")
-    assert "the key in MINE goes to the judge's server too" in run(server, "--limit", 1, *flags).err
-    assert "MINE" not in calbench("report", "run", *flags).err
-    assert {request.key for request in other.requests} == {"hush"}
-
-
 def test_a_judge_that_is_about_to_read_everything_again_says_so_once(run, serve, calbench):
     def warnings_of(reader, server, *flags):
         result = calbench("report", "run", "--reader", reader, "--base-url", server.url, *flags)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from urllib.parse import urlencode, urlsplit
 
 from calbench_agents.llm.errors import FatalCallError
+from calbench_agents.llm.servers import key_variable
 from calbench_agents.llm.settings import KEY_VARIABLE, OPENAI_URL, ModelSettings
 
 # These choose which of the user's OpenAI accounts pays, so they go to OpenAI alone.
@@ -15,6 +16,7 @@ _OPENAI_ACCOUNT = {"openai-organization": "OPENAI_ORG_ID", "openai-project": "OP
 class Address:
     description: str
     """For errors: the server and the key's variable."""
+    has_key: bool
     follow_redirects: bool
     url: str = field(repr=False)
     headers: dict[str, str] = field(repr=False)
@@ -26,18 +28,19 @@ def address_of(settings: ModelSettings) -> Address:
     secret_headers = {name: _read(settings, "headers_env", variable) for name, variable in settings.headers_env.items()}
     secret_query = {name: _read(settings, "query_env", variable) for name, variable in settings.query_env.items()}
     headers = {"content-type": "application/json", "accept": "application/json"}
-    if urlsplit(base)[:2] == urlsplit(OPENAI_URL)[:2]:
-        headers |= {name: value for name, variable in _OPENAI_ACCOUNT.items() if (value := os.environ.get(variable))}
     own = settings.headers | secret_headers
+    if urlsplit(base)[:2] == urlsplit(OPENAI_URL)[:2]:
+        own = {name: value for name, variable in _OPENAI_ACCOUNT.items() if (value := os.environ.get(variable))} | own
     if settings.api_key_header is None:
         headers["authorization"] = f"Bearer {key or 'none'}"  # Some servers that check no key still require one.
     else:
         own[settings.api_key_header] = key
     query = urlencode(settings.query | secret_query)
     values = [key, *secret_headers.values(), *secret_query.values()]
-    source = f"key in {settings.api_key_env or KEY_VARIABLE}" if key else "no key"
+    source = f"key in {key_variable(settings)}" if key else "no key"
     return Address(
         description=f"{settings.model} at {base}/ ({source})",
+        has_key=bool(key),
         # On a redirect to another server, the HTTP client drops Authorization but no other header.
         follow_redirects=not (own or query),
         url=f"{base}/chat/completions{'?' * bool(query)}{query}",
@@ -48,7 +51,7 @@ def address_of(settings: ModelSettings) -> Address:
 
 
 def _read_key(settings: ModelSettings) -> str:
-    variable = KEY_VARIABLE if settings.api_key_env is None else settings.api_key_env
+    variable = key_variable(settings)
     key = os.environ.get(variable, "").strip() if variable else ""
     if not key and settings.api_key_env:
         raise FatalCallError(f"{settings.model}: the variable that api_key_env names, {variable}, is not set")

@@ -9,7 +9,15 @@ from typing import Any
 import tenacity
 
 from calbench_agents.llm.address import address_of
-from calbench_agents.llm.errors import LONGEST_WAIT, CallError, FatalCallError, MaxTokensError, TransientError
+from calbench_agents.llm.errors import (
+    LONGEST_WAIT,
+    AccessError,
+    BadRequestError,
+    CallError,
+    FatalCallError,
+    MaxTokensError,
+    TransientError,
+)
 from calbench_agents.llm.prices import price_of
 from calbench_agents.llm.redaction import one_line
 from calbench_agents.llm.responses import read_response
@@ -24,6 +32,10 @@ Pause = Callable[[CallError, float], None]
 
 _LONGEST_BACKOFF = 60.0
 _ATTEMPTS_IF_NEVER_REACHED = 3
+_HOW_TO_NAME_A_KEY = (
+    "No key was named for this server. Put its key in an environment variable, and name that where you name the "
+    "server: --api-key-env NAME with --base-url, or api_key_env beside base_url"
+)
 
 
 class Endpoint:
@@ -34,6 +46,8 @@ class Endpoint:
         self._address = address_of(settings)
         self._limit_name = "max_tokens"
         self._reached = False
+        self._takes_system_messages: bool | None = None
+        """None until a reply shows it."""
         self._body: dict[str, Any] = {
             name: value for name in SAMPLING if (value := getattr(settings, name)) is not None
         }
@@ -67,9 +81,33 @@ class Endpoint:
             outage.billed, outage.may_be_billed = last.billed, last.may_be_billed
             raise outage from None
         except FatalCallError as error:
-            raise FatalCallError(f"{self._address.description}: {error}") from None
+            advice = f". {_HOW_TO_NAME_A_KEY}" if isinstance(error, AccessError) and not self._address.has_key else ""
+            raise FatalCallError(f"{self._address.description}: {error}{advice}") from None
 
     def _attempt(self, body: dict[str, Any], number: int) -> Completion:
+        """If the server refuses system messages, the system prompt joins the first user message."""
+        if self._takes_system_messages or [message["role"] for message in body["messages"][:2]] != ["system", "user"]:
+            return self._post_with_limit(body, number)
+        if self._takes_system_messages is None and (reply := self._try_system_message(body, number)):
+            self._takes_system_messages = True
+            return reply
+        reply = self._post_with_limit(body | {"messages": _without_system_message(body["messages"])}, number)
+        self._takes_system_messages = False
+        return reply
+
+    def _try_system_message(self, body: dict[str, Any], number: int) -> Completion | None:
+        """None if it is refused. A refusal that gives no such reason must repeat, so that chance changes no prompt."""
+        for _ in range(2):
+            try:
+                return self._post_with_limit(body, number)
+            except BadRequestError as error:
+                if error.billed or error.may_be_billed:
+                    raise
+                if "system" in str(error).lower():
+                    break
+        return None
+
+    def _post_with_limit(self, body: dict[str, Any], number: int) -> Completion:
         limit, name = self._settings.max_tokens, self._limit_name
         try:
             return self._post(body if limit is None else body | {name: limit}, number)
@@ -77,7 +115,7 @@ class Endpoint:
             if limit is None or name != "max_tokens":
                 raise
         self._limit_name = "max_completion_tokens"
-        return self._attempt(body, number)
+        return self._post_with_limit(body, number)
 
     def _post(self, body: dict[str, Any], number: int) -> Completion:
         start = perf_counter()
@@ -95,6 +133,11 @@ class Endpoint:
         seconds = round(perf_counter() - start, 4)
         reply = read_response(*response, self._address.secrets, partial(price_of, self._settings))
         return replace(reply, seconds=seconds)
+
+
+def _without_system_message(chat: Chat) -> Chat:
+    system, user, *rest = chat
+    return [{"role": "user", "content": f"{system['content']}\n\n{user['content']}"}, *rest]
 
 
 def _error(state: tenacity.RetryCallState) -> TransientError:

@@ -31,7 +31,10 @@ _DAILY_QUOTA = re.compile(r"quotaId\W+\w*PerDay")
 _AMOUNT = r"(\d{1,9}(?:\.\d{1,12})?) ?(ms|millisecond|s|m|h)[a-z]* ?"
 _DELAY = re.compile(rf"(?:retry_?delay\W+|(?:retry|try again) (?:in|after) )((?:{_AMOUNT})+)")
 _SECONDS = {"ms": 0.001, "millisecond": 0.001, "s": 1, "m": 60, "h": 3600}
-_BAD_KEY = re.compile(r"invalid.api.key|api.key (?:is )?(?:not valid|invalid)|incorrect api key", re.IGNORECASE)
+_BAD_KEY = re.compile(
+    r"(?:invalid|incorrect|missing).(?:api.key|authorization header)|api.key (?:is )?(?:not valid|invalid|missing)",
+    re.IGNORECASE,
+)
 _FILTERED = re.compile(r"flagged|moderation|content[ _](?:filter|policy|management)", re.IGNORECASE)
 _NEW_NAME = re.compile(r"max_completion_tokens|(?:unsupported|not supported).*max_tokens", re.IGNORECASE)
 
@@ -43,6 +46,8 @@ class CallError(Exception):
     """The tokens and dollars that the server billed for the failed call."""
     may_be_billed = False
     """Whether the server may have done the work. Only an error status or a failure to connect rules that out."""
+    seconds: float | None = None
+    """How long the failed call took, if that was measured."""
 
 
 class RefusalError(CallError):
@@ -61,12 +66,20 @@ class TransientError(CallError):
         self.retry_after = retry_after
 
 
+class BadRequestError(CallError):
+    """The server found fault with the request, for a reason that has no class of its own."""
+
+
 class MaxTokensError(CallError):
     """The model wants `max_completion_tokens` in place of `max_tokens`."""
 
 
 class FatalCallError(InputError):
     """No call will work until the user fixes a key, an address or the like, so the run stops."""
+
+
+class AccessError(FatalCallError):
+    """The server refused the key, or wants one."""
 
 
 def classify_error(status: int, error: Any, headers: Mapping[str, str], secrets: Sequence[str]) -> Exception:
@@ -84,7 +97,7 @@ def classify_error(status: int, error: Any, headers: Mapping[str, str], secrets:
         place = one_line(headers.get("location", "").partition("?")[0], secrets) or "another address"
         return FatalCallError(f"the server redirects to {place}; if you trust that, make it the base URL ({reason})")
     if status == 401 or _BAD_KEY.search(clues):
-        return FatalCallError(f"the key was refused ({reason})")
+        return AccessError(f"the key was refused ({reason})")
     if status == 402 or _NO_CREDIT.search(clues):
         return FatalCallError(f"the account is out of credit, or at its spending limit ({reason})")
     if _TOO_LARGE.search(clues):
@@ -102,8 +115,10 @@ def classify_error(status: int, error: Any, headers: Mapping[str, str], secrets:
     if _FILTERED.search(clues):
         return RefusalError(reason)
     if status == 403:
-        return FatalCallError(f"access was refused ({reason})")
-    return (MaxTokensError if _NEW_NAME.search(clues) else CallError)(reason)
+        return AccessError(f"access was refused ({reason})")
+    if _NEW_NAME.search(clues):
+        return MaxTokensError(reason)
+    return BadRequestError(reason) if status in (400, 422) else CallError(reason)
 
 
 def _names_daily_quota(clues: str, details: str) -> bool:

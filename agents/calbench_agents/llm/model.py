@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from calbench_agents.llm.errors import FatalCallError
 from calbench_agents.llm.prices import price_of
-from calbench_agents.llm.settings import PRICES, TRANSPORT, ModelSettings, check_url
+from calbench_agents.llm.settings import PRICES, TRANSPORT, URL_VARIABLE, ModelSettings, check_url
 from calbench_agents.llm.tokens import Tokens
 from calbench_env.errors import FieldError, brief, missing_extra
 from calbench_env.io.hashing import digest
@@ -22,8 +22,6 @@ if TYPE_CHECKING:
 Client = Callable[[Chat], str | Completion | None]
 """Any function from chat messages to a reply. A `Completion` can also give the tokens and why the reply ended."""
 
-_URL_VARIABLE = "OPENAI_BASE_URL"
-
 
 def _sleep(_error: Exception, seconds: float) -> None:
     time.sleep(seconds)
@@ -34,8 +32,8 @@ class Model:
 
     def __init__(self, settings: Mapping[str, Any], client: Client | None = None) -> None:
         url = settings.get("base_url")
-        if url is None and client is None and (url := os.environ.get(_URL_VARIABLE) or None):
-            check_url(_URL_VARIABLE, url)
+        if url is None and client is None and (url := os.environ.get(URL_VARIABLE) or None):
+            check_url(URL_VARIABLE, url)
         self.settings = ModelSettings(**{**settings, "base_url": url.rstrip("/") if isinstance(url, str) else url})
         priced = {name for name in PRICES if getattr(self.settings, name) is not None}
         if priced and (missing := {"input_price", "output_price"} - priced):

@@ -9,7 +9,8 @@ from typing import Any, Self
 from calbench_agents.llm.errors import FatalCallError
 from calbench_agents.llm.model import Client, Model
 from calbench_agents.llm.seats_file import read_seats, seats_file
-from calbench_agents.llm.settings import check_settings, overridden
+from calbench_agents.llm.servers import merge_settings
+from calbench_agents.llm.settings import check_settings
 from calbench_agents.policy import Policy
 from calbench_env import InputError, Turn, View
 from calbench_env.errors import FieldError
@@ -98,13 +99,13 @@ class Llm(Policy):
 
     def own_settings(self, seat: int) -> dict[str, Any]:
         """The settings that this policy was given for a seat."""
-        return overridden(self._shared, self.seats.get(seat, {}))
+        return {**self._shared, **self.seats.get(seat, {})}
 
     def model_for(self, seat: int) -> Model:
         """The model that plays a seat."""
         key = seat if seat in self.seats else None
         if key not in self._models:
-            settings = overridden(overridden(self._defaults, self._shared), self.seats.get(seat, {}))
+            settings = merge_settings(self._defaults, self._shared, self.seats.get(seat, {}))
             if "model" not in settings:
                 raise InputError(f"no model is named for seat {seat}; give llm:MODEL, or one in llm:FILE.toml")
             model = self._make(settings)

@@ -12,11 +12,11 @@ from calbench_env.io.validation import Count
 from calbench_env.text.settings import TextSettings
 
 KEY_VARIABLE = "OPENAI_API_KEY"
+URL_VARIABLE = "OPENAI_BASE_URL"
 OPENAI_URL = "https://api.openai.com/v1"
 SAMPLING = ("temperature", "top_p", "reasoning_effort")
 # These change how a call is made, and never what it returns.
 TRANSPORT = frozenset({"api_key_env", "timeout", "attempts", "backoff", "api_key_header", "headers_env", "query_env"})
-FOR_ONE_SERVER = frozenset({"query", "headers", "query_env", "headers_env", "api_key_header"})
 PRICES = frozenset({"input_price", "cached_price", "output_price"})
 
 _OWN_FIELDS = ("model", "messages", "stream", "n", "max_tokens", "max_completion_tokens", *SAMPLING)
@@ -35,7 +35,7 @@ class ModelSettings(TextSettings):
     base_url: StrictStr | None = None
     """Defaults to OPENAI_BASE_URL, or else to OpenAI's address."""
     api_key_env: StrictStr | None = None
-    """By default OPENAI_API_KEY, if it is set. An empty name sends no key."""
+    """By default the default server gets OPENAI_API_KEY, and any other gets no key. An empty name sends no key."""
     temperature: _Real | None = None
     top_p: Annotated[_Real, Field(le=1)] | None = None
     max_tokens: Count | None = None
@@ -102,17 +102,6 @@ class ModelSettings(TextSettings):
 def check_settings(some: Mapping[str, Any]) -> None:
     """Validate a partial set of a model's settings, such as those on the command line."""
     ModelSettings(**{"model": "any", **some})
-
-
-def overridden(general: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
-    """`general` with `own` over it. If they name different servers, the one's query and headers stay behind."""
-    servers = {server_of(url) for url in (general.get("base_url"), own.get("base_url")) if url}
-    return {name: value for name, value in general.items() if len(servers) < 2 or name not in FOR_ONE_SERVER} | {**own}
-
-
-def server_of(url: str) -> tuple[str, str | None, int]:
-    parts = urlsplit(url)
-    return parts.scheme, parts.hostname, parts.port or (443 if parts.scheme == "https" else 80)
 
 
 def _refuse_secrets(values: dict[str, Any]) -> None:

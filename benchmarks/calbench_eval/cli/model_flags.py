@@ -31,7 +31,11 @@ prompt_version_option = click.option(
 )
 _server_options = together(
     click.option("--base-url", metavar="URL", help="The models' server.  [default: OPENAI_BASE_URL, or OpenAI's]"),
-    click.option("--api-key-env", metavar="NAME", help=f"The API key's variable.  [default: {KEY_VARIABLE}]"),
+    click.option(
+        "--api-key-env",
+        metavar="NAME",
+        help=f"The variable that holds that server's key.  [default: {KEY_VARIABLE}, for the default server only]",
+    ),
 )
 _reply_options = together(
     prompt_version_option,

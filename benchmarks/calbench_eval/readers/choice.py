@@ -1,6 +1,5 @@
 """The reader that a run or a report was asked for."""
 
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +8,8 @@ from typing import Any
 from calbench_agents.llm.errors import CallError
 from calbench_agents.llm.model import Model
 from calbench_agents.llm.seats_file import read_seats, seats_file
-from calbench_agents.llm.settings import FOR_ONE_SERVER, OPENAI_URL, TRANSPORT, ModelSettings, overridden, server_of
+from calbench_agents.llm.servers import merge_settings
+from calbench_agents.llm.settings import OPENAI_URL, TRANSPORT, ModelSettings
 from calbench_env import InputError, Statement
 from calbench_env.errors import FieldError, brief, suggest
 from calbench_env.io.hashing import digest
@@ -111,15 +111,11 @@ def needs_no_judge(spec: str) -> bool:
 
 
 def choose_reader(
-    spec: str,
-    settings: Mapping[str, Any],
-    rules: str = LATEST,
-    moved_from: Sequence[str] = (),
-    players: Iterable[Model] = (),
+    spec: str, settings: Mapping[str, Any], rules: str = LATEST, moved_from: Sequence[str] = ()
 ) -> Reader:
-    """`spec` is the value of `--reader`. The spec `rules` means the version `rules` of the offline reader.
+    """`spec` is the value of `--reader`, and `settings` are the run's model settings.
 
-    `settings` are the run's, and `players` are the models in its seats.
+    The spec `rules` means the version `rules` of the offline reader.
     """
     if needs_no_judge(spec):
         return Reader(None if spec == "none" else rules if spec == DEFAULT_READER else spec)
@@ -129,37 +125,17 @@ def choose_reader(
         raise FieldError("reader", f"unknown reader {brief(spec)}; {suggest(kind, known)}")
     try:
         own = {"model": argument} if (file := seats_file(argument)) is None else _judge_settings(file)
-        model = Model(overridden(_inherited(settings, own, players), own))
+        shared = {name: value for name, value in settings.items() if name in SHARED_SETTINGS}
+        model = Model(merge_settings(shared, own))
     except InputError as error:
         raise FieldError("reader", str(error)) from None
     return Reader(f"{kind}:{model.settings.model}", model, kind == _BY_ROUND, moved_from)
 
 
-def _inherited(settings: Mapping[str, Any], own: Mapping[str, Any], players: Iterable[Model]) -> dict[str, Any]:
-    """The run's settings that a judge takes. If the run has no other server, they were all given for the judge's."""
-    shared = {name: value for name, value in settings.items() if name in SHARED_SETTINGS}
-    urls = [shared.get("base_url"), *(model.settings.base_url or OPENAI_URL for model in players if model.served)]
-    servers, url = {server_of(each) for each in urls if each}, own.get("base_url")
-    if url is None or not servers or server_of(url) in servers:
-        return shared
-    shared = {name: value for name, value in shared.items() if name not in FOR_ONE_SERVER}
-    if shared.get("api_key_env") is None:
-        return shared if server_of(url) == server_of(OPENAI_URL) else shared | {"api_key_env": ""}
-    if shared["api_key_env"] and "api_key_env" not in own:  # Commands written for release 0.1 may rely on this.
-        warnings.warn(
-            f"the key in {shared['api_key_env']} goes to the judge's server too, {url}; to send another key or none, "
-            "set api_key_env in the judge's file",
-            stacklevel=2,
-        )
-    return shared
-
-
 def _judge_settings(file: TomlFile) -> dict[str, Any]:
     with file.locating_errors():
         own, seats = read_seats(file)
-        if unfit := sorted(own.keys() & {*TextSettings.model_fields, "json_schema", "tools"}) or ["seats"] * bool(
-            seats
-        ):
-            raise FieldError(unfit[0], "is for players, and not for a judge")
+        if unfit := own.keys() & {*TextSettings.model_fields, "json_schema", "tools"} or ({"seats"} if seats else ()):
+            raise FieldError(min(unfit), "is for players, and not for a judge")
         ModelSettings(**own)
     return own
