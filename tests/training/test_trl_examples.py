@@ -178,11 +178,18 @@ def test_grpo_changes_the_weights(folder, grpo):
     assert "model.layers.2.mlp.up_proj.weight" in changed_weights(folder / "model", grpo.out)
 
 
-def test_grpo_does_not_write_over_an_earlier_run(folder, grpo):
-    main = importlib.import_module("trl_grpo").main
-    assert "holds an earlier run" in run(
-        main, folder / "tasks.jsonl", "--model", folder / "model", "--out", grpo.out, status=2
-    )
+@pytest.mark.parametrize(("script", "data"), [("trl_sft", "chats.jsonl"), ("trl_grpo", "tasks.jsonl")])
+def test_no_script_writes_into_a_folder_that_has_any_file_of_an_earlier_run(folder, grpo, tmp_path, script, data):
+    main, files = importlib.import_module(script).main, [path for path in grpo.out.rglob("*") if path.is_file()]
+    assert grpo.out / "model.safetensors" in files
+    for number, file in enumerate(files):
+        out = tmp_path / str(number)
+        (left := out / file.relative_to(grpo.out)).parent.mkdir(parents=True)
+        left.write_bytes(file.read_bytes())
+        output = run(main, folder / data, "--model", folder / "model", "--tiny --steps 1 --out", out, status=2)
+        assert "holds an earlier run" in output
+        assert [path for path in out.rglob("*") if path.is_file()] == [left]
+        assert left.read_bytes() == file.read_bytes()
 
 
 def test_the_measuring_server_replies_as_plain_greedy_decoding_does(folder, monkeypatch):

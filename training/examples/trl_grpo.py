@@ -10,7 +10,7 @@ import click
 from datasets import Dataset
 from trl import GRPOConfig, GRPOTrainer
 from trl.models import unwrap_model_for_generation
-from trl_shared import common_settings, freeze_lower_layers
+from trl_shared import common_settings, freeze_lower_layers, require_unused
 
 from calbench_agents import text_seat_env
 from calbench_env import Scenario, load_scenarios
@@ -111,6 +111,7 @@ def strict_score(score: list[float | None], **_: Any) -> list[float | None]:
 
 
 def make_trainer(tasks: Sequence[Scenario], model: str, out: Path, tiny: bool, steps: int | None = None) -> GRPOTrainer:
+    require_unused(out)
     config = GRPOConfig(
         output_dir=str(out),
         max_steps=steps or (10 if tiny else 200),
@@ -145,8 +146,6 @@ def make_trainer(tasks: Sequence[Scenario], model: str, out: Path, tiny: bool, s
 @click.option("--steps", type=click.IntRange(1), help="How many updates.  [default: 200, of 32 games each]")
 def main(tasks: Path, model: str, out: Path, tiny: bool, steps: int | None) -> None:
     """Play the TASKS of `calbench generate`, in every seat, and learn from the strict score."""
-    if (out / "rewards.jsonl").exists():
-        raise click.UsageError(f"{out} holds an earlier run; choose another --out")
     trainer = make_trainer(load_scenarios(tasks), model, out, tiny, steps)
     trainer.train()
     trainer.save_model()

@@ -6,10 +6,11 @@ import click
 import torch
 from datasets import Dataset
 from trl import SFTConfig, SFTTrainer
-from trl_shared import SMALL_MODEL, common_settings, freeze_lower_layers
+from trl_shared import SMALL_MODEL, common_settings, freeze_lower_layers, require_unused
 
 
 def make_trainer(chats: Path, model: str, out: Path, tiny: bool, steps: int | None = None) -> SFTTrainer:
+    require_unused(out)
     config = SFTConfig(
         output_dir=str(out),
         assistant_only_loss=True,
@@ -32,7 +33,7 @@ def make_trainer(chats: Path, model: str, out: Path, tiny: bool, steps: int | No
 @click.command(context_settings={"show_default": True})
 @click.argument("chats", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.option("--model", default=SMALL_MODEL, help="A chat model's folder, or its name on the Hugging Face Hub.")
-@click.option("--out", required=True, type=Path, help="The folder for the tuned model.")
+@click.option("--out", required=True, type=Path, help="A new folder for the tuned model.")
 @click.option("--tiny", is_flag=True, help="For the CPU: 600 updates of one chat each, to the upper layers.")
 @click.option("--steps", type=click.IntRange(1), help="How many updates.  [default: one pass over CHATS]")
 def main(chats: Path, model: str, out: Path, tiny: bool, steps: int | None) -> None:

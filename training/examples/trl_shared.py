@@ -1,10 +1,18 @@
 """What trl_sft.py and trl_grpo.py share. Copy it along with them."""
 
+from pathlib import Path
 from typing import Any
 
+import click
 import torch
 
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def require_unused(out: Path) -> None:
+    """These scripts cannot resume, and TRL would write over a model and delete checkpoints that it finds in `out`."""
+    if out.is_file() or any(path.is_file() for path in out.rglob("*")):
+        raise click.UsageError(f"{out} holds an earlier run or other files; choose another --out")
 
 
 def common_settings() -> dict[str, Any]:
