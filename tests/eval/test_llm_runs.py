@@ -10,6 +10,7 @@ from collections import Counter
 from functools import cache
 from pathlib import Path
 from threading import Barrier, Event, Lock
+from types import SimpleNamespace
 
 import pytest
 from scipy import stats
@@ -209,7 +210,7 @@ def test_a_call_that_cannot_be_saved_stops_the_run(calbench, serve, monkeypatch)
         raise OSError(28, "No space left on device")
 
     calbench(*command(server := serve(), "run", 1))
-    monkeypatch.setattr(os, "fsync", full)
+    monkeypatch.setattr("calbench_eval.llm_calls.journal.os", SimpleNamespace(**vars(os) | {"fsync": full}))
     result = calbench(*command(server, "run", 9, "--concurrency", 1))
     assert (result.status, result.err.endswith("varied-001.jsonl: No space left on device\n")) == (1, True)
     assert len(server.requests) == 62
