@@ -50,6 +50,8 @@ class BaseSeatEnv(gymnasium.Env[_Observation, _Action]):
     `seat` is None, each game picks the learner's seat at random among the agents who attend a meeting.
     """
 
+    metadata = {key: CalBenchEnv.metadata[key] for key in ("render_modes", "render_fps")}  # noqa: RUF012
+
     def __init__(
         self,
         aec: Any,
@@ -59,8 +61,7 @@ class BaseSeatEnv(gymnasium.Env[_Observation, _Action]):
     ) -> None:
         names = aec.possible_agents
         self.aec = aec
-        # Not shared between instances, since Gymnasium 1.2's vector environments write their autoreset mode into it.
-        self.metadata = {key: CalBenchEnv.metadata[key] for key in ("render_modes", "render_fps")}
+        self.metadata = dict(self.metadata)  # Gymnasium 1.2's vector environments write their autoreset mode into it.
         self.observation_space = aec.observation_space(names[0])
         self.action_space = aec.action_space(names[0])
         self.render_mode = aec.render_mode

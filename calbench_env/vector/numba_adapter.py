@@ -44,7 +44,7 @@ def entry_point(function: _F) -> _F:
     dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
     with suppress(RuntimeError):  # There is no folder that Numba can write to.
         dispatcher._cache = _Cache(function)  # type: ignore[no-untyped-call]
-    event.register("numba:compile", _Announcer(dispatcher))  # type: ignore[no-untyped-call]
+    event.register("numba:compile", _Announcer(dispatcher))
     return cast(_F, dispatcher)
 
 

@@ -11,7 +11,7 @@ import calbench_env
 from calbench_agents.baselines import BASELINES
 from calbench_eval import evaluate, play
 
-TASKS = calbench_env.load_suite("varied")[:2]
+TASKS = calbench_env.generate_scenarios(2, costs=[2, 3, 5, 7, 20])  # Their privacy weights are irrational.
 SUM = sum
 
 
