@@ -1,11 +1,16 @@
 """The tokens and dollars of one call. Providers' addresses are only looked up in the price list, never called."""
 
+import json
 import sys
+from functools import partial
 
 import pytest
 
 from calbench_agents.llm.errors import CallError
 from calbench_agents.llm.model import Model
+from calbench_agents.llm.prices import price_of
+from calbench_agents.llm.responses import read_response
+from calbench_agents.llm.settings import ModelSettings
 from calbench_env.text.exchanges import Completion, Exchange, usage_of
 from mock_model import Response
 
@@ -101,10 +106,39 @@ def test_a_list_price_needs_no_key_and_belongs_to_the_providers_own_address(monk
     assert (price(), price(400), price(400, **PRICES)) == pytest.approx((0.0035, 0.003, 0.0022))
     for url in ("http://127.0.0.1:8000/v1", "https://api.openai.com.example.org/v1"):
         assert price(base_url=url) is None
-    assert (price(model="no-such-model"), price(extra_body={"service_tier": "flex"})) == (None, None)
+    assert (price(model="no-such-model"), price(extra_body={"service_tier": "no-such-tier"})) == (None, None)
     assert Model({"model": "gpt-4o"} | PRICES, client=str).price(1000, 100) is None
     monkeypatch.setitem(sys.modules, "genai_prices", None)
     assert price() is None
+
+
+def listed_dollars(url, model, usage, reply, **settings):
+    choice = {"message": {"content": "a"}, "finish_reason": "stop"}
+    body = json.dumps({"model": model, "choices": [choice], "usage": usage} | reply).encode()
+    price = partial(price_of, ModelSettings(model=model, base_url=url, **settings))
+    return read_response(200, {}, body, [], price).dollars
+
+
+@pytest.mark.parametrize(
+    ("asked", "served", "dollars"),
+    [
+        (None, None, 0.8),
+        (None, "priority", 2.0),
+        ("auto", "flex", 0.4),
+        ("priority", "default", 0.8),
+        ("priority", None, 2.0),
+        (None, "no-such-tier", None),
+    ],
+)
+def test_a_list_price_is_that_of_the_tier_that_served_the_call(asked, served, dollars):
+    usage, reply = used(100_000, 10_000), {"service_tier": served}
+    assert listed_dollars(OPENAI, "gpt-5.5", usage, reply, extra_body={"service_tier": asked}) == dollars
+
+
+def test_reasoning_has_its_own_list_price():
+    usage = used(1000, 11_000, **thought(10_000))
+    dollars = listed_dollars("https://api.perplexity.ai", "sonar-deep-research", usage, {})
+    assert dollars == pytest.approx((1000 * 2 + 1000 * 8 + 10_000 * 3) / 1e6)
 
 
 def test_prices_are_no_part_of_a_models_identity():

@@ -116,6 +116,11 @@ def test_retries_that_are_or_may_be_billed_keep_to_the_budget(run, serve, fault)
     assert (len(server.requests), totals["failed_calls"]) == (2, 1)
 
 
+def test_the_retries_of_the_check_keep_to_the_budget(run, serve):
+    server = serve(lambda request: metered(request, "x", "error"))
+    assert ("raise --token-budget" in run(server, "--token-budget", 2000).err, len(server.requests)) == (True, 2)
+
+
 def test_a_dollar_budget_needs_a_price_for_every_model(run, serve):
     server = serve(metered)
     for flags, name in (((), "m"), ((*PRICES, "--reader", "llm:j"), "j")):

@@ -13,8 +13,8 @@ from calbench_agents.llm.tokens import Tokens, read_tokens, reported_dollars
 from calbench_env.text.exchanges import Completion
 from calbench_env.text.unwrapping import without_reasoning
 
-Pricing = Callable[[Tokens, str | None], float | None]
-"""Gives the dollars for a call's tokens and served model, where the server reports no cost."""
+Pricing = Callable[[Tokens, str | None, str | None], float | None]
+"""Gives the dollars for a call's tokens, served model and service tier, where the server reports no cost."""
 
 _ENDINGS = ("stop", "length", "max_tokens", "eos", "eos_token", "end_turn", "stop_sequence")
 _BROKEN_OFF = re.compile("error|abort|insufficient|cancel|time.?out")
@@ -41,10 +41,34 @@ def read_response(
             return reply
         failure = TransientError(f"HTTP {status} with no reply in it: {one_line(json.dumps(body or text), secrets)}")
     if isinstance(failure, CallError):
-        failure.may_be_billed = status < 300
-        if reply.prompt_tokens or reply.completion_tokens or reply.dollars:
-            failure.billed = replace(reply, text=None, finish_reason=None, reasoning=None)
+        attach_bill(failure, reply, may_be_billed=status < 300)
     raise failure
+
+
+def read_bill(body: dict[str, Any], secrets: Sequence[str], price: Pricing) -> Completion:
+    """A response's served model, tokens and dollars, as a completion with no text."""
+    usage = as_dict(body.get("usage"))
+    model = redact(name, secrets) if isinstance(name := body.get("model"), str) else None
+    tier = body.get("service_tier") or usage.get("service_tier")
+    tokens, dollars = read_tokens(usage), reported_dollars(usage)
+    if dollars is None or (dollars == 0 and tokens.prompt is None):  # A server that counts nothing reports zeros.
+        dollars = price(tokens, model, tier if isinstance(tier, str) else None)
+    return Completion(
+        text=None,
+        model=model,
+        prompt_tokens=tokens.prompt,
+        completion_tokens=tokens.completion,
+        reasoning_tokens=tokens.reasoning,
+        cached_tokens=tokens.cached,
+        dollars=dollars,
+    )
+
+
+def attach_bill(failure: CallError, bill: Completion, may_be_billed: bool) -> None:
+    """Note on a failed call what the server billed for it, if it reported anything."""
+    failure.may_be_billed = may_be_billed
+    if bill.prompt_tokens or bill.completion_tokens or bill.dollars:
+        failure.billed = replace(bill, text=None, finish_reason=None, reasoning=None)
 
 
 def _withheld(choice: dict[str, Any], secrets: Sequence[str]) -> CallError | None:
@@ -81,7 +105,7 @@ def _completion(body: dict[str, Any], choice: dict[str, Any], secrets: Sequence[
     def clean(value: Any) -> str | None:
         return redact(value, secrets) if isinstance(value, str) else None
 
-    message, usage = as_dict(choice.get("message")), as_dict(body.get("usage"))
+    message = as_dict(choice.get("message"))
     text = clean(_text(message.get("content")))
     reasoning = clean(message.get("reasoning_content") or message.get("reasoning"))
     if calls := _tool_arguments(message):
@@ -89,20 +113,8 @@ def _completion(body: dict[str, Any], choice: dict[str, Any], secrets: Sequence[
         answer = without_reasoning(text or "")
         reasoning = "\n".join(filter(None, [reasoning, text])) or None
         text = clean("\n".join([answer, *calls] if "{" in answer else calls))
-    tokens, model, dollars = read_tokens(usage), clean(body.get("model")), reported_dollars(usage)
-    if dollars is None or (dollars == 0 and tokens.prompt is None):  # A server that counts nothing reports zeros.
-        dollars = price(tokens, model)
-    return Completion(
-        text=text,
-        finish_reason=clean(choice.get("finish_reason")),
-        reasoning=reasoning,
-        model=model,
-        prompt_tokens=tokens.prompt,
-        completion_tokens=tokens.completion,
-        reasoning_tokens=tokens.reasoning,
-        cached_tokens=tokens.cached,
-        dollars=dollars,
-    )
+    bill = read_bill(body, secrets, price)
+    return replace(bill, text=text, finish_reason=clean(choice.get("finish_reason")), reasoning=reasoning)
 
 
 def _text(content: Any) -> Any:

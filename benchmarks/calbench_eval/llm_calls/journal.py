@@ -43,9 +43,11 @@ class Entry:
     """For a lost call, the price of its prompt and of `max_tokens`."""
     lost: bool = False
     """Whether the call failed with no report of its tokens, though the server may have done the work."""
+    seconds: float | None = None
+    """How long a failed call took, if that was measured."""
 
     def failed(self, error: CallError, model: Model) -> "Entry":
-        entry = replace(self, reply=error.billed, failure=str(error), model=model.settings.model)
+        entry = replace(self, reply=error.billed, failure=str(error), model=model.settings.model, seconds=error.seconds)
         if error.billed is not None or not error.may_be_billed:
             return entry
         estimate = model.price(self.characters // CHARACTERS_PER_TOKEN, model.settings.max_tokens or 0)

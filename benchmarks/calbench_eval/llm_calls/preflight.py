@@ -3,6 +3,7 @@
 import time
 import warnings
 from collections.abc import Iterable
+from functools import reduce
 
 from calbench_agents.llm.errors import CallError, FatalCallError
 from calbench_agents.llm.model import Model
@@ -10,24 +11,32 @@ from calbench_agents.llm.settings import ModelSettings
 from calbench_env.text.exchanges import Completion
 from calbench_env.text.unwrapping import without_reasoning
 from calbench_eval.llm_calls.journal import Entry
-from calbench_eval.llm_calls.usage import warn_of_wait
+from calbench_eval.llm_calls.spending import Spending
+from calbench_eval.llm_calls.usage import check_budgets, warn_of_wait
 
 _CHAT = [{"role": "system", "content": "This is a test."}, {"role": "user", "content": "Reply with the word OK."}]
 
 
-def check_models(models: Iterable[Model]) -> list[Entry]:
+def check_models(
+    models: Iterable[Model], token_budget: int | None = None, dollar_budget: float | None = None
+) -> list[Entry]:
     """Check each model, and return the calls for the journal. Seats that differ only in prompts share one check."""
     served = {
         model.settings.model_dump_json(exclude={"prompts", "instructions"}): model for model in models if model.served
     }
-    return [entry for model in served.values() for entry in _check(model)]
+    entries: list[Entry] = []
+    for model in served.values():
+        _check(model, entries, token_budget, dollar_budget)
+    return entries
 
 
-def _check(model: Model) -> list[Entry]:
-    entry, entries, name = Entry.of(None, _CHAT), [], model.settings.model
+def _check(model: Model, entries: list[Entry], token_budget: int | None, dollar_budget: float | None) -> None:
+    """Adds each attempt to `entries`. Failed attempts may be billed, so retries keep to the budgets."""
+    entry, name = Entry.of(None, _CHAT), model.settings.model
 
     def pause(error: CallError, seconds: float) -> None:
         entries.append(entry.failed(error, model))
+        check_budgets(reduce(Spending.plus, entries, Spending()), token_budget, dollar_budget)
         warn_of_wait(model, error, seconds)
         time.sleep(seconds)
 
@@ -37,7 +46,7 @@ def _check(model: Model) -> list[Entry]:
         raise FatalCallError(f"{name} failed the check before the run: {error}") from None
     if problem := _problem(model.settings, reply):
         warnings.warn(f"{name}{problem}", stacklevel=2)
-    return [*entries, entry.answered(reply, model)]
+    entries.append(entry.answered(reply, model))
 
 
 def _problem(settings: ModelSettings, reply: Completion) -> str | None:

@@ -32,8 +32,15 @@ def require_prices(models: Iterable[Model], dollar_budget: float | None) -> None
             raise FieldError("dollar_budget", f"{model.settings.model} has no known price; {remedy}use --token-budget")
 
 
-class _BudgetError(CallError):
-    """A budget is spent, so no call was made."""
+class BudgetError(CallError):
+    """A budget or a limit is spent, so no call was made."""
+
+
+def check_budgets(spent: Spending, tokens: int | None, dollars: float | None) -> None:
+    if tokens is not None and spent.tokens >= tokens:
+        raise BudgetError(f"the budget of {tokens:,} tokens is spent; raise --token-budget to go on")
+    if dollars is not None and spent.known_dollars + spent.lost_dollars >= dollars:
+        raise BudgetError(f"the budget of {money(dollars)} is spent; raise --dollar-budget to go on")
 
 
 class UsageTracker:
@@ -73,8 +80,11 @@ class UsageTracker:
             self._warn_of_changed_models()
 
     def call(self, journal: Path, entry: Entry, model: Model, chat: Chat, seed: int) -> Completion:
+        recorded: list[CallError] = []
+
         def pause(error: CallError, seconds: float) -> None:
             self.record(journal, entry.failed(error, model))
+            recorded.append(error)
             self._warned = self._warned or warn_of_wait(model, error, seconds)
             self._wait(seconds)
             self._check_budgets()
@@ -84,7 +94,7 @@ class UsageTracker:
         try:
             reply = model.complete(chat, seed, pause)
         except CallError as error:
-            if not isinstance(error, _BudgetError):
+            if not isinstance(error, BudgetError) and error not in recorded:
                 self.record(journal, entry.failed(error, model))
             raise
         self.record(journal, entry.answered(reply, model))
@@ -101,18 +111,12 @@ class UsageTracker:
             )
 
     def _check_budgets(self) -> None:
-        spent = self.spent
-        if self._budget is not None and spent.tokens >= self._budget:
-            raise _BudgetError(f"the budget of {self._budget:,} tokens is spent; raise --token-budget to go on")
-        if self._dollar_budget is None:
-            return
-        if self._unpriced is not None:
+        if self._dollar_budget is not None and self._unpriced is not None:
             raise FatalCallError(
-                f"{self._unpriced}: the server reported neither the cost nor the tokens of a call, so "
-                "--dollar-budget cannot be kept; use --token-budget"
+                f"{self._unpriced}: a call has no known cost, since the server reported no tokens or an unlisted "
+                "service tier, so --dollar-budget cannot be kept; use --token-budget"
             )
-        if spent.known_dollars + spent.lost_dollars >= self._dollar_budget:
-            raise _BudgetError(f"the budget of {money(self._dollar_budget)} is spent; raise --dollar-budget to go on")
+        check_budgets(self.spent, self._budget, self._dollar_budget)
 
     def _warn_of_changed_models(self) -> None:
         for asked, warning in self.spent.changed_models():

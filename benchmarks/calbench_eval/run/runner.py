@@ -109,7 +109,7 @@ def execute(
     remote = None if pool is None else remote_games(plan, pool)
     # Models are checked first, or a misspelt name would be stored in run.json and block the corrected command.
     models = [*plan.seat_models.distinct_models(), *filter(None, [plan.reader.judge])]
-    checks = [] if stored else check_models(models)
+    checks = [] if stored else check_models(models, plan.options.token_budget, plan.options.dollar_budget)
 
     summaries, played, resumed, first_unread = SummaryBuilder(), 0, 0, None
     errors, invalid, unreflected = dict[str, str](), dict[str, Path](), list[str]()
