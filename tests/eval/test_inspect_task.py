@@ -18,6 +18,8 @@ import pytest
 
 from calbench_env import InputError, generate_scenarios, load_suite, load_trace, save_scenarios
 from calbench_eval import evaluate
+from calbench_eval.llm_calls.spending import spending_of
+from calbench_eval.results.folder import journals
 from mock_model import Response, completion, failure, play_imap
 
 inspect_ai = pytest.importorskip("inspect_ai")
@@ -25,6 +27,7 @@ inspect_ai = pytest.importorskip("inspect_ai")
 MODEL, OTHER, KEY = "openai-api/local/m", "openai-api/local/other", "key-0123456789abcdef"
 GUIDE = Path(__file__).parents[2] / "docs/guides/inspect.md"
 SMALL = {"num_agents": 3, "num_slots": 6, "num_meetings": 2, "meeting_size": 2}
+PRICES, CALL = {"input_price": 2, "output_price": 10, "backoff": 0}, (10 * 2 + 905 * 10) / 10**6
 NOT_COMPARED = {"team", "trace", "latency", "policy", "model"}
 LOOPBACK_ONLY = """
 import sys
@@ -68,9 +71,9 @@ def server(serve, scenarios, monkeypatch, tmp_path):
     """The provider `local`, in an empty folder that has the tasks. Reaching any other host fails the test."""
 
     def then_close(request):
-        """Inspect never closes its client, whose sockets would fail a later test. The client's retries only wait."""
+        """Inspect never closes its client, whose sockets would fail a later test."""
         response = served.script(request)
-        return response and replace(response, headers={"Connection": "close", "x-should-retry": "false"})
+        return response and replace(response, headers={"Connection": "close"})
 
     inner, reached, resolve = serve(then_close), [], socket.getaddrinfo
     served = SimpleNamespace(script=answer, url=inner.url, requests=inner.requests)
@@ -229,9 +232,8 @@ def test_text_that_the_command_line_split_is_joined_again(server):
 
 
 FAILURES = {
-    "server error": (lambda request: failure(500, "on fire"), {}, "on fire"),
-    "bad key": (lambda request: failure(401, f"Incorrect API key: {request.key}"), {}, "Incorrect API key: [key]"),
-    "bad request": (lambda request: failure(400, "no such setting"), {}, "no such setting"),
+    "server error": (lambda request: failure(500, f"{request.key} on fire"), {}, "[key] on fire"),
+    "bad request": (lambda request: failure(400, f"no such setting for {request.key}"), {}, "setting for [key]"),
     "lost connection": (lambda request: None, {}, "Connection error"),
     "no choice": (lambda request: Response(answer(request).body | {"choices": []}), {}, "no reply"),
     "broken off": (lambda request: answer(request, '{"actions": [', "error"), {}, "broken off"),
@@ -255,7 +257,8 @@ def assert_errored(log, reason):
 @pytest.mark.parametrize("kind", FAILURES)
 def test_a_failure_is_an_error_and_no_score(server, read_csv, kind):
     server.script, options, reason = FAILURES[kind]
-    assert_errored(run(limit=1, options=options), reason)
+    assert_errored(log := run(limit=1, options=options), reason)
+    assert KEY not in inspect_ai.log.read_eval_log(log.location).model_dump_json()
     assert [(row["status"], row["score"]) for row in read_csv("run/games.csv")] == [("errored", "")]
     assert not [path for path in Path("run").rglob("*.*") if path.is_file() and KEY in path.read_text()]
 
@@ -308,7 +311,7 @@ def test_games_wait_for_their_replies_at_the_same_time(server, scenarios):
     together = threading.Barrier(len(scenarios))
 
     def script(request):
-        if any(request is early for early in server.requests[: len(scenarios)]):
+        if any(request is early for early in server.requests[1 : 1 + len(scenarios)]):  # The first is made alone.
             together.wait(30)
         return answer(request)
 
@@ -327,6 +330,202 @@ def test_a_retry_finishes_the_same_folder_and_repeats_no_answered_call(server, r
     assert (again.status, [row["status"] for row in games]) == ("success", ["ok", "ok"])
     assert len(server.requests) == 1 + sum(int(row["calls"]) for row in games)
     assert metrics_of(again)["uniform/score"] == pytest.approx(fmean(float(row["score"]) for row in games))
+
+
+def billed(request, content=None, finish_reason="stop", **usage):
+    """915 tokens, of which 900 are reasoning that shows only in the total. They cost `CALL` at `PRICES`."""
+    response = answer(request, content, finish_reason)
+    response.body["usage"] = {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 915} | usage
+    return response
+
+
+def billed_failure(request, status):
+    return Response({"error": {"message": "died"}, "usage": billed(request).body["usage"]}, status)
+
+
+@pytest.fixture
+def priced(server, monkeypatch):
+    """Gives Inspect `PRICES`, and lets it retry without waiting."""
+    from inspect_ai.model import ModelCost, ModelInfo, _model_info, set_model_info
+    from tenacity import wait_none
+
+    monkeypatch.setattr("inspect_ai.model.ModelAPI.retry_wait", lambda _: wait_none())
+    cost = ModelCost(input=2, output=10, input_cache_write=2, input_cache_read=2)
+    set_model_info(MODEL, ModelInfo(cost=cost))
+    yield
+    _model_info.clear_model_info_cache()
+
+
+def spent_in(folder):
+    return spending_of(journals(Path(folder)))
+
+
+def inspects_totals(log):
+    usage = log.stats.model_usage[MODEL]
+    return usage.input_tokens + usage.output_tokens, usage.total_tokens, usage.total_cost
+
+
+def retry(log):
+    (again,) = inspect_ai.eval_retry(log, display="none")
+    assert again.error is None, again.error.traceback
+    return again
+
+
+def test_tokens_that_show_only_in_the_total_are_counted(server, read_csv):
+    server.script = billed
+    run(limit=1)
+    (game,) = read_csv("run/games.csv")
+    counts = [int(game[f"{kind}_tokens"]) / len(server.requests) for kind in ("prompt", "completion", "reasoning")]
+    assert counts == [10, 905, 900]
+
+
+@pytest.mark.parametrize(("usage", "dollars"), [({}, CALL), ({"cost": 0.25}, 0.25)])
+def test_both_commands_report_what_the_server_billed(server, priced, scenarios, usage, dollars):
+    def script(request):
+        faults = {2: billed_failure(request, 500), 4: billed_failure(request, 200), 6: billed(request, "{", "error")}
+        if len(server.requests) == 3:
+            return failure(503, "busy, and free")
+        response = faults.get(len(server.requests)) or billed(request)
+        response.body["usage"] |= usage
+        return response
+
+    def bill():
+        return pytest.approx((915 * (calls := len(server.requests) - 1), 915 * calls, dollars * calls))
+
+    server.script = script
+    ours = evaluate("llm:m", scenarios, limit=2, out="ours", concurrency=1, llm=PRICES | {"base_url": server.url}).spent
+    assert (ours.failed_calls, (ours.tokens, ours.tokens, ours.dollars)) == (4, bill())
+
+    server.requests.clear()
+    log = retry(run(limit=2, options={"max_retries": 3, "max_samples": 1}))
+    theirs = spent_in("run")
+    assert (log.status, inspects_totals(log)) == ("success", bill())
+    assert (theirs.failed_calls, (theirs.tokens, theirs.tokens, theirs.dollars)) == (4, bill())
+
+
+@pytest.mark.parametrize("failing", [False, True])
+@pytest.mark.parametrize("limit", [{"token_limit": 3000}, {"cost_limit": 3.3 * CALL}])
+def test_both_commands_pass_a_limit_by_one_call_at_most(server, priced, scenarios, limit, failing):
+    server.script = lambda request: billed_failure(request, 500) if failing and server.requests[1:] else billed(request)
+    budget = {"token_budget": limit.get("token_limit"), "dollar_budget": limit.get("cost_limit")}
+    for _ in range(2):
+        evaluate("llm:m", scenarios, limit=1, out="ours", llm=PRICES | {"base_url": server.url}, **budget)
+    assert len(server.requests) == 4
+
+    server.requests.clear()
+    log = retry(run(limit=1, options={"retry_on_error": 2, "max_retries": 5, **limit}))
+    assert (log.status, len(server.requests), spent_in("run").tokens) == ("error", 4, 4 * 915)
+    assert inspects_totals(log) == pytest.approx((4 * 915, 4 * 915, 4 * CALL))
+    assert len(only_trace().exchanges) == (1 if failing else 4)
+
+    server.script, log.eval.config.token_limit, log.eval.config.cost_limit = billed, 10**6, 100
+    assert (retry(log).status, len(server.requests)) == ("success", len(only_trace().exchanges) + 3 * failing)
+
+
+@pytest.mark.parametrize(
+    ("script", "limit", "calls"),
+    [
+        (billed, {"turn_limit": 3}, 3),
+        (billed, {"token_limit": "output:2000"}, 3),
+        (billed, {"message_limit": 3}, 2),
+        (lambda request: billed(request, cost=1.0), {"cost_limit": 1.5}, 2),
+        (lambda request: Response(answer(request).body | {"usage": None}), {"token_limit": 100}, 1),
+        (lambda request: None, {"token_limit": 100}, 1),
+    ],
+    ids=["turns", "output", "messages", "reported cost", "no usage", "lost"],
+)
+def test_other_limits_hold_across_retries(server, priced, script, limit, calls):
+    server.script = script
+    log = retry(run(limit=1, options={"retry_on_error": 1, "max_retries": 2, **limit}))
+    assert (log.status, len(server.requests)) == ("error", calls)
+
+
+@pytest.mark.parametrize("limit", ["time_limit", "working_limit"])
+def test_a_time_limit_counts_the_calls_of_earlier_attempts(server, limit):
+    server.script = lambda request: failure(500, "down") if len(server.requests) == 3 else answer(request)
+    log = run(limit=1, options={limit: 600})
+    (journal,) = journals(Path("run"))
+    journal.write_text(re.sub(r'"seconds":[\d.]+', '"seconds":200', journal.read_text()))
+    assert "earlier calls took 600.0 s" in retry(log).samples[0].error.message
+    assert len(server.requests) == 3
+
+
+def test_a_reply_from_inspects_cache_is_free(server, priced):
+    server.script = billed
+    run(limit=1, out="first", options={"cache": True})
+    calls = len(server.requests)
+    assert run(limit=1, options={"cache": True}).status == "success"
+    assert (len(server.requests), spent_in("run").tokens, spent_in("run").dollars) == (calls, 0, 0)
+
+
+def test_an_invalidated_game_is_played_again_and_its_paid_replies_are_kept(server, read_csv):
+    from inspect_ai.log import ProvenanceData, invalidate_samples, read_eval_log
+
+    log = read_eval_log(run(limit=2).location)
+    paid = {path.read_bytes() for path in Path("run").rglob("*.jsonl")}
+    log = invalidate_samples(log, [log.samples[0].uuid], ProvenanceData(author="test"))
+    before, old = len(server.requests), [score_of(sample).value["success_rate"] for sample in log.samples]
+    server.script = lambda request: answer(request, '{"actions": []}')
+    for _ in range(2):  # The second retry of the same log pays for nothing.
+        new = [score_of(sample).value for sample in retry(log.model_copy(deep=True)).samples]
+        assert (old, [figures["success_rate"] for figures in new]) == ([1, 1], [0, 1])
+        assert len(server.requests) == spent_in("run").calls == before + new[0]["calls"]
+    assert [float(game["success_rate"]) for game in read_csv("run/games.csv")] == [0, 1]
+    assert paid <= {path.read_bytes() for path in Path("run").rglob("*") if path.is_file()}
+
+
+def test_a_log_is_scored_again_with_or_without_errors(server):
+    from inspect_ai._eval.score import resolve_scorers  # How `inspect score` finds the scorer of a log.
+
+    server.script = lambda request: failure(400, "no") if len(server.requests) == 1 else answer(request)
+    log = inspect_ai.log.read_eval_log(run(limit=2).location)
+    again = inspect_ai.score(log, resolve_scorers(log), action="overwrite", display="none")
+    assert metrics_of(again) == metrics_of(log) != {}
+
+
+@pytest.mark.parametrize(
+    ("status", "message", "reason"),
+    [(401, f"Incorrect API key: {KEY}", "API key: [key]"), (429, "insufficient_quota", "out of credit")],
+)
+def test_a_bad_key_or_an_empty_account_stops_the_eval_at_the_first_call(server, priced, status, message, reason):
+    server.script = lambda request: failure(status, message)
+    log = run(options={"max_retries": 2, "retry_on_error": 1})
+    assert (log.status, len(server.requests)) == ("error", 1)
+    assert all(reason in sample.error.message for sample in log.samples)
+    assert KEY not in inspect_ai.log.read_eval_log(log.location).model_dump_json()
+    server.script = answer
+    assert retry(log).status == "success"
+
+
+@pytest.mark.parametrize(("model", "name"), [("openai/m", "OPENAI"), (MODEL, "LOCAL")])
+def test_a_key_goes_only_to_the_server_that_it_was_set_for(server, serve, monkeypatch, model, name):
+    monkeypatch.setenv(f"{name}_API_KEY", KEY)
+    monkeypatch.setenv("LOCAL_BASE_URL", serve().url)
+    monkeypatch.delenv("OPENAI_BASE_URL", raising=False)
+    options = {"model_base_url": server.url, "model_args": {"responses_api": False}}
+    log = run(model, options, limit=1)
+    assert not server.requests
+    assert f"set {name}_BASE_URL" in log.error.message
+    monkeypatch.setenv(f"{name}_BASE_URL", server.url)
+    assert (run(model, options, limit=1).status, server.requests[0].key) == ("success", KEY)
+
+
+def test_every_generation_setting_is_recorded_and_a_retry_keeps_them(server):
+    sent = {"seed": 7, "top_k": 20, "effort": "low", "reasoning_tokens": 99, "stop_seqs": ["END"], "verbosity": "low"}
+    sent |= {"frequency_penalty": 0.5, "extra_body": {"min_p": 0.1}, "logit_bias": {"42": 1.0}}
+    server.script = lambda request: failure(500, "down") if len(server.requests) == 2 else answer(request)
+    log = run(limit=1, options=sent | {"timeout": 60, "extra_headers": {"X-Team": "hush"}})
+    (models,) = json.loads(Path("run/run.json").read_text())["models"].values()
+    assert models["0"] == {"model": MODEL} | sent
+    assert retry(log).status == "success"
+
+
+def test_a_retry_finishes_a_folder_of_an_earlier_release(server):
+    server.script = lambda request: failure(500, "down") if len(server.requests) == 2 else answer(request)
+    log, manifest = run(limit=1, options={"top_k": 20}), Path("run/run.json")
+    stored = json.loads(re.sub(r',\s*"top_k": 20', "", manifest.read_text()))
+    manifest.write_text(json.dumps(stored | {"policy_code": {f"inspect:{MODEL}": "of another release"}}))
+    assert retry(log).status == "success"
 
 
 def test_evals_never_share_a_folder(server, read_csv):
@@ -423,17 +622,18 @@ def test_nothing_else_needs_inspect():
 
 @pytest.mark.slow
 def test_the_guides_commands(server, read_csv):
-    plain, with_roles, retry = re.findall(r"^inspect .*", GUIDE.read_text(), re.MULTILINE)
+    plain, with_roles, retrying, scoring = re.findall(r"^inspect .*", GUIDE.read_text(), re.MULTILINE)
     server.script = lambda request: failure(400, "no") if request is server.requests[0] else answer(request)
     output = inspect_command(plain)
     assert sorted(row["status"] for row in read_csv("runs/inspected/games.csv")) == ["errored", "ok"], output
 
     (log,) = Path("logs").glob("*.eval")
-    output = inspect_command(retry.replace("LOG", str(log)))
+    output = inspect_command(retrying.replace("LOG", str(log)))
     llm = {"base_url": server.url, "prompt_version": 2}
     evaluate("llm:m", load_suite(), out="ours", llm=llm, sample=2)
     assert compared(read_csv("runs/inspected/games.csv")) == compared(read_csv("ours/games.csv")), output
     assert "varied/excess_cost" in output
+    assert "varied/excess_cost" in inspect_command(scoring.replace("LOG", str(max(Path("logs").glob("*.eval")))))
 
     output = inspect_command(with_roles)
     (agents,) = Path("runs/inspect").glob("*/agents.csv")

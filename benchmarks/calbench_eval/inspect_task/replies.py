@@ -1,62 +1,24 @@
-"""A seat's calls, made by one of Inspect's models. A game is played in a thread, and its calls in Inspect's loop."""
+"""Turns what Inspect's providers return or raise into our replies and errors."""
 
 import asyncio
 import concurrent.futures
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
 
-import anyio.from_thread
-from inspect_ai.model import (
-    ChatMessage,
-    ChatMessageAssistant,
-    ChatMessageSystem,
-    ChatMessageUser,
-    ContentReasoning,
-    ContentText,
-    ModelOutput,
-    ModelUsage,
-    get_model,
-)
-from tenacity import RetryError
+from inspect_ai.model import ContentReasoning, ContentText, ModelCall, ModelOutput
 
-from calbench_agents.llm.errors import OVERFLOW, CallError, ContextOverflowError, RefusalError
+from calbench_agents.llm.errors import CallError, ContextOverflowError, RefusalError, as_dict, classify_error
 from calbench_agents.llm.redaction import one_line, redact
-from calbench_env.text.exchanges import Chat, Completion
+from calbench_env.text.exchanges import Completion
 from calbench_env.text.unwrapping import BadReplyError, unwrap, without_reasoning
 
-_MESSAGES = {"system": ChatMessageSystem, "user": ChatMessageUser, "assistant": ChatMessageAssistant}
-_REJECTED = (400, 413, 422)
+CANCELLED = (asyncio.CancelledError, concurrent.futures.CancelledError)
 
 
-def complete(role: str | None, chat: Chat) -> Completion:
-    """The reply of a role's model, or with no role the main model's. Call it in a worker thread of AnyIO."""
-    try:
-        return anyio.from_thread.run(_generate, role, chat)
-    except (asyncio.CancelledError, concurrent.futures.CancelledError):
-        raise CallError("Inspect stopped the game, at a limit or because it was cancelled") from None
-
-
-async def _generate(role: str | None, chat: Chat) -> Completion:
-    model = get_model(role=role)
-    secrets = [key] if (key := model.api.api_key) else []
-    messages: list[ChatMessage] = [_MESSAGES[each["role"]](content=each["content"]) for each in chat]
-    try:
-        output = await model.generate(messages)
-    except Exception as error:
-        raise _call_error(error, secrets) from None
-    return completion_of(output, secrets)
-
-
-def _call_error(error: BaseException, secrets: list[str]) -> CallError:
-    if isinstance(error, RetryError):
-        error = error.last_attempt.exception() or error
-    # Inspect's own message quotes the whole request, in which a player may have written anything.
-    told = str(getattr(error, "provider_message", None) or error)
-    reason = one_line(f"{type(error).__name__}: {told}", secrets)
-    # Inspect knows fewer servers' words for an overflow than we do.
-    overflow = getattr(error, "status_code", None) in _REJECTED and OVERFLOW.search(told)
-    return ContextOverflowError(reason) if overflow else CallError(reason)
-
-
-def completion_of(output: ModelOutput, secrets: list[str]) -> Completion:
+def completion_of(output: ModelOutput, bill: Completion, secrets: Sequence[str]) -> Completion:
     """Raises a `CallError` unless the output holds a reply. Inspect gives some failures as the text of an output."""
     if output.empty:
         raise CallError(f"the response has no reply in it: {one_line(output.error or '', secrets)}")
@@ -75,21 +37,51 @@ def completion_of(output: ModelOutput, secrets: list[str]) -> Completion:
     # Inspect does not say whether an unknown ending is a server's own word for "stop" or for a failure.
     if wrote_nothing or (ending in ("unknown", "tool_calls") and not _is_whole(text)):
         raise CallError(f"the reply is missing or was broken off (its stop reason is {ending})")
-    usage = output.usage or ModelUsage()
-    prompt = usage.input_tokens + (usage.input_tokens_cache_read or 0) + (usage.input_tokens_cache_write or 0)
-    return Completion(
-        text=text,
-        finish_reason=ending,
-        reasoning=redact(reasoning, secrets) or None,
-        model=output.model or None,
-        # A server that counts nothing reports zeros.
-        prompt_tokens=prompt or None,
-        completion_tokens=usage.output_tokens if prompt else None,
-        seconds=None if output.time is None else round(output.time, 4),
-        reasoning_tokens=usage.reasoning_tokens,
-        cached_tokens=usage.input_tokens_cache_read,
-        dollars=usage.total_cost,
-    )
+    return replace(bill, text=text, finish_reason=ending, reasoning=redact(reasoning, secrets) or None)
+
+
+def body_of(error: BaseException | None, call: ModelCall | None) -> dict[str, Any]:
+    """The server's whole response. Of an error, Inspect keeps only a part, which lacks the usage."""
+    with suppress(TypeError, ValueError, RuntimeError):  # There is no response, or its text is no JSON or is unread.
+        return as_dict(json.loads(getattr(getattr(error, "response", None), "text", "")))
+    return as_dict(call and call.response)
+
+
+def failure_of(error: BaseException, body: dict[str, Any], secrets: Sequence[str]) -> Exception:
+    """The `CallError` or `FatalCallError` that `calbench eval` would raise."""
+    if isinstance(error, CANCELLED):
+        return CallError("Inspect stopped the game or the call, at a timeout or a limit, or because it was cancelled")
+    if (status := _error_status(error)) or body.get("error"):
+        headers = getattr(getattr(error, "response", None), "headers", {})
+        return classify_error(status or 200, body.get("error") or body or str(error), headers, secrets)
+    return CallError(one_line(f"{type(error).__name__}: {error}", secrets))
+
+
+def may_be_billed(error: BaseException) -> bool:
+    """Only an error status or a failure to connect rules it out."""
+    return not (_error_status(error) or type(error.__cause__ or error).__name__.startswith("Connect"))
+
+
+def hide_secrets(error: BaseException, call: ModelCall | None, secrets: Sequence[str]) -> None:
+    """Redact a key that the server echoed from the parts of an error that Inspect prints or logs."""
+
+    def hidden(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {name: hidden(part) for name, part in value.items()}
+        if isinstance(value, list):
+            return list(map(hidden, value))
+        return redact(value, secrets) if isinstance(value, str) else value
+
+    error.args = tuple(map(hidden, error.args))
+    vars(error).update({name: hidden(value) for name, value in vars(error).items() if name in ("message", "body")})
+    if call is not None:
+        call.response = hidden(call.response)
+
+
+def _error_status(error: BaseException) -> int | None:
+    """The SDKs of OpenAI and Anthropic call it `status_code`, and Google's `code`."""
+    statuses = (getattr(error, name, None) for name in ("status_code", "code"))
+    return next((status for status in statuses if isinstance(status, int) and status >= 300), None)
 
 
 def _is_whole(text: str) -> bool:

@@ -11,7 +11,8 @@ from typing import Any, NoReturn
 
 import anyio.to_thread
 from inspect_ai.dataset import Sample
-from inspect_ai.log import EvalSpec
+from inspect_ai.log import EvalSpec, read_eval_log_samples
+from inspect_ai.log._samples import sample_active
 from inspect_ai.scorer import SampleScore
 from pydantic import JsonValue
 
@@ -19,15 +20,20 @@ from calbench_agents import Llm
 from calbench_agents.learned.weights_cache import pinned_weights
 from calbench_agents.llm.policy import no_stray_calls
 from calbench_env.errors import FieldError
+from calbench_env.io.hashing import digest
 from calbench_eval.inspect_task.arguments import Arguments
+from calbench_eval.inspect_task.billing import limits_after
+from calbench_eval.inspect_task.calls import InspectModel
 from calbench_eval.inspect_task.seats import InspectLlm, members_of
+from calbench_eval.llm_calls.journal import read_journal
 from calbench_eval.llm_calls.usage import UsageTracker
 from calbench_eval.results.code_digests import prompts_digest
-from calbench_eval.results.folder import RUN_FORMAT, journals, open_run, stored_setting
+from calbench_eval.results.folder import RUN_FORMAT, journal_path, journals, open_run, set_aside, stored_setting
 from calbench_eval.results.task_digests import save_task_digests
 from calbench_eval.results.trace_checks import MismatchError
 from calbench_eval.run.game_store import GameStore
 from calbench_eval.run.jobs import GameRows, Job
+from calbench_eval.run.lost_journals import restore_journals
 from calbench_eval.run.plan import Plan, plan_run
 from calbench_eval.run.policy_files import choose_folder
 
@@ -77,27 +83,52 @@ class InspectRun:
         for name, policy in plan.roster.samples.items():
             if isinstance(policy, Llm) and not isinstance(policy, InspectLlm):
                 raise FieldError("team", f"Inspect would not see the calls of {name}; use model, and a --model-role")
-        self._plan = replace(plan, identity=plan.identity | {_OWNER: spec.task_id, "prompts": prompts_digest()})
+        self._plan = replace(plan, identity=_identity(plan, out, spec.task_id))
         self._jobs = {(job.task_id, job.repeat): job for job in plan.jobs()}
         policy_files = plan.roster.file_digests()
         self.folder = choose_folder(out, self._plan.identity, policy_files).absolute()
         self._store = _Store(self._plan, self.folder)
         self._policy_files, self._lock, self._playing = policy_files, ExitStack(), 0
+        self._reading_log, self._log_was_read = anyio.Lock(), False
         self.write_tables()
 
     async def play(self, task_id: str, repeat: int) -> dict[str, Any]:
         """The game's row of games.csv. The game is taken from the folder if an earlier attempt finished it."""
         with self._locked():
+            async with self._reading_log:
+                if not self._log_was_read and (sample := sample_active()):
+                    await anyio.to_thread.run_sync(self._set_aside_invalidated, sample.log_location)
+                    self._log_was_read = True
             # A limiter of its own, or games that wait for Inspect could take all the threads that Inspect needs.
             job, limiter = self._jobs[task_id, repeat], anyio.CapacityLimiter(1)
-            return await anyio.to_thread.run_sync(self._play, job, limiter=limiter) | {"folder": str(self.folder)}
+            with limits_after(read_journal(self.folder / journal_path(job.trace))):
+                return await anyio.to_thread.run_sync(self._play, job, limiter=limiter) | {"folder": str(self.folder)}
 
     def write_tables(self) -> None:
         """Games end in any order, and a retry plays only some, so the CSV files are made from the traces."""
         with open_run(self.folder, self._plan.identity, policy_files=self._policy_files) as files:
             save_task_digests(self.folder, self._plan.tasks.lines(), self._plan.config.labels)
+            restore_journals(self.folder, self._plan.identity)
             for rows in filter(None, map(self._store.stored, self._jobs.values())):
                 files.add(rows.csv)
+
+    def _set_aside_invalidated(self, log: str) -> None:
+        """A retry's log starts as a copy of the earlier one, and nothing else tells a task what was invalidated."""
+        if not any(journals(self.folder)) and not any(self.folder.glob("traces/*/*")):
+            return
+        for sample in read_eval_log_samples(log, all_samples_required=False, exclude_fields={"events", "attachments"}):
+            if sample.invalidation is None:
+                continue
+            trace = self._jobs[str(sample.id), sample.epoch - 1].trace
+            journal = self.folder / journal_path(trace)
+            # It stays among the journals, since its calls are part of what the run has cost.
+            kept = journal.with_name(f"{journal.stem}.invalidated~{digest([str(sample.uuid).encode()])[:10]}.jsonl")
+            if kept.exists():  # An earlier retry did this, and what the folder holds now is the new game.
+                continue
+            if (self.folder / trace).exists():
+                set_aside(self.folder, trace)
+            if journal.exists():
+                journal.rename(kept)
 
     def _play(self, job: Job) -> dict[str, Any]:
         with pinned_weights(self._weights), no_stray_calls():
@@ -115,6 +146,31 @@ class InspectRun:
             self._playing -= 1
             if not self._playing:
                 self._lock.close()
+
+
+def _identity(plan: Plan, out: Path, task_id: str) -> dict[str, Any]:
+    """What run.json must hold. An eval that an earlier release began can be retried."""
+    identity: dict[str, Any] = plan.identity | {_OWNER: task_id, "prompts": prompts_digest()}
+    # The digest of a model's seat covers our own code, which a release may change.
+    seats = [name for name, policy in plan.roster.samples.items() if isinstance(policy, InspectLlm)]
+    stored = stored_setting(out, "policy_code") or {}
+    identity["policy_code"] = identity["policy_code"] | {name: stored[name] for name in seats if name in stored}
+    # Release 0.1 recorded only the settings that `calbench eval` has, and its folders stay that way.
+    if seats and stored_setting(out, "models") != identity["models"]:
+        identity["models"] = _models_with_configs(plan)
+    return identity
+
+
+def _models_with_configs(plan: Plan) -> dict[str, Any]:
+    """The entry `models` of run.json, with every generation setting that Inspect sends."""
+    return {
+        team.spec: {
+            str(seat): model.identity() | model.config
+            for seat, model in seats.items()
+            if isinstance(model, InspectModel)
+        }
+        for team, seats in plan.seat_models.models.items()
+    }
 
 
 class Lifecycle:

@@ -1,31 +1,44 @@
 """From the argument `team` and Inspect's model roles to a policy for each seat."""
 
+import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cache, partial
 from typing import Any
+from urllib.parse import urlsplit
 
-from inspect_ai.model import get_model, model_roles
+import inspect_ai.model
+from inspect_ai.model import GenerateConfig, get_model, model_roles
 from inspect_ai.model._generate_config import active_generate_config
 
 from calbench_agents import Llm
+from calbench_agents.llm.model import Model
 from calbench_agents.llm.settings import SAMPLING
 from calbench_agents.loading.objects import Member
 from calbench_agents.loading.teams import Team
 from calbench_env.errors import FieldError
 from calbench_eval.inspect_task.arguments import Arguments
-from calbench_eval.inspect_task.replies import complete
+from calbench_eval.inspect_task.calls import Gate, InspectModel
 
 MODEL = "model"
 _MEANT_FOR_A_SEAT = re.compile(r"seat|(?:agent|player)\D?\d+$", re.IGNORECASE)  # Other roles may be for other tasks.
+# These change how a call is made, and never what it returns. Headers may hold secrets.
+_NOT_RECORDED = {
+    *("max_retries", "max_transient_retries", "timeout", "attempt_timeout", "stream_idle_timeout"),
+    *("max_connections", "adaptive_connections", "batch", "cache", "cache_prompt", "extra_headers"),
+}
+# These providers have no server of their own, so their keys are for whichever server is given.
+_SELF_HOSTED = ("openai-api", "vllm", "sglang", "ollama", "llama-cpp-python")
 
 
 class InspectLlm(Llm):
-    """A seat whose calls Inspect makes. Its sampling settings are only a record of Inspect's."""
+    """A seat whose calls Inspect makes."""
 
-    def __init__(self, role: str | None, eval_id: str, settings: dict[str, Any]) -> None:
-        super().__init__(client=partial(complete, role), **settings)
-        self._eval_id = eval_id
+    def __init__(
+        self, make_model: Callable[[Mapping[str, Any]], Model], eval_id: str, settings: dict[str, Any]
+    ) -> None:
+        super().__init__(**settings)
+        self._make, self._eval_id = make_model, eval_id
 
     def fingerprint(self) -> str:
         """Keeps two evals apart in a report. One name may stand for other servers, weights or provider settings."""
@@ -45,17 +58,18 @@ def members_of(arguments: Arguments, eval_id: str) -> list[Member]:
             raise FieldError("model role", f"{role} is given a model, but team puts {roles[role]} there")
         if isinstance(model_roles()[role], list):
             raise FieldError("model role", f"{role} should have one model")
-    maker = cache(partial(_maker, eval_id, arguments.text))
+    maker = cache(partial(_maker, eval_id, arguments.text, Gate()))
     members: list[Member] = [
         maker(role if role in given else None) if name == MODEL else name for role, name in roles.items()
     ]
     return members[:1] if len(set(members)) == 1 else members
 
 
-def _maker(eval_id: str, text: dict[str, Any], role: str | None) -> Callable[[], Llm]:
+def _maker(eval_id: str, text: dict[str, Any], gate: Gate, role: str | None) -> Callable[[], Llm]:
     model = get_model(role=role)
     if str(model) == "none/none":
         raise FieldError("team", "a seat has no model; give --model, or a --model-role for each such seat")
+    _require_own_key(model)
     # A model given as an object lacks the eval's settings, and any model lacks the task's. Inspect adds them to each
     # call of the main model, and has no public name for them.
     shared = active_generate_config()
@@ -64,9 +78,36 @@ def _maker(eval_id: str, text: dict[str, Any], role: str | None) -> Callable[[],
         raise FieldError("system_message", "would be missing from the traces; use the task argument instructions")
     sampling = config.model_dump(include={*SAMPLING, "max_tokens"}, exclude_none=True)
     settings = {"model": str(model), **sampling, **text}
+    recorded, batch = _recorded(model, config), bool(config.batch)
+
+    # A run copies and digests its policies. So this is a closure, which is not copied, and it holds no model.
+    def make_model(chosen: Mapping[str, Any]) -> Model:
+        return InspectModel(chosen, get_model(role=role), recorded, batch, gate)
 
     def make() -> Llm:
-        return InspectLlm(role, eval_id, settings)
+        return InspectLlm(make_model, eval_id, settings)
 
     make.__name__ = f"inspect:{model}".replace(",", " ")  # The policy's name in the results.
     return make
+
+
+def _recorded(model: inspect_ai.model.Model, config: GenerateConfig) -> dict[str, Any]:
+    """Every generation setting that Inspect passes to the provider, with the provider's default for `max_tokens`."""
+    max_tokens = config.max_tokens or model.api.max_tokens_for_config(config) or model.api.max_tokens()
+    sent = config.model_copy(update={"max_tokens": max_tokens})
+    return sent.model_dump(mode="json", exclude=_NOT_RECORDED, exclude_none=True)
+
+
+def _require_own_key(model: inspect_ai.model.Model) -> None:
+    """Given a base URL, Inspect sends the provider's key there, though that key was set for another server."""
+    api, url = model.api, model.explicit_base_url
+    # A retry gives each role a base URL, even the provider's own. The provider then holds None under this name.
+    if url is None or getattr(api, "_explicit_base_url", url) is None or api.initial_api_key is not None:
+        return
+    for key_variable in (name for name in api.api_key_vars if api.api_key and os.environ.get(name) == api.api_key):
+        url_variable = re.sub("_(API_KEY|TOKEN)$", "", key_variable) + "_BASE_URL"
+        named = os.environ.get(url_variable)
+        allowed = urlsplit(named)[:2] == urlsplit(url)[:2] if named else str(model).partition("/")[0] in _SELF_HOSTED
+        if not allowed:
+            problem = f"{model} has a base URL that {key_variable} was not set for"
+            raise FieldError("model", f"{problem}; if that key is for this server, set {url_variable} to its URL")

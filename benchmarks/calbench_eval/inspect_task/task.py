@@ -50,7 +50,7 @@ def game(
     return Task(
         dataset=samples_of(arguments),
         solver=play(),
-        scorer=figures(),
+        scorer={"figures": figures()},
         config=GenerateConfig(max_retries=_RETRIES),
         early_stopping=Lifecycle(arguments),
         # The other games go on after an error, and the eval then ends as failed, so that it can be retried.
@@ -86,14 +86,19 @@ def by_setting() -> Metric:
     return compute
 
 
-@scorer(metrics=[by_setting()], name="calbench/figures")
+# A log drops the part of a scorer's name before a slash, and `inspect score` could then not find it.
+@scorer(metrics=[by_setting()], name="calbench_figures")
 @_in_no_module
 def figures() -> Scorer:
-    async def score(state: TaskState, target: Target) -> Score:
+    async def score(state: TaskState, target: Target) -> Score | None:
+        from calbench_eval.inspect_task.runs import current_run
         from calbench_eval.inspect_task.scores import score_of
 
-        if (row := state.store.get(_ROW)) is None:  # Inspect goes on to score a sample that a limit has stopped.
-            raise RuntimeError("the game was stopped before its end, as by a time limit, so it has no score")
-        return score_of(row)
+        if (row := state.store.get(_ROW)) is not None:
+            return score_of(row)
+        if current_run.get(None) is None:  # `inspect score` also passes the samples that failed.
+            return None
+        # An eval goes on to score a sample that a limit has stopped, and it must end as an error.
+        raise RuntimeError("the game was stopped before its end, as by a time limit, so it has no score")
 
     return score
