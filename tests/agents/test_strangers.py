@@ -320,6 +320,7 @@ class TestTheSwitch:
         on, off = state_of(make())[0], state_of(make(fallback=False))[0]
         without_the_switch = make(fallback=False)
         assert "fallback" not in vars(without_the_switch.network)
+        monkeypatch.delitem(vars(without_the_switch.network), "sweeps")  # Release 0.1 had no such attribute.
         monkeypatch.setattr("calbench_agents.loading.state_digests.AnyNetwork", ())  # Digest it as any other object.
         assert on == state_of(without_the_switch)[0] != off
 

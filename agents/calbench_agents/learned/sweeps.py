@@ -40,7 +40,8 @@ def sweeps_of_recipe(recipe: Mapping[str, Any]) -> Sweeps:
     """The sweeps of all the games that a recipe trains on. `recipe` is as `Recipe.stored` returns it."""
     imitated = recipe["imitation"]["mix"] if recipe["imitation"]["teacher"] else []
     counts, open_ended = [], False
-    for variant in [{"env": {}, "teammates": None}, *imitated, *recipe["ppo"]["mix"]]:
+    variants: list[Mapping[str, Any]] = [{"env": {}, "teammates": None}, *imitated, *recipe["ppo"]["mix"]]
+    for variant in variants:
         count = (recipe["env"] | variant["env"]).get("max_sweeps", DEFAULT_SWEEPS)
         self_play = not (variant["teammates"] or recipe["teammates"])
         if self_play and recipe.get("turns") and count >= recipe["turns"]["sweeps"]:
