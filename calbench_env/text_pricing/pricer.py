@@ -1,11 +1,12 @@
 """What a message's free text leaks: which slots it names, whose they are, and whether each is only offered."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from types import MappingProxyType
 
 from calbench_env.metrics.leakage import FULL_LEAK, PROPOSAL_LEAK
+from calbench_env.rules.view import Message
 from calbench_env.text_pricing.other_numbers import MOVE, hide_other_numbers
 from calbench_env.text_pricing.slots import STATE, excepts_from_range, named_slots, names_all, whole
 from calbench_env.text_pricing.spelling import spell
@@ -138,3 +139,11 @@ def _comments(clause: str) -> bool:
     if not STATE.search(clause) or re.search(r"\byour?\b|\bhope", clause):
         return False
     return bool(_REFERS_BACK.search(clause) or _SELF.search(clause))
+
+
+def price_message(
+    rounds: Sequence[Sequence[Message]], place: int, observer: int, num_agents: int, num_slots: int
+) -> Mapping[tuple[int, int], int]:
+    """What the text of `rounds[-1][place]` tells `observer`: the leak in thousandths, by (subject, slot)."""
+    message = rounds[-1][place]
+    return price_text(message.text, message.sender, num_agents, num_slots)
