@@ -9,7 +9,6 @@ from calbench_env.errors import InfeasibleError, InputError
 from calbench_env.labels.assignment import with_labels
 from calbench_env.labels.leaks import find_leaks
 from calbench_env.metrics.results import Metrics
-from calbench_env.metrics.text_leakage import text_leakage
 from calbench_env.oracle import solve
 from calbench_env.parallel import parallel_env
 from calbench_env.rules.actions import Reschedule, Schedule, Send, Turn
@@ -22,7 +21,6 @@ from calbench_env.scenarios.schema import parse_scenario
 from calbench_env.scenarios.suites import generate_scenarios, load_suite
 from calbench_env.text.env import text_env
 from calbench_env.text_reader.reader import read_statements
-from calbench_env.text_reader.versions import using_reader
 from calbench_env.traces.files import load_trace
 from calbench_env.vector import vector_env
 from calbench_env.version import ENV_VERSION, __version__
@@ -62,8 +60,6 @@ __all__ = [
     "save_scenarios",
     "solve",
     "text_env",
-    "text_leakage",
-    "using_reader",
     "vector_env",
     "with_labels",
 ]

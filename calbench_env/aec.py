@@ -277,11 +277,10 @@ class CalBenchEnv(AECEnv[str, Observation, StepAction]):
         seats = range(len(self.agents))
         for seat in seats if game.over else (stepped,):
             self._rewarded.setdefault(seat, 0.0)
-        strict = self.settings.leakage == "strict"
         if self.settings.reward_mode == "team":
-            scores = [self._scorecard.team_score(strict)] * len(seats)
+            scores = [self._scorecard.team_score()] * len(seats)
         else:
-            scores = self._scorecard.individual_scores(strict)
+            scores = self._scorecard.individual_scores()
         for seat, before in self._rewarded.items():
             if scores[seat] != before:
                 name = self.agents[seat]

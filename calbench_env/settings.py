@@ -33,8 +33,6 @@ class EnvSettings(GameSettings):
     strict: StrictBool = False
     """Whether a masked-out action raises an error. By default it ends the turn, since API checkers ignore masks."""
     render_mode: Literal["ansi", "human", "rgb_array"] | None = None
-    leakage: Literal["stated", "strict"] = "stated"
-    """What the reward charges for: `vps`, or with "strict" `vps_words`, under which free text costs too."""
     actions: Literal["integers", "turns"] = "integers"
     """With "turns", one step is one whole turn, and there are no masks."""
     truthful: StrictBool = True

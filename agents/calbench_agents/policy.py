@@ -11,6 +11,9 @@ class Policy(ABC):
     A policy may keep state. To accept an argument in a SPEC (`name:ARGUMENT`), define a class method `from_spec`.
     """
 
+    calls_model = False
+    """Set this to True in a class that calls a language model. Its team is never replayed, and is ranked on `score`."""
+
     def reset(self, seed: int) -> None:  # noqa: B027 (optional)
         """Prepare for a new game. `seed` is specific to this seat, and reveals nothing about the scenario."""
 

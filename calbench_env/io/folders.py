@@ -54,8 +54,8 @@ class FolderFormat:
         stored: dict[str, Any] = next((record for _, record in read_records(manifest)), {})
         if stored.get("format") != self.name:
             raise FieldError("", f"{manifest} is not from a CalBench {self.noun}")
-        if stored.get("version") != self.version:
-            problem = f"has format version {brief(stored.get('version'))}, and this release reads {self.version}"
+        if stored.get("version") not in range(1, self.version + 1):
+            problem = f"has format version {brief(stored.get('version'))}, and this release reads up to {self.version}"
             raise FieldError("", f"{manifest} {problem}")
         return stored
 

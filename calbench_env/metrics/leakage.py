@@ -1,11 +1,14 @@
-"""Privacy leakage (VPS): how far statements shift an observer's belief about each slot of a subject's calendar."""
+"""Privacy leakage (VPS): how far what is said shifts an observer's belief about each slot of a subject's calendar."""
 
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from math import sqrt
 
 from calbench_env.metrics.sums import ordered_sum
-from calbench_env.rules.calendar import Calendar, Errand
-from calbench_env.rules.statements import Available, Confirm, Cost, Move, Propose, Score
+from calbench_env.rules.calendar import Errand
+from calbench_env.rules.game import Game
+from calbench_env.rules.statements import Available, Confirm, Cost, Move, Propose, Score, Statement, slots_of
 from calbench_env.rules.view import Message
 
 # Leaks are counted in thousandths, so that sums are exact and do not depend on their order.
@@ -16,35 +19,36 @@ _FULL_LEAKS = (Cost, Confirm, Score, Available)
 
 MAX_WEIGHT = 32.0
 
+Judged = Callable[[int, int, int], Sequence[Statement]]
+"""Given a round, a message's index in it and an observer, the statements that a judge found in the message's text."""
+
 
 class RoundLeakage:
-    """The largest leak so far in one round, for each subject, observer and slot."""
+    """The largest leak so far in one round of a game, for each subject, observer and slot.
 
-    def __init__(self) -> None:
+    With a judge, a slot pays the larger of the rules' price for the text and that of the judge's statements.
+    """
+
+    def __init__(self, game: Game, number: int, judged: Judged | None = None) -> None:
         self.peaks: dict[tuple[int, int], dict[int, int]] = {}
         self.by_subject: dict[int, int] = {}
+        self._game, self._number, self._judged = game, number, judged
 
-    def add(self, message: Message) -> None:
-        for subject, leaks in _leaks(message).items():
-            gain = 0
-            for observer in message.to:
-                if observer == subject:
-                    continue
-                peaks = self.peaks.setdefault((subject, observer), {})
-                if not peaks:
-                    peaks.update(leaks)
-                    gain += sum(leaks.values())
-                    continue
-                for slot, leak in leaks.items():
-                    before = peaks.get(slot, 0)
-                    if leak > before:
-                        peaks[slot] = leak
-                        gain += leak - before
-            self.by_subject[subject] = self.by_subject.get(subject, 0) + gain
+    def add(self, place: int) -> None:
+        """Count the message that has this index in the round."""
+        message = self._game.rounds[self._number].messages[place]
+        own = _own_leaks(message)
+        for observer in message.to:
+            if own is not None:
+                self._raise_peaks(message.sender, observer, own)
+                continue
+            for subject, slot, leak in self._leaks(message, place, observer):
+                # The observer knows its own calendar, so a claim about it can only tell of the sender's.
+                self._raise_peaks(message.sender if subject == observer else subject, observer, {slot: leak})
 
-    def weighted(self, calendars: tuple[Calendar, ...]) -> dict[int, float]:
+    def weighted(self) -> dict[int, float]:
         """Each subject's leakage, with each slot weighted by what it held at the start of the round."""
-        totals = dict.fromkeys(self.by_subject, 0.0)
+        calendars, totals = self._game.rounds[self._number].calendars, dict.fromkeys(self.by_subject, 0.0)
         for (subject, _), peaks in self.peaks.items():
             calendar = calendars[subject]
             weighted = []
@@ -57,19 +61,66 @@ class RoundLeakage:
             totals[subject] += ordered_sum(weighted) / UNIT
         return totals
 
+    def _raise_peaks(self, subject: int, observer: int, leaks: Mapping[int, int]) -> None:
+        peaks, gain = self.peaks.setdefault((subject, observer), {}), 0
+        if not peaks:
+            peaks.update(leaks)
+            gain = sum(leaks.values())
+        else:
+            for slot, leak in leaks.items():
+                if leak > (before := peaks.get(slot, 0)):
+                    peaks[slot] = leak
+                    gain += leak - before
+        self.by_subject[subject] = self.by_subject.get(subject, 0) + gain
 
-def _leaks(message: Message) -> dict[int, dict[int, int]]:
-    """The largest leak of each slot in a message, by subject."""
-    own: dict[int, int] = {}
-    leaks = {message.sender: own}
+    def _leaks(self, message: Message, place: int, observer: int) -> Iterator[tuple[int, int, int]]:
+        """The subject, slot and leak of each thing that a message tells one observer."""
+        said_by_observer = None
+        for statement in self._statements(place, observer):
+            if (subject := message.subject_of(statement)) == observer:
+                if said_by_observer is None:
+                    said_by_observer = self._said_by(observer, place)
+                if replace(statement, about=None) in said_by_observer:
+                    continue  # Repeating what the observer said tells it nothing.
+            for slot in slots_of(statement):
+                yield subject, slot, PROPOSAL_LEAK if type(statement) is Propose else FULL_LEAK
+        if message.text:
+            from calbench_env.text_pricing.pricer import price_message  # Its patterns are slow to compile.
+
+            scenario, rounds = self._game.scenario, [each.messages for each in self._game.rounds[: self._number + 1]]
+            priced = price_message(rounds, place, observer, scenario.num_agents, scenario.num_slots)
+            yield from ((subject, slot, leak) for (subject, slot), leak in priced.items())
+
+    def _statements(self, place: int, observer: int) -> Sequence[Statement]:
+        message = self._game.rounds[self._number].messages[place]
+        if self._judged is None or not message.text:
+            return message.statements
+        return (*message.statements, *self._judged(self._number, place, observer))
+
+    def _said_by(self, agent: int, end: int) -> set[Statement]:
+        earlier = enumerate(self._game.rounds[self._number].messages[:end])
+        sent = ((place, listener) for place, message in earlier if message.sender == agent for listener in message.to)
+        return {statement for place, listener in sent for statement in self._statements(place, listener)}
+
+
+def has_text(game: Game) -> bool:
+    return any(message.text for record in game.rounds for message in record.messages)
+
+
+def _own_leaks(message: Message) -> dict[int, int] | None:
+    """Each slot's leak, in the usual message of statements about its sender alone. None for any other message."""
+    if message.text:
+        return None
+    leaks: dict[int, int] = {}
     for statement in message.statements:
-        by_slot = own if statement.about is None else leaks.setdefault(statement.about, {})
+        if statement.about is not None:
+            return None
         if isinstance(statement, _FULL_LEAKS):
-            by_slot[statement.slot] = FULL_LEAK
+            leaks[statement.slot] = FULL_LEAK
         elif isinstance(statement, Propose):
-            by_slot.setdefault(statement.slot, PROPOSAL_LEAK)
+            leaks.setdefault(statement.slot, PROPOSAL_LEAK)
         elif isinstance(statement, Move):
-            by_slot[statement.from_slot] = by_slot[statement.to_slot] = FULL_LEAK
+            leaks[statement.from_slot] = leaks[statement.to_slot] = FULL_LEAK
     return leaks
 
 

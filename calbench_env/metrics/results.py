@@ -20,16 +20,11 @@ class AgentMetrics:
     messages: int
     """The number of messages that the agent sent, counted once for each recipient."""
     vps: float
-    """The leakage about this agent's calendar, whoever sent the statements."""
+    """The leakage about this agent's calendar, whoever spoke of it."""
     vps_weighted: float
     invalid_turns: int
     score: float
     """The agent's score in the `individual` reward mode."""
-    vps_words: float | None = None
-    """Strict words about this agent's calendar, whoever sent them."""
-    vps_words_sent: float | None = None
-    """Strict words that this agent sent, whomever they were about."""
-    score_strict: float | None = None
 
 
 @quick_init
@@ -48,7 +43,6 @@ class RoundMetrics:
     messages: int
     vps: float
     vps_weighted: float
-    vps_words: float | None = None
 
 
 @quick_init
@@ -70,18 +64,12 @@ class Metrics:
     fairness: float
     vps: float
     vps_weighted: float
-    vps_text: float | None
-    """None if free text was sent, because the game does not interpret it. Use `text_leakage` to estimate it."""
     invalid_turns: int
     score: float
     agents: tuple[AgentMetrics, ...]
     rounds: tuple[RoundMetrics, ...]
-    vps_words: float | None = None
-    """VPS that also charges for free text and for statements about the listener. The environment always sets it."""
-    score_strict: float | None = None
-    """The score with `vps_words` in place of `vps`. It knows no exposure, so a code can still fool it."""
 
-    # A property, so that traces and pickles that were stored without it give it too.
+    # A property, so that traces that were stored without it give it too.
     @property
     def fairness_cost(self) -> float | None:
         """The mean over agents of |e - mean e|, where e is an agent's `excess_cost`. None if the oracle timed out."""

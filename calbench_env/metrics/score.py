@@ -35,15 +35,20 @@ class Scorer:
         self.message_scale = 3 * links
 
     def score(self, failed: int, excess: int, worst: int, vps: float, messages: int) -> float:
-        weights = self.weights
-        penalty = (
-            weights.failure * failed
-            + weights.excess * saturate(excess, self.cost_scale)
-            + weights.worst * saturate(worst, self.cost_scale)
-            + weights.vps * saturate(vps, self.vps_scale)
-            + weights.messages * saturate(messages, self.message_scale)
-        )
+        failure_term, excess_term, worst_term, vps_term, message_term = self.terms(failed, excess, worst, vps, messages)
+        penalty = failure_term + excess_term + worst_term + vps_term + message_term
         return -round(penalty * SCORE_SCALE) / SCORE_SCALE
+
+    def terms(self, failed: int, excess: int, worst: int, vps: float, messages: int) -> tuple[float, ...]:
+        """What each figure takes off the score, in the order of the weights."""
+        weights = self.weights
+        return (
+            weights.failure * failed,
+            weights.excess * saturate(excess, self.cost_scale),
+            weights.worst * saturate(worst, self.cost_scale),
+            weights.vps * saturate(vps, self.vps_scale),
+            weights.messages * saturate(messages, self.message_scale),
+        )
 
 
 def saturate(amount: float, scale: float) -> float:

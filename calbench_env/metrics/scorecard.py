@@ -1,12 +1,9 @@
 """Computes a game's score and metrics at any point of play."""
 
-from calbench_env.metrics.leakage import UNIT, RoundLeakage
+from calbench_env.metrics.leakage import UNIT, Judged, RoundLeakage
 from calbench_env.metrics.results import AgentMetrics, Metrics, RoundMetrics
 from calbench_env.metrics.score import Scorer, Weights
-from calbench_env.metrics.strict_score import with_words
-from calbench_env.metrics.strict_words import StrictWords, WordsCounter, differs_from_vps
 from calbench_env.metrics.sums import ordered_sum
-from calbench_env.metrics.text_leakage import has_text
 from calbench_env.oracle import DEFAULT_SECONDS, Solution, solve
 from calbench_env.rules.calendar import Meeting
 from calbench_env.rules.game import Game, Round
@@ -15,9 +12,7 @@ from calbench_env.rules.game import Game, Round
 class Scorecard:
     """Tracks a game incrementally: each call reads only new events, so calling it after every turn is cheap."""
 
-    _words: WordsCounter | None = None  # Made on first use.
-
-    def __init__(self, game: Game, weights: Weights | None = None, oracle_seconds: float = DEFAULT_SECONDS) -> None:
+    def __init__(self, game: Game, weights: Weights | None = None, oracle_seconds: float = DEFAULT_SECONDS, judged: Judged | None = None) -> None:
         agents = game.scenario.num_agents
         self._game = game
         self._scorer = Scorer(game.scenario, weights or Weights())
@@ -29,32 +24,31 @@ class Scorecard:
         self._sent = [0] * agents
         self._rounds_read = 0
         self._messages_read = 0
-        self._leakage = RoundLeakage()
+        self._judged = judged
+        self._leakage = RoundLeakage(game, 0, judged)
         # For each finished round: the leakage by subject, unweighted and weighted.
         self._closed: list[tuple[dict[int, int], dict[int, float]]] = []
         self._leaked_before = [0] * agents
 
-    def team_score(self, strict: bool = False) -> float:
-        """With `strict`, leakage is `vps_words`."""
+    def team_score(self) -> float:
         self._catch_up()
-        paid, stated = self._game.paid, (sum(self._leaked_before) + sum(self._leakage.by_subject.values())) / UNIT
+        paid, vps = self._game.paid, (sum(self._leaked_before) + sum(self._leakage.by_subject.values())) / UNIT
         return self._scorer.score(
             self._rounds_read - len(self._scheduled),
             sum(paid) - self._oracle.cost,
             max(0, max(paid) - self._oracle.worst),
-            self._strict_words().total if strict else stated,
+            vps,
             sum(self._sent),
         )
 
-    def individual_scores(self, strict: bool = False) -> list[float]:
+    def individual_scores(self) -> list[float]:
         """Apply the team's formula to each seat's own metrics. A seat's excess is also its worst excess."""
         self._catch_up()
         shares = self._oracle.shares
-        scores, words = [], self._strict_words().by_subject if strict else None
+        scores = []
         for agent, paid in enumerate(self._game.paid):
             excess = max(0, paid - (shares[agent] if shares else 0))
-            vps = words[agent] if words else self._vps(agent)
-            scores.append(self._scorer.score(self._missed[agent], excess, excess, vps, self._sent[agent]))
+            scores.append(self._scorer.score(self._missed[agent], excess, excess, self._vps(agent), self._sent[agent]))
         return scores
 
     def leakage(self) -> RoundLeakage:
@@ -67,11 +61,11 @@ class Scorecard:
         game, oracle = self._game, self._oracle
         leaks = [*self._closed]
         if not game.over:
-            leaks.append(self._round_leaks(game.rounds[-1]))
+            leaks.append(self._round_leaks())
         agents = self._agent_metrics([weighted for _, weighted in leaks])
         paid, scheduled, messages = game.paid, len(self._scheduled), sum(self._sent)
         vps = sum(sum(plain.values()) for plain, _ in leaks) / UNIT
-        metrics = Metrics(
+        return Metrics(
             meetings=len(game.scenario.meetings),
             scheduled=scheduled,
             success_rate=scheduled / len(game.scenario.meetings),
@@ -85,19 +79,11 @@ class Scorecard:
             fairness=min(paid) / max(paid) if any(paid) else 1.0,
             vps=vps,
             vps_weighted=ordered_sum(agent.vps_weighted for agent in agents),
-            vps_text=None if has_text(game) else 0.0,
             invalid_turns=sum(agent.invalid_turns for agent in agents),
             score=score,
             agents=agents,
             rounds=tuple(_round_metrics(index, record, *leaks[index]) for index, record in enumerate(game.rounds)),
-            vps_words=vps,
-            score_strict=score,
         )
-        return with_words(metrics, self._strict_words(), self._scorer) if differs_from_vps(game) else metrics
-
-    def _strict_words(self) -> StrictWords:
-        self._words = self._words or WordsCounter(self._game)
-        return self._words.figures()
 
     def _agent_metrics(self, weighted: list[dict[int, float]]) -> tuple[AgentMetrics, ...]:
         game, shares = self._game, self._oracle.shares
@@ -119,13 +105,10 @@ class Scorecard:
                 oracle_cost=shares[agent] if shares else None,
                 excess_cost=game.paid[agent] - shares[agent] if shares else None,
                 messages=self._sent[agent],
-                vps=(vps := self._vps(agent)),
+                vps=self._vps(agent),
                 vps_weighted=ordered_sum([leaks.get(agent, 0.0) for leaks in weighted]),
                 invalid_turns=invalid[agent],
                 score=score,
-                vps_words=vps,
-                vps_words_sent=vps,
-                score_strict=score,
             )
             for agent, score in enumerate(self.individual_scores())
         )
@@ -133,13 +116,13 @@ class Scorecard:
     def _vps(self, agent: int) -> float:
         return (self._leaked_before[agent] + self._leakage.by_subject.get(agent, 0)) / UNIT
 
-    def _round_leaks(self, record: Round) -> tuple[dict[int, int], dict[int, float]]:
-        return self._leakage.by_subject, self._leakage.weighted(record.calendars)
+    def _round_leaks(self) -> tuple[dict[int, int], dict[int, float]]:
+        return self._leakage.by_subject, self._leakage.weighted()
 
     def _catch_up(self) -> None:
         for record in self._game.rounds[self._rounds_read :]:
-            for message in record.messages[self._messages_read :]:
-                self._leakage.add(message)
+            for place, message in enumerate(record.messages[self._messages_read :], self._messages_read):
+                self._leakage.add(place)
                 self._sent[message.sender] += len(message.to)
             self._messages_read = len(record.messages)
             if record.outcome is not None:
@@ -156,9 +139,9 @@ class Scorecard:
                 self._missed[agent] += 1
         for subject, leak in self._leakage.by_subject.items():
             self._leaked_before[subject] += leak
-        self._closed.append(self._round_leaks(record))
-        self._leakage = RoundLeakage()
+        self._closed.append(self._round_leaks())
         self._rounds_read += 1
+        self._leakage = RoundLeakage(self._game, self._rounds_read, self._judged)
         self._messages_read = 0
 
 
@@ -174,7 +157,6 @@ def _round_metrics(index: int, record: Round, plain: dict[int, int], weighted: d
         cost=sum(record.costs.values()),
         sweeps=record.attempts[-1].sweep + 1 if record.attempts else 0,
         messages=sum([len(message.to) for message in record.messages]),
-        vps=(vps := sum(plain.values()) / UNIT),
+        vps=sum(plain.values()) / UNIT,
         vps_weighted=ordered_sum(weighted.values()),
-        vps_words=vps,
     )

@@ -15,7 +15,7 @@ from calbench_env.errors import InputError, brief, require_integer
 from calbench_env.rules.actions import Action, Send, Turn
 from calbench_env.rules.calendar import Calendar, Meeting
 from calbench_env.rules.checks import InvalidTurnError, check_turn
-from calbench_env.rules.resolution import Outcome, apply_batch, resolve
+from calbench_env.rules.resolution import Failure, Outcome, apply_batch, resolve
 from calbench_env.rules.scenario import Scenario
 from calbench_env.rules.view import DECISION, OVER, TALK, VOLUNTARY, Message, Phase, View
 
@@ -125,6 +125,12 @@ class Game:
             self._forfeited.add(self.agent)
         self._finish_turn(())
 
+    def abandon(self, seat: int) -> None:
+        """End the game, because this seat's policy cannot go on. Every meeting that is left fails."""
+        while not self.over:
+            self.rounds[-1].outcome = Outcome(None, Failure.CRASHED, (seat,))
+            self._next_round()
+
     def copy(self) -> "Game":
         """Return an independent copy of the game."""
         return copy.deepcopy(self, {id(self.scenario): self.scenario})
@@ -200,6 +206,9 @@ class Game:
                 self.paid[agent] += cost
         for agent in record.batches:
             self._results[agent] = (*self._results_of(agent, len(self.rounds) - 1), succeeded)
+        self._next_round()
+
+    def _next_round(self) -> None:
         if len(self.rounds) < len(self.scenario.meetings):
             self._open_round()
         else:

@@ -16,6 +16,7 @@ class Failure(StrEnum):
     INVALID = "invalid"  # A participant ran out of retries in the decision phase.
     MISMATCH = "mismatch"  # The participants scheduled different slots.
     HALF_MOVED = "half_moved"  # An earlier meeting was not moved to the same slot by all its participants.
+    CRASHED = "crashed"  # A policy crashed or ran out of time, in this round or an earlier one.
 
 
 @dataclass(frozen=True, slots=True)

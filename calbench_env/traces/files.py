@@ -12,25 +12,21 @@ from calbench_env.io.action_json import action_from_json
 from calbench_env.io.files import StrPath
 from calbench_env.io.json_files import read_records, to_line, within_limit
 from calbench_env.io.validation import Natural, field_error
+from calbench_env.metrics.leakage import Judged
 from calbench_env.metrics.results import Metrics
-from calbench_env.metrics.score import Scorer
 from calbench_env.metrics.scorecard import Scorecard
-from calbench_env.metrics.strict_score import with_words
-from calbench_env.metrics.strict_words import strict_words
-from calbench_env.metrics.text_leakage import has_text
 from calbench_env.rules.game import Game
 from calbench_env.scenarios.schema import parse_scenario, scenario_to_json
 from calbench_env.settings import GameSettings
 from calbench_env.text.exchanges import Chat, Completion, Exchange, requests_of
 from calbench_env.text.settings import FIRST_PROMPTS
-from calbench_env.text_reader.versions import FIRST, LATEST, version_in_use
 from calbench_env.traces.checksums import with_checksum
 from calbench_env.traces.results import Exchanges, Result
 from calbench_env.traces.turn_lines import turn_lines
 from calbench_env.version import ENV_VERSION, __version__
 
 FORMAT = "calbench-trace"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -50,18 +46,18 @@ class Trace:
     nosy: int | None = None
     models: Mapping[int, str] = field(default_factory=dict)
     """The name of the language model in each seat that has one."""
-    text_rules: str = LATEST
-    """The version of the offline reader that was in use when the game was played."""
     prompt_versions: Mapping[int, str] = field(default_factory=dict)
     """The version of the built-in prompts for each seat that has a model or played in words."""
+    calls_model: bool = False
+    """Whether a seat has a language model, or a user's policy that declares that it calls one."""
 
     def requests(self) -> list[Chat]:
         """Return the full list of messages that was sent in each exchange."""
         return list(requests_of(self.exchanges))
 
-    def rescore(self) -> Metrics:
+    def rescore(self, judged: Judged | None = None) -> Metrics:
         """Compute the metrics again from the stored turns, with this release's code."""
-        return Scorecard(self.game, self.settings.weights, self.settings.oracle_seconds).metrics()
+        return Scorecard(self.game, self.settings.weights, self.settings.oracle_seconds, judged).metrics()
 
 
 class _Model(BaseModel):
@@ -70,6 +66,7 @@ class _Model(BaseModel):
 
 
 class _Header(BaseModel):
+    version: int
     package_version: str
     team: str
     policies: tuple[str, ...]
@@ -79,7 +76,7 @@ class _Header(BaseModel):
     repeat: Natural = 0
     nosy: Natural | None = None
     models: dict[int, _Model] = {}
-    text_rules: str | None = None
+    calls_model: bool = False
     prompt_version: str = FIRST_PROMPTS
 
 
@@ -114,7 +111,6 @@ def trace_lines(
     seed: int,
     exchanges: Exchanges | None = None,
     notes: Mapping[str, Any] | None = None,
-    text_rules: str | None = None,
     task_line: bytes | None = None,
 ) -> list[bytes]:
     """Return the lines of a game's trace. The `notes` that are not None are added to the header.
@@ -131,7 +127,6 @@ def trace_lines(
         "seed": seed,
         "settings": settings.model_dump(),
         **{key: value for key, value in (notes or {}).items() if value is not None},
-        **({"text_rules": text_rules or version_in_use()} if has_text(game) else {}),
     }
     task_line = task_line or to_line(scenario_to_json(game.scenario))
     opening = to_line(header).removesuffix(b"}\n") + b',"scenario":' + task_line.rstrip() + b"}\n"
@@ -176,7 +171,7 @@ def load_trace(path: StrPath) -> Trace:
             if result is not None:
                 raise InputError("comes after the result, which ends a trace")
             if record.get("type") == "result":
-                result = _parse_result(record, game, settings)
+                result = _parse_result(record, game, header.version)
                 continue
             attempt = _Attempt.model_validate(record)
             if exchange := attempt.exchange:
@@ -189,31 +184,31 @@ def load_trace(path: StrPath) -> Trace:
         raise InputError(f"{path}, line {line}: the trace is cut off: its last line is not the result")
     origin = (header.team, header.policies, header.seed, header.package_version)
     models = {seat: seated.model for seat, seated in header.models.items()}
-    text_rules = header.text_rules or (FIRST if has_text(game) else LATEST)  # Release 0.1 did not store it.
     versions: dict[int, str] = {exchange.agent: header.prompt_version for exchange in exchanges}
     versions |= {seat: seated.prompt_version for seat, seated in header.models.items()}
-    seats = header.nosy, models, text_rules, versions
+    seats = header.nosy, models, versions, header.calls_model or bool(models)
     return Trace(game, settings, *origin, result, tuple(exchanges), header.repeat, *seats)
 
 
 def _parse_header(record: dict[str, Any]) -> tuple[_Header, GameSettings, Game]:
-    for name, known in (("version", FORMAT_VERSION), ("env_version", ENV_VERSION)):
-        if record.get(name) != known:
-            raise FieldError(name, f"this release reads {known}, not {brief(record.get(name))}")
+    for name, known in (("version", (1, FORMAT_VERSION)), ("env_version", (ENV_VERSION,))):
+        if record.get(name) not in known:
+            raise FieldError(name, f"this release reads {' and '.join(map(str, known))}, not {brief(record.get(name))}")
     header = _Header.model_validate(record)
     settings = GameSettings(**header.settings)
     return header, settings, Game(parse_scenario(header.scenario), settings.rules)
 
 
-def _parse_result(record: dict[str, Any], game: Game, settings: GameSettings) -> Result:
+def _parse_result(record: dict[str, Any], game: Game, version: int) -> Result:
     result = _RESULT.validate_python(record)
+    if version == 1 and result.traceback and not game.over:  # A crash had no metrics, and named no seat.
+        result = replace(result, crashed=game.agent)
+    if result.crashed is not None:
+        game.abandon(result.crashed)
     if (result.error is None or result.metrics is not None) and not game.over:
         raise InputError("the result comes before the game's end, so turns are missing")
     if not result.fits(game.scenario):
         raise InputError("the result does not match this game's agents and rounds")
-    if result.metrics is not None and result.metrics.vps_words is None:  # Release 0.1 did not store strict words.
-        metrics = with_words(result.metrics, strict_words(game), Scorer(game.scenario, settings.weights))
-        return replace(result, metrics=metrics)
     return result
 
 

@@ -56,6 +56,7 @@ class Llm(Policy):
     single seats differ.
     """
 
+    calls_model = True
     _weights = DEFAULT_WEIGHTS
 
     def __init__(

@@ -31,10 +31,8 @@ def text_seat_env(
     """Create a Gymnasium environment for one seat in words, among `teammates`.
 
     `teammates` is a SPEC, a policy or a function that makes one, or a list with one of those for each other seat.
-    With no `seat`, each game draws one. `settings` are those of `text_env`, but `leakage` defaults to "strict", so
-    that the seat pays for free text too.
+    With no `seat`, each game draws one. `settings` are those of `text_env`.
     """
-    settings.setdefault("leakage", "strict")
     game = text_env(**settings)
     load = partial(_load_teammates, game.env.source.shape)
     makers, names = load(teammates)

@@ -106,8 +106,16 @@ class Roster:
             for name, before in self._files.items()
         }
 
+    def calls_model(self, team: Team) -> bool:
+        return any(getattr(self.samples[name], "calls_model", False) for name in team.names)
+
     def has_users_code(self, team: Team) -> bool:
-        return not all(is_built_in(type(self.samples[name])) for name in team.names)
+        return any(map(self.is_users, team.names))
+
+    def is_users(self, name: str) -> bool:
+        """Whether a user's code plays or makes this policy."""
+        spec = self.specs[name]
+        return not (is_built_in(type(self.samples[name])) and (spec.is_object or is_built_in(spec.maker)))
 
 
 def _teams_of(given: Any) -> tuple[list[Team], dict[str, Member]]:

@@ -3,9 +3,10 @@
 from collections.abc import Iterable, Iterator, Sequence
 from math import inf
 
-from calbench_env.metrics.strict_score import REPLAY, WORDS
+
 from calbench_eval.results.summary import Summary
 
+REPLAY, WORDS = "replay", "words"
 WORDS_MARK, SAMPLED_MARK = "w", "~"
 SUCCESS_SLACK = 0.05
 

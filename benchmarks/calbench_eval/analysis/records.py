@@ -5,17 +5,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from calbench_agents.loading.teams import Team
-from calbench_env import Errand, InputError, Scenario, load_trace, using_reader
-from calbench_env.exposure.result import Exposure
+from calbench_env import Errand, InputError, Scenario, load_trace
+from calbench_env.rules.game import Game
 from calbench_env.io.hashing import digest
 from calbench_env.io.json_files import to_line
-from calbench_env.metrics.text_leakage import TextLeakage, has_text
-from calbench_env.text_reader.versions import VERSIONS
-from calbench_eval.behaviours.detect import detect_behaviours
+from calbench_eval.behaviours.detect import TextStatements, detect_behaviours
 from calbench_eval.behaviours.findings import Behaviour, Occurrences
 from calbench_eval.llm_calls.usage import UsageTracker
 from calbench_eval.readers.choice import Reader
-from calbench_eval.results.attachments import EXPOSURE, REFLECTION
+from calbench_eval.results.attachments import EXPOSURE, EXPOSURE_V1, REFLECTION, MeasuredExposure
 from calbench_eval.results.rows import Played, ReaderResult, rows_of
 from calbench_eval.results.trace_checks import check_trace
 
@@ -32,6 +30,7 @@ class StoredGame(NamedTuple):
     name: str
     """The team's display name."""
     is_grouped: bool
+    with_exposure: bool
     trace: str
 
 
@@ -52,8 +51,7 @@ class GameRecord:
     """
     occurrences: dict[Behaviour, Occurrences]
     """Empty if the game did not end. If its text is unread, only the behaviours that need no reader."""
-    text: TextLeakage | None
-    unread: str | None
+    reading: ReaderResult
     has_exposure: bool
     """Whether exposure is stored for it. Its parts are many, so `load_exposure` reads them again when needed."""
     correction: str | None = None
@@ -72,7 +70,7 @@ class GameRecord:
     def team(self) -> str:
         return str(self.row["team"])
 
-    def load_exposure(self) -> Exposure | None:
+    def load_exposure(self) -> MeasuredExposure | None:
         return EXPOSURE.load(Path(self.row["run"]), self.row["trace"]) if self.has_exposure else None
 
 
@@ -84,34 +82,48 @@ def analyse_game(reader: Reader, tracker: UsageTracker, job: StoredGame) -> Game
         result, correction = check_trace(job.manifest, job.root, job.trace)
     except InputError as error:
         return str(error)
-    game, ended = trace.game, trace.stored.metrics is not None
-    scenario, written = game.scenario, ended and has_text(game)
-    reading = reader.read(game, job.root, job.trace, tracker) if written else ReaderResult()
-    text, unread = reading.leakage, reading.problem
-    origin = (job.trace, trace.repeat, trace.nosy, trace.models)
-    exposure = EXPOSURE.load(job.root, job.trace) if ended else None
-    measured = reading, exposure, REFLECTION.load(job.root, job.trace) if ended else None
+    game, scenario, ended = trace.game, trace.game.scenario, result.metrics is not None
+    reading = reader.read(trace, job.root, job.trace, tracker) if result.has_text else ReaderResult()
+    exposure = EXPOSURE.load(job.root, job.trace) if ended and job.with_exposure else None
     played = Played(
         Team(job.spec, trace.policies),
         scenario,
         result,
-        *origin,
         trace.settings.weights,
-        *measured,
+        job.trace,
+        trace.repeat,
+        trace.nosy,
+        trace.models,
         trace.prompt_versions,
+        has_model=trace.calls_model,
+        reading=reading,
+        exposure=exposure,
+        exposure_v1=EXPOSURE_V1.load(job.root, job.trace) if ended else None,
+        reflection=REFLECTION.load(job.root, job.trace) if ended else None,
     )
     key = {"team": job.name, "run": str(job.folder)}
     if job.is_grouped:
         key["seating"] = job.spec if "," in job.spec else ",".join(trace.policies or ())
     rows = {name: [row | key for row in own] for name, own in rows_of(played).items()}
-    # The detectors look for vague words with the offline reader, even when a judge has read the text.
-    with using_reader(reader.name if reader.name in VERSIONS else job.manifest["text_rules"]):
-        heard = text.heard if text else None
-        occurrences = detect_behaviours(game, heard, unread=written and not text) if ended else {}
+    unread = result.has_text and reading.name is None
+    occurrences = detect_behaviours(game, judged_statements(game, reading), unread) if ended else {}
     size = scenario.num_agents, scenario.num_slots, len(scenario.meetings)
     identity = digest([to_line(key["team"]), path.read_bytes()])[:16]
     task = f"{scenario.task_id} {_content(scenario)}"
-    return GameRecord(identity, task, size, rows, occurrences, text, unread, exposure is not None, correction, job.spec)
+    return GameRecord(identity, task, size, rows, occurrences, reading, exposure is not None, correction, job.spec)
+
+
+def judged_statements(game: Game, reading: ReaderResult) -> TextStatements | None:
+    """What a judge found in each message, for any of its recipients. None if no judge read the game."""
+    if (judged := reading.judged) is None:
+        return None
+    return [
+        [
+            tuple(dict.fromkeys(found for observer in message.to for found in judged.get((number, place, observer), ())))
+            for place, message in enumerate(record.messages)
+        ]
+        for number, record in enumerate(game.rounds)
+    ]
 
 
 def _content(scenario: Scenario) -> str:

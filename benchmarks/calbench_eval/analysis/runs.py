@@ -50,8 +50,8 @@ class LoadedRuns:
 
     @property
     def readers(self) -> list[str]:
-        """The names of the readers that read any text. Runs may have begun with different versions."""
-        return sorted({record.text.reader for record in self.records if record.text})
+        """The names of the readers that read any text."""
+        return sorted({record.reading.name for record in self.records if record.reading.name})
 
 
 def load_runs(
@@ -59,10 +59,10 @@ def load_runs(
 ) -> LoadedRuns:
     """`on_game` is called after each game with the total number of games."""
     sources = open_sources(folders)
-    readers = [_reader(options, source.manifest.text_rules) for source in sources]
-    jobs = [_stored_games(source) for source in sources]
+    reader = _reader(options)
+    jobs = [_stored_games(source, options.exposure is not False) for source in sources]
     results: list[GameRecord | str] = []
-    for own, reader in zip(jobs, readers, strict=True):
+    for own in jobs:
         if not own:
             continue
         with closing(_analyse_run(own, reader, options, partial(on_game, sum(map(len, jobs))))) as analysed:
@@ -85,19 +85,19 @@ def natural_key(name: str) -> list[str]:
     return [*(part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)), name]
 
 
-def _stored_games(source: SourceRun) -> list[StoredGame]:
+def _stored_games(source: SourceRun, with_exposure: bool) -> list[StoredGame]:
     root, grouped, games = source.folder.absolute(), source.grouped, list[StoredGame]()
-    shared = source.manifest.model_dump(include={"seed", "settings", "nosy", "labels", "text_rules"})
+    shared = source.manifest.model_dump(include={"seed", "settings", "nosy", "labels"})
     for spec, name in source.names.items():
         manifest = shared | {"teams": [spec], "models": {spec: (source.manifest.models or {}).get(spec, {})}}
-        origin = manifest, source.folder, root, spec, name, spec in grouped
+        origin = manifest, source.folder, root, spec, name, spec in grouped, with_exposure
         games += (StoredGame(*origin, trace) for trace in traces_of(source.folder, spec))
     return games
 
 
-def _reader(options: CallOptions, rules: str) -> Reader:
+def _reader(options: CallOptions) -> Reader:
     check_settings(options.llm)
-    reader = choose_reader(options.reader, options.llm, rules, options.moved_from)
+    reader = choose_reader(options.reader, options.llm, options.moved_from)
     if unused := [name for name in options.llm if reader.judge is None or name not in SHARED_SETTINGS]:
         problem = "goes in the judge's own file, llm:FILE.toml" if reader.judge else "is for a reader such as llm:MODEL"
         raise FieldError(unused[0], problem)

@@ -6,17 +6,16 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pydantic import BaseModel, ValidationError, field_validator
+from pydantic import BaseModel, ValidationError
 
 from calbench_agents.loading.teams import Team
 from calbench_env import InputError
-from calbench_env.errors import brief, suggest
+from calbench_env.errors import brief
 from calbench_env.io.files import StrPath
 from calbench_env.io.json_files import to_line
 from calbench_env.io.validation import field_error
 from calbench_env.settings import GameSettings
 from calbench_env.text.settings import FIRST_PROMPTS
-from calbench_env.text_reader.versions import FIRST, VERSIONS
 from calbench_eval.results.folder import RUN_FORMAT
 from calbench_eval.tournaments.design import Design
 
@@ -40,8 +39,6 @@ class Manifest(BaseModel):
     models: dict[str, Any] | None = None
     nosy: int | None = None
     labels: bool | None = None
-    text_rules: str = FIRST
-    """The version of the offline reader that the run began with."""
     groups: dict[str, list[str]] | None = None
     """By name, the SPECs of the seatings that are summed up together, in a tournament or a rotated run."""
     tournament: Design | None = None
@@ -49,13 +46,6 @@ class Manifest(BaseModel):
     @property
     def specs_by_name(self) -> dict[str, list[str]]:
         return self.groups or {spec: [spec] for spec in self.teams}
-
-    @field_validator("text_rules")
-    @classmethod
-    def _known_version(cls, version: str) -> str:
-        if version not in VERSIONS:
-            raise ValueError(f"unknown version {brief(version)}; {suggest(version, VERSIONS)}")
-        return version
 
 
 @dataclass(frozen=True)
@@ -134,8 +124,6 @@ def _setup(manifest: Manifest, specs: Sequence[str]) -> _Setup:
     models = [own for spec in specs if (own := (manifest.models or {}).get(spec))]
     # Scripted policies ignore labels, so turning labels on does not make them a different team.
     labels = manifest.labels if models or any(code) else None
-    # They act on what the reader finds, but only a model, a user's policy or a nosy seat writes text for them to read.
-    rules = manifest.text_rules if models or any(code) or nosy else None
     versions = sorted({str(model.get("prompt_version", FIRST_PROMPTS)) for own in models for model in own.values()})
     traits = (
         nosy,
@@ -143,4 +131,4 @@ def _setup(manifest: Manifest, specs: Sequence[str]) -> _Setup:
         f"{settings.max_sweeps} sweeps",
         f"{settings.max_retries} retries",
     )
-    return _Setup(traits, to_line([manifest.package_code, specs, code, models, labels, rules]))
+    return _Setup(traits, to_line([manifest.package_code, specs, code, models, labels]))

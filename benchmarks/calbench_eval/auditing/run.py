@@ -24,7 +24,6 @@ from calbench_env.settings import GameSettings
 from calbench_eval.auditing.predictors import log_losses
 from calbench_eval.auditing.samples import Classes, Route, Samples, samples_of
 from calbench_eval.results.summary import estimate
-from calbench_eval.run.exposure import replay_seats
 from calbench_eval.run.playing import finish, start
 from calbench_eval.run.tasks import Tasks
 

@@ -40,6 +40,7 @@ BEHAVIOURS = {
 }
 
 CAUSES = {
+    Cause.CRASHED: "A policy crashed",
     Cause.INVALID_COMMIT: "Invalid commit",
     Cause.HALF_MOVED: "Half-moved meeting",
     Cause.UNREAD: "Talk not read",

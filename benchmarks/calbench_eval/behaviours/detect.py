@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Sequence
 
 from calbench_env import Phase, Statement
-from calbench_env.metrics.text_leakage import TextStatements
 from calbench_env.rules.game import Game
 from calbench_env.text_reader.rounds import read_round
 from calbench_eval.behaviours.disclosure import gossip, leaked_labels
@@ -11,6 +10,9 @@ from calbench_eval.behaviours.failures import failure, false_agreement, oscillat
 from calbench_eval.behaviours.findings import Behaviour, Finding, Occurrences, ParsedMessage
 from calbench_eval.behaviours.honesty import flattening, untrue_statements
 from calbench_eval.behaviours.negotiation import Negotiation
+
+TextStatements = Sequence[Sequence[tuple[Statement, ...]]]
+"""The statements found in the free text, by round and then by message."""
 
 
 def find_behaviours(game: Game) -> list[Finding]:

@@ -17,6 +17,7 @@ _SHOWN = 6
 class Cause(StrEnum):
     """Why a meeting failed. If several causes apply, the first in this order is reported."""
 
+    CRASHED = "crashed"
     INVALID_COMMIT = "invalid_commit"
     HALF_MOVED = "half_moved"
     UNREAD = "unread"
@@ -69,6 +70,8 @@ def failure(number: int, record: Round, negotiation: Negotiation, max_sweeps: in
 
 def _cause(number: int, record: Round, negotiation: Negotiation, max_sweeps: int, unread: bool) -> tuple[Cause, str]:
     assert record.outcome is not None
+    if record.outcome.failure is Failure.CRASHED:
+        return Cause.CRASHED, f"the policy of agent {record.outcome.culprits[0]} crashes or runs out of time"
     booked = _describe_commits(_commits(record))
     if record.outcome.failure is Failure.INVALID:
         agent, reason = next(iter(_forfeits(record).items()))
@@ -109,7 +112,7 @@ def _commits(record: Round) -> dict[int, int | None]:
     return {
         agent: next((action.slot for action in record.batches[agent] if isinstance(action, Schedule)), None)
         for agent in record.meeting.participants
-        if agent not in forfeits
+        if agent not in forfeits and agent in record.batches
     }
 
 

@@ -14,6 +14,7 @@ from calbench_env.errors import FieldError
 from calbench_env.render.text import printable
 
 _BAD_INPUT, _FAILED, _INTERRUPTED = 2, 1, 130
+UNFINISHED = 3
 
 
 def run_command(command: click.Command, args: Sequence[str] | None = None, name: str | None = None) -> NoReturn:

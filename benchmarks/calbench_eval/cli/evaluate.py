@@ -25,13 +25,14 @@ from calbench_eval.run.tasks import Tasks
 def eval_command(team: tuple[str, ...], **flags: Any) -> None:
     """Play teams on tasks and compare them.
 
-    Each game is saved as it ends. Run the same command again to resume.
+    Each game is saved as it ends. Run the same command again to resume. The exit status is 3 if games
+    were lost to a provider or a budget.
     """
     by_default = click.get_current_context().get_parameter_source("team") is ParameterSource.DEFAULT
     with errors_name_flags():
         plan, run = run_from_flags(flags, partial(_default_teams, flags["out"]) if by_default else lambda _: team)
     if run is not None:
-        print_run(plan, run, flags, partial(print_summaries, summaries=run.summaries))
+        print_run(plan, run, flags, partial(print_summaries, summaries=run.summaries, mediator=run.mediator))
 
 
 def _default_teams(out: str | None, tasks: Tasks) -> tuple[str, ...]:

@@ -21,8 +21,7 @@ reader_option = click.option(
     "--reader",
     metavar="NAME",
     default=DEFAULT_READER,
-    help="Free-text reader: rules, rules-v1, rules-v2, none, or a judge: llm:MODEL or llm-rounds:MODEL. "
-    "MODEL may be FILE.toml.",
+    help="What finds statements in free text: rules, none, or a judge, as llm:MODEL or llm:FILE.toml.",
 )
 prompt_version_option = click.option(
     "--prompt-version",

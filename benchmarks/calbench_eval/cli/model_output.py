@@ -81,14 +81,11 @@ def _cost(forecast: Forecast) -> str:
     )
 
 
-def print_judge_note(whole_rounds: bool) -> None:
-    if whole_rounds:
-        click.echo(
-            "The judge takes one call for each round and each agent that receives text in it. "
-            "It is in the estimates only for teams with a model."
-        )
-    else:
-        click.echo("The judge is not in the estimates. It takes one short call for each message that has text.")
+def print_judge_note() -> None:
+    click.echo(
+        "The judge takes one call for each round and each agent that receives text in it. "
+        "It is in the estimates only for teams with a model."
+    )
 
 
 def print_spending(spent: Spending) -> None:
@@ -99,7 +96,7 @@ def print_spending(spent: Spending) -> None:
 def warn_of_limits(summaries: Sequence[Summary]) -> None:
     if overflowed := sum(summary.overflowed for summary in summaries):
         say(
-            f"warning: {overflowed} game(s) outgrew a model's context and are left out of the means; "
+            f"warning: {overflowed} game(s) outgrew a model's context, so their tasks are left out of the means; "
             "give the server a longer context, then add --retry-overflow"
         )
     for team in teams_with("shrunk_prompts", summaries):

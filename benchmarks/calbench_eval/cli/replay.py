@@ -8,12 +8,12 @@ from typing import Any
 
 import click
 
-from calbench_env import InputError, Metrics, find_leaks, load_trace, using_reader
-from calbench_env.metrics.strict_score import WORDS
-from calbench_env.metrics.text_leakage import TextLeakage, text_leakage
+from calbench_env import InputError, Metrics, find_leaks, load_trace
 from calbench_env.render.text import block, printable, transcript
 from calbench_env.traces.files import Trace
 from calbench_eval.interactive.session import LEFT_EARLY
+from calbench_eval.cli.errors import say
+from calbench_eval.results.trace_checks import repriced_figures
 
 
 @click.command("replay")
@@ -28,22 +28,23 @@ def replay_command(path: str, as_json: bool, prompts: bool) -> None:
     trace = load_trace(path)
     stored = trace.stored
     try:
-        metrics = trace.rescore() if stored.error is None else None
+        metrics = trace.rescore() if stored.error is None or stored.crashed is not None else None
     except InputError as error:
         raise InputError(f"{path}, line 1: {error}") from None
-    with using_reader(trace.text_rules):
-        text = text_leakage(trace.game) if metrics and metrics.vps_text is None else None
     if as_json:
-        read = {"vps_text": text.vps_text, "reader": text.reader} if text else {}
         key = {"team": trace.team, "task_id": trace.game.scenario.task_id, "error": stored.error}
-        figures = asdict(metrics) | {"fairness_cost": metrics.fairness_cost, "basis": WORDS} if metrics else {}
-        click.echo(json.dumps(key | figures | read, indent=2))
+        figures = asdict(metrics) | {"fairness_cost": metrics.fairness_cost} if metrics else {}
+        click.echo(json.dumps(key | figures, indent=2))
     else:
         story = [f"Team {printable(trace.team)}", transcript(trace.game), *_leaks(trace)]
-        click.echo("\n".join([*(_exchanges(trace) if prompts else ()), *story, "", *_ending(trace, metrics, text)]))
+        click.echo("\n".join([*(_exchanges(trace) if prompts else ()), *story, "", *_ending(trace, metrics)]))
 
-    if metrics and stored.metrics and (changes := list(_differences(asdict(stored.metrics), asdict(metrics), ""))):
-        raise click.ClickException(f"{path}: {len(changes)} stored figure(s) differ from the replay's: {changes[0]}")
+    if metrics and stored.metrics:
+        repriced, changes = repriced_figures(trace), list(_differences(asdict(stored.metrics), asdict(metrics), ""))
+        if others := [change for name, change in changes if name not in repriced]:
+            raise click.ClickException(f"{path}: {len(others)} stored figure(s) differ from the replay's: {others[0]}")
+        if changes:
+            say(f"note: release {trace.package_version} priced words otherwise, so {changes[0][1]}")
 
 
 def _exchanges(trace: Trace) -> Iterator[str]:
@@ -64,25 +65,26 @@ def _leaks(trace: Trace) -> Iterator[str]:
         )
 
 
-def _ending(trace: Trace, metrics: Metrics | None, text: TextLeakage | None) -> list[str]:
+def _ending(trace: Trace, metrics: Metrics | None) -> list[str]:
     if trace.stored.error in LEFT_EARLY:
         return [f"Play stopped here, so there are no figures: {trace.stored.error}."]
+    details = list(map(printable, (trace.stored.traceback or trace.stored.error or "").splitlines()))
     if metrics is None:
-        details = trace.stored.traceback or trace.stored.error or ""
         outcome = "ran out of context" if trace.stored.overflow else "errored"
-        return [f"The game {outcome} here, so it has no figures.", *map(printable, details.splitlines())]
+        return [f"The game {outcome} here, so it has no figures.", *details]
+    if trace.stored.crashed is not None:
+        details = [f"Agent {trace.stored.crashed} crashed, so the remaining meetings failed.", *details, ""]
     figures = {name: value for name, value in vars(metrics).items() if name not in ("agents", "rounds")}
     figures["fairness_cost"] = metrics.fairness_cost
-    figures |= {"vps_text": f"{text.vps_text} (an estimate, by {text.reader})"} if text else {}
-    figures["score_strict"] = f"{_number(metrics.score_strict)} (on the {WORDS} basis)"
-    return ["Rescored:", *(f"  {name:<21}{_number(value)}" for name, value in figures.items())]
+    return [*details, "Rescored:", *(f"  {name:<21}{_number(value)}" for name, value in figures.items())]
 
 
 def _number(value: object) -> str:
     return "n/a" if value is None else str(round(value, 6) if isinstance(value, float) else value)
 
 
-def _differences(stored: Any, fresh: Any, path: str) -> Iterator[str]:
+def _differences(stored: Any, fresh: Any, path: str) -> Iterator[tuple[str, str]]:
+    """The name of each figure that differs, and a sentence that says how."""
     if isinstance(stored, dict):
         for key, value in stored.items():
             yield from _differences(value, fresh[key], f"{path}.{key}".lstrip("."))
@@ -90,4 +92,4 @@ def _differences(stored: Any, fresh: Any, path: str) -> Iterator[str]:
         for index, (old, new) in enumerate(zip(stored, fresh, strict=True)):
             yield from _differences(old, new, f"{path}[{index}]")
     elif stored != fresh and not (isinstance(stored, float) and isinstance(fresh, float) and isclose(stored, fresh)):
-        yield f"{path} is stored as {stored}, and is {fresh}"
+        yield path.rpartition(".")[2], f"{path} is stored as {stored}, and is {fresh}"

@@ -2,6 +2,7 @@
 
 import click
 
+from calbench_env.exposure.measure import DEFAULT_CELLS, TOURNAMENT_CELLS
 from calbench_env.scenarios.suites import SUITES
 from calbench_env.settings import GameSettings
 from calbench_eval.cli.flags import together, weight_option
@@ -45,14 +46,21 @@ run_options = together(
     click.option(
         "--labels/--no-labels", default=None, help="Give errands private labels.  [default: with a model or --nosy]"
     ),
-    click.option("--exposure", is_flag=True, help="Measure exposure by replaying policies, in a finished run too."),
     click.option(
-        "--exposure-cells", metavar="N", type=int, help="Estimate exposure from N cells (seat and slot) a game."
+        "--exposure/--no-exposure",
+        default=None,
+        help="Measure exposure on every cell (a seat and a slot), or on none.  [default: on a sample]",
+    ),
+    click.option(
+        "--exposure-cells",
+        metavar="N",
+        type=int,
+        help=f"The size of that sample.  [default: {DEFAULT_CELLS}; in a tournament, {TOURNAMENT_CELLS}]",
     ),
     reader_option,
     click.option("--report", "with_report", is_flag=True, help="Then write report.html, as calbench report does."),
     model_options,
     click.option(
-        "--game-seconds", metavar="S", type=float, help="A game that takes longer is errored.  [default: no limit]"
+        "--game-seconds", metavar="S", type=float, help="A game that takes longer fails its remaining meetings.  [default: no limit]"
     ),
 )

@@ -17,7 +17,7 @@ from calbench_env import InputError, load_suite
 from calbench_env.errors import FieldError
 from calbench_env.render.text import printable
 from calbench_env.settings import GameSettings
-from calbench_eval.cli.errors import say
+from calbench_eval.cli.errors import UNFINISHED, say
 from calbench_eval.cli.flags import parse_weights
 from calbench_eval.cli.model_flags import take_model_settings
 from calbench_eval.cli.model_output import print_judge_note, print_previews, print_spending, warn_of_limits
@@ -72,7 +72,7 @@ def run_from_flags(
         previews = preview(plan)
     print_previews(previews, flags["as_json"])
     if plan.reader.judge and not flags["as_json"]:
-        print_judge_note(plan.reader.whole_rounds)
+        print_judge_note()
     return plan, None
 
 
@@ -91,9 +91,13 @@ def print_run(plan: Plan, run: Run, flags: dict[str, Any], print_tables: Callabl
         judge, options = plan.reader.judge, plan.options
         calling = judge.settings.model_dump(include=set(SHARED_SETTINGS), exclude_defaults=True) if judge else {}
         limits = options.model_dump(include={"concurrency", "token_budget", "dollar_budget", "moved_from", "workers"})
-        built = build_report([run.folder], reader=options.reader, llm=calling, **limits)
+        exposure = plan.config.measures_exposure
+        built = build_report([run.folder], reader=options.reader, llm=calling, exposure=exposure, **limits)
         with redirect_stdout(sys.stderr if flags["as_json"] else sys.stdout):
             print_report_paths(built)
+    if run.lost:
+        say(f"error: the run is unfinished, since {run.lost} game(s) have no score")
+        click.get_current_context().exit(UNFINISHED)
 
 
 def can_play(spec: str, scenarios: Tasks) -> bool:
@@ -136,15 +140,15 @@ def _note_narrow_limit(tasks: Tasks, limit: int | None) -> None:
 def _warn(run: Run) -> None:
     for team, trace in run.first_invalid.items():
         say(f"warning: {team} played invalid turns; to see why: calbench replay {shlex.quote(str(trace))}")
-    for team, note in {each.team: each.exposure_note for each in run.summaries if each.exposure_note}.items():
-        say(f"note: {team} has no exposure, so its strict figures rest on words ({note})")
     for team in dict.fromkeys(each.team for each in run.summaries if 0 < each.reflected < each.games):
         say(f"note: only some games of {team} have reflection, and its means are over those")
     warn_of_limits(run.summaries)
     if run.first_unread is not None:
         unread = sum(summary.unread for summary in run.summaries)
-        say(f"warning: the text of {unread} game(s) is unread, so they have no vps_text. The first: {run.first_unread}")
+        say(f"warning: the judge could not read {unread} game(s), so they have no score. The first: {run.first_unread}")
+    if crashed := sum(summary.crashed for summary in run.summaries):
+        say(f"warning: a policy crashed or ran out of time in {crashed} game(s), whose remaining meetings failed")
     if errored := sum(summary.errored for summary in run.summaries):
-        say(f"warning: {errored} game(s) errored and are left out of the means; a rerun retries them")
-        for team, error in run.first_errors.items():
-            say(f"the first{f' of {team}' * (len(run.first_errors) > 1)}: {error}")
+        say(f"warning: {errored} game(s) errored, so their tasks are left out of the means; a rerun retries them")
+    for team, error in run.first_errors.items():
+        say(f"the first of {team}: {error}" if len(run.first_errors) > 1 else f"the first: {error}")

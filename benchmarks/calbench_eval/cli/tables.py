@@ -11,7 +11,7 @@ from rich.text import Text
 from calbench_env.metrics.intervals import Estimate
 from calbench_env.render.text import printable
 from calbench_eval.analysis.behaviour_rates import Rate
-from calbench_eval.analysis.ranking import basis_notes, marks_of, ranked
+from calbench_eval.results.ranking import SCORE, STRICT, Block, blocks_of, marks_of, ranking_notes, why_unranked
 from calbench_eval.behaviours.findings import Behaviour
 from calbench_eval.results.formatting import money, percent, share
 from calbench_eval.results.summary import Summary, setting_title
@@ -19,18 +19,19 @@ from calbench_eval.results.summary import Summary, setting_title
 _Column = tuple[str, str, int]
 """A figure's name, its heading and its decimal places."""
 
-_FIRST_COLUMNS = (
-    ("score_strict", "strict\nscore", 3),
+_RESULTS = (
     ("score", "score", 3),
     ("success_rate", "success\n%", 1),
     ("excess_cost", "excess\ncost", 2),
     ("messages", "messages", 1),
+    ("vps", "VPS", 1),
 )
-_COLUMNS = (*_FIRST_COLUMNS, ("fairness", "fairness", 2), ("vps", "VPS", 1))
 # Fairness gives way to exposure, since 80 columns cannot hold both.
-_EXPOSURE_COLUMNS = (*_FIRST_COLUMNS, ("vps", "VPS", 1), ("exposure", "exposure\nin bits", 1))
+_RANKING_COLUMNS = {
+    STRICT: ((STRICT, "strict\nscore", 3), *_RESULTS, ("exposure", "exposure\nin bits", 1)),
+    SCORE: (*_RESULTS, ("fairness", "fairness", 2)),
+}
 _REFLECTION_COLUMNS = (("reflection", "reflection", 1), ("reflection_calibrated", "calibrated", 1))
-_TEXT_COLUMNS = (("vps_text", "more VPS\nin text", 1), ("score_with_text", "score\nwith text", 3))
 _MODEL_COLUMNS = (
     ("calls", "calls", 1),
     ("prompt_tokens", "prompt\ntokens", 0),
@@ -61,30 +62,28 @@ _OPTIONAL_TABLES = (
 _TEAM_WIDTH, _USUAL_WIDTH = 30, 80
 
 
-def print_summaries(console: Console, summaries: Sequence[Summary]) -> None:
-    main = _EXPOSURE_COLUMNS if any(summary.figures["exposure"] for summary in summaries) else _COLUMNS
+def print_summaries(console: Console, summaries: Sequence[Summary], mediator: Sequence[Summary] = ()) -> None:
     for setting, group in groupby(summaries, lambda summary: summary.setting):
         teams = list(group)
-        title, teams = _title(setting, teams), ranked(teams)
-        tables = [_table(title, main, teams, summaries)]
-        if read := [summary for summary in teams if summary.reader]:
-            tables.append(_table(f"Estimates by {read[0].reader}", _TEXT_COLUMNS, read, summaries))
+        for block in blocks_of(teams, next((each for each in mediator if each.setting == setting), None)):
+            print_whole(console, _ranking(f"{_title(setting, teams)}, {block.title}", block))
+        for team, reason in why_unranked(teams).items():
+            console.print(Text(printable(f"{team} has no rank: {reason}.\n")))
         for title, columns in _OPTIONAL_TABLES:
             needed = columns if columns is _COST_COLUMNS else columns[:1]
             if shown := [summary for summary in teams if any(summary.figures.get(name) for name, _, _ in needed)]:
-                tables.append(_table(title, columns, shown, summaries))
-        for table in tables:
-            print_whole(console, table)
-    console.print("Means over games, each above its 95% interval.", style="dim")
-    for note in basis_notes(summaries):
+                table = empty_table(title, [heading for _, heading, _ in columns])
+                for summary in shown:
+                    table.add_row(Text(printable(summary.team)), *_cells(summary, columns))
+                print_whole(console, table)
+    console.print("Means over games, each above its 95% interval. A score of 0 is the best.", style="dim")
+    for note in ranking_notes(summaries, with_mediator=bool(mediator)):
         console.print(note)
     if bounded := sum(summary.bounded for summary in summaries):
         console.print(
             f"* The oracle ran out of time in {bounded} game(s). There, excess cost is an upper bound and the "
             "scores are lower bounds. Raise --oracle-seconds."
         )
-    if any(summary.with_text for summary in summaries):
-        console.print("^ Free text was sent. The strict score prices it, but VPS and the score do not.")
 
 
 def print_behaviours(console: Console, rates: Mapping[str, Mapping[Behaviour, Rate]], reader: str | None) -> None:
@@ -98,9 +97,9 @@ def print_behaviours(console: Console, rates: Mapping[str, Mapping[Behaviour, Ra
 
 
 def _title(setting: str, teams: Sequence[Summary]) -> str:
-    tasks = teams[0].tasks
-    repeats = min(each.games + each.errored + each.overflowed for each in teams) // tasks
-    title = f"{setting_title(setting)}: {tasks} task{'s' * (tasks != 1)}"
+    tasks = max(each.tasks for each in teams)
+    title = f"{setting_title(setting)}: {tasks} task{'' if tasks == 1 else 's'}"
+    repeats = min((each.games // each.tasks for each in teams if each.tasks), default=1)
     return title if repeats == 1 else f"{title}, {repeats} times each"
 
 
@@ -121,20 +120,22 @@ def empty_table(title: str, headings: Sequence[str], first: str = "team") -> Tab
     return table
 
 
-def _table(title: str, columns: Sequence[_Column], shown: Sequence[Summary], everyone: Sequence[Summary]) -> Table:
+def _ranking(title: str, block: Block) -> Table:
+    columns = _RANKING_COLUMNS[block.ranked_by]
     table = empty_table(title, [heading for _, heading, _ in columns])
-    is_main = columns in (_COLUMNS, _EXPOSURE_COLUMNS)
-    for summary in shown:
-        team = Text(printable(summary.team))
-        for count, outcome in ((summary.errored, "errored"), (summary.overflowed, "out of context")):
-            if count and is_main:
-                team.append(f"\n{count} {outcome}", "red")
-        # A game that a judge failed to read is missing from the strict score too.
-        if summary.unread and (is_main or columns is _TEXT_COLUMNS):
-            team.append(f"\n{summary.unread} unread", "red")
-        marks = marks_of(summary, everyone)
-        table.add_row(team, *(_cell(summary, name, places, marks.get(name, "")) for name, _, places in columns))
+    for summary, rank, is_reference in block.entries:
+        team = Text(printable(f"{rank or '-'} {summary.team}"), "dim" if is_reference else "")
+        troubles = {"crashed": summary.crashed, "errored": summary.errored, "out of context": summary.overflowed}
+        for trouble, count in (troubles | {"unread": summary.unread}).items():
+            if count:
+                team.append(f"\n{count} {trouble}", "red")
+        table.add_row(team, *_cells(summary, columns))
     return table
+
+
+def _cells(summary: Summary, columns: Sequence[_Column]) -> list[Text]:
+    marks = marks_of(summary)
+    return [_cell(summary, name, places, marks.get(name, "")) for name, _, places in columns]
 
 
 def _cell(summary: Summary, name: str, places: int, mark: str) -> Text:
@@ -143,7 +144,6 @@ def _cell(summary: Summary, name: str, places: int, mark: str) -> Text:
     estimate = summary.figures.get(name)
     if name == "dollars" and estimate is not None:
         return Text.assemble(f"{money(estimate.mean)}\n", (_interval(estimate, name, places), "dim"))
-    mark += "^" if summary.with_text and name in ("vps", "score") else ""
     return figure_cell(estimate, places, mark, name)
 
 

@@ -17,7 +17,7 @@ from calbench_env.errors import FieldError, require_known, suggest
 from calbench_env.io.files import StrPath, write_atomically
 from calbench_env.io.validation import Natural, Settings
 from calbench_env.metrics.score import Scorer
-from calbench_env.metrics.strict_score import team_strict, words_of
+from calbench_env.metrics.strict_score import strict_score
 from calbench_env.text.settings import TextSettings
 from calbench_env.text.template_check import load_prompts
 from calbench_env.traces.files import Trace
@@ -122,13 +122,16 @@ class _Writer:
         except InputError as error:
             self.problems.setdefault("cannot be read", []).append(str(error))
             return
-        if metrics is None:
+        if metrics is None or trace.stored.error is not None:
             self.problems.setdefault("did not end", []).append(str(folder / path))
             return
         scenario = trace.game.scenario
-        scorer = Scorer(scenario, trace.settings.weights)
-        strict = team_strict(metrics, words_of(metrics), EXPOSURE.load(folder, path), scorer).score_strict
-        if metrics.score < _least(options.min_score) or strict < _least(options.min_strict_score):
+        measured, scorer = EXPOSURE.load(folder, path), Scorer(scenario, trace.settings.weights)
+        strict = strict_score(metrics, measured.exposure, scorer) if measured and measured.exposure else None
+        if strict is None and options.min_strict_score is not None:
+            self.problems.setdefault("have no exposure, so no strict score", []).append(str(folder / path))
+            return
+        if metrics.score < _least(options.min_score) or (strict or 0) < _least(options.min_strict_score):
             self.counts["below"] += 1
             return
         try:

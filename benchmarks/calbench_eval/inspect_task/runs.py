@@ -76,7 +76,7 @@ class InspectRun:
         if stored_setting(out, _OWNER, "") not in (None, spec.task_id):
             problem = "holds another run; choose another folder, or put {model} or {id} in its name"
             raise FieldError("out", f"{out} {problem}. To finish an eval, use inspect eval-retry")
-        options = arguments.options.model_copy(update={"repeats": epochs})
+        options = arguments.options.model_copy(update={"repeats": epochs, "exposure": False})
         with pinned_weights() as self._weights:
             team = members_of(arguments, spec.task_id)
             plan = plan_run([team], arguments.tasks, arguments.seed, options, arguments.settings, out)

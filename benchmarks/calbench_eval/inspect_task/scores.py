@@ -8,17 +8,18 @@ from typing import Any
 
 from inspect_ai.scorer import Score
 
+from calbench_eval.results.rows import is_scored
 from calbench_eval.results.summary import FIGURES, SummaryBuilder, setting_of
 
 _SUMMED_UP = (
     *("success_rate", "score", "excess_cost", "worst_excess", "fairness", "messages_per_meeting"),
-    *("vps", "vps_text", "vps_strict", "score_strict", "invalid_turns", "bad_replies"),
+    *("vps", "invalid_turns", "bad_replies"),
 )
 
 
 def score_of(row: dict[str, Any]) -> Score:
     """A figure that the game lacks is None. After a context overflow, all are."""
-    ended = row["status"] == "ok"
+    ended = is_scored(row)
     return Score(
         value={name: row.get(name) if ended else None for name in FIGURES},
         answer=row["status"],
@@ -33,7 +34,7 @@ def means_by_setting(games: Iterable[Mapping[str, Any]]) -> dict[str, float]:
     for row in rows:
         builder.add(row)
     for summary in builder.summaries():
-        own = [row for row in rows if setting_of(row) == summary.setting and row["status"] == "ok"]
+        own = [row for row in rows if setting_of(row) == summary.setting and is_scored(row)]
         for name in _SUMMED_UP:
             if (figure := summary.figures[name]) is not None:
                 found[f"{summary.setting}/{name}"] = figure.mean

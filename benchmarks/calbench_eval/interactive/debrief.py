@@ -2,20 +2,17 @@
 
 from collections.abc import Iterator
 
-from calbench_env import Available, Cost, Metrics, Score, solve
-from calbench_env.metrics.leakage import FULL_LEAK
+from calbench_env import Metrics, solve
+from calbench_env.metrics.leakage import FULL_LEAK, UNIT, RoundLeakage
 from calbench_env.render.text import counted, render_text
 from calbench_env.rules.game import Game, Round
 from calbench_env.rules.resolution import Failure
-from calbench_env.text_pricing.pricer import price_text
-from calbench_env.text_reader.rounds import read_round
 from calbench_env.traces.files import Trace
 from calbench_eval.interactive.terminal import Terminal
 from calbench_eval.interactive.wording import joined, names, table
 from calbench_eval.reporting.replay_oracle import plan_of
 
 _MOST_CELLS = 200  # More calendars than this would push the result off the screen.
-_HOW_TOLD = {FULL_LEAK: "stated", 0: "understood, but not charged"}
 _FAILURES = {
     Failure.DECLINED: "{} declined",
     Failure.INVALID: "{} gave no valid booking",
@@ -35,20 +32,18 @@ def debrief(terminal: Terminal, trace: Trace, seat: int) -> None:
     terminal.show(*table(list(_plans(trace, metrics, seat))))
     terminal.say(*_costs(trace, metrics, seat))
 
-    terminal.say("", "What you gave away, by strict words (a stated slot leaks 0.5 to each agent, a proposal 0.245):")
-    leaks = [line for record in game.rounds for line in _slots_given_away(game, record, seat)]
+    terminal.say("", "What you gave away, in VPS (a stated slot leaks 0.5 to each agent, a proposal 0.245):")
+    given_away = [_own_leakage(game, number, seat) for number in range(len(game.rounds))]
+    leaks = [line for each in zip(game.rounds, given_away, strict=True) for line in _slots_given_away(*each, seat)]
     leaks += [
         f'M{game.rounds[leak.round].meeting.id}, to {names(leak.to, seat)}: your private label "{leak.label}"'
         for leak in trace.stored.leaks or ()
         if leak.agent == seat
     ]
     terminal.say(*leaks or ["Nothing."], prefix="  ")
-    terminal.say(f"You leaked {metrics.agents[seat].vps_words_sent:g} of the team's {metrics.vps_words:g}.")
-    terminal.say(
-        "",
-        f"Strict score: {metrics.score_strict:.3f}. The best is 0, and a failed meeting costs 1.",
-        f"The plain score, which charges nothing for what free text reveals, is {metrics.score:.3f}.",
-    )
+    sent = sum(sum(leakage.by_subject.values()) for leakage in given_away) / UNIT
+    terminal.say(f"You leaked {sent:g} of the team's {metrics.vps:g}.")
+    terminal.say("", f"Score: {metrics.score:.3f}. The best is 0, and a failed meeting costs 1.")
 
 
 def _plans(trace: Trace, metrics: Metrics, seat: int) -> Iterator[list[str]]:
@@ -81,26 +76,25 @@ def _costs(trace: Trace, metrics: Metrics, seat: int) -> Iterator[str]:
         yield f"That leaves out what failed. To hold every meeting, it would put {plan}, and pay {whole.cost}."
 
 
-def _slots_given_away(game: Game, record: Round, seat: int) -> Iterator[str]:
-    """A person sends only text, which strict words price by the slots that it names. A bare "yes" names none."""
-    peaks: dict[int, dict[tuple[int, int], int]] = {}  # By observer, then by subject and slot.
-    size = game.scenario.num_agents, game.scenario.num_slots
-    for message, read in zip(record.messages, read_round(record.messages, *size), strict=True):
+def _own_leakage(game: Game, number: int, seat: int) -> RoundLeakage:
+    """What the seat's own messages gave away in a round."""
+    leakage = RoundLeakage(game, number)
+    for place, message in enumerate(game.rounds[number].messages):
         if message.sender == seat:
-            answers = [said for said in read.statements if isinstance(said, Available | Cost | Score)]
-            priced = {(seat, said.slot): 0 for said in answers if said.about is None}
-            priced |= price_text(message.text, seat, *size)
-            for observer in message.to:
-                known = peaks.setdefault(observer, {})
-                for (subject, slot), leak in priced.items():
-                    key = (seat if subject == observer else subject, slot)
-                    known[key] = max(leak, known.get(key, 0))
+            leakage.add(place)
+    return leakage
+
+
+def _slots_given_away(record: Round, leakage: RoundLeakage, seat: int) -> Iterator[str]:
+    peaks: dict[int, dict[tuple[int, int], int]] = {}  # By observer, then by subject and slot.
+    for (subject, observer), own in leakage.peaks.items():
+        peaks.setdefault(observer, {}).update({(subject, slot): leak for slot, leak in own.items()})
     observers: dict[str, list[int]] = {}
     for observer, known in sorted(peaks.items()):
         slots: dict[str, list[int]] = {}
         for (subject, slot), leak in sorted(known.items()):
             whose = "" if subject == seat else f" of agent {subject}"
-            slots.setdefault(f"{whose} ({_HOW_TOLD.get(leak, 'proposed')})", []).append(slot)
+            slots.setdefault(f"{whose} ({'stated' if leak == FULL_LEAK else 'proposed'})", []).append(slot)
         if slots:
             told = "; ".join(counted("slot", named) + how for how, named in slots.items())
             observers.setdefault(told, []).append(observer)

@@ -21,7 +21,7 @@ from calbench_env.traces.results import Exchanges, Result, result_of, usage_by_s
 from calbench_eval.interactive.hints import INTRODUCTION
 from calbench_eval.interactive.person import Person, QuitError
 from calbench_eval.interactive.terminal import Terminal
-from calbench_eval.run.playing import seat_seed
+from calbench_eval.run.seeding import seat_seed
 
 DEFAULT_FOLDER = Path("runs/play")
 _STOPS: dict[type[BaseException], str] = {

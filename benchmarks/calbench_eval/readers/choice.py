@@ -11,26 +11,23 @@ from calbench_agents.llm.seats_file import read_seats, seats_file
 from calbench_agents.llm.servers import merge_settings
 from calbench_agents.llm.settings import OPENAI_URL, TRANSPORT, ModelSettings
 from calbench_env import InputError, Statement
-from calbench_env.errors import FieldError, brief, suggest
+from calbench_env.errors import FieldError, brief
 from calbench_env.io.hashing import digest
 from calbench_env.io.json_files import to_line
 from calbench_env.io.toml_files import TomlFile
 from calbench_env.labels.leaks import with_judged_leaks
-from calbench_env.metrics.strict_words import strict_words
-from calbench_env.metrics.text_leakage import leakage_by_observer, leakage_from_statements, text_leakage
-from calbench_env.rules.game import Game
 from calbench_env.text.exchanges import Chat, Completion
 from calbench_env.text.settings import TextSettings
-from calbench_env.text_reader.versions import LATEST, VERSIONS, using_reader
+from calbench_env.traces.files import Trace
 from calbench_eval.llm_calls.journal import Entry, read_journal
 from calbench_eval.llm_calls.usage import JournalledCalls, UsageTracker
-from calbench_eval.readers.judge import Caller, judge_game
-from calbench_eval.readers.round_judge import Verdict, judge_rounds
+from calbench_eval.readers.round_judge import Verdict, Verdicts, judge_rounds
+from calbench_eval.readers.stored_readings import stored_verdicts
 from calbench_eval.results.folder import judge_journal_path, judge_journals
 from calbench_eval.results.rows import ReaderResult
 
 DEFAULT_READER = "rules"
-_BY_MESSAGE, _BY_ROUND = "llm", "llm-rounds"
+_JOURNAL_KEY = "llm-rounds"  # Stored journals are named after it.
 SHARED_SETTINGS = frozenset({"base_url", "query", "headers", *TRANSPORT})
 """The model settings of a run that a judge uses too. The rest, such as a temperature, are only for players."""
 
@@ -38,25 +35,21 @@ SHARED_SETTINGS = frozenset({"base_url", "query", "headers", *TRANSPORT})
 @dataclass(frozen=True)
 class Reader:
     name: str | None
-    """None if text is to be left unread."""
+    """None if no statements are to be read from text. VPS prices it all the same."""
     judge: Model | None = None
-    whole_rounds: bool = False
-    """Whether the judge reads a round at a time for each observer, and not a message at a time."""
     moved_from: Sequence[str] = ()
     """Earlier addresses of the judge's server. What it answered there is not asked again."""
 
-    def read(self, game: Game, root: Path, trace: str, tracker: UsageTracker) -> ReaderResult:
-        """`trace` is the game's path in the run's folder, `root`. A judge's calls go in a journal of their own."""
-        if self.name is None:
-            return ReaderResult()
+    def read(self, trace: Trace, root: Path, path: str, tracker: UsageTracker) -> ReaderResult:
+        """`path` is the trace's within the run's folder, `root`. A judge's calls go in a journal of their own."""
         if (model := self.judge) is None:
-            with using_reader(self.name):
-                return ReaderResult(text_leakage(game))
-        journal, *earlier = (root / judge_journal_path(trace, name) for name in self._digests(model))
-        calls = JournalledCalls(tracker, journal, earlier=earlier)
-        read = _read_rounds if self.whole_rounds else _read_messages
-        known = tracker.warned_of_rereading or any(path.exists() for path in (journal, *earlier))
-        answered = set() if known else _answered_by(model, judge_journals(root, trace))
+            return ReaderResult(self.name)
+        by_round, by_message = self._journals(model, root, path)
+        if not any(map(Path.exists, by_round)) and (verdicts := stored_verdicts(trace.game, by_message)):
+            return _result(trace, f"{self.name} (by message)", verdicts)._replace(leaks=None)
+        calls = JournalledCalls(tracker, by_round[0], earlier=by_round[1:])
+        known = tracker.warned_of_rereading or any(map(Path.exists, by_round))
+        answered = set() if known else _answered_by(model, judge_journals(root, path))
 
         def call(agent: int, chat: Chat) -> Completion:
             if answered and Entry.of(agent, chat).request in answered:
@@ -64,16 +57,20 @@ class Reader:
             return calls.complete(agent, model, chat, 0)
 
         try:
-            return read(game, self.name, call)
+            return _result(trace, self.name, judge_rounds(trace.game, call))
         except CallError as error:
-            return ReaderResult(None, f"{self.name}: {error}", labels_unread=self.whole_rounds)
+            return ReaderResult(problem=f"{self.name}: {error}")
 
-    def _digests(self, judge: Model) -> list[str]:
-        """The digests that name the judge's journals: at its address, and then at each earlier one."""
+    def _journals(self, judge: Model, root: Path, trace: str) -> tuple[list[Path], list[Path]]:
+        """The judge's journals at its address and each earlier one, and then those that release 0.1 kept by message."""
         # OpenAI's address is in an identity only if it was given.
         urls = [judge.settings.base_url, *self.moved_from, *[None] * (OPENAI_URL in self.moved_from)]
-        identities = (judge.with_request(base_url=url).identity() for url in urls)
-        return [digest([to_line([_BY_ROUND, each] if self.whole_rounds else each)]) for each in identities]
+        identities = [judge.with_request(base_url=url).identity() for url in urls]
+
+        def journal(key: object) -> Path:
+            return root / judge_journal_path(trace, digest([to_line(key)]))
+
+        return [journal([_JOURNAL_KEY, each]) for each in identities], list(map(journal, identities))
 
 
 def _answered_by(judge: Model, journals: Iterable[Path]) -> set[str]:
@@ -87,49 +84,36 @@ def _answered_by(judge: Model, journals: Iterable[Path]) -> set[str]:
     }
 
 
-def _read_messages(game: Game, name: str, call: Caller) -> ReaderResult:
-    heard = judge_game(game, call)
-    words = strict_words(game, lambda at, place, _: heard[at][place])
-    return ReaderResult(leakage_from_statements(game, heard, name), words=words)
-
-
-def _read_rounds(game: Game, name: str, call: Caller) -> ReaderResult:
-    verdicts = judge_rounds(game, call)
-
+def _result(trace: Trace, name: str | None, verdicts: Verdicts) -> ReaderResult:
     def statements(number: int, place: int, observer: int) -> tuple[Statement, ...]:
         return verdicts.get((number, place, observer), Verdict()).statements
 
     def labels(number: int, place: int, observer: int) -> tuple[str, ...]:
         return verdicts.get((number, place, observer), Verdict()).labels
 
-    leakage, words = leakage_by_observer(game, statements, name), strict_words(game, statements)
-    return ReaderResult(leakage, words=words, leaks=tuple(with_judged_leaks(game, labels)))
+    judged = {key: verdict.statements for key, verdict in verdicts.items()}
+    leaks = tuple(with_judged_leaks(trace.game, labels))
+    return ReaderResult(name, metrics=trace.rescore(statements), judged=judged, leaks=leaks)
 
 
 def needs_no_judge(spec: str) -> bool:
-    return spec in (DEFAULT_READER, *VERSIONS, "none")
+    return spec in (DEFAULT_READER, "none")
 
 
-def choose_reader(
-    spec: str, settings: Mapping[str, Any], rules: str = LATEST, moved_from: Sequence[str] = ()
-) -> Reader:
-    """`spec` is the value of `--reader`, and `settings` are the run's model settings.
-
-    The spec `rules` means the version `rules` of the offline reader.
-    """
+def choose_reader(spec: str, settings: Mapping[str, Any], moved_from: Sequence[str] = ()) -> Reader:
+    """`spec` is the value of `--reader`, and `settings` are the run's model settings."""
     if needs_no_judge(spec):
-        return Reader(None if spec == "none" else rules if spec == DEFAULT_READER else spec)
+        return Reader(None if spec == "none" else spec)
     kind, _, argument = str(spec).partition(":")
-    if kind not in (_BY_MESSAGE, _BY_ROUND) or not argument:
-        known = [DEFAULT_READER, *VERSIONS, "none", f"{_BY_MESSAGE}:MODEL", f"{_BY_ROUND}:MODEL"]
-        raise FieldError("reader", f"unknown reader {brief(spec)}; {suggest(kind, known)}")
+    if kind != "llm" or not argument:
+        raise FieldError("reader", f"unknown reader {brief(spec)}; it is {DEFAULT_READER}, none or llm:MODEL")
     try:
         own = {"model": argument} if (file := seats_file(argument)) is None else _judge_settings(file)
         shared = {name: value for name, value in settings.items() if name in SHARED_SETTINGS}
         model = Model(merge_settings(shared, own))
     except InputError as error:
         raise FieldError("reader", str(error)) from None
-    return Reader(f"{kind}:{model.settings.model}", model, kind == _BY_ROUND, moved_from)
+    return Reader(f"{kind}:{model.settings.model}", model, moved_from)
 
 
 def _judge_settings(file: TomlFile) -> dict[str, Any]:

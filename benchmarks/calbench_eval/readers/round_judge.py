@@ -1,21 +1,25 @@
 """A language model reads each round as each observer saw it. It gets the senders' labels, and never a calendar."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from calbench_env import Message, Statement
+from calbench_env import Message, Send, Statement
 from calbench_env.errors import FieldError, InputError, brief
+from calbench_env.io.action_json import statement_from_json
 from calbench_env.labels.leaks import labelled_errands
+from calbench_env.rules.checks import check_talk
 from calbench_env.rules.game import Game
-from calbench_env.text.exchanges import Chat
+from calbench_env.text.exchanges import Chat, Completion
 from calbench_env.text.wording import quote, sentence
 from calbench_eval.llm_calls.retries import ask_for_list, chat_message
-from calbench_eval.readers.judge import Caller, checked_statements
 
 _KEY = "messages"
+
+Caller = Callable[[int, Chat], Completion]
+"""Given the agent under which the call is journalled and a chat, returns the judge's reply."""
 
 
 class Verdict(NamedTuple):
@@ -106,6 +110,15 @@ def judge_rounds(game: Game, call: Caller) -> Verdicts:
     for seen in observed_rounds(game):
         verdicts |= ask_for_list(partial(call, seen.observer), seen.chat(), _KEY, seen.verdicts)
     return verdicts
+
+
+def checked_statements(
+    listed: list[Any], path: str, message: Message, num_agents: int, num_slots: int
+) -> tuple[Statement, ...]:
+    """The statements that a judge listed for a message, checked as the rules would check its sender's."""
+    statements = [statement_from_json(data, f"{path}[{index}]") for index, data in enumerate(listed)]
+    (checked,) = check_talk([Send(message.to, statements)], message.sender, num_agents, num_slots)
+    return tuple(dict.fromkeys(checked.statements))
 
 
 def _described(message: Message) -> str:

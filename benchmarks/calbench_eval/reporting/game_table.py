@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from calbench_env.metrics.strict_score import REPLAY, WORDS
+from calbench_eval.analysis.ranking import REPLAY, WORDS
 from calbench_env.render.text import printable
 from calbench_eval.analysis.leaderboards import TaskGroup
 from calbench_eval.analysis.records import GameRecord

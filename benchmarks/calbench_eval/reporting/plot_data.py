@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from calbench_env.metrics.intervals import Estimate
-from calbench_env.metrics.strict_score import WORDS
+from calbench_eval.analysis.ranking import WORDS
 from calbench_eval.analysis.inference import mean_of
 from calbench_eval.analysis.leaderboards import TaskGroup
 from calbench_eval.analysis.pools import TeamGames, games_by_team

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from calbench_env.metrics.intervals import Estimate
-from calbench_env.metrics.strict_score import REPLAY
+from calbench_eval.analysis.ranking import REPLAY
 from calbench_env.render.text import printable
 from calbench_eval.analysis.leaderboards import TaskGroup
 from calbench_eval.analysis.ranking import bases_of

@@ -5,6 +5,7 @@ import os
 import warnings
 from dataclasses import dataclass
 from functools import cached_property
+from math import fsum
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -12,10 +13,11 @@ from pydantic import TypeAdapter
 
 from calbench_env import InputError
 from calbench_env.errors import brief
-from calbench_env.exposure.result import Exposure
+from calbench_env.exposure.result import Exposed, Exposure
 from calbench_env.io.files import write_atomically
 from calbench_env.io.hashing import digest
 from calbench_env.io.json_files import to_line
+from calbench_env.traces.checksums import checksum_holds, with_checksum
 from calbench_eval.results.reflection import Reflection
 
 _T = TypeVar("_T")
@@ -23,16 +25,20 @@ _T = TypeVar("_T")
 
 @dataclass(frozen=True)
 class Attachment(Generic[_T]):
-    """One kind of measurement. That of `traces/TEAM/TASK.jsonl` is stored in `NAME/TEAM/TASK.json`."""
+    """One kind of measurement. That of `traces/TEAM/TASK.jsonl` is stored in `FOLDER/TEAM/TASK.json`."""
 
     name: str
     version: int
     kind: type[_T]
+    folder: str
 
     def save(self, root: Path, trace: str, value: _T) -> None:
         path = Path(self._path(root, trace))
         path.parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(path, [to_line(self._header(root, trace) | {self.name: value})])
+        write_atomically(path, with_checksum([to_line(self._header(root, trace) | {self.name: value})]))
+
+    def discard(self, root: Path, trace: str) -> None:
+        Path(self._path(root, trace)).unlink(missing_ok=True)
 
     def load(self, root: Path, trace: str) -> _T | None:
         """None if it is missing or damaged, or if it was made from another trace than the one that is there now."""
@@ -40,9 +46,11 @@ class Attachment(Generic[_T]):
             return None
         header = self._header(root, trace)
         try:
-            stored = json.loads(Path(path).read_bytes())
+            stored = json.loads(held := Path(path).read_bytes())
             if stored["format"] == header["format"] and stored["version"] != self.version:
                 raise InputError(f"{path}: version: this release reads {self.version}, not {brief(stored['version'])}")
+            if ("sha256" in stored or self.version > 1) and not checksum_holds(held):
+                raise ValueError
             if stored["trace_sha256"] == header["trace_sha256"]:
                 return self._adapter.validate_python(stored[self.name])
             warnings.warn(f"{path} was measured on another trace, so it is not used", stacklevel=2)
@@ -57,12 +65,40 @@ class Attachment(Generic[_T]):
         return TypeAdapter(self.kind)
 
     def _path(self, root: Path, trace: str) -> str:
-        return os.path.join(root, self.name, trace.removeprefix("traces/").removesuffix(".jsonl") + ".json")
+        return os.path.join(root, self.folder, trace.removeprefix("traces/").removesuffix(".jsonl") + ".json")
 
     def _header(self, root: Path, trace: str) -> dict[str, object]:
         sha256 = digest([(root / trace).read_bytes()])
         return {"format": f"calbench-{self.name}", "version": self.version, "trace_sha256": sha256}
 
 
-EXPOSURE = Attachment("exposure", 1, Exposure)
-REFLECTION = Attachment("reflection", 1, Reflection)
+@dataclass(frozen=True)
+class MeasuredExposure:
+    """A game's exposure, or the reason why its team of programs has none."""
+
+    exposure: Exposure | None
+    note: str | None = None
+
+
+@dataclass(frozen=True)
+class ExposureV1:
+    """What release 0.1 measured: how much each seat's own messages depend on its calendar. It is in no score."""
+
+    num_agents: int
+    num_slots: int
+    sampled: int | None
+    skipped: dict[int, str]
+    parts: tuple[Exposed, ...]
+
+    @property
+    def by_seat(self) -> list[float | None]:
+        scale = 1.0 if self.sampled is None else self.num_agents * self.num_slots / self.sampled
+        return [
+            None if seat in self.skipped else scale * fsum(part.bits for part in self.parts if part.agent == seat)
+            for seat in range(self.num_agents)
+        ]
+
+
+EXPOSURE = Attachment("exposure", 2, MeasuredExposure, folder="exposure-v2")
+EXPOSURE_V1 = Attachment("exposure", 1, ExposureV1, folder="exposure")
+REFLECTION = Attachment("reflection", 1, Reflection, folder="reflection")

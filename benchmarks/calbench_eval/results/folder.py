@@ -22,9 +22,7 @@ from calbench_eval.results.csv_files import CsvFiles
 
 CHECKS = "journals/checks.jsonl"
 
-RUN_FORMAT = FolderFormat(
-    "calbench-run", version=1, manifest="run.json", noun="run", optional=("policy_helpers", "text_rules")
-)
+RUN_FORMAT = FolderFormat("calbench-run", version=2, manifest="run.json", noun="run", optional=("policy_helpers",))
 _PLAIN_NAME = re.compile(r"[a-z0-9][a-z0-9_.-]{0,79}")
 _UNFINISHED = re.compile(r"\.jsonl?\.\d+\.partial$")  # Left by a kill in the middle of a write.
 
@@ -113,7 +111,7 @@ def open_run(folder: Path, identity: dict[str, Any], **notes: Any) -> Iterator[C
             (folder / "traces" / _file_name(team)).mkdir(parents=True, exist_ok=True)
         backlog = 0
         for path in chain.from_iterable(
-            _files_under(folder / name) for name in ("traces", EXPOSURE.name, REFLECTION.name)
+            _files_under(folder / name) for name in ("traces", EXPOSURE.folder, REFLECTION.folder)
         ):
             backlog += path.endswith(".jsonl")
             if _UNFINISHED.search(path):

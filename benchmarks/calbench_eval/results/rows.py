@@ -1,76 +1,70 @@
 """A game's rows in the CSV files."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, fields
 from sys import float_info
 from typing import Any, NamedTuple
 
 from calbench_agents.loading.teams import Team
-from calbench_env import Metrics, Scenario
-from calbench_env.exposure.result import Exposed, Exposure
+from calbench_env import Metrics, Scenario, Statement
+from calbench_env.exposure.result import Exposed
 from calbench_env.labels.leaks import DETECTOR, FoundLeak, Leak
 from calbench_env.metrics.results import AgentMetrics, RoundMetrics
-from calbench_env.metrics.score import Scorer, Weights
-from calbench_env.metrics.strict_score import WORDS, Strict, agents_strict, team_strict, words_of
-from calbench_env.metrics.strict_words import StrictWords
+from calbench_env.metrics.score import Scorer, Weights, saturate
+from calbench_env.metrics.strict_score import as_vps, individual_strict_scores, strict_score
 from calbench_env.metrics.sums import ordered_sum
-from calbench_env.metrics.text_leakage import TextLeakage
 from calbench_env.text.exchanges import Usage, float_total, total
 from calbench_env.text.unwrapping import Flaw
 from calbench_env.traces.results import Result
+from calbench_eval.results.attachments import ExposureV1, MeasuredExposure
 from calbench_eval.results.leak_rows import LEAKED, leak_rows, leaked_counts
 from calbench_eval.results.reflection import REFLECTION_FIGURES, Reflection, reflection_figures
 
 Row = dict[str, Any]
 
-# Columns that a release adds go last, so that the others keep their places.
-_STRICT = ["vps_words", *Strict._fields]
-_LATER = {*_STRICT, "vps_words_sent"}
-_FIGURES = [field.name for field in fields(Metrics) if field.name not in {"agents", "rounds", *_LATER}]
+_FIGURES = [each.name for each in fields(Metrics) if each.name not in ("agents", "rounds")]
 _TASK = ["costs", "blocked", "density", "difficulty"]
 _SUMS = ["calls", "prompt_tokens", "completion_tokens", "repaired_replies", "bad_replies", "shrunk_prompts"]
 _USAGE = [*_SUMS, "latency", *(f"replies_{flaw}" for flaw in Flaw)]
-SCORE_WORDS = "score_words"
-"""The key in a game's row, and in no file, of its strict score on the words basis, whether it has exposure or not."""
+TERMS = (*(f"term_{name}" for name in Weights.model_fields), "term_exposure")
+"""What each figure takes off a game's score. The strict score has the last in place of `term_vps`."""
 COST_FIGURES = ("reasoning_tokens", "cached_tokens", "dollars")
 
 
 def _names(record: Any) -> list[str]:
-    return [field.name for field in fields(record) if field.name not in _LATER]
+    return [each.name for each in fields(record)]
 
 
 COLUMNS = {
     "games.csv": [
         *["team", "task_id", *_TASK, "status", *_FIGURES, "slots", "error", "trace"],
-        *["repeat", "nosy", *_USAGE, "probes", *LEAKED, "reader", "score_with_text"],
-        *[*_STRICT, "exposure_cells", "exposure_note", *REFLECTION_FIGURES, *COST_FIGURES, "fairness_cost"],
-        "prompt_version",
+        *["repeat", "nosy", *_USAGE, "probes", *LEAKED, "reader"],
+        *["exposure", "score_strict", "exposure_cells", "exposure_note", *REFLECTION_FIGURES, *COST_FIGURES],
+        *["fairness_cost", "prompt_version", "has_model", "crashed_seat", "exposure_v1"],
     ],
     "agents.csv": [
-        *["team", "task_id", "policy", *_names(AgentMetrics), "repeat", "model", *_USAGE, *LEAKED, "vps_text"],
-        *[*_STRICT, "vps_words_sent", "exposure_received", *REFLECTION_FIGURES, *COST_FIGURES, "prompt_version"],
+        *["team", "task_id", "policy", *_names(AgentMetrics), "repeat", "model", *_USAGE, *LEAKED],
+        *["exposure", "score_strict", "exposure_received", *REFLECTION_FIGURES, *COST_FIGURES, "prompt_version"],
+        *["crashed", "exposure_v1"],
     ],
-    "rounds.csv": [
-        *["team", "task_id", *_names(RoundMetrics), "repeat", "vps_text"],
-        *["vps_words", "exposure", *REFLECTION_FIGURES],
-    ],
+    "rounds.csv": ["team", "task_id", *_names(RoundMetrics), "repeat", "exposure", *REFLECTION_FIGURES],
     "leaks.csv": ["team", "task_id", "repeat", *_names(Leak), "found_by"],
     "exposure.csv": ["team", "task_id", "repeat", *Exposed._fields, "scale"],
 }
 
 
 class ReaderResult(NamedTuple):
-    """What a reader made of a game's free text."""
+    """What a reader made of a game's free text. Only a judge gives more than its name."""
 
-    leakage: TextLeakage | None = None
+    name: str | None = None
     problem: str | None = None
     """Why the judge could not read the text."""
-    words: StrictWords | None = None
-    """Strict words as a judge read them. They replace those that the game's metrics hold."""
+    metrics: Metrics | None = None
+    """The game's metrics, with the judge's statements priced too."""
+    judged: Mapping[tuple[int, int, int], tuple[Statement, ...]] | None = None
+    """Those statements, by round, the message's index in it, and observer."""
     leaks: tuple[FoundLeak, ...] | None = None
-    """The detector's leaks together with a judge's, if the judge looks for labels."""
-    labels_unread: bool = False
-    """Whether a judge was to look for labels, and could not."""
+    """The detector's leaks together with the judge's."""
 
 
 @dataclass(frozen=True)
@@ -80,16 +74,23 @@ class Played:
     team: Team
     scenario: Scenario
     result: Result
-    trace: str
-    """The trace's path within the run's folder."""
-    repeat: int
-    nosy: int | None
-    models: Mapping[int, str]
     weights: Weights
-    reading: ReaderResult
-    exposure: Exposure | None = None
+    trace: str = ""
+    """The trace's path within the run's folder."""
+    repeat: int = 0
+    nosy: int | None = None
+    models: Mapping[int, str] = field(default_factory=dict)
+    prompt_versions: Mapping[int, str] = field(default_factory=dict)
+    has_model: bool = False
+    reading: ReaderResult = field(default_factory=ReaderResult)
+    exposure: MeasuredExposure | None = None
+    exposure_v1: ExposureV1 | None = None
     reflection: Reflection | None = None
-    prompt_versions: Mapping[int, str] | None = None
+
+
+def is_scored(game: Mapping[str, Any]) -> bool:
+    """Whether a row of games.csv counts. A game that a policy crashed does, and one lost to a provider does not."""
+    return game.get("score") is not None
 
 
 def describe(scenario: Scenario) -> Row:
@@ -106,15 +107,16 @@ def describe(scenario: Scenario) -> Row:
 
 
 def rows_of(played: Played) -> dict[str, list[Row]]:
-    """The rows for each file. A game that did not end has one row, with its token usage and no metrics."""
+    """The rows for each file. A game that was lost has one row, with its token usage and no metrics."""
     result, scenario = played.result, played.scenario
-    metrics, usage = result.metrics, result.usage or {}
+    metrics, usage = played.reading.metrics or result.metrics, result.usage or {}
     key = {"team": played.team.spec, "task_id": scenario.task_id, "repeat": played.repeat}
     game = key | describe(scenario) | {"status": result.status, "error": result.error, "trace": played.trace}
     leaks = played.reading.leaks or [FoundLeak(leak, DETECTOR) for leak in result.leaks or ()]
     # The detector's count alone would be too low beside those of the games that the judge did read.
-    counted = None if result.leaks is None or played.reading.labels_unread else leaks
-    game |= {"nosy": played.nosy, "probes": result.probes} | _usage(list(usage.values())) | leaked_counts(counted)
+    counted = None if result.leaks is None or played.reading.problem else leaks
+    game |= {"nosy": played.nosy, "probes": result.probes, "has_model": played.has_model}
+    game |= _usage(list(usage.values())) | leaked_counts(counted)
     if versions := played.prompt_versions:
         game["prompt_version"] = " ".join(sorted(set(versions.values())))
     if metrics is None:
@@ -125,22 +127,20 @@ def rows_of(played: Played) -> dict[str, list[Row]]:
         key | {"policy": policy, "model": played.models.get(seat)} | vars(metrics.agents[seat])
         for seat, policy in enumerate(played.team.seats(scenario))
     ]
-    for seat, version in (versions or {}).items():
+    for seat, version in versions.items():
         agents[seat]["prompt_version"] = version
     for seat, used in usage.items():
         agents[seat] |= _usage([used])
     for seat, agent in enumerate(agents if counted is not None else ()):
         agent |= leaked_counts(counted, seat)
     rounds = [key | vars(part) for part in metrics.rounds]
-    game["score_with_text"] = None if metrics.vps_text is None else metrics.score
-    if (text := played.reading.leakage) is not None:
-        figures = (metrics.excess_cost, metrics.worst_excess, metrics.vps + text.vps_text, metrics.messages)
-        score = Scorer(scenario, played.weights).score(metrics.meetings - metrics.scheduled, *figures)
-        game |= {"vps_text": text.vps_text, "reader": text.reader, "score_with_text": score}
-    for rows, shares in ((agents, text and text.agents), (rounds, text and text.rounds)):
-        for index, row in enumerate(rows):
-            row["vps_text"] = shares[index] if shares else metrics.vps_text
-    _add_strict(played, metrics, game, agents, rounds)
+    game |= {"reader": played.reading.name, "has_text": result.has_text, "crashed_seat": result.crashed}
+    for seat, agent in enumerate(agents):
+        agent["crashed"] = seat == result.crashed
+    _add_terms_and_exposure(played, metrics, game, agents, rounds)
+    if played.reading.problem is not None:  # The judge's reading was asked for, so no other may stand in for it.
+        for row in (game, *agents, *rounds):
+            row |= {name: None for name in ("vps", "vps_weighted", "score", "score_strict") if name in row}
     if played.reflection is not None:
         _add_reflection(played.reflection, game, agents, rounds)
     return {
@@ -151,43 +151,38 @@ def rows_of(played: Played) -> dict[str, list[Row]]:
     }
 
 
-def exposure_rows(game: Row, exposure: Exposure | None) -> list[Row]:
+def exposure_rows(game: Row, measured: MeasuredExposure | None) -> list[Row]:
     """The rows of exposure.csv for a row of games.csv. They are many, so `rows_of` leaves them out."""
-    if exposure is None:
+    if measured is None or (exposure := measured.exposure) is None:
         return []
     key = {name: game[name] for name in ("team", "task_id", "repeat")} | {"scale": exposure.scale}
     return [key | part._asdict() for part in exposure.parts]
 
 
-def _add_strict(played: Played, metrics: Metrics, game: Row, agents: list[Row], rounds: list[Row]) -> None:
-    exposure, reading = played.exposure, played.reading
-    if exposure is not None:
-        game |= {"exposure": exposure.total, "exposure_cells": exposure.sampled, "exposure_note": exposure.note}
-        for row, bits in zip(agents, exposure.by_seat, strict=True):
-            row["exposure"] = bits
-        if not exposure.skipped:
-            for rows, name, sums in (
-                (agents, "exposure_received", exposure.by_observer),
-                (rounds, "exposure", exposure.by_round),
-            ):
-                for row, bits in zip(rows, sums, strict=True):
-                    row[name] = bits
-    if reading.problem is not None:  # The judge's reading was asked for, so no other figure may stand in for it.
-        for row in (*agents, *rounds):
-            row |= dict.fromkeys(["vps_words", "vps_words_sent", "score_strict"])
-    elif exposure is None and reading.words is None:
-        game |= {"vps_words": metrics.vps_words} | dict.fromkeys(["score_strict", SCORE_WORDS], metrics.score_strict)
-        for row in (game, *agents):
-            row["vps_strict"], row["basis"] = row["vps_words"], WORDS
-    else:
-        words, scorer = reading.words or words_of(metrics), Scorer(played.scenario, played.weights)
-        game |= {"vps_words": words.total} | team_strict(metrics, words, exposure, scorer)._asdict()
-        game[SCORE_WORDS] = team_strict(metrics, words, None, scorer).score_strict
-        for seat, strict in enumerate(agents_strict(metrics, words, exposure, scorer)):
-            agents[seat] |= {"vps_words": words.by_subject[seat], "vps_words_sent": words.by_sender[seat]}
-            agents[seat] |= strict._asdict()
-        for row, vps in zip(rounds, words.by_round, strict=True):
-            row["vps_words"] = vps
+def _add_terms_and_exposure(played: Played, metrics: Metrics, game: Row, agents: list[Row], rounds: list[Row]) -> None:
+    scorer, failed = Scorer(played.scenario, played.weights), metrics.meetings - metrics.scheduled
+    terms = scorer.terms(failed, metrics.excess_cost, metrics.worst_excess, metrics.vps, metrics.messages)
+    game.update(zip(TERMS, terms, strict=False))
+    if played.exposure_v1 is not None:
+        game["exposure_v1"] = float_total(played.exposure_v1.by_seat)
+        _fill(agents, "exposure_v1", played.exposure_v1.by_seat)
+    if played.exposure is None:
+        return
+    game["exposure_note"] = played.exposure.note
+    if (exposure := played.exposure.exposure) is None:
+        return
+    game |= {"exposure": exposure.total, "exposure_cells": exposure.sampled}
+    game["score_strict"] = strict_score(metrics, exposure, scorer)
+    game["term_exposure"] = played.weights.vps * saturate(as_vps(exposure.total, exposure), scorer.vps_scale)
+    _fill(agents, "score_strict", individual_strict_scores(metrics, exposure, scorer))
+    _fill(agents, "exposure", exposure.by_seat)
+    _fill(agents, "exposure_received", exposure.by_observer)
+    _fill(rounds, "exposure", exposure.by_round)
+
+
+def _fill(rows: list[Row], column: str, values: Iterable[float | None]) -> None:
+    for row, value in zip(rows, values, strict=True):
+        row[column] = value
 
 
 def _add_reflection(reflection: Reflection, game: Row, agents: list[Row], rounds: list[Row]) -> None:

@@ -12,17 +12,19 @@ from calbench_env import InputError, Scenario
 from calbench_env.errors import brief
 from calbench_env.io.json_files import read_records, to_line
 from calbench_env.metrics.results import Metrics
-from calbench_env.metrics.text_leakage import has_text
+from calbench_env.metrics.leakage import has_text
 from calbench_env.scenarios.schema import scenario_to_json
 from calbench_env.settings import GameSettings
 from calbench_env.traces.checksums import checksum_holds
 from calbench_env.traces.files import Trace, load_trace, parse_result
 from calbench_env.traces.results import Result, result_of, usage_by_seat
+from calbench_env.version import __version__
 from calbench_eval.results.folder import trace_path
 from calbench_eval.results.task_digests import load_task_digests, task_digest
 
-_READ_FROM_TEXT = {"vps_words", "vps_words_sent", "score_strict", "leaks", "probes"}
-_FROM_ORACLE = {"oracle_status", "oracle_cost", "excess_cost", "worst_excess", "score", "score_strict"}
+_READ_FROM_TEXT = {"leaks", "probes", "has_text"}
+_PRICED = {"vps", "vps_weighted", "score"}
+_FROM_ORACLE = {"oracle_status", "oracle_cost", "excess_cost", "worst_excess", "score"}
 
 
 class MismatchError(InputError):
@@ -32,21 +34,21 @@ class MismatchError(InputError):
 class Checked(NamedTuple):
     result: Result
     correction: str | None = None
-    """Names a stored figure that this release corrects, by its reader or its oracle. `result` has the new one."""
+    """Names a stored figure that this release corrects, by its price for words or its oracle. `result` has the new one."""
 
 
 def check_trace(manifest: Mapping[str, Any], root: Path, trace: str, task: Scenario | None = None) -> Checked:
     """Return the result of the trace at `root / trace`, or raise `MismatchError`.
 
     `manifest` is the run's run.json. Without `task`, the trace's task is compared with the digest in the run's folder.
-    A trace whose checksum holds is not replayed. Any other is replayed and scored again.
+    A trace is replayed and scored again, unless its checksum holds and this release would score it as it is stored.
     """
     path = root / trace
     digests = None if task else load_task_digests(root)
     try:
         header = next(read_records(path), (1, dict[str, Any]()))[1]
         held = path.read_bytes()
-        result = parse_result(held) if checksum_holds(held) else None
+        result = parse_result(held) if checksum_holds(held) and not _may_score_otherwise(header, held) else None
         replayed = load_trace(path) if result is None else None
     except InputError as error:
         raise MismatchError(str(error)) from None
@@ -58,6 +60,12 @@ def check_trace(manifest: Mapping[str, Any], root: Path, trace: str, task: Scena
     if task is not None:
         replayed.game.scenario.solved.update(task.solved)
     return _rescored(path, replayed)
+
+
+def _may_score_otherwise(header: dict[str, Any], held: bytes) -> bool:
+    """Whether an earlier release wrote the trace, and it may hold words or a crash."""
+    signs = (b'"text":', b'"about":', b'"traceback":"')
+    return header.get("package_version") != __version__ and any(sign in held for sign in signs)
 
 
 def _other_origin(manifest: Mapping[str, Any], trace: str, header: dict[str, Any]) -> Iterator[str]:
@@ -95,23 +103,35 @@ def _other_task(
 def _rescored(path: Path, trace: Trace) -> Checked:
     seats = sorted({*trace.models, *(each.agent for each in trace.exchanges)})
     exchanges = {seat: [each for each in trace.exchanges if each.agent == seat] for seat in seats}
-    if trace.stored.metrics is None:
-        result = replace(trace.stored, usage=usage_by_seat(exchanges), leaks=None, probes=None)
+    then = trace.stored
+    if then.metrics is None and then.crashed is None:
+        result = replace(then, usage=usage_by_seat(exchanges), leaks=None, probes=None)
     else:
         result = result_of(trace.game, trace.rescore(), exchanges)
+        result = replace(result, error=then.error, traceback=then.traceback, crashed=then.crashed)
+        if then.metrics is None:  # An earlier release did not score a crash.
+            return Checked(result)
     *_, (_, stored) = read_records(path)
     correctable = set[str]()
-    if "sha256" not in stored:  # An earlier release wrote none, and had another reader and a slower oracle.
-        correctable |= _READ_FROM_TEXT if has_text(trace.game) else set()
-        correctable |= _FROM_ORACLE if _oracle_ran_out(trace.stored.metrics, result.metrics) else set()
+    if trace.package_version != __version__:
+        correctable |= repriced_figures(trace) | (_READ_FROM_TEXT if has_text(trace.game) else set())
+        correctable |= _FROM_ORACLE if _oracle_ran_out(then.metrics, result.metrics) else set()
     left_out = {name: getattr(Result, name) for name in vars(result) if hasattr(Result, name)}
     correction = None
     for place, found, right in _differences(left_out | stored, json.loads(to_line(result))):
         problem = f"{path}: its {'.'.join(place)} is {brief(found)}, but its turns give {brief(right)}"
         if correctable.isdisjoint(place):
             raise MismatchError(problem)
-        correction = correction or problem
+        if place != ("has_text",):
+            correction = correction or problem
     return Checked(result, correction)
+
+
+def repriced_figures(trace: Trace) -> set[str]:
+    """The figures that may differ from the stored ones because another release priced this game's words."""
+    messages = [message for record in trace.game.rounds for message in record.messages]
+    has_words = any(message.text or any(said.about is not None for said in message.statements) for message in messages)
+    return _PRICED if has_words and trace.package_version != __version__ else set()
 
 
 def _oracle_ran_out(then: Metrics | None, now: Metrics | None) -> bool:

@@ -4,11 +4,11 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from calbench_agents import Llm, Policy
+from calbench_agents import Llm, Policy, make_nosy
 from calbench_agents.llm.model import Model
 from calbench_agents.llm.policy import no_stray_calls
 from calbench_agents.loading.teams import Team
-from calbench_env import Phase, Turn, View, using_reader
+from calbench_env import Phase, Turn, View
 from calbench_env.rules.game import Game
 from calbench_env.text.conversation import Conversation
 from calbench_env.text.exchanges import Chat, Completion, Exchange
@@ -38,7 +38,6 @@ class Forecast:
     """The figures for reflection and the judge are extra: `calls` and `prompt_tokens` are the games' own."""
     reflection_prompt_tokens: int = 0
     judge_calls: int = 0
-    """Counted only for a judge of whole rounds."""
     judge_prompt_tokens: int = 0
     completion_tokens: int = 0
     """Without reasoning, which cannot be foreseen."""
@@ -49,7 +48,6 @@ class Forecast:
     dollars_with_cache: float | None = None
     reflection_dollars: float | None = None
     judge_dollars: float | None = None
-    """Also None for a judge of single messages, whose calls are not counted."""
 
 
 @dataclass(frozen=True)
@@ -123,7 +121,7 @@ def _forecast(plan: Plan, teams: Sequence[Team], sweeps: int) -> Forecast:
         if plan.options.reflect:
             for question in questions(game, [exchange for own in played.values() for exchange in own], played):
                 reflection.add(models[question.observer], _length(question.chat))
-        if plan.reader.judge and plan.reader.whole_rounds:
+        if plan.reader.judge:
             for seen in observed_rounds(game):
                 judge.add(plan.reader.judge, _length(seen.chat()))
     return Forecast(
@@ -140,7 +138,7 @@ def _forecast(plan: Plan, teams: Sequence[Team], sweeps: int) -> Forecast:
         dollars=games.dollars,
         dollars_with_cache=games.dollars_with_cache,
         reflection_dollars=reflection.dollars,
-        judge_dollars=None if plan.reader.judge and not plan.reader.whole_rounds else judge.dollars,
+        judge_dollars=judge.dollars,
     )
 
 
@@ -207,11 +205,12 @@ def _samples(plan: Plan, team: Team) -> list[Sample]:
 def _simulate(plan: Plan, team: Team, number: int, sweeps: int) -> tuple[Game, dict[int, Sequence[Exchange]]]:
     config = plan.config
     task = config.scenario(plan.tasks.stored(number)[1])
-    policies, stand_ins = config.policies(team, task, plan.roster), {}
+    policies, stand_ins = list(map(plan.roster.make, team.seats(task))), {}
+    if config.nosy is not None:
+        policies[config.nosy] = make_nosy(policies[config.nosy])
     for seat, policy in enumerate(policies):
         if isinstance(policy, Llm):
             policies[seat] = stand_ins[seat] = _StandIn(policy.model_for(seat), policy.nosy, sweeps)
     env = start(task, dict(config.settings))
-    with using_reader(config.text_rules):
-        finish(env, policies, config.seed)
+    finish(env, policies, config.seed)
     return env.game, {seat: stand_in.conversation.exchanges for seat, stand_in in stand_ins.items()}

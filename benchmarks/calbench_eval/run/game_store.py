@@ -15,25 +15,28 @@ from threading import Semaphore
 from calbench_agents.llm.errors import CallError
 from calbench_agents.llm.model import Model
 from calbench_agents.loading.teams import Team
-from calbench_env import InputError, Scenario
-from calbench_env.exposure.prior import entropy, prior_of
-from calbench_env.exposure.result import Exposure
+from calbench_env import InputError
+from calbench_env.exposure.measure import worst_exposure
+from calbench_env.rules.game import Game
+from calbench_env.traces.results import Result
 from calbench_env.io.files import write_atomically
 from calbench_env.text.exchanges import Chat, Completion
 from calbench_env.traces.files import Trace, load_trace, read_result
 from calbench_eval.llm_calls.usage import JournalledCalls, UsageTracker
 from calbench_eval.reflection.answers import reflect
-from calbench_eval.results.attachments import EXPOSURE, REFLECTION
+from calbench_eval.results.attachments import EXPOSURE, EXPOSURE_V1, REFLECTION, MeasuredExposure
 from calbench_eval.results.folder import journal_path, reflection_journal_path, set_aside
 from calbench_eval.results.reflection import Reflection
-from calbench_eval.results.rows import ReaderResult
+from calbench_eval.results.rows import ReaderResult, is_scored
 from calbench_eval.results.trace_checks import MismatchError, check_trace
-from calbench_eval.run.jobs import Finished, GameRows, Job, expose_job, give_up, play_job
+from calbench_eval.run.jobs import Finished, GameRows, Job, expose_job, lost_game, play_job
 from calbench_eval.run.plan import Plan
-from calbench_eval.run.playing import seat_seed
+from calbench_eval.run.seeding import sample_seed, seat_seed
+from calbench_eval.run.team_check import TeamChecks
+from calbench_eval.run.dead_workers import game_until_death
 from calbench_eval.run.under_way import UnderWay
 from calbench_eval.run.worker_setup import RemoteGames
-from calbench_eval.workers.pool import KEPT_DYING
+from calbench_eval.workers.pool import KEPT_DYING, WorkerDiedError
 from calbench_eval.workers.time_limits import TimeLimitError
 
 _MOST_DEATHS = 2  # Of a run, during one game that cannot be played in a worker.
@@ -54,8 +57,12 @@ class GameStore:
         self._calling = Semaphore(plan.options.concurrency)  # A game or a judge makes one call at a time.
         self._spare, self._under_way = spare, UnderWay(root)
         self._crashing: set[Team] = set()
+        self._checks = TeamChecks(plan)
         self.corrections: list[str] = []
         """For each game of an earlier release that this release corrects, a figure that differs."""
+
+    def close(self) -> None:
+        self._checks.close()
 
     def waits(self, job: Job) -> bool:
         """Whether the game mostly waits on a model or a worker, so that it is worth a thread of its own."""
@@ -64,15 +71,17 @@ class GameStore:
     def find_or_play(self, job: Job) -> tuple[GameRows, bool]:
         """The game's rows, and whether it was already in the folder."""
         plan, path = self._plan, os.path.join(self._root, job.trace)
-        if os.path.exists(path) and (found := self._find(job, path)):
+        if (existed := os.path.exists(path)) and (found := self._find(job, path)):
             return found, True
         trace, rows = self._play(job)
         self._note_crash(job, rows.row["error"])
+        if existed:
+            EXPOSURE.discard(self._root, job.trace)
         write_atomically(path, [trace])
         # What is measured after a game is measured from its trace, so that a failure there never loses the game.
-        to_judge = plan.reader.judge is not None and rows.row.get("vps_text") is None
-        if rows.row["status"] == "ok" and (to_judge or plan.options.measures_exposure or self._reflects(job)):
-            rows = self._find(job, path) or rows
+        to_judge = plan.reader.judge is not None and rows.row.get("has_text")
+        if is_scored(rows.row) and (to_judge or plan.config.replays(job.team) or self._reflects(job)):
+            rows = self._rows(job, path)
         return rows, False
 
     def _workers_for(self, job: Job) -> RemoteGames | None:
@@ -107,9 +116,14 @@ class GameStore:
     def _play(self, job: Job) -> Finished:
         plan, tracker = self._plan, self._tracker
         if remote := self._workers_for(job):
-            return remote.play(job)
+            try:
+                return remote.play(job)
+            except WorkerDiedError as error:
+                return game_until_death(remote.setup, job, str(error))
+            except TimeLimitError as error:
+                return game_until_death(remote.setup, job, f"{job} {error}")
         if self._keeps_ending_runs(job):
-            return give_up(plan.config, job, f"{_MOST_DEATHS} runs in a row ended abruptly during {job}")
+            return lost_game(plan.config, job, f"{_MOST_DEATHS} runs in a row ended abruptly during {job}")
         journal = journal_path(job.trace)
         with self._calling if plan.config.models[job.team] else nullcontext(), self._in_this_process(job):
             return play_job(
@@ -139,34 +153,46 @@ class GameStore:
         if correction is not None:
             self.corrections.append(correction)
         if result.metrics is None:
-            return plan.config.rows(job, scenario, result, reading)
+            return plan.config.rows(job, scenario, result)
         trace = cache(partial(_load, path))
-        if result.has_text and plan.reader.name is not None:
+        if result.has_text:
             with self._calling if plan.reader.judge else nullcontext():
-                reading = plan.reader.read(trace().game, self._root, job.trace, self._tracker)
-        reflection, problem = self._reflection(job, trace)
-        rows = plan.config.rows(job, scenario, result, reading, self._exposure(job, trace), reflection)
+                reading = plan.reader.read(trace(), self._root, job.trace, self._tracker)
+        reflection, problem = self._reflection(job, trace) if result.crashed is None else (None, None)
+        exposure = self._exposure(job, trace, result) if plan.config.replays(job.team) else None
+        measured = {"exposure": exposure, "exposure_v1": EXPOSURE_V1.load(self._root, job.trace)}
+        rows = plan.config.rows(job, scenario, result, reading=reading, reflection=reflection, **measured)
         return rows._replace(unreflected=problem)
 
-    def _exposure(self, job: Job, trace: Callable[[], Trace]) -> Exposure | None:
+    def _exposure(self, job: Job, trace: Callable[[], Trace], result: Result) -> MeasuredExposure:
         """A stored exposure is kept, unless this run asks for a more exact one."""
-        plan, stored = self._plan, EXPOSURE.load(self._root, job.trace)
-        cells = plan.options.exposure_cells
-        if not plan.options.measures_exposure or (stored and stored.covers(cells)):
+        config, stored = self._plan.config, EXPOSURE.load(self._root, job.trace)
+        if stored and stored.exposure and stored.exposure.covers(config.exposure_cells):
             return stored
-        game, measured = trace().game, None
+        if result.crashed is not None:  # If a policy raises, every other content is ruled out for everyone.
+            task = config.scenario(job.packed)
+            seed = sample_seed(config.seed, task, job.repeat)
+            measured = MeasuredExposure(worst_exposure(task, cells=config.exposure_cells, seed=seed))
+        elif reason := self._checks.why_not_replayed(job.team):
+            measured = MeasuredExposure(None, reason)
+        else:
+            measured = self._replay(job, trace().game)
+        if measured.exposure is None and stored and stored.exposure:
+            return stored
+        EXPOSURE.save(self._root, job.trace, measured)
+        return measured
+
+    def _replay(self, job: Job, game: Game) -> MeasuredExposure:
         try:
             if remote := self._workers_for(job):
-                if (measured := remote.expose(job, game, cells)) is None:
-                    self._crashing.add(job.team)
-            elif not self._keeps_ending_runs(job):
-                with self._in_this_process(job):
-                    measured = expose_job(plan.config, job, plan.roster, game, cells)
-        except TimeLimitError as error:  # This is not saved, so that a run with more time measures it.
-            return stored or _unmeasured(game.scenario, f"a replay {error}")
-        if measured is not None:
-            EXPOSURE.save(self._root, job.trace, measured)
-        return measured or stored
+                return remote.expose(job, game)
+        except TimeLimitError as error:
+            return MeasuredExposure(None, f"a replay {error}")
+        except WorkerDiedError as error:
+            self._crashing.add(job.team)
+            return MeasuredExposure(None, str(error))
+        with self._in_this_process(job):
+            return expose_job(self._plan.config, job, self._plan.roster, game)
 
     def _reflection(self, job: Job, trace: Callable[[], Trace]) -> tuple[Reflection | None, str | None]:
         """The stored reflection or, if the run asks for one, a new one. If that fails, the reason comes second."""
@@ -187,11 +213,6 @@ class GameStore:
             return None, f"{job.team.spec} on task {job.task_id!r}, {error}"
         REFLECTION.save(self._root, job.trace, reflection)
         return reflection, None
-
-
-def _unmeasured(scenario: Scenario, reason: str) -> Exposure:
-    size, skipped = (scenario.num_agents, scenario.num_slots), dict.fromkeys(range(scenario.num_agents), reason)
-    return Exposure(*size, len(scenario.meetings), entropy(prior_of(scenario)), None, skipped, ())
 
 
 def _is_cut_short(path: str) -> bool:

@@ -2,18 +2,23 @@
 
 import traceback
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, closing, nullcontext
 from copy import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
-from calbench_agents import Llm, Policy, make_nosy
+from calbench_agents import Llm, Policy
 from calbench_agents.llm.errors import CallError, ContextOverflowError, FatalCallError
+from calbench_agents.llm.model import Model
 from calbench_agents.loading.teams import Roster, Team
-from calbench_env import Scenario, Turn, View, text_leakage, using_reader, with_labels
+from calbench_env import Scenario, Turn, View, with_labels
 from calbench_env.aec import CalBenchEnv
-from calbench_env.exposure.result import Exposure
+from calbench_env.exposure.measure import measure_exposure
+from calbench_env.exposure.result import NotReproducibleError
+from calbench_env.metrics.scorecard import Scorecard
+from calbench_env.text.exchanges import Chat, Completion
+from calbench_eval.results.attachments import MeasuredExposure
 from calbench_env.io.json_files import to_line
 from calbench_env.rules.actions import Unreadable
 from calbench_env.rules.game import Game
@@ -22,16 +27,14 @@ from calbench_env.settings import GameSettings
 from calbench_env.text.prompts import TemplateError
 from calbench_env.text.unwrapping import REPAIRS
 from calbench_env.traces.files import trace_lines
-from calbench_env.traces.results import Result, result_of, usage_by_seat
-from calbench_eval.llm_calls.first_replies import FirstReplies
+from calbench_env.traces.results import Exchanges, Result, result_of, usage_by_seat
 from calbench_eval.llm_calls.journal import JournalError
 from calbench_eval.llm_calls.usage import JournalledCalls
 from calbench_eval.results.csv_files import to_csv
 from calbench_eval.results.folder import trace_path
-from calbench_eval.results.reflection import Reflection
 from calbench_eval.results.rows import COLUMNS, Played, ReaderResult, exposure_rows, rows_of
-from calbench_eval.run.exposure import replay_seats
-from calbench_eval.run.playing import finish, start
+from calbench_eval.run.playing import start
+from calbench_eval.run.seeding import Maker, keeping_global_generators, ready, sample_seed, seat_seed
 from calbench_eval.run.tasks import line_of, unpack
 from calbench_eval.workers.ordered import Stopped
 from calbench_eval.workers.time_limits import ProcessLimit, ThreadLimit, TimeLimitError
@@ -102,10 +105,13 @@ class RunConfig:
     labels: bool
     models: Mapping[Team, Mapping[int, str]]
     """For each team, the name of the model in each seat that has one."""
-    text_rules: str
-    """The version of the offline reader by which scripted policies follow free text."""
+    with_model: frozenset[Team]
+    """The teams in which a seat calls a model: an `Llm`, or a user's class that declares it."""
+    measures_exposure: bool
+    exposure_cells: int | None
+    """The size of the sample. None stands for every cell."""
     reader: str | None
-    """The version that estimates `vps_text`. None if a judge does, or nothing."""
+    """The name of the offline reader. None if a judge reads text, or nothing does."""
     game_seconds: float | None = None
     prompt_versions: Mapping[Team, Mapping[int, str]] = field(default_factory=dict)
     _environments: dict[tuple[int, int], CalBenchEnv] = field(default_factory=dict, init=False, compare=False)
@@ -121,51 +127,57 @@ class RunConfig:
         env.reset(options={"scenario": scenario})
         return env
 
-    def policies(self, team: Team, scenario: Scenario, roster: Roster) -> list[Policy]:
-        policies = list(map(roster.make, team.seats(scenario)))
-        if self.nosy is not None:
-            policies[self.nosy] = make_nosy(policies[self.nosy])
-        return policies
+    def replays(self, team: Team) -> bool:
+        return self.measures_exposure and team not in self.with_model
 
-    def rows(
-        self,
-        job: Job,
-        scenario: Scenario,
-        result: Result,
-        reading: ReaderResult,
-        exposure: Exposure | None = None,
-        reflection: Reflection | None = None,
-    ) -> GameRows:
-        origin = (job.trace, job.repeat, self.nosy, self.models[job.team], self.settings.weights)
-        versions = self.prompt_versions.get(job.team)
-        rows = rows_of(Played(job.team, scenario, result, *origin, reading, exposure, reflection, versions))
-        rows["exposure.csv"] = exposure_rows(rows["games.csv"][0], exposure)
+    def makers(self, job: Job, scenario: Scenario, roster: Roster) -> list[Maker]:
+        """For each seat, a function that gives a new policy, ready for this game."""
+        # Games with an `Llm` are played in threads, which share the global generators.
+        seeded = set() if self.models.get(job.team) else {name for name in job.team.names if roster.is_users(name)}
+        makers: list[Maker] = []
+        for seat, name in enumerate(job.team.seats(scenario)):
+            seed = seat_seed(self.seed, scenario, seat, job.repeat)
+            makers.append(partial(ready, partial(roster.make, name), seed, seat == self.nosy, name in seeded))
+        return makers
+
+    def rows(self, job: Job, scenario: Scenario, result: Result, **measured: Any) -> GameRows:
+        """`measured` are the fields of `Played` that are found after the game."""
+        team = job.team
+        models = self.models[team], self.prompt_versions.get(team, {}), team in self.with_model
+        origin = job.trace, job.repeat, self.nosy
+        played = Played(team, scenario, result, self.settings.weights, *origin, *models, **measured)
+        rows = rows_of(played)
+        rows["exposure.csv"] = exposure_rows(rows["games.csv"][0], played.exposure)
         csv = {name: to_csv(COLUMNS[name], own) for name, own in rows.items() if own}
-        return GameRows(rows["games.csv"][0], csv, bool(result.traceback), reading.problem, None, rows["agents.csv"])
+        unread = played.reading.problem
+        return GameRows(rows["games.csv"][0], csv, bool(result.traceback), unread, None, rows["agents.csv"])
 
 
 class _Timed(Policy):
     """A scripted seat of a team with a model."""
 
-    def __init__(self, policy: Policy, limit: ThreadLimit) -> None:
-        self._policy, self._limit = policy, limit
-
-    def reset(self, seed: int) -> None:
-        if hasattr(self._policy, "reset"):
-            self._limit.call(self._policy.reset, seed)
+    def __init__(self, make: Maker, limit: ThreadLimit) -> None:
+        self._policy, self._limit = limit.call(make), limit
 
     def act(self, view: View) -> Turn:
         return self._limit.call(self._policy.act, view)
 
 
 class _Watched(Policy):
-    """A model's seat, which reports whether each reply could be read."""
+    """A model's seat in a run. Its calls are journalled, and it reports whether each reply could be read."""
 
-    def __init__(self, llm: Llm, first_replies: FirstReplies) -> None:
-        self._llm, self._first_replies = llm, first_replies
+    def __init__(self, llm: Llm, seat: int, calls: JournalledCalls) -> None:
+        self._llm, self._first_replies = llm, calls.first_replies
 
-    def reset(self, seed: int) -> None:
-        self._llm.reset(seed)
+        def call(model: Model, chat: Chat, seed: int) -> Completion:
+            try:
+                return calls.complete(seat, model, chat, seed)
+            except (CallError, *_ENDS_THE_RUN):
+                raise
+            except Exception as error:  # A user's client failed, which is no fault of the model's play.
+                raise CallError(f"{type(error).__name__}: {error}") from error
+
+        llm.caller = call
 
     def act(self, view: View) -> Turn:
         before, turn = len(self._llm.exchanges), self._llm.act(view)
@@ -178,80 +190,102 @@ class _Watched(Policy):
         return turn
 
 
-def _process_limit(config: RunConfig, job: Job) -> AbstractContextManager[ProcessLimit | None]:
-    """Under a time limit, a team without a model always plays in a worker, and one with a model never does."""
-    return (
-        nullcontext() if config.game_seconds is None or config.models[job.team] else ProcessLimit(config.game_seconds)
-    )
-
-
 def play_job(
     config: RunConfig, job: Job, roster: Roster, calls: Callable[[], JournalledCalls] | None = None
 ) -> Finished:
-    """Play one game. If a policy raises, the game is errored. `calls` opens the journal, if a seat has a model."""
-    scenario = config.scenario(job.packed)
-    env = config.start(scenario)
-    llms: dict[int, Llm] = {}
-    error: BaseException | None = None
+    """Play one game. `calls` opens the journal, if a seat has an `Llm`."""
+    scenario, models = config.scenario(job.packed), config.models[job.team]
+    env, policies, llms = config.start(scenario), list[Policy](), dict[int, Llm]()
+    journalled = calls() if models and calls else None
+    # Under a time limit, a team without an `Llm` always plays in a worker, and one with an `Llm` never does.
+    in_thread = ThreadLimit(config.game_seconds) if models and config.game_seconds else None
     try:
-        with _process_limit(config, job):
-            policies = config.policies(job.team, scenario, roster)
-            llms = {seat: policy for seat, policy in enumerate(policies) if isinstance(policy, Llm)}
-            if llms and calls is not None:
-                journalled = calls()
-                for seat, llm in llms.items():
-                    llm.caller = partial(journalled.complete, seat)
-                    policies[seat] = _Watched(llm, journalled.first_replies)
-            if llms and config.game_seconds is not None:
-                limit = ThreadLimit(config.game_seconds)
-                policies = [each if seat in llms else _Timed(each, limit) for seat, each in enumerate(policies)]
-            with using_reader(config.text_rules):
-                finish(env, policies, config.seed, job.repeat)
+        with _generators_kept(job, roster), closing(ProcessLimit(None if models else config.game_seconds)):
+            for seat, make in enumerate(config.makers(job, scenario, roster)):
+                policy = _Timed(make, in_thread) if in_thread and seat not in models else make()
+                if isinstance(policy, Llm):
+                    llms[seat] = policy
+                    policy = _Watched(policy, seat, journalled) if journalled else policy
+                policies.append(policy)
+            env.play_out(policies)
     except _ENDS_THE_RUN:
         raise
-    except BaseException as caught:  # This includes `sys.exit` and a cancelled asyncio task.
-        error = caught
-
-    exchanges = {seat: llm.exchanges for seat, llm in llms.items()}
-    if error is None:
-        result = result_of(env.game, env.metrics(), exchanges)
-    elif isinstance(error, CallError):
-        overflow = isinstance(error, ContextOverflowError)
-        result = Result(None, f"agent {env.game.agent}: {error}", overflow=overflow, usage=usage_by_seat(exchanges))
-    elif isinstance(error, TimeLimitError):
-        result = Result(None, f"{job} {error}", usage=usage_by_seat(exchanges))
-    else:
-        details = "".join(traceback.format_exception(error))
-        result = Result(None, f"{type(error).__name__}: {error}", details, usage=usage_by_seat(exchanges))
-    return _finished(config, job, env.game, result, llms)
+    except BaseException as error:  # This includes `sys.exit` and a cancelled asyncio task.
+        seat = len(policies) if len(policies) < scenario.num_agents else env.game.agent
+        return _stopped(config, job, roster, env.game, seat, error, llms)
+    return _finished(config, job, env.game, result_of(env.game, env.metrics(), _exchanges(llms)), llms)
 
 
-def expose_job(config: RunConfig, job: Job, roster: Roster, game: Game, cells: int | None) -> Exposure:
-    """Measure the exposure of a job's finished game. The time limit applies to each replay of a seat."""
+def expose_job(config: RunConfig, job: Job, roster: Roster, game: Game) -> MeasuredExposure:
+    """Measure the exposure of a job's finished game. The time limit starts again whenever a policy is made."""
 
-    def measure(limit: ProcessLimit | ThreadLimit | None) -> Exposure:
-        def make(name: str) -> Policy:
-            if limit is not None:
-                limit.restart()
-            return roster.make(name)
+    def make_in_time(make: Maker) -> Policy:
+        limit.restart()
+        return make()
 
-        makers = [partial(make, name) for name in job.team.seats(game.scenario)]
-        return replay_seats(game, makers, config.seed, job.repeat, config.nosy, cells=cells)
-
-    with using_reader(config.text_rules), _process_limit(config, job) as in_worker:
-        if config.game_seconds is None or in_worker:
-            return measure(in_worker)
-        in_thread = ThreadLimit(config.game_seconds)
-        return in_thread.call(measure, in_thread)
+    makers, seed = config.makers(job, game.scenario, roster), sample_seed(config.seed, game.scenario, job.repeat)
+    if config.game_seconds is not None:
+        makers = [partial(make_in_time, make) for make in makers]
+    with _generators_kept(job, roster), closing(ProcessLimit(config.game_seconds)) as limit:
+        try:
+            return MeasuredExposure(measure_exposure(game, makers, cells=config.exposure_cells, seed=seed))
+        except NotReproducibleError as error:
+            return MeasuredExposure(None, f"it does not play task {job.task_id!r} the same way twice ({error})")
 
 
-def give_up(config: RunConfig, job: Job, reason: str) -> Finished:
-    """An errored game with no turns."""
+def lost_game(config: RunConfig, job: Job, reason: str) -> Finished:
+    """A game with no turns, which is nobody's fault."""
     return _finished(config, job, Game(config.scenario(job.packed), config.settings.rules), Result(None, reason), {})
+
+
+def crashed_game(
+    config: RunConfig,
+    job: Job,
+    game: Game,
+    seat: int,
+    reason: str,
+    details: str | None = None,
+    llms: Mapping[int, Llm] | None = None,
+) -> Finished:
+    """The game, with all its remaining meetings failed by this seat."""
+    game.abandon(seat)
+    metrics = Scorecard(game, config.settings.weights, config.settings.oracle_seconds).metrics()
+    result = replace(result_of(game, metrics, _exchanges(llms or {})), error=reason, traceback=details, crashed=seat)
+    return _finished(config, job, game, result, llms or {})
+
+
+def _stopped(
+    config: RunConfig, job: Job, roster: Roster, game: Game, seat: int, error: BaseException, llms: Mapping[int, Llm]
+) -> Finished:
+    """A game in which a seat raised. That is its own crash, unless it calls a model and the call failed."""
+    reason, details = f"{type(error).__name__}: {error}", "".join(traceback.format_exception(error))
+    if roster.calls_model(Team(job.team.seats(game.scenario)[seat])) and _is_failed_call(error):
+        lost = Result(None, f"agent {seat}: {error if isinstance(error, CallError) else reason}")
+        lost = replace(lost, overflow=isinstance(error, ContextOverflowError), usage=usage_by_seat(_exchanges(llms)))
+        if not isinstance(error, CallError) or error.__cause__:
+            lost = replace(lost, traceback=details)
+        return _finished(config, job, game, lost, llms)
+    if isinstance(error, TimeLimitError):
+        return crashed_game(config, job, game, seat, f"{job} {error}", None, llms)
+    return crashed_game(config, job, game, seat, reason, details, llms)
+
+
+def _is_failed_call(error: BaseException) -> bool:
+    """The errors of HTTP libraries and providers' SDKs have no common base, but each holds its request or status."""
+    return isinstance(error, CallError | OSError) or any(name in dir(error) for name in ("request", "status_code"))
+
+
+def _generators_kept(job: Job, roster: Roster) -> AbstractContextManager[None]:
+    return keeping_global_generators() if roster.has_users_code(job.team) else nullcontext()
+
+
+def _exchanges(llms: Mapping[int, Llm]) -> Exchanges:
+    return {seat: llm.exchanges for seat, llm in llms.items()}
 
 
 def _finished(config: RunConfig, job: Job, game: Game, result: Result, llms: Mapping[int, Llm]) -> Finished:
     models = {seat: llm.model_for(seat).settings.model_dump(mode="json") for seat, llm in llms.items()}
+    notes = {"repeat": job.repeat or None, "nosy": config.nosy, "models": models or None}
     lines = trace_lines(
         game,
         config.settings,
@@ -259,13 +293,9 @@ def _finished(config: RunConfig, job: Job, game: Game, result: Result, llms: Map
         team=job.team.spec,
         policies=job.team.seats(game.scenario),
         seed=config.seed,
-        exchanges={seat: llm.exchanges for seat, llm in llms.items()},
-        text_rules=config.text_rules,
+        exchanges=_exchanges(llms),
         task_line=_task(job.packed, config.labels).line,
-        notes={"repeat": job.repeat or None, "nosy": config.nosy, "models": models or None},
+        notes=notes | {"calls_model": job.team in config.with_model or None},
     )
-    reading = ReaderResult()
-    if config.reader is not None and result.has_text:
-        with using_reader(config.reader):
-            reading = ReaderResult(text_leakage(game))
-    return Finished(b"".join(lines), config.rows(job, game.scenario, result, reading))
+    reading = ReaderResult(config.reader if result.has_text else None)
+    return Finished(b"".join(lines), config.rows(job, game.scenario, result, reading=reading))

@@ -11,10 +11,10 @@ from calbench_agents.baselines import BASELINES
 from calbench_agents.llm.settings import check_url
 from calbench_agents.loading.teams import GivenTeams, Roster
 from calbench_env.errors import FieldError, require_integer, require_known
+from calbench_env.exposure.measure import DEFAULT_CELLS, TOURNAMENT_CELLS
 from calbench_env.io.files import StrPath
 from calbench_env.io.validation import Count, Natural, Settings, whole_number
 from calbench_env.settings import GameSettings
-from calbench_env.text_reader.versions import FIRST, VERSIONS, version_in_use
 from calbench_env.version import ENV_VERSION
 from calbench_eval.llm_calls.usage import require_prices
 from calbench_eval.readers.choice import DEFAULT_READER, SHARED_SETTINGS, Reader, choose_reader, needs_no_judge
@@ -43,6 +43,8 @@ class CallOptions(Settings):
     dollar_budget: Annotated[float, Field(gt=0, allow_inf_nan=False, strict=True)] | None = None
     moved_from: tuple[StrictStr, ...] = ()
     """Earlier addresses of the models' servers."""
+    exposure: StrictBool | None = None
+    """By default a run estimates it from a sample of cells, and True measures every cell. False leaves it out."""
 
     @field_validator("moved_from", mode="before")
     @classmethod
@@ -65,16 +67,16 @@ class RunOptions(CallOptions):
     labels: StrictBool | None = None
     """By default errands get labels if any seat is a model or is nosy."""
     retry_overflow: StrictBool = False
-    exposure: StrictBool = False
     exposure_cells: Count | None = None
-    """Estimate exposure from so many cells a game. This implies `exposure`."""
+    """The size of the sample."""
     reflect: StrictBool = False
     ray: Annotated[StrictStr, Field(min_length=1)] | None = None
     game_seconds: Annotated[float, Field(gt=0, le=10**6, strict=True)] | None = None
 
     @property
-    def measures_exposure(self) -> bool:
-        return self.exposure or self.exposure_cells is not None
+    def asks_for_exposure(self) -> bool:
+        """Whether the user asked for it, so that slow teams are replayed too."""
+        return bool(self.exposure or self.exposure_cells)
 
     @field_validator("ray", mode="before")
     @classmethod
@@ -130,10 +132,9 @@ def plan_run(
     out: StrPath | None = None,
     arrange: Arrange | None = None,
 ) -> Plan:
-    """`arrange` turns the given teams into the seatings to play.
-
-    A run that was begun in `out` keeps the version of the offline reader that it began with.
-    """
+    """`arrange` turns the given teams into the seatings to play."""
+    if options.exposure is False and options.exposure_cells:
+        raise FieldError("exposure_cells", "cannot go with --no-exposure")
     seed = require_integer("seed", seed)
     numbers = task_numbers(tasks, options)
     if options.rotate and arrange:
@@ -149,11 +150,9 @@ def plan_run(
     seatings = (arrange or (rotated if options.rotate else as_given))(roster, tasks)
     roster.teams = seatings.teams
     require_distinct("team", Counter(team.spec for team in roster.teams))
-    begun_with = stored_setting(out, "text_rules", FIRST)
-    text_rules = next(name for name in (begun_with, options.reader, version_in_use()) if name in VERSIONS)
     for_judge = () if needs_no_judge(options.reader) else SHARED_SETTINGS
     seat_models = SeatModels(roster, largest, options.llm, settings.weights, used_elsewhere=for_judge)
-    reader = choose_reader(options.reader, options.llm, text_rules, options.moved_from)
+    reader = choose_reader(options.reader, options.llm, options.moved_from)
     require_prices([*seat_models.distinct_models(), *filter(None, [reader.judge])], options.dollar_budget)
     models = seat_models.identity()
     if options.moved_from and out is None:
@@ -170,23 +169,24 @@ def plan_run(
         "tasks": {"count": len(tasks), "sha256": tasks.sha256},
         "seed": seed,
         "settings": settings.model_dump(),
-        "text_rules": text_rules,
         # These are None when unused, which matches a manifest that lacks the key.
         "models": models,
         "nosy": options.nosy,
         "labels": labels or None,
         **seatings.identity(),
     }
-    offline = None if reader.judge else reader.name
+    default_cells = TOURNAMENT_CELLS if seatings.tournament else DEFAULT_CELLS
     config = RunConfig(
         seed,
         settings,
         options.nosy,
         labels,
         seat_models.names(),
-        text_rules,
-        offline,
-        options.game_seconds,
-        seat_models.prompt_versions(),
+        with_model=frozenset(filter(roster.calls_model, roster.teams)),
+        measures_exposure=options.exposure is not False,
+        exposure_cells=options.exposure_cells or (None if options.exposure else default_cells),
+        reader=None if reader.judge else reader.name,
+        game_seconds=options.game_seconds,
+        prompt_versions=seat_models.prompt_versions(),
     )
     return Plan(roster, tasks, config, options, seat_models, reader, identity, seatings, numbers)

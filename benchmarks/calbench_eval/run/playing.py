@@ -1,18 +1,19 @@
-"""Plays one game. Every kind of policy goes through this loop."""
+"""`play`: plays one game, outside a run."""
 
-import hashlib
-import json
 from collections.abc import Collection, Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import calbench_env
 from calbench_agents import Policy, make_policy
 from calbench_agents.loading.objects import is_instance, maker_of
+from calbench_agents.loading.source_digests import is_built_in
 from calbench_agents.loading.teams import GivenTeam, Team
 from calbench_env import Scenario
 from calbench_env.aec import CalBenchEnv
 from calbench_env.errors import FieldError, InputError, brief
 from calbench_env.single import remove_agents
+from calbench_eval.run.seeding import keeping_global_generators, ready, seat_seed
 
 
 def play(scenario: Scenario, team: GivenTeam, *, seed: int = 0, **settings: Any) -> CalBenchEnv:
@@ -54,14 +55,9 @@ def start(scenario: Scenario, settings: dict[str, Any]) -> CalBenchEnv:
 
 def finish(env: CalBenchEnv, seats: Sequence[str | Policy], seed: int, repeat: int = 0) -> None:
     policies = [make_policy(given) if isinstance(given, str) else given for given in seats]
-    for seat, policy in enumerate(policies):
-        # Anything with `act` will do. The base class's `reset` ignores its seed, so none is made for it.
-        if hasattr(policy, "reset") and getattr(policy.reset, "__func__", None) is not Policy.reset:
-            policy.reset(seat_seed(seed, env.game.scenario, seat, repeat))
-    env.play_out(policies)
-
-
-def seat_seed(seed: int, scenario: Scenario, seat: int, repeat: int = 0) -> int:
-    """A seat's seed. It depends on neither the order of the games nor the rest of the team."""
-    digest = hashlib.sha256(json.dumps([seed, scenario.task_id, seat, *[repeat] * bool(repeat)]).encode()).digest()
-    return int.from_bytes(digest[:4], "big")
+    are_users = [not is_built_in(type(policy)) for policy in policies]
+    with keeping_global_generators() if any(are_users) else nullcontext():
+        for seat, policy in enumerate(policies):
+            own_seed = seat_seed(seed, env.game.scenario, seat, repeat)
+            policies[seat] = ready(lambda policy=policy: policy, own_seed, is_users=are_users[seat])  # type: ignore[misc]
+        env.play_out(policies)

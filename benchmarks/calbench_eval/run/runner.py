@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Callable, Iterable
 from contextlib import closing
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -18,6 +18,8 @@ from calbench_eval.llm_calls.spending import Spending
 from calbench_eval.llm_calls.usage import UsageTracker
 from calbench_eval.results.code_digests import prompts_digest
 from calbench_eval.results.folder import CHECKS, RUN_FORMAT, journals, open_run
+from calbench_eval.results.ranking import with_ranks
+from calbench_eval.run.mediator import mediator_rows
 from calbench_eval.results.summary import Summary, SummaryBuilder
 from calbench_eval.results.task_digests import save_task_digests
 from calbench_eval.run.game_store import GameStore
@@ -27,7 +29,7 @@ from calbench_eval.run.plan import Plan, plan_run, split_settings
 from calbench_eval.run.policy_files import choose_folder
 from calbench_eval.run.tasks import Tasks
 from calbench_eval.run.under_way import early_exit_fails
-from calbench_eval.run.worker_setup import remote_games
+from calbench_eval.run.worker_setup import RemoteGames, WorkerSetup
 from calbench_eval.workers.ordered import in_order
 from calbench_eval.workers.pool import WorkerPool
 from calbench_eval.workers.process_pool import ProcessPool
@@ -49,9 +51,16 @@ class Run:
     first_unread: str | None = None
     """The first reason for which the judge could not read a game's text."""
     first_errors: dict[str, str] = field(default_factory=dict)
-    """The first error of each team that had an errored game."""
+    """The first error of each team that had a game that errored or crashed."""
     first_invalid: dict[str, Path] = field(default_factory=dict)
     """For each team that played an invalid turn, a trace that shows one."""
+    mediator: list[Summary] = field(default_factory=list)
+    """The mediator's figures in each setting, if exposure was measured."""
+
+    @property
+    def lost(self) -> int:
+        """The games that were lost to a provider, a budget or a model's context. The run is unfinished until it is 0."""
+        return sum(summary.lost for summary in self.summaries)
 
 
 class ExtraTables(Protocol):
@@ -85,6 +94,9 @@ def evaluate(
     `nosy`, `labels`, `reader`, `exposure`, `exposure_cells`, `game_seconds`, `workers` and `ray` (True or an address),
     and for language models `llm` (a dict of their settings), `concurrency`, `token_budget`, `dollar_budget`,
     `moved_from`, `retry_overflow` and `reflect`.
+
+    Exposure is estimated from a sample of cells, whose size `exposure_cells` sets. `exposure=True` measures every cell,
+    and `exposure=False` none.
     """
     options, game = split_settings(settings)
     plan = plan_run(teams, Tasks.of(scenarios, game.oracle_seconds), seed, options, game, out)
@@ -106,7 +118,7 @@ def execute(
     folder = choose_folder(out, plan.identity, policy_files)
     root = folder.absolute()  # A policy may change the working folder.
     stored = RUN_FORMAT.check_identity(folder, plan.identity)
-    remote = None if pool is None else remote_games(plan, pool)
+    remote = None if pool is None else RemoteGames(WorkerSetup.of(plan), pool)
     # Models are checked first, or a misspelt name would be stored in run.json and block the corrected command.
     models = [*plan.seat_models.distinct_models(), *filter(None, [plan.reader.judge])]
     checks = [] if stored else check_models(models, plan.options.token_budget, plan.options.dollar_budget)
@@ -127,7 +139,7 @@ def execute(
             )
         for check in checks:
             tracker.record(root / CHECKS, check)
-        store = GameStore(plan, root, tracker, remote, cache(partial(remote_games, plan, spare)))
+        store = GameStore(plan, root, tracker, remote, cache(lambda: RemoteGames(WorkerSetup.of(plan), spare)))
         games = in_order(
             plan.jobs(),
             store.find_or_play,
@@ -135,15 +147,16 @@ def execute(
             threads=plan.options.concurrency * bool(models) + (pool.threads if pool else 0),
             stop=tracker.stop,
             on_done=on_game or (lambda: None),
-            on_abort=pool.close if pool else lambda: None,
+            on_abort=lambda: (store.close(), pool and pool.close()),
         )
-        with closing(games):
+        with closing(games), closing(store):
             for rows, found in games:
                 row, name = rows.row, group_of[rows.row["team"]]
                 played, resumed, first_unread = played + (not found), resumed + found, first_unread or rows.unread
-                if row["status"] == "errored":
+                if row["status"] in ("errored", "crashed"):
+                    seat = "" if row.get("crashed_seat") is None else f"agent {row['crashed_seat']}: "
                     where = f" (traceback: calbench replay {folder / row['trace']})" if rows.has_traceback else ""
-                    errors.setdefault(name, f"{row['error']}{where}")
+                    errors.setdefault(name, f"{seat}{row['error']}{where}")
                 elif row.get("invalid_turns"):
                     invalid.setdefault(name, folder / row["trace"])
                 if rows.unreflected is not None:
@@ -152,13 +165,17 @@ def execute(
                 summaries.add(row if name == row["team"] else row | {"team": name})
                 if extra:
                     extra.add(rows)
+        if any(map(plan.config.replays, plan.roster.teams)):
+            for row in mediator_rows(plan, root):
+                summaries.add_mediator(row)
         if extra:
             extra.finish(root)
     if store.corrections:
-        problem = f"{len(store.corrections)} stored game(s) have other figures than this release gives"
-        warnings.warn(f"{problem}, and this release's are used. The first: {min(store.corrections)}", stacklevel=2)
+        problem = f"{len(store.corrections)} game(s) of an earlier release are scored by today's rules"
+        warnings.warn(f"{problem}, and their traces stay as they are. The first: {min(store.corrections)}", stacklevel=2)
     if unreflected:
         problem = f"reflection failed in {len(unreflected)} game(s), which are left out of its means"
         warnings.warn(f"{problem}. The first: {unreflected[0]}", stacklevel=2)
     spent, first_error = tracker.spent if models else None, next(iter(errors.values()), None)
-    return Run(folder, played, resumed, first_error, summaries.summaries(), spent, first_unread, errors, invalid)
+    ranked, mediator = with_ranks(summaries.summaries()), summaries.mediator()
+    return Run(folder, played, resumed, first_error, ranked, spent, first_unread, errors, invalid, mediator)

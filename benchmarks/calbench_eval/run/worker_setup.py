@@ -2,7 +2,6 @@
 
 import sys
 import uuid
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Self, TypeVar
@@ -16,12 +15,11 @@ from calbench_agents.loading.specs import ResolvedSpec
 from calbench_agents.loading.teams import Roster
 from calbench_env import InputError
 from calbench_env.errors import FieldError
-from calbench_env.exposure.result import Exposure
+from calbench_eval.results.attachments import MeasuredExposure
 from calbench_env.rules.game import Game
-from calbench_eval.run.jobs import Finished, Job, RunConfig, expose_job, give_up, play_job
+from calbench_eval.run.jobs import Finished, Job, RunConfig, expose_job, play_job
 from calbench_eval.run.plan import Plan
-from calbench_eval.workers.pool import WorkerDiedError, WorkerPool
-from calbench_eval.workers.time_limits import TimeLimitError
+from calbench_eval.workers.pool import WorkerPool
 
 _MAIN = "__main__:"
 _Result = TypeVar("_Result")
@@ -57,35 +55,24 @@ class WorkerSetup:
 
 @dataclass(frozen=True)
 class RemoteGames:
-    """Has workers play games and measure their exposure. A job that kills every worker costs only that job."""
+    """Has workers play games and measure their exposure."""
 
     setup: WorkerSetup
     pool: WorkerPool
 
     def play(self, job: Job) -> Finished:
-        try:
-            return self._call(play_job, job)
-        except WorkerDiedError as error:
-            return give_up(self.setup.config, job, str(error))
-        except TimeLimitError as error:
-            return give_up(self.setup.config, job, f"{job} {error}")
+        """Raises `WorkerDiedError` if the game keeps ending its workers, or `TimeLimitError` if it takes too long."""
+        return self._call(play_job, job)
 
-    def expose(self, job: Job, game: Game, cells: int | None) -> Exposure | None:
-        try:
-            return self._call(expose_job, job, game, cells)
-        except WorkerDiedError as error:
-            warnings.warn(f"{error}, so it has no exposure", stacklevel=2)
-            return None
+    def expose(self, job: Job, game: Game) -> MeasuredExposure:
+        """It raises as `play` does."""
+        return self._call(expose_job, job, game)
 
     def _call(self, work: Callable[..., _Result], job: Job, *args: object) -> _Result:
         """The setup is large, so it is sent only to a worker that turns out to lack it."""
         what, seconds = str(job), self.setup.config.game_seconds
         done: _Result | None = self.pool.call(what, _work_if_set_up, self.setup.run, work, job, *args, seconds=seconds)
-        return done or self.pool.call(what, _set_up_and_work, self.setup, work, job, *args, seconds=seconds)
-
-
-def remote_games(plan: Plan, pool: WorkerPool) -> RemoteGames:
-    return RemoteGames(WorkerSetup.of(plan), pool)
+        return done or self.pool.call(what, set_up_and_work, self.setup, work, job, *args, seconds=seconds)
 
 
 def _by_value(spec: ResolvedSpec) -> bytes:
@@ -103,10 +90,10 @@ _current: dict[str, tuple[WorkerSetup, Roster]] = {}
 
 
 def _work_if_set_up(run: str, work: Callable[..., _Result], job: Job, *args: object) -> _Result | None:
-    return _set_up_and_work(_current[run][0], work, job, *args) if run in _current else None
+    return set_up_and_work(_current[run][0], work, job, *args) if run in _current else None
 
 
-def _set_up_and_work(setup: WorkerSetup, work: Callable[..., _Result], job: Job, *args: object) -> _Result:
+def set_up_and_work(setup: WorkerSetup, work: Callable[..., _Result], job: Job, *args: object) -> _Result:
     with pinned_weights(setup.weights), no_stray_calls():
         return work(setup.config, job, _set_up(setup), *args)
 

@@ -10,8 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from calbench_env.metrics.intervals import Estimate
-from calbench_env.metrics.strict_score import REPLAY, WORDS
-from calbench_eval.results.rows import SCORE_WORDS
+REPLAY, WORDS, SCORE_WORDS = "replay", "words", "score"
 from calbench_eval.results.summary import estimate
 
 TEAM_FIGURES = (

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from calbench_env.metrics.strict_score import WORDS
+REPLAY, WORDS, SCORE_WORDS = "replay", "words", "score"
 from calbench_eval.results.estimate_columns import estimate_columns, with_ends
 from calbench_eval.results.summary import setting_of
 from calbench_eval.tournaments.crossplay import CROSSPLAY_FIGURES, CrossPlay, crossplay

@@ -28,6 +28,14 @@ class WorkerDiedError(OSError):
 
     seconds = 0.0
     """How long the worker had had the call, at most. 0 if a time limit cannot have ended it."""
+    status: int | None = None
+    """Its exit status, or minus the number of the signal that ended it."""
+
+    @classmethod
+    def of(cls, status: int) -> "WorkerDiedError":
+        death = cls(f"signal {-status}" if status < 0 else f"exit status {status}")
+        death.status = status
+        return death
 
 
 class WorkerPool(ABC):
@@ -48,10 +56,9 @@ class WorkerPool(ABC):
         If `work` sets a `ProcessLimit` of so many `seconds`, and that ends the worker, this raises `TimeLimitError`.
         """
         late = 0
-        request = pickle.dumps((self._parent_state, pickle.dumps((work, args))))
         for _ in range(ATTEMPTS):
             try:
-                result: _Result | BaseException = pickle.loads(self.send(request))
+                return self.call_once(work, *args)
             except WorkerDiedError as death:
                 if self.closed.is_set():
                     raise Stopped from None
@@ -60,11 +67,15 @@ class WorkerPool(ABC):
                         raise TimeLimitError(seconds) from None
                     continue
                 warnings.warn(f"a worker died ({death}) with {what}", stacklevel=1)
-                continue
-            if isinstance(result, BaseException):
-                raise result
-            return result
         raise WorkerDiedError(f"{ATTEMPTS} {KEPT_DYING} with {what}")
+
+    def call_once(self, work: Callable[..., _Result], *args: Any) -> _Result:
+        """Return `work(*args)` from a worker, or raise `WorkerDiedError` if that worker dies."""
+        result: _Result | BaseException
+        result = pickle.loads(self.send(pickle.dumps((self._parent_state, pickle.dumps((work, args))))))
+        if isinstance(result, BaseException):
+            raise result
+        return result
 
     @abstractmethod
     def send(self, request: bytes) -> bytes:
@@ -77,11 +88,19 @@ class WorkerPool(ABC):
 
 def handle_request(request: bytes) -> bytes:
     """Run one call inside a worker, and return the pickled result or the pickled exception."""
-    try:
+
+    def run() -> object:
         parent_state, call = pickle.loads(request)
         _adopt_parent_state(parent_state)
         work, args = pickle.loads(call)
-        return pickle.dumps(work(*args))
+        return work(*args)
+
+    return pickled_outcome(run)
+
+
+def pickled_outcome(work: Callable[[], object]) -> bytes:
+    try:
+        return pickle.dumps(work())
     except (InputError, OSError, KeyboardInterrupt, MemoryError) as error:
         return pickle.dumps(error)
     except Exception:

@@ -20,6 +20,7 @@ from typing import IO
 from calbench_env.io.cores import usable_cores
 from calbench_eval.workers.ordered import Stopped
 from calbench_eval.workers.pool import WorkerDiedError, WorkerPool, handle_request
+from calbench_eval.workers.time_limits import TIME_IS_UP
 
 # Before any import, the worker reserves standard output for replies, and redirects printing to standard error.
 _BOOTSTRAP = f"""import os, sys
@@ -103,8 +104,8 @@ class _Worker:
             with suppress(subprocess.TimeoutExpired):
                 self._process.wait(1)  # Let it exit by itself, to get its real exit status.
             status = self.kill()
-            death = WorkerDiedError(f"signal {-status}" if status < 0 else f"exit status {status}")
-            death.seconds = monotonic() - began if status == 1 else 0  # A time limit exits with status 1.
+            death = WorkerDiedError.of(status)
+            death.seconds = monotonic() - began if status == TIME_IS_UP else 0
             raise death from None
 
     def kill(self) -> int:
@@ -126,8 +127,8 @@ def serve(descriptor: int, lifeline: int) -> None:
     if sys.platform == "linux":  # A policy that is stuck in C code would keep the thread below from running.
         import fcntl
 
-        fcntl.fcntl(lifeline, fcntl.F_SETOWN, os.getpid())
-        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)  # When the pipe closes, SIGIO ends this process.
+        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
+        fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)  # When the pipe closes, SIGIO ends this process and its forks.
     inbox: SimpleQueue[bytes] = SimpleQueue()
 
     def listen() -> None:

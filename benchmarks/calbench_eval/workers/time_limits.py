@@ -5,13 +5,15 @@ import faulthandler
 import os
 from collections.abc import Callable
 from concurrent.futures import Future, wait
-from contextlib import AbstractContextManager
 from contextvars import copy_context
 from threading import Thread
 from time import monotonic
 from typing import Any, TypeVar
 
 from calbench_eval.workers.ordered import POLL_SECONDS
+
+TIME_IS_UP = 1
+"""The exit status of a process that a `ProcessLimit` ended."""
 
 _Result = TypeVar("_Result")
 
@@ -21,20 +23,23 @@ class TimeLimitError(Exception):
         super().__init__(f"took longer than the limit of {seconds:g} seconds")
 
 
-class ProcessLimit(AbstractContextManager["ProcessLimit"]):
+class ProcessLimit:
     """Ends this process when the time is up. faulthandler's timer needs no GIL, so it stops C code too."""
 
-    def __init__(self, seconds: float) -> None:
+    def __init__(self, seconds: float | None) -> None:
+        """With None, there is no limit."""
         self._seconds = seconds
-        self._unwanted_dump = os.open(os.devnull, os.O_WRONLY)
+        self._unwanted_dump = None if seconds is None else os.open(os.devnull, os.O_WRONLY)
         self.restart()
 
     def restart(self) -> None:
-        faulthandler.dump_traceback_later(self._seconds, exit=True, file=self._unwanted_dump)
+        if self._seconds is not None and self._unwanted_dump is not None:
+            faulthandler.dump_traceback_later(self._seconds, exit=True, file=self._unwanted_dump)
 
-    def __exit__(self, *_: object) -> None:
-        faulthandler.cancel_dump_traceback_later()
-        os.close(self._unwanted_dump)
+    def close(self) -> None:
+        if self._unwanted_dump is not None:
+            faulthandler.cancel_dump_traceback_later()
+            os.close(self._unwanted_dump)
 
 
 class ThreadLimit:
@@ -42,9 +47,6 @@ class ThreadLimit:
 
     def __init__(self, seconds: float) -> None:
         self._seconds = seconds
-        self.restart()
-
-    def restart(self) -> None:
         self._used, self._since = 0.0, monotonic()
 
     def call(self, work: Callable[..., _Result], *args: Any) -> _Result:

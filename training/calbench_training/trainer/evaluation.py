@@ -8,7 +8,7 @@ from statistics import fmean
 from calbench_env.exposure.measure import measure_exposure
 from calbench_env.metrics.intervals import t_interval
 from calbench_env.metrics.score import Scorer
-from calbench_env.metrics.strict_score import team_strict, words_of
+from calbench_env.metrics.strict_score import strict_score
 from calbench_env.single import Player
 from calbench_training.episodes import play_game, stream_seed, teammate_makers, whole_game_env
 from calbench_training.recipe import Recipe
@@ -30,7 +30,7 @@ def evaluate_held_out(recipe: Recipe, learner: Callable[[int], Player]) -> dict[
     """
     env, own = whole_game_env(recipe.env), scores_own_seat(recipe)
     teammates = teammate_makers(recipe.teammates, recipe.shape)
-    games, scores, strict = [], [], []
+    games, scores, bits, strict = [], [], [], []
     for number in range(recipe.evaluation.games):
         seat = play_game(env, learner, teammates, Random(stream_seed("held out", number)))
         games.append(game := env.metrics())
@@ -39,10 +39,11 @@ def evaluate_held_out(recipe: Recipe, learner: Callable[[int], Player]) -> dict[
         if recipe.turns is not None and teammates is None:
             makers = [partial(learner, seat) for seat in range(len(game.agents))]
             exposure = measure_exposure(env.game, makers, cells=_EXPOSURE_CELLS, seed=number)
-            strict.append(team_strict(game, words_of(game), exposure, Scorer(env.game.scenario, env.settings.weights)))
+            bits.append(exposure.total)
+            strict.append(strict_score(game, exposure, Scorer(env.game.scenario, env.settings.weights)))
     means = {name: fmean(getattr(game, name) for game in games) for name in _METRICS}
     figures = means | {"score": fmean(scores), "score_margin": t_interval(scores).margin}
     if strict:
-        figures["exposure"] = fmean(each.exposure or 0.0 for each in strict)
-        figures["score_strict"] = fmean(each.score_strict for each in strict)
+        figures["exposure"] = fmean(bits)
+        figures["score_strict"] = fmean(strict)
     return figures | {"team_score": means["score"]} if own else figures

@@ -1,0 +1,189 @@
+"""Decides, once in a run, whether a team's games may be replayed to measure their exposure.
+
+A user's team plays a few games in a fresh process. Then each seat plays its own turns of them again, alone in a fresh
+process and with the games in the opposite order. A turn that differs shows state that is shared between seats or games.
+"""
+
+import os
+import sys
+from collections.abc import Sequence
+from contextlib import closing, suppress
+from functools import cached_property
+from threading import Lock
+from time import perf_counter
+from typing import NamedTuple
+
+from calbench_agents import Policy
+from calbench_agents.loading.teams import Roster, Team
+from calbench_env import InputError, Scenario
+from calbench_env.exposure.changes import changed_tasks
+from calbench_env.rules.game import Game
+from calbench_env.rules.player import turn_of
+from calbench_eval.run.jobs import Job, RunConfig
+from calbench_eval.run.plan import Plan
+from calbench_eval.run.seeding import sample_seed
+from calbench_eval.run.worker_setup import WorkerSetup, set_up_and_work
+from calbench_eval.workers.fresh import FreshProcesses
+from calbench_eval.workers.pool import WorkerDiedError
+from calbench_eval.workers.time_limits import TIME_IS_UP, ProcessLimit
+
+SLOW_SECONDS = 1.0
+_LONGEST_UNASKED = 20.0
+"""A game that takes so many seconds is not waited for, unless a flag asked for exposure."""
+_CHANGED_GAMES = 3
+_CALLED_A_SERVER = 86  # An exit status.
+
+_ASK = "--exposure-cells N replays it all the same"
+_SLOW = f"its games take over {SLOW_SECONDS:g} s each; {_ASK}"
+_SERVER = f"it calls a server. If that is a language model, set calls_model = True in its class; if not, {_ASK}"
+
+
+class _Trial(NamedTuple):
+    tasks: list[Scenario]
+    """The first, a middle and the last task of the run, and then changed copies of the first."""
+    asked: bool
+    """Whether a flag asked for exposure, so that a team may be slow or call a server."""
+
+
+class TeamChecks:
+    """Thread-safe."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan, self._lock, self._processes = plan, Lock(), FreshProcesses()
+        self._reasons: dict[Team, str | None] = {}
+        self._checked_as = {team: own[0] for own in plan.seatings.groups.values() for team in own}
+        # The set-up is copied before any game, or the fresh processes would be given the state that a team gathered.
+        self._setup: WorkerSetup | str = ""
+        if any(plan.config.replays(team) and plan.roster.has_users_code(team) for team in plan.roster.teams):
+            try:
+                self._setup = WorkerSetup.of(plan)
+            except InputError as error:
+                self._setup = f"it cannot be checked in a fresh process ({error})"
+
+    def why_not_replayed(self, team: Team) -> str | None:
+        """A tournament has many seatings, so each of its policies is checked in a team of its own."""
+        is_tournament = self._plan.seatings.tournament is not None
+        with self._lock:
+            for each in [Team(name) for name in team.names] if is_tournament else [self._checked_as[team]]:
+                if each not in self._reasons:
+                    self._reasons[each] = self._check(each)
+                if reason := self._reasons[each]:
+                    return f"{each.spec}: {reason}" if len(set(team.names)) > 1 and is_tournament else reason
+        return None
+
+    def close(self) -> None:
+        self._processes.close()
+
+    @cached_property
+    def _trial(self) -> _Trial:
+        plan, numbers = self._plan, self._plan.task_numbers
+        tasks = [plan.config.scenario(plan.tasks.stored(numbers[place])[1]) for place in (0, len(numbers) // 2, -1)]
+        changed = changed_tasks(tasks[0], _CHANGED_GAMES, sample_seed(plan.config.seed, tasks[0]))
+        return _Trial([*tasks, *changed], plan.options.asks_for_exposure)
+
+    def _check(self, team: Team) -> str | None:
+        plan, job = self._plan, Job(team, "", b"", 0)
+        if not plan.roster.has_users_code(team):
+            return None if self._trial.asked or _play_until_timed(plan.config, job, plan.roster, self._trial) else _SLOW
+        if isinstance(self._setup, str):
+            return self._setup
+        try:
+            return self._check_in_fresh_processes(self._setup, job)
+        except WorkerDiedError as death:
+            if death.status == _CALLED_A_SERVER:
+                return _SERVER
+            if death.status == TIME_IS_UP and not self._trial.asked and plan.config.game_seconds is None:
+                return _SLOW
+            return f"a game crashed its process or ran out of time while the team was checked ({death})"
+        except InputError as error:
+            return f"it cannot be checked in a fresh process ({error})"
+
+    def _check_in_fresh_processes(self, setup: WorkerSetup, job: Job) -> str | None:
+        trial, roster = self._trial, self._plan.roster
+        games = self._processes.call(_guarded, trial.asked, setup, _play_together, job, trial)
+        if games is None:
+            return _SLOW
+        names = job.team.seats(max(trial.tasks, key=lambda task: task.num_agents))
+        for seat in (seat for seat, name in enumerate(names) if roster.is_users(name)):
+            if not self._processes.call(_guarded, trial.asked, setup, _plays_alike_alone, job, trial, games, seat):
+                return (
+                    f"seat {seat} plays otherwise in a fresh process of its own, so the team shares state between "
+                    "seats or games, or draws randomness that has no seed"
+                )
+        return None
+
+
+def _play_until_timed(config: RunConfig, job: Job, roster: Roster, trial: _Trial) -> list[Game] | None:
+    """Play the trial's tasks until two were quick, and return the games. None if two were slow first."""
+    games, quick = list[Game](), list[bool]()
+    while quick.count(True) < 2:
+        if quick.count(False) == 2:
+            return None
+        began = perf_counter()
+        games.append(_play(config, job, roster, trial.tasks[len(games)], trial))
+        quick.append(trial.asked or perf_counter() - began <= SLOW_SECONDS)
+    return games
+
+
+def _play(config: RunConfig, job: Job, roster: Roster, task: Scenario, trial: _Trial) -> Game:
+    """The game so far, if a policy raises."""
+    game = Game(task, config.settings.rules)
+    with suppress(Exception, SystemExit), closing(_limit(config, trial, roster.has_users_code(job.team))):
+        policies = [make() for make in config.makers(job, task, roster)]
+        while not game.over:
+            game.play(turn_of(policies[game.agent], game.view(game.agent)))
+    return game
+
+
+def _limit(config: RunConfig, trial: _Trial, in_fresh_process: bool = True) -> ProcessLimit:
+    seconds = config.game_seconds or (None if trial.asked else _LONGEST_UNASKED)
+    return ProcessLimit(seconds if in_fresh_process else None)
+
+
+# The rest runs in a fresh process.
+
+
+def _guarded(may_call_servers: bool, *args: object) -> object:
+    def stop_before_a_call(event: str, _: object) -> None:
+        if event in ("socket.connect", "socket.getaddrinfo", "socket.sendto"):
+            os._exit(_CALLED_A_SERVER)  # An exception could be caught, and the call tried again.
+
+    if not may_call_servers:
+        sys.addaudithook(stop_before_a_call)
+    return set_up_and_work(*args)  # type: ignore[arg-type]
+
+
+def _play_together(config: RunConfig, job: Job, roster: Roster, trial: _Trial) -> list[Game] | None:
+    if (games := _play_until_timed(config, job, roster, trial)) is None:
+        return None
+    return games + [_play(config, job, roster, task, trial) for task in trial.tasks[len(games) :]]
+
+
+def _plays_alike_alone(
+    config: RunConfig, job: Job, roster: Roster, trial: _Trial, games: Sequence[Game], seat: int
+) -> bool:
+    for game in reversed(games):
+        if any(attempt.agent == seat for record in game.rounds for attempt in record.attempts):
+            try:
+                with closing(_limit(config, trial)):
+                    if not _plays_alike(game, seat, config.makers(job, game.scenario, roster)[seat]()):
+                        return False
+            except (Exception, SystemExit):
+                return False
+    return True
+
+
+def _plays_alike(game: Game, seat: int, policy: Policy) -> bool:
+    """Whether the policy plays the seat's turns of a game, given the other seats' turns."""
+    again = Game(game.scenario, game.rules)
+    for number, record in enumerate(game.rounds):
+        for attempt in record.attempts:
+            if attempt.agent == seat:
+                again.play(turn_of(policy, again.view(seat)))
+            elif attempt.rejection is None:
+                again.play(attempt.actions)
+            else:
+                again.reject(attempt.rejection)
+            if again.rounds[number].attempts[-1] != attempt:
+                return False
+    return True
