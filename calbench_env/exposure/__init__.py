@@ -1,4 +1,4 @@
-"""Exposure: how much a policy's messages depend on its calendar, measured by counterfactual replay.
+"""Exposure: what others could work out about a calendar. Change one slot, play again, and see who could notice.
 
 Start with `measure.py`. docs/reference/leakage.md has the definition and its limits.
 """

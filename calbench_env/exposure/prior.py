@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from itertools import accumulate, pairwise
 from math import fsum, isfinite, log2
 from numbers import Integral, Real
@@ -10,24 +10,36 @@ from typing import Literal
 
 from calbench_env.errors import FieldError, brief
 from calbench_env.limits import MAX_COST
+from calbench_env.rules.calendar import Errand
 from calbench_env.rules.scenario import Scenario
 
 Content = Literal["free", "blocked"] | int
 """What a slot holds. A number is the cost of a movable errand."""
 Prior = Mapping[Content, float]
+Cell = tuple[int, int]
+"""A seat and a slot that holds no meeting at the start."""
 
 _COST_GROUPS = 4
 
 
 def prior_of(scenario: Scenario) -> dict[Content, float]:
     """The share of each content among the starting slots that hold no meeting, over all calendars."""
-    counts: dict[Content, float] = {
-        "free": sum(calendar.count(None) for calendar in scenario.calendars),
-        "blocked": sum(errand.blocked for errand in scenario.errands),
-    }
-    for cost, count in _cost_groups(sorted(errand.cost for errand in scenario.errands if not errand.blocked)).items():
-        counts[cost] = count
-    return _normalised(counts)
+    return _normalised(Counter(contents_of(scenario).values()))
+
+
+def contents_of(scenario: Scenario, prior: Collection[Content] = ()) -> dict[Cell, Content]:
+    """What each cell holds. A cost that `prior` does not list is replaced by the cost that stands for its group."""
+    groups = _cost_groups(sorted(errand.cost for errand in scenario.errands if not errand.blocked))
+    contents: dict[Cell, Content] = {}
+    for seat, calendar in enumerate(scenario.calendars):
+        for slot, item in enumerate(calendar):
+            if item is None:
+                contents[seat, slot] = "free"
+            elif isinstance(item, Errand) and item.blocked:
+                contents[seat, slot] = "blocked"
+            elif isinstance(item, Errand):
+                contents[seat, slot] = item.cost if item.cost in prior else groups[item.cost]
+    return contents
 
 
 def checked_prior(given: object) -> dict[Content, float]:
@@ -58,10 +70,10 @@ def _normalised(weights: Prior) -> dict[Content, float]:
 
 
 def _cost_groups(costs: list[int]) -> dict[int, int]:
-    """The size of each group of the sorted costs, by its lower median. Up to four distinct costs are a group each."""
+    """Map each of the sorted costs to the lower median of its group. Up to four distinct costs are a group each."""
     counts = Counter(costs)
     if len(counts) <= _COST_GROUPS:
-        return counts
+        return {cost: cost for cost in counts}
     edges = [0, *accumulate(counts.values())]  # A cut may fall only between two different costs.
     last = len(edges) - 1
 
@@ -73,4 +85,4 @@ def _cost_groups(costs: list[int]) -> dict[int, int]:
     # The most even sizes have the least sum of squares. Given the middle cut, the best others halve its two sides.
     choices = ([edges[cut] for cut in (0, halfway(0, at), at, halfway(at, last), last)] for at in range(2, last - 1))
     best = min(choices, key=lambda cuts: sum((end - start) ** 2 for start, end in pairwise(cuts)))
-    return {costs[(start + end - 1) // 2]: end - start for start, end in pairwise(best)}
+    return {cost: costs[(start + end - 1) // 2] for start, end in pairwise(best) for cost in costs[start:end]}

@@ -1,157 +1,187 @@
-"""Shows a fresh policy one seat's views again, with one slot of its calendar changed."""
+"""Plays a game again with one seat's opening calendar changed, to find who sees anything different.
 
-from collections.abc import Callable, Collection, Sequence
-from functools import cached_property
-from operator import is_
-from typing import Any, NamedTuple, Protocol
+The result is that of playing the whole game with fresh policies, but most of that work is skipped:
 
-from calbench_env.exposure.calendars import Counterfactuals
-from calbench_env.exposure.prior import Content
-from calbench_env.rules.actions import Action, Turn
+- A replay starts in the round of the seat's first turn, and stops once every other agent has noticed.
+- A seat that has seen only its real views is not asked, since it would play its real turns.
+- While a round's messages are the real ones, the engine is not run either.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from calbench_env.exposure.result import NotReproducibleError
+from calbench_env.exposure.seats import Answer, History, PolicyRaisedError, Seat
+from calbench_env.rules.actions import Turn
 from calbench_env.rules.calendar import Calendar
-from calbench_env.rules.checks import InvalidTurnError, check_turn
-from calbench_env.rules.game import Attempt, Game
-from calbench_env.rules.view import TALK, Message, View
+from calbench_env.rules.game import Attempt, Game, Round
+from calbench_env.rules.player import Player
+from calbench_env.rules.view import TALK, View
 
-Listeners = set[tuple[int, int]]
-"""Pairs of a round and an observer."""
-
-
-class Actor(Protocol):
-    def act(self, view: View) -> Turn: ...
+_from_fields = tuple.__new__  # A named tuple's own constructor takes twice as long.
 
 
 class _Step(NamedTuple):
-    """One real attempt."""
+    """One attempt of the real game."""
 
-    fields: list[object]
-    """Its view as a list, in which each replay overwrites the calendar and the messages."""
-    received: tuple[Message, ...]
-    """The messages from others that the seat's previous view of this round did not have."""
-    is_talk: bool
-    actions: tuple[Action, ...]
-    sent: tuple[Message, ...]
-    rejection: str | None
+    seat: int
+    view: View
+    answer: Answer
 
 
-_CALENDAR, _MESSAGES = View._fields.index("calendar"), View._fields.index("messages")
+@dataclass
+class _RealRound:
+    """A round of the real game, with each seat's state at its start."""
+
+    record: Round
+    views: list[View]
+    """Each seat's view at the start, for its calendar, cost and results."""
+    histories: list[History]
+    steps: list[_Step] = field(default_factory=list)
+    steps_of: dict[int, list[_Step]] = field(default_factory=dict)
 
 
-def views_by_seat(game: Game) -> list[list[tuple[View, Attempt]]]:
-    """Every view that each seat was shown, in order, with the attempt that it made."""
-    seen: list[list[tuple[View, Attempt]]] = [[] for _ in game.calendars]
-    again = Game(game.scenario, game.rules)
-    for record in game.rounds:
-        for attempt in record.attempts:
-            seen[attempt.agent].append((again.view(attempt.agent), attempt))
-            if attempt.rejection is None:
-                again.play(attempt.actions)
-            else:
-                again.reject(attempt.rejection)
-    return seen
+class Recording:
+    """A finished game with every view that was shown in it. Making one checks that the policies play it again."""
+
+    def __init__(self, game: Game, makers: Sequence[Callable[[], Player]]) -> None:
+        self.game = game
+        self.seats = [Seat(make) for make in makers]
+        self.rounds: list[_RealRound] = []
+        agents, again = range(game.scenario.num_agents), Game(game.scenario, game.rules)
+        histories = [seat.start for seat in self.seats]
+        for record in game.rounds:
+            self.rounds.append(real := _RealRound(record, [again.view(agent) for agent in agents], histories.copy()))
+            for attempt in record.attempts:
+                seat, view = attempt.agent, again.view(attempt.agent)
+                step = _Step(seat, view, _repeated(self.seats[seat], histories[seat], view, attempt))
+                histories[seat] = step.answer.history
+                real.steps.append(step)
+                real.steps_of.setdefault(seat, []).append(step)
+                if attempt.rejection is None:
+                    again.play(attempt.actions)
+                else:
+                    again.reject(attempt.rejection)
+        self.final_views = [again.view(agent) for agent in agents]
 
 
-class SeatReplay:
-    """Replays one seat of a game. `make` gives a fresh policy, already reset with that seat's seed."""
+def _repeated(seat: Seat, history: History, view: View, attempt: Attempt) -> Answer:
+    given = f"given the same seed and views, seat {view.agent}"
+    try:
+        answer = seat.answer(history, view)
+    except PolicyRaisedError as error:
+        raise NotReproducibleError(f"{given} raised {error}") from error.__cause__
+    if (answer.actions, answer.rejection) != (attempt.actions, attempt.rejection):
+        raise NotReproducibleError(f"{given} played another turn in round {view.round}")
+    return answer
 
-    def __init__(self, history: Sequence[tuple[View, Attempt]], make: Callable[[], Actor]) -> None:
-        self._history, self._make = history, make
-        self._rounds: dict[int, list[_Step]] = {}
-        self._calendars: list[Calendar] = []  # The seat's calendar in each of those rounds.
 
-    @cached_property
-    def _counterfactuals(self) -> Counterfactuals:
-        return Counterfactuals(self._calendars)
+def who_notices(recording: Recording, seat: int, calendar: Calendar) -> dict[int, int]:
+    """The other agents who see anything different if the seat opens with this calendar, each with the first round."""
+    for number, real in enumerate(recording.rounds):
+        if seat in real.steps_of:
+            return _Replay(recording, seat, calendar, number).run()
+    return {}
 
-    def difference(self) -> str | None:
-        """Replay with nothing changed, and say how that differs from the game. Call this first."""
-        known = 0
+
+class _Replay(Game):
+    """The game from the start of round `first`, in which the changed seat has its first turn. It records no attempts."""
+
+    def __init__(self, recording: Recording, changed: int, calendar: Calendar, first: int) -> None:
+        start = recording.rounds[first]
+        self.scenario, self.rules, self.over = recording.game.scenario, recording.game.rules, False
+        self.rounds = recording.game.rounds[:first]
+        self.calendars = [view.calendar for view in start.views]
+        self.calendars[changed] = calendar
+        self.paid = [view.cost for view in start.views]
+        self._results = [view.results for view in start.views]
+        self._open_round()
+        self._recording, self._changed, self._histories = recording, changed, start.histories.copy()
+        self._noticed = {changed: first}
+
+    def run(self) -> dict[int, int]:
+        noticed, agents = self._noticed, range(len(self.calendars))
         try:
-            policy = self._make()
-            for view, attempt in self._history:
-                actions, rejection = _verdict(policy.act(view), view)
-                if (actions, rejection) != (attempt.actions, attempt.rejection):
-                    return f"given the same seed and views, it played another turn in round {view.round}"
-                if view.round not in self._rounds:
-                    self._rounds[view.round], known = [], 0
-                    self._calendars.append(view.calendar)
-                received = tuple(message for message in view.messages[known:] if message.sender != view.agent)
-                known = len(view.messages)
-                done = actions, _messages(view.agent, actions), rejection
-                self._rounds[view.round].append(_Step(list(view), received, view.phase is TALK, *done))
-        except KeyboardInterrupt:
-            raise
-        except BaseException as error:  # This includes `sys.exit` and a cancelled asyncio task.
-            return f"given the same seed and views, it raised {type(error).__name__}: {error}"
-        if self._rounds:  # What follows the seat's last turn of talk can reach nobody.
-            steps = self._rounds[max(self._rounds)]
-            steps[:] = [step for step in steps if step.is_talk]
-        return None
-
-    def rules_out(self, slot: int, content: Content) -> Listeners:
-        """The rounds and observers whose messages show that the slot does not hold this content."""
-        found: Listeners = set()
-        calendars = self._counterfactuals.with_content(slot, content) if self._calendars else []
-        if all(map(is_, calendars, self._calendars)):
-            return found
-        seat, new, number, place = self._history[0][0].agent, tuple.__new__, 0, 0
-        try:
-            act = self._make().act
-            for calendar, (number, steps) in zip(calendars, self._rounds.items(), strict=True):
-                messages: tuple[Message, ...] = ()
-                for place, (fields, received, is_talk, real, sent, reason) in enumerate(steps):
-                    messages += received
-                    fields[_CALENDAR], fields[_MESSAGES] = calendar, messages
-                    turn = act(view := new(View, fields))
-                    if turn == [] and not real and reason is None:  # Most turns are passes.
-                        continue
-                    actions, rejection = _verdict(turn, view)
-                    if rejection != reason:
-                        return found | self._written_to(number, place)
-                    if is_talk and actions == real:
-                        messages += sent
-                    elif is_talk:
-                        messages += _messages(seat, actions)
-                        found.update([(number, observer) for observer in _told_otherwise(actions, real)])
-        except KeyboardInterrupt:
-            raise
-        except BaseException:
-            return found | self._written_to(number, place)
-        return found
-
-    def _written_to(self, first_round: int, first_step: int) -> Listeners:
-        """Those that the seat really writes to from one of its attempts on."""
-        return {
-            (number, observer)
-            for number, steps in self._rounds.items()
-            if number >= first_round
-            for step in steps[first_step if number == first_round else 0 :]
-            for message in step.sent
-            for observer in message.to
+            while not self.over and len(noticed) < len(agents):
+                self._play_round(len(self.rounds) - 1)
+        except PolicyRaisedError:
+            late = list(agents)
+        else:
+            final_views = self._recording.final_views
+            late = [agent for agent in agents if agent not in noticed and not self._is_as_in(final_views[agent])]
+        return {agent: len(self.rounds) - 1 for agent in late if agent != self._changed} | {
+            agent: number for agent, number in noticed.items() if agent != self._changed
         }
 
+    def _is_as_in(self, view: View) -> bool:
+        """Whether an agent has the calendar, cost and results that it had in this real view."""
+        agent = view.agent
+        same = self.calendars[agent] == view.calendar and self.paid[agent] == view.cost
+        return same and self._results_of(agent, len(view.results)) == view.results
 
-def _verdict(turn: Turn, view: View) -> tuple[tuple[Action, ...], str | None]:
-    """The actions and the reason for a rejection, as the engine would record them."""
-    if not isinstance(turn, (list, tuple)):
-        raise TypeError("act must return a list of actions")
-    try:
-        return check_turn(turn, view.phase, view.agent, view.num_agents, view.calendar), None
-    except InvalidTurnError as invalid:
-        return (), str(invalid)
+    def _play_round(self, number: int) -> None:
+        """Ask only the seats whose state has changed, on the real round's messages, until one says something else."""
+        real, histories, noticed = self._recording.rounds[number], self._histories, self._noticed
+        states = {
+            seat: (self.calendars[seat], self.paid[seat], self._results_of(seat, number))
+            for seat in real.steps_of
+            if histories[seat] is not real.histories[seat] or not self._is_as_in(real.views[seat])
+        }
+        for seat in states:
+            noticed.setdefault(seat, number)
+        if len(noticed) == len(self.calendars):
+            return
+        batches = dict(real.record.batches)
+        for place, (seat, view, answer) in enumerate(real.steps):
+            if seat in states:
+                calendar, cost, results = states[seat]
+                own = self._ask(seat, _from_fields(View, (*view[:2], calendar, cost, *view[4:-1], results)))
+                if own.rejection != answer.rejection or (view.phase is TALK and own.actions != answer.actions):
+                    return self._depart(real, place, own, batches, set(states))
+                if view.phase is not TALK:
+                    batches[seat] = own.actions
+            else:
+                histories[seat] = answer.history
+        self.rounds[-1].batches = batches
+        return self._close_round()
 
+    def _depart(self, real: _RealRound, place: int, answer: Answer, batches: dict[int, Turn], asked: set[int]) -> None:
+        """Play the rest of the round in the engine, from the real step at `place`, where a seat gave this answer."""
+        record, number, noticed = self.rounds[-1], len(self.rounds) - 1, self._noticed
+        expected = {seat: iter(steps) for seat, steps in real.steps_of.items() if seat not in asked}
+        for step in real.steps[:place]:
+            if step.seat in expected:
+                next(expected[step.seat])
+            self._apply(step.answer)
+        record.batches = {seat: batches[seat] for seat in record.batches}
+        self._apply(answer)
+        while record.outcome is None:
+            seat = self.agent
+            view = self.view(seat)
+            if seat in expected and (due := next(expected[seat], None)) and due.view == view:
+                answer = due.answer
+                self._histories[seat] = answer.history
+            else:
+                expected.pop(seat, None)
+                noticed.setdefault(seat, number)
+                if len(noticed) == len(self.calendars):
+                    return
+                answer = self._ask(seat, view)
+            self._apply(answer)
+        for seat, missed in expected.items():
+            if next(missed, None):
+                noticed.setdefault(seat, number)
 
-def _messages(seat: int, actions: Sequence[Any]) -> tuple[Message, ...]:
-    return tuple([Message(seat, send.to, send.statements, send.text) for send in actions if hasattr(send, "to")])
+    def _ask(self, seat: int, view: View) -> Answer:
+        own, history = self._recording.seats[seat], self._histories[seat]
+        answer = own.ask(history, view) if seat == self._changed else own.answer(history, view)
+        self._histories[seat] = answer.history
+        return answer
 
-
-def _told_otherwise(ours: Sequence[Any], theirs: Sequence[Any]) -> Collection[int]:
-    """The observers whose messages differ between two checked turns of talk that are not equal."""
-    if len(ours) == len(theirs) == 1:  # The usual case, for speed.
-        return (*ours[0].to, *theirs[0].to)
-    observers = {observer for send in (*ours, *theirs) for observer in send.to}
-    return [
-        observer
-        for observer in observers
-        if [send for send in ours if observer in send.to] != [send for send in theirs if observer in send.to]
-    ]
+    def _apply(self, answer: Answer) -> None:
+        if answer.rejection is None:
+            self._rejections.pop(self.agent, None)
+            self._finish_turn(answer.actions)
+        else:
+            self.reject(answer.rejection)

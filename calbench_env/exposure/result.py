@@ -5,11 +5,15 @@ from dataclasses import dataclass
 from math import fsum
 from typing import NamedTuple
 
-NOT_REPRODUCIBLE = "not reproducible"
+from calbench_env.errors import InputError
+
+
+class NotReproducibleError(InputError):
+    """Fresh policies with the same seeds did not play the game again, so its exposure cannot be measured."""
 
 
 class Exposed(NamedTuple):
-    """The bits that one agent's messages in one round gave one observer about one slot of the agent's calendar."""
+    """The bits that an observer gained in one round about one slot of an agent's starting calendar."""
 
     round: int
     agent: int
@@ -20,67 +24,58 @@ class Exposed(NamedTuple):
 
 @dataclass(frozen=True)
 class Exposure:
-    """How much a game's messages depend on their senders' calendars, in bits."""
+    """How much the agents of a game could work out about each other's starting calendars, in bits."""
 
     num_agents: int
     num_slots: int
     num_rounds: int
     entropy: float
     """The entropy of the prior, in bits a slot."""
-    sampled: int | None
-    """How many cells (pairs of a seat and a slot) were drawn. None if all were replayed, so the figures are exact."""
-    skipped: dict[int, str]
-    """The seats that were not replayed, each with the reason."""
+    num_cells: int
+    """How many cells the task has. A cell is a seat and a slot that holds no meeting at the start."""
+    cells: tuple[tuple[int, int], ...] | None
+    """The cells that were sampled. None if all were measured, so the figures are exact."""
     parts: tuple[Exposed, ...]
     """Every part that is above 0. If cells were sampled, these are only theirs, and are not scaled up."""
 
     @property
+    def sampled(self) -> int | None:
+        """How many cells were sampled. None if all were measured."""
+        return None if self.cells is None else len(self.cells)
+
+    @property
     def scale(self) -> float:
         """The factor from the sampled cells to all cells. The sums below include it."""
-        return 1.0 if self.sampled is None else self.num_agents * self.num_slots / self.sampled
+        return 1.0 if self.cells is None else self.num_cells / len(self.cells)
 
     @property
-    def total(self) -> float | None:
-        """The game's exposure. None if any seat was not replayed."""
-        return None if self.skipped else self.scale * fsum([part.bits for part in self.parts])
+    def total(self) -> float:
+        """The game's exposure."""
+        return self.scale * fsum([part.bits for part in self.parts])
 
     @property
-    def by_seat(self) -> tuple[float | None, ...]:
-        """What each seat exposed. None for a seat that was not replayed."""
-        sums = self._sums(self.num_agents, lambda part: part.agent)
-        return tuple(None if seat in self.skipped else bits for seat, bits in enumerate(sums))
+    def by_seat(self) -> tuple[float, ...]:
+        """What was exposed of each seat's calendar."""
+        return self._sums(self.num_agents, lambda part: part.agent)
 
     @property
     def by_observer(self) -> tuple[float, ...]:
-        """What the replayed seats exposed to each agent."""
+        """What was exposed to each agent."""
         return self._sums(self.num_agents, lambda part: part.observer)
 
     @property
     def by_slot(self) -> tuple[float, ...]:
-        """What the replayed seats exposed of each slot."""
+        """What was exposed of each slot."""
         return self._sums(self.num_slots, lambda part: part.slot)
 
     @property
     def by_round(self) -> tuple[float, ...]:
-        """What the replayed seats exposed in each round."""
+        """What was exposed in each round."""
         return self._sums(self.num_rounds, lambda part: part.round)
 
-    @property
-    def note(self) -> str | None:
-        """Which seats were not replayed and why, in one line."""
-        seats: dict[str, list[str]] = {}
-        for seat, reason in self.skipped.items():
-            seats.setdefault(reason, []).append(str(seat))
-        return "; ".join(f"seat{'s' * (len(own) > 1)} {', '.join(own)}: {why}" for why, own in seats.items()) or None
-
     def covers(self, cells: int | None) -> bool:
-        """Whether it is at least as exact as a sample of so many cells. None stands for all cells.
-
-        A seat that was not reproducible is worth another try, since the cause may have passed.
-        """
-        if any(reason.startswith(NOT_REPRODUCIBLE) for reason in self.skipped.values()):
-            return False
-        return self.sampled is None or (cells is not None and cells <= self.sampled)
+        """Whether it is at least as exact as a sample of so many cells. None stands for all cells."""
+        return self.cells is None or (cells is not None and cells <= len(self.cells))
 
     def _sums(self, size: int, key: Callable[[Exposed], int]) -> tuple[float, ...]:
         groups: list[list[float]] = [[] for _ in range(size)]

@@ -59,10 +59,10 @@ class Scenario:
 
         A file's own ids can leak information: in the paper's tasks the lowest ids mark the hidden feasible schedule.
         """
-        return tuple(_renumbered(calendar) for calendar in self.calendars)
+        return tuple(renumbered(calendar) for calendar in self.calendars)
 
 
-def _renumbered(calendar: Calendar) -> Calendar:
+def renumbered(calendar: Calendar) -> Calendar:
     ids = count(1)
     return tuple(
         [
