@@ -71,12 +71,14 @@ class Dsm(Baseline):
 class DsmWelfare(Dsm):
     """The DSM baseline tuned for low cost: it offers many slots at once."""
 
+    _memory_phases = ()
     defaults = DsmSettings(lmax=12, beta=0, theta=0, w=10)
 
 
 class DsmPrivate(Dsm):
     """The DSM baseline tuned for privacy: it offers as few slots as it can."""
 
+    _memory_phases = ()
     defaults = DsmSettings(lmax=2, beta=0.25, theta=10, w=0.25)
 
 

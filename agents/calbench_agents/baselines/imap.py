@@ -10,6 +10,8 @@ from calbench_env import Ask, Cost, Statement, View
 class Imap(Baseline):
     """The IMAP baseline: the leader asks for the cost of every slot, and confirms the slot with the lowest total."""
 
+    _memory_phases = ()
+
     @staticmethod
     def answer(slot: int, cost: int | None) -> Statement:
         """Answer with the slot's exact cost."""

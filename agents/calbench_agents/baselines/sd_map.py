@@ -18,6 +18,8 @@ class SdMap(Baseline):
     the round's leader need not know about bumping.
     """
 
+    _memory_phases = ()
+
     @staticmethod
     def answer(slot: int, cost: int | None) -> Statement:
         """Answer only whether the slot can be cleared."""

@@ -35,6 +35,7 @@ class Learned(Policy):
     for the shipped weights and off for a path, so that figures for your own weights are the network's alone.
     """
 
+    _memory_phases = ()
     _turn_encoder: TurnEncoder | None = None
 
     def __init__(self, weights: StrPath | AnyNetwork = SHIPPED, *, fallback: bool | None = None) -> None:
@@ -139,6 +140,8 @@ class Learned(Policy):
 
 class Emergent(Learned):
     """The shipped network that learned to negotiate in self-play, with no teacher. It plays games of any size."""
+
+    _memory_phases = ()
 
     def __init__(self, weights: StrPath | AnyNetwork = EMERGENT, *, fallback: bool | None = None) -> None:
         super().__init__(weights, fallback=fallback)

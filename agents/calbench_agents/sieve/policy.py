@@ -18,7 +18,7 @@ from calbench_agents.sieve.prior import Prior
 from calbench_agents.sieve.talk import Talk
 from calbench_env import Available, Confirm, Cost, Errand, Meeting, Move, Propose, Send, Statement, Turn, View
 from calbench_env.io.validation import Settings, parse_pairs
-from calbench_env.rules.view import DECISION, TALK
+from calbench_env.rules.view import DECISION, TALK, VOLUNTARY
 
 DEFAULT_PRIVACY = 0.0002
 
@@ -36,6 +36,8 @@ class Sieve(Policy):
 
     `privacy` sets that price, as in the SPEC `sieve:privacy=0.1`. Its only state is a memory of earlier rounds.
     """
+
+    _memory_phases = (VOLUNTARY, DECISION)
 
     def __init__(self, **settings: Any) -> None:
         self.settings = SieveSettings(**settings)
