@@ -46,7 +46,13 @@ class Claims:
         # Costs and scores come after a plain yes, because policies use the latest answer.
         statements = sorted(self._statements(), key=lambda statement: isinstance(statement, (Cost, Score)))
         vague = (Vague(*pair) for pair in self._vague.items() if (Act.COST, self._sender, pair[0]) not in self._values)
-        return Found((*statements, *self._others), tuple(vague))
+        stated = {slot for act, agent, slot in self._values if agent == self._sender and act is not Act.GUESS}
+        implied = (
+            Available(slot, bool(value))
+            for (act, agent, slot), value in self._values.items()
+            if act is Act.GUESS and agent == self._sender and slot not in stated and slot not in self._vague
+        )
+        return Found((*statements, *self._others), tuple(vague), implied=tuple(implied))
 
     def _statements(self) -> Iterator[Statement]:
         for (act, agent, slot), value in self._values.items():

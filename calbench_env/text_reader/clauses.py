@@ -1,24 +1,19 @@
 """Splits a message into clauses, each with its own slots, subject and stance."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
 from calbench_env.text_reader import cues
 from calbench_env.text_reader.chat.cues import pries
-from calbench_env.text_reader.chat.rewrites import rewritten_sentences
 from calbench_env.text_reader.cues import AGENTS, SLOTS, words
 from calbench_env.text_reader.marking import Context, mark
-from calbench_env.text_reader.stances import VOID, Act, Stance, stance_of, vagueness
+from calbench_env.text_reader.stances import VOID, Act, Stance, gist, stance_of, vagueness
 from calbench_env.text_reader.subjects import Subjects, agents_in, subjects_of
-from calbench_env.text_reader.tokens import Sentence, sentences
-from calbench_env.text_reader.versions import FIRST
+from calbench_env.text_reader.tokens import Sentence
 
-_EXCEPT = (
-    "except(?: for)?|other than|apart from|aside from|besides|excluding|save(?: for)?|with the exception of|barring|"
-    f"bar|minus|outside(?: of)?|(?:(?<=ALL )|(?<=ANY )|(?<=NONE ))but(?= {SLOTS})"
-)
+_EXCEPT = f"{cues.EXCEPT}|(?:(?<=ALL )|(?<=ANY )|(?<=NONE ))but(?= {SLOTS})"
 _CONNECTIVE = words(
     f"(?P<excepts>{_EXCEPT})|(?P<aside>instead of|rather than|regardless of|than|unlike|compared (?:to|with)|"
     f"over(?= {SLOTS}))|(?P<opens>[:(=-]|--|->)|(?P<turns>;|but|however|(?:al)?though|while|whereas|(?<!not )yet(?= ))|"
@@ -77,20 +72,52 @@ class _Part(NamedTuple):
     opens: bool
 
 
-def clauses_of(text: str, num_slots: int, version: str) -> list[Clause]:
+def clauses_of(sentences: Iterable[Sentence], num_slots: int) -> list[Clause]:
     found: list[Clause] = []
     latest: Subjects = ()
-    context = Context(num_slots, version)
-    for number, sentence in enumerate(sentences(text) if version == FIRST else rewritten_sentences(text, num_slots)):
+    context = Context(num_slots)
+    for number, sentence in enumerate(sentences):
         marked = mark(sentence.words, context)
         context = marked.context
         clauses, latest = _parse(sentence._replace(words=marked.text), latest)
         for clause in clauses:
             slots = clause.slots and tuple(slot for group in clause.slots for slot in marked.groups[group])
             found.append(clause._replace(slots=slots, sentence=number))
-            if version != FIRST and clause.stance != Stance(Act.ASK) and pries(clause.text, clause.asks):
+            if clause.stance != Stance(Act.ASK) and pries(clause.text, clause.asks):
                 found[-1] = found[-1]._replace(stance=VOID, vague=None)
     return found
+
+
+def is_prying(sentence: Sentence) -> bool:
+    text = re.sub(r"(?:slot )?\d+", "S0", sentence.words)
+    return any(pries(part.text, sentence.question) for part in _split(text))
+
+
+def gist_of_opening(sentences: Iterable[Sentence]) -> tuple[Stance | None, str | None]:
+    """Return the yes or no, and the vague cost, that a reply gives before it names a slot or asks anything.
+
+    What follows a "but" overrides what came before. Otherwise a no outweighs a yes, and a yes an apology.
+    """
+    stances: list[Stance] = []
+    vague, sorry = None, False
+    for sentence in sentences:
+        for part, _, asking in _stances(list(_split(sentence.words)), sentence.question):
+            if cues.STALLING.search(part.text) or cues.HEDGE.search(part.text):
+                return None, None
+            if asking or re.search(r"\d", part.text):
+                break
+            if cues.WONDERING.match(part.text) and "if only" not in part.text:
+                continue
+            grade = vagueness(part.text)
+            vague, sorry = grade or vague, sorry or bool(cues.REGRET.search(part.text))
+            if not grade and (stance := gist(part.text)):
+                stances = [stance] if part.after == "turns" else [*stances, stance]
+        else:
+            continue
+        break
+    firm = [stance for stance in stances if stance.act is not Act.HOLDS] or stances
+    apology = Stance(Act.GUESS, False) if sorry and not vague else None
+    return min(firm, key=lambda stance: (stance.value, stance.act is Act.GUESS), default=apology), vague
 
 
 @lru_cache(maxsize=8192)  # Sentences recur often once their numbers are replaced by marks.

@@ -8,11 +8,11 @@ from calbench_env.text_reader.chat.cues import PLURAL
 from calbench_env.text_reader.claims import Claims
 from calbench_env.text_reader.clauses import Clause
 from calbench_env.text_reader.cues import AGENTS, SLOTS, words
-from calbench_env.text_reader.stances import VOID, Act, Stance, count_unknown_words
+from calbench_env.text_reader.found import Topic
+from calbench_env.text_reader.stances import VOID, Act, Stance, count_unknown_words, gist
 from calbench_env.text_reader.subjects import SPEAKER, Subjects
-from calbench_env.text_reader.versions import FIRST
 
-_ANSWERS = (Act.AVAILABLE, Act.HOLDS)
+_ANSWERS = (Act.AVAILABLE, Act.HOLDS, Act.GUESS)
 _AUXILIARY = "is|are|am|does|do|can|could|will|would"
 _ELLIPTICAL = re.compile(
     f"(?:(?:{SLOTS}|ALL|ANY|REST|{AGENTS}|{_AUXILIARY}|M|i|me|it|not|nor|neither|also|too|as|well|at|in|on|for|same|"
@@ -40,6 +40,7 @@ _ABOUT_ELSE = words(
     "X|other|else|elsewhere|otherwise|later|earlier|another(?! meeting| errand| commitment)|most|some|much|many|few|"
     "privately?|ALL|ANY|REST"
 )
+_ONLY = words("(?<!not )only(?! just| if)")
 _OTHER_SPEAKER = re.compile(rf"(?:{AGENTS}|they|he|she) |(?:.* )?you (?:\w+ )?(?:\w+ed|said|prefer|want|like)\b")
 
 
@@ -51,17 +52,14 @@ class _Recorded(NamedTuple):
 
 
 class Discourse:
-    """Tracks context across a message's clauses.
+    """Tracks context across a message's clauses. Until the message names some slots, "it" means the topic's."""
 
-    Until the message names some slots, "it" means `topic`, and from `rules-v2` on "those" means `plural_topic`.
-    """
-
-    def __init__(
-        self, claims: Claims, num_slots: int, topic: tuple[int, ...], version: str, plural_topic: tuple[int, ...]
-    ) -> None:
-        self._version, self._plural_topic = version, plural_topic
+    def __init__(self, claims: Claims, num_slots: int, topic: Topic) -> None:
+        self._replying = topic.asked
         self._claims, self._all = claims, tuple(range(num_slots))
-        self._focus = topic
+        self._offer = topic.listed if topic.asked and len(topic.listed) > 1 else self._all
+        self._focus = topic.slots if len(topic.slots) == 1 else ()
+        self._only: Stance | None = None  # What "only 3 works" suggests of the other slots.
         self._focus_sentence: int | None = None
         self._head: tuple[int, ...] | None = None  # The sentence's first slots, to which a bare "is free" refers.
         self._subjects: Subjects = (SPEAKER,)
@@ -96,13 +94,25 @@ class Discourse:
                 self._awaited = bool(continued)
                 self._take_fragment(clause, following, slots)
 
+    def finish(self) -> None:
+        if self._only and self._replying:
+            self._claims.add(self._only, (SPEAKER,), self._rest((SPEAKER,)))
+
+    def _rest(self, subjects: Subjects) -> tuple[int, ...]:
+        """Return the slots not yet named: those of the offer, unless the message has gone beyond it."""
+        named = self._claims.named(subjects)
+        scope = self._offer if named <= set(self._offer) else self._all
+        return tuple(slot for slot in scope if slot not in named) if named else ()
+
     def _take_fragment(self, clause: Clause, following: Clause | None, slots: tuple[int, ...]) -> None:
-        """Handle the two fragments that are complete answers: "not slot 3" and "anything but slot 3"."""
+        """Handle slots that have no cue: "not slot 3", "anything but slot 3", or just "slot 3" in a reply."""
         goes_on = following is not None and following.sentence == clause.sentence
         if clause.text == "ANY" and following and following.after == "excepts" and following.stance is None:
             self._record(clause, Stance(Act.AVAILABLE, True), slots)
         elif re.fullmatch(f"not {SLOTS}", clause.text) and self._head is slots and not goes_on:
             self._record(clause, Stance(Act.AVAILABLE, False, negated=True), slots)
+        elif self._replying and not self._awaited and (clause.slots or following):
+            self._record(clause, Stance(Act.GUESS, (gist(clause.text) or Stance(Act.GUESS, True)).value), slots)
 
     def _follow_subject(self, clause: Clause) -> None:
         if clause.sentence != self._sentence:
@@ -119,11 +129,10 @@ class Discourse:
     def _slots(self, clause: Clause, awaited: bool) -> tuple[int, ...] | None:
         if clause.slots is not None or awaited or (clause.stance and clause.stance.act not in (*_ANSWERS, Act.COST)):
             return clause.slots
-        if count_unknown_words(clause.text):
+        if count_unknown_words(clause.text) > (2 * self._replying if clause.stance else 0) + bool(clause.vague):
             return None
         if "REST" in clause.text:
-            named = self._claims.named(self._subjects)
-            return tuple(slot for slot in self._all if slot not in named) if named else ()
+            return self._rest(self._subjects)
         return self._all if re.search("ALL|ANY|NONE", clause.text) else None
 
     def _take_slotless(self, clause: Clause, following: Clause | None, awaited: bool) -> None:
@@ -145,17 +154,18 @@ class Discourse:
             self._record(clause, stance or VOID, self._head)
         elif stance or clause.vague:
             slots = self._plural_slots(clause) or (self._focus if self._refers_back(clause) else ())
+            if not slots and not stance and last and count_unknown_words(clause.text) <= 2:
+                slots = last.slots  # As in "possible, but very costly".
             self._record(clause, stance or VOID, slots)
 
     def _plural_slots(self, clause: Clause) -> tuple[int, ...]:
-        """Return the slots that a plural pronoun means, which may be some sentences back, or in the last message."""
-        if self._version == FIRST or not PLURAL.search(clause.text) or _ABOUT_ELSE.search(clause.text):
+        """Return the slots that a plural pronoun means, which may be some sentences back."""
+        if not PLURAL.search(clause.text) or _ABOUT_ELSE.search(clause.text):
             return ()
         stance = clause.stance or VOID
         if stance.act is not Act.COST and count_unknown_words(clause.text):
             return ()
-        slots = self._plural_topic if self._focus_sentence is None else self._focus
-        return slots if len(slots) > 1 else ()
+        return self._focus if len(self._focus) > 1 else ()
 
     def _refers_back(self, clause: Clause) -> bool:
         own, stance, last = self._focus_sentence is not None, clause.stance or VOID, self._last
@@ -202,6 +212,8 @@ class Discourse:
 
     def _record(self, clause: Clause, stance: Stance, slots: tuple[int, ...]) -> None:
         self._last = _Recorded(stance, self._subjects, slots, clause.sentence)
+        if stance.act in _ANSWERS and clause.slots and self._subjects == (SPEAKER,) and _ONLY.search(clause.text):
+            self._only = Stance(Act.GUESS, not stance.value)
         reported = _OTHER_SPEAKER.match(clause.text) or cues.REPORTED.search(clause.text)
         own = stance.act in (Act.PROPOSE, Act.CONFIRM) and (clause.asks or not reported)
         self._claims.add(stance, (SPEAKER,) if own else self._subjects, slots)

@@ -5,6 +5,10 @@ import re
 SLOTS, AGENTS = r"S\d+", r"A\d+(?:_\d+|_I)*"
 
 JOIN = r"(?:, and|, or|, nor|and / or|,|and|or|nor|/|\+|as well as|plus)"
+EXCEPT = (
+    "except(?: for)?|other than|apart from|aside from|besides|excluding|save(?: for)?|with the exception of|barring|"
+    "bar|minus|outside(?: of)?"
+)
 
 
 def words(pattern: str) -> re.Pattern[str]:
@@ -57,13 +61,13 @@ UNABLE = words(f"unable to {_DO}")
 CONFIRM = words(
     "confirm|confirmed|confirming|lock|locked|locking|finalize|finalise|finalized|finalised|finalizing|final|agreed|"
     f"agree (?:on|to)|settled|settle on|decided|decision|deal|see you|going with|{SLOTS} it is(?! \\w*\\d)|"
-    f"(?:we are|all) set|(?:is|are) {ADVERBS}set|(?:meeting|M) (?:goes|will be|shall be|will go|is on)|"
+    f"(?:the|our|a) winner|{SLOTS} wins|(?:we are|all) set|(?:is|are) {ADVERBS}set|(?:meeting|M) (?:goes|will be|shall be|will go|is on)|"
     "(?:lets|we will|i will|please|will|am going to|are going to) (?:all |both |just |now |then )?(?:go (?:ahead|with|"
     "for)|book|schedule|do|use|take|pick|choose|proceed|put|make it|stick|commit|pencil|hold)|we (?:will |"
     "are )?(?:meet|meeting|on for)|(?:^|(?<=am )|(?<=are ))(?:booking|scheduling|"
     "putting(?! \\w+ on the table| forward)|committing)|^(?:book|schedule|put)|(?:i|we) (?:have )?(?:just )?(?:booked|"
-    "scheduled|put)|^booked(?! for| at| in| from| on| solid)|fixed (?:at|for|in)|landed on|(?:meeting|M) (?:is |"
-    "has been )?(?:now )?(?:booked|scheduled)"
+    "scheduled|put)|^booked(?! for| at| in| from| on| solid)|fixed (?:at|for|in)|landed on|"
+    "(?<!another )(?<!\\ba )(?:meeting|M) (?:is |has been )?(?:now )?(?:booked|scheduled)"
 )
 PROPOSE = words(
     "(?:how|what) about|suggest|suggests|suggested|suggesting|suggestion|propose|proposes|proposed|proposing|proposal|"
@@ -131,8 +135,35 @@ FUNCTION_WORDS = words(
 
 HARD = words(
     "difficult|hard|tough|tricky|costly|expensive|inconvenient|painful|disruptive|awkward|challenging|problematic|"
+    "pricey|pricy|steep|dear$|(?:a lot|a fortune|dearly|too much)$|(?:big|major|serious) (?:re)?shuffle|"
+    "(?:rather|prefer to|like to|prefer) (?:avoid|not(?= S| do| use|$))|last resort|worst|not preferred|less preferred|"
     "tight|a stretch|a hassle|a pain|burdensome|not (?:ideal|great|convenient|easy|cheap)|high cost"
 )
-EASY = words("easy|easily|cheap|inexpensive|trivial|painless|low cost")
+EASY = words(
+    "easy|easier|easiest|easily|cheap|cheaper|cheapest|inexpensive|trivial|painless|low cost|"
+    "(?:tiny|small|minor|quick) (?:shuffle|reshuffle|move|change|cost|errand)"
+)
+MIDDLING = words("moderate(?! preference)|medium|middling|so so")
+# The next three decide only in a reply, where a clause with no other cue is probably still an answer.
+ASSENT = words(
+    "sure(?! (?:if|that|what|about))|absolutely|certainly|definitely|of course|gladly|great|perfect|perfectly|ideal|"
+    "excellent|lovely|wonderful|brilliant|fantastic|awesome|super|grand|cool|splendid|yup|aye|affirmative|indeed|"
+    "totally|happy|happily|love to|you bet|by all means|agreed?|accepted|deal|done|sold|go (?:for it|ahead)|"
+    "(?:sounds|looks) like a plan|(?:pencil|put|sign|book|lock) (?:me|it) (?:in|down|up)|book it|be there|i can|"
+    "(?:that|it) (?:does|is)$|i am$|think so|see you|why not|not (?:see why not|mind|fussed|picky|bothered|wait)|"
+    "(?:no|not a|not any|without a) (?:worries|bother|sweat|preference|complaints?|difference|doubt)|not bad|"
+    "nothing (?:on|there|then|planned|stopping)|your (?:pick|call|choice)|up to you|you (?:pick|choose|decide)"
+)
+REFUSAL = words(
+    "avoid|avoiding|skip|skipping|drop|scratch|strike|forget|lose|ditch|exclude|nix|remove|(?:steer|stay|keep) (?:\\w+ )?"
+    "(?:clear|away|off)|(?:leave|take|cross|rule|count|knock|sit) (?:\\w+ ){0,2}(?:out|off)|pass|nah|negative|wish|"
+    "if only|struck out|elsewhere|something else|(?:another|different|other) (?:time|slot|one|options?|times|slots)|"
+    "exceptions?|snag|catch|bust|dead|hopeless|useless|stuck|jammed|unfree"
+)
+REGRET = words("sorry|afraid|unfortunately|sadly|alas|regret|regrettably|apologies|shame|pity")
+STALLING = words(
+    "let me (?!know)\\w+|get back|(?:a|one|1) (?:moment|second|minute|sec)|not (?:\\w+ )?(?:understand|follow|catch|mean)|"
+    "could not tell|for the delay|hold on|hang on"
+)
 STRONGLY = words("very|really|extremely|incredibly|terribly|super|too|so|prohibitively|highly|quite|particularly")
 MILDLY = words("slightly|somewhat|bit|little|mildly|tad|kind of|sort of")

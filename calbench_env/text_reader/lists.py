@@ -4,7 +4,6 @@ import re
 
 from calbench_env.text_reader.chat.cues import LEAD, TAIL
 from calbench_env.text_reader.cues import AGENTS, CAN, CANNOT, HOLDS, JOIN, words
-from calbench_env.text_reader.versions import FIRST
 
 _ITEM = r"(?:(?:time )?slots? (?:number |numbers |no |: )?)?\d+(?: (?:-|to|through|until) (?:slot )?\d+)?"
 NUMBERS = words(rf"{_ITEM}(?: (?:{JOIN} (?:at |in |on )?)?{_ITEM})*")
@@ -36,14 +35,14 @@ _TAKES_SLOTS = re.compile(r"\b(?:at|in|on|for|do|make|take|except|about|with|are
 _CLAUSE_START = re.compile(r"(?:[,;(]|\b(?:but|and|that|because|since))(?= )")
 
 
-def slots_in(found: re.Match[str], num_slots: int, version: str) -> list[tuple[int, ...] | None]:
+def slots_in(found: re.Match[str], num_slots: int) -> list[tuple[int, ...] | None]:
     """Split a match of `NUMBERS` into groups of slots, one per clause. None stands for numbers that are not slots."""
     before, after = found.string[max(0, found.start() - 200) : found.start()], found.string[found.end() :].lstrip()
     items: list[tuple[str, str]] = _ITEMS.findall(found[0])
-    fits_after = not after or _AFTER.match(after) or (version != FIRST and TAIL.match(after))
+    fits_after = not after or _AFTER.match(after) or TAIL.match(after)
     if not items[0][1][0].isalpha():
         previous = before.split()[-1] if before else ";"
-        fits_before = _BEFORE.match(previous) or (version != FIRST and len(items) > 1 and LEAD.match(previous))
+        fits_before = _BEFORE.match(previous) or (len(items) > 1 and LEAD.match(previous))
         if not fits_before and not (previous in ("have", "got", "has") and len(items) > 1):
             return [None]
         if any(int(number) > num_slots for number in re.findall(r"\d+", found[0])):  # For example, a date.

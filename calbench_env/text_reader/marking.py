@@ -43,7 +43,6 @@ class Context(NamedTuple):
     """State from earlier sentences that affects how numbers are classified."""
 
     num_slots: int
-    version: str
     costs_follow: bool = False
     """Whether a heading such as "Costs:" means that a pair of numbers is a slot and its cost."""
     of_meeting: bool = False
@@ -86,7 +85,7 @@ def mark(sentence: str, context: Context) -> Marked:
         return f"clear {group((source,))}"
 
     def listed(found: re.Match[str]) -> str:
-        return " ; ".join("X" if part is None else group(part) for part in slots_in(found, num_slots, context.version))
+        return " ; ".join("X" if part is None else group(part) for part in slots_in(found, num_slots))
 
     text, context = _spell_out_moves(text, context)
     text = _MOVE.sub(move, text)

@@ -1,28 +1,36 @@
-"""Reads a round's messages in order, since "that works for me" takes its slot from an earlier one."""
+"""Reads a round's messages in order, since a reply takes its slots from the messages before it."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
 
-from calbench_env.rules.statements import Available, Confirm, Propose, Statement, slots_of
+from calbench_env.rules.statements import Answer, Ask, Confirm, Move, Propose, cost_of
 from calbench_env.rules.view import Message
-from calbench_env.text_reader.found import Found
+from calbench_env.text_reader.found import Found, Topic
 from calbench_env.text_reader.reader import read_text
-from calbench_env.text_reader.versions import version_in_use
 
 _NOTHING = Found()
+
+
+class _Said(NamedTuple):
+    """The slots of one message, in the order in which it gives them."""
+
+    sender: int
+    named: tuple[int, ...]
+    offered: tuple[int, ...]
+    accepted: tuple[int, ...]
+    asks: bool
 
 
 def read_round(messages: Sequence[Message], num_agents: int, num_slots: int) -> list[Found]:
     """Read each message's text. A message gives the same result from the whole round as from one agent's view."""
     found: list[Found] = []
-    version = version_in_use()
     for place, message in enumerate(messages):
-        if not message.text:
+        if message.text:
+            earlier = (_said(messages[at], found[at]) for at in earlier_shared_indices(messages, place))
+            topic = _topic(message.sender, earlier)
+            found.append(read_text(message.text, message.sender, num_agents, num_slots, topic))
+        else:
             found.append(_NOTHING)
-            continue
-        topic = _topic(message.sender, ((messages[at], found[at]) for at in earlier_shared_indices(messages, place)))
-        previous = next(earlier_shared_indices(messages, place), None)
-        plural = () if previous is None else _plural_topic(messages[previous], found[previous])
-        found.append(read_text(message.text, message.sender, num_agents, num_slots, topic, version, plural))
     return found
 
 
@@ -32,32 +40,37 @@ def earlier_shared_indices(messages: Sequence[Message], place: int) -> Iterator[
     return (at for at in range(place - 1, -1, -1) if present.issubset((messages[at].sender, *messages[at].to)))
 
 
-def _plural_topic(message: Message, found: Found) -> tuple[int, ...]:
-    """Return the slots that "those" means in a reply: the ones proposed, or else all, if they were treated alike."""
-    statements = [statement for statement in (*message.statements, *found.statements) if slots_of(statement)]
-    slots = {statement.slot for statement in statements if isinstance(statement, Propose)}
-    if not slots:
-        claimed = {slot for statement in statements for slot in slots_of(statement)}
-        slots = claimed.union(*found.groups)
-        claims = {(type(statement), getattr(statement, "value", None)) for statement in statements}
-        alike = len(claims) == 1 and claimed == slots
-        if not alike and [set(group) for group in found.groups] != [slots]:
-            return ()
-    return tuple(sorted(slots)) if len(slots) > 1 else ()
+def _said(message: Message, found: Found) -> _Said:
+    statements = (*message.statements, *found.statements, *found.implied)
+    claims = [said for said in statements if not isinstance(said, (Ask, Move))]
+    offered = {said.slot for said in claims if isinstance(said, (Propose, Confirm))}
+    accepted = {said.slot for said in claims if isinstance(said, Answer) and cost_of(said) is not None}
+    named = dict.fromkeys([*(slot for group in found.groups for slot in group), *(said.slot for said in claims)])
+    if found.pries and not claims:
+        named = {}
+    in_order = (tuple(slot for slot in named if slot in chosen) for chosen in (offered, accepted))
+    return _Said(message.sender, tuple(named), next(in_order), next(in_order), Ask() in statements)
 
 
-def _topic(sender: int, earlier: Iterable[tuple[Message, Found]]) -> int | None:
-    """Return the single slot that another agent last proposed or confirmed, if every answer since was yes to it.
-
-    After any other statement, "that's fine" might refer to that statement, so there is no topic.
-    """
-    since: set[Statement] = set()
-    for message, found in earlier:
-        statements = [statement for statement in (*message.statements, *found.statements) if slots_of(statement)]
-        if offered := {statement.slot for statement in statements if isinstance(statement, (Propose, Confirm))}:
-            slot = offered.pop()
-            return slot if not offered and message.sender != sender and since <= {Available(slot, True)} else None
-        since.update(statements)
-        if len(since) > 1:
+def _topic(sender: int, earlier: Iterable[_Said]) -> Topic:
+    """Look back as far as the latest offer or question. `earlier` begins with the latest message."""
+    since: list[_Said] = []
+    question = _Said(sender, (), (), (), False)
+    for said in earlier:
+        if said.offered or said.asks:
+            question = said
             break
-    return None
+        if said.named:
+            since.append(said)
+    asked = question.sender != sender
+    if not since:
+        return Topic(question.offered if asked else (), question.offered, asked and bool(question.offered), asked)
+
+    latest = since[0]
+    if all(set(said.named) <= set(question.offered) for said in since):  # The talk is still about the offer.
+        if asked and all(said.sender != sender or said.accepted == question.offered for said in since):
+            return Topic(question.offered, question.offered, True, True)
+        listed = question.offered
+    else:
+        listed = latest.accepted or latest.named
+    return Topic(latest.accepted if latest.sender != sender else (), listed, False, asked)

@@ -13,6 +13,8 @@ class Act(StrEnum):
     AVAILABLE = "available"
     HOLDS = "holds"
     """The clause says whether the slot is occupied. Any claim about whether it can be cleared overrides this."""
+    GUESS = "guess"
+    """A yes or a no that a reply only suggests. Any other claim about the slot overrides this."""
     COST = "cost"
     SCORE = "score"
     PROPOSE = "propose"
@@ -108,6 +110,17 @@ def _answer(clause: str) -> Stance | None:
     return Stance(act, yes != negated, negated)
 
 
+def gist(clause: str) -> Stance | None:
+    """Find the yes or no in a clause of a reply, from weaker cues than `stance_of` trusts."""
+    if cues.REFUSAL.search(clause) and not cues.NEGATOR.search(clause):
+        return Stance(Act.GUESS, False)
+    if answer := _answer(clause):
+        return answer
+    if cues.NEGATOR.search(cues.ASSENT.sub("", clause)):
+        return Stance(Act.GUESS, False)
+    return Stance(Act.AVAILABLE, True) if cues.ASSENT.search(clause) else None
+
+
 @lru_cache(maxsize=4096)
 def count_unknown_words(clause: str) -> int:
     """Count the words that are neither cues nor function words. They suggest that the clause has another topic."""
@@ -125,4 +138,6 @@ def vagueness(clause: str) -> str | None:
         if cues.MILDLY.search(before):
             return "a little hard"
         return "very hard" if cues.STRONGLY.search(before) else "hard"
-    return "easy" if cues.EASY.search(clause) and not cues.NEGATOR.search(clause) else None
+    if cues.NEGATOR.search(clause):
+        return None
+    return "easy" if cues.EASY.search(clause) else "a little hard" if cues.MIDDLING.search(clause) else None

@@ -63,6 +63,10 @@ _SMALL = (
     "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen "
     "seventeen eighteen nineteen"
 )
+ORDINALS = (
+    *("first", "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth", "ninth", "tenth", "eleventh"),
+    *("twelfth", "thirteenth", "fourteenth", "fifteenth", "sixteenth"),
+)
 _TENS = "twenty thirty forty fifty sixty seventy eighty ninety"
 _VALUES = {word: value for value, word in enumerate(_SMALL.split())}
 _VALUES |= {word: 10 * tens for tens, word in enumerate(_TENS.split(), 2)}
@@ -99,6 +103,8 @@ def sentences(text: str) -> Iterator[Sentence]:
 
 
 def _token(found: re.Match[str]) -> str:
+    if re.fullmatch(r"(?:[1-9]|1[0-6])(?:st|nd|rd|th)", found[0]):
+        return ORDINALS[int(found[0][:-2]) - 1]
     if found["other"]:
         return f"{found[0][:-1]}000" if re.fullmatch(r"\d{1,6}k", found[0]) else "X"
     return found[0].replace(",", "") if found["thousands"] else found[0]

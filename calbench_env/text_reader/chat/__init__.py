@@ -1,1 +1,1 @@
-"""What `rules-v2` adds to `rules-v1`: the ways in which chat models write."""
+"""The ways in which chat models write: tables, headings, ranked lists and prying questions."""

@@ -1,4 +1,4 @@
-"""Rewrites a chat model's message into sentences that the patterns of `rules-v1` understand."""
+"""Rewrites a chat model's message into sentences that the other patterns understand."""
 
 import re
 import unicodedata
