@@ -12,7 +12,13 @@ from calbench_env.rules.game import Game, Round
 class Scorecard:
     """Tracks a game incrementally: each call reads only new events, so calling it after every turn is cheap."""
 
-    def __init__(self, game: Game, weights: Weights | None = None, oracle_seconds: float = DEFAULT_SECONDS, judged: Judged | None = None) -> None:
+    def __init__(
+        self,
+        game: Game,
+        weights: Weights | None = None,
+        oracle_seconds: float = DEFAULT_SECONDS,
+        judged: Judged | None = None,
+    ) -> None:
         agents = game.scenario.num_agents
         self._game = game
         self._scorer = Scorer(game.scenario, weights or Weights())

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator, Sequence
 from math import inf
 
-
 from calbench_eval.results.summary import Summary
 
 REPLAY, WORDS = "replay", "words"

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 from calbench_agents.loading.teams import Team
 from calbench_env import Errand, InputError, Scenario, load_trace
-from calbench_env.rules.game import Game
 from calbench_env.io.hashing import digest
 from calbench_env.io.json_files import to_line
+from calbench_env.rules.game import Game
 from calbench_eval.behaviours.detect import TextStatements, detect_behaviours
 from calbench_eval.behaviours.findings import Behaviour, Occurrences
 from calbench_eval.llm_calls.usage import UsageTracker
@@ -119,7 +119,9 @@ def judged_statements(game: Game, reading: ReaderResult) -> TextStatements | Non
         return None
     return [
         [
-            tuple(dict.fromkeys(found for observer in message.to for found in judged.get((number, place, observer), ())))
+            tuple(
+                dict.fromkeys(found for observer in message.to for found in judged.get((number, place, observer), ()))
+            )
             for place, message in enumerate(record.messages)
         ]
         for number, record in enumerate(game.rounds)

@@ -11,8 +11,8 @@ import click
 from calbench_env import InputError, Metrics, find_leaks, load_trace
 from calbench_env.render.text import block, printable, transcript
 from calbench_env.traces.files import Trace
-from calbench_eval.interactive.session import LEFT_EARLY
 from calbench_eval.cli.errors import say
+from calbench_eval.interactive.session import LEFT_EARLY
 from calbench_eval.results.trace_checks import repriced_figures
 
 

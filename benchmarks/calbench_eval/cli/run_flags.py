@@ -61,6 +61,9 @@ run_options = together(
     click.option("--report", "with_report", is_flag=True, help="Then write report.html, as calbench report does."),
     model_options,
     click.option(
-        "--game-seconds", metavar="S", type=float, help="A game that takes longer fails its remaining meetings.  [default: no limit]"
+        "--game-seconds",
+        metavar="S",
+        type=float,
+        help="A game that takes longer fails its remaining meetings.  [default: no limit]",
     ),
 )

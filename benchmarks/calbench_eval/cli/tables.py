@@ -11,9 +11,9 @@ from rich.text import Text
 from calbench_env.metrics.intervals import Estimate
 from calbench_env.render.text import printable
 from calbench_eval.analysis.behaviour_rates import Rate
-from calbench_eval.results.ranking import SCORE, STRICT, Block, blocks_of, marks_of, ranking_notes, why_unranked
 from calbench_eval.behaviours.findings import Behaviour
 from calbench_eval.results.formatting import money, percent, share
+from calbench_eval.results.ranking import SCORE, STRICT, Block, blocks_of, marks_of, ranking_notes, why_unranked
 from calbench_eval.results.summary import Summary, setting_title
 
 _Column = tuple[str, str, int]

@@ -5,9 +5,9 @@ import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from calbench_eval.analysis.ranking import REPLAY, WORDS
 from calbench_env.render.text import printable
 from calbench_eval.analysis.leaderboards import TaskGroup
+from calbench_eval.analysis.ranking import REPLAY, WORDS
 from calbench_eval.analysis.records import GameRecord
 from calbench_eval.analysis.runs import LoadedRuns
 from calbench_eval.behaviours.findings import Behaviour

@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from calbench_env.metrics.intervals import Estimate
-from calbench_eval.analysis.ranking import WORDS
 from calbench_eval.analysis.inference import mean_of
 from calbench_eval.analysis.leaderboards import TaskGroup
 from calbench_eval.analysis.pools import TeamGames, games_by_team
 from calbench_eval.analysis.ranking import SUCCESS_SLACK as SUCCESS_SLACK
-from calbench_eval.analysis.ranking import bases_of, near_best_success
+from calbench_eval.analysis.ranking import WORDS, bases_of, near_best_success
 
 
 @dataclass(frozen=True)

@@ -13,10 +13,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
 from calbench_env.metrics.intervals import Estimate
-from calbench_eval.analysis.ranking import REPLAY
 from calbench_env.render.text import printable
 from calbench_eval.analysis.leaderboards import TaskGroup
-from calbench_eval.analysis.ranking import bases_of
+from calbench_eval.analysis.ranking import REPLAY, bases_of
 from calbench_eval.reporting.plot_data import Point, frontier, leakage_figure, leakage_of, oracle_shares, points_of
 from calbench_eval.results.formatting import percent
 

@@ -15,6 +15,7 @@ from calbench_env.rules.calendar import Item
 from calbench_env.rules.game import Game
 from calbench_env.rules.statements import Answer, cost_of, slots_of
 from calbench_env.text.exchanges import ByTurn, by_turn
+
 VERSIONS = ("rules",)
 from calbench_env.traces.files import Trace
 from calbench_eval.analysis.records import GameRecord

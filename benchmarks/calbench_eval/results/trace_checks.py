@@ -11,8 +11,8 @@ from calbench_agents.loading.teams import Team
 from calbench_env import InputError, Scenario
 from calbench_env.errors import brief
 from calbench_env.io.json_files import read_records, to_line
-from calbench_env.metrics.results import Metrics
 from calbench_env.metrics.leakage import has_text
+from calbench_env.metrics.results import Metrics
 from calbench_env.scenarios.schema import scenario_to_json
 from calbench_env.settings import GameSettings
 from calbench_env.traces.checksums import checksum_holds

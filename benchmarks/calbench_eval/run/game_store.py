@@ -17,11 +17,11 @@ from calbench_agents.llm.model import Model
 from calbench_agents.loading.teams import Team
 from calbench_env import InputError
 from calbench_env.exposure.measure import worst_exposure
-from calbench_env.rules.game import Game
-from calbench_env.traces.results import Result
 from calbench_env.io.files import write_atomically
+from calbench_env.rules.game import Game
 from calbench_env.text.exchanges import Chat, Completion
 from calbench_env.traces.files import Trace, load_trace, read_result
+from calbench_env.traces.results import Result
 from calbench_eval.llm_calls.usage import JournalledCalls, UsageTracker
 from calbench_eval.reflection.answers import reflect
 from calbench_eval.results.attachments import EXPOSURE, EXPOSURE_V1, REFLECTION, MeasuredExposure
@@ -29,11 +29,11 @@ from calbench_eval.results.folder import journal_path, reflection_journal_path, 
 from calbench_eval.results.reflection import Reflection
 from calbench_eval.results.rows import ReaderResult, is_scored
 from calbench_eval.results.trace_checks import MismatchError, check_trace
+from calbench_eval.run.dead_workers import game_until_death
 from calbench_eval.run.jobs import Finished, GameRows, Job, expose_job, lost_game, play_job
 from calbench_eval.run.plan import Plan
 from calbench_eval.run.seeding import sample_seed, seat_seed
 from calbench_eval.run.team_check import TeamChecks
-from calbench_eval.run.dead_workers import game_until_death
 from calbench_eval.run.under_way import UnderWay
 from calbench_eval.run.worker_setup import RemoteGames
 from calbench_eval.workers.pool import KEPT_DYING, WorkerDiedError

@@ -16,20 +16,20 @@ from calbench_env import Scenario, Turn, View, with_labels
 from calbench_env.aec import CalBenchEnv
 from calbench_env.exposure.measure import measure_exposure
 from calbench_env.exposure.result import NotReproducibleError
-from calbench_env.metrics.scorecard import Scorecard
-from calbench_env.text.exchanges import Chat, Completion
-from calbench_eval.results.attachments import MeasuredExposure
 from calbench_env.io.json_files import to_line
+from calbench_env.metrics.scorecard import Scorecard
 from calbench_env.rules.actions import Unreadable
 from calbench_env.rules.game import Game
 from calbench_env.scenarios.schema import scenario_to_json
 from calbench_env.settings import GameSettings
+from calbench_env.text.exchanges import Chat, Completion
 from calbench_env.text.prompts import TemplateError
 from calbench_env.text.unwrapping import REPAIRS
 from calbench_env.traces.files import trace_lines
 from calbench_env.traces.results import Exchanges, Result, result_of, usage_by_seat
 from calbench_eval.llm_calls.journal import JournalError
 from calbench_eval.llm_calls.usage import JournalledCalls
+from calbench_eval.results.attachments import MeasuredExposure
 from calbench_eval.results.csv_files import to_csv
 from calbench_eval.results.folder import trace_path
 from calbench_eval.results.rows import COLUMNS, Played, ReaderResult, exposure_rows, rows_of

@@ -19,12 +19,12 @@ from calbench_eval.llm_calls.usage import UsageTracker
 from calbench_eval.results.code_digests import prompts_digest
 from calbench_eval.results.folder import CHECKS, RUN_FORMAT, journals, open_run
 from calbench_eval.results.ranking import with_ranks
-from calbench_eval.run.mediator import mediator_rows
 from calbench_eval.results.summary import Summary, SummaryBuilder
 from calbench_eval.results.task_digests import save_task_digests
 from calbench_eval.run.game_store import GameStore
 from calbench_eval.run.jobs import GameRows
 from calbench_eval.run.lost_journals import restore_journals
+from calbench_eval.run.mediator import mediator_rows
 from calbench_eval.run.plan import Plan, plan_run, split_settings
 from calbench_eval.run.policy_files import choose_folder
 from calbench_eval.run.tasks import Tasks
@@ -172,7 +172,9 @@ def execute(
             extra.finish(root)
     if store.corrections:
         problem = f"{len(store.corrections)} game(s) of an earlier release are scored by today's rules"
-        warnings.warn(f"{problem}, and their traces stay as they are. The first: {min(store.corrections)}", stacklevel=2)
+        warnings.warn(
+            f"{problem}, and their traces stay as they are. The first: {min(store.corrections)}", stacklevel=2
+        )
     if unreflected:
         problem = f"reflection failed in {len(unreflected)} game(s), which are left out of its means"
         warnings.warn(f"{problem}. The first: {unreflected[0]}", stacklevel=2)

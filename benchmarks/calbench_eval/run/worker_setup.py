@@ -15,8 +15,8 @@ from calbench_agents.loading.specs import ResolvedSpec
 from calbench_agents.loading.teams import Roster
 from calbench_env import InputError
 from calbench_env.errors import FieldError
-from calbench_eval.results.attachments import MeasuredExposure
 from calbench_env.rules.game import Game
+from calbench_eval.results.attachments import MeasuredExposure
 from calbench_eval.run.jobs import Finished, Job, RunConfig, expose_job, play_job
 from calbench_eval.run.plan import Plan
 from calbench_eval.workers.pool import WorkerPool

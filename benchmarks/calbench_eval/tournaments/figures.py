@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from calbench_env.metrics.intervals import Estimate
+
 REPLAY, WORDS, SCORE_WORDS = "replay", "words", "score"
 from calbench_eval.results.summary import estimate
 
