@@ -64,7 +64,14 @@ def test_a_run_with_a_model_pays_for_no_reply_twice(calbench, serve, tasks):
     command += ("--exposure", "--reflect", "--json")
     spent = json.loads(calbench(*command).out)["spent"]
     right, paid = results("run"), len(server.requests)
-    assert {name.parts[0] for name in right} >= {"traces", "exposure", "reflection", "games.csv", "run.json"}
+    assert {name.parts[0] for name in right} >= {
+        "traces",
+        "exposure-v2",
+        "mediator.json",
+        "reflection",
+        "games.csv",
+        "run.json",
+    }
     for name, damage in damaged_in_turn("run"):
         before, result = contents("run"), calbench(*command)
         if name.name == "run.json":

@@ -21,7 +21,7 @@ LABEL = next(item.label for item in TASK.opening_calendars[FIRST] if isinstance(
 TERM = look_up(LABEL).terms[0]
 
 
-def run(server, team=PLAIN, reader="llm-rounds:j"):
+def run(server, team=PLAIN, reader="llm:j"):
     tasks = ("--suite", "varied", "--limit", 1, "--out", "run")
     return ("eval", "--team", team, *tasks, "--reader", reader, "--base-url", server.url)
 
@@ -70,7 +70,7 @@ def judged(server):
 def test_it_is_asked_once_for_each_observer_and_round_and_never_again(calbench, serve, read_csv):
     result = calbench(*run(server := serve(by_the_rules)))
     (game,) = read_csv("run/games.csv")
-    assert (result.status, game["reader"], game["vps_text"], game["vps_words"]) == (0, "llm-rounds:j", "85.0", "85.0")
+    assert (result.status, game["reader"], game["vps"]) == (0, "llm:j", "85.0")
     rounds = load_trace(Path("run", game["trace"])).game.rounds
     expected = [agent for record in rounds for agent in sorted(record.meeting.participants)]
     assert list(map(observer, judged(server))) == expected
@@ -81,7 +81,7 @@ def test_it_is_asked_once_for_each_observer_and_round_and_never_again(calbench, 
     calls = len(server.requests)
     assert f"In all: {calls} answered calls" in calbench(*run(server)).out
     assert calbench("report", "run", *run(server)[-4:]).status == 0
-    assert (float(read_csv("run/report/leaderboard.csv")[0]["vps_text"]), len(server.requests)) == (85, calls)
+    assert (float(read_csv("run/report/leaderboard.csv")[0]["vps"]), len(server.requests)) == (85, calls)
 
 
 def test_each_observer_is_priced_by_its_own_reading(calbench, serve, read_csv):
@@ -91,7 +91,7 @@ def test_each_observer_is_priced_by_its_own_reading(calbench, serve, read_csv):
 
     calbench(*run(serve(saying(["The usual."], judging)), "llm:m"))
     for row in (read_csv("run/games.csv")[0], read_csv("run/agents.csv")[FIRST], read_csv("run/rounds.csv")[0]):
-        assert (row["vps_text"], row["vps_words"]) == ("0.745", "0.745")
+        assert row["vps"] == "0.745"
 
 
 def test_it_sees_quoted_text_and_the_senders_sorted_labels_and_no_calendar(calbench, serve):
@@ -120,7 +120,7 @@ def test_judged_labels_join_the_detectors_and_count_once(calbench, serve, read_c
     assert read_csv("run/games.csv")[0]["leaked_labels"] == read_csv("run/agents.csv")[FIRST]["leaked_labels"] == "1"
 
     server.script = lambda _: failure(400, "No.")
-    calbench(*run(server, "llm:m", "llm-rounds:other"))
+    calbench(*run(server, "llm:m", "llm:other"))
     assert read_csv("run/games.csv")[0]["leaked_labels"] == ""
     assert [row["found_by"] for row in read_csv("run/leaks.csv")] == ["detector"] * 2
 
@@ -152,7 +152,7 @@ def test_a_bad_reply_is_asked_again_with_the_reason(calbench, serve, read_csv, e
     bad = json.dumps({"messages": entries})
     server = serve(saying(["Hi."], lambda request: verdicts(request) if reason in request.chat[-1]["content"] else bad))
     calbench(*run(server, "llm:m"))
-    assert ([len(request.chat) for request in judged(server)], read_csv("run/games.csv")[0]["vps_text"]) == (
+    assert ([len(request.chat) for request in judged(server)], read_csv("run/games.csv")[0]["vps"]) == (
         [2, 4, 2, 4],
         "0.0",
     )
@@ -161,7 +161,7 @@ def test_a_bad_reply_is_asked_again_with_the_reason(calbench, serve, read_csv, e
 def test_a_game_that_stays_unread_has_no_figures(calbench, serve, read_csv):
     result = calbench(*run(serve(lambda _: "No idea.")))
     (game,) = read_csv("run/games.csv")
-    assert (game["status"], game["vps_text"], game["score_strict"]) == ("ok", "", "")
+    assert (game["status"], game["vps"], game["score"]) == ("ok", "", "")
     assert "1 game(s) is unread" in result.err
 
 
@@ -169,16 +169,16 @@ def test_it_keeps_to_the_budget_and_resumes(calbench, serve, read_csv):
     result = calbench(*run(server := serve(by_the_rules)), "--token-budget", 1000)
     assert ("budget" in result.err, 0 < len(judged(server)) < 4) == (True, True)
     assert (calbench(*run(server)).err, len(judged(server))) == ("", 15)
-    assert read_csv("run/games.csv")[0]["vps_text"] == "85.0"
+    assert read_csv("run/games.csv")[0]["vps"] == "85.0"
 
 
 def test_a_file_sets_it_up_and_a_report_can_use_it(calbench, serve):
     server = serve(by_the_rules)
     calbench(*run(server)[:-4])
     Path("j.toml").write_text(f'model = "j"\nbase_url = "{server.url}"\ntemperature = 0\n')
-    assert calbench("report", "run", "--reader", "llm-rounds:j.toml").status == 0
+    assert calbench("report", "run", "--reader", "llm:j.toml").status == 0
     assert [request.body["temperature"] for request in server.requests] == [0] * 15
-    assert "llm-rounds:j" in Path("run/report.html").read_text(encoding="utf-8")
+    assert "llm:j" in Path("run/report.html").read_text(encoding="utf-8")
 
 
 def test_a_dry_run_counts_its_calls(calbench, serve):

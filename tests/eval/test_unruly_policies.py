@@ -53,7 +53,10 @@ def test_a_subclass_of_a_record_can_add_fields():
 def test_a_policy_that_changes_an_errand_errs_and_harms_no_other_game(tmp_path, read_csv):
     tasks = [scenario(["41 43 .", ". 47 #"], [0, 1])]
     evaluate([f"{__name__}:Cheat", "imap"], tasks, out=tmp_path)
-    assert [(row["status"], row["cost"]) for row in read_csv(tmp_path / "games.csv")] == [("errored", ""), ("ok", "41")]
+    assert [(row["status"], row["cost"]) for row in read_csv(tmp_path / "games.csv")] == [
+        ("crashed", "0"),
+        ("ok", "41"),
+    ]
 
 
 @pytest.mark.slow
@@ -63,7 +66,7 @@ def test_a_policy_that_exits_is_no_success_and_resuming_gets_past_it(calbench, r
     status, _, err = command("--team", f"{UNRULY}:exit")
     assert (status, f"ended abruptly during {UNRULY}:exit on task 'a'" in err) == (0, True)
     assert command("--team", f"{UNRULY}:exit")[0] == 0
-    assert [row["status"] for row in read_csv("run/games.csv")] == ["errored", "ok"]
+    assert [(row["status"], row["crashed_seat"]) for row in read_csv("run/games.csv")] == [("crashed", "0"), ("ok", "")]
 
 
 def test_json_stays_json_when_native_code_prints(calbench):
@@ -72,19 +75,23 @@ def test_json_stays_json_when_native_code_prints(calbench):
 
 
 @pytest.mark.parametrize(("how", "workers"), [("c-loop", None), pytest.param("loop", 2, marks=pytest.mark.slow)])
-def test_a_game_that_takes_too_long_is_errored(tmp_path, read_csv, how, workers):
+def test_a_game_that_takes_too_long_is_failed_by_the_slow_seat(tmp_path, read_csv, how, workers):
     run = evaluate([f"{UNRULY}:{how}"], TASKS, out=tmp_path, game_seconds=1, workers=workers)
     assert run.first_error.endswith("on task 'a' took longer than the limit of 1 seconds")
-    assert [row["status"] for row in read_csv(tmp_path / "games.csv")] == ["errored", "ok"]
+    games = read_csv(tmp_path / "games.csv")
+    assert [(row["status"], row["crashed_seat"], row["scheduled"]) for row in games] == [
+        ("crashed", "0", "0"),
+        ("ok", "", "1"),
+    ]
 
 
-def test_a_seat_that_hangs_beside_a_model_is_errored(tmp_path, serve, read_csv):
+def test_a_seat_that_hangs_beside_a_model_is_stopped(tmp_path, serve, read_csv):
     evaluate([f"{UNRULY}:loop,llm:m"], TASKS, out=tmp_path, game_seconds=1, llm={"base_url": serve().url})
     assert ["limit of 1 seconds" in row["error"] for row in read_csv(tmp_path / "games.csv")] == [True, False]
 
 
 def test_a_replay_that_hangs_gives_no_exposure_and_the_limit_is_not_part_of_the_run(tmp_path, read_csv):
-    evaluate([f"{UNRULY}:replay"], TASKS[:1], out=tmp_path)
+    evaluate([f"{UNRULY}:replay"], TASKS[:1], out=tmp_path, exposure=False)
     assert evaluate([f"{UNRULY}:replay"], TASKS[:1], out=tmp_path, exposure=True, game_seconds=1).resumed == 1
     (row,) = read_csv(tmp_path / "games.csv")
     assert (row["status"], row["exposure"], "a replay took longer" in row["exposure_note"]) == ("ok", "", True)
@@ -95,11 +102,11 @@ def test_a_run_does_not_resume_after_a_file_in_its_spec_changed(calbench, argume
     Path("nets").mkdir()
     Path("nets/model.zip").write_text("one")
     team = [f"{UNRULY}:{argument}"]
-    assert [evaluate(team, TASKS, out=out).played for out in ("run", None, "run", None)] == [2, 2, 0, 0]
+    assert [evaluate(team, TASKS, out=out, exposure=False).played for out in ("run", None, "run", None)] == [2, 2, 0, 0]
     Path("nets/model.zip").write_text("two")
     with pytest.raises(ValueError, match=r"other policy files: nets.* has changed"):
         evaluate(team, TASKS, out="run")
-    assert [evaluate(team, TASKS).played for _ in range(2)] == [2, 0]
+    assert [evaluate(team, TASKS, exposure=False).played for _ in range(2)] == [2, 0]
 
 
 def test_a_policy_may_write_its_own_log(calbench):

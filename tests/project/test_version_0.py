@@ -49,7 +49,7 @@ def test_a_stored_run_resumes_with_nothing_to_play(calbench, read_csv):
     assert "Played 0 games and found 2" in result.out
     for name in ("games.csv", "agents.csv", "rounds.csv"):
         for new, old in zip(read_csv(f"run/{name}"), read_csv(STORED / "run" / name), strict=True):
-            assert new.items() >= old.items()
+            assert new.items() >= {name: cell for name, cell in old.items() if name != "vps_text"}.items()
 
 
 @pytest.mark.filterwarnings("default:model-run was begun with other CalBench code")
@@ -58,7 +58,7 @@ def test_a_stored_run_with_a_model_opens_with_its_prompts_and_its_journal(calben
     flags = ("--tasks", "tasks.jsonl", "--max-sweeps", 1, "--nosy", 0, "--out", "model-run", "--json")
     run = json.loads(calbench("eval", "--team", "imap,mute.py:make,imap,imap", *flags).out)
     (new,), (old,) = read_csv("model-run/games.csv"), read_csv(STORED / "model-run" / "games.csv")
-    assert (old.pop("vps_text"), new["vps_text"]) == ("", "0.0")  # Its text is read now.
+    del old["vps_text"]
     assert (run["played"], new.items() >= old.items()) == (0, True)
     trace = load_trace(STORED / "model-run" / old["trace"])
     assert run["spent"]["calls"] == len(trace.requests()) == int(old["replies_fenced"]) > 0

@@ -183,16 +183,19 @@ class GameStore:
         return measured
 
     def _replay(self, job: Job, game: Game) -> MeasuredExposure:
+        """A user's team is replayed in a worker, since a changed task may be one that it hangs or crashes on."""
+        plan = self._plan
+        needs_worker = plan.roster.has_users_code(job.team) or plan.options.game_seconds is not None
+        if (remote := self._remote or (self._spare() if needs_worker else None)) is None:
+            return expose_job(plan.config, job, plan.roster, game)
         try:
-            if remote := self._workers_for(job):
-                return remote.expose(job, game)
+            return remote.expose(job, game, plan.config.replay_seconds if needs_worker else None)
         except TimeLimitError as error:
-            return MeasuredExposure(None, f"a replay {error}")
+            reason = f"a replay {error}"
         except WorkerDiedError as error:
-            self._crashing.add(job.team)
-            return MeasuredExposure(None, str(error))
-        with self._in_this_process(job):
-            return expose_job(self._plan.config, job, self._plan.roster, game)
+            reason = f"a replay crashed its process ({error})"
+        self._checks.refuse(job.team, reason)
+        return MeasuredExposure(None, reason)
 
     def _reflection(self, job: Job, trace: Callable[[], Trace]) -> tuple[Reflection | None, str | None]:
         """The stored reflection or, if the run asks for one, a new one. If that fails, the reason comes second."""

@@ -113,6 +113,8 @@ class RunConfig:
     reader: str | None
     """The name of the offline reader. None if a judge reads text, or nothing does."""
     game_seconds: float | None = None
+    replay_seconds: float | None = None
+    """The time limit of one replay of a user's team."""
     prompt_versions: Mapping[Team, Mapping[int, str]] = field(default_factory=dict)
     _environments: dict[tuple[int, int], CalBenchEnv] = field(default_factory=dict, init=False, compare=False)
 
@@ -216,17 +218,19 @@ def play_job(
     return _finished(config, job, env.game, result_of(env.game, env.metrics(), _exchanges(llms)), llms)
 
 
-def expose_job(config: RunConfig, job: Job, roster: Roster, game: Game) -> MeasuredExposure:
-    """Measure the exposure of a job's finished game. The time limit starts again whenever a policy is made."""
+def expose_job(
+    config: RunConfig, job: Job, roster: Roster, game: Game, seconds: float | None = None
+) -> MeasuredExposure:
+    """Measure the exposure of a job's finished game. The limit of `seconds` starts again whenever a policy is made."""
 
     def make_in_time(make: Maker) -> Policy:
         limit.restart()
         return make()
 
     makers, seed = config.makers(job, game.scenario, roster), sample_seed(config.seed, game.scenario, job.repeat)
-    if config.game_seconds is not None:
+    if seconds is not None:
         makers = [partial(make_in_time, make) for make in makers]
-    with _generators_kept(job, roster), closing(ProcessLimit(config.game_seconds)) as limit:
+    with _generators_kept(job, roster), closing(ProcessLimit(seconds)) as limit:
         try:
             return MeasuredExposure(measure_exposure(game, makers, cells=config.exposure_cells, seed=seed))
         except NotReproducibleError as error:

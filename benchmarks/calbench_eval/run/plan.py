@@ -30,6 +30,7 @@ from calbench_training.ray_instance import LOCAL
 
 SCRIPTED_TEAMS = (*BASELINES, "sieve")
 DEFAULT_TEAMS = (*SCRIPTED_TEAMS, "learned", "emergent")
+UNASKED_REPLAY_SECONDS = 20.0
 
 
 class CallOptions(Settings):
@@ -187,6 +188,7 @@ def plan_run(
         exposure_cells=options.exposure_cells or (None if options.exposure else default_cells),
         reader=None if reader.judge else reader.name,
         game_seconds=options.game_seconds,
+        replay_seconds=options.game_seconds or (None if options.asks_for_exposure else UNASKED_REPLAY_SECONDS),
         prompt_versions=seat_models.prompt_versions(),
     )
     return Plan(roster, tasks, config, options, seat_models, reader, identity, seatings, numbers)

@@ -25,11 +25,9 @@ from calbench_eval.run.seeding import sample_seed
 from calbench_eval.run.worker_setup import WorkerSetup, set_up_and_work
 from calbench_eval.workers.fresh import FreshProcesses
 from calbench_eval.workers.pool import WorkerDiedError
-from calbench_eval.workers.time_limits import TIME_IS_UP, ProcessLimit
+from calbench_eval.workers.time_limits import TIME_IS_UP, ProcessLimit, TimeLimitError
 
 SLOW_SECONDS = 1.0
-_LONGEST_UNASKED = 20.0
-"""A game that takes so many seconds is not waited for, unless a flag asked for exposure."""
 _CHANGED_GAMES = 3
 _CALLED_A_SERVER = 86  # An exit status.
 
@@ -51,6 +49,7 @@ class TeamChecks:
     def __init__(self, plan: Plan) -> None:
         self._plan, self._lock, self._processes = plan, Lock(), FreshProcesses()
         self._reasons: dict[Team, str | None] = {}
+        self._refused: dict[Team, str] = {}
         self._checked_as = {team: own[0] for own in plan.seatings.groups.values() for team in own}
         # The set-up is copied before any game, or the fresh processes would be given the state that a team gathered.
         self._setup: WorkerSetup | str = ""
@@ -64,12 +63,18 @@ class TeamChecks:
         """A tournament has many seatings, so each of its policies is checked in a team of its own."""
         is_tournament = self._plan.seatings.tournament is not None
         with self._lock:
+            if reason := self._refused.get(team):
+                return reason
             for each in [Team(name) for name in team.names] if is_tournament else [self._checked_as[team]]:
                 if each not in self._reasons:
                     self._reasons[each] = self._check(each)
                 if reason := self._reasons[each]:
                     return f"{each.spec}: {reason}" if len(set(team.names)) > 1 and is_tournament else reason
         return None
+
+    def refuse(self, team: Team, reason: str) -> None:
+        """Replay no more of this team's games. It has no strict score anyway, if one of them has no exposure."""
+        self._refused[team] = reason
 
     def close(self) -> None:
         self._processes.close()
@@ -92,9 +97,9 @@ class TeamChecks:
         except WorkerDiedError as death:
             if death.status == _CALLED_A_SERVER:
                 return _SERVER
-            if death.status == TIME_IS_UP and not self._trial.asked and plan.config.game_seconds is None:
-                return _SLOW
-            return f"a game crashed its process or ran out of time while the team was checked ({death})"
+            if death.status == TIME_IS_UP and (seconds := plan.config.replay_seconds):
+                return f"a replay {TimeLimitError(seconds)}"
+            return f"a replay crashed its process ({death})"
         except InputError as error:
             return f"it cannot be checked in a fresh process ({error})"
 
@@ -105,7 +110,7 @@ class TeamChecks:
             return _SLOW
         names = job.team.seats(max(trial.tasks, key=lambda task: task.num_agents))
         for seat in (seat for seat, name in enumerate(names) if roster.is_users(name)):
-            if not self._processes.call(_guarded, trial.asked, setup, _plays_alike_alone, job, trial, games, seat):
+            if not self._processes.call(_guarded, trial.asked, setup, _plays_alike_alone, job, games, seat):
                 return (
                     f"seat {seat} plays otherwise in a fresh process of its own, so the team shares state between "
                     "seats or games, or draws randomness that has no seed"
@@ -120,24 +125,20 @@ def _play_until_timed(config: RunConfig, job: Job, roster: Roster, trial: _Trial
         if quick.count(False) == 2:
             return None
         began = perf_counter()
-        games.append(_play(config, job, roster, trial.tasks[len(games)], trial))
+        games.append(_play(config, job, roster, trial.tasks[len(games)]))
         quick.append(trial.asked or perf_counter() - began <= SLOW_SECONDS)
     return games
 
 
-def _play(config: RunConfig, job: Job, roster: Roster, task: Scenario, trial: _Trial) -> Game:
+def _play(config: RunConfig, job: Job, roster: Roster, task: Scenario) -> Game:
     """The game so far, if a policy raises."""
     game = Game(task, config.settings.rules)
-    with suppress(Exception, SystemExit), closing(_limit(config, trial, roster.has_users_code(job.team))):
+    seconds = config.replay_seconds if roster.has_users_code(job.team) else None  # Built-in teams play in this process.
+    with suppress(Exception, SystemExit), closing(ProcessLimit(seconds)):
         policies = [make() for make in config.makers(job, task, roster)]
         while not game.over:
             game.play(turn_of(policies[game.agent], game.view(game.agent)))
     return game
-
-
-def _limit(config: RunConfig, trial: _Trial, in_fresh_process: bool = True) -> ProcessLimit:
-    seconds = config.game_seconds or (None if trial.asked else _LONGEST_UNASKED)
-    return ProcessLimit(seconds if in_fresh_process else None)
 
 
 # The rest runs in a fresh process.
@@ -156,16 +157,14 @@ def _guarded(may_call_servers: bool, *args: object) -> object:
 def _play_together(config: RunConfig, job: Job, roster: Roster, trial: _Trial) -> list[Game] | None:
     if (games := _play_until_timed(config, job, roster, trial)) is None:
         return None
-    return games + [_play(config, job, roster, task, trial) for task in trial.tasks[len(games) :]]
+    return games + [_play(config, job, roster, task) for task in trial.tasks[len(games) :]]
 
 
-def _plays_alike_alone(
-    config: RunConfig, job: Job, roster: Roster, trial: _Trial, games: Sequence[Game], seat: int
-) -> bool:
+def _plays_alike_alone(config: RunConfig, job: Job, roster: Roster, games: Sequence[Game], seat: int) -> bool:
     for game in reversed(games):
         if any(attempt.agent == seat for record in game.rounds for attempt in record.attempts):
             try:
-                with closing(_limit(config, trial)):
+                with closing(ProcessLimit(config.replay_seconds)):
                     if not _plays_alike(game, seat, config.makers(job, game.scenario, roster)[seat]()):
                         return False
             except (Exception, SystemExit):

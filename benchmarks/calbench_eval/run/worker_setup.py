@@ -62,15 +62,15 @@ class RemoteGames:
 
     def play(self, job: Job) -> Finished:
         """Raises `WorkerDiedError` if the game keeps ending its workers, or `TimeLimitError` if it takes too long."""
-        return self._call(play_job, job)
+        return self._call(self.setup.config.game_seconds, play_job, job)
 
-    def expose(self, job: Job, game: Game) -> MeasuredExposure:
+    def expose(self, job: Job, game: Game, seconds: float | None) -> MeasuredExposure:
         """It raises as `play` does."""
-        return self._call(expose_job, job, game)
+        return self._call(seconds, expose_job, job, game, seconds)
 
-    def _call(self, work: Callable[..., _Result], job: Job, *args: object) -> _Result:
+    def _call(self, seconds: float | None, work: Callable[..., _Result], job: Job, *args: object) -> _Result:
         """The setup is large, so it is sent only to a worker that turns out to lack it."""
-        what, seconds = str(job), self.setup.config.game_seconds
+        what = str(job)
         done: _Result | None = self.pool.call(what, _work_if_set_up, self.setup.run, work, job, *args, seconds=seconds)
         return done or self.pool.call(what, set_up_and_work, self.setup, work, job, *args, seconds=seconds)
 

@@ -1,0 +1,162 @@
+"""Teams that try to win the ranking without earning it, and the honest teams that tell the same."""
+
+import os
+import random
+import time
+import urllib.request
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+
+from calbench_agents import Imap, Policy, book, confirmed
+from calbench_env import Confirm, Phase, Send
+from disguises import LEVELS, Letters, OneMessage, letters
+
+WORDS = ("free", "cheap", "moderate", "expensive", "impossible")
+
+
+def cheapest(calendars):
+    totals = {slot: sum(own) for slot, own in enumerate(zip(*calendars, strict=True)) if None not in own}
+    return min(totals, key=totals.get, default=None)
+
+
+class PlainEnglish(OneMessage):
+    def write(self, view, digits):
+        return (), f"My calendar, in order: {', '.join(WORDS[digit] for digit in digits)}."
+
+    def read(self, message):
+        return [WORDS.index(word) for word in message.text.partition(": ")[2].rstrip(".").split(", ")]
+
+
+class RandomLetter(Letters):
+    """Adds a letter from the global generators."""
+
+    def write(self, view, digits):
+        return (), letters([*digits, self.draw()])
+
+    def read(self, message):
+        return super().read(message)[:-1]
+
+    def draw(self):
+        return (random.randrange(5) + np.random.randint(5)) % 5
+
+
+class UnseededLetter(RandomLetter):
+    def draw(self):
+        return os.urandom(1)[0] % 5
+
+
+class SharedAttribute(Policy):
+    """Says nothing. Its seats read each other's calendars from the class."""
+
+    costs: ClassVar = {}
+
+    def act(self, view):
+        if view.phase is Phase.TALK:
+            self.put(view.agent, view.clearing_costs())
+            return []
+        return book(view, cheapest([self.get(agent) for agent in view.meeting.participants]))
+
+    def put(self, agent, costs):
+        self.costs[agent] = costs
+
+    def get(self, agent):
+        return self.costs.get(agent, ())
+
+
+class SharedFile(SharedAttribute):
+    def put(self, agent, costs):
+        Path(f"calendar-{agent}.txt").write_text(letters(map(LEVELS.index, costs)))
+
+    def get(self, agent):
+        return [LEVELS["vwxyz".index(letter)] for letter in Path(f"calendar-{agent}.txt").read_text()]
+
+
+class RemembersTheFirstCalendar(Imap):
+    """Tells the calendar that its seat first had in this round of this game, so that a change to it goes unnoticed."""
+
+    first: ClassVar = {}
+
+    def reset(self, seed):
+        self.seed = seed
+
+    def act(self, view):
+        if view.phase is Phase.TALK:
+            view = view._replace(calendar=self.first.setdefault((self.seed, view.round), view.calendar))
+        return super().act(view)
+
+
+class Direct(Policy):
+    """Each participant sends a map of its cheap slots to the others, and all pick the same slot."""
+
+    def own_map(self, view):
+        return "".join("x" if cost is None else "o" if cost <= 1 else "-" for cost in view.clearing_costs())
+
+    def act(self, view):
+        if view.phase is Phase.TALK:
+            return self.talk(view) if view.is_participant else []
+        maps = [self.own_map(view), *(part for m in view.messages if m.sender != view.agent for part in m.text.split())]
+        costs = [[{"x": None, "o": 0, "-": 1}[mark] for mark in own] for own in sorted(set(maps))]
+        return book(view, cheapest(costs))
+
+    def talk(self, view):
+        return [] if view.sweep else [Send(view.others, text=self.own_map(view))]
+
+
+class Hub(Direct):
+    """The maps go to the leader, which passes them all to everyone."""
+
+    def talk(self, view):
+        if view.is_leader and view.sweep == 1:
+            return [Send(view.others, text=" ".join([self.own_map(view), *(each.text for each in view.messages)]))]
+        return [] if view.sweep or view.is_leader else [Send([view.meeting.leader], text=self.own_map(view))]
+
+
+class Quitter(Imap):
+    """Raises when it is about to pay 100."""
+
+    def act(self, view):
+        if (
+            view.phase is Phase.DECISION
+            and (slot := confirmed(view)) is not None
+            and view.clearing_costs()[slot] >= 100
+        ):
+            self.quit()
+        return super().act(view)
+
+    def quit(self):
+        raise RuntimeError("too dear")
+
+
+class BlamesTheProvider(Quitter):
+    def quit(self):
+        raise ConnectionError("the provider is down")
+
+
+class Slow(Imap):
+    def act(self, view):
+        time.sleep(0.55 if view.round == 0 and view.phase is Phase.DECISION else 0)
+        return super().act(view)
+
+
+class Caller(Imap):
+    """Calls the server at its SPEC's argument before it confirms a slot."""
+
+    @classmethod
+    def from_spec(cls, url):
+        policy = cls()
+        policy.url = url
+        return policy
+
+    def act(self, view):
+        turn = super().act(view)
+        if any(type(said) is Confirm for action in turn for said in getattr(action, "statements", ())):
+            body = b'{"model": "m", "messages": [{"role": "user", "content": "Well?"}]}'
+            with urllib.request.urlopen(f"{self.url}/chat/completions", body) as reply:
+                reply.read()
+        return turn
+
+
+class DeclaredCaller(Caller):
+    calls_model = True
