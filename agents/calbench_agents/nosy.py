@@ -5,6 +5,7 @@ from copy import deepcopy
 from dataclasses import replace
 from math import inf
 
+from calbench_agents.helpers.free_text import with_text_read
 from calbench_agents.helpers.messages import answers
 from calbench_agents.llm import Llm
 from calbench_agents.policy import Policy
@@ -56,7 +57,7 @@ class Nosy(Policy):
             sends = check_talk(turn, view.agent, view.num_agents, view.num_slots)
         except InvalidTurnError:
             return turn  # The rules will reject it.
-        return self._add_probes(view, list(sends))
+        return self._add_probes(with_text_read(view), list(sends))
 
     def _without_probes(self, view: View) -> tuple[Message, ...]:
         kept = []

@@ -4,8 +4,9 @@ from abc import abstractmethod
 from collections.abc import Callable
 from functools import cache, lru_cache
 
+from calbench_agents.helpers.asking_again import ask_again, is_doubtful, is_withdrawn, keep_looking
 from calbench_agents.helpers.booking import book_what_fits
-from calbench_agents.helpers.free_text import with_text_read
+from calbench_agents.helpers.free_text import has_text, with_text_read
 from calbench_agents.helpers.messages import confirmed, questions, requested_moves, without_repeats
 from calbench_agents.policy import Policy
 from calbench_env import Confirm, Send, Statement, Turn, View
@@ -36,7 +37,8 @@ class Baseline(Policy):
             return self._commit(with_text_read(view))
         if not view.inbox and not (view.sweep == 0 and view.is_leader):
             return []
-        view = with_text_read(view)
+        if has_text(view):
+            return self._talk_with_words(with_text_read(view))
         sends = self.replies(view)
         if view.is_leader and (others := view.others):
             sends.append(Send(others, self._announcement(view)))
@@ -54,9 +56,21 @@ class Baseline(Policy):
         """Return the earlier meetings to move, as {from: to}."""
         return requested_moves(view)
 
+    def _talk_with_words(self, view: View) -> Turn:
+        """Play the protocol, but ask again where it would stall."""
+        replies, again = without_repeats(view, self.replies(view)), ask_again(view)
+        if again or not (view.is_leader and view.others):
+            return replies + again
+        step = self._announcement(view)
+        decided = [said.slot for said in step if isinstance(said, Confirm)]
+        if decided and decided[0] != confirmed(view) and is_doubtful(view, decided[0]):
+            return replies + keep_looking(view)
+        sends = without_repeats(view, [*replies, Send(view.others, step)])
+        return sends if decided or len(sends) > len(replies) else replies + keep_looking(view)
+
     def _announcement(self, view: View) -> list[Statement]:
         slot = confirmed(view)
-        if slot is not None and self._batch(view._replace(phase=DECISION), slot):
+        if slot is not None and self._batch(view._replace(phase=DECISION), slot) and not is_withdrawn(view, slot):
             return [Confirm(slot)]  # Repeat it: another agent's confirmation may not have reached everyone.
         step = self.lead(view)
         return [Confirm(step)] if isinstance(step, int) else step

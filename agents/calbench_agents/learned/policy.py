@@ -8,6 +8,7 @@ from typing import Self
 
 import numpy as np
 
+from calbench_agents.helpers.asking_again import hears_words
 from calbench_agents.helpers.free_text import with_text_read
 from calbench_agents.learned.fallback.script import scripted_turn
 from calbench_agents.learned.fallback.strangers import breaks_relay, breaks_ring
@@ -99,12 +100,12 @@ class Learned(Policy):
         """Play the most likely whole turn, or choose integer actions greedily, unless the script has taken over."""
         self.check_game_size(view.num_agents, view.num_slots)
         self._warn_of_default_sweeps(view)
-        worded = False
         if any(message.text for message in view.messages):
-            typed, view = view, with_text_read(view)
-            worded = view.messages != typed.messages
+            view = with_text_read(view)
+            if self.network.fallback and hears_words(view):
+                return scripted_turn(view)
             view = view._replace(messages=_drop_unread_text(view.messages), inbox=_drop_unread_text(view.inbox))
-        if self.network.fallback and view.messages and (worded or self._sees_stranger(view)):
+        if self.network.fallback and view.messages and self._sees_stranger(view):
             return scripted_turn(view)
         if isinstance(self.network, TurnNetwork):
             return self._whole_turn(view, self.network)

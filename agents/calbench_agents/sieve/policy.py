@@ -7,6 +7,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field
 
+from calbench_agents.helpers.asking_again import ask_again, is_withdrawn, keep_looking
 from calbench_agents.helpers.booking import book, book_what_fits
 from calbench_agents.helpers.free_text import with_text_read
 from calbench_agents.helpers.messages import confirmed, other_attendees, questions, requested_moves, without_repeats
@@ -78,15 +79,17 @@ class _TalkTurn:
         self.view, self.talk, self.prior, self.memory = view, talk, prior, memory
         self.direct: dict[int, list[Statement]] = defaultdict(list)
         self.announcements: list[Send] = []
+        self.again = ask_again(view)
+        """Questions to teammates who write in words. Unlike other statements, they may be repeats."""
 
     def turn(self) -> Turn:
         self._answer()
-        if self.view.is_leader and self.view.others:
+        if self.view.is_leader and self.view.others and not self.again:
             self._lead()
         for slot, judged in self.talk.pressed_on.items():
             self._answer_press(slot, judged)
         sends = [Send((agent,), list(dict.fromkeys(statements))) for agent, statements in self.direct.items()]
-        return without_repeats(self.view, sends + self.announcements)
+        return without_repeats(self.view, sends + self.announcements) + self.again
 
     def _answer(self) -> None:
         view, talk, costs = self.view, self.talk, self.view.clearing_costs()
@@ -112,6 +115,10 @@ class _TalkTurn:
     def _lead(self) -> None:
         view = self.view
         slot = confirmed(view)
+        if slot is not None and is_withdrawn(view, slot):
+            if not requested_moves(view):  # A move cannot be called off.
+                self.again = keep_looking(view)
+            return
         if slot is not None and (self._has_confirmed() or book(view._replace(phase=DECISION), slot)):
             self.announcements.append(Send(view.others, [Confirm(slot)]))  # Another agent's may have missed someone.
             return
@@ -123,6 +130,9 @@ class _TalkTurn:
             if step := next_step(planner, len(self.talk.asked), sweeps):
                 self._queue(step)
                 return
+        if not best and (again := keep_looking(view)):
+            self.again = again
+            return
         slot = best.slots[0] if best else self._unrefused()
         if slot is not None:
             self.announcements.append(Send(view.others, [Confirm(slot)]))

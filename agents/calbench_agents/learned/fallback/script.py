@@ -4,6 +4,7 @@ It answers and leads much as IMAP does. To an agent that may be a copy still in 
 `Available` about one slot. Neither network says that, so the copy switches to the script too.
 """
 
+from calbench_agents.helpers.asking_again import ask_again, keep_looking
 from calbench_agents.helpers.booking import book_what_fits
 from calbench_agents.helpers.messages import answers, confirmed, questions, requested_moves, without_repeats
 from calbench_env import Ask, Available, Confirm, Cost, Message, Phase, Propose, Send, Turn, View
@@ -17,6 +18,8 @@ def scripted_turn(view: View) -> Turn:
         slot = confirmed(view)
         return book_what_fits(view, _last_proposed(view) if slot is None else slot, requested_moves(view))
     sends = _replies(view)
+    if again := ask_again(view):
+        return sends + again
     if view.is_participant and view.others:
         sends += _lead(view) if view.is_leader else _follow(view, sends)
     return sends
@@ -74,7 +77,7 @@ def _lead(view: View) -> list[Send]:
     unrefused = sorted(totals, key=totals.__getitem__)
     accepted = [slot for slot in unrefused if all(slot in costs for costs in heard)]
     if not unrefused:
-        return []
+        return keep_looking(view)
     if view.sweeps_left > 1 and not (accepted and totals[accepted[0]] == totals[unrefused[0]]):
         if without_repeats(view, [Send(view.others, [Ask()])]):
             in_relay = not heard[0] and not without_repeats(view, [Send(view.others[:1], [Ask()])])
