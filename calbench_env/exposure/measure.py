@@ -6,7 +6,8 @@ from math import fsum, log2
 
 from calbench_env.exposure.changes import changed_calendar
 from calbench_env.exposure.prior import Cell, Content, Prior, contents_of, entropy, prior_of
-from calbench_env.exposure.replay import Recording, who_notices
+from calbench_env.exposure.recording import Recording
+from calbench_env.exposure.replay import who_notices
 from calbench_env.exposure.result import Exposed, Exposure
 from calbench_env.exposure.sample import sample_cells
 from calbench_env.rules.calendar import Calendar

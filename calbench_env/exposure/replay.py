@@ -4,77 +4,16 @@ The result is that of playing the whole game with fresh policies, but most of th
 
 - A replay starts in the round of the seat's first turn, and stops once every other agent has noticed.
 - A seat that has seen only its real views is not asked, since it would play its real turns.
-- While a round's messages are the real ones, the engine is not run either.
+- While a round's messages go to their real recipients, its order of play is the real one, so the engine is not run.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple
-
-from calbench_env.exposure.result import NotReproducibleError
-from calbench_env.exposure.seats import Answer, History, PolicyRaisedError, Seat
-from calbench_env.rules.actions import Turn
+from calbench_env.exposure.recording import Engine, RealRound, Recording
+from calbench_env.exposure.seats import Answer, PolicyRaisedError
 from calbench_env.rules.calendar import Calendar
-from calbench_env.rules.game import Attempt, Game, Round
-from calbench_env.rules.player import Player
-from calbench_env.rules.view import TALK, View
+from calbench_env.rules.view import TALK, Message, View
 
 _from_fields = tuple.__new__  # A named tuple's own constructor takes twice as long.
-
-
-class _Step(NamedTuple):
-    """One attempt of the real game."""
-
-    seat: int
-    view: View
-    answer: Answer
-
-
-@dataclass
-class _RealRound:
-    """A round of the real game, with each seat's state at its start."""
-
-    record: Round
-    views: list[View]
-    """Each seat's view at the start, for its calendar, cost and results."""
-    histories: list[History]
-    steps: list[_Step] = field(default_factory=list)
-    steps_of: dict[int, list[_Step]] = field(default_factory=dict)
-
-
-class Recording:
-    """A finished game with every view that was shown in it. Making one checks that the policies play it again."""
-
-    def __init__(self, game: Game, makers: Sequence[Callable[[], Player]]) -> None:
-        self.game = game
-        self.seats = [Seat(make) for make in makers]
-        self.rounds: list[_RealRound] = []
-        agents, again = range(game.scenario.num_agents), Game(game.scenario, game.rules)
-        histories = [seat.start for seat in self.seats]
-        for record in game.rounds:
-            self.rounds.append(real := _RealRound(record, [again.view(agent) for agent in agents], histories.copy()))
-            for attempt in record.attempts:
-                seat, view = attempt.agent, again.view(attempt.agent)
-                step = _Step(seat, view, _repeated(self.seats[seat], histories[seat], view, attempt))
-                histories[seat] = step.answer.history
-                real.steps.append(step)
-                real.steps_of.setdefault(seat, []).append(step)
-                if attempt.rejection is None:
-                    again.play(attempt.actions)
-                else:
-                    again.reject(attempt.rejection)
-        self.final_views = [again.view(agent) for agent in agents]
-
-
-def _repeated(seat: Seat, history: History, view: View, attempt: Attempt) -> Answer:
-    given = f"given the same seed and views, seat {view.agent}"
-    try:
-        answer = seat.answer(history, view)
-    except PolicyRaisedError as error:
-        raise NotReproducibleError(f"{given} raised {error}") from error.__cause__
-    if (answer.actions, answer.rejection) != (attempt.actions, attempt.rejection):
-        raise NotReproducibleError(f"{given} played another turn in round {view.round}")
-    return answer
+_ROUND, _MESSAGES = View._fields.index("round"), View._fields.index("messages")
 
 
 def who_notices(recording: Recording, seat: int, calendar: Calendar) -> dict[int, int]:
@@ -85,8 +24,8 @@ def who_notices(recording: Recording, seat: int, calendar: Calendar) -> dict[int
     return {}
 
 
-class _Replay(Game):
-    """The game from the start of round `first`, in which the changed seat has its first turn. It records no attempts."""
+class _Replay(Engine):
+    """The game from the start of round `first`, in which the changed seat has its first turn."""
 
     def __init__(self, recording: Recording, changed: int, calendar: Calendar, first: int) -> None:
         start = recording.rounds[first]
@@ -98,90 +37,99 @@ class _Replay(Game):
         self._results = [view.results for view in start.views]
         self._open_round()
         self._recording, self._changed, self._histories = recording, changed, start.histories.copy()
-        self._noticed = {changed: first}
+        self._unaware = set(range(len(self.calendars))) - {changed}
+        self._noticed: dict[int, int] = {}
+        self._number = first
 
     def run(self) -> dict[int, int]:
-        noticed, agents = self._noticed, range(len(self.calendars))
         try:
-            while not self.over and len(noticed) < len(agents):
-                self._play_round(len(self.rounds) - 1)
+            while self._unaware and not self.over:
+                self._number = len(self.rounds) - 1
+                self._follow(self._recording.rounds[self._number])
         except PolicyRaisedError:
-            late = list(agents)
-        else:
-            final_views = self._recording.final_views
-            late = [agent for agent in agents if agent not in noticed and not self._is_as_in(final_views[agent])]
-        return {agent: len(self.rounds) - 1 for agent in late if agent != self._changed} | {
-            agent: number for agent, number in noticed.items() if agent != self._changed
-        }
+            self._notice(*self._unaware)
+        self._notice(*[agent for agent in self._unaware if not self._is_as_in(self._recording.final_views[agent])])
+        return self._noticed
+
+    def _notice(self, *agents: int) -> None:
+        for agent in self._unaware.intersection(agents):
+            self._unaware.remove(agent)
+            self._noticed[agent] = self._number
 
     def _is_as_in(self, view: View) -> bool:
-        """Whether an agent has the calendar, cost and results that it had in this real view."""
+        """Whether an agent has the calendar, cost and results of this real view."""
         agent = view.agent
         same = self.calendars[agent] == view.calendar and self.paid[agent] == view.cost
         return same and self._results_of(agent, len(view.results)) == view.results
 
-    def _play_round(self, number: int) -> None:
-        """Ask only the seats whose state has changed, on the real round's messages, until one says something else."""
-        real, histories, noticed = self._recording.rounds[number], self._histories, self._noticed
-        states = {
-            seat: (self.calendars[seat], self.paid[seat], self._results_of(seat, number))
+    def _follow(self, real: RealRound) -> None:
+        """Play a round in the real order of play for as long as that holds, and ask only the seats that differ."""
+        histories, batches = self._histories, {}
+        differing = {
+            seat
             for seat in real.steps_of
             if histories[seat] is not real.histories[seat] or not self._is_as_in(real.views[seat])
         }
-        for seat in states:
-            noticed.setdefault(seat, number)
-        if len(noticed) == len(self.calendars):
-            return
-        batches = dict(real.record.batches)
-        for place, (seat, view, answer) in enumerate(real.steps):
-            if seat in states:
-                calendar, cost, results = states[seat]
-                own = self._ask(seat, _from_fields(View, (*view[:2], calendar, cost, *view[4:-1], results)))
-                if own.rejection != answer.rejection or (view.phase is TALK and own.actions != answer.actions):
-                    return self._depart(real, place, own, batches, set(states))
-                if view.phase is not TALK:
-                    batches[seat] = own.actions
-            else:
-                histories[seat] = answer.history
-        self.rounds[-1].batches = batches
-        return self._close_round()
-
-    def _depart(self, real: _RealRound, place: int, answer: Answer, batches: dict[int, Turn], asked: set[int]) -> None:
-        """Play the rest of the round in the engine, from the real step at `place`, where a seat gave this answer."""
-        record, number, noticed = self.rounds[-1], len(self.rounds) - 1, self._noticed
-        expected = {seat: iter(steps) for seat, steps in real.steps_of.items() if seat not in asked}
-        for step in real.steps[:place]:
-            if step.seat in expected:
-                next(expected[step.seat])
-            self._apply(step.answer)
-        record.batches = {seat: batches[seat] for seat in record.batches}
-        self._apply(answer)
-        while record.outcome is None:
-            seat = self.agent
-            view = self.view(seat)
-            if seat in expected and (due := next(expected[seat], None)) and due.view == view:
-                answer = due.answer
-                self._histories[seat] = answer.history
-            else:
-                expected.pop(seat, None)
-                noticed.setdefault(seat, number)
-                if len(noticed) == len(self.calendars):
+        self._notice(*differing)
+        answers: list[Answer] = []
+        sent: list[Message] = []
+        for seat, view, answer, history, seen in real.steps:
+            if seat not in differing:
+                histories[seat] = history
+            elif not self._unaware:
+                return
+            elif (own := self._ask(seat, self._own_view(view, tuple([sent[place] for place in seen])))) != answer:
+                if not _keeps_order(own, answer):
+                    self._depart(real, [*answers, own], differing)
                     return
-                answer = self._ask(seat, view)
-            self._apply(answer)
-        for seat, missed in expected.items():
-            if next(missed, None):
-                noticed.setdefault(seat, number)
+                for message, real_message in zip(own.messages, answer.messages, strict=True):
+                    if message != real_message:  # Its recipients will see it, since each has another turn.
+                        differing.update(message.to)
+                        self._notice(*message.to)
+                answer = own
+            answers.append(answer)
+            sent += answer.messages
+            if view.phase is not TALK:
+                batches[seat] = answer.batch
+        self.rounds[-1].batches = batches
+        self._close_round()
+
+    def _own_view(self, real: View, messages: tuple[Message, ...]) -> View:
+        """A real view, with these messages and with the agent's calendar, cost and results in this replay."""
+        agent, inbox = real.agent, messages[len(messages) - len(real.inbox) :]
+        own = (agent, real.num_agents, self.calendars[agent], self.paid[agent])
+        rest = (messages, inbox, real.rejection, real.retries_left, self._results_of(agent, real.round))
+        return _from_fields(View, own + real[_ROUND:_MESSAGES] + rest)
+
+    def _depart(self, real: RealRound, answers: list[Answer], differing: set[int]) -> None:
+        """Play a round in the engine. `answers` are its first attempts, and only the last leaves the real order."""
+        record = self.rounds[-1]
+        expected = {seat: iter(steps) for seat, steps in real.steps_of.items() if seat not in differing}
+        for answer in answers:
+            if self.agent in expected:
+                next(expected[self.agent])
+            self.apply(answer)
+        while record.outcome is None:
+            seat, view = self.agent, self.view(self.agent)
+            if seat in expected and (step := next(expected[seat], None)) and step.view == view:
+                self._histories[seat] = step.history
+                self.apply(step.answer)
+                continue
+            if seat in self._unaware:
+                self._notice(seat)
+                if not self._unaware:
+                    return
+            expected.pop(seat, None)
+            self.apply(self._ask(seat, view))
+        self._notice(*[seat for seat, missed in expected.items() if next(missed, None)])
 
     def _ask(self, seat: int, view: View) -> Answer:
-        own, history = self._recording.seats[seat], self._histories[seat]
-        answer = own.ask(history, view) if seat == self._changed else own.answer(history, view)
-        self._histories[seat] = answer.history
+        own = self._recording.seats[seat]
+        answer, self._histories[seat] = (own.ask if seat == self._changed else own.answer)(self._histories[seat], view)
         return answer
 
-    def _apply(self, answer: Answer) -> None:
-        if answer.rejection is None:
-            self._rejections.pop(self.agent, None)
-            self._finish_turn(answer.actions)
-        else:
-            self.reject(answer.rejection)
+
+def _keeps_order(answer: Answer, real: Answer) -> bool:
+    """Whether the same turns follow an answer as followed the real one."""
+    recipients = [message.to for message in answer.messages]
+    return answer.rejection == real.rejection and recipients == [message.to for message in real.messages]
