@@ -6,8 +6,6 @@ from itertools import count
 from pathlib import Path
 from typing import Self
 
-import numpy as np
-
 from calbench_agents.helpers.asking_again import hears_words
 from calbench_agents.helpers.free_text import with_text_read
 from calbench_agents.learned.fallback.script import scripted_turn
@@ -113,7 +111,7 @@ class Learned(Policy):
         encoder.begin(view)
         while True:
             (actions,) = encoder.action_mask().nonzero()
-            turn = encoder.step(int(actions[np.argmax(self.network.logits(encoder.observation())[actions])]))
+            turn = encoder.step(int(actions[self.network.logits(encoder.observation())[actions].argmax()]))
             if turn is not None:
                 return turn
 

@@ -136,10 +136,11 @@ class Planner:
         if refused and (moving or not self._may_free_slot(refused)):
             return None
 
-        presses = tuple([cell for cell in refused if cell not in talk.pressed])
+        presses = tuple([cell for cell in refused if cell not in talk.pressed]) if refused else ()
         if refused or likely_refused:
             cost += prior.likely_move(self._view.meeting)
         asking = len(stale) + (_QUESTIONS_PER_PRESS if presses or likely_refused else 0)
+        awaited = bool(refused) and any(cell in talk.pressed and cell not in talk.verdicts for cell in refused)
         return Plan(
             plan.priority + cost + prior.reservation(len(unknown)) + asking * prior.price,
             self._appeal.get(slot, 0.0),
@@ -147,8 +148,8 @@ class Planner:
             plan.cost + cost,
             (*plan.questions, *unknown, *stale),
             presses,
-            awaited=any(cell in talk.pressed and cell not in talk.verdicts for cell in refused),
-            delegated=bool(refused),
+            awaited,
+            bool(refused),
         )
 
     def _may_free_slot(self, refused: list[Cell]) -> bool:

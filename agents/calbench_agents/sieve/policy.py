@@ -39,6 +39,7 @@ class Sieve(Policy):
     """
 
     _memory_phases = (VOLUNTARY, DECISION)
+    _prior: Prior | None = None
 
     def __init__(self, **settings: Any) -> None:
         self.settings = SieveSettings(**settings)
@@ -58,7 +59,8 @@ class Sieve(Policy):
         if view.phase is TALK and not (view.messages or (view.is_leader and view.others)):
             return []
         view = with_text_read(view)
-        prior = Prior(view.calendar, self.settings.privacy)
+        if (prior := self._prior) is None or prior.calendar is not view.calendar:  # It changes only between rounds.
+            prior = self._prior = Prior(view.calendar, self.settings.privacy)
         talk = Talk(view, prior)
         if view.phase is TALK:
             return _TalkTurn(view, talk, prior, self._memory).turn()

@@ -19,6 +19,7 @@ class Prior:
     """Assumes that every other calendar has the same distribution of costs as this one."""
 
     def __init__(self, calendar: Calendar, privacy: float) -> None:
+        self.calendar = calendar
         self._costs = sorted([item.cost for item in calendar if isinstance(item, Errand) and not item.blocked]) or [1]
         self._mean = sum(self._costs) / len(self._costs) or 1.0
         self.cheap = self._costs[(len(self._costs) - 1) // 3]
@@ -27,10 +28,13 @@ class Prior:
         self.price = privacy * self._mean
         """The price of one question and its answer."""
         self._distribution = _distribution(tuple(self._costs), sum([item is None for item in calendar]), len(calendar))
+        self._reservations: dict[int, float] = {}
 
     def reservation(self, agents: int) -> float:
         """How much cheaper than the best plan a slot must be, to be worth asking this many agents about."""
-        return _reservation(self._distribution, self.price, agents)[0]
+        if agents not in self._reservations:  # Every plan needs one, and the distribution is slow to hash.
+            self._reservations[agents] = _reservation(self._distribution, self.price, agents)[0]
+        return self._reservations[agents]
 
     def likely_move(self, meeting: Meeting) -> float:
         """The cost of moving this meeting to a slot that is cheap for every attendee."""
@@ -50,7 +54,7 @@ class Prior:
         return ordered_sum([chance * ((own < cost) + (own == cost) / 2) for own, chance in self._distribution])
 
 
-@lru_cache(maxsize=256)  # A calendar changes only between rounds, and its prior is needed on every turn.
+@lru_cache(maxsize=256)
 def _distribution(costs: tuple[int, ...], free: int, num_slots: int) -> _Distribution:
     slots = Counter(costs) + Counter({0: max(1, free)})  # Others may have a free slot even if this calendar has none.
     total = max(num_slots, slots.total())

@@ -22,7 +22,9 @@ NAMED, NAMED_LAST = slice(5, 7), slice(7, 9)
 POSITION = 9
 _HEARD, _ANSWERS = 4, 5  # How many features follow: of proposals, and of answers and confirmations.
 
+_PAIRS_START, _PER_PAIR = len(SlotFeature), len(PairFeature)
 _KNOTS = np.array([level(cost) for cost in (1, 10, 100, 1000)], np.float32)
+_RAMP_WIDTHS = np.diff(_KNOTS)
 _PLACES = 3  # A seat speaks first, in the middle or last.
 
 
@@ -57,7 +59,7 @@ def network_inputs(observations: Floats, layout: TurnLayout, vocabulary: Vocabul
     peers = int(others.max())  # Participants come first, and no other peer matters.
     order = turn.peers[:, :peers]
     following = order[..., TurnPeerFeature.NEXT] > 0
-    roles = np.stack([following, attends[:, :peers] & ~following], 1)
+    roles = np.concatenate([following[:, None], (attends[:, :peers] & ~following)[:, None]], 1)
     means = (roles / np.maximum(1, roles.sum(2, keepdims=True))).astype(np.float32)
 
     def by_role(values: Floats) -> Floats:
@@ -66,8 +68,8 @@ def network_inputs(observations: Floats, layout: TurnLayout, vocabulary: Vocabul
         return pooled
 
     def pair(feature: PairFeature) -> Floats:
-        start = len(SlotFeature) + feature
-        return by_slot[..., start : start + peers * len(PairFeature) : len(PairFeature)].transpose(0, 2, 1)
+        start = _PAIRS_START + feature
+        return by_slot[..., start : start + peers * _PER_PAIR : _PER_PAIR].transpose(0, 2, 1)
 
     slots = np.empty((count, layout.base.num_slots, slot_size), np.float32)
     closed = 1 - by_slot[..., SlotFeature.CLEARABLE]
@@ -77,8 +79,7 @@ def network_inputs(observations: Floats, layout: TurnLayout, vocabulary: Vocabul
         closed,
         2 * by_slot[..., SlotFeature.POSITION] - 1,
     )
-    for ramp in range(3):
-        slots[..., 1 + ramp] = np.minimum(np.maximum((cost - _KNOTS[ramp]) / (_KNOTS[ramp + 1] - _KNOTS[ramp]), 0), 1)
+    slots[..., 1:CLOSED] = np.minimum(np.maximum((cost[..., None] - _KNOTS[:-1]) / _RAMP_WIDTHS, 0), 1)
     slots[..., NAMED] = by_role(np.maximum(pair(PairFeature.PROPOSED), pair(PairFeature.TOLD)))
     slots[..., NAMED_LAST] = by_role(turn.pairs[:, :peers, :, TurnPairFeature.IN_LAST_SAID])
     heard = [pair(PairFeature.PROPOSED_TO_ME), turn.pairs[:, :peers, :, TurnPairFeature.IN_LAST_HEARD]]
@@ -97,6 +98,6 @@ def network_inputs(observations: Floats, layout: TurnLayout, vocabulary: Vocabul
     context[np.arange(count), _PLACES * np.where(talks, sweep, vocabulary.sweeps) + place] = 1
     news = [by_peer[:, :peers, PeerFeature.IN_INBOX], by_peer[:, :peers, PeerFeature.ASKED_ME]]
     news.append(2 * order[..., TurnPeerFeature.HEARD_COUNT])
-    context[:, -3 * ROLES - 3 : -3 * ROLES] = np.stack([rank / np.maximum(1, others), others < 2, others > 2], 1)
-    context[:, -3 * ROLES :] = (means @ np.stack(news, 2)).reshape(count, -1)
+    context[:, -3 * ROLES - 3 : -3 * ROLES] = np.array([rank / np.maximum(1, others), others < 2, others > 2]).T
+    context[:, -3 * ROLES :] = (means @ np.concatenate([each[..., None] for each in news], 2)).reshape(count, -1)
     return Inputs(slots, context, roles, rank, talks, taking_part & (general[:, GlobalFeature.DECISION] > 0))
