@@ -1,38 +1,81 @@
-"""Exact exposure, timed against the replays of the policies that its definition calls for. Then a large game."""
+"""Exact exposure, timed against the plain replays that define it. Then the default sample, and a large game."""
 
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from time import process_time
 
 from calbench_agents import make_policy
-from calbench_env import load_suite
-from calbench_env.exposure.prior import prior_of
-from calbench_env.exposure.replay import views_by_seat
-from calbench_eval import exposure, play
-from calbench_eval.run.exposure import replay_seats
+from calbench_agents.learned.weights_cache import pinned_weights
+from calbench_env import Scenario, load_suite
+from calbench_env.exposure.measure import DEFAULT_CELLS, exposure_of, measure_exposure
+from calbench_env.exposure.result import Exposure
+from calbench_env.rules.calendar import Calendar
+from calbench_env.rules.game import Game
+from calbench_env.rules.player import Player
+from calbench_eval import play
+from calbench_eval.run.plan import DEFAULT_TEAMS
 
-TEAMS = ("imap", "sd-map", "dsm-welfare", "dsm-private", "sieve", "learned")
-LARGE_CELLS = 200
+Makers = Sequence[Callable[[], Player]]
 
 
+def makers_of(team: str, task: Scenario) -> Makers:
+    """The default teams draw no random numbers, so they need no seeds."""
+    return [partial(make_policy, team)] * task.num_agents
+
+
+def sights(task: Scenario, makers: Makers) -> list[list[list[object]]]:
+    """Play a whole game, and return what each agent saw in each round."""
+    game, policies = Game(task), [make() for make in makers]
+    seen: list[list[list[object]]] = [[[] for _ in task.meetings] for _ in makers]
+    while not game.over:
+        view = game.view(game.agent)
+        seen[view.agent][view.round].append(view)
+        game.play(policies[view.agent].act(view))
+    for agent, rounds in enumerate(seen):
+        rounds[-1].append((game.calendars[agent], game.view(agent).results))
+    return seen
+
+
+def plain_exposure(task: Scenario, makers: Makers) -> Exposure:
+    real = sights(task, makers)
+
+    def noticing(seat: int, calendar: Calendar) -> dict[int, int]:
+        seen = sights(replace(task, calendars=(*task.calendars[:seat], calendar, *task.calendars[seat + 1 :])), makers)
+        return {
+            agent: next(number for number, views in enumerate(rounds) if views != real[agent][number])
+            for agent, rounds in enumerate(seen)
+            if agent != seat and rounds != real[agent]
+        }
+
+    return exposure_of(task, noticing, None, None, 0)
+
+
+def timed(measure: Callable[[], Exposure]) -> tuple[Exposure, float]:
+    start = process_time()
+    return measure(), process_time() - start
+
+
+@pinned_weights()
 def main() -> None:
-    print("| team | exposure, ms a game | bare replays, ms | ratio |\n|---|---|---|---|")
-    tasks = load_suite("varied")[::4]
-    for team in TEAMS:
-        make, ours, bare = partial(make_policy, team), 0.0, 0.0
+    print("| team | exact, ms a game | plain replays, ms | ratio | default sample, ms |\n|---|---|---|---|---|")
+    tasks = load_suite("standard")[::7]
+    for team in DEFAULT_TEAMS:
+        times = []
         for task in tasks:
-            game, start = play(task, team).game, process_time()
-            replay_seats(game, [make] * task.num_agents, seed=0)
-            ours += process_time() - start
-            histories, start = views_by_seat(game), process_time()
-            for history in histories * (1 + task.num_slots * len(prior_of(task))):
-                (policy := make()).reset(0)
-                for view, _ in history:
-                    policy.act(view)
-            bare += process_time() - start
-        print(f"| `{team}` | {1000 * ours / len(tasks):.0f} | {1000 * bare / len(tasks):.0f} | {ours / bare:.2f} |")
-    task, start = load_suite("large")[0], process_time()
-    bits = exposure(task, "imap", cells=LARGE_CELLS).total
-    print(f"\nA large game of `imap` with {LARGE_CELLS} cells: {bits:,.0f} bits in {process_time() - start:.1f} s")
+            game, makers = play(task, team).game, makers_of(team, task)
+            _, sample_time = timed(partial(measure_exposure, game, makers, cells=DEFAULT_CELLS))
+            exact, exact_time = timed(partial(measure_exposure, game, makers))
+            plain, plain_time = timed(partial(plain_exposure, task, makers))
+            if exact != plain:
+                raise SystemExit(f"{team} on {task.task_id}: exposure differs from that of plain replays")
+            times.append((exact_time, plain_time, sample_time))
+        ours, theirs, sample = (1000 * sum(column) / len(tasks) for column in zip(*times, strict=True))
+        print(f"| `{team}` | {ours:.0f} | {theirs:.0f} | {ours / theirs:.2f} | {sample:.0f} |", flush=True)
+    task = load_suite("large")[0]
+    game = play(task, "imap").game
+    _, seconds = timed(partial(measure_exposure, game, makers_of("imap", task), cells=DEFAULT_CELLS))
+    print(f"\nA large game of `imap`, with the default sample: {seconds:.1f} s")
 
 
 if __name__ == "__main__":

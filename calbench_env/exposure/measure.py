@@ -16,7 +16,9 @@ from calbench_env.rules.player import Player
 from calbench_env.rules.scenario import Scenario
 
 DEFAULT_CELLS = 20
-TOURNAMENT_CELLS = 8
+"""The default sample. benchmarks/speed/exposure_bias.py measures how much it biases the strict score."""
+TOURNAMENT_CELLS = 10
+"""The default sample of a tournament, which plays many more games."""
 
 Noticing = Callable[[int, Calendar], Mapping[int, int]]
 """Given a seat and another opening calendar for it: the other agents who would notice, each with the first round."""

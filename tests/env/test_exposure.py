@@ -17,9 +17,9 @@ from calbench_env import Errand, InputError, Meeting, Phase, Propose, Scenario, 
 from calbench_env.exposure.changes import changed_tasks
 from calbench_env.exposure.measure import measure_exposure, worst_exposure
 from calbench_env.exposure.mediator import mediated_game, mediator_exposure
-from calbench_env.exposure.prior import checked_prior, prior_of
+from calbench_env.exposure.prior import checked_prior, contents_of, prior_of
 from calbench_env.exposure.result import Exposure, NotReproducibleError
-from calbench_env.exposure.sample import sample_cells
+from calbench_env.exposure.sample import possible_samples, sample_cells
 from calbench_env.rules.game import Rules
 from helpers import AUTHORS, needs_authors, scenario
 from plain_replays import drawn_task, played, seeded, sights
@@ -216,12 +216,17 @@ def test_changed_tasks_differ_in_one_cell_and_cover_the_attendees():
 
 @pytest.mark.parametrize("count", [1, 7, 18])
 def test_every_cell_is_equally_likely_though_seats_have_different_numbers_of_cells(count):
-    draws, share = 1500, count / 19
-    samples = [sample_cells(UNEVEN, count, seed) for seed in range(draws)]
+    samples = possible_samples(UNEVEN, count)
     assert {len(set(sample)) for sample in samples} == {count}
-    times = Counter(cell for sample in samples for cell in sample)
-    assert len(times) == 19
-    assert all(abs(each - draws * share) < 4 * (draws * share * (1 - share)) ** 0.5 for each in times.values())
+    assert list(Counter(cell for sample in samples for cell in sample).values()) == [count] * 19
+    assert {sample_cells(UNEVEN, count, seed) for seed in range(200)} == set(samples)
+
+
+def test_each_content_gets_its_share_of_a_sample():
+    contents = contents_of(UNEVEN)
+    for sample in possible_samples(UNEVEN, 7):
+        drawn = Counter(contents[cell] for cell in sample)
+        assert all(abs(drawn[content] - 7 * share) < 1 for content, share in prior_of(UNEVEN).items())
 
 
 def test_a_sample_is_unbiased_and_has_the_same_cells_for_every_team():
