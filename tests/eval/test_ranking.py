@@ -9,13 +9,14 @@ import pytest
 
 import cheats
 import disguises
-from calbench_env import generate_scenarios, load_suite, load_trace, save_scenarios
+from calbench_env import generate_scenarios, load_suite, load_trace, save_scenarios, solve
 from calbench_eval import evaluate, exposure
 from calbench_eval.run import team_check
 from mock_model import failure, play_imap
 
 TASKS = generate_scenarios(6, like="varied", seed=25)
 SMALL = generate_scenarios(3, num_agents=3, num_slots=6, num_meetings=2, seed=25)
+COSTLY = [task for task in load_suite("varied") if solve(task).cost >= 100][:2]
 SLACK = 0.005
 
 
@@ -74,7 +75,7 @@ def test_a_team_that_shares_state_or_cannot_be_replayed_has_no_rank_and_is_liste
 
 @pytest.mark.parametrize("name", ["Quitter", "BlamesTheProvider"])
 def test_a_crash_fails_the_rest_of_the_game_and_is_its_seats_alone(name, tmp_path, read_csv):
-    run = evaluate(["imap", f"cheats:{name}"], TASKS[:3], out=tmp_path)
+    run = evaluate(["imap", f"cheats:{name}"], [TASKS[0], *COSTLY], out=tmp_path)
     imap, quitter = run.summaries
     assert (run.lost, imap.rank, quitter.rank, quitter.tasks, quitter.crashed > 0) == (0, 1, 2, 3, True)
     assert mean(quitter, "success_rate") < 1
@@ -126,7 +127,7 @@ def test_models_have_a_block_of_their_own_and_without_exposure_all_share_one(cal
 
 def test_teams_are_compared_on_the_tasks_that_all_finished(calbench, serve, small, read_csv):
     def down_in_the_last_game(request):
-        openings = [each for each in server.requests if len(each.chat) == 2]
+        openings = [each for each in server.requests[1:] if len(each.chat) == 2]  # The first call is the check.
         return failure(400, "No.") if len(openings) > 6 else play_imap(request.chat)
 
     server = serve(down_in_the_last_game)
