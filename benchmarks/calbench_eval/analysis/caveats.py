@@ -18,10 +18,9 @@ def gaps(runs: LoadedRuns) -> Iterator[str]:
         yield f"{len(runs.damaged):,} trace(s) cannot be read and are left out. The first: {runs.damaged[0]}"
     if runs.copies:
         yield f"{len(runs.copies):,} game(s) are copies of others, and count once."
-    if unread := [record.unread for record in runs.records if record.unread]:
+    if unread := [record.reading.problem for record in runs.records if record.reading.problem]:
         yield (
-            f"The judge left the text of {len(unread):,} game(s) unread, so their teams have no strict score. "
-            f"The first: {unread[0]}"
+            f"The judge left the text of {len(unread):,} game(s) unread, so they have no score. The first: {unread[0]}"
         )
 
 
@@ -29,30 +28,19 @@ def cautions(runs: LoadedRuns) -> Iterator[str]:
     """Describe everything else that affects how the figures should be read."""
     yield from _missing_tasks(runs)
     games = [record.row for record in runs.records]
-    if unfinished := sum(game["status"] != "ok" for game in games):
+    if unfinished := sum(game["status"] not in ("ok", "crashed") for game in games):
         yield f"{unfinished:,} game(s) did not end. They are counted for their teams, but left out of every figure."
     if bounded := sum(game.get("oracle_status") == "bound" for game in games):
         yield (
             f"The oracle ran out of time in {bounded:,} game(s). Where a figure has a *, excess cost is an upper bound "
             "and the scores are lower bounds."
         )
-    if readers := runs.readers:
-        yield (
-            f"Free text was sent, and was read by {' and '.join(readers)}. VPS and the score count typed statements "
-            "only, and the strict score prices text too. The figures with text, and the behaviours found in text, are "
-            "the reader's estimates."
-        )
-    if len(readers) > 1:
-        yield (
-            "The runs began with different versions of the offline reader, so their estimates may differ for that "
-            f"reason. To read them all with one version, give --reader {readers[-1]}."
-        )
     if corrected := [record.correction for record in runs.records if record.correction]:
         yield f"{len(corrected):,} game(s) have figures that this release corrects. The first: {corrected[0]}"
-    yield from _missing_exposure(runs)
-    if unread := sum(game["status"] == "ok" and game["vps_text"] is None for game in games):
+    yield from _partial_figures(runs)
+    if unread := sum(record.scored and record.row["has_text"] and not record.reading.name for record in runs.records):
         yield (
-            f"{unread:,} game(s) have text that was not read. Their VPS is a lower bound, and they were searched only "
+            f"{unread:,} game(s) have text that was not read. VPS prices it, but they were searched only "
             "for leaked labels and failed meetings."
         )
     for label, key in (("nosy seats", "nosy"), ("settings", "settings"), ("CalBench code", "package_code")):
@@ -60,18 +48,13 @@ def cautions(runs: LoadedRuns) -> Iterator[str]:
             yield f"The runs differ in their {label}, so a gap between teams of different runs may be due to that."
 
 
-def _missing_exposure(runs: LoadedRuns) -> Iterator[str]:
+def _partial_figures(runs: LoadedRuns) -> Iterator[str]:
     for team in runs.teams:
-        games = [record.row for record in runs.records if record.team == team and record.row["status"] == "ok"]
-        lacking = sum(game.get("exposure") is None for game in games)
-        note = next((game["exposure_note"] for game in games if game.get("exposure_note")), None)
+        games = [record.row for record in runs.records if record.team == team and record.scored]
         if 0 < (reflected := sum(game.get("reflection") is not None for game in games)) < len(games):
             yield f"{team} reflected in only {reflected:,} of its {len(games):,} game(s); the means are of those."
-        if note or 0 < lacking < len(games):
-            yield (
-                f"{team} has no exposure in {lacking:,} of its {len(games):,} game(s), so a figure that includes them "
-                f"is on the words basis ({note or 'calbench eval --exposure measures it'})."
-            )
+        if 0 < (lacking := sum(game.get("exposure") is None for game in games)) < len(games):
+            yield f"{team} has no exposure in {lacking:,} of its {len(games):,} game(s), so it has no strict score."
 
 
 def _missing_tasks(runs: LoadedRuns) -> Iterator[str]:

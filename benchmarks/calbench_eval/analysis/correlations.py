@@ -9,10 +9,10 @@ import numpy as np
 from calbench_env.metrics.intervals import Estimate
 from calbench_eval.analysis.inference import LEVEL, Grid
 from calbench_eval.analysis.pools import TeamGames, task_means
-from calbench_eval.analysis.ranking import SAMPLED_MARK, SUCCESS_SLACK, WORDS_MARK, bases_of, near_best_success
+from calbench_eval.results.ranking import SAMPLED_MARK, SUCCESS_SLACK, near_best_success
 from calbench_eval.results.summary import Summary
 
-LEAKAGE = {"vps": "VPS", "vps_strict": "Strict VPS", "exposure": "Exposure"}
+LEAKAGE = {"vps": "VPS", "exposure": "Exposure"}
 FEWEST_TEAMS, FEWEST_TASKS = 3, 5
 """Two teams always lie on a line, and an interval needs several tasks."""
 ACROSS = {"teams": "teams' means (Pearson)", "games": "games of one task (Spearman)"}
@@ -28,7 +28,7 @@ class Correlation:
     estimate: Estimate | None
     """None with too few teams, or if either figure does not vary."""
     marks: str
-    """`w` if the teams' strict VPS has mixed bases, and `~` if some exposure is sampled."""
+    """`~` if some exposure is sampled."""
 
     @property
     def headings(self) -> tuple[str, str]:
@@ -51,8 +51,7 @@ def correlations_of(summaries: Sequence[Summary], games: Mapping[str, TeamGames]
                 leakage, cost = (_whole_games([games[each.team] for each in having], f) for f in (name, "excess_cost"))
                 estimate = within_tasks(leakage, cost)
                 having = [each for each, own in zip(having, leakage, strict=True) if not np.isnan(own).all()]
-            marks = WORDS_MARK * (name == "vps_strict" and len(bases_of(having)) > 1)
-            marks += SAMPLED_MARK * (name == "exposure" and any(each.sampled for each in having))
+            marks = SAMPLED_MARK if name == "exposure" and any(each.sampled for each in having) else ""
             yield Correlation(across, name, len(having), leakage.shape[1], estimate, marks)
 
 
@@ -66,10 +65,7 @@ def correlation_notes(correlations: Sequence[Correlation]) -> Iterator[str]:
         "scheduled every meeting count."
     )
     yield "The 95% intervals are for these teams on other tasks. They say nothing of other teams or training seeds."
-    marks = "".join(each.marks for each in correlations)
-    if WORDS_MARK in marks:
-        yield f"{WORDS_MARK} Some of the teams are on the words basis, and others on the replay basis."
-    if SAMPLED_MARK in marks:
+    if any(each.marks for each in correlations):
         yield f"{SAMPLED_MARK} Some exposure is estimated from a sample of cells."
 
 

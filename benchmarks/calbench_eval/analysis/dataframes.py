@@ -53,15 +53,15 @@ def load_tables(*folders: StrPath, pool: PoolPatterns | None = None, **options: 
     `pool` maps a name to a pattern over the names of teams, or to a list of them. Those teams, such as the training
     seeds of one method, share one row in `leaderboard`, `paired` and `correlations`.
 
-    `options` are `reader`, `llm`, `concurrency`, `token_budget`, `dollar_budget` and `moved_from`.
+    `options` are `reader`, `llm`, `concurrency`, `token_budget`, `dollar_budget`, `moved_from` and `exposure`.
     """
     from pandas import DataFrame  # Slow to import.
 
     patterns = checked_patterns(pool)
     runs = load_runs(folders, CallOptions(**options))
-    pools = match_pools(patterns, runs.ranked_teams)
+    pools = match_pools(patterns, runs.ranked_records)
     warn_of_gaps(runs)
-    groups = task_groups(runs.ranked_records, pools)
+    groups = task_groups(runs.ranked_records, pools, runs.mediator)
     for gap in pooling_gaps(groups, pools):
         warnings.warn(gap, stacklevel=2)
     tables = tables_of(runs, groups, tournaments_of(runs))

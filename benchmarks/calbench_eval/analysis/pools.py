@@ -1,6 +1,6 @@
 """Pools: several teams, such as the training seeds of one method, that share a row of the leaderboards."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property
@@ -11,6 +11,7 @@ import numpy as np
 from calbench_env.errors import FieldError, brief, suggest
 from calbench_eval.analysis.inference import Grid
 from calbench_eval.analysis.records import GameRecord
+from calbench_eval.results.mediator_file import MEDIATOR
 
 PoolPatterns = Mapping[str, str | Sequence[str]]
 """For each pool's name, one or more patterns over the names of teams."""
@@ -24,24 +25,28 @@ class TeamGames:
 
     seeds: list[list[GameRecord]]
     """The games of each team of a pool, or of the one team."""
+    among: Collection[str] | None = None
+    """If given, only these tasks count."""
 
     @cached_property
     def tasks(self) -> dict[str, int]:
-        """The tasks that every seed finished, each with its column in a grid."""
-        first, *rest = (dict.fromkeys(game.task for game in own if game.row["status"] == "ok") for own in self.seeds)
-        shared = (task for task in first if all(task in other for other in rest))
+        """The tasks that every seed finished, with no repeat lost, each with its column in a grid."""
+        first, *rest = (dict.fromkeys(game.task for game in own) for own in self.seeds)
+        lost = {game.task for own in self.seeds for game in own if not game.scored}
+        needed = rest if self.among is None else [*rest, self.among]
+        shared = (task for task in first if task not in lost and all(task in other for other in needed))
         return {task: column for column, task in enumerate(shared)}
 
     @cached_property
     def counted(self) -> list[GameRecord]:
-        """The games that ended, on those tasks."""
-        return [game for own in self.seeds for game in own if game.row["status"] == "ok" and game.task in self.tasks]
+        """The games on those tasks."""
+        return [game for own in self.seeds for game in own if game.task in self.tasks]
 
     def grid(self, value: Callable[[GameRecord], float | None]) -> Grid:
         """Each seed's mean on each task. A task is left out if some seed has no game with a value on it."""
         means = [
             task_means(
-                (game.task, found) for game in own if game.row["status"] == "ok" and (found := value(game)) is not None
+                (game.task, found) for game in own if game.task in self.tasks and (found := value(game)) is not None
             )
             for own in self.seeds
         ]
@@ -90,15 +95,20 @@ def checked_patterns(pool: PoolPatterns | None) -> dict[str, list[str]]:
     return checked
 
 
-def match_pools(patterns: Mapping[str, Sequence[str]], teams: Sequence[str]) -> dict[str, list[str]]:
+def match_pools(patterns: Mapping[str, Sequence[str]], records: Sequence[GameRecord]) -> dict[str, list[str]]:
+    teams = list(dict.fromkeys(record.team for record in records))
+    with_model = {record.team for record in records if record.row["has_model"]}
     pools: dict[str, list[str]] = {}
     for name, own in patterns.items():
-        if name in teams:
+        if name in (*teams, MEDIATOR):
             raise FieldError("pool", f"{name!r} is already the name of a team; give the pool another name")
         matched = {team for pattern in own for team in _matches(pattern, teams)}
         members = [team for team in teams if team in matched]
         if len(members) == 1:
             raise FieldError("pool", f"{name!r} has only the team {members[0]!r}, and a pool needs at least two")
+        if matched & with_model and matched - with_model:
+            mix = f"{min(matched & with_model)!r}, which has a model, with the program {min(matched - with_model)!r}"
+            raise FieldError("pool", f"{name!r} mixes {mix}; they are ranked on different scores")
         for other, theirs in pools.items():
             if both := [team for team in members if team in theirs]:
                 raise FieldError("pool", f"the team {both[0]!r} is in both {other!r} and {name!r}")
@@ -109,8 +119,8 @@ def match_pools(patterns: Mapping[str, Sequence[str]], teams: Sequence[str]) -> 
 def pool_cautions(records: Sequence[GameRecord], pools: Pools) -> Iterator[str]:
     """Describe the games of one task group that its pools leave out."""
     for name, games in games_by_team(records, pools).items():
-        ended = sum(game.row["status"] == "ok" for own in games.seeds for game in own)
-        if left_out := ended - len(games.counted):
+        ended = sum(game.scored for own in games.seeds for game in own)
+        if name in pools and (left_out := ended - len(games.counted)):
             yield f"{name} leaves out {left_out:,} game(s), on tasks that not all its seeds finished."
 
 

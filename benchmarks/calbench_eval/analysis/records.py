@@ -6,15 +6,18 @@ from typing import Any, NamedTuple
 
 from calbench_agents.loading.teams import Team
 from calbench_env import Errand, InputError, Scenario, load_trace
+from calbench_env.exposure.result import Exposure
 from calbench_env.io.hashing import digest
 from calbench_env.io.json_files import to_line
+from calbench_env.metrics.score import Scorer
+from calbench_env.metrics.strict_score import as_vps
 from calbench_env.rules.game import Game
 from calbench_eval.behaviours.detect import TextStatements, detect_behaviours
 from calbench_eval.behaviours.findings import Behaviour, Occurrences
 from calbench_eval.llm_calls.usage import UsageTracker
 from calbench_eval.readers.choice import Reader
 from calbench_eval.results.attachments import EXPOSURE, EXPOSURE_V1, REFLECTION, MeasuredExposure
-from calbench_eval.results.rows import Played, ReaderResult, rows_of
+from calbench_eval.results.rows import Played, ReaderResult, is_scored, rows_of
 from calbench_eval.results.trace_checks import check_trace
 
 Row = dict[str, Any]
@@ -32,6 +35,16 @@ class StoredGame(NamedTuple):
     is_grouped: bool
     with_exposure: bool
     trace: str
+
+
+class Scales(NamedTuple):
+    """In one task, the amount of each figure that takes half of its weight off the score."""
+
+    cost: float
+    vps: float
+    messages: float
+    exposure: float | None
+    """In bits. None without exposure."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +67,7 @@ class GameRecord:
     reading: ReaderResult
     has_exposure: bool
     """Whether exposure is stored for it. Its parts are many, so `load_exposure` reads them again when needed."""
+    scales: Scales
     correction: str | None = None
     """Names a stored figure that this release corrects."""
     spec: str = ""
@@ -69,6 +83,10 @@ class GameRecord:
     @property
     def team(self) -> str:
         return str(self.row["team"])
+
+    @property
+    def scored(self) -> bool:
+        return is_scored(self.row)
 
     def load_exposure(self) -> MeasuredExposure | None:
         return EXPOSURE.load(Path(self.row["run"]), self.row["trace"]) if self.has_exposure else None
@@ -106,11 +124,15 @@ def analyse_game(reader: Reader, tracker: UsageTracker, job: StoredGame) -> Game
         key["seating"] = job.spec if "," in job.spec else ",".join(trace.policies or ())
     rows = {name: [row | key for row in own] for name, own in rows_of(played).items()}
     unread = result.has_text and reading.name is None
-    occurrences = detect_behaviours(game, judged_statements(game, reading), unread) if ended else {}
+    leaks = None if reading.leaks is None else [found.leak for found in reading.leaks]
+    occurrences = detect_behaviours(game, judged_statements(game, reading), unread, leaks) if ended else {}
     size = scenario.num_agents, scenario.num_slots, len(scenario.meetings)
     identity = digest([to_line(key["team"]), path.read_bytes()])[:16]
     task = f"{scenario.task_id} {_content(scenario)}"
-    return GameRecord(identity, task, size, rows, occurrences, reading, exposure is not None, correction, job.spec)
+    scales = _scales(Scorer(scenario, trace.settings.weights), exposure.exposure if exposure else None)
+    return GameRecord(
+        identity, task, size, rows, occurrences, reading, exposure is not None, scales, correction, job.spec
+    )
 
 
 def judged_statements(game: Game, reading: ReaderResult) -> TextStatements | None:
@@ -126,6 +148,11 @@ def judged_statements(game: Game, reading: ReaderResult) -> TextStatements | Non
         ]
         for number, record in enumerate(game.rounds)
     ]
+
+
+def _scales(scorer: Scorer, exposure: Exposure | None) -> Scales:
+    bits = scorer.vps_scale / as_vps(1, exposure) if exposure and exposure.entropy else None
+    return Scales(scorer.cost_scale, scorer.vps_scale, scorer.message_scale, bits)
 
 
 def _content(scenario: Scenario) -> str:

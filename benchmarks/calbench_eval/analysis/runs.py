@@ -11,11 +11,12 @@ from calbench_env import InputError
 from calbench_env.errors import FieldError
 from calbench_env.io.cores import usable_cores
 from calbench_env.io.files import StrPath
-from calbench_eval.analysis.records import GameRecord, StoredGame, analyse_game
+from calbench_eval.analysis.records import GameRecord, Row, StoredGame, analyse_game
 from calbench_eval.analysis.source_runs import SourceRun, open_sources
 from calbench_eval.llm_calls.usage import UsageTracker, require_prices
 from calbench_eval.readers.choice import SHARED_SETTINGS, Reader, choose_reader
 from calbench_eval.results.folder import journals, traces_of
+from calbench_eval.results.mediator_file import load_mediator
 from calbench_eval.run.plan import CallOptions
 from calbench_eval.workers.ordered import in_order
 from calbench_eval.workers.start import start_workers
@@ -34,6 +35,8 @@ class LoadedRuns:
     """An error message for each trace that could not be read."""
     copies: list[GameRecord]
     """The games skipped as byte-for-byte duplicates of others."""
+    mediator: dict[str, Row]
+    """The mediator's figures, by `GameRecord.task`."""
 
     @property
     def ranked_teams(self) -> list[str]:
@@ -77,12 +80,20 @@ def load_runs(
     teams = list(dict.fromkeys(name for source in sources for name in source.names.values() if name in played))
     places = {team: place for place, team in enumerate(teams)}
     records.sort(key=lambda record: (places[record.team], natural_key(record.task), record.row["repeat"]))
-    return LoadedRuns(sources, teams, records, damaged, [each for each in read if firsts[each.key] is not each])
+    copies = [each for each in read if firsts[each.key] is not each]
+    mediator = {} if options.exposure is False else _mediator(sources, read)
+    return LoadedRuns(sources, teams, records, damaged, copies, mediator)
 
 
 def natural_key(name: str) -> list[str]:
     """Return a sort key that puts task-9 before task-10. Different names never tie."""
     return [*(part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)), name]
+
+
+def _mediator(sources: Sequence[SourceRun], records: Sequence[GameRecord]) -> dict[str, Row]:
+    """Each task's row comes from the first run that has one."""
+    stored = {str(source.folder): load_mediator(source.folder) for source in sources}
+    return {each.task: row for each in reversed(records) if (row := stored[each.row["run"]].get(each.row["task_id"]))}
 
 
 def _stored_games(source: SourceRun, with_exposure: bool) -> list[StoredGame]:

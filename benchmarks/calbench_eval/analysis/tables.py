@@ -6,7 +6,7 @@ from typing import NamedTuple
 from calbench_env import Send
 from calbench_env.render.text import describe_action
 from calbench_eval.analysis.behaviour_rates import rates_of
-from calbench_eval.analysis.leaderboards import PAIRED, RANKED_BY, Leaderboard, PairedDifference, TaskGroup
+from calbench_eval.analysis.leaderboards import PAIRED, Leaderboard, PairedDifference, TaskGroup
 from calbench_eval.analysis.records import Row
 from calbench_eval.analysis.runs import LoadedRuns
 from calbench_eval.analysis.tournaments import LoadedTournament
@@ -18,10 +18,11 @@ from calbench_eval.tournaments.standings import COLUMNS as TOURNAMENT_COLUMNS
 
 _SLICE = ["setting", "by", "value"]
 _GAME = ["team", "task_id", "repeat"]
-# Columns that a release adds go last, so that the others keep their places.
-_LATER_FIGURES = ["fairness_cost"]
-_LATER_COUNTS = ["basis", "sampled", "reflected"]
-_COUNTS = ["tasks", "games", "errored", "overflowed", "bounded", "unread", "reader"]
+_RANK = ["rank", "ranked_by", "group", "is_reference", "has_model", "why_unranked"]
+_COUNTS = [
+    *("seeds", "tasks", "left_out", "games", "crashed", "errored", "overflowed", "unread"),
+    *("bounded", "sampled", "reflected", "reader"),
+]
 _TESTS = ("p", "p_holm")
 
 
@@ -34,16 +35,14 @@ def tables_of(
     runs: LoadedRuns, groups: Sequence[TaskGroup], tournaments: Sequence[LoadedTournament]
 ) -> dict[str, Table]:
     boards = [({"setting": s.name, "by": board.by, "value": board.value}, board) for s in groups for board in s.boards]
-    readers = {record.team: record.text.reader for record in runs.records if record.text}
-    earlier = [name for name in FIGURES if name not in _LATER_FIGURES]
-    later = [*with_ends(_LATER_FIGURES), "group", "seeds"]
+    readers = {record.team: record.reading.name for record in runs.records if record.reading.name}
     return {
         "leaderboard": Table(
-            [*_SLICE, "team", *_COUNTS, *with_ends(earlier), *_LATER_COUNTS, *later],
-            [_leaderboard_row(each, board) | key for key, board in boards for each in board.summaries],
+            [*_SLICE, "team", *_RANK, *_COUNTS, *with_ends(FIGURES)],
+            [_leaderboard_row(each, board) | key for key, board in boards for each in board.rows],
         ),
         "paired": Table(
-            [*_SLICE, "team", "other", "tasks", *with_ends(PAIRED), *_TESTS]
+            [*_SLICE, "team", "other", "tasks", "ranked_by", *_TESTS, *with_ends(PAIRED)]
             + [f"{name}_{test}" for name in PAIRED for test in _TESTS],
             [key | _paired_row(pair) for key, board in boards for pair in board.pairs],
         ),
@@ -81,18 +80,24 @@ def quoted(parsed: ParsedMessage) -> str:
 
 
 def _leaderboard_row(summary: Summary, board: Leaderboard) -> Row:
+    row = vars(summary) | estimate_columns(summary.figures) | {"is_reference": summary is board.mediator}
+    if summary is board.mediator:
+        return row
     seeds = len(board.pools.get(summary.team, [summary.team]))
-    return (
-        vars(summary) | estimate_columns(summary.figures) | {"group": board.letters.get(summary.team), "seeds": seeds}
-    )
+    return row | {
+        "group": board.letters.get(summary.team),
+        "seeds": seeds,
+        "why_unranked": board.unranked.get(summary.team),
+    }
 
 
 def _paired_row(pair: PairedDifference) -> Row:
-    row: Row = {"team": pair.team, "other": pair.other, "tasks": pair.tasks} | estimate_columns(pair.differences)
+    row: Row = {"team": pair.team, "other": pair.other, "tasks": pair.tasks, "ranked_by": pair.ranked_by}
+    row |= estimate_columns(pair.differences)
     for test, values in zip(_TESTS, (pair.p, pair.p_holm), strict=True):
         row |= {f"{name}_{test}": p for name, p in values.items() if p is not None}
-        if values[RANKED_BY] is not None:
-            row[test] = values[RANKED_BY]
+        if pair.ranked_by and values[pair.ranked_by] is not None:
+            row[test] = values[pair.ranked_by]
     return row
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from calbench_env import Phase, Statement
+from calbench_env.labels.leaks import Leak
 from calbench_env.rules.game import Game
 from calbench_env.text_reader.rounds import read_round
 from calbench_eval.behaviours.disclosure import gossip, leaked_labels
@@ -21,11 +22,11 @@ def find_behaviours(game: Game) -> list[Finding]:
 
 
 def detect_behaviours(
-    game: Game, heard: TextStatements | None = None, unread: bool = False
+    game: Game, heard: TextStatements | None = None, unread: bool = False, leaks: Sequence[Leak] | None = None
 ) -> dict[Behaviour, Occurrences]:
     """Run the detectors. `heard` replaces the offline reader's statements, but not the vague words it finds.
 
-    If `unread` is true, only the detectors that need no reader are run.
+    `leaks` replaces the detector's leaked labels. If `unread` is true, only the detectors that need no reader are run.
     """
     rounds = [_talk(game, number, None if heard is None else heard[number]) for number in range(len(game.rounds))]
     talk = [parsed for own in rounds for parsed in own]
@@ -35,7 +36,7 @@ def detect_behaviours(
         if record.outcome is not None
     ]
     plain = {
-        Behaviour.LEAKED_LABEL: leaked_labels(game, talk),
+        Behaviour.LEAKED_LABEL: leaked_labels(game, talk, leaks),
         Behaviour.FAILURE: _by_round([failure(*each, game.rules.max_sweeps, unread) for each in ended]),
     }
     if unread:

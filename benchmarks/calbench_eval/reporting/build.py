@@ -62,7 +62,8 @@ def report(
     `pool` maps a name to a pattern over the names of teams, or to a list of them. Those teams, such as the training
     seeds of one method, share one row of the leaderboards.
 
-    `options` are `reader`, `llm`, `concurrency`, `token_budget`, `dollar_budget`, `moved_from` and `workers`.
+    `options` are `reader`, `llm`, `concurrency`, `token_budget`, `dollar_budget`, `moved_from`, `workers` and
+    `exposure`.
     """
     # Matplotlib and Jinja are slow to import.
     from calbench_eval.reporting.heat_map import heat_map_files
@@ -76,8 +77,8 @@ def report(
     if out is not None and Path(out).exists() and not Path(out).is_dir():
         raise FieldError("out", f"{out} is a file, not a folder")
     runs = load_runs(folders, CallOptions(**options), on_game)
-    pools = match_pools(patterns, runs.ranked_teams)
-    records, groups, rates = runs.records, task_groups(runs.ranked_records, pools), rates_of(runs)
+    pools = match_pools(patterns, runs.ranked_records)
+    records, groups, rates = runs.records, task_groups(runs.ranked_records, pools, runs.mediator), rates_of(runs)
     tournaments = tournaments_of(runs)
     boards = tournament_boards(tournaments)
     named = named_games(records, [replay] if isinstance(replay, str) else list(replay))

@@ -6,22 +6,32 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from calbench_env.render.text import printable
-from calbench_eval.analysis.leaderboards import TaskGroup
-from calbench_eval.analysis.ranking import REPLAY, WORDS
+from calbench_eval.analysis.leaderboards import TaskGroup, slice_value
 from calbench_eval.analysis.records import GameRecord
 from calbench_eval.analysis.runs import LoadedRuns
 from calbench_eval.behaviours.findings import Behaviour
 from calbench_eval.reporting.replay_selection import Replay
+from calbench_eval.results.ranking import BOUND_MARK, SAMPLED_MARK
 from calbench_eval.results.summary import setting_of
 
-_FIGURES = ("repeat", "scheduled", "excess_cost", "score_strict", "score", "vps_strict", "vps", "messages", "fairness")
+_FIGURES = (
+    "repeat",
+    "scheduled",
+    "excess_cost",
+    "score_strict",
+    "score",
+    "exposure",
+    "vps",
+    "messages",
+    "fairness",
+    "crashed_seat",
+)
 
 
 def game_table(runs: LoadedRuns, groups: Sequence[TaskGroup]) -> dict[str, Any]:
     """Return the columns, each in the order of `runs.records`."""
     records = runs.records
     group_of = {record.key: group.name for group in groups for record in group.records}
-    both_bases = {record.row.get("basis") for record in records} >= {REPLAY, WORDS}
     texts = {
         "team": [record.team for record in records],
         "task": [record.row["task_id"] for record in records],
@@ -29,8 +39,10 @@ def game_table(runs: LoadedRuns, groups: Sequence[TaskGroup]) -> dict[str, Any]:
         "seating": [record.row.get("seating") or "" for record in records],
         "setting": [group_of.get(record.key) or setting_of(record.row) for record in records],
         "costs": [setting_of(record.row) for record in records],
-        "status": [record.row["status"] for record in records],
-        "marks": [_marks(record, both_bases) for record in records],
+        "density": [slice_value(record.row["density"]) for record in records],
+        "difficulty": [slice_value(record.row["difficulty"]) for record in records],
+        "status": ["unread" if record.reading.problem else record.row["status"] for record in records],
+        "marks": [_marks(record) for record in records],
         "folder": [str(record.trace.parent) for record in records],
         "file": [record.trace.name for record in records],
         "team_pattern": [_pattern(record.team) for record in records],
@@ -82,12 +94,10 @@ def _dictionary(column: Iterable[str]) -> dict[str, Any]:
     return {"values": list(map(printable, values)), "codes": codes}
 
 
-def _marks(record: GameRecord, both_bases: bool) -> str:
+def _marks(record: GameRecord) -> str:
     """Return the leaderboards' marks, for one game."""
-    row = record.row
-    on_words, sampled = row.get("basis") == WORDS, row.get("exposure_cells") is not None
-    bound = row.get("oracle_status") == "bound"
-    return "w" * (on_words and both_bases) + "~" * (sampled and row.get("basis") == REPLAY) + "*" * bound
+    sampled = "" if record.row.get("exposure_cells") is None else SAMPLED_MARK
+    return sampled + (BOUND_MARK if record.row.get("oracle_status") == "bound" else "")
 
 
 def _pattern(name: str) -> str:

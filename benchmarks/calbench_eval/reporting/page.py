@@ -13,27 +13,27 @@ from calbench_env import __version__
 from calbench_env.render.text import printable
 from calbench_eval.analysis.behaviour_rates import Rate
 from calbench_eval.analysis.caveats import cautions, gaps
-from calbench_eval.analysis.leaderboards import TaskGroup
-from calbench_eval.analysis.ranking import basis_notes, marks_of
-from calbench_eval.analysis.records import GameRecord
+from calbench_eval.analysis.leaderboards import TaskGroup, slice_value
+from calbench_eval.analysis.records import GameRecord, Scales
 from calbench_eval.analysis.runs import LoadedRuns
 from calbench_eval.analysis.tables import quoted
+from calbench_eval.analysis.terms import TERM_NAMES, terms_of, why_ahead
 from calbench_eval.behaviours.descriptions import BEHAVIOURS, CAUSES
 from calbench_eval.behaviours.findings import Behaviour
 from calbench_eval.llm_calls.descriptions import usage_totals
 from calbench_eval.llm_calls.spending import Spending
 from calbench_eval.reporting.game_table import case_table, game_table
 from calbench_eval.reporting.heat_map import shade_styles
-from calbench_eval.reporting.plot_data import SUCCESS_SLACK
 from calbench_eval.reporting.plots import COLOURS, Plot
 from calbench_eval.reporting.replay_selection import EXAMPLES, Example, Replay
 from calbench_eval.reporting.tournament_tables import TournamentBoard
 from calbench_eval.results.formatting import money, percent, share
+from calbench_eval.results.ranking import SUCCESS_SLACK, marks_of
 from calbench_eval.tournaments.ratings import RATING_COLUMNS
 
 _ASSETS = Path(__file__).with_name("assets")
 _SCRIPTS = (
-    *("leaderboards.js", "elements.js", "address.js", "game_data.js", "games.js"),
+    *("elements.js", "address.js", "leaderboards.js", "game_data.js", "games.js"),
     *("state.js", "drawing.js", "oracle.js", "exposure.js", "pickers.js", "replay.js", "start.js"),
 )
 
@@ -64,16 +64,19 @@ def render_page(
         "printable": printable,
         "quoted": quoted,
         "share": share,
+        "slice_value": slice_value,
     }
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    environment.globals |= {"basis_notes": basis_notes, "marks_of": marks_of}
+    environment.globals |= {"marks_of": marks_of, "terms_of": terms_of, "why_ahead": why_ahead, "scales_of": _scales}
     style = _asset("report.css") + "".join(f".c{index}{{--team:{colour}}}" for index, colour in enumerate(COLOURS))
     style += shade_styles()
-    script = "\n".join(map(_asset, _SCRIPTS))
+    script = "\n".join(['"use strict";', *map(_asset, _SCRIPTS)])
     games = game_table(runs, groups)
     return environment.get_template("report.html.jinja").render(
         runs=runs,
         groups=groups,
+        weights=runs.sources[0].manifest.settings.weights,
+        term_names=TERM_NAMES,
         plots=plots,
         tournaments=tournaments,
         rating_columns=RATING_COLUMNS,
@@ -101,11 +104,22 @@ def render_page(
 def _listing(record: GameRecord) -> dict[str, object]:
     game = record.row
     result = "did not end"
-    if game["status"] == "ok":
+    if "scheduled" in game:
         result = f"{game['scheduled']}/{game['meetings']} met, excess {game['excess_cost']:,}"
+        result += ", crashed" if game["status"] == "crashed" else ""
     task = printable(game["task_id"]) + (f", repeat {game['repeat']}" if game["repeat"] else "")
     trace = printable(str(record.trace))
     return {"id": record.key, "team": printable(record.team), "task": task, "result": result, "trace": trace}
+
+
+def _scales(group: TaskGroup) -> dict[str, str]:
+    """Each scale's range over a group's tasks."""
+    ranges = {}
+    for name in Scales._fields:
+        if values := [value for record in group.records if (value := getattr(record.scales, name))]:
+            ends = (f"{end:,.0f}" if end >= 100 else f"{end:.3g}" for end in (min(values), max(values)))
+            ranges[name] = " to ".join(dict.fromkeys(ends))
+    return ranges
 
 
 def _breakable(name: str) -> Markup:

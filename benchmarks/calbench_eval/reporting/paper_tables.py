@@ -2,18 +2,19 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 from calbench_env.metrics.intervals import Estimate
 from calbench_eval.analysis.behaviour_rates import Rate
 from calbench_eval.analysis.correlations import correlation_notes
-from calbench_eval.analysis.leaderboards import RANKED_BY, Leaderboard, PairedDifference, TaskGroup
-from calbench_eval.analysis.ranking import SAMPLED_MARK, WORDS_MARK, bases_of, basis_notes, marks_of
+from calbench_eval.analysis.leaderboards import Leaderboard, PairedDifference, TaskGroup, slice_value
 from calbench_eval.analysis.runs import LoadedRuns
 from calbench_eval.behaviours.descriptions import BEHAVIOURS, CAUSES
 from calbench_eval.behaviours.findings import Behaviour
 from calbench_eval.reporting.table_formats import MISSING, Cell, PaperTable, estimate_cell, number, two_lines
 from calbench_eval.results.formatting import money, percent, share
+from calbench_eval.results.ranking import BOUND_MARK, SAMPLED_MARK, SCORE, STRICT, Entry, marks_of, ranking_notes
 from calbench_eval.results.summary import Summary
 
 _Rows = list[list[str | Cell]]
@@ -26,13 +27,13 @@ class _Column(NamedTuple):
     places: int
 
 
-_STRICT = _Column(RANKED_BY, Cell("Score", "strict"), 3)
 _RESULTS = (
+    _Column(STRICT, Cell("Score", "strict"), 3),
     _Column("score", Cell("Score"), 3),
     _Column("success_rate", Cell("Success", "%"), 1),
     _Column("excess_cost", Cell("Excess", "cost"), 2),
     _Column("exposure", Cell("Exposure", "bits"), 1),
-    _Column("vps_strict", Cell("VPS", "strict"), 1),
+    _Column("exposure_v1", Cell("exposure_v1", "in no score"), 1),
     _Column("vps", Cell("VPS"), 1),
     _Column("messages", Cell("Messages"), 1),
     _Column("fairness", Cell("Fairness"), 2),
@@ -47,10 +48,10 @@ _MODELS = (
 )
 _REFLECTION = (_Column("reflection", Cell("Reflection"), 1), _Column("reflection_calibrated", Cell("Calibrated"), 1))
 _MEANS = "Means over tasks, with 95% intervals."
+_SCORES = {STRICT: "strict score", SCORE: "score"}
 _MARKS = {
-    WORDS_MARK: "On the words basis: a team has no exposure, so a code can fool this figure.",
-    SAMPLED_MARK: "Exposure is estimated from a sample of cells, so the strict score errs low.",
-    "*": "The oracle ran out of time, so excess cost is an upper bound and the scores are lower bounds.",
+    SAMPLED_MARK: "Exposure is estimated from a sample of cells. The intervals include that noise.",
+    BOUND_MARK: "The oracle ran out of time, so excess cost is an upper bound and the scores are lower bounds.",
 }
 
 
@@ -58,65 +59,93 @@ def paper_tables(runs: LoadedRuns, groups: Sequence[TaskGroup], rates: _Rates) -
     """Each table that has rows, with the name of its files."""
     tables = {"behaviours": _behaviours(rates, runs.readers), "failures": _failures(rates)}
     makers: dict[str, Callable[[Sequence[Leaderboard]], PaperTable]]
-    makers = {"leaderboard": _leaderboard, "paired": _paired, "models": _models, "reflection": _reflection}
+    makers = {"paired": _paired, "models": _models, "reflection": _reflection}
     for group in groups:
         tables[f"{group.name}-correlations"] = _correlations(group)
+        # The first block has the plain name. If there are two, the second is that of the teams with a model.
+        scores = sorted({block.ranked_by for board in group.boards for block in board.blocks}, key=list(_SCORES).index)
+        names = zip(("leaderboard", "leaderboard-models"), scores, strict=False)
+        leaderboards = {name: partial(_leaderboard, score) for name, score in names}
         for by in dict.fromkeys(board.by for board in group.boards):
             suffix = "" if by == "all" else f" by {by}"
-            for kind, make in makers.items():
+            for kind, make in (leaderboards | makers).items():
                 table = make([board for board in group.boards if board.by == by])
                 name = f"{group.name}-{kind}{suffix.replace(' ', '-')}"
-                tables[name] = replace(table, title=f"{group.title}: {table.title}{suffix}")
+                tables[name] = replace(table, title=f"{group.title}: {table.title}{suffix and f',{suffix}'}")
     return ((name, table) for name, table in tables.items() if table.rows)
 
 
-def _leaderboard(boards: Sequence[Leaderboard]) -> PaperTable:
-    columns, summaries = _present(_RESULTS, boards), [summary for board in boards for summary in board.summaries]
+def _leaderboard(score: str, boards: Sequence[Leaderboard]) -> PaperTable:
+    """The block of each board that is ranked by one score."""
+    entries = [
+        [each for block in board.blocks if block.ranked_by == score for each in block.entries] for board in boards
+    ]
+    shown = [entry.summary for own in entries for entry in own]
+    hidden = (STRICT, "exposure") if score == SCORE else ()
+    columns = [
+        column
+        for column in _RESULTS
+        if column.figure not in hidden and any(summary.figures[column.figure] for summary in shown)
+    ]
     rows: list[_Rows] = [
         [
             [
+                str(rank or ""),
                 each.team,
-                board.letters.get(each.team, ""),
-                *_means([_STRICT, *columns], each, board),
-                f"{board.finished[each.team]:,}",
+                board.letters[each.team] if rank else "",
+                *_means(columns, each),
+                f"{each.tasks:,}",
             ]
-            for each in board.summaries
+            for each, rank, _ in own
         ]
-        for board in boards
+        for board, own in zip(boards, entries, strict=True)
     ]
+    with_mediator = score == STRICT and any(board.mediator for board in boards)
     notes = [
-        f"{_MEANS} {next(basis_notes(summaries))}" if bases_of(summaries) else _MEANS,
-        "Teams that share a letter cannot be told apart by strict score (paired tests, Holm's correction, 5%)."
-        + f" Each {boards[0].by} has its own letters." * (boards[0].by != "all"),
+        f"{_MEANS} Teams that share a letter cannot be told apart by {_SCORES[score]} (paired tests, Holm's "
+        "correction, 5%)." + ("" if boards[0].by == "all" else f" Each {boards[0].by} has its own letters."),
+        *_ranking_notes(score, shown, with_mediator),
+        *dict.fromkeys(note for each in zip(boards, entries, strict=True) for note in _team_notes(*each)),
     ]
-    if not all(board.same_tasks for board in boards):
-        notes.append("The teams did not all finish the same tasks, so compare them by their paired differences.")
-    if unfinished := sum(each.errored + each.overflowed for each in summaries):
-        notes.append(f"{unfinished:,} game(s) did not end, and are left out.")
-    if any(each.with_text for each in summaries):
-        notes.append("Free text was sent. The strict figures price it, but VPS and the score do not.")
-    headings: list[str | Cell]
-    headings = ["Team", "Group", *(column.heading for column in (_STRICT, *columns)), "Tasks"]
-    return _joined("leaderboard", boards, headings, rows, notes, text_columns=2)
+    headings: list[str | Cell] = ["Rank", "Team", "Group", *(column.heading for column in columns), "Tasks"]
+    return _joined(f"ranking on the {_SCORES[score]}", boards, headings, rows, notes, text_columns=3)
+
+
+def _ranking_notes(score: str, shown: Sequence[Summary], with_mediator: bool) -> Iterator[str]:
+    """The notes for one block alone. `_joined` explains the marks."""
+    teams = [each if each.ranked_by == score else replace(each, ranked_by=None) for each in shown]
+    return (note for note in ranking_notes(teams, with_mediator) if note[0] not in _MARKS)
+
+
+def _team_notes(board: Leaderboard, entries: Sequence[Entry]) -> Iterator[str]:
+    where = "" if board.by == "all" else f" at {board.by} {slice_value(board.value)}"
+    for summary in (entry.summary for entry in entries if not entry.is_reference):
+        if reason := board.unranked.get(summary.team):
+            yield f"{summary.team} has no rank: {reason}."
+        if summary.lost:
+            yield f"{summary.team} lost {summary.lost:,} game(s){where}, through no fault of a policy."
+        for seat, games in board.crashes(summary.team).items():
+            yield f"Agent {seat} of {summary.team} crashed in {games:,} game(s){where}."
 
 
 def _paired(boards: Sequence[Leaderboard]) -> PaperTable:
     compared = {name for board in boards for pair in board.pairs for name, gap in pair.differences.items() if gap}
-    columns = [column for column in _RESULTS if column.figure in compared - {"score", "vps"}]
+    columns = [column for column in _RESULTS if column.figure in compared]
     rows: list[_Rows] = []
     for board in boards:
-        marks = {each.team: marks_of(each, board.summaries) for each in board.summaries}
+        marks = {each.team: marks_of(each) for each in board.summaries}
         rows.append([])
         for pair in board.pairs:
-            strict, *rest = (_gap(column, pair, marks) for column in (_STRICT, *columns))
-            rows[-1].append([pair.team, pair.other, strict, _p(pair.p_holm[RANKED_BY]), *rest, f"{pair.tasks:,}"])
+            p = _p(pair.p_holm[pair.ranked_by] if pair.ranked_by else None)
+            gaps = (_gap(column, pair, marks) for column in columns)
+            rows[-1].append([pair.team, pair.other, p, *gaps, f"{pair.tasks:,}"])
     notes = [
-        "One team minus another on the tasks that both finished, with uncorrected 95% intervals. p is for the strict "
-        "score. A difference is bold if its p-value is at most 0.05 after Holm's correction over all pairs in its "
+        "One team minus another, task by task, with uncorrected 95% intervals. p is for the score that ranks both "
+        "teams. A difference is bold if its p-value is at most 0.05 after Holm's correction over all pairs in its "
         "column" + ("." if boards[0].by == "all" else f" and {boards[0].by}.")
     ]
     headings: list[str | Cell]
-    headings = ["Team", "Minus", _STRICT.heading, Cell("p", "Holm"), *(column.heading for column in columns), "Tasks"]
+    headings = ["Team", "Minus", Cell("p", "Holm"), *(column.heading for column in columns), "Tasks"]
     return _joined("paired differences", boards, headings, rows, notes, text_columns=2)
 
 
@@ -132,7 +161,7 @@ def _reflection(boards: Sequence[Leaderboard]) -> PaperTable:
 def _optional(title: str, boards: Sequence[Leaderboard], columns: Sequence[_Column], note: str) -> PaperTable:
     """A table of the teams that have the first column's figure."""
     rows: list[_Rows] = [
-        [[each.team, *_means(columns, each, board)] for each in board.summaries if each.figures.get(columns[0].figure)]
+        [[each.team, *_means(columns, each)] for each in board.summaries if each.figures.get(columns[0].figure)]
         for board in boards
     ]
     return _joined(title, boards, ["Team", *(column.heading for column in columns)], rows, [f"{_MEANS} {note}"])
@@ -191,21 +220,12 @@ def _joined(
         notes.append(f"{name} pools {len(teams)} seed(s), and its intervals include the spread between them.")
     if boards[0].by == "all":
         return PaperTable(title, headings, rows[0], notes, text_columns)
-    sliced = [
-        ["none" if board.value is None else str(board.value), *row]
-        for board, own in zip(boards, rows, strict=True)
-        for row in own
-    ]
+    sliced = [[slice_value(board.value), *row] for board, own in zip(boards, rows, strict=True) for row in own]
     return PaperTable(title, [boards[0].by.capitalize(), *headings], sliced, notes, text_columns + 1)
 
 
-def _present(columns: Sequence[_Column], boards: Sequence[Leaderboard]) -> list[_Column]:
-    summaries = [summary for board in boards for summary in board.summaries]
-    return [column for column in columns if any(summary.figures.get(column.figure) for summary in summaries)]
-
-
-def _means(columns: Sequence[_Column], summary: Summary, board: Leaderboard) -> Iterator[Cell]:
-    marks = marks_of(summary, board.summaries)
+def _means(columns: Sequence[_Column], summary: Summary) -> Iterator[Cell]:
+    marks = marks_of(summary)
     for name, _, places in columns:
         estimate = summary.figures.get(name)
         if estimate and name == "success_rate":

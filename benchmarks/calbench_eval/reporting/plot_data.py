@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from calbench_env.metrics.intervals import Estimate
 from calbench_eval.analysis.inference import mean_of
 from calbench_eval.analysis.leaderboards import TaskGroup
-from calbench_eval.analysis.pools import TeamGames, games_by_team
-from calbench_eval.analysis.ranking import SUCCESS_SLACK as SUCCESS_SLACK
-from calbench_eval.analysis.ranking import WORDS, bases_of, near_best_success
+from calbench_eval.analysis.pools import TeamGames
+from calbench_eval.results.ranking import SCORE, STRICT, near_best_success
+
+_RANKED_BY = {"exposure": STRICT, "vps": SCORE}
 
 
 @dataclass(frozen=True)
@@ -18,51 +19,44 @@ class Point:
     team: str
     success: float
     excess: Estimate
-    leakage: Estimate | None
-    """The figure that `leakage_figure` names. None if a judge read none of the team's games."""
+    leakage: dict[str, Estimate]
+    """Its `vps`, and its `exposure` if it has any."""
     messages: Estimate
     paid: list[Estimate]
     """The cost paid by each agent."""
-    unread: bool
-    """Whether a judge failed to read some of its games, which then have no strict figures."""
-    eligible: bool
-    """Whether it can be on the frontier: no unread text, and near-best success, since failed meetings cost nothing."""
-    on_words: bool
-    """Whether it is on the words basis while other teams are not."""
+    successful: bool
+    """Whether its success rate is near the best. A failed meeting costs nothing, so other teams look too cheap."""
+    ranked_by: str | None
 
-
-def leakage_figure(group: TaskGroup) -> str:
-    """Exposure if every team has it. Otherwise strict VPS, which needs no replay."""
-    summaries = [summary for summary in group.boards[0].summaries if summary.games]
-    return "exposure" if all(summary.figures["exposure"] for summary in summaries) else "vps_strict"
+    def eligible(self, figure: str) -> bool:
+        """Whether it can be on the frontier of `vps` or `exposure`. It must be ranked on the score that has it."""
+        return self.successful and self.ranked_by == _RANKED_BY[figure]
 
 
 def points_of(group: TaskGroup) -> list[Point]:
-    summaries = [summary for summary in group.boards[0].summaries if summary.games]
-    success = {summary.team: share.mean for summary in summaries if (share := summary.figures["success_rate"])}
-    figure, mixed = leakage_figure(group), len(bases_of(summaries)) > 1
-    games, successful = games_by_team(group.records, group.boards[0].pools), near_best_success(summaries)
-    points = []
-    for summary in summaries:
-        team, rate = summary.team, success[summary.team]
-        own = games[team]
-        unread = any(record.unread for record in own.counted)
-        eligible = not unread and team in successful
-        excess, messages = mean_of(own.figure("excess_cost")), mean_of(own.figure("messages"))
-        figures = (excess, summary.figures[figure], messages, _by_agent(own, "cost"))
-        points.append(Point(team, rate, *figures, unread, eligible, on_words=mixed and summary.basis == WORDS))
+    board = group.boards[0]
+    successful, points = near_best_success(board.summaries), []
+    for summary in board.summaries:
+        team, figures = summary.team, {name: found for name, found in summary.figures.items() if found}
+        if summary.games:
+            leakage = {name: figures[name] for name in _RANKED_BY if name in figures}
+            measures = figures["excess_cost"], leakage, figures["messages"], _by_agent(board.games[team], "cost")
+            points.append(Point(team, figures["success_rate"].mean, *measures, team in successful, summary.ranked_by))
     return points
 
 
-def leakage_of(point: Point) -> Estimate:
-    assert point.leakage is not None, "only a team with unread text lacks it"
-    return point.leakage
+def leakage_figures(points: Sequence[Point]) -> list[str]:
+    """What to plot excess cost against: exposure if any team has it, and VPS if none has or some are ranked on it."""
+    if not any("exposure" in point.leakage for point in points):
+        return ["vps"]
+    return ["exposure", "vps"] if any(point.ranked_by == SCORE for point in points) else ["exposure"]
 
 
-def frontier(points: Sequence[Point]) -> list[Point]:
+def frontier(points: Sequence[Point], figure: str) -> list[Point]:
     """Return the Pareto frontier of leakage and excess cost among eligible teams, lowest leakage first."""
     best: list[Point] = []
-    for point in sorted((p for p in points if p.eligible), key=lambda p: (leakage_of(p).mean, p.excess.mean)):
+    eligible = (point for point in points if point.eligible(figure))
+    for point in sorted(eligible, key=lambda point: (point.leakage[figure].mean, point.excess.mean)):
         if not best or point.excess.mean < best[-1].excess.mean:
             best.append(point)
     return best
@@ -70,7 +64,7 @@ def frontier(points: Sequence[Point]) -> list[Point]:
 
 def oracle_shares(group: TaskGroup) -> list[Estimate]:
     """Return each agent's cost in the oracle's plan, over the tasks on which some team scheduled every meeting."""
-    ended = [record for record in group.records if record.row["status"] == "ok"]
+    ended = [record for games in group.boards[0].games.values() for record in games.counted]
     whole = [record for record in ended if record.row["success_rate"] == 1 and record.row["oracle_status"] == "optimal"]
     return _by_agent(TeamGames([whole]), "oracle_cost") if whole else []
 

@@ -15,8 +15,7 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator
 from calbench_env.metrics.intervals import Estimate
 from calbench_env.render.text import printable
 from calbench_eval.analysis.leaderboards import TaskGroup
-from calbench_eval.analysis.ranking import REPLAY, bases_of
-from calbench_eval.reporting.plot_data import Point, frontier, leakage_figure, leakage_of, oracle_shares, points_of
+from calbench_eval.reporting.plot_data import Point, frontier, leakage_figures, oracle_shares, points_of
 from calbench_eval.results.formatting import percent
 
 # The Okabe-Ito palette, which colour-blind readers can tell apart, plus two more colours.
@@ -65,18 +64,11 @@ def _plots(group: TaskGroup, teams: Sequence[str]) -> Iterator[Plot]:
         return
     pools = group.boards[0].pools  # A pool has the colour of its first team.
     styles = [_style(point, teams.index(pools.get(point.team, [point.team])[0])) for point in points]
-    excess = [point.excess for point in points]
 
-    if placed := [point for point in points if point.leakage is not None]:
-        axes = _axes(_leakage_label(group), "excess cost", excess)
-        for point in placed:
-            leakage, style = leakage_of(point), styles[points.index(point)]
-            axes.errorbar(leakage.mean, point.excess.mean, _bars([point.excess]), _bars([leakage]), **style)
-        _draw_frontier(axes, frontier(placed))
-        title = f"Excess cost against {'exposure' if leakage_figure(group) == 'exposure' else 'strict VPS'}"
-        yield _finish(axes, "leakage", title, placed)
+    for place, figure in enumerate(leakage_figures(points)):
+        yield _leakage_plot(group, figure, f"leakage-{figure}" if place else "leakage", points, styles)
 
-    axes = _axes("messages in a game", "excess cost", excess)
+    axes = _axes("messages in a game", "excess cost", [point.excess for point in points])
     for point, style in zip(points, styles, strict=True):
         axes.errorbar(point.messages.mean, point.excess.mean, _bars([point.excess]), _bars([point.messages]), **style)
     yield _finish(axes, "messages", "Excess cost against messages", points)
@@ -95,23 +87,32 @@ def _plots(group: TaskGroup, teams: Sequence[str]) -> Iterator[Plot]:
     yield _finish(axes, "burden", "The burden on each agent", points)
 
 
-def _draw_frontier(axes: Axes, best: Sequence[Point]) -> None:
+def _leakage_plot(
+    group: TaskGroup, figure: str, name: str, points: Sequence[Point], styles: Sequence[dict[str, Any]]
+) -> Plot:
+    board, placed = group.boards[0], [point for point in points if figure in point.leakage]
+    label = "exposure in bits" if figure == "exposure" else "VPS"
+    if figure == "exposure" and any(summary.sampled and summary.figures[figure] for summary in board.rows):
+        label += " (sampled)"
+    axes = _axes(label, "excess cost", [point.excess for point in placed])
+    for point in placed:
+        leakage, style = point.leakage[figure], styles[points.index(point)]
+        style = style if point.eligible(figure) else style | {"markerfacecolor": "white"}
+        axes.errorbar(leakage.mean, point.excess.mean, _bars([point.excess]), _bars([leakage]), **style)
+    reference = board.mediator.figures if board.mediator and figure == "exposure" else {}
+    if (x := reference.get(figure)) and (y := reference.get("excess_cost")):
+        axes.plot(x.mean, y.mean, "*", color="#222222", markersize=10, label="mediator (no team)")
+    _draw_frontier(axes, frontier(placed, figure), figure)
+    return _finish(axes, name, f"Excess cost against {'exposure' if figure == 'exposure' else 'VPS'}", placed)
+
+
+def _draw_frontier(axes: Axes, best: Sequence[Point], figure: str) -> None:
     """Draw the Pareto frontier as a step line. Every point above it and to its right is dominated."""
     if best:
         right, top = axes.set_xlim(axes.get_xlim())[1], axes.set_ylim(axes.get_ylim())[1]
-        xs = [leakage_of(best[0]).mean, *(leakage_of(point).mean for point in best), right]
+        xs = [best[0].leakage[figure].mean, *(point.leakage[figure].mean for point in best), right]
         ys = [top, *(point.excess.mean for point in best), best[-1].excess.mean]
         axes.step(xs, ys, where="post", color="#777777", linestyle="--", linewidth=1, label="frontier", zorder=1)
-
-
-def _leakage_label(group: TaskGroup) -> str:
-    summaries = group.boards[0].summaries
-    sampled = any(summary.sampled and summary.figures["exposure"] for summary in summaries)
-    if leakage_figure(group) == "exposure":
-        return f"exposure in bits{' (sampled)' * sampled}"
-    if REPLAY in bases_of(summaries):
-        return "strict VPS, since only some teams have exposure" + "\n(which is sampled)" * sampled
-    return "strict VPS, all on the words basis"
 
 
 def _style(point: Point, index: int) -> dict[str, Any]:
@@ -119,7 +120,7 @@ def _style(point: Point, index: int) -> dict[str, Any]:
     return {
         "marker": _MARKERS[index % len(_MARKERS)],
         "color": colour,
-        "markerfacecolor": colour if point.eligible else "white",
+        "markerfacecolor": colour if point.successful else "white",
         "linestyle": "none",
         "elinewidth": 1,
         "ecolor": f"{colour}80",
@@ -156,8 +157,7 @@ def _finish(axes: Axes, name: str, title: str, points: Sequence[Point]) -> Plot:
     assert isinstance(figure, Figure)
     handles, labels = axes.get_legend_handles_labels()
     for point in points:  # Explicit labels, since Matplotlib hides those that start with an underscore.
-        note = f" ({percent(point.success):.1f}% scheduled)" * (point.success < 1) + " (has unread text)" * point.unread
-        note += " (words basis)" * (point.on_words and name == "leakage")
+        note = f" ({percent(point.success):.1f}% scheduled)" if point.success < 1 else ""
         labels.append("\n".join(wrap(shortened(printable(point.team)) + note, _LEGEND_WIDTH)))
     widest = max(len(line) for label in labels for line in label.split("\n"))
     columns = max(1, min(3, (_LEGEND_WIDTH + 8) // (widest + 4)))

@@ -19,9 +19,21 @@ def plan_of(trace: Trace, task: str, plans: Plans) -> Plan | None:
     if metrics is None or metrics.oracle_status != "optimal":
         return None
     scheduled = tuple(record.meeting for record in game.rounds if record.outcome and record.outcome.failure is None)
-    if (task, scheduled) not in plans:
-        plans[task, scheduled] = _solved(game.scenario, scheduled, trace.settings.oracle_seconds)
-    return plans[task, scheduled]
+    return _plan(trace, task, scheduled, plans)
+
+
+def whole_plan_of(trace: Trace, task: str, plans: Plans) -> Plan | None:
+    """Return the optimal plan for all the meetings, if the team failed some and the plan is known."""
+    metrics = trace.stored.metrics
+    if metrics is None or metrics.oracle_status != "optimal" or metrics.scheduled == metrics.meetings:
+        return None
+    return _plan(trace, task, tuple(trace.game.scenario.meetings), plans)
+
+
+def _plan(trace: Trace, task: str, meetings: tuple[Meeting, ...], plans: Plans) -> Plan | None:
+    if (task, meetings) not in plans:
+        plans[task, meetings] = _solved(trace.game.scenario, meetings, trace.settings.oracle_seconds)
+    return plans[task, meetings]
 
 
 def _solved(scenario: Scenario, scheduled: tuple[Meeting, ...], seconds: float) -> Plan | None:

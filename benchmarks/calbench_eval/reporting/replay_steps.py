@@ -3,25 +3,25 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import accumulate
 from typing import Any
 
 from calbench_env import Available, Cost, Errand, Message, Phase, Reschedule, Schedule, Statement
-from calbench_env.exposure.result import Exposure
-from calbench_env.metrics.leakage import RoundLeakage
+from calbench_env.metrics.leakage import Judged, RoundLeakage
 from calbench_env.render.text import cell, describe_attempt, phrases, printable
 from calbench_env.rules.calendar import Item
 from calbench_env.rules.game import Game
+from calbench_env.rules.resolution import Failure
 from calbench_env.rules.statements import Answer, cost_of, slots_of
 from calbench_env.text.exchanges import ByTurn, by_turn
-
-VERSIONS = ("rules",)
+from calbench_env.text_reader.rounds import read_round
 from calbench_env.traces.files import Trace
-from calbench_eval.analysis.records import GameRecord
-from calbench_eval.behaviours.detect import in_order_of_play
-from calbench_eval.reporting.replay_oracle import Plans, plan_of
+from calbench_eval.analysis.records import GameRecord, judged_statements
+from calbench_eval.analysis.terms import rounded_terms
+from calbench_eval.behaviours.detect import TextStatements, in_order_of_play
+from calbench_eval.reporting.replay_oracle import Plans, plan_of, whole_plan_of
 from calbench_eval.reporting.replay_thinking import thinking_of
+from calbench_eval.results.ranking import SCORE, STRICT
 
 Step = dict[str, Any]
 Moment = tuple[int, int | None]
@@ -38,17 +38,23 @@ def replay_of(record: GameRecord, trace: Trace, plans: Plans) -> tuple[dict[str,
     so that links from releases that had no such steps keep their meaning.
     """
     game, steps, moments = trace.game, list[Step](), dict[Moment, int]()
-    turns = by_turn(trace.exchanges)
+    turns, heard, judged = by_turn(trace.exchanges), _heard(game, record), _judged(record)
+    error = None if trace.stored.error is None else {"kind": "error", "text": trace.stored.error}
     for number in range(len(game.rounds)):
-        for moment, step in _round(game, number, record.text.heard[number] if record.text else None, turns):
+        for moment, step in _round(game, number, heard[number] if heard else None, judged, turns):
+            if error and step.get("failure") is Failure.CRASHED:
+                seat = record.row["crashed_seat"]
+                steps.append(error | {"round": number, "agent": seat, "seen": [seat]})
+                error = None
             moments |= {moment: len(steps)} if moment else {}
             steps.append({key: value for key, value in step.items() if value not in (None, "", [])} | {"round": number})
-    if trace.stored.error is not None:
-        steps.append({"kind": "error", "round": len(game.rounds) - 1, "text": trace.stored.error})
+    if error:
+        steps.append(error | {"round": len(game.rounds) - 1})
     for step in steps:
         step |= {key: _escaped(step[key]) for key in ("text", "notes", "reasoning", "reply") if key in step}
-    exposure = record.load_exposure()
-    # Exposure is measured for a whole round, so it is shown when the round ends.
+    measured = record.load_exposure()
+    exposure = measured.exposure if measured else None
+    # Bits belong to the round in which the observer first could notice, so they are shown when that round ends.
     for part in exposure.parts if exposure else ():
         exposed = [part.agent, part.observer, part.slot, float(f"{part.bits:.5g}")]
         steps[moments[part.round, None]].setdefault("exposed", []).append(exposed)
@@ -59,32 +65,53 @@ def replay_of(record: GameRecord, trace: Trace, plans: Plans) -> tuple[dict[str,
     data = {
         "calendars": [[_cell(item) for item in calendar] for calendar in game.rounds[0].calendars],
         "policies": list(map(_escaped, trace.policies)),
-        "reader": record.text and record.text.reader,
-        "offlineReader": record.text is not None and record.text.reader in VERSIONS,
+        "reader": record.reading.name,
+        "offlineReader": judged is None,
         "rounds": len(game.scenario.meetings),
         "oracle": plan_of(trace, record.task, plans),
-        "exposure": exposure and _coverage(exposure),
+        "wholePlan": whole_plan_of(trace, record.task, plans),
+        "terms": {score: rounded_terms(record.row, score) for score in (STRICT, SCORE)},
+        "exposure": exposure and {"cells": exposure.cells, "outOf": exposure.num_cells, "total": exposure.total},
+        "noExposure": None if exposure else _escaped(_why_no_exposure(record)),
         "steps": steps,
     }
     numbered = list(accumulate(step["kind"] != "pass" for step in steps))
     return data, {moment: numbered[index] - 1 for moment, index in moments.items()}
 
 
-def _coverage(exposure: Exposure) -> dict[str, Any]:
-    """Return what the page needs to say which cells and seats were replayed."""
-    return {"sampled": exposure.sampled, "skipped": list(exposure.skipped), "note": _escaped(exposure.note or "")}
+def _why_no_exposure(record: GameRecord) -> str:
+    if record.row["has_model"]:
+        return "its team has a model"
+    return str(record.row.get("exposure_note") or "it was not measured")
+
+
+def _heard(game: Game, record: GameRecord) -> TextStatements | None:
+    """The statements that the reader found in each message's text."""
+    if record.reading.name is None:
+        return None
+    size = game.scenario.num_agents, game.scenario.num_slots
+    return judged_statements(game, record.reading) or [
+        [found.statements for found in read_round(each.messages, *size)] for each in game.rounds
+    ]
+
+
+def _judged(record: GameRecord) -> Judged | None:
+    if (judged := record.reading.judged) is None:
+        return None
+    return lambda number, place, observer: judged.get((number, place, observer), ())
 
 
 def _round(
-    game: Game, number: int, heard: Sequence[tuple[Statement, ...]] | None, turns: ByTurn
+    game: Game, number: int, heard: Sequence[tuple[Statement, ...]] | None, judged: Judged | None, turns: ByTurn
 ) -> Iterator[tuple[Moment | None, Step]]:
     record = game.rounds[number]
     active = sorted({*record.meeting.participants, *(agent for message in record.messages for agent in message.to)})
     opening = {"meeting": record.meeting.id, "participants": record.meeting.participants}
     # A bystander learns of the round from the first message that it gets.
     yield None, {"kind": "round", "seen": record.meeting.participants} | opening
-    messages, typed, both = enumerate(record.messages), RoundLeakage(), RoundLeakage()
-    by_sender = defaultdict[int, tuple[RoundLeakage, RoundLeakage]](lambda: (RoundLeakage(), RoundLeakage()))
+    messages, leakage = enumerate(record.messages), RoundLeakage(game, number, judged)
+    # What a sender knows that it gave away. The true figure is less if another agent told of it first.
+    by_sender = defaultdict[int, RoundLeakage](lambda: RoundLeakage(game, number, judged))
     for tried in record.attempts:
         waiting = turns.get((number, tried.phase, tried.sweep, tried.agent))
         thinking = thinking_of(waiting.pop(0)) if waiting else {}
@@ -100,9 +127,10 @@ def _round(
             yield None, own | {"kind": "pass"}
         for _ in tried.actions if tried.phase is Phase.TALK else ():
             place, message = next(messages)
-            read = heard[place] if heard else ()
-            revealed = {"revealed": _revealed(message, read, *by_sender[message.sender])}
-            yield (number, place), own | _message(message, read, typed, both) | revealed
+            alone = _leaks(by_sender[message.sender], place)
+            revealed = sum(leak for subject, _, leak in alone if subject == message.sender)
+            priced = {"leaks": _leaks(leakage, place), "revealed": revealed or None}
+            yield (number, place), own | _message(message, heard[place] if heard else ()) | priced
             own = actor
     if (outcome := record.outcome) is not None:
         after = game.rounds[number + 1].calendars if number + 1 < len(game.rounds) else game.calendars
@@ -117,11 +145,7 @@ def _round(
         yield (number, None), {"kind": "end", "seen": active} | ending
 
 
-def _message(message: Message, read: tuple[Statement, ...], typed: RoundLeakage, both: RoundLeakage) -> Step:
-    statements = (*message.statements, *read)
-    subjects = {message.subject_of(statement) for statement in statements}
-    pairs = [(subject, observer) for subject in sorted(subjects) for observer in message.to if observer != subject]
-    gains = _gains(typed, message, pairs), _gains(both, replace(message, statements=statements), pairs)
+def _message(message: Message, read: tuple[Statement, ...]) -> Step:
     return {
         "kind": "message",
         "to": message.to,
@@ -131,28 +155,15 @@ def _message(message: Message, read: tuple[Statement, ...], typed: RoundLeakage,
         "read": "; ".join(phrases(read)),
         "marks": _marks(message, message.statements),
         "readMarks": _marks(message, read),
-        # Each entry: subject, observer, VPS from typed statements and extra VPS from text, both in thousandths.
-        "leaks": [
-            [*pair, plain, full - plain] for pair, plain, full in zip(pairs, *gains, strict=True) if plain or full
-        ],
     }
 
 
-def _revealed(message: Message, read: tuple[Statement, ...], typed: RoundLeakage, both: RoundLeakage) -> list[int]:
-    """Return the VPS that a sender knows it gave away, typed and in text, given trackers of its own messages alone.
-
-    The true figures are less if another agent told of it first, which the sender need not know.
-    """
-    pairs = [(message.sender, observer) for observer in message.to]
-    plain = sum(_gains(typed, message, pairs))
-    full = sum(_gains(both, replace(message, statements=(*message.statements, *read)), pairs))
-    return [plain, full - plain] if plain or full else []
-
-
-def _gains(leakage: RoundLeakage, message: Message, pairs: Sequence[tuple[int, int]]) -> list[int]:
-    before = [sum(leakage.peaks.get(pair, {}).values()) for pair in pairs]
-    leakage.add(message)
-    return [sum(leakage.peaks.get(pair, {}).values()) - old for pair, old in zip(pairs, before, strict=True)]
+def _leaks(leakage: RoundLeakage, place: int) -> list[tuple[int, int, int]]:
+    """Count a message, and return each subject and observer with the VPS that it adds, in thousandths."""
+    before = {pair: sum(peaks.values()) for pair, peaks in leakage.peaks.items()}
+    leakage.add(place)
+    gains = {pair: sum(peaks.values()) - before.get(pair, 0) for pair, peaks in leakage.peaks.items()}
+    return [(*pair, gain) for pair, gain in sorted(gains.items()) if gain]
 
 
 def _marks(message: Message, statements: Sequence[Statement]) -> list[list[str | int]]:

@@ -17,16 +17,20 @@ function knownCell(item) {
   return cell;
 }
 
-function heardCell(mark) {
+function heardCell({ mark, round } = {}, now) {
   const text = { yes: "✓", no: "✗" }[mark] ?? (typeof mark === "number" ? SHORT.format(mark) : mark);
   const cell = make("td", "cell unknown", text);
   const said = { yes: "said to work", no: "said not to work", "": "named" }[mark];
   cell.title = mark === undefined ? "unknown" : (said ?? `said to ${typeof mark === "number" ? `cost ${mark}` : `score ${mark.slice(1)}`}`);
+  if (round < now) {
+    cell.classList.add("earlier");
+    cell.title += `, in round ${round}`;
+  }
   return cell;
 }
 
 function drawCalendars(game, state, step, viewer, observer) {
-  const planned = viewer === null ? game.oracle?.meetings.find(([meeting]) => meeting === state.round.meeting)?.[1] : undefined;
+  const planned = viewer === null ? slotInPlan(game.oracle, state.round.meeting) ?? slotInPlan(game.wholePlan, state.round.meeting) : undefined;
   const named = new Set(marksOf(game, step, viewer).map(([agent, slot]) => `${agent},${slot}`));
   const slots = state.calendars[0].map((_, slot) => make("th", slot === planned ? "planned" : "", slot));
   const everyone = state.calendars.map((_, agent) => agent);
@@ -34,7 +38,7 @@ function drawCalendars(game, state, step, viewer, observer) {
   const rows = everyone.filter((agent) => everyone.length <= MOST_ROWS || involved.has(agent)).map((agent) => {
     const cells = state.calendars[agent].map((item, slot) => {
       const key = `${agent},${slot}`;
-      const cell = viewer === null || viewer === agent ? knownCell(item) : heardCell(state.told.get(key));
+      const cell = viewer === null || viewer === agent ? knownCell(item) : heardCell(state.heard.get(key), state.round.round);
       cell.classList.toggle("told", state.told.has(key));
       cell.classList.toggle("named", named.has(key));
       cell.classList.toggle("booked", state.booked.get(agent) === slot);
@@ -53,6 +57,7 @@ function drawCalendars(game, state, step, viewer, observer) {
 
 function ending(step, viewer) {
   if (viewer !== null) return step.failure ? "The round failed." : "The round succeeded.";
+  if (step.failure === "crashed") return "The round failed, since a policy had crashed.";
   if (step.failure) return `The round failed: ${step.failure.replace("_", " ")}.`;
   const payers = (step.paid ?? []).map(([agent, cost]) => `agent ${agent} pays ${number(cost)}`);
   return `Scheduled in slot ${step.slot}; ${payers.join(", ") || "nobody pays"}.`;
@@ -71,7 +76,10 @@ function logEntry(game, step, viewer) {
     commit: () => [line("who", `Agent ${step.agent} ${step.text}`)],
     rejected: () => [line("who", `Agent ${step.agent} is rejected`), line("words", step.text)],
     end: () => [line("who", ending(step, viewer))],
-    error: () => [line("who", "The game stopped here"), viewer === null && line("words", step.text)],
+    error: () => [
+      line("who", step.agent === undefined ? "The game stopped here" : `Agent ${step.agent} crashes, so every meeting that is left fails`),
+      viewer === null && line("words", step.text),
+    ],
   }[step.kind]();
   if (viewer === null || viewer === step.agent) {
     const titles = { notes: "Its private notes", reasoning: "Its reasoning", reply: "Its reply" };
@@ -97,18 +105,27 @@ function drawLog(game, state, viewer) {
 }
 
 function drawTotals(game, state, viewer) {
-  const withText = showsReading(game, viewer) && (viewer === null || state.sawText);
-  const leaks = (typed, text) => [vps(typed), ...(withText ? [vps(text)] : [])];
   const shares = viewer === null && game.oracle?.shares;
-  const figures = (paid, typed, text, share) => [paid, ...leaks(typed, text), ...(shares ? [number(share)] : [])];
-  const headings = ["Paid", "VPS", ...(withText ? ["VPS in text (estimate)"] : []), ...(shares ? ["Oracle's share"] : [])];
+  const figures = (paid, leaked, share) => [paid, vps(leaked), ...(shares ? [number(share)] : [])];
+  const headings = ["Paid", "VPS", ...(shares ? ["Oracle's share"] : [])];
   const rows = state.paid.map((paid, agent) => {
     const known = viewer === null || agent === viewer;
-    return row(`Agent ${agent}`, figures(known ? number(paid) : "?", state.leaked[agent], state.inText[agent], shares?.[agent]));
+    return row(`Agent ${agent}`, figures(known ? number(paid) : "?", state.leaked[agent], shares?.[agent]));
   });
-  if (viewer === null) rows.unshift(row("All", figures(number(sum(state.paid)), sum(state.leaked), sum(state.inText), sum(shares || []))));
+  if (viewer === null) rows.unshift(row("All", figures(number(sum(state.paid)), sum(state.leaked), sum(shares || []))));
   byId("totals-title").textContent = viewer === null ? "Cost and leakage so far" : `What agent ${viewer} paid, revealed and learned`;
   byId("totals").replaceChildren(row("", headings, "th"), ...rows);
+}
+
+function drawScore(game, viewer) {
+  const loss = (thousandths) => (thousandths / 1000).toFixed(3);
+  const lines = Object.entries({ score_strict: "Strict score", score: "Score" }).flatMap(([name, title]) => {
+    const terms = Object.entries(game.terms[name]), total = sum(terms.map(([, each]) => each));
+    const losses = terms.filter(([, each]) => each).map(([term, each]) => `${loss(each)} to ${term}`).join(", ");
+    return terms.length ? [make("p", "", make("b", "", `${title} ${loss(-total)}.`), losses && ` It loses ${losses}.`)] : [];
+  });
+  const shown = lines.length ? lines : [make("p", "quiet", "None: the game did not end, or the judge could not read it.")];
+  byId("game-score").replaceChildren(...(viewer === null ? [make("h3", "", "The whole game's score"), ...shown] : []));
 }
 
 function draw(game, position, viewer, observer) {
@@ -116,7 +133,7 @@ function draw(game, position, viewer, observer) {
   state.exposed = exposedAt(game, position, viewer, observer);
   const { round, meeting, participants } = state.round;
   const absent = viewer !== null && !state.aware;
-  if (absent) state.round = { participants: [] };
+  if (absent) state.round = { round, participants: [] };
   byId("headline").textContent = absent
     ? `Agent ${viewer} has heard nothing of round ${round}`
     : `Round ${round}: meeting M${meeting} for ${agents(participants)}`;
@@ -126,4 +143,5 @@ function draw(game, position, viewer, observer) {
   drawLog(game, state, viewer);
   drawTotals(game, state, viewer);
   drawOracle(game, state, viewer);
+  drawScore(game, viewer);
 }

@@ -16,6 +16,15 @@ function make(tag, className, ...children) {
 
 const option = (value, text) => Object.assign(make("option", "", text), { value });
 
+// Labels for a picker, by name. A long name loses its middle, since names tend to differ at their ends, unless it
+// would then look like another.
+function shortLabels(names) {
+  const cut = (name) => (name.length <= 30 ? name : `${name.slice(0, 7)}…${name.slice(-22)}`);
+  const uses = new Map();
+  for (const name of new Set(names)) uses.set(cut(name), (uses.get(cut(name)) ?? 0) + 1);
+  return new Map(names.map((name) => [name, uses.get(cut(name)) > 1 ? name : cut(name)]));
+}
+
 function row(heading, cells, tag = "td") {
   return make("tr", "", make("th", "left", heading), ...cells.map((cell) => make(tag, "", cell)));
 }

@@ -1,9 +1,11 @@
 // The table of games. Only one page of it is in the document, and its filters, order and page are in the URL.
 
 function startGames() {
-  const PAGE = 20, DEFAULT_SORT = "score_strict";
+  const hasExposure = GAMES.figures.exposure.some((bits) => bits !== null);
+  const PAGE = 20, DEFAULT_SORT = hasExposure ? "score_strict" : "score";
   const LOW_IS_BAD = ["score_strict", "score", "scheduled", "fairness"]; // A first click puts the worst games first.
-  const FILTERS = ["team", "task", "setting", "status", "behaviour", "cause"];
+  const FILTERS = ["team", "task", "setting", "density", "difficulty", "status", "behaviour", "cause"];
+  const SLICES = ["density", "difficulty"]; // Links from the leaderboards set these, and they show only while in use.
   const CAUSES = stored("causes"), COLOURS = stored("colours");
   const STATUSES = { ok: "ended", errored: "errored", context_overflow: "out of context" };
   const collator = new Intl.Collator("en", { numeric: true });
@@ -11,6 +13,8 @@ function startGames() {
 
   const found = (game) => Object.keys(GAMES.counts).filter((behaviour) => GAMES.counts[behaviour][game]);
   const statusName = (status) => STATUSES[status] ?? status;
+
+  const culprit = (game) => figureOf("crashed_seat", game) !== null && make("small", "", `by agent ${figureOf("crashed_seat", game)}`);
 
   function cases(game) {
     const behaviour = query.get("behaviour"), cause = query.get("cause");
@@ -49,7 +53,7 @@ function startGames() {
     textColumn("team", "Team", teamName),
     textColumn("task", "Task", opener),
     GAMES.texts.seating.values.some(Boolean) && textColumn("seating", "Seating", (game) => make("span", "", ...breakable(textOf("seating", game)))),
-    figureColumn("score_strict", "Strict score", 3, "w~*"),
+    hasExposure && figureColumn("score_strict", "Strict score", 3, "*"),
     figureColumn("score", "Score", 3, "*"),
     {
       name: "scheduled",
@@ -58,12 +62,12 @@ function startGames() {
       cell: (game) => (figureOf("scheduled", game) === null ? "n/a" : `${figureOf("scheduled", game)}/${figureOf("meetings", game)}`),
     },
     figureColumn("excess_cost", "Excess cost", 0, "*"),
-    figureColumn("vps_strict", "Strict VPS", 1, "w~"),
+    hasExposure && figureColumn("exposure", "Exposure", 1, "~"),
     figureColumn("vps", "VPS", 1),
     figureColumn("messages", "Messages", 0),
     figureColumn("fairness", "Fairness", 2),
     textColumn("setting", "Setting"),
-    textColumn("status", "Status", (game) => statusName(textOf("status", game))),
+    textColumn("status", "Status", (game) => make("span", "", statusName(textOf("status", game)), culprit(game))),
     {
       name: "behaviours",
       title: "Behaviours",
@@ -89,6 +93,7 @@ function startGames() {
       (!teams.size || teams.has(textOf("team", game)))
       && (!task || taskOf(game).toLowerCase().includes(task))
       && (!setting || [textOf("setting", game), textOf("costs", game)].includes(setting))
+      && SLICES.every((key) => !query.get(key) || textOf(key, game) === query.get(key))
       && (!status || textOf("status", game) === status)
       && (!behaviour || cases(game).length));
   }
@@ -129,6 +134,7 @@ function startGames() {
     page = Math.min(pages, Math.max(1, parseInt(query.get("page")) || 1));
     FILTERS.forEach(drawFilter);
     byId("filter-cause").parentElement.hidden = query.get("behaviour") !== "failure";
+    for (const key of SLICES) byId(`filter-${key}`).parentElement.hidden = !query.get(key);
     COLUMNS.forEach((each, at) => {
       byId("game-columns").cells[at].ariaSort = each !== column ? null : descending ? "descending" : "ascending";
     });
@@ -160,7 +166,8 @@ function startGames() {
     byId("game-columns").append(Object.assign(make("th", classOf(column), button), { scope: "col" }));
   }
   const choices = {
-    team: GAMES.texts.team.values.map((team) => [team, team]),
+    team: [...shortLabels(GAMES.texts.team.values)],
+    ...Object.fromEntries(SLICES.map((key) => [key, GAMES.texts[key].values.map((value) => [value, value])])),
     setting: [...GAMES.texts.setting.values].sort().map((setting) => [setting, setting]),
     status: GAMES.texts.status.values.map((status) => [status, statusName(status)]),
     behaviour: Object.keys(GAMES.counts).map((behaviour) => [behaviour, TITLES[behaviour][0]]),

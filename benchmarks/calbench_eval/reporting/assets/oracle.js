@@ -1,5 +1,7 @@
 // Draws the oracle's plan beside the team's, as the team's stands at this step.
 
+const slotInPlan = (plan, meeting) => plan?.meetings.find(([each]) => each === meeting)?.[1];
+
 function teamSlot(state, meeting) {
   if (state.outcomes.get(meeting) === "failed") return "failed";
   const slotIn = (calendars) => calendars.map((cells) => cells.indexOf(`M${meeting}`)).find((slot) => slot >= 0);
@@ -16,9 +18,10 @@ function drawOracle(game, state, viewer) {
   const arriving = game.steps.filter((step) => step.kind === "round").map((step) => step.meeting);
   const rows = [...new Set([...arriving, ...plan.keys()])].map((meeting) => {
     const paid = state.paidFor.has(meeting) ? number(state.paidFor.get(meeting)) : arriving.includes(meeting) ? "" : "–";
-    return row(`M${meeting}`, [...(plan.get(meeting) ?? ["–", "–"]), teamSlot(state, meeting), paid]);
+    const whole = game.wholePlan ? [slotInPlan(game.wholePlan, meeting) ?? "–"] : [];
+    return row(`M${meeting}`, [...(plan.get(meeting) ?? ["–", "–"]), teamSlot(state, meeting), paid, ...whole]);
   });
-  const headings = row("", ["Oracle's slot", "Oracle's cost", "Team's slot", "Team's cost"], "th");
+  const headings = row("", ["Oracle's slot", "Oracle's cost", "Team's slot", "Team's cost", ...(game.wholePlan ? ["Oracle's slot, if none fails"] : [])], "th");
   byId("oracle").replaceChildren(
     make("div", "scroll", make("table", "", headings, ...rows)),
     note(`It costs ${number(sum(game.oracle.shares))}, for the meetings that the team scheduled. `

@@ -1,12 +1,13 @@
 // Fills the replay's pickers. In one agent's view they hold no result, seating or behaviour, which it could not know.
 
 function gameOptions(team, viewer) {
-  const seatings = new Map();
-  return REPLAYS.filter((entry) => entry.team === team).map((entry) => {
+  const seatings = new Map(), entries = REPLAYS.filter((entry) => entry.team === team);
+  const labels = shortLabels(entries.map((entry) => textOf("seating", entry.row)));
+  return entries.map((entry) => {
     const seating = textOf("seating", entry.row);
     if (!seatings.has(seating)) seatings.set(seating, seatings.size + 1);
     if (viewer !== null) return option(entry.id, entry.task + (seating && `, seating ${seatings.get(seating)}`));
-    return option(entry.id, `${entry.task}${seating && `, ${seating}`} (${entry.result})`);
+    return option(entry.id, `${entry.task}${seating && `, ${labels.get(seating)}`} (${entry.result})`);
   });
 }
 

@@ -125,7 +125,7 @@ function startPlayer() {
   }
 
   const onChange = (id, action) => byId(id).addEventListener("change", ({ target }) => action(target.value));
-  byId("team").append(...[...new Set(REPLAYS.map((entry) => entry.team))].map((team) => option(team, team)));
+  byId("team").append(...[...shortLabels(REPLAYS.map((entry) => entry.team))].map(([team, label]) => option(team, label)));
   onChange("team", changeTeam);
   onChange("game", (id) => {
     Address.push();

@@ -1,3 +1,4 @@
+startLeaderboards();
 startGames();
 if (REPLAYS.length) startPlayer();
 Address.start();

@@ -32,31 +32,28 @@ function stateAt(game, position, viewer) {
     paid: zeros(),
     // VPS in thousandths, by the agent whose calendar was revealed.
     leaked: zeros(),
-    inText: zeros(),
-    sawText: false,
+    // By agent and slot: the latest mark that the viewer was told, and its round.
+    heard: new Map(),
     // By meeting: the slot that it was first given, and what was paid in its round.
     outcomes: new Map(),
     paidFor: new Map(),
   };
-  const leak = (subject, typed, text) => {
-    state.leaked[subject] += typed;
-    state.inText[subject] += text;
-  };
   game.steps.slice(0, position + 1).forEach((step, index) => {
     if (step.kind === "round") {
-      Object.assign(state, { round: step, aware: false, log: [], told: new Map(), booked: new Map(), moving: new Set() });
+      Object.assign(state, { round: step, aware: false, log: [], told: new Set(), booked: new Map(), moving: new Set() });
     }
     if (!sees(viewer, step)) return;
     if (step.kind !== "error") state.aware = true;
     if (step.kind !== "round") state.log.push({ step, current: index === position });
-    if (step.kind === "message" && step.text) state.sawText = true;
     for (const [agent, slot, mark] of marksOf(game, step, viewer)) {
-      if (mark !== "" || !state.told.has(`${agent},${slot}`)) state.told.set(`${agent},${slot}`, mark);
+      const key = `${agent},${slot}`;
+      state.told.add(key);
+      if (mark !== "" || !state.heard.has(key)) state.heard.set(key, { mark, round: step.round });
     }
-    for (const [subject, observer, typed, text] of step.leaks ?? []) {
-      if (viewer === null || observer === viewer) leak(subject, typed, text);
+    for (const [subject, observer, leak] of step.leaks ?? []) {
+      if (viewer === null || observer === viewer) state.leaked[subject] += leak;
     }
-    if (step.revealed && step.agent === viewer) leak(viewer, ...step.revealed);
+    if (step.revealed && step.agent === viewer) state.leaked[viewer] += step.revealed;
     for (const slot of step.slots ?? []) state.booked.set(step.agent, slot);
     for (const [source] of step.moves ?? []) state.moving.add(`${step.agent},${source}`);
     if (step.kind === "end") {
