@@ -22,7 +22,7 @@ LOWEST_TESTS ?= $(patsubst %,tests/%.py,\
 .PHONY: demo llm-demo train train-rllib test test-lowest test-ray test-slow test-installed test-exhaustive lint docs bench frontier pictures
 
 demo: .venv/.core
-	$(BIN)/calbench eval --suite standard --exposure-cells 20 --workers 2 --report
+	$(BIN)/calbench eval --workers 2 --report
 
 llm-demo: .venv/.llm .venv/server/.ready
 	$(BIN)/python benchmarks/quality/local_model.py --tools .venv/server/bin $(if $(MODEL),--model $(MODEL))
