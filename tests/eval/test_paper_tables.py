@@ -15,10 +15,10 @@ from calbench_env.metrics.intervals import Estimate
 from calbench_env.render.text import printable
 from calbench_eval import evaluate, load_tables, report
 from calbench_eval.analysis import leaderboards
-from calbench_eval.analysis.ranking import ranked
 from calbench_eval.reporting import plots
 from calbench_eval.reporting.escaping import latex_text
 from calbench_eval.reporting.table_formats import Cell, PaperTable, estimate_cell, table_files, to_markdown
+from calbench_eval.results.ranking import with_ranks
 
 needs_latex = pytest.mark.skipif(
     not shutil.which("pdflatex") and not os.environ.get("CALBENCH_REQUIRE_TOOLS"), reason="pdflatex is not on the PATH"
@@ -38,8 +38,8 @@ def folders(tmp_path_factory):
         for index, task in enumerate(load_suite("varied")[:6])
     ]
     return [
-        evaluate(["sd-map", "imap", "sieve", "idle"], tasks, out=home / "words").folder,
-        evaluate(["dsm-welfare"], tasks, out=home / "sampled", exposure_cells=2).folder,
+        evaluate(["sd-map", "imap", "sieve", "dsm-welfare"], tasks, out=home / "sampled", exposure_cells=2).folder,
+        evaluate(["idle"], tasks, out=home / "unmeasured", exposure=False).folder,
     ]
 
 
@@ -47,11 +47,13 @@ def folders(tmp_path_factory):
 def files(folders, tmp_path_factory):
     def with_models(summaries):
         own = dict.fromkeys(["calls", "dollars", "reflection"], Estimate(0.5, 0.25, 0.75))
-        return ranked([replace(s, figures=s.figures | own, bounded=1) if s.team == "sieve" else s for s in summaries])
+        return with_ranks(
+            [replace(s, figures=s.figures | own, bounded=1) if s.team == "sieve" else s for s in summaries]
+        )
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(plots, "plots_of", lambda *_: [])
-        patch.setattr(leaderboards, "ranked", with_models)
+        patch.setattr(leaderboards, "with_ranks", with_models)
         return report(*folders, out=tmp_path_factory.mktemp("out"), replays=0, pool={POOL: "*map"}).files
 
 
@@ -117,16 +119,18 @@ def test_the_tables_have_the_figures_and_explain_their_marks(folders, files):
     assert {path.stem for path in files.glob("*.tex")} == {path.stem for path in files.glob("*.md")} == names
     text = (files / "varied-leaderboard.md").read_text(encoding="utf-8")
     headings, *rows = cells_of(text)
-    shown = {html.unescape(row[0]): dict(zip(headings, row, strict=True)) for row in rows}
+    shown = {html.unescape(row[1]): dict(zip(headings, row, strict=True)) for row in rows}
     board = load_tables(*folders, pool={POOL: "*map"}).leaderboard
-    for row in board[board.by == "all"].itertuples():
-        mark = "w" * (row.team != "dsm-welfare")
-        assert (
-            shown[row.team]["VPS strict"] == f"{row.vps_strict:.1f}{mark} ±{row.vps_strict_high - row.vps_strict:.1f}"
-        )
+    assert list(shown) == list(board[board.by == "all"].team)
+    for row in board[board.by == "all"].fillna({"group": ""}).itertuples():
+        assert shown[row.team]["VPS"] == f"{row.vps:.1f} ±{row.vps_high - row.vps:.1f}"
         assert shown[row.team]["Group"] == row.group
+    assert [(row[0], row[1]) for row in rows[-3:]] == [("3", rows[2][1]), ("", "mediator"), ("", "idle")]
     assert ("~" in shown["dsm-welfare"]["Exposure bits"], "*" in shown["sieve"]["Excess cost"]) == (True, True)
-    assert all(note in text for note in ("w On the words basis", "&#126; Exposure is", r"\* The oracle ran"))
+    assert all(
+        note in text
+        for note in ("idle has no rank: its exposure was not measured", "&#126; Exposure is", r"\* The oracle ran")
+    )
 
 
 def test_stale_tables_go_but_a_users_files_copies_and_edits_stay(folders, files, tmp_path, monkeypatch):

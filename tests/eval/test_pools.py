@@ -23,7 +23,8 @@ TEAMS = [*SEEDS, "imap", "sieve", "idle"]
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    return evaluate(TEAMS, load_suite("varied")[:10], out=tmp_path_factory.mktemp("pools") / "run").folder
+    out = tmp_path_factory.mktemp("pools") / "run"
+    return evaluate(TEAMS, load_suite("varied")[:10], out=out, exposure=False).folder
 
 
 @pytest.fixture(scope="module")
@@ -39,23 +40,23 @@ def grid(tables, figure, teams):
     return tables.games.pivot_table(figure, "team", "task_id").loc[teams].to_numpy()
 
 
-def test_each_figure_of_a_board_is_a_family_and_the_plain_columns_are_the_strict_scores(tables):
+def test_each_figure_of_a_board_is_a_family_and_the_plain_columns_are_the_ranking_scores(tables):
     for _, pairs in tables.paired[tables.paired.tasks > 1].groupby(["by", "value"], dropna=False):
-        for figure in ("score_strict", "success_rate", "fairness"):
+        for figure in ("score", "success_rate", "fairness"):
             meant = holm(list(pairs[f"{figure}_p"]))
             assert list(pairs[f"{figure}_p_holm"]) == pytest.approx(meant)
     pairs = overall(tables.paired)
-    assert (list(pairs.p), list(pairs.p_holm)) == (list(pairs.score_strict_p), list(pairs.score_strict_p_holm))
+    assert (list(pairs.p), list(pairs.p_holm)) == (list(pairs.score_p), list(pairs.score_p_holm))
     for pair in pairs.itertuples():
         found = difference_of(*(grid(tables, "fairness", [team]) for team in (pair.team, pair.other)))
         assert (pair.fairness, pair.fairness_p) == pytest.approx((found.estimate.mean, found.p))
-    assert (pairs.exposure_p.isna().all(), list(pairs.columns[6 : 6 + 3 * len(PAIRED) : 3])) == (True, list(PAIRED))
+    assert (pairs.exposure_p.isna().all(), list(pairs.columns[9 : 9 + 3 * len(PAIRED) : 3])) == (True, list(PAIRED))
 
 
 def test_letters_and_bold_gaps_follow_the_corrected_test(folder, tables, tmp_path, monkeypatch):
     monkeypatch.setattr(plots, "plots_of", lambda *_: [])
     page = report(folder, out=tmp_path, replays=0).page.read_text(encoding="utf-8")
-    shown = [part.partition("</table>")[0] for part in page.split('<table class="leaderboard">')[1:]]
+    shown = [part.partition("</table>")[0] for part in page.split('<table class="leaderboard"')[1:]]
     boards, paired = (
         each.groupby(["by", "value"], dropna=False, sort=False) for each in (tables.leaderboard, tables.paired)
     )
@@ -65,7 +66,7 @@ def test_letters_and_bold_gaps_follow_the_corrected_test(folder, tables, tmp_pat
         assert apart == {(pair.other, pair.team) for pair in pairs.itertuples() if pair.p_holm <= 0.05}
         assert board.count('class="clear"') == sum(best == letters.index[0] for best, _ in apart)
         assert [cell.partition("<")[0] for cell in board.split('<td class="group">')[1:]] == list(letters)
-    assert set(tables.paired[tables.paired.score_strict_high < 0].p_holm <= 0.05) == {True, False}
+    assert set(tables.paired[tables.paired.score_high < 0].p_holm <= 0.05) == {True, False}
     assert f"{tables.correlations.correlation[0]:.2f}" in page.partition('<table class="correlations">')[2][:600]
 
 
@@ -118,11 +119,11 @@ def test_a_pool_counts_only_tasks_that_all_its_seeds_finished_and_says_so(folder
     assert (row.tasks, row.games, row.vps) == (9, 18, pytest.approx(kept.vps.mean()))
 
     others = [*load_suite("varied")[20:22], load_suite("uniform")[0]]
-    other = evaluate(["sd-map"], others, out=tmp_path / "other").folder
+    other = evaluate(["sd-map"], others, out=tmp_path / "other", exposure=False).folder
     monkeypatch.setattr(plots, "plots_of", lambda *_: [])
     with pytest.warns(UserWarning, match="apart leaves out 12 game|only 1 of the 2 seeds of apart") as warned:
         built = report(folder, other, out=tmp_path / "out", replays=0, pool={"apart": ["imap", "sd-map"]})
-    assert (len(warned), "| apart |  | n/a |" in (built.files / "varied-leaderboard.md").read_text("utf-8")) == (
+    assert (len(warned), "|  | apart |  | n/a |" in (built.files / "varied-leaderboard.md").read_text("utf-8")) == (
         2,
         True,
     )

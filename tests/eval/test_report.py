@@ -11,7 +11,6 @@ from scipy import stats
 
 import calbench_eval
 from calbench_env import InputError, generate_scenarios, load_suite, save_scenarios
-from calbench_env.text_reader.versions import LATEST
 from calbench_eval import evaluate, load_tables, report
 from calbench_eval.analysis.leaderboards import task_groups
 from calbench_eval.analysis.runs import load_runs
@@ -27,7 +26,7 @@ FLAKY = f"{SUPPORT / 'reported.py'}:Flaky"
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     teams = ["sd-map", "imap", PLAIN, VAGUE, "idle", "sieve", FLAKY]
-    return evaluate(teams, some_tasks(), out=tmp_path_factory.mktemp("report") / "run", repeats=2)
+    return evaluate(teams, some_tasks(), out=tmp_path_factory.mktemp("report") / "run", repeats=2, exposure=False)
 
 
 @pytest.fixture(scope="module")
@@ -47,10 +46,11 @@ def board(tables, setting="varied", by="all"):
 
 
 def test_the_leaderboard_is_the_terminals(run, tables):
-    assert sum(summary.errored for summary in run.summaries) > 0
+    assert sum(summary.crashed for summary in run.summaries) > 0
     for summary in run.summaries:
         row = board(tables, summary.setting).set_index("team").loc[summary.team]
-        assert (row.games, row.errored, row.tasks) == (summary.games, summary.errored, summary.tasks)
+        assert (row.games, row.crashed, row.tasks) == (summary.games, summary.crashed, summary.tasks)
+        assert (row["rank"], row.ranked_by) == (summary.rank, summary.ranked_by)
         for name, estimate in summary.figures.items():
             if estimate and estimate.low is not None:
                 assert list(row[[name, f"{name}_low", f"{name}_high"]]) == pytest.approx(list(vars(estimate).values()))
@@ -68,7 +68,7 @@ def test_the_frames_are_the_runs_files(run, tables, read_csv):
     for name in ("games", "agents", "rounds"):
         frame, rows = getattr(tables, name), read_csv(run.folder / f"{name}.csv")
         assert list(frame.columns) == [*rows[0], "run"]
-        for column in ("vps", "vps_text", "cost"):
+        for column in ("vps", "cost"):
             assert sorted(frame[column].dropna()) == sorted(float(row[column]) for row in rows if row[column])
 
 
@@ -81,11 +81,11 @@ def test_a_slice_has_the_games_of_its_kind(tables, by):
     )
 
 
-def test_paired_differences_use_the_tasks_that_both_finished_with_repeats_as_one(tables):
-    games = tables.games[(tables.games.costs == "varied") & (tables.games.status == "ok")]
+def test_paired_differences_count_crashed_games_and_repeats_as_one(tables):
+    games = tables.games[tables.games.costs == "varied"]
     pairs = tables.paired[(tables.paired.setting == "varied") & (tables.paired.by == "all")]
-    assert (len(pairs), pairs.tasks.min() < 9) == (21, True)
-    for figure in ("score", "excess_cost", "score_with_text", "score_strict"):
+    assert (len(pairs), set(pairs.tasks)) == (21, {9})
+    for figure in ("score", "excess_cost", "vps"):
         means = games.pivot_table(figure, "task_id", "team")
         for pair in pairs.to_dict("records"):
             gaps = (means[pair["team"]] - means[pair["other"]]).dropna()
@@ -97,16 +97,16 @@ def test_paired_differences_use_the_tasks_that_both_finished_with_repeats_as_one
 
 def test_talking_in_text_buys_no_place(tables):
     rows = board(tables).set_index("team")
-    assert rows.score[PLAIN] > rows.score["sieve"]
-    assert (rows.index[0], rows.score_with_text[PLAIN]) == ("sieve", rows.score["imap"])
-    assert rows.score_strict.is_monotonic_decreasing
+    assert (rows.index[0], rows.score[PLAIN] <= rows.score["imap"]) == ("sieve", True)
+    assert rows.score.is_monotonic_decreasing
 
 
 def test_the_frontier_counts_text_and_leaves_out_teams_that_fail(run, tables):
     (varied,) = [each for each in task_groups(load_runs([run.folder], CallOptions()).records) if each.name == "varied"]
     points = {point.team: point for point in points_of(varied)}
-    assert [point.team for point in frontier([points[team] for team in points if team != FLAKY])] == ["sd-map", "sieve"]
-    assert (points[PLAIN].leakage.mean, points["idle"].leakage.mean, points["idle"].eligible) == (85, 0, False)
+    assert [point.team for point in frontier(list(points.values()), "vps")] == ["sd-map", "sieve"]
+    assert points[PLAIN].leakage["vps"].mean >= 85
+    assert (points["idle"].leakage["vps"].mean, points["idle"].eligible("vps")) == (0, False)
     agents = tables.agents[(tables.agents.team == "imap") & tables.agents.task_id.str.startswith("varied")].groupby(
         "agent"
     )
@@ -121,7 +121,7 @@ def test_counts_and_rates_are_those_of_the_findings(tables):
     games = tables.games[tables.games.team == VAGUE]
     failed = (games.meetings - games.scheduled).sum()
     assert list(rates.loc[VAGUE, "failure"][["count", "chances", "rate"]]) == [failed, 110, failed / 110]
-    assert (counts[VAGUE, "false_agreement"], rates.reader[VAGUE, "gossip"]) == (failed, LATEST)
+    assert (counts[VAGUE, "false_agreement"], rates.reader[VAGUE, "gossip"]) == (failed, "rules")
     assert rates.rate.isna()["idle", "gossip"]
     assert tables.findings[tables.findings.behaviour == "gossip"].messages.str.contains(r"Agent \d is free at").all()
 
@@ -163,10 +163,10 @@ def test_runs_pool_when_only_tasks_or_seeds_differ_and_tasks_pair_by_content(tmp
     tasks = load_suite("varied")[:6]
     renamed = [replace(task, task_id=other.task_id) for task, other in zip(tasks[3:], tasks, strict=False)]
     runs = [
-        evaluate(["imap", "sieve"], tasks[:3], out=tmp_path / "a"),
-        evaluate(["imap", "sd-map"], tasks[:2], out=tmp_path / "b", seed=1, labels=True),
-        evaluate(["imap", "silent"], renamed, out=tmp_path / "c"),
-        evaluate(["sieve"], tasks[:3], out=tmp_path / "d", max_sweeps=3),
+        evaluate(["imap", "sieve"], tasks[:3], out=tmp_path / "a", exposure=False),
+        evaluate(["imap", "sd-map"], tasks[:2], out=tmp_path / "b", seed=1, labels=True, exposure=False),
+        evaluate(["imap", "silent"], renamed, out=tmp_path / "c", exposure=False),
+        evaluate(["sieve"], tasks[:3], out=tmp_path / "d", max_sweeps=3, exposure=False),
     ]
     tables = load_tables(*(run.folder for run in runs))
     sieves = ["sieve (15 sweeps)", "sieve (3 sweeps)"]
@@ -198,7 +198,7 @@ def test_copies_count_once(tmp_path):
 
 
 def test_repeats_are_averaged_before_they_are_paired_or_plotted(tmp_path):
-    run = evaluate(["random", "idle"], load_suite()[:2], out=tmp_path / "run", repeats=2, max_sweeps=1)
+    run = evaluate(["random", "idle"], load_suite()[:2], out=tmp_path / "run", repeats=2, max_sweeps=1, exposure=False)
     tables, found = load_tables(run.folder), load_runs([run.folder], CallOptions())
     messages = tables.games[tables.games.team == "random"].messages
     (point,) = [each for each in points_of(task_groups(found.records)[0]) if each.team == "random"]
@@ -211,7 +211,7 @@ def test_the_error_bars_are_the_intervals(run, monkeypatch):
     monkeypatch.setattr(plots, "_finish", lambda axes, *_: axes)
     points = points_of(varied)
     leakage, messages, _ = plots.plots_of(varied, [point.team for point in points])
-    for axes, x in ((leakage, points[0].leakage), (messages, points[0].messages)):
+    for axes, x in ((leakage, points[0].leakage["vps"]), (messages, points[0].messages)):
         across, up = (bars.get_segments()[0].tolist() for bars in axes.containers[0][2])
         y = points[0].excess
         assert across == [pytest.approx([x.low, y.mean]), pytest.approx([x.high, y.mean])]
@@ -221,21 +221,20 @@ def test_the_error_bars_are_the_intervals(run, monkeypatch):
 def test_unread_text_is_never_taken_for_none(calbench, run, no_plots):
     found = load_runs([run.folder], CallOptions(reader="none"))
     points = {point.team: point for point in points_of(task_groups(found.records)[1])}
-    assert points[PLAIN].leakage.mean >= points["imap"].leakage.mean == 85  # Strict words need no reader.
+    assert points[PLAIN].leakage["vps"].mean >= points["imap"].leakage["vps"].mean == 85  # VPS needs no reader.
     rates = report(run.folder, out="out", reader="none", replays=0).rates[VAGUE]
     assert (rates["failure"].count > 0, rates["gossip"].rate) == (True, None)
     assert "text that was not read" in Path("out/report.html").read_text(encoding="utf-8")
 
 
 def test_a_run_that_lacks_tasks_or_whose_games_errored_says_so(calbench, no_plots):
-    calbench("eval", "--team", "imap", "--limit", 2, "--out", "run")
-    save_scenarios("tasks.jsonl", marked_tasks()[2:])
-    calbench("eval", "--team", TEAM, "--tasks", "tasks.jsonl", "--out", "errored")
+    calbench("eval", "--team", "imap", "--limit", 2, "--out", "run", "--no-exposure")
+    calbench("eval", "--team", "reported:unreachable", "--limit", 1, "--out", "errored")
     for folder, note in (("run", "only 2 of its 72 tasks"), ("errored", "1 game(s) did not end")):
         assert note in calbench("report", folder).err
         assert note in Path(folder, "report.html").read_text(encoding="utf-8")
     page = Path("errored/report.html").read_text(encoding="utf-8")
-    assert (page.count("not measured"), page.count("none found"), "unfinished" in page) == (7, 0, False)
+    assert (page.count("not measured"), page.count("none found"), "it finished no task" in page) == (7, 0, True)
 
 
 def test_tasks_of_different_sizes_are_never_averaged(tmp_path):
@@ -301,7 +300,7 @@ def test_a_damaged_trace_is_named_and_left_out(tmp_path, no_plots):
 )
 def test_bad_input_is_one_line_and_writes_nothing(calbench, args, problem):
     for name, settings in (("run", {}), ("weighted", {"weights": {"vps": 1}})):
-        evaluate(["imap"], load_suite()[:1], out=name, **settings)
+        evaluate(["imap"], load_suite()[:1], out=name, exposure=False, **settings)
     for name, change in (("empty", {}), ("future", {"version": 2}), ("spoilt", {"teams": 3})):
         Path(name).mkdir()
         Path(name, "run.json").write_text(json.dumps(json.loads(Path("run/run.json").read_text()) | change))

@@ -47,9 +47,9 @@ def games_link(*args, **keys):
 
 
 def test_every_game_is_listed_with_its_figures_and_the_worst_first(visit, sample, tables):
-    places = {"score_strict": 3, "score": 3, "excess_cost": 0, "vps_strict": 1, "vps": 1, "messages": 0, "fairness": 2}
+    places = {"score": 3, "excess_cost": 0, "vps": 1, "messages": 0, "fairness": 2}
     rows = listed(visit(sample, "#games"), "team", "task", *places)
-    meant = tables.games.sort_values("score_strict", kind="stable")
+    meant = tables.games.sort_values("score", kind="stable")
     assert [row[:2] for row in rows] == list(zip(meant.team, meant.task_id, strict=True))
     for at, (name, digits) in enumerate(places.items(), 2):
         shown = [float(row[at].replace(",", "")) for row in rows]
@@ -84,14 +84,14 @@ def test_every_column_sorts_both_ways_and_the_address_keeps_the_order(visit, sam
 def test_filters_and_links_choose_the_same_games(visit, tmp_path, no_plots):
     odd = "reported:Marked:a & b+c=#%"
     tasks = [*load_suite("varied")[:2], load_suite("uniform")[0], load_suite("blocked")[-1]]
-    folder = report(evaluate(["imap", "idle", odd], tasks, out=tmp_path / "run").folder).page.parent
+    folder = report(evaluate(["imap", "idle", odd], tasks, out=tmp_path / "run", exposure=False).folder).page.parent
     page = visit(folder)
     for address, count, teams in (
         (games_link([odd, "idle"]), 8, {odd, "idle"}),
         (games_link("imap", "varied"), 2, {"imap"}),
         (games_link(["imap"], "varied+blocked"), 1, {"imap"}),
-        (games_link([], "uniform", "failure"), 1, {"idle"}),
-        ("#games&status=errored", 4, {odd}),
+        (games_link([], "uniform", "failure"), 2, {"idle", odd}),
+        ("#games&status=crashed", 4, {odd}),
         ("#games&team=nobody&sort=nothing&page=99&behaviour=constructor", 0, set()),
     ):
         page.goto(page.url.partition("#")[0] + address)
@@ -99,7 +99,7 @@ def test_filters_and_links_choose_the_same_games(visit, tmp_path, no_plots):
         assert (len(shown), set(shown)) == (count, teams), address
     assert "No game matches" in page.inner_text("#game-rows")
     page.click("#clear-filters")
-    assert listed(page, "score_strict")[-5:][1:] == [("n/a",)] * 4
+    assert sum(status.startswith("crashed\nby agent") for (status,) in listed(page, "status")) == 4
     page.select_option("#filter-team", "idle")
     page.select_option("#filter-setting", "varied")
     page.select_option("#filter-status", "ok")
@@ -133,7 +133,7 @@ def test_a_capped_page_has_each_teams_worst_games_and_a_command_for_the_rest(vis
     out = Path("out").absolute()
     report(sample, out=out, replays=3)
     page = visit(out, "#games")
-    worst = tables.games.sort_values("score_strict").groupby("team").first().task_id
+    worst = tables.games.sort_values("score").groupby("team").first().task_id
     rows = listed(page, "team", "task")
     assert {team: task for team, task in rows if "no replay" not in task} == dict(worst)
     assert (len(rows), set(worst.index)) == (27, {"sieve", VAGUE, MODEL})
@@ -150,7 +150,7 @@ def test_a_capped_page_has_each_teams_worst_games_and_a_command_for_the_rest(vis
 
 def test_games_that_differ_in_seating_are_told_apart(visit, tmp_path, monkeypatch, no_plots):
     seatings, rows_of = ["sieve,imap,sieve,sieve,sieve", "sieve,sieve,imap,sieve,sieve"], records.rows_of
-    folder = evaluate([seatings[0]], some_tasks()[:1], out=tmp_path / "run", repeats=2).folder
+    folder = evaluate([seatings[0]], some_tasks()[:1], out=tmp_path / "run", repeats=2, exposure=False).folder
 
     def seated(played):
         rows = rows_of(played)
@@ -174,7 +174,7 @@ def test_fifty_thousand_games_take_one_page_of_rows_and_little_room(visit, tmp_p
         return game_table(replace(runs, records=runs.records * 10_000), groups)
 
     monkeypatch.setattr("calbench_eval.reporting.page.game_table", many)
-    built = report(evaluate(["imap"], some_tasks()[:5], out=tmp_path / "run").folder)
+    built = report(evaluate(["imap"], some_tasks()[:5], out=tmp_path / "run", exposure=False).folder)
     page = visit(built.page.parent, "#games&sort=-task&page=2500")
     assert (page.inner_text("#game-count"), built.page.stat().st_size < 150 * 50_000) == (
         "50,000 of 50,000 games",

@@ -2,12 +2,13 @@
 
 import base64
 import re
+from itertools import pairwise
 
 import pytest
 
 from browsing import LAPTOP, MODEL, PHONE, choose
 from calbench_eval import evaluate, report
-from reported import VAGUE, some_tasks
+from reported import VAGUE, marked_tasks, some_tasks
 
 pytest_plugins = ["browsing"]
 pytestmark = pytest.mark.slow
@@ -93,7 +94,10 @@ def test_changing_the_team_keeps_the_task_and_the_round(visit, sample):
 
 def test_changing_to_a_team_without_the_task_says_so(visit, tmp_path):
     tasks = some_tasks()[:2]
-    runs = [evaluate(["imap", "sieve"], tasks, out=tmp_path / "a"), evaluate(["idle"], tasks[:1], out=tmp_path / "b")]
+    runs = [
+        evaluate(["imap", "sieve"], tasks, out=tmp_path / "a", exposure=False),
+        evaluate(["idle"], tasks[:1], out=tmp_path / "b", exposure=False),
+    ]
     report(*(run.folder for run in runs), replays=0, replay=["imap/*", "varied-000"])
     page = visit(runs[0].folder)
     choose(page, "imap", "varied-004")
@@ -146,6 +150,47 @@ def test_the_current_message_is_on_screen(visit, sample, size):
     for _ in range(9):
         page.click("#next")
         assert page.evaluate(IN_SIGHT)
+
+
+@pytest.mark.parametrize("width", [360, 390])
+def test_paired_names_and_the_top_bar_are_readable_on_a_phone(visit, sample, width):
+    page = visit(sample, size=PHONE | {"width": width})
+    page.get_by_text("All paired differences").first.click()
+    table = page.locator(".pairs").first
+    for scrolled in (0, 100):
+        table.evaluate("(table, left) => table.parentNode.scrollLeft = left", scrolled)
+        for row in table.locator("tbody tr").all():
+            cell, (team, other) = row.locator("th").bounding_box(), row.locator(".name").all()
+            team, other = team.bounding_box(), other.bounding_box()
+            assert team["y"] + team["height"] <= other["y"] + 1
+            assert all(box["x"] >= 0 and box["x"] + box["width"] <= cell["x"] + cell["width"] for box in (team, other))
+    # A tournament adds a link.
+    page.evaluate(
+        "document.querySelector('nav a').before(Object.assign(document.createElement('a'), {text: 'Tournament'}))"
+    )
+    links = [link.bounding_box() for link in page.locator("nav a").all()]
+    assert all(right["x"] - left["x"] - left["width"] >= 8 for left, right in pairwise(links))
+
+
+def test_pickers_show_what_tells_long_names_apart(visit, tmp_path):
+    path = "reported:Marked:runs/a-long-folder-of-training-runs"
+    teams = [
+        f"{path}/seed-1",
+        f"{path}/seed-2",
+        *(f"{path}/{way}/checkpoints/the-final-policy" for way in ("ppo", "bc")),
+    ]
+    folder = evaluate(teams, marked_tasks()[:1], out=tmp_path / "run", exposure=False).folder
+    page = visit(report(folder).page.parent, size=PHONE)
+    for picker in ("#team", "#filter-team"):
+        heights = []
+        for team, telling in zip(teams, ("seed-1", "seed-2", "ppo", "bc"), strict=True):
+            page.select_option(picker, team)
+            assert telling in page.inner_text(f"{picker} option:checked")
+            assert page.eval_on_selector(picker, "picker => picker.scrollWidth <= picker.clientWidth")
+            box = page.locator(picker).bounding_box()
+            assert box["x"] + box["width"] <= PHONE["width"]
+            heights.append(box["height"])
+        assert heights[0] < heights[-1]  # A name that must stay whole is wrapped.
 
 
 @pytest.mark.parametrize("viewer", ["", "0"])

@@ -8,8 +8,9 @@ import pytest
 
 from browsing import LAPTOP, MODEL, PHONE, choose, grid, to_the_end
 from calbench_agents import Imap
-from calbench_env import Available, Send, solve, text_leakage
-from calbench_eval import evaluate, exposure, load_tables, report
+from calbench_env import Available, Send, solve
+from calbench_eval import evaluate, load_tables, report
+from calbench_eval.results.attachments import EXPOSURE
 from helpers import scenario
 from reported import LABEL, RESTLESS, SCRIPT, TASK, TEAM, VAGUE, marked_tasks, some_tasks
 
@@ -24,7 +25,7 @@ def exposed(tmp_path_factory):
     runs = [
         evaluate(["imap", MIXED], tasks, out=home / "exact", exposure=True),
         evaluate(["dsm-private"], tasks, out=home / "sampled", exposure_cells=10),
-        evaluate(["sd-map"], tasks, out=home / "none"),
+        evaluate(["sd-map"], tasks, out=home / "none", exposure=False),
     ]
     return report(*(run.folder for run in runs)).page.parent
 
@@ -51,13 +52,10 @@ def test_the_last_step_has_the_games_own_figures(visit, sample, team):
     page = visit(sample)
     trace = choose(page, team)
     to_the_end(page)
-    game, metrics, text = trace.game, trace.stored.metrics, text_leakage(trace.game)
+    game, metrics = trace.game, trace.stored.metrics
     totals = [[float(cell.replace(",", "")) for cell in row[1:]] for row in grid(page, "#totals")[1:]]
-    meant = [
-        (metrics.cost, metrics.vps, text.vps_text, metrics.oracle_cost),
-        *((each.cost, each.vps, text.agents[each.agent], each.oracle_cost) for each in metrics.agents),
-    ]
-    assert totals == [pytest.approx(row if team == VAGUE else row[:2] + row[3:], abs=0.006) for row in meant]
+    meant = [(each.cost, each.vps, each.oracle_cost) for each in (metrics, *metrics.agents)]
+    assert totals == [pytest.approx(row, abs=0.006) for row in meant]
     shown = [[cell.replace("1K", "1000") for cell in row[1:]] for row in grid(page, "#calendars")[1:]]
     assert shown == [
         ["" if item is None else f"M{item.id}" if hasattr(item, "participants") else str(item.cost) for item in row]
@@ -114,10 +112,11 @@ def shades(page):
 @pytest.mark.parametrize("observer", [None, 0, 1])
 def test_calendars_are_shaded_by_what_an_observer_was_exposed_to_so_far(visit, exposed, observer):
     page = visit(exposed)
-    parts = exposure(choose(page, "imap")).parts
+    choose(page, "imap")
+    parts = EXPOSURE.load(exposed, "traces/imap/varied-000.jsonl").exposure.parts
     page.select_option("#observer", "" if observer is None else str(observer))
     page.click("#bits-by-slot summary")
-    assert shades(page) == {}
+    assert (shades(page), page.locator("#calendars .unmeasured").count()) == ({}, 0)
     for last in range(5):
         page.click("#next-round")
         bits = Counter()
@@ -149,15 +148,31 @@ def test_the_page_says_when_exposure_is_sampled_or_absent(visit, exposed):
     page = visit(exposed)
     for team, note, shaded in (
         ("dsm-private", "only 10 of 80 cells", True),
-        (MIXED, "No exposure for seat 2: not reproducible", True),
+        (MIXED, "This game has no exposure: seat 2 plays otherwise", False),
         ("sd-map", "This game has no exposure", False),
     ):
         choose(page, team)
         to_the_end(page)
         assert (note in page.inner_text("#exposure-note"), bool(shades(page))) == (True, shaded)
-    rows = {row[0]: [cell.strip() for cell in row] for row in grid(page, ".leaderboard")[1:]}
-    assert {team for team, row in rows.items() if row[1].endswith("w")} == {MIXED, "sd-map"}
-    assert {team for team, row in rows.items() if row[6].endswith("~")} == {"dsm-private"}
+    rows = {row[0]: row[4].split()[0] for row in grid(page, ".figures")[1:]}
+    assert {team for team, cell in rows.items() if cell == "n/a"} == {MIXED, "sd-map"}
+    assert {team for team, cell in rows.items() if cell.endswith("~")} == {"dsm-private"}
+
+
+def test_cells_that_were_not_measured_are_marked(visit, exposed):
+    page = visit(exposed)
+    choose(page, "dsm-private")
+    to_the_end(page)
+    page.click("#bits-by-slot summary")
+    cells = set(EXPOSURE.load(exposed.with_name("sampled"), "traces/dsm-private/varied-000.jsonl").exposure.cells)
+    unmarked = page.eval_on_selector_all(
+        "#calendars td:not(.unmeasured)", "all => all.map(cell => [cell.parentNode.rowIndex - 1, cell.cellIndex - 1])"
+    )
+    table = grid(page, "#bits")[1:]
+    known = {(agent, slot) for agent, row in enumerate(table) for slot, text in enumerate(row[2:]) if text != "?"}
+    assert (set(map(tuple, unmarked)), known, page.is_visible("#unmeasured-key")) == (cells, cells, True)
+    band = "cell => getComputedStyle(cell, '::before').backgroundImage"
+    assert "gradient" in page.locator("#calendars .unmeasured").first.evaluate(band)
 
 
 def test_stepping_as_one_agent_passes_over_what_it_did_not_see(visit, sample):
@@ -188,15 +203,30 @@ def test_a_behaviour_links_to_its_moment(visit, sample, behaviour):
     assert page.inner_text("#position").startswith(f"step {step} of")
 
 
-def test_the_leaderboard_switches_between_slices(visit, sample):
+def test_the_leaderboard_switches_between_slices_and_the_address_keeps_the_choice(visit, sample):
     page, rows = visit(sample), load_tables(sample).leaderboard
     for chip, value in (("hard", "hard"), ("density 0.8", 0.8)):
         page.get_by_role("button", name=chip).click()
-        shown = grid(page, ".board:not([hidden]) .leaderboard")[1:]
+        shown = grid(page, ".board:not([hidden]) .figures")[1:]
         meant = rows[rows.value == value]
-        assert [(row[0], row[5].split()[0]) for row in shown] == [
+        assert [(row[0], row[2].split()[0]) for row in shown] == [
             (row.team, f"{row.excess_cost:,.2f}") for row in meant.itertuples()
         ]
+    page.wait_for_url("**#results&board=varied%3Adensity%3A0.8")
+    page.reload()
+    assert (page.inner_text("[aria-pressed=true]"), grid(page, ".board:not([hidden]) .figures")[1:]) == (
+        "density 0.8",
+        shown,
+    )
+
+
+def test_a_row_of_the_leaderboard_leads_to_its_games(visit, sample):
+    page, games = visit(sample), load_tables(sample).games
+    page.get_by_role("button", name="density 0.8").click()
+    page.click(".board:not([hidden]) .leaderboard a:has-text('sieve')")
+    meant = sorted(games.query("team == 'sieve' and density == 0.8").task_id)
+    assert sorted(page.locator(".game .column-task").all_inner_texts()) == meant != []
+    assert (page.is_visible("#filter-density"), page.locator("#games").bounding_box()["y"] < 100) == (True, True)
 
 
 @pytest.mark.parametrize("size", [LAPTOP, PHONE], ids=["laptop", "phone"])
@@ -250,7 +280,7 @@ def test_markup_stays_text(visit, tmp_path):
     page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
     assert all(text in page.inner_text("#behaviours") for text in ("<b id=hit>[red]", TASK, LABEL, SCRIPT))
     assert "<s id=hit>" in page.inner_text("#results")
-    assert "1 errored" in page.inner_text("#results")
+    assert "1 crashed by agent 0" in page.inner_text("#results")
     for game in page.eval_on_selector_all("#game option", "all => all.map(each => each.value)"):
         page.select_option("#game", game)
         page.click("#next-round")

@@ -19,7 +19,7 @@ LONG = "".join(f"thought {number}. " for number in range(400)) + "The end."
 
 def test_the_oracles_plan_has_its_own_slots_and_costs_beside_where_the_teams_meetings_are_now(visit, tmp_path):
     tasks = [task for task in load_suite("varied") if task.task_id in ("varied-007", "varied-014")]
-    page = visit(report(evaluate(["sieve"], tasks, out=tmp_path / "run").folder).page.parent)
+    page = visit(report(evaluate(["sieve"], tasks, out=tmp_path / "run", exposure=False).folder).page.parent)
     for task, moved, first in zip(tasks, (1, 3), (2, 10), strict=True):
         game = choose(page, "sieve", task.task_id).game
         to_the_end(page)
@@ -121,7 +121,7 @@ def test_games_that_one_agent_cannot_tell_apart_look_the_same_in_its_view(visit,
     assert ("Agent 2 to 0" in seen[0][3], len(seen[0])) == (True, len(seen[1]))
     page = pages[1][0]
     assert (page.inner_text("#log"), page.inner_text("#headline")) == (
-        "The game stopped here",
+        "It has sent and received nothing.",
         "Agent 2 has heard nothing of round 2",
     )
     assert not any("costs 7" in state or "is rejected" in state for state in seen[1])
@@ -138,6 +138,32 @@ def test_games_that_one_agent_cannot_tell_apart_look_the_same_in_its_view(visit,
     page.select_option("#viewpoint", "")
     to_the_end(page)
     assert "my last slot costs 7" in page.inner_text("#log")
+    assert page.inner_text("#log .error .who").startswith("Agent 3 crashes")
+    assert page.inner_text("#log .current .who") == "The round failed, since a policy had crashed."
+
+
+def test_what_one_agent_was_told_stays_in_later_rounds(visit, sample):
+    page = visit(sample)
+    leader, _, other = choose(page, MODEL).game.rounds[0].meeting.participants
+    page.select_option("#viewpoint", str(leader))
+    page.click("#next-round")
+    told = grid(page, "#calendars")[1 + other]
+    page.click("#next")
+    assert ("1" in page.inner_text("#position").split(",")[0], all(told)) == (True, True)
+    assert grid(page, "#calendars")[1 + other] == told
+    assert page.locator("#calendars .earlier").first.get_attribute("title").endswith(", in round 0")
+
+
+def test_a_game_with_a_failed_meeting_has_the_oracles_slot_for_it_and_a_score(visit, sample):
+    page = visit(sample, "#games&behaviour=failure")
+    page.locator(".cases a").first.click()
+    trace = load_trace(page.inner_text("#trace"))
+    (failed,) = [record.meeting.id for record in trace.game.rounds if record.outcome.failure]
+    slot, rows = dict(solve(trace.game.scenario).slots)[failed], grid(page, "#oracle")
+    assert [row[1].split() for row in rows if row[0] == f"M{failed}"] == [[str(slot), "if", "none", "fails"]]
+    assert page.inner_text("#calendars .planned") == str(slot)
+    score, *losses = (round(1000 * float(each)) for each in re.findall(r"-?\d\.\d+", page.inner_text("#game-score")))
+    assert (score, losses[0], sum(losses)) == (round(1000 * trace.stored.metrics.score), 1000, -score)
 
 
 def test_one_agents_view_has_no_results_behaviours_or_causes_of_failure(visit, sample):

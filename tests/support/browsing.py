@@ -34,7 +34,9 @@ def browser():
 @pytest.fixture(scope="session")
 def sample(tmp_path_factory):
     """The folder of a run of three teams on nine tasks, with its report."""
-    run = evaluate(["sieve", VAGUE, MODEL], some_tasks()[:9], out=tmp_path_factory.mktemp("page") / "run")
+    run = evaluate(
+        ["sieve", VAGUE, MODEL], some_tasks()[:9], out=tmp_path_factory.mktemp("page") / "run", exposure=False
+    )
     report(run.folder)
     return run.folder
 

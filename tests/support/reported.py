@@ -3,7 +3,8 @@
 from dataclasses import replace
 from itertools import count
 
-from calbench_agents import Imap
+from calbench_agents import Imap, Llm
+from calbench_agents.llm.errors import CallError
 from calbench_env import Phase, Send, load_suite
 from helpers import SUPPORT, labelled
 
@@ -55,6 +56,17 @@ class Restless(Imap):
         if view.phase is Phase.TALK and view.sweep == 0:
             return [*turn, Send(view.others, text=f"hello n{next(self.calls)}")]
         return turn
+
+
+def unreachable():
+    """A model whose provider fails after the check before the games, so that its games are lost."""
+
+    def client(chat):
+        if len(chat) == 1:
+            return "OK"
+        raise CallError("the provider is down")
+
+    return Llm(client=client)
 
 
 def marked_tasks():

@@ -43,14 +43,14 @@ def why_ahead(board: Leaderboard, block: Block) -> str | None:
     first, second = ranked[:2]
     ours, theirs = (terms_of(team, block.ranked_by) for team in (first, second))
     gains = dict(sorted(((name, theirs[name] - ours[name]) for name in ours), key=lambda pair: -abs(pair[1])))
-    if not (lead := sum(gains.values())):
+    if not sum(gains.values()):
         return f"{first.team} and {second.team} are level, to three decimal places."
     less = _listed([f"{gain / 1000:.3f} less to {name}" for name, gain in gains.items() if gain > 0])
     more = _listed([f"{-gain / 1000:.3f} more to {name}" for name, gain in gains.items() if gain < 0])
     pair = board.pair(second.team, first.team)
-    doubt = "" if pair and pair.differs(block.ranked_by) else ", which may be chance"
+    doubt = "" if pair and pair.differs(block.ranked_by) else ", perhaps by chance"
     though = f", though {more}" if more else ""
-    return f"{first.team} leads {second.team} by {lead / 1000:.3f}{doubt}: it loses {less}{though}."
+    return f"{first.team} leads {second.team}{doubt}: it loses {less}{though}."
 
 
 def _listed(parts: list[str]) -> str:

@@ -62,10 +62,10 @@ def paper_tables(runs: LoadedRuns, groups: Sequence[TaskGroup], rates: _Rates) -
     makers = {"paired": _paired, "models": _models, "reflection": _reflection}
     for group in groups:
         tables[f"{group.name}-correlations"] = _correlations(group)
-        # The first block has the plain name. If there are two, the second is that of the teams with a model.
-        scores = sorted({block.ranked_by for board in group.boards for block in board.blocks}, key=list(_SCORES).index)
-        names = zip(("leaderboard", "leaderboard-models"), scores, strict=False)
-        leaderboards = {name: partial(_leaderboard, score) for name, score in names}
+        # The first block has the plain name. That of the teams with a model is `leaderboard-score`, if it is second.
+        first, *rest = dict.fromkeys(block.ranked_by for board in group.boards for block in board.blocks)
+        names = {"leaderboard": first} | {f"leaderboard-{score}": score for score in rest}
+        leaderboards = {name: partial(_leaderboard, score) for name, score in names.items()}
         for by in dict.fromkeys(board.by for board in group.boards):
             suffix = "" if by == "all" else f" by {by}"
             for kind, make in (leaderboards | makers).items():

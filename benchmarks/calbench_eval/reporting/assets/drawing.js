@@ -70,7 +70,7 @@ function logEntry(game, step, viewer) {
       line("who", `Agent ${step.agent} to ${step.to.join(", ")}`),
       line("statements", step.statements),
       line("words", step.text),
-      line("quiet", step.read && showsReading(game, viewer) && `${game.reader} reads: ${step.read}`),
+      line("quiet", step.read && showsReading(game, viewer) && `Read by ${game.reader} as: ${step.read}`),
     ],
     pass: () => [line("who", `Agent ${step.agent} sends nothing`)],
     commit: () => [line("who", `Agent ${step.agent} ${step.text}`)],

@@ -36,10 +36,11 @@ function exposureNote(game, exposed, viewer, observer) {
   if (viewer !== null) return "Exposure is not shown in one agent's view, since its size depends on slots that the agent cannot see.";
   if (!game.exposure) return `This game has no exposure: ${game.noExposure}.`;
   const { cells, outOf, total } = game.exposure;
-  const soFar = `In the rounds that have ended, ${bitsText(sum(exposed.flat()))} bits were exposed to ${whom(observer)}. `
-    + "Bits count in the round in which an agent could first notice, even if it was told nothing.";
-  if (!cells) return soFar;
-  return `${soFar} That is for only ${number(cells.length)} of ${number(outOf)} cells, which give an estimate of ${bitsText(total)} bits for the whole game.`;
+  return [
+    `In the rounds that have ended, ${bitsText(sum(exposed.flat()))} bits were exposed to ${whom(observer)}.`,
+    cells && `That counts only ${number(cells.length)} of ${number(outOf)} cells, from which the game's total is estimated as ${bitsText(total)}.`,
+    "Bits belong to the round in which an agent could first notice, even one that was told nothing.",
+  ].filter(Boolean).join(" ");
 }
 
 function drawExposure(game, exposed, viewer, observer) {

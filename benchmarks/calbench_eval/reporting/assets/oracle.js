@@ -18,10 +18,11 @@ function drawOracle(game, state, viewer) {
   const arriving = game.steps.filter((step) => step.kind === "round").map((step) => step.meeting);
   const rows = [...new Set([...arriving, ...plan.keys()])].map((meeting) => {
     const paid = state.paidFor.has(meeting) ? number(state.paidFor.get(meeting)) : arriving.includes(meeting) ? "" : "–";
-    const whole = game.wholePlan ? [slotInPlan(game.wholePlan, meeting) ?? "–"] : [];
-    return row(`M${meeting}`, [...(plan.get(meeting) ?? ["–", "–"]), teamSlot(state, meeting), paid, ...whole]);
+    const wanted = slotInPlan(game.wholePlan, meeting);
+    const unplanned = [wanted === undefined ? "–" : make("span", "", wanted, make("small", "", "if none fails")), "–"];
+    return row(`M${meeting}`, [...(plan.get(meeting) ?? unplanned), teamSlot(state, meeting), paid]);
   });
-  const headings = row("", ["Oracle's slot", "Oracle's cost", "Team's slot", "Team's cost", ...(game.wholePlan ? ["Oracle's slot, if none fails"] : [])], "th");
+  const headings = row("", ["Oracle's slot", "Oracle's cost", "Team's slot", "Team's cost"], "th");
   byId("oracle").replaceChildren(
     make("div", "scroll", make("table", "", headings, ...rows)),
     note(`It costs ${number(sum(game.oracle.shares))}, for the meetings that the team scheduled. `

@@ -26,7 +26,8 @@ function drawPickers(listing, game, viewer) {
   byId("trace").textContent = viewer === null ? listing.trace : "";
   const seats = game.policies.flatMap((policy, agent) =>
     viewer === null || viewer === agent ? [make("span", "", make("b", "", agent), ` ${policy}`)] : []);
-  byId("seats").replaceChildren(make("span", "", viewer === null ? "Seats:" : "Its seat:"), ...seats);
+  const alike = viewer === null && new Set(game.policies).size === 1;
+  byId("seats").replaceChildren(...(alike ? [`Every seat: ${game.policies[0]}`] : [make("span", "", viewer === null ? "Seats:" : "Its seat:"), ...seats]));
 }
 
 // The team's game that is most like the one in `wanted`: on the same task, then the same repeat, then the same seats.
