@@ -16,7 +16,7 @@ from calbench_eval.analysis.inference import LEVEL, Grid, difference_of, holm, m
 from calbench_eval.cli.errors import run_command
 
 TEAMS = ("imap", "sd-map", "dsm-welfare", "dsm-private", "sieve")
-FIGURES = ("score_strict", "excess_cost")
+FIGURES = ("score", "excess_cost")
 FAILING = 0.05
 TASKS = (3, 10, 20, 45, 200)
 _Test = Callable[[Grid, Grid], float | None]
@@ -62,8 +62,8 @@ def _tests(real: Mapping[str, Grid], trials: int, rng: np.random.Generator) -> N
     for name in FIGURES:
         row("shuffled, t test alone", name, lambda sample: any(_rejections(rng.permuted(sample, axis=0), _plain_t)))
     # These teams hardly ever fail, so failures are added. One costs a point of score, and one meeting in five.
-    for name in ("score_strict", "success_rate"):
-        loss = 1 if name == "score_strict" else 0.2
+    for name in ("score", "success_rate"):
+        loss = 1 if name == "score" else 0.2
         row("shuffled, rare failures", name, failing)
     for name in FIGURES:
         means = real[name].mean(axis=1, keepdims=True)
@@ -75,7 +75,7 @@ def _tests(real: Mapping[str, Grid], trials: int, rng: np.random.Generator) -> N
 
 def _pools(real: Mapping[str, Grid], trials: int, rng: np.random.Generator) -> None:
     """A seed's game is that of a random team, plus the seed's own effect."""
-    scores = real["score_strict"]
+    scores = real["score"]
 
     def method(sample: Grid, seeds: int, spread: float) -> Grid:
         games = np.take_along_axis(sample, rng.integers(len(sample), size=(seeds, sample.shape[1])), axis=0)

@@ -19,7 +19,9 @@ from headless import chromium
 def main(games: int, teams: tuple[str, ...]) -> None:
     """Play fresh `varied` tasks, then time the whole `calbench report` command and the page load."""
     with tempfile.TemporaryDirectory() as out, chromium() as browser:
-        run = evaluate(teams, generate_scenarios(-(-games // len(teams)), seed=0, like="varied"), out=out)
+        run = evaluate(
+            teams, generate_scenarios(-(-games // len(teams)), seed=0, like="varied"), out=out, exposure=False
+        )
         for flags in ((), ("--replays", "all")):
             built, file, page = measure("report", out, *flags).seconds, Path(out, "report.html"), browser.new_page()
             start = perf_counter()

@@ -128,7 +128,7 @@ def test_counts_and_rates_are_those_of_the_findings(tables):
 
 def test_the_files_are_made_from_traces_alone_and_are_the_same_each_time(calbench):
     shutil.copy(SUPPORT / "chatty.py", "mine.py")
-    result = calbench("eval", "--team", "mine.py:Vague", "--team", "imap", "--limit", 2, "--out", "run", "--report")
+    result = calbench("eval", "--team", "mine.py:Vague", "--team", "imap", "--limit", 3, "--out", "run", "--report")
     assert result.out.splitlines()[-1] == f"Report: {Path('run/report.html')}"
     first = {path: path.read_bytes() for path in Path("run").glob("report*/*")} | {
         Path("run/report.html"): Path("run/report.html").read_bytes()
@@ -138,6 +138,7 @@ def test_the_files_are_made_from_traces_alone_and_are_the_same_each_time(calbenc
     written += [f"{name}-by-density" for name in written[2:]]
     assert {path.name for path in first} == {
         "report.html",
+        ".written.json",
         "leaderboard.csv",
         "paired.csv",
         "behaviours.csv",
@@ -147,8 +148,7 @@ def test_the_files_are_made_from_traces_alone_and_are_the_same_each_time(calbenc
     assert first[Path("run/report/uniform-burden.pdf")].startswith(b"%PDF")
     for path in ["mine.py", *Path("run").glob("*.csv"), *first]:
         Path(path).unlink()
-    for name in ("varied-burden.png", "my-burden.png"):
-        Path("run/report", name).touch()
+    Path("run/report/my-burden.png").touch()
     assert calbench("report", "run").status == 0
     assert [path.name for path, content in first.items() if path.read_bytes() != content] == []
     assert [path.name for path in Path("run/report").iterdir() if path not in first] == ["my-burden.png"]
@@ -234,7 +234,7 @@ def test_a_run_that_lacks_tasks_or_whose_games_errored_says_so(calbench, no_plot
         assert note in calbench("report", folder).err
         assert note in Path(folder, "report.html").read_text(encoding="utf-8")
     page = Path("errored/report.html").read_text(encoding="utf-8")
-    assert (page.count("not measured"), page.count("none found"), "it finished no task" in page) == (7, 0, True)
+    assert (page.count(": not measured."), page.count("none found"), "it finished no task" in page) == (7, 0, True)
 
 
 def test_tasks_of_different_sizes_are_never_averaged(tmp_path):
@@ -289,7 +289,7 @@ def test_a_damaged_trace_is_named_and_left_out(tmp_path, no_plots):
         (["run", "./run"], "is given twice"),
         (["run", "weighted"], "different weights"),
         (["empty"], "holds no game yet"),
-        (["future"], "has format version 2"),
+        (["future"], "has format version 99"),
         (["spoilt"], "run.json: teams: "),
         (["run", "--out", ""], "--out: is empty"),
         (["run", "--replays", "some"], "--replays: should be a number or all"),
@@ -301,7 +301,7 @@ def test_a_damaged_trace_is_named_and_left_out(tmp_path, no_plots):
 def test_bad_input_is_one_line_and_writes_nothing(calbench, args, problem):
     for name, settings in (("run", {}), ("weighted", {"weights": {"vps": 1}})):
         evaluate(["imap"], load_suite()[:1], out=name, exposure=False, **settings)
-    for name, change in (("empty", {}), ("future", {"version": 2}), ("spoilt", {"teams": 3})):
+    for name, change in (("empty", {}), ("future", {"version": 99}), ("spoilt", {"teams": 3})):
         Path(name).mkdir()
         Path(name, "run.json").write_text(json.dumps(json.loads(Path("run/run.json").read_text()) | change))
     result = calbench("report", *args)

@@ -172,6 +172,12 @@ def test_paired_names_and_the_top_bar_are_readable_on_a_phone(visit, sample, wid
     assert all(right["x"] - left["x"] - left["width"] >= 8 for left, right in pairwise(links))
 
 
+LABEL_WIDTH = """picker => {
+  const pen = Object.assign(document.createElement('canvas').getContext('2d'), {font: getComputedStyle(picker).font});
+  return pen.measureText(picker.selectedOptions[0].text).width;
+}"""
+
+
 def test_pickers_show_what_tells_long_names_apart(visit, tmp_path):
     path = "reported:Marked:runs/a-long-folder-of-training-runs"
     teams = [
@@ -182,15 +188,11 @@ def test_pickers_show_what_tells_long_names_apart(visit, tmp_path):
     folder = evaluate(teams, marked_tasks()[:1], out=tmp_path / "run", exposure=False).folder
     page = visit(report(folder).page.parent, size=PHONE)
     for picker in ("#team", "#filter-team"):
-        heights = []
         for team, telling in zip(teams, ("seed-1", "seed-2", "ppo", "bc"), strict=True):
             page.select_option(picker, team)
             assert telling in page.inner_text(f"{picker} option:checked")
-            assert page.eval_on_selector(picker, "picker => picker.scrollWidth <= picker.clientWidth")
             box = page.locator(picker).bounding_box()
-            assert box["x"] + box["width"] <= PHONE["width"]
-            heights.append(box["height"])
-        assert heights[0] < heights[-1]  # A name that must stay whole is wrapped.
+            assert page.eval_on_selector(picker, LABEL_WIDTH) + 40 <= box["width"] <= PHONE["width"] - box["x"]
 
 
 @pytest.mark.parametrize("viewer", ["", "0"])

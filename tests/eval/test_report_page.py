@@ -290,5 +290,5 @@ def test_markup_stays_text(visit, tmp_path):
         assert page.evaluate("[window.hit, document.querySelectorAll('#hit, img:not(figure img)').length]") == [None, 0]
     assert f"ValueError: [bold red]\\x1b[31m{SCRIPT}" in page.inner_text("#log .error")
     assert "\\u202e" in page.inner_text("#log .error")
-    assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 3
+    assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 6
     assert json.loads(page.text_content("#index"))[0]["task"] == TASK

@@ -65,7 +65,7 @@ def no_plots(monkeypatch, tmp_path):
 
 def test_programs_come_first_then_the_mediator_then_the_unranked_then_models(runs, tables):
     rows = overall(tables.leaderboard).fillna({"rank": 0, "ranked_by": ""})
-    assert list(rows["rank"]) == [1, 2, 3, 4, 0, 0, 0, 1, 2]
+    assert list(rows["rank"]) == [1, 1, 3, 4, 0, 0, 0, 1, 2]  # The code tells what IMAP does, so they tie.
     assert list(rows.ranked_by) == ["score_strict"] * 4 + [""] * 3 + ["score"] * 2
     assert (rows.score_strict[:4].is_monotonic_decreasing, rows.score[:4].is_monotonic_decreasing) == (True, False)
     assert (list(rows.team[4:8]), list(rows.team[rows.is_reference])) == (
@@ -97,7 +97,7 @@ def test_p_and_letters_are_for_the_score_that_ranks_both_teams(tables):
     assert pairs.ranked_by.value_counts().to_dict() == {"score_strict": 6, "score": 1}
     for pair in pairs.to_dict("records"):
         if pd.isna(score := pair["ranked_by"]):
-            assert pd.isna(pair["p"]) and pd.notna(pair["score_p"])
+            assert (pd.isna(pair["p"]), pd.isna(pair["score_p"])) == (True, False)
         else:
             assert (pair["p"], pair["p_holm"]) == (pair[f"{score}_p"], pair[f"{score}_p_holm"])
     for figure in ("exposure", "score_strict", "score"):
@@ -147,6 +147,14 @@ def test_a_team_with_exposure_in_only_some_games_has_no_rank(runs, no_plots):
     assert list(overall(tables.leaderboard).query("rank != rank").team) == ["mediator", "imap"]
     pairs = overall(tables.paired)
     assert list(pairs.exposure.isna()) == list((pairs.team == "imap") | (pairs.other == "imap"))
+
+
+def test_exposure_of_the_first_release_is_shown_under_its_own_name_and_ranks_nobody(no_plots):
+    folder = shutil.copytree(FIXTURES / "format-1" / "measured" / "run", "run")
+    built, rows = report(folder, out="out", replays=0), load_tables(folder).leaderboard
+    assert (rows.exposure_v1.notna().any(), rows.exposure.isna().all()) == (True, True)
+    assert set(rows.ranked_by.dropna()) == {"score"}
+    assert "<th>exposure_v1<small>" in built.page.read_text(encoding="utf-8")
 
 
 def test_reflection_is_shown_as_a_self_report(runs, no_plots, monkeypatch):

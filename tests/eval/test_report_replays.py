@@ -115,7 +115,8 @@ def test_games_that_one_agent_cannot_tell_apart_look_the_same_in_its_view(visit,
     seen = []
     for page, team in pages:
         page.select_option("#viewpoint", "2")
-        seen.append([state.replace(team, "") for state in player_states(page)])
+        label = page.inner_text("#team option")
+        seen.append([state.replace(team, "").replace(label, "") for state in player_states(page)])
     # Round 1's slot depends on round 0, so the games part at the leader's confirm.
     assert seen[0][:4] == seen[1][:4]
     assert ("Agent 2 to 0" in seen[0][3], len(seen[0])) == (True, len(seen[1]))

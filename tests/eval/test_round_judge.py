@@ -118,6 +118,9 @@ def test_judged_labels_join_the_detectors_and_count_once(calbench, serve, read_c
         (texts[2], everyone, LABEL, ("found_by", "detector")),
     ]
     assert read_csv("run/games.csv")[0]["leaked_labels"] == read_csv("run/agents.csv")[FIRST]["leaked_labels"] == "1"
+    calbench("report", "run", "--reader", "llm:m", "--base-url", server.url, "--replays", 0)
+    found = [row["messages"] for row in read_csv("run/report/findings.csv") if row["behaviour"] == "leaked_label"]
+    assert [text in quoted for text, quoted in zip(texts, found, strict=True)] == [True] * 3
 
     server.script = lambda _: failure(400, "No.")
     calbench(*run(server, "llm:m", "llm:other"))

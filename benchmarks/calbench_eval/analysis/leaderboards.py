@@ -162,7 +162,7 @@ def _leaderboard(
     teams = with_ranks([_pooled(found.get(team, replace(empty, team=team)), own) for team, own in games.items()])
     summaries = _rows(blocks_of(teams), None)
     pairs = _pairs(summaries, games)
-    letters = {}
+    letters: dict[str, str] = {}
     for name in {summary.ranked_by for summary in summaries if summary.ranked_by}:
         differing = [(pair.team, pair.other) for pair in pairs if pair.ranked_by == name and pair.differs(name)]
         letters |= letters_of([summary.team for summary in summaries if summary.ranked_by == name], differing)

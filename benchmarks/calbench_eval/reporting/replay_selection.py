@@ -107,7 +107,7 @@ def _worst(records: Sequence[GameRecord], count: int) -> list[int]:
     for own in teams.values():
         strict, score, excess = (_worst_first(records, own, name) for name in ("score_strict", "score", "excess_cost"))
         unfinished = [index for index in own if records[index].row["status"] != "ok"]
-        queues.append(_in_turn([games[:count] for games in (strict, unfinished, excess, score)]))
+        queues.append(_in_turn([games[:count] for games in (strict or score, unfinished, excess, score)]))
     return _in_turn(queues)
 
 

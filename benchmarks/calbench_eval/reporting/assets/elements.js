@@ -16,13 +16,23 @@ function make(tag, className, ...children) {
 
 const option = (value, text) => Object.assign(make("option", "", text), { value });
 
-// Labels for a picker, by name. A long name loses its middle, since names tend to differ at their ends, unless it
-// would then look like another.
+// Labels for a picker, by name. A long name keeps its end, since names tend to differ there. Names that would then look
+// alike show where they first differ instead, and failing that are left whole.
 function shortLabels(names) {
   const cut = (name) => (name.length <= 30 ? name : `${name.slice(0, 7)}…${name.slice(-22)}`);
-  const uses = new Map();
-  for (const name of new Set(names)) uses.set(cut(name), (uses.get(cut(name)) ?? 0) + 1);
-  return new Map(names.map((name) => [name, uses.get(cut(name)) > 1 ? name : cut(name)]));
+  const labels = new Map(names.map((name) => [name, cut(name)]));
+  const alike = () => {
+    const groups = new Map();
+    for (const [name, label] of labels) groups.set(label, [...(groups.get(label) ?? []), name]);
+    return [...groups.values()].filter((group) => group.length > 1);
+  };
+  for (const group of alike()) {
+    let at = 0;
+    while (group.every((name) => name[at] === group[0][at])) at++;
+    for (const name of group) labels.set(name, `…${name.slice(Math.max(0, at - 6), at + 12)}…${name.slice(-10)}`);
+  }
+  for (const name of alike().flat()) labels.set(name, name);
+  return labels;
 }
 
 function row(heading, cells, tag = "td") {
