@@ -203,3 +203,33 @@ def test_each_key_reaches_only_its_own_server_and_is_never_written(calbench, ser
     assert {request.body["model"] for _, request in calls} == models
     written = [path.read_bytes().decode(errors="replace") for path in Path().rglob("*") if path.is_file()]
     assert HUSH not in "".join([*written, *(result.out + result.err for result in results)])
+
+
+def test_a_secret_in_extra_body_reaches_only_its_own_server_and_is_never_written(calbench, servers):
+    own, other = servers
+    own.script = lambda request: json.dumps({"actions": [], "thinking": json.dumps(request.body["sources"])})
+    harmless = {"prompt_cache_key": "mine", "eos_token": "END", "sources": [{"auth": {}}]}
+    body = harmless | {"api_key": f"first-{HUSH}-key", "sources": [{"auth": {"key": f"second-{HUSH}-key"}}]}
+    Path("seats.toml").write_text(f'model = "m"\n[seats.1]\nbase_url = "{other.url}"')
+    flags = ("--team", "llm:seats.toml", "--base-url", own.url, "--llm", f"extra_body={json.dumps(body)}")
+    results = [
+        calbench("eval", *flags, *TINY, "--out", "run", "--reflect"),
+        calbench("eval", *flags, *TINY, "--dry-run", "--json"),
+        calbench("play", *flags, "--tasks", "tasks.jsonl", "--seat", 1),
+    ]
+    assert [result.status for result in results] == [0, 0, 0]
+    for server, sent in ((own, body), (other, harmless)):
+        assert server.requests
+        assert all(request.body | sent == request.body for request in server.requests)
+    assert HUSH not in json.dumps([request.body for request in other.requests])
+    written = [path.read_text() for path in Path().rglob("*") if path.is_file()]
+    assert HUSH not in "".join([*written, *(result.out + result.err for result in results)])
+
+
+def test_a_run_that_stored_a_secret_of_extra_body_resumes(calbench, servers):
+    flags = ("--base-url", servers[0].url, "--llm", 'extra_body={"api_key": "old"}', "--out", "run")
+    calbench("eval", "--team", "llm:m", *TINY, *flags)
+    manifest = Path("run/run.json")
+    manifest.write_text(manifest.read_text().replace('"extra_body": {}', '"extra_body": {"api_key": "old"}'))
+    assert "old" in manifest.read_text()
+    assert "Played 0 games and found 1" in calbench("eval", "--team", "llm:m", *TINY, *flags).out

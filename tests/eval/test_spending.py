@@ -204,11 +204,11 @@ def test_a_moved_server_is_named_and_a_flag_accepts_it_for_the_judge_too(run, se
 
 def test_a_refusal_to_resume_shows_no_value_that_may_be_secret(run, serve):
     def flags(word):
-        return "--llm", f'headers={{"X-Team": "{word}"}}', "--llm", f'extra_body={{"a": {{"api_key": "{word}"}}}}'
+        return "--llm", f'headers={{"X-Team": "{word}"}}', "--llm", f'extra_body={{"a": {{"user": "{word}"}}}}'
 
     run(server := serve(), "--limit", 1, *flags("hush1"))
     problem = run(server, *flags("hush2")).err
-    assert ("X-Team differs" in problem, "api_key differs" in problem, "hush" in problem) == (True, True, False)
+    assert ("X-Team differs" in problem, "user differs" in problem, "hush" in problem) == (True, True, False)
 
 
 @pytest.mark.parametrize(

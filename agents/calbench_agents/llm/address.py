@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from urllib.parse import urlencode, urlsplit
 
 from calbench_agents.llm.errors import FatalCallError
+from calbench_agents.llm.redaction import secrets_in
 from calbench_agents.llm.servers import key_variable
 from calbench_agents.llm.settings import KEY_VARIABLE, OPENAI_URL, ModelSettings
 
@@ -36,13 +37,14 @@ def address_of(settings: ModelSettings) -> Address:
     else:
         own[settings.api_key_header] = key
     query = urlencode(settings.query | secret_query)
-    values = [key, *secret_headers.values(), *secret_query.values()]
+    in_body = list(secrets_in(settings.extra_body))
+    values = [key, *secret_headers.values(), *secret_query.values(), *in_body]
     source = f"key in {key_variable(settings)}" if key else "no key"
     return Address(
         description=f"{settings.model} at {base}/ ({source})",
         has_key=bool(key),
-        # On a redirect to another server, the HTTP client drops Authorization but no other header.
-        follow_redirects=not (own or query),
+        # On a redirect to another server, the HTTP client drops Authorization and sends all the rest.
+        follow_redirects=not (own or query or in_body),
         url=f"{base}/chat/completions{'?' * bool(query)}{query}",
         headers=headers | {name.lower(): value for name, value in own.items()},
         # A server may echo "Bearer TOKEN" without its first word.

@@ -2,10 +2,17 @@
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from typing import Any
 from urllib.parse import quote, quote_plus
 
+SECRET_PREFIXES = ("Bearer ", "sk-")
+
 _LONGEST_REASON = 300
+# Not every name that ends in "key" or "token": prompt_cache_key and eos_token are settings.
+_SECRET_FIELD = re.compile(
+    r"key|token|.*(?:secret|password|authorization|(?:api|access|auth|secret)[_-]?(?:key|token))", re.IGNORECASE
+)
 
 
 def redact(text: str, secrets: Iterable[str]) -> str:
@@ -17,6 +24,29 @@ def one_line(text: str, secrets: Iterable[str]) -> str:
     """For an error's message."""
     line = " ".join(_replace(text, secrets).split())
     return line if len(line) <= _LONGEST_REASON else line[:_LONGEST_REASON] + "..."
+
+
+def without_secrets(body: Any) -> Any:
+    """A copy of a JSON value, such as `extra_body`, without the fields that hold a key or a password."""
+    if isinstance(body, dict):
+        return {name: without_secrets(value) for name, value in body.items() if not _is_secret(name, value)}
+    return list(map(without_secrets, body)) if isinstance(body, list) else body
+
+
+def secrets_in(body: Any) -> Iterator[str]:
+    """The values that `without_secrets` leaves out."""
+    if isinstance(body, dict):
+        for name, value in body.items():
+            yield from [value] if _is_secret(name, value) else secrets_in(value)
+    elif isinstance(body, list):
+        for value in body:
+            yield from secrets_in(value)
+
+
+def _is_secret(name: object, value: object) -> bool:
+    if not isinstance(value, str) or not value.strip():
+        return False
+    return bool(_SECRET_FIELD.fullmatch(str(name))) or value.startswith(SECRET_PREFIXES)
 
 
 def _is_long(secret: str) -> bool:

@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+from calbench_agents.llm.redaction import without_secrets
 from calbench_agents.llm.settings import KEY_VARIABLE, OPENAI_URL, URL_VARIABLE, ModelSettings
 
 _FOR_ONE_SERVER = frozenset({"api_key_env", "api_key_header", "headers", "headers_env", "query", "query_env"})
@@ -12,8 +13,8 @@ _FOR_ONE_SERVER = frozenset({"api_key_env", "api_key_header", "headers", "header
 def merge_settings(*layers: Mapping[str, Any]) -> dict[str, Any]:
     """Merge layers of settings, such as the flags, a file and a seat's table. Later layers override earlier ones.
 
-    A layer's key, headers and query are for its own `base_url`, or else for that of the layers before it, or else for
-    the default server. They are left out if the model ends up at another server.
+    A layer's key, headers, query and any secret in its `extra_body` are for its own `base_url`, or else for that of the
+    layers before it, or else for the default server. They are left out if the model ends up at another server.
     """
     urls = [layer["base_url"] for layer in layers if "base_url" in layer]
     model_server = _server((urls[-1] if urls else None) or _default_url())
@@ -21,11 +22,14 @@ def merge_settings(*layers: Mapping[str, Any]) -> dict[str, Any]:
     url = None
     for layer in layers:
         url = layer.get("base_url", url)
-        left_out = set() if _server(url or _default_url()) == model_server else set(_FOR_ONE_SERVER)
+        elsewhere = _server(url or _default_url()) != model_server
+        left_out = set(_FOR_ONE_SERVER) if elsewhere else set()
         # This variable has a server already, so only a `base_url` right beside it can send it to another.
         if layer.get("api_key_env") == KEY_VARIABLE and "base_url" not in layer and not _is_default(url):
             left_out.add("api_key_env")
         merged |= {name: value for name, value in layer.items() if name not in left_out}
+        if elsewhere and "extra_body" in layer:
+            merged["extra_body"] = without_secrets(layer["extra_body"])
     return merged
 
 

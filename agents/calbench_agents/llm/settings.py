@@ -1,12 +1,13 @@
-"""One seat's model, endpoint and sampling. None of it is secret: a key is known only by its variable's name."""
+"""One seat's model, endpoint and sampling. A dump of them holds no secret, so it can be stored."""
 
 import re
 from collections.abc import Mapping
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
-from pydantic import Field, JsonValue, StrictStr, model_validator
+from pydantic import Field, JsonValue, StrictStr, field_serializer, model_validator
 
+from calbench_agents.llm.redaction import SECRET_PREFIXES, without_secrets
 from calbench_env.errors import FieldError
 from calbench_env.io.validation import Count
 from calbench_env.text.settings import TextSettings
@@ -42,7 +43,7 @@ class ModelSettings(TextSettings):
     reasoning_effort: StrictStr | None = None
     send_seed: bool = False
     json_schema: bool = False
-    extra_body: dict[str, JsonValue] = Field(default_factory=dict)
+    extra_body: dict[str, JsonValue] = Field(default_factory=dict, repr=False)
     timeout: Annotated[_Real, Field(gt=0, le=10**6)] = 300.0
     attempts: Count = 10
     backoff: _Real = 0.5
@@ -64,6 +65,10 @@ class ModelSettings(TextSettings):
     def __init__(self, /, **values: Any) -> None:
         _refuse_secrets(values)  # First, since any other validation error would quote the secret.
         super().__init__(**values)
+
+    @field_serializer("extra_body")
+    def _dump_without_secrets(self, body: dict[str, JsonValue]) -> Any:
+        return without_secrets(body)
 
     @model_validator(mode="after")
     def _no_second_copy(self) -> "ModelSettings":
@@ -117,7 +122,7 @@ def _refuse_secrets(values: dict[str, Any]) -> None:
         for name, value in table.items():
             if field.endswith("_env") and not (value and _VARIABLE.fullmatch(value)):
                 raise FieldError(field, "each value should be a variable's name, and not the secret itself")
-            if not field.endswith("_env") and (_SECRET_NAME.search(name) or value.startswith(("Bearer ", "sk-"))):
+            if not field.endswith("_env") and (_SECRET_NAME.search(name) or value.startswith(SECRET_PREFIXES)):
                 raise FieldError(field, f"is stored with the run, so name a secret's variable in {field}_env")
     if values.get("base_url") is not None:
         check_url("base_url", values["base_url"])

@@ -13,6 +13,7 @@ from inspect_ai.model._generate_config import active_generate_config
 
 from calbench_agents import Llm
 from calbench_agents.llm.model import Model
+from calbench_agents.llm.redaction import without_secrets
 from calbench_agents.llm.settings import SAMPLING
 from calbench_agents.loading.objects import Member
 from calbench_agents.loading.teams import Team
@@ -94,7 +95,7 @@ def _maker(eval_id: str, text: dict[str, Any], gate: Gate, role: str | None) -> 
 def _recorded(model: inspect_ai.model.Model, config: GenerateConfig) -> dict[str, Any]:
     """Every generation setting that Inspect passes to the provider, with the provider's default for `max_tokens`."""
     max_tokens = config.max_tokens or model.api.max_tokens_for_config(config) or model.api.max_tokens()
-    sent = config.model_copy(update={"max_tokens": max_tokens})
+    sent = config.model_copy(update={"max_tokens": max_tokens, "extra_body": without_secrets(config.extra_body)})
     return sent.model_dump(mode="json", exclude=_NOT_RECORDED, exclude_none=True)
 
 

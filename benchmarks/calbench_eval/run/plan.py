@@ -8,6 +8,7 @@ from typing import Annotated, Any
 from pydantic import Field, StrictBool, StrictStr, field_validator
 
 from calbench_agents.baselines import BASELINES
+from calbench_agents.llm.redaction import without_secrets
 from calbench_agents.llm.settings import check_url
 from calbench_agents.loading.teams import GivenTeams, Roster
 from calbench_env.errors import FieldError, require_integer, require_known
@@ -158,8 +159,10 @@ def plan_run(
     models = seat_models.identity()
     if options.moved_from and out is None:
         raise FieldError("moved_from", "needs the run's folder; give it as --out")
-    if models is not None and options.moved_from:
-        models = at_first_addresses(models, stored_setting(out, "models") or {}, options.moved_from)
+    if models is not None and out is not None:
+        stored = stored_setting(out, "models") or {}
+        models = at_first_addresses(models, stored, options.moved_from)
+        models = stored if without_secrets(stored) == models else models  # 0.1.0 stored the secrets in `extra_body`.
     if options.reflect and models is None:
         raise FieldError("reflect", "is for language models, and no team has one, such as llm:MODEL")
     labels = (models is not None or options.nosy is not None) if options.labels is None else options.labels
