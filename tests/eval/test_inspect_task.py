@@ -497,7 +497,9 @@ def test_a_bad_key_or_an_empty_account_stops_the_eval_at_the_first_call(server, 
     assert retry(log).status == "success"
 
 
-@pytest.mark.parametrize(("model", "name"), [("openai/m", "OPENAI"), (MODEL, "LOCAL")])
+@pytest.mark.parametrize(
+    ("model", "name"), [("openai/m", "OPENAI"), ("openai-api/openai/m", "OPENAI"), (MODEL, "LOCAL")]
+)
 def test_a_key_goes_only_to_the_server_that_it_was_set_for(server, serve, monkeypatch, model, name):
     monkeypatch.setenv(f"{name}_API_KEY", KEY)
     monkeypatch.setenv("LOCAL_BASE_URL", serve().url)
@@ -510,11 +512,32 @@ def test_a_key_goes_only_to_the_server_that_it_was_set_for(server, serve, monkey
     assert (run(model, options, limit=1).status, server.requests[0].key) == ("success", KEY)
 
 
+def test_inspects_variable_for_a_base_url_takes_no_key_there(server, monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    monkeypatch.setenv("INSPECT_EVAL_MODEL_BASE_URL", server.url)
+    monkeypatch.delenv("OPENAI_BASE_URL", raising=False)
+    log = run(limit=1, options={"model_roles": {"seat0": "openai/m"}})
+    assert ("set OPENAI_BASE_URL" in log.error.message, server.requests) == (True, [])
+
+
+@pytest.mark.parametrize("model", [MODEL, "vllm/m"])
+@pytest.mark.parametrize("default", [False, True])
+def test_openais_variables_go_only_to_the_default_server(server, serve, monkeypatch, model, default):
+    variables = {"ORG_ID": "hush-org", "PROJECT_ID": "hush-project", "CUSTOM_HEADERS": "X-A: hush\nAuthorization: hush"}
+    for name, value in (variables | {"BASE_URL": server.url if default else serve().url}).items():
+        monkeypatch.setenv(f"OPENAI_{name}", value)
+    monkeypatch.setenv("VLLM_API_KEY", KEY)
+    assert run(model, {"model_base_url": server.url}, limit=1).status == "success"
+    assert {str(request.headers.values()).count("hush") for request in server.requests} == {4 if default else 0}
+    assert default or {request.key for request in server.requests} == {KEY}
+
+
 def test_every_generation_setting_is_recorded_and_a_retry_keeps_them(server):
     sent = {"seed": 7, "top_k": 20, "effort": "low", "reasoning_tokens": 99, "stop_seqs": ["END"], "verbosity": "low"}
     sent |= {"frequency_penalty": 0.5, "extra_body": {"min_p": 0.1}, "logit_bias": {"42": 1.0}}
     server.script = lambda request: failure(500, "down") if len(server.requests) == 2 else answer(request)
-    log = run(limit=1, options=sent | {"timeout": 60, "extra_headers": {"X-Team": "hush"}})
+    secret = {"extra_headers": {"X-Team": "hush"}, "extra_body": {"min_p": 0.1, "api_key": "hush"}}
+    log = run(limit=1, options=sent | secret | {"timeout": 60})
     (models,) = json.loads(Path("run/run.json").read_text())["models"].values()
     assert models["0"] == {"model": MODEL} | sent
     assert retry(log).status == "success"

@@ -25,7 +25,7 @@ def merge_settings(*layers: Mapping[str, Any]) -> dict[str, Any]:
         elsewhere = _server(url or _default_url()) != model_server
         left_out = set(_FOR_ONE_SERVER) if elsewhere else set()
         # This variable has a server already, so only a `base_url` right beside it can send it to another.
-        if layer.get("api_key_env") == KEY_VARIABLE and "base_url" not in layer and not _is_default(url):
+        if layer.get("api_key_env") == KEY_VARIABLE and "base_url" not in layer and not is_default_server(url):
             left_out.add("api_key_env")
         merged |= {name: value for name, value in layer.items() if name not in left_out}
         if elsewhere and "extra_body" in layer:
@@ -37,15 +37,19 @@ def key_variable(settings: ModelSettings) -> str:
     """The variable that holds the key for a model's server. It is empty if the server gets no key."""
     if settings.api_key_env is not None:
         return settings.api_key_env
-    return KEY_VARIABLE if _is_default(settings.base_url or OPENAI_URL) else ""
+    return KEY_VARIABLE if is_default_server(settings.base_url or OPENAI_URL) else ""
+
+
+def is_default_server(url: str | None) -> bool:
+    return url is None or same_server(url, _default_url())
+
+
+def same_server(url: str, other: str) -> bool:
+    return _server(url) == _server(other)
 
 
 def _default_url() -> str:
     return os.environ.get(URL_VARIABLE) or OPENAI_URL
-
-
-def _is_default(url: str | None) -> bool:
-    return url is None or _server(url) == _server(_default_url())
 
 
 def _server(url: str) -> tuple[str, str]:

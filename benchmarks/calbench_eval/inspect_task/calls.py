@@ -24,6 +24,7 @@ from calbench_agents.llm.responses import attach_bill
 from calbench_agents.llm.tokens import Tokens
 from calbench_env.text.exchanges import Chat, Completion
 from calbench_eval.inspect_task.billing import Billing
+from calbench_eval.inspect_task.keys import drop_openai_variables
 from calbench_eval.inspect_task.replies import (
     CANCELLED,
     body_of,
@@ -128,6 +129,7 @@ class _Call:
             raise self._failure
         start = perf_counter()
         try:
+            await _prepare_client(self._api)
             sent = await send()
         except BaseException as error:
             self._failed(error, active_model_event_call(), perf_counter() - start)
@@ -183,11 +185,18 @@ class _Call:
         self._pause(failure, 0)
 
 
-def _watch_attempts(api: inspect_ai.model.ModelAPI) -> None:
-    """Inspect has no hook that sees a failed attempt's response, so wrap the provider's `generate`, once."""
+async def _prepare_client(api: inspect_ai.model.ModelAPI) -> None:
+    """Before each attempt, since a provider may make a new client. vLLM's makes its first at its first call."""
+    if connect := getattr(api, "_resolve_server_off_loop", None):
+        await connect()
     # The SDKs of OpenAI and Anthropic retry by themselves, and those attempts would be in no count.
     if hasattr(client := getattr(api, "client", None), "max_retries"):
         vars(client)["max_retries"] = 0
+    drop_openai_variables(api)
+
+
+def _watch_attempts(api: inspect_ai.model.ModelAPI) -> None:
+    """Inspect has no hook that sees a failed attempt's response, so wrap the provider's `generate`, once."""
     if getattr(api.generate, "func", None) is not _generate:
         vars(api)["generate"] = partial(_generate, api.generate)
 

@@ -1,11 +1,9 @@
 """From the argument `team` and Inspect's model roles to a policy for each seat."""
 
-import os
 import re
 from collections.abc import Callable, Mapping
 from functools import cache, partial
 from typing import Any
-from urllib.parse import urlsplit
 
 import inspect_ai.model
 from inspect_ai.model import GenerateConfig, get_model, model_roles
@@ -20,6 +18,7 @@ from calbench_agents.loading.teams import Team
 from calbench_env.errors import FieldError
 from calbench_eval.inspect_task.arguments import Arguments
 from calbench_eval.inspect_task.calls import Gate, InspectModel
+from calbench_eval.inspect_task.keys import require_own_key
 
 MODEL = "model"
 _MEANT_FOR_A_SEAT = re.compile(r"seat|(?:agent|player)\D?\d+$", re.IGNORECASE)  # Other roles may be for other tasks.
@@ -28,8 +27,6 @@ _NOT_RECORDED = {
     *("max_retries", "max_transient_retries", "timeout", "attempt_timeout", "stream_idle_timeout"),
     *("max_connections", "adaptive_connections", "batch", "cache", "cache_prompt", "extra_headers"),
 }
-# These providers have no server of their own, so their keys are for whichever server is given.
-_SELF_HOSTED = ("openai-api", "vllm", "sglang", "ollama", "llama-cpp-python")
 
 
 class InspectLlm(Llm):
@@ -70,7 +67,7 @@ def _maker(eval_id: str, text: dict[str, Any], gate: Gate, role: str | None) -> 
     model = get_model(role=role)
     if str(model) == "none/none":
         raise FieldError("team", "a seat has no model; give --model, or a --model-role for each such seat")
-    _require_own_key(model)
+    require_own_key(model)
     # A model given as an object lacks the eval's settings, and any model lacks the task's. Inspect adds them to each
     # call of the main model, and has no public name for them.
     shared = active_generate_config()
@@ -97,18 +94,3 @@ def _recorded(model: inspect_ai.model.Model, config: GenerateConfig) -> dict[str
     max_tokens = config.max_tokens or model.api.max_tokens_for_config(config) or model.api.max_tokens()
     sent = config.model_copy(update={"max_tokens": max_tokens, "extra_body": without_secrets(config.extra_body)})
     return sent.model_dump(mode="json", exclude=_NOT_RECORDED, exclude_none=True)
-
-
-def _require_own_key(model: inspect_ai.model.Model) -> None:
-    """Given a base URL, Inspect sends the provider's key there, though that key was set for another server."""
-    api, url = model.api, model.explicit_base_url
-    # A retry gives each role a base URL, even the provider's own. The provider then holds None under this name.
-    if url is None or getattr(api, "_explicit_base_url", url) is None or api.initial_api_key is not None:
-        return
-    for key_variable in (name for name in api.api_key_vars if api.api_key and os.environ.get(name) == api.api_key):
-        url_variable = re.sub("_(API_KEY|TOKEN)$", "", key_variable) + "_BASE_URL"
-        named = os.environ.get(url_variable)
-        allowed = urlsplit(named)[:2] == urlsplit(url)[:2] if named else str(model).partition("/")[0] in _SELF_HOSTED
-        if not allowed:
-            problem = f"{model} has a base URL that {key_variable} was not set for"
-            raise FieldError("model", f"{problem}; if that key is for this server, set {url_variable} to its URL")
