@@ -39,7 +39,9 @@ class TomlFile:
             raise InputError(f"{path}: {TOO_DEEP}")
         if not self.settings:
             raise InputError(f"{path}: holds no settings")
-        if (found := self.settings.get("version", version)) != version:
+        if isinstance(found := self.settings.get("version", version), str):
+            raise self.locate(FieldError("version", f"should be a number with no quotes, as in version = {version}"))
+        if found != version:
             raise self.locate(FieldError("version", f"is {brief(found)}, and this release reads {version}"))
 
     def locate(self, error: FieldError) -> InputError:

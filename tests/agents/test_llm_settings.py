@@ -100,6 +100,7 @@ def test_a_run_keeps_the_settings_that_it_began_with_and_resumes_under_no_others
     [
         ("", "holds no settings"),
         ("model = m", "not valid TOML"),
+        ('version = "1"', "line 1: version: should be a number with no quotes, as in version = 1"),
         ("version = 2\nmodels = 1", "version: is 2, and this release reads 1"),
         ('[seats.0]\nmodel = "m"', "no model is named for seat 1"),
         ('model = "m"\ntemprature = 1', "toml, line 2: temprature: unknown setting; did you mean 'temperature'?"),
