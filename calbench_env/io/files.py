@@ -5,6 +5,7 @@ import json
 import os
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing, contextmanager
+from itertools import count
 from pathlib import Path
 
 from calbench_env.errors import InputError
@@ -47,6 +48,15 @@ def read_text(path: StrPath) -> str:
         if len(text := join_lines(lines, MAX_SETTINGS)) > MAX_SETTINGS:
             raise InputError(f"{path}: longer than the limit of {MAX_SETTINGS:,} characters")
     return text
+
+
+def write_keeping_old(path: StrPath, content: bytes) -> None:
+    """Write a file. If another is at `path`, such as a.npz, keep that as a.old-1.npz, a.old-2.npz and so on."""
+    file = Path(path)
+    if file.is_file() and (old := file.read_bytes()) not in (content, b""):
+        names = (file.with_name(f"{file.stem}.old-{number}{file.suffix}") for number in count(1))
+        write_atomically(next(name for name in names if not name.exists()), [old], durable=True)
+    write_atomically(file, [content], durable=True)
 
 
 def write_atomically(path: StrPath, chunks: Iterable[bytes], durable: bool = False) -> None:

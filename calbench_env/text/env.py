@@ -9,7 +9,7 @@ from pettingzoo.utils.wrappers.base import BaseWrapper
 
 from calbench_env.aec import CalBenchEnv
 from calbench_env.errors import FieldError, InputError, brief, require_known, require_seat
-from calbench_env.io.files import StrPath, write_atomically
+from calbench_env.io.files import StrPath, write_keeping_old
 from calbench_env.labels.assignment import with_labels
 from calbench_env.rules.actions import Turn
 from calbench_env.scenarios.settings import GeneratorSettings
@@ -93,7 +93,8 @@ class TextEnv(BaseWrapper[str, Any, Any]):
     def save_trace(self, path: StrPath, team: str = "text", policies: Sequence[str] = ()) -> None:
         """Write the finished game with every prompt and reply, for `load_trace` and `calbench replay`.
 
-        `policies` names who played each seat, and by default that is `team`.
+        `policies` names who played each seat, and by default that is `team`. Another file at `path` is kept, as
+        `NAME.old-N.jsonl`.
         """
         game = self.env.game
         if not game.over:
@@ -111,7 +112,7 @@ class TextEnv(BaseWrapper[str, Any, Any]):
             exchanges=exchanges,
             notes={"nosy": self.nosy, "prompt_version": None if version == FIRST_PROMPTS else version},
         )
-        write_atomically(path, lines)
+        write_keeping_old(path, b"".join(lines))
 
 
 def text_env(*, labels: bool = True, nosy: int | None = None, **settings: Any) -> TextEnv:

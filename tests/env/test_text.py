@@ -120,6 +120,8 @@ def test_histories_only_grow_and_a_trace_holds_exactly_what_was_sent(tmp_path):
     assert trace.requests() == [chat for _, chat in asked]
     assert [exchange.reply.text for exchange in trace.exchanges] == [now_and_then_bad(chat) for _, chat in asked]
     assert trace.rescore() == env.metrics()
+    env.save_trace(tmp_path / "game.jsonl", "other")
+    assert [load_trace(path).team for path in sorted(tmp_path.glob("game*"))] == ["other", "text"]
     assert sum(usage.bad_replies for usage in trace.stored.usage.values()) == env.metrics().invalid_turns > 0
 
 

@@ -2,7 +2,6 @@
 
 import warnings
 from copy import copy
-from itertools import count
 from pathlib import Path
 from typing import Self
 
@@ -20,7 +19,7 @@ from calbench_agents.policy import Policy
 from calbench_env import InputError, Message, Phase, Scenario, Turn, View
 from calbench_env.encoding import Encoder
 from calbench_env.errors import FieldError, brief
-from calbench_env.io.files import StrPath, write_atomically
+from calbench_env.io.files import StrPath, write_keeping_old
 from calbench_env.io.hashing import digest
 from calbench_env.turns import TurnEncoder
 
@@ -63,11 +62,7 @@ class Learned(Policy):
 
     def save(self, path: StrPath) -> None:
         """Write the weights file that `learned:PATH` loads. Another file at `path` is kept, as `NAME.old-N.npz`."""
-        file, content = Path(path), pack_network(self.network, origin={})
-        if file.is_file() and (old := file.read_bytes()) not in (content, b""):
-            names = (file.with_name(f"{file.stem}.old-{number}{file.suffix}") for number in count(1))
-            write_atomically(next(name for name in names if not name.exists()), [old], durable=True)
-        write_atomically(file, [content], durable=True)
+        write_keeping_old(path, pack_network(self.network, origin={}))
 
     def fingerprint(self) -> str:
         """Return a digest of the weights."""
