@@ -105,13 +105,12 @@ def test_the_wrapping_of_a_verdict_is_repaired(calbench, serve, column, wrapped)
 
 
 @pytest.mark.parametrize("bad", ["No idea.", '{"statements": 3}', '{"statements": [{"kind": "propose", "slot": 16}]}'])
-@pytest.mark.filterwarnings("ignore:the judge j read these games at another address")
 def test_a_bad_verdict_is_asked_again_and_is_never_taken_for_nothing(calbench, serve, column, bad):
     calbench(*RUN, *judge(serve(judging)))
     right = column("vps_text")
-    calbench(*RUN, *judge(serve(lambda request: judging(request) if len(request.chat) > 2 else bad)))
+    calbench(*RUN, *judge(serve(lambda request: judging(request) if len(request.chat) > 2 else bad)), "--reread")
     assert column("vps_text") == right
-    result = calbench(*RUN, *judge(serve(lambda _: bad)))
+    result = calbench(*RUN, *judge(serve(lambda _: bad)), "--reread")
     assert (result.status, column("vps_text")[:2], column("status")[0]) == (0, ["", ""], "ok")
     assert "2 game(s) is unread" in result.err
 

@@ -204,11 +204,11 @@ def test_a_moved_server_is_named_and_a_flag_accepts_it_for_the_judge_too(run, se
 
 def test_a_refusal_to_resume_shows_no_value_that_may_be_secret(run, serve):
     def flags(word):
-        return "--llm", f'headers={{"X-Team": "{word}"}}', "--llm", f'extra_body={{"a": {{"user": "{word}"}}}}'
+        return "--llm", f'headers={{"X-Team": "{word}"}}', "--llm", f'extra_body={{"a": {{"cache_key": "{word}"}}}}'
 
     run(server := serve(), "--limit", 1, *flags("hush1"))
     problem = run(server, *flags("hush2")).err
-    assert ("X-Team differs" in problem, "user differs" in problem, "hush" in problem) == (True, True, False)
+    assert ("X-Team differs" in problem, "cache_key differs" in problem, "hush" in problem) == (True, True, False)
 
 
 @pytest.mark.parametrize(
@@ -294,16 +294,23 @@ def test_a_judge_on_another_server_gets_none_of_the_runs_secrets(run, serve, cal
     assert "hush" not in str([(request.path, dict(request.headers)) for request in other.requests])
 
 
-def test_a_judge_that_is_about_to_read_everything_again_says_so_once(run, serve, calbench):
-    def warnings_of(reader, server, *flags):
-        result = calbench("report", "run", "--reader", reader, "--base-url", server.url, *flags)
-        return result.err.count("reads them again")
+def test_a_judge_reads_games_again_only_if_asked_to(run, serve, calbench):
+    def report(reader, server, *flags):
+        return calbench("report", "run", "--reader", reader, "--base-url", server.url, *flags)
 
     run(old := serve(judged), "--reader", "llm:j")
-    new = serve(judged)
-    assert warnings_of("llm:j", old) == warnings_of("llm:j", new, "--moved-from", old.url) == 0
-    assert (warnings_of("llm:j", new), warnings_of("llm:j", new), len(new.requests)) == (1, 0, 6)
-    assert warnings_of("llm:other", serve(lambda _: '{"statements": []}')) == 0
+    new, table = serve(judged), Path("run/games.csv").read_bytes()
+    assert report("llm:j", old).status == report("llm:j", new, "--moved-from", old.url).status == 0
+    Path("j.toml").write_text(f'model = "j"\nbase_url = "{new.url}"')
+    for refused in (report("llm:j", new), run(old, "--reader", "llm:j.toml")):
+        assert (refused.status, "--moved-from" in refused.err, "--reread" in refused.err) == (2, True, True)
+    assert ([request for request in new.requests if not is_check(request)], table) == (
+        [],
+        Path("run/games.csv").read_bytes(),
+    )
+    new.requests.clear()
+    assert (report("llm:j", new, "--reread").status, report("llm:j", new).status, len(new.requests)) == (0, 0, 6)
+    assert report("llm:other", serve(lambda _: '{"statements": []}')).status == 0
 
 
 def test_a_seat_on_another_server_gets_none_of_the_runs_headers_or_query(run, serve, monkeypatch):

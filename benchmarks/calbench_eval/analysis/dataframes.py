@@ -53,7 +53,7 @@ def load_tables(*folders: StrPath, pool: PoolPatterns | None = None, **options: 
     `pool` maps a name to a pattern over the names of teams, or to a list of them. Those teams, such as the training
     seeds of one method, share one row in `leaderboard`, `paired` and `correlations`.
 
-    `options` are `reader`, `llm`, `concurrency`, `token_budget`, `dollar_budget` and `moved_from`.
+    `options` are `reader`, `llm`, `concurrency`, `token_budget`, `dollar_budget`, `moved_from` and `reread`.
     """
     from pandas import DataFrame  # Slow to import.
 

@@ -97,7 +97,7 @@ def _stored_games(source: SourceRun) -> list[StoredGame]:
 
 def _reader(options: CallOptions, rules: str) -> Reader:
     check_settings(options.llm)
-    reader = choose_reader(options.reader, options.llm, rules, options.moved_from)
+    reader = choose_reader(options.reader, options.llm, rules, options.moved_from, options.reread)
     if unused := [name for name in options.llm if reader.judge is None or name not in SHARED_SETTINGS]:
         problem = "goes in the judge's own file, llm:FILE.toml" if reader.judge else "is for a reader such as llm:MODEL"
         raise FieldError(unused[0], problem)

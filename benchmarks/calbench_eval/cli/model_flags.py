@@ -55,6 +55,7 @@ calling_options = together(
     click.option(
         "--moved-from", metavar="URL", multiple=True, help="The same models were served at URL before. Repeatable."
     ),
+    click.option("--reread", is_flag=True, help="Let a judge read games again at another address or other settings."),
 )
 model_options = together(
     calling_options,

@@ -27,7 +27,7 @@ from calbench_eval.llm_calls.descriptions import usage_line
 from calbench_eval.readers.choice import SHARED_SETTINGS
 from calbench_eval.results.summary import setting_title
 from calbench_eval.run.dry_run import preview
-from calbench_eval.run.plan import Plan, RunOptions, plan_run
+from calbench_eval.run.plan import CallOptions, Plan, RunOptions, plan_run
 from calbench_eval.run.runner import ExtraTables, Run, execute
 from calbench_eval.run.sampling import settings_if_narrowed
 from calbench_eval.run.seatings import Arrange
@@ -90,7 +90,7 @@ def print_run(plan: Plan, run: Run, flags: dict[str, Any], print_tables: Callabl
     if flags["with_report"]:
         judge, options = plan.reader.judge, plan.options
         calling = judge.settings.model_dump(include=set(SHARED_SETTINGS), exclude_defaults=True) if judge else {}
-        limits = options.model_dump(include={"concurrency", "token_budget", "dollar_budget", "moved_from", "workers"})
+        limits = options.model_dump(include=CallOptions.model_fields.keys() - {"reader", "llm"})
         built = build_report([run.folder], reader=options.reader, llm=calling, **limits)
         with redirect_stdout(sys.stderr if flags["as_json"] else sys.stdout):
             print_report_paths(built)

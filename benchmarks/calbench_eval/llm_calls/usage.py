@@ -64,7 +64,6 @@ class UsageTracker:
         self._warned = False
         self._changed: set[str] = set()
         self._unpriced: str | None = None
-        self.warned_of_rereading = False
         if dollar_budget is not None and (earlier := self.spent.unpriced_calls):
             warnings.warn(f"{earlier:,} earlier call(s) have no price, so the budget leaves them out", stacklevel=2)
         self._warn_of_changed_models()
@@ -99,16 +98,6 @@ class UsageTracker:
             raise
         self.record(journal, entry.answered(reply, model))
         return reply
-
-    def warn_of_rereading(self, judge: Model) -> None:
-        with self._lock:
-            warned, self.warned_of_rereading = self.warned_of_rereading, True
-        if not warned:
-            warnings.warn(
-                f"the judge {judge.settings.model} read these games at another address or with other settings, and "
-                "now reads them again. If its server has only moved, stop and add --moved-from OLD_URL",
-                stacklevel=2,
-            )
 
     def _check_budgets(self) -> None:
         if self._dollar_budget is not None and self._unpriced is not None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from calbench_agents.llm.errors import CallError
+from calbench_agents.llm.errors import CallError, FatalCallError
 from calbench_agents.llm.model import Model
 from calbench_agents.llm.seats_file import read_seats, seats_file
 from calbench_agents.llm.servers import merge_settings
@@ -44,6 +44,8 @@ class Reader:
     """Whether the judge reads a round at a time for each observer, and not a message at a time."""
     moved_from: Sequence[str] = ()
     """Earlier addresses of the judge's server. What it answered there is not asked again."""
+    reread: bool = False
+    """Whether to ask what a judge of this name has answered at another address, or with other settings."""
 
     def read(self, game: Game, root: Path, trace: str, tracker: UsageTracker) -> ReaderResult:
         """`trace` is the game's path in the run's folder, `root`. A judge's calls go in a journal of their own."""
@@ -55,12 +57,15 @@ class Reader:
         journal, *earlier = (root / judge_journal_path(trace, name) for name in self._digests(model))
         calls = JournalledCalls(tracker, journal, earlier=earlier)
         read = _read_rounds if self.whole_rounds else _read_messages
-        known = tracker.warned_of_rereading or any(path.exists() for path in (journal, *earlier))
+        known = self.reread or any(path.exists() for path in (journal, *earlier))
         answered = set() if known else _answered_by(model, judge_journals(root, trace))
 
         def call(agent: int, chat: Chat) -> Completion:
             if answered and Entry.of(agent, chat).request in answered:
-                tracker.warn_of_rereading(model)
+                raise FatalCallError(
+                    f"the judge {model.settings.model} has read these games at another address or with other settings. "
+                    "If its server has only moved, add --moved-from OLD_URL; to pay for a new reading, add --reread"
+                )
             return calls.complete(agent, model, chat, 0)
 
         try:
@@ -111,7 +116,7 @@ def needs_no_judge(spec: str) -> bool:
 
 
 def choose_reader(
-    spec: str, settings: Mapping[str, Any], rules: str = LATEST, moved_from: Sequence[str] = ()
+    spec: str, settings: Mapping[str, Any], rules: str = LATEST, moved_from: Sequence[str] = (), reread: bool = False
 ) -> Reader:
     """`spec` is the value of `--reader`, and `settings` are the run's model settings.
 
@@ -129,7 +134,7 @@ def choose_reader(
         model = Model(merge_settings(shared, own))
     except InputError as error:
         raise FieldError("reader", str(error)) from None
-    return Reader(f"{kind}:{model.settings.model}", model, kind == _BY_ROUND, moved_from)
+    return Reader(f"{kind}:{model.settings.model}", model, kind == _BY_ROUND, moved_from, reread)
 
 
 def _judge_settings(file: TomlFile) -> dict[str, Any]:

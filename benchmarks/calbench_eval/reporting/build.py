@@ -62,7 +62,7 @@ def report(
     `pool` maps a name to a pattern over the names of teams, or to a list of them. Those teams, such as the training
     seeds of one method, share one row of the leaderboards.
 
-    `options` are `reader`, `llm`, `concurrency`, `token_budget`, `dollar_budget`, `moved_from` and `workers`.
+    `options` are `reader`, `llm`, `concurrency`, `token_budget`, `dollar_budget`, `moved_from`, `reread` and `workers`.
     """
     # Matplotlib and Jinja are slow to import.
     from calbench_eval.reporting.heat_map import heat_map_files

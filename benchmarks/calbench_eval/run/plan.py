@@ -44,6 +44,7 @@ class CallOptions(Settings):
     dollar_budget: Annotated[float, Field(gt=0, allow_inf_nan=False, strict=True)] | None = None
     moved_from: tuple[StrictStr, ...] = ()
     """Earlier addresses of the models' servers."""
+    reread: StrictBool = False
 
     @field_validator("moved_from", mode="before")
     @classmethod
@@ -154,7 +155,7 @@ def plan_run(
     text_rules = next(name for name in (begun_with, options.reader, version_in_use()) if name in VERSIONS)
     for_judge = () if needs_no_judge(options.reader) else SHARED_SETTINGS
     seat_models = SeatModels(roster, largest, options.llm, settings.weights, used_elsewhere=for_judge)
-    reader = choose_reader(options.reader, options.llm, text_rules, options.moved_from)
+    reader = choose_reader(options.reader, options.llm, text_rules, options.moved_from, options.reread)
     require_prices([*seat_models.distinct_models(), *filter(None, [reader.judge])], options.dollar_budget)
     models = seat_models.identity()
     if options.moved_from and out is None:

@@ -84,7 +84,7 @@ def evaluate(
     `settings` are `max_sweeps`, `max_retries`, `weights`, `oracle_seconds`, `limit`, `sample`, `repeats`, `rotate`,
     `nosy`, `labels`, `reader`, `exposure`, `exposure_cells`, `game_seconds`, `workers` and `ray` (True or an address),
     and for language models `llm` (a dict of their settings), `concurrency`, `token_budget`, `dollar_budget`,
-    `moved_from`, `retry_overflow` and `reflect`.
+    `moved_from`, `reread`, `retry_overflow` and `reflect`.
     """
     options, game = split_settings(settings)
     plan = plan_run(teams, Tasks.of(scenarios, game.oracle_seconds), seed, options, game, out)
