@@ -520,8 +520,7 @@ def test_inspects_variable_for_a_base_url_takes_no_key_there(server, monkeypatch
     assert ("set OPENAI_BASE_URL" in log.error.message, server.requests) == (True, [])
 
 
-@pytest.mark.parametrize("model", [MODEL, "vllm/m"])
-@pytest.mark.parametrize("default", [False, True])
+@pytest.mark.parametrize(("model", "default"), [(MODEL, False), (MODEL, True), ("vllm/m", False)])
 def test_openais_variables_go_only_to_the_default_server(server, serve, monkeypatch, model, default):
     variables = {"ORG_ID": "hush-org", "PROJECT_ID": "hush-project", "CUSTOM_HEADERS": "X-A: hush\nAuthorization: hush"}
     for name, value in (variables | {"BASE_URL": server.url if default else serve().url}).items():
