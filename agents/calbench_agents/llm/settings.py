@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Annotated, Any
 from urllib.parse import urlsplit
 
-from pydantic import Field, JsonValue, StrictStr, field_serializer, model_validator
+from pydantic import Field, JsonValue, SerializerFunctionWrapHandler, StrictStr, model_serializer, model_validator
 
 from calbench_agents.llm.redaction import SECRET_PREFIXES, without_secrets
 from calbench_env.errors import FieldError
@@ -66,9 +66,9 @@ class ModelSettings(TextSettings):
         _refuse_secrets(values)  # First, since any other validation error would quote the secret.
         super().__init__(**values)
 
-    @field_serializer("extra_body")
-    def _dump_without_secrets(self, body: dict[str, JsonValue]) -> Any:
-        return without_secrets(body)
+    @model_serializer(mode="wrap")
+    def _dump_without_secrets(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {name: without_secrets(value) if name == "extra_body" else value for name, value in dump(self).items()}
 
     @model_validator(mode="after")
     def _no_second_copy(self) -> "ModelSettings":
