@@ -6,13 +6,12 @@ from typing import Any
 from calbench_env.errors import FieldError, brief
 from calbench_env.scenarios.settings import GeneratorSettings
 from calbench_env.settings import EnvSettings
-from calbench_env.text.settings import TextSettings
 
 _ONE_SEAT = 'the one-seat environments, gymnasium.make("calbench_env:CalBench-v0") and text_seat_env()'
 _TAKEN_BY = {"seat": _ONE_SEAT, "teammates": _ONE_SEAT, "reset_mask": "Gymnasium vector environments"}
-_SETTINGS = {"scenarios", "labels", "nosy"}.union(
-    EnvSettings.model_fields, GeneratorSettings.model_fields, TextSettings.model_fields
-)
+# The text environments are built on this module, so it cannot import their settings.
+_TEXT_SETTINGS = ("channels", "statements", "share_costs", "prompts", "instructions", "prompt_version")
+_SETTINGS = {"scenarios", "labels", "nosy", *_TEXT_SETTINGS, *EnvSettings.model_fields, *GeneratorSettings.model_fields}
 
 
 def read_options(options: Mapping[str, Any] | None, obeyed: Collection[str] = ("scenario",)) -> dict[str, Any]:

@@ -6,6 +6,7 @@ import pytest
 import calbench_env
 from calbench_agents import text_seat_env
 from calbench_env import InputError, load_trace
+from calbench_env.text.settings import TextSettings
 from helpers import reply
 
 SMALL = {"num_agents": 4, "num_slots": 4, "num_meetings": 2, "meeting_size": 4}
@@ -86,3 +87,9 @@ def test_a_setting_is_refused_and_an_unknown_key_is_accepted(kind):
     with pytest.raises(InputError, match="options: should be a dict"):
         env.reset(options=["seat"])
     assert repr(env.reset(seed=0, options={"a wrapper's key": 1})) == repr(env.reset(seed=0))
+
+
+@pytest.mark.parametrize("name", TextSettings.model_fields)
+def test_every_text_setting_is_refused_as_an_option(name):
+    with pytest.raises(calbench_env.InputError, match=f"{name}: is a setting"):
+        calbench_env.text_env().reset(options={name: 1})
