@@ -246,7 +246,8 @@ GATEWAY = {
 
 
 def test_a_server_gets_its_query_and_headers_and_no_secret_is_kept(call, caplog):
-    caplog.set_level(logging.INFO)
+    for logger in (None, "httpx", "httpx2"):  # Inspect raises the HTTP client's level, if its tests ran first.
+        caplog.set_level(logging.INFO, logger)
     reply = call(lambda request: f"{request.path} {request.headers}", **GATEWAY)
     (request,) = call.requests
     assert request.path == "/v1/chat/completions?api-version=2024+1&code=Wv72%2Bnot%2Fa%3Dreal-token"

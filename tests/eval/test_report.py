@@ -138,6 +138,7 @@ def test_the_files_are_made_from_traces_alone_and_are_the_same_each_time(calbenc
     written += [f"{name}-by-density" for name in written[2:]]
     assert {path.name for path in first} == {
         "report.html",
+        ".written.json",
         "leaderboard.csv",
         "paired.csv",
         "behaviours.csv",
