@@ -152,7 +152,8 @@ def test_the_files_are_made_from_traces_alone_and_are_the_same_each_time(calbenc
         Path("run/report", name).touch()
     assert calbench("report", "run").status == 0
     assert [path.name for path, content in first.items() if path.read_bytes() != content] == []
-    assert [path.name for path in Path("run/report").iterdir() if path not in first] == ["my-burden.png"]
+    others = {path.name for path in Path("run/report").iterdir() if path not in first}
+    assert others == {"my-burden.png", "varied-burden.png"}  # No report wrote them, so they stay.
 
 
 def test_json_stays_json_with_a_report(calbench, no_plots):
