@@ -12,6 +12,8 @@ from calbench_eval import play
 from helpers import Script, scenario
 from strategies import Chaos, feasible_scenarios, seeds
 
+pytestmark = pytest.mark.usefixtures("no_exposure")
+
 
 def save(env, path="trace.jsonl", **settings):
     lines = trace_lines(env.game, GameSettings(**settings), Result(env.metrics()), team="mine", policies=[], seed=0)

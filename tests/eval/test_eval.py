@@ -21,6 +21,8 @@ from calbench_eval import evaluate
 from calbench_eval.results.summary import t_interval, wilson_interval
 from helpers import contents, scenario
 
+pytestmark = pytest.mark.usefixtures("no_exposure")
+
 FLAKY = """
 import asyncio, os, pathlib, sys, time
 from calbench_agents import Imap

@@ -20,6 +20,8 @@ from calbench_eval import evaluate
 from helpers import reply, start_command
 from mock_model import Response, completion, failure, play_imap
 
+pytestmark = pytest.mark.usefixtures("no_exposure")
+
 KEY = "sk-test-Zq81-not-a-real-key"
 FIGURES = ("task_id", "status", "scheduled", "cost", "excess_cost", "messages", "fairness", "vps", "score", "slots")
 

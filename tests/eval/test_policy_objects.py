@@ -10,6 +10,8 @@ from calbench_agents import Imap
 from calbench_eval import evaluate, exposure, play
 from helpers import scenario
 
+pytestmark = pytest.mark.usefixtures("no_exposure")
+
 TASK = scenario(["5 . 1", "# 9 ."], [0, 1])
 
 

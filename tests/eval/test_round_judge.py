@@ -14,6 +14,8 @@ from calbench_env.rules.game import Game
 from helpers import SUPPORT
 from mock_model import failure
 
+pytestmark = pytest.mark.usefixtures("no_exposure")
+
 PLAIN = f"{SUPPORT / 'chatty.py'}:Plain"
 TASK = with_labels(load_suite("varied")[0])
 FIRST, SECOND, THIRD = TASK.meetings[0].speaker_order or TASK.meetings[0].participants

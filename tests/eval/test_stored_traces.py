@@ -11,6 +11,8 @@ from calbench_eval import evaluate, load_tables
 from helpers import SUPPORT, scenario
 from mock_model import play_imap
 
+pytestmark = pytest.mark.usefixtures("no_exposure")
+
 TASKS = [scenario(["5 . 1", "# 9 ."], [0, 1], task_id="a"), scenario([". 2 1", "3 . ."], [0, 1], task_id="b")]
 
 
