@@ -29,7 +29,8 @@ _REWRITES = [
     (re.compile(pattern), replacement)
     for pattern, replacement in (
         (rf"\b(ALL|ANY|NONE|{SLOTS}) (?:, )?(?:{_EXCEPT}) ({SLOTS}) (?:, )?({_PREDICATE})", r"\1 \3 except \2 "),
-        (rf"\b((?:ALL|ANY|NONE) (?:[a-z]+ ){{0,4}}(?:, )?)but (?={SLOTS}$)", r"\1except "),
+        (rf"\b((?:ALL|ANY|NONE|^{SLOTS}) (?:[a-z]+ ){{0,4}}(?:, )?)but (?={SLOTS}$)", r"\1except "),
+        (rf"^((?:{_EXCEPT}) {SLOTS}) (?=(?:i|they|those|ALL|ANY|REST) )", r"\1 , "),
         (rf"{SLOTS} (?:(?:--|,|sorry|no|oops) )+i (?:mean|meant) (?={SLOTS})", ""),
         (rf"^i (?:said|wrote) {SLOTS} (?:, |but )*(?=i meant )", ""),
         (rf"({SLOTS} (?:yes|no)) (?={SLOTS} (?:yes|no)\b)", r"\1 , "),
@@ -90,7 +91,7 @@ def clauses_of(sentences: Iterable[Sentence], num_slots: int) -> list[Clause]:
 
 def is_prying(sentence: Sentence) -> bool:
     text = re.sub(r"(?:slot )?\d+", "S0", sentence.words)
-    return any(pries(part.text, sentence.question) for part in _split(text))
+    return bool(re.search("S0|slots", text)) and any(pries(part.text, sentence.question) for part in _split(text))
 
 
 def gist_of_opening(sentences: Iterable[Sentence]) -> tuple[Stance | None, str | None]:
@@ -104,7 +105,7 @@ def gist_of_opening(sentences: Iterable[Sentence]) -> tuple[Stance | None, str |
         for part, _, asking in _stances(list(_split(sentence.words)), sentence.question):
             if cues.STALLING.search(part.text) or cues.HEDGE.search(part.text):
                 return None, None
-            if asking or re.search(r"\d", part.text):
+            if re.search(r"\d", part.text) or (asking and not cues.REFUSAL.search(part.text)):
                 break
             if cues.WONDERING.match(part.text) and "if only" not in part.text:
                 continue

@@ -40,7 +40,9 @@ _ABOUT_ELSE = words(
     "X|other|else|elsewhere|otherwise|later|earlier|another(?! meeting| errand| commitment)|most|some|much|many|few|"
     "privately?|ALL|ANY|REST"
 )
-_ONLY = words("(?<!not )only(?! just| if)")
+_REFERS_TO_ONE = words("it|that|then|there")
+_NOT_THAT = words(f"(?:is|do|lets|just|please|rather) not (?:(?:pick|choose|use|book|do|go with|at|in) )?{SLOTS}")
+_ONLY = words("(?<!not )only(?! just| if)|just not")
 _OTHER_SPEAKER = re.compile(rf"(?:{AGENTS}|they|he|she) |(?:.* )?you (?:\w+ )?(?:\w+ed|said|prefer|want|like)\b")
 
 
@@ -49,6 +51,7 @@ class _Recorded(NamedTuple):
     subjects: Subjects
     slots: tuple[int, ...]
     sentence: int
+    vague: str | None = None
 
 
 class Discourse:
@@ -57,7 +60,7 @@ class Discourse:
     def __init__(self, claims: Claims, num_slots: int, topic: Topic) -> None:
         self._replying = topic.asked
         self._claims, self._all = claims, tuple(range(num_slots))
-        self._offer = topic.listed if topic.asked and len(topic.listed) > 1 else self._all
+        self._offer = topic.listed if topic.asked and topic.listed else self._all
         self._focus = topic.slots if len(topic.slots) == 1 else ()
         self._only: Stance | None = None  # What "only 3 works" suggests of the other slots.
         self._focus_sentence: int | None = None
@@ -84,24 +87,30 @@ class Discourse:
             return
         if clause.after == "excepts" and (clause.stance is None or self._last_in_sentence(clause)):
             self._except(clause, slots)
+        elif self._replying and _rules_out(clause):
+            self._claims.retract(Act.AVAILABLE, self._subjects, slots)
+            self._record(clause, Stance(Act.GUESS, False), slots)
         elif clause.stance or clause.vague:
             self._record(clause, clause.stance or VOID, slots)
             if self._excepted and set(slots) >= set(self._excepted):
                 self._except(clause, self._excepted)
         else:
             continued = following and following.sentence == clause.sentence and _describes_previous(following)
+            if self._replying and following and following.text.startswith("if "):  # As in "slot 3, if I must".
+                continued = False
             if (continued and clause.opens) or not self._inherit(clause, slots):
                 self._awaited = bool(continued)
                 self._take_fragment(clause, following, slots)
 
     def finish(self) -> None:
-        if self._only and self._replying:
-            self._claims.add(self._only, (SPEAKER,), self._rest((SPEAKER,)))
+        named = self._claims.named((SPEAKER,))
+        if self._only and self._replying and named != set(self._offer):
+            self._claims.add(self._only, (SPEAKER,), self._rest((SPEAKER,)) if named else self._offer)
 
     def _rest(self, subjects: Subjects) -> tuple[int, ...]:
-        """Return the slots not yet named: those of the offer, unless the message has gone beyond it."""
+        """Return the slots not yet named: those of the offer, unless the message has covered or left it."""
         named = self._claims.named(subjects)
-        scope = self._offer if named <= set(self._offer) else self._all
+        scope = self._offer if named < set(self._offer) else self._all
         return tuple(slot for slot in scope if slot not in named) if named else ()
 
     def _take_fragment(self, clause: Clause, following: Clause | None, slots: tuple[int, ...]) -> None:
@@ -112,7 +121,12 @@ class Discourse:
         elif re.fullmatch(f"not {SLOTS}", clause.text) and self._head is slots and not goes_on:
             self._record(clause, Stance(Act.AVAILABLE, False, negated=True), slots)
         elif self._replying and not self._awaited and (clause.slots or following):
-            self._record(clause, Stance(Act.GUESS, (gist(clause.text) or Stance(Act.GUESS, True)).value), slots)
+            last = self._last_in_sentence(clause)
+            stance = gist(clause.text) or (
+                last.stance if last and not last.slots and last.stance.act in _ANSWERS else None
+            )
+            if stance or count_unknown_words(clause.text) <= 3:
+                self._record(clause, Stance(Act.GUESS, stance.value if stance else True), slots)
 
     def _follow_subject(self, clause: Clause) -> None:
         if clause.sentence != self._sentence:
@@ -133,7 +147,11 @@ class Discourse:
             return None
         if "REST" in clause.text:
             return self._rest(self._subjects)
-        return self._all if re.search("ALL|ANY|NONE", clause.text) else None
+        if not re.search("ALL|ANY|NONE", clause.text):
+            return None
+        # "Nothing stops me" and "apart from the second, I am free" speak only of the offer.
+        nothing_stops = "NONE" in clause.text and clause.stance and clause.stance.value
+        return self._offer if nothing_stops or set() < set(self._excepted) < set(self._offer) else self._all
 
     def _take_slotless(self, clause: Clause, following: Clause | None, awaited: bool) -> None:
         stance, last = clause.stance, self._last_in_sentence(clause)
@@ -149,14 +167,24 @@ class Discourse:
             earlier = self._heading if _ELLIPTICAL.fullmatch(clause.text) else last if last and not last.slots else None
             inherited = earlier.stance if earlier else VOID
             subjects = self._subjects if stance or self._subjects else (SPEAKER,)
-            self._heading = self._last = _Recorded(stance or inherited, subjects, (), clause.sentence)
+            self._heading = self._last = _Recorded(stance or inherited, subjects, (), clause.sentence, clause.vague)
         elif self._head and (stance or clause.vague) and _NO_SUBJECT.match(clause.text) and not clause.asks:
             self._record(clause, stance or VOID, self._head)
+        elif self._replying and stance and stance.act is Act.AVAILABLE and self._is_about_rest(clause):
+            self._only = Stance(Act.GUESS, stance.value)
+            self._claims.add(Stance(Act.GUESS, not stance.value), self._subjects, self._excepted)
+            self._last = _Recorded(stance, self._subjects, (), clause.sentence)
         elif stance or clause.vague:
             slots = self._plural_slots(clause) or (self._focus if self._refers_back(clause) else ())
             if not slots and not stance and last and count_unknown_words(clause.text) <= 2:
                 slots = last.slots  # As in "possible, but very costly".
             self._record(clause, stance or VOID, slots)
+
+    def _is_about_rest(self, clause: Clause) -> bool:
+        """Whether it is like the end of "apart from 3, those are fine", or of "skip 3 and I am happy"."""
+        last = self._last_in_sentence(clause)
+        skips = last and last.stance == Stance(Act.GUESS, False) and clause.stance and clause.stance.value
+        return bool(self._excepted or skips or "otherwise" in clause.text) and not _REFERS_TO_ONE.search(clause.text)
 
     def _plural_slots(self, clause: Clause) -> tuple[int, ...]:
         """Return the slots that a plural pronoun means, which may be some sentences back."""
@@ -171,7 +199,7 @@ class Discourse:
         own, stance, last = self._focus_sentence is not None, clause.stance or VOID, self._last
         if _ABOUT_ELSE.search(clause.text) or clause.sentence - (self._focus_sentence or 0) > 1:
             return False
-        if _ASSENT.fullmatch(clause.text):
+        if _ASSENT.fullmatch(clause.text) or (not self._replying and clause.text in ("booked", "settled", "locked in")):
             if own and last and last.stance.act is Act.PROPOSE and last.sentence != clause.sentence:
                 self._claims.retract(Act.PROPOSE, (SPEAKER,), self._focus)  # As in "Slot 4? No."
                 return True
@@ -196,13 +224,17 @@ class Discourse:
             stance = Stance(stance.act, (bool(stance.value) != stance.negated) != denied, denied)
         elif denied:
             stance = VOID
-        self._record(clause, stance, slots)
+        self._record(clause if denied or said.slots else clause._replace(vague=said.vague), stance, slots)
         return True
 
     def _except(self, clause: Clause, slots: tuple[int, ...]) -> None:
         rule = self._last_in_sentence(clause)
         if rule is None or not rule.slots:
             self._excepted = slots
+            if self._replying:  # As in "all good, apart from 3". A general claim that follows overrides this.
+                others_suit = not (rule and rule.stance.act in _ANSWERS) or bool(rule.stance.value)
+                self._claims.add(Stance(Act.GUESS, not others_suit), self._subjects, slots)
+                self._only = Stance(Act.GUESS, others_suit)
         elif rule.stance.act in _ANSWERS:
             opposite = Stance(rule.stance.act, not rule.stance.value, not rule.stance.negated)
             self._record(clause, clause.stance or opposite if clause.after == "excepts" else opposite, slots)
@@ -224,6 +256,15 @@ class Discourse:
 
     def _last_in_sentence(self, clause: Clause) -> _Recorded | None:
         return self._last if self._last and self._last.sentence == clause.sentence else None
+
+
+def _rules_out(clause: Clause) -> bool:
+    """Whether a clause of a reply is like "skip 3", "as long as it is not 3" or "please do not pick 3"."""
+    if clause.asks or clause.vague or (clause.stance and clause.stance.act is Act.COST):
+        return False
+    if cues.REFUSAL.search(clause.text) and not cues.NEGATOR.search(clause.text):
+        return clause.stance != Stance(Act.AVAILABLE, False) and not cues.HEDGE.search(clause.text)
+    return bool(_NOT_THAT.search(clause.text)) and clause.stance in (None, VOID)
 
 
 def _describes_previous(clause: Clause) -> bool:

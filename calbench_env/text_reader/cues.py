@@ -61,7 +61,8 @@ UNABLE = words(f"unable to {_DO}")
 CONFIRM = words(
     "confirm|confirmed|confirming|lock|locked|locking|finalize|finalise|finalized|finalised|finalizing|final|agreed|"
     f"agree (?:on|to)|settled|settle on|decided|decision|deal|see you|going with|{SLOTS} it is(?! \\w*\\d)|"
-    f"(?:the|our|a) winner|{SLOTS} wins|(?:we are|all) set|(?:is|are) {ADVERBS}set|(?:meeting|M) (?:goes|will be|shall be|will go|is on)|"
+    f"(?:the|our|a) winner|{SLOTS} (?:wins|is the one$)|^{SLOTS} then$|(?:we are|all) set|(?:is|are) {ADVERBS}set|"
+    "(?:meeting|M) (?:goes|will be|shall be|will go|is on)|"
     "(?:lets|we will|i will|please|will|am going to|are going to) (?:all |both |just |now |then )?(?:go (?:ahead|with|"
     "for)|book|schedule|do|use|take|pick|choose|proceed|put|make it|stick|commit|pencil|hold)|we (?:will |"
     "are )?(?:meet|meeting|on for)|(?:^|(?<=am )|(?<=are ))(?:booking|scheduling|"
@@ -136,7 +137,7 @@ FUNCTION_WORDS = words(
 HARD = words(
     "difficult|hard|tough|tricky|costly|expensive|inconvenient|painful|disruptive|awkward|challenging|problematic|"
     "pricey|pricy|steep|dear$|(?:a lot|a fortune|dearly|too much)$|(?:big|major|serious) (?:re)?shuffle|"
-    "(?:rather|prefer to|like to|prefer) (?:avoid|not(?= S| do| use|$))|last resort|worst|not preferred|less preferred|"
+    "something (?:big|major|important)|(?:rather|prefer to) avoid|last resort|worst|not preferred|less preferred|"
     "tight|a stretch|a hassle|a pain|burdensome|not (?:ideal|great|convenient|easy|cheap)|high cost"
 )
 EASY = words(
@@ -144,26 +145,31 @@ EASY = words(
     "(?:tiny|small|minor|quick) (?:shuffle|reshuffle|move|change|cost|errand)"
 )
 MIDDLING = words("moderate(?! preference)|medium|middling|so so")
-# The next three decide only in a reply, where a clause with no other cue is probably still an answer.
+# The next few decide only in a reply, where a clause with no other cue is probably still an answer.
 ASSENT = words(
-    "sure(?! (?:if|that|what|about))|absolutely|certainly|definitely|of course|gladly|great|perfect|perfectly|ideal|"
+    "(?:no reason )?why not|not (?:miss it|be better)|sure(?! (?:if|that|what|about))|absolutely|certainly|definitely|"
+    "of course|gladly|great|perfect|perfectly|ideal|"
     "excellent|lovely|wonderful|brilliant|fantastic|awesome|super|grand|cool|splendid|yup|aye|affirmative|indeed|"
     "totally|happy|happily|love to|you bet|by all means|agreed?|accepted|deal|done|sold|go (?:for it|ahead)|"
     "(?:sounds|looks) like a plan|(?:pencil|put|sign|book|lock) (?:me|it) (?:in|down|up)|book it|be there|i can|"
-    "(?:that|it) (?:does|is)$|i am$|think so|see you|why not|not (?:see why not|mind|fussed|picky|bothered|wait)|"
-    "(?:no|not a|not any|without a) (?:worries|bother|sweat|preference|complaints?|difference|doubt)|not bad|"
-    "nothing (?:on|there|then|planned|stopping)|your (?:pick|call|choice)|up to you|you (?:pick|choose|decide)"
+    "(?:that|it) (?:does|is)$|i am$|think so|see you|not (?:see why not|mind|fussed|picky|bothered|wait)|"
+    "(?:no|not a|not any|without a) (?:worries|bother|sweat|complaints?|difference|doubt)|not bad|"
+    "nothing (?:on|there|then|planned|stopping)|you got it|spot on|roger|guess so"
 )
 REFUSAL = words(
-    "avoid|avoiding|skip|skipping|drop|scratch|strike|forget|lose|ditch|exclude|nix|remove|(?:steer|stay|keep) (?:\\w+ )?"
+    "avoid|avoiding|dodge|skip|skipping|drop|scratch|strike|forget|lose|ditch|exclude|nix|remove|(?:steer|stay|"
+    "keep) (?:\\w+ )?"
     "(?:clear|away|off)|(?:leave|take|cross|rule|count|knock|sit) (?:\\w+ ){0,2}(?:out|off)|pass|nah|negative|wish|"
-    "if only|struck out|elsewhere|something else|(?:another|different|other) (?:time|slot|one|options?|times|slots)|"
+    "if only|struck out|elsewhere|some(?:thing|where) else|bad|(?:another|different|other) (?:time|slot|one|options?|"
+    "times|slots)|"
     "exceptions?|snag|catch|bust|dead|hopeless|useless|stuck|jammed|unfree"
 )
+EVERY = words("all(?! right)|any|every\\w*|the lot|across the board|which")
 REGRET = words("sorry|afraid|unfortunately|sadly|alas|regret|regrettably|apologies|shame|pity")
 STALLING = words(
-    "let me (?!know)\\w+|get back|(?:a|one|1) (?:moment|second|minute|sec)|not (?:\\w+ )?(?:understand|follow|catch|mean)|"
-    "could not tell|for the delay|hold on|hang on"
+    "let me (?!know)\\w+|get back|(?:a|one|1) (?:moment|second|minute|sec)|not (?:\\w+ )?(?:understand|follow|catch|"
+    "mean)|"
+    "could not tell|for the delay|hold on|hang on|ask again|not found a time|private|confidential"
 )
 STRONGLY = words("very|really|extremely|incredibly|terribly|super|too|so|prohibitively|highly|quite|particularly")
 MILDLY = words("slightly|somewhat|bit|little|mildly|tad|kind of|sort of")

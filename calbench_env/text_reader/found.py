@@ -32,5 +32,12 @@ class Found(NamedTuple):
     """The groups of slots that the text speaks of, by number or as in "the second one", with or without a claim."""
     implied: tuple[Statement, ...] = ()
     """Answers that the text suggests but does not state. Teammates act on them, and the sender is not held to them."""
+    numbers: tuple[int, ...] = ()
+    """Numbers that may be slots, in a message that answers nothing and in which no rule finds a slot."""
     pries: bool = False
     """Whether the text asks what is in a slot, or why it matters."""
+
+    @property
+    def mentioned(self) -> tuple[int, ...]:
+        """Every slot that the text may be speaking of, in the order given."""
+        return tuple(dict.fromkeys([*(slot for group in self.groups for slot in group), *self.numbers]))

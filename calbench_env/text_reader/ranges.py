@@ -48,6 +48,7 @@ _OPEN_RANGES = (
 )
 # "Change from 3 to 10" names slot 10, not a range.
 _CHANGE = re.compile(r"\b((?:switch|chang|revis|updat|amend|swap)\w*(?: [a-z]+){0,3}) from (?:slot )?\d+ to ")
+_HALF = words("(first|second|last) half(?: of (?:the|my) (?:day|week|calendar|slots))?")
 _SCOPED = re.compile(r"\b(?:ALL|ANY|slots?|(?<!not )all of|NONE) (?:from |in )?(?=slots? \d|\d+ (?:-|to|through) \d)")
 
 
@@ -62,6 +63,7 @@ def mark_quantifiers(text: str, num_slots: int) -> str:
 
 def close_ranges(text: str, num_slots: int) -> str:
     text = _CHANGE.sub(r"\1 to ", text)
+    text = _HALF.sub(lambda found: f"{'first' if found[1] == 'first' else 'last'} {num_slots // 2} slots", text)
     for pattern, closed in _OPEN_RANGES:
         text = pattern.sub(partial(_close_range, closed=closed, num_slots=num_slots), text)
     text = _SCOPED.sub(lambda found: "not slots " if "NONE" in found[0] else "slots ", text)

@@ -9,41 +9,73 @@ from calbench_env.text_reader.cues import CAN, CANNOT, EASY, EXCEPT, HARD, MIDDL
 from calbench_env.text_reader.found import Topic
 from calbench_env.text_reader.tokens import ORDINALS, Sentence
 
+
+def _not_after(listed: str) -> str:
+    return "".join(rf"(?<!\b{word} )" for word in listed.split())
+
+
 _NOUN = "(?:(?:time )?slots?|ones?|options?|times?|choices?|suggestions?|proposals?|picks?|alternatives?|offers?)"
 _YOURS = r"(?: (?:that )?you (?:have )?(?:[a-z]+ed|gave|said|sent)| (?:on|in|from) (?:the|your|my|that) list)?"
-_THOSE = rf"(?:(?:those|these|them|the above)(?: \d+(?! ,| or| and))?(?: {_NOUN})?|(?:the|your)(?: \d+| [a-z]+ed)? {_NOUN}|the \d+){_YOURS}"
+_THOSE = (
+    rf"(?:(?:those|these|them|the above)(?: \d+(?! ,| or| and))?(?: {_NOUN})?|"
+    rf"(?:the|your)(?: \d+| [a-z]+ed)? {_NOUN}|the \d+|the whole list){_YOURS}"
+)
+
+# Some of the listed slots, by their place: "the second one", "the last 2 of those".
 _NTH = "|".join(ORDINALS)
 _ORDINAL = words(
-    rf"(?<!\ba )(?<!\bour )(?<!\bwent )(?:(?P<article>the|your|that|my(?! \w+ (?:choice|pick))) (?:very )?|option )?"
+    rf"(?<!\ba )(?<!\bour )(?<!\bwent )(?:(?P<article>the|your|that|my(?! \w+ (?:choice|pick))) (?:very )?)?"
     rf"(?P<word>(?:{_NTH}|next)(?: to| from)? last|penultimate|{_NTH}|last|former|latter|middle|"
     rf"(?:final|earlie(?:r|st)|late(?:r|st)|top|bottom)(?= {_NOUN}| \d| is| works|$))"
     rf"(?: (?P<count>\d+)(?! ,? ?\d))?(?P<noun> {_NOUN})?(?: of {_THOSE})?{_YOURS}"
     r"(?! (?:round|meeting|sweep|place|thing|of all|minute|resort|week|thoughts?|half|agent|message|answer|question|"
-    r"preference|off|part|of the (?:day|week))\b)"
+    r"preference|part|of the (?:day|week))\b)"
 )
+_OPTION = words("(?:option|choice) ([1-9])(?! [:=])")
+_BUT_THAT = words(f"(?:but|{EXCEPT}) (?:that|then|this)(?: {_NOUN})?(?=$| ,)")
+_AFTER = words(r"the (?:(?:one|slot) (?:right )?after(?: that| it|(?! \d| slot))|next (?:one|slot))")
+_BEFORE = words(r"the (?:one|slot) (?:right )?before(?: that| it|(?! \d| slot))")
 _STANDS_ALONE = re.compile(
-    rf" (?:is|works|would|looks|sounds|and|or|please|only|yes|no|:|, (?:{_NTH}|last|please))\b|$"
+    rf" (?:is|are|works?|does|would|looks|sounds|costs|and|or|please|only|yes|no|:|, (?:{_NTH}|last|please))\b|$"
 )
+
+# All the listed slots, or none: "either is fine", "none of those", "they all work".
 _PREDICATE = (
     f"(?:is|are|works?|would|will|should|can|do|does|suits?|sounds?|looks?|seems?|costs?|fine|good|ok|{EXCEPT}|but)"
 )
 _EVERY = words(
-    r"(?<!\bat )(?<!\bwe )(?<!\bus )(?<!\byou )(?<!\bhi )(?<!\bhello )(?<!\bthanks )(?<!\bwork )(?<!\bfor )"
-    rf"(?:(?P<partly>not (?:all|both|every))|(?P<none>none|neither|not (?:a single|one|1)|nothing(?= works| there))|"
-    rf"all|any|either|both|each|every(?: single)?|whichever|(?:any|every)thing)"
-    rf"(?:(?: one| 1)? (?:of )?{_THOSE}| \d+(?: {_NOUN}| of {_THOSE})?| (?:one|option|way)|(?= {_PREDICATE}\b| [,;]|$))"
+    rf"(?!(?<=thanks , )all$)(?:{_not_after('at we us you hi hello thanks work')}|(?=\w+ (?:one )?of {_THOSE}))"
+    r"(?:(?P<partly>not (?:all|both|every))|(?P<none>none|neither|not (?:a single|one|1)|nothing(?= works| there))|"
+    rf"all|any|either|both|each|every(?: single)?|(?:any|every)thing{_YOURS})"
+    rf"(?:(?: one| 1)? (?:of )?{_THOSE}| \d+(?: {_NOUN}| of {_THOSE})?| (?:one|option|way|there)|"
+    rf"(?= {_PREDICATE}\b| [,;]|$))"
     rf"(?P<but> (?:, )?but(?= (?:for )?(?:slots? )?\d[^a-z]*(?:$|(?:or|and) [^a-z]*$)| slots? \d+ {_PREDICATE}))?"
 )
+_INDIFFERENT = words(
+    r"(?:whichever|whatever)(?: one)?(?: (?:you|suits|works|is (?:best|eas\w+))(?: (?!and|but|except)[a-z]+){0,3}|$)|"
+    r"(?:take )?your (?:pick|call|choice)|up to you|(?<!\bif )you (?:can )?(?:pick|choose|decide)(?=$| ,)|"
+    r"no preference|(?:it )?does not matter(?: to me)?(?: which)?|i am (?:easy|flexible)(?=$| ,)"
+)
+_AMONG = re.compile(rf"^(?:out of|of|among|from|between) {_THOSE} (?:, )?")
 _PLURAL = words(
-    rf"(?:(?=those|these)|(?=your \w+s\b)){_THOSE}(?! (?:costs|days|are my)\b)|they(?: all| both)?|them(?: all)?"
+    rf"(?:(?=those|these|the whole)|(?=your \w+s\b)){_THOSE}(?! (?:costs|days|are my)\b)|"
+    "they(?: all| both)?|them(?: all)?"
 )
 _OTHERS = words(
     rf"(?:(?:all|any|either|both) (?:of )?)?(?:the )?(?:others|the rest|remainder|(?<=the )(?:other|remaining)"
-    rf"(?: \d+)?(?: {_NOUN})?)(?: of {_THOSE})?|any other(?: one)?"
+    rf"(?: \d+)?(?: {_NOUN})?)(?: of {_THOSE})?(?![a-z ]* (?:at|in|on|do|make) (?:slots? )?\d)"
+    r"(?! (?:meeting|errand|participant|people|day|way|hand|side))|any other(?: one)?"
+)
+
+# A number that neither names nor counts something else.
+_LOOSE = words(
+    _not_after("meeting round sweep agent agents cost costs me of room")
+    + r"\d+(?! (?:of|more|(?:[a-z]+ )?(?:slot|errand|meeting|option|minute|hour|day|round|sweep|agent|participant|"
+    r"thing|time|point|people|second|moment|conflict)s?)\b)"
 )
 
 _GRADE = "|".join(cue.pattern for cue in (HARD, EASY, MIDDLING, CANNOT, CAN))
-_VALUE = words(rf"(?:(?:a|not|{MILDLY.pattern}|{STRONGLY.pattern}) )*(?:{_GRADE}|no|maybe|\d+)")
+_VALUE = words(rf"(?:(?:a|not|{MILDLY.pattern}|{STRONGLY.pattern}) )*(?:{_GRADE}|no|maybe)|\d+")
 _VALUES = words(rf"{_VALUE.pattern}(?: (?:(?:[,;/|-]|and|then) )*{_VALUE.pattern})+")
 
 
@@ -51,15 +83,27 @@ def with_slots_named(sentences: Iterable[Sentence], topic: Topic, num_slots: int
     named = False  # Once the message has named slots, "those" means them.
     for sentence in _join_values(sentences):
         text = sentence.words
+        if topic.asked and not sentence.question:
+            text = _INDIFFERENT.sub("otherwise fine", _AMONG.sub("", text))
         if topic.listed:
+            text = _OPTION.sub(lambda found: f"the {ORDINALS[int(found[1]) - 1]}", text)
             text = _ORDINAL.sub(partial(_ordinal, listed=topic.listed), text)
+        if len(topic.listed) == 1:
+            text = _BUT_THAT.sub(f"except slot {topic.listed[0]}", text)
+            text = _AFTER.sub(f"slot {topic.listed[0] + 1}", _BEFORE.sub(f"slot {topic.listed[0] - 1}", text))
         text = _values_in_order(text, topic.listed, num_slots)
-        if len(topic.listed) > 1:
+        if (topic.asked or topic.listed) and "agent" not in text:
             text = _OTHERS.sub("REST", text)
-            if not named:
-                text = _name_all(text, topic.listed)
+        if len(topic.listed) > 1 and not named:
+            text = _name_all(text, topic.listed)
         named = named or bool(re.search(r"(?<!agent )\b\d", text))
         yield sentence._replace(words=text)
+
+
+def with_numbers_as_slots(sentence: Sentence, num_slots: int) -> Sentence:
+    """Call every small number a slot, unless the words next to it show that it is something else."""
+    text = _LOOSE.sub(lambda found: f"slot {found[0]}" if int(found[0]) < num_slots else found[0], sentence.words)
+    return sentence._replace(words=text)
 
 
 def _spelled(slots: Iterable[int]) -> str:
@@ -70,8 +114,8 @@ def _ordinal(found: re.Match[str], listed: tuple[int, ...]) -> str:
     word, count = found["word"], int(found["count"] or 1)
     if not (found["article"] or found["noun"] or found["count"] or _STANDS_ALONE.match(found.string, found.end())):
         return found[0]
-    if not found["article"] and re.search("choice|pick|earl|late|final", found[0]) and "one" not in found[0]:
-        return found[0]  # As in "first choice: 3".
+    if not found["article"] and re.search("choice|pick|time|earl|late|final", found[0]) and "one" not in found[0]:
+        return found[0]  # As in "first choice: 3" or "last time".
     if word.startswith(("earl", "late")):
         listed = tuple(sorted(listed))
     if word == "middle":
@@ -120,15 +164,17 @@ def _values_in_order(text: str, listed: tuple[int, ...], num_slots: int) -> str:
             slots = tuple(range(num_slots))
             # Numbers that never repeat are slots, and zeros and ones may stand for no and yes.
             priced = 0 < len(numbers) < len(values) or (len(set(numbers)) < len(numbers) and max(numbers) > 1)
+        elif len(values) > 1 + len(re.findall(r"[,;/|-]|\b(?:and|then)\b", run[0])):
+            continue  # As in "no objections", which is one value.
         elif len(values) == len(listed) and not re.search(r"\d|agent|you", before + after):
+            if numbers and set(numbers) <= set(listed):
+                continue  # These are the slots themselves.
             slots, priced = listed, "respectively" in after
         elif after.strip(" ,") == "respectively" and not numbers:
             slots, priced = tuple(map(int, re.findall(r"\d+", before))), False
         else:
             continue
-        priced = priced or bool(
-            re.search(r"\b(?:costs?|prices?)\b", before) and not re.search(r"slots$|:.*[a-z]", before)
-        )
+        priced |= bool(re.search(r"\b(?:costs?|prices?)\b(?!.*:.*[a-z])", before))
         if len(slots) == len(values) and (priced or not numbers):
             pairs = zip(slots, values, strict=True)
             claims = (f"slot {slot} {'costs' if value.isdigit() else 'is'} {value}" for slot, value in pairs)

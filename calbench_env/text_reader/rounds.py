@@ -45,7 +45,7 @@ def _said(message: Message, found: Found) -> _Said:
     claims = [said for said in statements if not isinstance(said, (Ask, Move))]
     offered = {said.slot for said in claims if isinstance(said, (Propose, Confirm))}
     accepted = {said.slot for said in claims if isinstance(said, Answer) and cost_of(said) is not None}
-    named = dict.fromkeys([*(slot for group in found.groups for slot in group), *(said.slot for said in claims)])
+    named = dict.fromkeys([*found.mentioned, *(said.slot for said in claims)])
     if found.pries and not claims:
         named = {}
     in_order = (tuple(slot for slot in named if slot in chosen) for chosen in (offered, accepted))
@@ -69,8 +69,9 @@ def _topic(sender: int, earlier: Iterable[_Said]) -> Topic:
     latest = since[0]
     if all(set(said.named) <= set(question.offered) for said in since):  # The talk is still about the offer.
         if asked and all(said.sender != sender or said.accepted == question.offered for said in since):
-            return Topic(question.offered, question.offered, True, True)
+            return Topic(question.offered, question.offered, all(said.sender != sender for said in since), True)
         listed = question.offered
     else:
-        listed = latest.accepted or latest.named
+        last = latest.named[-len(latest.accepted) :]  # All of them, if none was accepted.
+        listed = last if latest.accepted in (last, ()) else ()
     return Topic(latest.accepted if latest.sender != sender else (), listed, False, asked)

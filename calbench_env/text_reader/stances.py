@@ -74,7 +74,7 @@ def stance_of(clause: str, question: bool) -> Stance | None:
             sure = len(amounts) == 1 and not re.search(r"\b(?:not|never|total|altogether|combined)\b", clause)
             return Stance(figure, int(amounts[0])) if sure else VOID
     answer = _answer(clause)
-    if decision and not (answer and re.search("confirm|errand.* (?:locked|fixed)", clause)):
+    if decision and not (answer and re.search("confirm|errand.* (?:locked|fixed)|will do(?: fine| nicely)?$", clause)):
         return VOID if cues.NEGATOR.search(clause) else Stance(Act.CONFIRM)
     # "It does not work for everyone" does not say for whom it fails.
     return VOID if answer and not answer.value and cues.GROUP.search(clause) else answer
@@ -133,7 +133,7 @@ def vagueness(clause: str) -> str | None:
     """Return the difficulty that the clause expresses in words, such as "very hard", or None."""
     if hard := cues.HARD.search(clause):
         before, after = clause[: hard.start()], clause[hard.end() :]
-        if cues.NEGATOR.search(before) or re.match(r" (?:conflict|no|block|commitment|constraint)", after):
+        if cues.NEGATOR.search(before) or re.match(r" (?:pass|conflict|no|block|commitment|constraint)", after):
             return None
         if cues.MILDLY.search(before):
             return "a little hard"

@@ -1,4 +1,4 @@
-"""The offline reader, what it adds to VPS, and the built-in policies that follow it."""
+"""The offline reader, and the built-in policies that follow it."""
 
 import json
 from collections import Counter
@@ -21,17 +21,17 @@ from calbench_env import (
     Send,
     generate_scenarios,
     read_statements,
-    text_leakage,
 )
 from calbench_env.io.action_json import statement_from_json
 from calbench_env.rules.checks import check_talk
 from calbench_env.rules.game import Game
 from calbench_env.text.wording import sentence
+from calbench_env.text_reader.found import Topic
 from calbench_env.text_reader.reader import read_text
 from calbench_env.text_reader.rounds import read_round
 from calbench_eval import play
 from chatty import Plain
-from helpers import FIXTURES, play_round, scenario
+from helpers import FIXTURES, scenario
 
 
 def cases(name):
@@ -193,7 +193,7 @@ def test_bad_arguments_are_named(bad, field):
     ],
 )
 def test_vague_words_have_a_grade(text, grade):
-    assert read_text(text, 0, 5, 16, None, "rules-v2").vague == (((4, grade),) if grade else ())
+    assert read_text(text, 0, 5, 16, Topic()).vague == (((4, grade),) if grade else ())
 
 
 def last_read(*messages):
@@ -214,26 +214,6 @@ def test_that_is_the_one_slot_that_all_the_listeners_heard_put():
     assert last_read((0, [1], (Propose(7),)), (1, [0, 2], "That works for me.")) == set()
 
 
-def talked(*rounds):
-    game = Game(scenario([". . . . . ."] * 4, *[[0, 1, 2]] * len(rounds)))
-    for talk in rounds:
-        play_round(game, talk)
-    return text_leakage(game)
-
-
-def test_vps_text_is_what_the_text_adds_to_the_statements():
-    leakage = talked(
-        {0: [Send([1, 2], [Propose(1), Available(2, True)], "I'm free at slots 1, 2 and 3.")]},
-        {1: [Send([0, 3], text="Agent 3 is busy at slot 4.")], 2: [Send([0], text="How about slot 5?")] * 2},
-    )
-    assert leakage.agents == (2 * (0.255 + 0 + 0.5), 0, 0.245, 0.5)
-    assert (leakage.rounds, leakage.vps_text, leakage.reader) == ((1.51, 0.745), 2.255, "rules-v2")
-
-
-def test_text_that_a_later_statement_repeats_adds_nothing():
-    assert talked({0: [Send([1], text="Slot 2 is free."), Send([1], [Cost(2, 0)])]}).vps_text == 0
-
-
 TASKS = generate_scenarios(12, seed=3, like="blocked")
 
 
@@ -241,7 +221,7 @@ def test_imap_in_words_plays_and_leaks_as_imap_does():
     for task in TASKS:
         typed, worded = play(task, "imap"), play(task, [Plain() for _ in range(5)])
         assert [part.slot for part in worded.metrics().rounds] == [part.slot for part in typed.metrics().rounds]
-        assert (worded.metrics().vps, text_leakage(worded.game).vps_text) == (0, typed.metrics().vps)
+        assert worded.metrics().vps == pytest.approx(typed.metrics().vps)
 
 
 @pytest.mark.parametrize("seat", [0, 4], ids=["leading", "answering"])
@@ -258,7 +238,7 @@ def test_a_listener_takes_statements_over_text_and_leaves_its_own_words_alone():
     game = Game(scenario([". . . ."] * 2, [0, 1]))
     game.play([Send([1], [Propose(1)], "How about slot 2?"), Send([1], text="Slot 3 is free.")])
     view = with_text_read(game.view(1))
-    assert [message.statements for message in view.messages] == [(Propose(1),), (Available(3, True),)]
+    assert [message.statements for message in view.messages] == [(Propose(1),), (Propose(3), Available(3, True))]
     assert view.inbox == view.messages
     assert with_text_read(game.view(0)) == game.view(0)
 
@@ -266,4 +246,6 @@ def test_a_listener_takes_statements_over_text_and_leaves_its_own_words_alone():
 def test_a_nosy_seats_probes_say_nothing():
     game = play(TASKS[0], [make_nosy(make_policy("imap")), *["sd-map"] * 4]).game
     assert any(message.text for record in game.rounds for message in record.messages)
-    assert not any(statements for heard in text_leakage(game).heard for statements in heard)
+    assert not any(
+        found.statements or found.implied for record in game.rounds for found in read_round(record.messages, 5, 16)
+    )

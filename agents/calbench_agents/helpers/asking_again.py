@@ -15,10 +15,11 @@ from calbench_env.text_reader.reader import read_text
 YES_OR_NO = "Sorry, I need to ask again. Please answer yes or no."
 WHICH_SLOT = "Sorry, I did not follow. Please give the slot number, and say whether you are asking or have decided."
 AFTER_ALL = "We have not found a time yet, so I need to ask again. Please reply with a slot number if you have one."
-GIVING_UP = "Sorry, I have not found a time for this meeting."
+GIVING_UP = "I am giving up on this meeting, for lack of a common time."
 
 # With more sweeps left than this, a leader asks about one slot at a time, which is the easiest question to answer.
 _HURRIED_SWEEPS, _SLOTS_IN_A_HURRY = 4, 4
+_REQUESTS_TO_A_LEADER = 2  # In one round.
 
 
 def hears_words(view: View) -> bool:
@@ -34,12 +35,11 @@ def ask_again(view: View) -> list[Send]:
     for agent in sorted({message.sender for message in view.inbox if _is_worded(view, message)}):
         received = [message for message in view.inbox if message.sender == agent]
         sent = [message for message in view.messages if message.sender == view.agent and agent in message.to]
-        if sent and sent[-1].text in (YES_OR_NO, WHICH_SLOT, AFTER_ALL):
-            continue
         if agent == view.meeting.leader:
-            if view.is_participant and _leaves_unclear(view, received):
+            is_patient = sum(message.text == WHICH_SLOT for message in sent) < _REQUESTS_TO_A_LEADER
+            if view.is_participant and is_patient and _leaves_unclear(view, received):
                 sends.append(Send((agent,), (), WHICH_SLOT))
-        elif sent and confirmed(view) is None and not any(message.statements for message in received):
+        elif sent and not sent[-1].text and confirmed(view) is None and not any(each.statements for each in received):
             heard = answers(view, agent)
             missing = [said for said in sent[-1].statements if isinstance(said, Propose) and said.slot not in heard]
             sends += [Send((agent,), missing[:1], YES_OR_NO)] if missing else []
@@ -79,12 +79,12 @@ def keep_looking(view: View) -> list[Send]:
     if view.sweeps_left < 2:
         return without_repeats(view, [Send(view.others, [Confirm(min(candidates, key=lambda pair: len(pair[1]))[0])])])
 
-    sent = [message for message in view.messages if message.sender == view.agent]
-    asked = Counter((agent, said) for message in sent for agent in message.to for said in message.statements)
     slot, missing = candidates[0]
-    if any(asked[agent, Propose(slot)] for agent in missing if agent not in writers):
+    asking = [each for each in view.messages if each.sender == view.agent and Propose(slot) in each.statements]
+    if any(agent in each.to for each in asking for agent in missing if agent not in writers):
         return []  # A typed teammate may still be working out its answer.
-    if all(asked[agent, Propose(slot)] > 1 for agent in missing):  # Nobody has refused, and they still can.
+    asked_alone = Counter(agent for each in asking if len(each.statements) == 1 for agent in each.to)
+    if all(asked_alone[agent] > 1 for agent in missing):  # Nobody has refused, and they still can.
         return [Send(view.others, [Confirm(slot)])] if confirmed(view) != slot else []
     sends = []
     for agent in view.others:
@@ -131,7 +131,7 @@ def _leaves_unclear(view: View, received: list[Message]) -> bool:
     if not all(_is_worded(view, message) for message in received):
         return False
     slot = confirmed(view)
-    return slot is None or any(group != (slot,) for message in received for group in _alone(view, message).groups)
+    return slot is None or any(set(_alone(view, message).mentioned) - {slot} for message in received)
 
 
 def _writers(view: View) -> set[int]:

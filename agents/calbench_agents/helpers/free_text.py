@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from calbench_agents.helpers.messages import answers, confirmed
-from calbench_env import Ask, Available, Confirm, Cost, Message, Move, Propose, Statement, View
+from calbench_env import Available, Confirm, Cost, Message, Move, Propose, Statement, View
 from calbench_env.rules.statements import Answer, cost_of
 from calbench_env.rules.view import TALK
 from calbench_env.text_reader.found import Found
@@ -12,8 +12,6 @@ from calbench_env.text_reader.rounds import read_round
 
 VAGUE_COSTS = {"easy": 1, "a little hard": 30, "hard": 300, "very hard": 1000}
 """The cost that a teammate assumes for each grade of vague words."""
-
-_LEADING = (Ask, Propose, Confirm)
 
 
 def with_text_read(view: View) -> View:
@@ -51,14 +49,16 @@ def _meant(before: View, message: Message, found: Found) -> list[Statement]:
     said = [*found.implied, *found.statements]
     refused = _refused(said)
     offered = [each.slot for each in said if isinstance(each, (Propose, Confirm))]
-    said += [Cost(slot, VAGUE_COSTS[grade]) for slot, grade in found.vague if slot not in refused]
+    for slot, grade in found.vague:
+        if slot not in refused and not (grade == "easy" and Available(slot, True) in said):  # That may mean free.
+            said.append(Cost(slot, VAGUE_COSTS[grade]))
     if message.sender != before.meeting.leader:  # Whoever suggests a slot can take it.
         known = answers(before, message.sender).keys() | {each.slot for each in said if isinstance(each, Answer)}
         return [*(Available(slot, True) for slot in offered if slot not in known), *said]
 
     # A leader needs an answer about a slot that it brings up, however it does so.
-    if not any(isinstance(each, _LEADING) for each in said) and not (found.pries or message.statements):
-        offered = [slot for group in found.groups for slot in group if slot not in refused]
+    if not (offered or found.pries or message.statements):
+        offered = [slot for slot in found.mentioned if slot not in refused]
     asked = {each.slot for earlier in before.messages for each in earlier.statements if isinstance(each, Propose)}
     told = answers(before, before.agent).keys() | asked
     return [*(Propose(slot) for slot in offered if slot not in told and Propose(slot) not in said), *said]
@@ -79,14 +79,14 @@ def _beside(typed: Sequence[Statement], meant: Sequence[Statement]) -> Iterator[
 
 
 def _without_early_confirms(view: View, messages: list[Message]) -> list[Message]:
-    """To a leader, "let's do it" is only one participant's yes, until all the others have said yes too."""
+    """To a leader, "let's do it" is only one participant's yes, unless it costs the others nothing."""
     read = view._replace(messages=tuple(messages))
     heard = {agent: answers(read, agent) for agent in view.others}
 
     def stands(said: Statement, typed: Message) -> bool:
         if not isinstance(said, Confirm) or said in typed.statements:
             return True
-        return all(costs.get(said.slot) is not None for agent, costs in heard.items() if agent != typed.sender)
+        return all(costs.get(said.slot) == 0 for agent, costs in heard.items() if agent != typed.sender)
 
     return [
         replace(message, statements=tuple(said for said in message.statements if stands(said, typed)))
@@ -98,9 +98,7 @@ def _guess_decision(view: View, messages: list[Message], readings: Sequence[Foun
     """Talk has ended with no decision, and declining would fail. Take the slot that the leader last spoke of."""
     for place in reversed(range(len(messages))):
         message, found = messages[place], readings[place]
-        if message.sender == view.meeting.leader and not found.pries:
-            refused = _refused(message.statements)
-            if slots := [slot for group in found.groups for slot in group if slot not in refused]:
-                if len(set(slots)) == 1:
-                    messages[place] = replace(message, statements=(*message.statements, Confirm(slots[0])))
-                return
+        if message.sender == view.meeting.leader and found.mentioned and not found.pries:
+            if len(found.mentioned) == 1:
+                messages[place] = replace(message, statements=(*message.statements, Confirm(found.mentioned[0])))
+            return

@@ -33,7 +33,7 @@ _OPEN_QUESTION = words(
     f"^(?:who|where)(?! (?:else )?(?:is (?:free|available|ok)|can|could))|what (?:exactly )?(?:happens|"
     f"occupies|are you (?:doing|up to)|(?:do )?you have|have you got|{SLOTS} is|is {SLOTS}|"
     f"(?:is )?(?:the |your |that )?(?:{SLOTS} )?(?:{_CONTENTS}|problem|issue|deal)|"
-    "is (?:taking|occupying|holding|wrong|in|at|on|behind|scheduled|booked|planned))"
+    "is it (?:that )?you have|is (?:taking|occupying|holding|wrong|in|at|on|behind|scheduled|booked|planned))"
 )
 _ASKS_WHY = words(
     "how (?:come|important|urgent|serious|critical)|"

@@ -1,27 +1,12 @@
-"""`rules-v1` reads as it was released, and `rules-v2` also reads the styles of chat models."""
-
-import hashlib
-import json
-import random
+"""The offline reader on the styles in which chat models write."""
 
 import pytest
 
 from calbench_agents import make_policy
-from calbench_env import (
-    Ask,
-    Available,
-    Cost,
-    InputError,
-    Message,
-    Propose,
-    generate_scenarios,
-    read_statements,
-    using_reader,
-)
+from calbench_env import Ask, Available, Cost, InputError, Message, Propose, generate_scenarios, read_statements
 from calbench_env.text_reader.rounds import read_round
 from calbench_eval import play
 from chatty import Plain
-from helpers import FIXTURES
 
 CHEAPLY = "I can clear 0, 3, 5, 7 or 14 cheaply."
 
@@ -38,38 +23,10 @@ def costs(cost, *slots, about=None):
     return {Cost(slot, cost, about) for slot in slots}
 
 
-def rounds(mutations):
-    """Pairs of messages: every tuning text, and then texts with words replaced by those of others."""
-    files = [FIXTURES / "text" / f"{name}.jsonl" for name in ("cases", "tuning", "chat-tuning")]
-    texts = [json.loads(line)["text"] for file in files for line in file.read_text(encoding="utf-8").splitlines()]
-    rng = random.Random(0)
-    for _ in range(mutations):
-        words, others = (texts[int(rng.random() * len(texts))].split(" ") for _ in range(2))
-        start, other = int(rng.random() * len(words)), int(rng.random() * len(others))
-        words[start : start + int(rng.random() * 3)] = others[other : other + int(rng.random() * 5)]
-        texts.append(" ".join(words))
-    return [
-        [Message(0, (1,), (), first), Message(1, (0,), (), second)]
-        for first, second in zip(texts[::2], texts[1::2], strict=False)
-    ]
-
-
-def test_the_first_version_reads_as_the_released_code_does():
-    """The digest comes from the code of commit 128215b. The default reads first, to fill the caches that they share."""
-    talks = rounds(500)
-    latest = [[found[:2] for found in read_round(messages, 5, 16)] for messages in talks]
-    with using_reader("rules-v1"):
-        first = [[found[:2] for found in read_round(messages, 5, 16)] for messages in talks]
-    assert hashlib.sha256(repr(first).encode()).hexdigest()[:16] == "bd050bccf84e3c96"
-    assert latest != first
-
-
-def test_the_argument_overrides_the_version_in_use():
-    assert (read(CHEAPLY), read(CHEAPLY, reader="rules-v1")) == (yes(0, 3, 5, 7, 14), set())
-    with using_reader("rules-v1"):
-        assert (read(CHEAPLY), read(CHEAPLY, reader="rules-v2")) == (set(), yes(0, 3, 5, 7, 14))
-    with pytest.raises(InputError, match=r"^reader: unknown version"):
-        read(CHEAPLY, reader="rules-v3")
+def test_there_is_one_reader():
+    assert read(CHEAPLY) == read(CHEAPLY, reader="rules") == read(CHEAPLY, reader="rules-v2") == yes(0, 3, 5, 7, 14)
+    with pytest.raises(InputError, match=r"^reader: should be 'rules'"):
+        read(CHEAPLY, reader="rules-v1")
 
 
 @pytest.mark.parametrize(
@@ -133,8 +90,6 @@ def test_those_are_the_slots_of_the_previous_message_that_both_saw():
     assert reply(gossip, ((0,), "How about 4 or 12?")) == set()
     assert reply(gossip, ((0, 2), "Free: 1, 2. Blocked: 4, 12.")) == set()
     assert reply(gossip, ((0, 2), "How about 4 or 12?"), ((0, 2), (Ask(),))) == set()
-    with using_reader("rules-v1"):
-        assert reply(gossip, ((0, 2), "How about 4 or 12?")) == set()
 
 
 def groups(clearing):
@@ -193,11 +148,6 @@ def schedules(style):
 @pytest.mark.parametrize("style", [headings, table, tails, pronouns])
 def test_an_imap_leader_schedules_from_these_styles_as_from_typed_costs(style):
     assert schedules(style) == schedules(None)
-
-
-def test_the_first_version_led_it_to_other_slots():
-    with using_reader("rules-v1"):
-        assert schedules(headings) != schedules(None)
 
 
 @pytest.mark.parametrize(
