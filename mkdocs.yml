@@ -61,6 +61,7 @@ nav:
           - reference/vector.md
           - reference/metrics.md
           - reference/leakage.md
+          - reference/words.md
           - reference/scenarios.md
       - Policies:
           - reference/baselines.md

@@ -58,6 +58,7 @@ _PATTERNS = [
         rf"(?P<hide>\d+){_ALONE}(?! [:=])",
         r"(?:\b\d+ \(|\( (?:just|only)|\( [a-z]+ ,) (?P<hide>\d+) \)",
         r"(?<!slot )\b(?P<hide>\d+) for slot\b",
+        r"\b(?:score|scale)(?: ,)? (?:from|of) (?P<hide>\d+(?: \( \w+ \))? to \d+)\b",
         # Counts: "3 free slots", "1 errand", "2 of us", "top 3".
         rf"(?<!slot )(?!(?<=last |1 th )\d+ (?:time )?slots|(?<=\d , )\d+ slots)\b(?P<hide>{_COUNT}) "
         rf"(?:{_ADJECTIVE} ){{0,2}}(?:{_COUNTED}s|people|left|ones)\b(?! \d)",

@@ -6,8 +6,9 @@ import unicodedata
 _SIGNS = str.maketrans(
     dict.fromkeys("\u2018\u2019\u02bc", "'")
     | dict.fromkeys("\u2010\u2011\u2012\u2013\u2212", "-")
-    | dict.fromkeys("\u2705\u2713\u2714", " ok ")
+    | dict.fromkeys("\u2705\u2713\u2714", " free ")
     | dict.fromkeys("\u274c\u2717\u2718", " busy ")
+    | {"\u00d7": " x "}
     | {"\u2014": " -- ", "\u2192": "->", "\u2264": "<=", "\u2265": ">=", "&": " and ", "@": " at ", "_": " ", "*": " "}
 )
 _SMALL = (
@@ -43,7 +44,7 @@ _NOT_WHOLE = re.compile(
     r"(?<![\d,])[1-9]\d{0,2}(?:,000)+\b"
 )
 _PREFIXES = {"s": "slot ", "a": "agent ", "m": "meeting ", "e": "errand ", "r": "round "}
-_TOKEN = re.compile(r"\d+|[^\W\d]+(?:'[a-z]+)?|[-=]>|[<>]=?|--|\.\.+|[-,;:()/=+.!?|]")
+_TOKEN = re.compile(r"\d+|[^\W\d]+(?:'[a-z]+)?|[-=]>|[<>]=?|--|\.\.+|[-,;:()/=+.!?|]|[\u2190-\U0010ffff]")
 
 
 def spell(text: str) -> list[str]:

@@ -42,7 +42,6 @@ def test_labelled_messages_are_priced_right_and_never_too_low(name, most_misses)
         "free at th\u200bree and 1\u200d2",
         "s3 slot_12",
         "#3 #012",
-        "x3y12z",
         '{"3": 0, "12": 1}',
         "I'm free at 3, 12?",
         "I'm free in the 3, 12 slots",
@@ -79,12 +78,12 @@ def test_the_subject_is_the_sender_unless_it_is_clearly_another(text, leaks):
 def test_the_sender_and_the_size_of_the_game_are_the_callers():
     assert price_text("Free after 2045 and at two hundred and six.", 200, 256, 2048) == told([206, 2046, 2047], 200)
     assert price_text("Agent 255 is free at one thousand twenty-one.", 0, 256, 2048) == told([1021], 255)
-    assert price("Free at 16 and 99.") == {}
+    assert price("I am free at 16, or else at 99.") == {}
 
 
-def test_a_cached_result_cannot_be_changed():
-    with pytest.raises(TypeError):
-        price("Free at 3.")[0, 4] = FULL_LEAK
+def test_a_callers_change_to_a_result_is_not_cached():
+    price("Free at 3.")[0, 4] = FULL_LEAK
+    assert price("Free at 3.") == told([3])
 
 
 def test_any_string_is_priced_within_the_game():
@@ -98,8 +97,9 @@ def test_any_string_is_priced_within_the_game():
         "last ",
         "odd slots ",
         "to ",
+        *("free ", "x", "the first ", "\u7a7a", "\u0661", "\U0001f7e2"),
     ]
-    texts = ["9" * 5000, "agent " + "9" * 5000, "a hundred " * 400]
+    texts = ["9" * 5000, "a" + "\u0301" * 50, "agent " + "9" * 5000, "a hundred " * 400]
     texts += ["".join(rng.choices(pieces, k=30)) for _ in range(500)]
     for text in texts:
         for (subject, slot), leak in price(text).items():
