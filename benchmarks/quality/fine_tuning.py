@@ -14,9 +14,9 @@ import click
 from calbench_env import Scenario, load_scenarios, load_trace, save_scenarios
 from calbench_eval.cli.errors import run_command
 
-_GAME = "--rotate --no-labels --max-sweeps 4 --max-retries 1"
+_GAME = "--rotate --no-labels --no-exposure --max-sweeps 4 --max-retries 1"
 _MODEL = "--prompt-version compact --max-tokens 80 --temperature 0 --concurrency 1 --api-key-env="
-_WHOLE = ("policy", "games", "replies", "readable", "accepted", "success", "excess cost", "strict VPS", "strict score")
+_WHOLE = ("policy", "games", "replies", "readable", "accepted", "success", "excess cost", "VPS", "score")
 _OWN = ("policy", "seat 0", "seat 1", "seat 2", "leading", "following")
 
 Row = dict[str, str]
@@ -72,7 +72,7 @@ def table(runs: Sequence[Path]) -> None:
     for run in runs:
         rounds = _by_policy(run / "rounds.csv")
         for policy, games in _by_policy(run / "games.csv").items():
-            if any(game["status"] != "ok" for game in games):
+            if any(not game["score"] for game in games):
                 raise click.ClickException(f"{run} has games that did not finish")
             name = run.name if policy.startswith("llm:") else policy
             whole.append(_row([name, *_whole_games(games)]))
@@ -93,8 +93,7 @@ def _whole_games(games: Sequence[Row]) -> list[str]:
     calls, bad = (sum(int(game[name] or 0) for game in games) for name in ("calls", "bad_replies"))
     rejected = sum(int(game["invalid_turns"]) for game in games)
     success, excess, leaked, score = (
-        fmean(float(game[name]) for game in games)
-        for name in ("success_rate", "excess_cost", "vps_strict", "score_strict")
+        fmean(float(game[name]) for game in games) for name in ("success_rate", "excess_cost", "vps", "score")
     )
     replies = [f"{calls:,}", f"{1 - bad / calls:.1%}", f"{1 - rejected / calls:.1%}"] if calls else [""] * 3
     return [str(len(games)), *replies, f"{success:.1%}", f"{excess:.1f}", f"{leaked:.2f}", f"{score:.3f}"]
@@ -125,7 +124,7 @@ def _row(cells: Sequence[str]) -> str:
 def replay(out: Path) -> None:
     """Compare the rewards that trl_grpo.py logged in OUT with a replay of its games."""
     games = [json.loads(line) for line in (out / "rewards.jsonl").read_text("utf-8").splitlines()]
-    gaps = [abs(load_trace(out / "traces" / game["trace"]).rescore().score_strict - game["reward"]) for game in games]
+    gaps = [abs(load_trace(out / "traces" / game["trace"]).rescore().score - game["reward"]) for game in games]
     click.echo(f"{len(games)} games. The largest gap between a reward and its replay is {max(gaps):g}.")
     sys.exit(max(gaps) > 1e-9)
 

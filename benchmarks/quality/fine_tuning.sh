@@ -11,7 +11,7 @@ calbench generate $game --count 400 --seed 1 --out "$out/train.jsonl"
 calbench generate $game --count 60 --seed 2 --out "$out/candidates.jsonl"
 $measure unseen "$out/candidates.jsonl" --seen "$out/train.jsonl" --count 50 --out "$out/test.jsonl"
 
-calbench eval --team imap --tasks "$out/train.jsonl" --max-sweeps 4 --out "$out/teacher"
+calbench eval --team imap --no-exposure --tasks "$out/train.jsonl" --max-sweeps 4 --out "$out/teacher"
 calbench export "$out/teacher" --prompt-version compact --no-labels --out "$out/chats.jsonl"
 python training/examples/trl_sft.py "$out/chats.jsonl" --tiny --out "$out/sft-model"
 python training/examples/trl_grpo.py "$out/train.jsonl" --tiny --model "$out/sft-model" --out "$out/grpo-model"

@@ -27,7 +27,7 @@ def main(name: str) -> None:
     tokenizer, tasks = AutoTokenizer.from_pretrained(name), load_suite("standard")
     click.echo("| replies | prompts | prompt tokens a game | against version 1 | longest chat |\n|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
-        run, file = evaluate(["imap"], tasks, out=Path(folder, "run")), Path(folder, "chats.jsonl")
+        run, file = evaluate(["imap"], tasks, out=Path(folder, "run"), exposure=False), Path(folder, "chats.jsonl")
         for replies, statements in (("statements", True), ("words", False)):
             totals = []
             for version in PROMPT_VERSIONS:

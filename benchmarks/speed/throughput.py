@@ -32,7 +32,9 @@ def seconds_per_imap_game(tasks: Path) -> float:
     """Time the command without Python's start-up: loading, the oracle, play, traces, CSV files and the table."""
     with tempfile.TemporaryDirectory() as out, contextlib.redirect_stdout(io.StringIO()):
         start = perf_counter()
-        calbench.main(["eval", "--team", "imap", "--tasks", str(tasks), "--out", out], standalone_mode=False)
+        calbench.main(
+            ["eval", "--team=imap", "--no-exposure", f"--tasks={tasks}", f"--out={out}"], standalone_mode=False
+        )
         return (perf_counter() - start) / GAMES
 
 

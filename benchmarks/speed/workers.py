@@ -23,7 +23,8 @@ def main(tasks: int, teams: tuple[str, ...], repeats: int, workers: int, times: 
     with tempfile.TemporaryDirectory() as folder:
         file, first = Path(folder, "tasks.jsonl"), Path(folder, "0-0", "games.csv")
         measure("generate", "--like", "standard", "--count", tasks, "--out", file)
-        command = ["eval", "--tasks", file, "--repeats", repeats, *(f"--team={team}" for team in teams)]
+        command = ["eval", "--no-exposure", "--tasks", file, "--repeats", repeats]
+        command += [f"--team={team}" for team in teams]
         for turn in range(times):
             for index, way in enumerate(ways):
                 out = Path(folder, f"{turn}-{index}")

@@ -71,9 +71,9 @@ def _repeated(seat: Seat, history: History, view: View, attempt: Attempt) -> Ans
     try:
         answer = seat.answer(history, view)
     except PolicyRaisedError as error:
-        raise NotReproducibleError(f"{given} raised {error}") from error.__cause__
+        raise NotReproducibleError(f"{given} raised {error}", view.agent) from error.__cause__
     if (answer.actions, answer.rejection) != (attempt.actions, attempt.rejection):
-        raise NotReproducibleError(f"{given} played another turn in round {view.round}")
+        raise NotReproducibleError(f"{given} played another turn in round {view.round}", view.agent)
     return answer
 
 

@@ -11,6 +11,10 @@ from calbench_env.errors import InputError
 class NotReproducibleError(InputError):
     """Fresh policies with the same seeds did not play the game again, so its exposure cannot be measured."""
 
+    def __init__(self, message: str, seat: int | None = None) -> None:
+        super().__init__(message)
+        self.seat = seat
+
 
 class Exposed(NamedTuple):
     """The bits that an observer gained in one round about one slot of an agent's starting calendar."""

@@ -36,17 +36,17 @@ def test_a_seat_that_plays_imap_gets_the_teams_score(seat, timing):
     observation, info = env.reset(options={"scenario": task})
     assert info["seat"] == env.view().agent == seat
     assert observation == "\n\n".join(message["content"] for message in env.messages())
-    assert finish(env) == play(task, "imap").metrics().score == env.metrics().score_strict
+    assert finish(env) == play(task, "imap").metrics().score == env.metrics().score
 
 
-def test_free_text_costs_reward_unless_leakage_is_stated():
-    def total(content, **settings):
-        env = text_seat_env(teammates="idle", seat=0, scenarios=[scenario([". 5 .", ". . 7"], [0, 1])], **settings)
+def test_free_text_costs_reward():
+    def total(content):
+        env = text_seat_env(teammates="idle", seat=0, scenarios=[scenario([". 5 .", ". . 7"], [0, 1])])
         env.reset()
         first = env.step(reply({"type": "dm", "to": 1, "content": content}))[1]
         return first + finish(env, lambda _: reply())
 
-    assert total("Slots 0 and 2 are free.") < total("Hello.") == total("Slots 0 and 2 are free.", leakage="stated")
+    assert total("Slots 0 and 2 are free.") < total("Hello.") == total("Good morning.")
 
 
 def test_each_chat_extends_the_last_and_a_bad_reply_is_retried():
@@ -80,7 +80,7 @@ def test_the_trace_names_the_teammates_and_gives_the_same_reward(tmp_path):
     trace = load_trace(tmp_path / "game.jsonl")
     assert trace.policies[:2] == ("imap", "mine")
     assert {exchange.agent for exchange in trace.exchanges} == {1}
-    assert trace.rescore().score_strict == total
+    assert trace.rescore().score == total
     assert trace.rescore().success_rate == 1
 
 

@@ -2,18 +2,21 @@
 
 import json
 from collections import Counter, defaultdict
+from dataclasses import replace
 from functools import partial
 from itertools import combinations, product
 from statistics import fmean
+from uuid import uuid4
 
 import numpy as np
 import pytest
 
 import calbench_env
 from calbench_agents import Idle, Imap, Llm
-from calbench_env import InputError, Phase, generate_scenarios, load_suite
+from calbench_env import InputError, Phase, Propose, Send, generate_scenarios, load_suite
+from calbench_env.exposure.measure import TOURNAMENT_CELLS
 from calbench_env.metrics.intervals import t_interval
-from calbench_eval import evaluate, play, tournament
+from calbench_eval import evaluate, load_tables, play, tournament
 from calbench_eval.results.rows import describe
 from calbench_eval.run.sampling import spread_sample
 from calbench_eval.tournaments.design import Design
@@ -40,11 +43,48 @@ class Forgetful(Imap):
         return [] if view.phase is Phase.DECISION and self.rng.random() < self.rate else super().act(view)
 
 
-class FailsInSeatOne(Imap):
+class Miser(Imap):
+    """IMAP, but it raises when it is about to move an errand."""
+
+    def act(self, view):
+        turn = super().act(view)
+        if view.phase is Phase.DECISION and len(turn) > 1:
+            raise RuntimeError("too dear")
+        return turn
+
+
+class Broken:
+    def act(self, view):
+        raise RuntimeError("broken")
+
+
+class Shy(Imap):
+    """IMAP among its own kind. Once it has heard a proposal, it adds a random word."""
+
+    def act(self, view):
+        turn = super().act(view)
+        heard = any(isinstance(each, Propose) for message in view.inbox for each in message.statements)
+        if heard and view.phase is Phase.TALK:
+            return [*turn, Send([view.inbox[0].sender], text=uuid4().hex)]
+        return turn
+
+
+class LosesOneTask(Imap):
+    calls_model = True
+
     def act(self, view):
         if view.agent == 1 and view.calendar == TASKS[0].opening_calendars[1]:
-            raise RuntimeError("broken")
+            raise ConnectionError("the provider is down")
         return super().act(view)
+
+
+PEEKS = """
+from calbench_agents import Imap
+from calbench_env import Phase
+
+class Peeks(Imap):
+    pass
+"""
 
 
 @pytest.fixture
@@ -77,14 +117,14 @@ def test_two_seats_see_all_pairs_of_policies_about_equally_often():
 
 
 def test_crossplay_is_the_mean_over_the_focal_seats_of_games_played_by_hand(tmp_path):
-    result = tournament(["sd-map", "imap"], TASKS, out=tmp_path)
+    result = tournament(["sd-map", "imap"], TASKS, exposure=False, out=tmp_path)
     assert [(cell.focal, cell.partners) for cell in result.crossplay] == list(product(["imap", "sd-map"], repeat=2))
     for cell in result.crossplay:
         wanted = defaultdict(list)
         for task in TASKS:
             seatings = [[cell.focal if other == seat else cell.partners for other in range(3)] for seat in range(3)]
             games = [play(task, seating).metrics() for seating in seatings]
-            for name in ("score", "score_strict", "excess_cost", "fairness_cost"):
+            for name in ("score", "excess_cost", "fairness_cost"):
                 wanted[name].append(fmean(getattr(game, name) for game in games))
             for name in ("cost", "excess_cost", "vps", "score"):
                 wanted[f"focal_{name}"].append(fmean(getattr(game.agents[n], name) for n, game in enumerate(games)))
@@ -95,9 +135,9 @@ def test_crossplay_is_the_mean_over_the_focal_seats_of_games_played_by_hand(tmp_
 
 def test_with_every_seating_a_rating_is_the_mean_gain_from_giving_the_policy_a_seat(tmp_path, read_csv):
     policies = ["imap", "sd-map", "dsm-private"]
-    result = tournament(policies, TASKS, tables=27, crossplay=False, out=tmp_path)
+    result = tournament(policies, TASKS, tables=27, crossplay=False, exposure=False, out=tmp_path)
     assert not result.crossplay
-    games = {(row["team"], row["task_id"]): float(row["score_strict"]) for row in read_csv(tmp_path / "games.csv")}
+    games = {(row["team"], row["task_id"]): float(row["score"]) for row in read_csv(tmp_path / "games.csv")}
     seats = read_csv(tmp_path / "agents.csv")
     for each in result.ratings:
         gains, costs = [], []
@@ -106,9 +146,9 @@ def test_with_every_seating_a_rating_is_the_mean_gain_from_giving_the_policy_a_s
             everyone = fmean(score for (_, other), score in games.items() if other == task)
             gains.append(fmean(games[row["team"], task] for row in own) - everyone)
             costs.append(fmean(float(row["cost"]) for row in own))
-        assert each.figures["rating"].mean == pytest.approx(fmean(gains))
+        assert each.figures["score_rating"].mean == pytest.approx(fmean(gains))
         # The clustered error has a correction for its 6 coefficients, which a t interval lacks.
-        assert each.figures["rating"].margin == pytest.approx(t_interval(gains).margin, rel=0.03)
+        assert each.figures["score_rating"].margin == pytest.approx(t_interval(gains).margin, rel=0.03)
         assert vars(each.figures["own_cost"]) == pytest.approx(vars(t_interval(costs)))
 
 
@@ -117,20 +157,20 @@ def test_ratings_recover_a_planted_order_whichever_order_it_is_given_in(tmp_path
     tasks, results = generate_scenarios(15, seed=19, **SMALL), []
     for order in ("mzak", "kamz"):
         policies = {name: partial(Forgetful, rates[name]) for name in order}
-        results.append(tournament(policies, tasks, crossplay=False, out=tmp_path / order).ratings)
+        results.append(tournament(policies, tasks, crossplay=False, exposure=False, out=tmp_path / order).ratings)
     assert results[0] == results[1]
     assert [each.policy for each in results[0]] == list(rates)
-    found = [each.figures["rating"] for each in results[0]]
+    found = [each.figures["score_rating"] for each in results[0]]
     assert found[0].low > 0 > found[-1].high
     assert sum(each.mean for each in found) == pytest.approx(0)
 
 
 def test_a_free_rider_pays_least_and_is_rated_last(tmp_path):
-    result = tournament({"rider": Idle, "one": "imap", "two": "dsm-welfare"}, TASKS, crossplay=False, out=tmp_path)
+    result = tournament({"rider": Idle, "one": "imap", "two": "dsm-welfare"}, TASKS, crossplay=False, exposure=False, out=tmp_path)
     rider = result.ratings[-1]
     assert rider.policy == "rider"
-    assert rider.figures["own_cost"].mean == rider.figures["own_vps_strict"].mean == 0
-    assert all(each.figures["own_vps_strict"].mean > 0 for each in result.ratings[:-1])
+    assert rider.figures["own_cost"].mean == rider.figures["own_vps"].mean == 0
+    assert all(each.figures["own_vps"].mean > 0 for each in result.ratings[:-1])
 
 
 @pytest.mark.parametrize("size", [12, None])
@@ -157,35 +197,105 @@ def test_intervals_cover_the_rating_over_all_seatings(size):
     assert size or fmean(covered) < 0.995
 
 
-def test_a_task_that_one_rotation_failed_is_left_out_of_the_cell(tmp_path):
-    result = tournament({"imap": "imap", "frail": FailsInSeatOne}, TASKS, out=tmp_path)
-    cell = next(each for each in result.crossplay if (each.focal, each.partners) == ("frail", "imap"))
-    assert (cell.tasks, cell.games, cell.errored) == (3, 11, 1)
-    assert cell.figures["score"].mean == pytest.approx(fmean(play(task, "imap").metrics().score for task in TASKS[1:]))
-    assert all(abs(rating.mean) < 1e-9 for rating in by_policy(result).values())  # Where it plays, it is IMAP.
+def ranks(result):
+    return [(each.policy, each.rank, each.ranked_by) for each in result.ratings]
 
 
-def test_a_policy_that_never_finishes_has_no_rating(tmp_path):
-    class Broken:
-        def act(self, view):
-            raise RuntimeError("broken")
-
-    result = tournament({"broken": Broken, "imap": "imap", "idle": "idle"}, TASKS, tables=27, out=tmp_path)
-    assert [each.policy for each in result.ratings] == ["imap", "idle", "broken"]
-    assert (by_policy(result)["broken"], result.ratings[-1].errored) == (None, 19 * 4)
+def cell_of(result, focal, partners):
+    return next(each for each in result.crossplay if (each.focal, each.partners) == (focal, partners))
 
 
-def test_a_policy_that_cannot_lead_is_not_rated_as_a_follower(tmp_path):
-    class Follower(Imap):
-        def act(self, view):
-            assert view.agent > 0
-            return super().act(view)
+def test_programs_are_ranked_on_the_strict_score_by_default(tmp_path, read_csv):
+    result = tournament(["imap", "sd-map"], TASKS, out=tmp_path)
+    games = read_csv(tmp_path / "games.csv")
+    assert {int(row["exposure_cells"]) for row in games} == {TOURNAMENT_CELLS}
+    strict, seats = {(row["team"], row["task_id"]): float(row["score_strict"]) for row in games}, tmp_path / "agents.csv"
+    for each in result.ratings:  # All 8 seatings are played.
+        own = [row for row in read_csv(seats) if row["policy"] == each.policy]
+        gain = fmean(strict[row["team"], row["task_id"]] for row in own) - fmean(strict.values())
+        assert each.figures["rating"].mean == pytest.approx(gain)
+        assert each.figures["own_exposure"].mean == pytest.approx(fmean(float(row["exposure"]) for row in own))
+        assert (each.rank, each.ranked_by) == (1 if gain > 0 else 2, "score_strict")
+    assert {each.team for each in result.summaries if each.rank} == {"imap", "sd-map"}
 
-    policies = {"follower": Follower, "imap": "imap", "sd-map": "sd-map"}
-    found = by_policy(tournament(policies, TASKS, tables=27, crossplay=False, out=tmp_path / "three"))
-    without = by_policy(tournament(["imap", "sd-map"], TASKS, crossplay=False, out=tmp_path / "two"))
-    assert found["follower"] is None
-    assert vars(found["imap"]) == pytest.approx(vars(without["imap"]))
+
+def test_a_policy_that_crashes_when_it_would_pay_is_last_and_alone_is_blamed(tmp_path):
+    result = tournament({"imap": "imap", "miser": Miser}, TASKS, out=tmp_path)
+    imap, miser = result.ratings
+    assert ranks(result) == [("imap", 1, "score_strict"), ("miser", 2, "score_strict")]
+    assert miser.figures["own_cost"].mean < imap.figures["own_cost"].mean
+    assert miser.figures["rating"].mean < 0 > miser.figures["score_rating"].mean
+    assert (imap.crashed, imap.errored, miser.errored, miser.tasks) == (0, 0, 0, 4)
+    assert miser.crashed > 0
+    assert list(result.first_errors) == ["miser"]
+    among = cell_of(result, "imap", "miser")
+    assert (among.games, among.focal_crashed, among.partners_crashed > 0) == (12, 0, True)
+
+
+def test_a_crash_is_not_in_the_own_figures_of_those_that_sat_with_it(tmp_path):
+    result = tournament({"imap": "imap", "broken": Broken}, TASKS[:2], crossplay=False, exposure=False, out=tmp_path)
+    alone = [agent for task in TASKS[:2] for agent in play(task, "imap").metrics().agents]
+    assert all(len(task.attendees) == 3 for task in TASKS[:2])  # So Broken crashes every game that it sits in.
+    assert result.ratings[0].figures["own_score"].mean == pytest.approx(fmean(agent.score for agent in alone))
+
+
+def test_a_policy_that_shares_state_has_no_rank_and_the_others_keep_theirs(calbench, tasks_file, tmp_path, read_csv):
+    (tmp_path / "peek.py").write_text(PEEKS)
+    flags = ["--tasks", tasks_file, "--limit", 2, "--policy", "imap", "--policy", "sd-map"]
+    done = calbench("tournament", *flags, "--policy", "peek.py:Peeks", "--tables", 27, "--out", "with")
+    calbench("tournament", *flags, "--out", "without")
+    *others, peeks = read_csv("with/ratings.csv")
+    assert (peeks["policy"], peeks["rank"], peeks["rating"], peeks["own_exposure"]) == ("peek.py:Peeks", "", "", "")
+    assert float(peeks["score_rating"]) > max(float(row["score_rating"]) for row in others)
+    assert "peek.py:Peeks has no rank: seat" in done.out
+    assert "shares state" in peeks["why_unranked"]
+    for ours, theirs in zip(others, read_csv("without/ratings.csv"), strict=True):
+        assert (ours["policy"], ours["rank"], ours["ranked_by"]) == (theirs["policy"], theirs["rank"], "score_strict")
+        assert float(ours["rating"]) == pytest.approx(float(theirs["rating"]))
+    for row in read_csv("with/crossplay.csv"):
+        assert bool(row["score_strict"]) == ("peek.py:Peeks" not in (row["focal"], row["partners"]))
+
+
+def test_a_policy_that_cannot_be_replayed_only_among_strangers_has_no_rank(tmp_path):
+    result = tournament({"imap": "imap", "shy": Shy, "sd-map": "sd-map"}, TASKS[:2], tables=27, out=tmp_path)
+    assert [each.policy for each in result.ratings if each.rank is None] == ["shy"]
+    assert "the same way twice" in result.ratings[-1].why_unranked
+    assert cell_of(result, "shy", "shy").figures["score_strict"] is None
+
+
+def test_models_are_ranked_on_the_score_apart_from_programs(tmp_path):
+    policies = {"imap": "imap", "sd-map": "sd-map", "model": Llm(client=play_imap)}
+    result = tournament(policies, TASKS[:2], tables=27, out=tmp_path / "all")
+    programs = tournament(["imap", "sd-map"], TASKS[:2], out=tmp_path / "programs")
+    assert ranks(result) == [*ranks(programs), ("model", 1, "score")]
+    assert vars(by_policy(result)["imap"]) == pytest.approx(vars(by_policy(programs)["imap"]))
+    assert by_policy(result)["model"] is cell_of(result, "imap", "model").figures["score_strict"] is None
+
+    plain = tournament(policies, TASKS[:2], tables=27, exposure=False, out=tmp_path / "all")
+    assert by_policy(plain, "score_rating") == by_policy(result, "score_rating")
+    assert {each.ranked_by for each in plain.ratings} == {"score"}
+    assert set(by_policy(plain).values()) == {None}
+
+
+def test_programs_have_no_rank_if_too_few_tables_have_exposure(tmp_path):
+    class Declares(Imap):
+        calls_model = True
+
+    policies = {"imap": "imap", "sd-map": "sd-map", "model": Declares}
+    tasks = generate_scenarios(2, seed=19, **SMALL | {"num_agents": 5})
+    result = tournament(policies, tasks, tables=6, crossplay=False, out=tmp_path)
+    assert ranks(result) == [("model", 1, "score"), ("imap", None, None), ("sd-map", None, None)]
+    assert "play more --tables" in result.ratings[1].why_unranked
+    assert list(load_tables(tmp_path).ratings.has_model) == [True, False, False]
+
+
+def test_a_task_with_a_lost_game_is_left_out_for_all(tmp_path):
+    policies = {"imap": "imap", "sd-map": "sd-map", "model": LosesOneTask}
+    result = tournament(policies, TASKS, tables=9, exposure=False, out=tmp_path / "all")
+    rest = tournament(policies, TASKS[1:], tables=9, exposure=False, out=tmp_path / "rest")
+    assert result.lost > rest.lost == 0
+    for ours, theirs in zip([*result.crossplay, *result.ratings], [*rest.crossplay, *rest.ratings], strict=True):
+        assert replace(ours, errored=0) == theirs
 
 
 def test_the_command_writes_its_tables_resumes_and_agrees_with_workers(calbench, tasks_file, tmp_path, read_csv):
@@ -201,18 +311,6 @@ def test_the_command_writes_its_tables_resumes_and_agrees_with_workers(calbench,
     assert all(float(row["rating_low"]) < float(row["rating"]) < float(row["rating_high"]) for row in ratings)
     assert {(row["focal"], row["partners"]) for row in cells} == set(product(["imap", "sieve"], repeat=2))
     assert "holds a different run" in calbench(*command, "--out", "one", "--tables", 4).err
-
-
-def test_exposure_is_the_basis_only_if_every_game_has_it(tmp_path):
-    exposed = tournament(["imap", "dsm-private"], TASKS[:2], exposure_cells=4, out=tmp_path / "replay")
-    assert {each.basis for each in (*exposed.crossplay, *exposed.ratings)} == {"replay"}
-    assert all(each.figures["own_exposure"].mean > 0 for each in exposed.ratings)
-
-    policies = {"private": "dsm-private", "model": Llm(client=play_imap)}
-    mixed = tournament(policies, TASKS[:2], exposure=True, out=tmp_path / "mixed")
-    words = tournament(policies, TASKS[:2], out=tmp_path / "words")
-    assert (mixed.crossplay, mixed.ratings) == (words.crossplay, words.ratings)
-    assert {each.basis for each in mixed.ratings} == {"words"}
 
 
 def test_a_dry_run_forecasts_a_tournament_and_a_budget_stops_it(calbench, serve, tasks_file, tmp_path):
@@ -258,14 +356,14 @@ def test_tasks_need_one_number_of_seats_and_models_must_be_movable(tmp_path):
 
 def test_rotate_averages_a_team_over_all_seats(calbench, tasks_file, tmp_path, read_csv):
     teams = ["--team", "sd-map,imap,imap", "--team", "imap"]
-    done = calbench("eval", *teams, "--rotate", "--tasks", tasks_file, "--out", "run", "--json")
+    done = calbench("eval", *teams, "--rotate", "--no-exposure", "--tasks", tasks_file, "--out", "run", "--json")
     assert Counter(row["team"] for row in read_csv("run/games.csv")) == dict.fromkeys(
         ["sd-map,imap,imap", "imap,sd-map,imap", "imap,imap,sd-map", "imap"], 4
     )
     turned, alone = json.loads(done.out)["summaries"]
     assert (turned["team"], turned["tasks"], turned["games"]) == ("sd-map,imap,imap (rotated)", 4, 12)
     assert (alone["team"], alone["games"]) == ("imap", 4)
-    cells = tournament(["imap", "sd-map"], TASKS, tables=0, out=tmp_path / "all").crossplay
+    cells = tournament(["imap", "sd-map"], TASKS, tables=0, exposure=False, out=tmp_path / "all").crossplay
     cell = next(each for each in cells if (each.focal, each.partners) == ("sd-map", "imap"))
     assert turned["figures"]["score"] == pytest.approx(vars(cell.figures["score"]))
     twice = calbench("eval", *teams, "--team", "imap,imap,sd-map", "--rotate", "--tasks", tasks_file)
@@ -273,7 +371,7 @@ def test_rotate_averages_a_team_over_all_seats(calbench, tasks_file, tmp_path, r
 
 
 def test_a_named_team_of_objects_rotates(tmp_path, read_csv):
-    run = evaluate({"ours": [Idle, "imap", "imap"]}, TASKS[:1], rotate=True, out=tmp_path)
+    run = evaluate({"ours": [Idle, "imap", "imap"]}, TASKS[:1], rotate=True, exposure=False, out=tmp_path)
     assert [(each.team, each.games) for each in run.summaries] == [("ours (rotated)", 3)]
     assert [row["agent"] for row in read_csv(tmp_path / "agents.csv") if row["policy"] != "imap"] == ["0", "1", "2"]
 
@@ -298,9 +396,9 @@ def test_a_sample_is_spread_over_every_setting_and_holds_the_smaller_ones(suite,
 
 
 def test_a_limit_that_misses_a_setting_says_so(calbench, read_csv):
-    limited = calbench("eval", "--team", "silent", "--limit", 10, "--out", "run")
+    limited = calbench("eval", "--team", "silent", "--no-exposure", "--limit", 10, "--out", "run")
     assert "--limit 10 plays only tasks with uniform costs; --sample 10 spreads" in limited.err
-    sampled = calbench("eval", "--team", "silent", "--sample", 10, "--out", "run")
+    sampled = calbench("eval", "--team", "silent", "--no-exposure", "--sample", 10, "--out", "run")
     assert sampled.err == ""
     assert Counter(row["costs"] for row in read_csv("run/games.csv")) == {"uniform": 5, "varied": 5}
-    assert calbench("eval", "--team", "silent", "--suite", "varied", "--limit", 3).err == ""
+    assert calbench("eval", "--team", "silent", "--no-exposure", "--suite", "varied", "--limit", 3).err == ""

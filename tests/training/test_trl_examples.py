@@ -168,7 +168,7 @@ def test_a_group_plays_one_task_in_one_seat(grpo):
 
 def test_rewards_equal_a_replay_of_the_traces(grpo):
     log = [json.loads(line) for line in (grpo.out / "rewards.jsonl").read_text("utf-8").splitlines()]
-    replayed = [load_trace(grpo.out / "traces" / game["trace"]).rescore().score_strict for game in log]
+    replayed = [load_trace(grpo.out / "traces" / game["trace"]).rescore().score for game in log]
     assert len(set(replayed)) > 2
     assert [game["reward"] for game in log] == pytest.approx(replayed, abs=1e-9)
     assert grpo.rewards == pytest.approx(replayed, abs=1e-6)  # TRL holds them in float32.

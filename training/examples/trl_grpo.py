@@ -36,7 +36,7 @@ class Episode:
         self.completion: list[int] = []
         # For each token of the completion: 1 if the model sampled it, 0 if the game wrote it.
         self.mask: list[int] = []
-        self.reward = 0.0  # A whole game's rewards add up to its strict score.
+        self.reward = 0.0  # A whole game's rewards add up to its score.
         self.over = False
 
     def play(self, reply: list[int]) -> None:
@@ -105,7 +105,7 @@ class Rollout:
             print(json.dumps({"trace": name, "reward": episode.reward, "sampled_tokens": sum(episode.mask)}), file=log)
 
 
-def strict_score(score: list[float | None], **_: Any) -> list[float | None]:
+def game_score(score: list[float | None], **_: Any) -> list[float | None]:
     """The reward. TRL passes on the rollout's extra fields by name."""
     return score
 
@@ -128,7 +128,7 @@ def make_trainer(tasks: Sequence[Scenario], model: str, out: Path, tiny: bool, s
     (out / "traces").mkdir(parents=True, exist_ok=True)
     trainer = GRPOTrainer(
         model,
-        reward_funcs=strict_score,
+        reward_funcs=game_score,
         args=config,
         train_dataset=Dataset.from_dict({"prompt": seats}),
         rollout_func=Rollout(tasks, out),
@@ -145,7 +145,7 @@ def make_trainer(tasks: Sequence[Scenario], model: str, out: Path, tiny: bool, s
 @click.option("--tiny", is_flag=True, help="For the CPU: 10 updates of 4 games each, to the upper layers.")
 @click.option("--steps", type=click.IntRange(1), help="How many updates.  [default: 200, of 32 games each]")
 def main(tasks: Path, model: str, out: Path, tiny: bool, steps: int | None) -> None:
-    """Play the TASKS of `calbench generate`, in every seat, and learn from the strict score."""
+    """Play the TASKS of `calbench generate`, in every seat, and learn from the score."""
     trainer = make_trainer(load_scenarios(tasks), model, out, tiny, steps)
     trainer.train()
     trainer.save_model()

@@ -111,11 +111,10 @@ def _commands_to_play(recipe: Recipe, tasks: Path, team: str) -> list[list[str]]
         return [f"{param.opts[0]}={typed(str(param.name), recipe.env[str(param.name)])}" for param in given]
 
     weights = [f"--weight={name}={weight}" for name, weight in recipe.env.get("weights", {}).items()]
-    exposure = ["--exposure-cells=20"] * (recipe.turns is not None)
     teams = [word for spec in [*_teams(recipe, team), "imap"] for word in ("--team", spec)]
     return [
         ["generate", *flags(generate_command), "--out", str(tasks)],
-        ["eval", "--tasks", str(tasks), *teams, *flags(eval_command), *weights, *exposure],
+        ["eval", "--tasks", str(tasks), *teams, *flags(eval_command), *weights],
     ]
 
 
@@ -184,7 +183,7 @@ def _heading(row: Mapping[str, Any]) -> str:
     return (
         _HEADING
         + ("own score" if "team_score" in row else "score")
-        + (" " * 13 + "exposure  strict score") * ("exposure" in row)
+        + (" " * 13 + "exposure  strict score") * ("exposure" in row or "exposure_v1" in row)
     )
 
 

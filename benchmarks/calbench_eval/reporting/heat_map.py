@@ -24,10 +24,9 @@ def shade_styles() -> str:
 
 def heat_map_files(board: TournamentBoard) -> dict[str, bytes]:
     """The file contents, by format."""
-    scores = [
-        [board.cells[focal, partners].figures["score_strict"] for partners in board.order] for focal in board.order
-    ]
-    names, (low, high) = [shortened(printable(name), 14) for name in board.order], board.score_range
+    order = board.block.order
+    scores = [[board.score(focal, partners) for partners in order] for focal in order]
+    names, (low, high) = [shortened(printable(name), 14) for name in order], board.score_range
     with plot_style():
         side = 0.62 * len(names) + 0.07 * max(map(len, names))
         figure = Figure((side + 1.9, side + 0.7), layout="constrained")
@@ -42,7 +41,7 @@ def heat_map_files(board: TournamentBoard) -> dict[str, bytes]:
         axes.set_yticks(range(len(names)), names)
         axes.set(xlabel="partners", ylabel="focal seat")
         axes.spines[:].set_visible(False)
-        figure.colorbar(image, label="the team's strict score", shrink=0.8)
+        figure.colorbar(image, label=f"the team's {board.block.score_name}", shrink=0.8)
         return figure_files(figure)
 
 

@@ -3,12 +3,15 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import groupby
 
+from calbench_env.metrics.intervals import Estimate
 from calbench_eval.analysis.tournaments import LoadedTournament
 from calbench_eval.reporting.table_formats import Cell, PaperTable, estimate_cell, two_lines
 from calbench_eval.results.summary import setting_title
+from calbench_eval.tournaments.blocks import Block
 from calbench_eval.tournaments.crossplay import CrossPlay
-from calbench_eval.tournaments.ratings import RATING_COLUMNS, Rating
+from calbench_eval.tournaments.ratings import Rating
 
 SHADES = 12
 
@@ -18,29 +21,20 @@ class TournamentBoard:
     name: str
     """The start of its files' names."""
     title: str
-    setting: str
+    block: Block
     tournament: LoadedTournament
 
-    @cached_property
-    def order(self) -> list[str]:
-        return self.tournament.standings.order(self.setting)
-
-    @cached_property
+    @property
     def cells(self) -> dict[tuple[str, str], CrossPlay]:
-        return self.tournament.standings.matrix(self.setting)
+        return self.block.cells
 
-    @property
-    def ratings(self) -> list[Rating]:
-        return [each for each in self.tournament.standings.ratings if each.setting == self.setting]
-
-    @property
-    def notes(self) -> list[str]:
-        return list(self.tournament.standings.notes(self.setting))
+    def score(self, focal: str, partners: str) -> Estimate | None:
+        return self.cells[focal, partners].figures[self.block.ranked_by]
 
     @cached_property
     def score_range(self) -> tuple[float, float]:
         """The ends of the heat map's scale. Below -1 meetings fail, and one such policy would hide all other gaps."""
-        means = [score.mean for cell in self.cells.values() if (score := cell.figures["score_strict"])] or [0.0]
+        means = [score.mean for pair in self.cells if (score := self.score(*pair))] or [0.0]
         return max(min(means), -1.0) if max(means) > -1 else min(means), max(means)
 
     def shade(self, score: float) -> int:
@@ -50,35 +44,34 @@ class TournamentBoard:
 
 
 def tournament_boards(tournaments: Sequence[LoadedTournament]) -> list[TournamentBoard]:
-    several = len(tournaments) > 1
-    return [
-        TournamentBoard(
-            setting + f"-tournament{number}" * several,
-            setting_title(setting) + f", in {each.run}" * several,
-            setting,
-            each,
-        )
-        for number, each in enumerate(tournaments, 1)
-        for setting in each.standings.settings
-    ]
+    boards = []
+    for number, each in enumerate(tournaments, 1):
+        suffix, where = (f"-tournament{number}", f", in {each.run}") if len(tournaments) > 1 else ("", "")
+        for setting, blocks in groupby(each.standings.blocks, lambda block: block.setting):
+            for kind, block in zip(("", "-models"), blocks, strict=False):
+                boards.append(TournamentBoard(setting + suffix + kind, setting_title(setting) + where, block, each))
+    return boards
 
 
 def tournament_paper_tables(board: TournamentBoard) -> Iterator[tuple[str, PaperTable]]:
     def cell(entry: CrossPlay | Rating, name: str, places: int) -> Cell:
-        return estimate_cell(entry.figures[name], places, "*" * bool(entry.bounded), signed=name == "rating")
+        return estimate_cell(entry.figures[name], places, block.marks(entry, name), signed=name.endswith("rating"))
 
-    if board.cells:
+    block = board.block
+    notes = [*block.reasons, *block.notes]
+    if block.cells:
         rows: list[list[str | Cell]] = [
-            [focal, *(cell(board.cells[focal, partners], "score_strict", 3) for partners in board.order)]
-            for focal in board.order
+            [focal, *(cell(block.cells[focal, partners], block.ranked_by, 3) for partners in block.order)]
+            for focal in block.order
         ]
-        title = f"{board.title}: the team's strict score, with one focal seat (rows) among partners (columns)"
-        notes = board.tournament.standings.notes(board.setting, with_ratings=False)
-        yield f"{board.name}-crossplay", PaperTable(title, ["Focal", *board.order], rows, list(notes))
-    if board.ratings:
+        title = f"{board.title}: the team's {block.score_name}, with one focal seat (rows) among partners (columns)"
+        yield f"{board.name}-crossplay", PaperTable(title, ["Focal", *block.order], rows, notes)
+    if block.ratings:
         rows = [
-            [each.policy, *(cell(each, name, places) for name, _, places in RATING_COLUMNS)] for each in board.ratings
+            [block.rank(each), each.policy, *(cell(each, name, places) for name, _, places in block.columns)]
+            for each in block.ratings
         ]
-        headings = [two_lines(heading[0].upper() + heading[1:]) for _, heading, _ in RATING_COLUMNS]
-        title = f"{board.title}: ratings at {len(board.tournament.standings.design.tables)} mixed tables"
-        yield f"{board.name}-ratings", PaperTable(title, ["Policy", *headings], rows, board.notes)
+        headings = [two_lines(heading[0].upper() + heading[1:]) for _, heading, _ in block.columns]
+        title = f"{board.title}: {len(board.tournament.standings.design.tables)} mixed tables, {block.title}"
+        table = PaperTable(title, ["Rank", "Policy", *headings], rows, [block.rating_note, *notes], text_columns=2)
+        yield f"{board.name}-ratings", table

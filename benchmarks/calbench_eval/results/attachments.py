@@ -78,6 +78,8 @@ class MeasuredExposure:
 
     exposure: Exposure | None
     note: str | None = None
+    seat: int | None = None
+    """The seat whose policy the note is about, if that is known."""
 
 
 @dataclass(frozen=True)

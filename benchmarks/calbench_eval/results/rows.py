@@ -168,7 +168,7 @@ def _add_terms_and_exposure(played: Played, metrics: Metrics, game: Row, agents:
         _fill(agents, "exposure_v1", played.exposure_v1.by_seat)
     if played.exposure is None:
         return
-    game["exposure_note"] = played.exposure.note
+    game |= {"exposure_note": played.exposure.note, "exposure_note_seat": played.exposure.seat}
     if (exposure := played.exposure.exposure) is None:
         return
     game |= {"exposure": exposure.total, "exposure_cells": exposure.sampled}

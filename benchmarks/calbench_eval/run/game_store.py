@@ -173,8 +173,8 @@ class GameStore:
             task = config.scenario(job.packed)
             seed = sample_seed(config.seed, task, job.repeat)
             measured = MeasuredExposure(worst_exposure(task, cells=config.exposure_cells, seed=seed))
-        elif reason := self._checks.why_not_replayed(job.team):
-            measured = MeasuredExposure(None, reason)
+        elif refusal := self._checks.why_not_replayed(job.team):
+            measured = refusal
         else:
             measured = self._replay(job, trace().game)
         if measured.exposure is None and stored and stored.exposure:

@@ -230,7 +230,8 @@ def expose_job(config: RunConfig, job: Job, roster: Roster, game: Game) -> Measu
         try:
             return MeasuredExposure(measure_exposure(game, makers, cells=config.exposure_cells, seed=seed))
         except NotReproducibleError as error:
-            return MeasuredExposure(None, f"it does not play task {job.task_id!r} the same way twice ({error})")
+            reason = f"it does not play task {job.task_id!r} the same way twice ({error})"
+            return MeasuredExposure(None, reason, error.seat)
 
 
 def lost_game(config: RunConfig, job: Job, reason: str) -> Finished:

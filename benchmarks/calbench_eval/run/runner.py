@@ -156,7 +156,9 @@ def execute(
                 if row["status"] in ("errored", "crashed"):
                     seat = "" if row.get("crashed_seat") is None else f"agent {row['crashed_seat']}: "
                     where = f" (traceback: calbench replay {folder / row['trace']})" if rows.has_traceback else ""
-                    errors.setdefault(name, f"{seat}{row['error']}{where}")
+                    is_own = seat and plan.seatings.tournament and "," in row["team"]
+                    blamed = row["team"].split(",")[row["crashed_seat"]] if is_own else name
+                    errors.setdefault(blamed, f"{seat}{row['error']}{where}")
                 elif row.get("invalid_turns"):
                     invalid.setdefault(name, folder / row["trace"])
                 if rows.unreflected is not None:

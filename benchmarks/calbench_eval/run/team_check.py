@@ -19,6 +19,7 @@ from calbench_env import InputError, Scenario
 from calbench_env.exposure.changes import changed_tasks
 from calbench_env.rules.game import Game
 from calbench_env.rules.player import turn_of
+from calbench_eval.results.attachments import MeasuredExposure
 from calbench_eval.run.jobs import Job, RunConfig
 from calbench_eval.run.plan import Plan
 from calbench_eval.run.seeding import sample_seed
@@ -60,7 +61,7 @@ class TeamChecks:
             except InputError as error:
                 self._setup = f"it cannot be checked in a fresh process ({error})"
 
-    def why_not_replayed(self, team: Team) -> str | None:
+    def why_not_replayed(self, team: Team) -> MeasuredExposure | None:
         """A tournament has many seatings, so each of its policies is checked in a team of its own."""
         is_tournament = self._plan.seatings.tournament is not None
         with self._lock:
@@ -68,7 +69,9 @@ class TeamChecks:
                 if each not in self._reasons:
                     self._reasons[each] = self._check(each)
                 if reason := self._reasons[each]:
-                    return f"{each.spec}: {reason}" if len(set(team.names)) > 1 and is_tournament else reason
+                    if is_tournament and len(set(team.names)) > 1:
+                        return MeasuredExposure(None, f"{each.spec}: {reason}", team.names.index(each.spec))
+                    return MeasuredExposure(None, reason)
         return None
 
     def close(self) -> None:

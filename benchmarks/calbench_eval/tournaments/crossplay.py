@@ -19,11 +19,14 @@ class CrossPlay:
     focal: str
     partners: str
     tasks: int
-    """Tasks that were finished with the focal policy in every seat. The others are left out of every figure."""
+    """The tasks behind the figures. One on which any game of the tournament was lost is left out."""
     games: int
     errored: int
+    """Games that were lost, through no fault of a policy."""
     bounded: int
-    basis: str
+    focal_crashed: int
+    """Games that the focal policy crashed. They count in the figures. In self-play, all crashes are here."""
+    partners_crashed: int
     figures: dict[str, Estimate | None]
     """The team's figures, and the focal seat's own, whose names start with `focal_`."""
 
@@ -37,5 +40,6 @@ def crossplay(setting: str, design: Design, games: GameFigures) -> list[CrossPla
         team = np.mean([turn.team[whole] for turn in turns], axis=0)
         own = np.mean([turn.own[whole, seat] for seat, turn in enumerate(turns)], axis=0)
         figures = estimates(TEAM_FIGURES, team) | estimates(OWN_FIGURES, own, "focal_")
-        cells.append(CrossPlay(setting, focal, partners, int(whole.sum()), *games.counts(specs), games.basis, figures))
+        crashes = games.crashes(focal, specs), 0 if partners == focal else games.crashes(partners, specs)
+        cells.append(CrossPlay(setting, focal, partners, int(whole.sum()), *games.counts(specs), *crashes, figures))
     return cells

@@ -26,9 +26,13 @@ class Design(BaseModel):
     seats: int
     crossplay: bool
     tables: tuple[Seating, ...]
+    calls_model: tuple[str, ...] = ()
+    """The users' policies that declare a model. A trace names the seats of an `Llm`, but not those of these."""
 
     @classmethod
-    def of(cls, policies: Sequence[str], seats: int, tables: int | None, crossplay: bool) -> Self:
+    def of(
+        cls, policies: Sequence[str], seats: int, tables: int | None, crossplay: bool, calls_model: Sequence[str] = ()
+    ) -> Self:
         """`tables` is rounded up to a multiple of the number of policies, and capped at all the seatings there are."""
         names = tuple(sorted(policies))
         if len(names) < 2:
@@ -47,7 +51,9 @@ class Design(BaseModel):
         blocks = min(2 * seats if tables is None else -(-tables // len(names)), len(names) ** (seats - 1))
         rows = _balanced_tables(len(names), seats, blocks) if blocks else []
         seatings = tuple(tuple(names[index] for index in row) for row in rows)
-        return cls(policies=names, seats=seats, crossplay=crossplay, tables=seatings)
+        return cls(
+            policies=names, seats=seats, crossplay=crossplay, tables=seatings, calls_model=tuple(sorted(calls_model))
+        )
 
     @property
     def pairs(self) -> list[tuple[str, str]]:

@@ -1,36 +1,20 @@
 """Ratings: what a seat adds to its team at mixed tables. docs/guides/tournaments.md gives the method."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import compress
 from math import inf
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from calbench_env.metrics.intervals import Estimate
+from calbench_eval.results.ranking import NOT_MEASURED, SCORE, STRICT
 from calbench_eval.tournaments.design import Design, Seating, effect_codes, has_full_rank, spec_of
-from calbench_eval.tournaments.figures import OWN_FIGURES, TEAM_FIGURES, Floats, GameFigures, estimates
+from calbench_eval.tournaments.figures import OWN_FIGURES, TEAM_FIGURES, Floats, GameFigures, TaskMeans, estimates
 
-_RATED = {"rating": "score_strict", "score_rating": "score", "success_rating": "success_rate"}
-RATING_FIGURES = (*_RATED, *(f"own_{name}" for name in OWN_FIGURES))
-
-
-class Column(NamedTuple):
-    name: str
-    heading: str
-    places: int
-
-
-RATING_COLUMNS = (
-    Column("rating", "rating", 3),
-    Column("own_cost", "own cost", 1),
-    Column("own_excess_cost", "own excess", 1),
-    Column("own_vps_strict", "own strict VPS", 1),
-    Column("own_messages", "own messages", 1),
-)
-"""The figures that the terminal, the page and the tables for papers show."""
+RATING_OF = {STRICT: "rating", SCORE: "score_rating", "success_rate": "success_rating"}
+RATING_FIGURES = (*RATING_OF.values(), *(f"own_{name}" for name in OWN_FIGURES))
 
 
 @dataclass(frozen=True)
@@ -41,41 +25,95 @@ class Rating:
     policy: str
     tasks: int
     games: int
-    """The finished games in which it had a seat."""
+    """The games behind the figures in which it had a seat."""
     errored: int
+    """Games at its tables that were lost, through no fault of a policy."""
     bounded: int
-    basis: str
+    crashed: int
+    """Games at the mixed tables that it crashed. Those that another policy crashed are not counted here."""
+    has_model: bool
     figures: dict[str, Estimate | None]
-    """`rating` is what the policy adds to the team's strict score, against the mean of the tournament's policies.
+    """`rating` is what the policy adds to the team's strict score, against the mean of the programs that have one.
 
-    `score_rating` and `success_rating` are the same for the score and the success rate. The names of its seats' own
-    figures start with `own_`.
+    `score_rating` and `success_rating` are the same for the score and the success rate, against the mean of all the
+    policies. The names of its seats' own figures start with `own_`.
     """
+    rank: int | None
+    """Its place among the policies that have the same `ranked_by`, from 1."""
+    ranked_by: str | None
+    """`score_strict` if it is ranked on `rating`, `score` if on `score_rating`, and None if it has no rank."""
+    why_unranked: str | None
 
 
 def ratings(setting: str, design: Design, games: GameFigures) -> list[Rating]:
-    """From the best to the worst. A policy that finished no game in some seat has no rating, and goes last."""
+    """The ranked programs from the best to the worst, then the ranked models, and then the policies with no rank."""
     if not design.tables:
         return []
-    specs = list(map(spec_of, design.tables))
-    tables = list(map(games.means, specs))
-    finished, team = np.array([table.finished for table in tables]), np.array([table.team for table in tables])
-    effects = {
-        name: main_effects(design.tables, finished, team[..., TEAM_FIGURES.index(figure)])
-        for name, figure in _RATED.items()
-    }
+    tables = {seating: games.means(spec_of(seating)) for seating in design.tables}
+    replayed = {seating: table for seating, table in tables.items() if not np.isnan(_team(table, STRICT)).any()}
+    effects = {figure: _effects(replayed if figure == STRICT else tables, figure) for figure in RATING_OF}
+    strict = {policy for policy in design.policies if games.measures_exposure and policy not in games.with_model}
     found = []
     for policy in design.policies:
-        is_own = [[name == policy for name in table] for table in design.tables]
-        seats_held = np.sum(is_own, axis=1) @ finished
-        # A table has zeros for a task that it did not finish.
-        sums = np.sum([table.own[:, seats].sum(axis=1) for table, seats in zip(tables, is_own, strict=True)], axis=0)
-        played = seats_held > 0
-        figures = {name: effect.get(policy) for name, effect in effects.items()}
-        figures |= estimates(OWN_FIGURES, sums[played] / seats_held[played, None], "own_")
-        counts = games.counts(spec for spec, table in zip(specs, design.tables, strict=True) if policy in table)
-        found.append(Rating(setting, policy, int(played.sum()), *counts, games.basis, figures))
-    return sorted(found, key=lambda each: -rating.mean if (rating := each.figures["rating"]) else inf)
+        figures = {RATING_OF[figure]: effect.get(policy) for figure, effect in effects.items()}
+        figures |= estimates(OWN_FIGURES, _own_figures(policy, tables), "own_")
+        figures["own_exposure"] = estimates(OWN_FIGURES, _own_figures(policy, replayed))["exposure"]
+        own = [seating for seating in tables if policy in seating]
+        tasks, specs = max(int(tables[seating].finished.sum()) for seating in own), list(map(spec_of, own))
+        counts = tasks, *games.counts(specs), games.crashes(policy, specs)
+        figure = STRICT if policy in strict else SCORE
+        # Rounding lets policies that play alike share a rank.
+        rivals = {
+            name: round(each.mean, 9)
+            for name, each in effects[figure].items()
+            if figure == STRICT or name not in strict
+        }
+        rank = 1 + sum(mean > rivals[policy] for mean in rivals.values()) if policy in rivals else None
+        place = (rank, figure, None) if rank else (None, None, _why_unranked(policy, figure, design, games, tasks))
+        found.append(Rating(setting, policy, *counts, policy in games.with_model, figures, *place))
+    return sorted(found, key=lambda each: (each.rank is None, each.ranked_by == SCORE, each.rank or inf))
+
+
+def _why_unranked(policy: str, figure: str, design: Design, games: GameFigures, tasks: int) -> str:
+    if policy in games.without_exposure:
+        return games.without_exposure[policy]
+    if not tasks:
+        return "its tables have no task that all the seatings finished; repeat the run to finish it"
+    if figure == SCORE:
+        return "the finished tables cannot tell the policies apart; repeat the run to finish it"
+    if set(design.policies) - games.with_model - games.without_exposure.keys() == {policy}:
+        return "no other program has exposure; add one, or measure this one with calbench eval"
+    if games.unmeasured:
+        return NOT_MEASURED
+    return (
+        "the tables that have exposure cannot tell the programs apart; "
+        "play more --tables in another folder, or leave out the policies that have no exposure"
+    )
+
+
+def _team(table: TaskMeans, figure: str) -> Floats:
+    return table.team[:, TEAM_FIGURES.index(figure)]
+
+
+def _effects(tables: Mapping[Seating, TaskMeans], figure: str) -> dict[str, Estimate]:
+    if not tables:
+        return {}
+    finished = np.array([table.finished for table in tables.values()])
+    return main_effects(list(tables), finished, np.array([_team(table, figure) for table in tables.values()]))
+
+
+def _own_figures(policy: str, tables: Mapping[Seating, TaskMeans]) -> Floats:
+    """(tasks, OWN_FIGURES): the means over the policy's seats, but not in games that another policy crashed."""
+    sums, seats = [], []
+    for seating, table in tables.items():
+        is_own = np.array(seating) == policy
+        counted = table.finished & ~table.crashed[:, ~is_own].any(axis=1)
+        sums.append(np.where(counted[:, None], table.own[:, is_own].sum(axis=1), 0))
+        seats.append(counted * is_own.sum())
+    if not (held := np.sum(seats, axis=0)).any():
+        return np.empty((0, len(OWN_FIGURES)))
+    means: Floats = np.sum(sums, axis=0)[held > 0] / held[held > 0, None]
+    return means
 
 
 def main_effects(tables: Sequence[Seating], finished: NDArray[np.bool_], values: Floats) -> dict[str, Estimate]:

@@ -1,12 +1,13 @@
 """`tournament`: a run whose teams are a design's seatings."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import StrictBool
 
+from calbench_agents import Llm
 from calbench_agents.learned.weights_cache import pinned_weights
 from calbench_agents.loading.teams import GivenTeams, Roster, Team
 from calbench_env import Scenario
@@ -15,6 +16,8 @@ from calbench_env.io.files import StrPath, write_atomically
 from calbench_env.io.validation import Settings, whole_number
 from calbench_eval.llm_calls.spending import Spending
 from calbench_eval.results.csv_files import header_of, to_csv
+from calbench_eval.results.ranking import with_ranks
+from calbench_eval.results.summary import Summary
 from calbench_eval.run.jobs import GameRows
 from calbench_eval.run.plan import Plan, plan_run, split_settings
 from calbench_eval.run.runner import ExtraTables, Run, execute
@@ -30,11 +33,14 @@ from calbench_eval.workers.start import start_workers
 
 @dataclass(frozen=True)
 class Tournament(Run):
-    """A finished tournament. Its `summaries` are those of self-play, of each pair, and of the mixed tables."""
+    """A finished tournament. Its `summaries` are those of self-play, of each pair, and of the mixed tables.
+
+    Of those, only self-play has ranks. The tournament's own ranking is in `ratings`.
+    """
 
     crossplay: list[CrossPlay] = field(default_factory=list)
     ratings: list[Rating] = field(default_factory=list)
-    """For each kind of task, from the best to the worst."""
+    """For each kind of task, the ranked programs from the best down, then the ranked models, then the rest."""
 
 
 @pinned_weights()
@@ -84,12 +90,17 @@ class TournamentSize(Settings):
         if len(members) < len(roster.teams):
             raise FieldError("team", "a policy is given twice")
         require_movable(roster, list(members.values()), "team")
-        design = Design.of(list(members), sizes[0], self.tables, self.crossplay)
+        declared = [
+            policy
+            for policy, name in members.items()
+            if roster.calls_model(Team(name)) and not isinstance(roster.samples[name], Llm)
+        ]
+        design = Design.of(list(members), sizes[0], self.tables, self.crossplay, declared)
         groups = {
             name: [Team(spec := spec_of(each), tuple(members[part] for part in spec.split(","))) for each in own]
             for name, own in design.groups().items()
         }
-        return Seatings(groups, design.model_dump(mode="json"))
+        return Seatings(groups, design.model_dump(mode="json", exclude_defaults=True))
 
 
 class StandingsFiles(ExtraTables):
@@ -111,4 +122,13 @@ class StandingsFiles(ExtraTables):
             write_atomically(folder / f"{name}.csv", [to_csv(COLUMNS[name], [header_of(COLUMNS[name]), *rows])])
 
     def result(self, run: Run) -> Tournament:
-        return Tournament(**vars(run), crossplay=self.standings.crossplay, ratings=self.standings.ratings)
+        standings = self.standings
+        alone = with_ranks([_unranked(each) for each in run.summaries if each.team in standings.design.policies])
+        ranked = {(each.setting, each.team): each for each in alone}
+        summaries = [ranked.get((each.setting, each.team), _unranked(each)) for each in run.summaries]
+        fields = vars(run) | {"summaries": summaries}
+        return Tournament(**fields, crossplay=standings.crossplay, ratings=standings.ratings)
+
+
+def _unranked(summary: Summary) -> Summary:
+    return replace(summary, rank=None, ranked_by=None)

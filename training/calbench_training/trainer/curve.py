@@ -19,7 +19,7 @@ _STRICT_PANELS = {"score_strict": "strict score"} | dict(list(_PANELS.items())[1
 
 def write_csv(path: Path, curve: Curve) -> None:
     text = io.StringIO()
-    writer = csv.DictWriter(text, list(curve[0]), lineterminator="\n")
+    writer = csv.DictWriter(text, list(dict.fromkeys(name for row in curve for name in row)), lineterminator="\n")
     writer.writeheader()
     writer.writerows(curve)
     write_atomically(path, [text.getvalue().encode()])
@@ -27,12 +27,12 @@ def write_csv(path: Path, curve: Curve) -> None:
 
 def draw(path: Path, curves: Mapping[str, Curve], references: Mapping[str, Mapping[str, float]]) -> None:
     """Plot each curve against PPO steps, with a horizontal line for each reference team."""
-    panels = _STRICT_PANELS if all("exposure" in curve[0] for curve in curves.values()) else _PANELS
+    panels = _STRICT_PANELS if all("exposure" in curve[-1] for curve in curves.values()) else _PANELS
     figure = Figure(figsize=(3 * len(panels), 3.3), layout="constrained")
     for panel, (name, title) in zip(figure.subplots(1, len(panels)), panels.items(), strict=True):
         for label, curve in curves.items():
             # Of the lessons, all at step 0, keep the last.
-            latest = {row["steps"]: row[name] for row in curve if row[name] is not None}
+            latest = {row["steps"]: row[name] for row in curve if row.get(name) is not None}
             panel.plot(list(latest), list(latest.values()), marker=".", label=label)
         for (label, figures), dashes in zip(references.items(), ("--", ":", "-."), strict=False):
             panel.axhline(figures[name], color="0.3", linestyle=dashes, linewidth=1, label=label)

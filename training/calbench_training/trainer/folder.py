@@ -40,6 +40,7 @@ class Checkpoint:
     policy: dict[str, Any] | None = None
     optimizer: dict[str, Any] | None = None
     imitation: dict[str, Any] | None = None  # The actor's weights after the latest lesson.
+    version: int = 2
 
 
 @contextmanager
@@ -127,7 +128,17 @@ def _load_checkpoint(folder: Path) -> Checkpoint:
             raise InputError(f"{path} {problem}; {_GO_ON}")
         return Checkpoint()
     with _reporting_damage(path, _GO_ON):
-        return Checkpoint(**torch.load(path, map_location="cpu", weights_only=True))
+        stored = torch.load(path, map_location="cpu", weights_only=True)
+        return Checkpoint(**stored) if "version" in stored else _upgraded(Checkpoint(**stored))
+
+
+def _upgraded(checkpoint: Checkpoint) -> Checkpoint:
+    """Release 0.1 measured another kind of exposure. The curve keeps it apart, and references are played again."""
+    renamed = {"exposure": "exposure_v1", "score_strict": "score_strict_v1"}
+    checkpoint.curve = [{renamed.get(name, name): value for name, value in row.items()} for row in checkpoint.curve]
+    if any("exposure" in figures for figures in checkpoint.references.values()):
+        checkpoint.references = {}
+    return checkpoint
 
 
 @contextmanager

@@ -189,8 +189,10 @@ class _Run:
                 self._evaluate("ppo")
             elif perf_counter() - self._saved_at > _SECONDS_BETWEEN_CHECKPOINTS:
                 self._save_checkpoint()
-        if done.curve[-1]["score"] is None:  # An earlier release finished the run, so these are that row's weights.
-            done.curve[-1] |= self._evaluate_learned()
+        last = done.curve[-1]
+        if last["score"] is None or ("exposure_v1" in last and "exposure" not in last):
+            # An earlier release finished the run, so these are that row's weights.
+            last |= {name: value for name, value in self._evaluate_learned().items() if last.get(name) is None}
 
     def save(self) -> None:
         """Write the checkpoint, and the weights and learning curve that derive from it."""
