@@ -80,10 +80,19 @@ class LosesOneTask(Imap):
 
 PEEKS = """
 from calbench_agents import Imap
+from calbench_agents.helpers.booking import book
 from calbench_env import Phase
 
 class Peeks(Imap):
-    pass
+    costs = {}
+
+    def act(self, view):
+        if view.phase is Phase.TALK:
+            Peeks.costs[view.agent] = view.clearing_costs()
+        if view.phase is not Phase.DECISION:
+            return []
+        rows = zip(*(Peeks.costs[agent] for agent in view.meeting.participants if agent in Peeks.costs))
+        return book(view, min((sum(row), slot) for slot, row in enumerate(rows) if None not in row)[1])
 """
 
 
@@ -166,7 +175,9 @@ def test_ratings_recover_a_planted_order_whichever_order_it_is_given_in(tmp_path
 
 
 def test_a_free_rider_pays_least_and_is_rated_last(tmp_path):
-    result = tournament({"rider": Idle, "one": "imap", "two": "dsm-welfare"}, TASKS, crossplay=False, exposure=False, out=tmp_path)
+    result = tournament(
+        {"rider": Idle, "one": "imap", "two": "dsm-welfare"}, TASKS, crossplay=False, exposure=False, out=tmp_path
+    )
     rider = result.ratings[-1]
     assert rider.policy == "rider"
     assert rider.figures["own_cost"].mean == rider.figures["own_vps"].mean == 0
@@ -209,7 +220,10 @@ def test_programs_are_ranked_on_the_strict_score_by_default(tmp_path, read_csv):
     result = tournament(["imap", "sd-map"], TASKS, out=tmp_path)
     games = read_csv(tmp_path / "games.csv")
     assert {int(row["exposure_cells"]) for row in games} == {TOURNAMENT_CELLS}
-    strict, seats = {(row["team"], row["task_id"]): float(row["score_strict"]) for row in games}, tmp_path / "agents.csv"
+    strict, seats = (
+        {(row["team"], row["task_id"]): float(row["score_strict"]) for row in games},
+        tmp_path / "agents.csv",
+    )
     for each in result.ratings:  # All 8 seatings are played.
         own = [row for row in read_csv(seats) if row["policy"] == each.policy]
         gain = fmean(strict[row["team"], row["task_id"]] for row in own) - fmean(strict.values())
@@ -246,13 +260,15 @@ def test_a_policy_that_shares_state_has_no_rank_and_the_others_keep_theirs(calbe
     calbench("tournament", *flags, "--out", "without")
     *others, peeks = read_csv("with/ratings.csv")
     assert (peeks["policy"], peeks["rank"], peeks["rating"], peeks["own_exposure"]) == ("peek.py:Peeks", "", "", "")
-    assert float(peeks["score_rating"]) > max(float(row["score_rating"]) for row in others)
     assert "peek.py:Peeks has no rank: seat" in done.out
     assert "shares state" in peeks["why_unranked"]
     for ours, theirs in zip(others, read_csv("without/ratings.csv"), strict=True):
         assert (ours["policy"], ours["rank"], ours["ranked_by"]) == (theirs["policy"], theirs["rank"], "score_strict")
         assert float(ours["rating"]) == pytest.approx(float(theirs["rating"]))
-    for row in read_csv("with/crossplay.csv"):
+    cells = read_csv("with/crossplay.csv")
+    best = max(cells, key=lambda row: float(row["score"]))
+    assert best["focal"] == best["partners"] == "peek.py:Peeks"  # So it would win on the score.
+    for row in cells:
         assert bool(row["score_strict"]) == ("peek.py:Peeks" not in (row["focal"], row["partners"]))
 
 

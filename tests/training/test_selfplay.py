@@ -1,10 +1,12 @@
 """Training with whole turns: the curriculum, the twins, the prices, and whole runs."""
 
 import csv
+from contextlib import suppress
 
 import numpy as np
 import pytest
 import torch
+from matplotlib.figure import Figure
 from stable_baselines3 import PPO
 from stable_baselines3.common.callbacks import BaseCallback
 
@@ -156,6 +158,34 @@ class TestRuns:
     def test_a_recipe_gives_the_same_weights_twice(self, tmp_path):
         runs = [train(brief("selfplay", PRICED_AT_ONCE), tmp_path / name, threads=1) for name in "ab"]
         assert len({Learned(run.weights).fingerprint() for run in runs}) == 1
+
+    @pytest.mark.parametrize("finished", [False, True])
+    def test_release_0_1s_exposure_is_kept_apart_on_resuming(self, tmp_path, monkeypatch, finished):
+        def stop(row):
+            if row["steps"] and not finished:
+                raise KeyboardInterrupt
+
+        with suppress(KeyboardInterrupt):
+            train(brief(), tmp_path, threads=1, on_evaluation=stop)
+        stored = torch.load(tmp_path / "checkpoint.pt")
+        del stored["version"]
+        for row in (*stored["curve"], *stored["references"].values()):
+            row.update(exposure=-7.0, score_strict=7.0)  # No measurement gives these.
+        torch.save(stored, tmp_path / "checkpoint.pt")
+        figures, save = [], Figure.savefig
+        monkeypatch.setattr(Figure, "savefig", lambda own, *args, **kw: (figures.append(own), save(own, *args, **kw)))
+
+        run = train(brief(), tmp_path, threads=1)
+        assert train(brief(), tmp_path, threads=1).curve == run.curve
+        with (tmp_path / "curve.csv").open() as file:
+            rows = list(csv.DictReader(file))
+        old = [("-7.0", "7.0")] * len(stored["curve"]) + [("", "")] * (not finished)
+        assert [(row["exposure_v1"], row["score_strict_v1"]) for row in rows] == old
+        assert [bool(row["exposure"]) for row in rows] == [bool(row["score_strict"]) for row in rows] == [0, 0, 1]
+        strict, *_, exposure = figures[-1].axes
+        assert all(y <= 0 for line in strict.lines for y in line.get_ydata())
+        assert all(y >= 0 for line in exposure.lines for y in line.get_ydata())
+        assert list(exposure.lines[0].get_ydata()) == [run.curve[-1]["exposure"]]
 
     def test_a_stalled_curriculum_restarts(self, tmp_path):
         train(brief("selfplay", {"turns": {"patience": 1, "advance_at": 1.0}}), tmp_path, threads=1)

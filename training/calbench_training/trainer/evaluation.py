@@ -14,7 +14,7 @@ from calbench_training.episodes import play_game, stream_seed, teammate_makers, 
 from calbench_training.recipe import Recipe
 
 _METRICS = ("score", "success_rate", "excess_cost", "vps", "messages")
-_EXPOSURE_CELLS = 10
+_EXPOSURE_CELLS = 4  # Few, so that evaluation stays a small share of training.
 
 
 def scores_own_seat(recipe: Recipe) -> bool:
