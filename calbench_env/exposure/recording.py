@@ -74,10 +74,10 @@ class Recording:
         try:
             answer, history = self.seats[seat].answer(history, view)
         except PolicyRaisedError as error:
-            raise NotReproducibleError(f"given the same seed and views, seat {seat} raised {error}", view.agent) from error
+            raise NotReproducibleError(f"given the same seed and views, seat {seat} raised {error}", seat) from error
         actions = answer.batch or tuple([Send(each.to, each.statements, each.text) for each in answer.messages])
         if (actions, answer.rejection) != (attempt.actions, attempt.rejection):
             raise NotReproducibleError(
-                f"given the same seed and views, seat {seat} played another turn in round {view.round}"
+                f"given the same seed and views, seat {seat} played another turn in round {view.round}", seat
             )
         return answer, history

@@ -1,13 +1,15 @@
 """Tournaments and rotated teams in the report."""
 
 import shutil
+from uuid import uuid4
 
 import pytest
 
 from browsing import PHONE, grid
-from calbench_agents import Imap
-from calbench_env import InputError, generate_scenarios
+from calbench_agents import Imap, Llm
+from calbench_env import InputError, Phase, Send, generate_scenarios
 from calbench_eval import evaluate, load_tables, report, tournament
+from mock_model import play_imap
 
 pytest_plugins = ["browsing"]
 
@@ -29,7 +31,7 @@ def test_the_report_has_the_runs_figures_and_ranks_only_self_play(played, read_c
         ours, theirs = read_csv(played.folder / name), read_csv(played.folder / "report" / name)
         assert [row | {"run": str(played.folder)} for row in ours] == theirs
     tables = load_tables(played.folder)
-    assert set(tables.leaderboard.team) == {AWKWARD, "sd-map", "quiet"}
+    assert set(tables.leaderboard.team) == {AWKWARD, "sd-map", "quiet", "mediator"}
     assert list(tables.ratings.policy) == [each.policy for each in played.ratings]
     among = tables.games[tables.games.team == "quiet among sd-map"]
     assert set(among.seating) == {"quiet,sd-map,sd-map", "sd-map,quiet,sd-map", "sd-map,sd-map,quiet"}
@@ -44,7 +46,7 @@ def test_another_runs_tasks_stay_out_of_self_play(played, tmp_path):
     other = evaluate(["sd-map"], generate_scenarios(3, seed=20, **SMALL), out=tmp_path)
     alone, together = load_tables(played.folder), load_tables(other.folder, played.folder)
     assert together.crossplay.equals(alone.crossplay)
-    assert together.leaderboard.query("by == 'all' and team == 'sd-map'").tasks.item() == 7
+    assert together.games.query("team == 'sd-map'").task_id.nunique() == 7
 
 
 @pytest.mark.filterwarnings("ignore:.*copies of others")
@@ -83,7 +85,7 @@ def test_the_tables_of_an_unfinished_tournament_say_so(played, tmp_path):
 
 
 def test_a_rotated_team_has_one_row_with_the_runs_figures(tmp_path):
-    run = evaluate(["sd-map,imap,imap", "imap"], TASKS, rotate=True, out=tmp_path)
+    run = evaluate(["sd-map,imap,imap", "imap"], TASKS, rotate=True, exposure=False, out=tmp_path)
     board = load_tables(run.folder).leaderboard.query("by == 'all'").set_index("team")
     for each in run.summaries:
         score = each.figures["score"]
@@ -91,17 +93,43 @@ def test_a_rotated_team_has_one_row_with_the_runs_figures(tmp_path):
 
 
 def test_mixed_tables_alone_make_a_report(tmp_path):
-    result = tournament(["imap", "silent", "sieve"], TASKS, tables=6, crossplay=False, out=tmp_path)
+    result = tournament(["imap", "silent", "sieve"], TASKS, tables=6, crossplay=False, exposure=False, out=tmp_path)
     files = report(result.folder).files
     assert {path.name for path in files.glob("*ratings*")} == {"ratings.csv", "varied-ratings.md", "varied-ratings.tex"}
     assert not list(files.glob("*crossplay*"))
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_models_and_programs_with_no_exposure_have_their_own_places(tmp_path, read_csv):
+    class Noisy(Imap):
+        def act(self, view):
+            turn = super().act(view)
+            return [*turn, Send(view.others, text=uuid4().hex)] if turn and view.phase is Phase.TALK else turn
+
+    policies = {"imap": "imap", "model": Llm(client=play_imap), "noisy": Noisy, "quiet": "silent"}
+    tournament(policies, TASKS[:2], tables=64, out=tmp_path)
+    built = report(tmp_path, replays=0)
+    ours, theirs = read_csv(tmp_path / "ratings.csv"), read_csv(built.files / "ratings.csv")
+    assert [row | {"run": str(tmp_path)} for row in ours] == theirs
+
+    def names(table, columns):
+        lines = [line for line in (built.files / table).read_text().splitlines() if line.startswith("|")]
+        return [" ".join(cell.strip(" \\") for cell in line.split("|")[1 : 1 + columns]) for line in lines[2:]]
+
+    assert names("varied-ratings.md", 2) == ["1 imap", "2 quiet", "- noisy"]
+    assert names("varied-crossplay.md", 1) == ["imap", "quiet", "noisy"]
+    assert set(names("varied-models-ratings.md", 2)) == {"1 model", "- imap", "- quiet", "- noisy"}
+    assert "a code can win it" in (built.files / "varied-models-crossplay.md").read_text()
+    assert "noisy has no rank: " in built.page.read_text()
 
 
 @pytest.mark.slow
 def test_a_cell_of_the_heat_map_leads_to_its_games(played, visit):
     page, order = visit(played.folder), [each.policy for each in played.ratings]
     heading, *rows = grid(page, ".crossplay")
-    assert heading[1:] == [row[0] for row in rows] == [row[0] for row in grid(page, ".ratings")[1:]] == order
+    assert heading[1:] == [row[0] for row in rows] == order
+    ranks = [[str(each.rank), each.policy] for each in played.ratings]
+    assert [row[0].split() for row in grid(page, ".ratings")[1:]] == ranks
     for cell in played.crossplay:
         shown = rows[order.index(cell.focal)][1 + order.index(cell.partners)]
         assert shown.split()[0] == f"{cell.figures['score_strict'].mean:.3f}"

@@ -29,7 +29,6 @@ from calbench_eval.reporting.replay_selection import EXAMPLES, Example, Replay
 from calbench_eval.reporting.tournament_tables import TournamentBoard
 from calbench_eval.results.formatting import money, percent, share
 from calbench_eval.results.ranking import SUCCESS_SLACK, marks_of
-from calbench_eval.tournaments.ratings import RATING_COLUMNS
 
 _ASSETS = Path(__file__).with_name("assets")
 _SCRIPTS = (
@@ -79,7 +78,6 @@ def render_page(
         term_names=TERM_NAMES,
         plots=plots,
         tournaments=tournaments,
-        rating_columns=RATING_COLUMNS,
         rates=rates,
         examples=examples,
         replays=replays,
