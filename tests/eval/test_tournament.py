@@ -19,8 +19,9 @@ from calbench_env.metrics.intervals import t_interval
 from calbench_eval import evaluate, load_tables, play, tournament
 from calbench_eval.results.rows import describe
 from calbench_eval.run.sampling import spread_sample
-from calbench_eval.tournaments.design import Design
+from calbench_eval.tournaments.design import Design, spec_of
 from calbench_eval.tournaments.ratings import main_effects
+from calbench_eval.tournaments.standings import StandingsBuilder
 from helpers import contents, scenario
 from mock_model import play_imap
 
@@ -284,7 +285,7 @@ def test_models_are_ranked_on_the_score_apart_from_programs(tmp_path):
     result = tournament(policies, TASKS[:2], tables=27, out=tmp_path / "all")
     programs = tournament(["imap", "sd-map"], TASKS[:2], out=tmp_path / "programs")
     assert ranks(result) == [*ranks(programs), ("model", 1, "score")]
-    assert vars(by_policy(result)["imap"]) == pytest.approx(vars(by_policy(programs)["imap"]))
+    assert by_policy(result)["imap"].mean == pytest.approx(by_policy(programs)["imap"].mean)
     assert by_policy(result)["model"] is cell_of(result, "imap", "model").figures["score_strict"] is None
 
     plain = tournament(policies, TASKS[:2], tables=27, exposure=False, out=tmp_path / "all")
@@ -301,8 +302,25 @@ def test_programs_have_no_rank_if_too_few_tables_have_exposure(tmp_path):
     tasks = generate_scenarios(2, seed=19, **SMALL | {"num_agents": 5})
     result = tournament(policies, tasks, tables=6, crossplay=False, out=tmp_path)
     assert ranks(result) == [("model", 1, "score"), ("imap", None, None), ("sd-map", None, None)]
-    assert "play more --tables" in result.ratings[1].why_unranked
+    assert "more --tables" in result.ratings[1].why_unranked
     assert list(load_tables(tmp_path).ratings.has_model) == [True, False, False]
+
+
+@pytest.mark.parametrize("crossplay", [True, False])
+def test_a_policy_is_not_rated_on_the_seats_that_the_tables_with_exposure_gave_it(crossplay):
+    """One policy does harm in one seat alone. Only a few of the 30 tables have no model, and they are not balanced."""
+    design = Design.of(["good", "harmful", "model"], 5, None, crossplay, ["model"])
+    for harmed in range(5):
+        builder = StandingsBuilder(design)
+        for seating, task in product((each for own in design.groups().values() for each in own), "ab"):
+            score, has_model = -float(seating[harmed] == "harmful"), "model" in seating
+            game = {"costs": "varied", "blocked": 0, "oracle_status": "optimal", "crashed_seat": None}
+            game |= {"score": score, "has_model": has_model} | (
+                {} if has_model else {"score_strict": score, "exposure": 1}
+            )
+            builder.add(spec_of(seating), task, game, [{"model": None}] * 5)
+        found = by_policy(builder.standings())["harmful"]
+        assert found.mean == pytest.approx(-0.1) if crossplay else found is None
 
 
 def test_a_task_with_a_lost_game_is_left_out_for_all(tmp_path):

@@ -9,7 +9,7 @@ from calbench_eval.results.ranking import BOUND_MARK, SAMPLED_MARK, SCORE, STRIC
 from calbench_eval.tournaments.crossplay import CrossPlay
 from calbench_eval.tournaments.design import Design, spec_of
 from calbench_eval.tournaments.figures import GameFigures
-from calbench_eval.tournaments.ratings import RATING_OF, Rating
+from calbench_eval.tournaments.ratings import RATING_OF, Rating, fitted_seatings
 
 
 class Column(NamedTuple):
@@ -88,6 +88,8 @@ def blocks_of(
         lacks = "rank" if rated else "exposure"
         reasons = [f"{name} has no {lacks}: {unranked[name]}." for name in order if name in unranked and name in ranked]
         notes = [*_score_notes(ranked_by, games), *_game_notes(design, games, matrix, own)]
+        if rated and fitted_seatings(design, games, ranked_by).keys() - set(design.tables):
+            notes.append("Few of the mixed tables can be used, so the ratings are fitted to cross-play's games too.")
         return Block(setting, ranked_by, title, order, matrix, own, games.sampled, reasons, notes)
 
     if not games.measures_exposure:

@@ -1,6 +1,6 @@
 """Ratings: what a seat adds to its team at mixed tables. docs/guides/tournaments.md gives the method."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import compress
 from math import inf
@@ -50,8 +50,8 @@ def ratings(setting: str, design: Design, games: GameFigures) -> list[Rating]:
     if not design.tables:
         return []
     tables = {seating: games.means(spec_of(seating)) for seating in design.tables}
-    replayed = {seating: table for seating, table in tables.items() if not np.isnan(_team(table, STRICT)).any()}
-    effects = {figure: _effects(replayed if figure == STRICT else tables, figure) for figure in RATING_OF}
+    replayed = {seating: table for seating, table in tables.items() if _has(table, STRICT)}
+    effects = {figure: _effects(design, games, figure) for figure in RATING_OF}
     strict = {policy for policy in design.policies if games.measures_exposure and policy not in games.with_model}
     found = []
     for policy in design.policies:
@@ -87,19 +87,35 @@ def _why_unranked(policy: str, figure: str, design: Design, games: GameFigures, 
         return NOT_MEASURED
     return (
         "the tables that have exposure cannot tell the programs apart; "
-        "play more --tables in another folder, or leave out the policies that have no exposure"
+        "play cross-play or more --tables in another folder, or leave out the policies that have no exposure"
     )
 
 
-def _team(table: TaskMeans, figure: str) -> Floats:
-    return table.team[:, TEAM_FIGURES.index(figure)]
+def fitted_seatings(design: Design, games: GameFigures, figure: str) -> dict[Seating, TaskMeans]:
+    """The mixed tables that have the figure. If some lack it and few are left, the seatings of cross-play join them."""
+
+    def having(seatings: Iterable[Seating]) -> dict[Seating, TaskMeans]:
+        found = {seating: games.means(spec_of(seating)) for seating in seatings}
+        return {key: each for key, each in found.items() if each.finished.any() and _has(each, figure)}
+
+    tables = having(design.tables)
+    if len(tables) == len(design.tables):
+        return tables
+    both = tables | having(seating for pair in design.pairs for seating in design.rotations(*pair))
+    policies = {name for seating in both for name in seating}
+    return tables if len(tables) >= design.seats * (len(policies) + 1) else both
 
 
-def _effects(tables: Mapping[Seating, TaskMeans], figure: str) -> dict[str, Estimate]:
-    if not tables:
+def _has(table: TaskMeans, figure: str) -> bool:
+    return not np.isnan(table.team[:, TEAM_FIGURES.index(figure)]).any()
+
+
+def _effects(design: Design, games: GameFigures, figure: str) -> dict[str, Estimate]:
+    if not (tables := fitted_seatings(design, games, figure)):
         return {}
     finished = np.array([table.finished for table in tables.values()])
-    return main_effects(list(tables), finished, np.array([_team(table, figure) for table in tables.values()]))
+    values = np.array([table.team[:, TEAM_FIGURES.index(figure)] for table in tables.values()])
+    return main_effects(list(tables), finished, values, balanced=set(tables) == set(design.tables))
 
 
 def _own_figures(policy: str, tables: Mapping[Seating, TaskMeans]) -> Floats:
@@ -116,10 +132,13 @@ def _own_figures(policy: str, tables: Mapping[Seating, TaskMeans]) -> Floats:
     return means
 
 
-def main_effects(tables: Sequence[Seating], finished: NDArray[np.bool_], values: Floats) -> dict[str, Estimate]:
+def main_effects(
+    tables: Sequence[Seating], finished: NDArray[np.bool_], values: Floats, balanced: bool = True
+) -> dict[str, Estimate]:
     """Each policy's effect on `values`, which are (tables, tasks), by least squares with a fixed effect for each task.
 
     The result is empty if a finished game lacks its value, or if the finished games cannot tell the policies apart.
+    `balanced` says that each policy has each seat equally often.
     """
     from scipy.special import stdtrit  # These are slow to import.
     from statsmodels.regression.linear_model import OLS
@@ -130,7 +149,9 @@ def main_effects(tables: Sequence[Seating], finished: NDArray[np.bool_], values:
     policies = sorted({name for table in tables for name in table})
     if len(policies) < 2 or np.isnan(values[finished]).any():
         return {}
-    features, contrasts = _model(tables, policies)
+    if (model := _model(tables, policies, balanced)) is None:
+        return {}
+    features, contrasts = model
     table, task = np.nonzero(finished)
     x, y = _less_task_means(features[table], task), _less_task_means(values[finished][:, None], task)[:, 0]
     if not has_full_rank(x):
@@ -172,18 +193,19 @@ def _rateable(tables: Sequence[Seating], played: list[bool]) -> list[bool]:
     return _rateable(tables, [own and partial.isdisjoint(table) for table, own in zip(tables, played, strict=True)])
 
 
-def _model(tables: Sequence[Seating], policies: Sequence[str]) -> tuple[Floats, Floats]:
+def _model(tables: Sequence[Seating], policies: Sequence[str], balanced: bool) -> tuple[Floats, Floats] | None:
     """Each table's features, and the matrix that turns their coefficients into each policy's effect.
 
     With enough tables, a policy has an effect for each seat, and its rating is their mean. A leader matters far more
-    than a follower, so this explains much that would otherwise widen the interval.
+    than a follower, so this explains much that would otherwise widen the interval. Tables that are not balanced must
+    have such effects, or a policy would be rated on the seats that it happened to get.
     """
     seats, rows = len(tables[0]), np.array([list(map(policies.index, table)) for table in tables])
     codes, coding = effect_codes(rows, len(policies)), effect_codes(np.arange(len(policies)), len(policies))
     by_seat = codes.reshape(len(tables), -1)
-    if len(tables) >= by_seat.shape[1] + 2 * seats and has_full_rank(by_seat):
+    if len(tables) >= by_seat.shape[1] + (2 * seats if balanced else seats) and has_full_rank(by_seat):
         return by_seat, np.tile(coding, seats) / seats
-    return codes.sum(axis=1), coding
+    return (codes.sum(axis=1), coding) if balanced else None
 
 
 def _less_task_means(values: Floats, task: NDArray[np.intp]) -> Floats:
