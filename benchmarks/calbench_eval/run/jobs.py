@@ -238,7 +238,8 @@ def expose_job(
                     raise NotReproducibleError(f"replayed alone, seat {seat} plays another turn")
             return MeasuredExposure(measure_exposure(game, makers, cells=config.exposure_cells, seed=seed))
         except NotReproducibleError as error:
-            return MeasuredExposure(None, f"it does not play task {job.task_id!r} the same way twice ({error})")
+            reason = f"it does not play task {job.task_id!r} the same way twice ({error})"
+            return MeasuredExposure(None, reason, error.seat)
 
 
 def lost_game(config: RunConfig, job: Job, reason: str) -> Finished:
