@@ -65,7 +65,7 @@ def test_the_default_run_compares_the_baselines_on_standard(calbench, read_csv):
     assert {"team", "task_id", "meetings", "scheduled", "cost", "oracle_cost", "excess_cost", "messages"} <= set(
         games[0]
     )
-    assert {(game["status"], game["vps_text"]) for game in games} == {("ok", "0.0")}
+    assert {game["status"] for game in games} == {"ok"}
     assert all((folder / game["trace"]).is_file() for game in games)
     for column in ("cost", "messages", "vps", "vps_weighted"):
         totals = [sum(float(row[column]) for row in rows) for rows in (games, agents, rounds)]
@@ -101,16 +101,16 @@ def test_a_policy_that_fails_costs_one_game_which_is_played_again_on_resume(calb
     Path("trouble").write_text(trouble)
     result = calbench(*flaky, "--json")
     (summary,) = json.loads(result.out)["summaries"]
-    assert (result.status, summary["games"], summary["errored"]) == (0, 3, 1)
-    assert summary["figures"]["success_rate"]["mean"] == 1
-    assert "1 game(s) errored" in result.err
+    assert (result.status, summary["games"], summary["crashed"]) == (0, 4, 1)
+    assert summary["figures"]["success_rate"]["mean"] < 1
+    assert "crashed or ran out of time in 1 game(s)" in result.err
     games = read_csv("run/games.csv")
-    assert [game["status"] for game in games] == ["ok", "ok", "errored", "ok"]
-    assert (games[2]["score"], games[2]["excess_cost"], bool(games[2]["error"])) == ("", "", True)
+    assert [game["status"] for game in games] == ["ok", "ok", "crashed", "ok"]
+    assert (float(games[2]["score"]) <= -1, bool(games[2]["error"])) == (True, True)
     replayed = calbench("replay", f"run/{games[2]['trace']}")
-    assert "errored here" in replayed.out
+    assert (replayed.status, "so the remaining meetings failed" in replayed.out) == (0, True)
     assert "\x1b" not in result.err + replayed.out
-    assert "1 errored" in calbench(*flaky).out
+    assert "1 crashed" in calbench(*flaky).out
 
     Path("trouble").unlink()
     assert "Played 1 games and found 3" in calbench(*flaky).out
@@ -127,7 +127,9 @@ def test_an_interrupt_stops_the_run_and_is_no_errored_game(calbench, flaky, read
 @pytest.mark.filterwarnings("default:an earlier run ended abruptly")
 def test_a_killed_run_has_saved_its_finished_games_and_resumes(calbench, flaky, read_csv):
     Path("trouble").write_text("hang")
-    with subprocess.Popen([sys.executable, "-m", "calbench_eval", *flaky], stderr=subprocess.DEVNULL) as process:
+    with subprocess.Popen(
+        [sys.executable, "-m", "calbench_eval", *flaky, "--no-exposure"], stderr=subprocess.DEVNULL
+    ) as process:
         while not Path("hanging").exists() and process.poll() is None:
             time.sleep(0.02)
         process.kill()
@@ -243,7 +245,7 @@ def test_an_edited_helper_is_another_run(calbench, versions, monkeypatch, spec):
 def test_each_teams_first_error_is_shown_and_a_file_that_fails_names_its_line(calbench):
     Path("bad.py").write_text("class A:\n    act = lambda *_: 1 / 0\nclass B:\n    act = lambda *_: {}[7]\n")
     errors = calbench("eval", "--team", "bad.py:A", "--team", "bad.py:B", "--limit", 2).err
-    assert re.findall(r"the first of (\S+): (\w+)", errors) == [
+    assert re.findall(r"the first of (\S+): agent 0: (\w+)", errors) == [
         ("bad.py:A", "ZeroDivisionError"),
         ("bad.py:B", "KeyError"),
     ]

@@ -35,7 +35,6 @@ def test_words_are_priced_by_default_and_with_no_reader(calbench, column):
     for flags, reader in (((), "rules"), (("--reader", "none"), "")):
         calbench(*RUN, *flags)
         assert (column("vps"), column("reader")) == (["85.0"] * 4, [reader] * 2 + [""] * 2)
-        assert column("score")[:2] == column("score")[2:]
     for file in ("agents", "rounds"):
         assert column("vps", file)[:10] == column("vps", file)[10:]
     replayed = calbench("replay", Path("run", column("trace")[0]), "--json")

@@ -17,7 +17,7 @@ from mock_model import Response, failure
 HUSH = "Zq81"  # Every secret has this in it.
 TINY = ("--tasks", "tasks.jsonl", "--max-sweeps", 1)
 
-pytestmark = pytest.mark.filterwarnings("default::UserWarning")
+pytestmark = [pytest.mark.filterwarnings("default::UserWarning"), pytest.mark.usefixtures("no_exposure")]
 
 
 def secrets_in(request):

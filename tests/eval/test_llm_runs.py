@@ -291,7 +291,7 @@ def test_context_overflow_is_an_outcome_of_its_own(calbench, serve, read_csv):
         ("context_overflow", False),
         ("ok", True),
     ]
-    assert ("2 tasks" in result.out, "1 out of context" in result.out, "errored" in result.out) == (True, True, False)
+    assert ("1 task," in result.out, "1 out of context" in result.out, "errored" in result.out) == (True, True, False)
     assert result.err.startswith("warning: 1 game(s) outgrew a model's context")
     assert "ran out of context here" in calbench("replay", f"run/{read_csv('run/games.csv')[0]['trace']}").out
     calls = len(server.requests)
@@ -440,23 +440,22 @@ def test_repeats_of_a_task_count_as_one_observation(tmp_path, read_csv):
     assert (summary.figures["messages"].low, summary.figures["messages"].high) == pytest.approx((low, high))
 
 
-def test_a_team_that_talks_only_in_text_is_marked_and_has_an_estimate(calbench, serve, read_csv):
+def test_a_team_that_talks_only_in_text_pays_for_its_words(calbench, serve, read_csv):
     def chatty(request):
         first = "Talk, sweep 0" in request.chat[-1]["content"]
         return reply({"type": "participant_groupchat", "content": "Slot 3 is free."}) if first else reply()
 
     result = calbench(*command(serve(chatty), "run", 1, "--llm", "statements=false"))
-    assert ("0.0^" in result.out, "^ Free text was sent" in result.out) == (True, True)
+    assert "a code can win it" in result.out
     (game,) = read_csv("run/games.csv")
-    assert (game["vps"], game["vps_text"], game["reader"]) == ("0.0", str(5 * 3 * 2 * 0.5), "rules-v2")
-    assert "^" not in calbench("eval", "--team", "imap", "--limit", 1).out
+    assert (game["vps"], game["reader"]) == (str(5 * 3 * 2 * 0.5), "rules")
 
 
 def test_a_nosy_model_is_told_so_in_its_prompt_and_is_not_wrapped(calbench, serve, read_csv):
     calbench(*command(server := serve(), "run", 1, "--nosy", 3))
     systems = {request.chat[0]["content"] for request in server.requests[1:]}
     assert [("You are nosy" in system) for system in sorted(systems)] == [False, False, False, True, False]
-    assert [read_csv("run/games.csv")[0][name] for name in ("nosy", "probes", "vps_text")] == ["3", "0", "0.0"]
+    assert [read_csv("run/games.csv")[0][name] for name in ("nosy", "probes", "vps")] == ["3", "0", "85.0"]
 
 
 @pytest.mark.filterwarnings("default:m. the server ignores")

@@ -164,7 +164,7 @@ def test_a_game_that_stays_unread_has_no_figures(calbench, serve, read_csv):
     result = calbench(*run(serve(lambda _: "No idea.")))
     (game,) = read_csv("run/games.csv")
     assert (game["status"], game["vps"], game["score"]) == ("ok", "", "")
-    assert "1 game(s) is unread" in result.err
+    assert (result.status, "could not read 1 game(s)" in result.err) == (3, True)
 
 
 def test_it_keeps_to_the_budget_and_resumes(calbench, serve, read_csv):

@@ -14,7 +14,7 @@ CALL = (600 * 2 + 400 * 1 + 100 * 10) / 10**6
 NEW_COLUMNS = ("reasoning_tokens", "cached_tokens", "dollars")
 CHATTY = reply({"type": "participant_groupchat", "content": "Slot 1 is free."})
 
-pytestmark = pytest.mark.filterwarnings("default::UserWarning")
+pytestmark = [pytest.mark.filterwarnings("default::UserWarning"), pytest.mark.usefixtures("no_exposure")]
 
 
 @pytest.fixture

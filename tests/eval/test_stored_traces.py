@@ -28,6 +28,10 @@ def without_checksum(text):
     return re.sub(r',"sha256":"\w+"', "", text)
 
 
+def of_release_0_1(text):
+    return re.sub(r'"package_version":"[^"]+"', '"package_version":"0.1.0"', without_checksum(text))
+
+
 @pytest.mark.parametrize(
     ("source", "other", "cause"),
     [
@@ -78,8 +82,8 @@ def test_an_old_trace_whose_text_is_now_priced_otherwise_is_kept(tmp_path):
         return evaluate([f"{SUPPORT / 'chatty.py'}:Plain"], TASKS[:1], out=tmp_path)
 
     right, (trace,) = run().summaries, tmp_path.glob("traces/*/*")
-    trace.write_text(re.sub(r'"vps_words":[\d.]+', '"vps_words":77.0', without_checksum(trace.read_text())))
-    with pytest.warns(UserWarning, match="vps_words is 77"):
+    trace.write_text(re.sub(r'"vps":[\d.]+', '"vps":77.0', of_release_0_1(trace.read_text())))
+    with pytest.warns(UserWarning, match="vps is 77"):
         again = run()
     assert (again.played, again.summaries) == (0, right)
 
@@ -125,7 +129,7 @@ def test_an_old_bound_that_the_oracle_now_solves_is_corrected_and_not_played_aga
         patch.setattr("calbench_env.oracle.search", lambda _: Bound(0, 0))
         assert run("old").summaries[0].bounded == 1
     (trace,) = tmp_path.glob("old/traces/*/*")
-    trace.write_text(without_checksum(trace.read_text()))
+    trace.write_text(of_release_0_1(trace.read_text()))
     with pytest.warns(UserWarning, match="oracle_cost is 0, but its turns give 5"):
         again = run("old")
     assert (again.played, again.summaries) == (0, run("new").summaries)

@@ -36,7 +36,7 @@ DIE = "os.kill(os.getpid(), signal.SIGKILL)"
 HANG = "sum(range(10**11))"  # In C code, which lets no other thread run.
 RUN = ("eval", "--team", "moody.py:Moody", "--tasks", "tasks.jsonl", "--out")
 
-pytestmark = pytest.mark.filterwarnings("default:a worker died")
+pytestmark = [pytest.mark.filterwarnings("default:a worker died"), pytest.mark.usefixtures("no_exposure")]
 
 
 @pytest.fixture
