@@ -17,6 +17,8 @@ from calbench_eval import play
 from calbench_eval.run.plan import DEFAULT_TEAMS
 from helpers import FIXTURES, ROOT, Script, labelled, play_round, scenario
 
+pytestmark = pytest.mark.usefixtures("no_exposure")
+
 DIVORCE, CHESS = "Seeing a divorce lawyer", "A game at the chess club"
 TASK = labelled([". 100 1 .", ". . . .", ". . . ."], [0, 1, 2], [0, 1, 2], labels={(0, 1): DIVORCE, (0, 2): CHESS})
 

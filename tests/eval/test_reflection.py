@@ -13,6 +13,8 @@ from calbench_eval.reflection.questions import questions
 from calbench_eval.results.attachments import REFLECTION
 from mock_model import failure, play_imap
 
+pytestmark = pytest.mark.usefixtures("no_exposure")
+
 FIGURES = ("reflection", "reflection_calibrated")
 FAILED = pytest.mark.filterwarnings("default:reflection failed")
 

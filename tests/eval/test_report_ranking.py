@@ -20,6 +20,7 @@ from calbench_eval.reporting import plots
 from calbench_eval.reporting.plot_data import frontier, points_of
 from calbench_eval.results.ranking import with_ranks
 from calbench_eval.run.plan import CallOptions
+from helpers import FIXTURES
 from reported import RESTLESS
 
 TASKS = load_suite("varied")[:24:8]
@@ -67,7 +68,8 @@ def test_programs_come_first_then_the_mediator_then_the_unranked_then_models(run
     rows = overall(tables.leaderboard).fillna({"rank": 0, "ranked_by": ""})
     assert list(rows["rank"]) == [1, 1, 3, 4, 0, 0, 0, 1, 2]  # The code tells what IMAP does, so they tie.
     assert list(rows.ranked_by) == ["score_strict"] * 4 + [""] * 3 + ["score"] * 2
-    assert (rows.score_strict[:4].is_monotonic_decreasing, rows.score[:4].is_monotonic_decreasing) == (True, False)
+    assert rows.score_strict[:4].is_monotonic_decreasing
+    assert rows.score.iloc[0] > rows.score.iloc[1] + 0.05  # On the score, the code would win.
     assert (list(rows.team[4:8]), list(rows.team[rows.is_reference])) == (
         ["mediator", "sd-map", RESTLESS, MODEL],
         ["mediator"],

@@ -11,6 +11,8 @@ from calbench_env.text.settings import PROMPT_VERSIONS
 from helpers import task
 from mock_model import failure, play_imap
 
+pytestmark = pytest.mark.usefixtures("no_exposure")
+
 CHAT = [{"role": "system", "content": "Rules."}, {"role": "user", "content": "Go."}]
 JOINED = [{"role": "user", "content": "Rules.\n\nGo."}]
 

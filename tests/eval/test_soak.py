@@ -17,6 +17,8 @@ from calbench_eval.llm_calls.journal import Entry, read_journal
 from helpers import start_command
 from mock_model import Response, completion, failure, play_imap, tool_call
 
+pytestmark = pytest.mark.usefixtures("no_exposure")
+
 GAMES, CONCURRENCY, TIMEOUT = 200, 8, 1
 KILLS = (250, 800, 1300, 1700)
 STOPS = {

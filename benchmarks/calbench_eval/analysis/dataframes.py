@@ -53,7 +53,8 @@ def load_tables(*folders: StrPath, pool: PoolPatterns | None = None, **options: 
     `pool` maps a name to a pattern over the names of teams, or to a list of them. Those teams, such as the training
     seeds of one method, share one row in `leaderboard`, `paired` and `correlations`.
 
-    `options` are `reader`, `llm`, `concurrency`, `token_budget`, `dollar_budget`, `moved_from` and `exposure`.
+    `options` are `reader`, `llm`, `concurrency`, `token_budget`, `dollar_budget`, `moved_from`, `reread` and
+    `exposure`.
     """
     from pandas import DataFrame  # Slow to import.
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from calbench_agents.llm.errors import CallError
+from calbench_agents.llm.errors import CallError, FatalCallError
 from calbench_agents.llm.model import Model
 from calbench_agents.llm.seats_file import read_seats, seats_file
 from calbench_agents.llm.servers import merge_settings
@@ -39,21 +39,26 @@ class Reader:
     judge: Model | None = None
     moved_from: Sequence[str] = ()
     """Earlier addresses of the judge's server. What it answered there is not asked again."""
+    reread: bool = False
+    """Whether to ask what a judge of this name has answered at another address, or with other settings."""
 
     def read(self, trace: Trace, root: Path, path: str, tracker: UsageTracker) -> ReaderResult:
         """`path` is the trace's within the run's folder, `root`. A judge's calls go in a journal of their own."""
         if (model := self.judge) is None:
             return ReaderResult(self.name)
         by_round, by_message = self._journals(model, root, path)
-        if not any(map(Path.exists, by_round)) and (verdicts := stored_verdicts(trace.game, by_message)):
+        known = self.reread or any(map(Path.exists, by_round))
+        if not known and (verdicts := stored_verdicts(trace.game, by_message)):
             return _result(trace, f"{self.name} (by message)", verdicts)._replace(leaks=None)
         calls = JournalledCalls(tracker, by_round[0], earlier=by_round[1:])
-        known = tracker.warned_of_rereading or any(map(Path.exists, by_round))
         answered = set() if known else _answered_by(model, judge_journals(root, path))
 
         def call(agent: int, chat: Chat) -> Completion:
             if answered and Entry.of(agent, chat).request in answered:
-                tracker.warn_of_rereading(model)
+                raise FatalCallError(
+                    f"the judge {model.settings.model} has read these games at another address or with other settings. "
+                    "If its server has only moved, add --moved-from OLD_URL; to pay for a new reading, add --reread"
+                )
             return calls.complete(agent, model, chat, 0)
 
         try:
@@ -100,7 +105,9 @@ def needs_no_judge(spec: str) -> bool:
     return spec in (DEFAULT_READER, "none")
 
 
-def choose_reader(spec: str, settings: Mapping[str, Any], moved_from: Sequence[str] = ()) -> Reader:
+def choose_reader(
+    spec: str, settings: Mapping[str, Any], moved_from: Sequence[str] = (), reread: bool = False
+) -> Reader:
     """`spec` is the value of `--reader`, and `settings` are the run's model settings."""
     if needs_no_judge(spec):
         return Reader(None if spec == "none" else spec)
@@ -113,7 +120,7 @@ def choose_reader(spec: str, settings: Mapping[str, Any], moved_from: Sequence[s
         model = Model(merge_settings(shared, own))
     except InputError as error:
         raise FieldError("reader", str(error)) from None
-    return Reader(f"{kind}:{model.settings.model}", model, moved_from)
+    return Reader(f"{kind}:{model.settings.model}", model, moved_from, reread)
 
 
 def _judge_settings(file: TomlFile) -> dict[str, Any]:

@@ -181,4 +181,5 @@ def figure_files(figure: Figure) -> dict[str, bytes]:
         buffer = io.BytesIO()
         figure.savefig(buffer, format=kind, dpi=200, metadata=metadata)
         files[kind] = buffer.getvalue()
+        figure.set_layout_engine(None)  # Laying it out again for each format would double the time.
     return files

@@ -33,6 +33,7 @@ from calbench_eval.results.attachments import MeasuredExposure
 from calbench_eval.results.csv_files import to_csv
 from calbench_eval.results.folder import trace_path
 from calbench_eval.results.rows import COLUMNS, Played, ReaderResult, exposure_rows, rows_of
+from calbench_eval.run.one_seat import plays_alike
 from calbench_eval.run.playing import start
 from calbench_eval.run.seeding import Maker, keeping_global_generators, ready, sample_seed, seat_seed
 from calbench_eval.run.tasks import line_of, unpack
@@ -232,9 +233,13 @@ def expose_job(
         makers = [partial(make_in_time, make) for make in makers]
     with _generators_kept(job, roster), closing(ProcessLimit(seconds)) as limit:
         try:
+            for seat, name in enumerate(job.team.seats(game.scenario)):
+                if roster.is_users(name) and not plays_alike(game, seat, makers[seat]):
+                    raise NotReproducibleError(f"replayed alone, seat {seat} plays another turn")
             return MeasuredExposure(measure_exposure(game, makers, cells=config.exposure_cells, seed=seed))
         except NotReproducibleError as error:
-            return MeasuredExposure(None, f"it does not play task {job.task_id!r} the same way twice ({error})")
+            reason = f"it does not play task {job.task_id!r} the same way twice ({error})"
+            return MeasuredExposure(None, reason, error.seat)
 
 
 def lost_game(config: RunConfig, job: Job, reason: str) -> Finished:

@@ -13,14 +13,15 @@ from threading import Lock
 from time import perf_counter
 from typing import NamedTuple
 
-from calbench_agents import Policy
 from calbench_agents.loading.teams import Roster, Team
 from calbench_env import InputError, Scenario
 from calbench_env.exposure.changes import changed_tasks
 from calbench_env.rules.game import Game
 from calbench_env.rules.player import turn_of
+from calbench_eval.results.attachments import MeasuredExposure
 from calbench_eval.run.jobs import Job, RunConfig
 from calbench_eval.run.plan import Plan
+from calbench_eval.run.one_seat import plays_alike
 from calbench_eval.run.seeding import sample_seed
 from calbench_eval.run.worker_setup import WorkerSetup, set_up_and_work
 from calbench_eval.workers.fresh import FreshProcesses
@@ -59,7 +60,7 @@ class TeamChecks:
             except InputError as error:
                 self._setup = f"it cannot be checked in a fresh process ({error})"
 
-    def why_not_replayed(self, team: Team) -> str | None:
+    def why_not_replayed(self, team: Team) -> MeasuredExposure | None:
         """A tournament has many seatings, so each of its policies is checked in a team of its own."""
         is_tournament = self._plan.seatings.tournament is not None
         with self._lock:
@@ -69,7 +70,9 @@ class TeamChecks:
                 if each not in self._reasons:
                     self._reasons[each] = self._check(each)
                 if reason := self._reasons[each]:
-                    return f"{each.spec}: {reason}" if len(set(team.names)) > 1 and is_tournament else reason
+                    if is_tournament and len(set(team.names)) > 1:
+                        return MeasuredExposure(None, f"{each.spec}: {reason}", team.names.index(each.spec))
+                    return MeasuredExposure(None, reason)
         return None
 
     def refuse(self, team: Team, reason: str) -> None:
@@ -162,27 +165,7 @@ def _play_together(config: RunConfig, job: Job, roster: Roster, trial: _Trial) -
 
 def _plays_alike_alone(config: RunConfig, job: Job, roster: Roster, games: Sequence[Game], seat: int) -> bool:
     for game in reversed(games):
-        if any(attempt.agent == seat for record in game.rounds for attempt in record.attempts):
-            try:
-                with closing(ProcessLimit(config.replay_seconds)):
-                    if not _plays_alike(game, seat, config.makers(job, game.scenario, roster)[seat]()):
-                        return False
-            except (Exception, SystemExit):
-                return False
-    return True
-
-
-def _plays_alike(game: Game, seat: int, policy: Policy) -> bool:
-    """Whether the policy plays the seat's turns of a game, given the other seats' turns."""
-    again = Game(game.scenario, game.rules)
-    for number, record in enumerate(game.rounds):
-        for attempt in record.attempts:
-            if attempt.agent == seat:
-                again.play(turn_of(policy, again.view(seat)))
-            elif attempt.rejection is None:
-                again.play(attempt.actions)
-            else:
-                again.reject(attempt.rejection)
-            if again.rounds[number].attempts[-1] != attempt:
+        with closing(ProcessLimit(config.replay_seconds)):
+            if not plays_alike(game, seat, config.makers(job, game.scenario, roster)[seat]):
                 return False
     return True
