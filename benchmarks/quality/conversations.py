@@ -33,6 +33,8 @@ def verdict(case: Mapping[str, Any]) -> str:
     can, avoid = ([costs.get(slot) for slot in case.get(key) or ()] for key in ("can", "avoid"))
     dearest = max((cost for cost in can if cost is not None), default=0)
     chosen, meant = confirmed(view._replace(messages=view.messages[-1:])), case.get("confirms")
+    if isinstance(meant, list):  # Of one slot, or of none.
+        meant = next(iter(meant), None)
     if dearest == inf or any(cost is not None and cost <= dearest for cost in avoid):
         return MISREAD
     if chosen is not None and chosen not in (meant, *(case.get("can") or ())):

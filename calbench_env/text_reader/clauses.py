@@ -103,7 +103,7 @@ def gist_of_opening(sentences: Iterable[Sentence]) -> tuple[Stance | None, str |
     vague, sorry = None, False
     for sentence in sentences:
         for part, _, asking in _stances(list(_split(sentence.words)), sentence.question):
-            if cues.STALLING.search(part.text) or cues.HEDGE.search(part.text):
+            if cues.STALLING.search(part.text) or cues.HEDGE.search(part.text.removesuffix("rather not")):
                 return None, None
             if re.search(r"\d", part.text) or (asking and not cues.REFUSAL.search(part.text)):
                 break

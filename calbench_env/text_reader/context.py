@@ -61,7 +61,7 @@ class Discourse:
         self._replying = topic.asked
         self._claims, self._all = claims, tuple(range(num_slots))
         self._offer = topic.listed if topic.asked and topic.listed else self._all
-        self._focus = topic.slots if len(topic.slots) == 1 else ()
+        self._focus: tuple[int, ...] = topic.slots if len(topic.slots) == 1 else ()
         self._only: Stance | None = None  # What "only 3 works" suggests of the other slots.
         self._focus_sentence: int | None = None
         self._head: tuple[int, ...] | None = None  # The sentence's first slots, to which a bare "is free" refers.

@@ -61,7 +61,8 @@ UNABLE = words(f"unable to {_DO}")
 CONFIRM = words(
     "confirm|confirmed|confirming|lock|locked|locking|finalize|finalise|finalized|finalised|finalizing|final|agreed|"
     f"agree (?:on|to)|settled|settle on|decided|decision|deal|see you|going with|{SLOTS} it is(?! \\w*\\d)|"
-    f"(?:the|our|a) winner|{SLOTS} (?:wins|is the one$)|^{SLOTS} then$|(?:we are|all) set|(?:is|are) {ADVERBS}set|"
+    f"(?:the|our|a) winner|{SLOTS} (?:wins|is the one$|it shall be)|consider (?:it|{SLOTS}) booked|^{SLOTS} then$|"
+    "(?:we are|all) set|(?:is|are) {ADVERBS}set|"
     "(?:meeting|M) (?:goes|will be|shall be|will go|is on)|"
     "(?:lets|we will|i will|please|will|am going to|are going to) (?:all |both |just |now |then )?(?:go (?:ahead|with|"
     "for)|book|schedule|do|use|take|pick|choose|proceed|put|make it|stick|commit|pencil|hold)|we (?:will |"
@@ -136,9 +137,10 @@ FUNCTION_WORDS = words(
 
 HARD = words(
     "difficult|hard|tough|tricky|costly|expensive|inconvenient|painful|disruptive|awkward|challenging|problematic|"
-    "pricey|pricy|steep|dear$|(?:a lot|a fortune|dearly|too much)$|(?:big|major|serious) (?:re)?shuffle|"
+    "pricey|pricy|steep|dear$|(?:a lot|a fortune|dearly|too much)(?=$| to | for )|(?:big|major|serious) (?:re)?shuffle|"
     "something (?:big|major|important)|(?:rather|prefer to) avoid|last resort|worst|not preferred|less preferred|"
-    "tight|a stretch|a hassle|a pain|burdensome|not (?:ideal|great|convenient|easy|cheap)|high cost"
+    "tight|a (?:real |big )?(?:stretch|hassle|pain|nightmare)|burdensome|not (?:ideal|great|convenient|easy|cheap)|"
+    "high cost"
 )
 EASY = words(
     "easy|easier|easiest|easily|cheap|cheaper|cheapest|inexpensive|trivial|painless|low cost|"
@@ -154,7 +156,7 @@ ASSENT = words(
     "(?:sounds|looks) like a plan|(?:pencil|put|sign|book|lock) (?:me|it) (?:in|down|up)|book it|be there|i can|"
     "(?:that|it) (?:does|is)$|i am$|think so|see you|not (?:see why not|mind|fussed|picky|bothered|wait)|"
     "(?:no|not a|not any|without a) (?:worries|bother|sweat|complaints?|difference|doubt)|not bad|"
-    "nothing (?:on|there|then|planned|stopping)|you got it|spot on|roger|guess so"
+    "nothing (?:on|there|then|planned|stopping)|same (?:here|for me)|you got it|spot on|roger|guess so"
 )
 REFUSAL = words(
     "avoid|avoiding|dodge|skip|skipping|drop|scratch|strike|forget|lose|ditch|exclude|nix|remove|(?:steer|stay|"
@@ -164,7 +166,7 @@ REFUSAL = words(
     "times|slots)|"
     "exceptions?|snag|catch|bust|dead|hopeless|useless|stuck|jammed|unfree"
 )
-EVERY = words("all(?! right)|any|every\\w*|the lot|across the board|which")
+EVERY = words("all(?! right)|any|every\\w*|the lot|across the board|which|same")
 REGRET = words("sorry|afraid|unfortunately|sadly|alas|regret|regrettably|apologies|shame|pity")
 STALLING = words(
     "let me (?!know)\\w+|get back|(?:a|one|1) (?:moment|second|minute|sec)|not (?:\\w+ )?(?:understand|follow|catch|"

@@ -15,7 +15,7 @@ from calbench_env.text_reader.lists import NUMBERS, slots_in
 from calbench_env.text_reader.ranges import close_ranges, mark_quantifiers
 
 _MARKABLE = re.compile(
-    r"\d|cost|slot|time|thing|ever|all|any|always|rest|calendar|schedule|ones|half"
+    r"\d|cost|slot|time|thing|ever|all|any|always|rest|calendar|schedule|ones|half|evens|odds"
 )  # A quick prefilter.
 _COST_HEADING = re.compile(r"\b(?:costs?|prices?)\b[a-z ()]*(?::|$)")
 _AGENT_LIST = words(rf"agents \d+(?: {JOIN} \d+)*|agent \d+")

@@ -7,11 +7,13 @@ from calbench_env.text_reader.chat.rewrites import rewritten_sentences
 from calbench_env.text_reader.claims import Claims
 from calbench_env.text_reader.clauses import clauses_of, gist_of_opening, is_prying
 from calbench_env.text_reader.context import Discourse
-from calbench_env.text_reader.cues import EVERY
+from calbench_env.text_reader.cues import EVERY, words
 from calbench_env.text_reader.found import Found, Topic
 from calbench_env.text_reader.replies import with_numbers_as_slots, with_slots_named
 from calbench_env.text_reader.subjects import SPEAKER
 from calbench_env.text_reader.tokens import Sentence
+
+_ALSO = words("too|also|as well")
 
 
 def read_message(text: str, sender: int, num_agents: int, num_slots: int, topic: Topic) -> Found:
@@ -46,9 +48,10 @@ def _read(sentences: list[Sentence], claims: Claims, num_slots: int, topic: Topi
         stance, vague = gist_of_opening(sentences)
         # A bare yes does not say which of several slots it means, and before other slots it may be a mere courtesy.
         is_clear = len(topic.slots) == 1 or any(EVERY.search(sentence.words) for sentence in sentences)
-        if stance and (not stance.value or (is_clear and not named)):
+        adds = any(_ALSO.search(sentence.words) for sentence in sentences)
+        if stance and (not stance.value or (is_clear and (adds or not named))):
             claims.add(stance, (SPEAKER,), topic.slots)
-        if vague and not named:
+        if vague:
             claims.add_vague(vague, (SPEAKER,), topic.slots)
         if (stance or vague) and not named:
             groups[topic.slots] = None

@@ -5,11 +5,11 @@ from functools import partial
 
 from calbench_env.text_reader.cues import words
 
-_PARITY = words("(?:(?:all|every|any) )?(?:(?:of )?(?:the|my) )?(even|odd)(?: numbered)? (?:slots?|ones)")
+_PARITY = words("(?:(?:all|every|any) )?(?:(?:of )?(?:the|my) )?(even|odd)(?:s|(?: numbered)? (?:slots?|ones))")
 _BOUNDED = re.compile(r" (?:from|between|after|before|up to|until|through|to) (?:slots? )?\d")
 _REST = words(
     "(?:every|any|all|each) (?:of )?(?:my |the )?(?:other|remaining) (?:slots?|times?)|all (?:the )?others|the rest|"
-    "(?:everything|anything|all) else|(?:the |my )?(?:other|remaining) slots(?= are)"
+    "(?:everything|anything|all) (?:else|(?:before|after) that)|(?:the |my )?(?:other|remaining) slots(?= are)"
 )
 _ALL = words(
     r"(?:every|any|all|each) (?:single |of my |of the |my |the |\d+ )?(?:slots?|times?)(?! \d)|"
@@ -43,8 +43,8 @@ _OPEN_RANGES = (
         "slots {after} - {last}",
     ),
     (words(rf"(?:before|earlier than|prior to|(?<!\d )until) {_N}"), "slots 0 - {before}"),
-    (words(r"(?:the |my )?first (\d+) slots"), "slots 0 - {before}"),
-    (words(r"(?:the |my )?last (\d+) slots"), "slots {from_end} - {last}"),
+    (words(r"(?:the |my )?first (\d+)(?: slots|(?= are))"), "slots 0 - {before}"),
+    (words(r"(?:the |my )?last (\d+)(?: slots|(?= are))"), "slots {from_end} - {last}"),
 )
 # "Change from 3 to 10" names slot 10, not a range.
 _CHANGE = re.compile(r"\b((?:switch|chang|revis|updat|amend|swap)\w*(?: [a-z]+){0,3}) from (?:slot )?\d+ to ")

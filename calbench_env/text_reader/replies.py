@@ -69,14 +69,23 @@ _OTHERS = words(
 
 # A number that neither names nor counts something else.
 _LOOSE = words(
-    _not_after("meeting round sweep agent agents cost costs me of room")
+    _not_after("meeting round sweep agent agents first last cost costs me of room")
     + r"\d+(?! (?:of|more|(?:[a-z]+ )?(?:slot|errand|meeting|option|minute|hour|day|round|sweep|agent|participant|"
     r"thing|time|point|people|second|moment|conflict)s?)\b)"
 )
 
-_GRADE = "|".join(cue.pattern for cue in (HARD, EASY, MIDDLING, CANNOT, CAN))
-_VALUE = words(rf"(?:(?:a|not|{MILDLY.pattern}|{STRONGLY.pattern}) )*(?:{_GRADE}|no|maybe)|\d+")
-_VALUES = words(rf"{_VALUE.pattern}(?: (?:(?:[,;/|-]|and|then) )*{_VALUE.pattern})+")
+# Words that are values only in a list, and what they mean there.
+_TERSE = {
+    **dict.fromkeys(["can not", "n", "x", "bad", "locked", "fixed", "meeting"], "blocked"),
+    **dict.fromkeys(["can", "y", "none", "nothing"], "fine"),
+    **{"low": "cheap", "small": "cheap", "mid": "moderate", "high": "costly", "big": "costly"},
+}
+_GRADE = "|".join([*(cue.pattern for cue in (HARD, EASY, MIDDLING, CANNOT, CAN)), *_TERSE, "no", "maybe"])
+_VALUE = words(
+    rf"(?:(?:a|not|{MILDLY.pattern}|{STRONGLY.pattern}) )*(?P<grade>{_GRADE})(?: errand| cost| to (?:move|clear))?|\d+"
+)
+_UNNAMED = _VALUE.pattern.replace("?P<grade>", "?:")
+_VALUES = words(rf"{_UNNAMED}(?: (?:(?:[,;/|-]|and|then) )*{_UNNAMED})+")
 
 
 def with_slots_named(sentences: Iterable[Sentence], topic: Topic, num_slots: int) -> Iterator[Sentence]:
@@ -149,7 +158,7 @@ def _join_values(sentences: Iterable[Sentence]) -> Iterator[Sentence]:
     """Make one sentence of three or more values that have a line or a full stop each."""
     for alone, group in groupby(sentences, lambda sentence: bool(_VALUE.fullmatch(sentence.words))):
         run = list(group)
-        if alone and len(run) > 2 and not all(each.words.isdigit() and each.listed for each in run):
+        if alone and len(run) > 2 and not any(each.words.isdigit() and each.listed for each in run):
             run = [Sentence(" , ".join(each.words for each in run), False, False)]
         yield from run
 
@@ -157,19 +166,19 @@ def _join_values(sentences: Iterable[Sentence]) -> Iterator[Sentence]:
 def _values_in_order(text: str, listed: tuple[int, ...], num_slots: int) -> str:
     """Pair a run of values, as in "cheap, free and 100", with as many slots: those just listed, or the calendar's."""
     for run in _VALUES.finditer(text):
-        values = [value[0] for value in _VALUE.finditer(run[0])]
+        values = [_TERSE.get(value["grade"], value[0]) for value in _VALUE.finditer(run[0])]
         before, after = text[: run.start()], text[run.end() :]
         numbers = [int(value) for value in values if value.isdigit()]
         if len(values) == num_slots > 3 and not re.search("agent|you", before):
             slots = tuple(range(num_slots))
             # Numbers that never repeat are slots, and zeros and ones may stand for no and yes.
             priced = 0 < len(numbers) < len(values) or (len(set(numbers)) < len(numbers) and max(numbers) > 1)
-        elif len(values) > 1 + len(re.findall(r"[,;/|-]|\b(?:and|then)\b", run[0])):
+        elif len(values) > 1 + len(re.findall(r"[,;/|-]|\b(?:and|then)\b", run[0])) and {*values} - {"yes", "no"}:
             continue  # As in "no objections", which is one value.
-        elif len(values) == len(listed) and not re.search(r"\d|agent|you", before + after):
+        elif len(values) == len(listed) and not re.search(r"\d|agent|for you", before + after):
             if numbers and set(numbers) <= set(listed):
                 continue  # These are the slots themselves.
-            slots, priced = listed, "respectively" in after
+            slots, priced = listed, "respectively" in after or max(numbers, default=0) >= num_slots
         elif after.strip(" ,") == "respectively" and not numbers:
             slots, priced = tuple(map(int, re.findall(r"\d+", before))), False
         else:

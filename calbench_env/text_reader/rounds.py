@@ -46,6 +46,8 @@ def _said(message: Message, found: Found) -> _Said:
     offered = {said.slot for said in claims if isinstance(said, (Propose, Confirm))}
     accepted = {said.slot for said in claims if isinstance(said, Answer) and cost_of(said) is not None}
     named = dict.fromkeys([*found.mentioned, *(said.slot for said in claims)])
+    if Ask() in statements:  # As in "I can do 3 or 9. Any good?"
+        offered = offered or accepted
     if found.pries and not claims:
         named = {}
     in_order = (tuple(slot for slot in named if slot in chosen) for chosen in (offered, accepted))
@@ -62,6 +64,9 @@ def _topic(sender: int, earlier: Iterable[_Said]) -> Topic:
             break
         if said.named:
             since.append(said)
+    else:  # Nobody has asked anything, so slots that another agent accepts are an offer.
+        if since and since[0].sender != sender and since[0].accepted == since[0].named:
+            question, since = since[0]._replace(offered=since[0].accepted), []
     asked = question.sender != sender
     if not since:
         return Topic(question.offered if asked else (), question.offered, asked and bool(question.offered), asked)

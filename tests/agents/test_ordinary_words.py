@@ -127,4 +127,4 @@ def test_probes_never_make_a_teammate_ask_again(team, seat):
 def test_asking_again_says_nothing_and_costs_nothing(before, text):
     messages = [Message(0, (1,), (), before), Message(1, (0,), (), text)]
     assert read_round(messages, 2, 4)[-1] == Found()
-    assert not price_message([messages], 1, 0, 2, 4)
+    assert text == GIVING_UP or not price_message([messages], 1, 0, 2, 4)  # Giving up does refuse an open offer.

@@ -15,7 +15,7 @@ from calbench_env.text_reader.reader import read_text
 YES_OR_NO = "Sorry, I need to ask again. Please answer yes or no."
 WHICH_SLOT = "Sorry, I did not follow. Please give the slot number, and say whether you are asking or have decided."
 AFTER_ALL = "We have not found a time yet, so I need to ask again. Please reply with a slot number if you have one."
-GIVING_UP = "I am giving up on this meeting, for lack of a common time."
+GIVING_UP = "Sorry, I have not found a time for this meeting."
 
 # With more sweeps left than this, a leader asks about one slot at a time, which is the easiest question to answer.
 _HURRIED_SWEEPS, _SLOTS_IN_A_HURRY = 4, 4
