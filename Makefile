@@ -74,6 +74,7 @@ bench: .venv/.dev .venv/ray/.ready
 	$(BIN)/python benchmarks/speed/memory.py
 	$(BIN)/python benchmarks/speed/tournament.py
 	$(BIN)/python benchmarks/speed/exposure.py
+	$(BIN)/python benchmarks/speed/exposure_bias.py
 	$(BIN)/python benchmarks/speed/oracle_groups.py
 	.venv/ray/bin/python benchmarks/speed/workers.py
 
