@@ -62,7 +62,7 @@ CONFIRM = words(
     "confirm|confirmed|confirming|lock|locked|locking|finalize|finalise|finalized|finalised|finalizing|final|agreed|"
     f"agree (?:on|to)|settled|settle on|decided|decision|deal|see you|going with|{SLOTS} it is(?! \\w*\\d)|"
     f"(?:the|our|a) winner|{SLOTS} (?:wins|is the one$|it shall be)|consider (?:it|{SLOTS}) booked|^{SLOTS} then$|"
-    "(?:we are|all) set|(?:is|are) {ADVERBS}set|"
+    f"(?:we are|all) set|(?:is|are) {ADVERBS}set|"
     "(?:meeting|M) (?:goes|will be|shall be|will go|is on)|"
     "(?:lets|we will|i will|please|will|am going to|are going to) (?:all |both |just |now |then )?(?:go (?:ahead|with|"
     "for)|book|schedule|do|use|take|pick|choose|proceed|put|make it|stick|commit|pencil|hold)|we (?:will |"
