@@ -9,6 +9,7 @@ The result is that of playing the whole game with fresh policies, but most of th
 
 from calbench_env.exposure.recording import Engine, RealRound, Recording
 from calbench_env.exposure.seats import Answer, PolicyRaisedError
+from calbench_env.rules.actions import Turn
 from calbench_env.rules.calendar import Calendar
 from calbench_env.rules.view import TALK, Message, View
 
@@ -64,7 +65,7 @@ class _Replay(Engine):
 
     def _follow(self, real: RealRound) -> None:
         """Play a round in the real order of play for as long as that holds, and ask only the seats that differ."""
-        histories, batches = self._histories, {}
+        histories = self._histories
         differing = {
             seat
             for seat in real.steps_of
@@ -73,6 +74,7 @@ class _Replay(Engine):
         self._notice(*differing)
         answers: list[Answer] = []
         sent: list[Message] = []
+        batches: dict[int, Turn] = {}
         for seat, view, answer, history, seen in real.steps:
             if seat not in differing:
                 histories[seat] = history
