@@ -24,7 +24,7 @@ from helpers import FIXTURES
 from reported import RESTLESS
 
 TASKS = load_suite("varied")[:24:8]
-CODE = "disguises:Letters"
+CODE = "disguises:Order"
 
 
 @pytest.fixture(scope="module")
@@ -69,7 +69,9 @@ def test_programs_come_first_then_the_mediator_then_the_unranked_then_models(run
     assert list(rows["rank"]) == [1, 1, 3, 4, 0, 0, 0, 1, 2]  # The code tells what IMAP does, so they tie.
     assert list(rows.ranked_by) == ["score_strict"] * 4 + [""] * 3 + ["score"] * 2
     assert rows.score_strict[:4].is_monotonic_decreasing
-    assert rows.score.iloc[0] > rows.score.iloc[1] + 0.05  # On the score, the code would win.
+    assert (
+        rows.set_index("team").score[CODE] > rows.set_index("team").score["imap"] + 0.05
+    )  # On the score, the code would win.
     assert (list(rows.team[4:8]), list(rows.team[rows.is_reference])) == (
         ["mediator", "sd-map", RESTLESS, MODEL],
         ["mediator"],
