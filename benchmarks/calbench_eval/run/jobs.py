@@ -235,7 +235,7 @@ def expose_job(
         try:
             for seat, name in enumerate(job.team.seats(game.scenario)):
                 if roster.is_users(name) and not plays_alike(game, seat, makers[seat]):
-                    raise NotReproducibleError(f"replayed alone, seat {seat} plays another turn")
+                    raise NotReproducibleError(f"replayed alone, seat {seat} plays another turn", seat)
             return MeasuredExposure(measure_exposure(game, makers, cells=config.exposure_cells, seed=seed))
         except NotReproducibleError as error:
             reason = f"it does not play task {job.task_id!r} the same way twice ({error})"

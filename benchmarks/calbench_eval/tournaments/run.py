@@ -126,7 +126,7 @@ class StandingsFiles(ExtraTables):
         alone = with_ranks([_unranked(each) for each in run.summaries if each.team in standings.design.policies])
         ranked = {(each.setting, each.team): each for each in alone}
         summaries = [ranked.get((each.setting, each.team), _unranked(each)) for each in run.summaries]
-        fields = vars(run) | {"summaries": summaries}
+        fields = vars(replace(run, summaries=summaries))
         return Tournament(**fields, crossplay=standings.crossplay, ratings=standings.ratings)
 
 
