@@ -20,8 +20,8 @@ from calbench_env.rules.game import Game
 from calbench_env.rules.player import turn_of
 from calbench_eval.results.attachments import MeasuredExposure
 from calbench_eval.run.jobs import Job, RunConfig
-from calbench_eval.run.plan import Plan
 from calbench_eval.run.one_seat import plays_alike
+from calbench_eval.run.plan import Plan
 from calbench_eval.run.seeding import sample_seed
 from calbench_eval.run.worker_setup import WorkerSetup, set_up_and_work
 from calbench_eval.workers.fresh import FreshProcesses
@@ -65,7 +65,7 @@ class TeamChecks:
         is_tournament = self._plan.seatings.tournament is not None
         with self._lock:
             if reason := self._refused.get(team):
-                return reason
+                return MeasuredExposure(None, reason)
             for each in [Team(name) for name in team.names] if is_tournament else [self._checked_as[team]]:
                 if each not in self._reasons:
                     self._reasons[each] = self._check(each)
