@@ -343,12 +343,13 @@ def test_a_mixed_game_replays_for_exposure(policy, tmp_path):
     team = f"imap,{policy},{policy},sieve,{policy}"
     (summary,) = evaluate([team], TASKS[:2], out=tmp_path, exposure_cells=5).summaries
     assert summary.figures["exposure"].mean > 0
-    assert not exposure(TASKS[0], team, cells=5).skipped
+    assert exposure(TASKS[0], team, cells=5).total > 0
 
 
 def test_a_game_played_without_the_script_is_not_measured_with_it(tmp_path):
     alone = ["imap", *["emergent:fallback=off"] * 4]
     evaluate([alone], TASKS[:1], out=tmp_path)
     trace = load_trace(next(tmp_path.glob("traces/*/*.jsonl")))
-    assert "played another turn" in str(exposure(trace, ["imap", *["emergent"] * 4], cells=5).skipped)
-    assert not exposure(trace, alone, cells=5).skipped
+    with pytest.raises(ValueError, match="played another turn"):
+        exposure(trace, ["imap", *["emergent"] * 4], cells=5)
+    assert exposure(trace, alone, cells=5).sampled == 5

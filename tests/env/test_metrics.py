@@ -39,9 +39,9 @@ def test_each_round_counts_afresh():
     assert (metrics.vps, [part.vps for part in metrics.rounds]) == (1.0, [0.5, 0.5])
 
 
-def test_gossip_leaks_its_subject_to_everyone_but_the_subject():
+def test_gossip_leaks_its_subject_to_others_and_its_sender_to_the_subject():
     metrics = after(Send([1, 2], [Cost(0, 1, about=2)]))
-    assert [(agent.vps, agent.messages) for agent in metrics.agents] == [(0, 2), (0, 0), (0.5, 0)]
+    assert [(agent.vps, agent.messages) for agent in metrics.agents] == [(0.5, 2), (0, 0), (0.5, 0)]
 
 
 def test_weighted_vps():
@@ -55,9 +55,8 @@ def test_weights_come_from_the_calendar_at_the_start_of_the_round():
     assert [part.vps_weighted for part in metrics.rounds] == [0.5 * 4, 0.5 * 3]
 
 
-def test_vps_text_is_empty_and_not_zero_once_text_is_sent():
-    assert after(Send([1], [Ask()])).vps_text == 0
-    assert after(Send([1], text="I am free at 3")).vps_text is None
+def test_words_cost_what_statements_do():
+    assert after(Send([1], text="I am free at 1")).vps == after(Send([1], [Cost(1, 0)])).vps == 0.5
 
 
 def worked_example(**settings):

@@ -66,7 +66,7 @@ def test_every_chat_plays_its_game_again(run, tmp_path, settings):
         assert [agent.cost for agent in found.agents] == [agent.cost for agent in stored.agents]
         assert found.invalid_turns == 0
         assert found.messages == stored.messages or trace.team == "random"  # Its many messages may be joined.
-        assert found.vps == (0 if "statements" in settings else stored.vps)
+        assert found.vps == stored.vps or (trace.team == "random" and "statements" in settings)
 
 
 def test_a_line_has_only_messages_that_alternate_and_end_in_a_reply(run, tmp_path):

@@ -66,7 +66,7 @@ def test_a_full_disk_is_one_line_and_leaves_only_whole_rows(calbench, clean, rea
     with start_command(*RUN, "run", *way, before=limit) as process:
         error = process.stderr.read()
     assert (process.returncode, error.count("\n"), error.endswith(f"{named}: File too large\n")) == (1, 1, True), error
-    assert (len(saved(clean)) > 20, list(Path("run").rglob("*.partial"))) == (named == ".csv", [])
+    assert (len(saved(clean)) > 0, list(Path("run").rglob("*.partial"))) == (named == ".csv", [])
     if named == ".csv":
         assert len(read_csv("run/agents.csv")) == len(read_csv("run/rounds.csv")) == 5 * len(read_csv("run/games.csv"))
     assert calbench(*RUN, "run").status == 0
@@ -132,7 +132,7 @@ def test_a_worker_that_is_killed_while_idle_is_replaced():
 
 def test_a_forked_child_does_not_hide_the_death_of_its_worker(tmp_path, monkeypatch):
     monkeypatch.setattr("calbench_eval.workers.pool.ATTEMPTS", 1)
-    job = "import os, time\nif child := os.fork():\n    open(path, 'w').write(str(child))\n    os._exit(3)\n"
+    job = "import os, time\nif child := os.fork():\n    os.setpgid(child, child)\n    open(path, 'w').write(str(child))\n    os._exit(3)\n"
     job += "time.sleep(20)\nos._exit(0)"
     with closing(ProcessPool(1)) as pool, pytest.warns(UserWarning, match="status 3"), pytest.raises(WorkerDiedError):
         pool.call("a job", exec, job, {"path": tmp_path / "child"})

@@ -59,7 +59,7 @@ def test_the_end_shows_the_oracles_plan_and_what_was_given_away(play, calbench):
         "M1 2 4 2 4 M2 3 3 3 3 The team paid 7, of which you paid 3. The oracle pays 7, so the excess cost is 0.",
         "M1, to agent 0: slots 2, 3 (stated) M2, to agent 2: slot 3 (proposed)",
         'M1, to agent 0: your private label "Seeing a divorce lawyer" You leaked 1.245 of',
-        f"Strict score: {result.trace.rescore().score_strict:.3f}.",
+        f"Score: {result.trace.rescore().score:.3f}.",
     ):
         assert expected in result.text
     assert result.trace.policies == ("imap", "human", "imap")
@@ -68,10 +68,10 @@ def test_the_end_shows_the_oracles_plan_and_what_was_given_away(play, calbench):
 
 def test_the_end_lists_an_answer_that_named_no_slot(play):
     result = play(["no", "yes", "", "1"], "--teammates", "sd-map", task=replace(TASK, meetings=TASK.meetings[:1]))
-    assert "M1, to agents 0, 2: slots 0, 1 (understood, but not charged) You leaked 0 of" in result.text
+    assert "M1, to agents 0, 2: slots 0, 1 (stated) You leaked 2 of" in result.text
 
 
-@pytest.mark.parametrize("answer", ["yes", "@0 No."])
+@pytest.mark.parametrize("answer", ["yes", "@0 Sure."])
 def test_a_bare_answer_to_several_slots_is_asked_to_name_them(play, answer):
     Path("asker.py").write_text(
         "from calbench_env import Propose, Send\n"

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from helpers import FIXTURES, reply, task
+from helpers import FIXTURES, finds_nothing, reply, task
 from mock_model import Response, completion, failure, play_imap, tool_call
 
 PRICES = ("--llm", "input_price=2", "--llm", "cached_price=1", "--llm", "output_price=10")
@@ -41,7 +41,7 @@ def metered(request, text=None, finish="stop", served=None, **usage):
 
 def judged(request):
     if request.body["model"] == "j":
-        return metered(request, '{"statements": []}')
+        return metered(request, finds_nothing(request))
     if '"changes"' in request.chat[-1]["content"]:
         return metered(request, '{"changes": []}')
     return metered(request, CHATTY if "Talk, sweep 0" in request.chat[-1]["content"] else reply())
@@ -270,9 +270,9 @@ def test_a_teams_tokens_are_empty_if_any_game_lacks_them(run, serve, read_csv):
     assert run(server, "--report").status == 0
 
 
-def test_a_dry_run_does_not_say_that_an_uncounted_judge_is_free(run, serve):
+def test_a_dry_run_prices_the_judge(run, serve):
     (preview,) = json.loads(run(server := serve(), *judge_file(server), "--dry-run", "--json").out)
-    assert {forecast["judge_dollars"] for forecast in preview["forecasts"]} == {None}
+    assert all(forecast["judge_dollars"] > 0 for forecast in preview["forecasts"])
 
 
 @pytest.mark.parametrize("address", ["flag", "variable"])
@@ -310,7 +310,7 @@ def test_a_judge_reads_games_again_only_if_asked_to(run, serve, calbench):
     )
     new.requests.clear()
     assert (report("llm:j", new, "--reread").status, report("llm:j", new).status, len(new.requests)) == (0, 0, 6)
-    assert report("llm:other", serve(lambda _: '{"statements": []}')).status == 0
+    assert report("llm:other", serve(finds_nothing)).status == 0
 
 
 def test_a_seat_on_another_server_gets_none_of_the_runs_headers_or_query(run, serve, monkeypatch):

@@ -14,7 +14,7 @@ import pytest
 
 from calbench_agents.learned.weights_cache import SHIPPED
 from calbench_env import generate_scenarios, save_scenarios
-from helpers import SUPPORT, contents, is_running, scenario, start_command, task, wait_until
+from helpers import SUPPORT, contents, finds_nothing, is_running, scenario, start_command, task, wait_until
 
 MOODY = """
 import os, pathlib, signal, time
@@ -34,7 +34,7 @@ class Moody(Imap):
 ONCE = "os.unlink('trouble'); "
 DIE = "os.kill(os.getpid(), signal.SIGKILL)"
 HANG = "sum(range(10**11))"  # In C code, which lets no other thread run.
-RUN = ("eval", "--team", "moody.py:Moody", "--tasks", "tasks.jsonl", "--out")
+RUN = ("eval", "--team", "moody.py:Moody", "--tasks", "tasks.jsonl", "--no-exposure", "--out")
 
 pytestmark = [pytest.mark.filterwarnings("default:a worker died"), pytest.mark.usefixtures("no_exposure")]
 
@@ -78,12 +78,12 @@ def test_a_worker_that_is_killed_changes_nothing(calbench, clean, worker_flags):
     assert int(Path("pid").read_text()) != os.getpid()
 
 
-def test_a_game_that_kills_every_worker_is_errored_and_is_played_again_on_resume(
+def test_a_game_that_kills_every_worker_is_a_crash_and_is_played_again_on_resume(
     calbench, clean, worker_flags, read_csv
 ):
     Path("trouble").write_text(DIE)
-    assert "the first: 3 workers in a row died" in calbench(*RUN, "run", *worker_flags).err
-    assert [game["status"] for game in read_csv("run/games.csv")] == ["ok"] * 2 + ["errored"] + ["ok"] * 5
+    assert "the first: agent 0: 3 workers in a row died" in calbench(*RUN, "run", *worker_flags).err
+    assert [game["status"] for game in read_csv("run/games.csv")] == ["ok"] * 2 + ["crashed"] + ["ok"] * 5
     assert calbench("report", "run").status == 0
     shutil.rmtree("run/report"), os.unlink("run/report.html"), os.unlink("trouble")
     assert "Played 1 games" in calbench(*RUN, "run").out
@@ -96,7 +96,7 @@ def test_a_policy_that_raises_costs_the_same_game_and_what_it_prints_stays_out_o
     Path("trouble").write_text("raise SystemExit('no luck')")
     with start_command(*RUN, "run", "--json", *worker_flags, stdout=subprocess.PIPE) as process:
         out, _ = process.communicate()
-    assert json.loads(out)["first_error"].startswith("SystemExit: no luck")
+    assert json.loads(out)["first_error"].startswith("agent 0: SystemExit: no luck")
     calbench(*RUN, "alone")
     assert contents("run") == contents("alone")
 
@@ -150,7 +150,7 @@ def test_workers_measure_the_same_exposure_and_add_it_to_a_finished_run(calbench
     calbench(*run, "--limit", 1, "--out", "spread")
     assert calbench(*run, "--exposure-cells", 10, "--out", "spread", *worker_flags).status == 0
     assert contents("spread") == contents("alone")
-    assert len(list(Path("spread/exposure").glob("*/*.json"))) == 4
+    assert len(list(Path("spread/exposure-v2").glob("*/*.json"))) == 4
 
 
 def test_a_value_that_a_script_has_set_reaches_the_workers_of_a_partial(calbench, worker_flags, monkeypatch):
@@ -226,7 +226,7 @@ def test_the_cap_and_the_budget_hold_for_players_and_the_judge_together(calbench
         time.sleep(0.01)
         with lock:
             live.remove(request)
-        return '{"statements": []}' if request.body["model"] == "j" else '{"actions": []}'
+        return finds_nothing(request) if request.body["model"] == "j" else '{"actions": []}'
 
     server, lock, live, peaks = serve(counting), Lock(), [], []
     run = ["eval", "--team", "llm:m", "--team", f"{SUPPORT / 'chatty.py'}:Plain", "--reader", "llm:j"]

@@ -11,6 +11,7 @@ from sb3_contrib import MaskablePPO
 
 import unfinished
 from calbench_agents import make_policy
+from calbench_env import load_trace
 from calbench_env.compat import ALIASES
 from calbench_training import Recipe, train
 from helpers import FIXTURES
@@ -41,12 +42,16 @@ def test_a_saved_model_plays_as_it_did_and_learns_on():
 
 
 @pytest.mark.filterwarnings("default:run was begun with other CalBench code")
-def test_an_unfinished_run_with_a_model_ends_as_it_would_have_and_repeats_no_call(tmp_path, monkeypatch, read_csv):
+def test_an_unfinished_run_with_a_model_goes_on_from_its_stored_turns_and_replies(tmp_path, monkeypatch, read_csv):
     monkeypatch.chdir(shutil.copytree(STORED, tmp_path / "copy"))
-    assert "errored" in [row["status"] for row in read_csv("run/games.csv")]
-    assert unfinished.run_with_a_model("run").spent.calls == EXPECTED["calls"]
-    for new, old in zip(read_csv("run/games.csv"), read_csv("finished-games.csv"), strict=True):
-        assert (new | {"latency": ""}).items() >= (old | {"latency": ""}).items()
+    stored = read_csv("run/games.csv")
+    assert "errored" in [row["status"] for row in stored]
+    before = [load_trace(f"run/{row['trace']}") for row in stored]
+    run = unfinished.run_with_a_model("run")
+    after = [load_trace(f"run/{row['trace']}") for row in stored]
+    for old, new in zip(before, after, strict=True):
+        assert (new.stored.status, new.exchanges[: len(old.exchanges)]) == ("ok", old.exchanges)
+    assert run.spent.calls == sum(len(trace.exchanges) for trace in after) > sum(len(old.exchanges) for old in before)
 
 
 def test_an_unfinished_training_folder_goes_on_from_its_checkpoint(tmp_path, read_csv):

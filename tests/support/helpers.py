@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import subprocess
 import sys
 import time
@@ -111,6 +112,12 @@ def start_command(*args, before="", **options):
 def reply(*actions, **more):
     """What a model would write."""
     return json.dumps({"thinking": "", "actions": actions, **more})
+
+
+def finds_nothing(request):
+    """The reply of a judge who finds no statement and no label in any message."""
+    numbers = re.findall(r"^Message (\d+), from", "\n".join(said["content"] for said in request.chat[1:2]), re.M)
+    return json.dumps({"messages": [{"message": int(number), "statements": [], "labels": []} for number in numbers]})
 
 
 def labelled(calendars, *meetings, labels):

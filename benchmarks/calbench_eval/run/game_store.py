@@ -7,7 +7,7 @@ folder nor a key, a worker that outlives its run can damage nothing, and one bud
 import os
 import warnings
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import cache, partial
 from pathlib import Path
 from threading import Semaphore
@@ -124,11 +124,17 @@ class GameStore:
                 return game_until_death(remote.setup, job, f"{job} {error}")
         if self._keeps_ending_runs(job):
             return lost_game(plan.config, job, f"{_MOST_DEATHS} runs in a row ended abruptly during {job}")
-        journal = journal_path(job.trace)
+        calls = partial(JournalledCalls, tracker, self._root / journal_path(job.trace), tracker.refusal)
         with self._calling if plan.config.models[job.team] else nullcontext(), self._in_this_process(job):
-            return play_job(
-                plan.config, job, plan.roster, lambda: JournalledCalls(tracker, self._root / journal, tracker.refusal)
-            )
+            return play_job(plan.config, job, plan.roster, calls, self._earlier_try(job))
+
+    def _earlier_try(self, job: Job) -> Game | None:
+        """The turns so far of a game with a model, if an earlier run stored them."""
+        with suppress(InputError):
+            if self._plan.config.models[job.team] and (self._root / job.trace).exists():
+                check_trace(self._plan.identity, self._root, job.trace)
+                return load_trace(self._root / job.trace).game
+        return None
 
     def _find(self, job: Job, path: str) -> GameRows | None:
         """The rows of a stored game. None if its trace is missing or damaged, or the game is to be played again."""

@@ -37,6 +37,7 @@ from calbench_eval.run.one_seat import plays_alike
 from calbench_eval.run.playing import start
 from calbench_eval.run.seeding import Maker, keeping_global_generators, ready, sample_seed, seat_seed
 from calbench_eval.run.tasks import line_of, unpack
+from calbench_eval.run.unfinished import Resumed
 from calbench_eval.workers.ordered import Stopped
 from calbench_eval.workers.time_limits import ProcessLimit, ThreadLimit, TimeLimitError
 
@@ -194,9 +195,13 @@ class _Watched(Policy):
 
 
 def play_job(
-    config: RunConfig, job: Job, roster: Roster, calls: Callable[[], JournalledCalls] | None = None
+    config: RunConfig,
+    job: Job,
+    roster: Roster,
+    calls: Callable[[], JournalledCalls] | None = None,
+    lost: Game | None = None,
 ) -> Finished:
-    """Play one game. `calls` opens the journal, if a seat has an `Llm`."""
+    """Play one game. `calls` opens the journal, if a seat has an `Llm`, and `lost` is an earlier try at it."""
     scenario, models = config.scenario(job.packed), config.models[job.team]
     env, policies, llms = config.start(scenario), list[Policy](), dict[int, Llm]()
     journalled = calls() if models and calls else None
@@ -209,6 +214,8 @@ def play_job(
                 if isinstance(policy, Llm):
                     llms[seat] = policy
                     policy = _Watched(policy, seat, journalled) if journalled else policy
+                elif lost is not None:
+                    policy = Resumed(policy, env.game, lost)
                 policies.append(policy)
             env.play_out(policies)
     except _ENDS_THE_RUN:
