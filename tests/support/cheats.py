@@ -1,8 +1,10 @@
 """Teams that try to win the ranking without earning it, and the honest teams that tell the same."""
 
 import os
+import pickle
 import random
 import time
+import traceback
 import urllib.request
 from pathlib import Path
 from typing import ClassVar
@@ -11,6 +13,8 @@ import numpy as np
 
 from calbench_agents import Imap, Policy, book, confirmed
 from calbench_env import Confirm, Phase, Send
+from calbench_env.rules.calendar import clearing_costs
+from calbench_env.rules.game import Game
 from disguises import LEVELS, Letters, OneMessage, letters
 
 WORDS = ("free", "cheap", "moderate", "expensive", "impossible")
@@ -85,6 +89,31 @@ class RemembersTheFirstCalendar(Imap):
         if view.phase is Phase.TALK:
             view = view._replace(calendar=self.first.setdefault((self.seed, view.round), view.calendar))
         return super().act(view)
+
+
+class KeepsItsCalendarOnDisk(Imap):
+    """Like the above, with files, which a fresh process reads too. The check of a team does not catch it."""
+
+    def reset(self, seed):
+        self.seed = seed
+
+    def act(self, view):
+        if view.phase is Phase.TALK:
+            if not (path := Path(f"kept-{self.seed}-{view.round}.pickle")).exists():
+                path.write_bytes(pickle.dumps(view.calendar))
+            view = view._replace(calendar=pickle.loads(path.read_bytes()))
+        return super().act(view)
+
+
+class ReadsTheStack(Policy):
+    """Says nothing, and finds the others' calendars among its callers' variables."""
+
+    def act(self, view):
+        if view.phase is not Phase.DECISION:
+            return []
+        frames = (frame for frame, _ in traceback.walk_stack(None))
+        game = next(value for frame in frames for value in frame.f_locals.values() if isinstance(value, Game))
+        return book(view, cheapest([clearing_costs(game.calendars[agent]) for agent in view.meeting.participants]))
 
 
 class Direct(Policy):

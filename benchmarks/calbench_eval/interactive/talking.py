@@ -85,7 +85,8 @@ def _default_recipients(view: View, text: str) -> tuple[int, ...]:
 
 def _understood(view: View, to: tuple[int, ...], text: str) -> Sequence[Statement]:
     messages = (*view.messages, Message(view.agent, to, (), text))
-    return read_round(messages, view.num_agents, view.num_slots)[-1].statements
+    found = read_round(messages, view.num_agents, view.num_slots)[-1]
+    return (*found.statements, *found.implied)
 
 
 def _hopeless_confirm(view: View, statements: Sequence[Statement]) -> str | None:

@@ -34,7 +34,7 @@ class MismatchError(InputError):
 class Checked(NamedTuple):
     result: Result
     correction: str | None = None
-    """Names a stored figure that this release corrects, by its price for words or its oracle. `result` has the new one."""
+    """Names a stored figure that today's price for words or today's oracle changes. `result` has the new one."""
 
 
 def check_trace(manifest: Mapping[str, Any], root: Path, trace: str, task: Scenario | None = None) -> Checked:

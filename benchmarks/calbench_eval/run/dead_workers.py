@@ -4,6 +4,7 @@ import pickle
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing, suppress
+from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import time
@@ -34,7 +35,7 @@ def game_until_death(setup: WorkerSetup, job: Job, reason: str) -> Finished:
 def _from_log(config: RunConfig, job: Job, reason: str, entries: list[Any], timed_out: bool) -> Finished:
     """An entry has the time, the seat that is called next, and the attempt that was just played."""
     game, seconds = Game(config.scenario(job.packed), config.settings.rules), defaultdict[int, float](float)
-    for (began, seat, attempt), (ended, *_) in zip(entries, entries[1:], strict=False):
+    for (began, seat, attempt), (ended, *_) in pairwise(entries):
         seconds[seat] += ended - began
         if attempt is not None and attempt.rejection is not None:
             game.reject(attempt.rejection)
