@@ -171,7 +171,7 @@ def load_trace(path: StrPath) -> Trace:
             if result is not None:
                 raise InputError("comes after the result, which ends a trace")
             if record.get("type") == "result":
-                result = _parse_result(record, game, header.version)
+                result = _parse_result(record, game, header)
                 continue
             attempt = _Attempt.model_validate(record)
             if exchange := attempt.exchange:
@@ -199,9 +199,12 @@ def _parse_header(record: dict[str, Any]) -> tuple[_Header, GameSettings, Game]:
     return header, settings, Game(parse_scenario(header.scenario), settings.rules)
 
 
-def _parse_result(record: dict[str, Any], game: Game, version: int) -> Result:
+def _parse_result(record: dict[str, Any], game: Game, header: _Header) -> Result:
     result = _RESULT.validate_python(record)
-    if version == 1 and result.traceback and not game.over:  # A crash had no metrics, and named no seat.
+    # In version 1 a crash had no metrics, and named no seat. It stays a lost game if the seat whose turn it was may not
+    # be at fault: any policy may have failed before the first turn, and a model's client at any turn.
+    may_be_crash = header.version == 1 and result.traceback and not game.over
+    if may_be_crash and game.rounds[0].attempts and game.agent not in header.models:
         result = replace(result, crashed=game.agent)
     if result.crashed is not None:
         game.abandon(result.crashed)

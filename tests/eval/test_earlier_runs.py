@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from calbench_env import load_trace
 from calbench_eval import load_tables
 from helpers import FIXTURES, contents
 from stored_runs import COMMAND, script
@@ -76,3 +77,13 @@ def test_the_earlier_exposure_keeps_its_own_name_and_is_in_no_score(resume, read
     _, imap, *_ = read_csv("run/games.csv")
     assert float(imap["exposure_v1"]) == pytest.approx(float(old["imap"]["exposure"]))
     assert 0 < float(imap["exposure"]) != float(imap["exposure_v1"])
+
+
+@pytest.mark.parametrize(("team", "turns"), [("*crashing*", 0), ("llm-*", 4)])
+def test_an_earlier_error_before_any_turn_or_in_a_models_seat_is_nobodys_crash(tmp_path, team, turns):
+    traces = FIXTURES / "format-1" / "measured" / "run" / "traces"
+    opening = next(traces.glob(f"{team}/*")).read_text().splitlines()[: 1 + turns]
+    *_, result = next(traces.glob("*crashing*/*")).read_text().splitlines()
+    (path := tmp_path / "trace.jsonl").write_text("\n".join([*opening, result, ""]))
+    stored = load_trace(path).stored
+    assert (bool(stored.traceback), stored.crashed) == (True, None)
