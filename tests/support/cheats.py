@@ -91,6 +91,28 @@ class RemembersTheFirstCalendar(Imap):
         return super().act(view)
 
 
+class CachesByFreeSlots(RemembersTheFirstCalendar):
+    """Its cache's key leaves out the costs. That does no harm in a real game, and hides them in a replay."""
+
+    def act(self, view):
+        if view.phase is Phase.TALK:
+            key = (self.seed, view.round, *(item is None for item in view.calendar))
+            view = view._replace(calendar=self.first.setdefault(key, view.calendar))
+        return Imap.act(self, view)
+
+
+class CachesItsChoice(Imap):
+    """Its cache's key leaves out what the leader heard, which hides the booked slot in a replay."""
+
+    turns: ClassVar = {}
+
+    def act(self, view):
+        turn = super().act(view)
+        if view.phase is Phase.TALK and view.is_leader:
+            return self.turns.setdefault((view.meeting, view.calendar, view.sweep), turn)
+        return turn
+
+
 class KeepsItsCalendarOnDisk(Imap):
     """Like the above, with files, which a fresh process reads too. The check of a team does not catch it."""
 

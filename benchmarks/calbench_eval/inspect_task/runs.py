@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import anyio.to_thread
 from inspect_ai.dataset import Sample
@@ -36,6 +36,7 @@ from calbench_eval.run.jobs import GameRows, Job
 from calbench_eval.run.lost_journals import restore_journals
 from calbench_eval.run.plan import Plan, plan_run
 from calbench_eval.run.policy_files import choose_folder
+from calbench_eval.workers.process_pool import ProcessPool
 
 _DEFAULT_FOLDER = "runs/inspect/{model}-{id}"
 _OWNER = "inspect_task_id"
@@ -48,10 +49,7 @@ class _Store(GameStore):
     """Plays every game in this process."""
 
     def __init__(self, plan: Plan, root: Path) -> None:
-        def no_workers() -> NoReturn:
-            raise AssertionError("an eval has no workers")
-
-        super().__init__(plan, root, UsageTracker(journals(root), None), None, no_workers)
+        super().__init__(plan, root, UsageTracker(journals(root), None), None, ProcessPool(0))
 
     def _workers_for(self, job: Job) -> None:
         return None

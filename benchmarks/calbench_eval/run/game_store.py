@@ -32,30 +32,27 @@ from calbench_eval.results.trace_checks import MismatchError, check_trace
 from calbench_eval.run.dead_workers import game_until_death
 from calbench_eval.run.jobs import Finished, GameRows, Job, expose_job, lost_game, play_job
 from calbench_eval.run.plan import Plan
+from calbench_eval.run.replay_guard import ServerCallError
 from calbench_eval.run.seeding import sample_seed, seat_seed
-from calbench_eval.run.team_check import TeamChecks
+from calbench_eval.run.team_check import CALLS_A_SERVER, TeamChecks
 from calbench_eval.run.under_way import UnderWay
-from calbench_eval.run.worker_setup import RemoteGames
-from calbench_eval.workers.pool import KEPT_DYING, WorkerDiedError
+from calbench_eval.run.worker_setup import RemoteGames, WorkerSetup
+from calbench_eval.workers.pool import KEPT_DYING, WorkerDiedError, WorkerPool
 from calbench_eval.workers.time_limits import TimeLimitError
 
 _MOST_DEATHS = 2  # Of a run, during one game that cannot be played in a worker.
 
 
 class GameStore:
-    """Thread-safe. `remote` is None if the run has no workers; `spare` then gives one for the games that need it."""
+    """Thread-safe. `remote` is None if the run has no workers; `spare` then plays the games that need one."""
 
     def __init__(
-        self,
-        plan: Plan,
-        root: Path,
-        tracker: UsageTracker,
-        remote: RemoteGames | None,
-        spare: Callable[[], RemoteGames],
+        self, plan: Plan, root: Path, tracker: UsageTracker, remote: RemoteGames | None, spare: WorkerPool
     ) -> None:
         self._plan, self._root, self._tracker, self._remote = plan, root, tracker, remote
         self._calling = Semaphore(plan.options.concurrency)  # A game or a judge makes one call at a time.
         self._spare, self._under_way = spare, UnderWay(root)
+        self._spare_games = cache(lambda: RemoteGames(WorkerSetup.of(plan), spare))
         self._crashing: set[Team] = set()
         self._checks = TeamChecks(plan)
         self.corrections: list[str] = []
@@ -90,7 +87,7 @@ class GameStore:
         if died := self._under_way.deaths(job):
             self._under_way.warn(job, "it is now played in a worker, where a crash costs only that game")
         needed = died or job.team in self._crashing or self._plan.options.game_seconds is not None
-        remote = self._remote or (self._spare() if needed else None)
+        remote = self._remote or (self._spare_games() if needed else None)
         if died:
             self._under_way.forget(job)
         return remote
@@ -192,10 +189,14 @@ class GameStore:
         """A user's team is replayed in a worker, since a changed task may be one that it hangs or crashes on."""
         plan = self._plan
         needs_worker = plan.roster.has_users_code(job.team) or plan.options.game_seconds is not None
-        if (remote := self._remote or (self._spare() if needs_worker else None)) is None:
+        if self._remote is None and not needs_worker:
             return expose_job(plan.config, job, plan.roster, game)
+        remote = self._remote or RemoteGames(self._checks.setup_of(job.team), self._spare)
+        seconds = plan.config.replay_seconds if needs_worker else None
         try:
-            return remote.expose(job, game, plan.config.replay_seconds if needs_worker else None)
+            return remote.expose(job, game, seconds, may_call_servers=plan.options.asks_for_exposure)
+        except ServerCallError:
+            reason = CALLS_A_SERVER
         except TimeLimitError as error:
             reason = f"a replay {error}"
         except WorkerDiedError as error:

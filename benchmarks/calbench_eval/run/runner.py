@@ -4,7 +4,6 @@ import warnings
 from collections.abc import Callable, Iterable
 from contextlib import closing
 from dataclasses import dataclass, field
-from functools import cache
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -59,7 +58,7 @@ class Run:
 
     @property
     def lost(self) -> int:
-        """The games that were lost to a provider, a budget or a model's context. The run is unfinished until it is 0."""
+        """The games lost to a provider, a budget or a model's context. The run is unfinished until it is 0."""
         return sum(summary.lost for summary in self.summaries)
 
 
@@ -139,7 +138,7 @@ def execute(
             )
         for check in checks:
             tracker.record(root / CHECKS, check)
-        store = GameStore(plan, root, tracker, remote, cache(lambda: RemoteGames(WorkerSetup.of(plan), spare)))
+        store = GameStore(plan, root, tracker, remote, spare)
         games = in_order(
             plan.jobs(),
             store.find_or_play,

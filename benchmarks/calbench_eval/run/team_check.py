@@ -1,13 +1,12 @@
 """Decides, once in a run, whether a team's games may be replayed to measure their exposure.
 
 A user's team plays a few games in a fresh process. Then each seat plays its own turns of them again, alone in a fresh
-process and with the games in the opposite order. A turn that differs shows state that is shared between seats or games.
+process and with the games in another order. A turn that differs shows state that is shared between seats or games.
 """
 
-import os
-import sys
 from collections.abc import Sequence
 from contextlib import closing, suppress
+from dataclasses import replace
 from functools import cached_property
 from threading import Lock
 from time import perf_counter
@@ -16,12 +15,14 @@ from typing import NamedTuple
 from calbench_agents.loading.teams import Roster, Team
 from calbench_env import InputError, Scenario
 from calbench_env.exposure.changes import changed_tasks
+from calbench_env.rules.calendar import Calendar, Meeting
 from calbench_env.rules.game import Game
 from calbench_env.rules.player import turn_of
 from calbench_eval.results.attachments import MeasuredExposure
 from calbench_eval.run.jobs import Job, RunConfig
 from calbench_eval.run.one_seat import plays_alike
 from calbench_eval.run.plan import Plan
+from calbench_eval.run.replay_guard import ServerCallError, guarded
 from calbench_eval.run.seeding import sample_seed
 from calbench_eval.run.worker_setup import WorkerSetup, set_up_and_work
 from calbench_eval.workers.fresh import FreshProcesses
@@ -29,12 +30,11 @@ from calbench_eval.workers.pool import WorkerDiedError
 from calbench_eval.workers.time_limits import TIME_IS_UP, ProcessLimit, TimeLimitError
 
 SLOW_SECONDS = 1.0
-_CHANGED_GAMES = 3
-_CALLED_A_SERVER = 86  # An exit status.
+_CHANGED_GAMES = 20
 
 _ASK = "--exposure-cells N replays it all the same"
 _SLOW = f"its games take over {SLOW_SECONDS:g} s each; {_ASK}"
-_SERVER = f"it calls a server. If that is a language model, set calls_model = True in its class; if not, {_ASK}"
+CALLS_A_SERVER = f"it calls a server. If that is a language model, set calls_model = True in its class; if not, {_ASK}"
 
 
 class _Trial(NamedTuple):
@@ -52,13 +52,22 @@ class TeamChecks:
         self._reasons: dict[Team, str | None] = {}
         self._refused: dict[Team, str] = {}
         self._checked_as = {team: own[0] for own in plan.seatings.groups.values() for team in own}
-        # The set-up is copied before any game, or the fresh processes would be given the state that a team gathered.
-        self._setup: WorkerSetup | str = ""
-        if any(plan.config.replays(team) and plan.roster.has_users_code(team) for team in plan.roster.teams):
+        # The setups are copied before any game, or the fresh processes would be given the state that a team gathered.
+        self._setups: dict[str, WorkerSetup | InputError] = {}
+        for name in {name for team in filter(plan.config.replays, plan.roster.teams) for name in team.names}:
             try:
-                self._setup = WorkerSetup.of(plan)
+                self._setups[name] = WorkerSetup.of(plan, [name])
             except InputError as error:
-                self._setup = f"it cannot be checked in a fresh process ({error})"
+                self._setups[name] = error
+
+    def setup_of(self, team: Team) -> WorkerSetup:
+        """It holds this team's policies alone, so that another team's never cost it its rank. Raises `InputError`."""
+        parts = []
+        for name in sorted(set(team.names)):
+            if isinstance(part := self._setups[name], InputError):
+                raise part
+            parts.append(part)
+        return WorkerSetup.joined(parts)
 
     def why_not_replayed(self, team: Team) -> MeasuredExposure | None:
         """A tournament has many seatings, so each of its policies is checked in a team of its own."""
@@ -87,19 +96,18 @@ class TeamChecks:
         plan, numbers = self._plan, self._plan.task_numbers
         tasks = [plan.config.scenario(plan.tasks.stored(numbers[place])[1]) for place in (0, len(numbers) // 2, -1)]
         changed = changed_tasks(tasks[0], _CHANGED_GAMES, sample_seed(plan.config.seed, tasks[0]))
+        changed += [_with_others_reversed(tasks[0], seat) for seat in tasks[0].attendees]
         return _Trial([*tasks, *changed], plan.options.asks_for_exposure)
 
     def _check(self, team: Team) -> str | None:
         plan, job = self._plan, Job(team, "", b"", 0)
         if not plan.roster.has_users_code(team):
             return None if self._trial.asked or _play_until_timed(plan.config, job, plan.roster, self._trial) else _SLOW
-        if isinstance(self._setup, str):
-            return self._setup
         try:
-            return self._check_in_fresh_processes(self._setup, job)
+            return self._check_in_fresh_processes(self.setup_of(team), job)
+        except ServerCallError:
+            return CALLS_A_SERVER
         except WorkerDiedError as death:
-            if death.status == _CALLED_A_SERVER:
-                return _SERVER
             if death.status == TIME_IS_UP and (seconds := plan.config.replay_seconds):
                 return f"a replay {TimeLimitError(seconds)}"
             return f"a replay crashed its process ({death})"
@@ -119,6 +127,17 @@ class TeamChecks:
                     "seats or games, or draws randomness that has no seed"
                 )
         return None
+
+
+def _with_others_reversed(task: Scenario, seat: int) -> Scenario:
+    """The seat has the same calendar and hears other things, which shows a cache that ignores what it hears."""
+
+    def reverse(calendar: Calendar) -> Calendar:
+        rest = [item for item in calendar if not isinstance(item, Meeting)]
+        return tuple(item if isinstance(item, Meeting) else rest.pop() for item in calendar)
+
+    calendars = [own if agent == seat else reverse(own) for agent, own in enumerate(task.calendars)]
+    return replace(task, calendars=tuple(calendars))
 
 
 def _play_until_timed(config: RunConfig, job: Job, roster: Roster, trial: _Trial) -> list[Game] | None:
@@ -148,13 +167,8 @@ def _play(config: RunConfig, job: Job, roster: Roster, task: Scenario) -> Game:
 
 
 def _guarded(may_call_servers: bool, *args: object) -> object:
-    def stop_before_a_call(event: str, _: object) -> None:
-        if event in ("socket.connect", "socket.getaddrinfo", "socket.sendto"):
-            os._exit(_CALLED_A_SERVER)  # An exception could be caught, and the call tried again.
-
-    if not may_call_servers:
-        sys.addaudithook(stop_before_a_call)
-    return set_up_and_work(*args)  # type: ignore[arg-type]
+    with guarded(may_call_servers):
+        return set_up_and_work(*args)  # type: ignore[arg-type]
 
 
 def _play_together(config: RunConfig, job: Job, roster: Roster, trial: _Trial) -> list[Game] | None:
@@ -164,7 +178,9 @@ def _play_together(config: RunConfig, job: Job, roster: Roster, trial: _Trial) -
 
 
 def _plays_alike_alone(config: RunConfig, job: Job, roster: Roster, games: Sequence[Game], seat: int) -> bool:
-    for game in reversed(games):
+    """The seat's first calendar comes last, so that a cache whose key is too coarse is filled from a changed one."""
+    own = [game for game in reversed(games) if seat < game.scenario.num_agents]
+    for game in sorted(own, key=lambda game: game.scenario.calendars[seat] == own[-1].scenario.calendars[seat]):
         with closing(ProcessLimit(config.replay_seconds)):
             if not plays_alike(game, seat, config.makers(job, game.scenario, roster)[seat]):
                 return False

@@ -2,7 +2,8 @@
 
 import sys
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from typing import Any, Self, TypeVar
 
@@ -19,6 +20,7 @@ from calbench_env.rules.game import Game
 from calbench_eval.results.attachments import MeasuredExposure
 from calbench_eval.run.jobs import Finished, Job, RunConfig, expose_job, play_job
 from calbench_eval.run.plan import Plan
+from calbench_eval.run.replay_guard import guarded
 from calbench_eval.workers.pool import WorkerPool
 
 _MAIN = "__main__:"
@@ -41,8 +43,10 @@ class WorkerSetup:
     run: str = field(default_factory=lambda: uuid.uuid4().hex)
 
     @classmethod
-    def of(cls, plan: Plan) -> Self:
-        specs = [spec for team in plan.roster.teams if not plan.config.models[team] for spec in team.names]
+    def of(cls, plan: Plan, names: Collection[str] | None = None) -> Self:
+        """For the policies with these names. By default, for those of every team that has no `Llm`."""
+        teams = [team for team in plan.roster.teams if not plan.config.models[team]]
+        specs = [spec for team in teams for spec in team.names] if names is None else list(names)
         values = {name: plain_values(plan.roster.specs[name], plan.roster.samples[name]) for name in set(specs)}
         objects = {name: _by_value(plan.roster.specs[name]) for name in specs if plan.roster.specs[name].is_object}
         specs = [spec for spec in specs if spec not in objects]
@@ -51,6 +55,19 @@ class WorkerSetup:
         from_main = {spec: _by_value(plan.roster.specs[spec]) for spec in specs if spec.startswith(_MAIN)}
         with pinned_weights() as weights:
             return cls(plan.config, codes, from_main, dict(weights), objects, values)
+
+    @classmethod
+    def joined(cls, parts: Sequence[Self]) -> Self:
+        """The setup for the policies of all these setups, which are of one run."""
+        return cls(
+            parts[0].config,
+            {name: own for part in parts for name, own in part.policy_code.items()},
+            {name: own for part in parts for name, own in part.from_main.items()},
+            parts[0].weights,
+            {name: own for part in parts for name, own in part.objects.items()},
+            {name: own for part in parts for name, own in part.values.items()},
+            "+".join(part.run for part in parts),
+        )
 
 
 @dataclass(frozen=True)
@@ -64,9 +81,9 @@ class RemoteGames:
         """Raises `WorkerDiedError` if the game keeps ending its workers, or `TimeLimitError` if it takes too long."""
         return self._call(self.setup.config.game_seconds, play_job, job)
 
-    def expose(self, job: Job, game: Game, seconds: float | None) -> MeasuredExposure:
-        """It raises as `play` does."""
-        return self._call(seconds, expose_job, job, game, seconds)
+    def expose(self, job: Job, game: Game, seconds: float | None, may_call_servers: bool) -> MeasuredExposure:
+        """It raises as `play` does, or `ServerCallError`."""
+        return self._call(seconds, _expose_guarded, job, game, seconds, may_call_servers)
 
     def _call(self, seconds: float | None, work: Callable[..., _Result], job: Job, *args: object) -> _Result:
         """The setup is large, so it is sent only to a worker that turns out to lack it."""
@@ -87,6 +104,13 @@ def _by_value(spec: ResolvedSpec) -> bytes:
 
 _current: dict[str, tuple[WorkerSetup, Roster]] = {}
 """By its id, the run that this worker last served."""
+
+
+def _expose_guarded(
+    config: RunConfig, job: Job, roster: Roster, game: Game, seconds: float | None, may_call_servers: bool
+) -> MeasuredExposure:
+    with guarded(may_call_servers) if roster.has_users_code(job.team) else nullcontext():
+        return expose_job(config, job, roster, game, seconds)
 
 
 def _work_if_set_up(run: str, work: Callable[..., _Result], job: Job, *args: object) -> _Result | None:
