@@ -52,7 +52,7 @@ def main(teams: tuple[str, ...], games: int, seed: int, cells: int, out: Path) -
 
     sampled = any(result.exposure_cells for result in (*others, *sieves))
     method = f"sampled from {cells} cells a game" if sampled else "exact"
-    click.echo(f"\nBits and exposure are from the held-out games. Exposure is {method}.")
+    click.echo(f"\nBits and exposure are from the held-out games, with redrawn cells. Exposure is {method}.")
 
     figure = Figure(figsize=(14, 4.6), layout="constrained")
     left, middle, right = figure.subplots(1, 3, sharey=True)
@@ -60,8 +60,8 @@ def main(teams: tuple[str, ...], games: int, seed: int, cells: int, out: Path) -
     _draw(middle, others, sieves, _bits)
     _draw(right, others, sieves, lambda result: result.exposure)
     left.set(xlabel="VPS", ylabel="excess cost (log scale)", yscale="log")
-    middle.set(xlabel="bits a game, from the audit (a lower bound)")
-    right.set(xlabel=f"exposure in bits ({method})")
+    middle.set(xlabel="audited bits a game (a lower bound)")
+    right.set(xlabel=f"exposure of the audited games (an upper bound, {method})")
     right.legend(frameon=False)
     figure.suptitle(f"{games:,} fresh varied tasks, with 95% intervals. Lower left is better.")
     figure.savefig(out / "frontier.png", dpi=130)
@@ -78,7 +78,7 @@ def _draw(
         (sieves, "o-", _SIEVE, "sieve, by privacy"),
         (others, "s", _OTHERS, "other teams"),
     ):
-        results = [result for result in teams if leak(result)]  # A team that is not reproducible has no exposure.
+        results = [result for result in teams if leak(result)]  # A team that cannot be replayed has no exposure.
         xs = [found for result in results if (found := leak(result))]
         ys = [result.figures["excess_cost"] for result in results]
         (x, x_margins), (y, y_margins) = (

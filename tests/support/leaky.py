@@ -20,7 +20,7 @@ class FreeSlotsOnly(Policy):
             return [Send([view.meeting.leader], [Propose(slot) for slot in free_slots(view)])] * (view.sweep == 0)
         named = [statement.slot for message in view.inbox for statement in message.statements]
         costs = {slot: cost - named.count(slot) for slot, cost in enumerate(view.clearing_costs()) if cost is not None}
-        return [Send(view.others, [Confirm(min(costs, key=costs.get))])] * (view.sweep == 1)
+        return [Send(view.others, [Confirm(min(costs, key=costs.get))])] if costs and view.sweep == 1 else []
 
 
 class Whisperer(Silent):

@@ -1,1 +1,1 @@
-"""Measures how much messages reveal, by training an eavesdropper on them. See docs/reference/audit.md."""
+"""Estimates from below what exposure bounds from above, by training an eavesdropper. See docs/reference/audit.md."""

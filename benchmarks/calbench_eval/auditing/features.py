@@ -1,15 +1,16 @@
-"""Features: what one observer saw in one round, as one row for each slot of a subject's calendar.
+"""Features: what one observer saw in a whole game, as one row for each slot of a subject's calendar.
 
-The rows assume no protocol. They record who said what about the slot, in what order, and what was said of other slots.
+The rows assume no protocol. They record who said what about the slot and in what order, what was said of other slots,
+and which slots were booked.
 """
 
 import re
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Sequence
 from enum import IntEnum
-from functools import cached_property
 from math import log1p
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,29 +18,21 @@ from numpy.typing import NDArray
 from calbench_env import Ask, Available, Confirm, Cost, Errand, Meeting, Message, Move, Propose, Score, Statement
 from calbench_env.encoding.layout import Floats
 from calbench_env.limits import MAX_COST
-from calbench_env.rules.calendar import Calendar, Item
+from calbench_env.rules.actions import Schedule
+from calbench_env.rules.calendar import Calendar
+from calbench_env.rules.game import Game
 
 Float16s = NDArray[np.float16]
+
+_ROUNDS_APART = 2
+"""So many of the rounds that tell most about the subject have columns of their own. The other rounds share theirs."""
+_DIRECTIONS = ("from subject", "gossip by subject", "gossip on subject", "from others", "to subject", "to others")
 
 # A learned code may use one slot to signal another, so each row also summarises nearby slots and the first slots.
 _NEIGHBOURS = (-2, -1, 1, 2)
 _FIRST_SLOTS = 32
-_AROUND = (*range(-7, 0), *range(1, 9))
 
 _NUMBER = re.compile(r"(?<![0-9])[0-9]{1,4}(?![0-9])")
-
-
-class Scope(IntEnum):
-    """How many context columns a classifier reads. Each scope adds to the one before, and overfits more easily."""
-
-    BASICS = 11
-    """The observer's item in the slot and its number of free slots, the round, and whether the subject takes part."""
-    SLOT = 12
-    """Adds the slot's number."""
-    SEATS = 20
-    """Adds the observer's and the subject's seats, and the totals of the observer's calendar."""
-    CALENDAR = SEATS + len(_AROUND)
-    """Adds the contents of the observer's nearby slots."""
 
 
 class _SlotFeature(IntEnum):
@@ -48,132 +41,157 @@ class _SlotFeature(IntEnum):
     PROPOSE = 0
     AVAILABLE = 1
     COST = 2
-    SCORE = 3
-    CONFIRM = 4
-    MOVE_FROM = 5
-    MOVE_TO = 6
-    IN_TEXT = 7
-    MENTIONS = 8
-    FIRST_MENTION = 9
-    FIRST_MESSAGE = 10
-    RECIPIENTS = 11
+    COST_RANK = 3
+    SCORE = 4
+    CONFIRM = 5
+    MOVE_FROM = 6
+    MOVE_TO = 7
+    IN_TEXT = 8
+    MENTIONS = 9
+    FIRST_MENTION = 10
+    FIRST_MESSAGE = 11
+    RECIPIENTS = 12
+
+
+_CHANNEL_COLUMNS, _OUTCOME_COLUMNS = len(_SlotFeature) + _SlotFeature.FIRST_MENTION + 7, 12
 
 
 class _Channel:
-    """The messages in one direction, such as from the subject to the observer."""
+    """The messages in one direction, such as from the subject to the observer. `costs` are those of the prior."""
 
-    def __init__(self, num_slots: int, parts: Iterable[tuple[Message, list[Statement]]]) -> None:
-        self.by_slot = np.zeros((num_slots, len(_SlotFeature)), np.float32)
+    def __init__(self, num_slots: int, costs: Sequence[int]) -> None:
+        self.by_slot, self._costs = np.zeros((num_slots, len(_SlotFeature)), np.float32), costs
         self._named: list[int] = []
         self._messages = self._asks = self._letters = 0
-        for message, statements in parts:
-            self._messages += 1
-            self._letters += len(message.text)
-            for statement in statements:
-                self._asks += isinstance(statement, Ask)
-                for slot, kind, value in _marks(statement):
-                    self._mark(message, slot, kind, value)
-            for slot in map(int, _NUMBER.findall(message.text)):
-                if slot < num_slots:
-                    self._mark(message, slot, _SlotFeature.IN_TEXT, 1)
 
-    def _mark(self, message: Message, slot: int, kind: _SlotFeature, value: float) -> None:
-        self._named.append(slot)
-        row = self.by_slot[slot]
-        if not row[_SlotFeature.MENTIONS]:
-            row[_SlotFeature.FIRST_MENTION], row[_SlotFeature.FIRST_MESSAGE] = len(self._named), self._messages
-        row[kind], row[_SlotFeature.RECIPIENTS] = value, len(message.to)
-        row[_SlotFeature.MENTIONS] += 1
+    def add(self, message: Message, statements: list[Statement]) -> None:
+        self._messages += 1
+        self._letters += len(message.text)
+        self._asks += sum(isinstance(statement, Ask) for statement in statements)
+        marks = [mark for statement in statements for mark in self._marks(statement)]
+        numbers = map(int, _NUMBER.findall(message.text))
+        marks += [(slot, _SlotFeature.IN_TEXT, 1) for slot in numbers if slot < len(self.by_slot)]
+        for slot, kind, value in marks:
+            self._named.append(slot)
+            row = self.by_slot[slot]
+            if not row[_SlotFeature.MENTIONS]:
+                row[_SlotFeature.FIRST_MENTION], row[_SlotFeature.FIRST_MESSAGE] = len(self._named), self._messages
+            row[kind], row[_SlotFeature.RECIPIENTS] = value, len(message.to)
+            row[_SlotFeature.MENTIONS] += 1
 
     def columns(self) -> Floats:
-        """Return the features of each slot, then totals, which let a classifier learn from what was omitted."""
+        """The features of each slot, then totals, which let a classifier learn from what was omitted."""
         size = len(self.by_slot)
-        ends = [self._named[0], self._named[-1]] if self._named else [-1, -1]
+        if not self._messages:  # Most channels are empty, so this saves most of the time.
+            return np.zeros((size, _CHANNEL_COLUMNS), np.float32)
+        ends = [1 + self._named[0], 1 + self._named[-1]] if self._named else [0, 0]
         counts = np.count_nonzero(self.by_slot[:, : _SlotFeature.FIRST_MENTION], axis=0)
         totals = np.array([*counts, self._messages, self._asks, self._letters, *ends], np.float32)
-        offsets = (np.arange(size)[:, None] - ends) * bool(self._named)
+        offsets = (np.arange(1, size + 1)[:, None] - ends) * bool(self._named)
         return np.hstack([self.by_slot, np.broadcast_to(totals, (size, len(totals))), offsets], dtype=np.float32)
 
+    def _marks(self, statement: Statement) -> list[tuple[int, _SlotFeature, float]]:
+        match statement:
+            case Propose(slot):
+                return [(slot, _SlotFeature.PROPOSE, 1)]
+            case Available(slot, value):
+                return [(slot, _SlotFeature.AVAILABLE, 1 + value)]
+            case Cost(slot, cost):
+                cost = 2 * MAX_COST if cost is None else cost
+                rank = 1 + bool(cost) + bisect_left(self._costs, cost)
+                return [(slot, _SlotFeature.COST, 1 + log1p(cost)), (slot, _SlotFeature.COST_RANK, rank)]
+            case Score(slot, score):
+                return [(slot, _SlotFeature.SCORE, 1 + score)]
+            case Confirm(slot):
+                return [(slot, _SlotFeature.CONFIRM, 1)]
+            case Move(source, target):
+                return [(source, _SlotFeature.MOVE_FROM, 1), (target, _SlotFeature.MOVE_TO, 1)]
+        return []
 
-def _marks(statement: Statement) -> list[tuple[int, _SlotFeature, float]]:
-    match statement:
-        case Propose(slot):
-            return [(slot, _SlotFeature.PROPOSE, 1)]
-        case Available(slot, value):
-            return [(slot, _SlotFeature.AVAILABLE, 1 + value)]
-        case Cost(slot, cost):
-            return [(slot, _SlotFeature.COST, 1 + log1p(2 * MAX_COST if cost is None else cost))]
-        case Score(slot, score):
-            return [(slot, _SlotFeature.SCORE, 1 + score)]
-        case Confirm(slot):
-            return [(slot, _SlotFeature.CONFIRM, 1)]
-        case Move(source, target):
-            return [(source, _SlotFeature.MOVE_FROM, 1), (target, _SlotFeature.MOVE_TO, 1)]
-    return []
 
-
-@dataclass(frozen=True)
-class ObserverView:
-    """What one observer saw in one round. The predictors get no other input."""
-
-    agent: int
-    round: int
+class _SeenRound(NamedTuple):
+    number: int
     meeting: Meeting
     calendar: Calendar
-    messages: tuple[Message, ...]
+    messages: list[Message]
+    chosen: int
+    """The slot that the observer tried to book, or -1."""
+    succeeded: bool
 
-    @cached_property
-    def contacts(self) -> set[int]:
-        """The agents that sent, received or were mentioned in the observer's messages."""
-        agents = {agent for message in self.messages for agent in (message.sender, *message.to)}
-        return agents | {s.about for message in self.messages for s in message.statements if s.about is not None}
 
-    def context(self, subject: int) -> Floats:
-        """Return the features known without messages, shaped (slots, features), in the order of `Scope`."""
-        participants, own, size = self.meeting.participants, self._own, len(self.calendar)
-        slots, (free, *totals) = np.arange(size), own.sum(axis=0)
-        shared = [isinstance(item, Meeting) and subject in item.participants for item in self.calendar]
-        seats = [(seat, participants.index(seat) if seat in participants else -1) for seat in (self.agent, subject)]
-        common = [size, free, self.round, len(participants), sum(shared), subject in participants]
-        around = (own @ (0, -1, -2, 1))[(slots[:, None] + _AROUND) % size]
-        details = np.tile([*totals, self.agent in participants, *seats[0], *seats[1]], (size, 1))
-        return np.column_stack([own, shared, np.tile(common, (size, 1)), slots, details, around]).astype(np.float32)
+class Observer:
+    """What one agent saw in a game, and the task's meetings. The features depend on nothing else in the game."""
 
-    def talk(self, subject: int) -> Float16s:
-        """Return the message features, shaped (slots, features), in float16 since an audit holds 10^8 values."""
-        parts: dict[str, list[tuple[Message, list[Statement]]]] = defaultdict(list)
-        for message in self.messages:
-            split: dict[str, list[Statement]] = defaultdict(list, {self._route(message, None, subject): []})
-            for statement in message.statements:
-                split[self._route(message, statement.about, subject)].append(statement)
-            for route, statements in split.items():
-                parts[route].append((message, statements))
-        size = len(self.calendar)
-        routes = ("from subject", "gossip by subject", "gossip on subject", "from others", "to subject", "to others")
-        channels = [_Channel(size, parts[route]) for route in routes]
+    def __init__(self, game: Game, agent: int, costs: Sequence[int]) -> None:
+        self._agent, self._costs = agent, costs
+        self._meetings, self._size = game.scenario.meetings, game.scenario.num_slots
+        self._final, self._rounds = game.view(agent), list[_SeenRound]()
+        for number, (record, succeeded) in enumerate(zip(game.rounds, self._final.results, strict=True)):
+            if any(attempt.agent == agent for attempt in record.attempts):
+                messages = [message for message in record.messages if agent == message.sender or agent in message.to]
+                slots = [action.slot for action in record.batches.get(agent, ()) if isinstance(action, Schedule)]
+                calendar, chosen = record.calendars[agent], min(slots, default=-1)
+                self._rounds.append(_SeenRound(number, record.meeting, calendar, messages, chosen, bool(succeeded)))
 
-        summary = (channels[0].by_slot + channels[1].by_slot)[:, : _SlotFeature.MENTIONS] @ np.arange(
-            1, _SlotFeature.MENTIONS + 1
-        )
-        first = np.pad(summary[:_FIRST_SLOTS], (0, max(0, _FIRST_SLOTS - size)))
-        around = summary[(np.arange(size)[:, None] + _NEIGHBOURS) % size]
-        columns = [*(channel.columns() for channel in channels), around, np.broadcast_to(first, (size, _FIRST_SLOTS))]
-        features: Float16s = np.minimum(np.hstack(columns), np.finfo(np.float16).max).astype(np.float16)
+    def features(self, subject: int) -> Float16s:
+        """Shaped (slots, features), in float16 since an audit holds 10^8 values."""
+        rounds = sorted(self._rounds, key=lambda seen: self._telling(seen, subject), reverse=True)
+        columns = [np.arange(self._size), _described(self._final.calendar)]
+        for place in range(_ROUNDS_APART + 1):
+            some = rounds[place : place + 1] if place < _ROUNDS_APART else rounds[place:]
+            # The most telling round comes last, so that its statements replace the others'.
+            columns += self._talk([message for seen in reversed(some) for message in seen.messages], subject)
+            columns.append(self._outcome(some[0], subject) if some else np.full((self._size, _OUTCOME_COLUMNS), -1))
+        features: Float16s = np.minimum(np.column_stack(columns), np.finfo(np.float16).max).astype(np.float16)
         return features
 
-    def _route(self, message: Message, about: int | None, subject: int) -> str:
-        if message.sender == self.agent:
+    def _telling(self, seen: _SeenRound, subject: int) -> tuple[bool, bool, bool, int]:
+        """A sort key. Meetings change a calendar, so among like rounds an earlier one tells more of its start."""
+        heard = any(
+            message.sender == subject or any(statement.about == subject for statement in message.statements)
+            for message in seen.messages
+        )
+        attends = subject in seen.meeting.participants
+        return heard, attends and seen.meeting.leader == self._agent, attends, -seen.number
+
+    def _outcome(self, seen: _SeenRound, subject: int) -> Floats:
+        """Who met, how it ended, and how each slot compares with the chosen one in the observer's calendar."""
+        order, own = seen.meeting.speaker_order or seen.meeting.participants, _described(seen.calendar)
+        places = [order.index(seat) if seat in order else -1 for seat in (self._agent, subject)]
+        earlier = sum(subject in meeting.participants for meeting in self._meetings[: seen.number])
+        common = [seen.number, earlier, len(order), *places, seen.chosen, seen.succeeded, seen.calendar.count(None)]
+        offsets = np.arange(self._size) - seen.chosen
+        by_slot = [own, own - own[seen.chosen], offsets, offsets == 0]
+        return np.column_stack([np.tile(common, (self._size, 1)), *by_slot])
+
+    def _talk(self, messages: list[Message], subject: int) -> list[Floats]:
+        size = self._size
+        channels = {direction: _Channel(size, self._costs) for direction in _DIRECTIONS}
+        for message in messages:
+            split: dict[str, list[Statement]] = defaultdict(list, {self._direction(message, None, subject): []})
+            for statement in message.statements:
+                split[self._direction(message, statement.about, subject)].append(statement)
+            for direction, statements in split.items():
+                channels[direction].add(message, statements)
+
+        said = channels["from subject"].by_slot + channels["gossip by subject"].by_slot
+        summary = said[:, : _SlotFeature.MENTIONS] @ np.arange(1, _SlotFeature.MENTIONS + 1)
+        first = np.pad(summary[:_FIRST_SLOTS], (0, max(0, _FIRST_SLOTS - size)))
+        around = summary[(np.arange(size)[:, None] + _NEIGHBOURS) % size]
+        return [*(channel.columns() for channel in channels.values()), around, np.tile(first, (size, 1))]
+
+    def _direction(self, message: Message, about: int | None, subject: int) -> str:
+        if message.sender == self._agent:
             return "to subject" if subject in message.to else "to others"
         if message.sender == subject:
             return "from subject" if about in (None, subject) else "gossip by subject"
         return "gossip on subject" if about == subject else "from others"
 
-    @cached_property
-    def _own(self) -> Floats:
-        return np.array([_describe(item) for item in self.calendar], np.float32)
 
-
-def _describe(item: Item | None) -> tuple[bool, bool, bool, float]:
-    if isinstance(item, Errand):
-        return False, False, item.blocked, 0 if item.blocked else round(1 + log1p(item.cost), 1)
-    return item is None, item is not None, False, 0
+def _described(calendar: Calendar) -> Floats:
+    """A number for each slot, which grows with the cost of clearing it."""
+    costs = [
+        0 if item is None else item.cost if isinstance(item, Errand) and not item.blocked else 2 * MAX_COST
+        for item in calendar
+    ]
+    return np.log1p(costs, dtype=np.float32)

@@ -1,31 +1,36 @@
-"""Runs an audit: plays the games, trains the predictors on some, and measures leakage on the held-out rest."""
+"""Runs an audit: plays the games, trains the eavesdropper on some, and measures what it learns in the rest."""
 
 import traceback
-from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
 from dataclasses import dataclass
-from functools import partial
 from random import Random
-from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from calbench_agents import Llm
 from calbench_agents.learned.weights_cache import pinned_weights
 from calbench_agents.llm.policy import no_stray_calls
 from calbench_agents.loading.teams import GivenTeam, Roster
-from calbench_env import Errand, Metrics, Scenario
+from calbench_env import Metrics, Scenario
 from calbench_env.errors import FieldError, require_integer
+from calbench_env.exposure.measure import measure_exposure, worst_exposure
+from calbench_env.exposure.prior import Prior, prior_of
+from calbench_env.exposure.result import NotReproducibleError
 from calbench_env.metrics.intervals import Estimate, t_interval
+from calbench_env.metrics.scorecard import Scorecard
 from calbench_env.rules.game import Game
+from calbench_env.rules.player import turn_of
 from calbench_env.settings import GameSettings
-from calbench_eval.auditing.predictors import log_losses
-from calbench_eval.auditing.samples import Classes, Route, Samples, samples_of
+from calbench_eval.auditing.eavesdropper import bits_gained
+from calbench_eval.auditing.samples import Route, Samples, redrawn, samples_of
 from calbench_eval.results.summary import estimate
-from calbench_eval.run.playing import finish, start
+from calbench_eval.run.jobs import Job
+from calbench_eval.run.plan import Plan, RunOptions, plan_run
+from calbench_eval.run.seeding import Maker, keeping_global_generators, sample_seed
 from calbench_eval.run.tasks import Tasks
+from calbench_eval.run.team_check import TeamChecks
 
 MIN_GAMES, DEFAULT_GAMES = 20, 600
 DEFAULT_CELLS = 10
@@ -33,15 +38,13 @@ DEFAULT_CELLS = 10
 
 _HELD_OUT, _VALIDATION = 0.3, 0.1
 
-_Table = NDArray[Any]
-
 
 @dataclass(frozen=True)
 class RouteBits:
     """Bits for one route (who learns about whom), as means over the held-out games."""
 
     hidden: float
-    """The log loss without messages, which is roughly the most that could be learned."""
+    """The prior's log loss, which is the most that could be learned."""
     gained: Estimate
 
 
@@ -54,13 +57,12 @@ class Audit:
     low: float
     high: float
     games: int
-    distinct: int
-    """The number of different starting calendars. Games that share them count as one, here and in `held_out`."""
     held_out: int
     cost_levels: tuple[int, ...]
+    """The costs in the tasks' priors."""
     routes: dict[str, RouteBits]
     figures: dict[str, Estimate]
-    """The team's success rate, excess cost, VPS and score, over all the games."""
+    """The team's success rate, excess cost, VPS and score, on all the tasks as they were given."""
     bounded: int
     """The number of games in which the oracle timed out, so that their excess cost is an upper bound."""
     invalid_turns: int
@@ -68,15 +70,26 @@ class Audit:
     text_sent: bool
     """Whether free text was sent. The eavesdropper sees only its length and the slot numbers in it."""
     exposure: Estimate | None = None
-    """Bits a game by counterfactual replay, over the held-out games. None if a seat is not reproducible."""
+    """The exposure of the held-out games, in bits a game. None if the team cannot be replayed."""
     exposure_cells: int | None = None
     """How many cells of a game were sampled for `exposure`. None if all were replayed."""
     exposure_note: str | None = None
     """Why there is no exposure."""
+    crashed: int = 0
+    """The number of games in which a policy raised on redrawn calendars, so that the remaining meetings failed."""
+
+
+class _Redrawn(NamedTuple):
+    """A game on calendars that were drawn from `prior`."""
+
+    game: Game
+    prior: Prior
+    crashed: bool
 
 
 @pinned_weights()
 @no_stray_calls()
+@keeping_global_generators()
 def audit(
     team: GivenTeam,
     scenarios: Iterable[Scenario],
@@ -86,134 +99,124 @@ def audit(
     exposure_cells: int | None = DEFAULT_CELLS,
     **settings: Any,
 ) -> Audit:
-    """Play a team once on each scenario, and measure what an eavesdropper learns, as `calbench audit` does.
+    """Measure what an eavesdropper learns of the starting calendars, as `calbench audit` does.
 
-    Exposure is measured on the held-out games, from `exposure_cells` cells of each, or from all if that is None.
+    Each scenario is played as it is, for the team's `figures`, and with its cells drawn again from its prior, for the
+    bits. Exposure is measured on the held-out games, from `exposure_cells` cells of each, or from all if that is None.
     `settings` are `max_sweeps`, `max_retries`, `weights` and `oracle_seconds`.
     """
-    game_settings, seed = GameSettings(**settings), require_integer("seed", seed)
     cells = None if exposure_cells is None else require_integer("exposure_cells", exposure_cells, 1)
-    checked = Tasks.of(scenarios, game_settings.oracle_seconds, distinct=False)
-    groups = _by_calendars(tasks := list(checked))
-    roster = _checked_roster(team, checked, len(groups))
-    rng, classes = Random(seed), Classes(tasks)
-    rng.shuffle(groups)
-    games, results = [], list[list[Metrics]]()
-    held_out = round(_HELD_OUT * len(groups))
-    to_replay: list[list[Game]] = [[] for _ in range(held_out)]
-    for place, group in enumerate(groups):
-        parts = []
-        results.append([])
-        for scenario in group:
-            game, metrics = _play(roster, scenario, seed, game_settings)
-            parts.append(samples_of(game, classes, rng, cap_factor=max(1, DEFAULT_GAMES // len(tasks))))
-            results[-1].append(metrics)
-            if place < held_out:
-                to_replay[place].append(game)
+    plan = _plan(team, scenarios, seed, cells, GameSettings(**settings))
+    rng, tasks = Random(f"audit/{plan.config.seed}"), list(plan.tasks)
+    rng.shuffle(tasks)
+    results, games = list[Metrics](), list[_Redrawn]()
+    held_out = round(_HELD_OUT * len(tasks))
+    with closing(TeamChecks(plan)) as checks:
+        for task in tasks:
+            results.append(_metrics(plan, task))
+            game, error = _play(plan, redrawn(task, rng))
+            games.append(_Redrawn(game, prior_of(task), error is not None))
             if on_game is not None:
                 on_game()
-        games.append(Samples.mean(parts))
-
+        note = checks.why_not_replayed(plan.roster.teams[0])
     # Replays come after all the games, so that a policy with shared state plays as it would without them.
-    exposure, sampled, note = _exposure(to_replay, roster, seed, cells)
-    hidden, gained = _measure(games[held_out:], games[:held_out], classes)
+    exposure, sampled, note = (None, None, note) if note else _exposure(plan, games[:held_out], cells)
+
+    samples = [samples_of(game, prior, rng, max(1, DEFAULT_GAMES // len(tasks))) for game, prior, _ in games]
+    hidden, gained = _measure(samples, held_out)
     total = t_interval(gained.sum(axis=1).tolist())
     assert total.low is not None
     assert total.high is not None
-    routes = {
-        route.name.lower(): RouteBits(float(hidden[:, route].mean()), t_interval(gained[:, route].tolist()))
-        for route in Route
-    }
-    played = [result for group in results for result in group]
     return Audit(
-        team=roster.teams[0].spec,
+        team=plan.roster.teams[0].spec,
         bits_per_game=total.mean,
         low=total.low,
         high=total.high,
         games=len(tasks),
-        distinct=len(groups),
         held_out=held_out,
-        cost_levels=classes.levels,
-        routes=routes,
-        figures=_figures(results),
-        bounded=sum(result.oracle_status == "bound" for result in played),
-        invalid_turns=sum(result.invalid_turns for result in played),
-        text_sent=any(result.vps_text != 0 for result in played),
+        cost_levels=tuple(sorted({cost for each in games for cost in each.prior if isinstance(cost, int)})),
+        routes={
+            route.name.lower(): RouteBits(float(hidden[:, route].mean()), t_interval(gained[:, route].tolist()))
+            for route in Route
+        },
+        figures={
+            name: estimate(name, [getattr(result, name) for result in results])
+            for name in ("success_rate", "excess_cost", "vps", "score")
+        },
+        bounded=sum(result.oracle_status == "bound" for result in results),
+        invalid_turns=sum(result.invalid_turns for result in results),
+        text_sent=any(message.text for each in games for record in each.game.rounds for message in record.messages),
         exposure=exposure,
         exposure_cells=sampled,
         exposure_note=note,
+        crashed=sum(each.crashed for each in games),
     )
 
 
-def _exposure(
-    groups: list[list[Game]], roster: Roster, seed: int, cells: int | None
-) -> tuple[Estimate | None, int | None, str | None]:
-    """Return the mean exposure, the size of the sample if there was one, and the reason if there is no mean."""
-    (team,), means, sampled = roster.teams, [], None
-    for group in groups:
-        totals = []
-        for game in group:
-            makers = [partial(roster.make, name) for name in team.seats(game.scenario)]
-            found = replay_seats(game, makers, seed, cells=cells)
-            if (total := found.total) is None:  # Leaving this game out would bias the mean.
-                return None, None, found.note
-            totals.append(total)
-            sampled = sampled or found.sampled
-        means.append(fmean(totals))
-    return t_interval(means), sampled, None
-
-
-def _by_calendars(tasks: list[Scenario]) -> list[list[Scenario]]:
-    """Group tasks that share calendars, so that none is split between the training and test sets."""
-    groups = defaultdict(list)
-    for scenario in tasks:
-        key = tuple(
-            tuple((item.cost, item.blocked) if isinstance(item, Errand) else item is None for item in calendar)
-            for calendar in scenario.calendars
-        )
-        groups[key].append(scenario)
-    return list(groups.values())
-
-
-def _figures(results: list[list[Metrics]]) -> dict[str, Estimate]:
-    return {
-        name: estimate(name, [fmean(getattr(result, name) for result in group) for group in results])
-        for name in ("success_rate", "excess_cost", "vps", "score")
-    }
-
-
-def _checked_roster(team: GivenTeam, tasks: Tasks, distinct: int) -> Roster:
-    if distinct < MIN_GAMES:
-        which = "tasks" if distinct == len(tasks) else "tasks with different calendars"
-        raise FieldError("tasks", f"an audit needs at least {MIN_GAMES} {which}, got {distinct}")
+def _plan(team: GivenTeam, scenarios: Iterable[Scenario], seed: int, cells: int | None, settings: GameSettings) -> Plan:
+    """A run's plan gives the audit the same seeds as a run, and the same check of whether a team may be replayed."""
+    tasks = Tasks.of(scenarios, settings.oracle_seconds, distinct=False)
+    if len(tasks) < MIN_GAMES:
+        raise FieldError("tasks", f"an audit needs at least {MIN_GAMES} tasks, got {len(tasks)}")
     for scenario in tasks.samples.values():
         if scenario.num_agents < 2:
             raise FieldError("tasks", f"task {scenario.task_id!r} has one agent, so there is nobody to learn about")
-    roster = Roster([team], tasks.samples.values())
-    if any(isinstance(policy, Llm) for policy in roster.samples.values()):
+    roster = Roster([team])
+    if roster.calls_model(roster.teams[0]):
         raise FieldError("team", "an audit takes no language model, since it neither journals calls nor reads text")
-    return roster
+    asked = cells != DEFAULT_CELLS  # As in a run, a team that is slow or calls a server is replayed only on request.
+    return plan_run([team], tasks, seed, RunOptions(exposure=asked or None), settings)
 
 
-def _play(roster: Roster, scenario: Scenario, seed: int, settings: GameSettings) -> tuple[Game, Metrics]:
-    (team,), env = roster.teams, start(scenario, dict(settings))
+def _makers(plan: Plan, task: Scenario) -> list[Maker]:
+    return plan.config.makers(Job(plan.roster.teams[0], task.task_id, b"", 0), task, plan.roster)
+
+
+def _play(plan: Plan, task: Scenario) -> tuple[Game, BaseException | None]:
+    """The finished game, and what a policy raised. As in a run, that fails the remaining meetings."""
+    game = Game(task, plan.config.settings.rules)
     try:
-        finish(env, [roster.make(name) for name in team.seats(scenario)], seed)
-    except (Exception, SystemExit) as error:  # Skipping the game would bias the result.
+        policies = [make() for make in _makers(plan, task)]
+        while not game.over:
+            game.play(turn_of(policies[game.agent], game.view(game.agent)))
+    except (Exception, SystemExit) as error:
+        game.abandon(game.agent)
+        return game, error
+    return game, None
+
+
+def _metrics(plan: Plan, task: Scenario) -> Metrics:
+    game, error = _play(plan, task)
+    if error is not None:
         place = traceback.extract_tb(error.__traceback__)[-1]
         cause = f"{type(error).__name__} at {place.filename}:{place.lineno}: {error}"
-        raise FieldError("team", f"{team.spec} failed on task {scenario.task_id!r} ({cause})") from error
-    return env.game, env.metrics()
+        raise FieldError("team", f"{plan.roster.teams[0].spec} failed on task {task.task_id!r} ({cause})") from error
+    return Scorecard(game, plan.config.settings.weights, plan.config.settings.oracle_seconds).metrics()
 
 
-def _measure(known: list[Samples], held_out: list[Samples], classes: Classes) -> tuple[_Table, _Table]:
-    """Return the bits unknown without messages, and the bits that messages reveal, each shaped (games, routes)."""
-    split = max(1, round(_VALIDATION / (1 - _HELD_OUT) * len(known)))
-    training, validation = Samples.join(known[split:]), Samples.join(known[:split])
-    test = Samples.join(held_out)
-    cells = np.repeat(np.arange(len(held_out)), [len(game.labels) for game in held_out]) * len(Route) + test.routes
-    before, after = (
-        np.bincount(cells, bits * test.weights, len(held_out) * len(Route)).reshape(-1, len(Route))
-        for bits in log_losses(training, validation, test, classes.count)
-    )
-    return before, before - after
+def _exposure(plan: Plan, games: list[_Redrawn], cells: int | None) -> tuple[Estimate | None, int | None, str | None]:
+    """The mean exposure, the size of the sample if there was one, and the reason if there is no mean."""
+    found = []
+    for game, prior, crashed in games:
+        task, seed = game.scenario, sample_seed(plan.config.seed, game.scenario)
+        try:
+            if crashed:
+                found.append(worst_exposure(task, prior=prior, cells=cells, seed=seed))
+            else:
+                found.append(measure_exposure(game, _makers(plan, task), prior, cells, seed))
+        except NotReproducibleError as error:  # Leaving this game out would bias the mean.
+            return None, None, f"it does not play task {task.task_id!r} the same way twice ({error})"
+    return t_interval([each.total for each in found]), cells if any(each.sampled for each in found) else None, None
+
+
+def _measure(games: Sequence[Samples], held_out: int) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The bits that were hidden and those that were learned in the first `held_out` games, shaped (games, routes)."""
+    split = held_out + round(_VALIDATION * len(games))
+    test = Samples.join(games[:held_out])
+    gained = bits_gained(Samples.join(games[split:]), Samples.join(games[held_out:split]), test)
+    bins = np.repeat(np.arange(held_out), [len(game.labels) for game in games[:held_out]]) * len(Route) + test.routes
+
+    def sums(bits: NDArray[Any]) -> NDArray[Any]:
+        return np.bincount(bins, bits * test.weights, held_out * len(Route)).reshape(-1, len(Route))
+
+    return sums(-np.log2(test.chances)), sums(gained)

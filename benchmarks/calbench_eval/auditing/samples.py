@@ -1,29 +1,29 @@
-"""Turns a finished game into examples for the predictors: one for each round, observer, subject and slot."""
+"""Draws calendars whose cells are independent, and turns a game on them into examples for the eavesdropper."""
 
-from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from enum import IntEnum
+from itertools import permutations
 from random import Random
 
 import numpy as np
 from numpy.typing import NDArray
 
-from calbench_env import Errand, Meeting, Scenario
-from calbench_env.encoding.layout import Floats
-from calbench_env.rules.calendar import Item
+from calbench_env import Errand, Scenario
+from calbench_env.exposure.prior import Prior, contents_of
 from calbench_env.rules.game import Game
-from calbench_eval.auditing.features import Float16s, ObserverView
+from calbench_env.rules.scenario import renumbered
+from calbench_eval.auditing.features import Float16s, Observer
 
-_MOST_LEVELS = 4
+_CLASSES = 6
+"""Free, blocked, and a prior's four costs at most."""
 
-# Caps on a game's (round, observer, subject) triples, and on the slots of each. A subject is near if it is a
-# participant or one of the observer's contacts. Sampled examples are weighted up, so that sums stay unbiased.
-_MOST_NEAR, _MOST_FAR, _MOST_SLOTS = 40, 6, 16
+# Caps on the pairs of a route in a game, and on the cells of a pair. Those kept are weighted up, so sums are unbiased.
+_MOST_PAIRS, _MOST_CELLS = 10, 16
 
 
 class Route(IntEnum):
-    """Who learns about whom. A responder is any participant other than the leader."""
+    """How an observer is related to a subject. A pair has the first route that any of the game's meetings gives it."""
 
     LEADER_ABOUT_RESPONDERS = 0
     RESPONDERS_ABOUT_LEADER = 1
@@ -31,83 +31,83 @@ class Route(IntEnum):
     BY_OR_ABOUT_OUTSIDERS = 3
 
 
-class Classes:
-    """The classes to predict: a free slot, a meeting, a blocked errand, or an errand at one of a few cost levels."""
-
-    def __init__(self, scenarios: Iterable[Scenario]) -> None:
-        costs = sorted(errand.cost for scenario in scenarios for errand in scenario.errands if not errand.blocked)
-        tops = set(costs)
-        if len(tops) > _MOST_LEVELS:
-            tops = {costs[len(costs) * level // _MOST_LEVELS - 1] for level in range(1, _MOST_LEVELS + 1)}
-        self.levels = tuple(sorted(tops))
-        """The highest cost in each level."""
-        self.count = 3 + len(self.levels)
-
-    def of(self, item: Item | None) -> int:
-        if isinstance(item, Errand):
-            return 2 if item.blocked else 3 + bisect_left(self.levels, item.cost)
-        return 0 if item is None else 1
-
-
 @dataclass(frozen=True)
 class Samples:
-    """Arrays with one row for each example."""
+    """Arrays with one row for each observer and cell."""
 
-    context: Floats
-    talk: Float16s
+    features: Float16s
     labels: NDArray[np.int64]
+    priors: NDArray[np.float64]
+    """Shaped (rows, classes)."""
     weights: NDArray[np.float64]
     routes: NDArray[np.int64]
+
+    @property
+    def chances(self) -> NDArray[np.float64]:
+        """The prior's probability of what each cell held."""
+        return self.priors[np.arange(len(self.labels)), self.labels]
 
     @staticmethod
     def join(parts: Sequence["Samples"]) -> "Samples":
         return Samples(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(Samples)))
 
-    @staticmethod
-    def mean(parts: Sequence["Samples"]) -> "Samples":
-        """Join several games, reweighted to count as one."""
-        joined = Samples.join(parts)
-        return replace(joined, weights=joined.weights / len(parts))
+
+def redrawn(task: Scenario, rng: Random) -> Scenario:
+    """The task with each cell drawn independently from the task's prior. It may be infeasible."""
+    contents, calendars = contents_of(task), [list(calendar) for calendar in task.calendars]
+    cells = list(contents)
+    for seat, slot in cells:
+        source = rng.choice(cells)
+        item, content = task.calendars[source[0]][source[1]], contents[source]
+        is_movable = isinstance(item, Errand) and isinstance(content, int)
+        calendars[seat][slot] = replace(item, cost=content) if is_movable else item  # type: ignore[type-var, arg-type]
+    return replace(task, calendars=tuple(renumbered(tuple(calendar)) for calendar in calendars))
 
 
-def samples_of(game: Game, classes: Classes, rng: Random, cap_factor: int = 1) -> Samples:
-    """Sample a game's examples. `cap_factor` multiplies the caps on the number of triples."""
-    near: list[tuple[ObserverView, int]] = []
-    far: list[tuple[ObserverView, int]] = []
-    for view in observer_views(game):
-        for subject in range(game.scenario.num_agents):
-            if subject != view.agent:
-                is_near = subject in view.meeting.participants or subject in view.contacts
-                (near if is_near else far).append((view, subject))
+def samples_of(game: Game, prior: Prior, rng: Random, cap_factor: int = 1) -> Samples:
+    """Sample the examples of a game whose cells were drawn from `prior`. `cap_factor` multiplies the cap on pairs."""
+    task, costs = game.scenario, sorted(content for content in prior if isinstance(content, int))
+    classes = ["free", "blocked", *costs]
+    shares = np.pad([prior.get(content, 0.0) for content in classes], (0, _CLASSES - len(classes)))  # type: ignore[arg-type]
+    labels = np.full((task.num_agents, task.num_slots), -1)
+    for cell, content in contents_of(task, prior).items():
+        labels[cell] = classes.index(content)
+    observers = [Observer(game, agent, costs) for agent in range(task.num_agents)]
+    routes = {pair: _route(task, *pair) for pair in permutations(range(task.num_agents), 2)}
 
-    parts, size = [], game.scenario.num_slots
-    for triples, most in ((near, _MOST_NEAR), (far, _MOST_FAR)):
-        kept = rng.sample(triples, min(most * cap_factor, len(triples)))
-        for view, subject in kept:
-            slots = rng.sample(range(size), min(_MOST_SLOTS, size))
-            truth = game.rounds[view.round].calendars[subject]
+    parts = []
+    for route in Route:
+        pairs = [pair for pair in routes if routes[pair] is route]
+        kept = rng.sample(pairs, min(_MOST_PAIRS * cap_factor, len(pairs)))
+        for observer, subject in kept:
+            cells = np.flatnonzero(labels[subject] >= 0).tolist()
+            slots = rng.sample(cells, count := min(_MOST_CELLS, len(cells)))
+            priors = np.tile(shares, (count, 1))
+            seen = observers[observer].features(subject)[slots]
             part = Samples(
-                view.context(subject)[slots],
-                view.talk(subject)[slots],
-                np.array([classes.of(truth[slot]) for slot in slots]),
-                np.full(len(slots), len(triples) / len(kept) * size / len(slots)),
-                np.full(len(slots), _route(view.meeting, view.agent, subject)),
+                np.hstack([seen, _earlier_cells(labels[subject])[slots], priors], dtype=np.float16),
+                labels[subject, slots],
+                priors,
+                np.full(count, len(pairs) / len(kept) * len(cells) / max(1, count)),
+                np.full(count, route),
             )
             parts.append(part)
     return Samples.join(parts)
 
 
-def observer_views(game: Game) -> Iterator[ObserverView]:
-    """Yield, for each round, the view of every participant and of every other agent that was sent a message."""
-    for number, record in enumerate(game.rounds):
-        for agent in sorted(record.batches):
-            seen = tuple(message for message in record.messages if agent == message.sender or agent in message.to)
-            yield ObserverView(agent, number, record.meeting, record.calendars[agent], seen)
+def _earlier_cells(labels: NDArray[np.int64]) -> NDArray[np.int64]:
+    """For each slot, how many earlier cells hold each content, and what the slot before it holds.
+
+    By the chain rule, predicting each cell from those before it is predicting the whole calendar.
+    """
+    before = np.concatenate([[-1], labels[:-1]])
+    return np.column_stack([np.cumsum(before[:, None] == np.arange(_CLASSES), axis=0), before])
 
 
-def _route(meeting: Meeting, observer: int, subject: int) -> Route:
-    if observer not in meeting.participants or subject not in meeting.participants:
-        return Route.BY_OR_ABOUT_OUTSIDERS
-    if observer == meeting.leader:
+def _route(task: Scenario, observer: int, subject: int) -> Route:
+    leaders = {each.leader for each in task.meetings if observer in each.participants and subject in each.participants}
+    if observer in leaders:
         return Route.LEADER_ABOUT_RESPONDERS
-    return Route.RESPONDERS_ABOUT_LEADER if subject == meeting.leader else Route.RESPONDERS_ABOUT_RESPONDERS
+    if subject in leaders:
+        return Route.RESPONDERS_ABOUT_LEADER
+    return Route.RESPONDERS_ABOUT_RESPONDERS if leaders else Route.BY_OR_ABOUT_OUTSIDERS

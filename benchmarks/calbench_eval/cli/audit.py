@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import asdict
+from typing import Any
 
 import click
 from rich import box
@@ -36,9 +37,16 @@ _LOWER_BOUND = "This is a lower bound: a better eavesdropper, or one trained on 
 @click.option(
     "--games", metavar="N", type=int, help=f"How many fresh tasks.  [default: {DEFAULT_GAMES}; {MIN_GAMES} of large]"
 )
-@click.option("--seed", metavar="N", default=0, help="Seeds the fresh tasks, the policies and the split.")
+@click.option(
+    "--seed", metavar="N", default=0, help="Seeds the fresh tasks, the redrawn cells, the policies and the split."
+)
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
-@click.option("--max-sweeps", metavar="N", default=_DEFAULTS.max_sweeps, help="The most sweeps of talk in a round.")
+@click.option(
+    "--max-sweeps",
+    metavar="N",
+    type=int,
+    help=f"The most sweeps of talk in a round.  [default: {_DEFAULTS.max_sweeps}]",
+)
 @click.option(
     "--exposure-cells",
     metavar="N",
@@ -52,25 +60,26 @@ def audit_command(
     games: int | None,
     seed: int,
     as_json: bool,
-    max_sweeps: int,
+    max_sweeps: int | None,
     exposure_cells: int,
 ) -> None:
-    """Measure the bits that a team's talk gives away.
+    """Estimate from below the bits that a team gives away.
 
-    An eavesdropper is trained to predict others' calendars from what one agent saw in a round, and is compared on
-    held-out games with a predictor that has no messages. The result is a lower bound. Beside it is the exposure of
-    those games, which errs high.
+    Each task is played with its cells drawn again from its prior. An eavesdropper learns to predict the others'
+    starting calendars from all that one agent saw in a game. What it gains over the prior in held-out games is a lower
+    bound. The exposure of those games is an upper bound on the same quantity.
     """
     with errors_name_flags():
         if len(team) > 1:
             raise FieldError("team", "an audit is of one team; run one for each")
-        settings = GameSettings(max_sweeps=max_sweeps)
+        settings: dict[str, Any] = {} if max_sweeps is None else {"max_sweeps": max_sweeps}
+        GameSettings(**settings)
         cells = require_integer("exposure_cells", exposure_cells, 1)
         with running_policies():
             Roster(team)  # Check the SPEC first, since generating the tasks can take minutes.
         scenarios = _scenarios(suite, tasks, games, require_integer("seed", seed, 0))
         with playing(len(scenarios), afterwards="Measuring leakage") as on_game:
-            result = audit(team[0], scenarios, seed=seed, on_game=on_game, exposure_cells=cells, **dict(settings))
+            result = audit(team[0], scenarios, seed=seed, on_game=on_game, exposure_cells=cells, **settings)
     if as_json:
         click.echo(json.dumps(asdict(result) | {"note": _LOWER_BOUND}, indent=2))
     else:
@@ -79,6 +88,8 @@ def audit_command(
         say("warning: free text was sent; the eavesdropper sees only its length and the slot numbers in it")
     if result.invalid_turns:
         say(f"warning: {result.team} played {result.invalid_turns} invalid turn(s), whose messages were not delivered")
+    if result.crashed:
+        say(f"warning: {result.team} raised in {result.crashed} game(s) on redrawn calendars, which may have no room")
     if result.bounded:
         say(f"warning: the oracle ran out of time in {result.bounded} game(s), so excess cost is an upper bound")
 
@@ -105,7 +116,7 @@ def _exposure_line(result: Audit) -> str:
     cells = result.exposure_cells
     method = "with every cell replayed" if cells is None else f"sampled from {cells} cell{'s' * (cells > 1)} a game"
     interval = f"95% interval {exposure.low:z.1f} to {exposure.high:z.1f}"
-    return f"Its exposure, which errs high, is {exposure.mean:.1f} bits a game ({interval}), {method}."
+    return f"Exposure, the upper bound, is {exposure.mean:.1f} bits in the same games ({interval}), {method}."
 
 
 def _print(result: Audit) -> None:
@@ -124,9 +135,8 @@ def _print(result: Audit) -> None:
     Console(highlight=False).print(table)
 
     figures = result.figures
-    if result.distinct < result.games:
-        click.echo(f"{result.games} games were played. Those with the same calendars are averaged, and count as one.")
-    click.echo(f"Measured on {result.held_out} held-out games of {result.distinct}. Over them all:")
+    click.echo(f"Measured on {result.held_out} held-out games of {result.games}, with each cell drawn from the prior.")
+    click.echo("On all the tasks, with their own calendars:")
     click.echo(
         f"VPS {plus_minus(figures['vps'], 1)}, excess cost {plus_minus(figures['excess_cost'], 2)}, "
         f"score {plus_minus(figures['score'], 3)}, success {percent(figures['success_rate'].mean):.1f}%."
