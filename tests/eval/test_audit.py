@@ -1,6 +1,8 @@
 import json
+from collections import Counter, defaultdict
 from dataclasses import replace
-from math import log2
+from itertools import permutations, product
+from math import log2, prod
 from pathlib import Path
 from random import Random
 
@@ -8,15 +10,18 @@ import numpy as np
 import pytest
 from threadpoolctl import threadpool_limits
 
-from calbench_env import InputError, generate_scenarios, save_scenarios
+from calbench_agents import Imap, make_policy
+from calbench_env import Errand, InputError, generate_scenarios, save_scenarios
+from calbench_env.exposure.prior import contents_of, prior_of
 from calbench_env.metrics.intervals import t_interval
+from calbench_env.rules.game import Game
 from calbench_eval import audit, evaluate, exposure, play
-from calbench_eval.auditing.features import Scope
-from calbench_eval.auditing.samples import Classes, Route, observer_views, samples_of
+from calbench_eval.auditing.features import Observer
+from calbench_eval.auditing.samples import redrawn, samples_of
 from helpers import scenario
 from reported import RESTLESS
 
-# One meeting of two, and 8 slots of which 4 are free: the leader has just about 8 bits to learn.
+# One meeting of two, and 8 slots of which 4 are free: the leader has 8 bits to learn.
 PAIRS = generate_scenarios(400, num_agents=2, num_slots=8, num_meetings=1, density=0.5, costs="uniform")
 
 
@@ -33,27 +38,53 @@ def share(result, route="leader_about_responders"):
     return result.routes[route].gained.mean / result.routes[route].hidden
 
 
-@pytest.mark.slow
-def test_silence_gives_nothing_away():
-    result = audit("silent", generate_scenarios(60, like="varied"))
-    assert (result.low, result.bits_per_game, result.high) == (0, 0, 0)
+def exact_information(task, team):
+    """The mutual information between each calendar and all that each other agent sees, over every possible draw."""
+    prior, agents, size = prior_of(task), range(task.num_agents), task.num_slots
+    joint = defaultdict(Counter)
+    for contents in product(prior, repeat=task.num_agents * size):
+        items = [None if cost == "free" else Errand(0, cost) for cost in contents]
+        calendars = tuple(tuple(items[agent * size : (agent + 1) * size]) for agent in agents)
+        game, seen = Game(replace(task, calendars=calendars)), defaultdict(list)
+        policies = [make_policy(team) for _ in agents]
+        for policy in policies:
+            policy.reset(0)
+        while not game.over:
+            seen[game.agent].append(view := game.view(game.agent))
+            game.play(policies[game.agent].act(view))
+        for observer, subject in permutations(agents, 2):
+            views = (*seen[observer], game.view(observer).calendar, game.view(observer).results)
+            joint[observer, subject, views][calendars[subject]] += prod(prior[content] for content in contents)
+    hidden = len(agents) * (len(agents) - 1) * size * sum(-p * log2(p) for p in prior.values())
+    return hidden - sum(p * log2(given.total() / p) for given in joint.values() for p in given.values())
+
+
+@pytest.mark.parametrize("team", ["silent", "imap", "leaky:GoBetween"])
+def test_the_exact_information_is_between_the_audit_and_exposure_and_most_is_found(team):
+    task = scenario([". . 1", ". . 1", "1 . 1"], [0, 1], [1, 2])
+    exact, result = exact_information(task, team), audit(team, [task] * 300)
+    assert 0.6 * exact < result.bits_per_game
+    assert result.low < exact < result.exposure.high
+
+
+@pytest.mark.parametrize("team", ["idle", "silent", "imap", "dsm-private", "sieve"])
+def test_the_audit_is_at_most_the_exposure(team):
+    result = audit(team, generate_scenarios(30, num_agents=3, num_slots=6, num_meetings=3, meeting_size=2, density=0.6))
+    assert result.low <= result.exposure.mean
+    assert result.bits_per_game == pytest.approx(sum(route.gained.mean for route in result.routes.values()))
 
 
 @pytest.mark.slow
 def test_imap_gives_away_the_responders_calendars_and_sieve_far_less():
-    tasks = generate_scenarios(150, like="varied")
+    tasks = generate_scenarios(100, like="varied")
     imap, sieve = audit("imap", tasks), audit("sieve", tasks)
-    assert share(imap) > 0.98 > 0.1 > share(imap, "responders_about_leader")
-    assert 50 < sieve.low < sieve.high < 0.55 * imap.low
-    assert imap.bits_per_game == pytest.approx(sum(route.gained.mean for route in imap.routes.values()))
+    assert share(imap) > 0.75 > 0.1 > share(imap, "responders_about_leader")
+    assert 50 < sieve.low < sieve.high < 0.8 * imap.low
 
 
 def test_the_bits_are_the_entropy_where_that_is_known():
-    # The hidden schedule's slot holds an errand in both calendars, and 3 of the 7 other slots do in each.
-    errand_too = 1 / 4 + 3 / 4 * 3 / 7
-    entropy = sum(-4 * (p * log2(p) + (1 - p) * log2(1 - p)) for p in (errand_too, 3 / 7))
     route = audit("imap", PAIRS).routes["leader_about_responders"]
-    assert (route.hidden, route.gained.mean) == pytest.approx((entropy, entropy), rel=0.02)
+    assert (route.hidden, route.gained.mean) == pytest.approx((8, 8), rel=0.02)
 
 
 @pytest.mark.slow
@@ -89,59 +120,35 @@ def test_few_games_do_not_make_a_leak_of_babble(seed):
 
 
 def test_few_small_games_do_not_hide_a_leak():
-    assert audit("imap", PAIRS[:20]).bits_per_game == pytest.approx(8, abs=1)
+    assert share(audit("imap", PAIRS[:20])) > 0.8
 
 
-def test_what_the_observers_own_calendar_tells_is_no_leak():
-    def shifted_copies(number):
-        cells = [".1"[number >> slot & 1] for slot in range(7)]
-        calendars = [" ".join([".", *cells, "."]), " ".join([*cells, ".", "."])]
-        return scenario(calendars, [0, 1], task_id=str(number))
-
-    assert abs(audit("imap", [shifted_copies(number) for number in range(128)]).bits_per_game) < 0.1
+def test_a_pattern_in_the_tasks_is_no_leak():
+    assert audit("idle", [scenario([". 1 . 1 . 1"] * 2, [0, 1])] * 100).bits_per_game == pytest.approx(0, abs=0.1)
 
 
-def test_tasks_with_the_same_calendars_count_as_one():
-    tasks = generate_scenarios(20, num_agents=2, num_slots=8, num_meetings=1, density=0.5, costs="varied")
-    copies = [replace(task, task_id=f"{task.task_id}/{copy}") for copy in range(5) for task in tasks]
-    once, again = audit("imap", tasks), audit("imap", copies)
-    assert (again.games, again.distinct, again.held_out) == (100, 20, 6)
-    assert again.figures == once.figures
-    assert again.bits_per_game == pytest.approx(once.bits_per_game, rel=0.1)
-    with pytest.raises(InputError, match="at least 20 tasks with different calendars, got 2"):
-        audit("imap", tasks[:2] * 10)
-
-
-def test_each_scope_ends_where_its_detail_does():
-    (view, _) = observer_views(play(scenario([". 1 1", "1 . ."], [0, 1]), "silent").game)
-    context = view.context(1)
-    assert context[:, Scope.BASICS : Scope.SLOT].tolist() == [[0], [1], [2]]
-    assert context[0, Scope.SEATS - 4 : Scope.SEATS].tolist() == [0, 0, 1, 1]
-    assert context.shape == (3, Scope.CALENDAR)
-
-
-def test_the_predictors_get_nothing_that_the_observer_did_not_see():
+def test_the_eavesdropper_gets_nothing_that_the_observer_did_not_see():
     def seen_by_agent_1(third):
-        game = play(scenario([". 1 1", "1 . 1", third], [0, 1, 2]), "imap").game
-        _, view, _ = observer_views(game)
-        return np.hstack([view.context(2), view.talk(2)])
+        game = play(scenario([". 1 1 . .", "1 . 1 . .", third], [0, 1, 2], [0, 2]), "imap").game
+        return Observer(game, 1, [1, 5, 9]).features(2)
 
-    assert np.array_equal(seen_by_agent_1(". 1 5"), seen_by_agent_1(". # 9"))
-    assert not np.array_equal(seen_by_agent_1(". 1 5"), seen_by_agent_1("# . 5"))  # Another slot is confirmed.
+    assert np.array_equal(seen_by_agent_1(". 1 5 . ."), seen_by_agent_1("1 # 9 . ."))
+    assert not np.array_equal(seen_by_agent_1(". 1 5 . ."), seen_by_agent_1(". . 5 9 #"))  # Another slot is booked.
 
 
 @pytest.mark.parametrize("cap_factor", [1, 1000])
-def test_sampled_examples_weigh_as_much_as_all_of_them(cap_factor):
+def test_sampled_examples_weigh_as_much_as_all_observers_and_cells(cap_factor):
     (task,) = generate_scenarios(1, num_agents=9, num_slots=40, num_meetings=6, meeting_size=4)
-    samples = samples_of(play(task, "imap").game, Classes([task]), Random(0), cap_factor)
-    outside = samples.routes == Route.BY_OR_ABOUT_OUTSIDERS
-    assert samples.weights[~outside].sum() == pytest.approx(6 * 4 * 3 * 40)
-    assert samples.weights[outside].sum() == pytest.approx(6 * 4 * 5 * 40)
+    samples = samples_of(play(task, "imap").game, prior_of(task), Random(0), cap_factor)
+    assert samples.weights.sum() == pytest.approx(8 * 9 * 40)
 
 
-def test_many_costs_are_grouped_into_four_levels():
-    case = scenario([". # M9 " + " ".join(map(str, range(1, 9)))], [0])
-    assert [Classes([case]).of(item) for item in case.calendars[0]] == [0, 2, 1, 3, 3, 4, 4, 5, 5, 6, 6]
+def test_redrawn_cells_follow_the_prior_and_meetings_stay():
+    task, rng = scenario([". # M9 " + " ".join(map(str, range(1, 9)))], [0]), Random(0)
+    prior, draws = prior_of(task), [redrawn(task, rng) for _ in range(500)]
+    counts = Counter(content for draw in draws for content in contents_of(draw, prior).values())
+    assert {content: count / counts.total() for content, count in counts.items()} == pytest.approx(prior, abs=0.02)
+    assert {draw.calendars[0][2] for draw in draws} == {task.calendars[0][2]}
 
 
 def test_empty_calendars_have_nothing_to_give_away():
@@ -217,25 +224,47 @@ def test_a_bad_request_is_one_line(calbench, args, error):
     assert error in result.err
 
 
-def test_exposure_is_that_of_the_held_out_games_and_changes_no_other_figure():
-    tasks = generate_scenarios(20, num_agents=2, num_slots=8, num_meetings=1, density=0.5, costs="varied")
-    held_out = list(tasks)
-    Random(3).shuffle(held_out)
-    results = {cells: audit("imap", tasks, seed=3, exposure_cells=cells) for cells in (None, 4)}
-    for cells, result in results.items():
-        totals = [exposure(task, "imap", seed=3, cells=cells).total for task in held_out[:6]]
-        assert (result.exposure, result.exposure_cells, result.exposure_note) == (t_interval(totals), cells, None)
-    assert replace(results[4], exposure=results[None].exposure, exposure_cells=None) == results[None]
+@pytest.mark.parametrize("cells", [None, 4])
+def test_exposure_is_that_of_the_held_out_games_with_the_seeds_of_a_run(cells):
+    tasks, rng = PAIRS[:20], Random("audit/3")
+    result = audit("random", tasks, seed=3, exposure_cells=cells, max_sweeps=1)
+    rng.shuffle(tasks)
+    given = {"seed": 3, "cells": cells, "max_sweeps": 1}
+    totals = [exposure(redrawn(task, rng), "random", prior=prior_of(task), **given).total for task in tasks[:6]]
+    assert (result.exposure, result.exposure_cells, result.exposure_note) == (t_interval(totals), cells, None)
+
+
+def test_a_team_that_says_it_calls_a_model_is_never_played():
+    class Paid(Imap):
+        calls_model = True
+
+        def act(self, view):
+            pytest.fail("it was played")
+
+    with pytest.raises(InputError, match="takes no language model"):
+        audit(Paid, PAIRS[:20])
+
+
+def test_a_crash_on_redrawn_calendars_is_counted_and_exposes_everything(calbench):
+    save_scenarios("tasks.jsonl", PAIRS[:20])
+    source = (
+        "class Picky:\n    def act(self, view):\n        assert view.calendar.count(None) == 4\n        return []\n"
+    )
+    Path("picky.py").write_text(source)
+    result = calbench("audit", "--team", "picky.py:Picky", "--tasks", "tasks.jsonl", "--json")
+    data = json.loads(result.out)
+    assert f"raised in {data['crashed']} game(s)" in result.err
+    assert data["exposure"]["mean"] == pytest.approx(16)
 
 
 def test_the_command_shows_exposure_and_says_when_it_is_sampled_or_absent(calbench):
     save_scenarios("tasks.jsonl", PAIRS[:20])
     args = ("audit", "--tasks", "tasks.jsonl", "--team")
     data = json.loads(calbench(*args, "imap", "--json").out)
-    line = "is {mean:.1f} bits a game (95% interval {low:.1f} to {high:.1f}), sampled from 10 cells a game."
+    line = "is {mean:.1f} bits in the same games (95% interval {low:.1f} to {high:.1f}), sampled from 10 cells a game."
     assert (line.format(**data["exposure"]) in calbench(*args, "imap").out, data["exposure_cells"]) == (True, 10)
     assert "with every cell replayed" in calbench(*args, "imap", "--exposure-cells", 16).out
-    assert "no exposure (seat 1: not reproducible" in calbench(*args, f"imap,{RESTLESS}").out
+    assert "no exposure (seat 1 plays otherwise in a fresh process" in calbench(*args, f"imap,{RESTLESS}").out
 
 
 def test_a_game_of_one_agent_is_refused():

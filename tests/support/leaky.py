@@ -78,3 +78,16 @@ class Babbler(Whisperer):
 
     def whisper(self, view, to):
         return [Send(to, [Cost(slot, self.rng.choice([0, 1, None])) for slot in range(view.num_slots)])]
+
+
+class GoBetween(Silent):
+    """Agent 0 lists its free slots to agent 1, who passes the list to agent 2 in the next round, as its own."""
+
+    def reset(self, seed):
+        self.heard = []
+
+    def act(self, view):
+        self.heard += [statement for message in view.inbox for statement in message.statements]
+        if view.phase is Phase.TALK and view.sweep == 0 and view.agent == view.round < 2:
+            return [Send([view.agent + 1], self.heard if view.agent else [Propose(slot) for slot in free_slots(view)])]
+        return super().act(view)

@@ -97,7 +97,7 @@ def audit_command(
 def _scenarios(suite: str | None, files: tuple[str, ...], games: int | None, seed: int) -> list[Scenario]:
     if files:
         if suite is not None or games is not None:
-            raise InputError("--tasks plays each task in the file once, so it cannot go with --suite or --games")
+            raise InputError("--tasks takes the tasks from a file, so it cannot go with --suite or --games")
         return [unpack(task.pickled) for task in read_task_files(files, _DEFAULTS.oracle_seconds)]
     if games is None:
         games = MIN_GAMES if suite == "large" else DEFAULT_GAMES
