@@ -9,6 +9,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from calbench_eval.cli import main
+from calbench_eval.run.plan import RunOptions
 from mock_model import ChatServer, play_imap
 
 collect_ignore = [] if find_spec("ray") and find_spec("torchrl") else ["on_ray"]  # `make test-ray` has them.
@@ -32,6 +33,18 @@ def _no_real_provider(monkeypatch, dead_url):
     monkeypatch.setenv("OPENAI_BASE_URL", dead_url)
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     monkeypatch.delenv("OPENAI_API_KEY", raising=False)
+
+
+@pytest.fixture
+def no_exposure(monkeypatch):
+    """Runs in this process measure exposure only if they ask for it, which makes tests of other things much quicker."""
+    original = RunOptions.__init__
+
+    def init(self, **values):
+        asked = values.get("exposure") or values.get("exposure_cells")
+        original(self, **values | ({} if asked else {"exposure": False}))
+
+    monkeypatch.setattr(RunOptions, "__init__", init)
 
 
 @pytest.fixture

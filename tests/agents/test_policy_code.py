@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+pytestmark = pytest.mark.usefixtures("no_exposure")
+
 MINE = "from calbench_agents import Imap\nclass Mine(Imap): pass\n"
 FRONT = "import os, sys\nsys.path.append(os.path.join(os.path.dirname(__file__), '..', 'lib'))\n"
 PROJECT = {

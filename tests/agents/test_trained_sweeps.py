@@ -15,6 +15,8 @@ from calbench_eval import evaluate, play
 from calbench_training import load_recipe
 from helpers import FIXTURES
 
+pytestmark = pytest.mark.usefixtures("no_exposure")
+
 TWO = FIXTURES / "release-0.1/training/policy.npz"
 THREE = FIXTURES / "format-1/training/policy.npz"
 TASKS = generate_scenarios(1, num_agents=2, num_slots=4, num_meetings=1, meeting_size=2)

@@ -7,6 +7,8 @@ from hypothesis import strategies as st
 from calbench_env import InfeasibleError, InputError, generate_scenarios, load_scenarios, parse_scenario, save_scenarios
 from helpers import AUTHORS, needs_authors, task
 
+pytestmark = pytest.mark.usefixtures("no_exposure")
+
 
 def sample(task_id="a"):
     data = task(["100 . M9 .", ". # M9 ."], [0, 1], [1, 0], task_id=task_id)

@@ -93,7 +93,7 @@ def evaluate(
     `settings` are `max_sweeps`, `max_retries`, `weights`, `oracle_seconds`, `limit`, `sample`, `repeats`, `rotate`,
     `nosy`, `labels`, `reader`, `exposure`, `exposure_cells`, `game_seconds`, `workers` and `ray` (True or an address),
     and for language models `llm` (a dict of their settings), `concurrency`, `token_budget`, `dollar_budget`,
-    `moved_from`, `retry_overflow` and `reflect`.
+    `moved_from`, `reread`, `retry_overflow` and `reflect`.
 
     Exposure is estimated from a sample of cells, whose size `exposure_cells` sets. `exposure=True` measures every cell,
     and `exposure=False` none.
@@ -156,7 +156,9 @@ def execute(
                 if row["status"] in ("errored", "crashed"):
                     seat = "" if row.get("crashed_seat") is None else f"agent {row['crashed_seat']}: "
                     where = f" (traceback: calbench replay {folder / row['trace']})" if rows.has_traceback else ""
-                    errors.setdefault(name, f"{seat}{row['error']}{where}")
+                    is_own = seat and plan.seatings.tournament and "," in row["team"]
+                    blamed = row["team"].split(",")[row["crashed_seat"]] if is_own else name
+                    errors.setdefault(blamed, f"{seat}{row['error']}{where}")
                 elif row.get("invalid_turns"):
                     invalid.setdefault(name, folder / row["trace"])
                 if rows.unreflected is not None:
