@@ -61,7 +61,7 @@ def main(teams: tuple[str, ...], games: int, seed: int, cells: int, out: Path) -
     _draw(right, others, sieves, lambda result: result.exposure)
     left.set(xlabel="VPS", ylabel="excess cost (log scale)", yscale="log")
     middle.set(xlabel="audited bits a game (a lower bound)")
-    right.set(xlabel=f"exposure of the audited games (an upper bound, {method})")
+    right.set(xlabel="exposure of the audited games (an upper bound)")
     right.legend(frameon=False)
     figure.suptitle(f"{games:,} fresh varied tasks, with 95% intervals. Lower left is better.")
     figure.savefig(out / "frontier.png", dpi=130)

@@ -53,4 +53,4 @@ def bits_gained(training: Samples, validation: Samples, test: Samples) -> _Table
 
     tried = gains(validation) * validation.weights[:, None]
     best = np.array([tried[validation.routes == route].sum(axis=0).argmax() for route in Route])
-    return gains(test)[np.arange(len(test.labels)), best[test.routes]]
+    return np.take_along_axis(gains(test), best[test.routes, None], axis=1).ravel()

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from enum import IntEnum
 from math import log1p
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -136,7 +136,7 @@ class Observer:
     def features(self, subject: int) -> Float16s:
         """Shaped (slots, features), in float16 since an audit holds 10^8 values."""
         rounds = sorted(self._rounds, key=lambda seen: self._telling(seen, subject), reverse=True)
-        columns = [np.arange(self._size), _described(self._final.calendar)]
+        columns: list[NDArray[Any]] = [np.arange(self._size), _described(self._final.calendar)]
         for place in range(_ROUNDS_APART + 1):
             some = rounds[place : place + 1] if place < _ROUNDS_APART else rounds[place:]
             # The most telling round comes last, so that its statements replace the others'.

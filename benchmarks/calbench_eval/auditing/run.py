@@ -3,7 +3,7 @@
 import traceback
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from random import Random
 from typing import Any, NamedTuple
 
@@ -15,9 +15,8 @@ from calbench_agents.llm.policy import no_stray_calls
 from calbench_agents.loading.teams import GivenTeam, Roster
 from calbench_env import Metrics, Scenario
 from calbench_env.errors import FieldError, require_integer
-from calbench_env.exposure.measure import measure_exposure, worst_exposure
+from calbench_env.exposure.measure import worst_exposure
 from calbench_env.exposure.prior import Prior, prior_of
-from calbench_env.exposure.result import NotReproducibleError
 from calbench_env.metrics.intervals import Estimate, t_interval
 from calbench_env.metrics.scorecard import Scorecard
 from calbench_env.rules.game import Game
@@ -26,9 +25,9 @@ from calbench_env.settings import GameSettings
 from calbench_eval.auditing.eavesdropper import bits_gained
 from calbench_eval.auditing.samples import Route, Samples, redrawn, samples_of
 from calbench_eval.results.summary import estimate
-from calbench_eval.run.jobs import Job
+from calbench_eval.run.jobs import Job, expose_job
 from calbench_eval.run.plan import Plan, RunOptions, plan_run
-from calbench_eval.run.seeding import Maker, keeping_global_generators, sample_seed
+from calbench_eval.run.seeding import keeping_global_generators, sample_seed
 from calbench_eval.run.tasks import Tasks
 from calbench_eval.run.team_check import TeamChecks
 
@@ -118,9 +117,9 @@ def audit(
             games.append(_Redrawn(game, prior_of(task), error is not None))
             if on_game is not None:
                 on_game()
-        note = checks.why_not_replayed(plan.roster.teams[0])
+        refused = checks.why_not_replayed(plan.roster.teams[0])
     # Replays come after all the games, so that a policy with shared state plays as it would without them.
-    exposure, sampled, note = (None, None, note) if note else _exposure(plan, games[:held_out], cells)
+    exposure, sampled, note = (None, None, refused.note) if refused else _exposure(plan, games[:held_out], cells)
 
     samples = [samples_of(game, prior, rng, max(1, DEFAULT_GAMES // len(tasks))) for game, prior, _ in games]
     hidden, gained = _measure(samples, held_out)
@@ -168,15 +167,15 @@ def _plan(team: GivenTeam, scenarios: Iterable[Scenario], seed: int, cells: int 
     return plan_run([team], tasks, seed, RunOptions(exposure=asked or None), settings)
 
 
-def _makers(plan: Plan, task: Scenario) -> list[Maker]:
-    return plan.config.makers(Job(plan.roster.teams[0], task.task_id, b"", 0), task, plan.roster)
+def _job(plan: Plan, task: Scenario) -> Job:
+    return Job(plan.roster.teams[0], task.task_id, b"", 0)
 
 
 def _play(plan: Plan, task: Scenario) -> tuple[Game, BaseException | None]:
     """The finished game, and what a policy raised. As in a run, that fails the remaining meetings."""
     game = Game(task, plan.config.settings.rules)
     try:
-        policies = [make() for make in _makers(plan, task)]
+        policies = [make() for make in plan.config.makers(_job(plan, task), task, plan.roster)]
         while not game.over:
             game.play(turn_of(policies[game.agent], game.view(game.agent)))
     except (Exception, SystemExit) as error:
@@ -196,16 +195,16 @@ def _metrics(plan: Plan, task: Scenario) -> Metrics:
 
 def _exposure(plan: Plan, games: list[_Redrawn], cells: int | None) -> tuple[Estimate | None, int | None, str | None]:
     """The mean exposure, the size of the sample if there was one, and the reason if there is no mean."""
-    found = []
+    config, found = replace(plan.config, exposure_cells=cells), []
     for game, prior, crashed in games:
-        task, seed = game.scenario, sample_seed(plan.config.seed, game.scenario)
-        try:
-            if crashed:
-                found.append(worst_exposure(task, prior=prior, cells=cells, seed=seed))
-            else:
-                found.append(measure_exposure(game, _makers(plan, task), prior, cells, seed))
-        except NotReproducibleError as error:  # Leaving this game out would bias the mean.
-            return None, None, f"it does not play task {task.task_id!r} the same way twice ({error})"
+        task = game.scenario
+        if crashed:
+            found.append(worst_exposure(task, prior=prior, cells=cells, seed=sample_seed(config.seed, task)))
+            continue
+        measured = expose_job(config, _job(plan, task), plan.roster, game, prior=prior)
+        if measured.exposure is None:  # Leaving this game out would bias the mean.
+            return None, None, measured.note
+        found.append(measured.exposure)
     return t_interval([each.total for each in found]), cells if any(each.sampled for each in found) else None, None
 
 

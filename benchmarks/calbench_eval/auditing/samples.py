@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from calbench_env import Errand, Scenario
-from calbench_env.exposure.prior import Prior, contents_of
+from calbench_env.exposure.prior import Content, Prior, contents_of
 from calbench_env.rules.game import Game
 from calbench_env.rules.scenario import renumbered
 from calbench_eval.auditing.features import Float16s, Observer
@@ -59,16 +59,17 @@ def redrawn(task: Scenario, rng: Random) -> Scenario:
     for seat, slot in cells:
         source = rng.choice(cells)
         item, content = task.calendars[source[0]][source[1]], contents[source]
-        is_movable = isinstance(item, Errand) and isinstance(content, int)
-        calendars[seat][slot] = replace(item, cost=content) if is_movable else item  # type: ignore[type-var, arg-type]
+        if isinstance(item, Errand) and isinstance(content, int):
+            item = replace(item, cost=content)  # The cost that stands for its group.
+        calendars[seat][slot] = item
     return replace(task, calendars=tuple(renumbered(tuple(calendar)) for calendar in calendars))
 
 
 def samples_of(game: Game, prior: Prior, rng: Random, cap_factor: int = 1) -> Samples:
     """Sample the examples of a game whose cells were drawn from `prior`. `cap_factor` multiplies the cap on pairs."""
     task, costs = game.scenario, sorted(content for content in prior if isinstance(content, int))
-    classes = ["free", "blocked", *costs]
-    shares = np.pad([prior.get(content, 0.0) for content in classes], (0, _CLASSES - len(classes)))  # type: ignore[arg-type]
+    classes: list[Content] = ["free", "blocked", *costs]
+    shares = np.pad([prior.get(content, 0.0) for content in classes], (0, _CLASSES - len(classes)))
     labels = np.full((task.num_agents, task.num_slots), -1)
     for cell, content in contents_of(task, prior).items():
         labels[cell] = classes.index(content)

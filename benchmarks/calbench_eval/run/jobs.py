@@ -15,6 +15,7 @@ from calbench_agents.loading.teams import Roster, Team
 from calbench_env import Scenario, Turn, View, with_labels
 from calbench_env.aec import CalBenchEnv
 from calbench_env.exposure.measure import measure_exposure
+from calbench_env.exposure.prior import Prior
 from calbench_env.exposure.result import NotReproducibleError
 from calbench_env.io.json_files import to_line
 from calbench_env.metrics.scorecard import Scorecard
@@ -220,7 +221,7 @@ def play_job(
 
 
 def expose_job(
-    config: RunConfig, job: Job, roster: Roster, game: Game, seconds: float | None = None
+    config: RunConfig, job: Job, roster: Roster, game: Game, seconds: float | None = None, prior: Prior | None = None
 ) -> MeasuredExposure:
     """Measure the exposure of a job's finished game. The limit of `seconds` starts again whenever a policy is made."""
 
@@ -236,7 +237,7 @@ def expose_job(
             for seat, name in enumerate(job.team.seats(game.scenario)):
                 if roster.is_users(name) and not plays_alike(game, seat, makers[seat]):
                     raise NotReproducibleError(f"replayed alone, seat {seat} plays another turn")
-            return MeasuredExposure(measure_exposure(game, makers, cells=config.exposure_cells, seed=seed))
+            return MeasuredExposure(measure_exposure(game, makers, prior, config.exposure_cells, seed))
         except NotReproducibleError as error:
             reason = f"it does not play task {job.task_id!r} the same way twice ({error})"
             return MeasuredExposure(None, reason, error.seat)
