@@ -132,7 +132,8 @@ def test_a_worker_that_is_killed_while_idle_is_replaced():
 
 def test_a_forked_child_does_not_hide_the_death_of_its_worker(tmp_path, monkeypatch):
     monkeypatch.setattr("calbench_eval.workers.pool.ATTEMPTS", 1)
-    job = "import os, time\nif child := os.fork():\n    os.setpgid(child, child)\n    open(path, 'w').write(str(child))\n    os._exit(3)\n"
+    job = "import os, time\nif child := os.fork():\n    os.setpgid(child, child)\n"
+    job += "    open(path, 'w').write(str(child))\n    os._exit(3)\n"
     job += "time.sleep(20)\nos._exit(0)"
     with closing(ProcessPool(1)) as pool, pytest.warns(UserWarning, match="status 3"), pytest.raises(WorkerDiedError):
         pool.call("a job", exec, job, {"path": tmp_path / "child"})

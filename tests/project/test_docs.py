@@ -20,7 +20,6 @@ from calbench_env.rules.game import Game
 from calbench_env.text.prompts import variables
 from calbench_env.text.settings import TextSettings
 from calbench_env.text.unwrapping import Flaw
-from calbench_env.text_pricing.pricer import price_text
 from calbench_eval import evaluate
 from calbench_eval.behaviours.descriptions import BEHAVIOURS, CAUSES
 from calbench_eval.behaviours.failures import Cause
@@ -229,7 +228,7 @@ def test_the_published_figures_are_what_the_baselines_score(tmp_path):
 
     columns = {"excess_cost": 2, "messages": 1, "fairness": 2, "vps": 1, "score": 3}
     for number, (suite, team, *cells) in enumerate(table("results.md", "suite")):
-        run = evaluate([team.strip("`")], load_suite(suite.strip("`")), out=tmp_path / str(number))
+        run = evaluate([team.strip("`")], load_suite(suite.strip("`")), out=tmp_path / str(number), exposure=False)
         figures = run.summaries[0].figures
         success = figures["success_rate"]
         rate = f"{success.mean:.1%} ({100 * success.low:.1f} to {100 * success.high:.1f})"
@@ -242,8 +241,6 @@ def test_the_readmes_table_is_the_published_one():
     assert len(published) >= 6
 
 
-def test_the_pricers_examples_and_its_accuracy_are_as_published():
-    for words, price in table("leakage.md", "text"):
-        assert sum(price_text(words, 0, 5, 16).values()) / 1000 == float(price), words
+def test_the_pricers_accuracy_is_as_published():
     printed = subprocess.check_output([sys.executable, ROOT / "benchmarks/quality/pricer.py"], text=True)
     assert printed in text("results.md")

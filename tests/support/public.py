@@ -5,6 +5,7 @@ import enum
 import importlib
 import inspect
 import json
+import sys
 from importlib.metadata import entry_points
 
 import pydantic
@@ -93,7 +94,7 @@ def broken(pinned, now):
 
 
 if __name__ == "__main__":
-    if faults := broken(json.loads(PINNED.read_text()), current := surface()):
-        raise SystemExit(f"this would break users' programs: {faults}")
+    if (faults := broken(json.loads(PINNED.read_text()), current := surface())) and "--break" not in sys.argv:
+        raise SystemExit(f"this would break users' programs; put each in CHANGELOG.md, and add --break: {faults}")
     lines = [f"{json.dumps(name)}: {json.dumps(parts)}" for name, parts in sorted(current.items())]
     PINNED.write_text("{\n" + ",\n".join(lines) + "\n}\n")

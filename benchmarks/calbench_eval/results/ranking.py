@@ -97,7 +97,7 @@ def ranking_notes(teams: Sequence[Summary], with_mediator: bool = False) -> Iter
     if with_mediator:
         yield "The mediator is no team: nobody talks, and each participant is told IMAP's slot."
     if any(team.sampled and team.figures["exposure"] for team in teams):
-        yield f"{SAMPLED_MARK} Exposure is estimated from a sample of cells. The intervals include that noise."
+        yield f"{SAMPLED_MARK} Estimated from a sample of cells. The intervals include that noise."
     if any(team.left_out for team in teams):
         yield "Some games are missing, so the teams are compared on the tasks that all finished."
     if any(team.crashed for team in teams):

@@ -59,7 +59,7 @@ class Run:
 
     @property
     def lost(self) -> int:
-        """The games that were lost to a provider, a budget or a model's context. The run is unfinished until it is 0."""
+        """The games lost to a provider, a budget or a model's context. The run is unfinished until this is 0."""
         return sum(summary.lost for summary in self.summaries)
 
 
@@ -140,6 +140,12 @@ def execute(
         for check in checks:
             tracker.record(root / CHECKS, check)
         store = GameStore(plan, root, tracker, remote, cache(lambda: RemoteGames(WorkerSetup.of(plan), spare)))
+
+        def abort() -> None:
+            store.close()
+            if pool is not None:
+                pool.close()
+
         games = in_order(
             plan.jobs(),
             store.find_or_play,
@@ -147,7 +153,7 @@ def execute(
             threads=plan.options.concurrency * bool(models) + (pool.threads if pool else 0),
             stop=tracker.stop,
             on_done=on_game or (lambda: None),
-            on_abort=lambda: (store.close(), pool and pool.close()),
+            on_abort=abort,
         )
         with closing(games), closing(store):
             for rows, found in games:

@@ -71,8 +71,8 @@ class WorkerPool(ABC):
 
     def call_once(self, work: Callable[..., _Result], *args: Any) -> _Result:
         """Return `work(*args)` from a worker, or raise `WorkerDiedError` if that worker dies."""
-        result: _Result | BaseException
-        result = pickle.loads(self.send(pickle.dumps((self._parent_state, pickle.dumps((work, args))))))
+        request = pickle.dumps((self._parent_state, pickle.dumps((work, args))))
+        result: _Result | BaseException = pickle.loads(self.send(request))
         if isinstance(result, BaseException):
             raise result
         return result
