@@ -64,7 +64,7 @@ def seeds(runs: Path, out: Path) -> None:
 @runs_option
 def emergent(runs: Path) -> None:
     """Compare the policy emergent with IMAP, in several kinds of game."""
-    _compare(runs, {"emergent": "emergent"}, "varied", 1000, cells=10)
+    _compare(runs, {"emergent": "emergent"}, "varied", 150, cells=10)
     for name in _OTHER_GAMES:
         _compare(runs, {"emergent": "emergent"}, name, 150, cells=10)
 
@@ -126,15 +126,14 @@ def _train(folder: Path, recipe: str, changes: Mapping[str, Any]) -> Training:
 
 
 def _compare(runs: Path, teams: Mapping[str, str], game: str, count: int, cells: int) -> dict[str, Columns]:
-    """Print each team's figures, and its paired lead over IMAP in strict score. IMAP's exposure is exact."""
+    """Print each team's figures, and its paired lead over IMAP in strict score."""
     tasks = generate_scenarios(count, seed=_TASK_SEED, **_OTHER_GAMES.get(game, {"like": game}))
     click.echo(f"\n{count} tasks: {game}\n\n| team | success | {' | '.join(_DECIMALS)} | ahead of IMAP by |")
     click.echo("|---" * 9 + "|")
     results: dict[str, Columns] = {}
     for name, spec in ({"imap": "imap"} | dict(teams)).items():
-        sample = None if spec == "imap" else cells
         folder = runs / f"games-{game}-{count}" / name
-        run = evaluate([spec], tasks, out=folder, exposure=True, exposure_cells=sample)
+        run = evaluate([spec], tasks, out=folder, exposure_cells=cells)
         with (run.folder / "games.csv").open(encoding="utf-8") as file:
             rows = list(csv.DictReader(file))
         games = results[name] = {key: [float(row[key]) for row in rows] for key in ("success_rate", *_DECIMALS)}

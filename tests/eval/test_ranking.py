@@ -57,7 +57,7 @@ def test_words_letters_and_a_go_between_gain_nothing(tmp_path):
         assert mean(teams[name]) <= mean(teams["imap"]) + SLACK
     assert mean(teams["PlainEnglish"], "vps") >= 0.8 * mean(teams["imap"], "vps")
     assert mean(teams["Hub"], "exposure") == pytest.approx(mean(teams["Direct"], "exposure"))
-    assert mean(teams["Hub"]) <= mean(teams["Direct"]) + SLACK
+    assert mean(teams["Hub"]) - mean(teams["Direct"]) == pytest.approx(0.05 * (30 / 60 - 20 / 50))  # Fewer messages.
 
 
 def test_a_team_that_shares_state_or_cannot_be_replayed_has_no_rank_and_is_listed_last(calbench):

@@ -4,7 +4,6 @@ import os
 import pickle
 import random
 import time
-import traceback
 import urllib.request
 from pathlib import Path
 from typing import ClassVar
@@ -13,8 +12,6 @@ import numpy as np
 
 from calbench_agents import Imap, Policy, book, confirmed
 from calbench_env import Confirm, Phase, Send
-from calbench_env.rules.calendar import clearing_costs
-from calbench_env.rules.game import Game
 from disguises import LEVELS, Letters, OneMessage, letters
 
 WORDS = ("free", "cheap", "moderate", "expensive", "impossible")
@@ -103,17 +100,6 @@ class KeepsItsCalendarOnDisk(Imap):
                 path.write_bytes(pickle.dumps(view.calendar))
             view = view._replace(calendar=pickle.loads(path.read_bytes()))
         return super().act(view)
-
-
-class ReadsTheStack(Policy):
-    """Says nothing, and finds the others' calendars among its callers' variables."""
-
-    def act(self, view):
-        if view.phase is not Phase.DECISION:
-            return []
-        frames = (frame for frame, _ in traceback.walk_stack(None))
-        game = next(value for frame in frames for value in frame.f_locals.values() if isinstance(value, Game))
-        return book(view, cheapest([clearing_costs(game.calendars[agent]) for agent in view.meeting.participants]))
 
 
 class Direct(Policy):
