@@ -58,7 +58,7 @@ class Run:
 
     @property
     def lost(self) -> int:
-        """The games lost to a provider, a budget or a model's context. The run is unfinished until it is 0."""
+        """The games lost to a provider, a budget or a model's context. The run is unfinished until this is 0."""
         return sum(summary.lost for summary in self.summaries)
 
 
@@ -139,6 +139,12 @@ def execute(
         for check in checks:
             tracker.record(root / CHECKS, check)
         store = GameStore(plan, root, tracker, remote, spare)
+
+        def abort() -> None:
+            store.close()
+            if pool is not None:
+                pool.close()
+
         games = in_order(
             plan.jobs(),
             store.find_or_play,
@@ -146,7 +152,7 @@ def execute(
             threads=plan.options.concurrency * bool(models) + (pool.threads if pool else 0),
             stop=tracker.stop,
             on_done=on_game or (lambda: None),
-            on_abort=lambda: (store.close(), pool and pool.close()),
+            on_abort=abort,
         )
         with closing(games), closing(store):
             for rows, found in games:
