@@ -49,7 +49,7 @@ class _Store(GameStore):
     """Plays every game in this process."""
 
     def __init__(self, plan: Plan, root: Path) -> None:
-        super().__init__(plan, root, UsageTracker(journals(root), None), None, ProcessPool(0))
+        super().__init__(plan, root, UsageTracker(journals(root), None), None, spare=ProcessPool(1))  # Never started.
 
     def _workers_for(self, job: Job) -> None:
         return None
