@@ -82,7 +82,8 @@ def test_an_old_trace_whose_text_is_now_priced_otherwise_is_kept(tmp_path):
         return evaluate([f"{SUPPORT / 'chatty.py'}:Plain"], TASKS[:1], out=tmp_path)
 
     right, (trace,) = run().summaries, tmp_path.glob("traces/*/*")
-    trace.write_text(re.sub(r'"vps":[\d.]+', '"vps":77.0', of_release_0_1(trace.read_text())))
+    header, rest = of_release_0_1(trace.read_text()).split("\n", 1)  # The header has a weight called vps.
+    trace.write_text(header + "\n" + re.sub(r'"vps":[\d.]+', '"vps":77.0', rest))
     with pytest.warns(UserWarning, match="vps is 77"):
         again = run()
     assert (again.played, again.summaries) == (0, right)
