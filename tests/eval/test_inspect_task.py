@@ -155,7 +155,7 @@ def test_prompts_and_figures_are_those_of_calbench_eval(server, scenarios, read_
     assert {name.partition("/")[0] for name in metrics} == {"uniform", "varied"}
     for summary in ours.summaries:
         assert metrics[f"{summary.setting}/games"] == summary.games
-        for name in ("success_rate", "score", "excess_cost", "vps", "vps_strict", "score_strict"):
+        for name in ("success_rate", "score", "excess_cost", "vps"):
             assert metrics[f"{summary.setting}/{name}"] == summary.figures[name].mean
         tasks = {task for (task, _), row in games.items() if row["costs"] == summary.setting}
         means = [fmean(float(row["score"]) for row in games.values() if row["task_id"] == task) for task in tasks]

@@ -8,7 +8,7 @@ from typing import Any
 
 from inspect_ai.scorer import Score
 
-from calbench_eval.results.rows import is_scored
+from calbench_eval.results.rows import TERMS, is_scored
 from calbench_eval.results.summary import FIGURES, SummaryBuilder, setting_of
 
 _SUMMED_UP = (
@@ -21,7 +21,7 @@ def score_of(row: dict[str, Any]) -> Score:
     """A figure that the game lacks is None. After a context overflow, all are."""
     ended = is_scored(row)
     return Score(
-        value={name: row.get(name) if ended else None for name in FIGURES},
+        value={name: row.get(name) if ended else None for name in FIGURES if name not in TERMS},
         answer=row["status"],
         explanation=row["error"] or f"calbench replay {row['folder']}/{row['trace']}",
         metadata=row,
