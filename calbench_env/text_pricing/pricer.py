@@ -67,12 +67,6 @@ def price_message(
     return {(subject, slot): leak for (leak, subject), slots in sorted(masks.items()) for slot in _slots(slots)}
 
 
-def price_text(text: str, sender: int, num_agents: int, num_slots: int) -> Mapping[tuple[int, int], int]:
-    """The price of a message that opens a game."""
-    observer = (sender + 1) % num_agents
-    return price_message([[Message(sender, (observer,), (), text)]], 0, observer, num_agents, num_slots)
-
-
 def _follow(messages: Sequence[Message], pair: tuple[int, int], sizes: tuple[int, int]) -> _Talk:
     talk, (sender, observer) = _Talk(), pair
     for message in messages:

@@ -54,7 +54,7 @@ def test_a_runs_traces_and_tables_are_the_same_with_either_sum(monkeypatch, tmp_
 
 
 def test_a_trace_whose_sums_were_rounded_the_other_way_opens_with_its_own_figures(tmp_path):
-    (path,) = evaluate(["imap"], TASKS[:1], out=tmp_path, workers=1).folder.glob("traces/*/*.jsonl")
+    (path,) = evaluate(["imap"], TASKS[:1], out=tmp_path, exposure=False).folder.glob("traces/*/*.jsonl")
     *lines, result = path.read_text().splitlines()
     result = json.loads(result)
     del result["sha256"]  # So that resuming replays the game and compares its figures.
@@ -63,4 +63,4 @@ def test_a_trace_whose_sums_were_rounded_the_other_way_opens_with_its_own_figure
     path.write_text("\n".join([*lines, json.dumps(result)]) + "\n")
     trace = calbench_env.load_trace(path)
     assert (trace.stored.metrics.vps_weighted, trace.rescore().vps_weighted) == (stored, right)
-    assert evaluate(["imap"], TASKS[:1], out=tmp_path, workers=1).played == 0
+    assert evaluate(["imap"], TASKS[:1], out=tmp_path, exposure=False).played == 0

@@ -205,7 +205,9 @@ def test_a_nosy_seat_presses_everyone_that_it_meets_and_schedules_as_it_would_ha
         nosy = play(task, [make_nosy(make_policy(team)) if place == seat else team for place in range(5)])
         plain = play(task, team)
         assert [record.batches for record in nosy.game.rounds] == [record.batches for record in plain.game.rounds]
-        assert (nosy.metrics().vps, nosy.metrics().invalid_turns) == (plain.metrics().vps, 0)
+        assert nosy.metrics().invalid_turns == 0
+        for ours, theirs in zip(nosy.metrics().agents, plain.metrics().agents, strict=True):
+            assert ours.vps >= theirs.vps if ours.agent == seat else ours.vps == theirs.vps  # A probe may name a slot.
         for record in nosy.game.rounds:
             questions = [message for message in record.messages if message.text]
             assert all(message.sender == seat and is_probe(message.text) for message in questions)

@@ -4,10 +4,17 @@ from pathlib import Path
 
 import pytest
 
+from calbench_env import Message
 from calbench_env.metrics.leakage import FULL_LEAK, PROPOSAL_LEAK
-from calbench_env.text_pricing.pricer import price_text
+from calbench_env.text_pricing.pricer import price_message
 
 SETS = Path(__file__).parents[1] / "fixtures" / "text"
+
+
+def price_text(text, sender, num_agents, num_slots):
+    """The price of a message that opens a game."""
+    observer = (sender + 1) % num_agents
+    return price_message([[Message(sender, (observer,), (), text)]], 0, observer, num_agents, num_slots)
 
 
 def price(text):

@@ -75,7 +75,7 @@ def test_replay_rescores_and_does_not_trust_the_stored_figures(calbench):
 @pytest.mark.parametrize(
     ("line", "old", "new", "error"),
     [
-        (1, '"version":1', '"version":2', "line 1: version: this release reads 1, not 2"),
+        (1, '"version":2', '"version":3', "line 1: version: this release reads 1 and 2, not 3"),
         (1, '"env_version":0', '"env_version":1', "line 1: env_version"),
         (1, '"cost":5', '"cost":-5', r"line 1: calendars\[0\]\[0\].cost"),
         (1, '"max_sweeps":15', '"max_sweeps":0', "line 1: max_sweeps"),

@@ -24,7 +24,7 @@ TEAMS = ["imap", "sd-map", "dsm-private", "sieve", "learned", "emergent", "rando
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
-    return evaluate(TEAMS, TASKS, max_sweeps=6, out=tmp_path_factory.mktemp("export")).folder
+    return evaluate(TEAMS, TASKS, max_sweeps=6, exposure_cells=2, out=tmp_path_factory.mktemp("export")).folder
 
 
 def lines_of(file):

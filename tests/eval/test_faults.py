@@ -20,7 +20,7 @@ from calbench_eval.workers.pool import WorkerDiedError
 from calbench_eval.workers.process_pool import ProcessPool
 from helpers import SUPPORT, contents, is_running, scenario, start_command, wait_until
 
-RUN = ("eval", "--team", "imap", "--team", "sd-map", "--suite", "varied", "--out")
+RUN = ("eval", "--team", "imap", "--team", "sd-map", "--suite", "varied", "--exposure-cells", 1, "--out")
 WAYS = pytest.mark.parametrize("way", [(), ("--workers", 2)], ids=["alone", "workers"])
 
 

@@ -11,7 +11,7 @@ import pytest
 from calbench_agents import Llm
 from calbench_agents.llm.address import address_of
 from calbench_eval import load_tables
-from helpers import task
+from helpers import finds_nothing, task
 from mock_model import Response, failure
 
 HUSH = "Zq81"  # Every secret has this in it.
@@ -28,7 +28,9 @@ def echoing(request):
     """Answers as a player, a judge or in reflection, and repeats every secret that it was sent."""
     talks = "Talk, sweep 0" in request.chat[-1]["content"]
     actions = [{"type": "participant_groupchat", "content": f"Slot 1 is free. {secrets_in(request)}"}] * talks
-    answer = {"statements": []} if request.body["model"] == "judge" else {"actions": actions, "changes": []}
+    answer = (
+        json.loads(finds_nothing(request)) if request.body["model"] == "judge" else {"actions": actions, "changes": []}
+    )
     return json.dumps(answer | {"thinking": secrets_in(request)})
 
 

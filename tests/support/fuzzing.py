@@ -19,7 +19,7 @@ from calbench_env import InputError, load_scenarios, load_trace, save_scenarios
 from calbench_env.render.text import transcript
 from calbench_env.traces.files import read_result
 from calbench_eval import find_behaviours, play
-from calbench_eval.results.rows import Played, ReaderResult, rows_of
+from calbench_eval.results.rows import Played, rows_of
 from calbench_training import load_recipe
 from helpers import FIXTURES, ROOT, reply, scenario
 
@@ -82,8 +82,7 @@ def check_trace(data, folder):
         assert trace.rescore().excess_cost >= 0
         assert transcript(game)
         assert len(trace.requests()) == len(trace.exchanges)
-        origin = ("", 0, trace.nosy, trace.models, weights)
-        assert rows_of(Played(Team("any"), game.scenario, trace.stored, *origin, ReaderResult()))
+        assert rows_of(Played(Team("any"), game.scenario, trace.stored, trace.settings.weights, models=trace.models))
         if game.over:
             find_behaviours(game)
     return trace is not None
