@@ -78,7 +78,7 @@ def check_trace(data, folder):
     trace = _opened(load_trace, folder / "trace.jsonl", data)
     read_result(folder / "trace.jsonl")
     if trace is not None:
-        game, weights = trace.game, trace.settings.weights
+        game = trace.game
         assert trace.rescore().excess_cost >= 0
         assert transcript(game)
         assert len(trace.requests()) == len(trace.exchanges)

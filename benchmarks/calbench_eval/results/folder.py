@@ -45,6 +45,10 @@ def trace_path(team: Team, task_id: str, repeat: int = 0) -> str:
     return f"traces/{_file_name(team.spec)}/{_file_name(task_id)}{f'+{repeat}' if repeat else ''}.jsonl"
 
 
+def mediator_path(task_id: str) -> str:
+    return f"mediator/{_file_name(task_id)}.json"
+
+
 def journal_path(trace: str) -> str:
     return trace.replace("traces/", "journals/", 1)
 
@@ -111,7 +115,7 @@ def open_run(folder: Path, identity: dict[str, Any], **notes: Any) -> Iterator[C
             (folder / "traces" / _file_name(team)).mkdir(parents=True, exist_ok=True)
         backlog = 0
         for path in chain.from_iterable(
-            _files_under(folder / name) for name in ("traces", EXPOSURE.folder, REFLECTION.folder)
+            _files_under(folder / name) for name in ("traces", EXPOSURE.folder, REFLECTION.folder, "mediator")
         ):
             backlog += path.endswith(".jsonl")
             if _UNFINISHED.search(path):

@@ -17,13 +17,12 @@ from calbench_eval.run.seeding import sample_seed
 
 def mediator_rows(plan: Plan, root: Path) -> Iterator[Row]:
     """A row like those of games.csv for each of the run's tasks. They are kept in the folder for its report."""
-    stored, cells = load_mediator(root), plan.config.exposure_cells
+    cells = plan.config.exposure_cells
     for task_id, packed in map(plan.tasks.stored, plan.task_numbers):
-        row = stored.get(task_id)
+        row = load_mediator(root, task_id)
         if row is None or (row["exposure_cells"] is not None and (cells is None or cells > row["exposure_cells"])):
-            row = stored[task_id] = _row(plan, plan.config.scenario(packed))
+            save_mediator(root, row := _row(plan, plan.config.scenario(packed)))
         yield row
-    save_mediator(root, stored)
 
 
 def _row(plan: Plan, task: Scenario) -> Row:
