@@ -79,7 +79,7 @@ bench: .venv/.dev .venv/ray/.ready
 	.venv/ray/bin/python benchmarks/speed/workers.py
 
 frontier: .venv/.dev
-	$(BIN)/python benchmarks/quality/frontier.py --out docs/images
+	$(BIN)/python benchmarks/quality/frontier.py --games 300 --out docs/images
 
 pictures: .venv/.dev
 	$(BIN)/python benchmarks/quality/pictures.py --out docs/images

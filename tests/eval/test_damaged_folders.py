@@ -67,7 +67,7 @@ def test_a_run_with_a_model_pays_for_no_reply_twice(calbench, serve, tasks):
     assert {name.parts[0] for name in right} >= {
         "traces",
         "exposure-v2",
-        "mediator.json",
+        "mediator",
         "reflection",
         "games.csv",
         "run.json",

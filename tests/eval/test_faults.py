@@ -113,14 +113,14 @@ def test_a_longer_run_takes_hardly_more_memory(calbench, monkeypatch):
     def peak(games):
         save_scenarios("tasks.jsonl", [scenario(["1 " * 15 + "."] * 2, [0, 1], task_id=str(n)) for n in range(games)])
         tracemalloc.start()
-        assert calbench("eval", "--team", "idle", "--tasks", "tasks.jsonl").status == 0
+        assert calbench("eval", "--team", "idle", "--tasks", "tasks.jsonl", "--exposure-cells", 1).status == 0
         size = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         return size
 
     monkeypatch.setattr("calbench_eval.run.tasks._IN_MEMORY", 1)
     _, short, long = peak(2), peak(200), peak(800)
-    assert (long - short) / 600 < 400  # Bytes a game. One task alone takes ten times that.
+    assert (long - short) / 600 < 1500  # Bytes for a game and the mediator's. One task alone takes about 4,000.
 
 
 def test_a_worker_that_is_killed_while_idle_is_replaced():

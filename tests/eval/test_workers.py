@@ -68,7 +68,7 @@ def test_every_file_is_the_same_and_either_way_resumes_the_other(calbench, worke
     assert json.loads(calbench(*run, "--limit", 5, "--out", "run", *worker_flags).out)["played"] == 18
     last = json.loads(calbench(*run, "--limit", 6, "--out", "run").out)
     assert (last["played"], last["summaries"], contents("run")) == (6, alone["summaries"], contents("alone"))
-    assert not any(summary["errored"] for summary in last["summaries"])
+    assert not any(summary["errored"] or summary["crashed"] for summary in last["summaries"])
 
 
 def test_a_worker_that_is_killed_changes_nothing(calbench, clean, worker_flags):
@@ -244,4 +244,4 @@ def test_a_time_limit_ends_a_worker_that_is_stuck_in_c(calbench, worker_flags, r
     save_scenarios("tasks.jsonl", [scenario([f"{cost} .", ". 1"], [0, 1], task_id=str(cost)) for cost in (5, 6)])
     stuck = ("--team", f"{SUPPORT / 'unruly.py'}:Unruly:c-loop", "--tasks", "tasks.jsonl", "--game-seconds", 1)
     assert "took longer than the limit" in calbench("eval", *stuck, "--out", "run", *worker_flags).err
-    assert [row["status"] for row in read_csv("run/games.csv")] == ["errored", "ok"]
+    assert [row["status"] for row in read_csv("run/games.csv")] == ["crashed", "ok"]

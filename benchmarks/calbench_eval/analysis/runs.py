@@ -5,6 +5,7 @@ from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 from calbench_agents.llm.settings import check_settings
 from calbench_env import InputError
@@ -81,7 +82,7 @@ def load_runs(
     places = {team: place for place, team in enumerate(teams)}
     records.sort(key=lambda record: (places[record.team], natural_key(record.task), record.row["repeat"]))
     copies = [each for each in read if firsts[each.key] is not each]
-    mediator = {} if options.exposure is False else _mediator(sources, read)
+    mediator = {} if options.exposure is False else _mediator(read)
     return LoadedRuns(sources, teams, records, damaged, copies, mediator)
 
 
@@ -90,10 +91,10 @@ def natural_key(name: str) -> list[str]:
     return [*(part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)), name]
 
 
-def _mediator(sources: Sequence[SourceRun], records: Sequence[GameRecord]) -> dict[str, Row]:
+def _mediator(records: Sequence[GameRecord]) -> dict[str, Row]:
     """Each task's row comes from the first run that has one."""
-    stored = {str(source.folder): load_mediator(source.folder) for source in sources}
-    return {each.task: row for each in reversed(records) if (row := stored[each.row["run"]].get(each.row["task_id"]))}
+    places = dict.fromkeys((each.task, each.row["run"], each.row["task_id"]) for each in records)
+    return {task: row for task, run, task_id in reversed(places) if (row := load_mediator(Path(run), task_id))}
 
 
 def _stored_games(source: SourceRun, with_exposure: bool) -> list[StoredGame]:
