@@ -20,7 +20,7 @@ from calbench_training.ray_instance import _on_loopback, connected_ray
 from helpers import contents, start_command
 from test_workers import *  # noqa: F403
 
-BRIEF = ("eval", "--team", "sieve", "--suite", "varied", "--limit", "4", "--out")
+BRIEF = ("eval", "--team", "sieve", "--suite", "varied", "--limit", "4", "--exposure-cells", "3", "--out")
 
 
 @pytest.fixture
@@ -35,7 +35,7 @@ def test_a_run_joins_a_cluster_by_its_address_or_by_the_callers_connection_and_l
         assert address.startswith("127.0.0.1:")
         with start_command(*BRIEF, "joined", "--ray", address, "--workers", 9) as process:
             assert process.wait(120) == 0, process.stderr.read()
-        evaluate(["sieve"], load_suite("varied"), out="shared", limit=4, ray=True)
+        evaluate(["sieve"], load_suite("varied"), out="shared", limit=4, exposure_cells=3, ray=True)
         with pytest.raises(InputError, match="connected already"):
             evaluate(["sieve"], load_suite("varied"), ray=address)
         assert ray.get(ray.put(7)) == 7
