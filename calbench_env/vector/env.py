@@ -14,7 +14,6 @@ from gymnasium.vector.utils import batch_space
 from numpy.typing import ArrayLike, NDArray
 
 from calbench_env.aec import CalBenchEnv, Observation
-from calbench_env.encoding.encoder import IllegalActionError
 from calbench_env.encoding.layout import HIGH, Floats
 from calbench_env.encoding.state import state_size
 from calbench_env.errors import FieldError, InfeasibleError, InputError, brief, require_integer
@@ -24,6 +23,7 @@ from calbench_env.rules.scenario import Scenario
 from calbench_env.scenarios.settings import GeneratorSettings
 from calbench_env.turns import TurnLayout
 from calbench_env.vector import kernel, turn_kernel
+from calbench_env.vector.action_checks import check_shape, checked_integers, checked_turns
 from calbench_env.vector.arrays import NONE, OVER, Games, game_arrays, scenario_arrays
 from calbench_env.vector.generator import family_of, workspace_for
 from calbench_env.vector.kernel import ENDED, ILLEGAL, INFO_KEYS, NEEDS_ORACLE, Output, Setup
@@ -140,14 +140,14 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
     def step(self, actions: ArrayLike) -> StepResult:
         """Play one action in each game. With `AutoresetMode.NEXT_STEP`, a game that has ended restarts instead."""
         masks, chosen, ended = self._current_masks(), np.asarray(actions), self._awaiting_restart()
-        self._check_shape(chosen)
+        check_shape(chosen, self.num_envs, self.turn_layout)
         if ended is not None:  # Their actions are ignored, and all zeros passes every check.
             chosen = chosen.copy()
             chosen[ended] = 0
         if self.turn_layout:
-            commands, turns = np.full(self.num_envs, turn_kernel.PLAY), self._checked_turns(chosen, self.turn_layout)
+            commands, turns = np.full(self.num_envs, turn_kernel.PLAY), checked_turns(chosen, self.turn_layout)
         else:
-            commands, turns = self._checked_integers(chosen, masks), None
+            commands, turns = checked_integers(chosen, masks, self.layout.num_actions, self.settings.strict), None
         if ended is not None:
             commands[ended] = kernel.DRAW
         return self._advance(commands, turns)
@@ -224,31 +224,6 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
             advice = 'call reset(options={"reset_mask": terminated}) first'
             raise InputError(f"game {np.argmax(ended)} is over and autoreset is disabled; {advice}")
         return ended
-
-    def _check_shape(self, actions: NDArray[Any]) -> None:
-        games, layout = self.num_envs, self.turn_layout
-        shape = (games, len(layout.nvec)) if layout else (games,)
-        if actions.shape != shape or actions.dtype.kind not in "iu":
-            wanted = f"integers of shape {shape}, a row" if layout else f"{games} integers, one"
-            raise InputError(f"actions should be {wanted} for each game, got {actions.dtype} of shape {actions.shape}")
-
-    def _checked_integers(self, chosen: NDArray[Any], masks: NDArray[np.int8]) -> NDArray[np.int64]:
-        indices = chosen.astype(np.int64, order="C")
-        if indices.view(np.uint64).max() >= self.layout.num_actions:  # As unsigned, a negative action is huge.
-            at = int(np.argmax(indices.view(np.uint64)))
-            raise InputError(f"game {at}: action {chosen[at]} is out of range (0 to {self.layout.num_actions - 1})")
-        if self.settings.strict and not (allowed := masks[np.arange(self.num_envs), indices]).all():
-            at = int(np.argmin(allowed))
-            raise IllegalActionError(f"game {at}: action {chosen[at]} is masked out")
-        return indices
-
-    def _checked_turns(self, actions: NDArray[Any], layout: TurnLayout) -> NDArray[np.int64]:
-        turns: NDArray[np.int64] = np.require(actions, np.int64, ["C", "A", "W"])
-        if (at := turn_kernel.first_outside(turns, layout.nvec)) != NONE:
-            entry = np.argmax((turns[at] < 0) | (turns[at] >= layout.nvec))
-            problem = f"entry {entry} of the action is {actions[at, entry]}, outside 0 to {layout.nvec[entry] - 1}"
-            raise InputError(f"game {at}: {problem}")
-        return turns
 
     def _observe_seats(self, rows: int, everyone: bool) -> Floats:
         self._current_masks()
