@@ -14,7 +14,16 @@ from calbench_eval.behaviours.descriptions import BEHAVIOURS, CAUSES
 from calbench_eval.behaviours.findings import Behaviour
 from calbench_eval.reporting.table_formats import MISSING, Cell, PaperTable, estimate_cell, number, two_lines
 from calbench_eval.results.formatting import money, percent, share
-from calbench_eval.results.ranking import BOUND_MARK, SAMPLED_MARK, SCORE, STRICT, Entry, marks_of, ranking_notes
+from calbench_eval.results.ranking import (
+    BOUND_MARK,
+    SAMPLED_MARK,
+    SCORE,
+    SCORE_NAMES,
+    STRICT,
+    Entry,
+    marks_of,
+    ranking_notes,
+)
 from calbench_eval.results.summary import Summary
 
 _Rows = list[list[str | Cell]]
@@ -48,7 +57,6 @@ _MODELS = (
 )
 _REFLECTION = (_Column("reflection", Cell("Reflection"), 1), _Column("reflection_calibrated", Cell("Calibrated"), 1))
 _MEANS = "Means over tasks, with 95% intervals."
-_SCORES = {STRICT: "strict score", SCORE: "score"}
 _MARKS = {
     SAMPLED_MARK: "Exposure is estimated from a sample of cells. The intervals include that noise.",
     BOUND_MARK: "The oracle ran out of time, so excess cost is an upper bound and the scores are lower bounds.",
@@ -102,13 +110,13 @@ def _leaderboard(score: str, boards: Sequence[Leaderboard]) -> PaperTable:
     ]
     with_mediator = score == STRICT and any(board.mediator for board in boards)
     notes = [
-        f"{_MEANS} Teams that share a letter cannot be told apart by {_SCORES[score]} (paired tests, Holm's "
+        f"{_MEANS} Teams that share a letter cannot be told apart by {SCORE_NAMES[score]} (paired tests, Holm's "
         "correction, 5%)." + ("" if boards[0].by == "all" else f" Each {boards[0].by} has its own letters."),
         *_ranking_notes(score, shown, with_mediator),
         *dict.fromkeys(note for each in zip(boards, entries, strict=True) for note in _team_notes(*each)),
     ]
     headings: list[str | Cell] = ["Rank", "Team", "Group", *(column.heading for column in columns), "Tasks"]
-    return _joined(f"ranking on the {_SCORES[score]}", boards, headings, rows, notes, text_columns=3)
+    return _joined(f"ranking on the {SCORE_NAMES[score]}", boards, headings, rows, notes, text_columns=3)
 
 
 def _ranking_notes(score: str, shown: Sequence[Summary], with_mediator: bool) -> Iterator[str]:

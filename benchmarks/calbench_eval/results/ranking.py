@@ -9,6 +9,11 @@ from typing import NamedTuple
 from calbench_eval.results.summary import Summary
 
 STRICT, SCORE = "score_strict", "score"
+SCORE_NAMES = {STRICT: "strict score", SCORE: "score"}
+SCORE_NOTES = {
+    STRICT: "The strict score charges for exposure: what others could work out, by any route.",
+    SCORE: "The score charges only for what was said (VPS), so a code can win it.",
+}
 BOUND_MARK, SAMPLED_MARK = "*", "~"
 SUCCESS_SLACK = 0.05
 NOT_MEASURED = "its exposure was not measured; repeat its run without --no-exposure"
@@ -89,9 +94,9 @@ def why_unranked(teams: Sequence[Summary]) -> dict[str, str]:
 def ranking_notes(teams: Sequence[Summary], with_mediator: bool = False) -> Iterator[str]:
     """How to read the ranks and marks of some teams, in any settings."""
     if any(team.ranked_by == STRICT for team in teams):
-        yield "The strict score charges for exposure: what others could work out, by any route."
+        yield SCORE_NOTES[STRICT]
     if any(team.ranked_by == SCORE for team in teams):
-        yield "The score charges only for what was said (VPS), so a code can win it."
+        yield SCORE_NOTES[SCORE]
     if measures_exposure(teams) and any(team.has_model for team in teams):
         yield "A team with a model has no exposure. Programs are shown beside it with no rank."
     if with_mediator:

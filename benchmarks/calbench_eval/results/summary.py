@@ -11,6 +11,7 @@ from typing import Any
 
 from calbench_env.metrics.intervals import Estimate, t_interval, wilson_interval
 from calbench_env.text.exchanges import float_total
+from calbench_eval.results.mediator_file import MEDIATOR
 from calbench_eval.results.rows import COST_FIGURES, TERMS, is_scored
 
 FIGURES = (
@@ -193,7 +194,7 @@ class SummaryBuilder:
     def mediator(self) -> list[Summary]:
         """The mediator on the same tasks, in each setting in which it has played them all."""
         return [
-            group.summary(setting, "mediator", shared)
+            group.summary(setting, MEDIATOR, shared)
             for setting, group in sorted(self._mediator.items())
             if (shared := self._shared(setting)) and shared <= group.finished
         ]

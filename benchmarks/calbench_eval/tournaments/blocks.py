@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from math import inf
 from typing import NamedTuple
 
-from calbench_eval.results.ranking import BOUND_MARK, SAMPLED_MARK, SCORE, STRICT
+from calbench_eval.results.ranking import BOUND_MARK, SAMPLED_MARK, SCORE, SCORE_NAMES, SCORE_NOTES, STRICT
 from calbench_eval.tournaments.crossplay import CrossPlay
 from calbench_eval.tournaments.design import Design, spec_of
 from calbench_eval.tournaments.figures import GameFigures
@@ -46,7 +46,7 @@ class Block:
 
     @property
     def score_name(self) -> str:
-        return "strict score" if self.ranked_by == STRICT else "score"
+        return SCORE_NAMES[self.ranked_by]
 
     @property
     def columns(self) -> Sequence[Column]:
@@ -104,11 +104,11 @@ def blocks_of(
 def _score_notes(ranked_by: str, games: GameFigures) -> Iterator[str]:
     yield "Means over tasks, with 95% intervals."
     if ranked_by == SCORE:
-        yield "The score charges only for what was said (VPS), so a code can win it."
+        yield SCORE_NOTES[SCORE]
         if games.measures_exposure:
             yield "A policy with a model has no exposure. Programs are shown beside it with no rank."
         return
-    yield "The strict score charges for exposure: what others could work out, by any route."
+    yield SCORE_NOTES[STRICT]
     if games.gaps:
         yield f"{len(games.gaps)} seating(s) have no exposure, such as {': '.join(min(games.gaps.items()))}."
     if games.sampled:
