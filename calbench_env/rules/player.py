@@ -1,9 +1,11 @@
 """What the game asks of a policy."""
 
+from collections.abc import Sequence
 from typing import Protocol
 
 from calbench_env.errors import InputError, brief
 from calbench_env.rules.actions import Turn
+from calbench_env.rules.game import Attempt, Game
 from calbench_env.rules.view import View
 
 
@@ -18,3 +20,17 @@ def turn_of(policy: Player, view: View) -> Turn:
         source = f"{type(policy).__name__}, as agent_{view.agent}"
         raise InputError(f"act must return a list of actions ([] to pass), got {brief(turn)} from {source}")
     return turn
+
+
+def play_to_end(game: Game, policies: Sequence[Player]) -> None:
+    """Play a game with no environment around it. If a policy raises, `game.agent` is its seat."""
+    while not game.over:
+        game.play(turn_of(policies[game.agent], game.view(game.agent)))
+
+
+def repeat_attempt(game: Game, attempt: Attempt) -> None:
+    """Play a recorded attempt again."""
+    if attempt.rejection is None:
+        game.play(attempt.actions)
+    else:
+        game.reject(attempt.rejection)

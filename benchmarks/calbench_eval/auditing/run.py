@@ -20,7 +20,7 @@ from calbench_env.exposure.prior import Prior, prior_of
 from calbench_env.metrics.intervals import Estimate, t_interval
 from calbench_env.metrics.scorecard import Scorecard
 from calbench_env.rules.game import Game
-from calbench_env.rules.player import turn_of
+from calbench_env.rules.player import play_to_end
 from calbench_env.settings import GameSettings
 from calbench_eval.auditing.eavesdropper import bits_gained
 from calbench_eval.auditing.samples import Route, Samples, redrawn, samples_of
@@ -176,8 +176,7 @@ def _play(plan: Plan, task: Scenario) -> tuple[Game, BaseException | None]:
     game = Game(task, plan.config.settings.rules)
     try:
         policies = [make() for make in plan.config.makers(_job(plan, task), task, plan.roster)]
-        while not game.over:
-            game.play(turn_of(policies[game.agent], game.view(game.agent)))
+        play_to_end(game, policies)
     except (Exception, SystemExit) as error:
         game.abandon(game.agent)
         return game, error

@@ -12,7 +12,7 @@ from typing import Any
 
 from calbench_agents.loading.teams import Roster
 from calbench_env.rules.game import Game
-from calbench_env.rules.player import turn_of
+from calbench_env.rules.player import repeat_attempt, turn_of
 from calbench_eval.run.jobs import Finished, Job, RunConfig, crashed_game, lost_game
 from calbench_eval.run.worker_setup import WorkerSetup, set_up_and_work
 from calbench_eval.workers.fresh import FreshProcesses
@@ -37,10 +37,8 @@ def _from_log(config: RunConfig, job: Job, reason: str, entries: list[Any], time
     game, seconds = Game(config.scenario(job.packed), config.settings.rules), defaultdict[int, float](float)
     for (began, seat, attempt), (ended, *_) in pairwise(entries):
         seconds[seat] += ended - began
-        if attempt is not None and attempt.rejection is not None:
-            game.reject(attempt.rejection)
-        elif attempt is not None:
-            game.play(attempt.actions)
+        if attempt is not None:
+            repeat_attempt(game, attempt)
     if not seconds:
         return lost_game(config, job, reason)
     return crashed_game(config, job, game, max(seconds, key=seconds.__getitem__) if timed_out else seat, reason)

@@ -1,7 +1,7 @@
 """Plays one seat's turns of a stored game again, with no other policy running."""
 
 from calbench_env.rules.game import Game
-from calbench_env.rules.player import turn_of
+from calbench_env.rules.player import repeat_attempt, turn_of
 from calbench_eval.run.seeding import Maker
 
 
@@ -16,10 +16,8 @@ def plays_alike(game: Game, seat: int, make: Maker) -> bool:
                     again.play(turn_of(policy, again.view(seat)))
                 except (Exception, SystemExit):
                     return False
-            elif attempt.rejection is None:
-                again.play(attempt.actions)
             else:
-                again.reject(attempt.rejection)
+                repeat_attempt(again, attempt)
             if again.rounds[number].attempts[-1] != attempt:
                 return False
     return True

@@ -17,7 +17,7 @@ from calbench_env import InputError, Scenario
 from calbench_env.exposure.changes import changed_tasks
 from calbench_env.rules.calendar import Calendar, Meeting
 from calbench_env.rules.game import Game
-from calbench_env.rules.player import turn_of
+from calbench_env.rules.player import play_to_end
 from calbench_eval.results.attachments import MeasuredExposure
 from calbench_eval.run.jobs import Job, RunConfig
 from calbench_eval.run.one_seat import plays_alike
@@ -158,8 +158,7 @@ def _play(config: RunConfig, job: Job, roster: Roster, task: Scenario) -> Game:
     seconds = config.replay_seconds if roster.has_users_code(job.team) else None  # Built-in teams play in this process.
     with suppress(Exception, SystemExit), closing(ProcessLimit(seconds)):
         policies = [make() for make in config.makers(job, task, roster)]
-        while not game.over:
-            game.play(turn_of(policies[game.agent], game.view(game.agent)))
+        play_to_end(game, policies)
     return game
 
 
