@@ -168,5 +168,10 @@ def _built_in(version: str, name: str) -> "Template":
 
     from calbench_env.text.bounded_templates import OPTIONS
 
+    return ImmutableSandboxedEnvironment(**OPTIONS).from_string(built_in_source(version, name))
+
+
+def built_in_source(version: str, name: str) -> str:
+    """Return the text of a built-in template, such as "turn.jinja"."""
     folder = BUILT_IN if version == FIRST_PROMPTS or name == _NOSY else BUILT_IN / version
-    return ImmutableSandboxedEnvironment(**OPTIONS).from_string(read_text(folder / name))
+    return read_text(folder / name)
