@@ -1,0 +1,146 @@
+"""The offline reader: finds statements in English text by rules, with no model. Ambiguous text yields no statement."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from calbench_env.errors import FieldError, brief, require_integer
+from calbench_env.limits import MAX_TEXT
+from calbench_env.rules.statements import Answer, Ask, Confirm, Move, Propose, Statement, cost_of
+from calbench_env.rules.view import Message
+
+
+class Topic(NamedTuple):
+    """The slots that a message can speak of without naming them."""
+
+    slots: tuple[int, ...] = ()
+    """The slots that another agent last offered or accepted, which "that" means if there is only one."""
+    listed: tuple[int, ...] = ()
+    """The latest list of slots, in the order given. "Those" means them all, and "the second" counts in it."""
+    offered: bool = False
+    """Whether `slots` were offered, so that a bare yes or no answers them."""
+    asked: bool = False
+    """Whether another agent has made an offer or asked about all slots, so that the message may be an answer."""
+
+
+class Vague(NamedTuple):
+    """A slot that the sender describes as `easy`, `a little hard`, `hard` or `very hard`, without giving its cost."""
+
+    slot: int
+    grade: str
+
+
+class Found(NamedTuple):
+    statements: tuple[Statement, ...] = ()
+    vague: tuple[Vague, ...] = ()
+    groups: tuple[tuple[int, ...], ...] = ()
+    """The groups of slots that the text speaks of, by number or as in "the second one", with or without a claim."""
+    implied: tuple[Statement, ...] = ()
+    """Answers that the text suggests but does not state. Teammates act on them, and the sender is not held to them."""
+    numbers: tuple[int, ...] = ()
+    """Numbers that may be slots, in a message that answers nothing and in which no rule finds a slot."""
+    pries: bool = False
+    """Whether the text asks what is in a slot, or why it matters."""
+
+    @property
+    def mentioned(self) -> tuple[int, ...]:
+        """Every slot that the text may be speaking of, in the order given."""
+        return tuple(dict.fromkeys([*(slot for group in self.groups for slot in group), *self.numbers]))
+
+
+def read_statements(
+    text: str, *, num_agents: int, num_slots: int, sender: int = 0, topic: int | None = None, reader: str | None = None
+) -> tuple[Statement, ...]:
+    """Find the statements in a message's free text. `topic` is the slot that "that works for me" refers to.
+
+    There is one offline reader, which `reader` may name as `rules` or `rules-v2`.
+    """
+    if not isinstance(text, str) or len(text) > MAX_TEXT:
+        raise FieldError("text", f"should be a string of at most {MAX_TEXT:,} characters, got {brief(text)}")
+    num_agents, num_slots = require_integer("num_agents", num_agents, 1), require_integer("num_slots", num_slots, 1)
+    for field, value, end in (("sender", sender, num_agents), ("topic", topic or 0, num_slots)):
+        if require_integer(field, value, 0) >= end:
+            raise FieldError(field, f"should be 0 to {end - 1}, got {brief(value)}")
+    if reader not in (None, "rules", "rules-v2"):
+        raise FieldError("reader", f"should be 'rules', the only offline reader, got {brief(reader)}")
+    offer = Topic() if topic is None else Topic((int(topic),), (int(topic),), offered=True, asked=True)
+    return read_text(text, int(sender), num_agents, num_slots, offer).statements
+
+
+@lru_cache(maxsize=8192)  # Policies read all of the round's messages again on every turn.
+def read_text(text: str, sender: int, num_agents: int, num_slots: int, topic: Topic) -> Found:
+    # Imported late: the rules' patterns are slow to compile, and most games have no text.
+    from calbench_env.text_reader.message import read_message
+
+    return read_message(text, sender, num_agents, num_slots, topic)
+
+
+class _Said(NamedTuple):
+    """The slots of one message, in the order in which it gives them."""
+
+    sender: int
+    named: tuple[int, ...]
+    offered: tuple[int, ...]
+    accepted: tuple[int, ...]
+    asks: bool
+
+
+def read_round(messages: Sequence[Message], num_agents: int, num_slots: int) -> list[Found]:
+    """Read each message's text. A message gives the same result from the whole round as from one agent's view."""
+    found: list[Found] = []
+    for place, message in enumerate(messages):
+        if message.text:
+            earlier = (_said(messages[at], found[at]) for at in earlier_shared_indices(messages, place))
+            topic = _topic(message.sender, earlier)
+            found.append(read_text(message.text, message.sender, num_agents, num_slots, topic))
+        else:
+            found.append(Found())
+    return found
+
+
+def earlier_shared_indices(messages: Sequence[Message], place: int) -> Iterator[int]:
+    """Yield the indices of the earlier messages that this one's sender and recipients all saw, latest first."""
+    present = {messages[place].sender, *messages[place].to}
+    return (at for at in range(place - 1, -1, -1) if present.issubset((messages[at].sender, *messages[at].to)))
+
+
+def _said(message: Message, found: Found) -> _Said:
+    statements = (*message.statements, *found.statements, *found.implied)
+    claims = [said for said in statements if not isinstance(said, (Ask, Move))]
+    offered = {said.slot for said in claims if isinstance(said, (Propose, Confirm))}
+    accepted = {said.slot for said in claims if isinstance(said, Answer) and cost_of(said) is not None}
+    named = dict.fromkeys([*found.mentioned, *(said.slot for said in claims)])
+    if Ask() in statements:  # As in "I can do 3 or 9. Any good?"
+        offered = offered or accepted
+    if found.pries and not claims:
+        named = {}
+    in_order = (tuple(slot for slot in named if slot in chosen) for chosen in (offered, accepted))
+    return _Said(message.sender, tuple(named), next(in_order), next(in_order), Ask() in statements)
+
+
+def _topic(sender: int, earlier: Iterable[_Said]) -> Topic:
+    """Look back as far as the latest offer or question. `earlier` begins with the latest message."""
+    since: list[_Said] = []
+    question = _Said(sender, (), (), (), False)
+    for said in earlier:
+        if said.offered or said.asks:
+            question = said
+            break
+        if said.named:
+            since.append(said)
+    else:  # Nobody has asked anything, so slots that another agent accepts are an offer.
+        if since and since[0].sender != sender and since[0].accepted == since[0].named:
+            question, since = since[0]._replace(offered=since[0].accepted), []
+    asked = question.sender != sender
+    if not since:
+        return Topic(question.offered if asked else (), question.offered, asked and bool(question.offered), asked)
+
+    latest = since[0]
+    if all(set(said.named) <= set(question.offered) for said in since):  # The talk is still about the offer.
+        if asked and all(said.sender != sender or said.accepted == question.offered for said in since):
+            return Topic(question.offered, question.offered, all(said.sender != sender for said in since), True)
+        listed = question.offered
+    else:
+        last = latest.named[-len(latest.accepted) :]  # All of them, if none was accepted.
+        listed = last if latest.accepted in (last, ()) else ()
+    return Topic(latest.accepted if latest.sender != sender else (), listed, False, asked)
