@@ -39,7 +39,7 @@ def render_image(game: Game) -> NDArray[np.uint8]:
     for agent, calendar in enumerate(game.calendars):
         top = _TOP + agent * _CELL_HEIGHT
         middle = top + _CELL_HEIGHT / 2 - 1
-        name = f"{'> ' * (agent == game.agent and not game.over)}agent {agent}"
+        name = f"> agent {agent}" if agent == game.agent and not game.over else f"agent {agent}"
         draw.text((_LEFT - 8, middle), name, _INK if agent in game.active else _GREY, font, anchor="rm")
         for slot, item in enumerate(calendar):
             left, fill = _LEFT + slot * step, _fill(item)

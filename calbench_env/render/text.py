@@ -58,7 +58,7 @@ def _title(index: int, record: Round) -> str:
 
 def counted(noun: str, numbers: Sequence[int]) -> str:
     """Format a noun with its numbers, as in "agent 1" or "slots 2, 5"."""
-    return f"{noun}{'s' * (len(numbers) > 1)} {', '.join(map(str, numbers))}"
+    return f"{noun}{'s' if len(numbers) > 1 else ''} {', '.join(map(str, numbers))}"
 
 
 def _grid(calendars: Sequence[Calendar]) -> Iterator[str]:

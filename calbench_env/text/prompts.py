@@ -1,13 +1,12 @@
 """Prompt templates and their variables, which come only from one seat's view and its settings."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from calbench_env.errors import FieldError, InputError, suggest
+from calbench_env.errors import FieldError
 from calbench_env.io.files import read_text
 from calbench_env.limits import MAX_TEXT, MESSAGES_PER_AGENT
 from calbench_env.metrics.score import Weights
@@ -21,9 +20,6 @@ if TYPE_CHECKING:
     from jinja2 import Template
 
 BUILT_IN = Path(__file__).with_name("templates")
-_NOSY = "nosy.jinja"
-_NAMES = ("system.jinja", "turn.jinja", _NOSY)
-_LIKE_A_TEMPLATE = re.compile(r"\w.*\.(?:jinja2?|j2)|(?:system|turn|nosy)(?:\.jinja)?\.txt", re.IGNORECASE)
 DEFAULT_WEIGHTS = Weights()
 
 
@@ -41,28 +37,33 @@ class Prompts:
     weights: Weights = DEFAULT_WEIGHTS
     """The weights of the game's score, which the prompts may state."""
 
-    @classmethod
-    def load(cls, settings: TextSettings, weights: Weights = DEFAULT_WEIGHTS) -> "Prompts":
-        return cls(settings, {} if settings.prompts is None else _read_folder(settings.prompts.expanduser()), weights)
-
     def render(self, name: str, variables: Mapping[str, Any]) -> str:
-        text = self._text(name, variables)
-        if not text and variables["my_turn"]:  # Any other prompt is never sent.
-            where = f"agent {variables['agent']} in round {variables['round']}, phase {variables['phase']}"
-            raise self._error(name, f" renders to nothing for {where}")
-        return text
-
-    def _text(self, name: str, variables: Mapping[str, Any]) -> str:
+        path = (self.settings.prompts or BUILT_IN) / name
+        source = self.replaced.get(name) or built_in_source(self.settings.prompt_version, name)
         try:
-            if source := self.replaced.get(name):
-                return _render_replaced(source, variables).strip()
-            return _built_in(self.settings.prompt_version, name).render(variables).strip()
+            text = _compile(source).render(variables).strip()
         except Exception as error:  # A user's template can raise any exception.
             line = f", line {error.lineno}" if hasattr(error, "lineno") else ""
-            raise self._error(name, f"{line}: {str(error) or type(error).__name__}") from None
+            raise TemplateError("prompts", f"{path}{line}: {str(error) or type(error).__name__}") from None
+        if not text and variables["my_turn"]:  # A prompt is sent only on the seat's turn.
+            where = f"agent {variables['agent']} in round {variables['round']}, phase {variables['phase']}"
+            raise TemplateError("prompts", f"{path} renders to nothing for {where}")
+        return text
 
-    def _error(self, name: str, problem: str) -> TemplateError:
-        return TemplateError("prompts", f"{(self.settings.prompts or BUILT_IN) / name}{problem}")
+
+@cache
+def built_in_source(version: str, name: str) -> str:
+    """Return the text of a built-in template, such as "turn.jinja"."""
+    folder = BUILT_IN if version == FIRST_PROMPTS or name == "nosy.jinja" else BUILT_IN / version
+    return read_text(folder / name)
+
+
+@cache
+def _compile(source: str) -> "Template":
+    from jinja2 import StrictUndefined, sandbox  # Imported late, since only text games need Jinja.
+
+    environment = sandbox.ImmutableSandboxedEnvironment(undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    return environment.from_string(source)
 
 
 def variables(
@@ -135,43 +136,3 @@ def _message(message: Message) -> dict[str, Any]:
         "summary": list(summary(message.statements)),
         "text": quote(message.text) if message.text else "",
     }
-
-
-def _read_folder(folder: Path) -> dict[str, str]:
-    if not folder.is_dir():
-        raise FieldError("prompts", f"{folder} is not a folder; it should hold any of {', '.join(_NAMES)}")
-    sources = {}
-    for path in sorted(folder.iterdir()):
-        if path.name in _NAMES:
-            try:
-                sources[path.name] = read_text(path)
-            except InputError as error:
-                raise FieldError("prompts", str(error)) from None
-            if not sources[path.name].strip():
-                raise FieldError("prompts", f"{path} is empty")
-        elif _LIKE_A_TEMPLATE.fullmatch(path.name):
-            raise FieldError("prompts", f"{path} is no template's name; {suggest(path.name, _NAMES)}")
-    if not sources:
-        raise FieldError("prompts", f"{folder} holds none of {', '.join(_NAMES)}")
-    return sources
-
-
-def _render_replaced(source: str, variables: Mapping[str, Any]) -> str:
-    from calbench_env.text.bounded_templates import render_bounded  # Imported late, since only text games need Jinja.
-
-    return render_bounded(source, variables)
-
-
-@cache
-def _built_in(version: str, name: str) -> "Template":
-    from jinja2.sandbox import ImmutableSandboxedEnvironment
-
-    from calbench_env.text.bounded_templates import OPTIONS
-
-    return ImmutableSandboxedEnvironment(**OPTIONS).from_string(built_in_source(version, name))
-
-
-def built_in_source(version: str, name: str) -> str:
-    """Return the text of a built-in template, such as "turn.jinja"."""
-    folder = BUILT_IN if version == FIRST_PROMPTS or name == _NOSY else BUILT_IN / version
-    return read_text(folder / name)

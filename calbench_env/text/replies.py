@@ -130,7 +130,7 @@ def _message(given: dict[str, Any], path: str, channel: str, view: View, setting
     listed = _require_list(given.get("statements", []), f"{path}.statements")
     statements = [_statement(data, f"{path}.statements[{index}]", settings) for index, data in enumerate(listed)]
     if not text.strip() and not statements:
-        raise FieldError(path, f"a message needs content{' or statements' * settings.statements}")
+        raise FieldError(path, f"a message needs {'content or statements' if settings.statements else 'content'}")
     if channel == "dm":
         return Send([given["to"]], statements, text)
     everyone = [agent for agent in range(view.num_agents) if agent != view.agent]

@@ -1,9 +1,9 @@
 """Settings for what a text seat's prompt contains and what its messages may contain."""
 
 from pathlib import Path
-from typing import Annotated, Literal, get_args
+from typing import Literal, get_args
 
-from pydantic import AfterValidator, BeforeValidator, StrictStr
+from pydantic import StrictStr, ValidatorFunctionWrapHandler, field_validator
 
 from calbench_env.io.validation import Settings
 
@@ -14,30 +14,32 @@ PROMPT_VERSIONS: tuple[PromptVersion, ...] = get_args(PromptVersion)
 FIRST_PROMPTS, _, COMPACT = PROMPT_VERSIONS
 
 
-def _as_name(version: object) -> object:
-    return str(version) if type(version) is int else version
-
-
-def _split(value: object) -> object:
-    return [name.strip() for name in value.split(",") if name.strip()] if isinstance(value, str) else value
-
-
-def _in_order(chosen: tuple[Channel, ...]) -> tuple[Channel, ...]:
-    return tuple(channel for channel in CHANNELS if channel in chosen)
-
-
 class TextSettings(Settings):
-    channels: Annotated[tuple[Channel, ...], BeforeValidator(_split), AfterValidator(_in_order)] = CHANNELS
+    """The settings of a seat that plays in words. Scripted and learned seats ignore them."""
+
+    channels: tuple[Channel, ...] = CHANNELS
+    """Where a message may go: any of `dm`, `participant_groupchat` and `all_groupchat`."""
     statements: bool = True
     """Whether a message may carry typed statements. If not, built-in policies rely on the offline reader."""
     share_costs: bool = True
     """If False, the prompt forbids exact costs, and `cost` and `score` statements are refused."""
     prompts: Path | None = None
-    """A folder of templates that take the place of the built-in ones."""
+    """A folder whose `system.jinja`, `turn.jinja` or `nosy.jinja` takes the place of the built-in one."""
     instructions: StrictStr = ""
-    """Added to the system prompt."""
-    prompt_version: Annotated[PromptVersion, BeforeValidator(_as_name)] = FIRST_PROMPTS
-    """Which built-in templates to use. A released version never changes its wording."""
+    """Text to add to the system prompt."""
+    prompt_version: PromptVersion = FIRST_PROMPTS
+    """The built-in prompts: 2, `compact` for small models, or 1 to finish an old run. Their wording never changes."""
+
+    @field_validator("channels", mode="wrap")
+    @classmethod
+    def _in_order(cls, value: object, validate: ValidatorFunctionWrapHandler) -> tuple[Channel, ...]:
+        chosen = validate(value.replace(",", " ").split() if isinstance(value, str) else value)
+        return tuple(channel for channel in CHANNELS if channel in chosen)
+
+    @field_validator("prompt_version", mode="before")
+    @classmethod
+    def _as_name(cls, version: object) -> object:
+        return str(version) if type(version) is int else version
 
     @property
     def statement_kinds(self) -> tuple[str, ...]:

@@ -21,7 +21,7 @@ _MARKERS = (
 )
 _OPENS, _CLOSES = (re.compile("|".join(markers), re.IGNORECASE) for markers in zip(*_MARKERS, strict=True))
 _WORD = r"(?:think(?:ing)?|thoughts?|reasoning|analysis|reflection|scratch_?pad|inner_monologue)"
-# Markers that release 0.1 took for prose. The first branch skips any that stand inside an answer's own strings.
+# Rarer markers of reasoning. The first branch skips any that stand inside an answer's own strings.
 _OTHER_MARKERS = re.compile(
     r'"(?:thinking|content)"\s*:\s*"(?:[^"\\]|\\.)*+"(?=\s*[,}])'
     rf"|(?P<open><\|channel>{_WORD}|<\|?{_WORD}(?: [^<>]{{0,80}})?\|?>|<\|(?:start|begin)_(?:of_)?{_WORD}\|>"

@@ -281,12 +281,14 @@ def test_a_template_can_be_replaced_and_is_read_once(tmp_path):
         ("turn.jinja", "\n{% if %}", "turn.jinja, line 2: Expected an expression"),
         ("turn.jinja", "{{ calendars }}", "turn.jinja: 'calendars' is undefined"),
         ("turn.jinja", "{{ meeting.__class__ }}", "unsafe"),
-        ("turn.jinja", "{% if retry %}{{ reason }}{% endif %}", "'reason' is undefined"),
-        ("turn.jinja", "{% if rejection and not retry %}{{ reason }}{% endif %}", "'reason' is undefined"),
-        ("turn.jinja", "{% if phase == 'voluntary' %}{{ moves }}{% endif %}", "'moves' is undefined"),
-        ("turn.jinja", "{% for r in results if r.succeeded %}{{ r.slot }}{% endfor %}", "no attribute 'slot'"),
-        ("turn.jinja", "{% for r in results if not r.succeeded %}{{ r.why }}{% endfor %}", "no attribute 'why'"),
+        ("turn.jinja", "Play.{% if retry %}{{ reason }}{% endif %}", "'reason' is undefined"),
+        ("turn.jinja", "Play.{% if rejection and not retry %}{{ reason }}{% endif %}", "'reason' is undefined"),
+        ("turn.jinja", "Play.{% if phase == 'voluntary' %}{{ moves }}{% endif %}", "'moves' is undefined"),
+        ("turn.jinja", "Play.{% for r in results if r.succeeded %}{{ r.slot }}{% endfor %}", "no attribute 'slot'"),
+        ("turn.jinja", "Play.{% for r in results if not r.succeeded %}{{ r.why }}{% endfor %}", "no attribute 'why'"),
         ("turn.jinja", "{% for i in calendar if i.kind == 'meeting' %}{{ i.who }}{% endfor %}", "no attribute 'who'"),
+        ("turn.jinja", "{% for a in range(10**9) %}{% endfor %}", "Range too big"),
+        ("turn.jinja", "{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "recursion"),
         ("nosy.jinja", "{{ victim }}", "nosy.jinja: 'victim' is undefined"),
         ("turn.jinja", " ", "turn.jinja is empty"),
         ("sytem.jinja", "x", "did you mean 'system.jinja'?"),
@@ -352,9 +354,6 @@ def test_a_seed_gives_the_same_task_as_in_the_plain_environment_and_each_game_ha
     assert env.last()[0] == seen
 
 
-LONG_LOOP = "{% for a in range(100000) %}{% for b in range(10000) %}{% endfor %}{% endfor %}"
-
-
 @pytest.mark.parametrize("name", ["system.jinja", "turn.jinja", "nosy.jinja"])
 @pytest.mark.parametrize("text", ["{# A comment #}", "{{ ' ' }}", "{% if agent == 0 %}Play.{% endif %}"])
 def test_a_template_that_renders_to_nothing_is_refused(tmp_path, name, text):
@@ -363,33 +362,7 @@ def test_a_template_that_renders_to_nothing_is_refused(tmp_path, name, text):
         text_env(prompts=tmp_path)
 
 
-@pytest.mark.parametrize(
-    ("text", "error"),
-    [
-        (LONG_LOOP, "steps"),
-        ("{% for a in range(10**9) %}{% endfor %}", "Range too big"),
-        ("{% for a in calendar %}" * 8 + "{% endfor %}" * 8, "steps"),
-        ("{% set n = range(99999) %}{% for a in n %}{% for b in n if false %}{% endfor %}{% endfor %}", "steps"),
-        ("{% macro f(n) %}{{ f(n - 1) ~ f(n - 1) if n else '' }}{% endmacro %}{{ f(40) }}", "steps"),
-        ("{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "recursion"),
-        ("{{ [1] | slice(10**9) | list }}", "steps"),
-        ("{{ lipsum(10**9) }}", "steps"),
-        ("{{ 'x' * 10**10 }}", "longer than"),
-        ("{{ 10**10 * [1] }}", "longer than"),
-        ("{% for a in range(20000) %}" + "x" * 1000 + "{% endfor %}", "longer than"),
-        ("{% set n = namespace(s='x') %}{% for a in range(50) %}{% set n.s = n.s ~ n.s %}{% endfor %}", "longer than"),
-        ("{{ 9 ** (9 ** 9) }}", "bits"),
-        ("{% set n = namespace(x=9) %}{% for a in range(50) %}{% set n.x = n.x * n.x %}{% endfor %}", "bits"),
-    ],
-    ids=lambda value: value[:40],
-)
-def test_a_template_that_does_too_much_work_is_refused(tmp_path, text, error):
-    (tmp_path / "turn.jinja").write_text(f"Play. {text}")
-    with pytest.raises(InputError, match=f"turn.jinja: .*{error}"):
-        text_env(prompts=tmp_path)
-
-
-@pytest.mark.parametrize(("later", "error"), [("", "renders to nothing .* round 4"), (LONG_LOOP, "steps")])
+@pytest.mark.parametrize(("later", "error"), [("", "renders to nothing .* round 4"), ("{{ typo }}", "undefined")])
 def test_a_template_that_fails_only_in_a_later_round_is_refused_then(tmp_path, later, error):
     (tmp_path / "turn.jinja").write_text("{% if round < 4 %}Play.{% else %}" + later + "{% endif %}")
     env = text_env(prompts=tmp_path)
@@ -398,25 +371,9 @@ def test_a_template_that_fails_only_in_a_later_round_is_refused_then(tmp_path, l
         play_to_the_end(env, lambda _: PASS)
 
 
-@pytest.mark.parametrize(
-    ("text", "prompt"),
-    [
-        ("{% if my_turn %}Play.{% endif %}", "Play."),
-        ("{% macro m() %}<{{ caller() }}>{% endmacro %}{% call m() %}{{ 2 ** 3 * 'a' }}{% endcall %}", "<aaaaaaaa>"),
-        ("{% filter upper | trim %} a {% endfilter %}{% set b | upper %}b{% endset %}{{ b }}", "AB"),
-        (
-            "{% for a in [[1], 2] recursive %}{{ loop(a) if a is iterable else a ~ loop.last }}{% endfor %}",
-            "1True2True",
-        ),
-        (
-            "{% for a in 'ab' %}{% block b scoped %}{{ a | upper }}{{ c | default(0) }}{% endblock %}{% endfor %}",
-            "A0B0",
-        ),
-    ],
-)
-def test_the_limits_change_nothing_in_a_sound_template(tmp_path, text, prompt):
-    (tmp_path / "turn.jinja").write_text(text)
-    assert started(prompts=tmp_path).messages()[-1]["content"] == prompt
+def test_a_template_may_be_empty_on_another_seats_turn(tmp_path):
+    (tmp_path / "turn.jinja").write_text("{% if my_turn %}Play.{% endif %}")
+    assert started(prompts=tmp_path).messages()[-1]["content"] == "Play."
 
 
 def test_a_copy_of_the_built_in_templates_gives_the_same_prompts_even_at_the_most_slots():

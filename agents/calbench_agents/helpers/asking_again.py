@@ -9,8 +9,7 @@ from calbench_agents.helpers.free_text import VAGUE_COSTS, has_text
 from calbench_agents.helpers.messages import answers, confirmed, without_repeats
 from calbench_env import Confirm, Message, Propose, Send, View
 from calbench_env.rules.statements import Answer, cost_of
-from calbench_env.text_reader.found import Found, Topic
-from calbench_env.text_reader.reader import read_text
+from calbench_env.words.reader import Found, Topic, read_text
 
 YES_OR_NO = "Sorry, I need to ask again. Please answer yes or no."
 WHICH_SLOT = "Sorry, I did not follow. Please give the slot number, and say whether you are asking or have decided."

@@ -7,8 +7,7 @@ from calbench_agents.helpers.messages import answers, confirmed
 from calbench_env import Available, Confirm, Cost, Message, Move, Propose, Statement, View
 from calbench_env.rules.statements import Answer, cost_of
 from calbench_env.rules.view import TALK
-from calbench_env.text_reader.found import Found
-from calbench_env.text_reader.rounds import read_round
+from calbench_env.words.reader import Found, read_round
 
 VAGUE_COSTS = {"easy": 1, "a little hard": 30, "hard": 300, "very hard": 1000}
 """The cost that a teammate assumes for each grade of vague words."""

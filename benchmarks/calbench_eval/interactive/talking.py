@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from calbench_agents.helpers.messages import answers, requested_moves
 from calbench_env import Confirm, Message, Move, Propose, Send, Statement, View
 from calbench_env.errors import brief
-from calbench_env.text_reader.rounds import read_round
+from calbench_env.words.reader import read_round
 from calbench_eval.interactive.booking import booking_parts
 from calbench_eval.interactive.slips import Choice, SlipError, require_slot
 from calbench_eval.interactive.wording import describe_statements, names, offer

@@ -7,7 +7,7 @@ from calbench_env import Ask, Available, Confirm, Cost, Meeting, Move, Propose, 
 from calbench_env.render.text import counted
 from calbench_env.rules.calendar import Item
 from calbench_env.rules.statements import TOP_SCORE, Statement
-from calbench_env.text_reader.rounds import read_round
+from calbench_env.words.reader import read_round
 
 
 def with_all_text_read(view: View) -> View:
