@@ -67,8 +67,7 @@ __all__ = [
 pettingzoo.register("aec", f"CalBench-v{ENV_VERSION}", "calbench_env:env")
 pettingzoo.register("parallel", f"CalBench-v{ENV_VERSION}", "calbench_env:parallel_env")
 # Registered without wrappers, so that `action_masks()` can be called on the result of `gymnasium.make`.
-gymnasium.register(
-    f"CalBench-v{ENV_VERSION}", "calbench_agents.teams:seat_env", order_enforce=False, disable_env_checker=True
-)
+_SEAT_ENV = "calbench_agents.loading.teammates:seat_env"
+gymnasium.register(f"CalBench-v{ENV_VERSION}", _SEAT_ENV, order_enforce=False, disable_env_checker=True)
 # It has an id of its own, because `make_vec` prefers a vector entry point, and must keep batching seats for the above.
 gymnasium.register(f"CalBenchSelfPlay-v{ENV_VERSION}", vector_entry_point="calbench_env:vector_env")

@@ -1,7 +1,8 @@
 """The errors that bad input causes, and the wording that they share."""
 
 import reprlib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 from importlib.util import find_spec
 from numbers import Integral
@@ -59,7 +60,7 @@ def require_known(names: Iterable[str], known: Collection[str]) -> None:
 def missing_extra(extra: str, packages: Iterable[str]) -> str | None:
     """Return the text that tells a user to install an extra, or None if all its packages are installed."""
     if missing := [package for package in packages if find_spec(package) is None]:
-        return f'needs the {extra} extra ({", ".join(missing)} missing): run `pip install ".[{extra}]"` in the clone'
+        return f'needs the {extra} extra ({", ".join(missing)} missing): run `pip install "calbench-env[{extra}]"`'
     return None
 
 
@@ -68,3 +69,13 @@ def suggest(word: str, known: Iterable[str]) -> str:
     names = sorted(known)
     close = get_close_matches(word, names, n=1)
     return f"did you mean {close[0]!r}?" if close else f"choose from {', '.join(names)}"
+
+
+@contextmanager
+def errors_in(place: object) -> Iterator[None]:
+    """Begin the message of any `InputError` with a place, such as a file."""
+    try:
+        yield
+    except InputError as error:
+        kind = InfeasibleError if isinstance(error, InfeasibleError) else InputError
+        raise kind(f"{place}: {error}") from None

@@ -1,53 +1,33 @@
 """Loading text files in any Unicode encoding, and writing files atomically."""
 
-import io
 import json
 import os
-from collections.abc import Generator, Iterable, Iterator
-from contextlib import closing, contextmanager
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
 
 from calbench_env.errors import InputError
-from calbench_env.limits import MAX_LINE_BYTES, MAX_SETTINGS
+from calbench_env.limits import MAX_SETTINGS_BYTES
 
 StrPath = str | os.PathLike[str]
 
 
-def read_lines(path: StrPath) -> Generator[str, None, None]:
-    """Yield the lines of a UTF-8, UTF-16 or UTF-32 file, whatever its line endings."""
-    number = 1
+def read_text(path: StrPath, limit: int = MAX_SETTINGS_BYTES) -> str:
+    """Return the text of a UTF-8, UTF-16 or UTF-32 file of at most `limit` bytes, whatever its line endings."""
+    file = Path(path)
     try:
-        with open(path, "rb") as raw:
-            # Bad bytes are escaped so that `encode` fails on their line, not the decoder on the buffer's first line.
-            text = io.TextIOWrapper(raw, json.detect_encoding(raw.peek(4)[:4]), "surrogateescape")
-            while line := text.readline(MAX_LINE_BYTES + 1):
-                if len(line.removesuffix("\n").encode()) > MAX_LINE_BYTES:
-                    raise InputError(f"{path}, line {number}: longer than the limit of {MAX_LINE_BYTES >> 20} MB")
-                yield line
-                number += 1
+        if file.stat().st_size > limit or file.is_char_device():
+            raise InputError(f"{path}: larger than the limit of {limit // 10**6:,} MB")
+        data = file.read_bytes()
+        return data.decode(json.detect_encoding(data)).replace("\r\n", "\n").replace("\r", "\n")
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from None
-    except UnicodeError as error:
-        where = f"{path}, line {number}" if isinstance(error, UnicodeEncodeError) else path
-        raise InputError(f"{where}: not Unicode text, or cut off inside a character; save the file as UTF-8") from None
-
-
-def join_lines(lines: Iterable[str], size: int) -> str:
-    """Join lines until the text is longer than `size` characters or the lines run out."""
-    text = io.StringIO()
-    for line in lines:
-        if (size := size - text.write(line)) < 0:
-            break
-    return text.getvalue()
-
-
-def read_text(path: StrPath) -> str:
-    """Return the whole text of a settings file or a template."""
-    with closing(read_lines(path)) as lines:
-        if len(text := join_lines(lines, MAX_SETTINGS)) > MAX_SETTINGS:
-            raise InputError(f"{path}: longer than the limit of {MAX_SETTINGS:,} characters")
-    return text
+    except UnicodeDecodeError as error:
+        line = len(re.split("\r\n|\r|\n", error.object[: error.start].decode(error.encoding)))
+        problem = "not Unicode text, or cut off inside a character; save the file as UTF-8"
+        raise InputError(f"{path}, line {line}: {problem}") from None
 
 
 def write_keeping_old(path: StrPath, content: bytes) -> None:

@@ -1,81 +1,58 @@
-"""Files of JSON records. They are streamed, so memory use does not grow with the size of the file."""
+"""Files of JSON records."""
 
 import json
 import re
 from collections.abc import Generator
-from contextlib import closing
 from dataclasses import asdict
 from typing import Any
 
-import pydantic_core
+from pydantic import ConfigDict, TypeAdapter
 
 from calbench_env.errors import InputError, brief
-from calbench_env.io.files import StrPath, join_lines, read_lines
+from calbench_env.io.files import StrPath, read_text
 from calbench_env.io.validation import TOO_DEEP, too_deep
-from calbench_env.limits import MAX_LINE_BYTES, MAX_RECORD
+from calbench_env.limits import MAX_JSON_BYTES
 
-_PIECE = 2**16  # The least number of characters that is loaded at a time.
-_SPACE = re.compile(r"[\s\ufeff]+")  # Joining files leaves a byte-order mark between records.
-# The state that follows each punctuation mark of a top-level array.
-_ARRAY = {("outside", "["): "item", ("item", "]"): "outside", ("comma", "]"): "outside", ("comma", ","): "item"}
+# What lies between records: space, an array's punctuation, and the byte-order marks that joining files leaves.
+_GAP = re.compile(r"[\s\ufeff,\[\]]*")
+_to_json = TypeAdapter[Any](Any, config=ConfigDict(ser_json_inf_nan="constants")).serializer.to_json
 
 
 def read_records(path: StrPath) -> Generator[tuple[int, Any], None, None]:
     """Yield the first line number and the value of each object in JSON Lines, a JSON array or pretty-printed JSON."""
-    decoder = json.JSONDecoder(object_pairs_hook=no_repeated_keys)
-    text, start, line, state = "", 0, 1, "outside"  # `text` holds whole lines, so it never ends inside a token.
+    text, decoder = read_text(path, MAX_JSON_BYTES), json.JSONDecoder(object_pairs_hook=no_repeated_keys)
+    line, start, end, open_arrays = 1, 0, 0, 0
+    while gap := _GAP.match(text, end):
+        open_arrays += gap[0].count("[") - gap[0].count("]")
+        line, start = line + text.count("\n", start, gap.end()), gap.end()
+        if start == len(text):
+            break
+        try:
+            record, end = decoder.raw_decode(text, start)
+            if not isinstance(record, dict):
+                raise ValueError(f"expected a JSON object, got {brief(record)}")
+            if too_deep(record):
+                raise ValueError(TOO_DEEP)
+        except (RecursionError, ValueError) as error:
+            raise InputError(f"{path}, line {line}: {_problem(error)}") from None
+        yield line, record
+    if open_arrays:
+        raise InputError(f"{path}, line {line}: not valid JSON, or cut off (the array's '[' and ']' do not match)")
 
-    def fault(problem: str) -> InputError:
-        return InputError(f"{path}, line {line}: {problem}")
 
-    with closing(read_lines(path)) as lines:
-        while text := text or join_lines(lines, _PIECE):
-            if space := _SPACE.match(text, start):
-                end = space.end()
-            elif (state, text[start]) in _ARRAY:
-                state, end = _ARRAY[state, text[start]], start + 1
-            elif state == "comma":
-                raise fault("not valid JSON: expected ',' or ']'")
-            else:
-                try:
-                    record, end = decoder.raw_decode(text, start)
-                except json.JSONDecodeError as error:
-                    held, unfinished = len(text) - start, error.pos == len(text)
-                    if unfinished and held > MAX_RECORD:
-                        raise fault(f"one record is longer than the limit of {MAX_RECORD >> 20} MB") from None
-                    # Doubling the text means that a long record is decoded only a few times.
-                    if unfinished and (more := join_lines(lines, min(held + _PIECE, MAX_RECORD - held))):
-                        done = text.rfind("\n", 0, start) + 1
-                        text, start = text[done:] + more, start - done
-                        continue
-                    cause = error.msg.removesuffix(" at").removesuffix(" starting")
-                    at = line + text.count("\n", start, error.pos)
-                    raise fault(f"not valid JSON, or cut off ({cause} at line {at}, column {error.colno})") from None
-                except (RecursionError, ValueError) as error:
-                    raise fault(TOO_DEEP if type(error) is RecursionError else str(error).partition(";")[0]) from None
-                if not isinstance(record, dict):
-                    raise fault(f"expected a JSON object, got {brief(record)}")
-                if too_deep(record):
-                    raise fault(TOO_DEEP)
-                yield line, record
-                state = "comma" if state == "item" else state
-            line += text.count("\n", start, end)
-            text, start = (text, end) if end < len(text) else ("", 0)
-    if state != "outside":
-        raise fault("not valid JSON, or cut off (the array has no closing ']')")
+def _problem(error: Exception) -> str:
+    if isinstance(error, json.JSONDecodeError):
+        cause = error.msg.removesuffix(" at").removesuffix(" starting")
+        return f"not valid JSON, or cut off ({cause} at line {error.lineno}, column {error.colno})"
+    return TOO_DEEP if isinstance(error, RecursionError) else str(error).partition(";")[0]
 
 
 def to_line(record: object) -> bytes:
     """One line of JSON Lines."""
     try:
-        return pydantic_core.to_json(record) + b"\n"
-    except pydantic_core.PydanticSerializationError:  # A lone surrogate, which JSON can hold only as an escape.
+        return _to_json(record) + b"\n"
+    except ValueError:  # A lone surrogate, which JSON can hold only as an escape.
         return json.dumps(record, default=asdict).encode() + b"\n"
-
-
-def within_limit(line: bytes) -> bytes:
-    """Split a JSON line over several lines if it is too long to load again, as in the very largest games."""
-    return line if len(line) <= MAX_LINE_BYTES else json.dumps(json.loads(line), indent=0).encode() + b"\n"
 
 
 def no_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

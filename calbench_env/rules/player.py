@@ -1,6 +1,6 @@
-"""What the game asks of a policy."""
+"""What the game asks of a policy, and the loop that plays a game."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from calbench_env.errors import InputError, brief
@@ -22,10 +22,14 @@ def turn_of(policy: Player, view: View) -> Turn:
     return turn
 
 
-def play_to_end(game: Game, policies: Sequence[Player]) -> None:
-    """Play a game with no environment around it. If a policy raises, `game.agent` is its seat."""
-    while not game.over:
-        game.play(turn_of(policies[game.agent], game.view(game.agent)))
+def play_to_end(game: Game, policies: Sequence[Player | None], play: Callable[[Turn], object] | None = None) -> None:
+    """Play a game with a policy for each seat. If a policy raises, `game.agent` is its seat.
+
+    It pauses at a seat whose policy is None. `play` takes each turn in place of `game.play`, which it must call.
+    """
+    play = play or game.play
+    while not game.over and (policy := policies[game.agent]) is not None:
+        play(turn_of(policy, game.view(game.agent)))
 
 
 def repeat_attempt(game: Game, attempt: Attempt) -> None:

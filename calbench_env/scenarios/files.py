@@ -5,26 +5,40 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from calbench_env.errors import FieldError, InputError, brief
+from calbench_env.errors import FieldError, InputError, brief, errors_in
 from calbench_env.io.files import StrPath, write_atomically
-from calbench_env.io.json_files import read_records, to_line, within_limit
+from calbench_env.io.json_files import read_records, to_line
 from calbench_env.oracle import DEFAULT_SECONDS, Solution, solve
 from calbench_env.rules.scenario import Scenario
 from calbench_env.scenarios.schema import parse_scenario, scenario_to_json
 
 
-def load_scenarios(path: StrPath, *, oracle_seconds: float = DEFAULT_SECONDS) -> list[Scenario]:
-    """Read, validate and solve every scenario in a task file.
+def load_scenarios(path: StrPath, *more_paths: StrPath, oracle_seconds: float = DEFAULT_SECONDS) -> list[Scenario]:
+    """Read, validate and solve every scenario in one or more task files.
 
-    An invalid or infeasible scenario raises an `InputError` that names the file, line and field. A stored
-    `optimal` is never used, and gives a warning if it differs from the oracle's cost.
+    An invalid or infeasible scenario, or a repeated id, raises an `InputError` that names the file, line and field. A
+    stored `optimal` is never used, and gives a warning if it differs from the oracle's cost.
     """
-    scenarios, register = [], TaskIdTracker()
-    with register.file(path):
-        for line, record in read_records(path):
-            scenario, warning = check_record(path, line, record, oracle_seconds)
-            register.add(line, scenario.task_id, warning)
+    scenarios: list[Scenario] = []
+    earlier_files: dict[str, str] = {}  # Where each task id of the earlier files is.
+    for file in (path, *more_paths):
+        lines: dict[str, int] = {}
+        for line, record in read_records(file):
+            with errors_in(place := f"{file}, line {line}"):
+                scenario = parse_scenario(record)
+                solution = solve(scenario, seconds=oracle_seconds)
+                if (name := scenario.task_id) in lines:
+                    raise FieldError("task_id", f"{brief(name)} is also the id on line {lines[name]}")
+                if name in earlier_files:
+                    advice = "rename it, or give the files separate runs"
+                    raise FieldError("task_id", f"{brief(name)} is also in {earlier_files[name]}; {advice}")
+            if mismatch := _optimum_mismatch(scenario.metadata.get("optimal"), solution):
+                warnings.warn(f"{place}: optimal: {mismatch}", stacklevel=2)
+            lines[name] = line
             scenarios.append(scenario)
+        if not lines:
+            raise InputError(f"{file}: holds no scenario")
+        earlier_files |= {name: f"{file}, line {line}" for name, line in lines.items()}
     return scenarios
 
 
@@ -69,7 +83,7 @@ def save_scenarios(path: StrPath, scenarios: Iterable[Scenario]) -> None:
 
 
 def scenario_line(scenario: Scenario) -> bytes:
-    return within_limit(to_line(scenario_to_json(scenario)))
+    return to_line(scenario_to_json(scenario))
 
 
 def _optimum_mismatch(stored: object, solution: Solution) -> str | None:

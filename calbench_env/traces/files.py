@@ -10,7 +10,7 @@ from pydantic import BaseModel, Field, TypeAdapter, ValidationError
 from calbench_env.errors import FieldError, InputError, brief
 from calbench_env.io.action_json import action_from_json
 from calbench_env.io.files import StrPath
-from calbench_env.io.json_files import read_records, to_line, within_limit
+from calbench_env.io.json_files import read_records, to_line
 from calbench_env.io.validation import Natural, field_error
 from calbench_env.metrics.leakage import Judged
 from calbench_env.metrics.results import Metrics
@@ -137,7 +137,7 @@ def trace_lines(
         parts = {"agents": list(map(vars, metrics.agents)), "rounds": list(map(vars, metrics.rounds))}
         ending["metrics"] = vars(metrics) | parts
     lines = [opening, *turn_lines(game, exchanges or {})]
-    return with_checksum([*map(within_limit, lines), to_line({"type": "result", **ending})])
+    return with_checksum([*lines, to_line({"type": "result", **ending})])
 
 
 def read_result(path: StrPath) -> Result | None:

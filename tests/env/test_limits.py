@@ -7,10 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from calbench_env import InputError, load_scenarios, load_trace, save_scenarios
+from calbench_env import InputError
 from calbench_env.io.json_files import read_records
-from calbench_eval import evaluate
-from helpers import scenario, task
+from helpers import task
 
 # The caps apply to the extra memory and CPU time of each command. Exceeding one raises MemoryError or kills it.
 CAPPED = """
@@ -45,17 +44,16 @@ CASES = [
     (TASKS, lambda: with_field("note", "[" * 10**7), "limit of 32 levels"),
     (TASKS, lambda: with_field("note", '{"a":\n' * 10**6), "limit of 32 levels"),
     (TASKS, lambda: with_field("note", "9" * 10**7), "Exceeds the limit"),
-    (TASKS, lambda: with_field("note", repeated(f'"{"x" * 1000}"\n', 70_000)), "limit of 64 MB"),
     (TASKS, lambda: json.dumps(task(["1000000001 ."], [0])), "over the limit of 1,000,000,000"),
-    (TASKS, "/dev/zero", "limit of 16 MB"),
-    (TRACE, "/dev/zero", "limit of 16 MB"),
+    (TASKS, "/dev/zero", "limit of 2,000 MB"),
+    (TRACE, "/dev/zero", "limit of 2,000 MB"),
     (TRACE, lambda: '{"format": "calbench-trace", "scenario": ' + "[" * 10**7, "limit of 32 levels"),
-    (RECIPE, lambda: "a" + ".a" * 10**5 + " = 1", "line 1: nested deeper"),
-    (RECIPE, lambda: "seed = 1\n['a'" + ' . "a"' * 10**5 + "]", "line 2: nested deeper"),
+    (RECIPE, lambda: "a" + ".a" * 10**5 + " = 1", "nested deeper"),
+    (RECIPE, lambda: "seed = 1\n['a'" + ' . "a"' * 10**5 + "]", "nested deeper"),
     (RECIPE, lambda: "seed = " + "[" * 10**5, "limit of 32 levels"),
     (RECIPE, lambda: "seed = " + "9" * 10**5, "Exceeds the limit"),
-    (RECIPE, lambda: "# remark\n" * 10**6, "limit of 1,000,000 characters"),
-    (RECIPE, lambda: "[env]\nnum_slots = 1e15", "line 2: env.num_slots: 1000000000000000 is over the limit of 2,048"),
+    (RECIPE, lambda: "# remark\n" * 10**6, "limit of 4 MB"),
+    (RECIPE, lambda: "[env]\nnum_slots = 1e15", "env.num_slots: 1000000000000000 is over the limit of 2,048"),
     (SEATS, lambda: "extra_body = " + "{a = " * 99 + "1" + "}" * 99, "limit of 32 levels"),
     (SEATS, lambda: "# seed\n" * 10**5 + "seed = 1", "seed: unknown setting"),
     ("generate --meetings {}", 10**12, "over the limit of 1,024"),
@@ -77,21 +75,8 @@ def test_absurd_input_is_refused_within_the_caps(tmp_path):
         assert (error in said, said.count("\n"), len(said) < 300) == (True, 1, True), (error, said[:300])
 
 
-def test_a_task_too_long_for_one_line_is_stored_so_that_it_opens(tmp_path, monkeypatch):
-    for module in ("io.files", "io.json_files"):
-        monkeypatch.setattr(f"calbench_env.{module}.MAX_LINE_BYTES", 2000)
-    tasks = [scenario(["1 " * 99 + "."] * 2, [0, 1])]
-    save_scenarios(tmp_path / "tasks.jsonl", tasks)
-    assert max(map(len, (tmp_path / "tasks.jsonl").read_text().splitlines())) < 2000
-    assert load_scenarios(tmp_path / "tasks.jsonl") == tasks
-    assert [evaluate(["imap"], tasks, out=tmp_path / "run").played for _ in range(2)] == [1, 0]
-    assert load_trace(tmp_path / "run/traces/imap/t.jsonl").game.scenario == tasks[0]
-
-
 @pytest.mark.parametrize("indent", [None, 2])
-@pytest.mark.parametrize("piece", [1, 7, 50])
-def test_records_and_faults_have_their_own_lines_wherever_a_read_ends(tmp_path, monkeypatch, indent, piece):
-    monkeypatch.setattr("calbench_env.io.json_files._PIECE", piece)
+def test_records_and_faults_have_their_own_lines(tmp_path, indent):
     path, records = Path(tmp_path, "records.json"), [{"n": n, "list": [[1.5, "é"]] * n} for n in range(6)]
     texts = [json.dumps(record, indent=indent, ensure_ascii=False) for record in records]
     path.write_text(text := "[\n" + ",\n\n".join(texts) + "\n]\n", encoding="utf-8")

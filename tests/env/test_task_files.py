@@ -142,9 +142,8 @@ def test_a_bad_field_is_named_with_its_file_and_line(load, path, value, error):
         (LINES + '{"a": ' + "[" * 40 + "]" * 40 + "}", "line 3: nested deeper than the limit of 32"),
         (LINES + '{"a": ' + "[" * 10**5, "line 3: nested deeper than the limit of 32"),
         (LINES + '{"a": ' + "9" * 5000 + "}", "line 3: Exceeds the limit"),
-        (LINES + " " * (16 * 2**20 + 1), "line 3: longer than the limit of 16 MB"),
     ],
-    ids=range(11),
+    ids=range(10),
 )
 def test_a_broken_file_is_refused(load, content, error):
     with pytest.raises(InputError, match=f"my tasks.jsonl.* {error}"):
@@ -156,6 +155,14 @@ def test_a_broken_file_is_refused(load, content, error):
 def test_bad_bytes_far_into_a_file_are_reported_on_their_own_line(load, newline, encoding, bad):
     with pytest.raises(InputError, match=r"my tasks.jsonl, line 5001: not Unicode text"):
         load(("    " + newline).join([""] * 5001).encode(encoding) + bad)
+
+
+def test_several_files_load_as_one_unless_they_share_an_id(tmp_path):
+    for data in TWO:
+        save_scenarios(tmp_path / data["task_id"], [parse_scenario(data)])
+    assert load_scenarios(tmp_path / "a", tmp_path / "b") == [parse_scenario(data) for data in TWO]
+    with pytest.raises(InputError, match=r"a, line 1: task_id: 'a' is also in .*a, line 1; rename it"):
+        load_scenarios(tmp_path / "a", tmp_path / "b", tmp_path / "a")
 
 
 def test_an_infeasible_task_is_refused_with_its_line(load):
