@@ -6,7 +6,7 @@ import pettingzoo
 from calbench_env import compat  # noqa: F401 (it makes old module paths importable)
 from calbench_env.aec import env
 from calbench_env.errors import InfeasibleError, InputError
-from calbench_env.labels.assignment import with_labels
+from calbench_env.labels.bank import with_labels
 from calbench_env.labels.leaks import find_leaks
 from calbench_env.metrics.results import Metrics
 from calbench_env.oracle import solve
@@ -20,10 +20,10 @@ from calbench_env.scenarios.files import load_scenarios, save_scenarios
 from calbench_env.scenarios.schema import parse_scenario
 from calbench_env.scenarios.suites import generate_scenarios, load_suite
 from calbench_env.text.env import text_env
-from calbench_env.text_reader.reader import read_statements
 from calbench_env.traces.files import load_trace
 from calbench_env.vector import vector_env
 from calbench_env.version import ENV_VERSION, __version__
+from calbench_env.words.reader import read_statements
 
 __all__ = [
     "Ask",

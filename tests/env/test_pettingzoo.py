@@ -326,7 +326,7 @@ def test_misuse_is_explained():
 def test_a_small_game_imports_nothing_heavy():
     code = (
         "import sys, calbench_env, calbench_eval; calbench_eval.play(calbench_env.load_suite()[0], 'imap').metrics();"
-        "heavy = 'jinja2 matplotlib openai ortools pandas PIL scipy sklearn torch calbench_env.text_reader.cues';"
+        "heavy = 'jinja2 matplotlib openai ortools pandas PIL scipy sklearn torch calbench_env.words.tokens';"
         "print(sorted({*heavy.split()} & {*sys.modules}))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
