@@ -1,7 +1,5 @@
 """Policies: the interface, the paper's four baselines, sieve, trained networks, language models and three controls."""
 
-from functools import partial
-
 from calbench_agents.baselines.controls import Idle, Random, Silent
 from calbench_agents.baselines.dsm import DsmPrivate, DsmWelfare
 from calbench_agents.baselines.imap import Imap
@@ -16,7 +14,6 @@ from calbench_agents.loading.teammates import text_seat_env
 from calbench_agents.nosy import make_nosy
 from calbench_agents.policy import Policy
 from calbench_agents.sieve import Sieve
-from calbench_env.compat import moved_module
 
 __all__ = [
     "DsmPrivate",
@@ -40,4 +37,3 @@ __all__ = [
     "text_seat_env",
     "with_text_read",
 ]
-globals()["__getattr__"] = partial(moved_module, __name__)  # Hidden from type checkers, which would allow any name.
