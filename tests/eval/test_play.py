@@ -8,10 +8,24 @@ from pathlib import Path
 
 import pytest
 
-from calbench_env import Errand, Meeting, Reschedule, Scenario, Schedule, load_trace, read_statements, save_scenarios
-from calbench_eval.interactive.hints import HELP
+from calbench_env import (
+    Ask,
+    Available,
+    Confirm,
+    Cost,
+    Errand,
+    Meeting,
+    Move,
+    Propose,
+    Reschedule,
+    Scenario,
+    Schedule,
+    load_trace,
+    read_statements,
+    save_scenarios,
+)
+from calbench_eval.interactive.person import HELP
 from calbench_eval.interactive.seating import generated_task
-from calbench_eval.interactive.wording import describe_statements
 from helpers import ROOT
 from mock_model import play_imap
 from mock_model.server import failure
@@ -79,10 +93,10 @@ def test_a_bare_answer_to_several_slots_is_asked_to_name_them(play, answer):
         "    def act(self, view):\n"
         "        return [Send([1], [Propose(4), Propose(2)])] if (view.agent, view.sweep) == (0, 0) else []\n"
     )
-    example = "@0 Slots 2 and 4 work for me"
+    example = "@0 Slot 2 works for me. Slot 4 works for me"
     result = play([answer, example, "quit"], "--teammates", "asker.py:Asker")
-    assert f'agent 0 proposed several slots, so name those that you mean, as in "{example}"' in result.text
-    assert "Understood as: you can do slots 2, 4." in result.text
+    assert f'Name the slots that you mean. Answer, as in "{example}"' in result.text
+    assert "Understood as: I can clear slots 2, 4." in result.text
     assert len(result.trace.game.rounds[0].messages) == 2
 
 
@@ -99,20 +113,20 @@ def test_a_failed_meeting_is_explained(play):
         (0, "/frobnicate", "There is no command '/frobnicate'"),
         (0, "hlep", "would understand nothing"),
         (0, "book 2", "Booking and moving come after talk"),
-        (0, "2 and 4", 'or say "Slots 2 and 4 work for me"'),
+        (0, "2 and 4", 'come after talk. Answer, as in "@0 Slot 2 works for me'),
         (0, "decline", "Declining comes after talk"),
         (0, "Slot 9 works for me", "There is no slot 9. The slots are 0 to 4."),
         (0, "@7 hello", "There is no agent 7"),
         (0, "@1 hello", "cannot write to yourself"),
         (0, "@bob hello", "Put an agent's number after the @"),
         (0, "9" * 5000, "That has 5,000 characters, and the limit is 4,000"),
-        (2, "", "Type a slot's number to book it"),
+        (2, "", "Name one slot to book"),
         (2, "-1", "There is no slot -1"),
-        (2, "0", "The errand in slot 0 is blocked"),
+        (2, "0", "the errand in slot 0 is blocked"),
         (2, "4", "Slot 2 was confirmed, not slot 4"),
         (2, "2, 4", "Name one slot to book"),
         (2, "2, move 4 to 2", "slot 4 is empty"),
-        (2, "see you there", "talk is over"),
+        (2, "see you there", "That is not a command. Talk is over"),
         (3, "", "You have not confirmed a slot"),
         (3, "Let's go with slot 0", "you cannot clear slot 0"),
         (6, "2", "Slot 2 holds meeting M1"),
@@ -148,7 +162,7 @@ def test_someone_outside_the_meeting_can_answer_and_move(play):
     )
     task = replace(TASK, meetings=(Meeting(1, (0, 2)), Meeting(2, (0, 2)), Meeting(3, (1,))))
     result = play(["yes", "", "3", "move 3 to 4", "", "2"], "--teammates", "asker.py:Asker", task=task)
-    assert "Sent to agent 0. Understood as: you can do slot 3." in result.text
+    assert "Sent to agent 0. Understood as: I can clear slot 3." in result.text
     assert "you cannot book it" in result.text
     assert "Meeting 2 of 3 did not involve you." in result.text
     assert result.trace.game.rounds[0].batches[1] == (Reschedule(3, 4),)
@@ -247,15 +261,15 @@ def test_a_model_is_sent_any_text_and_a_failed_call_gives_one_line(play, serve):
 
 def test_the_examples_in_the_help_mean_what_it_says():
     examples = [line.split("  ")[1].removeprefix("@0 ") for line in HELP.splitlines()[1:9]]
-    assert [describe_statements(read_statements(line, num_agents=5, num_slots=6)) for line in examples] == [
-        "asks about all slots",
-        "proposes slots 2, 3",
-        "can do slots 2, 3",
-        "cannot do slot 3",
-        "would pay 100 for slot 3",
-        "confirms slot 3",
-        "asks to move the meeting in slot 2 to slot 4",
-        "can do slot 3",
+    assert [read_statements(line, num_agents=5, num_slots=6) for line in examples] == [
+        (Ask(),),
+        (Propose(2), Propose(3)),
+        (Available(2, True), Available(3, True)),
+        (Available(3, False),),
+        (Cost(3, 100),),
+        (Confirm(3),),
+        (Move(2, 4),),
+        (Available(3, True),),
     ]
 
 

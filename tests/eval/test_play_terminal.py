@@ -54,14 +54,14 @@ def test_a_whole_game_with_slips(screen, tmp_path):
     for line, expected in [
         ("/halp", "There is no command"),
         ("5", "Booking and moving come after talk"),
-        ("@0 Slots 2 and 5 work for me", "Understood as: you can do slots 2, 5. Agent 0 to you and agent 4: confirms"),
+        ("@0 Slots 2 and 5 work for me", "Understood as: I can clear slots 2, 5. Agent 0 to you and agent 4: The"),
         ("", 'Type "5" to book slot 5, at no cost'),
         ("6", "There is no slot 6"),
         ("2", "Slot 5 was confirmed, not slot 2"),
         ("slot 5", "You lead"),
         ("bananas", "Not sent"),
         ("Which slots work for you?", "agent 2 agent 3 your calendar"),
-        ("Let's go with slot 0", "Understood as: you confirm slot 0"),
+        ("Let's go with slot 0", "Understood as: The meeting goes in slot 0"),
         ("", "Talk is over"),
         ("0, move 0 to 2", "Game over: 2 of 2 meetings scheduled"),
     ]:

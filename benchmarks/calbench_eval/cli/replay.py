@@ -66,7 +66,7 @@ def _leaks(trace: Trace) -> Iterator[str]:
 
 
 def _ending(trace: Trace, metrics: Metrics | None) -> list[str]:
-    if trace.stored.error in LEFT_EARLY:
+    if trace.stored.error in LEFT_EARLY.values():
         return [f"Play stopped here, so there are no figures: {trace.stored.error}."]
     details = list(map(printable, (trace.stored.traceback or trace.stored.error or "").splitlines()))
     if metrics is None:

@@ -1,31 +1,48 @@
 """The person's seat. It is given only their view, so it cannot show them anything else."""
 
 from collections.abc import Collection
+from dataclasses import replace
 
-from calbench_agents import Policy, confirmed
-from calbench_env import Available, Cost, Phase, Score, Turn, View
+from calbench_agents import confirmed
+from calbench_env import Cost, Meeting, Phase, Score, Turn, View
 from calbench_env.errors import brief
 from calbench_env.limits import MAX_TEXT
-from calbench_eval.interactive.booking import booking_parts, doubt_about_moves, read_booking
-from calbench_eval.interactive.hints import HELP, hint
-from calbench_eval.interactive.slips import Choice, SlipError
-from calbench_eval.interactive.talking import read_message
-from calbench_eval.interactive.terminal import Terminal
-from calbench_eval.interactive.wording import calendar_table, describe_statements, names, with_all_text_read
+from calbench_env.rules.calendar import Item
+from calbench_env.rules.statements import TOP_SCORE, Answer, cost_of
+from calbench_env.text.wording import summary
+from calbench_env.words.reader import read_round
+from calbench_eval.interactive.booking import Choice, SlipError, booking_hint, parse_booking, read_booking
+from calbench_eval.interactive.talking import read_message, talk_hint
+from calbench_eval.interactive.terminal import ask, names, say, show, show_table
 
+HELP = """\
+While you talk, each line is a message to the meeting's participants:
+  Which slots work for you?     ask about all slots
+  How about slot 2 or 3?        propose slots
+  Slots 2 and 3 work for me     say what you can do
+  I can't do slot 3             say what you cannot
+  Slot 3 costs me 100           say what you would pay
+  Let's go with slot 3          confirm: the others then book it
+  Let's move our meeting from slot 2 to slot 4
+  @0 Slot 3 works for me        to agent 0 alone
+  Enter, or pass                say nothing; talk ends when nobody speaks
+After talk:
+  3, or slot 3                  book it; an errand there moves to a free slot
+  3, move 3 to 5                book it, and choose what moves where
+  decline                       book nothing, so the meeting fails
+At any time: calendar, help, quit"""
 _PROMPTS = {Phase.TALK: "say> ", Phase.VOLUNTARY: "move> ", Phase.DECISION: "book> "}
-_ALIASES = {"?": "help", "cal": "calendar", "q": "quit", "exit": "quit", "done": "pass"}
 
 
 class QuitError(Exception):
     """The person typed `quit`."""
 
 
-class Person(Policy):
+class Person:
     """It returns only valid turns, so a slip costs no retry. `models` are the seats that have a language model."""
 
-    def __init__(self, terminal: Terminal, models: Collection[int] = ()) -> None:
-        self._terminal, self._models = terminal, models
+    def __init__(self, models: Collection[int]) -> None:
+        self._models = models
         self._reported = self._paid = self._seen = 0  # Counts of finished rounds, of cost, and of messages.
         self._round: int | None = None
         self._passed = False
@@ -34,99 +51,132 @@ class Person(Policy):
         """Say how the rounds that have ended since the last call went."""
         for number, succeeded in enumerate(view.results[self._reported :], self._reported + 1):
             if succeeded is None:
-                self._terminal.say("", f"Meeting {number} of {view.num_rounds} did not involve you.")
+                say("", f"Meeting {number} of {view.num_rounds} did not involve you.")
             elif succeeded:
-                self._terminal.say(f"The meeting is scheduled. You paid {view.cost - self._paid}.")
+                say(f"The meeting is scheduled. You paid {view.cost - self._paid}.")
             else:
-                self._terminal.say("The meeting failed, so nothing moved and nobody paid.")
+                say("The meeting failed, so nothing moved and nobody paid.")
         self._reported, self._paid = len(view.results), view.cost
 
     def act(self, view: View) -> Turn:
-        read = with_all_text_read(view)
         if view.round != self._round:
             self._round, self._seen, self._passed = view.round, 0, False
-            self._open_round(view)
+            _open_round(view)
+        read = _with_all_text_read(view)
         self._show_news(view, read)
         if view.phase is Phase.TALK and self._passed and not view.inbox and confirmed(read) is not None:
             return []  # They have already let this confirmation stand.
-        self._terminal.say(hint(read))
+        hint = talk_hint(read) if view.phase is Phase.TALK else booking_hint(read)
+        say(f"{hint} This is your last turn to talk." if view.sweeps_left == 1 else hint)
         choice = self._choose(read)
         if choice.summary:
-            self._terminal.say(choice.summary, prefix="  ")
+            say(choice.summary, prefix="  ")
         self._passed = not choice.turn
         return choice.turn
-
-    def _open_round(self, view: View) -> None:
-        meeting = view.meeting
-        role = "You lead." if view.is_leader else f"Agent {meeting.leader} leads."
-        role += " You are not in it, but someone wrote to you." * (not view.is_participant)
-        title = f"Meeting {view.round + 1} of {view.num_rounds} (M{meeting.id})"
-        self._terminal.say("", f"== {title}, for {names(meeting.participants, view.agent)}. {role}")
-        self._terminal.show(*calendar_table(view._replace(messages=())), "")
 
     def _show_news(self, view: View, read: View) -> None:
         answered = set()
         for message, understood in zip(view.messages[self._seen :], read.messages[self._seen :], strict=True):
-            if message.sender == view.agent:
-                continue
-            meaning = describe_statements(message.statements) or ("" if message.text else "(an empty message)")
-            self._terminal.say(f"Agent {message.sender} to {names(message.to, view.agent)}: {meaning}")
-            # Each line is marked, so that another agent's text cannot pass for the game's own.
-            self._terminal.say(*message.text.splitlines(), prefix="  | ")
-            answered |= {said.slot for said in understood.statements if isinstance(said, Available | Cost | Score)}
+            if message.sender != view.agent:
+                meaning = " ".join(summary(message.statements))
+                say(f"Agent {message.sender} to {names(message.to, view.agent)}: {meaning}")
+                # Each line is marked, so that another agent's text cannot pass for the game's own.
+                say(*message.text.splitlines(), prefix="  | ")
+                answered |= {said.slot for said in understood.statements if isinstance(said, Answer)}
         self._seen = len(view.messages)
         if len(answered) > 2:
-            self._terminal.show("", *calendar_table(read), "")
+            _show_calendar(read)
 
     def _choose(self, view: View) -> Choice:
-        doubted: Turn | None = None
+        doubted: Choice | None = None
         while True:
-            line = self._terminal.ask(_PROMPTS[view.phase])
             try:
-                choice = self._read(view, line)
+                choice = self._read(view, ask(_PROMPTS[view.phase]))
             except SlipError as slip:
-                self._terminal.say(str(slip), prefix="  ")
+                say(str(slip), prefix="  ")
                 choice = None
-            if choice is not None and (choice.doubt is None or choice.turn == doubted):
-                return choice
             if choice is not None:
-                self._terminal.say(f"{choice.doubt} To go ahead anyway, enter it again.", prefix="  ")
-            doubted = None if choice is None else choice.turn
+                if choice.doubt is None or choice == doubted:
+                    return choice
+                say(f"{choice.doubt} To go ahead anyway, enter it again.", prefix="  ")
+            doubted = choice
 
     def _read(self, view: View, line: str) -> Choice | None:
         """What a line plays, or None if it only shows something."""
         if len(line) > MAX_TEXT:
             raise SlipError(f"That has {len(line):,} characters, and the limit is {MAX_TEXT:,}.")
-        word = line.lower().removeprefix("/").rstrip(".!") or line
-        match _ALIASES.get(word, word):
-            case "help":
-                self._terminal.show(*HELP.splitlines())
-            case "calendar":
-                self._terminal.show(*calendar_table(view), f"  You have paid {view.cost} so far.")
-            case "quit":
+        talking = view.phase is Phase.TALK
+        match line.lower().removeprefix("/").rstrip(".!") or line:
+            case "help" | "?":
+                show(*HELP.splitlines())
+            case "calendar" | "cal":
+                _show_calendar(view)
+                say(f"You have paid {view.cost} so far.")
+            case "quit" | "q" | "exit":
                 raise QuitError
-            case "" | "pass":
-                return _passing(view, spelled_out=bool(word))
+            case "" if talking and view.is_leader and view.others and confirmed(view) is None:
+                return Choice([], doubt="You have not confirmed a slot, and talk ends if nobody speaks.")
+            case "" | "pass" | "done":
+                return Choice([]) if talking else read_booking(view, "")
+            case "decline" if talking:
+                raise SlipError("Declining comes after talk. Press Enter to stop talking.")
             case "decline":
-                return _declining(view)
-            case _ if line.startswith("/") and booking_parts(line) is None:
+                return Choice([], "You decline.")
+            case _ if line.startswith("/") and not parse_booking(view, line):
                 raise SlipError(f'There is no command {brief(line.split()[0])}. Type "help" for the list.')
             case _:
-                return read_message(view, line, self._models) if view.phase is Phase.TALK else read_booking(view, line)
+                return read_message(view, line, self._models) if talking else read_booking(view, line)
         return None
 
 
-def _passing(view: View, spelled_out: bool) -> Choice:
-    if view.phase is Phase.DECISION:
-        raise SlipError("Type a slot's number to book it, or decline to let the meeting fail.")
-    if view.phase is Phase.VOLUNTARY:
-        return Choice([], "You move nothing.", doubt_about_moves(view, None, {}))
-    if view.is_leader and view.others and confirmed(view) is None and not spelled_out:
-        return Choice([], "", "You have not confirmed a slot, and talk ends if nobody speaks.")
-    return Choice([], "")
+def _with_all_text_read(view: View) -> View:
+    """The round as scripted teammates understand it. Unlike `with_text_read`, it reads the seat's own words too."""
+    readings = read_round(view.messages, view.num_agents, view.num_slots)
+    messages = tuple(
+        replace(message, statements=message.statements or found.statements)
+        for message, found in zip(view.messages, readings, strict=True)
+    )
+    return view._replace(messages=messages)
 
 
-def _declining(view: View) -> Choice:
-    if view.phase is Phase.TALK:
-        raise SlipError("Declining comes after talk. Press Enter to stop talking.")
-    return Choice([], "You decline." if view.phase is Phase.DECISION else "You move nothing.")
+def _open_round(view: View) -> None:
+    role = "You lead." if view.is_leader else f"Agent {view.meeting.leader} leads."
+    if not view.is_participant:
+        role += " You are not in it, but someone wrote to you."
+    title = f"Meeting {view.round + 1} of {view.num_rounds} (M{view.meeting.id})"
+    say("", f"== {title}, for {names(view.meeting.participants, view.agent)}. {role}")
+    _show_calendar(view._replace(messages=()))
+
+
+def _show_calendar(view: View) -> None:
+    """Show the person's calendar, beside each other agent's latest answers in this round."""
+    heard = {
+        (message.sender, said.slot): _answer(said)
+        for message in view.messages
+        for said in message.statements
+        if message.sender != view.agent and said.about is None and isinstance(said, Answer)
+    }
+    agents = sorted({agent for agent, _ in heard})
+    rows: list[list[object]] = [["slot", "your cost", *(f"agent {agent}" for agent in agents), "your calendar"]]
+    for slot, cost in enumerate(view.clearing_costs()):
+        answers = [heard.get((agent, slot), "") for agent in agents]
+        rows.append([slot, "no" if cost is None else cost, *answers, _item(view.calendar[slot], view.agent)])
+    show_table(rows)
+    show("")
+
+
+def _answer(said: Answer) -> str:
+    if cost_of(said) is None:
+        return "no"
+    if isinstance(said, Score):
+        return f"{said.value}/{TOP_SCORE}"
+    return str(said.value) if isinstance(said, Cost) else "yes"
+
+
+def _item(item: Item | None, you: int) -> str:
+    if item is None:
+        return "free"
+    if isinstance(item, Meeting):
+        return f"meeting M{item.id}: {names(item.participants, you)}"
+    kind = "blocked errand" if item.blocked else "errand"
+    return f"{kind}: {item.label}" if item.label else kind

@@ -1,31 +1,45 @@
 """Chooses the task, and seats the teammates."""
 
 import sys
-import time
 from collections.abc import Mapping, Sequence
 from contextlib import redirect_stdout
-from functools import partial
 from typing import Any
 
-from calbench_agents import Llm, Policy
-from calbench_agents.llm.errors import CallError
-from calbench_agents.llm.model import Model
+from calbench_agents import Policy
 from calbench_agents.loading.teams import Roster, Team
-from calbench_env import Scenario, generate_scenarios
+from calbench_env import InputError, Scenario, generate_scenarios, load_scenarios, load_suite
 from calbench_env.errors import FieldError, brief, require_seat
 from calbench_env.metrics.score import Weights
 from calbench_env.render.text import counted
-from calbench_env.text.exchanges import Chat, Completion
 from calbench_eval.llm_calls.preflight import check_models
-from calbench_eval.llm_calls.usage import warn_of_wait
 from calbench_eval.run.seat_models import SeatModels
 
 SMALL_GAME = {"num_agents": 5, "num_slots": 6, "num_meetings": 2}  # The weights of `learned` are for five agents.
-PERSON = "human"
-"""The name of the person's policy in a trace."""
-
 _CANDIDATES, _FEW_CANDIDATES = 90, 3
 _QUICK_TO_SOLVE = 1000  # Agents times slots times meetings.
+
+
+def choose_task(
+    seat: int, seed: int, suite: str | None, tasks: str | None, task: str | None, **settings: Any
+) -> Scenario:
+    """The task with the id or position `task` in a suite or a file, or else a generated one."""
+    given = {name: value for name, value in settings.items() if value is not None}
+    if suite is None and tasks is None:
+        if task is not None:
+            raise FieldError("task", "needs --suite or --tasks; for another generated task, change --seed")
+        return generated_task(seat, seed, given)
+    if suite is not None and tasks is not None:
+        raise InputError("give --suite or --tasks, not both")
+    if given:
+        raise FieldError(next(iter(given)), "is for a generated task, so it cannot go with --suite or --tasks")
+    listed = load_scenarios(str(tasks)) if suite is None else load_suite(suite)
+    if not listed:
+        raise FieldError("tasks", "the file has no task")
+    known = {str(number): each for number, each in enumerate(listed)} | {each.task_id: each for each in listed}
+    if task is not None and task not in known:
+        choices = f"give an id, such as {listed[0].task_id!r}, or a number from 0 to {len(listed) - 1}"
+        raise FieldError("task", f"there is no task {brief(task)}; {choices}")
+    return listed[0] if task is None else known[task]
 
 
 def generated_task(seat: int, seed: int, settings: Mapping[str, Any]) -> Scenario:
@@ -40,46 +54,22 @@ def generated_task(seat: int, seed: int, settings: Mapping[str, Any]) -> Scenari
     return max(generate_scenarios(_CANDIDATES if quick else _FEW_CANDIDATES, seed=seed, **sizes), key=variety)
 
 
-def chosen_task(tasks: Sequence[Scenario], wanted: str | None) -> Scenario:
-    """The task with this id, or else at this position."""
-    if not tasks:
-        raise FieldError("tasks", "the file has no task")
-    known = {str(number): task for number, task in enumerate(tasks)} | {task.task_id: task for task in tasks}
-    if wanted is not None and wanted not in known:
-        choices = f"give an id, such as {tasks[0].task_id!r}, or a number from 0 to {len(tasks) - 1}"
-        raise FieldError("task", f"there is no task {brief(wanted)}; {choices}")
-    return tasks[0] if wanted is None else known[wanted]
-
-
 def seat_names(task: Scenario, seat: int, teammates: str) -> list[str]:
-    """The SPEC in each seat, with `PERSON` in the person's."""
+    """The SPEC in each seat, with "human" in the person's."""
     require_seat("seat", seat, task.num_agents)
-    if seat not in (attending := sorted({agent for meeting in task.meetings for agent in meeting.participants})):
-        raise FieldError("seat", f"agent {seat} has no meeting in this task; try {counted('seat', attending)}")
+    if seat not in task.attendees:
+        raise FieldError("seat", f"agent {seat} has no meeting in this task; try {counted('seat', task.attendees)}")
     given, others = Team(teammates).names, task.num_agents - 1
     if not all(given) or len(given) not in (1, others):
         raise FieldError("team", f"give one policy, or one for each of the {others} other seats, not {teammates!r}")
     names = list(given) * (others // len(given))
-    return [*names[:seat], PERSON, *names[seat:]]
+    return [*names[:seat], "human", *names[seat:]]
 
 
-def make_teammates(task: Scenario, seat: int, names: Sequence[str], llm: Mapping[str, Any]) -> dict[int, Policy]:
+def make_teammates(task: Scenario, seat: int, names: Sequence[str], llm: Mapping[str, Any]) -> list[Policy | None]:
     """The policy in each other seat. Each model is called once, so that a wrong key or name shows before play."""
     with redirect_stdout(sys.stderr):
         # A roster wants a policy in every seat, so `idle` holds the person's.
         roster = Roster({"the team": ["idle" if place == seat else name for place, name in enumerate(names)]}, [task])
         check_models(SeatModels(roster, task, llm, Weights()).distinct_models())
-        teammates = {place: roster.make(name) for place, name in enumerate(names) if place != seat}
-    for policy in teammates.values():
-        if isinstance(policy, Llm):
-            policy.caller = _call
-    return teammates
-
-
-def _call(model: Model, chat: Chat, seed: int) -> Completion:
-    return model.complete(chat, seed, partial(_wait, model))
-
-
-def _wait(model: Model, error: CallError, seconds: float) -> None:
-    warn_of_wait(model, error, seconds)
-    time.sleep(seconds)
+        return [None if place == seat else roster.make(name) for place, name in enumerate(names)]
