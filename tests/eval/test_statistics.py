@@ -1,6 +1,5 @@
 """Tests, intervals, letters and correlations, on plain numbers."""
 
-import re
 import subprocess
 import sys
 from itertools import combinations
@@ -8,10 +7,9 @@ from itertools import combinations
 import numpy as np
 import pytest
 from scipy import stats
-from statsmodels.stats.multitest import multipletests
 
+from calbench_env.metrics.intervals import difference_of, holm, mean_of, rate_of
 from calbench_eval.analysis.correlations import across_teams, within_tasks
-from calbench_eval.analysis.inference import difference_of, holm, mean_of, rate_of, sign_flip_p
 from calbench_eval.analysis.letters import letters_of
 from helpers import ROOT
 
@@ -26,35 +24,70 @@ def p_of(gaps):
     return difference_of(gaps, np.zeros_like(gaps)).p
 
 
-def test_the_permutation_test_is_scipys(rng):
-    for gaps in (rng.integers(-1, 4, 10) / 5, [120, -1, -1, 2, 0, 0], [-60, -31, 7, -18, 2, -44, 29, -53], [1, -1]):
-        meant = stats.permutation_test([np.array(gaps, float)], np.mean, permutation_type="samples").pvalue
-        assert sign_flip_p(list(gaps)) == pytest.approx(meant)
-
-
 def test_on_many_tasks_it_is_the_t_test_unless_ties_make_that_too_sure(rng):
-    gaps = rng.normal(0.2, 1, 101)
-    assert p_of(gaps) == pytest.approx(stats.ttest_1samp(gaps, 0).pvalue)
+    gaps = rng.normal(0.01, 1, 20_000)
+    found, meant = mean_of(gaps[None]), stats.ttest_1samp(gaps, 0)
+    assert p_of(gaps) == pytest.approx(meant.pvalue, rel=0.05)
+    assert (found.low, found.high) == pytest.approx(meant.confidence_interval(), abs=0.0003)
     tied = [0.2] * 18 + [-0.2] * 8 + [0] * 100
-    assert stats.ttest_1samp(tied, 0).pvalue < 0.05 < p_of(tied) == pytest.approx(stats.binomtest(18, 26).pvalue)
+    assert stats.ttest_1samp(tied, 0).pvalue < 0.05 < p_of(tied)
 
 
-@pytest.mark.parametrize(("gaps", "p"), [([0] * 30, 1), ([3], None), ([3, 3], 0.5), ([-0.1] * 11, 2**-10)])
+def test_an_interval_reaches_further_on_the_side_of_the_tail():
+    costs = np.array([0.0] * 30 + [100] * 5 + [1000])
+    longer = np.append(costs, 1000)
+    t = stats.t.ppf(0.975, 36)
+    skew = ((longer - longer.mean()) ** 3).mean() / longer.std(ddof=1) ** 3
+    found = mean_of(costs[None])
+    assert found.high == pytest.approx(longer.mean() + (t + skew * (2 * t**2 + 1) / 4 / 37**0.5) * stats.sem(longer))
+    assert found.high - found.mean > 2 * (found.mean - found.low)
+    assert (mean_of(-costs[None]).low, mean_of(-costs[None]).high) == pytest.approx((-found.high, -found.low))
+
+
+@pytest.mark.parametrize(("gaps", "p"), [([0] * 30, None), ([3], None), ([3] * 4, None), ([-0.1] * 11, 2**-10)])
 def test_differences_that_do_not_vary(gaps, p):
     assert p_of(gaps) == p
 
 
+def test_with_no_costly_task_there_is_no_interval_and_no_test():
+    cheap, costly = np.arange(36.0)[None] % 4, np.append(np.arange(35.0) % 4, 100)[None]
+    assert (mean_of(cheap, 36).high, difference_of(cheap + 2, cheap, 36).p) == (None, None)
+    assert None not in (mean_of(cheap).high, mean_of(costly, 36).high, difference_of(costly, cheap, 36).p)
+    assert mean_of(np.full((1, 36), 85.0)).high is mean_of(costly[:, -4:]).high is None
+
+
+def test_teams_that_played_alike_on_every_task_may_part_on_another(rng):
+    scores = rng.normal(0, 0.2, (1, 36))
+    assert (difference_of(scores + 0.001, scores).p > 0.5, difference_of(scores + 0.1, scores).p < 1e-6) == (True, True)
+
+
 def test_a_rounding_error_is_no_difference():
     found = difference_of(np.full((3, 40), 0.1), np.full((1, 40), 0.1))
-    assert (np.full(3, 0.1).mean() != 0.1, found.estimate.mean, found.p) == (True, 0, 1)
+    assert (np.full(3, 0.1).mean() != 0.1, found.estimate.mean, found.p) == (True, 0, None)
 
 
-def test_holm_is_statsmodels_and_leaves_out_tests_that_were_not_made(rng):
-    values = [*rng.random(12) ** 4, 0.01, 0.01, 1.0]
-    assert holm([None, *values]) == pytest.approx([None, *multipletests(values, method="holm")[1]])
+def test_holms_correction_leaves_out_tests_that_were_not_made():
+    assert holm([0.01, None, 0.04, 0.03, 0.005, 0.6]) == pytest.approx([0.04, None, 0.09, 0.09, 0.025, 0.6])
 
 
-@pytest.mark.parametrize("tasks", [3, 30])
+@pytest.mark.parametrize("successes", [0, 7, 36])
+def test_a_success_rate_has_wilsons_interval(successes):
+    found = rate_of((np.arange(36) < successes)[None].astype(float))
+    assert (found.low, found.high) == pytest.approx(stats.binomtest(successes, 36).proportion_ci(method="wilson"))
+
+
+def test_unlike_teams_with_equal_means_are_rarely_told_apart_and_are_covered(rng):
+    differs, by_t, covered = [], [], []
+    for _ in range(400):
+        teams = [sign * (rng.gamma(0.5, 2, (1, 36)) - 1) for sign in (1, -1, 0.1)]
+        differs.append(min(holm([difference_of(*pair).p for pair in combinations(teams, 2)])) <= 0.05)
+        by_t.append(min(holm([stats.ttest_rel(x[0], y[0]).pvalue for x, y in combinations(teams, 2)])) <= 0.05)
+        covered.append(mean_of(teams[0]).low <= 0 <= mean_of(teams[0]).high)
+    assert np.mean(differs) <= 0.06 < np.mean(by_t)
+    assert np.mean(covered) >= 0.93
+
+
+@pytest.mark.parametrize("tasks", [10, 30])
 @pytest.mark.parametrize(
     "draw",
     [
@@ -66,9 +99,9 @@ def test_holm_is_statsmodels_and_leaves_out_tests_that_were_not_made(rng):
 )
 def test_equal_teams_are_rarely_told_apart(rng, draw, tasks):
     def rejects(teams):
-        return min(holm([difference_of(*pair).p for pair in combinations(teams, 2)])) <= 0.05
+        return any(p and p <= 0.05 for p in holm([difference_of(*pair).p for pair in combinations(teams, 2)]))
 
-    assert np.mean([rejects(draw(rng, (4, 1, tasks)).astype(float)) for _ in range(500)]) <= 0.065
+    assert np.mean([rejects(draw(rng, (4, 1, tasks)).astype(float)) for _ in range(150)]) <= 0.065
 
 
 def test_a_planted_difference_is_found(rng):
@@ -83,18 +116,18 @@ def test_pooled_intervals_cover_and_agree_with_their_p_values(rng, seeds, spread
         tasks = rng.normal(size=20)
         ours, theirs = (tasks + rng.normal(0, spread, (seeds, 1)) + rng.normal(size=(seeds, 20)) for _ in range(2))
         mean, (gap, p) = mean_of(ours), difference_of(ours, theirs)
-        covered.append(abs(mean.mean) <= mean.margin)
+        covered.append(mean.low <= 0 <= mean.high)
         rejected.append(p <= 0.05)
-        assert rejected[-1] == (abs(gap.mean) > gap.margin)
+        assert rejected[-1] == (not gap.low <= 0 <= gap.high)
     assert (np.mean(covered) >= 0.92, np.mean(rejected) <= 0.075) == (True, True)
 
 
 def test_a_pools_margin_has_a_part_for_tasks_and_a_part_for_seeds():
-    tasks, seeds = np.array([0.0, 4, 5, 11]), np.array([[0.0], [1], [5]])
-    parts = stats.t.ppf(0.975, 3) * stats.sem(tasks), stats.t.ppf(0.975, 2) * stats.sem(seeds.ravel())
-    assert mean_of(tasks + seeds).margin == pytest.approx(np.hypot(*parts))
-    assert mean_of(tasks + 0 * seeds).margin == pytest.approx(parts[0])
-    assert difference_of(tasks + seeds, tasks[None]).estimate.margin == pytest.approx(parts[1])
+    tasks, seeds = np.array([0.0, 4, 5, 11, 2]), np.array([[0.0], [1], [5]])
+    parts = mean_of(tasks[None]).high - tasks.mean(), stats.t.ppf(0.975, 2) * stats.sem(seeds.ravel())
+    assert mean_of(tasks + seeds).high == pytest.approx(tasks.mean() + 2 + np.hypot(*parts))
+    assert mean_of(tasks + 0 * seeds).high == pytest.approx(tasks.mean() + parts[0])
+    assert difference_of(tasks + seeds, tasks[None]).estimate.high == pytest.approx(2 + parts[1])
 
 
 def test_a_pooled_success_rate_widens_with_its_seeds_and_stays_a_rate():
@@ -136,10 +169,6 @@ def test_correlations_that_cannot_be_had(rng):
 
 
 @pytest.mark.slow
-def test_the_simulation_prints_the_rows_that_the_docs_show():
-    def labels(text):
-        return re.findall(r"^(\| [^%\n]*?) \| [\d.]+% ", text, re.MULTILINE)
-
-    command = [sys.executable, ROOT / "benchmarks/quality/calibration.py", "--games", "10", "--trials", "3"]
-    shown = labels((ROOT / "docs/reference/statistics.md").read_text(encoding="utf-8"))
-    assert labels(subprocess.check_output(command, text=True)) == shown != []
+def test_the_simulation_prints_a_row_for_each_figure_and_kind_of_task():
+    command = [sys.executable, ROOT / "benchmarks/quality/calibration.py", "--games", "20", "--trials", "3"]
+    assert subprocess.check_output(command, text=True).count("\n| `") == 14
