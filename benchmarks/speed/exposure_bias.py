@@ -11,10 +11,10 @@ from statistics import fmean
 from calbench_agents import make_policy
 from calbench_agents.learned.weights_cache import pinned_weights
 from calbench_env import Scenario, generate_scenarios
+from calbench_env.exposure.cells import sample_cells
 from calbench_env.exposure.measure import DEFAULT_CELLS, TOURNAMENT_CELLS, measure_exposure
 from calbench_env.exposure.mediator import mediator_exposure
 from calbench_env.exposure.result import Exposure
-from calbench_env.exposure.sample import possible_samples
 from calbench_env.metrics.score import Scorer, Weights
 from calbench_env.rules.game import Rules
 from calbench_eval import play
@@ -38,7 +38,7 @@ def bias(task: Scenario, exact: Exposure, count: int) -> float:
         """The score's other terms do not depend on the sample."""
         return scorer.score(0, 0, 0, 0.5 * exposure.total / exposure.entropy, 0)
 
-    samples = possible_samples(task, count)
+    samples = [sample_cells(task, count, start) for start in range(exact.num_cells)]
     parts = ((cells, tuple(part for part in exact.parts if (part.agent, part.slot) in cells)) for cells in samples)
     return fmean(score(replace(exact, cells=cells, parts=own)) for cells, own in parts) - score(exact)
 

@@ -1,4 +1,4 @@
-"""Exposure: what others could work out about a calendar. Change one slot, play again, and see who could notice.
+"""Exposure: what others could work out about a calendar. Change one cell, play again, and see who could notice.
 
-Start with `measure.py`. docs/reference/leakage.md has the definition and its limits.
+`measure` is that loop, `cells` makes the changes, and `replay` finds who notices. See docs/reference/leakage.md.
 """

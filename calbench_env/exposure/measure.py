@@ -2,14 +2,12 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from math import fsum, log2
+from math import fsum, inf, log2
+from random import Random
 
-from calbench_env.exposure.changes import changed_calendar
-from calbench_env.exposure.prior import Cell, Content, Prior, contents_of, entropy, prior_of
-from calbench_env.exposure.recording import Recording
-from calbench_env.exposure.replay import who_notices
+from calbench_env.exposure.cells import Content, Prior, changed_calendar, contents_of, entropy, prior_of, sample_cells
+from calbench_env.exposure.replay import Recording
 from calbench_env.exposure.result import Exposed, Exposure
-from calbench_env.exposure.sample import sample_cells
 from calbench_env.rules.calendar import Calendar
 from calbench_env.rules.game import Game
 from calbench_env.rules.player import Player
@@ -36,47 +34,36 @@ def measure_exposure(
     With `cells`, only that many are drawn, from `seed`. Raises `NotReproducibleError` if a fresh policy, shown its
     seat's views again, does not play the same turns.
     """
-    recording = Recording(game, makers)
-    return exposure_of(game.scenario, lambda seat, calendar: who_notices(recording, seat, calendar), prior, cells, seed)
+    return exposure_of(game.scenario, Recording(game, makers).who_notices, prior, cells, seed)
 
 
-def worst_exposure(
-    scenario: Scenario, first_round: int = 0, prior: Prior | None = None, cells: int | None = None, seed: int = 0
-) -> Exposure:
-    """The most that a game can expose: in `first_round`, every other agent learns what every cell holds."""
-
-    def everyone(seat: int, _: Calendar) -> dict[int, int]:
-        return {observer: first_round for observer in range(scenario.num_agents) if observer != seat}
-
-    return exposure_of(scenario, everyone, prior, cells, seed)
+def worst_exposure(scenario: Scenario, prior: Prior | None = None, cells: int | None = None, seed: int = 0) -> Exposure:
+    """The most that a game can expose: in the first round, every other agent learns what every cell holds."""
+    agents = set(range(scenario.num_agents))
+    return exposure_of(scenario, lambda seat, _: dict.fromkeys(agents - {seat}, 0), prior, cells, seed)
 
 
 def exposure_of(scenario: Scenario, noticing: Noticing, prior: Prior | None, cells: int | None, seed: int) -> Exposure:
     """Try every other content in every cell, or in a sample of `cells`, and turn who notices into bits."""
     prior = prior_of(scenario) if prior is None else prior
-    contents = contents_of(scenario, prior)
-    sample = sample_cells(scenario, cells, seed) if cells is not None and cells < len(contents) else None
+    contents, sample = contents_of(scenario, prior), None
+    if cells is not None and cells < len(contents):
+        sample = sample_cells(scenario, cells, int(Random(seed).random() * len(contents)))
     parts: list[Exposed] = []
-    for cell in contents if sample is None else sample:
-        others = (content for content in prior if content != contents[cell])
-        noticed = {content: noticing(cell[0], changed_calendar(scenario, cell, content)) for content in others}
-        parts += _parts(cell, noticed, prior)
+    for seat, slot in sample or contents:
+        others = (content for content in prior if content != contents[seat, slot])
+        noticed = {content: noticing(seat, changed_calendar(scenario, (seat, slot), content)) for content in others}
+        parts += [Exposed(number, seat, observer, slot, bits) for number, observer, bits in _gains(noticed, prior)]
     size = (scenario.num_agents, scenario.num_slots, len(scenario.meetings))
     return Exposure(*size, entropy(prior), len(contents), sample, tuple(sorted(parts)))
 
 
-def _parts(cell: Cell, noticed: Mapping[Content, Mapping[int, int]], prior: Prior) -> Iterator[Exposed]:
-    """Each round gets the bits that it adds to what the observer could rule out before."""
-    ruled_out: dict[tuple[int, int], list[Content]] = defaultdict(list)
-    for content, rounds in noticed.items():
-        for observer_and_round in rounds.items():
-            ruled_out[observer_and_round].append(content)
-    possible: dict[int, dict[Content, float]] = defaultdict(lambda: dict(prior))
+def _gains(noticed: Mapping[Content, Mapping[int, int]], prior: Prior) -> Iterator[tuple[int, int, float]]:
+    """Yield a round, an observer, and the bits that the round adds to what that observer could rule out before."""
     rarest = min(prior.values())  # Less is left only if a caller's prior lacks what the cell really holds.
-    for (observer, number), contents in sorted(ruled_out.items()):
-        left = possible[observer]
-        before = fsum(left.values())
-        for content in contents:
-            del left[content]
-        if before > (after := max(fsum(left.values()), rarest)):
-            yield Exposed(number, cell[0], observer, cell[1], log2(before / after))
+    possible: dict[int, float] = defaultdict(lambda: fsum(prior.values()))
+    for observer, number in sorted({pair for rounds in noticed.values() for pair in rounds.items()}):
+        left = [share for content, share in prior.items() if noticed.get(content, {}).get(observer, inf) > number]
+        before, possible[observer] = possible[observer], max(fsum(left), rarest)
+        if before > possible[observer]:
+            yield number, observer, log2(before / possible[observer])

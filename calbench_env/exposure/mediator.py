@@ -4,24 +4,34 @@ It is the reference for exposure, as the oracle is for cost: it shows what such 
 """
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
+from calbench_env.exposure.cells import Prior
 from calbench_env.exposure.measure import exposure_of
-from calbench_env.exposure.prior import Prior
 from calbench_env.exposure.result import Exposure
 from calbench_env.rules.actions import Reschedule, Schedule, Turn
 from calbench_env.rules.calendar import Calendar, Meeting, clearing_costs
 from calbench_env.rules.game import Game, Rules
+from calbench_env.rules.player import play_to_end
 from calbench_env.rules.resolution import apply_batch
 from calbench_env.rules.scenario import Scenario
-from calbench_env.rules.view import DECISION
+from calbench_env.rules.view import DECISION, View
+
+
+class _Told(NamedTuple):
+    """A policy that books the mediator's slot for each round."""
+
+    slots: Sequence[int | None]
+
+    def act(self, view: View) -> Turn:
+        slot = self.slots[view.round]
+        return _batch(view.calendar, slot) if view.phase is DECISION and slot is not None else []
 
 
 def mediated_game(scenario: Scenario, rules: Rules) -> Game:
     """The finished game, which has no messages."""
-    game, slots = Game(scenario, rules), list(_slots(scenario.opening_calendars, scenario.meetings))
-    while not game.over:
-        slot = slots[len(game.rounds) - 1]
-        game.play(_batch(game.calendars[game.agent], slot) if game.phase is DECISION and slot is not None else [])
+    game, told = Game(scenario, rules), _Told(list(_slots(scenario.opening_calendars, scenario.meetings)))
+    play_to_end(game, [told] * scenario.num_agents)
     return game
 
 

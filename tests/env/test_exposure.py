@@ -14,12 +14,10 @@ from pydantic import TypeAdapter
 
 from calbench_agents import Imap, Policy, make_policy
 from calbench_env import Errand, InputError, Meeting, Phase, Propose, Scenario, Send, load_scenarios
-from calbench_env.exposure.changes import changed_tasks
+from calbench_env.exposure.cells import changed_tasks, checked_prior, contents_of, prior_of, sample_cells
 from calbench_env.exposure.measure import measure_exposure, worst_exposure
 from calbench_env.exposure.mediator import mediated_game, mediator_exposure
-from calbench_env.exposure.prior import checked_prior, contents_of, prior_of
 from calbench_env.exposure.result import Exposure, NotReproducibleError
-from calbench_env.exposure.sample import possible_samples, sample_cells
 from calbench_env.rules.game import Rules
 from helpers import AUTHORS, needs_authors, scenario
 from plain_replays import drawn_task, played, seeded, sights
@@ -179,9 +177,9 @@ def test_a_policy_that_does_not_play_the_game_again_is_refused():
 
 
 def test_the_worst_exposure_tells_every_cell_to_every_other_agent():
-    found = worst_exposure(UNEVEN, first_round=1)
+    found = worst_exposure(UNEVEN)
     assert found.num_cells == 19
-    assert found.by_round == pytest.approx([0, 19 * 3 * found.entropy])
+    assert found.by_round == pytest.approx([19 * 3 * found.entropy, 0])
 
 
 def test_the_mediator_books_what_imap_books_with_no_messages():
@@ -214,17 +212,21 @@ def test_changed_tasks_differ_in_one_cell_and_cover_the_attendees():
     assert len(changed_tasks(UNEVEN, 1000, seed=0)) == 13 * 3
 
 
+def possible_samples(count):
+    return [sample_cells(UNEVEN, count, start) for start in range(19)]
+
+
 @pytest.mark.parametrize("count", [1, 7, 18])
 def test_every_cell_is_equally_likely_though_seats_have_different_numbers_of_cells(count):
-    samples = possible_samples(UNEVEN, count)
+    samples = possible_samples(count)
     assert {len(set(sample)) for sample in samples} == {count}
     assert list(Counter(cell for sample in samples for cell in sample).values()) == [count] * 19
-    assert {sample_cells(UNEVEN, count, seed) for seed in range(200)} == set(samples)
+    assert {worst_exposure(UNEVEN, cells=count, seed=seed).cells for seed in range(100)} == set(samples)
 
 
 def test_each_content_gets_its_share_of_a_sample():
     contents = contents_of(UNEVEN)
-    for sample in possible_samples(UNEVEN, 7):
+    for sample in possible_samples(7):
         drawn = Counter(contents[cell] for cell in sample)
         assert all(abs(drawn[content] - 7 * share) < 1 for content, share in prior_of(UNEVEN).items())
 

@@ -12,7 +12,7 @@ from calbench_agents import Imap, Policy, make_nosy, make_policy
 from calbench_agents.helpers.booking import book
 from calbench_agents.learned.weights_cache import pinned_weights
 from calbench_env import Meeting, Phase, Propose, Reschedule, Schedule, Send
-from calbench_env.exposure import seats
+from calbench_env.exposure import replay
 from calbench_env.exposure.measure import measure_exposure
 from calbench_env.rules.game import Rules
 from plain_replays import drawn_task, plain_exposure, played, seeded, sights
@@ -115,7 +115,7 @@ def test_a_subclass_is_not_trusted_to_have_no_memory():
 
 
 def test_answers_that_were_dropped_to_save_memory_are_asked_for_again(monkeypatch):
-    monkeypatch.setattr(seats, "_MOST_ANSWERS", 2)
+    monkeypatch.setattr(replay, "_MOST_ANSWERS", 2)
     task = drawn_task(1)
     assert_as_plain(task, seeded(Counts, task))
 

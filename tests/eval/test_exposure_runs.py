@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from calbench_env import InputError, load_suite, load_trace
+from calbench_env.exposure.cells import entropy, prior_of
 from calbench_env.exposure.measure import DEFAULT_CELLS
-from calbench_env.exposure.prior import entropy, prior_of
 from calbench_eval import evaluate, exposure
 from helpers import contents
 

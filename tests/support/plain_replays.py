@@ -6,8 +6,9 @@ from functools import partial
 from math import log2
 
 from calbench_env import Errand, Meeting
-from calbench_env.exposure.prior import prior_of
+from calbench_env.exposure.cells import prior_of
 from calbench_env.rules.game import Game
+from calbench_env.rules.player import play_to_end
 from calbench_env.scenarios.generator import draw_scenario
 from calbench_env.scenarios.settings import GeneratorSettings
 
@@ -37,9 +38,7 @@ def seeded(make, task):
 
 
 def played(task, makers, rules=None):
-    game, policies = Game(task, rules), [make() for make in makers]
-    while not game.over:
-        game.play(policies[game.agent].act(game.view(game.agent)))
+    play_to_end(game := Game(task, rules), [make() for make in makers])
     return game
 
 

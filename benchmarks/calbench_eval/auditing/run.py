@@ -15,8 +15,8 @@ from calbench_agents.llm.policy import no_stray_calls
 from calbench_agents.loading.teams import GivenTeam, Roster
 from calbench_env import Metrics, Scenario
 from calbench_env.errors import FieldError, require_integer
+from calbench_env.exposure.cells import Prior, prior_of
 from calbench_env.exposure.measure import worst_exposure
-from calbench_env.exposure.prior import Prior, prior_of
 from calbench_env.metrics.intervals import Estimate, t_interval
 from calbench_env.metrics.scorecard import Scorecard
 from calbench_env.rules.game import Game

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from calbench_env import Errand, Scenario
-from calbench_env.exposure.prior import Content, Prior, contents_of
+from calbench_env.exposure.cells import Content, Prior, contents_of
 from calbench_env.rules.game import Game
 from calbench_env.rules.scenario import renumbered
 from calbench_eval.auditing.features import Float16s, Observer

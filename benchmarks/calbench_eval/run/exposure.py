@@ -9,8 +9,8 @@ from calbench_agents.loading.source_digests import is_built_in
 from calbench_agents.loading.teammates import Teammate, policy_makers
 from calbench_env import InputError, Scenario
 from calbench_env.errors import FieldError, brief, require_integer
+from calbench_env.exposure.cells import checked_prior
 from calbench_env.exposure.measure import measure_exposure
-from calbench_env.exposure.prior import checked_prior
 from calbench_env.exposure.result import Exposure
 from calbench_env.traces.files import Trace
 from calbench_eval.run.playing import start

@@ -14,8 +14,8 @@ from calbench_agents.llm.model import Model
 from calbench_agents.loading.teams import Roster, Team
 from calbench_env import Scenario, Turn, View, with_labels
 from calbench_env.aec import CalBenchEnv
+from calbench_env.exposure.cells import Prior
 from calbench_env.exposure.measure import measure_exposure
-from calbench_env.exposure.prior import Prior
 from calbench_env.exposure.result import NotReproducibleError
 from calbench_env.io.json_files import to_line
 from calbench_env.metrics.scorecard import Scorecard

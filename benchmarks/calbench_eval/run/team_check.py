@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from calbench_agents.loading.teams import Roster, Team
 from calbench_env import InputError, Scenario
-from calbench_env.exposure.changes import changed_tasks
+from calbench_env.exposure.cells import changed_tasks
 from calbench_env.rules.calendar import Calendar, Meeting
 from calbench_env.rules.game import Game
 from calbench_env.rules.player import play_to_end
