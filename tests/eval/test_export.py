@@ -1,13 +1,14 @@
 """`calbench export`."""
 
 import json
+import re
 from collections import defaultdict
 
 import pytest
 
 import calbench_env
 from calbench_agents import Llm
-from calbench_env import Ask, Cost, InputError, Phase, Send, generate_scenarios, load_suite, load_trace, read_statements
+from calbench_env import Ask, Cost, InputError, Phase, Send, generate_scenarios, load_trace, read_statements
 from calbench_env.rules.game import Game
 from calbench_env.rules.statements import Answer, cost_of
 from calbench_env.text.replies import parse_reply
@@ -15,16 +16,20 @@ from calbench_env.text.settings import TextSettings
 from calbench_env.text.writing import write_reply
 from calbench_eval import evaluate, export
 from calbench_eval.results.folder import traces_of
-from helpers import Script, reply, scenario
+from helpers import FIXTURES, Script, reply, scenario
 from mock_model import play_imap
 
-TASKS = [load_suite("varied")[14], load_suite("blocked90")[5], *generate_scenarios(1, prior_meetings=3, density=1.0)]
+SMALL = {"num_slots": 8, "num_meetings": 2}
+TASKS = [
+    *generate_scenarios(1, blocked=2, seed=1, **SMALL),
+    *generate_scenarios(1, prior_meetings=3, density=1.0, **SMALL),
+]
 TEAMS = ["imap", "sd-map", "dsm-private", "sieve", "learned", "emergent", "random", "chatty:Vague", "silent"]
 
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
-    return evaluate(TEAMS, TASKS, max_sweeps=6, exposure_cells=2, out=tmp_path_factory.mktemp("export")).folder
+    return evaluate(TEAMS, TASKS, max_sweeps=4, exposure_cells=1, out=tmp_path_factory.mktemp("export")).folder
 
 
 def lines_of(file):
@@ -105,7 +110,7 @@ def test_scripted_teammates_read_the_plain_words_as_the_statements(run, tmp_path
             (send, *_) = parse_reply(
                 write_reply([Send(message.to[:1], message.statements)], view, settings), view, settings
             ).turn
-            read = read_statements(send.text, sender=message.sender, num_agents=5, num_slots=16)
+            read = read_statements(send.text, sender=message.sender, num_agents=5, num_slots=8)
             assert meaning(read) == meaning(message.statements), send.text
 
 
@@ -135,6 +140,32 @@ def test_a_models_replies_keep_their_notes_and_lose_rejected_attempts(tmp_path):
     assert exported(folder, tmp_path, team="stumbles") == steady
 
 
+def test_a_models_chats_keep_the_settings_of_its_run(tmp_path):
+    (tmp_path / "nosy.jinja").write_text("Pry.")
+    own = {
+        "prompt_version": "compact",
+        "instructions": "Be brief.",
+        "channels": "dm,participant_groupchat",
+        "prompts": tmp_path,
+    }
+    team = [Llm(client=play_imap, **own), *["imap"] * 4]
+    folder = evaluate({"mixed": team}, TASKS[:1], labels=False, nosy=0, exposure=False, out=tmp_path / "run").folder
+    trace = load_trace(folder / traces_of(folder, "mixed")[0])
+    model, teammate, *_ = (line["messages"] for line in exported(folder, tmp_path))
+    assert model[:-1] == trace.requests()[-1]
+    assert teammate[0]["content"].startswith("You are agent 1.")
+    system = exported(folder, tmp_path, prompt_version=2)[0]["messages"][0]["content"]
+    assert re.fullmatch("You are one of 5 agents.*Be brief.*Pry.", system, re.DOTALL)
+
+
+def test_a_stored_run_keeps_the_first_version_of_the_prompts(tmp_path):
+    folder = FIXTURES / "format-1/measured/run"
+    (file,) = folder.glob("traces/llm-m*/*.jsonl")
+    chats = [line["messages"][:-1] for line in exported(folder, tmp_path, team="llm:m")]
+    assert chats
+    assert all(chat in load_trace(file).requests() for chat in chats)
+
+
 def test_the_command_filters_by_team_seat_and_score(calbench, run, tmp_path, read_csv):
     def games(*flags):
         done = calbench("export", run, "--out", "new/chats.jsonl", "--force", "--metadata", *flags)
@@ -158,12 +189,12 @@ def test_the_command_filters_by_team_seat_and_score(calbench, run, tmp_path, rea
     [
         ("", "--out: kept.jsonl exists"),
         ("--force --team imapp", "--team: no team matches 'imapp'; did you mean"),
-        ("--force --team silent --min-score -0.0001", "nothing to export: 3 game(s) score too low"),
+        ("--force --team silent --min-score -0.0001", "nothing to export: 2 game(s) score too low"),
         ("--force --min-score 0.5", "--min-score"),
         ("--force --team silent --seat 9", "no chosen seat had a turn"),
         ("--force --llm temperature=1", "temperature does not change prompts"),
         ("--force --words --llm statements=true", "--words: cannot go with"),
-        ("--force --team imap --llm share_costs=false", "3 game(s) cannot be written as such replies"),
+        ("--force --team imap --llm share_costs=false", "2 game(s) cannot be written as such replies"),
         ("--force --team imap --words --llm share_costs=false", "states a cost or score in round 0"),
     ],
 )

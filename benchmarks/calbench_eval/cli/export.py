@@ -22,10 +22,13 @@ from calbench_eval.exporting.run import export
 @click.option("--words", is_flag=True, help="Write messages in plain words, not as statements.")
 @prompt_version_option
 @click.option("--llm", metavar="NAME=VALUE", multiple=True, help="Another setting of the prompts. Repeatable.")
-@click.option("--labels/--no-labels", default=True, help="Give errands private labels, as a run with a model does.")
+@click.option("--labels/--no-labels", default=None, help="Add private labels.  [default: in games with no model]")
 @click.option("--metadata", is_flag=True, help="Add each chat's team, task, seat and scores. Providers may refuse it.")
 def export_command(folders: tuple[str, ...], words: bool, **flags: Any) -> None:
-    """Write a run's games as chats for fine-tuning, one line for each seat that had a turn."""
+    """Write a run's games as chats for fine-tuning, one line for each seat that had a turn.
+
+    A model's seat keeps the prompts that it played with, but for the settings that you give here.
+    """
     with errors_name_flags():
         text = take_model_settings(flags)
         if other := [name for name in text if name not in TextSettings.model_fields]:
