@@ -11,15 +11,7 @@ from calbench_env.rules.calendar import Meeting
 from calbench_env.rules.statements import Statement
 from calbench_env.rules.view import View
 from calbench_env.text.settings import CHANNELS, TextSettings
-from calbench_env.text.unwrapping import (
-    MAX_REPLY,
-    REPAIRS,
-    BadReplyError,
-    Flaw,
-    unwrap,
-    without_reasoning,
-    without_think_tags,
-)
+from calbench_env.text.unwrapping import MAX_REPLY, BadReplyError, Flaw, unwrap, without_reasoning
 
 _MESSAGE = ("content", "statements", "meeting_id")
 _FIELDS = {
@@ -46,17 +38,7 @@ def parse_reply(reply: str, view: View, settings: TextSettings, cut_off: bool = 
     if len(reply) > MAX_REPLY:
         reason = f"the reply has {len(reply):,} characters; the limit is {MAX_REPLY:,}"
         return ParsedReply([Unreadable(reason)], "", (Flaw.MALFORMED,))
-    parsed = _parse(reply, without_reasoning(reply), view, settings, cut_off)
-    if (longer := without_think_tags(reply)) != parsed.answer:
-        # Journals are keyed on prompts, which hold earlier answers and rejections. Release 0.1 removed only think
-        # tags, so its wording stays wherever other reasoning makes no difference to the turn.
-        released = _parse(reply, longer, view, settings, cut_off)
-        if released.turn == parsed.turn or not any(REPAIRS.issuperset(one.flaws) for one in (released, parsed)):
-            return ParsedReply(released.turn, released.answer, parsed.flaws)
-    return parsed
-
-
-def _parse(reply: str, answer: str, view: View, settings: TextSettings, cut_off: bool) -> ParsedReply:
+    answer = without_reasoning(reply)
     flaws = [Flaw.REASONING] if answer != reply else []
     turn: Turn
     try:

@@ -68,7 +68,7 @@ class Unwrapped:
 
 def without_reasoning(reply: str, key: str = "actions") -> str:
     """Return the reply without any part that is marked as reasoning."""
-    text = without_think_tags(reply, key)
+    text = _without_think_tags(reply, key)
     markers = [marker for marker in _OTHER_MARKERS.finditer(text) if marker.lastgroup]
     if not markers or _parse_bare(text, key):
         return text
@@ -84,7 +84,7 @@ def without_reasoning(reply: str, key: str = "actions") -> str:
     return "".join(kept) + ("" if start is None else text[start:])
 
 
-def without_think_tags(reply: str, key: str = "actions") -> str:
+def _without_think_tags(reply: str, key: str = "actions") -> str:
     """Return the text after the last closing tag, up to any unclosed tag. Tags inside a bare JSON answer are kept."""
     if not (_OPENS.search(reply) or _CLOSES.search(reply)) or _parse_bare(reply, key):
         return reply

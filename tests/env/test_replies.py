@@ -113,20 +113,14 @@ def test_a_draft_in_reasoning_is_never_played(opening, closing):
         assert (read(text).turn, read(text).answer, read(text).flaws) == ([Schedule(0)], GOOD, ("reasoning",))
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        f"<|channel>thought hm <channel|>{GOOD}",
-        f"{GOOD}<reflection>That was best.</reflection>",
-        "So: " + reply({"type": "schedule", "slot": 0}, thinking="a <scratchpad> and a <channel|>"),
-    ],
-)
-def test_a_reply_that_the_release_read_rightly_keeps_its_turn_and_its_place_in_the_history(text):
+@pytest.mark.parametrize("text", [f"<|channel>thought hm <channel|>{GOOD}", f"{GOOD}<reflection>Best.</reflection>"])
+def test_reasoning_is_left_out_of_the_history(text):
+    assert (read(text).turn, read(text).answer) == ([Schedule(0)], GOOD)
+
+
+def test_a_marker_inside_an_answers_own_strings_is_not_reasoning():
+    text = "So: " + reply({"type": "schedule", "slot": 0}, thinking="a <scratchpad> and a <channel|>")
     assert (read(text).turn, read(text).answer) == ([Schedule(0)], text)
-
-
-def test_a_reply_that_the_release_rejected_rightly_keeps_its_reason():
-    assert "no JSON object" in read("<|channel>thought hm").turn[0].reason
 
 
 def test_a_reply_that_the_token_limit_ended_counts_only_if_it_is_a_whole_answer():
