@@ -14,7 +14,8 @@ $measure unseen "$out/candidates.jsonl" --seen "$out/train.jsonl" --count 50 --o
 calbench eval --team imap --no-exposure --tasks "$out/train.jsonl" --max-sweeps 4 --out "$out/teacher"
 calbench export "$out/teacher" --prompt-version compact --no-labels --out "$out/chats.jsonl"
 python training/examples/trl_sft.py "$out/chats.jsonl" --tiny --out "$out/sft-model"
-python training/examples/trl_grpo.py "$out/train.jsonl" --tiny --model "$out/sft-model" --out "$out/grpo-model"
+python training/examples/trl_grpo.py "$out/train.jsonl" --tiny --prompt-version compact --model "$out/sft-model" \
+    --out "$out/grpo-model"
 $measure replay "$out/grpo-model"
 
 play() { $measure play --tasks "$out/test.jsonl" "$@"; }

@@ -56,8 +56,8 @@ def play_back(trace, chats, **settings):
 
 @pytest.mark.parametrize(
     "settings",
-    [{}, {"prompt_version": 2, "statements": False}, {"prompt_version": "compact", "labels": False}],
-    ids=["first", "words", "compact"],
+    [{}, {"statements": False}, {"prompt_version": "compact", "labels": False}],
+    ids=["default", "words", "compact"],
 )
 def test_every_chat_plays_its_game_again(run, tmp_path, settings):
     games = defaultdict(dict)

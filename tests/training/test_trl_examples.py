@@ -43,7 +43,7 @@ def folder(tmp_path_factory):
         patch.setenv("TOKENIZERS_PARALLELISM", "false")
         patch.syspath_prepend(EXAMPLES)
         save_scenarios(folder / "tasks.jsonl", TASKS)
-        run(calbench, "eval --team imap --tasks", folder / "tasks.jsonl", "--out", folder / "imap")
+        run(calbench, "eval --team imap --no-exposure --tasks", folder / "tasks.jsonl", "--out", folder / "imap")
         run(calbench, "export --prompt-version compact --no-labels", folder / "imap", "--out", folder / "chats.jsonl")
         save_random_model(folder / "model", [m["content"] for chat in chats(folder) for m in chat])
         yield folder
@@ -97,7 +97,16 @@ def test_fine_tuning_has_labels_for_the_replies_only(folder):
 @pytest.mark.parametrize("tiny", [True, False])
 def test_fine_tuning_changes_the_weights(folder, tmp_path, tiny):
     main = importlib.import_module("trl_sft").main
-    run(main, folder / "chats.jsonl", "--model", folder / "model", "--out", tmp_path, "--steps 2", "--tiny" * tiny)
+    run(
+        main,
+        folder / "chats.jsonl",
+        "--model",
+        folder / "model",
+        "--out",
+        tmp_path,
+        "--steps 2",
+        "--tiny" if tiny else "",
+    )
     changed = changed_weights(folder / "model", tmp_path)
     assert "model.layers.2.mlp.up_proj.weight" in changed
     assert ("model.layers.0.mlp.up_proj.weight" in changed) != tiny
@@ -108,7 +117,7 @@ def grpo(folder):
     """Two updates, with a record of what was sampled, what the loss was given, and the rewards that TRL used."""
     example = importlib.import_module("trl_grpo")
     out = folder / "grpo"
-    trainer = example.make_trainer(TASKS, str(folder / "model"), out, tiny=True, steps=2)
+    trainer = example.make_trainer(TASKS, str(folder / "model"), out, tiny=True, steps=2, prompt_version="compact")
     tokenizer = trainer.processing_class
     likely = tokenizer.convert_tokens_to_ids([*REPLIES, END])
     trainer.generation_config.max_new_tokens = 2

@@ -14,22 +14,17 @@ from trl_shared import common_settings, freeze_lower_layers, require_unused
 
 from calbench_agents import text_seat_env
 from calbench_env import Scenario, load_scenarios
+from calbench_env.text.settings import PROMPT_VERSIONS
 
-# Evaluate with the same settings. The prompts should also be those that the model was fine-tuned on.
-GAME: dict[str, Any] = {
-    "teammates": "imap",
-    "prompt_version": "compact",
-    "labels": False,
-    "max_sweeps": 4,
-    "max_retries": 1,
-}
+# Evaluate with the same settings.
+GAME: dict[str, Any] = {"teammates": "imap", "labels": False, "max_sweeps": 4, "max_retries": 1}
 
 
 class Episode:
     """One game as one sequence of tokens. Replies keep their sampled ids, which encoding their text could change."""
 
-    def __init__(self, task: Scenario, seat: int, tokenizer: Any) -> None:
-        self.env = text_seat_env(scenarios=[task], seat=seat, **GAME)
+    def __init__(self, task: Scenario, seat: int, prompt_version: str, tokenizer: Any) -> None:
+        self.env = text_seat_env(scenarios=[task], seat=seat, prompt_version=prompt_version, **GAME)
         self.env.reset(seed=0)
         self.tokenizer = tokenizer
         self.prompt = self._encode(self._render(self.env.messages()))
@@ -80,11 +75,13 @@ class Rollout:
     """TRL's `rollout_func`. A "prompt" names a task and a seat, and TRL has repeated it for each game of its group."""
 
     tasks: Sequence[Scenario]
+    prompt_version: str
     out: Path
 
     def __call__(self, prompts: list[str], trainer: Any) -> dict[str, Any]:
         episodes = [
-            Episode(self.tasks[task], seat, trainer.processing_class) for task, seat in map(json.loads, prompts)
+            Episode(self.tasks[task], seat, self.prompt_version, trainer.processing_class)
+            for task, seat in map(json.loads, prompts)
         ]
         while playing := [each for each in episodes if not each.over]:
             for episode, reply in zip(playing, sample_replies(trainer, playing), strict=True):
@@ -110,7 +107,9 @@ def game_score(score: list[float | None], **_: Any) -> list[float | None]:
     return score
 
 
-def make_trainer(tasks: Sequence[Scenario], model: str, out: Path, tiny: bool, steps: int | None = None) -> GRPOTrainer:
+def make_trainer(
+    tasks: Sequence[Scenario], model: str, out: Path, tiny: bool, steps: int | None = None, prompt_version: str = "2"
+) -> GRPOTrainer:
     require_unused(out)
     config = GRPOConfig(
         output_dir=str(out),
@@ -131,7 +130,7 @@ def make_trainer(tasks: Sequence[Scenario], model: str, out: Path, tiny: bool, s
         reward_funcs=game_score,
         args=config,
         train_dataset=Dataset.from_dict({"prompt": seats}),
-        rollout_func=Rollout(tasks, out),
+        rollout_func=Rollout(tasks, prompt_version, out),
     )
     if tiny:
         freeze_lower_layers(trainer.model)
@@ -144,9 +143,10 @@ def make_trainer(tasks: Sequence[Scenario], model: str, out: Path, tiny: bool, s
 @click.option("--out", required=True, type=Path, help="A new folder for the model, its games and their rewards.")
 @click.option("--tiny", is_flag=True, help="For the CPU: 10 updates of 4 games each, to the upper layers.")
 @click.option("--steps", type=click.IntRange(1), help="How many updates.  [default: 200, of 32 games each]")
-def main(tasks: Path, model: str, out: Path, tiny: bool, steps: int | None) -> None:
+@click.option("--prompt-version", type=click.Choice(PROMPT_VERSIONS), default="2", help="Those that it was tuned on.")
+def main(tasks: Path, model: str, out: Path, tiny: bool, steps: int | None, prompt_version: str) -> None:
     """Play the TASKS of `calbench generate`, in every seat, and learn from the score."""
-    trainer = make_trainer(load_scenarios(tasks), model, out, tiny, steps)
+    trainer = make_trainer(load_scenarios(tasks), model, out, tiny, steps, prompt_version)
     trainer.train()
     trainer.save_model()
 
