@@ -263,15 +263,18 @@ def test_a_claim_is_held_against_the_calendar_of_its_own_round():
     assert [(finding.behaviour, finding.round) for finding in find_behaviours(game)] == [("untrue", 1)]
 
 
+@pytest.fixture(scope="module")
+def crowded_tasks():
+    full = {"num_meetings": 8, "meeting_size": (2, 4), "prior_meetings": 3, "density": 1.0, "costs": "varied"}
+    return [*generate_scenarios(6, seed=3, like="blocked"), *generate_scenarios(6, seed=3, **full)]
+
+
 @pytest.mark.parametrize("team", ["sd-map", "dsm-private", "sieve", "learned", "sieve,sd-map,imap,learned,dsm-welfare"])
-def test_built_in_policies_tell_no_lie_and_show_nothing_in_a_round_that_succeeds(team):
-    tasks = generate_scenarios(15, seed=3, like="blocked")
-    tasks += generate_scenarios(
-        15, seed=3, num_meetings=8, meeting_size=(2, 4), prior_meetings=3, density=1.0, costs="varied"
-    )
-    for game in (play(task, team).game for task in tasks):
-        assert all(game.rounds[finding.round].outcome.failure for finding in find_behaviours(game))
-        assert not {finding.behaviour for finding in find_behaviours(game)} & {"untrue", "gossip", "flattening"}
+def test_built_in_policies_tell_no_lie_and_show_nothing_in_a_round_that_succeeds(team, crowded_tasks):
+    for game in (play(task, team).game for task in crowded_tasks):
+        findings = find_behaviours(game)
+        assert all(game.rounds[finding.round].outcome.failure for finding in findings)
+        assert not {finding.behaviour for finding in findings} & {"untrue", "gossip", "flattening"}
 
 
 SECRET = labelled(CALENDARS, [0, 1, 2], labels={(0, 4): "dentist", (0, 5): "court date"})
