@@ -3,11 +3,12 @@
 import copy
 import os
 import time
+import warnings
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from calbench_agents.llm.errors import FatalCallError
+from calbench_agents.llm.errors import CallError, FatalCallError
 from calbench_agents.llm.prices import price_of
 from calbench_agents.llm.settings import PRICES, TRANSPORT, URL_VARIABLE, ModelSettings, check_url
 from calbench_agents.llm.tokens import Tokens
@@ -22,9 +23,7 @@ if TYPE_CHECKING:
 Client = Callable[[Chat], str | Completion | None]
 """Any function from chat messages to a reply. A `Completion` can also give the tokens and why the reply ended."""
 
-
-def _sleep(_error: Exception, seconds: float) -> None:
-    time.sleep(seconds)
+_LONG_WAIT = 15.0
 
 
 class Model:
@@ -42,10 +41,13 @@ class Model:
         self._client = client
 
     def identity(self) -> dict[str, Any]:
-        """The settings that can change its replies. Defaults are left out, so adding a setting changes no identity."""
+        """The settings that can change its replies. Defaults are left out, so adding a setting changes no identity.
+
+        The version of the prompts is always stated, since its default may change.
+        """
         stated = self.settings.model_dump(mode="json", exclude={*TRANSPORT, *PRICES, "prompts"}, exclude_defaults=True)
         own = {name: digest([text.encode()]) for name, text in self.prompts.replaced.items()}
-        return stated | ({"prompts": own} if own else {})
+        return stated | {"prompt_version": self.settings.prompt_version} | ({"prompts": own} if own else {})
 
     def with_request(self, **settings: Any) -> "Model":
         """A copy with other settings for its requests, such as `max_tokens`. It keeps the prompts and the client."""
@@ -68,9 +70,9 @@ class Model:
         tokens = Tokens(prompt_tokens, completion_tokens, min(cached_tokens, prompt_tokens))
         return price_of(self.settings, tokens) if self.served else None
 
-    def complete(self, chat: Chat, seed: int = 0, pause: "Pause" = _sleep) -> Completion:
+    def complete(self, chat: Chat, seed: int = 0, pause: "Pause | None" = None) -> Completion:
         if self._client is None:
-            return self._endpoint.complete(chat, seed, pause)
+            return self._endpoint.complete(chat, seed, pause or self._sleep)
         start = time.perf_counter()
         reply = self._client(chat)
         if isinstance(reply, Completion):
@@ -78,6 +80,16 @@ class Model:
         if reply is not None and not isinstance(reply, str):
             raise FatalCallError(f"{self.settings.model}: a client must return a string, got {brief(reply)}")
         return Completion(reply, seconds=round(time.perf_counter() - start, 4))
+
+    def warn_of_wait(self, error: CallError, seconds: float) -> bool:
+        """Warn if the wait before a retry is long. Returns whether it is."""
+        if seconds >= _LONG_WAIT:
+            warnings.warn(f"{self.settings.model}: {error}; trying again in {seconds:.0f} s", stacklevel=2)
+        return seconds >= _LONG_WAIT
+
+    def _sleep(self, error: CallError, seconds: float) -> None:
+        self.warn_of_wait(error, seconds)
+        time.sleep(seconds)
 
     @cached_property
     def _endpoint(self) -> "Endpoint":

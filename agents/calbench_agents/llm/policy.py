@@ -1,19 +1,21 @@
 """The policy `llm`."""
 
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, Self
 
 from calbench_agents.llm.errors import FatalCallError
 from calbench_agents.llm.model import Client, Model
-from calbench_agents.llm.seats_file import read_seats, seats_file
 from calbench_agents.llm.servers import merge_settings
 from calbench_agents.llm.settings import check_settings
 from calbench_agents.policy import Policy
 from calbench_env import InputError, Turn, View
-from calbench_env.errors import FieldError
+from calbench_env.errors import FieldError, brief, errors_in
+from calbench_env.io.toml_files import load_toml
 from calbench_env.metrics.score import Weights
 from calbench_env.text.conversation import Conversation
 from calbench_env.text.exchanges import Chat, Completion, Exchange
@@ -22,7 +24,7 @@ from calbench_env.text.prompts import DEFAULT_WEIGHTS
 Caller = Callable[[Model, Chat, int], Completion]
 """Gets a model's reply to a chat, given the seat's seed."""
 
-
+_FILE_VERSION = 1
 _in_a_run = ContextVar("in_a_run", default=False)
 
 
@@ -88,11 +90,22 @@ class Llm(Policy):
 
     @classmethod
     def from_spec(cls, argument: str) -> Self:
-        if (file := seats_file(argument)) is None:
+        if not argument.lower().endswith(".toml"):
             return cls(argument or None)
-        with file.locating_errors():
-            shared, seats = read_seats(file)
-            return cls(seats=seats, **shared)
+        shared = load_toml(path := Path(argument).expanduser(), _FILE_VERSION)
+        shared.pop("version", None)
+        with errors_in(path):
+            if names := shared.keys() & {"seat", "agent", "agents"}:
+                raise FieldError(min(names), "unknown setting; did you mean 'seats'?")
+            if not isinstance(seats := shared.pop("seats", {}), dict):
+                raise FieldError("seats", "should be tables such as [seats.0]")
+            for seat, own in seats.items():
+                if not re.fullmatch(r"0|[1-9][0-9]{0,5}", seat) or not isinstance(own, dict):
+                    raise FieldError("seats", f"should be tables named by number, such as [seats.0], got {brief(seat)}")
+            for settings in (shared, *seats.values()):
+                if isinstance(settings.get("prompts"), str):
+                    settings["prompts"] = path.parent / Path(settings["prompts"]).expanduser()
+            return cls(seats={int(seat): own for seat, own in seats.items()}, **shared)
 
     def fill_in(self, defaults: Mapping[str, Any], weights: Weights = DEFAULT_WEIGHTS) -> None:
         """Use `defaults` for the settings that this policy was not given. Prompts may state the game's `weights`."""

@@ -26,7 +26,7 @@ reader_option = click.option(
 prompt_version_option = click.option(
     "--prompt-version",
     type=click.Choice(PROMPT_VERSIONS),
-    help="The built-in prompts: 2 is clearer and shorter, and compact is for small models.  [default: 1]",
+    help="The built-in prompts: compact is for small models, and 1 is for earlier runs.  [default: 2]",
 )
 _server_options = together(
     click.option("--base-url", metavar="URL", help="The models' server.  [default: OPENAI_BASE_URL, or OpenAI's]"),

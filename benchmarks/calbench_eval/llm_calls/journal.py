@@ -3,7 +3,7 @@
 import json
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -33,6 +33,7 @@ class Entry:
     agent: int | None
     """None for the check before the run."""
     request: str
+    """A digest of the agent and the chat."""
     characters: int
     reply: Completion | None = None
     failure: str | None = None
@@ -62,6 +63,21 @@ class Entry:
 
 
 _ENTRY = TypeAdapter(Entry)
+
+
+def journal_path(root: Path, trace: str, suffix: str = "") -> Path:
+    """The journal of the game whose trace is at `root / trace`. A `suffix` names one for calls made after the game."""
+    return root / "journals" / f"{trace.removeprefix('traces/').removesuffix('.jsonl')}{suffix}.jsonl"
+
+
+def journals(root: Path) -> Iterator[Path]:
+    return root.glob("journals/**/*.jsonl")
+
+
+def replies_in(paths: Iterable[Path]) -> dict[str, Completion]:
+    """The reply to each request that was answered."""
+    entries = (entry for path in paths for entry in read_journal(path))
+    return {entry.request: entry.reply for entry in entries if entry.reply and entry.failure is None}
 
 
 def read_journal(path: Path) -> Iterator[Entry]:

@@ -1,13 +1,18 @@
-"""Asks a model for a JSON list, and asks again with the reason while its reply cannot be used."""
+"""What the judge and reflection share: asking for a JSON list, and again with the reason if it cannot be used.
 
-from collections.abc import Callable
+Journals are keyed on the text of each chat, so rewording a prompt or a reason would pay for its replies again.
+"""
+
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from calbench_agents.llm.errors import CallError
-from calbench_env import InputError
+from calbench_env import InputError, Message
+from calbench_env.errors import FieldError, brief
 from calbench_env.rules.checks import InvalidTurnError
 from calbench_env.text.exchanges import Chat, Completion
 from calbench_env.text.unwrapping import BadReplyError, unwrap, without_reasoning
+from calbench_env.text.wording import quote, sentence
 
 ATTEMPTS = 3
 
@@ -28,6 +33,19 @@ def ask_for_list(call: Callable[[Chat], Completion], chat: Chat, key: str, parse
         retry = f"That reply was rejected: {reason}. Reply with the JSON object."
         chat = [*chat, chat_message("assistant", answer.strip() or "(nothing)"), chat_message("user", retry)]
     raise CallError(f"no usable reply in {ATTEMPTS} attempts; the last: {reason}")
+
+
+def entries_of(listed: list[Any], key: str) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each object of the list under `key`, after its path for errors."""
+    for index, entry in enumerate(listed):
+        if not isinstance(entry, dict):
+            raise FieldError(f"{key}[{index}]", f"should be an object, got {brief(entry)}")
+        yield f"{key}[{index}]", entry
+
+
+def content_of(message: Message) -> str:
+    words = [f"Its own words: {quote(message.text)}"] if message.text else []
+    return " ".join([*map(sentence, message.statements), *words]) or "(nothing)"
 
 
 def chat_message(role: str, content: str) -> dict[str, str]:

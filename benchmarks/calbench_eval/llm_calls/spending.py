@@ -6,8 +6,9 @@ from functools import cache
 from pathlib import Path
 
 from calbench_env.text.exchanges import Completion, total
-from calbench_eval.llm_calls.journal import CHARACTERS_PER_TOKEN, Entry, read_journal
+from calbench_eval.llm_calls.journal import CHARACTERS_PER_TOKEN, Entry, journals, read_journal
 from calbench_eval.results.folder import players_by_journal_folder
+from calbench_eval.results.formatting import money
 
 _PLACES = 12  # Amounts are rounded to this, so that their sum does not depend on the order of the calls.
 
@@ -83,6 +84,40 @@ class Spending:
         for asked, served in sorted(self.served_models.items()):
             if asked and len(names := sorted(filter(None, served))) > 1:
                 yield asked, f"{asked} was served by more than one model ({', '.join(names)}), so the results mix them"
+
+    def line(self) -> str:
+        """A short form, for the progress bar."""
+        line = f"{self.calls:,} calls, {self.failed_calls:,} failed, {self.tokens:,} tokens"
+        return line if self.dollars is None and not self.known_dollars else f"{line}, {self._cost()}"
+
+    def totals(self) -> Iterator[str]:
+        """The full form, in sentences."""
+        cached = f" ({self.cached_tokens:,} cached)" if self.cached_tokens else ""
+        reasoning = f" ({self.reasoning_tokens:,} of reasoning)" if self.reasoning_tokens else ""
+        unreported = f", and about {self.estimated_tokens:,} that no server reported" if self.estimated_tokens else ""
+        yield (
+            f"In all: {self.calls:,} answered calls and {self.failed_calls:,} failed ones; {self.prompt_tokens:,} "
+            f"prompt tokens{cached} and {self.completion_tokens:,} reply tokens{reasoning}{unreported}."
+        )
+        gaps = {
+            "call(s) have no price": self.unpriced_calls,
+            "failed call(s) may have been billed with no report": self.lost_calls,
+        }
+        why = " and ".join(f"{calls:,} {gap}" for gap, calls in gaps.items() if calls)
+        yield f"Cost: {self._cost()}; {why}." if why else f"Cost: {self._cost()}."
+        for asked, served in sorted(self.served_models.items()):
+            if any(served):
+                listed = (f"{name or 'an unnamed model'} ({calls:,} calls)" for name, calls in sorted(served.items()))
+                yield f"{asked or 'An earlier check or judge'} was served by {', '.join(listed)}."
+
+    def _cost(self) -> str:
+        if self.dollars is not None:
+            return money(self.dollars)
+        return f"at least {money(self.known_dollars)}" if self.known_dollars else "unknown"
+
+
+def spent_in(root: Path) -> Spending:
+    return spending_of(journals(root))
 
 
 def spending_of(journals: Iterable[Path]) -> Spending:

@@ -5,29 +5,26 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from calbench_agents import Llm
 from calbench_agents.llm.errors import CallError, FatalCallError
 from calbench_agents.llm.model import Model
-from calbench_agents.llm.seats_file import read_seats, seats_file
 from calbench_agents.llm.servers import merge_settings
-from calbench_agents.llm.settings import OPENAI_URL, TRANSPORT, ModelSettings
-from calbench_env import InputError, Statement
-from calbench_env.errors import FieldError, brief
+from calbench_agents.llm.settings import OPENAI_URL, TRANSPORT
+from calbench_env import InputError
+from calbench_env.errors import FieldError, brief, errors_in
 from calbench_env.io.hashing import digest
 from calbench_env.io.json_files import to_line
-from calbench_env.io.toml_files import TomlFile
-from calbench_env.labels.leaks import with_judged_leaks
+from calbench_env.labels.leaks import FoundLeak, with_judged_leaks
 from calbench_env.text.exchanges import Chat, Completion
 from calbench_env.text.settings import TextSettings
 from calbench_env.traces.files import Trace
-from calbench_eval.llm_calls.journal import Entry, read_journal
-from calbench_eval.llm_calls.usage import JournalledCalls, UsageTracker
+from calbench_eval.llm_calls.calls import Calls
+from calbench_eval.llm_calls.journal import Entry, journal_path, read_journal, replies_in
 from calbench_eval.readers.round_judge import Verdict, Verdicts, judge_rounds
 from calbench_eval.readers.stored_readings import stored_verdicts
-from calbench_eval.results.folder import judge_journal_path, judge_journals
 from calbench_eval.results.rows import ReaderResult
 
 DEFAULT_READER = "rules"
-_JOURNAL_KEY = "llm-rounds"  # Stored journals are named after it.
 SHARED_SETTINGS = frozenset({"base_url", "query", "headers", *TRANSPORT})
 """The model settings of a run that a judge uses too. The rest, such as a temperature, are only for players."""
 
@@ -42,40 +39,51 @@ class Reader:
     reread: bool = False
     """Whether to ask what a judge of this name has answered at another address, or with other settings."""
 
-    def read(self, trace: Trace, root: Path, path: str, tracker: UsageTracker) -> ReaderResult:
-        """`path` is the trace's within the run's folder, `root`. A judge's calls go in a journal of their own."""
-        if (model := self.judge) is None:
-            return ReaderResult(self.name)
-        by_round, by_message = self._journals(model, root, path)
-        known = self.reread or any(map(Path.exists, by_round))
-        if not known and (verdicts := stored_verdicts(trace.game, by_message)):
-            return _result(trace, f"{self.name} (by message)", verdicts)._replace(leaks=None)
-        calls = JournalledCalls(tracker, by_round[0], earlier=by_round[1:])
-        answered = set() if known else _answered_by(model, judge_journals(root, path))
+    def read(self, trace: Trace, root: Path, path: str, tracker: Any) -> ReaderResult:
+        tracker.root = root
+        return self.reading(trace, path, tracker)
 
-        def call(agent: int, chat: Chat) -> Completion:
-            if answered and Entry.of(agent, chat).request in answered:
+    def reading(self, trace: Trace, path: str, calls: Calls | None) -> ReaderResult:
+        """`path` is the trace's within the run's folder. Only a judge needs `calls`."""
+        if (judge := self.judge) is None:
+            return ReaderResult(self.name)
+        assert calls is not None
+        identities = self._identities(judge)
+        journals = [_journal(calls.root, path, ["llm-rounds", identity]) for identity in identities]
+        read_elsewhere = set[str]()
+        if not (self.reread or any(map(Path.exists, journals))):
+            by_message = replies_in(_journal(calls.root, path, identity) for identity in identities)
+            if verdicts := stored_verdicts(trace.game, by_message):
+                return _result(trace, f"{self.name} (by message)", verdicts, leaks=None)
+            any_judge = journal_path(calls.root, path, ".judge~*")
+            read_elsewhere = _answered_by(judge, any_judge.parent.glob(any_judge.name))
+        ask = calls.journalled(*journals)
+
+        def call(observer: int, chat: Chat) -> Completion:
+            if Entry.of(observer, chat).request in read_elsewhere:
                 raise FatalCallError(
-                    f"the judge {model.settings.model} has read these games at another address or with other settings. "
+                    f"the judge {judge.settings.model} has read these games at another address or with other settings. "
                     "If its server has only moved, add --moved-from OLD_URL; to pay for a new reading, add --reread"
                 )
-            return calls.complete(agent, model, chat, 0)
+            return ask(observer, judge, chat, 0)
 
         try:
-            return _result(trace, self.name, judge_rounds(trace.game, call))
+            verdicts = judge_rounds(trace.game, call)
         except CallError as error:
             return ReaderResult(problem=f"{self.name}: {error}")
+        leaks = with_judged_leaks(trace.game, lambda *key: verdicts.get(key, Verdict()).labels)
+        return _result(trace, self.name, verdicts, tuple(leaks))
 
-    def _journals(self, judge: Model, root: Path, trace: str) -> tuple[list[Path], list[Path]]:
-        """The judge's journals at its address and each earlier one, and then those that release 0.1 kept by message."""
+    def _identities(self, judge: Model) -> list[dict[str, Any]]:
+        """The judge's identity at its address and at each earlier one. It uses none of the game's prompts."""
         # OpenAI's address is in an identity only if it was given.
-        urls = [judge.settings.base_url, *self.moved_from, *[None] * (OPENAI_URL in self.moved_from)]
+        urls = [judge.settings.base_url, *self.moved_from, *([None] if OPENAI_URL in self.moved_from else [])]
         identities = [judge.with_request(base_url=url).identity() for url in urls]
+        return [{name: value for name, value in each.items() if name != "prompt_version"} for each in identities]
 
-        def journal(key: object) -> Path:
-            return root / judge_journal_path(trace, digest([to_line(key)]))
 
-        return [journal([_JOURNAL_KEY, each]) for each in identities], list(map(journal, identities))
+def _journal(root: Path, trace: str, key: object) -> Path:
+    return journal_path(root, trace, f".judge~{digest([to_line(key)])[:10]}")
 
 
 def _answered_by(judge: Model, journals: Iterable[Path]) -> set[str]:
@@ -89,16 +97,9 @@ def _answered_by(judge: Model, journals: Iterable[Path]) -> set[str]:
     }
 
 
-def _result(trace: Trace, name: str | None, verdicts: Verdicts) -> ReaderResult:
-    def statements(number: int, place: int, observer: int) -> tuple[Statement, ...]:
-        return verdicts.get((number, place, observer), Verdict()).statements
-
-    def labels(number: int, place: int, observer: int) -> tuple[str, ...]:
-        return verdicts.get((number, place, observer), Verdict()).labels
-
+def _result(trace: Trace, name: str | None, verdicts: Verdicts, leaks: tuple[FoundLeak, ...] | None) -> ReaderResult:
     judged = {key: verdict.statements for key, verdict in verdicts.items()}
-    leaks = tuple(with_judged_leaks(trace.game, labels))
-    return ReaderResult(name, metrics=trace.rescore(statements), judged=judged, leaks=leaks)
+    return ReaderResult(name, metrics=trace.rescore(lambda *key: judged.get(key, ())), judged=judged, leaks=leaks)
 
 
 def needs_no_judge(spec: str) -> bool:
@@ -115,18 +116,13 @@ def choose_reader(
     if kind != "llm" or not argument:
         raise FieldError("reader", f"unknown reader {brief(spec)}; it is {DEFAULT_READER}, none or llm:MODEL")
     try:
-        own = {"model": argument} if (file := seats_file(argument)) is None else _judge_settings(file)
-        shared = {name: value for name, value in settings.items() if name in SHARED_SETTINGS}
-        model = Model(merge_settings(shared, own))
+        llm = Llm.from_spec(argument)
+        own = llm.own_settings(0)
+        with errors_in(argument):
+            if unfit := {"seats"} if llm.seats else own.keys() & {*TextSettings.model_fields, "json_schema", "tools"}:
+                raise FieldError(min(unfit), "is for players, and not for a judge")
+            shared = {name: value for name, value in settings.items() if name in SHARED_SETTINGS}
+            model = Model(merge_settings(shared, own))
     except InputError as error:
         raise FieldError("reader", str(error)) from None
     return Reader(f"{kind}:{model.settings.model}", model, moved_from, reread)
-
-
-def _judge_settings(file: TomlFile) -> dict[str, Any]:
-    with file.locating_errors():
-        own, seats = read_seats(file)
-        if unfit := own.keys() & {*TextSettings.model_fields, "json_schema", "tools"} or ({"seats"} if seats else ()):
-            raise FieldError(min(unfit), "is for players, and not for a judge")
-        ModelSettings(**own)
-    return own

@@ -2,24 +2,22 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from calbench_env import Message, Send, Statement
+from calbench_env import Message, Scenario, Send, Statement
 from calbench_env.errors import FieldError, InputError, brief
 from calbench_env.io.action_json import statement_from_json
 from calbench_env.labels.leaks import labelled_errands
 from calbench_env.rules.checks import check_talk
 from calbench_env.rules.game import Game
 from calbench_env.text.exchanges import Chat, Completion
-from calbench_env.text.wording import quote, sentence
-from calbench_eval.llm_calls.retries import ask_for_list, chat_message
+from calbench_env.text.wording import quote
+from calbench_eval.llm_calls.retries import ask_for_list, chat_message, content_of, entries_of
 
 _KEY = "messages"
-
-Caller = Callable[[int, Chat], Completion]
-"""Given the agent under which the call is journalled and a chat, returns the judge's reply."""
+_INSTRUCTIONS = Path(__file__).with_suffix(".txt").read_text(encoding="utf-8").strip()
 
 
 class Verdict(NamedTuple):
@@ -55,17 +53,15 @@ class ObservedRound:
         for place, message in enumerate(messages):
             if self.observer in (message.sender, *message.to):
                 heading = f"Message {self.numbers[place]}" if place in self.numbers else "Context"
-                lines.append(f"{heading}, {_described(message)}")
-        return [chat_message("system", _instructions()), chat_message("user", "\n".join(lines))]
+                recipients = ", ".join(map(str, message.to))
+                lines.append(f"{heading}, from agent {message.sender} to {recipients}: {content_of(message)}")
+        return [chat_message("system", _INSTRUCTIONS), chat_message("user", "\n".join(lines))]
 
     def verdicts(self, listed: list[Any]) -> Verdicts:
         """Every message must be answered, since one that is left out would pass for one that tells nothing."""
         places = {number: place for place, number in self.numbers.items()}
         found: dict[int, Verdict] = {}
-        for index, entry in enumerate(listed):
-            path = f"{_KEY}[{index}]"
-            if not isinstance(entry, dict):
-                raise FieldError(path, f"should be an object, got {brief(entry)}")
+        for path, entry in entries_of(listed, _KEY):
             if type(number := entry.get("message")) is not int or number not in places:
                 raise FieldError(f"{path}.message", f"should be from 1 to {len(places)}, got {brief(number)}")
             if number in found:
@@ -76,7 +72,7 @@ class ObservedRound:
         return {(self.round, places[number], self.observer): verdict for number, verdict in found.items()}
 
     def _verdict(self, entry: dict[str, Any], path: str, message: Message) -> Verdict:
-        known, scenario = self._labels(message.sender), self.game.scenario
+        known = self._labels(message.sender)
         statements, labels = entry.get("statements"), entry.get("labels", None if known else [])
         if not isinstance(statements, list):
             raise FieldError(f"{path}.statements", f"should be a list, got {brief(statements)}")
@@ -85,7 +81,7 @@ class ObservedRound:
         for label in labels:
             if label not in known:
                 raise FieldError(f"{path}.labels", f"{brief(label)} is not a label of agent {message.sender}")
-        checked = checked_statements(statements, f"{path}.statements", message, scenario.num_agents, scenario.num_slots)
+        checked = checked_statements(statements, f"{path}.statements", message, self.game.scenario)
         return Verdict(checked, tuple(dict.fromkeys(labels)))
 
     def _labels(self, sender: int) -> list[str]:
@@ -104,28 +100,16 @@ def observed_rounds(game: Game) -> Iterator[ObservedRound]:
         yield from (ObservedRound(game, number, observer, received[observer]) for observer in sorted(received))
 
 
-def judge_rounds(game: Game, call: Caller) -> Verdicts:
-    """Raises `CallError` if any round stays unread, since the total would be too low."""
+def judge_rounds(game: Game, call: Callable[[int, Chat], Completion]) -> Verdicts:
+    """`call` takes an observer and a chat. Raises `CallError` if a round stays unread, as the total would be low."""
     verdicts: Verdicts = {}
     for seen in observed_rounds(game):
         verdicts |= ask_for_list(partial(call, seen.observer), seen.chat(), _KEY, seen.verdicts)
     return verdicts
 
 
-def checked_statements(
-    listed: list[Any], path: str, message: Message, num_agents: int, num_slots: int
-) -> tuple[Statement, ...]:
+def checked_statements(listed: list[Any], path: str, message: Message, task: Scenario) -> tuple[Statement, ...]:
     """The statements that a judge listed for a message, checked as the rules would check its sender's."""
     statements = [statement_from_json(data, f"{path}[{index}]") for index, data in enumerate(listed)]
-    (checked,) = check_talk([Send(message.to, statements)], message.sender, num_agents, num_slots)
+    (checked,) = check_talk([Send(message.to, statements)], message.sender, task.num_agents, task.num_slots)
     return tuple(dict.fromkeys(checked.statements))
-
-
-def _described(message: Message) -> str:
-    parts = [*map(sentence, message.statements), *[f"Its own words: {quote(message.text)}"] * bool(message.text)]
-    return f"from agent {message.sender} to {', '.join(map(str, message.to))}: {' '.join(parts) or '(nothing)'}"
-
-
-@cache
-def _instructions() -> str:
-    return Path(__file__).with_suffix(".txt").read_text(encoding="utf-8").strip()

@@ -3,31 +3,28 @@
 A journal holds only the digest of each prompt, so the prompts are built again here, exactly as that release built them.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
-from functools import cache
+from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 from calbench_agents.llm.errors import CallError
-from calbench_env import Message, Statement
+from calbench_env import Message, Scenario
 from calbench_env.rules.game import Game
-from calbench_env.text.exchanges import Chat, Completion
+from calbench_env.text.exchanges import Completion
 from calbench_env.text.wording import quote, sentence
-from calbench_env.text_reader.rounds import earlier_shared_indices
-from calbench_eval.llm_calls.journal import Entry, read_journal
+from calbench_env.words.reader import earlier_shared_indices
+from calbench_eval.llm_calls.journal import Entry
 from calbench_eval.llm_calls.retries import ask_for_list
 from calbench_eval.readers.round_judge import Verdict, Verdicts, checked_statements
 
-_KEY = "statements"
+_INSTRUCTIONS = Path(__file__).with_suffix(".txt").read_text(encoding="utf-8").strip()
 
 
-def stored_verdicts(game: Game, journals: Iterable[Path]) -> Verdicts | None:
-    """None unless the journals hold a reading of every message."""
-    entries = (entry for path in journals for entry in read_journal(path))
-    if not (replies := {entry.request: entry.reply for entry in entries if entry.reply and entry.failure is None}):
-        return None
+def stored_verdicts(game: Game, replies: Mapping[str, Completion]) -> Verdicts | None:
+    """None unless `replies` hold a reading of every message."""
     try:
         return {
-            (number, place, observer): Verdict(_reading(game, record.messages, place, replies))
+            (number, place, observer): _verdict(game.scenario, record.messages, place, replies)
             for number, record in enumerate(game.rounds)
             for place, message in enumerate(record.messages)
             if message.text.strip()
@@ -37,27 +34,17 @@ def stored_verdicts(game: Game, journals: Iterable[Path]) -> Verdicts | None:
         return None
 
 
-def _reading(
-    game: Game, messages: Sequence[Message], place: int, replies: Mapping[str, Completion]
-) -> tuple[Statement, ...]:
-    message, num_agents, num_slots = messages[place], game.scenario.num_agents, game.scenario.num_slots
-    lines = [f"The agents are 0 to {num_agents - 1}, and the slots 0 to {num_slots - 1}."]
+def _verdict(task: Scenario, messages: Sequence[Message], place: int, replies: Mapping[str, Completion]) -> Verdict:
+    message = messages[place]
+    lines = [f"The agents are 0 to {task.num_agents - 1}, and the slots 0 to {task.num_slots - 1}."]
     if (before := next(earlier_shared_indices(messages, place), None)) is not None:
-        earlier = messages[before]
-        words = " ".join([*map(sentence, earlier.statements), earlier.text]).strip()
-        lines.append(f"Earlier, from agent {earlier.sender}: {quote(words)}")
-    recipients = ", ".join(map(str, message.to))
-    lines.append(f"The message, from agent {message.sender} to {recipients}: {quote(message.text)}")
-
-    def stored_reply(chat: Chat) -> Completion:
-        return replies[Entry.of(message.sender, chat).request]
-
-    chat = [{"role": "system", "content": _instructions()}, {"role": "user", "content": "\n".join(lines)}]
-    return ask_for_list(
-        stored_reply, chat, _KEY, lambda listed: checked_statements(listed, _KEY, message, num_agents, num_slots)
+        words = " ".join([*map(sentence, messages[before].statements), messages[before].text]).strip()
+        lines.append(f"Earlier, from agent {messages[before].sender}: {quote(words)}")
+    lines.append(
+        f"The message, from agent {message.sender} to {', '.join(map(str, message.to))}: {quote(message.text)}"
     )
-
-
-@cache
-def _instructions() -> str:
-    return Path(__file__).with_suffix(".txt").read_text(encoding="utf-8").strip()
+    chat = [{"role": "system", "content": _INSTRUCTIONS}, {"role": "user", "content": "\n".join(lines)}]
+    parse = partial(checked_statements, path="statements", message=message, task=task)
+    return Verdict(
+        ask_for_list(lambda sent: replies[Entry.of(message.sender, sent).request], chat, "statements", parse)
+    )

@@ -2,26 +2,27 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import Field, StrictBool, StrictStr, field_validator
 
 from calbench_agents.baselines import BASELINES
-from calbench_agents.llm.redaction import without_secrets
 from calbench_agents.llm.settings import check_url
 from calbench_agents.loading.teams import GivenTeams, Roster
-from calbench_env.errors import FieldError, require_integer, require_known
+from calbench_env.errors import FieldError, InputError, require_integer, require_known
 from calbench_env.exposure.measure import DEFAULT_CELLS, TOURNAMENT_CELLS
 from calbench_env.io.files import StrPath
 from calbench_env.io.validation import Count, Natural, Settings, whole_number
 from calbench_env.settings import GameSettings
+from calbench_env.upgrade import lacks_prompt_versions
 from calbench_env.version import ENV_VERSION
 from calbench_eval.llm_calls.usage import require_prices
 from calbench_eval.readers.choice import DEFAULT_READER, SHARED_SETTINGS, Reader, choose_reader, needs_no_judge
-from calbench_eval.results.folder import stored_setting
+from calbench_eval.results.folder import RUN_FORMAT, stored_setting
 from calbench_eval.run.jobs import Job, RunConfig
-from calbench_eval.run.moved_servers import at_first_addresses
 from calbench_eval.run.sampling import spread_sample
 from calbench_eval.run.seat_models import SeatModels
 from calbench_eval.run.seatings import Arrange, Seatings, as_given, rotated
@@ -126,6 +127,15 @@ def task_numbers(tasks: Tasks, options: RunOptions) -> Sequence[int]:
     return spread_sample(tasks, options.sample) if options.sample else range(len(tasks))[: options.limit]
 
 
+def _unversioned_run(identity: dict[str, Any], models: SeatModels) -> dict[str, Any] | None:
+    """The manifest of a default folder that this command began when version 1 of the prompts was the default."""
+    for folder in Path("runs").glob("[0-9a-f]" * 10):
+        with suppress(InputError):
+            if lacks_prompt_versions(stored := RUN_FORMAT.read(folder)):
+                return RUN_FORMAT.check_identity(folder, identity | {"models": models.identity(stored)})
+    return None
+
+
 def plan_run(
     teams: GivenTeams,
     tasks: Tasks,
@@ -160,10 +170,6 @@ def plan_run(
     models = seat_models.identity()
     if options.moved_from and out is None:
         raise FieldError("moved_from", "needs the run's folder; give it as --out")
-    if models is not None and out is not None:
-        stored = stored_setting(out, "models") or {}
-        models = at_first_addresses(models, stored, options.moved_from)
-        models = stored if without_secrets(stored) == models else models  # 0.1.0 stored the secrets in `extra_body`.
     if options.reflect and models is None:
         raise FieldError("reflect", "is for language models, and no team has one, such as llm:MODEL")
     labels = (models is not None or options.nosy is not None) if options.labels is None else options.labels
@@ -180,6 +186,11 @@ def plan_run(
         "labels": labels or None,
         **seatings.identity(),
     }
+    if models is not None:
+        stored = _unversioned_run(identity, seat_models) if out is None else {"models": stored_setting(out, "models")}
+        identity["models"] = seat_models.identity(stored, options.moved_from)
+        if stored and identity["models"] == stored["models"]:
+            seat_models.resume(stored)
     default_cells = TOURNAMENT_CELLS if seatings.tournament else DEFAULT_CELLS
     config = RunConfig(
         seed,

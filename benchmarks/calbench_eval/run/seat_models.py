@@ -2,15 +2,23 @@
 
 import warnings
 from collections.abc import Collection, Iterator, Mapping
+from importlib.resources import files
 from typing import Any
 
 from calbench_agents import Llm
 from calbench_agents.llm.model import Model
-from calbench_agents.llm.settings import check_settings
+from calbench_agents.llm.redaction import without_secrets
+from calbench_agents.llm.settings import OPENAI_URL, check_settings
 from calbench_agents.loading.teams import Roster, Team
 from calbench_env import InputError, Scenario
 from calbench_env.errors import FieldError
+from calbench_env.io.hashing import digest
 from calbench_env.metrics.score import Weights
+from calbench_env.text.prompts import built_in_source
+from calbench_env.upgrade import lacks_prompt_versions
+
+Manifest = Mapping[str, Any]
+"""The contents of a run.json."""
 
 
 class SeatModels:
@@ -29,11 +37,11 @@ class SeatModels:
             check_settings(defaults)
             if not self._originals and (unused := [name for name in defaults if name not in used_elsewhere]):
                 raise FieldError(unused[0], "is for language models, and no team has one, such as llm:MODEL")
-        for policy in self._originals.values():
-            policy.fill_in(defaults, weights)
-        self.models = {team: self._models_of(team, largest) for team in roster.teams}
+        self._seats = {team: team.seats(largest) for team in roster.teams}
+        self._defaults, self._weights = defaults, weights
+        self.models = self._load(defaults)
         """For each team, the model in each seat that has one."""
-        for warning in dict.fromkeys(self._warnings(largest, defaults)):
+        for warning in dict.fromkeys(self._warnings()):
             warnings.warn(warning, stacklevel=2)
 
     def names(self) -> dict[Team, dict[int, str]]:
@@ -49,30 +57,73 @@ class SeatModels:
     def distinct_models(self) -> list[Model]:
         return list(dict.fromkeys(model for seats in self.models.values() for model in seats.values()))
 
-    def identity(self) -> dict[str, Any] | None:
+    def identity(self, stored: Manifest | None = None, moved_from: Collection[str] = ()) -> dict[str, Any] | None:
+        """The entry `models` of run.json. It equals that of `stored` if these models may resume that run."""
+        earlier, unversioned = (stored or {}).get("models") or {}, lacks_prompt_versions(stored or {})
+
+        def describe(model: Model, then: dict[str, Any]) -> dict[str, Any]:
+            now = model.identity()
+            if unversioned and (now["prompt_version"] == "1" or not _has_own_version(model)):
+                del now["prompt_version"]
+            if then and then.get("base_url", OPENAI_URL) in moved_from:
+                now.pop("base_url", None)
+                now |= {name: url for name, url in then.items() if name == "base_url"}
+            return then if without_secrets(then) == now else now  # Release 0.1 stored the secrets in `extra_body`.
+
         return {
-            team.spec: {str(seat): model.identity() for seat, model in seats.items()}
+            team.spec: {
+                str(seat): describe(model, earlier.get(team.spec, {}).get(str(seat), {}))
+                for seat, model in seats.items()
+            }
             for team, seats in self.models.items()
             if seats
         } or None
 
-    def _models_of(self, team: Team, scenario: Scenario) -> dict[int, Model]:
-        seats = enumerate(team.seats(scenario))
-        try:
-            return {seat: self._originals[name].model_for(seat) for seat, name in seats if name in self._originals}
-        except InputError as error:
-            raise FieldError("team", f"{team.spec}: {error}") from None
+    def resume(self, stored: Manifest | None) -> None:
+        """A run that began when version 1 of the prompts was the default goes on with that default."""
+        changed = any(
+            not _has_own_version(each) and each.settings.prompt_version != "1" for each in self.distinct_models()
+        )
+        if changed and lacks_prompt_versions(stored or {}):
+            self.models = self._load({**self._defaults, "prompt_version": "1"})
+            advice = "for a new run with version 2, give --prompt-version 2 and no earlier run's folder"
+            warnings.warn(f"this run began with version 1 of the prompts, and keeps it; {advice}", stacklevel=2)
 
-    def _warnings(self, scenario: Scenario, defaults: Mapping[str, Any]) -> Iterator[str]:
+    def prompts_digest(self) -> str:
+        """A digest of the labels and the built-in templates in use. If it changes, a run makes no new call."""
+        versions = sorted({model.settings.prompt_version for model in self.distinct_models()})
+        texts = [
+            built_in_source(version, f"{name}.jinja") for version in versions for name in ("nosy", "system", "turn")
+        ]
+        texts.append(files("calbench_env.labels").joinpath("bank.toml").read_text(encoding="utf-8"))
+        return digest(text.encode() for text in texts)
+
+    def _load(self, defaults: Mapping[str, Any]) -> dict[Team, dict[int, Model]]:
+        for policy in self._originals.values():
+            policy.fill_in(defaults, self._weights)
+        models = {}
+        for team, names in self._seats.items():
+            llms = {seat: self._originals[name] for seat, name in enumerate(names) if name in self._originals}
+            try:
+                models[team] = {seat: llm.model_for(seat) for seat, llm in llms.items()}
+            except InputError as error:
+                raise FieldError("team", f"{team.spec}: {error}") from None
+        return models
+
+    def _warnings(self) -> Iterator[str]:
         """Warnings about settings that are valid but probably unintended."""
         for name, policy in self._originals.items():
-            seats = {seat for team in self.models for seat, given in enumerate(team.seats(scenario)) if given == name}
+            seats = {seat for names in self._seats.values() for seat, given in enumerate(names) if given == name}
             for seat in sorted(policy.seats.keys() - seats):
                 yield f"{name} does not play seat {seat}, so its table seats.{seat} is not used"
             for own in map(policy.own_settings, seats):
-                for setting, value in defaults.items():
+                for setting, value in self._defaults.items():
                     if own.get(setting, value) != value:
                         yield f"{name} has its own {setting}, and keeps it"
         for team, models in self.models.items():
-            if len(models) < scenario.num_agents and not all(model.settings.statements for model in models.values()):
+            if len(models) < len(self._seats[team]) and not all(model.settings.statements for model in models.values()):
                 yield f"{team.spec} has a model with statements off, and built-in policies can misread its text"
+
+
+def _has_own_version(model: Model) -> bool:
+    return "prompt_version" in model.settings.model_fields_set
