@@ -10,6 +10,7 @@ import pytest
 from calbench_agents import Llm, make_nosy
 from calbench_env import InputError, load_suite
 from calbench_env.text.prompts import BUILT_IN
+from calbench_env.text.settings import TextSettings
 from calbench_eval import evaluate, play
 from mock_model import completion, play_imap
 
@@ -100,11 +101,11 @@ def test_a_run_keeps_the_settings_that_it_began_with_and_resumes_under_no_others
     [
         ("", "holds no settings"),
         ("model = m", "not valid TOML"),
-        ('version = "1"', "line 1: version: should be a number with no quotes, as in version = 1"),
+        ('version = "1"', "toml: version: should be a number with no quotes, as in version = 1"),
         ("version = 2\nmodels = 1", "version: is 2, and this release reads 1"),
         ('[seats.0]\nmodel = "m"', "no model is named for seat 1"),
-        ('model = "m"\ntemprature = 1', "toml, line 2: temprature: unknown setting; did you mean 'temperature'?"),
-        ('model = "m"\n[seats.3]\ntemperature = "hot"', "toml, line 3: seats.3.temperature: should be a valid number"),
+        ('model = "m"\ntemprature = 1', "toml: temprature: unknown setting; did you mean 'temperature'?"),
+        ('model = "m"\n[seats.3]\ntemperature = "hot"', "toml: seats.3.temperature: should be a valid number"),
         ('model = "m"\n[seats.5]\ntemperature = 1', "seats.5: the seats are 0 to 4"),
         ('model = "m"\n[seats.first]', "named by number"),
         ('model = "m"\n[[seats]]', "tables such as [seats.0]"),
@@ -224,4 +225,5 @@ def test_a_run_journals_a_client_of_ones_own(calbench, read_csv, trouble, status
     Path("trouble").unlink()
     run = evaluate(["mine.py:make"], load_suite("varied"), out="run", limit=1, retry_overflow=True)
     assert (run.summaries[0].games, run.spent.calls, len(Path("calls").read_text())) == (1, 60, 61)
-    assert json.loads(Path("run/run.json").read_text())["models"]["mine.py:make"]["0"] == {"model": "mine"}
+    recorded = json.loads(Path("run/run.json").read_text())["models"]["mine.py:make"]["0"]
+    assert recorded == {"model": "mine", "prompt_version": TextSettings().prompt_version}

@@ -17,6 +17,7 @@ from types import SimpleNamespace
 import pytest
 
 from calbench_env import InputError, generate_scenarios, load_suite, load_trace, save_scenarios
+from calbench_env.text.settings import TextSettings
 from calbench_eval import evaluate
 from calbench_eval.llm_calls.spending import spending_of
 from calbench_eval.results.folder import journals
@@ -28,6 +29,7 @@ MODEL, OTHER, KEY = "openai-api/local/m", "openai-api/local/other", "key-0123456
 GUIDE = Path(__file__).parents[2] / "docs/guides/inspect.md"
 SMALL = {"num_agents": 3, "num_slots": 6, "num_meetings": 2, "meeting_size": 2}
 PRICES, CALL = {"input_price": 2, "output_price": 10, "backoff": 0}, (10 * 2 + 905 * 10) / 10**6
+VERSION = {"prompt_version": TextSettings().prompt_version}
 NOT_COMPARED = {"team", "trace", "latency", "policy", "model"}
 LOOPBACK_ONLY = """
 import sys
@@ -169,7 +171,7 @@ def test_a_seat_takes_its_role_or_else_the_main_model(server, read_csv):
     assert asked == {(0, "m", 0.5), (1, "other", None)}
     assert [row["model"] for row in read_csv("run/agents.csv")[:3]] == [MODEL, OTHER, ""]
     (models,) = json.loads(Path("run/run.json").read_text())["models"].values()
-    assert models == {"0": {"model": MODEL, "temperature": 0.5}, "1": {"model": OTHER}}
+    assert models == {"0": {"model": MODEL, "temperature": 0.5, **VERSION}, "1": {"model": OTHER, **VERSION}}
 
 
 @pytest.mark.parametrize("given_to", ["eval", "task"])
@@ -538,7 +540,7 @@ def test_every_generation_setting_is_recorded_and_a_retry_keeps_them(server):
     secret = {"extra_headers": {"X-Team": "hush"}, "extra_body": {"min_p": 0.1, "api_key": "hush"}}
     log = run(limit=1, options=sent | secret | {"timeout": 60})
     (models,) = json.loads(Path("run/run.json").read_text())["models"].values()
-    assert models["0"] == {"model": MODEL} | sent
+    assert models["0"] == {"model": MODEL} | VERSION | sent
     assert retry(log).status == "success"
 
 

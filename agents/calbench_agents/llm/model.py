@@ -38,6 +38,8 @@ class Model:
         if priced and (missing := {"input_price", "output_price"} - priced):
             raise FieldError(min(missing), f"is needed with {min(priced)}")
         self.prompts = load_prompts(self.settings)
+        self.config: dict[str, Any] = {}
+        """Further settings that the client sends by itself, for a run to record."""
         self._client = client
 
     def identity(self) -> dict[str, Any]:

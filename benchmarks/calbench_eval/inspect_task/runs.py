@@ -23,7 +23,6 @@ from calbench_env.errors import FieldError
 from calbench_env.io.hashing import digest
 from calbench_eval.inspect_task.arguments import Arguments
 from calbench_eval.inspect_task.billing import limits_after
-from calbench_eval.inspect_task.calls import InspectModel
 from calbench_eval.inspect_task.seats import InspectLlm, members_of
 from calbench_eval.llm_calls.journal import read_journal
 from calbench_eval.llm_calls.usage import UsageTracker
@@ -153,22 +152,7 @@ def _identity(plan: Plan, out: Path, task_id: str) -> dict[str, Any]:
     seats = [name for name, policy in plan.roster.samples.items() if isinstance(policy, InspectLlm)]
     stored = stored_setting(out, "policy_code") or {}
     identity["policy_code"] = identity["policy_code"] | {name: stored[name] for name in seats if name in stored}
-    # Release 0.1 recorded only the settings that `calbench eval` has, and its folders stay that way.
-    if seats and stored_setting(out, "models") != identity["models"]:
-        identity["models"] = _models_with_configs(plan)
     return identity
-
-
-def _models_with_configs(plan: Plan) -> dict[str, Any]:
-    """The entry `models` of run.json, with every generation setting that Inspect sends."""
-    return {
-        team.spec: {
-            str(seat): model.identity() | model.config
-            for seat, model in seats.items()
-            if isinstance(model, InspectModel)
-        }
-        for team, seats in plan.seat_models.models.items()
-    }
 
 
 class Lifecycle:

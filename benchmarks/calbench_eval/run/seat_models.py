@@ -68,7 +68,8 @@ class SeatModels:
             if then and then.get("base_url", OPENAI_URL) in moved_from:
                 now.pop("base_url", None)
                 now |= {name: url for name, url in then.items() if name == "base_url"}
-            return then if without_secrets(then) == now else now  # Release 0.1 stored the secrets in `extra_body`.
+            # Release 0.1 stored the secrets in `extra_body`, and left out `config`.
+            return then if without_secrets(then) in (now, now | model.config) else now | model.config
 
         return {
             team.spec: {
