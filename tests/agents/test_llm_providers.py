@@ -260,7 +260,7 @@ def test_a_server_gets_its_query_and_headers_and_no_secret_is_kept(call, caplog)
     kept = f"{reply} {traceback.format_exception(raised.value)} {model.settings} {caplog.text}"
     assert ("[key]" in reply.text, "chat/completions" in caplog.text) == (True, True)
     assert ("Zq81" in kept, "Wv72" in kept) == (False, False)
-    assert model.identity().keys() == {"model", "base_url", "query", "headers"}
+    assert model.identity().keys() == {"model", "base_url", "query", "headers", "prompt_version"}
 
 
 def test_a_redirect_carries_no_secret_to_another_server(call, serve):

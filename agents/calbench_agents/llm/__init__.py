@@ -1,4 +1,4 @@
-"""Language models as policies. See docs/reference/models.md."""
+"""Language models as policies."""
 
 from calbench_agents.llm.errors import ContextOverflowError
 from calbench_agents.llm.policy import Llm

@@ -1,146 +1,166 @@
-"""Calls to a chat server, with retries. Only this module and `transport` need the `llm` extra."""
+"""Calls to a chat server, with retries. Only this module needs the `llm` extra.
 
-from collections.abc import Callable
+It uses the `openai` SDK's HTTP client directly, because the SDK's API client adds headers from `OPENAI_*` variables
+to requests for any server. It is asynchronous because a blocking client can limit only each read, which a server that
+trickles bytes never exceeds, whereas a task can be cancelled at any point, and that closes its connection.
+"""
+
+import asyncio
+import logging
+import os
+import re
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
+from http.cookiejar import CookieJar, DefaultCookiePolicy
+from random import SystemRandom
+from threading import Lock, Thread
 from time import perf_counter
 from typing import Any
 
-import tenacity
+import openai
 
 from calbench_agents.llm.address import address_of
-from calbench_agents.llm.errors import (
-    LONGEST_WAIT,
-    AccessError,
-    BadRequestError,
-    CallError,
-    FatalCallError,
-    MaxTokensError,
-    TransientError,
-)
-from calbench_agents.llm.prices import price_of
+from calbench_agents.llm.billing import price_of
+from calbench_agents.llm.errors import LONGEST_WAIT, AccessError, BadRequestError, FatalCallError, Pause, TransientError
 from calbench_agents.llm.redaction import one_line
 from calbench_agents.llm.responses import read_response
 from calbench_agents.llm.settings import SAMPLING, ModelSettings
-from calbench_agents.llm.transport import NoResponseError, post
 from calbench_env.io.json_files import to_line
 from calbench_env.text.exchanges import Chat, Completion
 from calbench_env.text.schema import reply_schema
+from calbench_env.version import __version__
 
-Pause = Callable[[CallError, float], None]
-"""Called with a failure and a number of seconds; it waits that long before the next attempt."""
-
-_LONGEST_BACKOFF = 60.0
+_LONGEST_BACKOFF, _CONNECT_SECONDS = 60.0, 10.0
+_MOST_MEGABYTES = 64
 _ATTEMPTS_IF_NEVER_REACHED = 3
+_REFUSES_MAX_TOKENS = re.compile(r"max_completion_tokens|(?:unsupported|not supported).*max_tokens", re.IGNORECASE)
 _HOW_TO_NAME_A_KEY = (
-    "No key was named for this server. Put its key in an environment variable, and name that where you name the "
+    ". No key was named for this server. Put its key in an environment variable, and name that where you name the "
     "server: --api-key-env NAME with --base-url, or api_key_env beside base_url"
 )
+_starting = Lock()
 
 
 class Endpoint:
     """One model on one server. Any number of threads may call it."""
 
     def __init__(self, settings: ModelSettings) -> None:
-        self._settings = settings
-        self._address = address_of(settings)
-        self._limit_name = "max_tokens"
-        self._reached = False
+        self._settings, self._address = settings, address_of(settings)
+        self._reached, self._limit_name = False, "max_tokens"
         self._takes_system_messages: bool | None = None
         """None until a reply shows it."""
-        self._body: dict[str, Any] = {
-            name: value for name in SAMPLING if (value := getattr(settings, name)) is not None
-        }
+        self._body: dict[str, Any] = settings.model_dump(include={"model", *SAMPLING}, exclude_none=True)
+        reply = {"name": "reply", "strict": True}
         if settings.json_schema:
-            schema = {"name": "reply", "strict": True, "schema": reply_schema(settings)}
+            schema = reply | {"schema": reply_schema(settings)}
             self._body["response_format"] = {"type": "json_schema", "json_schema": schema}
         if settings.tools:
-            tool = {"name": "reply", "description": "Give your reply for this turn.", "strict": True}
-            self._body["tools"] = [{"type": "function", "function": tool | {"parameters": reply_schema(settings)}}]
+            tool = reply | {"description": "Give your reply for this turn.", "parameters": reply_schema(settings)}
+            self._body["tools"] = [{"type": "function", "function": tool}]
             self._body["tool_choice"] = {"type": "function", "function": {"name": "reply"}}
         self._body |= settings.extra_body
 
     def complete(self, chat: Chat, seed: int, pause: Pause) -> Completion:
-        settings = self._settings
-        backoff = tenacity.wait_exponential(settings.backoff, max=_LONGEST_BACKOFF)
-        jitter = tenacity.wait_random(0, settings.backoff)
-        retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception_type(TransientError),
-            stop=lambda state: state.attempt_number >= settings.attempts or state.upcoming_sleep > LONGEST_WAIT,
-            wait=lambda state: max(backoff(state), _error(state).retry_after) + jitter(state),
-            before_sleep=lambda state: pause(_error(state), state.upcoming_sleep),
-            sleep=lambda _: None,
-        )
-        body = {"model": settings.model, "messages": chat} | ({"seed": seed % 2**31} if settings.send_seed else {})
-        try:
-            return retrying(lambda: self._attempt(body | self._body, retrying.statistics["attempt_number"]))
-        except tenacity.RetryError as error:
-            last = error.last_attempt.exception()
-            outage = CallError(f"no reply in {error.last_attempt.attempt_number} attempt(s); the last: {last}")
-            assert isinstance(last, TransientError)
-            outage.billed, outage.may_be_billed = last.billed, last.may_be_billed
-            raise outage from None
-        except FatalCallError as error:
-            advice = f". {_HOW_TO_NAME_A_KEY}" if isinstance(error, AccessError) and not self._address.has_key else ""
-            raise FatalCallError(f"{self._address.description}: {error}{advice}") from None
-
-    def _attempt(self, body: dict[str, Any], number: int) -> Completion:
-        """If the server refuses system messages, the system prompt joins the first user message."""
-        if self._takes_system_messages or [message["role"] for message in body["messages"][:2]] != ["system", "user"]:
-            return self._post_with_limit(body, number)
-        if self._takes_system_messages is None and (reply := self._try_system_message(body, number)):
-            self._takes_system_messages = True
-            return reply
-        reply = self._post_with_limit(body | {"messages": _without_system_message(body["messages"])}, number)
-        self._takes_system_messages = False
-        return reply
-
-    def _try_system_message(self, body: dict[str, Any], number: int) -> Completion | None:
-        """None if it is refused. A refusal that gives no such reason must repeat, so that chance changes no prompt."""
-        for _ in range(2):
+        settings, server = self._settings, self._address.description
+        body = ({"seed": seed % 2**31} if settings.send_seed else {}) | self._body
+        attempt, backoff = 1, settings.backoff
+        while True:
             try:
-                return self._post_with_limit(body, number)
+                return self._attempt(body, chat)
+            except FatalCallError as error:
+                advice = _HOW_TO_NAME_A_KEY if isinstance(error, AccessError) and not self._address.has_key else ""
+                raise FatalCallError(f"{server}: {error}{advice}") from None
+            except TransientError as error:
+                if not self._reached and attempt >= min(_ATTEMPTS_IF_NEVER_REACHED, settings.attempts):
+                    raise FatalCallError(f"{server}: the server cannot be reached ({error})") from None
+                jitter = SystemRandom().uniform(0, settings.backoff)
+                wait = max(min(backoff, _LONGEST_BACKOFF), error.retry_after) + jitter
+                if attempt >= settings.attempts or wait > LONGEST_WAIT:
+                    error.args = (f"no reply in {attempt} attempt(s); the last: {error}",)
+                    raise
+                pause(error, wait)
+            attempt, backoff = attempt + 1, backoff * 2
+
+    def _attempt(self, body: dict[str, Any], chat: Chat) -> Completion:
+        """If the server refuses system messages, the system prompt joins the first user message."""
+        if self._takes_system_messages or [message["role"] for message in chat[:2]] != ["system", "user"]:
+            return self._post(body, chat)
+        # A refusal that does not blame the system message must repeat, so that chance changes no prompt.
+        for _ in range(2 if self._takes_system_messages is None else 0):
+            try:
+                reply = self._post(body, chat)
+                self._takes_system_messages = True
+                return reply
             except BadRequestError as error:
                 if error.billed or error.may_be_billed:
                     raise
                 if "system" in str(error).lower():
                     break
-        return None
+        system, user, *rest = chat
+        reply = self._post(body, [{"role": "user", "content": f"{system['content']}\n\n{user['content']}"}, *rest])
+        self._takes_system_messages = False
+        return reply
 
-    def _post_with_limit(self, body: dict[str, Any], number: int) -> Completion:
-        limit, name = self._settings.max_tokens, self._limit_name
+    def _post(self, body: dict[str, Any], chat: Chat) -> Completion:
+        """If the server refuses `max_tokens`, that is sent under its newer name."""
+        limit = {} if self._settings.max_tokens is None else {self._limit_name: self._settings.max_tokens}
+        with _starting:
+            client, loop = _connections(os.getpid())
+        start, content = perf_counter(), to_line(body | limit | {"messages": chat})
+        future = asyncio.run_coroutine_threadsafe(self._send(client, content), loop)
         try:
-            return self._post(body if limit is None else body | {name: limit}, number)
-        except MaxTokensError:
-            if limit is None or name != "max_tokens":
+            reply = read_response(*future.result(), self._address.secrets, partial(price_of, self._settings))
+            return replace(reply, seconds=round(perf_counter() - start, 4))
+        except BadRequestError as error:
+            if "max_tokens" not in limit or not _REFUSES_MAX_TOKENS.search(str(error)):
                 raise
+        finally:
+            future.cancel()  # Ends the request if the caller was interrupted.
         self._limit_name = "max_completion_tokens"
-        return self._post_with_limit(body, number)
+        return self._post(body, chat)
 
-    def _post(self, body: dict[str, Any], number: int) -> Completion:
-        start = perf_counter()
+    async def _send(self, client: openai.DefaultAsyncHttpxClient, content: bytes) -> tuple[int, dict[str, str], bytes]:
+        """One request, bounded in time and size. Returns the response's status, headers and body."""
+        address, seconds, body = self._address, self._settings.timeout, bytearray()
+        request = client.stream(
+            "POST",
+            address.url,
+            content=content,
+            headers=address.headers,
+            follow_redirects=address.follow_redirects,
+            # Connecting must give up first, to tell an absent server from a slow one.
+            timeout=openai.Timeout(None, connect=min(0.9 * seconds, _CONNECT_SECONDS)),
+        )
         try:
-            response = post(self._address, to_line(body), self._settings.timeout)
-        except NoResponseError as error:
-            reason = one_line(str(error), self._address.secrets)
-            self._reached |= error.connected
-            if not self._reached and number >= min(_ATTEMPTS_IF_NEVER_REACHED, self._settings.attempts):
-                raise FatalCallError(f"the server cannot be reached ({reason})") from None
-            failure = TransientError(reason)
-            failure.may_be_billed = error.connected
-            raise failure from None
-        self._reached = True
-        seconds = round(perf_counter() - start, 4)
-        reply = read_response(*response, self._address.secrets, partial(price_of, self._settings))
-        return replace(reply, seconds=seconds)
+            async with asyncio.timeout(seconds), request as response:
+                self._reached = True
+                async for chunk in response.aiter_bytes():
+                    body += chunk
+                    if len(body) > _MOST_MEGABYTES * 2**20:
+                        raise OverflowError(f"the response is longer than {_MOST_MEGABYTES} MB")
+                return response.status_code, dict(response.headers), bytes(body)
+        except TimeoutError:
+            reason = f"no whole response within the timeout of {seconds:g} s"
+        except Exception as error:  # The classes differ between the HTTP libraries of the SDK's versions.
+            reason = f"{type(error).__name__}: {error}"
+        failure = TransientError(one_line(reason, address.secrets))
+        failure.may_be_billed = connected = not reason.startswith("Connect")
+        self._reached |= connected
+        raise failure
 
 
-def _without_system_message(chat: Chat) -> Chat:
-    system, user, *rest = chat
-    return [{"role": "user", "content": f"{system['content']}\n\n{user['content']}"}, *rest]
+@cache
+def _connections(_process: int) -> tuple[openai.DefaultAsyncHttpxClient, asyncio.AbstractEventLoop]:
+    """One pool and one thread for all of a process's calls. A forked process needs its own, as it has no thread."""
+    for name in ("httpx", "httpx2"):
+        logging.getLogger(name).addFilter(_hide_query)
+    loop, no_cookies = asyncio.new_event_loop(), CookieJar(DefaultCookiePolicy(allowed_domains=[]))
+    Thread(target=loop.run_forever, name="calbench-http", daemon=True).start()
+    return openai.DefaultAsyncHttpxClient(cookies=no_cookies, headers={"user-agent": f"calbench/{__version__}"}), loop
 
 
-def _error(state: tenacity.RetryCallState) -> TransientError:
-    error = state.outcome and state.outcome.exception()
-    assert isinstance(error, TransientError)
-    return error
+def _hide_query(record: logging.LogRecord) -> bool:
+    """The HTTP client logs each URL, and the query of ours may hold a secret."""
+    if "/chat/completions?" in (message := record.getMessage()):
+        record.msg, record.args = re.sub(r"(?<=/chat/completions)\?\S+", "", message), ()
+    return True

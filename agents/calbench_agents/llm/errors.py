@@ -2,8 +2,9 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from email.utils import parsedate_to_datetime
 from math import isfinite
 from time import time
@@ -36,7 +37,6 @@ _BAD_KEY = re.compile(
     re.IGNORECASE,
 )
 _FILTERED = re.compile(r"flagged|moderation|content[ _](?:filter|policy|management)", re.IGNORECASE)
-_NEW_NAME = re.compile(r"max_completion_tokens|(?:unsupported|not supported).*max_tokens", re.IGNORECASE)
 
 
 class CallError(Exception):
@@ -48,6 +48,15 @@ class CallError(Exception):
     """Whether the server may have done the work. Only an error status or a failure to connect rules that out."""
     seconds: float | None = None
     """How long the failed call took, if that was measured."""
+
+    def note_bill(self, bill: Completion, may_be_billed: bool) -> None:
+        self.may_be_billed = may_be_billed
+        if bill.prompt_tokens or bill.completion_tokens or bill.dollars:
+            self.billed = replace(bill, text=None, finish_reason=None, reasoning=None)
+
+
+Pause = Callable[[CallError, float], None]
+"""Called with a failure and a number of seconds; it waits that long before the next attempt."""
 
 
 class RefusalError(CallError):
@@ -70,10 +79,6 @@ class BadRequestError(CallError):
     """The server found fault with the request, for a reason that has no class of its own."""
 
 
-class MaxTokensError(CallError):
-    """The model wants `max_completion_tokens` in place of `max_tokens`."""
-
-
 class FatalCallError(InputError):
     """No call will work until the user fixes a key, an address or the like, so the run stops."""
 
@@ -88,7 +93,8 @@ def classify_error(status: int, error: Any, headers: Mapping[str, str], secrets:
     told = fields.get("message") or fields.get("detail") or error
     message = told if isinstance(told, str) else json.dumps(told)
     clues = f"{message[:2000]} {fields.get('code')} {fields.get('type')} {str(fields.get('metadata'))[:2000]}"
-    reason = f"HTTP {status}{' with an error in it' * (status < 300)}: {one_line(message, secrets) or '(no message)'}"
+    heading = f"HTTP {status} with an error in it" if status < 300 else f"HTTP {status}"
+    reason = f"{heading}: {one_line(message, secrets) or '(no message)'}"
     if status < 300:  # A gateway sent 200 before the model failed, so the real status is in the body.
         status = int(code) if re.fullmatch(r"[45]\d\d", code := str(fields.get("code"))) else 500
     details = json.dumps(error)[:20_000]
@@ -116,8 +122,6 @@ def classify_error(status: int, error: Any, headers: Mapping[str, str], secrets:
         return RefusalError(reason)
     if status == 403:
         return AccessError(f"access was refused ({reason})")
-    if _NEW_NAME.search(clues):
-        return MaxTokensError(reason)
     return BadRequestError(reason) if status in (400, 422) else CallError(reason)
 
 

@@ -8,17 +8,16 @@ from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from calbench_agents.llm.errors import CallError, FatalCallError
-from calbench_agents.llm.prices import price_of
+from calbench_agents.llm.billing import Tokens, price_of
+from calbench_agents.llm.errors import CallError, FatalCallError, Pause
 from calbench_agents.llm.settings import PRICES, TRANSPORT, URL_VARIABLE, ModelSettings, check_url
-from calbench_agents.llm.tokens import Tokens
 from calbench_env.errors import FieldError, brief, missing_extra
 from calbench_env.io.hashing import digest
 from calbench_env.text.exchanges import Chat, Completion
 from calbench_env.text.template_check import load_prompts
 
 if TYPE_CHECKING:
-    from calbench_agents.llm.endpoint import Endpoint, Pause
+    from calbench_agents.llm.endpoint import Endpoint
 
 Client = Callable[[Chat], str | Completion | None]
 """Any function from chat messages to a reply. A `Completion` can also give the tokens and why the reply ended."""
@@ -41,6 +40,11 @@ class Model:
         self.config: dict[str, Any] = {}
         """Further settings that the client sends by itself, for a run to record."""
         self._client = client
+        self.served = client is None
+        """Whether it calls a server, and not a function of the user's."""
+
+    def __deepcopy__(self, memo: object) -> "Model":
+        return self
 
     def identity(self) -> dict[str, Any]:
         """The settings that can change its replies. Defaults are left out, so adding a setting changes no identity.
@@ -58,11 +62,6 @@ class Model:
         vars(other).pop("_endpoint", None)
         return other
 
-    @property
-    def served(self) -> bool:
-        """Whether it calls a server, and not a function of the user's."""
-        return self._client is None
-
     def price(self, prompt_tokens: int, completion_tokens: int, cached_tokens: int = 0) -> float | None:
         """The dollars for one call of this size, or None if unknown. It makes no call and needs no key.
 
@@ -72,7 +71,7 @@ class Model:
         tokens = Tokens(prompt_tokens, completion_tokens, min(cached_tokens, prompt_tokens))
         return price_of(self.settings, tokens) if self.served else None
 
-    def complete(self, chat: Chat, seed: int = 0, pause: "Pause | None" = None) -> Completion:
+    def complete(self, chat: Chat, seed: int = 0, pause: Pause | None = None) -> Completion:
         if self._client is None:
             return self._endpoint.complete(chat, seed, pause or self._sleep)
         start = time.perf_counter()
@@ -96,7 +95,7 @@ class Model:
     @cached_property
     def _endpoint(self) -> "Endpoint":
         """Made at the first call, so that a dry run and a finished run need neither the extra nor a key."""
-        if problem := missing_extra("llm", ("openai", "tenacity")):
+        if problem := missing_extra("llm", ("openai",)):
             raise FatalCallError(f"calling a model {problem}")
         from calbench_agents.llm.endpoint import Endpoint
 

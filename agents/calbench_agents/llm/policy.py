@@ -8,9 +8,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
+from calbench_agents.llm.address import merge_settings
 from calbench_agents.llm.errors import FatalCallError
 from calbench_agents.llm.model import Client, Model
-from calbench_agents.llm.servers import merge_settings
 from calbench_agents.llm.settings import check_settings
 from calbench_agents.policy import Policy
 from calbench_env import InputError, Turn, View
@@ -20,9 +20,6 @@ from calbench_env.metrics.score import Weights
 from calbench_env.text.conversation import Conversation
 from calbench_env.text.exchanges import Chat, Completion, Exchange
 from calbench_env.text.prompts import DEFAULT_WEIGHTS
-
-Caller = Callable[[Model, Chat, int], Completion]
-"""Gets a model's reply to a chat, given the seat's seed."""
 
 _FILE_VERSION = 1
 _in_a_run = ContextVar("in_a_run", default=False)
@@ -44,18 +41,11 @@ def _call_directly(model: Model, chat: Chat, seed: int) -> Completion:
     return model.complete(chat, seed)
 
 
-class _Models(dict[int | None, Model]):
-    """Models by seat; the key None serves all seats with no settings of their own. Deep copies share the dict."""
-
-    def __deepcopy__(self, memo: object) -> Self:
-        return self
-
-
 class Llm(Policy):
-    """A chat model in a seat. Its SPEC is `llm:MODEL` or `llm:FILE.toml`. See docs/reference/models.md.
+    """A chat model in a seat. Its SPEC is `llm:MODEL` or `llm:FILE.toml`.
 
     `client` is any function from chat messages to a reply, in place of a server. `seats` has the settings in which
-    single seats differ.
+    single seats differ. The other `settings` are those of `calbench_agents.llm.settings.ModelSettings`.
     """
 
     calls_model = True
@@ -73,14 +63,15 @@ class Llm(Policy):
             raise FieldError("client", "should be a function from chat messages to a reply")
         model = "client" if model is None and client is not None else model
         self.nosy = False
-        self.caller: Caller = _call_directly
-        """Makes each call. A run replaces it with one that uses the journal."""
+        self.caller: Callable[[Model, Chat, int], Completion] = _call_directly
+        """Makes each call, given the seat's seed. A run replaces it with one that uses the journal."""
         # A closure, so that deep-copying this policy does not copy a client that holds a model's weights.
         self._make: Callable[[Mapping[str, Any]], Model] = lambda chosen: Model(chosen, client)
         self._shared = settings if model is None else {"model": model} | settings
         self.seats: Mapping[int, Mapping[str, Any]] = dict(seats or {})
         self._defaults: Mapping[str, Any] = {}
-        self._models = _Models()
+        self._models: dict[int | None, Model] = {}
+        """By seat. The key None serves all seats that have no settings of their own."""
         self.reset(0)
         for place, table in (("", self._shared), *((f"seats.{seat}.", own) for seat, own in self.seats.items())):
             try:
@@ -109,7 +100,7 @@ class Llm(Policy):
 
     def fill_in(self, defaults: Mapping[str, Any], weights: Weights = DEFAULT_WEIGHTS) -> None:
         """Use `defaults` for the settings that this policy was not given. Prompts may state the game's `weights`."""
-        self._defaults, self._weights, self._models = defaults, weights, _Models()
+        self._defaults, self._weights, self._models = defaults, weights, {}
 
     def own_settings(self, seat: int) -> dict[str, Any]:
         """The settings that this policy was given for a seat."""

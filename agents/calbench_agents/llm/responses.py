@@ -2,19 +2,16 @@
 
 import json
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from calbench_agents.llm import errors
+from calbench_agents.llm.billing import Pricing, read_bill
 from calbench_agents.llm.errors import CallError, ContextOverflowError, RefusalError, TransientError, as_dict
 from calbench_agents.llm.redaction import one_line, redact
-from calbench_agents.llm.tokens import Tokens, read_tokens, reported_dollars
 from calbench_env.text.exchanges import Completion
 from calbench_env.text.unwrapping import without_reasoning
-
-Pricing = Callable[[Tokens, str | None, str | None], float | None]
-"""Gives the dollars for a call's tokens, served model and service tier, where the server reports no cost."""
 
 _ENDINGS = ("stop", "length", "max_tokens", "eos", "eos_token", "end_turn", "stop_sequence")
 _BROKEN_OFF = re.compile("error|abort|insufficient|cancel|time.?out")
@@ -41,34 +38,8 @@ def read_response(
             return reply
         failure = TransientError(f"HTTP {status} with no reply in it: {one_line(json.dumps(body or text), secrets)}")
     if isinstance(failure, CallError):
-        attach_bill(failure, reply, may_be_billed=status < 300)
+        failure.note_bill(reply, may_be_billed=status < 300)
     raise failure
-
-
-def read_bill(body: dict[str, Any], secrets: Sequence[str], price: Pricing) -> Completion:
-    """A response's served model, tokens and dollars, as a completion with no text."""
-    usage = as_dict(body.get("usage"))
-    model = redact(name, secrets) if isinstance(name := body.get("model"), str) else None
-    tier = body.get("service_tier") or usage.get("service_tier")
-    tokens, dollars = read_tokens(usage), reported_dollars(usage)
-    if dollars is None or (dollars == 0 and tokens.prompt is None):  # A server that counts nothing reports zeros.
-        dollars = price(tokens, model, tier if isinstance(tier, str) else None)
-    return Completion(
-        text=None,
-        model=model,
-        prompt_tokens=tokens.prompt,
-        completion_tokens=tokens.completion,
-        reasoning_tokens=tokens.reasoning,
-        cached_tokens=tokens.cached,
-        dollars=dollars,
-    )
-
-
-def attach_bill(failure: CallError, bill: Completion, may_be_billed: bool) -> None:
-    """Note on a failed call what the server billed for it, if it reported anything."""
-    failure.may_be_billed = may_be_billed
-    if bill.prompt_tokens or bill.completion_tokens or bill.dollars:
-        failure.billed = replace(bill, text=None, finish_reason=None, reasoning=None)
 
 
 def _withheld(choice: dict[str, Any], secrets: Sequence[str]) -> CallError | None:

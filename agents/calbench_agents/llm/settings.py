@@ -32,25 +32,37 @@ _Real = Annotated[float, Field(strict=True, ge=0)]
 
 
 class ModelSettings(TextSettings):
+    """A model's settings, beside those of its prompts. Give them as `--llm NAME=VALUE`, in a file, or to `Llm`."""
+
+    # A judge's journal is named after its settings in this order, so add new ones at the end.
     model: Annotated[StrictStr, Field(min_length=1)]
+    """Its name on the server."""
     base_url: StrictStr | None = None
-    """Defaults to OPENAI_BASE_URL, or else to OpenAI's address."""
+    """The address up to `/chat/completions`. Defaults to OPENAI_BASE_URL, or else to OpenAI's."""
     api_key_env: StrictStr | None = None
-    """By default the default server gets OPENAI_API_KEY, and any other gets no key. An empty name sends no key."""
+    """The variable that holds this server's key. By default only the default server gets one, OPENAI_API_KEY."""
     temperature: _Real | None = None
+    """Sent only if given, like `top_p`, `max_tokens` and `reasoning_effort`."""
     top_p: Annotated[_Real, Field(le=1)] | None = None
     max_tokens: Count | None = None
+    """Sent as `max_completion_tokens` if the model requires that."""
     reasoning_effort: StrictStr | None = None
     send_seed: bool = False
+    """Whether to send the seat's seed, which depends on the run's seed, the task and the repeat."""
     json_schema: bool = False
+    """Whether to ask the server to constrain replies to their JSON schema."""
     extra_body: dict[str, JsonValue] = Field(default_factory=dict, repr=False)
+    """More fields for each request, such as `{"top_k": 20}`. All but secrets are stored with the run."""
     timeout: Annotated[_Real, Field(gt=0, le=10**6)] = 300.0
+    """Seconds for one attempt, from connecting to the last byte."""
     attempts: Count = 10
+    """The most attempts at one call."""
     backoff: _Real = 0.5
     """The first wait after a failure, in seconds. It doubles, up to a minute."""
     tools: bool = False
-    """Whether to offer the reply's schema as a tool that the model must call."""
+    """Whether to offer the reply's schema as a tool that the model must call. Not with `json_schema`."""
     query: dict[str, StrictStr] = Field(default_factory=dict)
+    """Query parameters for each request. Like `headers`, they are stored with the run."""
     headers: dict[str, StrictStr] = Field(default_factory=dict)
     query_env: dict[str, StrictStr] = Field(default_factory=dict)
     """Like `query`, but each value names the variable that holds it. `headers_env` is the same for `headers`."""
@@ -71,7 +83,7 @@ class ModelSettings(TextSettings):
         return {name: without_secrets(value) if name == "extra_body" else value for name, value in dump(self).items()}
 
     @model_validator(mode="after")
-    def _no_second_copy(self) -> "ModelSettings":
+    def _consistent(self) -> "ModelSettings":
         for name in self.extra_body:
             if name in _OWN_FIELDS:
                 raise FieldError("extra_body", f"cannot hold {name}; use its own setting, if it has one")
@@ -81,17 +93,12 @@ class ModelSettings(TextSettings):
             raise FieldError("extra_body", "cannot hold tools when the setting tools is true")
         for name in sorted(self.query.keys() & self.query_env.keys()):
             raise FieldError("query_env", f"{name} is in query too")
-        return self
-
-    @model_validator(mode="after")
-    def _valid_headers(self) -> "ModelSettings":
-        key_header = [] if self.api_key_header is None else [self.api_key_header]
-        seen = set()
-        for field, names in {
-            "headers": self.headers,
-            "headers_env": self.headers_env,
-            "api_key_header": key_header,
-        }.items():
+        key_header, seen = [] if self.api_key_header is None else [self.api_key_header], set()
+        for field, names in (
+            ("headers", self.headers),
+            ("headers_env", self.headers_env),
+            ("api_key_header", key_header),
+        ):
             for name in names:
                 if not _HEADER_NAME.fullmatch(name):
                     raise FieldError(field, "should name a header such as X-Title, and none that HTTP itself sets")
@@ -137,8 +144,6 @@ def check_url(field: str, url: object) -> None:
     if not valid or parts is None:
         raise FieldError(field, "should be a URL, such as http://127.0.0.1:8000/v1")
     if "@" in parts.netloc or parts.query or parts.fragment:
-        raise FieldError(
-            field, "is stored with the run, so it cannot hold a password or a query; see api_key_env and query"
-        )
+        raise FieldError(field, "is stored, so it cannot hold a password or a query; see api_key_env and query")
     if parts.path.rstrip("/").endswith("/chat/completions"):
         raise FieldError(field, "should end before /chat/completions")

@@ -14,10 +14,8 @@ from inspect_ai.model._model import _add_model_usage, model_usage_cost
 from inspect_ai.util import Limit, sample_limits, time_limit, working_limit
 from inspect_ai.util._limit import record_model_cost, record_model_usage, record_turn
 
+from calbench_agents.llm.billing import Tokens, list_price, read_bill
 from calbench_agents.llm.errors import as_dict
-from calbench_agents.llm.prices import list_price
-from calbench_agents.llm.responses import read_bill
-from calbench_agents.llm.tokens import Tokens
 from calbench_env.text.exchanges import Completion
 from calbench_eval.llm_calls.journal import Entry
 from calbench_eval.llm_calls.spending import Spending

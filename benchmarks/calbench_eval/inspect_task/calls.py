@@ -8,7 +8,7 @@ from contextvars import ContextVar
 from dataclasses import replace
 from functools import partial
 from time import perf_counter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import anyio.from_thread
 import inspect_ai.model
@@ -17,11 +17,10 @@ from inspect_ai.model import ChatMessage, ChatMessageAssistant, ChatMessageSyste
 from inspect_ai.util import LimitExceededError
 from inspect_ai.util._limit import UnmeteredCallError
 
-from calbench_agents.llm.errors import CallError, FatalCallError
+from calbench_agents.llm.billing import Tokens
+from calbench_agents.llm.errors import CallError, FatalCallError, Pause
 from calbench_agents.llm.model import Model
 from calbench_agents.llm.redaction import one_line
-from calbench_agents.llm.responses import attach_bill
-from calbench_agents.llm.tokens import Tokens
 from calbench_env.text.exchanges import Chat, Completion
 from calbench_eval.inspect_task.billing import Billing
 from calbench_eval.inspect_task.keys import drop_openai_variables
@@ -33,11 +32,8 @@ from calbench_eval.inspect_task.replies import (
     hide_secrets,
     may_be_billed,
 )
+from calbench_eval.llm_calls.calls import BudgetError
 from calbench_eval.llm_calls.journal import Entry, JournalError
-from calbench_eval.llm_calls.usage import BudgetError
-
-if TYPE_CHECKING:
-    from calbench_agents.llm.endpoint import Pause
 
 _MESSAGES = {"system": ChatMessageSystem, "user": ChatMessageUser, "assistant": ChatMessageAssistant}
 
@@ -79,7 +75,7 @@ class InspectModel(Model):
     def price(self, prompt_tokens: int, completion_tokens: int, cached_tokens: int = 0) -> float | None:
         return self.billing.price(Tokens(prompt_tokens, completion_tokens, cached_tokens))
 
-    def complete(self, chat: Chat, seed: int = 0, pause: "Pause" = lambda error, seconds: None) -> Completion:
+    def complete(self, chat: Chat, seed: int = 0, pause: Pause = lambda error, seconds: None) -> Completion:
         """Call it in a worker thread of AnyIO. `pause` hears of each failed attempt at once."""
         call = _Call(self, chat, pause)
         try:
@@ -92,7 +88,7 @@ class InspectModel(Model):
 
 
 class _Call:
-    def __init__(self, seat: InspectModel, chat: Chat, pause: "Pause") -> None:
+    def __init__(self, seat: InspectModel, chat: Chat, pause: Pause) -> None:
         self._seat, self._chat, self._pause = seat, chat, pause
         self._api, self._gate = seat.model.api, seat.gate
         self._failure: Exception | None = None
@@ -163,7 +159,7 @@ class _Call:
         raise BudgetError(reason) if self._output is None else self._with_bill(CallError(reason)) from None
 
     def _with_bill(self, failure: CallError) -> CallError:
-        attach_bill(failure, self._bill, self._may_be_billed)
+        failure.note_bill(self._bill, self._may_be_billed)
         failure.seconds = self._bill.seconds
         return failure
 
@@ -177,7 +173,7 @@ class _Call:
             if refused_key:
                 return  # Inspect tries again only if a hook can give it a new key.
             raise self._failure from None
-        attach_bill(failure, seat.billing.read(body, None, self._secrets), may_be_billed(error))
+        failure.note_bill(seat.billing.read(body, None, self._secrets), may_be_billed(error))
         failure.seconds = round(seconds, 4)
         self._failure = failure
         self._gate.open(seat.model)

@@ -6,7 +6,7 @@ from typing import Any
 
 from inspect_ai.model import Model, ModelAPI
 
-from calbench_agents.llm.servers import is_default_server, same_server
+from calbench_agents.llm.address import is_default_server, server_of
 from calbench_agents.llm.settings import KEY_VARIABLE
 from calbench_env.errors import FieldError
 
@@ -26,7 +26,7 @@ def require_own_key(model: Model) -> None:
         if key_variable == KEY_VARIABLE:
             allowed = is_default_server(url)
         elif named := os.environ.get(url_variable):
-            allowed = same_server(named, url)
+            allowed = server_of(named) == server_of(url)
         else:
             allowed = str(model).partition("/")[0] in _SELF_HOSTED
         if not allowed:
@@ -55,4 +55,4 @@ def _given_url(model: Model) -> str | None:
     # Every provider that has no address of its own in the environment falls back on this one.
     shared = os.environ.get("INSPECT_EVAL_MODEL_BASE_URL")
     used = str(getattr(getattr(api, "client", None), "base_url", None) or api.base_url)
-    return model.explicit_base_url or (shared if shared and same_server(shared, used) else None)
+    return model.explicit_base_url or (shared if shared and server_of(shared) == server_of(used) else None)

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from calbench_agents import Llm
+from calbench_agents.llm.address import merge_settings
 from calbench_agents.llm.errors import CallError, FatalCallError
 from calbench_agents.llm.model import Model
-from calbench_agents.llm.servers import merge_settings
 from calbench_agents.llm.settings import OPENAI_URL, TRANSPORT
 from calbench_env import InputError
 from calbench_env.errors import FieldError, brief, errors_in
