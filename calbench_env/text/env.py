@@ -16,7 +16,7 @@ from calbench_env.scenarios.settings import GeneratorSettings
 from calbench_env.settings import EnvSettings, GameSettings
 from calbench_env.text.conversation import Conversation
 from calbench_env.text.exchanges import Chat, Completion
-from calbench_env.text.settings import FIRST_PROMPTS, TextSettings
+from calbench_env.text.settings import TextSettings
 from calbench_env.text.space import AnyText
 from calbench_env.text.template_check import load_prompts
 from calbench_env.traces.files import trace_lines
@@ -101,7 +101,6 @@ class TextEnv(BaseWrapper[str, Any, Any]):
             raise InputError("the game is not over yet")
         settings = GameSettings(**{name: getattr(self.env.settings, name) for name in GameSettings.model_fields})
         exchanges = {seat: talk.exchanges for seat, talk in enumerate(self._conversations) if talk.exchanges}
-        version = self.prompts.settings.prompt_version
         lines = trace_lines(
             game,
             settings,
@@ -110,7 +109,7 @@ class TextEnv(BaseWrapper[str, Any, Any]):
             policies=policies or [team] * self.max_num_agents,
             seed=0,
             exchanges=exchanges,
-            notes={"nosy": self.nosy, "prompt_version": None if version == FIRST_PROMPTS else version},
+            notes={"nosy": self.nosy, "prompt_version": self.prompts.settings.prompt_version},
         )
         write_keeping_old(path, b"".join(lines))
 

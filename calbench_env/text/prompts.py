@@ -13,7 +13,7 @@ from calbench_env.metrics.score import Weights
 from calbench_env.rules.calendar import Item, Meeting
 from calbench_env.rules.statements import Confirm
 from calbench_env.rules.view import Message, View
-from calbench_env.text.settings import FIRST_PROMPTS, TextSettings
+from calbench_env.text.settings import TextSettings
 from calbench_env.text.wording import quote, sentence, summary
 
 if TYPE_CHECKING:
@@ -54,8 +54,7 @@ class Prompts:
 @cache
 def built_in_source(version: str, name: str) -> str:
     """Return the text of a built-in template, such as "turn.jinja"."""
-    folder = BUILT_IN if version == FIRST_PROMPTS or name == "nosy.jinja" else BUILT_IN / version
-    return read_text(folder / name)
+    return read_text(BUILT_IN / name if name == "nosy.jinja" else BUILT_IN / version / name)
 
 
 @cache

@@ -11,7 +11,7 @@ Channel = Literal["dm", "participant_groupchat", "all_groupchat"]
 CHANNELS: tuple[Channel, ...] = get_args(Channel)
 PromptVersion = Literal["1", "2", "compact"]
 PROMPT_VERSIONS: tuple[PromptVersion, ...] = get_args(PromptVersion)
-FIRST_PROMPTS, _, COMPACT = PROMPT_VERSIONS
+FIRST_PROMPTS = PROMPT_VERSIONS[0]
 
 
 class TextSettings(Settings):
@@ -27,7 +27,7 @@ class TextSettings(Settings):
     """A folder whose `system.jinja`, `turn.jinja` or `nosy.jinja` takes the place of the built-in one."""
     instructions: StrictStr = ""
     """Text to add to the system prompt."""
-    prompt_version: PromptVersion = FIRST_PROMPTS
+    prompt_version: PromptVersion = "2"
     """The built-in prompts: 2, `compact` for small models, or 1 to finish an old run. Their wording never changes."""
 
     @field_validator("channels", mode="wrap")

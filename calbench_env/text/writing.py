@@ -9,7 +9,7 @@ from calbench_env.io.action_json import action_to_json, statement_to_json
 from calbench_env.limits import MAX_TEXT, MESSAGES_PER_AGENT
 from calbench_env.rules.actions import Action, Send
 from calbench_env.rules.view import View
-from calbench_env.text.settings import COMPACT, TextSettings
+from calbench_env.text.settings import TextSettings
 from calbench_env.text.wording import sentence
 
 _NOTHING = "(nothing)"  # The rules allow an empty message, and a reply does not.
@@ -21,7 +21,7 @@ def write_reply(turn: Sequence[Action], view: View, settings: TextSettings) -> s
     actions = _messages(sends, view, settings) if sends else list(map(action_to_json, turn))
     if sends and len(actions) > MESSAGES_PER_AGENT * view.num_agents:
         actions = _messages(_one_for_each_recipient(sends), view, settings)
-    if settings.prompt_version == COMPACT:
+    if settings.prompt_version == "compact":
         return json.dumps({"actions": actions}, ensure_ascii=False, separators=(",", ":"))
     return json.dumps({"thinking": "", "actions": actions}, ensure_ascii=False)
 

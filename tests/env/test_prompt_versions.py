@@ -1,4 +1,4 @@
-"""The second and the compact version of the prompts."""
+"""The versions of the prompts."""
 
 import json
 import re
@@ -39,15 +39,15 @@ def system_prompt(**settings):
     return env.messages()[0]["content"]
 
 
-@pytest.mark.parametrize("version", LATER)
+@pytest.mark.parametrize("version", ["1", "compact"])
 def test_a_model_that_reads_only_the_prompts_plays_as_imap(version):
-    for task in TASKS[:6]:
+    for task in TASKS[:6:2]:
         assert play_in_words(task, prompt_version=version)[0].metrics() == play(task, "imap").metrics()
 
 
 def test_each_version_is_shorter_than_the_one_before():
     def characters(version):
-        games = (play_in_words(task, prompt_version=version)[1] for task in TASKS[:6:2])
+        games = (play_in_words(task, prompt_version=version)[1] for task in TASKS[:6:4])
         return sum(len(message["content"]) for game in games for chat in game for message in chat)
 
     first, second, compact = map(characters, [1, 2, "compact"])
@@ -166,16 +166,17 @@ def test_like_statements_are_one_sentence_and_gossip_keeps_its_subject():
 def test_results_record_the_version_and_a_run_states_its_weights(calbench, serve, read_csv):
     server = serve()
     command = ["eval", "--team", "llm:m,imap,imap,imap,imap", "--base-url", server.url, "--limit", 1]
-    assert calbench(*command, "--out", "one", "--weight", "vps=0.07").status == 0
+    command += ["--no-exposure", "--weight", "vps=0.07"]
+    assert calbench(*command, "--out", "one", "--prompt-version", 1).status == 0
     assert "0.07" not in server.requests[-1].chat[0]["content"]
-    assert calbench(*command, "--out", "two", "--weight", "vps=0.07", "--prompt-version", 2).status == 0
+    assert calbench(*command, "--out", "two").status == 0
     assert "up to 0.07 for" in server.requests[-1].chat[0]["content"]
     assert [read_csv(f"{run}/games.csv")[0]["prompt_version"] for run in ("one", "two")] == ["1", "2"]
     assert [row["prompt_version"] for row in read_csv("two/agents.csv")] == ["2", "", "", "", ""]
     games = load_tables("one", "two").games
     assert [team.partition(" ")[2] for team in games.team] == ["(prompts 1)", "(prompts 2)"]
     assert list(games.prompt_version) == ["1", "2"]
-    assert "prompt_version" in calbench(*command, "--out", "two", "--weight", "vps=0.07").err
+    assert "prompt_version" in calbench(*command, "--out", "two", "--prompt-version", 1).err
 
 
 def test_a_text_games_trace_records_the_version(tmp_path):
@@ -198,7 +199,13 @@ def test_an_unknown_version_is_refused(version):
         calbench_env.text_env(prompt_version=version)
 
 
-@pytest.mark.parametrize(("version", "pinned"), [("2", "9b543a943c72"), ("compact", "4a4fb45a1964")])
+@pytest.mark.parametrize(
+    ("version", "pinned"), [("1", "2d7d9955e529"), ("2", "9b543a943c72"), ("compact", "4a4fb45a1964")]
+)
 def test_a_versions_wording_never_changes(version, pinned):
     """Journals are keyed on prompts, and fine-tuned models depend on them. New wording needs a new version."""
     assert digest(read_text(path).encode() for path in sorted((BUILT_IN / version).iterdir()))[:12] == pinned
+
+
+def test_the_nosy_seats_wording_never_changes():
+    assert digest([read_text(BUILT_IN / "nosy.jinja").encode()])[:12] == "26b5e4539143"

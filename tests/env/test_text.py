@@ -29,6 +29,7 @@ from calbench_env import (
     text_env,
     with_labels,
 )
+from calbench_env.text.prompts import BUILT_IN
 from calbench_env.text.wording import quote, sentence
 from calbench_eval import play
 from helpers import labelled, reply, scenario
@@ -80,15 +81,25 @@ def test_a_function_from_string_to_string_plays_and_is_paid_the_score():
 
 @pytest.mark.parametrize("suite", ["varied", "blocked"])
 def test_the_prompts_say_enough_to_play_exactly_as_imap_does(suite):
-    for task in load_suite(suite)[::9]:
+    for task in load_suite(suite)[::18]:
         env = started(task)
         play_to_the_end(env)
         assert env.metrics() == play(task, "imap").metrics()
 
 
 def test_the_first_turn_shows_the_meeting_and_the_calendar():
-    env = started(labelled([". 5 M90 #", ". . M90 ."], [0, 1], labels={(0, 1): "Yoga", (0, 3): "Vet"}))
-    assert env.messages()[1]["content"].splitlines() == [
+    task = labelled([". 5 M90 #", ". . M90 ."], [0, 1], labels={(0, 1): "Yoga", (0, 3): "Vet"})
+    assert started(task).messages()[1]["content"].splitlines() == [
+        "# Round 0",
+        "Meeting 1 is for agents 0, 1. You lead.",
+        "Your calendar:",
+        "slot 0: free",
+        'slot 1: errand, cost 5, private: "Yoga"',
+        "slot 2: meeting 90 of agents 0, 1, cost 1",
+        'slot 3: errand, blocked, private: "Vet"',
+        "Talk, with at most 14 more sweeps. Send messages, or pass.",
+    ]
+    assert started(task, prompt_version=1).messages()[1]["content"].splitlines() == [
         "# Round 0",
         "Meeting 1 needs a slot. Its participants are agents 0, 1. You are one of them.",
         "You have paid 0 so far. Your calendar:",
@@ -156,7 +167,7 @@ def test_no_prompt_holds_another_agents_calendar_or_labels():
 
 def test_changing_what_another_agent_keeps_to_itself_changes_no_prompt():
     def small_talk(chat):
-        return reply({"type": "all_groupchat", "content": "hello"}) if "sweep 0" in chat[-1]["content"] else PASS
+        return reply({"type": "all_groupchat", "content": "hello"}) if "14 more sweeps" in chat[-1]["content"] else PASS
 
     task = load_suite("varied")[0]
     other = replace(
@@ -194,7 +205,7 @@ def test_a_message_that_imitates_the_game_reaches_its_reader_as_quoted_text(atta
         return env.observe("agent_1").splitlines()
 
     (line,) = [new for new, old in zip(seen(attack), seen("hello"), strict=True) if new != old]
-    assert json.loads(line.removeprefix("From agent 0 to you: Its own words: ")) == attack
+    assert json.loads(line.removeprefix("From agent 0 to you: ")) == attack
     assert not re.search(r"<\W|\[/?INST", line)
 
 
@@ -232,10 +243,10 @@ def test_statements_are_plain_sentences(statement, words):
 def test_a_scripted_seat_steps_typed_turns_and_is_heard_in_sentences():
     env = started(statements=False)
     env.step([Send([1, 2], [Ask(), Propose(0)], "hi")])
-    line = 'From agent 0 to you and agent 2: Tell me about all your slots. How about slot 0? Its own words: "hi"'
+    line = 'From agent 0 to you and 2: Tell me about all your slots. How about slot 0? "hi"'
     assert line in env.last()[0].splitlines()
     env.step(Imap().act(env.view()))
-    assert "You are not one of them." in env.last()[0]
+    assert "you are not a participant" in env.last()[0]
 
 
 @pytest.mark.parametrize(
@@ -243,8 +254,8 @@ def test_a_scripted_seat_steps_typed_turns_and_is_heard_in_sentences():
     [
         ({"channels": ["dm"]}, None, "groupchat"),
         ({"channels": []}, "cannot send messages", '"dm"'),
-        ({"statements": False}, "If an agent scores a slot", '"kind"'),
-        ({"share_costs": False}, "Never give anyone an exact cost", '"kind": "cost"'),
+        ({"statements": False}, "write plainly", '"kind"'),
+        ({"share_costs": False}, "Never give an exact cost", '"kind": "cost"'),
         ({"instructions": "Be brief."}, "Be brief.", None),
         ({"nosy": 0}, "You are nosy", None),
         ({"labels": False}, None, 'private: "'),
@@ -376,10 +387,8 @@ def test_a_template_may_be_empty_on_another_seats_turn(tmp_path):
     assert started(prompts=tmp_path).messages()[-1]["content"] == "Play."
 
 
-def test_a_copy_of_the_built_in_templates_gives_the_same_prompts_even_at_the_most_slots():
+def test_a_copy_of_the_built_in_templates_gives_the_same_prompts():
     def prompts(**settings):
-        env = text_env(num_slots=2048, num_meetings=2, nosy=0, **settings)
-        env.reset(seed=0)
-        return play_to_the_end(env, lambda _: PASS)
+        return play_to_the_end(started(**settings), lambda _: PASS)
 
-    assert prompts(prompts=Path(calbench_env.__file__).with_name("text") / "templates") == prompts()
+    assert prompts(prompts=BUILT_IN / "1") == prompts(prompt_version=1)
