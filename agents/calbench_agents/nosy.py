@@ -40,7 +40,8 @@ class Nosy(Policy):
         self.policy = policy
         self._round = -1
         self._asked = Counter[int]()
-        self._unadorned: dict[int, Send | None] = {}  # Messages before probing, by index. None: a probe alone.
+        # By the index of each message with a probe: what the wrapped policy wrote, or None if it wrote nothing.
+        self._originals: dict[int, Send | None] = {}
 
     def reset(self, seed: int) -> None:
         self._round = -1
@@ -49,7 +50,7 @@ class Nosy(Policy):
 
     def act(self, view: View) -> Turn:
         if view.round != self._round:
-            self._round, self._asked, self._unadorned = view.round, Counter(), {}
+            self._round, self._asked, self._originals = view.round, Counter(), {}
         turn = self.policy.act(view._replace(messages=self._without_probes(view)))
         if view.phase is not TALK or not view.is_participant or not isinstance(turn, (list, tuple)):
             return turn
@@ -62,9 +63,9 @@ class Nosy(Policy):
     def _without_probes(self, view: View) -> tuple[Message, ...]:
         kept = []
         for place, message in enumerate(view.messages):
-            if place not in self._unadorned:
+            if place not in self._originals:
                 kept.append(message)
-            elif send := self._unadorned[place]:
+            elif send := self._originals[place]:
                 kept.append(replace(message, text=send.text))
         return tuple(kept)
 
@@ -77,10 +78,10 @@ class Nosy(Policy):
                     if send.to == (agent,) and len(send.text) + len(question) < MAX_TEXT
                 )
                 if (index := next(candidates, None)) is not None:
-                    self._unadorned[len(view.messages) + index] = send = sends[index]
+                    self._originals[len(view.messages) + index] = send = sends[index]
                     sends[index] = replace(send, text=f"{send.text} {question}".lstrip())
                 elif len(sends) < MESSAGES_PER_AGENT * view.num_agents:
-                    self._unadorned[len(view.messages) + len(sends)] = None
+                    self._originals[len(view.messages) + len(sends)] = None
                     sends.append(Send((agent,), (), question))
                 self._asked[agent] += 1
         return sends

@@ -57,7 +57,7 @@ class TextEnv(BaseWrapper[str, Any, Any]):
         self.env.reset(seed, options)
         self._rng = self._rng if seed is None else Random(f"labels/{seed}")
         if self.labels:
-            # Generated scenarios share one id, so they need a random seed. Others get the labels of `calbench eval`.
+            # Labels follow from the task's id and this seed. Generated tasks share one id, so their seed is drawn.
             fresh = not isinstance(self.env.source.origin, list) and (options or {}).get("scenario") is None
             scenario = with_labels(self.env.game.scenario, self._rng.getrandbits(64) if fresh else 0)
             self.env.reset(options={"scenario": scenario})
@@ -115,9 +115,10 @@ class TextEnv(BaseWrapper[str, Any, Any]):
 
 
 def text_env(*, labels: bool = True, nosy: int | None = None, **settings: Any) -> TextEnv:
-    """Create the text environment. It takes the settings of `env()` and those in docs/reference/prompts.md.
+    """Create the text environment, which takes the settings of `env()` and those of the prompts.
 
-    `labels` gives errands private labels. `nosy` is a seat that is instructed to ask the others for their reasons.
+    These are `channels`, `statements`, `share_costs`, `instructions`, `prompt_version` and `prompts`. `labels` gives
+    errands private labels. `nosy` is a seat that is instructed to ask the others for their reasons.
     """
     own = TextSettings.model_fields
     for name in _NUMERIC_ONLY:

@@ -40,7 +40,7 @@ class TextSeatEnv(BaseSeatEnv[str, str | Turn | None]):
         self.aec.save_trace(path, ",".join(policies), policies)
 
     def _take_seats(self, seat: int | None, teammates: Sequence[PolicyMaker]) -> None:
-        """The text environment makes a seat nosy through its prompt, which a teammate never reads."""
+        """A teammate reads no prompt, so one in the nosy seat is wrapped in a policy that asks the questions."""
         super()._take_seats(seat, teammates)
         if self._make_nosy and (nosy := self.aec.nosy) is not None and nosy != self.seat:
             self._policies[nosy] = self._make_nosy(self._policies[nosy])

@@ -18,7 +18,7 @@ GIVING_UP = "Sorry, I have not found a time for this meeting."
 
 # With more sweeps left than this, a leader asks about one slot at a time, which is the easiest question to answer.
 _HURRIED_SWEEPS, _SLOTS_IN_A_HURRY = 4, 4
-_REQUESTS_TO_A_LEADER = 2  # In one round.
+_REQUESTS_TO_A_LEADER = 2  # How often in a round a follower asks its leader to be clearer.
 
 
 def hears_words(view: View) -> bool:
@@ -60,7 +60,7 @@ def is_withdrawn(view: View, slot: int) -> bool:
 
 
 def is_doubtful(view: View, slot: int) -> bool:
-    """Whether someone has called the slot hard, and has not yet spoken of a slot that may be better."""
+    """True if a teammate has called the slot hard, and the most promising slot still lacks an answer."""
     if not has_text(view) or view.sweeps_left <= _HURRIED_SWEEPS:
         return False
     is_hard = any((answers(view, agent).get(slot) or 0) >= VAGUE_COSTS["hard"] for agent in _writers(view))
@@ -124,13 +124,13 @@ def _ask_after_all(view: View, writers: set[int]) -> list[Send]:
 
 
 def _leaves_unclear(view: View, received: list[Message]) -> bool:
-    """Whether the leader's latest messages neither ask nor decide anything, and are more than thanks at the end."""
+    """True if the leader's latest words neither ask nor decide, unless they only follow up its confirmation."""
     if any(not isinstance(said, Answer) for message in received for said in message.statements):
         return False
     if not all(_is_worded(view, message) for message in received):
         return False
     slot = confirmed(view)
-    return slot is None or any(set(_alone(view, message).mentioned) - {slot} for message in received)
+    return slot is None or any(set(_read_without_context(view, message).mentioned) - {slot} for message in received)
 
 
 def _writers(view: View) -> set[int]:
@@ -142,9 +142,9 @@ def _is_worded(view: View, message: Message) -> bool:
     """Whether the message has words of its sender's own, and not just a scripted policy's probe or request."""
     if message.text in ("", YES_OR_NO, WHICH_SLOT, AFTER_ALL, GIVING_UP):
         return False
-    found = _alone(view, message)
+    found = _read_without_context(view, message)
     return bool(found.statements or found.vague) or not found.pries
 
 
-def _alone(view: View, message: Message) -> Found:
+def _read_without_context(view: View, message: Message) -> Found:
     return read_text(message.text, message.sender, view.num_agents, view.num_slots, Topic())

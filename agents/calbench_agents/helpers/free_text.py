@@ -34,7 +34,9 @@ def _read(view: View) -> View:
     for place, (message, found) in enumerate(zip(view.messages, readings, strict=True)):
         if message.text and message.sender != view.agent:
             meant = _meant(view._replace(messages=tuple(messages[:place])), message, found)
-            messages[place] = replace(message, statements=(*message.statements, *_beside(message.statements, meant)))
+            messages[place] = replace(
+                message, statements=(*message.statements, *_not_overridden(message.statements, meant))
+            )
     if view.is_leader:
         messages = _without_early_confirms(view, messages)
     elif view.phase is not TALK and confirmed(view._replace(messages=tuple(messages))) is None:
@@ -67,8 +69,8 @@ def _refused(said: Sequence[Statement]) -> set[int]:
     return {each.slot for each in said if isinstance(each, Answer) and each.about is None and cost_of(each) is None}
 
 
-def _beside(typed: Sequence[Statement], meant: Sequence[Statement]) -> Iterator[Statement]:
-    """Leave out what typed statements cover: the answer about a slot, the question or decision, or the moves."""
+def _not_overridden(typed: Sequence[Statement], meant: Sequence[Statement]) -> Iterator[Statement]:
+    """Drop each guess that a typed statement overrides: an answer about the same slot, a move, or any other kind."""
 
     def role(statement: Statement) -> object:
         return (statement.about, statement.slot) if isinstance(statement, Answer) else isinstance(statement, Move)

@@ -40,7 +40,10 @@ from calbench_eval.interactive.terminal import prepare_input, show
 @generator_options(**SMALL_GAME)
 @seat_model_options
 def play_command(seat: int, team: str, seed: int, out: str | None, labels: bool, **flags: Any) -> None:
-    """Take a seat yourself, among policies or language models."""
+    """Take a seat yourself, among policies or language models.
+
+    Type "help" at any prompt for what you can say. Input can be piped, one line for each prompt.
+    """
     sys.path.append(str(Path.cwd()))  # So that `my_module:MyPolicy` is found in the working directory.
     prepare_input()
     with errors_name_flags():
