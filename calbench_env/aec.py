@@ -25,7 +25,7 @@ from calbench_env.render.text import render_text, transcript
 from calbench_env.reset_options import read_options
 from calbench_env.rules.actions import Turn
 from calbench_env.rules.game import Game
-from calbench_env.rules.player import Player, turn_of
+from calbench_env.rules.player import Player, play_to_end
 from calbench_env.rules.scenario import Scenario
 from calbench_env.rules.view import View
 from calbench_env.scenarios.settings import GeneratorSettings
@@ -129,10 +129,7 @@ class CalBenchEnv(AECEnv[str, Observation, StepAction]):
         self._cumulative_rewards = dict.fromkeys(self.agents, 0.0)
         self.terminations = dict.fromkeys(self.agents, False)
         self.truncations = dict.fromkeys(self.agents, False)
-        self.agent_selection = self.agents[self._game.agent]
-        vars(self).pop("infos", None)
-        if self.render_mode == "human":
-            self.render()
+        self._select_agent(self._game, new_turn=True)
 
     def step(self, action: StepAction) -> None:
         """Play an action of the action space, or a list of typed actions, which is a whole turn."""
@@ -144,32 +141,21 @@ class CalBenchEnv(AECEnv[str, Observation, StepAction]):
                 setattr(self, name, dict(getattr(self, name)))
             self._was_dead_step(action)
             return
-        seat = game.agent
-        if self.turn_layout:
-            turn: Turn | None = self._whole_turn(game, action)
-        else:
-            turn = action if isinstance(action, (list, tuple)) else self._build_turn(seat, action)
+        seat, turn = game.agent, self._turn_of(game, action)
         if turn is not None:
             game.play(turn)
-        self._end_step(game, seat, turn is not None)
+            self._up_to_date.clear()
+        self._cumulative_rewards[self.agent_selection] = 0.0
+        self.rewards = dict.fromkeys(self.agents, 0.0)
+        if game.over or (self._dense and (turn is not None or seat not in self._rewarded)):
+            self._assign_rewards(game, seat)
+        if game.over:
+            self.terminations = dict.fromkeys(self.agents, True)
+        self._select_agent(game, new_turn=turn is not None)
 
     def play_out(self, policies: Sequence[Player]) -> None:
         """Play every remaining turn, with a policy for each seat. The agents are then terminated, but not removed."""
-        game, last = self.game, None
-        # With nothing to decode, reward or print before the end, the agents' entries need updating only once.
-        stepwise = self.turn_layout is not None or self._dense or self.render_mode == "human"
-        try:
-            while not game.over:
-                seat = game.agent
-                turn = turn_of(policies[seat], game.view(seat))
-                if stepwise:
-                    self.step(turn)
-                else:
-                    game.play(turn)
-                    last = seat
-        finally:
-            if last is not None:
-                self._end_step(game, last, True)
+        play_to_end(self.game, policies, self.step)
 
     def observe(self, agent: str) -> Observation:
         """Return an agent's `observation` vector and `action_mask`, or with whole turns just the vector."""
@@ -238,12 +224,13 @@ class CalBenchEnv(AECEnv[str, Observation, StepAction]):
             self._up_to_date.add(seat)
         return self._encoders[seat]
 
-    def _whole_turn(self, game: Game, action: Any) -> Turn:
-        if isinstance(action, (list, tuple)) and not (action and isinstance(action[0], Number)):
+    def _turn_of(self, game: Game, action: Any) -> Turn | None:
+        """The turn that an action completes, or None if the seat is still building it."""
+        if isinstance(action, (list, tuple)) and not (self.turn_layout and action and isinstance(action[0], Number)):
             return action
-        return self._turn_encoder.turn(game.view(game.agent), action)
-
-    def _build_turn(self, seat: int, action: Any) -> Turn | None:
+        seat = game.agent
+        if self.turn_layout:
+            return self._turn_encoder.turn(game.view(seat), action)
         index = action if type(action) is int else _as_integer(action)
         if not 0 <= index < self.layout.num_actions:
             raise InputError(f"action {brief(index)} is out of range (0 to {self.layout.num_actions - 1})")
@@ -258,18 +245,10 @@ class CalBenchEnv(AECEnv[str, Observation, StepAction]):
             self._illegal[seat] += 1
             return []
 
-    def _end_step(self, game: Game, seat: int, turn_ended: bool) -> None:
-        if turn_ended:
-            self._up_to_date.clear()
-        self._cumulative_rewards[self.agent_selection] = 0.0
-        self.rewards = dict.fromkeys(self.agents, 0.0)
-        if game.over or (self._dense and (turn_ended or seat not in self._rewarded)):
-            self._assign_rewards(game, seat)
-        vars(self).pop("infos", None)
-        if game.over:
-            self.terminations = dict.fromkeys(self.agents, True)
+    def _select_agent(self, game: Game, new_turn: bool) -> None:
         self.agent_selection = self.agents[0 if game.over else game.agent]
-        if turn_ended and self.render_mode == "human":
+        vars(self).pop("infos", None)
+        if new_turn and self.render_mode == "human":
             self.render()
 
     def _assign_rewards(self, game: Game, stepped: int) -> None:
@@ -301,5 +280,8 @@ def _not_reset() -> NoReturn:
 
 
 def env(**settings: Any) -> CalBenchEnv:
-    """Create the PettingZoo AEC environment. docs/reference/environment.md lists the settings."""
+    """Create the PettingZoo AEC environment.
+
+    It takes the fields of `EnvSettings`, and either those of `GeneratorSettings` or a list of `scenarios` to draw from.
+    """
     return CalBenchEnv(**settings)

@@ -10,7 +10,6 @@ from calbench_env.encoding.layout import Floats
 from calbench_env.errors import InputError
 from calbench_env.metrics.results import Metrics
 from calbench_env.rules.view import View
-from calbench_env.turns import TurnLayout
 
 Infos = dict[str, dict[str, Any]]
 
@@ -18,18 +17,13 @@ Infos = dict[str, dict[str, Any]]
 class CalBenchParallelEnv(ParallelEnv[str, Observation, StepAction]):
     """The parallel environment. The game is turn-based, so only the agent in `infos[...]["active_agent"]` acts."""
 
-    turn_layout: TurnLayout | None = None
-
     def __init__(self, **settings: Any) -> None:
-        self.aec_env = CalBenchEnv(**settings)
-        self.metadata = self.aec_env.metadata
-        self.render_mode = self.aec_env.render_mode
-        self.possible_agents = self.aec_env.possible_agents
-        self.observation_spaces = self.aec_env.observation_spaces
-        self.action_spaces = self.aec_env.action_spaces
-        self.state_space = self.aec_env.state_space
-        self.layout = self.aec_env.layout
-        self.turn_layout = self.aec_env.turn_layout
+        self.aec_env = aec = CalBenchEnv(**settings)
+        self.metadata, self.render_mode = aec.metadata, aec.render_mode
+        self.layout, self.turn_layout = aec.layout, aec.turn_layout
+        self.observation_spaces, self.action_spaces = aec.observation_spaces, aec.action_spaces
+        self.state_space = aec.state_space
+        self.possible_agents = aec.possible_agents
         self.agents = []
 
     def observation_space(self, agent: str) -> spaces.Space[Observation]:
@@ -81,10 +75,6 @@ class CalBenchParallelEnv(ParallelEnv[str, Observation, StepAction]):
     def render(self) -> Any:
         """Render the game as an image or as text, as `render_mode` says."""
         return self.aec_env.render()
-
-    def close(self) -> None:
-        """Close the underlying AEC environment."""
-        self.aec_env.close()
 
     def _observations(self) -> dict[str, Observation]:
         return {name: self.aec_env.observe(name) for name in self.possible_agents}

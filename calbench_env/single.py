@@ -8,11 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from calbench_env.aec import CalBenchEnv, Observation, StepAction
+from calbench_env.encoding.layout import Layout
 from calbench_env.errors import FieldError, InputError, require_integer, require_seat
 from calbench_env.metrics.results import Metrics
 from calbench_env.reset_options import read_options
 from calbench_env.rules.player import Player as Player
-from calbench_env.rules.player import turn_of
+from calbench_env.rules.player import play_to_end
 from calbench_env.rules.view import View
 from calbench_env.turns import TurnLayout
 
@@ -24,11 +25,6 @@ _Action = TypeVar("_Action")
 PolicyMaker = Callable[[], Player]
 TeammateLoader = Callable[[Any], tuple[Sequence[PolicyMaker], Sequence[str]]]
 """Turns the `teammates` option of `reset` into a policy factory and a name for each other seat."""
-
-
-def take_turn(env: CalBenchEnv, policy: Player) -> None:
-    """Let a policy play the turn of the seat that is to act."""
-    env.step(turn_of(policy, env.view()))
 
 
 def play_out(env: CalBenchEnv, policies: Sequence[Player]) -> None:
@@ -60,6 +56,8 @@ class BaseSeatEnv(gymnasium.Env[_Observation, _Action]):
         load_teammates: TeammateLoader | None = None,
     ) -> None:
         names = aec.possible_agents
+        if len(teammates) != len(names) - 1:
+            raise FieldError("teammates", f"has {len(teammates)} policies, for {len(names) - 1} other seats")
         self.aec = aec
         self.metadata = dict(self.metadata)  # Gymnasium 1.2's vector environments write their autoreset mode into it.
         self.observation_space = aec.observation_space(names[0])
@@ -71,7 +69,7 @@ class BaseSeatEnv(gymnasium.Env[_Observation, _Action]):
         self._default_teammates = teammates
         self._load_teammates = load_teammates
         self._given_names: Sequence[str] = ()  # Those of this game's teammates, if `reset` was given any.
-        self._policies: dict[int, Player] = {}
+        self._policies: list[Player | None] = []  # None in the learner's seat.
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -91,7 +89,7 @@ class BaseSeatEnv(gymnasium.Env[_Observation, _Action]):
             self.aec.reset(seed=seed, options={"scenario": scenario})
             seed, self._given_names = None, names
             self._take_seats(seat, teammates)
-            self._play_others()
+            play_to_end(self.aec.game, self._policies, self.aec.step)
             if not self.aec.game.over:
                 return self.aec.observe(self._name), self._info()
         raise FieldError("seat", f"agent {self.seat} attends no meeting and gets no turn; choose another seat")
@@ -101,7 +99,8 @@ class BaseSeatEnv(gymnasium.Env[_Observation, _Action]):
         if self.aec.game.over:
             raise InputError("the game is over; call reset()")
         self.aec.step(action)
-        reward = self.aec.rewards[self._name] + self._play_others()
+        play_to_end(self.aec.game, self._policies, self.aec.step)
+        reward = self.aec._cumulative_rewards[self._name]  # PettingZoo's sum since the seat's own step.
         return self.aec.observe(self._name), reward, self.aec.game.over, False, self._info()
 
     def view(self) -> View:
@@ -130,22 +129,13 @@ class BaseSeatEnv(gymnasium.Env[_Observation, _Action]):
         return self._load_teammates(option)
 
     def _take_seats(self, seat: int | None, teammates: Sequence[PolicyMaker]) -> None:
-        scenario = self.aec.game.scenario
-        attendees = scenario.attendees
+        attendees = self.aec.game.scenario.attendees
         self.seat = attendees[self.np_random.integers(len(attendees))] if seat is None else seat
-        others = [other for other in range(scenario.num_agents) if other != self.seat]
-        self._policies = {other: make() for other, make in zip(others, teammates, strict=True)}
-        for policy in self._policies.values():
+        others = [make() for make in teammates]
+        for policy in others:
             if hasattr(policy, "reset"):
                 policy.reset(int(self.np_random.integers(2**32)))
-
-    def _play_others(self) -> float:
-        """Play the teammates' turns, and return the reward that the learner received during them."""
-        game, name, reward = self.aec.game, self._name, 0.0
-        while not game.over and game.agent != self.seat:
-            take_turn(self.aec, self._policies[game.agent])
-            reward += self.aec.rewards[name]
-        return reward
+        self._policies = [*others[: self.seat], None, *others[self.seat :]]
 
     def _info(self) -> dict[str, Any]:
         return {"seat": self.seat, **self.aec.info(self._name)}
@@ -155,18 +145,16 @@ class SeatEnv(BaseSeatEnv[Observation, StepAction]):
     """One seat with numeric observations and actions, among other policies. See docs/guides/training.md."""
 
     aec: CalBenchEnv
-    turn_layout: TurnLayout | None = None
 
-    def __init__(
-        self,
-        aec: CalBenchEnv,
-        teammates: Sequence[PolicyMaker],
-        seat: int | None = None,
-        load_teammates: TeammateLoader | None = None,
-    ) -> None:
-        super().__init__(aec, teammates, seat, load_teammates)
-        self.layout = aec.layout
-        self.turn_layout = aec.turn_layout
+    @property
+    def layout(self) -> Layout:
+        """The layout of integer actions and their observations."""
+        return self.aec.layout
+
+    @property
+    def turn_layout(self) -> TurnLayout | None:
+        """The layout of actions and observations with `actions="turns"`, and otherwise None."""
+        return self.aec.turn_layout
 
     def action_masks(self) -> NDArray[np.bool_]:
         """Return the learner's action mask. sb3-contrib looks for a method of this name."""

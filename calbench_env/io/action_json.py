@@ -4,7 +4,7 @@ from typing import Any, get_args
 
 from calbench_env.errors import FieldError, brief, suggest
 from calbench_env.rules.actions import Action, Reschedule, Schedule, Send
-from calbench_env.rules.statements import Ask, Confirm, Move, Propose, Statement
+from calbench_env.rules.statements import Statement
 
 _ACTIONS = {"send": Send, "reschedule": Reschedule, "schedule": Schedule}
 _STATEMENTS = {kind.kind: kind for kind in get_args(Statement)}
@@ -22,12 +22,8 @@ def action_to_json(action: Action) -> dict[str, Any]:
 def action_from_json(data: Any, path: str) -> Action:
     """Build an action from JSON. Only its shape is checked here; the rules check its values."""
     if isinstance(data, dict) and isinstance(data.get("statements"), list):
-        data = data | {
-            "statements": [
-                statement_from_json(statement, f"{path}.statements[{index}]")
-                for index, statement in enumerate(data["statements"])
-            ]
-        }
+        given = enumerate(data["statements"])
+        data = data | {"statements": [statement_from_json(each, f"{path}.statements[{i}]") for i, each in given]}
     action: Action = _build(_ACTIONS, "type", data, path)
     return action
 
@@ -38,17 +34,9 @@ def statement_from_json(data: Any, path: str) -> Statement:
 
 
 def statement_to_json(statement: Statement) -> dict[str, Any]:
-    data: dict[str, Any]
-    if isinstance(statement, Move):
-        data = {"kind": statement.kind, "from_slot": statement.from_slot, "to_slot": statement.to_slot}
-    elif isinstance(statement, Ask):
-        data = {"kind": statement.kind}
-    elif isinstance(statement, (Propose, Confirm)):
-        data = {"kind": statement.kind, "slot": statement.slot}
-    else:
-        data = {"kind": statement.kind, "slot": statement.slot, "value": statement.value}
-    if statement.about is not None:
-        data["about"] = statement.about
+    data = {"kind": statement.kind} | {name: getattr(statement, name) for name in statement.__match_args__}
+    if statement.about is None:
+        del data["about"]
     return data
 
 

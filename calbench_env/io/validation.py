@@ -1,8 +1,8 @@
 """Pydantic types shared by files and settings, and one-line messages for Pydantic's errors."""
 
 import gc
-from collections.abc import Sequence
-from typing import Annotated, Any
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any, TypeVar
 
 import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
@@ -11,14 +11,13 @@ from calbench_env.errors import FieldError, InputError, brief, require_known
 from calbench_env.limits import MAX_COST, MAX_NESTING
 
 TOO_DEEP = f"nested deeper than the limit of {MAX_NESTING} levels"
+_T = TypeVar("_T")
 
 
 def _whole(value: object) -> object:
     if type(value) is int:
         return value
-    if isinstance(value, np.integer) or (isinstance(value, float) and value.is_integer()):
-        return int(value)
-    return value
+    return int(value) if isinstance(value, np.integer) or (isinstance(value, float) and value.is_integer()) else value
 
 
 def whole_number(low: int | None = None, high: int | None = None) -> tuple[Any, Any]:
@@ -29,17 +28,6 @@ def whole_number(low: int | None = None, high: int | None = None) -> tuple[Any, 
 Natural = Annotated[int, *whole_number(0)]
 Count = Annotated[int, *whole_number(1)]
 Price = Annotated[int, *whole_number(0, MAX_COST)]
-
-
-def without_conversions(schema: Any) -> Any:
-    """A core schema without its `BeforeValidator`s. They are calls to Python, and take most of a validation's time."""
-    if isinstance(schema, list):
-        return list(map(without_conversions, schema))
-    if not isinstance(schema, dict):
-        return schema
-    if schema.get("type") == "function-before":
-        return without_conversions(schema["schema"])
-    return {key: without_conversions(value) for key, value in schema.items()}
 
 
 def too_deep(value: dict[str, Any]) -> bool:
@@ -76,6 +64,14 @@ def field_error(error: ValidationError) -> FieldError:
     return FieldError(field, problem)
 
 
+def validated(validate: Callable[[Any], _T], data: object) -> _T:
+    """Call a Pydantic validator, and raise its first error as a `FieldError`."""
+    try:
+        return validate(data)
+    except ValidationError as error:
+        raise field_error(error) from None
+
+
 class Settings(BaseModel):
     """Immutable keyword settings. A bad or misspelt one raises a `FieldError`."""
 
@@ -87,12 +83,6 @@ class Settings(BaseModel):
             super().__init__(**values)
         except ValidationError as error:
             raise field_error(error) from None
-
-    def __setstate__(self, state: dict[Any, Any]) -> None:
-        """A pickle from an earlier release gets the default of each setting that has been added since."""
-        super().__setstate__(state)
-        for name in type(self).model_fields.keys() - vars(self).keys():
-            vars(self)[name] = type(self).model_fields[name].get_default(call_default_factory=True)
 
 
 def parse_pairs(parts: Sequence[str], example: str) -> dict[str, Any]:

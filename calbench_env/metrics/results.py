@@ -2,10 +2,7 @@
 
 from dataclasses import dataclass
 
-from calbench_env.rules.read_only import quick_init
 
-
-@quick_init
 @dataclass(frozen=True)
 class AgentMetrics:
     """One agent's metrics. `oracle_cost` and `excess_cost` are None if the oracle timed out."""
@@ -27,7 +24,6 @@ class AgentMetrics:
     """The agent's score in the `individual` reward mode."""
 
 
-@quick_init
 @dataclass(frozen=True)
 class RoundMetrics:
     """One round's metrics. Once the round has ended, either `slot` or `failure` is set."""
@@ -45,7 +41,6 @@ class RoundMetrics:
     vps_weighted: float
 
 
-@quick_init
 @dataclass(frozen=True)
 class Metrics:
     """The team's metrics for one game. docs/reference/metrics.md defines each."""
@@ -69,7 +64,6 @@ class Metrics:
     agents: tuple[AgentMetrics, ...]
     rounds: tuple[RoundMetrics, ...]
 
-    # A property, so that traces that were stored without it give it too.
     @property
     def fairness_cost(self) -> float | None:
         """The mean over agents of |e - mean e|, where e is an agent's `excess_cost`. None if the oracle timed out."""

@@ -5,6 +5,7 @@ from typing import Annotated
 from pydantic import Field
 
 from calbench_env.io.validation import Settings
+from calbench_env.metrics.sums import ordered_sum
 from calbench_env.rules.scenario import Scenario
 
 Weight = Annotated[float, Field(ge=0, le=10**6)]
@@ -14,7 +15,10 @@ SCORE_SCALE = 2.0**40
 
 
 class Weights(Settings):
-    """The weight of each term of the score. By default a failure outweighs all the rest together."""
+    """The weight of each term of the score. By default a failure outweighs all the rest together.
+
+    The terms are failed meetings, the team's excess cost, the worst agent's excess, leakage and messages.
+    """
 
     failure: Weight = 1.0
     excess: Weight = 0.5
@@ -35,9 +39,13 @@ class Scorer:
         self.message_scale = 3 * links
 
     def score(self, failed: int, excess: int, worst: int, vps: float, messages: int) -> float:
-        failure_term, excess_term, worst_term, vps_term, message_term = self.terms(failed, excess, worst, vps, messages)
-        penalty = failure_term + excess_term + worst_term + vps_term + message_term
+        penalty = ordered_sum(self.terms(failed, excess, worst, vps, messages))
         return -round(penalty * SCORE_SCALE) / SCORE_SCALE
+
+    def individual_score(self, failed: int, paid: int, oracle_share: int, vps: float, messages: int) -> float:
+        """The team's formula on one agent's own figures. Its excess is also its worst excess."""
+        excess = max(0, paid - oracle_share)
+        return self.score(failed, excess, excess, vps, messages)
 
     def terms(self, failed: int, excess: int, worst: int, vps: float, messages: int) -> tuple[float, ...]:
         """What each figure takes off the score, in the order of the weights."""

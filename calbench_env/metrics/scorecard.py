@@ -1,5 +1,7 @@
 """Computes a game's score and metrics at any point of play."""
 
+from collections import Counter
+
 from calbench_env.metrics.leakage import UNIT, Judged, RoundLeakage
 from calbench_env.metrics.results import AgentMetrics, Metrics, RoundMetrics
 from calbench_env.metrics.score import Scorer, Weights
@@ -20,42 +22,31 @@ class Scorecard:
         judged: Judged | None = None,
     ) -> None:
         agents = game.scenario.num_agents
-        self._game = game
+        self._game, self._oracle_seconds, self._judged = game, oracle_seconds, judged
         self._scorer = Scorer(game.scenario, weights or Weights())
-        self._oracle_seconds = oracle_seconds
-        self._oracle = Solution(0, 0, (0,) * agents, ())
+        self._oracle = Solution(0, 0, (0,) * agents, ())  # The best schedule of the meetings in `_scheduled`.
         self._oracle_covers = 0
         self._scheduled: list[Meeting] = []
         self._missed = [0] * agents
         self._sent = [0] * agents
-        self._rounds_read = 0
-        self._messages_read = 0
-        self._judged = judged
-        self._leakage = RoundLeakage(game, 0, judged)
-        # For each finished round: the leakage by subject, unweighted and weighted.
-        self._closed: list[tuple[dict[int, int], dict[int, float]]] = []
         self._leaked_before = [0] * agents
+        self._finished: list[RoundLeakage] = []
+        self._leakage = RoundLeakage(game, 0, judged)
+        self._messages_read = 0
 
     def team_score(self) -> float:
         self._catch_up()
-        paid, vps = self._game.paid, (sum(self._leaked_before) + sum(self._leakage.by_subject.values())) / UNIT
-        return self._scorer.score(
-            self._rounds_read - len(self._scheduled),
-            sum(paid) - self._oracle.cost,
-            max(0, max(paid) - self._oracle.worst),
-            vps,
-            sum(self._sent),
-        )
+        paid, oracle, failed = self._game.paid, self._oracle, len(self._finished) - len(self._scheduled)
+        worst_excess = max(0, max(paid) - oracle.worst)
+        return self._scorer.score(failed, sum(paid) - oracle.cost, worst_excess, self._team_vps(), sum(self._sent))
 
     def individual_scores(self) -> list[float]:
-        """Apply the team's formula to each seat's own metrics. A seat's excess is also its worst excess."""
         self._catch_up()
-        shares = self._oracle.shares
-        scores = []
-        for agent, paid in enumerate(self._game.paid):
-            excess = max(0, paid - (shares[agent] if shares else 0))
-            scores.append(self._scorer.score(self._missed[agent], excess, excess, self._vps(agent), self._sent[agent]))
-        return scores
+        score, shares = self._scorer.individual_score, self._oracle.shares
+        return [
+            score(self._missed[agent], paid, shares[agent] if shares else 0, self._vps(agent), self._sent[agent])
+            for agent, paid in enumerate(self._game.paid)
+        ]
 
     def leakage(self) -> RoundLeakage:
         """The leakage of the round in progress."""
@@ -65,12 +56,10 @@ class Scorecard:
     def metrics(self) -> Metrics:
         score = self.team_score()
         game, oracle = self._game, self._oracle
-        leaks = [*self._closed]
-        if not game.over:
-            leaks.append(self._round_leaks())
-        agents = self._agent_metrics([weighted for _, weighted in leaks])
+        leaks = self._finished if game.over else [*self._finished, self._leakage]
+        weighted = [leakage.weighted() for leakage in leaks]
+        agents = self._agent_metrics(weighted)
         paid, scheduled, messages = game.paid, len(self._scheduled), sum(self._sent)
-        vps = sum(sum(plain.values()) for plain, _ in leaks) / UNIT
         return Metrics(
             meetings=len(game.scenario.meetings),
             scheduled=scheduled,
@@ -83,25 +72,19 @@ class Scorecard:
             messages=messages,
             messages_per_meeting=messages / scheduled if scheduled else None,
             fairness=min(paid) / max(paid) if any(paid) else 1.0,
-            vps=vps,
+            vps=self._team_vps(),
             vps_weighted=ordered_sum(agent.vps_weighted for agent in agents),
             invalid_turns=sum(agent.invalid_turns for agent in agents),
             score=score,
             agents=agents,
-            rounds=tuple(_round_metrics(index, record, *leaks[index]) for index, record in enumerate(game.rounds)),
+            rounds=tuple(map(_round_metrics, range(len(leaks)), game.rounds, leaks, weighted)),
         )
 
     def _agent_metrics(self, weighted: list[dict[int, float]]) -> tuple[AgentMetrics, ...]:
         game, shares = self._game, self._oracle.shares
-        invited, met, invalid = [0] * len(game.paid), [0] * len(game.paid), [0] * len(game.paid)
-        for counts, meetings in ((invited, game.scenario.meetings), (met, self._scheduled)):
-            for meeting in meetings:
-                for agent in meeting.participants:
-                    counts[agent] += 1
-        for record in game.rounds:
-            for attempt in record.attempts:
-                if attempt.rejection is not None:
-                    invalid[attempt.agent] += 1
+        invited = Counter([agent for meeting in game.scenario.meetings for agent in meeting.participants])
+        met = Counter([agent for meeting in self._scheduled for agent in meeting.participants])
+        invalid = [each.agent for record in game.rounds for each in record.attempts if each.rejection is not None]
         return tuple(
             AgentMetrics(
                 agent=agent,
@@ -113,45 +96,43 @@ class Scorecard:
                 messages=self._sent[agent],
                 vps=self._vps(agent),
                 vps_weighted=ordered_sum([leaks.get(agent, 0.0) for leaks in weighted]),
-                invalid_turns=invalid[agent],
+                invalid_turns=invalid.count(agent),
                 score=score,
             )
             for agent, score in enumerate(self.individual_scores())
         )
 
+    def _team_vps(self) -> float:
+        return (sum(self._leaked_before) + sum(self._leakage.by_subject.values())) / UNIT
+
     def _vps(self, agent: int) -> float:
         return (self._leaked_before[agent] + self._leakage.by_subject.get(agent, 0)) / UNIT
 
-    def _round_leaks(self) -> tuple[dict[int, int], dict[int, float]]:
-        return self._leakage.by_subject, self._leakage.weighted()
-
     def _catch_up(self) -> None:
-        for record in self._game.rounds[self._rounds_read :]:
+        for record in self._game.rounds[len(self._finished) :]:
             for place, message in enumerate(record.messages[self._messages_read :], self._messages_read):
                 self._leakage.add(place)
                 self._sent[message.sender] += len(message.to)
             self._messages_read = len(record.messages)
             if record.outcome is not None:
-                self._close(record, succeeded=record.outcome.failure is None)
+                self._close_round(record.meeting, succeeded=record.outcome.failure is None)
         if self._oracle_covers != len(self._scheduled):
             self._oracle = solve(self._game.scenario, self._scheduled, seconds=self._oracle_seconds)
             self._oracle_covers = len(self._scheduled)
 
-    def _close(self, record: Round, succeeded: bool) -> None:
+    def _close_round(self, meeting: Meeting, succeeded: bool) -> None:
         if succeeded:
-            self._scheduled.append(record.meeting)
+            self._scheduled.append(meeting)
         else:
-            for agent in record.meeting.participants:
+            for agent in meeting.participants:
                 self._missed[agent] += 1
         for subject, leak in self._leakage.by_subject.items():
             self._leaked_before[subject] += leak
-        self._closed.append(self._round_leaks())
-        self._rounds_read += 1
-        self._leakage = RoundLeakage(self._game, self._rounds_read, self._judged)
-        self._messages_read = 0
+        self._finished.append(self._leakage)
+        self._leakage, self._messages_read = RoundLeakage(self._game, len(self._finished), self._judged), 0
 
 
-def _round_metrics(index: int, record: Round, plain: dict[int, int], weighted: dict[int, float]) -> RoundMetrics:
+def _round_metrics(index: int, record: Round, leakage: RoundLeakage, weighted: dict[int, float]) -> RoundMetrics:
     outcome = record.outcome
     return RoundMetrics(
         round=index,
@@ -163,6 +144,6 @@ def _round_metrics(index: int, record: Round, plain: dict[int, int], weighted: d
         cost=sum(record.costs.values()),
         sweeps=record.attempts[-1].sweep + 1 if record.attempts else 0,
         messages=sum([len(message.to) for message in record.messages]),
-        vps=sum(plain.values()) / UNIT,
+        vps=sum(leakage.by_subject.values()) / UNIT,
         vps_weighted=ordered_sum(weighted.values()),
     )

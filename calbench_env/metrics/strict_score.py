@@ -12,11 +12,12 @@ def strict_score(metrics: Metrics, exposure: Exposure, scorer: Scorer) -> float:
 
 def individual_strict_scores(metrics: Metrics, exposure: Exposure, scorer: Scorer) -> list[float]:
     """Each agent's individual score, with the exposure of its own calendar."""
-    scores = []
-    for agent, bits in zip(metrics.agents, exposure.by_seat, strict=True):
-        failed, excess = agent.meetings - agent.scheduled, max(0, agent.cost - (agent.oracle_cost or 0))
-        scores.append(scorer.score(failed, excess, excess, as_vps(bits, exposure), agent.messages))
-    return scores
+    return [
+        scorer.individual_score(
+            agent.meetings - agent.scheduled, agent.cost, agent.oracle_cost or 0, as_vps(bits, exposure), agent.messages
+        )
+        for agent, bits in zip(metrics.agents, exposure.by_seat, strict=True)
+    ]
 
 
 def as_vps(bits: float, exposure: Exposure) -> float:

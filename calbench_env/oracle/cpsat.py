@@ -12,16 +12,11 @@ from calbench_env.oracle.problem import Bound, Problem, no_schedule
 _MAX_TIE_WEIGHT = 2**24
 
 
-def solve_cpsat(problem: Problem, seconds: float) -> list[int] | Bound:
-    """The optimal slot for each choice, or a bound if that takes more than `seconds` of deterministic time."""
-    found = solve_together([problem], seconds)
-    return found if isinstance(found, Bound) else found[0]
-
-
 def solve_together(groups: Sequence[Problem], seconds: float, worst: int = 0) -> list[list[int]] | Bound:
-    """Solve groups that share no agent, on one budget. `worst` is the largest cost of any agent outside them.
+    """Each group's optimal slots, or a bound if that takes more than `seconds`. The groups must share no agent.
 
-    Every group finishes a level of the objective before any starts the next, so ties get only the time that is left.
+    `worst` is the largest cost of any agent outside them. Every group finishes a level of the objective before any
+    starts the next, so ties get only the time that is left.
     """
     budget, models = _Budget(seconds), []
     totals = [sum(choice.options[0][0] for choice in group.choices) for group in groups]  # Lower bounds, until solved.

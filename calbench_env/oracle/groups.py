@@ -41,22 +41,15 @@ def solve_in_groups(problem: Problem, seconds: float) -> list[int] | Bound:
 
 
 def _connected_choices(problem: Problem) -> list[list[int]]:
-    """The indices of each group's choices, in order. This is union-find, since SciPy takes longer to import."""
-    parents = list(range(len(problem.errand_costs)))
-
-    def root(agent: int) -> int:
-        while parents[agent] != agent:
-            parents[agent] = parents[parents[agent]]
-            agent = parents[agent]
-        return agent
-
+    """The indices of each group's choices, in order."""
+    group_of = list(range(len(problem.errand_costs)))  # Each agent's group, named after one of its agents.
     for choice in problem.choices:
-        first, *others = choice.meeting.participants
-        for other in others:
-            parents[root(other)] = root(first)
+        if len(joined := {group_of[agent] for agent in choice.meeting.participants}) > 1:
+            name = min(joined)
+            group_of = [name if group in joined else group for group in group_of]
     members = defaultdict(list)
     for index, choice in enumerate(problem.choices):
-        members[root(choice.meeting.participants[0])].append(index)
+        members[group_of[choice.meeting.participants[0]]].append(index)
     return list(members.values())
 
 

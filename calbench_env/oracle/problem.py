@@ -7,7 +7,6 @@ slot does not depend on the other meetings. The problem is therefore minimum-cos
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
 from operator import add
 from typing import NamedTuple
 
@@ -52,8 +51,7 @@ class Problem(NamedTuple):
         return tuple(shares)
 
 
-@dataclass(frozen=True, slots=True)
-class Bound:
+class Bound(NamedTuple):
     """Lower bounds on the optimum's total cost and largest agent cost, from a solver that timed out."""
 
     cost: int
@@ -67,10 +65,7 @@ def no_schedule() -> InfeasibleError:
 def build_problem(scenario: Scenario, meetings: Sequence[Meeting]) -> Problem:
     _check_capacity(scenario, meetings)
     errand_costs = [
-        [
-            0 if item is None or not isinstance(item, Errand) else BLOCKED_COST if item.blocked else item.cost
-            for item in calendar
-        ]
+        [(BLOCKED_COST if item.blocked else item.cost) if isinstance(item, Errand) else 0 for item in calendar]
         for calendar in scenario.calendars
     ]
     choices = []

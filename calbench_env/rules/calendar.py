@@ -4,12 +4,9 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from calbench_env.rules.read_only import Record, read_only
 
-
-@read_only
 @dataclass(frozen=True, slots=True)
-class Errand(Record):
+class Errand:
     """A private calendar item. Its owner pays `cost` to move it. A blocked errand cannot move."""
 
     id: int
@@ -22,9 +19,8 @@ class Errand(Record):
         return shared_errand, (self.id, self.cost, self.blocked, self.label)
 
 
-@read_only
 @dataclass(frozen=True, slots=True)
-class Meeting(Record):
+class Meeting:
     """A shared calendar item. `participants` is in ascending order, and each pays `cost` if the meeting moves."""
 
     id: int
@@ -46,9 +42,6 @@ Calendar = tuple[Item | None, ...]
 def shared_errand(*fields: Any) -> Errand:
     """Equal errands recur across scenarios. Reusing the instances saves most of the time and memory of a reset."""
     return Errand(*fields)
-
-
-_unpickled = shared_errand  # Earlier pickles name it.
 
 
 def is_movable(item: Item | None) -> bool:

@@ -102,14 +102,8 @@ def _as_tuple(values: Any, name: str) -> tuple[Any, ...]:
 
 
 def _recipients(to: object, sender: int, num_agents: int) -> tuple[int, ...]:
-    if type(to) is tuple and to:  # The usual case, for speed: plain and already in ascending order.
-        below = -1
-        for agent in to:
-            if type(agent) is not int or not below < agent < num_agents or agent == sender:
-                break
-            below = agent
-        else:
-            return to
+    if type(to) is tuple and len(to) == 1 and type(to[0]) is int and 0 <= to[0] < num_agents and to[0] != sender:
+        return to  # The usual case, for speed.
     recipients = sorted([_in_range(agent, num_agents, "recipient") for agent in _as_tuple(to, "recipients")])
     if not recipients:
         raise InvalidTurnError("a message needs a recipient")
@@ -128,55 +122,39 @@ def _text(text: object) -> str:
     return str(text)
 
 
-def _all_plain(statements: tuple[Any, ...], num_slots: int) -> bool:
-    """A quick check that passes the usual valid statements, which `_statement` would return as they are."""
-    for statement in statements:
-        kind = type(statement)
-        if kind is Cost:
-            if (value := statement.value) is not None and not (type(value) is int and 0 <= value <= MAX_COST):
-                return False
-        elif kind is Score:
-            if not (type(value := statement.value) is int and 0 <= value <= TOP_SCORE):
-                return False
-        elif kind is Available:
-            if type(statement.value) is not bool:
-                return False
-        elif kind is Ask and statement.about is None:
-            continue
-        elif kind is not Propose and kind is not Confirm:
-            return False
-        if type(slot := statement.slot) is not int or not 0 <= slot < num_slots or statement.about is not None:
-            return False
-    return True
-
-
 def _statement(statement: Any, sender: int, num_agents: int, num_slots: int) -> Statement:
     kind = type(statement)
     if kind is Cost or kind is Score:
-        value = statement.value
-        if value is not None or kind is Score:
-            value = _in_range(value, 1 + (MAX_COST if kind is Cost else TOP_SCORE), kind.kind)
-        fields: tuple[Any, ...] = (_in_range(statement.slot, num_slots, "slot"), value)
-        plain = fields[0] is statement.slot and value is statement.value
+        unclearable = kind is Cost and statement.value is None
+        most = MAX_COST if kind is Cost else TOP_SCORE
+        value = None if unclearable else _in_range(statement.value, most + 1, kind.kind)
+        fields: list[Any] = [_in_range(statement.slot, num_slots, "slot"), value]
     elif kind is Available:
-        fields = (_in_range(statement.slot, num_slots, "slot"), _boolean(statement.value))
-        plain = fields[0] is statement.slot and fields[1] is statement.value
-    elif kind is Propose or kind is Confirm:
-        fields = (_in_range(statement.slot, num_slots, "slot"),)
-        plain = fields[0] is statement.slot
-    elif kind is Move:
-        fields = (_in_range(statement.from_slot, num_slots, "slot"), _in_range(statement.to_slot, num_slots, "slot"))
-        plain = False
-    elif kind is Ask:
-        fields, plain = (), True
+        fields = [_in_range(statement.slot, num_slots, "slot"), _boolean(statement.value)]
+    elif kind in (Ask, Propose, Confirm, Move):  # All their fields but `about` are slots.
+        fields = [_in_range(getattr(statement, name), num_slots, "slot") for name in kind.__match_args__[:-1]]
     else:
         raise InvalidTurnError(f"a message holds statements, not {kind.__name__}")
-
-    checked: Statement = statement  # Rebuilding is slow, so a statement whose fields are already plain is reused.
-    if statement.about is not None or not plain:
-        about = sender if statement.about is None else _in_range(statement.about, num_agents, "agent")
-        checked = kind(*fields, about=None if about == sender else about)
+    about = sender if statement.about is None else _in_range(statement.about, num_agents, "agent")
+    checked: Statement = kind(*fields, about=None if about == sender else about)
     return checked
+
+
+def _all_plain(statements: tuple[Any, ...], num_slots: int) -> bool:
+    """Whether `_statement` would only copy each of these. Most messages are like that, and copying is slow."""
+    for statement in statements:
+        kind = type(statement)
+        if kind is Cost:
+            plain = (value := statement.value) is None or (type(value) is int and 0 <= value <= MAX_COST)
+        elif kind is Score:
+            plain = type(value := statement.value) is int and 0 <= value <= TOP_SCORE
+        elif kind is Ask and statement.about is None:
+            continue
+        else:
+            plain = type(statement.value) is bool if kind is Available else kind is Propose or kind is Confirm
+        if not (plain and type(slot := statement.slot) is int and 0 <= slot < num_slots and statement.about is None):
+            return False
+    return True
 
 
 def _boolean(value: Any) -> bool:

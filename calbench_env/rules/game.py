@@ -97,7 +97,7 @@ class Game:
     def play(self, turn: Turn) -> str | None:
         """Play the acting agent's turn. If it is invalid, apply none of it, use up a retry, and return the reason."""
         if self.over:
-            raise _game_is_over()
+            raise InputError("the game is over")
         if not isinstance(turn, (list, tuple)):
             raise InputError(f"a turn is a list of actions ([] to pass), got {brief(turn)}")
         agent, phase, calendars = self.agent, self.phase, self.calendars
@@ -115,7 +115,7 @@ class Game:
     def reject(self, reason: str) -> None:
         """Record an invalid attempt by the acting agent. If it has no retry left, its turn ends as an empty one."""
         if self.over:
-            raise _game_is_over()
+            raise InputError("the game is over")
         self.rounds[-1].attempts.append(Attempt(self.agent, self.phase, self.sweep, (), reason))
         self._rejections[self.agent] = reason
         if self._retries < self.rules.max_retries:
@@ -214,7 +214,3 @@ class Game:
         else:
             self.phase, self.over = OVER, True
             self._mail, self._inboxes, self._rejections = {}, {}, {}
-
-
-def _game_is_over() -> InputError:
-    return InputError("the game is over")

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from functools import lru_cache
 
 from calbench_env.rules.actions import Reschedule, Schedule, Turn
 from calbench_env.rules.calendar import Calendar, Meeting
@@ -28,9 +27,6 @@ class Outcome:
     culprits: tuple[int, ...] = ()
 
 
-_success = lru_cache(maxsize=4096)(Outcome)  # Looking one up is quicker than making it.
-
-
 def resolve(
     meeting: Meeting, calendars: Sequence[Calendar], batches: Mapping[int, Turn], forfeited: Collection[int]
 ) -> Outcome:
@@ -44,7 +40,7 @@ def resolve(
         return Outcome(None, Failure.MISMATCH, meeting.participants)
     if culprits := _half_movers(calendars, batches):
         return Outcome(None, Failure.HALF_MOVED, culprits)
-    return _success(slots.pop())
+    return Outcome(slots.pop())
 
 
 def _half_movers(calendars: Sequence[Calendar], batches: Mapping[int, Turn]) -> tuple[int, ...]:
@@ -54,8 +50,6 @@ def _half_movers(calendars: Sequence[Calendar], batches: Mapping[int, Turn]) -> 
         for move in batch:
             if isinstance(move, Reschedule) and isinstance(item := calendars[agent][move.from_slot], Meeting):
                 targets.setdefault(item, {})[agent] = move.to_slot
-    if not targets:
-        return ()
     culprits: set[int] = set()
     for moved, chosen in targets.items():
         split = len(set(chosen.values())) > 1

@@ -6,23 +6,19 @@ A statement is about its sender unless `about` names another agent. Statements a
 from dataclasses import dataclass
 from typing import ClassVar
 
-from calbench_env.rules.read_only import Record, read_only
-
 TOP_SCORE = 11
 
 
-@read_only
 @dataclass(frozen=True, slots=True)
-class Ask(Record):
+class Ask:
     """Asks the recipients about all their slots."""
 
     kind: ClassVar[str] = "ask"
     about: int | None = None
 
 
-@read_only
 @dataclass(frozen=True, slots=True)
-class Propose(Record):
+class Propose:
     """Proposes a slot for this round's meeting."""
 
     kind: ClassVar[str] = "propose"
@@ -30,9 +26,8 @@ class Propose(Record):
     about: int | None = None
 
 
-@read_only
 @dataclass(frozen=True, slots=True)
-class Available(Record):
+class Available:
     """Says whether the sender can clear a slot."""
 
     kind: ClassVar[str] = "available"
@@ -41,9 +36,8 @@ class Available(Record):
     about: int | None = None
 
 
-@read_only
 @dataclass(frozen=True, slots=True)
-class Cost(Record):
+class Cost:
     """Says what clearing a slot costs the sender. A `value` of None means that it cannot be cleared."""
 
     kind: ClassVar[str] = "cost"
@@ -52,9 +46,8 @@ class Cost(Record):
     about: int | None = None
 
 
-@read_only
 @dataclass(frozen=True, slots=True)
-class Score(Record):
+class Score:
     """Rates a slot from 0 (the sender cannot clear it) to 11 (it is free)."""
 
     kind: ClassVar[str] = "score"
@@ -63,9 +56,8 @@ class Score(Record):
     about: int | None = None
 
 
-@read_only
 @dataclass(frozen=True, slots=True)
-class Confirm(Record):
+class Confirm:
     """Announces the slot chosen for this round's meeting."""
 
     kind: ClassVar[str] = "confirm"
@@ -73,9 +65,8 @@ class Confirm(Record):
     about: int | None = None
 
 
-@read_only
 @dataclass(frozen=True, slots=True)
-class Move(Record):
+class Move:
     """Proposes moving an earlier meeting that the sender shares with the recipients."""
 
     kind: ClassVar[str] = "move"

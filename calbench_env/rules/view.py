@@ -5,7 +5,6 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from calbench_env.rules.calendar import Calendar, Meeting, clearing_costs
-from calbench_env.rules.read_only import Record, read_only
 from calbench_env.rules.statements import Statement
 
 
@@ -22,9 +21,8 @@ class Phase(StrEnum):
 TALK, VOLUNTARY, DECISION, OVER = Phase
 
 
-@read_only
 @dataclass(frozen=True, slots=True)
-class Message(Record):
+class Message:
     """A delivered message."""
 
     sender: int

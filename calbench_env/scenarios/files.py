@@ -1,8 +1,9 @@
 """Reads and writes task files, which are JSON Lines with one scenario on each line."""
 
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 from calbench_env.errors import FieldError, InputError, brief, errors_in
@@ -13,33 +14,43 @@ from calbench_env.rules.scenario import Scenario
 from calbench_env.scenarios.schema import parse_scenario, scenario_to_json
 
 
-def load_scenarios(path: StrPath, *more_paths: StrPath, oracle_seconds: float = DEFAULT_SECONDS) -> list[Scenario]:
-    """Read, validate and solve every scenario in one or more task files.
+def load_scenarios(
+    path: StrPath,
+    *more_paths: StrPath,
+    oracle_seconds: float = DEFAULT_SECONDS,
+    mapper: Callable[..., Iterable[Any]] = map,
+) -> list[Scenario]:
+    """Read, validate and solve every scenario in one or more task files. `mapper` may be a process pool's `map`.
 
     An invalid or infeasible scenario, or a repeated id, raises an `InputError` that names the file, line and field. A
     stored `optimal` is never used, and gives a warning if it differs from the oracle's cost.
     """
     scenarios: list[Scenario] = []
-    earlier_files: dict[str, str] = {}  # Where each task id of the earlier files is.
+    elsewhere: dict[str, str] = {}  # The file and line of each task id in the earlier files.
     for file in (path, *more_paths):
         lines: dict[str, int] = {}
-        for line, record in read_records(file):
-            with errors_in(place := f"{file}, line {line}"):
-                scenario = parse_scenario(record)
-                solution = solve(scenario, seconds=oracle_seconds)
-                if (name := scenario.task_id) in lines:
-                    raise FieldError("task_id", f"{brief(name)} is also the id on line {lines[name]}")
-                if name in earlier_files:
-                    advice = "rename it, or give the files separate runs"
-                    raise FieldError("task_id", f"{brief(name)} is also in {earlier_files[name]}; {advice}")
-            if mismatch := _optimum_mismatch(scenario.metadata.get("optimal"), solution):
+        for line, scenario in mapper(partial(_solved, file, oracle_seconds), read_records(file)):
+            place, name = f"{file}, line {line}", scenario.task_id
+            if name in lines:
+                raise InputError(f"{place}: task_id: {brief(name)} is also the id on line {lines[name]}")
+            if name in elsewhere:
+                advice = "rename it, or give the files separate runs"
+                raise InputError(f"{place}: task_id: {brief(name)} is also in {elsewhere[name]}; {advice}")
+            if mismatch := _optimum_mismatch(scenario.metadata.get("optimal"), solve(scenario, seconds=oracle_seconds)):
                 warnings.warn(f"{place}: optimal: {mismatch}", stacklevel=2)
             lines[name] = line
             scenarios.append(scenario)
         if not lines:
             raise InputError(f"{file}: holds no scenario")
-        earlier_files |= {name: f"{file}, line {line}" for name, line in lines.items()}
+        elsewhere |= {name: f"{file}, line {line}" for name, line in lines.items()}
     return scenarios
+
+
+def _solved(path: StrPath, seconds: float, numbered: tuple[int, Any]) -> tuple[int, Scenario]:
+    line, record = numbered
+    with errors_in(f"{path}, line {line}"):
+        solve(scenario := parse_scenario(record), seconds=seconds)  # The scenario keeps its solution.
+    return line, scenario
 
 
 def check_record(path: StrPath, line: int, record: Mapping[str, Any], seconds: float) -> tuple[Scenario, str | None]:

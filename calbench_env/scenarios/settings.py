@@ -40,7 +40,9 @@ class GeneratorSettings(Settings):
     blocked: Annotated[tuple[Natural, ...], *_ONE_OR_MORE] = (0,)
     """How many of a calendar's errands are blocked: one number for all, or one for each agent."""
     prior_meetings: Annotated[int, *whole_number(0, MAX_MEETINGS)] = 0
+    """How many meetings are on the calendars from the start."""
     meeting_cost: Price = 1
+    """What each participant pays when a meeting moves."""
 
     @field_validator("costs", mode="before")
     @classmethod

@@ -2,16 +2,16 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field, TypeAdapter, ValidationError
+from pydantic import BaseModel, Field, TypeAdapter
 
 from calbench_env.errors import FieldError, InputError, brief
 from calbench_env.io.action_json import action_from_json
 from calbench_env.io.files import StrPath
 from calbench_env.io.json_files import read_records, to_line
-from calbench_env.io.validation import Natural, field_error
+from calbench_env.io.validation import Natural, validated
 from calbench_env.metrics.leakage import Judged
 from calbench_env.metrics.results import Metrics
 from calbench_env.metrics.scorecard import Scorecard
@@ -19,14 +19,15 @@ from calbench_env.rules.game import Game
 from calbench_env.scenarios.schema import parse_scenario, scenario_to_json
 from calbench_env.settings import GameSettings
 from calbench_env.text.exchanges import Chat, Completion, Exchange, requests_of
-from calbench_env.text.settings import FIRST_PROMPTS
 from calbench_env.traces.checksums import with_checksum
 from calbench_env.traces.results import Exchanges, Result
 from calbench_env.traces.turn_lines import turn_lines
+from calbench_env.upgrade import upgrade_trace_result
 from calbench_env.version import ENV_VERSION, __version__
 
 FORMAT = "calbench-trace"
 FORMAT_VERSION = 2
+_UNNAMED_PROMPTS = "1"  # The version of the prompts, where a header names none.
 
 
 @dataclass(frozen=True)
@@ -62,11 +63,10 @@ class Trace:
 
 class _Model(BaseModel):
     model: str
-    prompt_version: str = FIRST_PROMPTS
+    prompt_version: str = _UNNAMED_PROMPTS
 
 
 class _Header(BaseModel):
-    version: int
     package_version: str
     team: str
     policies: tuple[str, ...]
@@ -77,7 +77,7 @@ class _Header(BaseModel):
     nosy: Natural | None = None
     models: dict[int, _Model] = {}
     calls_model: bool = False
-    prompt_version: str = FIRST_PROMPTS
+    prompt_version: str = _UNNAMED_PROMPTS
 
 
 class _Exchange(BaseModel):
@@ -158,30 +158,26 @@ def parse_result(trace: bytes) -> Result | None:
 
 def load_trace(path: StrPath) -> Trace:
     """Load and replay a trace. A bad one raises an `InputError` that names the file, line and field."""
-    records, exchanges, result = read_records(path), [], None
-    line, record = next(records, (1, dict[str, Any]()))
-    if record.get("format") != FORMAT:
-        raise InputError(f"{path}, line 1: not a CalBench trace")
+    (line, first), *records = list(read_records(path)) or [(1, {})]
+    exchanges, result = [], None
     try:
-        header, settings, game = _parse_header(record)
-    except (InputError, ValidationError) as error:
-        raise _error_at(path, line, error) from None
-    for line, record in records:
-        try:
+        header = _parse_header(first)
+        settings = GameSettings(**header.settings)
+        game = Game(parse_scenario(header.scenario), settings.rules)
+        for line, record in records:  # noqa: B007 (an error names the line)
             if result is not None:
                 raise InputError("comes after the result, which ends a trace")
             if record.get("type") == "result":
-                result = _parse_result(record, game, header)
+                result = _parse_result(upgrade_trace_result(first, record, game), game)
                 continue
-            attempt = _Attempt.model_validate(record)
+            _replay(game, attempt := validated(_Attempt.model_validate, record))
             if exchange := attempt.exchange:
                 when = (attempt.round, attempt.phase, attempt.sweep, attempt.agent)
                 exchanges.append(Exchange(*when, exchange.sent, exchange.reply, exchange.flaws))
-            _replay(game, attempt)
-        except (InputError, ValidationError) as error:
-            raise _error_at(path, line, error) from None
-    if result is None:
-        raise InputError(f"{path}, line {line}: the trace is cut off: its last line is not the result")
+        if result is None:
+            raise InputError("the trace is cut off: its last line is not the result")
+    except InputError as error:
+        raise InputError(f"{path}, line {line}: {error}") from None
     origin = (header.team, header.policies, header.seed, header.package_version)
     models = {seat: seated.model for seat, seated in header.models.items()}
     versions: dict[int, str] = {exchange.agent: header.prompt_version for exchange in exchanges}
@@ -190,22 +186,17 @@ def load_trace(path: StrPath) -> Trace:
     return Trace(game, settings, *origin, result, tuple(exchanges), header.repeat, *seats)
 
 
-def _parse_header(record: dict[str, Any]) -> tuple[_Header, GameSettings, Game]:
+def _parse_header(record: dict[str, Any]) -> _Header:
+    if record.get("format") != FORMAT:
+        raise InputError("not a CalBench trace")
     for name, known in (("version", (1, FORMAT_VERSION)), ("env_version", (ENV_VERSION,))):
         if record.get(name) not in known:
             raise FieldError(name, f"this release reads {' and '.join(map(str, known))}, not {brief(record.get(name))}")
-    header = _Header.model_validate(record)
-    settings = GameSettings(**header.settings)
-    return header, settings, Game(parse_scenario(header.scenario), settings.rules)
+    return validated(_Header.model_validate, record)
 
 
-def _parse_result(record: dict[str, Any], game: Game, header: _Header) -> Result:
-    result = _RESULT.validate_python(record)
-    # In version 1 a crash had no metrics, and named no seat. It stays a lost game if the seat whose turn it was may not
-    # be at fault: any policy may have failed before the first turn, and a model's client at any turn.
-    may_be_crash = header.version == 1 and result.traceback and not game.over
-    if may_be_crash and game.rounds[0].attempts and game.agent not in header.models:
-        result = replace(result, crashed=game.agent)
+def _parse_result(record: dict[str, Any], game: Game) -> Result:
+    result = validated(_RESULT.validate_python, record)
     if result.crashed is not None:
         game.abandon(result.crashed)
     if (result.error is None or result.metrics is not None) and not game.over:
@@ -213,10 +204,6 @@ def _parse_result(record: dict[str, Any], game: Game, header: _Header) -> Result
     if not result.fits(game.scenario):
         raise InputError("the result does not match this game's agents and rounds")
     return result
-
-
-def _error_at(path: StrPath, line: int, error: InputError | ValidationError) -> InputError:
-    return InputError(f"{path}, line {line}: {field_error(error) if isinstance(error, ValidationError) else error}")
 
 
 def _replay(game: Game, attempt: _Attempt) -> None:

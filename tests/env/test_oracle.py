@@ -6,13 +6,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from calbench_env import Errand, InfeasibleError, generate_scenarios, load_suite, solve
-from calbench_env.oracle.cpsat import solve_cpsat
+from calbench_env.oracle.cpsat import solve_together
 from calbench_env.oracle.problem import Bound, build_problem
 from calbench_env.oracle.search import search
 from calbench_eval import play
 from helpers import scenario
 from playback import play_plan
 from strategies import feasible_scenarios, scenarios
+
+
+def solve_cpsat(problem, seconds):
+    found = solve_together([problem], seconds)
+    return found if isinstance(found, Bound) else found[0]
+
 
 SOLVERS = {"search": search, "cp-sat": lambda problem: solve_cpsat(problem, 60)}
 

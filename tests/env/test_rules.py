@@ -1,5 +1,6 @@
 import copy
 import dataclasses
+from dataclasses import fields, is_dataclass
 
 import numpy as np
 import pytest
@@ -264,3 +265,24 @@ def test_a_copy_is_independent(clone):
     )
     with pytest.raises(InputError, match="over"):
         copied.play([])
+
+
+def is_immutable(value):
+    if is_dataclass(value):
+        parts = [getattr(value, field.name) for field in fields(value)]
+        return value.__dataclass_params__.frozen and not hasattr(value, "__dict__") and all(map(is_immutable, parts))
+    if isinstance(value, tuple):
+        return all(map(is_immutable, value))
+    return type(value) in (int, bool, str, Phase, type(None))
+
+
+def test_a_view_holds_nothing_mutable_whatever_was_sent():
+    game = Game(scenario(["5 . M9 #", "1 . M9 ."], {"participants": [0, 1], "speaker_order": [0, 1]}, [0, 1]))
+    to, said = [1], [Ask(), Cost(np.int64(0), np.int64(5)), Available(1, np.array(True)), Move(2, 1, about=1)]
+    assert game.play([Send(to, said, "Hello."), Send(np.array([1]), [Propose(1)])]) is None
+    before = game.view(1)
+    to.clear(), said.clear()
+    assert (game.view(1), len(before.inbox[0].statements)) == (before, 4)
+    while not game.over:
+        assert all(is_immutable(game.view(agent)) for agent in range(2))
+        game.play([Schedule(1)])

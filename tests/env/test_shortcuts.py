@@ -10,16 +10,18 @@ import pytest
 import calbench_env
 from calbench_agents import make_policy
 from calbench_env import Ask, Available, Confirm, Cost, Move, Propose, Score, Send, generate_scenarios, solve
+from calbench_env.io.action_json import action_to_json
 from calbench_env.io.json_files import to_line
 from calbench_env.io.validation import too_deep
 from calbench_env.limits import MAX_NESTING
 from calbench_env.rules.checks import InvalidTurnError, check_talk
+from calbench_env.rules.game import Game
+from calbench_env.rules.player import play_to_end
 from calbench_env.scenarios.schema import scenario_to_json
 from calbench_env.settings import GameSettings
-from calbench_env.single import take_turn
 from calbench_env.traces.files import trace_lines
 from calbench_env.traces.results import Result
-from calbench_env.traces.turn_lines import attempt_line, turn_lines
+from calbench_env.traces.turn_lines import turn_lines
 from calbench_eval import play
 from helpers import Script, scenario
 
@@ -28,14 +30,17 @@ EVERY_KIND = [Ask(), Propose(1), Confirm(1), Move(1, 0), Cost(1, 1), Cost(0, Non
 
 
 def one_by_one(game):
-    return [attempt_line(index, attempt) for index, record in enumerate(game.rounds) for attempt in record.attempts]
+    for index, record in enumerate(game.rounds):
+        for agent, phase, sweep, actions, _ in record.attempts:
+            when = {"type": "turn", "round": index, "phase": phase, "sweep": sweep, "agent": agent}
+            yield to_line(when | {"actions": list(map(action_to_json, actions))})
 
 
 @pytest.mark.parametrize("team", ["imap", "sd-map", "dsm-private", "sieve", "random"])
 def test_turn_lines_are_those_of_the_general_encoder(team):
     for task in TASKS:
         game = play(task, team).game
-        assert turn_lines(game, {}) == one_by_one(game)
+        assert list(turn_lines(game, {})) == list(one_by_one(game))
 
 
 @pytest.mark.parametrize("text", ["", 'a "word"'])
@@ -44,7 +49,7 @@ def test_turn_lines_hold_every_kind_of_statement(text):
     talk = [Send([2, 1], EVERY_KIND), Send([1], gossip, text), Send([2])]
     game = play(scenario([". ."] * 3, [0, 1]), [Script(talk), "idle", "idle"]).game
     assert len(game.rounds[0].messages) == 3
-    assert turn_lines(game, {}) == one_by_one(game)
+    assert list(turn_lines(game, {})) == list(one_by_one(game))
 
 
 def test_a_traces_header_and_result_are_as_if_encoded_whole():
@@ -76,7 +81,7 @@ def test_playing_out_leaves_the_environment_as_stepping_does(timing, turns):
         env.observe(env.agent_selection)
     policy = Tiring()
     while policy.left and not stepped.game.over:
-        take_turn(stepped, policy)
+        stepped.step(policy.act(stepped.view()))
     if turns:
         with pytest.raises(ZeroDivisionError):
             played.play_out([Tiring()] * 5)
@@ -85,6 +90,12 @@ def test_playing_out_leaves_the_environment_as_stepping_does(timing, turns):
     assert entries(played) == entries(stepped)
     for name in played.agents:
         assert np.array_equal(played.observe(name)["observation"], stepped.observe(name)["observation"])
+
+
+def test_the_loop_pauses_at_a_seat_with_no_policy():
+    game, imap = Game(scenario([". ."] * 2, [0, 1])), make_policy("imap")
+    play_to_end(game, [imap, None])
+    assert (game.agent, len(game.rounds[0].attempts)) == (1, 1)
 
 
 def test_play_returns_an_environment_without_agents():
