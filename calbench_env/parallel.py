@@ -8,14 +8,15 @@ from pettingzoo import ParallelEnv
 from calbench_env.aec import CalBenchEnv, Observation, StepAction
 from calbench_env.encoding.layout import Floats
 from calbench_env.errors import InputError
-from calbench_env.metrics.results import Metrics
-from calbench_env.rules.view import View
 
 Infos = dict[str, dict[str, Any]]
 
 
 class CalBenchParallelEnv(ParallelEnv[str, Observation, StepAction]):
-    """The parallel environment. The game is turn-based, so only the agent in `infos[...]["active_agent"]` acts."""
+    """The parallel environment. The game is turn-based, so only the agent in `infos[...]["active_agent"]` acts.
+
+    `view()`, `metrics()`, `transcript()` and the layouts are those of the AEC environment.
+    """
 
     def __init__(self, **settings: Any) -> None:
         self.aec_env = aec = CalBenchEnv(**settings)
@@ -23,6 +24,7 @@ class CalBenchParallelEnv(ParallelEnv[str, Observation, StepAction]):
         self.layout, self.turn_layout = aec.layout, aec.turn_layout
         self.observation_spaces, self.action_spaces = aec.observation_spaces, aec.action_spaces
         self.state_space = aec.state_space
+        self.view, self.metrics, self.transcript = aec.view, aec.metrics, aec.transcript
         self.possible_agents = aec.possible_agents
         self.agents = []
 
@@ -55,18 +57,6 @@ class CalBenchParallelEnv(ParallelEnv[str, Observation, StepAction]):
         if env.game.over:
             self.agents = []
         return (self._observations(), dict(env.rewards), dict(env.terminations), dict(env.truncations), self._infos())
-
-    def view(self, agent: str | None = None) -> View:
-        """Return the typed `View` of an agent, by default the active agent."""
-        return self.aec_env.view(agent)
-
-    def metrics(self) -> Metrics:
-        """Return the metrics of the game so far. They depend on hidden calendars."""
-        return self.aec_env.metrics()
-
-    def transcript(self) -> str:
-        """Return the text of every agent's messages and actions so far."""
-        return self.aec_env.transcript()
 
     def state(self) -> Floats:
         """Return the global state vector, for a centralised critic. It includes the hidden calendars."""

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Generator
 from dataclasses import asdict
 from typing import Any
@@ -56,11 +57,7 @@ def to_line(record: object) -> bytes:
 
 
 def no_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    fields = dict(pairs)
-    if len(fields) < len(pairs):
-        seen = set()
-        for key, _ in pairs:
-            if key in seen:
-                raise ValueError(f"the key {brief(key)} appears twice in one object")
-            seen.add(key)
+    if len(fields := dict(pairs)) < len(pairs):
+        repeated = next(key for key, count in Counter(key for key, _ in pairs).items() if count > 1)
+        raise ValueError(f"the key {brief(repeated)} appears twice in one object")
     return fields

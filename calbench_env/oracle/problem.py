@@ -63,7 +63,9 @@ def no_schedule() -> InfeasibleError:
 
 
 def build_problem(scenario: Scenario, meetings: Sequence[Meeting]) -> Problem:
-    _check_capacity(scenario, meetings)
+    for agent, needed in Counter([agent for meeting in meetings for agent in meeting.participants]).items():
+        if needed > (free := sum([item is None for item in scenario.calendars[agent]])):
+            raise InfeasibleError(f"infeasible: agent {agent} has {needed} new meeting(s), {free} free slot(s)")
     errand_costs = [
         [(BLOCKED_COST if item.blocked else item.cost) if isinstance(item, Errand) else 0 for item in calendar]
         for calendar in scenario.calendars
@@ -82,10 +84,3 @@ def build_problem(scenario: Scenario, meetings: Sequence[Meeting]) -> Problem:
             raise InfeasibleError(f"infeasible: every slot is blocked for someone in meeting {meeting.id}")
         choices.append(Choice(meeting, home, options))
     return Problem(choices, errand_costs)
-
-
-def _check_capacity(scenario: Scenario, meetings: Sequence[Meeting]) -> None:
-    for agent, needed in Counter([agent for meeting in meetings for agent in meeting.participants]).items():
-        free = sum([item is None for item in scenario.calendars[agent]])
-        if needed > free:
-            raise InfeasibleError(f"infeasible: agent {agent} has {needed} new meeting(s), {free} free slot(s)")

@@ -44,7 +44,7 @@ class Scenario:
             item.id: (item, slot)
             for calendar in self.calendars
             for slot, item in enumerate(calendar)
-            if item is not None and not isinstance(item, Errand)
+            if isinstance(item, Meeting)
         }
         return tuple(found[key] for key in sorted(found))
 

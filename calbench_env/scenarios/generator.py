@@ -34,19 +34,13 @@ def draw_scenario(settings: GeneratorSettings, rng: Random, task_id: str = "gene
         _choose(settings.density_choices, rng) if settings.density_choices else for_agent(settings.density, agent)
         for agent in range(settings.num_agents)
     ]
-    calendars = tuple(
-        _calendar(
-            settings,
-            density,
-            agent,
-            [slot for meeting, slot in new if agent in meeting.participants],
-            {slot: meeting for meeting, slot in prior if agent in meeting.participants},
-            rng,
-        )
-        for agent, density in enumerate(densities)
-    )
+    calendars = []
+    for agent, density in enumerate(densities):
+        hidden = [slot for meeting, slot in new if agent in meeting.participants]
+        booked = {slot: meeting for meeting, slot in prior if agent in meeting.participants}
+        calendars.append(_calendar(settings, density, agent, hidden, booked, rng))
     params = {"density": densities[0] if len(set(densities)) == 1 else densities}
-    return Scenario(task_id, calendars, tuple(meeting for meeting, _ in new), {"params": params})
+    return Scenario(task_id, tuple(calendars), tuple(meeting for meeting, _ in new), {"params": params})
 
 
 def with_balanced_speakers(meetings: Sequence[Meeting], rng: Random) -> tuple[Meeting, ...]:

@@ -18,17 +18,15 @@ PAPER_DENSITIES = (0.6, 0.8, 1.0)
 _CANDIDATES = 90
 _SMALL_CELLS, _SMALL_MEETINGS = 1000, 10
 
-_UNIFORM = tuple(GeneratorSettings(costs=COST_MIXES["uniform"], density=(density,)) for density in PAPER_DENSITIES)
-_VARIED = tuple(GeneratorSettings(costs=COST_MIXES["varied"], density=(density,)) for density in PAPER_DENSITIES)
-_BLOCKED = tuple(
-    GeneratorSettings(costs=(1, 10, 100), density_choices=PAPER_DENSITIES, blocked=(count,)) for count in (2, 4, 6)
-)
-_BLOCKED_90 = tuple(
+_UNIFORM = [GeneratorSettings(costs=COST_MIXES["uniform"], density=(density,)) for density in PAPER_DENSITIES]
+_VARIED = [GeneratorSettings(costs=COST_MIXES["varied"], density=(density,)) for density in PAPER_DENSITIES]
+_BLOCKED_90 = [
     GeneratorSettings(costs=costs, density_choices=PAPER_DENSITIES, blocked=(count,))
     for count in (2, 4, 6)
     for costs in (COST_MIXES["uniform"], (1, 10, 100))
-)
-_LARGE = (GeneratorSettings(num_agents=50, num_slots=160, num_meetings=50, meeting_size=(3, 6)),)
+]
+_BLOCKED = [family for family in _BLOCKED_90 if family.costs != COST_MIXES["uniform"]]
+_LARGE = [GeneratorSettings(num_agents=50, num_slots=160, num_meetings=50, meeting_size=(3, 6))]
 
 # For each suite: its families of generator settings, and its number of tasks.
 _CONTENTS = {
@@ -64,9 +62,8 @@ def generate_scenarios(count: int, *, seed: int = 0, like: str | None = None, **
     # Different requests get different ids, so that their files can be evaluated together.
     request = repr([count, seed, *(family.model_dump(exclude_defaults=True) for family in families)])
     name = f"{like or 'task'}-{sha256(request.encode()).hexdigest()[:6]}"
-    return _graded(
-        families, count, name, f"fresh/{like}/{seed}" if like else f"fresh/{seed}", like in _BALANCED_SPEAKERS
-    )
+    stream = f"fresh/{like}/{seed}" if like else f"fresh/{seed}"
+    return _graded(families, count, name, stream, like in _BALANCED_SPEAKERS)
 
 
 def _parts(name: str, field: str) -> tuple[str, ...]:

@@ -10,8 +10,10 @@ from operator import add
 import calbench_env
 from calbench_agents.baselines import BASELINES
 from calbench_eval import evaluate, play
+from helpers import suite
 
-TASKS = calbench_env.generate_scenarios(2, costs=[2, 3, 5, 7, 20])  # Their privacy weights are irrational.
+# These costs have irrational privacy weights.
+TASKS = calbench_env.generate_scenarios(2, num_slots=8, num_meetings=3, costs=[2, 3, 5, 7, 20])
 SUM = sum
 
 
@@ -35,7 +37,7 @@ def test_no_policy_or_metric_gives_floats_to_the_built_in_sum(monkeypatch):
 
     monkeypatch.setattr(builtins, "sum", spy)
     for team in (*BASELINES, "sieve", "learned", "random"):
-        play(calbench_env.load_suite("blocked")[0], team).metrics()
+        play(suite("blocked")[0], team).metrics()
     assert ("calbench_env.metrics.scorecard", False) in callers
     assert [module for module, floats in callers if floats] == []
 

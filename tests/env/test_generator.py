@@ -11,7 +11,8 @@ from calbench_env.io.json_files import to_line
 from calbench_env.scenarios.generator import draw_scenario
 from calbench_env.scenarios.schema import scenario_to_json
 from calbench_env.scenarios.settings import GeneratorSettings
-from strategies import seeds
+from helpers import suite
+from strategies import few_examples, seeds
 
 
 def errands(calendar):
@@ -36,6 +37,7 @@ def settings(draw):
         reject()
 
 
+@few_examples
 @given(settings(), seeds)
 def test_every_scenario_is_valid_solvable_and_as_asked(asked, seed):
     drawn = draw_scenario(asked, Random(seed))
@@ -74,12 +76,12 @@ def test_a_seed_gives_the_same_tasks_and_never_those_of_a_suite():
     assert first == again
     requests = [{}, {"seed": 1}, {"costs": "uniform"}, {"like": "varied"}]
     assert len({generate_scenarios(count, **request)[0].task_id for request in requests for count in (1, 2)}) == 8
-    assert len({task.calendars for task in [*first, *other, *load_suite("varied")]}) == 3 * 36
+    assert len({task.calendars for task in [*first, *other, *suite("varied")]}) == 3 * 36
 
 
 @pytest.mark.parametrize(("name", "costs"), [("uniform", {1}), ("varied", {1, 100, 1000})])
 def test_the_papers_suites(name, costs):
-    tasks = load_suite(name)
+    tasks = suite(name)
     strata = Counter((task.metadata["params"]["density"], task.metadata["difficulty"]) for task in tasks)
     assert strata == {(density, level): 4 for density in (0.6, 0.8, 1.0) for level in ("easy", "medium", "hard")}
     for task in tasks:
@@ -88,19 +90,19 @@ def test_the_papers_suites(name, costs):
 
 
 def test_the_other_suites():
-    assert load_suite() == load_suite("standard") == load_suite("uniform") + load_suite("varied")
-    blocked = load_suite("blocked")
+    assert load_suite() == suite("standard") == suite("uniform") + suite("varied")
+    blocked = suite("blocked")
     counts = Counter(tuple(sum(e.blocked for e in errands(calendar)) for calendar in t.calendars) for t in blocked)
     assert counts == {(2,) * 5: 15, (4,) * 5: 15, (6,) * 5: 15}
     assert {errand.cost for task in blocked for errand in task.errands} == {1, 10, 100}
     assert any(len({len(errands(calendar)) for calendar in task.calendars}) > 1 for task in blocked)
-    large = load_suite("large")
+    large = suite("large")
     assert [(task.num_agents, task.num_slots, len(task.meetings)) for task in large] == [(50, 160, 50)] * 10
     assert {len(meeting.participants) for task in large for meeting in task.meetings} == {3, 4, 5, 6}
 
 
 def test_blocked90_has_the_authors_later_settings():
-    tasks = load_suite("blocked90")
+    tasks = suite("blocked90")
     kinds = Counter(
         (frozenset(e.cost for e in task.errands), *{sum(e.blocked for e in errands(own)) for own in task.calendars})
         for task in tasks
@@ -122,7 +124,7 @@ def test_blocked90_has_the_authors_later_settings():
     ],
 )
 def test_the_suites_of_version_0_never_change(name, digest):
-    lines = b"".join(to_line(scenario_to_json(task)) for task in load_suite(name))
+    lines = b"".join(to_line(scenario_to_json(task)) for task in suite(name))
     assert hashlib.sha256(lines).hexdigest()[:16] == digest
 
 

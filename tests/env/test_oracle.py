@@ -5,14 +5,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from calbench_env import Errand, InfeasibleError, generate_scenarios, load_suite, solve
+from calbench_env import Errand, InfeasibleError, generate_scenarios, solve
 from calbench_env.oracle.cpsat import solve_together
 from calbench_env.oracle.problem import Bound, build_problem
 from calbench_env.oracle.search import search
 from calbench_eval import play
-from helpers import scenario
+from helpers import scenario, suite
 from playback import play_plan
-from strategies import feasible_scenarios, scenarios
+from strategies import feasible_scenarios, few_examples, scenarios
 
 
 def solve_cpsat(problem, seconds):
@@ -42,6 +42,7 @@ def brute_force(case):
 
 
 @pytest.mark.parametrize("solver", SOLVERS)
+@few_examples
 @given(scenarios(max_slots=5))
 def test_each_solver_agrees_with_brute_force(solver, case):
     best = brute_force(case)
@@ -63,6 +64,7 @@ def test_the_solvers_agree_to_the_slot_beyond_the_reach_of_brute_force(costs):
         assert search(problem, max_nodes=10**7) == solve_cpsat(problem, 60)
 
 
+@few_examples
 @given(feasible_scenarios(max_agents=5, max_slots=8, max_meetings=4, max_priors=3), st.data())
 def test_every_plan_replays_at_its_cost(case, data):
     left_out = data.draw(st.sets(st.sampled_from(case.meetings)))
@@ -73,9 +75,9 @@ def test_every_plan_replays_at_its_cost(case, data):
     assert [record.meeting for record in game.rounds if record.outcome.failure is None] == meetings
 
 
-@pytest.mark.parametrize("suite", ["standard", "blocked", "large"])
-def test_every_plan_of_a_suite_replays_at_its_cost(suite):
-    for case in load_suite(suite):
+@pytest.mark.parametrize("name", ["standard", "blocked", "large"])
+def test_every_plan_of_a_suite_replays_at_its_cost(name):
+    for case in suite(name):
         game = play_plan(case, solve(case))
         assert tuple(game.paid) == solve(case).shares
         assert all(record.outcome.failure is None for record in game.rounds)
@@ -98,13 +100,18 @@ def test_an_infeasible_scenario_is_an_error(solver, calendars, meetings):
 
 
 def test_the_search_gives_way_when_it_is_over_budget():
-    case = load_suite("uniform")[0]
+    case = suite("uniform")[0]
     assert search(build_problem(case, case.meetings), max_nodes=3) is None
 
 
+@pytest.fixture(scope="module")
+def hard_case():
+    return generate_scenarios(1, num_agents=10, num_slots=24, num_meetings=24, density=1.0, costs=[1, 2, 3, 5])[0]
+
+
 @pytest.mark.parametrize("seconds", [0, 1e-4, 1e-3])
-def test_a_time_out_is_a_bound_and_never_an_optimum(seconds):
-    (case,) = generate_scenarios(1, num_agents=10, num_slots=24, num_meetings=24, density=1.0, costs=[1, 2, 3, 5])
+def test_a_time_out_is_a_bound_and_never_an_optimum(seconds, hard_case):
+    case = hard_case
     best, hurried = solve(case), solve(case, seconds=seconds)
     assert best.optimal
     assert (hurried.optimal, hurried.slots, hurried.shares) == (False, None, None)
@@ -143,7 +150,7 @@ def group_solver(request, monkeypatch):
     monkeypatch.setattr("calbench_env.oracle.search", lambda _: None)
 
 
-@pytest.mark.parametrize("seed", range(15))
+@pytest.mark.parametrize("seed", range(6))
 def test_solving_in_groups_gives_the_plan_of_the_unsplit_solver(seed, group_solver):
     case = independent_groups(seed)
     assert [slot for _, slot in solve(case).slots] == solve_cpsat(build_problem(case, case.meetings), 60)

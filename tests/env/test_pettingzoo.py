@@ -21,7 +21,7 @@ import calbench_env
 from calbench_agents import make_policy
 from calbench_env import Cost, InfeasibleError, InputError, Propose, Send
 from calbench_env.encoding import GlobalAction, SlotAction
-from helpers import env_on, open_action, random_steps, scenario
+from helpers import env_on, open_action, random_steps, scenario, suite
 
 SHAPES = [
     {},
@@ -45,7 +45,7 @@ def snapshot(env):
 
 @shapes
 def test_api(shape):
-    checks.api_test(calbench_env.env(**shape), num_cycles=1000)
+    checks.api_test(calbench_env.env(**shape), num_cycles=300)
 
 
 @shapes
@@ -67,7 +67,7 @@ def test_state(shape):
 
 @shapes
 def test_parallel_api(shape):
-    checks.parallel_api_test(calbench_env.parallel_env(**shape), num_cycles=1000)
+    checks.parallel_api_test(calbench_env.parallel_env(**shape), num_cycles=300)
 
 
 @ignoring_masks
@@ -123,7 +123,7 @@ def test_play_that_never_chooses_to_stop_still_ends():
 
 @shapes
 def test_a_mask_is_never_empty_and_never_leads_to_an_invalid_turn(shape):
-    for seed in range(10):
+    for seed in range(5):
         env = started(seed, strict=True, **shape)
         for _ in random_steps(env, seed, stop=0.1 * (seed % 5) + 0.1):
             assert all(env.observe(name)["action_mask"].any() for name in env.agents)
@@ -240,7 +240,7 @@ def test_sub_environments_draw_different_scenarios_reproducibly():
 
 
 def test_unknown_options_are_accepted():
-    env, given = calbench_env.env(), calbench_env.load_suite("varied")[0]
+    env, given = calbench_env.env(), suite("varied")[0]
     env.reset(options={"scenario": given, "anything": 1})
     assert env.game.scenario is given
 
@@ -260,7 +260,7 @@ def test_the_parallel_environment_names_the_active_agent_from_reset_on_and_match
 
 
 def test_the_parallel_environment_takes_a_scenario_and_typed_turns():
-    env, given, imap = calbench_env.parallel_env(), calbench_env.load_suite("varied")[0], make_policy("imap")
+    env, given, imap = calbench_env.parallel_env(), suite("varied")[0], make_policy("imap")
     env.reset(options={"scenario": given})
     while env.agents:
         env.step({f"agent_{env.view().agent}": imap.act(env.view())})

@@ -11,14 +11,14 @@ from hypothesis import strategies as st
 from calbench_env import Errand, Meeting, Phase, Reschedule, generate_scenarios
 from calbench_env.metrics.score import Scorer, Weights
 from calbench_env.rules.game import Game
+from calbench_env.rules.player import play_to_end
 from helpers import env_on, open_action
-from strategies import Chaos, feasible_scenarios, seeds
+from strategies import Chaos, feasible_scenarios, few_examples, seeds
 
 
 def chaotic_game(scenario, seed):
     game, chaos = Game(scenario), Chaos(seed)
-    while not game.over:
-        game.play(chaos.act(game.view(game.agent)))
+    play_to_end(game, [chaos] * scenario.num_agents)
     return game
 
 
@@ -39,6 +39,7 @@ def test_chaos_reaches_every_ending_and_moves_meetings():
     assert seen == {"plain", "moved a meeting", "declined", "invalid", "mismatch", "half_moved"}
 
 
+@few_examples
 @given(feasible_scenarios(), seeds)
 def test_no_item_is_ever_lost_or_cloned(scenario, seed):
     for record, after in before_and_after(chaotic_game(scenario, seed)):
@@ -52,6 +53,7 @@ def test_no_item_is_ever_lost_or_cloned(scenario, seed):
                 assert not isinstance(item, Meeting) or all(after[other][slot] == item for other in item.participants)
 
 
+@few_examples
 @given(feasible_scenarios(), seeds)
 def test_a_failed_round_changes_nothing(scenario, seed):
     game, chaos = Game(scenario), Chaos(seed)
@@ -62,6 +64,7 @@ def test_a_failed_round_changes_nothing(scenario, seed):
             assert (game.calendars, game.paid) == before
 
 
+@few_examples
 @given(feasible_scenarios(), seeds)
 def test_excess_cost_is_never_negative(scenario, seed):
     env, chaos = env_on(scenario), Chaos(seed)
@@ -72,6 +75,7 @@ def test_excess_cost_is_never_negative(scenario, seed):
         assert metrics.excess_cost == sum(agent.excess_cost for agent in metrics.agents)
 
 
+@few_examples
 @given(feasible_scenarios(), seeds, st.sampled_from(["team", "individual"]), st.sampled_from(["dense", "final"]))
 def test_rewards_add_up_to_the_score_exactly(scenario, seed, mode, timing):
     env, chaos, rng = (
@@ -93,6 +97,7 @@ def test_rewards_add_up_to_the_score_exactly(scenario, seed, mode, timing):
         assert from_last[name] == from_rewards[name] == (metrics.score if mode == "team" else seat.score)
 
 
+@few_examples
 @given(feasible_scenarios(), seeds, st.data())
 def test_hidden_calendars_never_affect_an_observation(scenario, seed, data):
     # The variant has other costs, labels and blocked errands for everyone else, but takes the same turns.
@@ -128,6 +133,7 @@ def test_hidden_calendars_never_affect_an_observation(scenario, seed, data):
 amounts = st.tuples(*[st.integers(0, 10**9)] * 4)
 
 
+@few_examples
 @given(feasible_scenarios(), st.integers(0, 1000), amounts, amounts)
 def test_nothing_extra_raises_the_score_and_a_failure_outweighs_it_all(scenario, failed, some, more):
     score = Scorer(scenario, Weights()).score

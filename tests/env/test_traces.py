@@ -10,7 +10,7 @@ from calbench_env.settings import GameSettings
 from calbench_env.traces.files import Result, read_result, trace_lines
 from calbench_eval import play
 from helpers import Script, scenario
-from strategies import Chaos, feasible_scenarios, seeds
+from strategies import Chaos, feasible_scenarios, few_examples, seeds
 
 pytestmark = pytest.mark.usefixtures("no_exposure")
 
@@ -25,6 +25,7 @@ def small_game():
     return play(scenario(["5 . 1", "# 9 ."], [0, 1]), "imap")
 
 
+@few_examples
 @given(feasible_scenarios(), seeds)
 def test_a_trace_replays_to_the_same_game_and_figures(tmp_path_factory, case, seed):
     settings = {"max_sweeps": 7, "max_retries": 1, "weights": {"vps": 2}}

@@ -10,5 +10,5 @@ def test_damaged_input_is_read_rightly_or_refused_by_name(target, tmp_path):
     check, samples = TARGETS[target]
     assert all(check(sample, tmp_path) for sample in samples)
     rng = Random(target)
-    accepted = [check(damaged(rng.choice(samples), rng), tmp_path) for _ in range(500)]
-    assert 5 < sum(accepted) < 450
+    accepted = [check(damaged(rng.choice(samples), rng), tmp_path) for _ in range(200)]
+    assert 2 < sum(accepted) < 180

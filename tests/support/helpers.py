@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 import time
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -19,6 +20,7 @@ ROOT = Path(__file__).resolve().parents[2]
 FIXTURES, SUPPORT = ROOT / "tests" / "fixtures", ROOT / "tests" / "support"
 AUTHORS = ROOT.parent / "shared" / "authors-tasks"
 
+suite = cache(calbench_env.load_suite)  # Tests that only read a suite share one copy, with its solutions.
 needs_authors = pytest.mark.skipif(not AUTHORS.is_dir(), reason="the paper's tasks are not beside the repository")
 
 

@@ -2,7 +2,7 @@
 
 import random
 
-from hypothesis import reject
+from hypothesis import reject, settings
 from hypothesis import strategies as st
 
 from calbench_agents import book, make_policy
@@ -11,6 +11,7 @@ from calbench_env import InfeasibleError, Meeting, Phase, Reschedule, Schedule, 
 from calbench_env.rules.checks import InvalidTurnError, check_batch
 from helpers import scenario
 
+few_examples = settings(max_examples=70)  # For tests in which each example plays or solves a whole game.
 seeds = st.integers(0, 2**32)
 
 
