@@ -23,6 +23,7 @@ def test_a_saved_model_plays_as_it_did_and_learns_on():
 
 
 @pytest.mark.filterwarnings("default:run was begun with other CalBench code")
+@pytest.mark.filterwarnings("default:this run began with version 1 of the prompts")
 def test_an_unfinished_run_with_a_model_goes_on_from_its_stored_turns_and_replies(tmp_path, monkeypatch, read_csv):
     monkeypatch.chdir(shutil.copytree(STORED, tmp_path / "copy"))
     stored = read_csv("run/games.csv")

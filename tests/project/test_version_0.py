@@ -53,6 +53,7 @@ def test_a_stored_run_resumes_with_nothing_to_play(calbench, read_csv):
 
 
 @pytest.mark.filterwarnings("default:model-run was begun with other CalBench code")
+@pytest.mark.filterwarnings("default:this run began with version 1 of the prompts")
 def test_a_stored_run_with_a_model_opens_with_its_prompts_and_its_journal(calbench, read_csv):
     shutil.copytree(STORED, ".", dirs_exist_ok=True)
     flags = ("--tasks", "tasks.jsonl", "--max-sweeps", 1, "--nosy", 0, "--out", "model-run", "--json")
