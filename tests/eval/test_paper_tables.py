@@ -6,6 +6,7 @@ import re
 import shutil
 import subprocess
 from dataclasses import replace
+from math import isnan
 
 import pytest
 from markdown_it import MarkdownIt
@@ -17,8 +18,9 @@ from calbench_eval import evaluate, load_tables, report
 from calbench_eval.analysis import leaderboards
 from calbench_eval.reporting import plots
 from calbench_eval.reporting.escaping import latex_text
-from calbench_eval.reporting.table_formats import Cell, PaperTable, estimate_cell, table_files, to_markdown
+from calbench_eval.reporting.table_formats import table_files, to_markdown
 from calbench_eval.results.ranking import with_ranks
+from calbench_eval.results.tables import NO_INTERVAL, Cell, Table, estimate_cell
 
 needs_latex = pytest.mark.skipif(
     not shutil.which("pdflatex") and not os.environ.get("CALBENCH_REQUIRE_TOOLS"), reason="pdflatex is not on the PATH"
@@ -64,9 +66,9 @@ def cells_of(markdown):
 
 @needs_latex
 def test_every_table_compiles_and_fits_the_page(files, tmp_path):
-    rows = [[name, name, Cell(name, name, "w~*", bold=True)] for name in NAMES]
-    odd = PaperTable(" ".join(NAMES[:-1]), NAMES[:3], rows, NAMES, text_columns=2)
-    long = PaperTable("Long", ["a", "b"], [["team", Cell("1", "±1")]] * 1000)
+    rows = [[Cell(name), Cell(name), Cell(name, name, marks="w~*", bold=True)] for name in NAMES]
+    odd = Table(" ".join(NAMES[:-1]), [*map(Cell, NAMES[:3])], rows, NAMES, text_columns=2)
+    long = Table("Long", [Cell("a"), Cell("b")], [[Cell("team"), Cell("1", interval=("-1", "3"))]] * 1000)
     for name, content in (table_files("odd", odd) | table_files("long", long)).items():
         (tmp_path / name).write_bytes(content)
     for path in files.glob("*.tex"):
@@ -96,7 +98,7 @@ def test_latex_shows_the_text_as_it_is(text, meant):
 
 
 def test_markdown_shows_the_text_as_it_is():
-    markdown = to_markdown(PaperTable("Names", ["a", "b"], [[name, "1"] for name in NAMES]))
+    markdown = to_markdown(Table("Names", [Cell("a"), Cell("b")], [[Cell(name), Cell("1")] for name in NAMES]))
     rows = cells_of(markdown)[1:]
     assert [[html.unescape(cell) for cell in row] for row in rows] == [[printable(name), "1"] for name in NAMES]
     assert not any("<" in cell for row in rows for cell in row)
@@ -104,13 +106,14 @@ def test_markdown_shows_the_text_as_it_is():
 
 def test_a_note_stays_a_paragraph():
     notes = ["# a", "- b", "+ c", "12. d", "1) e", "    f", "> g", "---"]
-    page = MarkdownIt().render(to_markdown(PaperTable("Notes", ["a"], [], notes)))
+    page = MarkdownIt().render(to_markdown(Table("Notes", [Cell("a")], [], notes)))
     assert [html.unescape(note) for note in re.findall("<p>(.*)</p>", page)[1:]] == [note.strip() for note in notes]
 
 
 def test_rounding_leaves_no_sign_on_zero():
-    cells = [estimate_cell(Estimate(mean, None, None), 1, signed=True).text for mean in (-0.04, 0.04, 0.06, -1234.5)]
-    assert cells == ["0.0", "0.0", "+0.1", "\N{MINUS SIGN}1,234.5"]
+    cells = [estimate_cell("vps", Estimate(mean, -1e4, 1), signed=True) for mean in (-0.04, 0.04, 0.06, -1234.5)]
+    (_, row) = cells_of(to_markdown(Table("Gaps", cells, [cells])))
+    assert [cell.split()[0] for cell in row] == ["0.0", "0.0", "+0.1", "\N{MINUS SIGN}1,234.5"]
 
 
 def test_the_tables_have_the_figures_and_explain_their_marks(folders, files):
@@ -123,13 +126,19 @@ def test_the_tables_have_the_figures_and_explain_their_marks(folders, files):
     board = load_tables(*folders, pool={POOL: "*map"}).leaderboard
     assert list(shown) == list(board[board.by == "all"].team)
     for row in board[board.by == "all"].fillna({"group": ""}).itertuples():
-        assert shown[row.team]["VPS"] == f"{row.vps:.1f} ±{row.vps_high - row.vps:.1f}"
+        ends = "" if isnan(row.vps_low) else f" ({row.vps_low:z.1f} to {row.vps_high:.1f})"
+        assert shown[row.team]["VPS"] == f"{row.vps:.1f}{ends}".replace("-", "\N{MINUS SIGN}")
         assert shown[row.team]["Group"] == row.group
     assert [(row[0], row[1]) for row in rows[-3:]] == [("3", rows[2][1]), ("", "mediator"), ("", "idle")]
     assert ("~" in shown["dsm-welfare"]["Exposure bits"], "*" in shown["sieve"]["Excess cost"]) == (True, True)
     assert all(
         note in text
-        for note in ("idle has no rank: its exposure was not measured", "&#126; Exposure is", r"\* The oracle ran")
+        for note in (
+            "idle has no rank: its exposure was not measured",
+            "&#126; Estimated",
+            r"\* The oracle ran",
+            NO_INTERVAL,
+        )
     )
 
 

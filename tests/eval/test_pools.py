@@ -9,12 +9,11 @@ import pytest
 from scipy import stats
 
 from calbench_env import InputError, load_suite
+from calbench_env.metrics.intervals import difference_of, holm, mean_of
 from calbench_eval import evaluate, load_tables, report
-from calbench_eval.analysis.inference import difference_of, holm, mean_of
 from calbench_eval.analysis.leaderboards import PAIRED, task_groups
 from calbench_eval.analysis.runs import load_runs
 from calbench_eval.reporting import plots
-from calbench_eval.reporting.plot_data import points_of
 from calbench_eval.run.plan import CallOptions
 
 SEEDS = ["dsm-welfare", "dsm-private"]
@@ -43,13 +42,13 @@ def grid(tables, figure, teams):
 def test_each_figure_of_a_board_is_a_family_and_the_plain_columns_are_the_ranking_scores(tables):
     for _, pairs in tables.paired[tables.paired.tasks > 1].groupby(["by", "value"], dropna=False):
         for figure in ("score", "success_rate", "fairness"):
-            meant = holm(list(pairs[f"{figure}_p"]))
-            assert list(pairs[f"{figure}_p_holm"]) == pytest.approx(meant)
+            meant = holm([None if np.isnan(p) else p for p in pairs[f"{figure}_p"]])
+            assert list(pairs[f"{figure}_p_holm"]) == pytest.approx(np.array(meant, float), nan_ok=True)
     pairs = overall(tables.paired)
     assert (list(pairs.p), list(pairs.p_holm)) == (list(pairs.score_p), list(pairs.score_p_holm))
     for pair in pairs.itertuples():
         found = difference_of(*(grid(tables, "fairness", [team]) for team in (pair.team, pair.other)))
-        assert (pair.fairness, pair.fairness_p) == pytest.approx((found.estimate.mean, found.p))
+        assert (pair.fairness, pair.fairness_p) == pytest.approx((found.estimate.mean, found.p or np.nan), nan_ok=True)
     assert (pairs.exposure_p.isna().all(), list(pairs.columns[9 : 9 + 3 * len(PAIRED) : 3])) == (True, list(PAIRED))
 
 
@@ -66,7 +65,8 @@ def test_letters_and_bold_gaps_follow_the_corrected_test(folder, tables, tmp_pat
         assert apart == {(pair.other, pair.team) for pair in pairs.itertuples() if pair.p_holm <= 0.05}
         assert board.count('class="clear"') == sum(best == letters.index[0] for best, _ in apart)
         assert [cell.partition("<")[0] for cell in board.split('<td class="group">')[1:]] == list(letters)
-    assert set(tables.paired[tables.paired.score_high < 0].p_holm <= 0.05) == {True, False}
+    assert set(overall(tables.paired).p_holm.dropna() <= 0.05) == {True, False}
+    assert (tables.paired[tables.paired.p_holm <= 0.05].score_high < 0).all()
     assert f"{tables.correlations.correlation[0]:.2f}" in page.partition('<table class="correlations">')[2][:600]
 
 
@@ -93,11 +93,13 @@ def test_a_pool_takes_the_place_of_its_teams_with_the_spread_between_them(folder
     )
     assert rows.vps_high["dsm"] - rows.vps["dsm"] > 6 * np.ptp(seeds.mean(axis=1))
     (pair,) = (each for each in overall(pooled.paired).itertuples() if {each.team, each.other} == {"dsm", "sieve"})
-    found = difference_of(seeds, grid(tables, "vps", ["sieve"]))
-    assert (pair.vps_high - pair.vps, pair.vps_p) == pytest.approx((found.estimate.margin, found.p))
+    grids = {"dsm": seeds, "sieve": grid(tables, "vps", ["sieve"])}
+    found = difference_of(grids[pair.team], grids[pair.other])
+    assert (pair.vps_high, pair.vps_p) == pytest.approx((found.estimate.high, found.p))
     (group,) = task_groups(load_runs([folder], CallOptions()).records, {"dsm": SEEDS})
-    (point,) = (each for each in points_of(group) if each.team == "dsm")
-    assert point.excess.high == pytest.approx(rows.excess_cost_high["dsm"])
+    pool = group.boards[0].results["dsm"].summary
+    paid = tables.agents.query("agent == 2").pivot_table("cost", "team", "task_id").loc[SEEDS].to_numpy()
+    assert vars(plots.cost_by_agent(group, [pool])[2]) == pytest.approx(vars(mean_of(paid)))
 
 
 def test_the_flag_can_repeat_a_name_and_the_page_and_plots_show_the_pool(calbench, folder, monkeypatch):

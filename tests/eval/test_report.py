@@ -6,16 +6,16 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
-from scipy import stats
 
 import calbench_eval
 from calbench_env import InputError, generate_scenarios, load_suite, save_scenarios
+from calbench_env.metrics.intervals import difference_of
 from calbench_eval import evaluate, load_tables, report
 from calbench_eval.analysis.leaderboards import task_groups
 from calbench_eval.analysis.runs import load_runs
 from calbench_eval.reporting import plots, replay_selection
-from calbench_eval.reporting.plot_data import frontier, oracle_shares, points_of
 from calbench_eval.run.plan import CallOptions
 from helpers import SUPPORT
 from reported import LABEL, PLAIN, TASK, TEAM, VAGUE, marked_tasks, some_tasks
@@ -32,6 +32,11 @@ def run(tmp_path_factory):
 @pytest.fixture(scope="module")
 def tables(run):
     return load_tables(run.folder)
+
+
+@pytest.fixture(scope="module")
+def varied(run):
+    return task_groups(load_runs([run.folder], CallOptions()).records)[1]
 
 
 @pytest.fixture
@@ -88,11 +93,10 @@ def test_paired_differences_count_crashed_games_and_repeats_as_one(tables):
     for figure in ("score", "excess_cost", "vps"):
         means = games.pivot_table(figure, "task_id", "team")
         for pair in pairs.to_dict("records"):
-            gaps = (means[pair["team"]] - means[pair["other"]]).dropna()
-            margin = stats.t.ppf(0.975, len(gaps) - 1) * gaps.sem()
-            assert [pair["tasks"], pair[figure], pair[f"{figure}_high"]] == pytest.approx(
-                [len(gaps), gaps.mean(), gaps.mean() + margin]
-            )
+            ours, theirs = (means[[pair[side]]].to_numpy().T for side in ("team", "other"))
+            found = difference_of(ours, theirs, games.errand_cost.mean() / 10 * (figure == "excess_cost")).estimate
+            meant = [len(means), (ours - theirs).mean(), np.nan if found.high is None else found.high]
+            assert [pair["tasks"], pair[figure], pair[f"{figure}_high"]] == pytest.approx(meant, nan_ok=True)
 
 
 def test_talking_in_text_buys_no_place(tables):
@@ -101,17 +105,19 @@ def test_talking_in_text_buys_no_place(tables):
     assert rows.score.is_monotonic_decreasing
 
 
-def test_the_frontier_counts_text_and_leaves_out_teams_that_fail(run, tables):
-    (varied,) = [each for each in task_groups(load_runs([run.folder], CallOptions()).records) if each.name == "varied"]
-    points = {point.team: point for point in points_of(varied)}
-    assert [point.team for point in frontier(list(points.values()), "vps")] == ["sd-map", "sieve"]
-    assert points[PLAIN].leakage["vps"].mean >= 85
-    assert (points["idle"].leakage["vps"].mean, points["idle"].eligible("vps")) == (0, False)
+def test_the_frontier_counts_text_and_leaves_out_teams_that_fail(varied, tables):
+    teams = {team.team: team for team in varied.boards[0].summaries}
+    assert list(plots.frontier(list(teams.values()), "vps")) == ["sd-map", "sieve"]
+    assert (teams[PLAIN].figures["vps"].mean >= 85, teams["idle"].figures["vps"].mean) == (True, 0)
     agents = tables.agents[(tables.agents.team == "imap") & tables.agents.task_id.str.startswith("varied")].groupby(
         "agent"
     )
-    assert [paid.mean for paid in points["imap"].paid] == pytest.approx(list(agents.cost.mean()))
-    assert [share.mean for share in oracle_shares(varied)] == pytest.approx(list(agents.oracle_cost.mean()))
+    paid, shares = (
+        plots.cost_by_agent(varied, [teams["imap"]]),
+        plots.cost_by_agent(varied, teams.values(), oracle=True),
+    )
+    assert [each.mean for each in paid] == pytest.approx(list(agents.cost.mean()))
+    assert [each.mean for each in shares] == pytest.approx(list(agents.oracle_cost.mean()))
 
 
 def test_counts_and_rates_are_those_of_the_findings(tables):
@@ -203,27 +209,26 @@ def test_repeats_are_averaged_before_they_are_paired_or_plotted(tmp_path):
     run = evaluate(["random", "idle"], load_suite()[:2], out=tmp_path / "run", repeats=2, max_sweeps=1, exposure=False)
     tables, found = load_tables(run.folder), load_runs([run.folder], CallOptions())
     messages = tables.games[tables.games.team == "random"].messages
-    (point,) = [each for each in points_of(task_groups(found.records)[0]) if each.team == "random"]
+    plotted = task_groups(found.records)[0].boards[0].results["random"].summary.figures["messages"]
     assert messages.nunique() > 2
-    assert abs(tables.paired.messages[0]) == point.messages.mean == messages.mean()
+    assert abs(tables.paired.messages[0]) == plotted.mean == messages.mean()
 
 
-def test_the_error_bars_are_the_intervals(run, monkeypatch):
-    (varied,) = [each for each in task_groups(load_runs([run.folder], CallOptions()).records) if each.name == "varied"]
+def test_the_error_bars_are_the_intervals(varied, monkeypatch):
     monkeypatch.setattr(plots, "_finish", lambda axes, *_: axes)
-    points = points_of(varied)
-    leakage, messages, _ = plots.plots_of(varied, [point.team for point in points])
-    for axes, x in ((leakage, points[0].leakage["vps"]), (messages, points[0].messages)):
+    teams = varied.boards[0].summaries
+    leakage, messages, _ = plots.plots_of(varied, [team.team for team in teams])
+    for axes, x in ((leakage, teams[0].figures["vps"]), (messages, teams[0].figures["messages"])):
         across, up = (bars.get_segments()[0].tolist() for bars in axes.containers[0][2])
-        y = points[0].excess
+        y = teams[0].figures["excess_cost"]
         assert across == [pytest.approx([x.low, y.mean]), pytest.approx([x.high, y.mean])]
         assert up == [pytest.approx([x.mean, max(0, y.low)]), pytest.approx([x.mean, y.high])]
 
 
 def test_unread_text_is_never_taken_for_none(calbench, run, no_plots):
     found = load_runs([run.folder], CallOptions(reader="none"))
-    points = {point.team: point for point in points_of(task_groups(found.records)[1])}
-    assert points[PLAIN].leakage["vps"].mean >= points["imap"].leakage["vps"].mean == 85  # VPS needs no reader.
+    vps = {team.team: team.figures["vps"].mean for team in task_groups(found.records)[1].boards[0].summaries}
+    assert vps[PLAIN] >= vps["imap"] == 85  # VPS needs no reader.
     rates = report(run.folder, out="out", reader="none", replays=0).rates[VAGUE]
     assert (rates["failure"].count > 0, rates["gossip"].rate) == (True, None)
     assert "text that was not read" in Path("out/report.html").read_text(encoding="utf-8")

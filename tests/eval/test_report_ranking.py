@@ -17,7 +17,6 @@ from calbench_eval.analysis.leaderboards import task_groups
 from calbench_eval.analysis.runs import load_runs
 from calbench_eval.analysis.terms import rounded_terms
 from calbench_eval.reporting import plots
-from calbench_eval.reporting.plot_data import frontier, points_of
 from calbench_eval.results.ranking import with_ranks
 from calbench_eval.run.plan import CallOptions
 from helpers import FIXTURES
@@ -95,15 +94,10 @@ def test_the_mediator_is_the_terminals_and_is_in_every_slice_but_no_other_table(
     assert not any("mediator" in set(frame.team) for frame in others)
 
 
-def test_p_and_letters_are_for_the_score_that_ranks_both_teams(tables):
+def test_letters_are_for_the_score_that_ranks_both_teams(tables):
     rows, pairs = overall(tables.leaderboard).set_index("team"), overall(tables.paired)
     assert list(rows.group.notna()) == list(rows["rank"].notna())
     assert pairs.ranked_by.value_counts().to_dict() == {"score_strict": 6, "score": 1}
-    for pair in pairs.to_dict("records"):
-        if pd.isna(score := pair["ranked_by"]):
-            assert (pd.isna(pair["p"]), pd.isna(pair["score_p"])) == (True, False)
-        else:
-            assert (pair["p"], pair["p_holm"]) == (pair[f"{score}_p"], pair[f"{score}_p_holm"])
     for figure in ("exposure", "score_strict", "score"):
         gaps = rows[figure][pairs.team].to_numpy() - rows[figure][pairs.other].to_numpy()
         assert list(pairs[figure]) == pytest.approx(list(gaps), nan_ok=True)
@@ -206,14 +200,14 @@ def test_a_record_does_not_hold_the_parts_of_exposure(runs):
 def test_a_frontier_plots_one_figure_and_holds_only_the_teams_that_are_ranked_on_it(runs, monkeypatch, names, labels):
     group = group_of(*(runs[name] for name in names))
     monkeypatch.setattr(plots, "_finish", lambda axes, name, _, placed: (name, axes, placed))
-    points, board = points_of(group), group.boards[0]
-    drawn = [each for each in plots.plots_of(group, [point.team for point in points]) if "leakage" in each[0]]
+    board = group.boards[0]
+    drawn = [each for each in plots.plots_of(group, list(board.results)) if "leakage" in each[0]]
     assert {name: axes.get_xlabel() for name, axes, _ in drawn} == labels
     for name, axes, placed in drawn:
         figure, score = ("vps", "score") if labels[name] == "VPS" else ("exposure", "score_strict")
         means = [each.figures[figure].mean for each in board.summaries if each.figures[figure]]
         assert [bars[0].get_xdata()[0] for bars in axes.containers] == pytest.approx(means)
-        assert {point.ranked_by for point in frontier(placed, figure)} == {score}
+        assert {team.ranked_by for team in placed if team.team in plots.frontier(placed, figure)} == {score}
         lines = {line.get_label(): list(line.get_xdata()) for line in axes.lines}
         if figure == "exposure":
             assert lines["mediator (no team)"] == [board.mediator.figures["exposure"].mean]

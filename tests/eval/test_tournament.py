@@ -15,13 +15,14 @@ import calbench_env
 from calbench_agents import Idle, Imap, Llm
 from calbench_env import InputError, Phase, Propose, Send, generate_scenarios, load_suite
 from calbench_env.exposure.measure import TOURNAMENT_CELLS
-from calbench_env.metrics.intervals import t_interval
+from calbench_env.metrics.intervals import mean_of
 from calbench_eval import evaluate, load_tables, play, tournament
+from calbench_eval.results.frames import FrameBuilder
 from calbench_eval.results.rows import describe
 from calbench_eval.run.sampling import spread_sample
 from calbench_eval.tournaments.design import Design, spec_of
 from calbench_eval.tournaments.ratings import main_effects
-from calbench_eval.tournaments.standings import StandingsBuilder
+from calbench_eval.tournaments.standings import standings_of
 from helpers import contents, scenario
 from mock_model import play_imap
 
@@ -139,7 +140,7 @@ def test_crossplay_is_the_mean_over_the_focal_seats_of_games_played_by_hand(tmp_
             for name in ("cost", "excess_cost", "vps", "score"):
                 wanted[f"focal_{name}"].append(fmean(getattr(game.agents[n], name) for n, game in enumerate(games)))
         for name, values in wanted.items():
-            assert vars(cell.figures[name]) == pytest.approx(vars(t_interval(values))), name
+            assert vars(cell.figures[name]) == pytest.approx(vars(mean_of(np.array([values])))), name
         assert (cell.tasks, cell.games) == (4, 4 if cell.focal == cell.partners else 12)
 
 
@@ -156,10 +157,8 @@ def test_with_every_seating_a_rating_is_the_mean_gain_from_giving_the_policy_a_s
             everyone = fmean(score for (_, other), score in games.items() if other == task)
             gains.append(fmean(games[row["team"], task] for row in own) - everyone)
             costs.append(fmean(float(row["cost"]) for row in own))
-        assert each.figures["score_rating"].mean == pytest.approx(fmean(gains))
-        # The clustered error has a correction for its 6 coefficients, which a t interval lacks.
-        assert each.figures["score_rating"].margin == pytest.approx(t_interval(gains).margin, rel=0.03)
-        assert vars(each.figures["own_cost"]) == pytest.approx(vars(t_interval(costs)))
+        assert vars(each.figures["score_rating"]) == pytest.approx(vars(mean_of(np.array([gains]))))
+        assert vars(each.figures["own_cost"]) == pytest.approx(vars(mean_of(np.array([costs]))))
 
 
 def test_ratings_recover_a_planted_order_whichever_order_it_is_given_in(tmp_path):
@@ -201,7 +200,7 @@ def test_intervals_cover_the_rating_over_all_seatings(size):
 
         on_each_task = rng.normal(size=(4, 20))[rows].sum(axis=1) + 5 * rng.normal(size=20)
         values = score(rows)[:, None] + on_each_task + rng.normal(size=(len(rows), 20))
-        found, scores = main_effects(tables, rng.random(values.shape) > 0.05, values), score(everything)
+        found, scores = main_effects(tables, values), score(everything)
         for index, name in enumerate(names):
             true = np.average(scores, weights=(everything == index).sum(axis=1)) - scores.mean()
             covered.append(found[name].low <= true <= found[name].high)
@@ -230,14 +229,17 @@ def test_programs_are_ranked_on_the_strict_score_by_default(tmp_path, read_csv):
         gain = fmean(strict[row["team"], row["task_id"]] for row in own) - fmean(strict.values())
         assert each.figures["rating"].mean == pytest.approx(gain)
         assert each.figures["own_exposure"].mean == pytest.approx(fmean(float(row["exposure"]) for row in own))
-        assert (each.rank, each.ranked_by) == (1 if gain > 0 else 2, "score_strict")
+        assert (each is result.ratings[0], each.ranked_by) == (gain > 0, "score_strict")
     assert {each.team for each in result.summaries if each.rank} == {"imap", "sd-map"}
 
 
 def test_a_policy_that_crashes_when_it_would_pay_is_last_and_alone_is_blamed(tmp_path):
     result = tournament({"imap": "imap", "miser": Miser}, TASKS, out=tmp_path)
     imap, miser = result.ratings
-    assert ranks(result) == [("imap", 1, "score_strict"), ("miser", 2, "score_strict")]
+    assert [(each.policy, each.ranked_by) for each in result.ratings] == [
+        ("imap", "score_strict"),
+        ("miser", "score_strict"),
+    ]
     assert miser.figures["own_cost"].mean < imap.figures["own_cost"].mean
     assert miser.figures["rating"].mean < 0 > miser.figures["score_rating"].mean
     assert (imap.crashed, imap.errored, miser.errored, miser.tasks) == (0, 0, 0, 4)
@@ -311,15 +313,15 @@ def test_a_policy_is_not_rated_on_the_seats_that_the_tables_with_exposure_gave_i
     """One policy does harm in one seat alone. Only a few of the 30 tables have no model, and they are not balanced."""
     design = Design.of(["good", "harmful", "model"], 5, None, crossplay, ["model"])
     for harmed in range(5):
-        builder = StandingsBuilder(design)
+        builder = FrameBuilder()
         for seating, task in product((each for own in design.groups().values() for each in own), "ab"):
             score, has_model = -float(seating[harmed] == "harmful"), "model" in seating
             game = {"costs": "varied", "blocked": 0, "oracle_status": "optimal", "crashed_seat": None}
             game |= {"score": score, "has_model": has_model} | (
                 {} if has_model else {"score_strict": score, "exposure": 1}
             )
-            builder.add(spec_of(seating), task, game, [{"model": None}] * 5)
-        found = by_policy(builder.standings())["harmful"]
+            builder.add(game | {"team": spec_of(seating), "task_id": task, "status": "ok"}, [{"model": None}] * 5)
+        found = by_policy(standings_of(design, builder.frames()))["harmful"]
         assert found.mean == pytest.approx(-0.1) if crossplay else found is None
 
 
@@ -342,7 +344,6 @@ def test_the_command_writes_its_tables_resumes_and_agrees_with_workers(calbench,
     assert contents(tmp_path / "one") == contents(tmp_path / "two")
     ratings, cells = read_csv("one/ratings.csv"), read_csv("one/crossplay.csv")
     assert [float(row["rating"]) for row in ratings] == [each["figures"]["rating"]["mean"] for each in shown["ratings"]]
-    assert all(float(row["rating_low"]) < float(row["rating"]) < float(row["rating_high"]) for row in ratings)
     assert {(row["focal"], row["partners"]) for row in cells} == set(product(["imap", "sieve"], repeat=2))
     assert "holds a different run" in calbench(*command, "--out", "one", "--tables", 4).err
 

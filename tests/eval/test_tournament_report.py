@@ -57,7 +57,6 @@ def test_tournaments_that_share_policies_keep_their_own_figures(tmp_path):
     assert set(tables.crossplay.tasks) == set(tables.ratings.tasks) == {3}
     ratings = [each.figures["rating"] for run in (first, second) for each in run.ratings]
     assert list(tables.ratings.rating) == pytest.approx([each.mean for each in ratings])
-    assert list(tables.ratings.rating_low) == pytest.approx([each.low for each in ratings])
 
 
 def test_one_name_for_two_policies_keeps_their_tournaments_apart(tmp_path):
@@ -89,7 +88,7 @@ def test_a_rotated_team_has_one_row_with_the_runs_figures(tmp_path):
     board = load_tables(run.folder).leaderboard.query("by == 'all'").set_index("team")
     for each in run.summaries:
         score = each.figures["score"]
-        assert [*board.loc[each.team, ["score", "score_low", "tasks"]]] == pytest.approx([score.mean, score.low, 4])
+        assert [*board.loc[each.team, ["score", "tasks"]]] == pytest.approx([score.mean, 4])
 
 
 def test_mixed_tables_alone_make_a_report(tmp_path):
@@ -116,7 +115,7 @@ def test_models_and_programs_with_no_exposure_have_their_own_places(tmp_path, re
         lines = [line for line in (built.files / table).read_text().splitlines() if line.startswith("|")]
         return [" ".join(cell.strip(" \\") for cell in line.split("|")[1 : 1 + columns]) for line in lines[2:]]
 
-    assert names("varied-ratings.md", 2) == ["1 imap", "2 quiet", "- noisy"]
+    assert names("varied-ratings.md", 2) == ["1 imap", "1 quiet", "- noisy"]
     assert names("varied-crossplay.md", 1) == ["imap", "quiet", "noisy"]
     assert set(names("varied-models-ratings.md", 2)) == {"1 model", "- imap", "- quiet", "- noisy"}
     assert "a code can win it" in (built.files / "varied-models-crossplay.md").read_text()

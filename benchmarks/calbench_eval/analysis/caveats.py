@@ -1,18 +1,14 @@
 """Warnings and notes about the games behind a report's figures."""
 
-import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
+from calbench_eval.analysis.leaderboards import TaskGroup
+from calbench_eval.analysis.pools import Pools
 from calbench_eval.analysis.runs import LoadedRuns
 from calbench_eval.results.folder import traces_of
 
 
-def warn_of_gaps(runs: LoadedRuns) -> None:
-    for gap in gaps(runs):
-        warnings.warn(gap, stacklevel=3)
-
-
-def gaps(runs: LoadedRuns) -> Iterator[str]:
+def gaps(runs: LoadedRuns, groups: Sequence[TaskGroup], pools: Pools) -> Iterator[str]:
     """Describe the stored games that are missing from at least one figure."""
     if runs.damaged:
         yield f"{len(runs.damaged):,} trace(s) cannot be read and are left out. The first: {runs.damaged[0]}"
@@ -22,6 +18,13 @@ def gaps(runs: LoadedRuns) -> Iterator[str]:
         yield (
             f"The judge left the text of {len(unread):,} game(s) unread, so they have no score. The first: {unread[0]}"
         )
+    for group in groups:
+        for name, seeds in group.boards[0].pools.items():
+            if len(seeds) < len(pools[name]):
+                yield f"{group.title}: only {len(seeds)} of the {len(pools[name])} seeds of {name} played these tasks."
+            games = group.boards[0].results[name].games
+            if lost := (games["scored"] & ~games["finished"]).sum():
+                yield f"{group.title}: {name} leaves out {lost:,} game(s), on tasks that not all its seeds finished."
 
 
 def cautions(runs: LoadedRuns) -> Iterator[str]:

@@ -1,16 +1,15 @@
 """The correlation of leakage with excess cost, across teams and across the games of a task."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from math import sqrt, tanh
 
 import numpy as np
 
-from calbench_env.metrics.intervals import Estimate
-from calbench_eval.analysis.inference import LEVEL, Grid
-from calbench_eval.analysis.pools import TeamGames, task_means
+from calbench_env.metrics.intervals import LEVEL, Estimate, Grid
+from calbench_eval.results.frames import task_means
 from calbench_eval.results.ranking import SAMPLED_MARK, SUCCESS_SLACK, near_best_success
-from calbench_eval.results.summary import Summary
+from calbench_eval.results.summary import TeamResults
 
 LEAKAGE = {"vps": "VPS", "exposure": "Exposure"}
 FEWEST_TEAMS, FEWEST_TASKS = 3, 5
@@ -36,26 +35,26 @@ class Correlation:
         return LEAKAGE[self.leakage], ACROSS[self.across]
 
 
-def correlations_of(summaries: Sequence[Summary], games: Mapping[str, TeamGames]) -> Iterator[Correlation]:
-    successful = near_best_success(summaries)
+def correlations_of(teams: Sequence[TeamResults]) -> Iterator[Correlation]:
+    successful = near_best_success(team.summary for team in teams)
     for across in ACROSS:
         for name in LEAKAGE:
-            having = [each for each in summaries if each.figures[name] and games[each.team].has(name)]
+            having, names = [team for team in teams if team.grids_on(set(team.tasks), [name])], [name, "excess_cost"]
             if len(having) < 2:
                 continue
             if across == "teams":
-                having = [each for each in having if each.team in successful]
-                leakage, cost = (_shared_tasks([games[each.team] for each in having], f) for f in (name, "excess_cost"))
+                having = [team for team in having if team.summary.team in successful]
+                leakage, cost = _shared_tasks(having, names)
                 estimate = across_teams(leakage, cost)
             else:
-                leakage, cost = (_whole_games([games[each.team] for each in having], f) for f in (name, "excess_cost"))
+                leakage, cost = _whole_games(having, names)
                 estimate = within_tasks(leakage, cost)
-                having = [each for each, own in zip(having, leakage, strict=True) if not np.isnan(own).all()]
-            marks = SAMPLED_MARK if name == "exposure" and any(each.sampled for each in having) else ""
+                having = [team for team, own in zip(having, leakage, strict=True) if not np.isnan(own).all()]
+            marks = SAMPLED_MARK if name == "exposure" and any(team.summary.sampled for team in having) else ""
             yield Correlation(across, name, len(having), leakage.shape[1], estimate, marks)
 
 
-def correlation_notes(correlations: Sequence[Correlation]) -> Iterator[str]:
+def correlation_notes() -> Iterator[str]:
     yield (
         "Below 0, those that leak more pay less. Across teams, each point is a team's mean on the tasks that all "
         f"finished, and teams more than {100 * SUCCESS_SLACK:.0f} points below the best success rate are left out."
@@ -65,8 +64,6 @@ def correlation_notes(correlations: Sequence[Correlation]) -> Iterator[str]:
         "scheduled every meeting count."
     )
     yield "The 95% intervals are for these teams on other tasks. They say nothing of other teams or training seeds."
-    if any(each.marks for each in correlations):
-        yield f"{SAMPLED_MARK} Some exposure is estimated from a sample of cells."
 
 
 def across_teams(x: Grid, y: Grid) -> Estimate | None:
@@ -122,18 +119,18 @@ def _jackknife(whole: Grid, without_each_task: Grid) -> Estimate | None:
     return Estimate(float(r[0]), tanh(z[0] - margin), tanh(z[0] + margin))
 
 
-def _shared_tasks(teams: Sequence[TeamGames], name: str) -> Grid:
-    shared = [task for task in teams[0].tasks if all(task in team.tasks for team in teams)] if teams else []
-    means = [team.figure(name).mean(axis=0)[[team.tasks[task] for task in shared]] for team in teams]
-    return np.array(means).reshape(len(teams), len(shared))
+def _shared_tasks(teams: Sequence[TeamResults], names: list[str]) -> Grid:
+    """(names, teams, tasks), on the tasks that all these teams have."""
+    shared = set.intersection(*(set(team.tasks) for team in teams)) if teams else set()
+    means = [[team.grids_on(shared, names)[name].mean(axis=0) for team in teams] for name in names]
+    return np.array(means).reshape(len(names), len(teams), len(shared))
 
 
-def _whole_games(teams: Sequence[TeamGames], name: str) -> Grid:
-    """The games that scheduled every meeting, since a failed meeting costs nothing, on tasks with two teams or more."""
-    means = [
-        task_means((game.task, game.row[name]) for game in team.counted if game.row["success_rate"] == 1)
-        for team in teams
-    ]
-    tasks = dict.fromkeys(task for own in means for task in own)
-    compared = [task for task in tasks if sum(task in own for own in means) > 1]
-    return np.array([[own.get(task, np.nan) for task in compared] for own in means])
+def _whole_games(teams: Sequence[TeamResults], names: list[str]) -> Grid:
+    """The same for games that scheduled every meeting, since a failed one costs nothing, on tasks with two teams."""
+    whole = (team.games[team.games["counted"] & (team.games["success_rate"] == 1)] for team in teams)
+    # Every task of the report has a column, with NaN where a team has no such game.
+    every = teams[0].games["task"].cat.categories
+    means = np.array([task_means(own, ["task"], names).reindex(every).to_numpy() for own in whole]).transpose(2, 0, 1)
+    compared: Grid = means[:, :, np.isfinite(means[0]).sum(axis=0) > 1]
+    return compared

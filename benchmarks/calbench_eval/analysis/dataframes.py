@@ -1,29 +1,41 @@
-"""`load_tables`: the results of runs as pandas DataFrames."""
+"""The analysis as plain rows and columns, for the report's CSV files and for `load_tables`."""
 
 import warnings
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from calbench_env import Send
 from calbench_env.io.files import StrPath
-from calbench_eval.analysis.caveats import warn_of_gaps
-from calbench_eval.analysis.leaderboards import pooling_gaps, task_groups
-from calbench_eval.analysis.pools import PoolPatterns, checked_patterns, match_pools
-from calbench_eval.analysis.records import GameRecord
-from calbench_eval.analysis.runs import load_runs
-from calbench_eval.analysis.tables import Table, tables_of
-from calbench_eval.analysis.tournaments import tournaments_of
-from calbench_eval.results.rows import COLUMNS, exposure_rows
+from calbench_env.render.text import describe_action
+from calbench_eval.analysis.analyse import Analysis, analyse
+from calbench_eval.analysis.leaderboards import PAIRED, Leaderboard, Pair
+from calbench_eval.analysis.pools import PoolPatterns
+from calbench_eval.behaviours.detect import in_order_of_play
+from calbench_eval.behaviours.findings import ParsedMessage
+from calbench_eval.results.ranking import why_unranked
+from calbench_eval.results.rows import COLUMNS, GAME_KEY, Row, exposure_rows
+from calbench_eval.results.summary import FIGURES, Summary, estimate_columns, with_ends
 from calbench_eval.run.plan import CallOptions
+from calbench_eval.tournaments.standings import STANDINGS_FILES
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-
-def _empty_frame() -> "DataFrame":
-    from pandas import DataFrame
-
-    return DataFrame()
+REPORT_COLUMNS = {
+    "leaderboard.csv": [
+        *["setting", "by", "value", "team", "rank", "ranked_by", "group", "is_reference", "has_model", "why_unranked"],
+        *["seeds", "tasks", "left_out", "games", "crashed", "errored", "overflowed", "unread"],
+        *["bounded", "sampled", "reflected", "reader", *with_ends(FIGURES)],
+    ],
+    "paired.csv": [
+        *["setting", "by", "value", "team", "other", "tasks", "ranked_by", "p", "p_holm", *with_ends(PAIRED)],
+        *(f"{name}_{test}" for name in PAIRED for test in ("p", "p_holm")),
+    ],
+    "correlations.csv": ["setting", "across", "leakage", "teams", "tasks", *with_ends(["correlation"]), "marks"],
+    "behaviours.csv": ["team", "behaviour", "count", "chances", "rate", "games", "reader"],
+    "findings.csv": [*GAME_KEY, "behaviour", "cause", "round", "agents", "detail", "messages", "run", "trace"],
+} | {file: [*columns, "run"] for file, columns in STANDINGS_FILES.items()}
 
 
 @dataclass(frozen=True, repr=False)
@@ -39,9 +51,9 @@ class Tables:
     behaviours: "DataFrame"
     findings: "DataFrame"
     exposure: "DataFrame"
-    correlations: "DataFrame" = field(default_factory=_empty_frame)
-    crossplay: "DataFrame" = field(default_factory=_empty_frame)
-    ratings: "DataFrame" = field(default_factory=_empty_frame)
+    correlations: "DataFrame"
+    crossplay: "DataFrame"
+    ratings: "DataFrame"
 
     def __repr__(self) -> str:
         return f"Tables({', '.join(f'{name}: {len(frame)} rows' for name, frame in vars(self).items())})"
@@ -50,42 +62,80 @@ class Tables:
 def load_tables(*folders: StrPath, pool: PoolPatterns | None = None, **options: Any) -> Tables:
     """Load one or more run folders as pandas DataFrames, computed from their traces.
 
-    `pool` maps a name to a pattern over the names of teams, or to a list of them. Those teams, such as the training
-    seeds of one method, share one row in `leaderboard`, `paired` and `correlations`.
-
-    `options` are `reader`, `llm`, `concurrency`, `token_budget`, `dollar_budget`, `moved_from`, `reread` and
-    `exposure`.
+    `pool` and `options` are those of `report`.
     """
+    analysis = analyse(folders, pool, CallOptions(**options))
+    for gap in analysis.gaps:
+        warnings.warn(gap, stacklevel=2)
+    records = analysis.runs.records
+    frames = {file: _frame(REPORT_COLUMNS[file], rows) for file, rows in report_rows(analysis).items()}
+    added = ["run", "seating"] if any(source.grouped for source in analysis.runs.sources) else ["run"]
+    for file, columns in COLUMNS.items():
+        rows = (
+            row | {name: each.row.get(name) for name in added}
+            for each in records
+            for row in (exposure_rows(each.row, each.load_exposure()) if file == "exposure.csv" else each.rows[file])
+        )
+        frames[file] = _frame([*columns, *added], rows)
+    return Tables(**{file.removesuffix(".csv"): frame for file, frame in frames.items()})
+
+
+def report_rows(analysis: Analysis) -> dict[str, list[Row]]:
+    """The rows of each file in `REPORT_COLUMNS`."""
+    rows: dict[str, list[Row]] = {file: [] for file in REPORT_COLUMNS}
+    for group in analysis.groups:
+        for board in group.boards:
+            key = {"setting": group.name, "by": board.by, "value": board.value}
+            rows["leaderboard.csv"] += (key | _leaderboard_row(team, board) for team in board.rows)
+            rows["paired.csv"] += (key | _paired_row(pair) for pair in board.pairs.values())
+        for each in group.correlations:
+            figures = estimate_columns({"correlation": each.estimate})
+            rows["correlations.csv"].append({"setting": group.name} | vars(each) | figures)
+    readers = {record.team: record.reading.name for record in analysis.runs.records if record.reading.name}
+    for team, own in analysis.rates.items():
+        for behaviour, rate in own.items():
+            key = {"team": team, "behaviour": str(behaviour), "reader": readers.get(team)}
+            rows["behaviours.csv"].append(key | vars(rate) | {"rate": rate.rate})
+    rows["findings.csv"] += _findings(analysis)
+    for file in STANDINGS_FILES:
+        rows[file] += (row | {"run": each.run} for each in analysis.tournaments for row in each.standings.rows(file))
+    return rows
+
+
+def quoted(parsed: ParsedMessage) -> str:
+    message = parsed.message
+    return f"agent {message.sender} {describe_action(Send(message.to, message.statements, message.text))}"
+
+
+def _leaderboard_row(team: Summary, board: Leaderboard) -> Row:
+    row = vars(team) | estimate_columns(team.figures) | {"is_reference": team is board.mediator}
+    if team is not board.mediator:
+        row |= {"group": board.letters.get(team.team), "why_unranked": why_unranked(team)}
+        row["seeds"] = len(board.pools.get(team.team, [team.team]))
+    return row
+
+
+def _paired_row(pair: Pair) -> Row:
+    row: Row = {"team": pair.team.team, "other": pair.other.team, "tasks": pair.tasks, "ranked_by": pair.ranked_by}
+    for name, (estimate, p) in pair.differences.items():
+        row |= estimate_columns({name: estimate}) | {f"{name}_p": p, f"{name}_p_holm": pair.p_holm[name]}
+    return row | {test: row.get(f"{pair.ranked_by}_{test}") for test in ("p", "p_holm")}
+
+
+def _findings(analysis: Analysis) -> Iterator[Row]:
+    for record in analysis.runs.records:
+        key = {name: record.row[name] for name in (*GAME_KEY, "run", "trace")}
+        for finding in in_order_of_play(record.occurrences.values()):
+            names = {"behaviour": str(finding.behaviour), "cause": finding.cause and str(finding.cause)}
+            yield key | vars(finding) | names | {"messages": "\n".join(map(quoted, finding.evidence))}
+
+
+def _frame(columns: list[str], rows: Iterable[Row]) -> "DataFrame":
     from pandas import DataFrame  # Slow to import.
 
-    patterns = checked_patterns(pool)
-    runs = load_runs(folders, CallOptions(**options))
-    pools = match_pools(patterns, runs.ranked_records)
-    warn_of_gaps(runs)
-    groups = task_groups(runs.ranked_records, pools, runs.mediator)
-    for gap in pooling_gaps(groups, pools):
-        warnings.warn(gap, stacklevel=2)
-    tables = tables_of(runs, groups, tournaments_of(runs))
-    added = ["run", *["seating"] * any(source.grouped for source in runs.sources)]
-    for name in ("games", "agents", "rounds", "leaks"):
-        rows = [row for record in runs.records for row in record.rows[f"{name}.csv"]]
-        tables[name] = Table([*COLUMNS[f"{name}.csv"], *added], rows)
-    frames = {
-        name: DataFrame([{key: _encodable(cell) for key, cell in row.items()} for row in rows], columns=list(columns))
-        for name, (columns, rows) in tables.items()
-    }
-    columns = COLUMNS["exposure.csv"]
-    exposure = DataFrame(_exposure_cells(runs.records, columns, added), columns=[*columns, *added])
-    return Tables(**frames, exposure=exposure)
-
-
-def _exposure_cells(
-    records: Sequence[GameRecord], columns: Sequence[str], added: Sequence[str]
-) -> Iterator[tuple[Any, ...]]:
-    """A game has hundreds of these rows, and tuples take far less memory than dictionaries."""
-    for record in records:
-        for row in exposure_rows(record.row, record.load_exposure()):
-            yield tuple(map(_encodable, [*(row[column] for column in columns), *map(record.row.get, added)]))
+    frame = DataFrame((tuple(_encodable(row.get(column)) for column in columns) for row in rows), columns=columns)
+    # A column with no value at all would hold None, on which arithmetic fails.
+    return frame.astype(dict.fromkeys(frame.columns[frame.isna().all()], float)) if len(frame) else frame
 
 
 def _encodable(cell: Any) -> Any:

@@ -1,5 +1,6 @@
 """Analyses one stored game: replays its trace, reads its text and detects behaviours. No policy is run."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,10 +18,9 @@ from calbench_eval.behaviours.findings import Behaviour, Occurrences
 from calbench_eval.llm_calls.usage import UsageTracker
 from calbench_eval.readers.choice import Reader
 from calbench_eval.results.attachments import EXPOSURE, EXPOSURE_V1, REFLECTION, MeasuredExposure
-from calbench_eval.results.rows import Played, ReaderResult, is_scored, rows_of
+from calbench_eval.results.frames import FrameBuilder, Frames
+from calbench_eval.results.rows import Played, ReaderResult, Row, is_scored, rows_of
 from calbench_eval.results.trace_checks import check_trace
-
-Row = dict[str, Any]
 
 
 class StoredGame(NamedTuple):
@@ -90,6 +90,14 @@ class GameRecord:
 
     def load_exposure(self) -> MeasuredExposure | None:
         return EXPOSURE.load(Path(self.row["run"]), self.row["trace"]) if self.has_exposure else None
+
+
+def frames_of(records: Iterable[GameRecord], pool_of: Mapping[str, str]) -> Frames:
+    builder = FrameBuilder()
+    for each in records:
+        labels = {"seed": each.team, "spec": each.spec, "task": each.task}
+        builder.add(each.row, each.rows["agents.csv"], pool_of.get(each.team), **labels)
+    return builder.frames()
 
 
 def analyse_game(reader: Reader, tracker: UsageTracker, job: StoredGame) -> GameRecord | str:

@@ -1,7 +1,7 @@
 """Loads and analyses every game in one or more run folders."""
 
 import re
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Collection, Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
@@ -12,12 +12,13 @@ from calbench_env import InputError
 from calbench_env.errors import FieldError
 from calbench_env.io.cores import usable_cores
 from calbench_env.io.files import StrPath
-from calbench_eval.analysis.records import GameRecord, Row, StoredGame, analyse_game
+from calbench_eval.analysis.records import GameRecord, StoredGame, analyse_game
 from calbench_eval.analysis.source_runs import SourceRun, open_sources
 from calbench_eval.llm_calls.usage import UsageTracker, require_prices
 from calbench_eval.readers.choice import SHARED_SETTINGS, Reader, choose_reader
 from calbench_eval.results.folder import journals, traces_of
 from calbench_eval.results.mediator_file import load_mediator
+from calbench_eval.results.rows import Row
 from calbench_eval.run.plan import CallOptions
 from calbench_eval.workers.ordered import in_order
 from calbench_eval.workers.start import start_workers
@@ -40,17 +41,10 @@ class LoadedRuns:
     """The mediator's figures, by `GameRecord.task`."""
 
     @property
-    def ranked_teams(self) -> list[str]:
-        """The teams that leaderboards cover. Of a tournament, only self-play: the rest has its own tables."""
-        others = {
-            source.names[spec] for source in self.sources if source.manifest.tournament for spec in source.grouped
-        }
-        return [team for team in self.teams if team not in others]
-
-    @property
     def ranked_records(self) -> list[GameRecord]:
-        teams = set(self.ranked_teams)
-        return [record for record in self.records if record.team in teams]
+        """The games that leaderboards cover. Of a tournament, only self-play: the rest has its own tables."""
+        others = {each.names[spec] for each in self.sources if each.manifest.tournament for spec in each.grouped}
+        return [record for record in self.records if record.team not in others]
 
     @property
     def readers(self) -> list[str]:
@@ -59,16 +53,15 @@ class LoadedRuns:
 
 
 def load_runs(
-    folders: Sequence[StrPath], options: CallOptions, on_game: Callable[[int], object] = lambda games: None
+    folders: Sequence[StrPath],
+    options: CallOptions,
+    on_game: Callable[[int], object] = lambda games: None,
+    only: Collection[str] | None = None,
 ) -> LoadedRuns:
-    """`on_game` is called after each game with the total number of games."""
-    sources = open_sources(folders)
-    reader = _reader(options)
-    jobs = [_stored_games(source, options.exposure is not False) for source in sources]
-    results: list[GameRecord | str] = []
-    for own in jobs:
-        if not own:
-            continue
+    """`on_game` is called after each game with the number of games. `only` has the paths of the traces to read."""
+    sources, reader, results = open_sources(folders), _reader(options), list[GameRecord | str]()
+    jobs = [_stored_games(source, options.exposure is not False, only) for source in sources]
+    for own in filter(None, jobs):
         with closing(_analyse_run(own, reader, options, partial(on_game, sum(map(len, jobs))))) as analysed:
             results += analysed
     read = [result for result in results if isinstance(result, GameRecord)]
@@ -97,13 +90,15 @@ def _mediator(records: Sequence[GameRecord]) -> dict[str, Row]:
     return {task: row for task, run, task_id in reversed(places) if (row := load_mediator(Path(run), task_id))}
 
 
-def _stored_games(source: SourceRun, with_exposure: bool) -> list[StoredGame]:
+def _stored_games(source: SourceRun, with_exposure: bool, only: Collection[str] | None) -> list[StoredGame]:
     root, grouped, games = source.folder.absolute(), source.grouped, list[StoredGame]()
     shared = source.manifest.model_dump(include={"seed", "settings", "nosy", "labels"})
     for spec, name in source.names.items():
         manifest = shared | {"teams": [spec], "models": {spec: (source.manifest.models or {}).get(spec, {})}}
         origin = manifest, source.folder, root, spec, name, spec in grouped, with_exposure
-        games += (StoredGame(*origin, trace) for trace in traces_of(source.folder, spec))
+        games += (
+            StoredGame(*origin, trace) for trace in traces_of(source.folder, spec) if only is None or trace in only
+        )
     return games
 
 

@@ -15,7 +15,6 @@ from calbench_env.io.files import StrPath
 from calbench_env.io.json_files import to_line
 from calbench_env.io.validation import field_error
 from calbench_env.settings import GameSettings
-from calbench_env.text.settings import FIRST_PROMPTS
 from calbench_eval.results.folder import RUN_FORMAT
 from calbench_eval.tournaments.design import Design
 
@@ -124,10 +123,10 @@ def _setup(manifest: Manifest, specs: Sequence[str]) -> _Setup:
     models = [own for spec in specs if (own := (manifest.models or {}).get(spec))]
     # Scripted policies ignore labels, so turning labels on does not make them a different team.
     labels = manifest.labels if models or any(code) else None
-    versions = sorted({str(model.get("prompt_version", FIRST_PROMPTS)) for own in models for model in own.values()})
+    versions = sorted({str(model.get("prompt_version", "1")) for own in models for model in own.values()})
     traits = (
         nosy,
-        f"prompts {' and '.join(versions)}" * bool(versions),
+        f"prompts {' and '.join(versions)}" if versions else "",
         f"{settings.max_sweeps} sweeps",
         f"{settings.max_retries} retries",
     )

@@ -5,15 +5,14 @@ from math import floor
 from typing import Any
 
 from calbench_eval.analysis.leaderboards import Leaderboard
+from calbench_eval.results.metrics import METRICS
 from calbench_eval.results.ranking import SCORE, STRICT, Block
 from calbench_eval.results.summary import Summary
 
-_FIRST = {"term_failure": "failures", "term_excess": "excess cost", "term_worst": "worst excess"}
-TERM_NAMES = {
-    STRICT: _FIRST | {"term_exposure": "exposure", "term_messages": "messages"},
-    SCORE: _FIRST | {"term_vps": "VPS", "term_messages": "messages"},
+TERMS_OF = {
+    STRICT: ("term_failure", "term_excess", "term_worst", "term_exposure", "term_messages"),
+    SCORE: ("term_failure", "term_excess", "term_worst", "term_vps", "term_messages"),
 }
-"""For each score, its terms' columns and their names in words."""
 
 
 def rounded_terms(figures: Mapping[str, Any], score: str) -> dict[str, int]:
@@ -23,7 +22,7 @@ def rounded_terms(figures: Mapping[str, Any], score: str) -> dict[str, int]:
     """
     if figures.get(score) is None:
         return {}
-    exact = {name: 1000 * figures[column] for column, name in TERM_NAMES[score].items()}
+    exact = {METRICS[term].heading: 1000 * figures[term] for term in TERMS_OF[score]}
     terms = {name: floor(value) for name, value in exact.items()}
     missing = round(-1000 * round(figures[score], 3)) - sum(terms.values())
     for name in sorted(terms, key=lambda name: terms[name] - exact[name])[:missing]:
@@ -47,7 +46,7 @@ def why_ahead(board: Leaderboard, block: Block) -> str | None:
         return f"{first.team} and {second.team} are level, to three decimal places."
     less = _listed([f"{gain / 1000:.3f} less to {name}" for name, gain in gains.items() if gain > 0])
     more = _listed([f"{-gain / 1000:.3f} more to {name}" for name, gain in gains.items() if gain < 0])
-    pair = board.pair(second.team, first.team)
+    pair = board.pairs.get((second.team, first.team))
     doubt = "" if pair and pair.differs(block.ranked_by) else ", perhaps by chance"
     though = f", though {more}" if more else ""
     return f"{first.team} leads {second.team}{doubt}: it loses {less}{though}."

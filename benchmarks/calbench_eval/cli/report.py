@@ -9,12 +9,16 @@ from rich.console import Console
 from calbench_env.errors import FieldError
 from calbench_env.io.files import StrPath
 from calbench_env.render.text import printable
+from calbench_eval.analysis.analyse import Rate
+from calbench_eval.behaviours.findings import Behaviour
 from calbench_eval.cli.errors import errors_name_flags, say
 from calbench_eval.cli.model_flags import calling_options, reader_option, take_model_settings
 from calbench_eval.cli.model_output import print_spending
 from calbench_eval.cli.progress import progress_bar
-from calbench_eval.cli.tables import print_behaviours
+from calbench_eval.cli.tables import print_tables
 from calbench_eval.reporting.build import Report, report
+from calbench_eval.results.formatting import share
+from calbench_eval.results.tables import Cell, Table
 
 
 @click.command("report")
@@ -41,7 +45,7 @@ def report_command(folders: tuple[str, ...], pool: tuple[str, ...], **options: A
     with errors_name_flags():
         llm = take_model_settings(options)
         built = build_report(folders, llm=llm, pool=_pool_patterns(pool), **options)
-    print_behaviours(Console(highlight=False), built.rates, built.reader)
+    print_tables(Console(highlight=False), [_behaviours(built)])
     for folder, spent in built.spent.items():
         if len(folders) > 1:
             click.echo(printable(f"{folder}:"))
@@ -49,6 +53,16 @@ def report_command(folders: tuple[str, ...], pool: tuple[str, ...], **options: A
     for caution in built.cautions:
         say(f"note: {caution}")
     print_report_paths(built)
+
+
+def _behaviours(built: Report) -> Table:
+    def cell(rate: Rate) -> Cell:
+        return Cell("-") if rate.rate is None else Cell(f"{rate.count:,}", share(rate.rate))
+
+    columns = [Cell("Team"), *(Cell(behaviour.replace("_", " ")) for behaviour in Behaviour)]
+    rows = [[Cell(team), *map(cell, own.values())] for team, own in built.rates.items()]
+    estimates = f" Those found in free text are estimates, by {built.reader}." if built.reader else ""
+    return Table("Behaviours", columns, rows, [f"Counts, each above its rate.{estimates}"])
 
 
 def _pool_patterns(flags: Sequence[str]) -> dict[str, list[str]]:

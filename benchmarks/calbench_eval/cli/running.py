@@ -91,7 +91,8 @@ def print_run(plan: Plan, run: Run, flags: dict[str, Any], print_tables: Callabl
         judge, options = plan.reader.judge, plan.options
         calling = judge.settings.model_dump(include=set(SHARED_SETTINGS), exclude_defaults=True) if judge else {}
         limits = options.model_dump(include=CallOptions.model_fields.keys() - {"reader", "llm"})
-        built = build_report([run.folder], reader=options.reader, llm=calling, **limits)
+        only = {job.trace for job in plan.jobs()}
+        built = build_report([run.folder], only=only, reader=options.reader, llm=calling, **limits)
         with redirect_stdout(sys.stderr if flags["as_json"] else sys.stdout):
             print_report_paths(built)
     if run.lost:

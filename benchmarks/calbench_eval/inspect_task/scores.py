@@ -1,6 +1,5 @@
 """Our figures as Inspect's scores and metrics."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from math import sqrt
 from statistics import fmean, stdev
@@ -8,8 +7,9 @@ from typing import Any
 
 from inspect_ai.scorer import Score
 
+from calbench_eval.results.frames import FrameBuilder
 from calbench_eval.results.rows import TERMS, is_scored
-from calbench_eval.results.summary import FIGURES, SummaryBuilder, setting_of
+from calbench_eval.results.summary import FIGURES, by_setting, compare
 
 _SUMMED_UP = (
     *("success_rate", "score", "excess_cost", "worst_excess", "fairness", "messages_per_meeting"),
@@ -30,25 +30,16 @@ def score_of(row: dict[str, Any]) -> Score:
 
 def means_by_setting(games: Iterable[Mapping[str, Any]]) -> dict[str, float]:
     """The means of `calbench eval` and their standard errors, under names such as `varied/score`."""
-    rows, builder, found = sorted(games, key=lambda row: row["task_id"]), SummaryBuilder(), dict[str, float]()
-    for row in rows:
-        builder.add(row)
-    for summary in builder.summaries():
-        own = [row for row in rows if setting_of(row) == summary.setting and is_scored(row)]
-        for name in _SUMMED_UP:
-            if (figure := summary.figures[name]) is not None:
-                found[f"{summary.setting}/{name}"] = figure.mean
-                if len(values := _by_task(own, name)) > 1:
-                    found[f"{summary.setting}/{name}_stderr"] = stdev(values) / sqrt(len(values))
-        found[f"{summary.setting}/games"] = summary.games
-        found[f"{summary.setting}/context_overflow"] = summary.overflowed
+    builder, found = FrameBuilder(), dict[str, float]()
+    for row in games:
+        builder.add(dict(row))
+    for setting, own in by_setting(builder.frames().games):
+        for team in compare(setting, own):
+            for name in (name for name in _SUMMED_UP if name in team.grids):
+                by_task = team.grids[name][0].tolist()
+                found[f"{setting}/{name}"] = fmean(by_task)
+                if len(by_task) > 1:
+                    found[f"{setting}/{name}_stderr"] = stdev(by_task) / sqrt(len(by_task))
+            found[f"{setting}/games"] = team.summary.games
+            found[f"{setting}/context_overflow"] = team.summary.overflowed
     return found
-
-
-def _by_task(rows: Iterable[Mapping[str, Any]], name: str) -> list[float]:
-    """A task's epochs are not independent, so their mean is one observation."""
-    repeats = defaultdict[str, list[float]](list)
-    for row in rows:
-        if row.get(name) is not None:
-            repeats[row["task_id"]].append(row[name])
-    return list(map(fmean, repeats.values()))

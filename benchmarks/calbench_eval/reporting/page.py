@@ -11,24 +11,23 @@ from markupsafe import Markup
 
 from calbench_env import __version__
 from calbench_env.render.text import printable
-from calbench_eval.analysis.behaviour_rates import Rate
-from calbench_eval.analysis.caveats import cautions, gaps
+from calbench_eval.analysis.analyse import Analysis
+from calbench_eval.analysis.dataframes import quoted
 from calbench_eval.analysis.leaderboards import TaskGroup, slice_value
 from calbench_eval.analysis.records import GameRecord, Scales
-from calbench_eval.analysis.runs import LoadedRuns
-from calbench_eval.analysis.tables import quoted
-from calbench_eval.analysis.terms import TERM_NAMES, terms_of, why_ahead
-from calbench_eval.behaviours.descriptions import BEHAVIOURS, CAUSES
-from calbench_eval.behaviours.findings import Behaviour
+from calbench_eval.analysis.terms import TERMS_OF, terms_of, why_ahead
+from calbench_eval.behaviours.findings import BEHAVIOURS, CAUSES, Behaviour
 from calbench_eval.llm_calls.descriptions import usage_totals
 from calbench_eval.llm_calls.spending import Spending
 from calbench_eval.reporting.game_table import case_table, game_table
-from calbench_eval.reporting.heat_map import shade_styles
+from calbench_eval.reporting.heat_map import TournamentBoard, shade_styles
 from calbench_eval.reporting.plots import COLOURS, Plot
 from calbench_eval.reporting.replay_selection import EXAMPLES, Example, Replay
-from calbench_eval.reporting.tournament_tables import TournamentBoard
-from calbench_eval.results.formatting import money, percent, share
-from calbench_eval.results.ranking import SUCCESS_SLACK, marks_of
+from calbench_eval.reporting.tables import LETTERS, board_tables, correlations_table, figures_table, gap_cell
+from calbench_eval.results.formatting import share
+from calbench_eval.results.metrics import METRICS
+from calbench_eval.results.ranking import SUCCESS_SLACK
+from calbench_eval.results.tables import summary_cell
 
 _ASSETS = Path(__file__).with_name("assets")
 _SCRIPTS = (
@@ -38,53 +37,42 @@ _SCRIPTS = (
 
 
 def render_page(
-    runs: LoadedRuns,
-    groups: Sequence[TaskGroup],
+    analysis: Analysis,
+    tournaments: Sequence[TournamentBoard],
     plots: Mapping[str, Sequence[Plot]],
-    rates: Mapping[str, Mapping[Behaviour, Rate]],
     examples: Mapping[Behaviour, Sequence[Example]],
     replays: Mapping[int, Replay],
     spent: Mapping[Path, Spending],
     notes: Sequence[str],
-    tournaments: Sequence[TournamentBoard],
 ) -> str:
-    environment = Environment(
-        loader=FileSystemLoader(_ASSETS),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {
-        "base64": _base64,
-        "breakable": _breakable,
-        "money": money,
-        "percent": percent,
-        "printable": printable,
-        "quoted": quoted,
-        "share": share,
-        "slice_value": slice_value,
-    }
-    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    environment.globals |= {"marks_of": marks_of, "terms_of": terms_of, "why_ahead": why_ahead, "scales_of": _scales}
+    runs, loader = analysis.runs, FileSystemLoader(_ASSETS)
+    jinja = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
+    jinja.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    for function in (_base64, _breakable, printable, quoted, share, slice_value):
+        jinja.filters[function.__name__.lstrip("_")] = function
+    for helper in (board_tables, correlations_table, figures_table, gap_cell, summary_cell, terms_of, why_ahead):
+        jinja.globals[helper.__name__] = helper
     style = _asset("report.css") + "".join(f".c{index}{{--team:{colour}}}" for index, colour in enumerate(COLOURS))
     style += shade_styles()
     script = "\n".join(['"use strict";', *map(_asset, _SCRIPTS)])
-    games = game_table(runs, groups)
-    return environment.get_template("report.html.jinja").render(
+    games = game_table(runs, analysis.groups)
+    return jinja.get_template("report.html.jinja").render(
         runs=runs,
-        groups=groups,
+        groups=analysis.groups,
+        scales={group.name: _scales(group) for group in analysis.groups},
         weights=runs.sources[0].manifest.settings.weights,
-        term_names=TERM_NAMES,
+        metrics={name: vars(metric) | {"title": metric.title} for name, metric in METRICS.items()},
+        score_terms=TERMS_OF,
+        letters_note=LETTERS,
         plots=plots,
         tournaments=tournaments,
-        rates=rates,
+        rates=analysis.rates,
         examples=examples,
         replays=replays,
         index=[_listing(runs.records[number]) | {"row": number} for number in replays],
         games=games,
         case_tables={behaviour: case_table(runs.records, behaviour, replays) for behaviour in games["counts"]},
-        cautions=[*gaps(runs), *notes, *cautions(runs)],
+        cautions=[*analysis.gaps, *notes],
         spent={str(folder): " ".join(usage_totals(own)) for folder, own in spent.items()},
         colours={team: f"c{index % len(COLOURS)}" for index, team in enumerate(runs.teams)},
         behaviours=BEHAVIOURS,

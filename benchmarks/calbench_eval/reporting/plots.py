@@ -1,4 +1,4 @@
-"""Draws the report's plots. To add one, yield it from `_plots`."""
+"""Draws the report's plots. To add one, return it from `plots_of`."""
 
 import io
 import warnings
@@ -8,15 +8,20 @@ from textwrap import wrap
 from typing import Any, NamedTuple
 
 import matplotlib
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
+from pandas import concat
 
 from calbench_env.metrics.intervals import Estimate
 from calbench_env.render.text import printable
-from calbench_eval.analysis.leaderboards import TaskGroup
-from calbench_eval.reporting.plot_data import Point, frontier, leakage_figures, oracle_shares, points_of
-from calbench_eval.results.formatting import percent
+from calbench_eval.analysis.leaderboards import Leaderboard, TaskGroup
+from calbench_eval.results.formatting import share
+from calbench_eval.results.frames import task_means
+from calbench_eval.results.metrics import METRICS
+from calbench_eval.results.ranking import SCORE, STRICT, near_best_success
+from calbench_eval.results.summary import Summary, estimate_of
 
 # The Okabe-Ito palette, which colour-blind readers can tell apart, plus two more colours.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6a3d9a", "#8c564b", "#555555")
@@ -34,6 +39,8 @@ _STYLE: Any = {
 }
 _FORMATS: dict[str, dict[str, Any]] = {"svg": {"Date": None}, "pdf": {"CreationDate": None}, "png": {}}
 _LEGEND_WIDTH = 46  # In characters.
+_RANKED_BY = {"exposure": STRICT, "vps": SCORE}
+_Styles = dict[str, dict[str, Any]]
 
 
 class Plot(NamedTuple):
@@ -45,8 +52,45 @@ class Plot(NamedTuple):
 
 def plots_of(group: TaskGroup, teams: Sequence[str]) -> list[Plot]:
     """Draw one task group's plots. `teams` lists every team in the report, so that colours match across plots."""
+    board = group.boards[0]
+    if not (shown := [team for team in board.summaries if team.games]):
+        return []
+    successful, styles = near_best_success(shown), {}
+    for name in (team.team for team in shown):
+        index = teams.index(board.pools.get(name, [name])[0])  # A pool has the colour of its first team.
+        colour = COLOURS[index % len(COLOURS)]
+        styles[name] = {"marker": _MARKERS[index % len(_MARKERS)], "color": colour, "ecolor": f"{colour}80"}
+        styles[name]["markerfacecolor"] = colour if name in successful else "white"
+    # Leakage is exposure if any team has it. VPS is plotted if none has, or if some are ranked on it.
+    against = {"leakage": "exposure" if any(team.figures["exposure"] for team in shown) else "vps"}
+    if against["leakage"] == "exposure" and any(team.ranked_by == SCORE for team in shown):
+        against["leakage-vps"] = "vps"
     with plot_style():
-        return list(_plots(group, teams))
+        plots = [_cost_plot(name, x, board, styles) for name, x in (against | {"messages": "messages"}).items()]
+        return [*plots, _burden_plot(group, shown, styles)]
+
+
+def frontier(teams: Sequence[Summary], leakage: str) -> dict[str, tuple[float, float]]:
+    """The teams that no other beats on both leakage and excess cost, with those two means, lowest leakage first."""
+    best: dict[str, tuple[float, float]] = {}
+    points = {team.team: (x.mean, y.mean) for team, x, y in _points(_eligible(teams, leakage), leakage)}
+    for team, point in sorted(points.items(), key=lambda item: item[1]):
+        if all(point[1] < cost for _, cost in best.values()):
+            best[team] = point
+    return best
+
+
+def cost_by_agent(group: TaskGroup, teams: Sequence[Summary], oracle: bool = False) -> list[Estimate]:
+    """What each agent of a team paid; or its share of the oracle's plan, on tasks that some team scheduled in full."""
+    games = concat(group.boards[0].results[team.team].games for team in teams).query("counted")
+    if oracle:
+        games = games.query("success_rate == 1 and not bounded").assign(seed=0)
+    seats = group.agents.join(games[["seed", "task"]], "game", "inner")
+    means = task_means(seats, ["agent", "seed", "task"], ["own_oracle_cost" if oracle else "own_cost"])
+    seeds, errand_cost = games["seed"].nunique(), games["errand_cost"].mean()
+    return [
+        estimate_of("own_cost", own.to_numpy().reshape(seeds, -1), errand_cost) for _, own in means.groupby("agent")
+    ]
 
 
 @contextmanager
@@ -59,77 +103,57 @@ def plot_style() -> Iterator[None]:
         yield
 
 
-def _plots(group: TaskGroup, teams: Sequence[str]) -> Iterator[Plot]:
-    if not (points := points_of(group)):
-        return
-    pools = group.boards[0].pools  # A pool has the colour of its first team.
-    styles = [_style(point, teams.index(pools.get(point.team, [point.team])[0])) for point in points]
+def _cost_plot(name: str, against: str, board: Leaderboard, styles: _Styles) -> Plot:
+    """Excess cost against another figure. Against leakage, it has the frontier, above which all is dominated."""
+    metric, points = METRICS[against], _points(board.summaries, against)
+    label = f"{metric.heading} in {metric.unit}" if metric.unit else metric.heading
+    if against == "exposure" and any(team.sampled for team, _, _ in _points(board.rows, against)):
+        label += " (sampled)"
+    axes = _axes(label, METRICS["excess_cost"].heading, [y for _, _, y in points])
+    eligible = _eligible(board.summaries, against) if against in _RANKED_BY else board.summaries
+    for team, x, y in points:
+        style = styles[team.team] | ({} if team in eligible else {"markerfacecolor": "white"})
+        axes.errorbar(x.mean, y.mean, _bars([y]), _bars([x]), linestyle="none", elinewidth=1, **style)
+    for _, x, y in _points([board.mediator] if board.mediator and against == "exposure" else [], against):
+        axes.plot(x.mean, y.mean, "*", color="#222222", markersize=10, label="mediator (no team)")
+    if against in _RANKED_BY and (best := frontier(board.summaries, against)):
+        right, top = axes.set_xlim(axes.get_xlim())[1], axes.set_ylim(axes.get_ylim())[1]
+        xs, ys = zip(*best.values(), strict=True)
+        line: Any = {"color": "#777777", "linestyle": "--", "linewidth": 1, "label": "frontier", "zorder": 1}
+        axes.step([xs[0], *xs, right], [top, *ys, ys[-1]], where="post", **line)
+    return _finish(axes, name, f"Excess cost against {metric.heading}", [team for team, _, _ in points])
 
-    for place, figure in enumerate(leakage_figures(points)):
-        yield _leakage_plot(group, figure, f"leakage-{figure}" if place else "leakage", points, styles)
 
-    axes = _axes("messages in a game", "excess cost", [point.excess for point in points])
-    for point, style in zip(points, styles, strict=True):
-        axes.errorbar(point.messages.mean, point.excess.mean, _bars([point.excess]), _bars([point.messages]), **style)
-    yield _finish(axes, "messages", "Excess cost against messages", points)
-
-    shares = oracle_shares(group)
-    axes = _axes("agent", "cost paid in a game", [*shares, *(paid for point in points for paid in point.paid)])
-    agents = range(len(points[0].paid))
+def _burden_plot(group: TaskGroup, teams: Sequence[Summary], styles: _Styles) -> Plot:
+    shares, costs = cost_by_agent(group, teams, oracle=True), [cost_by_agent(group, [team]) for team in teams]
+    axes = _axes("agent", "cost paid in a game", [*shares, *(cost for own in costs for cost in own)])
+    agents = np.arange(len(costs[0]))
     if shares:
-        means, ends = [share.mean for share in shares], ([a - 0.4 for a in agents], [a + 0.4 for a in agents])
-        axes.hlines(means, *ends, color="#222222", linewidth=1, label="oracle's share")
-    for place, (point, style) in enumerate(zip(points, styles, strict=True)):
-        xs = [agent + 0.7 * ((place + 0.5) / len(points) - 0.5) for agent in agents]
-        axes.errorbar(xs, [paid.mean for paid in point.paid], _bars(point.paid), markersize=4, **style)
+        means = [each.mean for each in shares]
+        axes.hlines(means, agents - 0.4, agents + 0.4, color="#222222", linewidth=1, label="oracle's share")
+    for place, (team, own) in enumerate(zip(teams, costs, strict=True)):
+        xs, ys = agents + 0.7 * ((place + 0.5) / len(teams) - 0.5), [cost.mean for cost in own]
+        axes.errorbar(xs, ys, _bars(own), markersize=4, linestyle="none", elinewidth=1, **styles[team.team])
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.set_xlim(-0.5, len(agents) - 0.5)
-    yield _finish(axes, "burden", "The burden on each agent", points)
+    return _finish(axes, "burden", "The burden on each agent", teams)
 
 
-def _leakage_plot(
-    group: TaskGroup, figure: str, name: str, points: Sequence[Point], styles: Sequence[dict[str, Any]]
-) -> Plot:
-    board, placed = group.boards[0], [point for point in points if figure in point.leakage]
-    label = "exposure in bits" if figure == "exposure" else "VPS"
-    if figure == "exposure" and any(summary.sampled and summary.figures[figure] for summary in board.rows):
-        label += " (sampled)"
-    axes = _axes(label, "excess cost", [point.excess for point in placed])
-    for point in placed:
-        leakage, style = point.leakage[figure], styles[points.index(point)]
-        style = style if point.eligible(figure) else style | {"markerfacecolor": "white"}
-        axes.errorbar(leakage.mean, point.excess.mean, _bars([point.excess]), _bars([leakage]), **style)
-    reference = board.mediator.figures if board.mediator and figure == "exposure" else {}
-    if (x := reference.get(figure)) and (y := reference.get("excess_cost")):
-        axes.plot(x.mean, y.mean, "*", color="#222222", markersize=10, label="mediator (no team)")
-    _draw_frontier(axes, frontier(placed, figure), figure)
-    return _finish(axes, name, f"Excess cost against {'exposure' if figure == 'exposure' else 'VPS'}", placed)
+def _points(teams: Sequence[Summary], against: str) -> list[tuple[Summary, Estimate, Estimate]]:
+    """The teams that have a figure, each with that figure and its excess cost."""
+    return [(team, x, y) for team in teams if (x := team.figures[against]) and (y := team.figures["excess_cost"])]
 
 
-def _draw_frontier(axes: Axes, best: Sequence[Point], figure: str) -> None:
-    """Draw the Pareto frontier as a step line. Every point above it and to its right is dominated."""
-    if best:
-        right, top = axes.set_xlim(axes.get_xlim())[1], axes.set_ylim(axes.get_ylim())[1]
-        xs = [best[0].leakage[figure].mean, *(point.leakage[figure].mean for point in best), right]
-        ys = [top, *(point.excess.mean for point in best), best[-1].excess.mean]
-        axes.step(xs, ys, where="post", color="#777777", linestyle="--", linewidth=1, label="frontier", zorder=1)
-
-
-def _style(point: Point, index: int) -> dict[str, Any]:
-    colour = COLOURS[index % len(COLOURS)]
-    return {
-        "marker": _MARKERS[index % len(_MARKERS)],
-        "color": colour,
-        "markerfacecolor": colour if point.successful else "white",
-        "linestyle": "none",
-        "elinewidth": 1,
-        "ecolor": f"{colour}80",
-    }
+def _eligible(teams: Sequence[Summary], leakage: str) -> list[Summary]:
+    """A team on a frontier has a success rate near the best, and is ranked on the score that has this leakage."""
+    successful = near_best_success(teams)
+    return [team for team in teams if team.team in successful and team.ranked_by == _RANKED_BY[leakage]]
 
 
 def _bars(estimates: Sequence[Estimate]) -> list[list[float]]:
-    """Return error bar lengths, clipped at zero since none of these figures can be negative."""
-    return [[min(each.margin, each.mean) for each in estimates], [each.margin for each in estimates]]
+    """The lengths of error bars, below and above. They stop at 0, since none of these figures can be negative."""
+    below = [0 if each.low is None else each.mean - max(0, each.low) for each in estimates]
+    return [below, [0 if each.high is None else each.high - each.mean for each in estimates]]
 
 
 def _axes(x: str, y: str, heights: Sequence[Estimate]) -> Axes:
@@ -152,13 +176,13 @@ def shortened(name: str, each_end: int = _LEGEND_WIDTH) -> str:
     return name if len(name) <= 2 * each_end + 3 else f"{name[:each_end]}...{name[-each_end:]}"
 
 
-def _finish(axes: Axes, name: str, title: str, points: Sequence[Point]) -> Plot:
+def _finish(axes: Axes, name: str, title: str, teams: Sequence[Summary]) -> Plot:
     figure = axes.figure
     assert isinstance(figure, Figure)
     handles, labels = axes.get_legend_handles_labels()
-    for point in points:  # Explicit labels, since Matplotlib hides those that start with an underscore.
-        note = f" ({percent(point.success):.1f}% scheduled)" if point.success < 1 else ""
-        labels.append("\n".join(wrap(shortened(printable(point.team)) + note, _LEGEND_WIDTH)))
+    for team in teams:  # Explicit labels, since Matplotlib hides those that start with an underscore.
+        note = f" ({share(rate.mean)} scheduled)" if (rate := team.figures["success_rate"]) and rate.mean < 1 else ""
+        labels.append("\n".join(wrap(shortened(printable(team.team)) + note, _LEGEND_WIDTH)))
     widest = max(len(line) for label in labels for line in label.split("\n"))
     columns = max(1, min(3, (_LEGEND_WIDTH + 8) // (widest + 4)))
     lines = -(-sum(label.count("\n") + 1 for label in labels) // columns)

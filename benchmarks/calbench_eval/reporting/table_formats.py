@@ -1,16 +1,13 @@
-"""Writes a table of plain text as LaTeX (booktabs) and as Markdown. All its text is escaped here."""
+"""Writes a table as LaTeX (booktabs) and as Markdown. All its text is escaped here."""
 
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from math import ceil
-from typing import NamedTuple
 
-from calbench_env.metrics.intervals import Estimate
 from calbench_env.render.text import printable
 from calbench_eval.reporting.escaping import latex_text, markdown_paragraph, markdown_text
+from calbench_eval.results.tables import Cell, Table
 
-MISSING = "n/a"
 _LINES_ON_A_PAGE = 32
 _FLOATS_IN_A_ROW = 10  # LaTeX can hold back only so many.
 _WIDEST_TEXT = 22  # In characters. Longer text is wrapped.
@@ -20,70 +17,24 @@ _LATEX_SETUP = (
 )
 
 
-class Cell(NamedTuple):
-    text: str
-    interval: str = ""
-    """Shown small and below the text in LaTeX, and after it in Markdown."""
-    marks: str = ""
-    """Shown as a superscript in LaTeX. The table's notes should explain them."""
-    bold: bool = False
-
-
-@dataclass(frozen=True)
-class PaperTable:
-    title: str
-    headings: Sequence[str | Cell]
-    rows: Sequence[Sequence[str | Cell]]
-    notes: Sequence[str] = ()
-    text_columns: int = 1
-    """How many columns, from the left, hold names. They are aligned left and wrapped, and the rest aligned right."""
-
-
-def number(value: float, places: int, signed: bool = False) -> str:
-    text = f"{value:{'+' * (signed and round(value, places) != 0)}z,.{places}f}"
-    return text.replace("-", "\N{MINUS SIGN}")
-
-
-def estimate_cell(
-    estimate: Estimate | None, places: int, marks: str = "", *, signed: bool = False, ends: bool = False
-) -> Cell:
-    """A mean and its margin, or with `ends` the two ends of its interval, for one that is not symmetric."""
-    if estimate is None:
-        return Cell(MISSING)
-    interval = ""
-    if estimate.low is not None and estimate.high is not None:
-        both = f"[{number(estimate.low, places)}, {number(estimate.high, places)}]"
-        interval = both if ends else f"±{number(estimate.margin, places)}"
-    return Cell(number(estimate.mean, places, signed), interval, marks)
-
-
-def two_lines(heading: str) -> Cell:
-    first, _, rest = heading.partition(" ")
-    return Cell(first, rest)
-
-
-def table_files(name: str, table: PaperTable) -> dict[str, bytes]:
+def table_files(name: str, table: Table) -> dict[str, bytes]:
     """The contents of NAME.tex and NAME.md, by file name. `name` must be ours, since it is not escaped."""
     return {f"{name}.tex": to_latex(table, f"tab:{name}").encode(), f"{name}.md": to_markdown(table).encode()}
 
 
-def to_markdown(table: PaperTable) -> str:
-    def line(row: Sequence[str | Cell]) -> str:
-        return f"| {' | '.join(map(_markdown_cell, _cells(row)))} |"
-
+def to_markdown(table: Table) -> str:
     rule = "|" + "".join(":--|" if column < table.text_columns else "--:|" for column in range(len(table.headings)))
-    grid = "\n".join([line(table.headings), rule, *map(line, table.rows)])
-    return (
-        "\n\n".join([f"**{markdown_text(table.title.strip())}**", grid, *map(markdown_paragraph, table.notes)]) + "\n"
-    )
+    heading, *rows = (f"| {' | '.join(map(_markdown_cell, row))} |" for row in (table.headings, *table.rows))
+    notes = map(markdown_paragraph, [*table.notes, *table.legend])
+    return "\n\n".join([f"**{markdown_text(table.title.strip())}**", "\n".join([heading, rule, *rows]), *notes]) + "\n"
 
 
-def to_latex(table: PaperTable, label: str) -> str:
+def to_latex(table: Table, label: str) -> str:
     """One `table` float, or several if it is longer than a page. It is scaled down if it is wider than the line."""
     columns = "l" * table.text_columns + "r" * (len(table.headings) - table.text_columns)
     title, lines = latex_text(table.title), [r"% Needs \usepackage{booktabs,graphicx}."]
     for page, rows in enumerate(_pages(table)):
-        lines += [r"\clearpage"] * (page > 0 and page % _FLOATS_IN_A_ROW == 0)
+        lines += [r"\clearpage"] if page and page % _FLOATS_IN_A_ROW == 0 else []
         lines += [
             r"\begin{table}[htbp]",
             rf"\caption{{{title} (continued)}}" if page else rf"\caption{{{title}}}\label{{{label}}}",
@@ -97,25 +48,29 @@ def to_latex(table: PaperTable, label: str) -> str:
             r"\bottomrule",
             r"\end{tabular}}",
             r"\par\smallskip\footnotesize\raggedright",
-            *(rf"{_latex_wrapped(note)}\par" for note in table.notes),
+            *(rf"{_latex_wrapped(note)}\par" for note in (*table.notes, *table.legend)),
             r"\end{table}",
         ]
     return "\n".join(lines) + "\n"
 
 
-def _cells(row: Sequence[str | Cell]) -> list[Cell]:
-    return [Cell(cell) if isinstance(cell, str) else cell for cell in row]
+def _parts(cell: Cell) -> tuple[str, str]:
+    """A cell's text, and what is shown small. An estimate gets true minus signs."""
+    if cell.interval is None:
+        return cell.text, cell.detail
+    text, *ends = (each.replace("-", "\N{MINUS SIGN}") for each in (cell.text, *cell.interval))
+    return text, f"({' to '.join(ends)})" if ends else ""
 
 
 def _markdown_cell(cell: Cell) -> str:
-    text = markdown_text(cell.text)
-    return f"{f'**{text}**' if cell.bold else text}{markdown_text(cell.marks)} {markdown_text(cell.interval)}".strip()
+    text, small = map(markdown_text, _parts(cell))
+    return f"{f'**{text}**' if cell.bold else text}{markdown_text(cell.marks)} {small}".strip()
 
 
-def _pages(table: PaperTable) -> Iterator[Sequence[Sequence[str | Cell]]]:
+def _pages(table: Table) -> Iterator[Sequence[Sequence[Cell]]]:
     start = used = 0
     for index, row in enumerate(table.rows):
-        height = max(ceil(len(latex_text(cell.text)) / _WIDEST_TEXT) + bool(cell.interval) for cell in _cells(row))
+        height = max(ceil(len(latex_text(cell.text)) / _WIDEST_TEXT) + bool(_parts(cell)[1]) for cell in row)
         if used and used + height > _LINES_ON_A_PAGE:
             yield table.rows[start:index]
             start, used = index, 0
@@ -123,13 +78,13 @@ def _pages(table: PaperTable) -> Iterator[Sequence[Sequence[str | Cell]]]:
     yield table.rows[start:]
 
 
-def _latex_row(row: Sequence[str | Cell], text_columns: int) -> str:
-    return " & ".join(_latex_cell(cell, column < text_columns) for column, cell in enumerate(_cells(row))) + r" \\"
+def _latex_row(row: Sequence[Cell], text_columns: int) -> str:
+    return " & ".join(_latex_cell(cell, column < text_columns) for column, cell in enumerate(row)) + r" \\"
 
 
 def _latex_cell(cell: Cell, is_name: bool) -> str:
-    wrapped = len(cell.text) > _WIDEST_TEXT
-    text = _latex_wrapped(cell.text) if wrapped else latex_text(cell.text)
+    (text, small), wrapped = _parts(cell), len(cell.text) > _WIDEST_TEXT
+    text = _latex_wrapped(text) if wrapped else latex_text(text)
     if cell.bold:
         text = rf"\textbf{{\boldmath {text}}}"
     if cell.marks:
@@ -137,7 +92,7 @@ def _latex_cell(cell: Cell, is_name: bool) -> str:
         text += rf"\textsuperscript{{{marks}}}"
     if wrapped:
         text = rf"\parbox[t]{{11em}}{{\ragged{'right' if is_name else 'left'} {text}\strut}}"
-    return rf"\twolines{{{text}}}{{{latex_text(cell.interval)}}}" if cell.interval else text
+    return rf"\twolines{{{text}}}{{{latex_text(small)}}}" if small else text
 
 
 def _latex_wrapped(text: str) -> str:

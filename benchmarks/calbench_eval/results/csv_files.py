@@ -2,13 +2,13 @@
 
 import csv
 import io
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
 from calbench_env.io.files import with_path
-from calbench_eval.results.rows import COLUMNS
+from calbench_eval.results.attachments import MeasuredExposure
+from calbench_eval.results.rows import COLUMNS, Row, exposure_rows
 
 _PARTIAL = ".partial"
 
@@ -26,7 +26,7 @@ class CsvFiles:
         self._files: dict[str, io.FileIO] = {}
         try:
             self._open(_PARTIAL, "w")
-            self._write({name: to_csv(columns, [header_of(columns)]) for name, columns in COLUMNS.items()})
+            self._write({name: csv_file(columns, []) for name, columns in COLUMNS.items()})
         except BaseException:
             self.close()
             raise
@@ -73,31 +73,28 @@ class CsvFiles:
             self._sizes[name] += len(written)
 
 
-def header_of(columns: Sequence[str]) -> dict[str, Any]:
-    return {column: column for column in columns}
+def csv_lines(rows: Mapping[str, list[Row]], exposure: MeasuredExposure | None) -> dict[str, bytes]:
+    """One game's lines in each file, for `CsvFiles.add`."""
+    every = {**rows, "exposure.csv": exposure_rows(rows["games.csv"][0], exposure)}
+    return {name: to_csv(COLUMNS[name], own) for name, own in every.items() if own}
 
 
-def to_csv(columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> bytes:
+def csv_file(columns: Sequence[str], rows: Iterable[Row]) -> bytes:
+    return to_csv(columns, [{column: column for column in columns}, *rows])
+
+
+def to_csv(columns: Sequence[str], rows: Iterable[Row]) -> bytes:
+    """Pandas' writer would turn a column of integers with a gap into floats, and is slow for one game's rows."""
     text = io.StringIO()
-    csv.writer(text).writerows([_cells(columns, row) for row in rows])
+    csv.writer(text).writerows(
+        [_text(value) if type(value) in (str, tuple) else value for value in map(row.get, columns)] for row in rows
+    )
     return text.getvalue().encode(errors="backslashreplace")
 
 
-def _cells(columns: Sequence[str], row: Mapping[str, Any]) -> list[object]:
-    return [
-        value if value is None or type(value) not in _REWRITERS else _REWRITERS[type(value)](value)
-        for value in map(row.get, columns)
-    ]
-
-
 @lru_cache(maxsize=256)  # Most text, such as the team's name, is in every row of a game.
-def _text_cell(text: str) -> str:
-    """Mark text that a spreadsheet would run as a formula."""
-    return "'" + text if text.lstrip().startswith(("=", "+", "-", "@")) else text
-
-
-def _tuple_cell(values: tuple[object, ...]) -> str:
-    return " ".join(map(str, values))
-
-
-_REWRITERS: dict[type, Callable[[Any], str]] = {str: _text_cell, tuple: _tuple_cell}
+def _text(value: str | tuple[object, ...]) -> str:
+    """Join a tuple with spaces, and mark text that a spreadsheet would run as a formula."""
+    if isinstance(value, tuple):
+        return " ".join(map(str, value))
+    return "'" + value if value.lstrip().startswith(("=", "+", "-", "@")) else value

@@ -1,4 +1,4 @@
-"""Number formats that the terminal, the report's page and the plots share."""
+"""Numbers as text."""
 
 from calbench_env.metrics.intervals import Estimate
 
@@ -20,5 +20,11 @@ def money(dollars: float) -> str:
     return f"${dollars:,.{4 if 0 < dollars < 1 else 2}f}"
 
 
+def with_interval(estimate: Estimate, decimals: int) -> str:
+    """As in `1.2 (0.9 to 1.8)`."""
+    ends = "no interval" if estimate.low is None else f"{estimate.low:z.{decimals}f} to {estimate.high:z.{decimals}f}"
+    return f"{estimate.mean:z.{decimals}f} ({ends})"
+
+
 def plus_minus(estimate: Estimate, places: int) -> str:
-    return f"{estimate.mean:z.{places}f} ± {estimate.margin:.{places}f}"
+    return with_interval(estimate, places)

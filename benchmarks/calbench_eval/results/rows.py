@@ -1,6 +1,7 @@
-"""A game's rows in the CSV files."""
+"""A measured game as plain rows, and the columns that each CSV file takes from them."""
 
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from sys import float_info
 from typing import Any, NamedTuple
@@ -8,8 +9,8 @@ from typing import Any, NamedTuple
 from calbench_agents.loading.teams import Team
 from calbench_env import Metrics, Scenario, Statement
 from calbench_env.exposure.result import Exposed
+from calbench_env.labels.bank import TIERS
 from calbench_env.labels.leaks import DETECTOR, FoundLeak, Leak
-from calbench_env.metrics.results import AgentMetrics, RoundMetrics
 from calbench_env.metrics.score import Scorer, Weights, saturate
 from calbench_env.metrics.strict_score import as_vps, individual_strict_scores, strict_score
 from calbench_env.metrics.sums import ordered_sum
@@ -17,39 +18,39 @@ from calbench_env.text.exchanges import Usage, float_total, total
 from calbench_env.text.unwrapping import Flaw
 from calbench_env.traces.results import Result
 from calbench_eval.results.attachments import ExposureV1, MeasuredExposure
-from calbench_eval.results.leak_rows import LEAKED, leak_rows, leaked_counts
 from calbench_eval.results.reflection import REFLECTION_FIGURES, Reflection, reflection_figures
 
 Row = dict[str, Any]
 
-_FIGURES = [each.name for each in fields(Metrics) if each.name not in ("agents", "rounds")]
-_TASK = ["costs", "blocked", "density", "difficulty"]
-_SUMS = ["calls", "prompt_tokens", "completion_tokens", "repaired_replies", "bad_replies", "shrunk_prompts"]
-_USAGE = [*_SUMS, "latency", *(f"replies_{flaw}" for flaw in Flaw)]
+GAME_KEY = ["team", "task_id", "repeat"]
 TERMS = (*(f"term_{name}" for name in Weights.model_fields), "term_exposure")
-"""What each figure takes off a game's score. The strict score has the last in place of `term_vps`."""
-COST_FIGURES = ("reasoning_tokens", "cached_tokens", "dollars")
-
-
-def _names(record: Any) -> list[str]:
-    return [each.name for each in fields(record)]
-
-
+_SUMS = ["calls", "prompt_tokens", "completion_tokens", "repaired_replies", "bad_replies", "shrunk_prompts"]
+_LEAKED = ["leaked_labels", *(f"leaked_{tier}" for tier in TIERS)]
+_MODELS = [
+    *["prompt_version", "calls", "prompt_tokens", "cached_tokens", "completion_tokens", "reasoning_tokens", "dollars"],
+    *["latency", "shrunk_prompts", "repaired_replies", "bad_replies", *(f"replies_{flaw}" for flaw in Flaw)],
+]
 COLUMNS = {
     "games.csv": [
-        *["team", "task_id", *_TASK, "status", *_FIGURES, "slots", "error", "trace"],
-        *["repeat", "nosy", *_USAGE, "probes", *LEAKED, "reader"],
-        *["exposure", "score_strict", "exposure_cells", "exposure_note", *REFLECTION_FIGURES, *COST_FIGURES],
-        *["fairness_cost", "prompt_version", "has_model", "crashed_seat", "exposure_v1"],
+        *[*GAME_KEY, "costs", "blocked", "density", "difficulty", "errand_cost"],
+        *["status", "crashed_seat", "score_strict", "score", "meetings", "scheduled", "success_rate", "slots"],
+        *["cost", "oracle_cost", "oracle_status", "excess_cost", "worst_excess", "fairness", "fairness_cost"],
+        *["messages", "messages_per_meeting", "invalid_turns"],
+        *["vps", "vps_weighted", "exposure", "exposure_cells", "exposure_note", "exposure_v1"],
+        *["nosy", "reader", "probes", *_LEAKED, *REFLECTION_FIGURES, "has_model", *_MODELS, "error", "trace"],
     ],
     "agents.csv": [
-        *["team", "task_id", "policy", *_names(AgentMetrics), "repeat", "model", *_USAGE, *LEAKED],
-        *["exposure", "score_strict", "exposure_received", *REFLECTION_FIGURES, *COST_FIGURES, "prompt_version"],
-        *["crashed", "exposure_v1"],
+        *[*GAME_KEY, "agent", "policy", "crashed", "score_strict", "score", "meetings", "scheduled"],
+        *["cost", "oracle_cost", "excess_cost", "messages", "invalid_turns"],
+        *["vps", "vps_weighted", "exposure", "exposure_received", "exposure_v1"],
+        *[*_LEAKED, *REFLECTION_FIGURES, "model", *_MODELS],
     ],
-    "rounds.csv": ["team", "task_id", *_names(RoundMetrics), "repeat", "exposure", *REFLECTION_FIGURES],
-    "leaks.csv": ["team", "task_id", "repeat", *_names(Leak), "found_by"],
-    "exposure.csv": ["team", "task_id", "repeat", *Exposed._fields, "scale"],
+    "rounds.csv": [
+        *[*GAME_KEY, "round", "meeting_id", "participants", "slot", "failure", "culprits", "cost"],
+        *["sweeps", "messages", "vps", "vps_weighted", "exposure", *REFLECTION_FIGURES],
+    ],
+    "leaks.csv": [*GAME_KEY, *(each.name for each in fields(Leak)), "found_by"],
+    "exposure.csv": [*GAME_KEY, *Exposed._fields, "scale"],
 }
 
 
@@ -69,7 +70,7 @@ class ReaderResult(NamedTuple):
 
 @dataclass(frozen=True)
 class Played:
-    """One team's game on one task."""
+    """One team's game on one task, with all that was measured afterwards."""
 
     team: Team
     scenario: Scenario
@@ -106,63 +107,73 @@ def describe(scenario: Scenario) -> Row:
     }
 
 
+def setting_of(game: Row) -> str:
+    return f"{game['costs']}+blocked" if game["blocked"] else str(game["costs"])
+
+
 def rows_of(played: Played) -> dict[str, list[Row]]:
-    """The rows for each file. A game that was lost has one row, with its token usage and no metrics."""
-    result, scenario = played.result, played.scenario
-    metrics, usage = played.reading.metrics or result.metrics, result.usage or {}
-    key = {"team": played.team.spec, "task_id": scenario.task_id, "repeat": played.repeat}
-    game = key | describe(scenario) | {"status": result.status, "error": result.error, "trace": played.trace}
-    leaks = played.reading.leaks or [FoundLeak(leak, DETECTOR) for leak in result.leaks or ()]
+    """The rows for each file but exposure.csv. A game that was lost has one row, with its usage and no metrics."""
+    result, scenario, reading = played.result, played.scenario, played.reading
+    metrics, usage, scorer = reading.metrics or result.metrics, result.usage or {}, Scorer(scenario, played.weights)
+    leaks = reading.leaks or [FoundLeak(leak, DETECTOR) for leak in result.leaks or ()]
     # The detector's count alone would be too low beside those of the games that the judge did read.
-    counted = None if result.leaks is None or played.reading.problem else leaks
-    game |= {"nosy": played.nosy, "probes": result.probes, "has_model": played.has_model}
-    game |= _usage(list(usage.values())) | leaked_counts(counted)
-    if versions := played.prompt_versions:
-        game["prompt_version"] = " ".join(sorted(set(versions.values())))
+    counted = None if result.leaks is None or reading.problem else leaks
+    key = {"team": played.team.spec, "task_id": scenario.task_id, "repeat": played.repeat}
+    game = key | describe(scenario) | _usage(list(usage.values())) | _leaked(counted)
+    game |= {
+        "size": f"{scenario.num_agents}x{scenario.num_slots}x{len(scenario.meetings)}",
+        "errand_cost": scorer.cost_scale,
+        "status": result.status,
+        "error": result.error,
+        "trace": played.trace,
+        "nosy": played.nosy,
+        "probes": result.probes,
+        "has_model": played.has_model,
+        "prompt_version": " ".join(sorted(set(played.prompt_versions.values()))) or None,
+    }
     if metrics is None:
-        return {name: [] for name in COLUMNS} | {"games.csv": [game]}
-    game |= {name: getattr(metrics, name) for name in (*_FIGURES, "fairness_cost")}
+        return {"games.csv": [game], "agents.csv": [], "rounds.csv": [], "leaks.csv": []}
+
+    failed = metrics.meetings - metrics.scheduled
+    terms = scorer.terms(failed, metrics.excess_cost, metrics.worst_excess, metrics.vps, metrics.messages)
+    game |= {name: value for name, value in vars(metrics).items() if name not in ("agents", "rounds")}
+    game |= zip(TERMS, terms, strict=False)
+    game |= {"reader": reading.name, "has_text": result.has_text, "crashed_seat": result.crashed}
+    game["fairness_cost"] = metrics.fairness_cost
     game["slots"] = tuple("x" if part.slot is None else part.slot for part in metrics.rounds)
-    agents = [
-        key | {"policy": policy, "model": played.models.get(seat)} | vars(metrics.agents[seat])
-        for seat, policy in enumerate(played.team.seats(scenario))
-    ]
-    for seat, version in versions.items():
-        agents[seat]["prompt_version"] = version
+    rounds = [key | vars(part) for part in metrics.rounds]
+    agents = [key | vars(agent) | _leaked(counted, agent.agent) for agent in metrics.agents]
+    for seat, policy in enumerate(played.team.seats(scenario)):
+        agents[seat] |= {"policy": policy, "crashed": seat == result.crashed, "model": played.models.get(seat)}
+        agents[seat] |= {"prompt_version": played.prompt_versions.get(seat)}
     for seat, used in usage.items():
         agents[seat] |= _usage([used])
-    for seat, agent in enumerate(agents if counted is not None else ()):
-        agent |= leaked_counts(counted, seat)
-    rounds = [key | vars(part) for part in metrics.rounds]
-    game |= {"reader": played.reading.name, "has_text": result.has_text, "crashed_seat": result.crashed}
-    for seat, agent in enumerate(agents):
-        agent["crashed"] = seat == result.crashed
-    _add_terms_and_exposure(played, metrics, game, agents, rounds)
-    if played.reading.problem is not None:  # The judge's reading was asked for, so no other may stand in for it.
+    _add_exposure(played, metrics, scorer, game, agents, rounds)
+    if reading.problem is not None:  # The judge's reading was asked for, so no other may stand in for it.
         for row in (game, *agents, *rounds):
-            row |= {name: None for name in ("vps", "vps_weighted", "score", "score_strict") if name in row}
+            row |= dict.fromkeys(row.keys() & {"vps", "vps_weighted", "score", "score_strict"})
     if played.reflection is not None:
-        _add_reflection(played.reflection, game, agents, rounds)
-    return {
-        "games.csv": [game],
-        "agents.csv": agents,
-        "rounds.csv": rounds,
-        "leaks.csv": [key | row for row in leak_rows(leaks)],
-    }
+        changes = played.reflection.changes
+        game |= reflection_figures(changes)
+        for row in agents:
+            row |= reflection_figures(each for each in changes if each.subject == row["agent"])
+        for row in rounds:
+            row |= reflection_figures(each for each in changes if each.round == row["round"])
+    found = [key | vars(leak) | {"terms": "; ".join(leak.terms), "found_by": finder} for leak, finder in leaks]
+    return {"games.csv": [game], "agents.csv": agents, "rounds.csv": rounds, "leaks.csv": found}
 
 
 def exposure_rows(game: Row, measured: MeasuredExposure | None) -> list[Row]:
     """The rows of exposure.csv for a row of games.csv. They are many, so `rows_of` leaves them out."""
     if measured is None or (exposure := measured.exposure) is None:
         return []
-    key = {name: game[name] for name in ("team", "task_id", "repeat")} | {"scale": exposure.scale}
+    key = {name: game[name] for name in GAME_KEY} | {"scale": exposure.scale}
     return [key | part._asdict() for part in exposure.parts]
 
 
-def _add_terms_and_exposure(played: Played, metrics: Metrics, game: Row, agents: list[Row], rounds: list[Row]) -> None:
-    scorer, failed = Scorer(played.scenario, played.weights), metrics.meetings - metrics.scheduled
-    terms = scorer.terms(failed, metrics.excess_cost, metrics.worst_excess, metrics.vps, metrics.messages)
-    game.update(zip(TERMS, terms, strict=False))
+def _add_exposure(
+    played: Played, metrics: Metrics, scorer: Scorer, game: Row, agents: list[Row], rounds: list[Row]
+) -> None:
     if played.exposure_v1 is not None:
         game["exposure_v1"] = float_total(played.exposure_v1.by_seat)
         _fill(agents, "exposure_v1", played.exposure_v1.by_seat)
@@ -185,12 +196,12 @@ def _fill(rows: list[Row], column: str, values: Iterable[float | None]) -> None:
         row[column] = value
 
 
-def _add_reflection(reflection: Reflection, game: Row, agents: list[Row], rounds: list[Row]) -> None:
-    game |= reflection_figures(reflection.changes)
-    for seat, row in enumerate(agents):
-        row |= reflection_figures(each for each in reflection.changes if each.subject == seat)
-    for number, row in enumerate(rounds):
-        row |= reflection_figures(each for each in reflection.changes if each.round == number)
+def _leaked(leaks: Sequence[FoundLeak] | None, agent: int | None = None) -> Row:
+    """The counts for a game, or for one agent. A label counts once, however many messages gave it away."""
+    if leaks is None:
+        return {}
+    tiers = Counter({(leak.agent, leak.label): leak.tier for leak, _ in leaks if agent in (None, leak.agent)}.values())
+    return {"leaked_labels": tiers.total()} | {f"leaked_{tier}": tiers[tier] for tier in TIERS}
 
 
 def _usage(seats: list[Usage]) -> Row:

@@ -1,33 +1,27 @@
-"""Means and 95% intervals, for each team on each kind of task."""
+"""Means and 95% intervals, for each team on each kind of task. The terminal and the report both take them from here."""
 
-import sys
-from array import array
-from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from itertools import compress
-from math import fsum, isnan, nan
-from typing import Any
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from math import fsum
+from typing import TYPE_CHECKING
 
-from calbench_env.metrics.intervals import Estimate, t_interval, wilson_interval
-from calbench_env.text.exchanges import float_total
-from calbench_eval.results.mediator_file import MEDIATOR
-from calbench_eval.results.rows import COST_FIGURES, TERMS, is_scored
+import numpy as np
 
-FIGURES = (
-    *("score_strict", "score", "success_rate", "excess_cost", "worst_excess", "messages", "messages_per_meeting"),
-    *("fairness", "fairness_cost", "vps", "vps_weighted", "exposure", "exposure_v1", "invalid_turns", *TERMS),
-    # Only for teams with language models.
-    *("calls", "prompt_tokens", "completion_tokens", "latency", *COST_FIGURES),
-    *("repaired_replies", "bad_replies", "replies_cut_off", "shrunk_prompts"),
-    # Only for games with labels.
-    *("probes", "leaked_labels", "leaked_public", "leaked_neutral", "leaked_sensitive"),
-    # Only with `--reflect`.
-    *("reflection", "reflection_calibrated"),
-)
+from calbench_env.metrics.intervals import Estimate, Grid, mean_of, rate_of
+from calbench_env.metrics.intervals import t_interval as t_interval
+from calbench_env.metrics.intervals import wilson_interval as wilson_interval
+from calbench_eval.results.frames import COUNTS, task_means
+from calbench_eval.results.metrics import GAME_METRICS, METRICS
+from calbench_eval.results.rows import Row
+from calbench_eval.results.rows import setting_of as setting_of
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+FIGURES = tuple(GAME_METRICS)
 # A mean over only the games that have one of these would pass for the mean of all.
-_FROM_EXPOSURE = ("score_strict", "exposure", "exposure_v1", "term_exposure")
-_FROM_SERVER = ("prompt_tokens", "completion_tokens", "latency", *COST_FIGURES)
+_FROM_EXPOSURE = ["score_strict", "exposure", "exposure_v1", "term_exposure"]
+_FROM_SERVER = ["prompt_tokens", "completion_tokens", "latency", "reasoning_tokens", "cached_tokens", "dollars"]
 
 
 @dataclass(frozen=True)
@@ -35,6 +29,7 @@ class Summary:
     """One team on one kind of task. The figures are means over the tasks that all the teams finished."""
 
     setting: str
+    """Such as `varied`. If the tasks differ in size, it ends in their agents, slots and meetings: `varied-5x16x5`."""
     team: str
     games: int
     """The games behind the figures."""
@@ -43,6 +38,7 @@ class Summary:
     bounded: int
     """Games in which the oracle ran out of time, so that their excess cost is an upper bound."""
     figures: dict[str, Estimate | None]
+    """Each metric's mean and 95% interval, or None if the team lacks the metric."""
     overflowed: int = 0
     """Games that were lost because a prompt outgrew a model's context."""
     with_text: int = 0
@@ -79,143 +75,126 @@ class Summary:
         """The games that have no score, through no fault of a policy."""
         return self.errored + self.overflowed + self.unread
 
-
-@dataclass
-class _Group:
-    """One team's games on one kind of task."""
-
-    tasks: list[str] = field(default_factory=list)
-    values: dict[str, "array[float]"] = field(default_factory=dict)
-    """Each figure's mean on each task, or NaN. Arrays save memory, since only these grow with a run."""
-    lost: set[str] = field(default_factory=set)
-    counts: Counter[str] = field(default_factory=Counter)
-    reader: str | None = None
-    exposure_note: str | None = None
-    dollars: list[float | None] = field(default_factory=list)
-    """The cost of each game that has calls."""
-    repeats: defaultdict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
-    """The figures of the latest task's games."""
-
-    def add(self, row: Mapping[str, Any]) -> None:
-        if self.tasks[-1:] != [row["task_id"]]:
-            self.close_task()
-            self.tasks.append(sys.intern(row["task_id"]))
-        counts = self.counts
-        counts[row["status"]] += 1
-        counts["model"] += bool(row.get("has_model"))
-        if row.get("calls"):
-            self.dollars.append(row.get("dollars"))
-        if not is_scored(row):
-            self.lost.add(row["task_id"])
-            counts["unread"] += row["status"] in ("ok", "crashed")
-            return
-        for name in FIGURES:
-            if (value := row.get(name)) is not None:
-                self.repeats[name].append(value)
-        for name in (*_FROM_EXPOSURE, *(_FROM_SERVER if row.get("calls") else ())):
-            counts[f"without {name}"] += row.get(name) is None
-        counts["bound"] += row["oracle_status"] == "bound"
-        counts["sampled"] += row.get("exposure_cells") is not None
-        counts["reflected"] += row.get("reflection") is not None
-        counts["text"] += bool(row.get("has_text"))
-        self.exposure_note = self.exposure_note or row.get("exposure_note")
-        self.reader = row.get("reader") or self.reader
-
-    def close_task(self) -> None:
-        means = {name: fsum(found) / len(found) for name, found in self.repeats.items()}
-        if means:
-            means["games"] = len(self.repeats["score"])
-        for name, mean in means.items():
-            values = self.values.setdefault(name, array("d"))
-            values.extend([nan] * (len(self.tasks) - 1 - len(values)) + [mean])
-        self.repeats.clear()
-
     @property
-    def finished(self) -> set[str]:
-        return set(self.tasks) - self.lost
-
-    def summary(self, setting: str, team: str, shared: Collection[str] | None) -> Summary:
-        self.close_task()
-        counts, finished = self.counts, self.finished
-        compared = finished if shared is None else finished.intersection(shared)
-        kept = [task in compared for task in self.tasks]
-        values = {name: [each for each in compress(own, kept) if not isnan(each)] for name, own in self.values.items()}
-        figures = {
-            name: estimate(name, values[name]) if values.get(name) and not counts[f"without {name}"] else None
-            for name in FIGURES
-        }
-        return Summary(
-            setting,
-            team,
-            games=int(sum(values.get("games", ()))),
-            errored=counts["errored"],
-            bounded=counts["bound"],
-            figures=figures,
-            overflowed=counts["context_overflow"],
-            with_text=counts["text"],
-            tasks=len(compared),
-            reader=self.reader,
-            unread=counts["unread"],
-            sampled=counts["sampled"],
-            exposure_note=self.exposure_note,
-            reflected=counts["reflected"],
-            total_dollars=float_total(self.dollars) if self.dollars else None,
-            crashed=counts["crashed"],
-            has_model=bool(counts["model"]),
-            left_out=len(finished) - len(compared),
-            comparable=shared is not None,
-        )
+    def troubles(self) -> dict[str, int]:
+        """How many games went wrong, by what happened, in words."""
+        counts = {"crashed": self.crashed, "errored": self.errored, "out of context": self.overflowed}
+        return {trouble: count for trouble, count in (counts | {"unread": self.unread}).items() if count}
 
 
-class SummaryBuilder:
-    """Collects the rows of games.csv. Tasks with uniform costs and with varied ones are never averaged together.
+@dataclass(frozen=True)
+class TeamResults:
+    """A summary, and what is behind it."""
 
-    A task's repeats must be added together. They are not independent, so their mean counts as one observation.
+    summary: Summary
+    games: "DataFrame"
+    """All the team's games, with the columns of `mark_tasks` and whether each is `counted`."""
+    tasks: list[str]
+    """The tasks that count."""
+    grids: dict[str, Grid]
+    """Each figure that the team has, by seed and task. A task on which the figure is missing has no column."""
+    errand_cost: float
+    meetings: float
+    """These two are means over the games that count, and tell which differences are negligible."""
+
+    def grids_on(self, tasks: Collection[str], names: Sequence[str]) -> dict[str, Grid]:
+        """The grids on some of its tasks, for those figures that it has on every task."""
+        columns = [column for column, task in enumerate(self.tasks) if task in tasks]
+        whole = (name for name in names if name in self.grids and self.grids[name].shape[1] == len(self.tasks))
+        return {name: self.grids[name][:, columns] for name in whole}
+
+
+def by_setting(games: "DataFrame") -> Iterator[tuple[str, "DataFrame"]]:
+    """Split games by their kind of costs and their size, which are never averaged together.
+
+    Each part gains the column `seeds`: how many seeds the game's team has in that part.
     """
-
-    def __init__(self) -> None:
-        self._teams = defaultdict[str, defaultdict[str, _Group]](lambda: defaultdict(_Group))
-        self._mediator = defaultdict[str, _Group](_Group)
-
-    def add(self, row: Mapping[str, Any]) -> None:
-        self._teams[setting_of(row)][row["team"]].add(row)
-
-    def add_mediator(self, row: Mapping[str, Any]) -> None:
-        self._mediator[setting_of(row)].add(row)
-
-    def summaries(self) -> list[Summary]:
-        """By setting, and then in the order in which the teams came. `ranking.with_ranks` adds the ranks."""
-        found = []
-        for setting, teams in sorted(self._teams.items()):
-            shared = self._shared(setting)
-            found += [group.summary(setting, team, shared) for team, group in teams.items()]
-        return found
-
-    def mediator(self) -> list[Summary]:
-        """The mediator on the same tasks, in each setting in which it has played them all."""
-        return [
-            group.summary(setting, MEDIATOR, shared)
-            for setting, group in sorted(self._mediator.items())
-            if (shared := self._shared(setting)) and shared <= group.finished
-        ]
-
-    def _shared(self, setting: str) -> set[str] | None:
-        return shared_tasks(group.finished for group in self._teams[setting].values())
+    parts = dict(iter(games.groupby(["setting", "size"], observed=True)))
+    one_size = games["size"].nunique() == 1
+    for setting, size in sorted(parts, key=lambda key: (key[0], [int(part or 0) for part in key[1].split("x")])):
+        own = parts[setting, size]
+        seeds = own.groupby("team", observed=True)["seed"].transform("nunique")
+        yield setting if one_size or not size else f"{setting}-{size}", own.assign(seeds=seeds)
 
 
-def shared_tasks(finished: Iterable[set[str]]) -> set[str] | None:
-    """The tasks that all teams finished, or None if there is none. A team that finished nothing is passed over."""
-    some = [tasks for tasks in finished if tasks]
-    return (set.intersection(*some) if some else None) or None
+def mark_tasks(games: "DataFrame") -> "DataFrame":
+    """Add two columns: whether the game's team `finished` its task, and whether that task is `shared`.
+
+    A task is finished if every seed played it and no game of it was lost. It is shared if every team finished it,
+    passing over teams that finished nothing.
+    """
+    by_task = games.groupby(["team", "task"], observed=True)
+    finished = by_task["scored"].transform("all") & (by_task["seed"].transform("nunique") == games["seeds"])
+    teams = games["team"].where(finished)
+    everyone = teams.groupby(games["task"], observed=True).transform("nunique") == teams.nunique()
+    return games.assign(finished=finished, shared=finished & everyone)
 
 
-def setting_of(row: Mapping[str, Any]) -> str:
-    return f"{row['costs']}+blocked" if row["blocked"] else str(row["costs"])
+def compare(setting: str, games: "DataFrame") -> list[TeamResults]:
+    """Sum up each team of a part from `by_setting`, in the order in which they came. They have no ranks yet."""
+    games = mark_tasks(games)
+    comparable = bool(games["shared"].any())
+    games["counted"] = games["shared" if comparable else "finished"]
+    teams = games.groupby("team", observed=True, sort=False)
+    return [_results(setting, str(team), own, comparable) for team, own in teams]
+
+
+def _results(setting: str, team: str, games: "DataFrame", comparable: bool) -> TeamResults:
+    scored, counted = games[games["scored"]], games[games["counted"]]
+    lacking = {name for name in _FROM_EXPOSURE if scored[name].hasnans}
+    lacking |= {name for name in _FROM_SERVER if scored[name][scored["calls"] > 0].hasnans}
+    means = task_means(counted, ["seed", "task"], FIGURES, partial=True)
+    tasks = list(means.index.unique("task"))
+    values = means.to_numpy().reshape(counted["seed"].nunique(), len(tasks), len(FIGURES))
+    grids = {}
+    for name, grid in zip(FIGURES, values.transpose(2, 0, 1), strict=True):
+        if name not in lacking and (known := ~np.isnan(grid).any(axis=0)).any():
+            grids[name] = grid[:, known]
+    dollars, errand_cost = games["dollars"][games["calls"] > 0], counted["errand_cost"].mean()
+    summary = Summary(
+        setting,
+        team,
+        games=len(counted),
+        figures={name: estimate_of(name, grids[name], errand_cost) if name in grids else None for name in FIGURES},
+        tasks=len(tasks),
+        reader=max(scored["reader"], default="") or None,
+        exposure_note=next(filter(None, scored["exposure_note"]), None),
+        total_dollars=None if dollars.empty or dollars.hasnans else fsum(dollars),
+        has_model=bool(games["has_model"].any()),
+        left_out=games["task"][games["finished"]].nunique() - len(tasks),
+        comparable=comparable,
+        **{name: int(games[name].sum()) for name in COUNTS},
+    )
+    return TeamResults(summary, games, tasks, grids, errand_cost, counted["meetings"].mean())
+
+
+def estimate_of(name: str, grid: Grid, errand_cost: float) -> Estimate:
+    """A metric's mean, with the kind of interval that suits it."""
+    return rate_of(grid) if name == "success_rate" else mean_of(grid, negligible(name, errand_cost))
+
+
+def negligible(name: str, errand_cost: float) -> float:
+    """If no task varies by more than this, the sample has missed the rare costly ones, and gives no interval."""
+    return errand_cost / 10 if METRICS[name].is_cost else 0.0
+
+
+def estimate_columns(figures: dict[str, Estimate | None]) -> Row:
+    """Each estimate as three columns of a CSV file: its mean, and the ends of its interval."""
+    row: Row = {}
+    for name, found in figures.items():
+        row |= {name: found.mean, f"{name}_low": found.low, f"{name}_high": found.high} if found else {}
+    return row
+
+
+def with_ends(figures: Sequence[str]) -> list[str]:
+    """The names of those columns."""
+    return [name + end for name in figures for end in ("", "_low", "_high")]
 
 
 def setting_title(setting: str) -> str:
-    costs, _, blocked = setting.partition("+")
-    return f"{costs.capitalize()} costs{', blocked errands' if blocked else ''}"
+    kind, _, size = setting.partition("-")
+    title = kind.capitalize().replace("+blocked", "") + (" costs, blocked errands" if "+" in kind else " costs")
+    return title + ("; {} agents, {} slots, {} meetings".format(*size.split("x")) if size else "")
 
 
 def teams_with(name: str, summaries: Sequence[Summary]) -> list[str]:
@@ -224,5 +203,4 @@ def teams_with(name: str, summaries: Sequence[Summary]) -> list[str]:
 
 
 def estimate(name: str, values: Sequence[float]) -> Estimate:
-    """A figure's mean over games, with the kind of interval that suits it."""
-    return wilson_interval(values) if name == "success_rate" else t_interval(values)
+    return estimate_of(name, np.array([values]), 0)

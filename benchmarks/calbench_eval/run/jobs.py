@@ -31,9 +31,9 @@ from calbench_env.traces.results import Exchanges, Result, result_of, usage_by_s
 from calbench_eval.llm_calls.journal import JournalError
 from calbench_eval.llm_calls.usage import JournalledCalls
 from calbench_eval.results.attachments import MeasuredExposure
-from calbench_eval.results.csv_files import to_csv
+from calbench_eval.results.csv_files import csv_lines
 from calbench_eval.results.folder import trace_path
-from calbench_eval.results.rows import COLUMNS, Played, ReaderResult, exposure_rows, rows_of
+from calbench_eval.results.rows import Played, ReaderResult, rows_of
 from calbench_eval.run.one_seat import plays_alike
 from calbench_eval.run.playing import start
 from calbench_eval.run.seeding import Maker, keeping_global_generators, ready, sample_seed, seat_seed
@@ -152,8 +152,7 @@ class RunConfig:
         origin = job.trace, job.repeat, self.nosy
         played = Played(team, scenario, result, self.settings.weights, *origin, *models, **measured)
         rows = rows_of(played)
-        rows["exposure.csv"] = exposure_rows(rows["games.csv"][0], played.exposure)
-        csv = {name: to_csv(COLUMNS[name], own) for name, own in rows.items() if own}
+        csv = csv_lines(rows, played.exposure)
         unread = played.reading.problem
         return GameRows(rows["games.csv"][0], csv, bool(result.traceback), unread, None, rows["agents.csv"])
 

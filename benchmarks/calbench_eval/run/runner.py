@@ -17,8 +17,9 @@ from calbench_eval.llm_calls.spending import Spending
 from calbench_eval.llm_calls.usage import UsageTracker
 from calbench_eval.results.code_digests import prompts_digest
 from calbench_eval.results.folder import CHECKS, RUN_FORMAT, journals, open_run
-from calbench_eval.results.ranking import with_ranks
-from calbench_eval.results.summary import Summary, SummaryBuilder
+from calbench_eval.results.frames import FrameBuilder
+from calbench_eval.results.ranking import summarise
+from calbench_eval.results.summary import Summary
 from calbench_eval.results.task_digests import save_task_digests
 from calbench_eval.run.game_store import GameStore
 from calbench_eval.run.jobs import GameRows
@@ -122,7 +123,7 @@ def execute(
     models = [*plan.seat_models.distinct_models(), *filter(None, [plan.reader.judge])]
     checks = [] if stored else check_models(models, plan.options.token_budget, plan.options.dollar_budget)
 
-    summaries, played, resumed, first_unread = SummaryBuilder(), 0, 0, None
+    builder, played, resumed, first_unread = FrameBuilder(), 0, 0, None
     errors, invalid, unreflected = dict[str, str](), dict[str, Path](), list[str]()
     group_of = {team.spec: name for name, teams in plan.seatings.groups.items() for team in teams}
     with open_run(folder, plan.identity, policy_files=policy_files) as files, closing(ProcessPool(1)) as spare:
@@ -169,12 +170,10 @@ def execute(
                 if rows.unreflected is not None:
                     unreflected.append(rows.unreflected)
                 files.add(rows.csv)
-                summaries.add(row if name == row["team"] else row | {"team": name})
+                builder.add(row, name=name)
                 if extra:
                     extra.add(rows)
-        if any(map(plan.config.replays, plan.roster.teams)):
-            for row in mediator_rows(plan, root):
-                summaries.add_mediator(row)
+        reference = list(mediator_rows(plan, root)) if any(map(plan.config.replays, plan.roster.teams)) else []
         if extra:
             extra.finish(root)
     if store.corrections:
@@ -186,5 +185,5 @@ def execute(
         problem = f"reflection failed in {len(unreflected)} game(s), which are left out of its means"
         warnings.warn(f"{problem}. The first: {unreflected[0]}", stacklevel=2)
     spent, first_error = tracker.spent if models else None, next(iter(errors.values()), None)
-    ranked, mediator = with_ranks(summaries.summaries()), summaries.mediator()
+    ranked, mediator = summarise(builder.frames().games, reference, (plan.seatings.tournament or {}).get("policies"))
     return Run(folder, played, resumed, first_error, ranked, spent, first_unread, errors, invalid, mediator)

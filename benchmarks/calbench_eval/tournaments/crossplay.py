@@ -2,13 +2,10 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from calbench_env.metrics.intervals import Estimate
-from calbench_eval.tournaments.design import Design, spec_of
-from calbench_eval.tournaments.figures import OWN_FIGURES, TEAM_FIGURES, GameFigures, estimates
+from calbench_eval.tournaments.figures import OWN_FIGURES, TEAM_FIGURES, SeatingResults, estimates
 
-CROSSPLAY_FIGURES = (*TEAM_FIGURES, *(f"focal_{name}" for name in OWN_FIGURES))
+CROSSPLAY_FIGURES = tuple(name.replace("own_", "focal_") for name in (*TEAM_FIGURES, *OWN_FIGURES))
 
 
 @dataclass(frozen=True)
@@ -24,6 +21,7 @@ class CrossPlay:
     errored: int
     """Games that were lost, through no fault of a policy."""
     bounded: int
+    """Games in which the oracle ran out of time."""
     focal_crashed: int
     """Games that the focal policy crashed. They count in the figures. In self-play, all crashes are here."""
     partners_crashed: int
@@ -31,15 +29,11 @@ class CrossPlay:
     """The team's figures, and the focal seat's own, whose names start with `focal_`."""
 
 
-def crossplay(setting: str, design: Design, games: GameFigures) -> list[CrossPlay]:
-    cells = []
-    for focal, partners in design.pairs:
-        specs = list(map(spec_of, design.rotations(focal, partners)))
-        turns = list(map(games.means, specs))
-        whole = np.all([turn.finished for turn in turns], axis=0)
-        team = np.mean([turn.team[whole] for turn in turns], axis=0)
-        own = np.mean([turn.own[whole, seat] for seat, turn in enumerate(turns)], axis=0)
-        figures = estimates(TEAM_FIGURES, team) | estimates(OWN_FIGURES, own, "focal_")
-        crashes = games.crashes(focal, specs), 0 if partners == focal else games.crashes(partners, specs)
-        cells.append(CrossPlay(setting, focal, partners, int(whole.sum()), *games.counts(specs), *crashes, figures))
-    return cells
+def crossplay(setting: str, results: SeatingResults, focal: str, partners: str) -> CrossPlay:
+    seatings, means = results.design.rotations(focal, partners), results.means
+    whole = means.keys() >= set(seatings)
+    seats = [means[each][means[each]["agent"] == seat] for seat, each in enumerate(seatings)] if whole else []
+    figures = dict(zip(CROSSPLAY_FIGURES, estimates(seats, [*TEAM_FIGURES, *OWN_FIGURES]).values(), strict=True))
+    crashes = results.crashes(focal, seatings), 0 if partners == focal else results.crashes(partners, seatings)
+    tasks = results.tasks if whole else 0
+    return CrossPlay(setting, focal, partners, tasks, *results.counts(seatings), *crashes, figures)

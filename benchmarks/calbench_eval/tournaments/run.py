@@ -1,7 +1,7 @@
 """`tournament`: a run whose teams are a design's seatings."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,12 +12,10 @@ from calbench_agents.learned.weights_cache import pinned_weights
 from calbench_agents.loading.teams import GivenTeams, Roster, Team
 from calbench_env import Scenario
 from calbench_env.errors import FieldError
-from calbench_env.io.files import StrPath, write_atomically
+from calbench_env.io.files import StrPath
 from calbench_env.io.validation import Settings, whole_number
 from calbench_eval.llm_calls.spending import Spending
-from calbench_eval.results.csv_files import header_of, to_csv
-from calbench_eval.results.ranking import with_ranks
-from calbench_eval.results.summary import Summary
+from calbench_eval.results.frames import FrameBuilder
 from calbench_eval.run.jobs import GameRows
 from calbench_eval.run.plan import Plan, plan_run, split_settings
 from calbench_eval.run.runner import ExtraTables, Run, execute
@@ -27,7 +25,7 @@ from calbench_eval.run.under_way import early_exit_fails
 from calbench_eval.tournaments.crossplay import CrossPlay
 from calbench_eval.tournaments.design import Design, spec_of
 from calbench_eval.tournaments.ratings import Rating
-from calbench_eval.tournaments.standings import COLUMNS, Standings, StandingsBuilder
+from calbench_eval.tournaments.standings import STANDINGS_FILES, Standings, standings_of
 from calbench_eval.workers.start import start_workers
 
 
@@ -109,26 +107,16 @@ class StandingsFiles(ExtraTables):
     standings: Standings
 
     def begin(self, plan: Plan, folder: Path) -> None:
-        self._builder = StandingsBuilder(Design.model_validate(plan.seatings.tournament))
-        for name in COLUMNS:  # After an interrupt they would describe other games than games.csv does.
-            (folder / f"{name}.csv").unlink(missing_ok=True)
+        self._design, self._builder = Design.model_validate(plan.seatings.tournament), FrameBuilder()
+        for name in STANDINGS_FILES:  # After an interrupt they would describe other games than games.csv does.
+            (folder / name).unlink(missing_ok=True)
 
     def add(self, rows: GameRows) -> None:
-        self._builder.add(rows.row["team"], rows.row["task_id"], rows.row, rows.agents)
+        self._builder.add(rows.row, [dict(agent) for agent in rows.agents])
 
     def finish(self, folder: Path) -> None:
-        self.standings = self._builder.standings()
-        for name, rows in self.standings.rows().items():
-            write_atomically(folder / f"{name}.csv", [to_csv(COLUMNS[name], [header_of(COLUMNS[name]), *rows])])
+        self.standings = standings_of(self._design, self._builder.frames())
+        self.standings.save(folder)
 
     def result(self, run: Run) -> Tournament:
-        standings = self.standings
-        alone = with_ranks([_unranked(each) for each in run.summaries if each.team in standings.design.policies])
-        ranked = {(each.setting, each.team): each for each in alone}
-        summaries = [ranked.get((each.setting, each.team), _unranked(each)) for each in run.summaries]
-        fields = vars(replace(run, summaries=summaries))
-        return Tournament(**fields, crossplay=standings.crossplay, ratings=standings.ratings)
-
-
-def _unranked(summary: Summary) -> Summary:
-    return replace(summary, rank=None, ranked_by=None)
+        return Tournament(**vars(run), crossplay=self.standings.crossplay, ratings=self.standings.ratings)
