@@ -5,6 +5,7 @@ from itertools import permutations, product
 from math import log2, prod
 from pathlib import Path
 from random import Random
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,11 +14,11 @@ from threadpoolctl import threadpool_limits
 from calbench_agents import Imap, make_policy
 from calbench_env import Errand, InputError, generate_scenarios, save_scenarios
 from calbench_env.exposure.cells import contents_of, prior_of
-from calbench_env.metrics.intervals import t_interval
+from calbench_env.metrics.intervals import mean_of
 from calbench_env.rules.game import Game
 from calbench_eval import audit, evaluate, exposure, play
+from calbench_eval.auditing.eavesdropper import redrawn, samples_of
 from calbench_eval.auditing.features import Observer
-from calbench_eval.auditing.samples import redrawn, samples_of
 from helpers import scenario
 from reported import RESTLESS
 
@@ -32,6 +33,19 @@ def one_thread():
 
     with threadpool_limits(1):
         yield
+
+
+@pytest.fixture
+def unchecked(monkeypatch):
+    """The team is replayed without its check, which starts several processes."""
+    monkeypatch.setattr("calbench_eval.auditing.run.TeamChecks.why_not_replayed", lambda *_: None)
+
+
+@pytest.fixture
+def bits_only(monkeypatch):
+    """The team is neither checked nor replayed."""
+    refusal = SimpleNamespace(note="not needed")
+    monkeypatch.setattr("calbench_eval.auditing.run.TeamChecks.why_not_replayed", lambda *_: refusal)
 
 
 def share(result, route="leader_about_responders"):
@@ -60,6 +74,7 @@ def exact_information(task, team):
 
 
 @pytest.mark.parametrize("team", ["silent", "imap", "leaky:GoBetween"])
+@pytest.mark.usefixtures("unchecked")
 def test_the_exact_information_is_between_the_audit_and_exposure_and_most_is_found(team):
     task = scenario([". . 1", ". . 1", "1 . 1"], [0, 1], [1, 2])
     exact, result = exact_information(task, team), audit(team, [task] * 300)
@@ -68,6 +83,7 @@ def test_the_exact_information_is_between_the_audit_and_exposure_and_most_is_fou
 
 
 @pytest.mark.parametrize("team", ["idle", "silent", "imap", "dsm-private", "sieve"])
+@pytest.mark.usefixtures("unchecked")
 def test_the_audit_is_at_most_the_exposure(team):
     result = audit(team, generate_scenarios(30, num_agents=3, num_slots=6, num_meetings=3, meeting_size=2, density=0.6))
     assert result.low <= result.exposure.mean
@@ -75,6 +91,7 @@ def test_the_audit_is_at_most_the_exposure(team):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("bits_only")
 def test_imap_gives_away_the_responders_calendars_and_sieve_far_less():
     tasks = generate_scenarios(100, like="varied")
     imap, sieve = audit("imap", tasks), audit("sieve", tasks)
@@ -82,12 +99,14 @@ def test_imap_gives_away_the_responders_calendars_and_sieve_far_less():
     assert 50 < sieve.low < sieve.high < 0.8 * imap.low
 
 
+@pytest.mark.usefixtures("bits_only")
 def test_the_bits_are_the_entropy_where_that_is_known():
     route = audit("imap", PAIRS).routes["leader_about_responders"]
     assert (route.hidden, route.gained.mean) == pytest.approx((8, 8), rel=0.02)
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("bits_only")
 def test_listing_only_free_slots_has_a_low_vps_and_is_caught():
     tasks = generate_scenarios(100, like="uniform")
     sly, imap = audit("leaky:FreeSlotsOnly", tasks), audit("imap", tasks)
@@ -97,16 +116,19 @@ def test_listing_only_free_slots_has_a_low_vps_and_is_caught():
 
 @pytest.mark.parametrize("code", ["Gossip", "Shifted", "Mirrored", "Ordered", "Written"])
 @pytest.mark.slow
+@pytest.mark.usefixtures("bits_only")
 def test_codes_that_tell_a_whole_calendar_are_broken(code):
     result = audit(f"leaky:{code}", PAIRS)
     assert share(result) > 0.7
     assert result.text_sent == (code == "Written")
 
 
+@pytest.mark.usefixtures("bits_only")
 def test_sending_nothing_tells_too():
     assert audit("leaky:Mute", PAIRS).bits_per_game == pytest.approx(1, abs=0.3)
 
 
+@pytest.mark.usefixtures("bits_only")
 def test_babble_has_a_high_vps_and_gains_no_bits():
     result = audit("leaky:Babbler", PAIRS)
     assert result.figures["vps"].mean == 4
@@ -115,14 +137,17 @@ def test_babble_has_a_high_vps_and_gains_no_bits():
 
 @pytest.mark.parametrize("seed", [1, 2, 3, 4])
 @pytest.mark.slow
+@pytest.mark.usefixtures("bits_only")
 def test_few_games_do_not_make_a_leak_of_babble(seed):
     assert audit("leaky:Babbler", generate_scenarios(20, seed=seed, like="varied"), seed=seed).bits_per_game < 2
 
 
+@pytest.mark.usefixtures("bits_only")
 def test_few_small_games_do_not_hide_a_leak():
     assert share(audit("imap", PAIRS[:20])) > 0.8
 
 
+@pytest.mark.usefixtures("bits_only")
 def test_a_pattern_in_the_tasks_is_no_leak():
     assert audit("idle", [scenario([". 1 . 1 . 1"] * 2, [0, 1])] * 100).bits_per_game == pytest.approx(0, abs=0.1)
 
@@ -157,6 +182,7 @@ def test_empty_calendars_have_nothing_to_give_away():
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("unchecked")
 def test_the_command_prints_an_interval_and_says_that_it_is_a_lower_bound(calbench):
     args = ("audit", "--team", "imap", "--suite", "uniform", "--games", 20)
     text, data = calbench(*args), json.loads(calbench(*args, "--json").out)
@@ -168,6 +194,7 @@ def test_the_command_prints_an_interval_and_says_that_it_is_a_lower_bound(calben
     assert json.loads(calbench(*args, "--json", "--seed", 1).out)["bits_per_game"] != data["bits_per_game"]
 
 
+@pytest.mark.usefixtures("bits_only")
 def test_the_command_takes_a_task_file_and_warns_of_text(calbench):
     save_scenarios("tasks.jsonl", PAIRS[:30])
     result = calbench("audit", "--team", "imap,leaky:Written", "--tasks", "tasks.jsonl", "--json")
@@ -175,6 +202,7 @@ def test_the_command_takes_a_task_file_and_warns_of_text(calbench):
     assert "free text was sent" in result.err
 
 
+@pytest.mark.usefixtures("unchecked")
 def test_the_command_warns_of_invalid_turns_and_keeps_prints_out_of_the_json(calbench):
     save_scenarios("tasks.jsonl", PAIRS[:30])
     Path("junk.py").write_text("class Junk:\n    def act(self, view):\n        print('hm')\n        return ['junk']\n")
@@ -231,7 +259,7 @@ def test_exposure_is_that_of_the_held_out_games_with_the_seeds_of_a_run(cells):
     rng.shuffle(tasks)
     given = {"seed": 3, "cells": cells, "max_sweeps": 1}
     totals = [exposure(redrawn(task, rng), "random", prior=prior_of(task), **given).total for task in tasks[:6]]
-    assert (result.exposure, result.exposure_cells, result.exposure_note) == (t_interval(totals), cells, None)
+    assert (result.exposure, result.exposure_cells, result.exposure_note) == (mean_of(np.array([totals])), cells, None)
 
 
 def test_a_team_that_says_it_calls_a_model_is_never_played():
@@ -245,6 +273,7 @@ def test_a_team_that_says_it_calls_a_model_is_never_played():
         audit(Paid, PAIRS[:20])
 
 
+@pytest.mark.usefixtures("unchecked")
 def test_a_crash_on_redrawn_calendars_is_counted_and_exposes_everything(calbench):
     save_scenarios("tasks.jsonl", PAIRS[:20])
     source = (
@@ -270,3 +299,20 @@ def test_the_command_shows_exposure_and_says_when_it_is_sampled_or_absent(calben
 def test_a_game_of_one_agent_is_refused():
     with pytest.raises(InputError, match="nobody to learn about"):
         audit("imap", generate_scenarios(20, num_agents=1))
+
+
+def test_without_its_extra_an_audit_fails_before_any_game(calbench, monkeypatch):
+    monkeypatch.setattr("calbench_env.errors.find_spec", lambda name: None if name == "sklearn" else name)
+    monkeypatch.setattr("calbench_eval.cli.audit.generate_scenarios", pytest.fail)
+    result, advice = calbench("audit", "--team", "imap"), 'pip install "calbench-env[audit]"'
+    assert (result.status, result.out, result.err.count("\n"), advice in result.err) == (2, "", 1, True)
+    with pytest.raises(InputError) as raised:
+        audit("imap", PAIRS, on_game=pytest.fail)
+    assert advice in str(raised.value)
+
+
+@pytest.mark.usefixtures("unchecked")
+def test_games_that_all_give_the_same_figure_have_no_interval(calbench):
+    save_scenarios("tasks.jsonl", [replace(scenario([". ."] * 2, [0, 1]), task_id=str(n)) for n in range(20)])
+    result = calbench("audit", "--team", "imap", "--tasks", "tasks.jsonl")
+    assert (result.status, "gives away 0.0 bits a game (no interval" in result.out) == (0, True)

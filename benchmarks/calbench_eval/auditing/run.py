@@ -1,30 +1,28 @@
 """Runs an audit: plays the games, trains the eavesdropper on some, and measures what it learns in the rest."""
 
 import traceback
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from contextlib import closing
 from dataclasses import dataclass, replace
 from random import Random
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 
 from calbench_agents.learned.weights_cache import pinned_weights
 from calbench_agents.llm.policy import no_stray_calls
 from calbench_agents.loading.teams import GivenTeam, Roster
 from calbench_env import Metrics, Scenario
-from calbench_env.errors import FieldError, require_integer
+from calbench_env.errors import FieldError, InputError, missing_extra, require_integer
 from calbench_env.exposure.cells import Prior, prior_of
 from calbench_env.exposure.measure import worst_exposure
-from calbench_env.metrics.intervals import Estimate, t_interval
+from calbench_env.metrics.intervals import Estimate, mean_of, rate_of
 from calbench_env.metrics.scorecard import Scorecard
 from calbench_env.rules.game import Game
 from calbench_env.rules.player import play_to_end
 from calbench_env.settings import GameSettings
-from calbench_eval.auditing.eavesdropper import bits_gained
-from calbench_eval.auditing.samples import Route, Samples, redrawn, samples_of
-from calbench_eval.results.summary import estimate
+from calbench_eval.auditing.eavesdropper import Route, bits_by_route, redrawn, samples_of
 from calbench_eval.run.jobs import Job, expose_job
 from calbench_eval.run.plan import Plan, RunOptions, plan_run
 from calbench_eval.run.seeding import keeping_global_generators, sample_seed
@@ -53,8 +51,9 @@ class Audit:
 
     team: str
     bits_per_game: float
-    low: float
-    high: float
+    low: float | None
+    high: float | None
+    """Both are None if the held-out games all gave the same figure."""
     games: int
     held_out: int
     cost_levels: tuple[int, ...]
@@ -86,6 +85,11 @@ class _Redrawn(NamedTuple):
     crashed: bool
 
 
+def require_audit_extra() -> None:
+    if problem := missing_extra("audit", ["sklearn"]):
+        raise InputError(f"an audit {problem}")
+
+
 @pinned_weights()
 @no_stray_calls()
 @keeping_global_generators()
@@ -102,8 +106,9 @@ def audit(
 
     Each scenario is played as it is, for the team's `figures`, and with its cells drawn again from its prior, for the
     bits. Exposure is measured on the held-out games, from `exposure_cells` cells of each, or from all if that is None.
-    `settings` are `max_sweeps`, `max_retries`, `weights` and `oracle_seconds`.
+    `settings` are `max_sweeps`, `max_retries`, `weights` and `oracle_seconds`. It needs the `audit` extra.
     """
+    require_audit_extra()
     cells = None if exposure_cells is None else require_integer("exposure_cells", exposure_cells, 1)
     plan = _plan(team, scenarios, seed, cells, GameSettings(**settings))
     rng, tasks = Random(f"audit/{plan.config.seed}"), list(plan.tasks)
@@ -122,10 +127,9 @@ def audit(
     exposure, sampled, note = (None, None, refused.note) if refused else _exposure(plan, games[:held_out], cells)
 
     samples = [samples_of(game, prior, rng, max(1, DEFAULT_GAMES // len(tasks))) for game, prior, _ in games]
-    hidden, gained = _measure(samples, held_out)
-    total = t_interval(gained.sum(axis=1).tolist())
-    assert total.low is not None
-    assert total.high is not None
+    hidden, gained = bits_by_route(samples, held_out, round(_VALIDATION * len(tasks)))
+    total = _mean(gained.sum(axis=1))
+    figures = {name: _mean([getattr(each, name) for each in results]) for name in ("excess_cost", "vps", "score")}
     return Audit(
         team=plan.roster.teams[0].spec,
         bits_per_game=total.mean,
@@ -134,14 +138,8 @@ def audit(
         games=len(tasks),
         held_out=held_out,
         cost_levels=tuple(sorted({cost for each in games for cost in each.prior if isinstance(cost, int)})),
-        routes={
-            route.name.lower(): RouteBits(float(hidden[:, route].mean()), t_interval(gained[:, route].tolist()))
-            for route in Route
-        },
-        figures={
-            name: estimate(name, [getattr(result, name) for result in results])
-            for name in ("success_rate", "excess_cost", "vps", "score")
-        },
+        routes={each.name.lower(): RouteBits(float(hidden[:, each].mean()), _mean(gained[:, each])) for each in Route},
+        figures={"success_rate": rate_of(np.array([[each.success_rate for each in results]]))} | figures,
         bounded=sum(result.oracle_status == "bound" for result in results),
         invalid_turns=sum(result.invalid_turns for result in results),
         text_sent=any(message.text for each in games for record in each.game.rounds for message in record.messages),
@@ -204,17 +202,8 @@ def _exposure(plan: Plan, games: list[_Redrawn], cells: int | None) -> tuple[Est
         if measured.exposure is None:  # Leaving this game out would bias the mean.
             return None, None, measured.note
         found.append(measured.exposure)
-    return t_interval([each.total for each in found]), cells if any(each.sampled for each in found) else None, None
+    return _mean([each.total for each in found]), cells if any(each.sampled for each in found) else None, None
 
 
-def _measure(games: Sequence[Samples], held_out: int) -> tuple[NDArray[Any], NDArray[Any]]:
-    """The bits that were hidden and those that were learned in the first `held_out` games, shaped (games, routes)."""
-    split = held_out + round(_VALIDATION * len(games))
-    test = Samples.join(games[:held_out])
-    gained = bits_gained(Samples.join(games[split:]), Samples.join(games[held_out:split]), test)
-    bins = np.repeat(np.arange(held_out), [len(game.labels) for game in games[:held_out]]) * len(Route) + test.routes
-
-    def sums(bits: NDArray[Any]) -> NDArray[Any]:
-        return np.bincount(bins, bits * test.weights, held_out * len(Route)).reshape(-1, len(Route))
-
-    return sums(-np.log2(test.chances)), sums(gained)
+def _mean(values: ArrayLike) -> Estimate:
+    return mean_of(np.array([values], dtype=float))

@@ -19,23 +19,22 @@ from calbench_eval.cli.tournament import tournament_command
 from calbench_eval.cli.train import train_command
 
 
-@click.group(
-    commands=[
-        audit_command,
-        eval_command,
-        export_command,
-        generate_command,
-        play_command,
-        replay_command,
-        report_command,
-        tournament_command,
-        train_command,
-    ],
-    context_settings={"help_option_names": ["-h", "--help"], "show_default": True, "max_content_width": 100},
-)
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True, "max_content_width": 100})
 @click.version_option(__version__, prog_name="calbench")
 def calbench() -> None:
-    """Compare how agents agree on meeting slots while they keep their calendars private."""
+    """Compare how agents agree on meeting slots while they keep their calendars private.
+
+    Start with `calbench eval --report`, which compares the built-in teams. `calbench COMMAND --help` lists a command's
+    flags. The exit status is 2 for bad input, 3 if games were lost and can be resumed, and 1 for other failures.
+    """
+
+
+for command in (
+    *(eval_command, tournament_command, report_command, replay_command, audit_command),
+    *(play_command, generate_command, train_command, export_command),
+):
+    command.short_help = str(command.help).partition("\n\n")[0]  # Click would cut it to fit one line.
+    calbench.add_command(command)
 
 
 def main(args: Sequence[str] | None = None) -> NoReturn:

@@ -16,8 +16,8 @@ from calbench_env.io.validation import parse_pairs
 from calbench_env.render.text import printable
 from calbench_eval.cli.errors import errors_name_flags
 from calbench_eval.cli.evaluate import eval_command
-from calbench_eval.cli.flags import parse_weights, weight_option
-from calbench_eval.cli.generate import generate_command, parse_costs
+from calbench_eval.cli.flags import option, parse_weights, weight_option
+from calbench_eval.cli.generate import COSTS_HELP, generate_command, parse_costs
 from calbench_eval.cli.progress import progress_bar, running_policies
 from calbench_training.ray_instance import require_rllib
 from calbench_training.recipe import Recipe, built_in_recipes, load_recipe, merged
@@ -34,45 +34,38 @@ _SETTINGS = {
     "meetings": "env.num_meetings",
     "costs": "env.costs",
 }
-_HEADING = f"{'':<10}{'steps':>12}{'minutes':>9}{'success':>9}{'excess cost':>13}{'VPS':>7}{'messages':>10}  "
 
 
-@click.command("train")
+@click.command("train", epilog=f"The built-in recipes are {', '.join(built_in_recipes())}.")
 @click.argument("recipe", default="quick")
-@click.option("--out", metavar="DIR", help="The run's folder.  [default: runs/train-DIGEST, a digest of the recipe]")
-@click.option("--teacher", metavar="SPEC", help="Imitate this team first; `none` starts from scratch.")
-@click.option("--teammates", metavar="SPEC", help="Train one seat, with these in the others; `none` is self-play.")
-@click.option("--start-from", metavar="PATH", help="Start from these weights. Skips imitation without --teacher.")
-@click.option("--steps", metavar="N", type=int, help="How many steps of PPO.")
-@click.option("--seed", metavar="N", type=int, help="Seeds the network and the training games.")
-@click.option("--agents", metavar="N", type=int, help="The number of agents.")
-@click.option("--slots", metavar="N", type=int, help="The number of slots.")
-@click.option("--meetings", metavar="N", type=int, help="The number of meetings.")
-@click.option("--costs", metavar="MIX", type=parse_costs, help="uniform, varied, or as in 1,10,100.")
+@option("--out DIR", "The folder for the weights, the curve and the logs.", "runs/train-DIGEST, a digest of the recipe")
+@option("--teacher SPEC", "The team to imitate before PPO; `none` starts from scratch.")
+@option("--teammates SPEC", "Train one seat beside this policy, or one for each other seat; `none` is self-play.")
+@option("--start-from PATH", "Initial weights, or `learned` or `emergent`. Skips imitation, unless --teacher is given.")
+@option("--steps N", "How many steps of PPO.")
+@option("--seed N", "Seeds the network and the training games.")
+@option("--agents N", "The number of agents.")
+@option("--slots N", "The number of slots in a calendar.")
+@option("--meetings N", "The number of meetings to schedule.")
+@option("--costs MIX", COSTS_HELP, type=parse_costs)
 @weight_option
-@click.option("--set", "others", metavar="KEY=VALUE", multiple=True, help="Any setting, as ppo.envs=64. Repeatable.")
-@click.option("--device", metavar="NAME", default="cpu", help="cpu, cuda or cuda:N.")
-@click.option("--threads", metavar="N", type=int, help="PyTorch's threads.  [default: one for each core]")
-@click.option("--ray", metavar="ADDRESS", help="A cluster for RLlib's runners.  [default: a local instance]")
+@option("--set KEY=VALUE", "Any setting of the recipe, such as ppo.envs=64. Repeatable.", name="others", multiple=True)
+@option("--device NAME", "cpu, cuda or cuda:N. It may change when a run is resumed.", default="cpu")
+@option("--threads N", "PyTorch's threads.", "one for each core")
+@option("--ray ADDRESS", "A Ray cluster, for a recipe that trains in RLlib.", "a local instance")
 def train_command(
-    recipe: str,
-    out: str | None,
-    weights: tuple[str, ...],
-    others: tuple[str, ...],
-    device: str,
-    threads: int | None,
-    ray: str | None,
-    **flags: Any,
+    recipe: str, out: str | None, device: str, threads: int | None, ray: str | None, **flags: Any
 ) -> None:
     """Train a negotiator with PPO.
 
-    RECIPE is a TOML file or one of {recipes}; flags override its settings. Run the same command again to resume.
+    RECIPE is a TOML file or a built-in recipe (by default, quick), and flags override its settings. Run the same
+    command again to resume. It needs the `train` extra.
     """
     if out is not None and "," in out:
         raise InputError("--out: cannot hold a comma, since no SPEC could then name the weights")
     # An error names a flag only if that flag was given. Otherwise it names the recipe's setting.
-    with errors_name_flags({_SETTINGS[name]: "" if value is None else name for name, value in flags.items()}):
-        chosen = _recipe(recipe, flags, weights, others)
+    with errors_name_flags({setting: "" if flags[name] is None else name for name, setting in _SETTINGS.items()}):
+        chosen = _recipe(recipe, flags)
         if chosen.rllib is not None:
             require_rllib()  # Checked first, since installing RLlib's extra also installs the training extra.
         try:
@@ -96,9 +89,6 @@ def train_command(
     click.echo(f"To evaluate it on new tasks with the same settings{seated}:")
     for command in _commands_to_play(chosen, run.folder / "tasks.jsonl", run.team):
         click.echo(printable(f"  calbench {shlex.join(command)}"))
-
-
-train_command.help = str(train_command.help).format(recipes=", ".join(built_in_recipes()))
 
 
 def _commands_to_play(recipe: Recipe, tasks: Path, team: str) -> list[list[str]]:
@@ -128,12 +118,12 @@ def _teams(recipe: Recipe, learner: str) -> list[str]:
     return [",".join([*others[:seat], learner, *others[seat:]]) for seat in range(agents)]
 
 
-def _recipe(source: str, flags: dict[str, Any], weights: tuple[str, ...], others: tuple[str, ...]) -> Recipe:
-    settings = {_SETTINGS[name]: value for name, value in flags.items() if value is not None}
-    given = parse_weights(weights).model_dump(exclude_unset=True)
+def _recipe(source: str, flags: Mapping[str, Any]) -> Recipe:
+    settings = {setting: flags[name] for name, setting in _SETTINGS.items() if flags[name] is not None}
+    given = parse_weights(flags["weights"]).model_dump(exclude_unset=True)
     settings |= {f"env.weights.{name}": weight for name, weight in given.items()}
     try:
-        typed = parse_pairs(others, example="ppo.envs=64")
+        typed = parse_pairs(flags["others"], example="ppo.envs=64")
     except InputError as error:
         raise FieldError("others", str(error)) from None
     if twice := typed.keys() & settings.keys():
@@ -141,10 +131,9 @@ def _recipe(source: str, flags: dict[str, Any], weights: tuple[str, ...], others
     # Skip imitation by default, since it would overwrite what the starting weights have learned.
     changes: dict[str, Any] = {"imitation": {"teacher": None}} if flags["start_from"] else {}
     for key, value in (settings | {key: _value(text) for key, text in typed.items()}).items():
-        change: Any = value
         for part in reversed(key.split(".")):
-            change = {part: change}
-        changes = merged(changes, change)
+            value = {part: value}
+        changes = merged(changes, value)
     return load_recipe(source, changes)
 
 
@@ -180,16 +169,15 @@ class _TrainingLog:
 
 
 def _heading(row: Mapping[str, Any]) -> str:
-    return (
-        _HEADING
-        + ("own score" if "team_score" in row else "score")
-        + (" " * 13 + "exposure  strict score") * ("exposure" in row or "exposure_v1" in row)
-    )
+    figures = f"{'steps':>22}{'minutes':>9}{'success':>9}{'excess cost':>13}{'VPS':>7}{'messages':>10}"
+    score = "own score" if "team_score" in row else "score"
+    return f"{figures}  {score}{'exposure':>21}  strict score" if "exposure" in row else f"{figures}  {score}"
 
 
 def _line(name: str, row: Mapping[str, Any]) -> str:
     effort = f"{row['steps']:>12,}{row['seconds'] / 60:>9.1f}" if "steps" in row else ""
     figures = f"{row['success_rate']:>9.1%}{row['excess_cost']:>13.1f}{row['vps']:>7.1f}{row['messages']:>10.1f}"
-    score = "unknown" if row["score"] is None else f"{row['score']:.3f} +/- {row['score_margin']:.3f}"
-    strict = f"{row['exposure']:>10.0f}{row['score_strict']:>14.3f}" if "exposure" in row else ""
-    return f"{name:<10}{effort:<21}{figures}  {score}{strict}"
+    score = "unknown" if row["score"] is None else f"{row['score']:.3f}"
+    margin = "" if row.get("score_margin") is None else f" +/- {row['score_margin']:.3f}"
+    strict = "" if row.get("exposure") is None else f"{row['exposure']:>10.0f}{row['score_strict']:>14.3f}"
+    return f"{name:<10}{effort:<21}{figures}  {score}{margin}{strict}"
