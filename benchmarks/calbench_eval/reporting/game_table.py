@@ -9,23 +9,12 @@ from calbench_env.render.text import printable
 from calbench_eval.analysis.leaderboards import TaskGroup, slice_value
 from calbench_eval.analysis.records import GameRecord
 from calbench_eval.analysis.runs import LoadedRuns
-from calbench_eval.behaviours.findings import Behaviour
-from calbench_eval.reporting.replay_selection import Replay
+from calbench_eval.behaviours.findings import Behaviour, Finding
+from calbench_eval.reporting.replay_steps import Replay
 from calbench_eval.results.ranking import BOUND_MARK, SAMPLED_MARK
 from calbench_eval.results.summary import setting_of
 
-_FIGURES = (
-    "repeat",
-    "scheduled",
-    "excess_cost",
-    "score_strict",
-    "score",
-    "exposure",
-    "vps",
-    "messages",
-    "fairness",
-    "crashed_seat",
-)
+_METRICS = ("score_strict", "score", "scheduled", "excess_cost", "exposure", "vps", "messages", "fairness")
 
 
 def game_table(runs: LoadedRuns, groups: Sequence[TaskGroup]) -> dict[str, Any]:
@@ -48,43 +37,33 @@ def game_table(runs: LoadedRuns, groups: Sequence[TaskGroup]) -> dict[str, Any]:
         "team_pattern": [_pattern(record.team) for record in records],
         "task_pattern": [_pattern(record.row["task_id"]) for record in records],
     }
-    figures = {name: [_rounded(record.row.get(name)) for record in records] for name in _FIGURES}
+    figures = {
+        name: [_rounded(record.row.get(name)) for record in records] for name in (*_METRICS, "repeat", "crashed_seat")
+    }
     figures["meetings"] = [record.size[2] for record in records]
+    counts = {behaviour: [len(_findings(record, behaviour)) for record in records] for behaviour in Behaviour}
     return {
         "keys": [record.key for record in records],
         "texts": {name: _dictionary(own) for name, own in texts.items()},
         "figures": figures,
-        "counts": {
-            behaviour: counts
-            for behaviour in Behaviour
-            if any(counts := [_count(record, behaviour) for record in records])
-        },
+        "counts": {behaviour: own for behaviour, own in counts.items() if any(own)},
         "command": printable(shlex.join(["calbench", "report", *(str(source.folder) for source in runs.sources)])),
     }
 
 
 def case_table(records: Sequence[GameRecord], behaviour: Behaviour, replays: Mapping[int, Replay]) -> dict[str, Any]:
     """Return the columns of every finding of one behaviour, game by game. The table's `counts` say whose each is."""
-    cases = [
-        (index, finding)
-        for index, record in enumerate(records)
-        if behaviour in record.occurrences
-        for finding in record.occurrences[behaviour].findings
-    ]
+    cases = [(index, finding) for index, record in enumerate(records) for finding in _findings(record, behaviour)]
     return {
         "round": [finding.round for _, finding in cases],
         "detail": _dictionary(finding.detail for _, finding in cases),
         "cause": _dictionary(finding.cause or "" for _, finding in cases),
-        "steps": {
-            number: replays[index].moments[finding.round, finding.place]
-            for number, (index, finding) in enumerate(cases)
-            if index in replays
-        },
+        "steps": {at: replays[game].moments[f.round, f.place] for at, (game, f) in enumerate(cases) if game in replays},
     }
 
 
-def _count(record: GameRecord, behaviour: Behaviour) -> int:
-    return len(record.occurrences[behaviour].findings) if behaviour in record.occurrences else 0
+def _findings(record: GameRecord, behaviour: Behaviour) -> list[Finding]:
+    return record.occurrences[behaviour].findings if behaviour in record.occurrences else []
 
 
 def _dictionary(column: Iterable[str]) -> dict[str, Any]:

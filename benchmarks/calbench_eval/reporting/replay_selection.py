@@ -1,20 +1,17 @@
 """Selects the games that the page can replay, since embedding every game of a large run makes it slow to open."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from itertools import zip_longest
 from typing import NamedTuple
 
-from jinja2.utils import htmlsafe_json_dumps
-
-from calbench_env import load_trace
 from calbench_env.errors import FieldError
 from calbench_eval.analysis.records import GameRecord
 from calbench_eval.analysis.runs import natural_key
 from calbench_eval.behaviours.findings import Behaviour, Finding
-from calbench_eval.reporting.replay_oracle import Plans
-from calbench_eval.reporting.replay_steps import Moment, replay_of
+from calbench_eval.reporting.replay_steps import Replay as Replay
+from calbench_eval.reporting.replay_steps import replay_of
 from calbench_eval.results.summary import setting_of
 
 DEFAULT_REPLAYS = 1000
@@ -25,13 +22,6 @@ WORST, MORE_WORST = 3, 10
 """How many of each team's worst games, by each measure, come before the examples, and how many before whole tasks."""
 
 
-@dataclass(frozen=True)
-class Replay:
-    data: str
-    """JSON, escaped for use inside a script element."""
-    moments: dict[Moment, int]
-
-
 class Example(NamedTuple):
     game: int
     """An index into the list of game records."""
@@ -40,47 +30,38 @@ class Example(NamedTuple):
 
 def examples_of(records: Sequence[GameRecord], first: Sequence[int] = ()) -> dict[Behaviour, list[Example]]:
     """Choose examples of each behaviour: at most one from a game, preferring the games in `first`."""
-    chosen: dict[tuple[Behaviour, str, str | None], dict[int, Finding]] = {}
+    examples: dict[Behaviour, list[Example]] = {behaviour: [] for behaviour in Behaviour}
+    games = defaultdict[object, set[int]](set)
     for index in dict.fromkeys([*first, *range(len(records))]):
         for behaviour, occurrences in records[index].occurrences.items():
             for finding in occurrences.findings:
-                own = chosen.setdefault((behaviour, records[index].team, finding.cause), {})
-                if len(own) < EXAMPLES:
-                    own.setdefault(index, finding)
-    examples: dict[Behaviour, list[Example]] = {behaviour: [] for behaviour in Behaviour}
-    for (behaviour, *_), own in chosen.items():
-        examples[behaviour] += map(Example._make, own.items())
+                if len(own := games[behaviour, records[index].team, finding.cause]) < EXAMPLES and index not in own:
+                    own.add(index)
+                    examples[behaviour].append(Example(index, finding))
     return {behaviour: sorted(own, key=lambda example: example.game) for behaviour, own in examples.items()}
 
 
 def named_games(records: Sequence[GameRecord], patterns: Sequence[str]) -> list[int]:
     """Return the indices of the matching games. A pattern is a task id or TEAM/TASK, and may have wildcards."""
-    found: dict[int, None] = {}
+    found, names = [], [(record.row["task_id"], f"{record.team}/{record.row['task_id']}") for record in records]
     for pattern in patterns:
-        matches = [
-            index
-            for index, record in enumerate(records)
-            for name in (record.row["task_id"], f"{record.team}/{record.row['task_id']}")
-            if name == pattern or fnmatchcase(name, pattern)
-        ]
+        matches = [at for at, own in enumerate(names) if pattern in own or any(fnmatchcase(n, pattern) for n in own)]
         if not matches:
-            example = f"{records[0].team}/{records[0].row['task_id']}"
-            raise FieldError("replay", f"no game matches {pattern!r}; give a task's id, or TEAM/TASK as in {example!r}")
-        found |= dict.fromkeys(matches)
-    return list(found)
+            problem = f"no game matches {pattern!r}; give a task's id, or TEAM/TASK as in {names[0][1]!r}"
+            raise FieldError("replay", problem)
+        found += matches
+    return list(dict.fromkeys(found))
 
 
 def embed(records: Sequence[GameRecord], named: Sequence[int], limit: int | None) -> dict[int, Replay]:
     """Build replays of the `named` games, then of others up to `limit` in all (if None, up to the default caps)."""
     replays: dict[int, Replay] = {}
-    plans: Plans = {}
     size = 0
     for index in dict.fromkeys([*named, *_by_priority(records, named)]):
         full = len(replays) >= DEFAULT_REPLAYS or size >= DEFAULT_BYTES if limit is None else len(replays) >= limit
         if full and len(replays) >= len(named):
             break
-        data, moments = replay_of(records[index], load_trace(records[index].trace), plans)
-        replays[index] = Replay(htmlsafe_json_dumps(data, separators=(",", ":")), moments)
+        replays[index] = replay_of(records[index])
         size += len(replays[index].data)
     return dict(sorted(replays.items()))
 
@@ -100,10 +81,9 @@ def _by_priority(records: Sequence[GameRecord], named: Sequence[int]) -> Iterato
 
 def _worst(records: Sequence[GameRecord], count: int) -> list[int]:
     """Return each team's `count` worst games by each measure. Teams take turns, so that a small cap is shared."""
-    teams: dict[str, list[int]] = {}
+    teams, queues = defaultdict[str, list[int]](list), []
     for index, record in enumerate(records):
-        teams.setdefault(record.team, []).append(index)
-    queues = []
+        teams[record.team].append(index)
     for own in teams.values():
         strict, score, excess = (_worst_first(records, own, name) for name in ("score_strict", "score", "excess_cost"))
         unfinished = [index for index in own if records[index].row["status"] != "ok"]

@@ -16,30 +16,21 @@ _HEADER = {"format": "calbench-report-files", "version": 1}
 
 def save_report(home: Path, files: Mapping[str, bytes]) -> None:
     """`files` has each file's content, by its path within `home`."""
-    earlier = _earlier_digests(home)
+    earlier, kept = {}, []
+    with suppress(FileNotFoundError, ValueError, LookupError, TypeError):
+        earlier = dict(json.loads((home / _WRITTEN).read_bytes())["sha256"])
     digests = {name: digest([content]) for name, content in files.items()}
-    kept = []
-    for name in sorted(earlier.keys() | files.keys()):
-        if not (home / name).is_file():
-            continue
+    # The list is trusted only for the report's own places, so that it cannot have another file removed.
+    ours = earlier.keys() & {f"report/{path.name}" for path in home.glob("report/*")}
+    for name in sorted(name for name in ours | files.keys() if (home / name).is_file()):
         found = digest([(home / name).read_bytes()])
         if name in files and found not in (earlier.get(name), digests[name]):
             kept.append(set_aside(home, name))
         elif name not in files and found == earlier[name]:
             (home / name).unlink()
     (home / _WRITTEN).parent.mkdir(parents=True, exist_ok=True)
-    for name, content in files.items():
+    for name, content in {**files, _WRITTEN: json.dumps(_HEADER | {"sha256": digests}, indent=0).encode()}.items():
         write_atomically(home / name, [content])
-    write_atomically(home / _WRITTEN, [json.dumps(_HEADER | {"sha256": digests}, indent=0).encode()])
     if kept:
         problem = f"{len(kept)} file(s) in the report's way may hold your own work"
         warnings.warn(f"{problem}, so they are kept. The first: {home / kept[0]}", stacklevel=3)
-
-
-def _earlier_digests(home: Path) -> dict[str, str]:
-    """By path, the files that the last report wrote. Empty if that is not known."""
-    with suppress(FileNotFoundError, ValueError, LookupError, TypeError):
-        listed = dict(json.loads((home / _WRITTEN).read_bytes())["sha256"])
-        present = {path.relative_to(home).as_posix() for path in (*home.glob("report.html"), *home.glob("report/*"))}
-        return {name: found for name, found in listed.items() if name in present}
-    return {}
