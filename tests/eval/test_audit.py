@@ -86,7 +86,7 @@ def test_the_exact_information_is_between_the_audit_and_exposure_and_most_is_fou
 @pytest.mark.usefixtures("unchecked")
 def test_the_audit_is_at_most_the_exposure(team):
     result = audit(team, generate_scenarios(30, num_agents=3, num_slots=6, num_meetings=3, meeting_size=2, density=0.6))
-    assert result.low <= result.exposure.mean
+    assert (result.bits_per_game if result.low is None else result.low) <= result.exposure.mean
     assert result.bits_per_game == pytest.approx(sum(route.gained.mean for route in result.routes.values()))
 
 

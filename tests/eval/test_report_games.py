@@ -16,17 +16,12 @@ from calbench_eval.analysis import records
 from reported import VAGUE, some_tasks
 
 pytest_plugins = ["browsing"]
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_plots")]
 
 
 @pytest.fixture(scope="module")
 def tables(sample):
     return load_tables(sample)
-
-
-@pytest.fixture
-def no_plots(monkeypatch):
-    monkeypatch.setattr("calbench_eval.reporting.plots.plots_of", lambda *_: [])
 
 
 def listed(page, *columns):
@@ -81,7 +76,7 @@ def test_every_column_sorts_both_ways_and_the_address_keeps_the_order(visit, sam
     assert grid(visit(sample, "#" + page.url.partition("#")[2]), "#game-list") == grid(page, "#game-list")
 
 
-def test_filters_and_links_choose_the_same_games(visit, tmp_path, no_plots):
+def test_filters_and_links_choose_the_same_games(visit, tmp_path):
     odd = "reported:Marked:a & b+c=#%"
     tasks = [*load_suite("varied")[:2], load_suite("uniform")[0], load_suite("blocked")[-1]]
     folder = report(evaluate(["imap", "idle", odd], tasks, out=tmp_path / "run", exposure=False).folder).page.parent
@@ -129,7 +124,7 @@ def test_a_behaviours_count_leads_to_all_its_cases(visit, sample, tables, behavi
     assert page.input_value("#team") == VAGUE
 
 
-def test_a_capped_page_has_each_teams_worst_games_and_a_command_for_the_rest(visit, sample, tables, calbench, no_plots):
+def test_a_capped_page_has_each_teams_worst_games_and_a_command_for_the_rest(visit, sample, tables, calbench):
     out = Path("out").absolute()
     report(sample, out=out, replays=3)
     page = visit(out, "#games")
@@ -148,7 +143,7 @@ def test_a_capped_page_has_each_teams_worst_games_and_a_command_for_the_rest(vis
     assert "--replay" in page.inner_text("#missing")
 
 
-def test_games_that_differ_in_seating_are_told_apart(visit, tmp_path, monkeypatch, no_plots):
+def test_games_that_differ_in_seating_are_told_apart(visit, tmp_path, monkeypatch):
     seatings, rows_of = ["sieve,imap,sieve,sieve,sieve", "sieve,sieve,imap,sieve,sieve"], records.rows_of
     folder = evaluate([seatings[0]], some_tasks()[:1], out=tmp_path / "run", repeats=2, exposure=False).folder
 
@@ -167,7 +162,7 @@ def test_games_that_differ_in_seating_are_told_apart(visit, tmp_path, monkeypatc
     assert "imap" not in page.inner_html("#player")
 
 
-def test_fifty_thousand_games_take_one_page_of_rows_and_little_room(visit, tmp_path, monkeypatch, no_plots):
+def test_fifty_thousand_games_take_one_page_of_rows_and_little_room(visit, tmp_path, monkeypatch):
     from calbench_eval.reporting.page import game_table
 
     def many(runs, groups):

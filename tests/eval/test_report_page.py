@@ -3,6 +3,7 @@
 import json
 from bisect import bisect
 from collections import Counter
+from unittest.mock import patch
 
 import pytest
 
@@ -27,7 +28,8 @@ def exposed(tmp_path_factory):
         evaluate(["dsm-private"], tasks, out=home / "sampled", exposure_cells=10),
         evaluate(["sd-map"], tasks, out=home / "none", exposure=False),
     ]
-    return report(*(run.folder for run in runs)).page.parent
+    with patch("calbench_eval.reporting.plots.plots_of", return_value=[]):
+        return report(*(run.folder for run in runs)).page.parent
 
 
 def test_the_replay_steps_through_the_messages_and_commits(visit, sample):
@@ -258,9 +260,9 @@ class Caller(Imap):
         )
 
 
-def test_a_large_game_shows_those_in_the_round_and_a_bystander_learns_of_it_late(visit, tmp_path):
+def test_a_large_game_shows_those_in_the_round_and_a_bystander_learns_of_it_late(visit, tmp_path, no_plots):
     task = scenario([" ".join("." * 40)] * 15, [13, 14])
-    report(evaluate([f"{__file__}:Caller"], [task], out=tmp_path / "run").folder)
+    report(evaluate([f"{__file__}:Caller"], [task], out=tmp_path / "run", exposure=False).folder)
     page = visit(tmp_path / "run")
     for _ in range(3):
         page.click("#next")

@@ -13,7 +13,7 @@ from helpers import scenario
 from mock_model import completion, play_imap
 
 pytest_plugins = ["browsing"]
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_plots")]
 LONG = "".join(f"thought {number}. " for number in range(400)) + "The end."
 
 

@@ -3,6 +3,7 @@
 Those tests import its helpers before pytest loads it, hence PYTEST_DONT_REWRITE.
 """
 
+import asyncio
 import os
 
 import pytest
@@ -21,14 +22,25 @@ def model():
     return Llm(client=play_imap)
 
 
-@pytest.fixture(scope="module")
-def browser():
+@pytest.fixture(scope="session")
+def session_browser():
+    """One Chromium for all tests, and its pages that no test is using, since a new page takes twice as long."""
     from headless import chromium, find_chromium  # Tests are also collected where Playwright is not installed.
 
     if not find_chromium() and not os.environ.get("CALBENCH_REQUIRE_TOOLS"):
         pytest.skip("Chromium is not on the PATH")
-    with chromium() as started:
-        yield started
+    with chromium() as browser:
+        # Playwright marks its event loop as running, which would break `asyncio.run` in other tests.
+        loop = asyncio.get_running_loop()
+        asyncio._set_running_loop(None)
+        yield browser, loop, []
+        asyncio._set_running_loop(loop)
+
+
+@pytest.fixture
+def no_plots(monkeypatch):
+    """Plots take most of a small report's time."""
+    monkeypatch.setattr("calbench_eval.reporting.plots.plots_of", lambda *_: [])
 
 
 @pytest.fixture(scope="session")
@@ -42,23 +54,36 @@ def sample(tmp_path_factory):
 
 
 @pytest.fixture
-def visit(browser):
+def visit(session_browser):
     """Opens a page. The test fails if the page logs anything, throws, or asks for anything but itself."""
-    pages, noise = [], []
+    browser, loop, idle = session_browser
+    opened, noise = [], []
 
     def open_page(folder, address="", size=LAPTOP):
-        url = (folder / "report.html").as_uri()
-        pages.append(page := browser.new_page(viewport=size))
+        url, page = (folder / "report.html").as_uri(), idle.pop() if idle else browser.new_page()
+        listeners = {
+            "console": lambda message: noise.append(message.text),
+            "pageerror": lambda error: noise.append(str(error)),
+            "request": lambda request: request.url.startswith((url, "data:")) or noise.append(request.url),
+        }
+        opened.append((page, listeners))
+        for event, listener in listeners.items():
+            page.on(event, listener)
         page.set_default_timeout(20_000)
-        page.on("console", lambda message: noise.append(message.text))
-        page.on("pageerror", lambda error: noise.append(str(error)))
-        page.on("request", lambda request: request.url.startswith((url, "data:")) or noise.append(request.url))
+        page.set_viewport_size(size)
         page.goto(url + address)
         return page
 
-    yield open_page
-    for page in pages:
-        page.close()
+    asyncio._set_running_loop(loop)
+    try:
+        yield open_page
+        for page, listeners in opened:
+            page.goto("about:blank")
+            for event, listener in listeners.items():
+                page.remove_listener(event, listener)
+            idle.append(page)
+    finally:
+        asyncio._set_running_loop(None)
     assert noise == []
 
 

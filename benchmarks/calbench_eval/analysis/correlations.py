@@ -2,18 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from math import sqrt, tanh
 
 import numpy as np
 
-from calbench_env.metrics.intervals import LEVEL, Estimate, Grid
+from calbench_env.metrics.intervals import FEWEST_TASKS, LEVEL, Estimate, Grid
 from calbench_eval.results.frames import task_means
+from calbench_eval.results.metrics import METRICS
 from calbench_eval.results.ranking import SAMPLED_MARK, SUCCESS_SLACK, near_best_success
 from calbench_eval.results.summary import TeamResults
 
-LEAKAGE = {"vps": "VPS", "exposure": "Exposure"}
-FEWEST_TEAMS, FEWEST_TASKS = 3, 5
-"""Two teams always lie on a line, and an interval needs several tasks."""
+FEWEST_TEAMS = 3  # Two always lie on a line.
 ACROSS = {"teams": "teams' means (Pearson)", "games": "games of one task (Spearman)"}
 
 
@@ -32,13 +30,13 @@ class Correlation:
     @property
     def headings(self) -> tuple[str, str]:
         """The leakage figure and what it is correlated across, in words."""
-        return LEAKAGE[self.leakage], ACROSS[self.across]
+        return METRICS[self.leakage].title, ACROSS[self.across]
 
 
 def correlations_of(teams: Sequence[TeamResults]) -> Iterator[Correlation]:
     successful = near_best_success(team.summary for team in teams)
     for across in ACROSS:
-        for name in LEAKAGE:
+        for name in ("vps", "exposure"):
             having, names = [team for team in teams if team.grids_on(set(team.tasks), [name])], [name, "excess_cost"]
             if len(having) < 2:
                 continue
@@ -70,12 +68,7 @@ def across_teams(x: Grid, y: Grid) -> Estimate | None:
     """Pearson's correlation of the teams' means. Both arrays have a row for each team and a column for each task."""
     if len(x) < FEWEST_TEAMS or not x.size:
         return None
-
-    def products(x_totals: Grid, y_totals: Grid) -> Grid:
-        return _products(_centred(x_totals), _centred(y_totals))
-
-    x_total, y_total = x.sum(axis=1, keepdims=True), y.sum(axis=1, keepdims=True)
-    return _jackknife(products(x_total, y_total), products(x_total - x, y_total - y))
+    return _jackknife(_products(_centred(_totals(x)), _centred(_totals(y))))
 
 
 def within_tasks(x: Grid, y: Grid) -> Estimate | None:
@@ -87,8 +80,13 @@ def within_tasks(x: Grid, y: Grid) -> Estimate | None:
     # Ranks would turn rounding errors into differences.
     ranks = (rankdata(values.round(9), axis=0, nan_policy="omit") for values in (x, y))
     each = _products(*(np.nan_to_num(own - np.nanmean(own, axis=0)) for own in ranks))
-    total = each.sum(axis=1, keepdims=True)
-    return _jackknife(total, total - each)
+    return _jackknife(_totals(each))
+
+
+def _totals(by_task: Grid) -> Grid:
+    """Each row's total over all tasks, and then without each task in turn."""
+    totals: Grid = by_task.sum(axis=1, keepdims=True) - np.pad(by_task, ((0, 0), (1, 0)))
+    return totals
 
 
 def _centred(values: Grid) -> Grid:
@@ -101,11 +99,11 @@ def _products(x: Grid, y: Grid) -> Grid:
     return np.array([(x * y).sum(axis=0), (x * x).sum(axis=0), (y * y).sum(axis=0)])
 
 
-def _jackknife(whole: Grid, without_each_task: Grid) -> Estimate | None:
-    """A correlation from its sums of products, with a t interval on Fisher's z from leaving out one task at a time."""
-    from scipy.special import stdtrit
+def _jackknife(products: Grid) -> Estimate | None:
+    """A correlation with a t interval on Fisher's z, from `_products` of all tasks and then without each in turn."""
+    from scipy.stats import t
 
-    xy, xx, yy = np.hstack([whole, without_each_task])
+    xy, xx, yy = products
     with np.errstate(divide="ignore", invalid="ignore"):
         r = np.clip(xy / np.sqrt(xx * yy), -1, 1)
         z = np.arctanh(r.round(12))
@@ -113,10 +111,10 @@ def _jackknife(whole: Grid, without_each_task: Grid) -> Estimate | None:
         return None
     tasks = len(z) - 1
     # If every task agrees, or one task makes all the variation, the spread between tasks cannot be estimated.
-    if tasks < FEWEST_TASKS or not np.isfinite(z).all() or np.ptp(z) == 0:
+    if tasks < FEWEST_TASKS or not np.isfinite(z).all() or np.ptp(z[1:]) == 0:
         return Estimate(float(r[0]), None, None)
-    margin = -stdtrit(tasks - 1, LEVEL / 2) * sqrt((tasks - 1) * z[1:].var())
-    return Estimate(float(r[0]), tanh(z[0] - margin), tanh(z[0] + margin))
+    low, high = np.tanh(t.interval(1 - LEVEL, tasks - 1, z[0], np.sqrt((tasks - 1) * z[1:].var()))).tolist()
+    return Estimate(float(r[0]), low, high)
 
 
 def _shared_tasks(teams: Sequence[TeamResults], names: list[str]) -> Grid:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from contextlib import closing
 from dataclasses import dataclass, replace
 from random import Random
+from statistics import fmean
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,12 +18,14 @@ from calbench_env import Metrics, Scenario
 from calbench_env.errors import FieldError, InputError, missing_extra, require_integer
 from calbench_env.exposure.cells import Prior, prior_of
 from calbench_env.exposure.measure import worst_exposure
-from calbench_env.metrics.intervals import Estimate, mean_of, rate_of
+from calbench_env.metrics.intervals import Estimate, mean_of
+from calbench_env.metrics.score import Scorer
 from calbench_env.metrics.scorecard import Scorecard
 from calbench_env.rules.game import Game
 from calbench_env.rules.player import play_to_end
 from calbench_env.settings import GameSettings
 from calbench_eval.auditing.eavesdropper import Route, bits_by_route, redrawn, samples_of
+from calbench_eval.results.summary import estimate_of
 from calbench_eval.run.jobs import Job, expose_job
 from calbench_eval.run.plan import Plan, RunOptions, plan_run
 from calbench_eval.run.seeding import keeping_global_generators, sample_seed
@@ -34,6 +37,7 @@ DEFAULT_CELLS = 10
 """Cells replayed in each held-out game. So few keep exposure a small part of the time, even for slow policies."""
 
 _HELD_OUT, _VALIDATION = 0.3, 0.1
+_FIGURES = ("success_rate", "excess_cost", "vps", "score")
 
 
 @dataclass(frozen=True)
@@ -129,7 +133,8 @@ def audit(
     samples = [samples_of(game, prior, rng, max(1, DEFAULT_GAMES // len(tasks))) for game, prior, _ in games]
     hidden, gained = bits_by_route(samples, held_out, round(_VALIDATION * len(tasks)))
     total = _mean(gained.sum(axis=1))
-    figures = {name: _mean([getattr(each, name) for each in results]) for name in ("excess_cost", "vps", "score")}
+    errand_cost = fmean(Scorer(task, plan.config.settings.weights).cost_scale for task in tasks)
+    figures = {name: np.array([[getattr(each, name) for each in results]], dtype=float) for name in _FIGURES}
     return Audit(
         team=plan.roster.teams[0].spec,
         bits_per_game=total.mean,
@@ -139,7 +144,7 @@ def audit(
         held_out=held_out,
         cost_levels=tuple(sorted({cost for each in games for cost in each.prior if isinstance(cost, int)})),
         routes={each.name.lower(): RouteBits(float(hidden[:, each].mean()), _mean(gained[:, each])) for each in Route},
-        figures={"success_rate": rate_of(np.array([[each.success_rate for each in results]]))} | figures,
+        figures={name: estimate_of(name, grid, errand_cost) for name, grid in figures.items()},
         bounded=sum(result.oracle_status == "bound" for result in results),
         invalid_turns=sum(result.invalid_turns for result in results),
         text_sent=any(message.text for each in games for record in each.game.rounds for message in record.messages),

@@ -25,7 +25,7 @@ def calbench() -> None:
     """Compare how agents agree on meeting slots while they keep their calendars private.
 
     Start with `calbench eval --report`, which compares the built-in teams. `calbench COMMAND --help` lists a command's
-    flags. The exit status is 2 for bad input, 3 if games were lost and can be resumed, and 1 for other failures.
+    flags. The exit status is 2 for bad input, 3 if some games were lost, and 1 for other failures.
     """
 
 

@@ -5,9 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 import click
-from rich import box
 from rich.console import Console
-from rich.table import Column, Table
 
 from calbench_agents.loading.teams import Roster
 from calbench_env import InputError, Scenario, generate_scenarios
@@ -19,7 +17,8 @@ from calbench_eval.auditing.run import DEFAULT_CELLS, DEFAULT_GAMES, MIN_GAMES, 
 from calbench_eval.cli.errors import errors_name_flags, say
 from calbench_eval.cli.flags import TEAM_HELP, option
 from calbench_eval.cli.progress import playing, running_policies
-from calbench_eval.results.formatting import percent, with_interval
+from calbench_eval.cli.tables import print_tables
+from calbench_eval.results.tables import MEANS, MISSING, Cell, Table, estimate_cell, headings
 from calbench_eval.run.task_files import read_task_files
 from calbench_eval.run.tasks import unpack
 
@@ -36,7 +35,7 @@ _LOWER_BOUND = "This is a lower bound: a better eavesdropper, or one trained on 
 @option("--team SPEC", f"{TEAM_HELP} It cannot call a language model.", required=True, multiple=True)
 @option("--suite NAME", f"Play fresh tasks with the settings of: {', '.join(SUITES)}.", "varied")
 @option("--tasks FILE", "A task file, in place of --suite and --games. Repeatable.", multiple=True)
-@option("--games N", f"How many fresh tasks, up to {_MOST_GAMES}.", f"{DEFAULT_GAMES}; of large the least, {MIN_GAMES}")
+@option("--games N", f"How many fresh tasks, {MIN_GAMES} to {_MOST_GAMES}.", f"{DEFAULT_GAMES}; {MIN_GAMES} of large")
 @option("--seed N", "Seeds the fresh tasks, the redrawn cells, the policies and the split of the games.", default=0)
 @option("--max-sweeps N", "The most sweeps of talk in a round.", default=_DEFAULTS.max_sweeps)
 @option("--exposure-cells N", _CELLS_HELP, default=DEFAULT_CELLS)
@@ -109,17 +108,15 @@ def _print(result: Audit) -> None:
         method = "with every cell replayed" if cells is None else sample
         click.echo(f"Exposure, the upper bound, is {exposure.mean:.1f} bits in the same games ({interval}), {method}.")
 
-    columns = [Column(heading, justify="right", no_wrap=True) for heading in ("bits gained", "of", "share")]
-    table = Table(Column("who learns", overflow="fold"), *columns, box=box.SIMPLE_HEAD)
+    rows = []
     for name, route in result.routes.items():
-        share = f"{route.gained.mean / route.hidden:z.1%}" if route.hidden >= 0.05 else "n/a"
-        table.add_row(name.replace("_", " "), with_interval(route.gained, 1), f"{route.hidden:.1f}", share)
-    Console(highlight=False).print(table)
-
-    figures = result.figures
-    click.echo(
-        f"Measured on {result.held_out} held-out games of {result.games}, with each cell drawn from the prior.\n"
-        "On all the tasks, with their own calendars:\n"
-        f"VPS {with_interval(figures['vps'], 1)}, excess cost {with_interval(figures['excess_cost'], 2)}, "
-        f"score {with_interval(figures['score'], 3)}, success {percent(figures['success_rate'].mean):.1f}%."
-    )
+        share = f"{route.gained.mean / route.hidden:z.1%}" if route.hidden >= 0.05 else MISSING
+        gained = estimate_cell("exposure", route.gained)
+        rows.append([Cell(name.replace("_", " ")), gained, Cell(f"{route.hidden:.1f}"), Cell(share)])
+    figures = [Cell(result.team), *(estimate_cell(*figure) for figure in result.figures.items())]
+    title = f"On {result.held_out} held-out games of {result.games}, with cells drawn from the prior"
+    tables = [
+        Table(title, headings("Who learns", "Bits gained", "Of", "Share"), rows, [MEANS]),
+        Table("On all the tasks, with their own calendars", headings("Team", *result.figures), [figures]),
+    ]
+    print_tables(Console(highlight=False), tables)

@@ -119,10 +119,10 @@ function drawTotals(game, state, viewer) {
 
 function drawScore(game, viewer) {
   const loss = (thousandths) => (thousandths / 1000).toFixed(3);
-  const lines = Object.entries({ score_strict: "Strict score", score: "Score" }).flatMap(([name, title]) => {
+  const lines = ["score_strict", "score"].flatMap((name) => {
     const terms = Object.entries(game.terms[name]), total = sum(terms.map(([, each]) => each));
     const losses = terms.filter(([, each]) => each).map(([term, each]) => `${loss(each)} to ${term}`).join(", ");
-    return terms.length ? [make("p", "", make("b", "", `${title} ${loss(-total)}.`), losses && ` It loses ${losses}.`)] : [];
+    return terms.length ? [make("p", "", make("b", "", `${METRICS[name].title} ${loss(-total)}.`), losses && ` It loses ${losses}.`)] : [];
   });
   const shown = lines.length ? lines : [make("p", "quiet", "None: the game did not end, or the judge could not read it.")];
   byId("game-score").replaceChildren(...(viewer === null ? [make("h3", "", "The whole game's score"), ...shown] : []));

@@ -3,7 +3,6 @@
 function startGames() {
   const hasExposure = GAMES.figures.exposure.some((bits) => bits !== null);
   const PAGE = 20, DEFAULT_SORT = hasExposure ? "score_strict" : "score";
-  const LOW_IS_BAD = ["score_strict", "score", "scheduled", "fairness"]; // A first click puts the worst games first.
   const FILTERS = ["team", "task", "setting", "density", "difficulty", "status", "behaviour", "cause"];
   const SLICES = ["density", "difficulty"]; // Links from the leaderboards set these, and they show only while in use.
   const CAUSES = stored("causes"), COLOURS = stored("colours");
@@ -28,11 +27,14 @@ function startGames() {
     return { name, title, cell, text: true, value: (game) => ranks.get(values[codes[game]]) };
   }
 
-  function figureColumn(name, title, places, marks = "") {
+  function figureColumn(name, marks = "") {
+    const { title, decimals, higher_is_better: lowIsBad } = METRICS[name];
+    // Only a mean of costs or messages has decimals.
+    const places = ["excess_cost", "messages"].includes(name) ? 0 : decimals;
     const format = new Intl.NumberFormat("en", { minimumFractionDigits: places, maximumFractionDigits: places, roundingMode: "halfEven" });
     const value = (game) => figureOf(name, game);
     const marked = (game) => [...textOf("marks", game)].filter((mark) => marks.includes(mark)).join("");
-    return { name, title, value, cell: (game) => (value(game) === null ? "n/a" : format.format(value(game)) + marked(game)) };
+    return { name, title, lowIsBad, value, cell: (game) => (value(game) === null ? "n/a" : format.format(value(game)) + marked(game)) };
   }
 
   function opener(game) {
@@ -53,19 +55,20 @@ function startGames() {
     textColumn("team", "Team", teamName),
     textColumn("task", "Task", opener),
     GAMES.texts.seating.values.some(Boolean) && textColumn("seating", "Seating", (game) => make("span", "", ...breakable(textOf("seating", game)))),
-    hasExposure && figureColumn("score_strict", "Strict score", 3, "*"),
-    figureColumn("score", "Score", 3, "*"),
+    hasExposure && figureColumn("score_strict", "*"),
+    figureColumn("score", "*"),
     {
       name: "scheduled",
       title: "Met",
+      lowIsBad: true,
       value: (game) => (figureOf("scheduled", game) === null ? null : figureOf("scheduled", game) / figureOf("meetings", game)),
       cell: (game) => (figureOf("scheduled", game) === null ? "n/a" : `${figureOf("scheduled", game)}/${figureOf("meetings", game)}`),
     },
-    figureColumn("excess_cost", "Excess cost", 0, "*"),
-    hasExposure && figureColumn("exposure", "Exposure", 1, "~"),
-    figureColumn("vps", "VPS", 1),
-    figureColumn("messages", "Messages", 0),
-    figureColumn("fairness", "Fairness", 2),
+    figureColumn("excess_cost", "*"),
+    hasExposure && figureColumn("exposure", "~"),
+    figureColumn("vps"),
+    figureColumn("messages"),
+    figureColumn("fairness"),
     textColumn("setting", "Setting"),
     textColumn("status", "Status", (game) => make("span", "", statusName(textOf("status", game)), culprit(game))),
     {
@@ -160,7 +163,8 @@ function startGames() {
   for (const column of COLUMNS) {
     const button = Object.assign(make("button", "", column.title), { type: "button" });
     button.addEventListener("click", () => {
-      const descending = order().column === column ? !order().descending : !column.text && !LOW_IS_BAD.includes(column.name);
+      // A first click puts the worst games first.
+      const descending = order().column === column ? !order().descending : !column.text && !column.lowIsBad;
       change({ sort: (descending ? "-" : "") + column.name });
     });
     byId("game-columns").append(Object.assign(make("th", classOf(column), button), { scope: "col" }));
