@@ -47,7 +47,7 @@ def debrief(trace: Trace, seat: int) -> None:
 
 
 def _plans(trace: Trace, metrics: Metrics, seat: int) -> Iterator[list[object]]:
-    plan = plan_of(trace, trace.game.scenario.task_id, {})
+    plan = plan_of(trace)
     oracle = {meeting: (slot, cost) for meeting, slot, cost in (plan["meetings"] if plan else ())}
     yield ["meeting", "oracle's slot", "cost", "your team's slot", "cost", ""]
     for part, record in zip(metrics.rounds, trace.game.rounds, strict=True):

@@ -15,7 +15,7 @@ class Plan(TypedDict):
     """What each agent pays."""
 
 
-def plan_of(trace: Trace, *_: object, with_failed: bool = False) -> Plan | None:
+def plan_of(trace: Trace, *, with_failed: bool = False) -> Plan | None:
     """Return the optimal plan for the meetings that the team scheduled, or for all, if it is known."""
     game, metrics = trace.game, trace.stored.metrics
     if metrics is None or metrics.oracle_status != "optimal":
