@@ -1,7 +1,11 @@
 """Each behaviour has a planted game that shows it, and near misses that do not."""
 
+import json
+import re
+
 import pytest
 
+from calbench_agents import Imap
 from calbench_env import (
     Available,
     Confirm,
@@ -16,7 +20,7 @@ from calbench_env import (
     generate_scenarios,
 )
 from calbench_env.rules.game import Game, Rules
-from calbench_eval import find_behaviours, play
+from calbench_eval import evaluate, find_behaviours, play, report
 from calbench_eval.behaviours.detect import detect_behaviours
 from helpers import labelled, play_round, scenario
 
@@ -325,3 +329,28 @@ def test_another_readers_statements_take_the_place_of_the_rules():
     assert [
         len(detect_behaviours(game, heard)["gossip"].findings) for heard in (None, [[(Available(2, True, 1),)]])
     ] == [0, 1]
+
+
+class Hinting(Imap):
+    """Agent 0 hints at its errand once, in words that only a judge understands."""
+
+    def act(self, view):
+        hints = (view.agent, view.phase, view.sweep) == (0, Phase.TALK, 0)
+        return [*super().act(view), Send([1], text="You know what.")] if hints else super().act(view)
+
+
+def test_a_label_that_a_reports_judge_finds_counts_alike_in_the_leaderboard_and_in_behaviours(
+    serve, read_csv, tmp_path, monkeypatch
+):
+    def judge(request):
+        numbers = re.findall(r"^Message (\d+),", request.chat[-1]["content"], re.M)
+        return json.dumps({"messages": [{"message": int(n), "statements": [], "labels": ["dentist"]} for n in numbers]})
+
+    monkeypatch.setattr("calbench_eval.reporting.plots.plots_of", lambda *_: [])
+    task = labelled([". 1", ". ."], [0, 1], labels={(0, 1): "dentist"})
+    folder = evaluate([f"{__file__}:Hinting"], [task], out=tmp_path / "run", exposure=False).folder
+    for options, count in (({}, 0), ({"reader": "llm:j", "llm": {"base_url": serve(judge).url}}, 1)):
+        built = report(folder, **options)
+        (rates,) = built.rates.values()
+        leaderboard = read_csv(built.files / "leaderboard.csv")[0]
+        assert (float(leaderboard["leaked_labels"]), rates["leaked_label"].count) == (count, count)
