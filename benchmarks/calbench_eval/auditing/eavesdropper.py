@@ -18,7 +18,7 @@ from calbench_eval.auditing.features import Float16s, Observer
 Float64s = NDArray[np.float64]
 
 _TRUSTS = np.array([0, 0.05, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.95, 0.98, 0.995])
-"""The shares that the classifier may have in a prediction. The prior has the rest, which limits a mistake's cost."""
+"""The weights tried for the classifier in a mix with the prior. The mix limits what a confident mistake costs."""
 _CLASSES = 6
 """Free, blocked, and a prior's four costs at most."""
 

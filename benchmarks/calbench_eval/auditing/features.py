@@ -25,7 +25,7 @@ from calbench_env.rules.game import Game
 Float16s = NDArray[np.float16]
 
 _ROUNDS_APART = 2
-"""So many of the rounds that tell most about the subject have columns of their own. The other rounds share theirs."""
+"""How many rounds get columns of their own: those that tell most about the subject. The rest share one set."""
 _DIRECTIONS = ("from subject", "gossip by subject", "gossip on subject", "from others", "to subject", "to others")
 
 # A learned code may use one slot to signal another, so each row also summarises nearby slots and the first slots.
@@ -35,7 +35,7 @@ _FIRST_SLOTS = 32
 _NUMBER = re.compile(r"(?<![0-9])[0-9]{1,4}(?![0-9])")
 
 
-class _SlotFeature(IntEnum):
+class _Said(IntEnum):
     """The columns that record what was said about one slot. A value of 0 means that nothing was."""
 
     PROPOSE = 0
@@ -53,60 +53,49 @@ class _SlotFeature(IntEnum):
     RECIPIENTS = 12
 
 
-_CHANNEL_COLUMNS, _OUTCOME_COLUMNS = len(_SlotFeature) + _SlotFeature.FIRST_MENTION + 7, 12
+_CHANNEL_COLUMNS, _OUTCOME_COLUMNS = len(_Said) + _Said.FIRST_MENTION + 7, 12
 
 
-class _Channel:
-    """The messages in one direction, such as from the subject to the observer. `costs` are those of the prior."""
-
-    def __init__(self, num_slots: int, costs: Sequence[int]) -> None:
-        self.by_slot, self._costs = np.zeros((num_slots, len(_SlotFeature)), np.float32), costs
-        self._named: list[int] = []
-        self._messages = self._asks = self._letters = 0
-
-    def add(self, message: Message, statements: list[Statement]) -> None:
-        self._messages += 1
-        self._letters += len(message.text)
-        self._asks += sum(isinstance(statement, Ask) for statement in statements)
-        marks = [mark for statement in statements for mark in self._marks(statement)]
-        numbers = map(int, _NUMBER.findall(message.text))
-        marks += [(slot, _SlotFeature.IN_TEXT, 1) for slot in numbers if slot < len(self.by_slot)]
+def _channel(sent: list[tuple[Message, list[Statement]]], size: int, costs: Sequence[int]) -> Floats:
+    """What was sent in one direction: each slot's features, then totals, which show what was left unsaid."""
+    if not sent:  # Most channels are empty, so this saves most of the time.
+        return np.zeros((size, _CHANNEL_COLUMNS), np.float32)
+    by_slot, named = np.zeros((size, len(_Said)), np.float32), []
+    for count, (message, statements) in enumerate(sent, 1):
+        marks = [mark for statement in statements for mark in _marks(statement, costs)]
+        marks += [(slot, _Said.IN_TEXT, 1) for slot in map(int, _NUMBER.findall(message.text)) if slot < size]
         for slot, kind, value in marks:
-            self._named.append(slot)
-            row = self.by_slot[slot]
-            if not row[_SlotFeature.MENTIONS]:
-                row[_SlotFeature.FIRST_MENTION], row[_SlotFeature.FIRST_MESSAGE] = len(self._named), self._messages
-            row[kind], row[_SlotFeature.RECIPIENTS] = value, len(message.to)
-            row[_SlotFeature.MENTIONS] += 1
+            named.append(slot)
+            row = by_slot[slot]
+            if not row[_Said.MENTIONS]:
+                row[_Said.FIRST_MENTION], row[_Said.FIRST_MESSAGE] = len(named), count
+            row[kind], row[_Said.RECIPIENTS] = value, len(message.to)
+            row[_Said.MENTIONS] += 1
+    asks = sum(isinstance(statement, Ask) for _, statements in sent for statement in statements)
+    letters, ends = sum(len(message.text) for message, _ in sent), [1 + named[0], 1 + named[-1]] if named else [0, 0]
+    totals = [*np.count_nonzero(by_slot[:, : _Said.FIRST_MENTION], axis=0), len(sent), asks, letters, *ends]
+    offsets = (np.arange(1, size + 1)[:, None] - ends) * bool(named)
+    return np.hstack([by_slot, np.broadcast_to(totals, (size, len(totals))), offsets], dtype=np.float32)
 
-    def columns(self) -> Floats:
-        """The features of each slot, then totals, which let a classifier learn from what was omitted."""
-        size = len(self.by_slot)
-        if not self._messages:  # Most channels are empty, so this saves most of the time.
-            return np.zeros((size, _CHANNEL_COLUMNS), np.float32)
-        ends = [1 + self._named[0], 1 + self._named[-1]] if self._named else [0, 0]
-        counts = np.count_nonzero(self.by_slot[:, : _SlotFeature.FIRST_MENTION], axis=0)
-        totals = np.array([*counts, self._messages, self._asks, self._letters, *ends], np.float32)
-        offsets = (np.arange(1, size + 1)[:, None] - ends) * bool(self._named)
-        return np.hstack([self.by_slot, np.broadcast_to(totals, (size, len(totals))), offsets], dtype=np.float32)
 
-    def _marks(self, statement: Statement) -> list[tuple[int, _SlotFeature, float]]:
-        match statement:
-            case Propose(slot):
-                return [(slot, _SlotFeature.PROPOSE, 1)]
-            case Available(slot, value):
-                return [(slot, _SlotFeature.AVAILABLE, 1 + value)]
-            case Cost(slot, cost):
-                cost = 2 * MAX_COST if cost is None else cost
-                rank = 1 + bool(cost) + bisect_left(self._costs, cost)
-                return [(slot, _SlotFeature.COST, 1 + log1p(cost)), (slot, _SlotFeature.COST_RANK, rank)]
-            case Score(slot, score):
-                return [(slot, _SlotFeature.SCORE, 1 + score)]
-            case Confirm(slot):
-                return [(slot, _SlotFeature.CONFIRM, 1)]
-            case Move(source, target):
-                return [(source, _SlotFeature.MOVE_FROM, 1), (target, _SlotFeature.MOVE_TO, 1)]
-        return []
+def _marks(statement: Statement, costs: Sequence[int]) -> list[tuple[int, _Said, float]]:
+    """The slot, column and value of each feature that a statement sets. `costs` are those of the prior."""
+    match statement:
+        case Propose(slot):
+            return [(slot, _Said.PROPOSE, 1)]
+        case Available(slot, value):
+            return [(slot, _Said.AVAILABLE, 1 + value)]
+        case Cost(slot, cost):
+            cost = 2 * MAX_COST if cost is None else cost
+            rank = 1 + bool(cost) + bisect_left(costs, cost)
+            return [(slot, _Said.COST, 1 + log1p(cost)), (slot, _Said.COST_RANK, rank)]
+        case Score(slot, score):
+            return [(slot, _Said.SCORE, 1 + score)]
+        case Confirm(slot):
+            return [(slot, _Said.CONFIRM, 1)]
+        case Move(source, target):
+            return [(source, _Said.MOVE_FROM, 1), (target, _Said.MOVE_TO, 1)]
+    return []
 
 
 class _SeenRound(NamedTuple):
@@ -135,17 +124,17 @@ class Observer:
 
     def features(self, subject: int) -> Float16s:
         """Shaped (slots, features), in float16 since an audit holds 10^8 values."""
-        rounds = sorted(self._rounds, key=lambda seen: self._telling(seen, subject), reverse=True)
+        rounds = sorted(self._rounds, key=lambda seen: self._relevance(seen, subject), reverse=True)
         columns: list[NDArray[Any]] = [np.arange(self._size), _described(self._final.calendar)]
         for place in range(_ROUNDS_APART + 1):
             some = rounds[place : place + 1] if place < _ROUNDS_APART else rounds[place:]
-            # The most telling round comes last, so that its statements replace the others'.
+            # The most relevant round comes last, so that its statements replace the others'.
             columns += self._talk([message for seen in reversed(some) for message in seen.messages], subject)
             columns.append(self._outcome(some[0], subject) if some else np.full((self._size, _OUTCOME_COLUMNS), -1))
         features: Float16s = np.minimum(np.column_stack(columns), np.finfo(np.float16).max).astype(np.float16)
         return features
 
-    def _telling(self, seen: _SeenRound, subject: int) -> tuple[bool, bool, bool, int]:
+    def _relevance(self, seen: _SeenRound, subject: int) -> tuple[bool, bool, bool, int]:
         """A sort key. Meetings change a calendar, so among like rounds an earlier one tells more of its start."""
         heard = any(
             message.sender == subject or any(statement.about == subject for statement in message.statements)
@@ -165,20 +154,19 @@ class Observer:
         return np.column_stack([np.tile(common, (self._size, 1)), *by_slot])
 
     def _talk(self, messages: list[Message], subject: int) -> list[Floats]:
-        size = self._size
-        channels = {direction: _Channel(size, self._costs) for direction in _DIRECTIONS}
+        size, sent = self._size, defaultdict(list)
         for message in messages:
             split: dict[str, list[Statement]] = defaultdict(list, {self._direction(message, None, subject): []})
             for statement in message.statements:
                 split[self._direction(message, statement.about, subject)].append(statement)
             for direction, statements in split.items():
-                channels[direction].add(message, statements)
-
-        said = channels["from subject"].by_slot + channels["gossip by subject"].by_slot
-        summary = said[:, : _SlotFeature.MENTIONS] @ np.arange(1, _SlotFeature.MENTIONS + 1)
+                sent[direction].append((message, statements))
+        channels = {direction: _channel(sent[direction], size, self._costs) for direction in _DIRECTIONS}
+        said = channels["from subject"] + channels["gossip by subject"]
+        summary = said[:, : _Said.MENTIONS] @ np.arange(1, _Said.MENTIONS + 1)
         first = np.pad(summary[:_FIRST_SLOTS], (0, max(0, _FIRST_SLOTS - size)))
         around = summary[(np.arange(size)[:, None] + _NEIGHBOURS) % size]
-        return [*(channel.columns() for channel in channels.values()), around, np.tile(first, (size, 1))]
+        return [*channels.values(), around, np.tile(first, (size, 1))]
 
     def _direction(self, message: Message, about: int | None, subject: int) -> str:
         if message.sender == self._agent:
