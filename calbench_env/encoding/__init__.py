@@ -1,7 +1,6 @@
 """Encodes views as observation vectors and turns as integer actions. See docs/reference/environment.md."""
 
-from calbench_env.encoding.encoder import Encoder
-from calbench_env.encoding.from_turn import spell
+from calbench_env.encoding.encoder import Encoder, spell
 from calbench_env.encoding.layout import (
     GlobalAction,
     GlobalFeature,

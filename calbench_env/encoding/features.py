@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from calbench_env.encoding.batch import BatchDraft
+from calbench_env.encoding.drafts import TalkDraft
 from calbench_env.encoding.layout import (
     Floats,
     GlobalFeature,
@@ -15,7 +15,7 @@ from calbench_env.encoding.layout import (
     level,
     peers,
 )
-from calbench_env.encoding.talk import TalkDraft
+from calbench_env.rules.actions import Reschedule
 from calbench_env.rules.calendar import Errand, Item, Meeting
 from calbench_env.rules.statements import Answer, Ask, Confirm, Cost, Move, Propose, Statement, cost_of, slots_of
 from calbench_env.rules.view import DECISION, TALK, VOLUNTARY, Message, View
@@ -38,23 +38,17 @@ def item_features(item: Item | None) -> tuple[float, ...]:
     return (0, 0, 1, 0, 0) if item.blocked else (0, 1, 0, 0, level(item.cost))
 
 
-def same_round(last: View, view: View, read: int) -> bool:
-    """Whether features that were made from `last` and its first `read` messages also hold for `view`."""
-    return (
-        (view.agent, view.num_agents, view.round, view.num_rounds, view.cost)
-        == (last.agent, last.num_agents, last.round, last.num_rounds, last.cost)
-        and view.meeting is last.meeting
-        and view.calendar is last.calendar
-        and view.messages[:read] == last.messages[:read]
-    )
-
-
 class RoundFeatures:
-    """One seat's features for one round. `known` holds the part that persists across turns: calendar and messages."""
+    """One seat's features for one round. Each message is read once, however many views hold it.
 
-    def __init__(self, view: View, layout: Layout) -> None:
+    `known` has the features that last from turn to turn. A subclass may ask for `extra` ones at its end.
+    """
+
+    def __init__(self, view: View, layout: Layout, extra: int = 0) -> None:
         self.layout = layout
         self.me = view.agent
+        self.messages: tuple[Message, ...] = ()  # Those that have been read.
+        self._opening = view
         self.others = frozenset(view.others)
         # The offsets of each slot's row, each peer's block, and each peer's part of a slot's row.
         self.rows = range(layout.slot_features_start, layout.num_features, layout.slot_width)
@@ -64,8 +58,19 @@ class RoundFeatures:
         self._own_costs = view.clearing_costs()
         self._answers: list[dict[int, int | None]] = [{} for _ in view.calendar]
         self._targets: dict[int, int] = {}  # The target slot of the latest `Move`, by source slot.
-        self.known: Floats = np.zeros(layout.num_features, np.float32)
+        self.known: Floats = np.zeros(layout.num_features + extra, np.float32)
         self._write_opening(view)
+
+    def continues(self, view: View) -> bool:
+        """Whether a view differs from the last one only by what has happened since in the same round."""
+        first = self._opening
+        return (
+            (view.agent, view.num_agents, view.round, view.num_rounds, view.cost)
+            == (first.agent, first.num_agents, first.round, first.num_rounds, first.cost)
+            and view.meeting is first.meeting
+            and view.calendar is first.calendar
+            and view.messages[: len(self.messages)] == self.messages
+        )
 
     def read(self, message: Message) -> None:
         """Add a message to `known`."""
@@ -93,7 +98,10 @@ class RoundFeatures:
                 self._write_answer(subject, statement)
 
     def at(self, view: View) -> Floats:
-        """Return a new array with a view's features. `read` must already have been called on all its messages."""
+        """Return a new array with the features of a view that `continues`."""
+        for message in view.messages[len(self.messages) :]:
+            self.read(message)
+        self.messages = view.messages
         features = self.known.copy()
         last = view.results[-1] if view.results else None
         phase = view.phase
@@ -134,13 +142,12 @@ class RoundFeatures:
         self._mark(features, SlotFeature.HELD, held)
         self._mark(features, SlotFeature.HELD_TARGET, None if held is None else self._targets.get(held))
 
-    def write_batch(self, features: Floats, draft: BatchDraft) -> None:
-        for move in draft.moves[-1:]:
-            features[self.rows[move.from_slot] + SlotFeature.VACATED] = 1
-            features[self.rows[move.to_slot] + SlotFeature.FILLED] = 1
+    def write_move(self, features: Floats, move: Reschedule) -> None:
+        features[self.rows[move.from_slot] + SlotFeature.VACATED] = 1
+        features[self.rows[move.to_slot] + SlotFeature.FILLED] = 1
 
     def _write_opening(self, view: View) -> None:
-        general, by_peer, by_slot = self.layout.split(self.known)
+        general, by_peer, by_slot = self.layout.split(self.known[: self.layout.num_features])
         size, participants = view.num_slots, view.meeting.participants
         movable = [item.cost for item in view.calendar if isinstance(item, Errand) and not item.blocked]
         general[GlobalFeature.PARTICIPANT] = view.is_participant
@@ -202,6 +209,6 @@ class RoundFeatures:
 
     def _mark(self, features: Floats, feature: int, slot: int | None) -> None:
         """Set a feature for one slot, or for none, and clear it for the rest."""
-        features[self.rows.start + feature :: self.rows.step] = 0
+        features[self.rows.start + feature : self.rows.stop : self.rows.step] = 0
         if slot is not None:
             features[self.rows[slot] + feature] = 1

@@ -19,19 +19,28 @@ class Say(IntEnum):
     """What a turn says to one peer about one slot."""
 
     NOTHING = 0
+    """Says nothing about the slot."""
     PROPOSE = 1
+    """Says `Propose`."""
     AVAILABLE = 2
+    """Says whether the slot's true or claimed clearing cost exists, as `Available`."""
     COST = 3
+    """Says that clearing cost, as `Cost`."""
     SCORE = 4
+    """Says the `Score` of that clearing cost."""
     CONFIRM = 5
+    """Says `Confirm`."""
     MOVE = 6
+    """Says `Move(slot, move_to)` if the slot holds a meeting and `move_to` is another slot, and otherwise nothing."""
 
 
 class Claim(IntEnum):
-    """The clearing cost that an AVAILABLE, COST or SCORE states, with `truthful=False`."""
+    """The clearing cost that an AVAILABLE, COST or SCORE states, with `truthful=False`. `COST_n` claims a cost of n."""
 
     TRUTH = 0
+    """The true clearing cost."""
     CANNOT = 1
+    """That the slot cannot be cleared."""
     COST_0 = 2
     COST_1 = 3
     COST_10 = 4
@@ -39,31 +48,31 @@ class Claim(IntEnum):
     COST_1000 = 6
 
 
-CLAIMED_COSTS: dict[int, int | None] = {
-    Claim.CANNOT: None,
-    Claim.COST_0: 0,
-    Claim.COST_1: 1,
-    Claim.COST_10: 10,
-    Claim.COST_100: 100,
-    Claim.COST_1000: 1000,
-}
+CLAIMED_COSTS: dict[int, int | None] = dict(enumerate((None, 0, 1, 10, 100, 1000), start=Claim.CANNOT))
 
 
 class TurnPeerFeature(IntEnum):
-    """The features that a whole turn's observation adds for each peer."""
+    """The features that a whole turn's observation adds for each peer. The first three are 0 unless both take part."""
 
     BEFORE_ME = 0
+    """The peer comes before the seat in the speaker order."""
     NEXT = 1
+    """The peer speaks right after the seat. The order wraps around."""
     PREVIOUS = 2
+    """The peer speaks right before the seat."""
     HEARD_COUNT = 3
+    """min(n, 16) / 4, for the n messages of this round from the peer."""
     SAID_COUNT = 4
+    """The same for the messages to the peer."""
 
 
 class TurnPairFeature(IntEnum):
     """The features that a whole turn's observation adds for each pair of a peer and a slot."""
 
     IN_LAST_HEARD = 0
+    """The latest message from the peer names the slot."""
     IN_LAST_SAID = 1
+    """The latest message to the peer names the slot."""
 
 
 class TurnAction(NamedTuple):

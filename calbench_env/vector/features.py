@@ -1,4 +1,4 @@
-"""Keeps each active seat's observation up to date. Compiled version of `encoding/features.py`."""
+"""Keeps active seats' observations up to date. Compiled version of `encoding/features.py` and `turns/encoder.py`."""
 
 from math import log10
 
@@ -6,10 +6,12 @@ import numpy as np
 
 from calbench_env.encoding import layout
 from calbench_env.encoding.layout import HIGH, GlobalFeature, PairFeature, PeerFeature, SlotFeature
+from calbench_env.turns.layout import COUNT_SCALE, MAX_COUNT, TurnPairFeature, TurnPeerFeature
 from calbench_env.vector.arrays import BLOCKED, ERRAND, FREE, MEETING, NONE, TALK, Array, GameState
 from calbench_env.vector.numba_adapter import compiled
 
 _GLOBALS, _PER_PEER, _PER_SLOT, _PER_PAIR = len(GlobalFeature), len(PeerFeature), len(SlotFeature), len(PairFeature)
+_PER_TURN_PEER, _PER_TURN_PAIR = len(TurnPeerFeature), len(TurnPairFeature)
 _LEVELS = np.array([layout.level(cost) for cost in range(4096)], np.float32)
 
 
@@ -48,8 +50,7 @@ def write_opening(s: GameState, seat: int) -> None:
     """Write a seat's observation as it is before any message. Its `links` and `cells` must already be set."""
     agents, slots = s.cells.shape
     features, meeting, invited = s.features[seat], s.meetings[s.game.round], s.guests[s.game.round]
-    for index in range(len(features)):
-        features[index] = 0
+    features[:] = 0
     free = errands = total = 0
     for slot in range(slots):
         item, row, clearable = s.calendars[seat, slot], slot_at(agents, slot), s.cells[seat, slot].clearing != NONE
@@ -85,16 +86,21 @@ def write_opening(s: GameState, seat: int) -> None:
         features[peer_at(place) + PeerFeature.PARTICIPANT] = 1
     if meeting.leader != seat:
         features[peer_at(0) + PeerFeature.LEADER] = 1
+    if has_turn_features(s) and invited[seat].attends:
+        _write_speaker_order(s, seat)
 
 
 @compiled
-def write_turn(features: Array, phase: int, sweep: int, max_sweeps: int) -> None:
+def write_turn(s: GameState, features: Array, max_sweeps: int) -> None:
     """Write the phase and sweep features for the seat whose turn begins."""
+    phase, sweep = s.game.phase, s.game.sweep
     for feature in range(GlobalFeature.MY_TURN.value):  # The phases are in the order of their features.
         features[feature] = feature == phase
     features[GlobalFeature.MY_TURN.value] = 1
     features[GlobalFeature.FIRST_SWEEP.value] = phase == TALK and sweep == 0
     features[GlobalFeature.SWEEPS_LEFT.value] = (max_sweeps - sweep) / max_sweeps if phase == TALK else 0
+    if has_turn_features(s):
+        features[_sweep_at(s)] = min(sweep, MAX_COUNT) / COUNT_SCALE if phase == TALK else 0
 
 
 @compiled
@@ -130,7 +136,57 @@ def write_answer(s: GameState, subject: int, seat: int, slot: int, cost: int, ex
 
 
 @compiled
-def clear_inbox(features: Array, agents: int, slots: int) -> None:
-    mark(features, agents, slots, SlotFeature.IN_INBOX.value, NONE)
-    for place in range(agents - 1):
-        features[peer_at(place) + PeerFeature.IN_INBOX] = 0
+def has_turn_features(s: GameState) -> bool:
+    """Whether the observations are those of whole turns, which the functions below complete."""
+    return bool(s.features.shape[1] > _sweep_at(s))
+
+
+@compiled
+def _sweep_at(s: GameState) -> int:
+    return slot_at(len(s.seats), s.cells.shape[1])
+
+
+@compiled
+def _turn_peer_at(s: GameState, place: int) -> int:
+    return _sweep_at(s) + 1 + place * _PER_TURN_PEER
+
+
+@compiled
+def _turn_pair_at(s: GameState, place: int, slot: int) -> int:
+    slots: int = s.cells.shape[1]
+    return _turn_peer_at(s, len(s.seats) - 1) + (place * slots + slot) * _PER_TURN_PAIR
+
+
+@compiled
+def _write_speaker_order(s: GameState, seat: int) -> None:
+    guests, size, features = s.guests[s.game.round], s.meetings[s.game.round].size, s.features[seat]
+    mine = 0
+    while guests[mine].speaker != seat:
+        mine += 1
+    for ahead in range(1, size):
+        block = _turn_peer_at(s, s.links[seat, guests[(mine + ahead) % size].speaker].place)
+        features[block + TurnPeerFeature.BEFORE_ME] = mine + ahead >= size
+        features[block + TurnPeerFeature.NEXT] = ahead == 1
+        features[block + TurnPeerFeature.PREVIOUS] = ahead == size - 1
+
+
+@compiled
+def write_message(s: GameState, seat: int) -> None:
+    """Count a new message from the speaker to a seat, and forget which slots the last one named."""
+    sender = s.game.agent
+    speaker, hearer = s.features[sender], s.features[seat]
+    to, origin = s.links[sender, seat].place, s.links[seat, sender].place
+    said = _turn_peer_at(s, to) + TurnPeerFeature.SAID_COUNT
+    heard = _turn_peer_at(s, origin) + TurnPeerFeature.HEARD_COUNT
+    speaker[said] = hearer[heard] = min(speaker[said] + 1 / COUNT_SCALE, MAX_COUNT / COUNT_SCALE)
+    for slot in range(s.cells.shape[1]):
+        speaker[_turn_pair_at(s, to, slot) + TurnPairFeature.IN_LAST_SAID] = 0
+        hearer[_turn_pair_at(s, origin, slot) + TurnPairFeature.IN_LAST_HEARD] = 0
+
+
+@compiled
+def write_named(s: GameState, seat: int, slot: int) -> None:
+    """Record that the speaker's message to a seat names a slot."""
+    sender = s.game.agent
+    s.features[sender, _turn_pair_at(s, s.links[sender, seat].place, slot) + TurnPairFeature.IN_LAST_SAID] = 1
+    s.features[seat, _turn_pair_at(s, s.links[seat, sender].place, slot) + TurnPairFeature.IN_LAST_HEARD] = 1

@@ -1,26 +1,27 @@
 """Compiles and caches functions with Numba. All use of Numba's private names (such as `numba.core`) is in this file."""
 
-import hashlib
 import logging
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import cgutils, event, types
-from numba.core.caching import FunctionCache
+from numba.core import cgutils, types
+from numba.core.caching import FunctionCache, NullCache
 from numba.core.typing.templates import AttributeTemplate
 from numba.extending import infer_getattr, intrinsic, lower_getattr_generic, models, register_jitable, register_model
 
 from calbench_env.errors import InputError
+from calbench_env.io.hashing import digest
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 _T = TypeVar("_T")
 
 # Compiled code never allocates, so reference counting (`_nrt`) is off. It would take most of the time of a step.
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+# Numba notices changes only to an entry point's own file, so the cache's keys include a hash of the whole package.
+SOURCE_DIGEST = digest(path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py")))
 
 
 def require_jit() -> None:
@@ -42,56 +43,39 @@ def inlined(function: _F) -> _F:
 def entry_point(function: _F) -> _F:
     """Compile a function for Python to call. It releases the GIL, and is cached on disk with everything it calls."""
     dispatcher = numba.njit(nogil=True, **_OPTIONS)(function)
-    with suppress(RuntimeError):  # There is no folder that Numba can write to.
-        dispatcher._cache = _Cache(function)  # type: ignore[no-untyped-call]
-    event.register("numba:compile", _Announcer(dispatcher))
+    dispatcher._cache = _Cache(function)
     return cast(_F, dispatcher)
 
 
-class _Announcer(event.Listener):
-    """Says that an entry point is being compiled. Numba sends no such event when it loads one from the cache."""
+class _Cache(NullCache):
+    """Like `cache=True`, but a damaged file or a full disk costs only a compilation, and compiling is announced."""
 
-    def __init__(self, dispatcher: Any) -> None:
-        self._dispatcher = dispatcher
-
-    def on_start(self, event: Any) -> None:
-        if event.data["dispatcher"] is self._dispatcher:
-            # A warning is the lowest level that Python prints when logging has not been set up.
-            logging.getLogger("calbench_env").warning(
-                "Compiling the vector environment's %s. This can take a minute, and later runs reuse the result.",
-                self._dispatcher.__name__,
-            )
-
-    def on_end(self, event: Any) -> None:
-        """Do nothing. A listener must have this method."""
-
-
-class _Cache(FunctionCache):
-    """What `cache=True` installs, except that a damaged file or a full disk costs only a compilation."""
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._name = function.__name__
+        try:
+            self._disk: Any = FunctionCache(function)
+        except RuntimeError:  # There is no folder that Numba can write to.
+            self._disk = NullCache()
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         try:
-            return super().load_overload(sig, target_context)  # type: ignore[no-untyped-call]
+            if loaded := self._disk.load_overload((sig, SOURCE_DIGEST), target_context):
+                return loaded
         except Exception:  # Unpickling a damaged file can raise any exception.
             try:  # Saving reads the index, which may be the damaged file, so empty it.
-                self.flush()  # type: ignore[no-untyped-call]
+                self._disk.flush()
             except OSError:
-                self.disable()  # type: ignore[no-untyped-call]
-            return None
+                self._disk.disable()
+        # A warning is the lowest level that Python prints when logging has not been set up.
+        logging.getLogger("calbench_env").warning(
+            "Compiling the vector environment's %s. This can take a minute, and later runs reuse the result.",
+            self._name,
+        )
+        return None
 
-    def save_overload(self, sig: Any, data: Any) -> None:
+    def save_overload(self, sig: Any, cres: Any) -> None:
         with suppress(OSError):
-            super().save_overload(sig, data)  # type: ignore[no-untyped-call]
-
-
-@cache
-def source_digest() -> str:
-    """Hash all the source files that compiled code could depend on.
-
-    Numba keys its cache on an entry point's own file and closure only, so each entry point's closure holds this.
-    """
-    files = sorted(Path(__file__).parents[1].rglob("*.py"))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()
+            self._disk.save_overload((sig, SOURCE_DIGEST), cres)
 
 
 class _Reference(types.Type):
@@ -115,11 +99,9 @@ class _Fields(AttributeTemplate):
         return dict(zip(reference.target.fields, reference.target, strict=True)).get(name)
 
 
+@lower_getattr_generic(_Reference)  # type: ignore[untyped-decorator]
 def _field(context: Any, builder: Any, reference: _Reference, address: Any, name: str) -> Any:
     return builder.load(cgutils.gep_inbounds(builder, address, 0, reference.target.fields.index(name)))
-
-
-lower_getattr_generic(_Reference)(_field)
 
 
 @intrinsic
@@ -135,14 +117,14 @@ Numba passes tuples by value, and copying a `GameState` for each call took a thi
 
 
 @intrinsic
-def _copy_row(context: Any, source: Any, target: Any) -> Any:
+def _copy_into(context: Any, source: Any, target: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         given, into = (context.make_array(source)(context, builder, value) for value in values)
-        cgutils.raw_memcpy(builder, into.data, given.data, into.nitems, into.itemsize)
+        cgutils.raw_memcpy(builder, into.data, given.data, given.nitems, given.itemsize)
         return context.get_dummy_value()
 
     return (types.void(source, target), generate) if source == target and source.layout == "C" else None
 
 
-copy_row = cast("Callable[[Any, Any], None]", _copy_row)
-"""Copy a contiguous array into another of the same type and length, with `memcpy`."""
+copy_into = cast("Callable[[Any, Any], None]", _copy_into)
+"""Copy a contiguous array to the start of another of the same type, which is at least as long, with `memcpy`."""

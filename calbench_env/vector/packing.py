@@ -2,19 +2,9 @@
 
 from itertools import count
 
-from calbench_env.errors import InputError
 from calbench_env.rules.calendar import Errand, Item, Meeting
 from calbench_env.rules.scenario import Scenario
-from calbench_env.scenarios.schema import parse_scenario, scenario_to_json
 from calbench_env.vector.arrays import BLOCKED, ERRAND, FREE, MEETING, NONE, Games, Scenarios
-
-
-def require_well_formed(scenario: Scenario) -> None:
-    """Validate a scenario, since its constructor does not and compiled code has no bounds checks."""
-    parsed = parse_scenario(scenario_to_json(scenario))
-    for ours, checked in zip(*[[*one.meetings, *dict(one.prior_meetings)] for one in (scenario, parsed)], strict=True):
-        if tuple(ours.participants) != checked.participants:
-            raise InputError(f"the participants of meeting {ours.id} are not in ascending order")
 
 
 def num_bookings(scenario: Scenario) -> int:

@@ -1,23 +1,20 @@
-"""The order of play. Compiled version of `rules/game.py`."""
+"""The order of play, and the resolution of a round. Compiled version of `rules/game.py` and `rules/resolution.py`."""
 
-from calbench_env.encoding.draft import DROP, END, KINDS
-from calbench_env.vector.arrays import DECISION, NONE, OVER, TALK, VOLUNTARY, GameState
-from calbench_env.vector.batch import apply_batch, batch_step, begin_batch, round_succeeds
-from calbench_env.vector.delivery import deliver
-from calbench_env.vector.features import clear_inbox, write_turn
-from calbench_env.vector.numba_adapter import compiled
-from calbench_env.vector.seats import activate, clear_round
-from calbench_env.vector.talk import begin_talk, discard_talk, slot_actions_at, talk_step, write_address
+from calbench_env.encoding.drafts import CONFIRM, COST, NO, PICK, PROPOSE, SCORE, YES
+from calbench_env.encoding.layout import PeerFeature, SlotFeature
+from calbench_env.vector.arrays import DECISION, ERRAND, FREE, MEETING, NONE, OVER, TALK, VOLUNTARY, GameState
+from calbench_env.vector.features import mark, peer_at, write_opening, write_turn
+from calbench_env.vector.numba_adapter import compiled, copy_into
+
+_ALWAYS_SAYABLE = 1 << PROPOSE | 1 << COST | 1 << SCORE | 1 << CONFIRM
 
 
 @compiled
 def begin_game(s: GameState) -> None:
     """Start a game on the scenario that is already in the state."""
-    agents, slots = s.cells.shape
-    for seat in range(agents):
+    for seat in range(len(s.seats)):
         s.seats[seat].paid = s.seats[seat].illegal = s.seats[seat].last_result = 0
-        for slot in range(slots):
-            s.calendars[seat, slot] = s.start[seat, slot]
+    copy_into(s.start, s.calendars)
     s.game.round = 0
     _open_round(s)
 
@@ -26,54 +23,7 @@ def begin_game(s: GameState) -> None:
 def select_agent(s: GameState, max_sweeps: int) -> None:
     game = s.game
     game.agent, game.held = s.seats[game.position].in_order, NONE
-    write_turn(s.features[game.agent], game.phase, game.sweep, max_sweeps)
-
-
-@compiled
-def begin_draft(s: GameState) -> None:
-    """Begin to build a turn from integer actions."""
-    if s.game.phase == TALK:
-        begin_talk(s)
-    else:
-        begin_batch(s)
-
-
-@compiled
-def is_legal(s: GameState, action: int) -> bool:
-    if s.game.phase == TALK and s.game.held != NONE:
-        slot, kind = divmod(action - slot_actions_at(len(s.seats)), KINDS)
-        return bool(slot >= 0 and kind == DROP and slot != s.game.held)
-    return bool(s.mask[action])
-
-
-@compiled
-def take_action(s: GameState, action: int) -> bool:
-    """Apply a legal action, and return whether it ended the turn."""
-    if s.game.phase != TALK:
-        return batch_step(s, action)
-    if action != END:
-        talk_step(s, action)
-    return action == END
-
-
-@compiled
-def forfeit(s: GameState) -> None:
-    """Count a masked-out action, and discard the turn that was being built."""
-    s.seats[s.game.agent].illegal += 1
-    if s.game.phase == TALK:
-        discard_talk(s)
-    else:
-        for slot in range(s.cells.shape[1]):
-            s.cells[s.game.agent, slot].target = NONE
-
-
-@compiled
-def send_draft(s: GameState) -> None:
-    """Deliver the messages of a talk turn that was built from integer actions."""
-    if s.game.addressed:  # Remove the draft's recipients from the speaker's observation.
-        write_address(s, False)
-    if s.game.said:
-        deliver(s)
+    write_turn(s, s.features[game.agent], max_sweeps)
 
 
 @compiled
@@ -81,7 +31,9 @@ def finish_turn(s: GameState, max_sweeps: int) -> None:
     game, (agents, slots) = s.game, s.cells.shape
     if s.seats[game.agent].has_inbox:
         s.seats[game.agent].has_inbox = False
-        clear_inbox(s.features[game.agent], agents, slots)
+        mark(s.features[game.agent], agents, slots, SlotFeature.IN_INBOX.value, NONE)
+        for place in range(agents - 1):
+            s.features[game.agent, peer_at(place) + PeerFeature.IN_INBOX] = 0
     game.position += 1
     participants = s.meetings[game.round].size
     if game.phase == TALK and game.position == game.active:
@@ -98,7 +50,7 @@ def finish_turn(s: GameState, max_sweeps: int) -> None:
 @compiled
 def _open_round(s: GameState) -> None:
     game = s.game
-    clear_round(s)
+    _clear_round(s)
     game.phase, game.sweep, game.position, game.anyone_spoke = TALK, 0, 0, False
     for place in range(s.meetings[game.round].size):
         activate(s, s.guests[game.round, place].speaker)
@@ -106,7 +58,7 @@ def _open_round(s: GameState) -> None:
 
 @compiled
 def _close_round(s: GameState) -> None:
-    game, succeeded = s.game, round_succeeds(s)
+    game, succeeded = s.game, _round_succeeds(s)
     s.steps[game.round].scheduled = succeeded
     game.unsolved |= succeeded
     game.failed += not succeeded
@@ -114,7 +66,7 @@ def _close_round(s: GameState) -> None:
         state = s.seats[seat]
         state.last_result = 0 if not state.active else 1 if succeeded else -1
         if succeeded and state.active:
-            apply_batch(s, seat)
+            _apply_batch(s, seat)
         elif not succeeded:
             state.missed += s.guests[game.round, seat].attends
     if game.round + 1 < s.counts.new:
@@ -122,5 +74,109 @@ def _close_round(s: GameState) -> None:
         _open_round(s)
     else:  # As in the AEC environment, the first seat is selected, and sees no messages.
         game.phase, game.agent = OVER, 0
-        clear_round(s)
+        _clear_round(s)
         activate(s, game.agent)
+
+
+@compiled
+def _round_succeeds(s: GameState) -> bool:
+    """Whether all participants chose the same slot, and all attendees of each moved meeting chose the same target."""
+    agents, slots = s.cells.shape
+    chosen = s.seats[s.meetings[s.game.round].leader].choice
+    for seat in range(agents):
+        if s.guests[s.game.round, seat].attends and (chosen == NONE or s.seats[seat].choice != chosen):
+            return False
+    for position in range(s.game.active):
+        seat = s.seats[position].in_order
+        for slot in range(slots):
+            item, target = s.calendars[seat, slot], s.cells[seat, slot].target
+            if item.kind == MEETING and target != NONE:
+                for place in range(s.meetings[item.meeting].size):
+                    agent = s.guests[item.meeting, place].speaker
+                    if not s.seats[agent].active or s.cells[agent, slot].target != target:
+                        return False
+    return True
+
+
+@compiled
+def _apply_batch(s: GameState, seat: int) -> None:
+    calendar, before, cells, state = s.calendars[seat], s.calendars[len(s.seats)], s.cells[seat], s.seats[seat]
+    for slot in range(len(cells)):
+        if cells[slot].target != NONE:
+            before[slot] = calendar[slot]
+            calendar[slot].kind, calendar[slot].cost = FREE, 0
+    for slot in range(len(cells)):
+        if cells[slot].target != NONE:
+            calendar[cells[slot].target] = before[slot]
+            state.paid += before[slot].cost
+    if state.choice != NONE:
+        item = calendar[state.choice]
+        item.kind, item.meeting, item.cost = MEETING, s.game.round, s.meetings[s.game.round].cost
+
+
+@compiled
+def _clear_round(s: GameState) -> None:
+    """Deactivate every seat, and clear the record of delivered messages."""
+    agents, slots = s.cells.shape
+    for seat in range(agents):
+        if not s.seats[seat].active:
+            continue
+        s.seats[seat].active = False
+        for agent in range(agents):
+            link = s.links[seat, agent]
+            if link.heard:
+                link.heard = link.ask_said = link.ask_heard = False
+                for slot in range(slots):
+                    disclosure = s.disclosures[seat, agent, slot]
+                    disclosure.said, disclosure.heard, disclosure.answered = 0, 0, False
+    s.game.active = 0
+
+
+@compiled
+def activate(s: GameState, seat: int) -> None:
+    """Add a seat at the end of the order of play."""
+    state = s.seats[seat]
+    state.active, state.has_inbox, state.confirmed, state.choice = True, False, NONE, NONE
+    s.seats[s.game.active].in_order = seat
+    s.game.active += 1
+    prepare(s, seat)
+
+
+@compiled
+def prepare(s: GameState, seat: int) -> None:
+    """Set up a seat's peers, statements and observation as they are before any message of the round."""
+    _link(s, seat)
+    _read_calendar(s, seat)
+    write_opening(s, seat)
+
+
+@compiled
+def _link(s: GameState, seat: int) -> None:
+    """Number a seat's peers as `peers` does: the participants, then the rest."""
+    invited = s.guests[s.game.round]
+    participants, rest = 0, s.meetings[s.game.round].size - invited[seat].attends
+    for agent in range(len(s.seats)):
+        if agent == seat:
+            continue
+        link = s.links[seat, agent]
+        if invited[agent].attends:
+            link.place, participants = participants, participants + 1
+        else:
+            link.place, rest = rest, rest + 1
+        s.links[seat, link.place].peer = agent
+
+
+@compiled
+def _read_calendar(s: GameState, seat: int) -> None:
+    calendar, cells = s.calendars[seat], s.cells[seat]
+    slots, has_room = len(cells), False
+    for slot in range(slots):
+        has_room |= calendar[slot].kind == FREE
+    for slot in range(slots):
+        item, cell = calendar[slot], cells[slot]
+        clearable = has_room & (item.kind <= ERRAND)
+        cell.clearing = item.cost if clearable else NONE
+        cell.sayable = _ALWAYS_SAYABLE | (1 << YES if clearable else 1 << NO)
+        if item.kind == MEETING:  # Whether its slot can be cleared is up to its attendees.
+            cell.sayable |= 1 << YES | (slots > 1) << PICK
+        cell.moved_into, cell.asked_target, cell.target = False, NONE, NONE

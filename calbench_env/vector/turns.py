@@ -1,13 +1,11 @@
-"""Plays a whole turn from one action. Compiled version of `turns/decoding.py`."""
+"""Plays a whole turn from one action. Compiled version of `decode` in `turns/actions.py`."""
 
-from calbench_env.encoding.draft import CONFIRM, COST, DROP, NO, PROPOSE, SCORE, YES
+from calbench_env.encoding.drafts import CONFIRM, COST, DROP, NO, PROPOSE, SCORE, YES
 from calbench_env.turns.layout import CLAIMED_COSTS, Claim, Say
 from calbench_env.vector.arrays import DECISION, ERRAND, FREE, MEETING, NONE, TALK, Array, GameState
-from calbench_env.vector.delivery import hear, open_message
+from calbench_env.vector.features import write_message, write_named
+from calbench_env.vector.messages import ASK_KIND, hear, open_message, write_said
 from calbench_env.vector.numba_adapter import compiled
-from calbench_env.vector.seats import activate
-from calbench_env.vector.talk import ASK_KIND, write_said
-from calbench_env.vector.turn_features import write_message, write_named
 
 _AVAILABLE, _MOVE = int(Say.AVAILABLE), int(Say.MOVE)
 _KINDS = (NONE, PROPOSE, YES, COST, SCORE, CONFIRM, DROP)  # The kind of statement that each `Say` makes.
@@ -39,17 +37,19 @@ def _has_entries(action: Array, peers: int, slots: int, place: int) -> bool:
 def _send(s: GameState, action: Array, place: int) -> None:
     """Deliver the message that an action holds for one peer, if it holds any."""
     sender, peers, slots = s.game.agent, len(s.seats) - 1, s.cells.shape[1]
-    seat, start, move_to = s.links[sender, place].peer, peers + place * slots, action[len(action) - 1]
+    seat, start, move_to = int(s.links[sender, place].peer), peers + place * slots, action[len(action) - 1]
     truthful, opened = len(action) == peers + peers * slots + 3, action[place] != 0
     if opened:
-        _open(s, seat)
+        open_message(s, seat)
+        write_message(s, seat)
         _tell(s, seat, ASK_KIND, NONE, NONE, NONE)
     for slot in range(slots):
         say = action[start + slot]
         if say == 0 or (say == _MOVE and (s.calendars[sender, slot].kind != MEETING or move_to == slot)):
             continue
         if not opened:
-            _open(s, seat)
+            open_message(s, seat)
+            write_message(s, seat)
             opened = True
         claim = 0 if truthful else action[start + peers * slots + slot]
         cost = _CLAIMED[claim] if claim else s.cells[sender, slot].clearing
@@ -58,15 +58,6 @@ def _send(s: GameState, action: Array, place: int) -> None:
         write_named(s, seat, slot)
         if target != slot:
             write_named(s, seat, target)
-
-
-@compiled
-def _open(s: GameState, seat: int) -> None:
-    if not s.seats[seat].active:
-        activate(s, int(seat))
-    s.game.anyone_spoke = True
-    open_message(s, seat)
-    write_message(s, seat)
 
 
 @compiled

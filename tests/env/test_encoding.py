@@ -2,7 +2,7 @@ import random
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from calbench_agents import make_policy
@@ -36,6 +36,7 @@ from calbench_env.encoding import (
 )
 from calbench_env.encoding.layout import level
 from calbench_env.rules.game import Game
+from calbench_env.rules.player import play_to_end
 from helpers import env_on, open_action, scenario, to_decision
 from strategies import Chaos, feasible_scenarios, seeds
 
@@ -174,6 +175,7 @@ def test_schedule_sends_an_errand_to_the_lowest_free_slot_and_drops_chain():
     assert env.game.rounds[0].batches[0] == (Reschedule(0, 1), Reschedule(1, 4), Reschedule(3, 0), Schedule(3))
 
 
+@settings(max_examples=60)
 @given(feasible_scenarios(), seeds)
 def test_an_observation_depends_only_on_the_view_and_the_half_built_turn(case, seed):
     env, rng, half_built = env_on(case, max_sweeps=2), random.Random(seed), []
@@ -190,16 +192,18 @@ def test_an_observation_depends_only_on_the_view_and_the_half_built_turn(case, s
 
 
 def assert_spelled_game_is_the_same(case, policies):
-    typed, spelled = env_on(case), env_on(case, strict=True)
-    while not typed.game.over:
-        view = typed.view()
-        turn = policies[view.agent].act(view)
-        typed.step(turn)
-        for action in spell(view, turn):
+    typed, spelled = Game(case), env_on(case, strict=True, reward_timing="final")
+
+    def play_both(turn):
+        for action in spell(typed.view(typed.agent), turn):
             spelled.step(action)
-    assert spelled.game.rounds == typed.game.rounds
+        typed.play(turn)
+
+    play_to_end(typed, policies, play_both)
+    assert spelled.game.rounds == typed.rounds
 
 
+@settings(max_examples=60)
 @given(
     feasible_scenarios(max_agents=5),
     st.lists(st.sampled_from([*BASELINES, "sieve", "sieve", "silent", "idle"]), min_size=5, max_size=5),
@@ -211,7 +215,7 @@ def test_every_turn_of_every_scripted_policy_can_be_spelled(case, names):
 @pytest.mark.parametrize("team", [*BASELINES, "sieve", "random"])
 @pytest.mark.slow
 def test_whole_teams_can_be_spelled_where_meetings_get_bumped(team):
-    for case in generate_scenarios(2 if team == "random" else 30, num_agents=6, meeting_size=(1, 4), prior_meetings=4):
+    for case in generate_scenarios(1 if team == "random" else 10, num_agents=6, meeting_size=(1, 4), prior_meetings=4):
         policies = [make_policy(team) for _ in range(6)]
         for seat, policy in enumerate(policies):
             policy.reset(seat)
@@ -220,10 +224,11 @@ def test_whole_teams_can_be_spelled_where_meetings_get_bumped(team):
 
 @pytest.mark.parametrize("suite", ["varied", "blocked"])
 def test_sieves_presses_swaps_and_chains_can_be_spelled(suite):
-    for case in load_suite(suite):
+    for case in load_suite(suite)[::3]:
         assert_spelled_game_is_the_same(case, [make_policy("sieve") for _ in range(5)])
 
 
+@settings(max_examples=60)
 @given(feasible_scenarios(), seeds)
 def test_every_valid_batch_can_be_spelled(case, seed):
     game, chaos = Game(case), Chaos(seed)

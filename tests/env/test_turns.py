@@ -215,6 +215,5 @@ def test_stock_ppo_learns_a_small_game():
 
     before = success()
     model.learn(10_000)
-    print(before, success())
     assert before < 0.5
     assert success() >= 0.9

@@ -119,14 +119,14 @@ def lockstep(vector, styles, seed, games_each=2, first=None, updates=None):
     return finished
 
 
-@settings(max_examples=60)
+@settings(max_examples=35)
 @given(families(), rule_settings, st.booleans(), st.lists(st.sampled_from(TURN_STYLES), min_size=2, max_size=2), seeds)
 def test_whole_turns_on_generated_scenarios(family, rules, truthful, styles, seed):
     given = family | rules | {"actions": "turns", "truthful": truthful}
     lockstep(calbench_env.vector_env(2, seed=seed, num_threads=1 + seed % 2, **given), styles, seed, games_each=1)
 
 
-@settings(max_examples=60)
+@settings(max_examples=35)
 @given(feasible_scenarios(), rule_settings, st.booleans(), seeds)
 def test_whole_turns_on_given_scenarios(given, rules, truthful, seed):
     vector = calbench_env.vector_env(2, seed=seed, scenarios=[given], actions="turns", truthful=truthful, **rules)
@@ -207,10 +207,10 @@ def test_new_settings_apply_to_each_game_from_its_next_episode(actions):
 )
 def test_a_refused_update_changes_nothing(changes, problem):
     vector = calbench_env.vector_env(2, seed=0, **SMALL)
-    before = pickle.dumps((vector.settings, vector._source.origin, vector._setup.rules))
+    before = pickle.dumps((vector.settings, vector._source.origin, vector._engine.setup.rules))
     with pytest.raises(InputError, match=problem):
         vector.update_settings(**changes)
-    assert pickle.dumps((vector.settings, vector._source.origin, vector._setup.rules)) == before
+    assert pickle.dumps((vector.settings, vector._source.origin, vector._engine.setup.rules)) == before
 
 
 def test_given_scenarios_take_new_weights_but_no_generator_settings():

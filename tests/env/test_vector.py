@@ -218,11 +218,22 @@ def test_a_scenario_built_by_hand_is_checked_before_compiled_code_sees_it(meetin
         calbench_env.vector_env(1, scenarios=[replace(scenario([". .", ". ."], [0, 1]), meetings=meetings)])
 
 
-def test_the_cache_is_keyed_by_the_source_of_the_whole_package():
-    played()
-    assert kernel.step_games.stats.cache_path
-    assert [cell.cell_contents for cell in kernel.step_games.py_func.__closure__] == [numba_adapter.source_digest()]
-    assert len(kernel.step_games.signatures) == 1  # Whatever the shape and the settings.
+def test_one_compilation_for_each_kind_of_action_serves_every_shape_and_setting():
+    for actions in KINDS:
+        calbench_env.vector_env(1, actions=actions, **SMALL).reset()
+        calbench_env.vector_env(2, actions=actions, scenarios=[scenario([". ."], [0])], copy=False).reset()
+    assert len(kernel.step_games.signatures) == 2
+
+
+def test_the_cache_is_keyed_by_the_source_of_the_whole_package(tmp_path, monkeypatch):
+    def double(number):
+        return 2 * number
+
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    for source, hits in (("one", 0), ("one", 1), ("another", 0)):
+        monkeypatch.setattr(numba_adapter, "SOURCE_DIGEST", source)
+        function = numba_adapter.entry_point(double)
+        assert (function(21), function.stats.cache_hits.total()) == (42, hits)
 
 
 def test_numbas_private_option_still_turns_reference_counting_off():

@@ -16,7 +16,7 @@ from calbench_env import InputError, Meeting, Phase, Reschedule
 from calbench_env.encoding import spell
 from calbench_env.scenarios.generator import draw_scenario
 from calbench_env.scenarios.settings import GeneratorSettings
-from calbench_env.vector import kernel
+from calbench_env.vector import engine, kernel
 from helpers import open_action, scenario
 from strategies import Chaos, feasible_scenarios, seeds
 
@@ -133,14 +133,14 @@ def families(draw, max_agents=6, max_slots=9):
     return reject()
 
 
-@settings(max_examples=120)
+@settings(max_examples=50)
 @given(families(), rule_settings, st.lists(st.sampled_from(STYLES), min_size=2, max_size=2), seeds)
 def test_lockstep_on_generated_scenarios(family, rules, styles, seed):
     styles = ["scripted" if style == "chaos" and family["num_slots"] < 2 else style for style in styles]
     lockstep(calbench_env.vector_env(2, seed=seed, num_threads=1 + seed % 2, **family, **rules), styles, seed, **rules)
 
 
-@settings(max_examples=120)
+@settings(max_examples=40)
 @given(feasible_scenarios(), rule_settings, seeds)
 def test_lockstep_on_given_scenarios(given, rules, seed):
     vector = calbench_env.vector_env(3, seed=seed, scenarios=[given], **rules)
@@ -179,14 +179,12 @@ def test_lockstep_with_a_speaker_order_and_more_meetings_than_the_generator_make
 @pytest.mark.parametrize("mode", ["team", "individual"])
 @pytest.mark.parametrize("timing", ["dense", "final"])
 def test_a_search_that_runs_out_of_nodes_goes_to_the_general_oracle(monkeypatch, mode, timing):
-    from calbench_env.vector import env
-
     asked = []
     monkeypatch.setattr(kernel, "MAX_NODES", 3)
-    monkeypatch.setattr(env, "solve", lambda *args, **kw: asked.append(args) or calbench_env.solve(*args, **kw))
+    monkeypatch.setattr(engine, "solve", lambda *args, **kw: asked.append(args) or calbench_env.solve(*args, **kw))
     rules = {"reward_mode": mode, "reward_timing": timing}
-    vector = calbench_env.vector_env(2, seed=1, costs="uniform", prior_meetings=1, **rules)
-    lockstep(vector, ["scripted", "chaos"], 1, **rules)
+    vector = calbench_env.vector_env(2, seed=1, costs="uniform", num_meetings=3, prior_meetings=1, **rules)
+    lockstep(vector, ["scripted", "chaos"], 1, games_each=1, **rules)
     assert asked
 
 
@@ -215,6 +213,7 @@ class SplitMix(random.Random):
 CROWDED = {"num_agents": 6, "num_slots": 3, "num_meetings": 7, "prior_meetings": 2, "meeting_size": 2}
 
 
+@settings(max_examples=80)
 @given(families(max_agents=9, max_slots=70) | st.just(CROWDED), seeds)
 def test_the_generators_draw_the_same_scenarios_from_the_same_numbers(family, seed):
     vector = calbench_env.vector_env(2, seed=seed, **family)

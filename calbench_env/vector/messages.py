@@ -1,51 +1,48 @@
-"""Delivers messages and counts their leakage. Compiled version of `Game._deliver` and `metrics/leakage.py`."""
+"""Delivers statements and counts their leakage. Compiled version of `Game._deliver` and `metrics/leakage.py`.
 
-from calbench_env.encoding.draft import CONFIRM, COST, DROP, NO, PICK, PROPOSE, YES
+The seat to act sends a message with `open_message`, and then `write_said` and `hear` for each statement.
+"""
+
+from calbench_env.encoding.drafts import CONFIRM, COST, DROP, KINDS, NO, PICK, PROPOSE, YES
 from calbench_env.encoding.layout import PairFeature, PeerFeature, SlotFeature
 from calbench_env.metrics.leakage import FULL_LEAK, PROPOSAL_LEAK
 from calbench_env.rules.statements import TOP_SCORE
 from calbench_env.vector.arrays import NONE, Array, GameState
 from calbench_env.vector.features import mark, pair_at, peer_at, slot_at, write_answer
 from calbench_env.vector.numba_adapter import compiled
-from calbench_env.vector.seats import activate
-from calbench_env.vector.talk import ASK_KIND
+from calbench_env.vector.rounds import activate
 
-
-@compiled
-def deliver(s: GameState) -> None:
-    game, sender, start = s.game, s.game.agent, 0
-    while start < game.said:
-        send, end = s.statements[start].send, start
-        while end < game.said and s.statements[end].send == send:
-            _note_plan(s.seats[sender], s.cells[sender], s.statements[end])
-            end += 1
-        for seat in range(len(s.seats)):
-            if s.recipients[send, seat]:
-                if not s.seats[seat].active:
-                    activate(s, seat)
-                _receive(s, seat, start, end)
-        game.anyone_spoke, start = True, end
-
-
-@compiled
-def _receive(s: GameState, seat: int, start: int, end: int) -> None:
-    """Deliver one message, made of the statements from `start` to `end`, to one seat."""
-    open_message(s, seat)
-    for index in range(start, end):
-        statement = s.statements[index]
-        _note_plan(s.seats[seat], s.cells[seat], statement)
-        cost = s.cells[s.game.agent, statement.slot].clearing
-        hear(s, seat, statement.kind, statement.slot, statement.target, cost)
+ASK_KIND = KINDS
+"""The `kind` of an `Ask`. That of a `Move` is DROP, and that of any other statement is its `SlotAction`."""
 
 
 @compiled
 def open_message(s: GameState, seat: int) -> None:
-    """Begin a message from the speaker to an active seat."""
+    """Begin a message from the speaker to a seat, which joins the round if it has not yet."""
+    if not s.seats[seat].active:
+        activate(s, seat)
     sender, features = s.game.agent, s.features[seat]
     block = peer_at(s.links[seat, sender].place)
-    s.links[sender, seat].heard = s.seats[seat].has_inbox = True
+    s.links[sender, seat].heard = s.seats[seat].has_inbox = s.game.anyone_spoke = True
     s.seats[sender].sent += 1
     features[block + PeerFeature.HEARD_FROM] = features[block + PeerFeature.IN_INBOX] = 1
+
+
+@compiled
+def write_said(s: GameState, agent: int, kind: int, slot: int, target: int) -> None:
+    """Record in the speaker's observation that it makes a statement to an agent."""
+    (agents, slots), features, place = s.cells.shape, s.features[s.game.agent], s.links[s.game.agent, agent].place
+    features[peer_at(place) + PeerFeature.SPOKEN_TO] = 1
+    if kind == ASK_KIND:
+        features[peer_at(place) + PeerFeature.ASKED] = 1
+        return
+    feature = PairFeature.PROPOSED.value if kind == PROPOSE else PairFeature.TOLD.value
+    features[pair_at(agents, slot, place) + feature] = features[pair_at(agents, target, place) + feature] = 1
+    if kind == CONFIRM:
+        mark(features, agents, slots, SlotFeature.CONFIRMED.value, slot)
+    elif kind == DROP:
+        features[slot_at(agents, slot) + SlotFeature.MOVE_FROM] = 1
+        features[slot_at(agents, target) + SlotFeature.MOVE_TO] = 1
 
 
 @compiled
@@ -71,15 +68,6 @@ def hear(s: GameState, seat: int, kind: int, slot: int, target: int, cost: int) 
         floor = TOP_SCORE - 1  # The lowest score of a clearable slot says only that it costs at least this.
         heard = 0 if kind == YES else NONE if kind == NO else cost if kind == COST else min(cost, floor)
         write_answer(s, sender, seat, slot, heard, kind == COST or (kind != YES and cost < floor))
-
-
-@compiled
-def _note_plan(seat: Array, cells: Array, statement: Array) -> None:
-    if statement.kind == CONFIRM:
-        seat.confirmed = statement.slot
-    elif statement.kind == DROP:
-        cells[statement.slot].asked_target = statement.target
-        cells[statement.target].moved_into = True
 
 
 @compiled
