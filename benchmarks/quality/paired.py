@@ -5,10 +5,11 @@ from statistics import fmean
 from typing import Any
 
 import click
+import numpy as np
 
 from calbench_agents.baselines import BASELINES
 from calbench_env import Metrics, Scenario, generate_scenarios
-from calbench_env.metrics.intervals import t_interval
+from calbench_env.metrics.intervals import Estimate, difference_of
 from calbench_eval import play
 from calbench_eval.cli.errors import run_command
 from calbench_eval.cli.progress import playing
@@ -34,16 +35,21 @@ def main(team: str, against: tuple[str, ...], games: int, seed: int) -> None:
 
 def compared(shown: Sequence[Metrics], ahead: Sequence[Metrics], behind: Sequence[Metrics]) -> str:
     """Format the `FIGURES` of `shown` as table cells, then the paired score difference `ahead` minus `behind`."""
-    lead = t_interval([own.score - other.score for own, other in zip(ahead, behind, strict=True)])
+    ours, theirs = (np.array([[game.score for game in games]]) for games in (ahead, behind))
     cells = [
         str(sum(game.meetings - game.scheduled for game in shown)),
         f"{fmean(game.excess_cost for game in shown):.2f}",
         f"{fmean(game.vps for game in shown):.1f}",
         f"{fmean(game.messages for game in shown):.1f}",
         f"{fmean(game.score for game in shown):.3f}",
-        "" if ahead is behind else f"{lead.mean:.3f} ({lead.low:.3f} to {lead.high:.3f})",
+        "" if ahead is behind else with_interval(difference_of(ours, theirs).estimate),
     ]
     return " | ".join(cells)
+
+
+def with_interval(estimate: Estimate) -> str:
+    interval = "" if estimate.low is None else f" ({estimate.low:.3f} to {estimate.high:.3f})"
+    return f"{estimate.mean:.3f}{interval}"
 
 
 def play_all(team: str, tasks: Sequence[Scenario], **settings: Any) -> list[Metrics]:

@@ -7,10 +7,12 @@ from statistics import fmean
 from typing import Any
 
 import click
+import numpy as np
 from matplotlib.figure import Figure
+from paired import with_interval
 
 from calbench_env import Scenario, generate_scenarios
-from calbench_env.metrics.intervals import t_interval
+from calbench_env.metrics.intervals import Estimate, difference_of, mean_of
 from calbench_eval import evaluate, play
 from calbench_eval.cli.errors import run_command
 from calbench_training import load_recipe, train
@@ -87,9 +89,9 @@ def ablations(runs: Path, out: Path) -> None:
     by_price = {f"price {price}": results[f"price-{price}"] for price in _PRICES}
     others = {name: results[name] for name in ("imap", *scripted)}
     for label, style, group in (("selfplay", "o-", by_price), ("other teams", "s", others)):
-        x, y = ([t_interval(games[name]) for games in group.values()] for name in ("exposure", "excess_cost"))
-        means, margins = ([[getattr(each, part) for each in side] for side in (x, y)] for part in ("mean", "margin"))
-        axes.errorbar(means[0], means[1], margins[1], margins[0], fmt=style, label=label, markersize=4, linewidth=1)
+        x, y = ([mean_of(np.array([games[name]])) for games in group.values()] for name in ("exposure", "excess_cost"))
+        means = [each.mean for each in x], [each.mean for each in y]
+        axes.errorbar(*means, _error_bars(y), _error_bars(x), fmt=style, label=label, markersize=4, linewidth=1)
         for name, left, up in zip(group, *means, strict=True):
             offset = (-5, 4) if group is by_price else (5, -10)
             side = "right" if group is by_price else "left"
@@ -155,8 +157,12 @@ def _one_seat(spec: str, tasks: Sequence[Scenario]) -> Columns:
 
 
 def _lead(ahead: Columns, behind: Columns, figure: str) -> str:
-    lead = t_interval([one - other for one, other in zip(ahead[figure], behind[figure], strict=True)])
-    return f"{lead.mean:.3f} ({lead.low:.3f} to {lead.high:.3f})"
+    return with_interval(difference_of(np.array([ahead[figure]]), np.array([behind[figure]])).estimate)
+
+
+def _error_bars(estimates: Sequence[Estimate]) -> list[list[float]]:
+    below = [0 if each.low is None else each.mean - each.low for each in estimates]
+    return [below, [0 if each.high is None else each.high - each.mean for each in estimates]]
 
 
 if __name__ == "__main__":

@@ -4,14 +4,15 @@ from random import Random
 from statistics import fmean
 
 import click
+import numpy as np
+from paired import with_interval
 
 from calbench_agents.baselines import BASELINES
 from calbench_env import generate_scenarios
-from calbench_env.metrics.intervals import t_interval
+from calbench_env.metrics.intervals import mean_of
 from calbench_eval import play
 from calbench_eval.cli.errors import run_command
 from calbench_eval.cli.progress import playing
-from calbench_eval.results.formatting import plus_minus
 
 
 @click.command(context_settings={"show_default": True})
@@ -33,8 +34,8 @@ def main(policy: str, like: str, games: int, seed: int) -> None:
                 for task, order in zip(tasks, orders, strict=True):
                     played.append(play(task, [policy if place < count else other for place in order]).metrics())
                     on_game()
-            score = t_interval([game.score for game in played])
-            cells.append(f"{fmean(game.success_rate for game in played):.2%}, {plus_minus(score, 3)}")
+            score = mean_of(np.array([[game.score for game in played]]))
+            cells.append(f"{fmean(game.success_rate for game in played):.2%}, {with_interval(score)}")
         click.echo(f"| `{other}` | {' | '.join(cells)} |")
 
 

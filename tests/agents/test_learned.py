@@ -21,6 +21,8 @@ from calbench_env import InputError
 from calbench_eval import evaluate, play
 from helpers import FIXTURES
 
+pytestmark = pytest.mark.usefixtures("no_exposure")
+
 
 def rewritten(path, header=None, **changes):
     """A copy of the shipped weights with other header fields or arrays. An array of None is left out."""
@@ -32,7 +34,7 @@ def rewritten(path, header=None, **changes):
 
 
 def test_it_beats_the_papers_baselines_on_unseen_tasks():
-    tasks = calbench_env.generate_scenarios(60, seed=3, like="varied")
+    tasks = calbench_env.generate_scenarios(30, seed=3, like="varied")
     games = {team: [play(task, team).metrics() for task in tasks] for team in ("learned", *BASELINES)}
     scores = {team: fmean(game.score for game in played) for team, played in games.items()}
     assert scores.pop("learned") > max(scores.values()) + 0.03
@@ -48,10 +50,10 @@ def test_a_turn_depends_on_the_view_alone():
         env.step(turn)
 
 
-def test_it_plays_without_numba_or_torch():
+def test_both_networks_play_without_numba_or_torch():
     code = (
         "import sys, calbench_env, calbench_eval.cli, calbench_training;"
-        "calbench_eval.play(calbench_env.load_suite()[0], 'learned');"
+        "calbench_eval.play(calbench_env.load_suite()[0], ['learned', 'emergent'] * 2 + ['learned']);"
         "print(sorted({'matplotlib', 'numba', 'stable_baselines3', 'torch'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"

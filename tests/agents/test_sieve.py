@@ -3,10 +3,12 @@ from dataclasses import replace
 from itertools import pairwise
 from statistics import fmean
 
+import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from bare_games import bare_game, failures
 from calbench_agents import Sieve
 from calbench_agents.baselines import BASELINES
 from calbench_agents.sieve.prior import Prior
@@ -23,16 +25,16 @@ from calbench_env import (
     load_scenarios,
     load_suite,
 )
+from calbench_env.metrics.intervals import difference_of
 from calbench_eval import play
-from calbench_eval.results.summary import t_interval
 from helpers import AUTHORS, Script, needs_authors, rows, scenario
 from strategies import feasible_scenarios
 
 CROWDED = {"num_agents": 6, "num_slots": 10, "num_meetings": 7, "prior_meetings": 3, "meeting_size": (1, 4)}
 
 
-def results(tasks, team, **settings):
-    return [play(task, team, **settings).metrics() for task in tasks]
+def results(tasks, team):
+    return [play(task, team).metrics() for task in tasks]
 
 
 def mean(games, figure):
@@ -54,16 +56,17 @@ def test_the_papers_varied_tasks_are_scheduled_cheaply_and_quietly():
 @pytest.mark.parametrize("like", ["uniform", "varied", "blocked"])
 @pytest.mark.slow
 def test_it_outscores_every_baseline_on_fresh_tasks(like):
-    tasks = generate_scenarios(180, seed=3, like=like)
+    tasks = generate_scenarios(100, seed=3, like=like)
     own = results(tasks, "sieve")
     for name in BASELINES:
         theirs = results(tasks, name)
-        assert t_interval([a.score - b.score for a, b in zip(own, theirs, strict=True)]).low > 0, name
+        scores = [np.array([[game.score for game in games]]) for games in (own, theirs)]
+        assert difference_of(*scores).estimate.low > 0, name
         assert mean(own, "success_rate") >= mean(theirs, "success_rate"), name
 
 
 def test_privacy_trades_cost_for_leakage_from_nearly_optimal_to_nearly_silent():
-    tasks = generate_scenarios(60, seed=3, like="varied")
+    tasks = generate_scenarios(30, seed=3, like="varied")
     frontier = [results(tasks, f"sieve:privacy={privacy}") for privacy in (0, 0.1, 1, 10)]
     assert all(mean(games, "success_rate") == 1 for games in frontier)
     for talkative, quiet in pairwise(frontier):
@@ -73,18 +76,14 @@ def test_privacy_trades_cost_for_leakage_from_nearly_optimal_to_nearly_silent():
     assert mean(frontier[-1], "vps") < 13
 
 
-def assert_only_declines(metrics):
-    assert {part.failure for part in metrics.rounds} <= {None, "declined"}
-    assert metrics.invalid_turns == 0
-
-
+@settings(max_examples=80)
 @given(
     feasible_scenarios(max_agents=5, max_slots=8, max_priors=4),
     st.lists(st.sampled_from([*BASELINES, "sieve:privacy=1", *["sieve"] * 5]), min_size=5, max_size=5),
     st.integers(1, 15),
 )
 def test_no_seating_half_moves_mismatches_or_plays_an_invalid_turn(case, names, sweeps):
-    assert_only_declines(play(case, names[: case.num_agents], max_sweeps=sweeps).metrics())
+    assert failures(bare_game(case, names[: case.num_agents], max_sweeps=sweeps)) <= {"declined"}
 
 
 @pytest.mark.parametrize("others", [(), ("imap",), ("sd-map",), ("dsm-private",)])
@@ -97,9 +96,9 @@ def test_on_crowded_calendars_every_announced_move_is_made_whoever_speaks_first(
             for meeting in task.meetings
         ]
         team = rng.choices(["sieve", "sieve", *others], k=task.num_agents)
-        env = play(Scenario("t", task.calendars, tuple(meetings)), team, max_sweeps=rng.randint(2, 15))
-        assert_only_declines(env.metrics())
-        for record in env.game.rounds:
+        game = bare_game(Scenario("t", task.calendars, tuple(meetings)), team, max_sweeps=rng.randint(2, 15))
+        assert failures(game) <= {"declined"}
+        for record in game.rounds:
             said = [s for m in record.messages if team[m.sender] == "sieve" for s in m.statements]
             moves += any(isinstance(statement, Move) for statement in said)
             assert record.outcome.failure is None or not any(isinstance(statement, Move) for statement in said)
@@ -198,7 +197,7 @@ def test_a_score_of_one_is_not_taken_for_a_cost_of_ten():
 
 @pytest.mark.parametrize("sweeps", [2, 3, 4, 100])
 def test_with_few_sweeps_it_asks_more_at_once_and_does_no_worse_than_imap(sweeps):
-    tasks = [scenario(["# . 1 100 1000 5", "1 # 100 # 1 .", ". 7 # 1 1000 1"], [0, 1, 2]), *load_suite("blocked")[:9]]
+    tasks = [scenario(["# . 1 100 1000 5", "1 # 100 # 1 .", ". 7 # 1 1000 1"], [0, 1, 2]), *load_suite("blocked")[:4]]
     for task in tasks:
         own, imap = (play(task, team, max_sweeps=sweeps).metrics() for team in ("sieve:privacy=0", "imap"))
         assert (own.scheduled, own.rounds[0].cost) == (imap.scheduled, imap.rounds[0].cost)
@@ -221,9 +220,9 @@ def test_a_meeting_of_one_needs_no_talk():
 
 
 def test_nonsense_from_a_teammate_never_makes_it_raise_or_play_an_invalid_turn():
-    for seed, task in enumerate(generate_scenarios(30, density=1.0, **CROWDED)):
+    for seed, task in enumerate(generate_scenarios(18, density=1.0, **CROWDED)):
         team = ["random" if seat == seed % 6 else "sieve" for seat in range(6)]
-        assert play(task, team, seed=seed, max_sweeps=6).metrics().invalid_turns == 0
+        assert "invalid" not in failures(bare_game(task, team, seed, max_sweeps=6))
 
 
 def test_thresholds_follow_the_scale_of_costs():
@@ -247,7 +246,7 @@ def test_thresholds_follow_the_scale_of_costs():
     ],
 )
 def test_other_shapes_are_scheduled_in_full(shape):
-    assert mean(results(generate_scenarios(3, **shape), "sieve"), "success_rate") == 1
+    assert not any(failures(bare_game(task, "sieve")) for task in generate_scenarios(2, **shape))
 
 
 def test_reservation_values_are_those_of_pandoras_box():

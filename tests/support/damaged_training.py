@@ -34,7 +34,7 @@ def _result(recipe, folder):
     return curve, weights, len((folder / "curve.csv").read_text().splitlines()), (folder / "curve.png").read_bytes()
 
 
-def draw_quickly(path, *_):
+def _draw_quickly(path, *_):
     """Stands in for the plot, which takes most of a tiny run's time."""
     path.write_bytes(b"a plot")
 
@@ -45,7 +45,7 @@ def refusals_after_damage(recipe, original, scratch):
     Returns the kinds of damage that were refused, by file.
     """
     refused = {}
-    with mock.patch("calbench_training.trainer.curve.draw", draw_quickly):
+    with mock.patch("calbench_training.trainer.curve.draw", _draw_quickly):
         expected = _result(recipe, shutil.copytree(original, scratch / "whole"))
         for number, (name, content) in enumerate(contents(original).items()):
             for damage, left in (("deleted", None), ("empty", b""), ("half", content[: len(content) // 2])):

@@ -8,7 +8,7 @@ import pytest
 from calbench_agents import Emergent, Learned
 from calbench_env import InputError, load_suite
 from calbench_training import load_recipe, train
-from damaged_training import ALWAYS_REFUSED, contents, draw_quickly, refusals_after_damage, train_until
+from damaged_training import ALWAYS_REFUSED, contents, refusals_after_damage, train_until
 
 pytestmark = pytest.mark.slow
 ends_early = pytest.mark.filterwarnings("ignore:the real game was never reached")
@@ -22,11 +22,6 @@ TINY = {
 TAUGHT = {"teammates": "imap", "imitation": {"teacher": "imap", "lessons": 2, "games": 3, "epochs": 1}}
 INTEGERS, TURNS = load_recipe("scratch", TINY | TAUGHT), load_recipe("selfplay", TINY)
 FLAGS = [f"--set={table}.{key}={value}" for table, settings in TINY.items() for key, value in settings.items()]
-
-
-@pytest.fixture(autouse=True)
-def _quick_plots(monkeypatch):
-    monkeypatch.setattr("calbench_training.trainer.curve.draw", draw_quickly)
 
 
 @ends_early

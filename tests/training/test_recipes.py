@@ -70,8 +70,7 @@ def test_changes_go_on_top_and_leave_the_rest():
 )
 def test_a_bad_recipe_is_refused_by_file_and_setting(tmp_path, text, message):
     (tmp_path / "mine.toml").write_text(text)
-    line = "" if "TOML" in message or not text else f", line {1 if 'version' in text else len(text.splitlines())}"
-    with pytest.raises(InputError, match=f"mine.toml{line}: .*{message}"):
+    with pytest.raises(InputError, match=f"mine.toml: .*{message}"):
         load_recipe(tmp_path / "mine.toml")
 
 

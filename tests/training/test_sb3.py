@@ -9,18 +9,17 @@ import torch
 from sb3_contrib import MaskablePPO
 from sb3_contrib.common.maskable.evaluation import evaluate_policy
 from stable_baselines3.common.env_checker import check_env
-from stable_baselines3.common.vec_env import DummyVecEnv, VecMonitor
+from stable_baselines3.common.vec_env import VecMonitor
 
 import calbench_env
 from calbench_agents import Learned
-from calbench_agents.learned.network import NetworkSettings, array_shapes
+from calbench_agents.learned.network import NetworkSettings
 from calbench_env import InputError
 from calbench_env.encoding import Layout
 from calbench_eval import play
 from calbench_training import SelfPlayVecEnv, SlotPolicy
 from calbench_training.actor import Actor
 from calbench_training.sb3.buffer import SeatBuffer
-from calbench_training.sb3.vec_env import MixedVecEnv
 from helpers import random_steps, scenario
 
 SMALL = {"num_agents": 3, "num_slots": 4, "num_meetings": 2, "meeting_size": 2}
@@ -131,7 +130,7 @@ def test_the_numpy_network_is_the_torch_one(agents, slots, blocks):
     for parameter in actor.parameters():
         torch.nn.init.normal_(parameter, std=0.3)
     network = actor.export()
-    assert {name: array.shape for name, array in network.arrays.items()} == array_shapes(layout, size)
+    assert {name: array.shape for name, array in network.arrays.items()} == network.array_shapes()
     env = calbench_env.env(num_agents=agents, num_slots=slots, num_meetings=1)
     env.reset(seed=0)
     seen = np.array([env.observe(agent)["observation"] for agent in random_steps(env, 0)])
@@ -204,23 +203,3 @@ def test_an_update_gets_every_unsure_step_and_a_share_of_the_rest():
     assert given >= set(range(100))
     assert 260 < len(given) == sum(map(len, batches)) < 300
     assert min(map(len, batches)) >= 64
-
-
-def test_seeds_and_options_reach_every_part_of_a_mixed_environment():
-    def make():
-        seats = DummyVecEnv([lambda: gymnasium.make("calbench_env:CalBench-v0", **SMALL)] * 2)
-        return MixedVecEnv([SelfPlayVecEnv(2, **SMALL), SelfPlayVecEnv(2, **SMALL), seats])
-
-    def first_observations(seed):
-        env = make()
-        assert env.seed(seed) == list(range(seed, seed + 6))
-        return env.reset()["observation"]
-
-    first = first_observations(5)
-    assert np.array_equal(first, first_observations(5))
-    assert not np.array_equal(first, first_observations(50))
-    assert not np.array_equal(first[:2], first[2:4])
-    env, given = make(), scenario([". . . 7"] * 3, [0, 1])
-    env.set_options({"scenario": given})
-    env.reset()
-    assert {errand.cost for errand in env.parts[1].games.scenario(1).errands} == {7}

@@ -2,6 +2,8 @@
 
 import csv
 from contextlib import suppress
+from functools import cache
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import pytest
@@ -12,17 +14,17 @@ from stable_baselines3.common.callbacks import BaseCallback
 
 import calbench_env
 from calbench_agents import Emergent, Learned
-from calbench_agents.learned.turns.inputs import NAMED, input_sizes
-from calbench_agents.learned.turns.vocabulary import Vocabulary
+from calbench_agents.learned.turn_inputs import NAMED, input_sizes
+from calbench_agents.learned.vocabulary import Vocabulary
 from calbench_env import InputError
 from calbench_env.turns import TurnEncoder, TurnLayout
 from calbench_eval import play
 from calbench_training import SelfPlayVecEnv, load_policy, load_recipe, train
 from calbench_training.recipe import Turns, merged
-from calbench_training.turns.curriculum import Curriculum
-from calbench_training.turns.networks import TurnActor
-from calbench_training.turns.prices import regrets
-from calbench_training.turns.twins import Twins
+from calbench_training.turn_ppo.curriculum import Curriculum
+from calbench_training.turn_ppo.networks import TurnActor
+from calbench_training.turn_ppo.prices import regrets
+from calbench_training.turn_ppo.twins import Twins
 
 BRIEF = {
     "env": {"num_agents": 3, "num_slots": 5, "num_meetings": 2},
@@ -37,6 +39,18 @@ def brief(name="selfplay", *changes):
     for change in changes:
         settings = merged(settings, change)
     return load_recipe(name, settings)
+
+
+def learned_with(name, changes):
+    """The fingerprint of the weights after a short run in which talk has its price."""
+    with TemporaryDirectory() as folder:
+        run = train(brief(name, PRICED_AT_ONCE, {"ppo": {"steps": 2304}}, changes), folder, threads=1)
+        return Learned(run.weights).fingerprint()
+
+
+@cache
+def learned_plainly(name):
+    return learned_with(name, {})
 
 
 def test_the_curriculum_grows_to_the_real_size_and_only_then_prices_talk():
@@ -146,21 +160,14 @@ class TestRuns:
         ],
         ids=str,
     )
-    def test_each_setting_changes_what_is_learned(self, tmp_path, name, changes):
-        eager = {"ppo": {"steps": 2304}}
-        runs = [
-            train(brief(name, PRICED_AT_ONCE, eager, change), tmp_path / folder, threads=1)
-            for folder, change in (("plain", {}), ("changed", changes))
-        ]
-        plain, changed = (Learned(run.weights) for run in runs)
-        assert plain.fingerprint() != changed.fingerprint()
+    def test_each_setting_changes_what_is_learned(self, name, changes):
+        assert learned_with(name, changes) != learned_plainly(name)
 
-    def test_a_recipe_gives_the_same_weights_twice(self, tmp_path):
-        runs = [train(brief("selfplay", PRICED_AT_ONCE), tmp_path / name, threads=1) for name in "ab"]
-        assert len({Learned(run.weights).fingerprint() for run in runs}) == 1
+    def test_a_recipe_gives_the_same_weights_twice(self):
+        assert learned_with("selfplay", {}) == learned_plainly("selfplay")
 
     @pytest.mark.parametrize("finished", [False, True])
-    def test_release_0_1s_exposure_is_kept_apart_on_resuming(self, tmp_path, monkeypatch, finished):
+    def test_release_0_1s_exposure_is_kept_apart_on_resuming(self, tmp_path, monkeypatch, request, finished):
         def stop(row):
             if row["steps"] and not finished:
                 raise KeyboardInterrupt
@@ -172,10 +179,9 @@ class TestRuns:
         for row in (*stored["curve"], *stored["references"].values()):
             row.update(exposure=-7.0, score_strict=7.0)  # No measurement gives these.
         torch.save(stored, tmp_path / "checkpoint.pt")
-        figures, save = [], Figure.savefig
-        monkeypatch.setattr(Figure, "savefig", lambda own, *args, **kw: (figures.append(own), save(own, *args, **kw)))
-
-        run = train(brief(), tmp_path, threads=1)
+        run, figures = train(brief(), tmp_path, threads=1), []
+        request.getfixturevalue("real_plots")
+        monkeypatch.setattr(Figure, "savefig", lambda figure, *_, **__: figures.append(figure))
         assert train(brief(), tmp_path, threads=1).curve == run.curve
         with (tmp_path / "curve.csv").open() as file:
             rows = list(csv.DictReader(file))

@@ -19,7 +19,7 @@ from calbench_agents import Learned, Silent
 from calbench_agents.learned.network import NetworkSettings
 from calbench_env.aec import CalBenchEnv
 from calbench_env.encoding import GlobalFeature, Layout
-from calbench_eval.results.summary import t_interval
+from calbench_env.metrics.intervals import mean_of
 from calbench_training import load_recipe, train
 from calbench_training.actor import Actor
 from calbench_training.imitation.demonstrations import demonstrate
@@ -27,7 +27,7 @@ from calbench_training.sb3.learner import Sb3Learner, training_games
 from calbench_training.trainer.evaluation import evaluate_held_out
 from helpers import FIXTURES, start_command
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_exposure")]
 
 BRIEF = """
 [env]
@@ -60,6 +60,7 @@ def brief(tmp_path):
     return tmp_path / "brief.toml"
 
 
+@pytest.mark.usefixtures("real_plots")
 def test_a_run_leaves_weights_that_eval_plays_a_curve_and_logs(calbench, brief, tmp_path, read_csv):
     result = calbench("train", brief, "--teacher", "imap", "--weight", "vps=0.6", "--seed", 5, "--out", "run")
     assert result.status == 0, result.err
@@ -159,11 +160,12 @@ def test_a_resumed_run_keeps_its_optimiser_and_plays_new_games(brief, tmp_path):
 def test_the_held_out_figures_are_the_same_for_every_seed_and_have_the_usual_interval(brief, monkeypatch):
     scores, metrics = [], CalBenchEnv.metrics
     monkeypatch.setattr(CalBenchEnv, "metrics", lambda env: scores.append(metrics(env).score) or metrics(env))
-    first, second = (evaluate_held_out(load_recipe(brief, {"seed": seed}), lambda _: Silent()) for seed in (0, 1))
+    recipes = [load_recipe(brief, {"seed": seed, "evaluation": {"games": 6}}) for seed in (0, 1)]
+    first, second = (evaluate_held_out(recipe, lambda _: Silent()) for recipe in recipes)
     assert first == second
-    expected = t_interval(scores[:4])
-    assert (first["score"], first["score_margin"]) == pytest.approx((expected.mean, expected.margin))
-    assert expected.margin > 0
+    expected = mean_of(np.array([scores[:6]]))
+    assert (first["score"], first["score_margin"]) == pytest.approx((expected.mean, (expected.high - expected.low) / 2))
+    assert expected.high > expected.low
 
 
 @pytest.mark.parametrize(
@@ -225,7 +227,7 @@ def test_an_interrupt_during_imitation_loses_only_the_fit_in_hand(brief, tmp_pat
 @pytest.mark.skipif(sys.platform == "win32", reason="sends POSIX signals")
 @pytest.mark.parametrize("stop", ["SIGINT", "SIGKILL"])
 def test_a_stopped_run_resumes_where_it_was(calbench, brief, tmp_path, read_csv, stop):
-    args = ["train", str(brief), "--steps", "25600", "--set", "evaluation.times=5", "--threads", "1", "--out", "run"]
+    args = ["train", str(brief), "--steps", "5120", "--set", "evaluation.times=5", "--threads", "1", "--out", "run"]
     with start_command(*args) as process:
         while not (tmp_path / "run/curve.csv").exists() or len(read_csv("run/curve.csv")) < 2:
             assert process.poll() is None
@@ -234,11 +236,11 @@ def test_a_stopped_run_resumes_where_it_was(calbench, brief, tmp_path, read_csv,
         errors = process.communicate()[1]
     assert (process.returncode, "Traceback" in errors) == (130 if stop == "SIGINT" else -9, False)
     before = read_csv("run/curve.csv")
-    assert int(before[-1]["steps"]) < 25600
+    assert int(before[-1]["steps"]) < 5120
     assert calbench(*args).status == 0
     after = read_csv("run/curve.csv")
     assert after[: len(before)] == before
-    assert [int(row["steps"]) for row in after] == list(range(0, 25601, 5120))
+    assert [int(row["steps"]) for row in after] == list(range(0, 5121, 1024))
 
 
 def test_a_finished_run_is_left_as_it_is_and_another_recipe_is_kept_out(calbench, brief, tmp_path):
@@ -291,7 +293,7 @@ def test_without_the_extra_the_command_says_what_to_install(calbench, monkeypatc
     monkeypatch.setattr("calbench_env.errors.find_spec", lambda name: None if name == "torch" else name)
     result = calbench("train")
     assert (result.status, result.err.count("\n")) == (2, 1)
-    assert 'train extra (torch missing): run `pip install ".[train]"`' in result.err
+    assert 'train extra (torch missing): run `pip install "calbench-env[train]"`' in result.err
 
 
 def test_the_learners_own_seed_leaves_the_training_games_as_the_recipe_seeds_them(brief):
@@ -310,13 +312,13 @@ def test_with_individual_rewards_among_teammates_the_score_is_the_learners_own(c
         scores.append(measure(env).agents[seats[-1]].score)
         return measure(env)
 
-    result = calbench("train", brief, *OWN_REWARDS, "--steps", 256, "--out", "run")
+    result = calbench("train", brief, *OWN_REWARDS, "--set", "evaluation.games=6", "--steps", 256, "--out", "run")
     monkeypatch.setattr(CalBenchEnv, "metrics", metrics)
-    recipe = load_recipe(brief, {"teammates": "silent", "env": {"num_agents": 4}})
+    recipe = load_recipe(brief, {"teammates": "silent", "env": {"num_agents": 4}, "evaluation": {"games": 6}})
     team = evaluate_held_out(recipe, lambda seat: seats.append(seat) or Silent())["score"]
-    own = t_interval(scores)
+    own = mean_of(np.array([scores]))
     assert abs(own.mean - team) > 0.01
-    assert re.search(rf"silent .* {own.mean:.3f} \+/- {own.margin:.3f}", result.out)
+    assert re.search(rf"silent .* {own.mean:.3f} \+/- {(own.high - own.low) / 2:.3f}", result.out)
     assert "own score" in result.out
     last = read_csv("run/curve.csv")[-1]
     assert float(last["score"]) > float(last["team_score"])

@@ -3,7 +3,6 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from calbench_env.compat import moved_module
 from calbench_env.errors import missing_extra
 from calbench_training.ray_instance import RLLIB_PACKAGES, connected_ray
 from calbench_training.recipe import Recipe, load_recipe
@@ -13,7 +12,7 @@ if TYPE_CHECKING:
     from calbench_training.sb3.policy import SlotPolicy
     from calbench_training.sb3.vec_env import SelfPlayVecEnv
     from calbench_training.trainer.loop import train
-    from calbench_training.turns.export import load_policy
+    from calbench_training.turn_ppo.export import load_policy
 
 __all__ = [
     "Recipe",
@@ -31,7 +30,7 @@ _LAZY_MODULES = {
     "SelfPlayVecEnv": "sb3.vec_env",
     "SlotPolicy": "sb3.policy",
     "rllib_config": "rllib.config",
-    "load_policy": "turns.export",
+    "load_policy": "turn_ppo.export",
     "train": "trainer.loop",
 }
 _EXTRA = ("sb3_contrib", "stable_baselines3", "tensorboard", "torch")
@@ -43,7 +42,7 @@ class MissingExtraError(ImportError):
 
 def __getattr__(name: str) -> Any:
     if name not in _LAZY_MODULES:
-        return moved_module(__name__, name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     if problem := missing_extra("ray", RLLIB_PACKAGES) if name == "rllib_config" else missing_extra("train", _EXTRA):
         raise MissingExtraError(f"training {problem}")
     return getattr(import_module(f"{__name__}.{_LAZY_MODULES[name]}"), name)

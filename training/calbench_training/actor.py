@@ -63,9 +63,8 @@ class Actor(nn.Module):
     def export(self, max_sweeps: int | None = None) -> Network:
         """Copy the weights into a `Network`, which needs only NumPy. `max_sweeps` is that of the training games."""
         arrays = {name: tensor.cpu().numpy().copy() for name, tensor in self.state_dict().items()}
-        network = Network(self.layout.num_peers + 1, self.layout.num_slots, self.size, arrays)
-        network.sweeps = None if max_sweeps is None else Sweeps(least=max_sweeps, most=max_sweeps)
-        return network
+        sweeps = None if max_sweeps is None else Sweeps(least=max_sweeps, most=max_sweeps)
+        return Network(self.layout, size=self.size, arrays=arrays, sweeps=sweeps)
 
 
 def masked_log_probs(logits: Tensor, masks: Any) -> Tensor:

@@ -3,12 +3,11 @@
 import hashlib
 from collections.abc import Callable, Sequence
 from random import Random
-from typing import Any
 
 from calbench_agents.loading.teammates import policy_makers
 from calbench_env.aec import CalBenchEnv
-from calbench_env.single import Player, PolicyMaker, play_out
-from calbench_training.recipe import merged
+from calbench_env.rules.player import Player, play_to_end
+from calbench_env.single import PolicyMaker
 
 
 def stream_seed(*name: object) -> int:
@@ -18,11 +17,6 @@ def stream_seed(*name: object) -> int:
 
 def teammate_makers(spec: str | None, shape: tuple[int, int], field: str = "teammates") -> list[PolicyMaker] | None:
     return None if spec is None else policy_makers(field, spec, shape[0] - 1, shape)
-
-
-def whole_game_env(settings: dict[str, Any]) -> CalBenchEnv:
-    """An environment with final rewards only, which saves solving the oracle after each round."""
-    return CalBenchEnv(**merged(settings, {"reward_timing": "final"}))
 
 
 def play_game(
@@ -41,5 +35,5 @@ def play_game(
         seed = rng.getrandbits(32)
         if hasattr(policy, "reset"):
             policy.reset(seed)
-    play_out(env, policies)
+    play_to_end(env.game, policies)
     return seat

@@ -1,4 +1,4 @@
-"""Recipes: the settings that determine a training run. docs/reference/recipes.md lists them."""
+"""Recipes: the settings that determine a training run. Every one is optional."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -7,11 +7,11 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, StrictBool, model_validator
 
 from calbench_agents.learned.network import NetworkSettings
-from calbench_agents.learned.turns.vocabulary import Kind, Vocabulary
+from calbench_agents.learned.vocabulary import Kind, Vocabulary
 from calbench_env.aec import CalBenchEnv
 from calbench_env.errors import FieldError, InputError, suggest
 from calbench_env.io.files import StrPath
-from calbench_env.io.toml_files import TomlFile
+from calbench_env.io.toml_files import load_toml
 from calbench_env.io.validation import Count, Natural, Settings, whole_number
 from calbench_env.metrics.sums import ordered_sum
 from calbench_env.scenarios.settings import GeneratorSettings
@@ -28,13 +28,16 @@ class Variant(Settings):
     """A variant of the game, and its share of the games in a training stage."""
 
     share: _Share
+    """Of the lessons' games or PPO's environments. With whole turns, of the rollouts."""
     env: dict[str, Any] = {}  # noqa: RUF012 (Pydantic copies it)
+    """Settings that override the recipe's `env`. Only with whole turns may they change the game's size."""
     teammates: str | None = None
+    """A SPEC that overrides the recipe's `teammates`."""
 
 
 class _Stage(Settings):
     mix: tuple[Variant, ...] = ()
-    """Variants of the game. Each one's `env` overrides the recipe's. The recipe's own game gets the remaining share."""
+    """Variants of the game, such as `{ share = 0.1, env = { blocked = 4 } }`. The recipe's own game gets the rest."""
 
     @model_validator(mode="after")
     def _check_shares(self) -> Self:
@@ -49,10 +52,15 @@ class Imitation(_Stage):
     teacher: _Spec = None
     """The SPEC of the policy to imitate. None skips imitation."""
     lessons: Count = 4
+    """The number of lessons."""
     games: Count = 250
+    """The games played in each lesson."""
     epochs: Count = 4
+    """The passes over all examples so far, in each lesson."""
     batch_size: Count = 256
+    """The examples in each gradient step."""
     learning_rate: _Rate = 3e-3
+    """The peak learning rate of each lesson."""
     own_turns: _Share = 0.5
     """After the first lesson, the share of turns that the network plays, so that it learns to recover from errors."""
     silences: _Share = 0.03
@@ -60,24 +68,36 @@ class Imitation(_Stage):
 
 
 class Ppo(_Stage):
+    """Settings of PPO, which has a discount of 1."""
+
     steps: Natural = 2_000_000
+    """The steps to train for, rounded up to whole rollouts. 0 is imitation alone."""
     envs: Count = 256
+    """The number of games played side by side."""
     rollout_steps: Annotated[int, *whole_number(2)] = 64
+    """The steps of each game between updates."""
     batch_size: Annotated[int, *whole_number(2)] = 512
+    """The steps in each minibatch."""
     epochs: Count = 1
+    """The passes over each rollout."""
     learning_rate: _Rate = 1e-3
-    """The actor's learning rate. It decays linearly to 0, as does the entropy coefficient `entropy`."""
+    """The actor's learning rate, which decays to 0."""
     critic_learning_rate: _Rate = 1e-3
+    """The critic's learning rate."""
     critic_first: Natural = 0
     """The number of initial steps in which only the critic learns, so that an untrained one does not undo imitation."""
     free_talk: Natural = 0
     """The number of initial steps without privacy or message costs, so that agents keep talking while they learn."""
     sure_share: _Share = 0.1
-    """The share of low-entropy steps that an update uses. It uses all the other steps."""
+    """The share of nearly deterministic steps (entropy under 0.01) that an update uses. It uses all the others."""
     gae_lambda: _Share = 0.95
+    """GAE's lambda. With integer actions, it applies along each seat's own steps."""
     clip_range: _Rate = 0.2
+    """How far an update may move the probability ratio from 1."""
     entropy: _Factor = 0.01
+    """The weight of the entropy bonus, which decays to 0."""
     value_weight: _Factor = 0.5
+    """The weight of the critic's loss."""
 
     def share_left(self, steps_taken: int) -> float:
         return max(0.0, 1 - steps_taken / self.steps) if self.steps else 0.0
@@ -90,38 +110,47 @@ class Turns(Settings):
     """Settings of training with one step for each whole turn."""
 
     sweeps: Annotated[int, *whole_number(1, 16)] = Vocabulary().sweeps
+    """The network talks in this many sweeps of each round, and then passes."""
     statements: Annotated[tuple[Kind, ...], Field(min_length=1)] = Vocabulary().statements
+    """What it may say: any of ask, propose, available, cost, score and confirm."""
     curriculum: StrictBool = True
+    """Whether to start with games of two slots, which grow as they are mastered."""
     advance_at: _Share = 0.85
     """The success rate at which the curriculum's games get more slots."""
     patience: Count = 300_000
     """The steps that a stage of the curriculum may take. After them, training restarts from new weights."""
     price_at: _Share = 0.9
-    """The success rate, in the real games, at which the price of talk starts to rise."""
+    """The success rate, in the real games, at which talk starts to cost. Among teammates it always costs."""
     price_ramp: _Share = 0.1
-    """The share of all steps over which it rises."""
+    """The share of all steps over which the price of talk rises."""
     central_critic: StrictBool = True
+    """Whether the critic sees every participant's calendar. It is only for self-play."""
     information_price: _Factor = 1.0
-    """The price of exposure, as a multiple of its price in the strict score."""
+    """The price of exposure, as a multiple of its price in the strict score. It is only for self-play."""
     word_price: _Factor = 1.0
-    """The price of VPS, as a multiple of its price in the score."""
+    """The price of VPS, as a multiple of its price in the score. It applies only with the round's reward."""
     brevity: _Factor = 0.2
-    """Until talk has its price, the loss for each slot beyond half that a message names. Without it, a network tends
-    to learn to name the slots that it does not want, which takes more words."""
+    """While talk is free, the loss for naming over half the slots, so that seats name those that they want."""
     failure_price: _Factor = 0.4
-    """The price of a failed meeting, as a multiple of its price in the score."""
+    """The price of a failed meeting, as a multiple of its price in the score. It too needs the round's reward."""
     reward: Literal["round", "game"] = "round"
     """Each round's own reward, or the environment's. With teammates or individual rewards it is the environment's."""
 
 
 class Rllib(Settings):
+    """Settings of PPO in RLlib."""
+
     runners: Annotated[int, *whole_number(0, 4096)] = 2
     """The number of rollout processes, which divide `ppo.envs` among them. With 0, the learner collects rollouts."""
     networks: Literal["shared", "each"] = "shared"
+    """Whether all seats share one network, or "each" has its own."""
 
 
 class Evaluation(Settings):
+    """Settings of the evaluations that make the learning curve."""
+
     games: Annotated[int, *whole_number(2)] = 100
+    """The number of held-out games, which have the recipe's own `env` and `teammates`."""
     times: Count = 10
     """The number of evaluations during PPO, evenly spaced."""
 
@@ -130,21 +159,23 @@ class Recipe(Settings):
     """The settings of a training run: the game, the network, imitation, PPO and evaluation."""
 
     version: Literal[1] = 1
+    """The version of the recipe format."""
     seed: Annotated[int, *whole_number(0, 2**32 - 1)] = 0
+    """Seeds the network and the training games."""
     env: dict[str, Any] = {}  # noqa: RUF012
-    """Settings of `calbench_env.env()`."""
+    """Settings of `calbench_env.env()`, other than `scenarios`, `strict` and `render_mode`."""
     teammates: _Spec = None
     """A SPEC for the other seats. With None, the network plays every seat."""
     network: NetworkSettings = NetworkSettings()
     start_from: str | None = None
-    """Weights to start from. Their size overrides `network`."""
+    """Weights to start from: a path, `learned` or `emergent`. Their size overrides `network`."""
     imitation: Imitation = Imitation()
     ppo: Ppo = Ppo()
     evaluation: Evaluation = Evaluation()
     rllib: Rllib | None = None
     """If set, PPO runs in RLlib, where each seat is an agent with its own rewards."""
     turns: Turns | None = None
-    """If set, a step is a whole turn."""
+    """If set, a step is a whole turn. `actions = "turns"` in `env` sets it too."""
 
     @model_validator(mode="before")
     @classmethod
@@ -165,13 +196,13 @@ class Recipe(Settings):
 
     @property
     def networks(self) -> int:
+        """The number of networks that are trained."""
         return self.shape[0] if self.rllib is not None and self.rllib.networks == "each" else 1
 
     def stored(self) -> dict[str, Any]:
         """The recipe as JSON data. Unset tables are omitted, so that they do not affect the recipe's digest."""
-        return self.model_dump(
-            mode="json", exclude={name for name in ("rllib", "turns") if getattr(self, name) is None}
-        )
+        unset = {name for name in ("rllib", "turns") if getattr(self, name) is None}
+        return self.model_dump(mode="json", exclude=unset)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -268,13 +299,13 @@ def load_recipe(source: StrPath, changes: Mapping[str, Any] | None = None) -> Re
     path = known.get(source, Path(source)) if isinstance(source, str) else Path(source)
     if not path.exists() and not path.suffix:
         raise InputError(f"{source} is neither a file nor a built-in recipe; {suggest(str(source), known)}")
-    file = TomlFile(path, Recipe().version)
+    settings = load_toml(path, Recipe().version)
     try:
-        return Recipe(**merged(file.settings, changes or {}))
+        return Recipe(**merged(settings, changes or {}))
     except FieldError as error:
         if _is_set(error.field, changes or {}):
             raise
-        raise file.locate(error) from None
+        raise InputError(f"{path}: {error}") from None
 
 
 def _is_set(field: str, changes: Mapping[str, Any]) -> bool:

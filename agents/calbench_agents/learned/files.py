@@ -9,12 +9,11 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from calbench_agents.learned.network import Network, NetworkSettings, array_shapes
+from calbench_agents.learned.network import Network, NetworkSettings
 from calbench_agents.learned.sweeps import Sweeps, sweeps_of_recipe
-from calbench_agents.learned.turns.network import TrainedOn, TurnNetwork, turn_array_shapes
-from calbench_agents.learned.turns.vocabulary import Vocabulary
-from calbench_env.encoding import Layout
-from calbench_env.encoding.layout import Floats
+from calbench_agents.learned.turn_network import TrainedOn, TurnNetwork
+from calbench_agents.learned.vocabulary import Vocabulary
+from calbench_env.encoding.layout import Floats, Layout
 from calbench_env.errors import InputError, brief
 from calbench_env.io.validation import Settings, whole_number
 from calbench_env.limits import MAX_AGENTS, MAX_SLOTS
@@ -24,13 +23,12 @@ FORMAT, TURN_FORMAT = "calbench-weights", "calbench-turn-weights"
 FORMAT_VERSION = 1
 MAX_BYTES = 2**29
 
-_HEADER = "header"
 
-
-class _Shape(Settings):
+class _Header(Settings):
     num_agents: Annotated[int, *whole_number(1, MAX_AGENTS)]
     num_slots: Annotated[int, *whole_number(1, MAX_SLOTS)]
     network: NetworkSettings
+    max_sweeps: Sweeps | None = None
 
 
 class _TurnHeader(Settings):
@@ -38,68 +36,44 @@ class _TurnHeader(Settings):
     network: NetworkSettings
     trained_on: TrainedOn
     actor: str | None = None
-
-
-class _SweepsHeader(Settings):
-    max_sweeps: Sweeps | None
+    max_sweeps: Sweeps | None = None
 
 
 def pack_network(network: Network | TurnNetwork, origin: Mapping[str, Any]) -> bytes:
     """The bytes of a weights file. `origin` records how the network was trained."""
-    kind: Settings
+    header = {"format": FORMAT, "version": FORMAT_VERSION, "package_version": __version__, "env_version": ENV_VERSION}
     if isinstance(network, TurnNetwork):
-        name = TURN_FORMAT
-        kind = _TurnHeader(
-            vocabulary=network.vocabulary, network=network.size, trained_on=network.trained, actor=network.actor
-        )
+        header |= {"format": TURN_FORMAT, "vocabulary": network.vocabulary}
+        header |= {"trained_on": network.trained, "actor": network.actor}
     else:
-        name, kind = FORMAT, _Shape(num_agents=network.shape[0], num_slots=network.shape[1], network=network.size)
-    header = {"format": name, "version": FORMAT_VERSION, "package_version": __version__, "env_version": ENV_VERSION}
-    header |= kind.model_dump() | _SweepsHeader(max_sweeps=network.sweeps).model_dump() | {"origin": origin}
-    arrays: dict[str, Any] = {_HEADER: np.array(json.dumps(header)), **network.arrays}
+        header |= {"num_agents": network.layout.num_peers + 1, "num_slots": network.layout.num_slots}
+    header |= {"network": network.size, "max_sweeps": network.sweeps, "origin": origin}
+    arrays: dict[str, Any] = {"header": np.array(json.dumps(header, default=Settings.model_dump)), **network.arrays}
     archive = io.BytesIO()
     np.savez_compressed(archive, **arrays)
     return archive.getvalue()
 
 
-def parse_network(content: bytes) -> Network | TurnNetwork:
-    """Parse and validate the bytes of a weights file."""
+def parse_network(content: bytes, own_actor: bool = False) -> Network | TurnNetwork:
+    """Parse and validate a weights file. With `own_actor`, its arrays may have any names and shapes."""
     header, arrays = unpack_weights(content)
+    if "max_sweeps" not in header:
+        with suppress(LookupError, TypeError):  # The origin need not have a recipe.
+            header["max_sweeps"] = sweeps_of_recipe(header["origin"]["recipe"])
+    kind = _TurnHeader if header["format"] == TURN_FORMAT else _Header
+    stored = kind(**{key: header[key] for key in kind.model_fields if key in header})
+    common: dict[str, Any] = {"size": stored.network, "arrays": arrays, "sweeps": stored.max_sweeps}
     network: Network | TurnNetwork
-    if header["format"] == TURN_FORMAT:
-        network = _turn_network(header, arrays)
-        if network.actor is not None:
-            raise InputError(f"the weights are of the class {brief(network.actor)}; use calbench_training.load_policy")
-        _check_arrays(arrays, turn_array_shapes(network.vocabulary, network.size))
-        return network
-    shape = _Shape(**{key: header[key] for key in _Shape.model_fields if key in header})
-    _check_arrays(arrays, array_shapes(Layout(shape.num_agents, shape.num_slots), shape.network))
-    network = Network(shape.num_agents, shape.num_slots, shape.network, arrays)
-    network.sweeps = _sweeps(header)
+    if isinstance(stored, _TurnHeader):
+        network = TurnNetwork(stored.vocabulary, stored.trained_on, stored.actor, **common)
+        if own_actor:
+            return network
+        if stored.actor is not None:
+            raise InputError(f"the weights are of the class {brief(stored.actor)}; use calbench_training.load_policy")
+    else:
+        network = Network(Layout(stored.num_agents, stored.num_slots), **common)
+    _check_arrays(arrays, network.array_shapes())
     return network
-
-
-def parse_turn_network(content: bytes) -> TurnNetwork:
-    """Parse the weights of a whole-turn network, whatever the shapes of its arrays."""
-    header, arrays = unpack_weights(content)
-    if header["format"] != TURN_FORMAT:
-        raise InputError("the weights are for integer actions, not for whole turns")
-    return _turn_network(header, arrays)
-
-
-def _turn_network(header: Mapping[str, Any], arrays: Mapping[str, Floats]) -> TurnNetwork:
-    kind = _TurnHeader(**{key: header[key] for key in _TurnHeader.model_fields if key in header})
-    network = TurnNetwork(kind.vocabulary, kind.network, arrays, kind.trained_on, kind.actor)
-    network.sweeps = _sweeps(header)
-    return network
-
-
-def _sweeps(header: Mapping[str, Any]) -> Sweeps | None:
-    if "max_sweeps" in header:
-        return _SweepsHeader(max_sweeps=header["max_sweeps"]).max_sweeps
-    with suppress(LookupError, TypeError):  # Release 0.1 stored only the recipe, and `Learned.save` not even that.
-        return sweeps_of_recipe(header["origin"]["recipe"])
-    return None
 
 
 def _check_arrays(arrays: Mapping[str, Floats], wanted: Mapping[str, tuple[int, ...]]) -> None:
@@ -111,12 +85,6 @@ def _check_arrays(arrays: Mapping[str, Floats], wanted: Mapping[str, tuple[int, 
             raise InputError(f"the array {name!r} should hold finite float32 numbers")
 
 
-def _check_versions(header: Mapping[str, Any]) -> None:
-    for key, name, ours in (("version", "format", FORMAT_VERSION), ("env_version", "environment", ENV_VERSION)):
-        if header.get(key) != ours:
-            raise InputError(f"the weights have {name} version {brief(header.get(key))}, and this release has {ours}")
-
-
 def unpack_weights(content: bytes) -> tuple[dict[str, Any], dict[str, Floats]]:
     """The header and the arrays of a weights file."""
     try:
@@ -125,12 +93,15 @@ def unpack_weights(content: bytes) -> tuple[dict[str, Any], dict[str, Floats]]:
                 raise InputError(f"it unpacks to more than the limit of {MAX_BYTES >> 20} MB")
         with np.load(io.BytesIO(content), allow_pickle=False) as stored:
             arrays = {name: np.asarray(stored[name]) for name in stored.files}
-        header = json.loads(arrays.pop(_HEADER).item())
-        if header["format"] in (FORMAT, TURN_FORMAT):
-            _check_versions(header)
-            return header, arrays
+        header = json.loads(arrays.pop("header").item())
+        is_ours = header["format"] in (FORMAT, TURN_FORMAT)
     except InputError:
         raise
     except Exception:  # Zip, zlib, NumPy and JSON each have errors of their own for a damaged file.
-        pass
-    raise InputError("not a CalBench weights file, or a damaged one; calbench train saves one as policy.npz")
+        is_ours = False
+    if not is_ours:
+        raise InputError("not a CalBench weights file, or a damaged one; calbench train saves one as policy.npz")
+    for key, name, ours in (("version", "format", FORMAT_VERSION), ("env_version", "environment", ENV_VERSION)):
+        if header.get(key) != ours:
+            raise InputError(f"the weights have {name} version {brief(header.get(key))}, and this release has {ours}")
+    return header, arrays

@@ -1,7 +1,6 @@
 """The policies `learned` and `emergent`."""
 
 import warnings
-from copy import copy
 from pathlib import Path
 from typing import Self
 
@@ -12,7 +11,7 @@ from calbench_agents.learned.fallback.strangers import breaks_relay, breaks_ring
 from calbench_agents.learned.files import pack_network
 from calbench_agents.learned.network import Network
 from calbench_agents.learned.sweeps import DEFAULT_SWEEPS
-from calbench_agents.learned.turns.network import TurnNetwork
+from calbench_agents.learned.turn_network import TurnNetwork
 from calbench_agents.learned.weights_cache import EMERGENT, SHIPPED, AnyNetwork, load_network
 from calbench_agents.policy import Policy
 from calbench_env import InputError, Message, Phase, Scenario, Turn, View
@@ -34,19 +33,14 @@ class Learned(Policy):
     """
 
     _memory_phases = ()
+    _encoder: Encoder | None = None
     _turn_encoder: TurnEncoder | None = None
 
     def __init__(self, weights: StrPath | AnyNetwork = SHIPPED, *, fallback: bool | None = None) -> None:
-        self.network = weights if isinstance(weights, AnyNetwork) else load_network(weights)
-        if fallback is None:
-            fallback = weights is SHIPPED or weights is EMERGENT or self.network.fallback
-        elif not isinstance(fallback, bool):
+        if not isinstance(fallback, bool | None):
             raise FieldError("fallback", f"should be True or False, got {brief(fallback)}")
-        if fallback != self.network.fallback:
-            # It goes with the network, so that `Learned(policy.network)` plays as `policy` does. The cache shares one.
-            self.network = copy(self.network)
-            self.network.fallback = fallback
-        self._encoder: Encoder | None = None
+        self.network = weights if isinstance(weights, AnyNetwork) else load_network(weights)
+        self.fallback = (weights is SHIPPED or weights is EMERGENT) if fallback is None else fallback
 
     @classmethod
     def from_spec(cls, argument: str) -> Self:
@@ -70,11 +64,9 @@ class Learned(Policy):
 
     def check_game_size(self, num_agents: int, num_slots: int) -> None:
         """Raise `InputError` if the weights are for integer actions and another number of agents."""
-        if isinstance(self.network, Network) and num_agents != self.network.shape[0]:
-            raise InputError(
-                f"the weights are for {self.network.shape[0]} agents, not {num_agents}; "
-                "weights from calbench train selfplay play any number"
-            )
+        if isinstance(self.network, Network) and num_agents != (trained := self.network.layout.num_peers + 1):
+            advice = "weights from calbench train selfplay play any number"
+            raise InputError(f"the weights are for {trained} agents, not {num_agents}; {advice}")
 
     def outside_training(self, scenario: Scenario) -> str | None:
         """Say how a scenario's size differs from those of the games that the weights were trained on, if it does."""
@@ -83,7 +75,7 @@ class Learned(Policy):
             sizes = [len(meeting.participants) for meeting in scenario.meetings]
             ranges = [("slots", network.trained.slots, slots), ("participants", network.trained.meeting_size, sizes)]
         else:
-            ranges = [("slots", (network.shape[1], network.shape[1]), slots)]
+            ranges = [("slots", (network.layout.num_slots, network.layout.num_slots), slots)]
         for name, (low, high), counts in ranges:
             if outside := [each for each in counts if not low <= each <= high]:
                 return f"was trained with {low if low == high else f'{low} to {high}'} {name}, not {outside[0]}"
@@ -95,10 +87,10 @@ class Learned(Policy):
         self._warn_of_default_sweeps(view)
         if any(message.text for message in view.messages):
             view = with_text_read(view)
-            if self.network.fallback and hears_words(view):
+            if self.fallback and hears_words(view):
                 return scripted_turn(view)
             view = view._replace(messages=_drop_unread_text(view.messages), inbox=_drop_unread_text(view.inbox))
-        if self.network.fallback and view.messages and self._sees_stranger(view):
+        if self.fallback and view.messages and self._sees_stranger(view):
             return scripted_turn(view)
         if isinstance(self.network, TurnNetwork):
             return self._whole_turn(view, self.network)
@@ -115,11 +107,8 @@ class Learned(Policy):
         sweeps = self.network.sweeps
         if view.sweep == 0 and view.sweeps_left == DEFAULT_SWEEPS and sweeps and DEFAULT_SWEEPS not in sweeps:
             fit = sweeps.nearest(DEFAULT_SWEEPS)
-            warnings.warn(
-                f"weights that were trained for {sweeps} are playing with {DEFAULT_SWEEPS}; "
-                f"give --max-sweeps {fit} (max_sweeps={fit} in Python)",
-                stacklevel=1,
-            )
+            problem = f"weights that were trained for {sweeps} are playing with {DEFAULT_SWEEPS}"
+            warnings.warn(f"{problem}; give --max-sweeps {fit} (max_sweeps={fit} in Python)", stacklevel=1)
 
     def _sees_stranger(self, view: View) -> bool:
         network = self.network

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from calbench_agents.learned.files import MAX_BYTES, parse_network
 from calbench_agents.learned.network import Network
-from calbench_agents.learned.turns.network import TurnNetwork
+from calbench_agents.learned.turn_network import TurnNetwork
 from calbench_env.errors import InputError
 from calbench_env.io.files import StrPath
 

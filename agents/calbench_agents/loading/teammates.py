@@ -1,8 +1,9 @@
 """Teammates for a learner's seat, given as SPECs, policies or functions that make them."""
 
 from collections.abc import Sequence
+from copy import copy
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 from calbench_agents.learned import Emergent, Learned
 from calbench_agents.loading.objects import Member, maker_of, name_of
@@ -70,5 +71,5 @@ def _maker(teammate: Teammate, shape: tuple[int, int]) -> PolicyMaker:
     if not callable(getattr(policy, "act", None)):
         raise InputError(f"should be a SPEC, a policy or a function that makes one, got {brief(teammate)}")
     check_game_size(policy, teammate if isinstance(teammate, str) else type(policy).__name__, *shape)
-    # The weights stay in memory, since training may be rewriting their file.
-    return partial(Learned, cast(Learned, policy).network) if type(policy) in (Learned, Emergent) else maker
+    # Copies share the weights in memory, since training may be rewriting their file.
+    return partial(copy, policy) if type(policy) in (Learned, Emergent) else maker

@@ -11,11 +11,13 @@ from calbench_agents import Learned
 from calbench_agents.learned.network import Network
 from calbench_agents.loading.teammates import policy_makers
 from calbench_env import Phase, Turn, View
+from calbench_env.aec import CalBenchEnv
 from calbench_env.encoding import Encoder, GlobalAction, spell
 from calbench_env.encoding.layout import Mask
 from calbench_env.errors import FieldError, InputError, brief
-from calbench_env.single import Player, PolicyMaker
-from calbench_training.episodes import play_game, stream_seed, teammate_makers, whole_game_env
+from calbench_env.rules.player import Player
+from calbench_env.single import PolicyMaker
+from calbench_training.episodes import play_game, stream_seed, teammate_makers
 from calbench_training.recipe import Imitation, Recipe
 
 
@@ -37,7 +39,7 @@ def demonstrate(recipe: Recipe, lesson: int, student: Network | None, on_game: C
     settings, teachers = recipe.imitation, teacher_makers(recipe)
     rng, recorder = Random(stream_seed(recipe.seed, "lesson", lesson)), _Recorder()
     variants = recipe.variants(settings)
-    setups = [(whole_game_env(v.env), teammate_makers(v.teammates, recipe.shape)) for v in variants]
+    setups = [(CalBenchEnv(**v.env), teammate_makers(v.teammates, recipe.shape)) for v in variants]
     for env, teammates in rng.choices(setups, [variant.share for variant in variants], k=settings.games):
         play_game(env, lambda seat: _DaggerSeat(teachers[seat], student, settings, recorder, rng), teammates, rng)
         on_game()

@@ -1,6 +1,5 @@
 """MaskablePPO, set up from a recipe."""
 
-from collections.abc import Sequence
 from functools import partial
 from typing import Any, cast
 
@@ -54,7 +53,6 @@ class Sb3Learner(MaskablePPO):
             seed=stream_seed(recipe.seed, "learner", steps_taken) % 2**32,
             device=device,
         )
-        _seed_games(self.games.parts, recipe, steps_taken)  # MaskablePPO has just replaced their seeds with its own.
         self.num_timesteps = steps_taken
         self.rollout_buffer.sure_share = settings.sure_share
         self.set_logger(logger)
@@ -114,10 +112,5 @@ def training_games(recipe: Recipe, steps_taken: int) -> MixedVecEnv:
             parts.append(SelfPlayVecEnv(count, num_threads=1, **settings))
         else:
             parts.append(DummyVecEnv([partial(seat_env, teammates=variant.teammates, **settings)] * count))
-    _seed_games(parts, recipe, steps_taken)
+        parts[-1].seed(stream_seed(recipe.seed, "games", len(parts) - 1, steps_taken))
     return MixedVecEnv(parts)
-
-
-def _seed_games(parts: Sequence[VecEnv], recipe: Recipe, steps_taken: int) -> None:
-    for index, part in enumerate(parts):
-        part.seed(stream_seed(recipe.seed, "games", index, steps_taken))

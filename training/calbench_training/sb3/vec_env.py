@@ -16,7 +16,7 @@ from calbench_env.errors import FieldError, InputError
 from calbench_env.reset_options import read_options
 
 
-class WholeVecEnv(VecEnv):
+class BatchedVecEnv(VecEnv):
     """A `VecEnv` without an environment object per game, so it answers queries about single games itself."""
 
     render_mode = None
@@ -48,15 +48,14 @@ class WholeVecEnv(VecEnv):
         return [indices] if isinstance(indices, int) else list(range(self.num_envs) if indices is None else indices)
 
 
-class _MaskedVecEnv(WholeVecEnv):
+class _MaskedVecEnv(BatchedVecEnv):
     _masks: NDArray[np.int8] | None = None
 
     def action_masks(self) -> NDArray[np.bool_]:
         """Return the action mask of each game's latest observation."""
         if self._masks is None:
-            raise InputError(
-                "call reset() first" if self.observation_space.shape is None else "whole turns have no masks"
-            )
+            has_masks = self.observation_space.shape is None
+            raise InputError("call reset() first" if has_masks else "whole turns have no masks")
         return self._masks.astype(np.bool_)
 
     def env_method(self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any) -> list[Any]:
@@ -81,10 +80,8 @@ class SelfPlayVecEnv(_MaskedVecEnv):
 
     def __init__(self, num_envs: int = 1024, **settings: Any) -> None:
         if settings.get("reward_mode") == "individual":
-            problem = (
-                "self-play interleaves all seats' steps, so it needs the team reward; use the Gymnasium environment"
-            )
-            raise FieldError("reward_mode", problem)
+            problem = "self-play interleaves all seats' steps, so it needs the team reward"
+            raise FieldError("reward_mode", f"{problem}; use the Gymnasium environment")
         if not settings.get("copy", True):
             raise FieldError("copy", "cannot be off, since Stable-Baselines3 stores an observation after the next step")
         self.games = vector_env(num_envs, **settings)
@@ -113,7 +110,7 @@ class SelfPlayVecEnv(_MaskedVecEnv):
 
 
 class MixedVecEnv(_MaskedVecEnv):
-    """Concatenates one `VecEnv` per game variant. `seconds` is the total time spent stepping them."""
+    """Concatenates one `VecEnv` per game variant, each seeded on its own. `seconds` is the time spent stepping them."""
 
     acted: NDArray[np.int64]  # The seat that took each game's latest step; always 0 among fixed teammates.
 
@@ -121,18 +118,6 @@ class MixedVecEnv(_MaskedVecEnv):
         self.parts, self.seconds = parts, 0.0
         self._ends = np.cumsum([part.num_envs for part in parts])
         super().__init__(int(self._ends[-1]), parts[0].observation_space, parts[0].action_space)
-
-    def seed(self, seed: int | None = None) -> Sequence[int | None]:
-        """Seed the next reset. Each part gets the seed plus the index of its first game."""
-        seeds = super().seed(seed)
-        for part, end in zip(self.parts, self._ends, strict=True):
-            part.seed(seeds[end - part.num_envs])
-        return seeds
-
-    def set_options(self, options: list[dict[str, Any]] | dict[str, Any] | None = None) -> None:
-        """Set the options of the next reset: one dict for all games, or a list with one for each."""
-        for part, end in zip(self.parts, self._ends, strict=True):
-            part.set_options(options[end - part.num_envs : end] if isinstance(options, list) else options)
 
     def reset(self) -> VecEnvObs:
         return self._concatenate([part.reset() for part in self.parts])

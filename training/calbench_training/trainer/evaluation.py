@@ -4,13 +4,17 @@ from collections.abc import Callable
 from functools import partial
 from random import Random
 from statistics import fmean
+from typing import Any
 
+import numpy as np
+
+from calbench_env.aec import CalBenchEnv
 from calbench_env.exposure.measure import measure_exposure
-from calbench_env.metrics.intervals import t_interval
+from calbench_env.metrics.intervals import mean_of
 from calbench_env.metrics.score import Scorer
 from calbench_env.metrics.strict_score import strict_score
-from calbench_env.single import Player
-from calbench_training.episodes import play_game, stream_seed, teammate_makers, whole_game_env
+from calbench_env.rules.player import Player
+from calbench_training.episodes import play_game, stream_seed, teammate_makers
 from calbench_training.recipe import Recipe
 
 _METRICS = ("score", "success_rate", "excess_cost", "vps", "messages")
@@ -22,13 +26,13 @@ def scores_own_seat(recipe: Recipe) -> bool:
     return (recipe.teammates is not None or recipe.turns is not None) and recipe.env.get("reward_mode") == "individual"
 
 
-def evaluate_held_out(recipe: Recipe, learner: Callable[[int], Player]) -> dict[str, float]:
-    """Return mean metrics and the half-width of the score's 95% confidence interval. `learner(seat)` is a policy.
+def evaluate_held_out(recipe: Recipe, learner: Callable[[int], Player]) -> dict[str, Any]:
+    """Return mean metrics and half the width of the score's 95% interval, if it has one. `learner(seat)` is a policy.
 
     If `score` is the learner's own, the team's is added as `team_score`. Self-play with whole turns adds sampled
     `exposure`, and `score_strict`.
     """
-    env, own = whole_game_env(recipe.env), scores_own_seat(recipe)
+    env, own = CalBenchEnv(**recipe.env), scores_own_seat(recipe)
     teammates = teammate_makers(recipe.teammates, recipe.shape)
     games, scores, bits, strict = [], [], [], []
     for number in range(recipe.evaluation.games):
@@ -42,7 +46,9 @@ def evaluate_held_out(recipe: Recipe, learner: Callable[[int], Player]) -> dict[
             bits.append(exposure.total)
             strict.append(strict_score(game, exposure, Scorer(env.game.scenario, env.settings.weights)))
     means = {name: fmean(getattr(game, name) for game in games) for name in _METRICS}
-    figures = means | {"score": fmean(scores), "score_margin": t_interval(scores).margin}
+    score = mean_of(np.array([scores]))
+    margin = None if score.low is None or score.high is None else (score.high - score.low) / 2
+    figures: dict[str, Any] = means | {"score": score.mean, "score_margin": margin}
     if strict:
         figures["exposure"] = fmean(bits)
         figures["score_strict"] = fmean(strict)

@@ -13,17 +13,17 @@ import torch
 
 from calbench_agents.learned.files import unpack_weights
 from calbench_agents.learned.weights_cache import POLICY_FILE, SEAT_FILE
-from calbench_env.encoding import Layout
-from calbench_env.encoding.layout import Floats
+from calbench_env.encoding.layout import Floats, Layout
 from calbench_env.errors import InputError
 from calbench_env.io.files import write_atomically
 from calbench_env.io.folders import FolderFormat
+from calbench_env.upgrade import upgrade_checkpoint
 from calbench_training.imitation.demonstrations import Examples
 
 _FORMAT = FolderFormat("calbench-training", version=1, manifest="training.json", noun="training run")
 _CHECKPOINT, _LESSONS = "checkpoint.pt", "lessons"
 LOGS, IMITATION_FILE, CURVE_FILE, PLOT_FILE = "tensorboard", "imitation.npz", "curve.csv", "curve.png"
-_GO_ON = "put this run's own back, or train in another folder, where --start-from takes the weights"
+_ADVICE = "put this run's own back, or train in another folder, where --start-from takes the weights"
 
 
 @dataclass
@@ -44,9 +44,9 @@ class Checkpoint:
 
 
 @contextmanager
-def open_folder(folder: Path, identity: dict[str, Any]) -> Iterator[Checkpoint]:
+def open_folder(folder: Path, identity: dict[str, Any], own_scores: bool) -> Iterator[Checkpoint]:
     with _FORMAT.claim(folder, identity):
-        checkpoint = _load_checkpoint(folder)
+        checkpoint = _load_checkpoint(folder, own_scores)
         for unfinished in [*folder.glob("*.partial"), *folder.glob(f"{_LESSONS}/*.partial")]:
             unfinished.unlink()
         try:
@@ -77,7 +77,7 @@ def reporting_misfit(folder: Path) -> Iterator[None]:
     except torch.cuda.OutOfMemoryError:
         raise
     except (RuntimeError, ValueError, LookupError, TypeError):
-        raise InputError(f"{folder / _CHECKPOINT} is from another network than this recipe's; {_GO_ON}") from None
+        raise InputError(f"{folder / _CHECKPOINT} is from another network than this recipe's; {_ADVICE}") from None
 
 
 def require_replaceable(path: Path, arrays: Mapping[str, Floats], steps: int) -> None:
@@ -118,27 +118,17 @@ def drop_lessons(folder: Path) -> None:
     shutil.rmtree(folder / _LESSONS, ignore_errors=True)
 
 
-def _load_checkpoint(folder: Path) -> Checkpoint:
+def _load_checkpoint(folder: Path, own_scores: bool) -> Checkpoint:
     if not (path := folder / _CHECKPOINT).exists():
         results = {file.name for pattern in ("*.npz", CURVE_FILE, PLOT_FILE) for file in folder.glob(pattern)}
         if (folder / _LESSONS).exists():
-            results.discard(IMITATION_FILE)  # Release 0.1 wrote it before the first checkpoint.
+            results.discard(IMITATION_FILE)  # The stored lessons will give it again.
         if results:
             problem = f"is missing, and starting again would replace {', '.join(sorted(results))}"
-            raise InputError(f"{path} {problem}; {_GO_ON}")
+            raise InputError(f"{path} {problem}; {_ADVICE}")
         return Checkpoint()
-    with _reporting_damage(path, _GO_ON):
-        stored = torch.load(path, map_location="cpu", weights_only=True)
-        return Checkpoint(**stored) if "version" in stored else _upgraded(Checkpoint(**stored))
-
-
-def _upgraded(checkpoint: Checkpoint) -> Checkpoint:
-    """Release 0.1 measured another kind of exposure. The curve keeps it apart, and references are played again."""
-    renamed = {"exposure": "exposure_v1", "score_strict": "score_strict_v1"}
-    checkpoint.curve = [{renamed.get(name, name): value for name, value in row.items()} for row in checkpoint.curve]
-    if any("exposure" in figures for figures in checkpoint.references.values()):
-        checkpoint.references = {}
-    return checkpoint
+    with _reporting_damage(path, _ADVICE):
+        return Checkpoint(**upgrade_checkpoint(torch.load(path, map_location="cpu", weights_only=True), own_scores))
 
 
 @contextmanager

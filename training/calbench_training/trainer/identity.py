@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from calbench_agents import Emergent, Learned
-from calbench_agents.learned.turns.network import TurnNetwork
+from calbench_agents.learned.turn_network import TurnNetwork
 from calbench_agents.loading.source_digests import policy_digest
 from calbench_agents.loading.specs import resolve
 from calbench_agents.loading.teams import Team

@@ -10,14 +10,14 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
 
 from calbench_agents.learned.network import Network, NetworkSettings
-from calbench_agents.learned.turns.network import TurnNetwork
+from calbench_agents.learned.turn_network import TurnNetwork
 from calbench_env.errors import FieldError
 from calbench_training.ray_instance import LOCAL, connected_ray, require_rllib
 from calbench_training.recipe import Recipe
 from calbench_training.sb3.learner import Sb3Learner
-from calbench_training.turns.export import ActorClass
-from calbench_training.turns.learner import TurnLearner
-from calbench_training.turns.networks import TurnActor
+from calbench_training.turn_ppo.export import ActorClass
+from calbench_training.turn_ppo.learner import TurnLearner
+from calbench_training.turn_ppo.networks import TurnActor
 
 
 class Learner(Protocol):

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Mapping
 from contextlib import closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count
 from pathlib import Path
 from time import perf_counter
@@ -28,10 +28,11 @@ from calbench_training.trainer.device import torch_on
 from calbench_training.trainer.evaluation import evaluate_held_out, scores_own_seat
 from calbench_training.trainer.identity import default_folder, identify, starting_policy
 from calbench_training.trainer.learners import Learner, learner_class_for
-from calbench_training.turns.export import ActorClass
+from calbench_training.turn_ppo.export import ActorClass
 
 _SECONDS_BETWEEN_CHECKPOINTS = 5
 _REFERENCES = ("imap", "silent")
+_UNSET = {"rllib": None, "turns": None, "actor": None}  # An identity omits these, but a folder must match in them.
 
 OnProgress = Callable[[str, int, int], object]
 OnEvaluation = Callable[[Mapping[str, Any]], object]
@@ -45,14 +46,15 @@ class Training:
     weights: Path
     """The weights file; seat 0's file if each seat has its own network."""
     curve: list[dict[str, Any]]
+    """The rows of curve.csv: one for each evaluation."""
     references: dict[str, dict[str, float]]
     """The metrics of scripted policies in the learner's place, on the same held-out games."""
     seconds: float
     env_share: float | None
     """The share of PPO's time that went on stepping the environments, scripted teammates included."""
-    team: str = ""
+    team: str
     """The SPEC that plays the weights."""
-    shortfall: str | None = None
+    shortfall: str | None
     """If the curriculum never reached the real game, where it ended. `train` also warns of that."""
 
 
@@ -94,7 +96,7 @@ def train(
     with (
         torch_on(device, threads) as torch_device,
         learner_class_for(recipe, ray, actor) as make_learner,
-        folder.open_folder(out_dir, {"rllib": None, "turns": None, "actor": None} | identity) as checkpoint,
+        folder.open_folder(out_dir, _UNSET | identity, scores_own_seat(recipe)) as checkpoint,
         closing(Logger(None, [TensorBoardOutputFormat(str(out_dir.absolute() / folder.LOGS))])) as logger,
     ):
         on_start(out_dir, checkpoint.policy is not None)
@@ -140,8 +142,6 @@ class _Run:
                 folder.require_replaceable(self.out_dir / name, network.arrays, done.steps)
         elif start is not None:
             self._load_into_actors({name: torch.tensor(array) for name, array in start.network.arrays.items()})
-        if scores_own_seat(self.recipe):
-            self._set_team_scores_aside()
         for row in done.curve:
             self.on_evaluation(row)
         if not done.references:
@@ -190,27 +190,18 @@ class _Run:
             elif perf_counter() - self._saved_at > _SECONDS_BETWEEN_CHECKPOINTS:
                 self._save_checkpoint()
         last = done.curve[-1]
-        if last["score"] is None or ("exposure_v1" in last and "exposure" not in last):
-            # An earlier release finished the run, so these are that row's weights.
+        if any(value is None for name, value in last.items() if name != "score_margin"):
+            # An upgraded row lacks some figures. The last one's can be measured, since its weights are still here.
             last |= {name: value for name, value in self._evaluate_learned().items() if last.get(name) is None}
 
     def save(self) -> None:
         """Write the checkpoint, and the weights and learning curve that derive from it."""
         self._save_checkpoint()
         if self.checkpoint.imitation is not None:
-            network = self.learner.export()[0]
-            network.arrays = {name: tensor.numpy() for name, tensor in self.checkpoint.imitation.items()}
-            self._save_weights(folder.IMITATION_FILE, network, steps=0)
+            arrays = {name: tensor.numpy() for name, tensor in self.checkpoint.imitation.items()}
+            self._save_weights(folder.IMITATION_FILE, replace(self.learner.export()[0], arrays=arrays), steps=0)
         curve.write_csv(self.out_dir / folder.CURVE_FILE, self.checkpoint.curve)
         curve.draw(self.out_dir / folder.PLOT_FILE, {"learned": self.checkpoint.curve}, self.checkpoint.references)
-
-    def _set_team_scores_aside(self) -> None:
-        """Earlier releases stored the team's score as `score`. The learner's own is unknown for those rows."""
-        done = self.checkpoint
-        for row in done.curve:
-            if "team_score" not in row:
-                row.update(team_score=row["score"], score=None, score_margin=None)
-        done.references = {name: figures for name, figures in done.references.items() if "team_score" in figures}
 
     def _evaluate(self, stage: str) -> None:
         done, logger = self.checkpoint, self.logger
@@ -218,7 +209,7 @@ class _Run:
         seconds = round(done.seconds + perf_counter() - self._saved_at, 1)
         done.curve.append({"stage": stage, "steps": done.steps, "seconds": seconds} | figures)
         for name, value in figures.items():
-            own = "own_" if "team_score" in figures and name.startswith("score") else ""  # Old logs have the team's.
+            own = "own_" if "team_score" in figures and name.startswith("score") else ""
             logger.record(f"held_out/{own}{name}", value)
         logger.dump(done.steps)
         self.save()
@@ -247,7 +238,7 @@ class _Run:
 
     def _save_weights(self, name: str, network: AnyNetwork, steps: int) -> None:
         recipe = self.recipe.stored()
-        network.sweeps = sweeps_of_recipe(recipe)
+        network = replace(network, sweeps=sweeps_of_recipe(recipe))
         write_atomically(self.out_dir / name, [pack_network(network, {"recipe": recipe, "steps": steps})])
 
     def _load_into_actors(self, weights: Mapping[str, torch.Tensor]) -> None:

@@ -8,7 +8,7 @@ with `Available`, which is a sign itself.
 from collections import Counter
 from itertools import takewhile
 
-from calbench_agents.learned.turns.vocabulary import Vocabulary
+from calbench_agents.learned.vocabulary import Vocabulary
 from calbench_env import Ask, Available, Confirm, Cost, Message, Move, Phase, Propose, Score, View
 
 _UNHURRIED_SWEEPS = 5  # With fewer left, a relay skips its first steps.

@@ -8,8 +8,8 @@ import torch
 from stable_baselines3.common.buffers import DictRolloutBuffer
 from torch import Tensor
 
-from calbench_agents.learned.turns.vocabulary import ROLES
-from calbench_training.turns.games import Step, TurnGames
+from calbench_agents.learned.vocabulary import ROLES
+from calbench_training.turn_ppo.games import Step, TurnGames
 
 
 class TurnBuffer(DictRolloutBuffer):
@@ -39,7 +39,7 @@ class TurnBuffer(DictRolloutBuffer):
             ahead[games, step.stream] = self.values[at] + self.gae_lambda * self.advantages[at] - step.price
 
     def minibatches(self, size: int) -> Iterator[dict[str, Tensor]]:
-        """Runs of whole steps, each with every game in it, so that nothing has to be copied to shuffle them."""
+        """Yield slices of consecutive steps, with every game, in random order. Slices need no copying."""
         columns = self.observations | {"actions": self.actions, "log_probs": self.log_probs, "returns": self.returns}
         columns |= {"advantages": self.advantages, "decisive": self._decisive()}
         parts = np.array_split(
@@ -50,7 +50,7 @@ class TurnBuffer(DictRolloutBuffer):
             yield {key: torch.as_tensor(rows[steps], device=self.device).flatten(0, 1) for key, rows in columns.items()}
 
     def _decisive(self) -> np.ndarray:
-        """Whether a step's messages to a role decide if the twin's differ in the round: no other turn's differ."""
+        """For each step and role: true unless the twin's message already differs in another turn of the round."""
         games, decisive = np.arange(self.n_envs), np.zeros((self.buffer_size, self.n_envs, ROLES), np.float32)
         later = np.zeros((self.n_envs, 1 + max(step.rank.max() for step in self._steps), ROLES), np.bool_)
         for at, step in reversed(list(enumerate(self._steps))):

@@ -8,9 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from calbench_agents.learned.turns.vocabulary import ROLES, Integers, Vocabulary
-from calbench_env.encoding import GlobalFeature, PairFeature, PeerFeature, SlotFeature
-from calbench_env.encoding.layout import Floats, level
+from calbench_agents.learned.vocabulary import ROLES, Integers, Vocabulary
+from calbench_env.encoding.layout import Floats, GlobalFeature, PairFeature, PeerFeature, SlotFeature, level
 from calbench_env.turns import TurnLayout, TurnPairFeature, TurnPeerFeature
 
 # A slot's features. Those before POSITION depend on the seat's own calendar.
@@ -45,9 +44,8 @@ class Inputs(NamedTuple):
 
 def input_sizes(vocabulary: Vocabulary) -> tuple[int, int]:
     """The numbers of features of a slot and of the context."""
-    return POSITION + 1 + _HEARD + _ANSWERS * vocabulary.reads_answers, _PLACES * (
-        vocabulary.sweeps + 1
-    ) + 3 + 3 * ROLES
+    context = _PLACES * (vocabulary.sweeps + 1) + 3 + 3 * ROLES
+    return POSITION + 1 + _HEARD + _ANSWERS * vocabulary.reads_answers, context
 
 
 def network_inputs(observations: Floats, layout: TurnLayout, vocabulary: Vocabulary) -> Inputs:
@@ -74,11 +72,8 @@ def network_inputs(observations: Floats, layout: TurnLayout, vocabulary: Vocabul
     slots = np.empty((count, layout.base.num_slots, slot_size), np.float32)
     closed = 1 - by_slot[..., SlotFeature.CLEARABLE]
     cost = by_slot[..., SlotFeature.COST] + 2 * closed
-    slots[..., 0], slots[..., CLOSED], slots[..., POSITION] = (
-        cost == 0,
-        closed,
-        2 * by_slot[..., SlotFeature.POSITION] - 1,
-    )
+    slots[..., 0], slots[..., CLOSED] = cost == 0, closed
+    slots[..., POSITION] = 2 * by_slot[..., SlotFeature.POSITION] - 1
     slots[..., 1:CLOSED] = np.minimum(np.maximum((cost[..., None] - _KNOTS[:-1]) / _RAMP_WIDTHS, 0), 1)
     slots[..., NAMED] = by_role(np.maximum(pair(PairFeature.PROPOSED), pair(PairFeature.TOLD)))
     slots[..., NAMED_LAST] = by_role(turn.pairs[:, :peers, :, TurnPairFeature.IN_LAST_SAID])
@@ -89,6 +84,7 @@ def network_inputs(observations: Floats, layout: TurnLayout, vocabulary: Vocabul
     for index, values in enumerate(heard):
         slots[..., POSITION + 1 + ROLES * index : POSITION + 1 + ROLES * (index + 1)] = by_role(values)
 
+    # The context: a one-hot of the sweep and the seat's place, 3 features of the meeting, and 3 for each role.
     rank = order[..., TurnPeerFeature.BEFORE_ME].sum(1).astype(np.int64)
     sweep = np.rint(4 * turn.sweep[:, 0]).astype(np.int64)
     taking_part = general[:, GlobalFeature.PARTICIPANT] > 0

@@ -12,15 +12,15 @@ from stable_baselines3.common.logger import Logger
 from torch import nn
 
 from calbench_agents.learned.network import NetworkSettings
-from calbench_agents.learned.turns.inputs import input_sizes
-from calbench_agents.learned.turns.network import TurnNetwork
+from calbench_agents.learned.turn_inputs import input_sizes
+from calbench_agents.learned.turn_network import TurnNetwork
 from calbench_training.episodes import stream_seed
 from calbench_training.recipe import Recipe
-from calbench_training.turns.curriculum import Curriculum
-from calbench_training.turns.export import ActorClass, export
-from calbench_training.turns.games import TurnGames, critic_sizes
-from calbench_training.turns.networks import TurnActor, TurnCritic
-from calbench_training.turns.ppo import TurnPpo
+from calbench_training.turn_ppo.curriculum import Curriculum
+from calbench_training.turn_ppo.export import ActorClass, export
+from calbench_training.turn_ppo.games import TurnGames, critic_sizes
+from calbench_training.turn_ppo.networks import TurnActor, TurnCritic
+from calbench_training.turn_ppo.ppo import TurnPpo
 
 # The last shares of a run over which the learning rate and the exploration bonuses fall to 0.
 _RATE_FALLS, _EXPLORATION_FALLS = 0.4, 0.6
@@ -37,13 +37,8 @@ class TurnLearner:
         actor_class: ActorClass = TurnActor,
     ) -> None:
         assert recipe.turns is not None
-        self._recipe, self._settings, self._size, self._device, self._logger = (
-            recipe,
-            recipe.turns,
-            size,
-            device,
-            logger,
-        )
+        self._recipe, self._settings, self._size = recipe, recipe.turns, size
+        self._device, self._logger = device, logger
         self._actor_class, self._variants = actor_class, recipe.variants(recipe.ppo)
         self.num_timesteps, self.env_seconds = steps_taken, 0.0
         self.callback: BaseCallback | None = None
@@ -93,8 +88,8 @@ class TurnLearner:
         ppo, left = self._ppo(kind), recipe.ppo.share_left(steps)
         pressure = curriculum.pressure(settings.price_ramp * recipe.ppo.steps, steps)
         ppo.games.set_pressure(pressure)
-        ppo.floor, ppo.brevity = min(1.0, left / _EXPLORATION_FALLS), settings.brevity * (1 - pressure)
-        ppo.ent_coef, ppo.num_timesteps = recipe.ppo.entropy * ppo.floor, steps
+        ppo.exploration, ppo.brevity = min(1.0, left / _EXPLORATION_FALLS), settings.brevity * (1 - pressure)
+        ppo.ent_coef, ppo.num_timesteps = recipe.ppo.entropy * ppo.exploration, steps
         rates = recipe.ppo.learning_rate * (steps >= recipe.ppo.critic_first), recipe.ppo.critic_learning_rate
         for group, rate in zip(self._optimizer.param_groups, rates, strict=True):
             group["lr"] = rate * min(1.0, 0.02 + left / _RATE_FALLS)

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from calbench_agents.learned.turns.vocabulary import Integers
+from calbench_agents.learned.vocabulary import Integers
 from calbench_agents.loading.teammates import seat_env
 from calbench_env import vector_env
 from calbench_env.encoding.layout import Floats

@@ -8,17 +8,17 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
 
-from calbench_agents.learned.turns.inputs import CONTENT, NAMED, POSITION, Inputs, input_sizes, network_inputs
-from calbench_agents.learned.turns.vocabulary import ROLES, Integers
+from calbench_agents.learned.turn_inputs import CONTENT, NAMED, POSITION, Inputs, input_sizes, network_inputs
+from calbench_agents.learned.vocabulary import ROLES, Integers
 from calbench_env.aec import CalBenchEnv
 from calbench_env.encoding import GlobalFeature, SlotFeature
 from calbench_env.encoding.layout import Floats
 from calbench_env.turns import TurnLayout
 from calbench_training.recipe import Recipe, Variant, generator_settings
-from calbench_training.sb3.vec_env import WholeVecEnv
-from calbench_training.turns.prices import DIFFERENCE, MESSAGE, WORD, option_leaks, regrets, talk_prices
-from calbench_training.turns.tables import AmongTeammates, Outcome, SelfPlay
-from calbench_training.turns.twins import Flags, Twins
+from calbench_training.sb3.vec_env import BatchedVecEnv
+from calbench_training.turn_ppo.prices import DIFFERENCE, MESSAGE, WORD, option_leaks, regrets, talk_prices
+from calbench_training.turn_ppo.seatings import AmongTeammates, Outcome, SelfPlay
+from calbench_training.turn_ppo.twins import Flags, Twins
 
 # The critic's slot features: those of three participants (the first, the middle ones and the last), and three more.
 _CENTRAL_FEATURES = 3 * (POSITION + 1) + 3
@@ -35,18 +35,20 @@ class Step(NamedTuple):
     """What the rollout buffer needs to know about the latest step, beyond what Stable-Baselines3 passes on."""
 
     rewards: NDArray[np.float64]
-    """(games, streams)"""
+    """(games, streams). A stream is the team's rewards or, with individual rewards, one seat's."""
     stream: Integers
     """The stream that pays the seat that acted."""
     price: Floats
     """What that seat's own talk cost. It is not in `rewards`, since the loss has its exact gradient."""
     rank: Integers
+    """That seat's place in the speaker order."""
     differed_before: Flags
     differs: Flags
+    """(games, roles): whether the twin's message differs from the seat's. `differed_before` is for earlier turns."""
     round_ended: Flags
 
 
-class TurnGames(WholeVecEnv):
+class TurnGames(BatchedVecEnv):
     """One kind of game. An action is the seat's choices, the slot that it schedules, and its twin's choices."""
 
     last_step: Step
@@ -61,17 +63,15 @@ class TurnGames(WholeVecEnv):
             settings["max_sweeps"] = min(self.vocabulary.sweeps, settings.get("max_sweeps", self.vocabulary.sweeps))
         game = CalBenchEnv(**settings)
         self._weights, (agents, slots) = game.settings.weights, game.source.shape
-        self._meetings, self._layout = (
-            generator_settings(settings).num_meetings,
-            TurnLayout(agents, slots, game.settings.truthful),
-        )
-        self._table = (
+        self._meetings = generator_settings(settings).num_meetings
+        self._layout = TurnLayout(agents, slots, game.settings.truthful)
+        self._seating = (
             SelfPlay(count, seed, settings)
             if variant.teammates is None
             else AmongTeammates(count, seed, settings, variant.teammates)
         )
-        self.num_streams, self._rng = self._table.num_streams, np.random.default_rng(seed)
-        shape = (count, self._table.observe()[0].shape[1], slots)
+        self.num_streams, self._rng = self._seating.num_streams, np.random.default_rng(seed)
+        shape = (count, self._seating.observe()[0].shape[1], slots)
         self._twins = Twins(*shape, self.vocabulary, self._rng) if self._settings.information_price else None
         self._private_order = np.zeros(shape, np.float32)
         self._new_round = np.ones(count, np.bool_)
@@ -88,10 +88,10 @@ class TurnGames(WholeVecEnv):
         super().__init__(count, spaces.Dict(boxes), spaces.MultiDiscrete([*choices, slots, *choices]))
 
     def set_pressure(self, pressure: float) -> None:
-        """From 0, when talk is free and a seat sees the slots in a private order, to 1, the real game."""
-        if not self._by_round and isinstance(self._table, SelfPlay) and (pressure != self._pressure or not pressure):
+        """At 0, talk is free and each seat sees the slots in a private order. At 1, the game is the real one."""
+        if not self._by_round and isinstance(self._seating, SelfPlay) and (pressure != self._pressure or not pressure):
             talk = {name: pressure * getattr(self._weights, name) for name in ("vps", "messages")}
-            self._table.env.update_settings(weights=dict(self._weights) | talk)
+            self._seating.env.update_settings(weights=dict(self._weights) | talk)
         self._pressure = pressure
 
     def reset(self) -> VecEnvObs:
@@ -113,9 +113,9 @@ class TurnGames(WholeVecEnv):
         price = (amounts.sum(1) * self._prices).sum(1)
 
         actions, start = self.vocabulary.actions(self._layout, inputs.roles, said, slot), perf_counter()
-        rewards, ended, success = self._table.step(actions)
+        rewards, ended, success = self._seating.step(actions)
         self.seconds += perf_counter() - start
-        among_teammates = isinstance(self._table, AmongTeammates)
+        among_teammates = isinstance(self._seating, AmongTeammates)
         self._new_round = inputs.decides & (among_teammates | (inputs.rank == listeners.sum(1)))
         if self._by_round:
             rewards, ended, success = self._round_outcome(slot)
@@ -126,7 +126,7 @@ class TurnGames(WholeVecEnv):
         return self._observe(), rewards.sum(1), ended, [{}] * count
 
     def _round_outcome(self, slot: Integers) -> Outcome:
-        """The reward of a round does not depend on later ones, which takes much of the noise out of it."""
+        """Treat each round as an episode. Leaving out the later rounds takes much of the noise out of its reward."""
         weights, ended, regret = self._weights, self._new_round, self._regrets[np.arange(self.num_envs), slot]
         agreed = ((self._choices == slot[:, None]) | (self._choices < 0)).all(1) & (regret < 1)
         # Until talk works, costs count for little beside failure.
@@ -137,7 +137,7 @@ class TurnGames(WholeVecEnv):
 
     def _observe(self) -> dict[str, Any]:
         start = perf_counter()
-        observations, self._choices, self._stream = self._table.observe()
+        observations, self._choices, self._stream = self._seating.observe()
         self.seconds += perf_counter() - start
         count, seats = observations.shape[:2]
         everyone = network_inputs(observations.reshape(count * seats, -1), self._layout, self.vocabulary)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from calbench_agents.learned.network import NetworkSettings
-from calbench_agents.learned.turns.vocabulary import ROLES, Vocabulary
+from calbench_agents.learned.vocabulary import ROLES, Vocabulary
 
 
 class TurnActor(nn.Module):
@@ -18,9 +18,8 @@ class TurnActor(nn.Module):
         self.pooled = nn.ModuleList(nn.Linear(2 * width + context_features, width) for _ in range(size.blocks))
         self.head = nn.Linear(width, outputs)
         with torch.no_grad():
-            self.head.weight *= (
-                2  # Its first messages must depend on its calendar, or no listener could learn from them.
-            )
+            # Its first messages must depend on its calendar, or no listener could learn from them.
+            self.head.weight *= 2
             self.head.bias.fill_(-torch.tensor(float(outputs)).log())  # At first it says little.
 
     def forward(self, slots: Tensor, context: Tensor) -> Tensor:

@@ -14,7 +14,7 @@ _MEMORY = 0.7  # The share of the running success rate that each rollout keeps.
 
 @dataclass
 class Curriculum:
-    """Its fields are all that a checkpoint needs in order to go on."""
+    """The state of the curriculum. A checkpoint stores these fields."""
 
     slots: int | None
     """The size of the present stage's games. None once the real games are played."""

@@ -8,8 +8,8 @@ its own earlier messages and not the seat's, so a seat cannot repeat itself for 
 import numpy as np
 from numpy.typing import NDArray
 
-from calbench_agents.learned.turns.inputs import CONTENT, NAMED, NAMED_LAST, POSITION
-from calbench_agents.learned.turns.vocabulary import ROLES, WITH_A_VALUE, Integers, Vocabulary
+from calbench_agents.learned.turn_inputs import CONTENT, NAMED, NAMED_LAST, POSITION
+from calbench_agents.learned.vocabulary import ROLES, WITH_A_VALUE, Integers, Vocabulary
 from calbench_env.encoding.layout import Floats
 
 Flags = NDArray[np.bool_]
@@ -27,7 +27,7 @@ class Twins:
         self._rng = rng
 
     def draw(self, games: Integers, contents: Floats, has_meeting: Flags) -> None:
-        """Start a round in some games. The new content is that of another of the seat's slots, as a prior would be."""
+        """Draw new twins in some games. The changed slot takes the content of another of the seat's slots."""
         slot = (self._rng.random(has_meeting.shape) - has_meeting).argmax(2)[..., None, None]
         old = np.take_along_axis(contents, slot, 2)
         eligible = (contents != old).any(3) & ~has_meeting
@@ -38,7 +38,7 @@ class Twins:
         self.features[games], self.changed[games], self.differed[games] = features, changed, False
 
     def talk(self, seat: Integers, real: Integers, said: Integers) -> Flags:
-        """Record what the twin of each game's acting seat `said`. Returns the roles to which that is not the `real`."""
+        """Record what each acting seat's twin `said`. Return, for each role, whether the `real` message differs."""
         at, slots = (np.arange(len(seat)), seat), self.changed.shape[2]
         differs: Flags = (real != said).any(2)
         differs |= (self._has_value[real[..., :slots]] * self.changed[at][:, None]).any(2)

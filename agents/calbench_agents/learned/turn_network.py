@@ -4,27 +4,16 @@ Every slot goes through the same weights. Each block adds to a slot's vector a f
 the maximum over all slots, and of the context.
 """
 
-from collections.abc import Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
-from calbench_agents.learned.network import NetworkSettings
-from calbench_agents.learned.sweeps import Sweeps
-from calbench_agents.learned.turns.inputs import CLOSED, input_sizes, network_inputs
-from calbench_agents.learned.turns.vocabulary import ROLES, Integers, Vocabulary
+from calbench_agents.learned.network import BaseNetwork, Shapes, layer_shapes
+from calbench_agents.learned.turn_inputs import CLOSED, input_sizes, network_inputs
+from calbench_agents.learned.vocabulary import ROLES, Integers, Vocabulary
 from calbench_env.encoding.layout import Floats
 from calbench_env.io.validation import Count, Settings
 from calbench_env.turns import TurnLayout
-
-
-def turn_array_shapes(vocabulary: Vocabulary, size: NetworkSettings) -> dict[str, tuple[int, ...]]:
-    """The name and shape of each array. A weight is (outputs, inputs)."""
-    (features, context), width = input_sizes(vocabulary), size.slot_width
-    plain = {"slot": (width, features)} | {f"own.{block}": (width, width) for block in range(size.blocks)}
-    biased = {"context": (width, context), "head": (vocabulary.num_outputs, width)}
-    biased |= {f"pooled.{block}": (width, 2 * width + context) for block in range(size.blocks)}
-    weights: dict[str, tuple[int, ...]] = {f"{name}.weight": shape for name, shape in (plain | biased).items()}
-    return weights | {f"{name}.bias": shape[:1] for name, shape in biased.items()}
 
 
 class TrainedOn(Settings):
@@ -34,25 +23,21 @@ class TrainedOn(Settings):
     meeting_size: tuple[Count, Count]
 
 
-class TurnNetwork:
-    """A trained network that plays games of any size."""
+@dataclass(frozen=True, eq=False, repr=False)
+class TurnNetwork(BaseNetwork):
+    """A network that plays whole turns, in games of any size."""
 
-    fallback = False
-    """Whether a script plays its rounds with strangers. `Learned` sets this, and no weights file stores it."""
-    sweeps: Sweeps | None = None
-    """The values of `max_sweeps` that it was trained for, if they are known."""
+    vocabulary: Vocabulary
+    trained: TrainedOn
+    actor: str | None = None
+    """The name of a user's own PyTorch class, if the arrays are of one."""
 
-    def __init__(
-        self,
-        vocabulary: Vocabulary,
-        size: NetworkSettings,
-        arrays: Mapping[str, Floats],
-        trained: TrainedOn,
-        actor: str | None = None,
-    ) -> None:
-        self.vocabulary, self.size, self.arrays, self.trained = vocabulary, size, arrays, trained
-        self.actor = actor
-        """The name of a user's own PyTorch class, if the arrays are of one."""
+    def array_shapes(self) -> Shapes:
+        (features, context), width, blocks = input_sizes(self.vocabulary), self.size.slot_width, range(self.size.blocks)
+        plain: Shapes = {f"own.{block}": (width, width) for block in blocks}
+        biased: Shapes = {f"pooled.{block}": (width, 2 * width + context) for block in blocks}
+        biased |= {"context": (width, context), "head": (self.vocabulary.num_outputs, width)}
+        return layer_shapes(plain | {"slot": (width, features)}, biased)
 
     def outputs(self, slots: Floats, context: Floats) -> Floats:
         """The logits (slots, outputs) for one observation's inputs."""
@@ -76,6 +61,3 @@ class TurnNetwork:
         slot = np.where(inputs.slots[0, :, CLOSED] > 0, -np.inf, outputs[:, 0]).argmax(0, keepdims=True)
         action: Integers = vocabulary.actions(layout, inputs.roles, said[None], slot)[0]
         return action
-
-    def _layer(self, name: str, inputs: Floats) -> Floats:
-        return inputs @ self.arrays[f"{name}.weight"].T + self.arrays[f"{name}.bias"]

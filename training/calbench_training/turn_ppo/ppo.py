@@ -8,13 +8,13 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.utils import explained_variance
 from torch import Tensor, nn
 
-from calbench_agents.learned.turns.inputs import NAMED
-from calbench_agents.learned.turns.vocabulary import ROLES, WITH_A_VALUE
+from calbench_agents.learned.turn_inputs import NAMED
+from calbench_agents.learned.vocabulary import ROLES, WITH_A_VALUE
 from calbench_training.recipe import Ppo
-from calbench_training.turns.buffer import TurnBuffer
-from calbench_training.turns.games import TurnGames
-from calbench_training.turns.policy import Batch, TurnPolicy, twinned
-from calbench_training.turns.prices import DIFFERENCE, MESSAGE, WORD, option_leaks
+from calbench_training.turn_ppo.buffer import TurnBuffer
+from calbench_training.turn_ppo.games import TurnGames
+from calbench_training.turn_ppo.policy import Batch, TurnPolicy, twinned
+from calbench_training.turn_ppo.prices import DIFFERENCE, MESSAGE, WORD, option_leaks
 
 # Log-probabilities below this are pulled back up. A choice that is never tried would get no gradient, and stay fixed.
 _LEAST_LOG_PROB, _PULL = -4.0, 1e-3
@@ -25,7 +25,7 @@ class TurnPpo(PPO):
 
     policy: TurnPolicy  # type: ignore[assignment]
     rollout_buffer: TurnBuffer
-    floor, brevity = 1.0, 0.0
+    exploration, brevity = 1.0, 0.0  # The weights of the losses for being too sure, and for naming too many slots.
 
     def __init__(
         self, games: TurnGames, networks: nn.ModuleDict, optimizer: torch.optim.Optimizer, settings: Ppo, device: Any
@@ -55,9 +55,8 @@ class TurnPpo(PPO):
                 self._loss(batch, spread).backward()
                 nn.utils.clip_grad_norm_(self.policy.networks["actor"].parameters(), 0.5)
                 self._optimizer.step()
-        self.logger.record_mean(
-            "train/explained_variance", explained_variance(buffer.values.ravel(), buffer.returns.ravel())
-        )
+        explained = explained_variance(buffer.values.ravel(), buffer.returns.ravel())
+        self.logger.record_mean("train/explained_variance", explained)
 
     def _loss(self, batch: Batch, spread: float) -> Tensor:
         """Advantages and prices are both divided by `spread`, so they keep their ratio."""
@@ -65,9 +64,8 @@ class TurnPpo(PPO):
         actions = batch["actions"].long()
         log_probs = distribution.log_prob(batch, actions[:, :size].unflatten(1, (ROLES, -1)), actions[:, size])
         ratios, advantages = (log_probs - batch["log_probs"]).exp(), batch["advantages"]
-        gain = torch.minimum(
-            ratios * advantages, ratios.clamp(1 - settings.clip_range, 1 + settings.clip_range) * advantages
-        )
+        clipped = ratios.clamp(1 - settings.clip_range, 1 + settings.clip_range)
+        gain = torch.minimum(ratios * advantages, clipped * advantages)
         talk = distribution.talk.exp()
         price = self._price(batch, talk) / len(gain)
         named = (1 - talk[0]).sum(2) * (batch["listeners"] > 0)
@@ -76,15 +74,11 @@ class TurnPpo(PPO):
         too_sure = (_LEAST_LOG_PROB - distribution.talk).relu() * (distribution.talk > -1e3)
         too_sure = (too_sure.square().sum((0, 3)) * (batch["listeners"] > 0)).sum(1).mean()
         error = (self.policy.predict_values(batch)[:, 0] - batch["returns"]).square().mean()
-        for name, value in (
-            ("entropy", entropy),
-            ("price_of_talk", price),
-            ("statements", statements),
-            ("value_loss", error),
-        ):
+        logged = {"entropy": entropy, "price_of_talk": price, "statements": statements, "value_loss": error}
+        for name, value in logged.items():
             self.logger.record_mean(f"train/{name}", value.item())
-        exploration = self.floor * _PULL * too_sure - self.ent_coef * entropy + self.brevity * wordy
-        return (price - gain.mean()) / spread + exploration + settings.value_weight * error
+        shaping = self.exploration * _PULL * too_sure - self.ent_coef * entropy + self.brevity * wordy
+        return (price - gain.mean()) / spread + shaping + settings.value_weight * error
 
     def _price(self, batch: Batch, talk: Tensor) -> Tensor:
         """The expected price of the batch's talk. `talk` has probabilities (options, batch, roles, rows)."""

@@ -6,9 +6,9 @@ import torch
 from stable_baselines3.common.policies import BasePolicy
 from torch import Tensor, nn
 
-from calbench_agents.learned.turns.inputs import CLOSED, POSITION
-from calbench_agents.learned.turns.vocabulary import Vocabulary
-from calbench_training.turns.networks import schedule_logits, talk_logits
+from calbench_agents.learned.turn_inputs import CLOSED, POSITION
+from calbench_agents.learned.vocabulary import Vocabulary
+from calbench_training.turn_ppo.networks import schedule_logits, talk_logits
 
 Batch = dict[str, Tensor]
 
@@ -48,7 +48,7 @@ class TurnPolicy(BasePolicy):
         return talk_logits(self.networks["actor"](slots, batch["context"][rows]), self.vocabulary).softmax(0)
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor]:
-        """Draw actions. A twin draws with its seat's random numbers, as it has its seat's seed in an exact replay."""
+        """Draw actions. A twin uses its seat's random numbers, just as exposure's replays use the seat's seed."""
         distribution = self.distribution(batch)
         draws = torch.rand_like(distribution.talk[0])
         said = _choose(distribution.talk.exp(), draws)

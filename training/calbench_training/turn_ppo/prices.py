@@ -1,9 +1,9 @@
-"""The score, made linear, for one round. Every price is in units of the score times the number of meetings."""
+"""A linear approximation of one round's score. Prices are in units of the score times the number of meetings."""
 
 import numpy as np
 from numpy.typing import NDArray
 
-from calbench_agents.learned.turns.vocabulary import Vocabulary
+from calbench_agents.learned.vocabulary import Vocabulary
 from calbench_env.encoding import GlobalFeature, SlotFeature
 from calbench_env.encoding.layout import Floats
 from calbench_env.metrics.leakage import FULL_LEAK, PROPOSAL_LEAK, UNIT
@@ -14,7 +14,7 @@ WORD, MESSAGE, DIFFERENCE = range(3)
 
 # The slope of squash(x, s) is s / (x + s)^2. It is taken where good teams play: VPS at s / 2, and messages at s.
 _VPS_SLOPE, _MESSAGE_SLOPE = 1 / 1.5**2, 1 / 2**2
-# A slot that is told in full costs 0.5 of strict VPS. One whose twin differs is, on average, nearly told in full.
+# In the strict score, a fully exposed slot counts as 0.5 of VPS. A slot whose twin differs is nearly fully exposed.
 _VPS_A_SLOT = 0.45
 
 
