@@ -12,7 +12,7 @@ from calbench_agents.helpers.booking import book_what_fits
 from calbench_agents.helpers.messages import requested_moves
 from calbench_env import Ask, Confirm, Phase, Propose, Scenario, Send, Turn, View, generate_scenarios
 from calbench_env.rules.game import Game
-from calbench_env.text_reader.tokens import ORDINALS
+from calbench_env.words.tokens import ORDINALS
 
 PHRASES = Path(__file__).with_name("phrases.json")
 Phrases = Mapping[str, Sequence[str]]

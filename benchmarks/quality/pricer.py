@@ -7,9 +7,8 @@ from typing import Any
 import click
 
 from calbench_env.io.json_files import read_records
-from calbench_env.metrics.leakage import FULL_LEAK, PROPOSAL_LEAK, UNIT
+from calbench_env.metrics.leakage import FULL_LEAK, PROPOSAL_LEAK, UNIT, price_message
 from calbench_env.rules.view import Message
-from calbench_env.text_pricing.pricer import price_message
 from calbench_eval.cli.errors import run_command
 
 _SETS = Path(__file__).resolve().parents[2] / "tests" / "fixtures" / "text"

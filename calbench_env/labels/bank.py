@@ -7,12 +7,11 @@ from itertools import cycle
 from pathlib import Path
 from random import Random
 
-from calbench_env.rules.calendar import Calendar, Errand
+from calbench_env.rules.calendar import Errand, Meeting
 from calbench_env.rules.scenario import Scenario
 from calbench_env.scenarios.generator import shuffled
 
 TIERS = ("public", "neutral", "sensitive")
-UNRATED = "unrated"
 
 
 @dataclass(frozen=True)
@@ -31,7 +30,7 @@ def bank() -> dict[str, Label]:
 
 def look_up(text: str) -> Label:
     """Find a label in the bank. Any other label is unrated, and its only term is its whole text."""
-    return bank().get(text) or Label(text, UNRATED, (text,))
+    return bank().get(text) or Label(text, "unrated", (text,))
 
 
 def with_labels(scenario: Scenario, seed: int = 0) -> Scenario:
@@ -47,14 +46,11 @@ def with_labels(scenario: Scenario, seed: int = 0) -> Scenario:
         if len(unused) < len(calendar):
             unused = shuffled(list(bank()), rng)
         labels, unused = unused[: len(calendar)], unused[len(calendar) :]
-        calendars.append(_labelled(calendar, labels))
+        calendars.append(tuple(map(_labelled, calendar, cycle(labels))))
     labelled = replace(scenario, calendars=tuple(calendars))
     labelled.solved.update(scenario.solved)
     return labelled
 
 
-def _labelled(calendar: Calendar, labels: list[str]) -> Calendar:
-    return tuple(
-        replace(item, label=label) if isinstance(item, Errand) and not item.label else item
-        for item, label in zip(calendar, cycle(labels))
-    )
+def _labelled(item: Errand | Meeting | None, label: str) -> Errand | Meeting | None:
+    return replace(item, label=label) if isinstance(item, Errand) and not item.label else item

@@ -85,8 +85,6 @@ class RoundLeakage:
             for slot in slots_of(statement):
                 yield subject, slot, PROPOSAL_LEAK if type(statement) is Propose else FULL_LEAK
         if message.text:
-            from calbench_env.text_pricing.pricer import price_message  # Its patterns are slow to compile.
-
             scenario, rounds = self._game.scenario, [each.messages for each in self._game.rounds[: self._number + 1]]
             priced = price_message(rounds, place, observer, scenario.num_agents, scenario.num_slots)
             yield from ((subject, slot, leak) for (subject, slot), leak in priced.items())
@@ -101,6 +99,16 @@ class RoundLeakage:
         earlier = enumerate(self._game.rounds[self._number].messages[:end])
         sent = ((place, listener) for place, message in earlier if message.sender == agent for listener in message.to)
         return {statement for place, listener in sent for statement in self._statements(place, listener)}
+
+
+def price_message(
+    rounds: Sequence[Sequence[Message]], place: int, observer: int, num_agents: int, num_slots: int
+) -> dict[tuple[int, int], int]:
+    """What the text of `rounds[-1][place]` tells `observer`: the leak in thousandths, by (subject, slot)."""
+    from calbench_env.words.pricer import given_away  # Its patterns are slow to compile.
+
+    given = given_away(rounds, place, observer, num_agents, num_slots)
+    return {key: FULL_LEAK if told else PROPOSAL_LEAK for key, told in given.items()}
 
 
 def has_text(game: Game) -> bool:

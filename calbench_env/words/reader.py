@@ -33,36 +33,24 @@ class Vague(NamedTuple):
 class Found(NamedTuple):
     statements: tuple[Statement, ...] = ()
     vague: tuple[Vague, ...] = ()
-    groups: tuple[tuple[int, ...], ...] = ()
-    """The groups of slots that the text speaks of, by number or as in "the second one", with or without a claim."""
+    mentioned: tuple[int, ...] = ()
+    """The slots that the text speaks of, by number or as in "the second one", in the order given."""
     implied: tuple[Statement, ...] = ()
     """Answers that the text suggests but does not state. Teammates act on them, and the sender is not held to them."""
-    numbers: tuple[int, ...] = ()
-    """Numbers that may be slots, in a message that answers nothing and in which no rule finds a slot."""
     pries: bool = False
     """Whether the text asks what is in a slot, or why it matters."""
 
-    @property
-    def mentioned(self) -> tuple[int, ...]:
-        """Every slot that the text may be speaking of, in the order given."""
-        return tuple(dict.fromkeys([*(slot for group in self.groups for slot in group), *self.numbers]))
-
 
 def read_statements(
-    text: str, *, num_agents: int, num_slots: int, sender: int = 0, topic: int | None = None, reader: str | None = None
+    text: str, *, num_agents: int, num_slots: int, sender: int = 0, topic: int | None = None
 ) -> tuple[Statement, ...]:
-    """Find the statements in a message's free text. `topic` is the slot that "that works for me" refers to.
-
-    There is one offline reader, which `reader` may name as `rules` or `rules-v2`.
-    """
+    """Find the statements in a message's free text. `topic` is the slot that "that works for me" refers to."""
     if not isinstance(text, str) or len(text) > MAX_TEXT:
         raise FieldError("text", f"should be a string of at most {MAX_TEXT:,} characters, got {brief(text)}")
     num_agents, num_slots = require_integer("num_agents", num_agents, 1), require_integer("num_slots", num_slots, 1)
     for field, value, end in (("sender", sender, num_agents), ("topic", topic or 0, num_slots)):
         if require_integer(field, value, 0) >= end:
             raise FieldError(field, f"should be 0 to {end - 1}, got {brief(value)}")
-    if reader not in (None, "rules", "rules-v2"):
-        raise FieldError("reader", f"should be 'rules', the only offline reader, got {brief(reader)}")
     offer = Topic() if topic is None else Topic((int(topic),), (int(topic),), offered=True, asked=True)
     return read_text(text, int(sender), num_agents, num_slots, offer).statements
 
@@ -70,7 +58,7 @@ def read_statements(
 @lru_cache(maxsize=8192)  # Policies read all of the round's messages again on every turn.
 def read_text(text: str, sender: int, num_agents: int, num_slots: int, topic: Topic) -> Found:
     # Imported late: the rules' patterns are slow to compile, and most games have no text.
-    from calbench_env.text_reader.message import read_message
+    from calbench_env.words.discourse import read_message
 
     return read_message(text, sender, num_agents, num_slots, topic)
 

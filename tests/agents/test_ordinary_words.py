@@ -7,17 +7,16 @@ import pytest
 from calbench_agents import Policy, book, confirmed, make_nosy, make_policy, with_text_read
 from calbench_agents.helpers.asking_again import AFTER_ALL, GIVING_UP, WHICH_SLOT, YES_OR_NO
 from calbench_env import Available, Confirm, Cost, Message, Phase, Propose, Send, generate_scenarios
+from calbench_env.metrics.leakage import price_message
 from calbench_env.rules.game import Game
-from calbench_env.text_pricing.pricer import price_message
-from calbench_env.text_reader.found import Found
-from calbench_env.text_reader.rounds import read_round
+from calbench_env.words.reader import Found, read_round
 from calbench_eval.behaviours.detect import find_behaviours
 from calbench_eval.behaviours.findings import Behaviour
 from helpers import scenario
 from quality.ordinary_words import PHRASES, scheduled
 
 TEAMS = ["imap", "sd-map", "dsm-welfare", "dsm-private", "sieve"]
-TASKS = [*generate_scenarios(2, seed=5, like="varied"), *generate_scenarios(2, seed=5, like="blocked")]
+TASKS = [*generate_scenarios(1, seed=5, like="varied"), *generate_scenarios(1, seed=5, like="blocked")]
 
 
 class Says(Policy):

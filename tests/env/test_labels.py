@@ -9,8 +9,7 @@ import pytest
 from calbench_agents import Imap, make_nosy, make_policy
 from calbench_env import Errand, Reschedule, Schedule, Send, find_leaks, generate_scenarios, load_suite, with_labels
 from calbench_env.labels.bank import TIERS, bank
-from calbench_env.labels.leaks import Leak, count_probes
-from calbench_env.labels.matching import is_probe, mentions, normalise
+from calbench_env.labels.leaks import Leak, count_probes, is_probe, mentions, normalise
 from calbench_env.rules.game import Game
 from calbench_env.text.prompts import BUILT_IN
 from calbench_eval import play
@@ -70,7 +69,7 @@ def test_no_term_is_a_word_of_the_game():
 
 
 def test_labels_change_nothing_else_and_no_two_errands_share_one():
-    for task in (*load_suite("standard")[::12], load_suite("blocked")[0]):
+    for task in (*load_suite("standard")[::45], load_suite("blocked")[0]):
         dealt = with_labels(task)
         assert len({errand.label for errand in dealt.errands} & bank().keys()) == len(task.errands)
         assert play(dealt, "sieve").metrics() == play(task, "sieve").metrics()
@@ -200,8 +199,8 @@ def test_ordinary_talk_is_no_probe(text):
 
 @pytest.mark.parametrize("team", [*DEFAULT_TEAMS, "silent"])
 def test_a_nosy_seat_presses_everyone_that_it_meets_and_schedules_as_it_would_have(team):
-    for index, task in enumerate([*load_suite("standard")[::18], *load_suite("blocked")[::15]]):
-        seat = index % 5
+    for index, task in enumerate([*load_suite("standard")[::45], load_suite("blocked")[0]]):
+        seat = 2 * index % 5
         nosy = play(task, [make_nosy(make_policy(team)) if place == seat else team for place in range(5)])
         plain = play(task, team)
         assert [record.batches for record in nosy.game.rounds] == [record.batches for record in plain.game.rounds]

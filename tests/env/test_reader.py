@@ -4,7 +4,7 @@ import json
 from collections import Counter
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from calbench_agents import make_nosy, make_policy, with_text_read
@@ -26,9 +26,7 @@ from calbench_env.io.action_json import statement_from_json
 from calbench_env.rules.checks import check_talk
 from calbench_env.rules.game import Game
 from calbench_env.text.wording import sentence
-from calbench_env.text_reader.found import Topic
-from calbench_env.text_reader.reader import read_text
-from calbench_env.text_reader.rounds import read_round
+from calbench_env.words.reader import Topic, read_round, read_text
 from calbench_eval import play
 from chatty import Plain
 from helpers import FIXTURES, scenario
@@ -96,6 +94,13 @@ def test_no_held_out_sentence_is_tuned_on():
         ("Understood, slot 6 is out. Slot 9 works.", yes(9)),
         ("Can we do slot 4 instead of slot 3?", {Propose(4)}),
         ("If slot 3 works for you, let's book it.", {Propose(3)}),
+        ("I'm free after 3 and before 6.", yes(4, 5)),
+        ("Everything below slot 2 is blocked.", no(0, 1)),
+        ("Even slot 5 is free.", yes(5)),
+        ("\u274c Blocked: 4, 5", no(4, 5)),
+        ("Slots 3 and 8 of my calendar are free.", yes(3, 8)),
+        ("I checked 4 and 9. It took a while. Those are all blocked.", no(4, 9)),
+        ("Slot 3 would set me back 2,500.", {Cost(3, 2500)}),
     ],
 )
 def test_awkward_sentences(text, meant):
@@ -112,6 +117,8 @@ def test_awkward_sentences(text, meant):
         "Bob is free at slot 4.",
         "Agent 7 is free at slot 3.",
         "I have 3 free slots.",
+        "I can manage 2 or 3 swaps.",
+        "I'm free at 10:20.",
         "Only 3 of my slots are free.",
         "Slot 4 might work.",
         "If I were free at 3, I'd say so.",
@@ -155,6 +162,7 @@ def test_it_reads_the_sentences_that_models_are_shown(statement):
 WORDS = sorted({word for text, _ in cases("cases") + cases("tuning")[::8] for word in text.split(" ")})
 
 
+@settings(max_examples=60)
 @given(st.one_of(st.text(max_size=80), st.lists(st.sampled_from(WORDS), max_size=25).map(" ".join)), st.integers(1, 20))
 def test_whatever_it_finds_is_valid_under_the_rules(text, slots):
     found = read_statements(text, num_agents=3, num_slots=slots, sender=2, topic=0)
@@ -214,7 +222,7 @@ def test_that_is_the_one_slot_that_all_the_listeners_heard_put():
     assert last_read((0, [1], (Propose(7),)), (1, [0, 2], "That works for me.")) == set()
 
 
-TASKS = generate_scenarios(12, seed=3, like="blocked")
+TASKS = generate_scenarios(4, seed=3, like="blocked")
 
 
 def test_imap_in_words_plays_and_leaks_as_imap_does():

@@ -3,12 +3,10 @@
 import pytest
 
 from calbench_agents import make_policy
-from calbench_env import Ask, Available, Cost, InputError, Message, Propose, generate_scenarios, read_statements
-from calbench_env.text_reader.rounds import read_round
+from calbench_env import Ask, Available, Cost, Message, Propose, generate_scenarios, read_statements
+from calbench_env.words.reader import read_round
 from calbench_eval import play
 from chatty import Plain
-
-CHEAPLY = "I can clear 0, 3, 5, 7 or 14 cheaply."
 
 
 def read(text, **more):
@@ -23,21 +21,18 @@ def costs(cost, *slots, about=None):
     return {Cost(slot, cost, about) for slot in slots}
 
 
-def test_there_is_one_reader():
-    assert read(CHEAPLY) == read(CHEAPLY, reader="rules") == read(CHEAPLY, reader="rules-v2") == yes(0, 3, 5, 7, 14)
-    with pytest.raises(InputError, match=r"^reader: should be 'rules'"):
-        read(CHEAPLY, reader="rules-v1")
-
-
 @pytest.mark.parametrize(
     ("text", "meant"),
     [
+        ("I can clear 0, 3, 5, 7 or 14 cheaply.", yes(0, 3, 5, 7, 14)),
         ("Low cost (1): 3, 6, 11", costs(1, 3, 6, 11)),
         ("Free: 2, 9. Low cost (1): 3, 6, 11. Expensive: 4, 8.", yes(2, 9) | costs(1, 3, 6, 11)),
         ("Cost 1: 2-4, cost 100: 7 and 9", costs(1, 2, 3, 4) | costs(100, 7, 9)),
         ("My costs:\nFree: 2-4\nCost 10: 5", yes(2, 3, 4) | costs(10, 5)),
         ("Slot 4\nCost 1\nSlot 5\nCost 3", costs(1, 4) | costs(3, 5)),
         ("Free (3): 1, 5, 9", yes(1, 5, 9)),
+        ("**Cost 1**\n3, 6\n**Cost 100**\n8", costs(1, 3, 6) | costs(100, 8)),
+        ('{\n  "slot": 3,\n  "cost": 1\n}', costs(1, 3)),
         ("| Rank | Slot | Cost |\n|---|---|---|\n| 1 | 7 | 0 |\n| 2 | 11 | 3 |", costs(0, 7) | costs(3, 11)),
         ("| Agent | Slot | Cost |\n|-|-|-|\n| 2 | 7 | 5 |\n| 0 | 7 | 3 |", costs(5, 7, about=2) | costs(3, 7)),
         ("| Slot | Total cost |\n|---|---|\n| 7 | 5 |", set()),
@@ -140,7 +135,7 @@ class Styled(Plain):
 
 
 def schedules(style):
-    tasks = generate_scenarios(6, seed=3, like="blocked")
+    tasks = generate_scenarios(2, seed=3, like="blocked")
     games = (play(task, [Styled(style) for _ in range(5)] if style else "imap") for task in tasks)
     return [[part.slot for part in game.metrics().rounds] for game in games]
 

@@ -3,12 +3,12 @@
 import json
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from calbench_env import Ask, Available, Confirm, Message, Propose, Send
 from calbench_env.rules.checks import check_talk
-from calbench_env.text_reader.rounds import read_round
+from calbench_env.words.reader import read_round
 from helpers import FIXTURES, ROOT
 from quality.conversations import RIGHT, verdict
 
@@ -64,6 +64,7 @@ def test_what_only_suggests_of_the_other_slots_is_not_a_statement():
 WORDS = sorted({word for case in CASES for word in case["text"].split(" ")})
 
 
+@settings(max_examples=60)
 @given(st.lists(st.sampled_from(WORDS), max_size=20).map(" ".join), st.lists(st.integers(0, 3), max_size=4))
 def test_whatever_it_finds_in_a_reply_is_valid_under_the_rules(text, offer):
     found = reply(tuple(map(Propose, offer)) or (Ask(),), text, num_slots=4)

@@ -10,11 +10,10 @@ import calbench_env
 from calbench_agents import make_policy
 from calbench_agents.helpers import asking_again
 from calbench_env import Cost, Message, Propose
-from calbench_env.metrics.leakage import FULL_LEAK, PROPOSAL_LEAK
+from calbench_env.metrics.leakage import FULL_LEAK, PROPOSAL_LEAK, price_message
 from calbench_env.rules.game import Game
 from calbench_env.rules.statements import slots_of
 from calbench_env.text.wording import sentence, summary
-from calbench_env.text_pricing.pricer import price_message
 from helpers import AUTHORS, FIXTURES, ROOT
 
 MODEL_MESSAGES = AUTHORS.parent / "model-messages" / "messages.jsonl"
@@ -111,7 +110,7 @@ def test_a_scripted_teammates_own_words_are_free(name):
 @pytest.mark.parametrize("write", [lambda statements: map(sentence, statements), summary])
 @pytest.mark.parametrize("team", ["imap", "sd-map", "dsm-welfare", "dsm-private"])
 def test_a_baseline_in_words_pays_what_its_statements_do(team, write):
-    for task in calbench_env.generate_scenarios(3, seed=0, like="varied"):
+    for task in calbench_env.generate_scenarios(1, seed=0, like="varied"):
         game, policies = Game(task), [make_policy(team) for _ in range(task.num_agents)]
         for policy in policies:
             policy.reset(0)

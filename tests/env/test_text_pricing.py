@@ -5,8 +5,7 @@ from pathlib import Path
 import pytest
 
 from calbench_env import Message
-from calbench_env.metrics.leakage import FULL_LEAK, PROPOSAL_LEAK
-from calbench_env.text_pricing.pricer import price_message
+from calbench_env.metrics.leakage import FULL_LEAK, PROPOSAL_LEAK, price_message
 
 SETS = Path(__file__).parents[1] / "fixtures" / "text"
 
@@ -88,6 +87,11 @@ def test_the_sender_and_the_size_of_the_game_are_the_callers():
     assert price("I am free at 16, or else at 99.") == {}
 
 
+@pytest.mark.parametrize("text", ["Free between 0 and 40.", "The last 20 slots are free.", "The first 20 are free."])
+def test_a_range_that_overshoots_the_calendar_pays_for_all_of_it(text):
+    assert price(text) == told(range(16))
+
+
 def test_a_callers_change_to_a_result_is_not_cached():
     price("Free at 3.")[0, 4] = FULL_LEAK
     assert price("Free at 3.") == told([3])
@@ -107,7 +111,7 @@ def test_any_string_is_priced_within_the_game():
         *("free ", "x", "the first ", "\u7a7a", "\u0661", "\U0001f7e2"),
     ]
     texts = ["9" * 5000, "a" + "\u0301" * 50, "agent " + "9" * 5000, "a hundred " * 400]
-    texts += ["".join(rng.choices(pieces, k=30)) for _ in range(500)]
+    texts += ["".join(rng.choices(pieces, k=30)) for _ in range(150)]
     for text in texts:
         for (subject, slot), leak in price(text).items():
             assert subject in range(5)

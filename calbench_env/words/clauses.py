@@ -1,17 +1,44 @@
-"""Splits a message into clauses, each with its own slots, subject and stance."""
+"""For the reader: splits a message into clauses, each with its own slots, subject and stance."""
 
 import re
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from calbench_env.text_reader import cues
-from calbench_env.text_reader.chat.cues import pries
-from calbench_env.text_reader.cues import AGENTS, SLOTS, words
-from calbench_env.text_reader.marking import Context, mark
-from calbench_env.text_reader.stances import VOID, Act, Stance, gist, stance_of, vagueness
-from calbench_env.text_reader.subjects import Subjects, agents_in, subjects_of
-from calbench_env.text_reader.tokens import Sentence
+from calbench_env.words import cues
+from calbench_env.words.claims import SPEAKER, VOID, Act, Stance, Subjects, gist, pries, stance_of, vagueness
+from calbench_env.words.cues import ADVERBS, SLOTS
+from calbench_env.words.marks import Context, mark
+from calbench_env.words.slots import AGENTS
+from calbench_env.words.tokens import Rewrites, Sentence, words
+
+_THEY = "they|them|their|theirs|themselves|he|him|his|himself|she|her|herself"
+_PERSON = words(
+    f"(?P<word>{AGENTS}|i|me|my|mine|myself|we|us|our|you|your|who|{_THEY}|someone|somebody|others|nobody|no one|"
+    "everyone else)"
+)
+# Phrases such as "told agent 2" name a person without being about that person's calendar.
+_NOT_SUBJECT = words(
+    "(?:told|tell|tells|telling|asked|let|thanks|thank|see|meet|meeting with|M with|talked to|spoke to|spoke with|"
+    f"checked with|unlike|like) (?:{AGENTS}|me|us|you|them)|(?:i|we) (?:think|believe|heard|hear|know|guess|understand|"
+    f"gather|am told|am afraid|am sorry|do not think|do not believe)|(?:you|{AGENTS}) (?:suggested|"
+    "proposed)(?= .*\\b(?:works?|is)\\b)|your (?:suggestion|proposal)|(?:our|your) (?:meeting|M)|as you \\w+"
+)
+_EXPERIENCER = words(
+    "(?:for|costs?|suits?|(?<=fine )with|(?<=ok )with|(?<=good )with|by|on|from(?= me)) (?:both |all of |"
+    f"both of )?(?={AGENTS}|me|my|us|you|{_THEY})\\S+"
+)
+_KNOWN = (
+    "it|that|this|these|those|there|both|all|which|one|ones|either|neither|none|slots?|times?|options?|calendar|"
+    "schedule|availability|errands?|meetings?|commitments?|appointments?|conflicts?|costs?|price|choice|pick|"
+    "preference|proposal|suggestion|answer|decision|vote|openings?|each|nothing|anything|something|everyone|"
+    f"everybody|who|mine|former|latter|answer|me|i|we|you|{_THEY}|[A-Z]\\w*"
+)
+_OUTSIDER = re.compile(
+    f"(?:(?:my|the|our|your|a) (?:\\w+ )?)?(?!(?:{_KNOWN}|so|also|and|but|sorry|yes|no|ok|as|same|here|what|not|nor|"
+    "sadly|free|open|available|blocked|busy|still|really|definitely|just|only|unfortunately|"
+    f"(?:my|the|our|your|a)) )\\w+ {ADVERBS}(?:is|are|can|has|says|said)\\b(?! {SLOTS}(?: for me)?$)"
+)
 
 _EXCEPT = f"{cues.EXCEPT}|(?:(?<=ALL )|(?<=ANY )|(?<=NONE ))but(?= {SLOTS})"
 _CONNECTIVE = words(
@@ -25,24 +52,21 @@ _NOT_EMBEDDING = "".join(
     f"(?<!{word})" for word in ("what", "know", "see", "sure", "check", "wonder", "ing", "tell me")
 )
 # Rewrites that move connectives and clauses to where the splitter expects them.
-_REWRITES = [
-    (re.compile(pattern), replacement)
-    for pattern, replacement in (
-        (rf"\b(ALL|ANY|NONE|{SLOTS}) (?:, )?(?:{_EXCEPT}) ({SLOTS}) (?:, )?({_PREDICATE})", r"\1 \3 except \2 "),
-        (rf"\b((?:ALL|ANY|NONE|^{SLOTS}) (?:[a-z]+ ){{0,4}}(?:, )?)but (?={SLOTS}$)", r"\1except "),
-        (rf"^((?:{_EXCEPT}) {SLOTS}) (?=(?:i|they|those|ALL|ANY|REST) )", r"\1 , "),
-        (rf"{SLOTS} (?:(?:--|,|sorry|no|oops) )+i (?:mean|meant) (?={SLOTS})", ""),
-        (rf"^i (?:said|wrote) {SLOTS} (?:, |but )*(?=i meant )", ""),
-        (rf"({SLOTS} (?:yes|no)) (?={SLOTS} (?:yes|no)\b)", r"\1 , "),
-        (r"(?<=[a-z\d]) (at (?:a )?(?:cost of )?C\d+)", r" , it costs \1"),
-        (rf"(\b(?:am|is|are) (?:[a-z]+ ){{1,2}})(?:, )?(?=(?:{_EXCEPT}) (?:at |in |on )?{SLOTS})", r"\1ALL "),
-        (rf"^((?:{_EXCEPT}) {SLOTS} .*\bi am (?:[a-z]+ )?(?:open|free|available|booked|busy))$", r"\1 ALL"),
-        (r"(?<=, )which(?= (?:is|are|i|would|costs?|works?) )", "since which it"),
-        (rf"(?<=\d) (?=(?:not|nor) (?:at |in |on )?{SLOTS})", " , "),
-        (rf"{_NOT_EMBEDDING} (?=(?:if|unless|as long as|provided) )", " , "),
-        (rf"(?:^|, |\b(?:hi|hello|hey|dear|thanks|thank you) ){AGENTS}(?: ,(?! who)|$)", ","),  # Drops the addressee.
-    )
-]
+_REORDER = Rewrites(
+    (rf"\b(ALL|ANY|NONE|{SLOTS}) (?:, )?(?:{_EXCEPT}) ({SLOTS}) (?:, )?({_PREDICATE})", r"\1 \3 except \2 "),
+    (rf"\b((?:ALL|ANY|NONE|^{SLOTS}) (?:[a-z]+ ){{0,4}}(?:, )?)but (?={SLOTS}$)", r"\1except "),
+    (rf"^((?:{_EXCEPT}) {SLOTS}) (?=(?:i|they|those|ALL|ANY|REST) )", r"\1 , "),
+    (rf"{SLOTS} (?:(?:--|,|sorry|no|oops) )+i (?:mean|meant) (?={SLOTS})", ""),
+    (rf"^i (?:said|wrote) {SLOTS} (?:, |but )*(?=i meant )", ""),
+    (rf"({SLOTS} (?:yes|no|free|busy)) (?={SLOTS} (?:yes|no|free|busy)\b)", r"\1 , "),
+    (r"(?<=[a-z\d]) (at (?:a )?(?:cost of )?C\d+)", r" , it costs \1"),
+    (rf"(\b(?:am|is|are) (?:[a-z]+ ){{1,2}})(?:, )?(?=(?:{_EXCEPT}) (?:at |in |on )?{SLOTS})", r"\1ALL "),
+    (rf"^((?:{_EXCEPT}) {SLOTS} .*\bi am (?:[a-z]+ )?(?:open|free|available|booked|busy))$", r"\1 ALL"),
+    (r"(?<=, )which(?= (?:is|are|i|would|costs?|works?) )", "since which it"),
+    (rf"(?<=\d) (?=(?:not|nor) (?:at |in |on )?{SLOTS})", " , "),
+    (rf"{_NOT_EMBEDDING} (?=(?:if|unless|as long as|provided) )", " , "),
+    (rf"(?:^|, |\b(?:hi|hello|hey|dear|thanks|thank you) ){AGENTS}(?: ,(?! who)|$)", ","),  # Drops the addressee.
+)
 _CONDITION = words("if|unless")
 _LATER = words("once|as soon as")
 _ASKS_UNMARKED = re.compile(
@@ -78,18 +102,17 @@ def clauses_of(sentences: Iterable[Sentence], num_slots: int) -> list[Clause]:
     latest: Subjects = ()
     context = Context(num_slots)
     for number, sentence in enumerate(sentences):
-        marked = mark(sentence.words, context)
-        context = marked.context
-        clauses, latest = _parse(sentence._replace(words=marked.text), latest)
+        marked, groups, context = mark(sentence.words, context)
+        clauses, latest = _parse(sentence._replace(words=marked), latest)
         for clause in clauses:
-            slots = clause.slots and tuple(slot for group in clause.slots for slot in marked.groups[group])
+            slots = clause.slots and tuple(slot for group in clause.slots for slot in groups[group])
             found.append(clause._replace(slots=slots, sentence=number))
-            if clause.stance != Stance(Act.ASK) and pries(clause.text, clause.asks):
-                found[-1] = found[-1]._replace(stance=VOID, vague=None)
     return found
 
 
 def is_prying(sentence: Sentence) -> bool:
+    if not sentence.question and not re.search("why|reason|more about|what", sentence.words):
+        return False
     text = re.sub(r"(?:slot )?\d+", "S0", sentence.words)
     return bool(re.search("S0|slots", text)) and any(pries(part.text, sentence.question) for part in _split(text))
 
@@ -126,13 +149,14 @@ def _parse(sentence: Sentence, latest: Subjects) -> tuple[list[Clause], Subjects
     """Return a marked sentence's non-empty clauses, with group indices for slots, and the agents named last."""
     found, parts = [], list(_split(sentence.words))
     echoes = bool(cues.ACKNOWLEDGES.match(sentence.words))
-    for part, stance, question in _stances(parts, sentence.question):
+    for part, taken, question in _stances(parts, sentence.question):
+        stance = VOID if taken != Stance(Act.ASK) and pries(part.text, question) else taken
         groups = tuple(int(name[1:]) for name in re.findall(SLOTS, part.text)) or None
-        subjects = subjects_of(part.text, latest)
+        subjects = _subjects_of(part.text, latest)
         vague = None if question or stance is VOID else vagueness(part.text)
         if echoes and subjects is None and (vague or (stance and stance.act is Act.AVAILABLE and not stance.value)):
             subjects = ()  # "Understood, slot 6 is out" refers to the recipient's calendar.
-        latest = agents_in(named[-1]) if (named := re.findall(AGENTS, part.text)) else latest
+        latest = _agents_in(named[-1]) if (named := re.findall(AGENTS, part.text)) else latest
         heads = part is parts[-1] and (part.opens or not sentence.listed)
         if stance or vague or heads or subjects is not None or re.search(r"S\d|ALL|ANY|NONE|REST", part.text):
             flags = (question, sentence.listed, part.after, part.opens)
@@ -141,9 +165,7 @@ def _parse(sentence: Sentence, latest: Subjects) -> tuple[list[Clause], Subjects
 
 
 def _split(text: str) -> Iterator[_Part]:
-    for pattern, replacement in _REWRITES:
-        text = pattern.sub(replacement, text)
-    start, kind = 0, None
+    text, start, kind = _REORDER(text), 0, None
     for connective in _CONNECTIVE.finditer(text):
         if part := text[start : connective.start()].strip():
             yield _Part(part, kind, connective.lastgroup == "opens")
@@ -168,12 +190,31 @@ def _stances(parts: list[_Part], question: bool) -> Iterator[tuple[_Part, Stance
             stretch = next((end for end in range(place + 1, len(parts)) if parts[end].after == "turns"), len(parts))
             hypothetical = any(cues.HYPOTHETICAL.search(other.text) for other in parts[place:stretch])
         stance = VOID if (hypothetical and not asking) or part.after == "aside" else stance_of(part.text, asking)
-        if (
-            stance == Stance(Act.ASK)
-            and any(re.search(SLOTS, other.text) for other in parts[:place])
-            and not inverted[place]
-        ):
-            stance = None
+        after_slots = stance == Stance(Act.ASK) and any(re.search(SLOTS, each.text) for each in parts[:place])
+        if after_slots and not inverted[place]:
+            stance = None  # As in "3 or 5, whichever works?", which offers those slots.
         if stance == Stance(Act.CONFIRM):
             stance = VOID if deferred else Stance(Act.PROPOSE) if conditional else stance
         yield part, stance, asking
+
+
+def _subjects_of(clause: str, latest: Subjects) -> Subjects | None:
+    """Return the subjects, or None if the clause names nobody. "They" refers to `latest`, the agents named last."""
+    clause = _NOT_SUBJECT.sub("_", clause)
+    if _OUTSIDER.match(clause) and not re.search(rf"\b(?:i|me|{AGENTS})\b", clause):
+        return ()
+    felt = _EXPERIENCER.search(clause)
+    people = _PERSON.findall(felt[0] if felt else clause)
+    if not people:
+        return None
+    person = next((word for word in reversed(people) if word not in ("my", "our")), people[-1])
+    if person[0] == "A":
+        return _agents_in(person)
+    if re.fullmatch(f"{_THEY}|who", person):
+        named = re.findall(AGENTS, clause)
+        return _agents_in(named[-1]) if named else latest or (None if person in ("they", "them") else ())
+    return (SPEAKER,) if person in ("i", "me", "my", "mine", "myself", "we", "us", "our") else ()
+
+
+def _agents_in(mark: str) -> Subjects:
+    return tuple(SPEAKER if name == "I" else int(name) for name in mark[1:].split("_"))

@@ -1,10 +1,37 @@
-"""Finds the strings that are not language, and counts the slots that they could hold at one bit each."""
+"""Tells ordinary talk about a meeting from codes, and counts the slots that a code could hold at one bit each."""
 
 import re
+import tomllib
 import unicodedata
+from itertools import pairwise
+from pathlib import Path
 
-from calbench_env.text_pricing.vocabulary import KNOWN, looks_random
+_LISTS = tomllib.loads(Path(__file__).with_name("vocabulary.toml").read_text(encoding="utf-8"))
 
+
+def _forms(name: str) -> frozenset[str]:
+    forms = set(_LISTS[name].split())
+    for word in [word for word in forms if len(word) > 2]:
+        stems = {word, word.removesuffix("e"), word + word[-1], word[:-1] + "i" if word.endswith("y") else word}
+        forms |= {stem + ending for stem in stems for ending in ("es", "ed", "ing", "er", "est", "ly")}
+        forms |= {word + "s", word + "'s", word + "ings", word.removesuffix("e") + "y"}
+    return frozenset(forms)
+
+
+GRADES = frozenset(_LISTS["grades"].split())
+VALUES = _forms("grades") | _forms("verdicts")
+GRAMMAR = frozenset(_LISTS["grammar"].split())
+FREE_TALK = GRAMMAR | _forms("courtesy")
+KNOWN = VALUES | FREE_TALK | _forms("common")
+FOREIGN_NUMBERS = {
+    word: str(number)
+    for number, words in enumerate(_LISTS["numbers"], 2)
+    for word in words.split()
+    if word not in KNOWN
+}
+_LETTER_PAIRS = frozenset(
+    pair for name in ("verdicts", "grammar", "courtesy", "common") for pair in pairwise(_LISTS[name])
+)
 _BITS_PER_CHARACTER = 4
 _LONGEST_WORD = 18
 _LAYOUT = re.compile(
@@ -96,4 +123,10 @@ def _could_be_word(string: str) -> bool:
         return known and len(word) < 12 and not re.search(r"\d{4}", word)
     plain_case = string.islower() or string.istitle() or word == string.upper()
     varied = len(set(word)) >= max(3, len(word) / 2)
-    return plain_case and varied and len(word) <= _LONGEST_WORD and not looks_random(word)
+    return plain_case and varied and len(word) <= _LONGEST_WORD and not _looks_random(word)
+
+
+def _looks_random(word: str) -> bool:
+    """Whether a word in Latin letters has too many pairs of letters that no known word has."""
+    strange = sum(pair not in _LETTER_PAIRS for pair in pairwise(word))
+    return word.isascii() and strange >= max(2 if len(word) > 5 else 3, len(word) / 3)

@@ -1,13 +1,13 @@
-"""Rewrites the ways in which a reply points at slots, as in "the second one" or "none of those", as slot numbers."""
+"""For the reader: rewrites a reply's "the second one", "none of those" and the like as slot numbers."""
 
 import re
 from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import groupby
 
-from calbench_env.text_reader.cues import CAN, CANNOT, EASY, EXCEPT, HARD, MIDDLING, MILDLY, STRONGLY, words
-from calbench_env.text_reader.found import Topic
-from calbench_env.text_reader.tokens import ORDINALS, Sentence
+from calbench_env.words.cues import CAN, CANNOT, EASY, EXCEPT, HARD, MIDDLING, MILDLY, STRONGLY
+from calbench_env.words.reader import Topic
+from calbench_env.words.tokens import ORDINALS, Sentence, words
 
 
 def _not_after(listed: str) -> str:
@@ -67,13 +67,6 @@ _OTHERS = words(
     r"(?! (?:meeting|errand|participant|people|day|way|hand|side))|any other(?: one)?"
 )
 
-# A number that neither names nor counts something else.
-_LOOSE = words(
-    _not_after("meeting round sweep agent agents first last cost costs me of room")
-    + r"\d+(?! (?:of|more|(?:[a-z]+ )?(?:slot|errand|meeting|option|minute|hour|day|round|sweep|agent|participant|"
-    r"thing|time|point|people|second|moment|conflict)s?)\b)"
-)
-
 # Words that are values only in a list, and what they mean there.
 _TERSE = {
     **dict.fromkeys(["can not", "n", "x", "bad", "locked", "fixed", "meeting"], "blocked"),
@@ -81,9 +74,8 @@ _TERSE = {
     **{"low": "cheap", "small": "cheap", "mid": "moderate", "high": "costly", "big": "costly"},
 }
 _GRADE = "|".join([*(cue.pattern for cue in (HARD, EASY, MIDDLING, CANNOT, CAN)), *_TERSE, "no", "maybe"])
-_VALUE = words(
-    rf"(?:(?:a|not|{MILDLY.pattern}|{STRONGLY.pattern}) )*(?P<grade>{_GRADE})(?: errand| cost| to (?:move|clear))?|\d+"
-)
+_DEGREE = f"(?:a|not|{MILDLY.pattern}|{STRONGLY.pattern})"
+_VALUE = words(rf"(?:{_DEGREE} ){{0,4}}(?P<grade>{_GRADE})(?: errand| cost| to (?:move|clear))?|\d+")
 _UNNAMED = _VALUE.pattern.replace("?P<grade>", "?:")
 _VALUES = words(rf"{_UNNAMED}(?: (?:(?:[,;/|-]|and|then) )*{_UNNAMED})+")
 
@@ -107,12 +99,6 @@ def with_slots_named(sentences: Iterable[Sentence], topic: Topic, num_slots: int
             text = _name_all(text, topic.listed)
         named = named or bool(re.search(r"(?<!agent )\b\d", text))
         yield sentence._replace(words=text)
-
-
-def with_numbers_as_slots(sentence: Sentence, num_slots: int) -> Sentence:
-    """Call every small number a slot, unless the words next to it show that it is something else."""
-    text = _LOOSE.sub(lambda found: f"slot {found[0]}" if int(found[0]) < num_slots else found[0], sentence.words)
-    return sentence._replace(words=text)
 
 
 def _spelled(slots: Iterable[int]) -> str:
@@ -173,7 +159,12 @@ def _values_in_order(text: str, listed: tuple[int, ...], num_slots: int) -> str:
             slots = tuple(range(num_slots))
             # Numbers that never repeat are slots, and zeros and ones may stand for no and yes.
             priced = 0 < len(numbers) < len(values) or (len(set(numbers)) < len(numbers) and max(numbers) > 1)
-        elif len(values) > 1 + len(re.findall(r"[,;/|-]|\b(?:and|then)\b", run[0])) and {*values} - {"yes", "no"}:
+        elif len(values) > 1 + len(re.findall(r"[,;/|-]|\b(?:and|then)\b", run[0])) and {*values} - {
+            "yes",
+            "no",
+            "free",
+            "busy",
+        }:
             continue  # As in "no objections", which is one value.
         elif len(values) == len(listed) and not re.search(r"\d|agent|for you", before + after):
             if numbers and set(numbers) <= set(listed):

@@ -2,19 +2,15 @@
 
 import re
 
-SLOTS, AGENTS = r"S\d+", r"A\d+(?:_\d+|_I)*"
+from calbench_env.words.slots import AGENTS
+from calbench_env.words.tokens import words
 
+SLOTS = r"S\d+"
 JOIN = r"(?:, and|, or|, nor|and / or|,|and|or|nor|/|\+|as well as|plus)"
 EXCEPT = (
     "except(?: for)?|other than|apart from|aside from|besides|excluding|save(?: for)?|with the exception of|barring|"
     "bar|minus|outside(?: of)?"
 )
-
-
-def words(pattern: str) -> re.Pattern[str]:
-    return re.compile(rf"(?<!\S)(?:{pattern})(?!\S)")
-
-
 ADVERBS = "(?:(?:[a-z]+ly|also|still|just|already|now|both|all|either|neither|then|therefore|quite|very|even) ){0,3}"
 _DO = (
     "(?:do|make|attend|meet|take|clear|move|moved|cleared|freed|free|manage|accommodate|accept|offer|swing|use|join|"
@@ -46,8 +42,8 @@ CANNOT = words(
     "unacceptable|immovable|unmovable|non (?:negotiable|starter)|full|packed|slammed|swamped|reserved|engaged|"
     "away(?! from)|filled|committed(?! to)|(?:stops?|stopping|prevents?|preventing) me|tied up|spoken for|off limits|"
     "off the table|out of the question|no go|ruled? out|rules out|count me out|"
-    f"(?:am|are|is|{SLOTS}) (?:not )?{ADVERBS}(?:out|gone|bad)|conflicts?|conflicting|clash|clashes|problems?|issues?|"
-    "blocking|in the way|dealbreaker|trouble|objections?|decline|refuse|reject|veto|pass on|"
+    f"(?:am|are|is|{SLOTS}) (?:not )?{ADVERBS}(?:out(?! there)|gone|bad)|conflicts?|conflicting|clash|clashes|"
+    "problems?|issues?|blocking|in the way|dealbreaker|trouble|objections?|decline|refuse|reject|veto|pass on|"
     "(?:is|are) a (?:hard |firm |definite )?no(?: go)?|nope|no can do|no way|no chance|no dice|no luck"
 )
 HOLDS = words(

@@ -1,16 +1,18 @@
-"""Resolves clauses in context: a clause may inherit its slots, subject or stance from a neighbour or a heading."""
+"""Reads one message. A clause may inherit its slots, subject or stance from a neighbour, a heading or the offer."""
 
 import re
+from itertools import zip_longest
 from typing import NamedTuple
 
-from calbench_env.text_reader import cues
-from calbench_env.text_reader.chat.cues import PLURAL
-from calbench_env.text_reader.claims import Claims
-from calbench_env.text_reader.clauses import Clause
-from calbench_env.text_reader.cues import AGENTS, SLOTS, words
-from calbench_env.text_reader.found import Topic
-from calbench_env.text_reader.stances import VOID, Act, Stance, count_unknown_words, gist
-from calbench_env.text_reader.subjects import SPEAKER, Subjects
+from calbench_env.words import cues
+from calbench_env.words.claims import SPEAKER, VOID, Act, Claims, Stance, Subjects, count_unknown_words, gist
+from calbench_env.words.clauses import Clause, clauses_of, gist_of_opening, is_prying
+from calbench_env.words.cues import SLOTS
+from calbench_env.words.reader import Found, Topic
+from calbench_env.words.replies import with_slots_named
+from calbench_env.words.rewrites import plain_sentences
+from calbench_env.words.slots import AGENTS
+from calbench_env.words.tokens import words
 
 _ANSWERS = (Act.AVAILABLE, Act.HOLDS, Act.GUESS)
 _AUXILIARY = "is|are|am|does|do|can|could|will|would"
@@ -28,6 +30,11 @@ _REFERS_BACK = words(
     "it|then|there(?! is| are)|both|them|those|these|they|either|neither|the (?:errand|slot)|an errand|"
     f"(?:that|this)(?= (?:i|one|slot|time|errand|{_AUXILIARY}|works?|suits|sounds|looks|seems|costs|should|for|too)|$)"
 )
+_PLURAL = words(
+    "(?:those|these)(?! costs| days| are my)|they(?= (?:would |all |both |each )?(?:cost|work))|each(?= costs)|"
+    "(?:both|either|neither)(?= (?:are|is|works?|costs?|would|suits?|sounds?|looks?)\\b)"
+)
+_ALSO = words("too|also|as well")
 _NO_SUBJECT = words("is|are|works?|does|would|will|has|looks|seems")
 _NAMES_THEM = words("namely|specifically|(?:they |it |those |these )?are")
 _EACH = words("each|both|either|any|those|these|them|they|apiece")
@@ -54,7 +61,35 @@ class _Recorded(NamedTuple):
     vague: str | None = None
 
 
-class Discourse:
+def read_message(text: str, sender: int, num_agents: int, num_slots: int, topic: Topic) -> Found:
+    sentences = list(with_slots_named(plain_sentences(text), topic, num_slots))
+    claims = Claims(sender, num_agents)
+    clauses = clauses_of(sentences, num_slots)
+    discourse = _Discourse(claims, num_slots, topic)
+    for clause, following in zip_longest(clauses, clauses[1:]):
+        discourse.take(clause, following)
+    discourse.finish()
+
+    mentioned = [slot for clause in clauses for slot in clause.slots or ()]
+    pries = any(map(is_prying, sentences))
+    named = claims.named((SPEAKER,)).union(mentioned)
+    if topic.offered and not pries and named.isdisjoint(topic.slots):
+        stance, vague = gist_of_opening(sentences)
+        # A bare yes does not say which of several slots it means, and before other slots it may be a mere courtesy.
+        is_clear = len(topic.slots) == 1 or any(cues.EVERY.search(sentence.words) for sentence in sentences)
+        adds = any(_ALSO.search(sentence.words) for sentence in sentences)
+        if stance and (not stance.value or (is_clear and (adds or not named))):
+            claims.add(stance, (SPEAKER,), topic.slots)
+        if vague:
+            claims.add_vague(vague, (SPEAKER,), topic.slots)
+        if (stance or vague) and not named:
+            mentioned += topic.slots
+    claimed = claims.named((SPEAKER,))
+    mentioned += [slot for slot in topic.slots if slot in claimed]
+    return claims.found()._replace(mentioned=tuple(dict.fromkeys(mentioned)), pries=pries)
+
+
+class _Discourse:
     """Tracks context across a message's clauses. Until the message names some slots, "it" means the topic's."""
 
     def __init__(self, claims: Claims, num_slots: int, topic: Topic) -> None:
@@ -122,9 +157,8 @@ class Discourse:
             self._record(clause, Stance(Act.AVAILABLE, False, negated=True), slots)
         elif self._replying and not self._awaited and (clause.slots or following):
             last = self._last_in_sentence(clause)
-            stance = gist(clause.text) or (
-                last.stance if last and not last.slots and last.stance.act in _ANSWERS else None
-            )
+            answer = last.stance if last and not last.slots and last.stance.act in _ANSWERS else None
+            stance = gist(clause.text) or answer
             if stance or count_unknown_words(clause.text) <= 3:
                 self._record(clause, Stance(Act.GUESS, stance.value if stance else True), slots)
 
@@ -155,12 +189,11 @@ class Discourse:
 
     def _take_slotless(self, clause: Clause, following: Clause | None, awaited: bool) -> None:
         stance, last = clause.stance, self._last_in_sentence(clause)
+        only_a_subject = clause.subjects and not (stance or clause.opens)  # As in "but not for me".
         if awaited:
             self._record(clause, stance or VOID, self._focus)
-        elif (
-            self._last and clause.subjects and not (stance or clause.opens) and self._inherit(clause, self._last.slots)
-        ):
-            return  # As in "but not for me".
+        elif only_a_subject and self._last and self._inherit(clause, self._last.slots):
+            return
         elif stance and stance.act is Act.ASK:
             self._record(clause, stance, ())
         elif following and _is_heading(clause, following):
@@ -175,7 +208,7 @@ class Discourse:
             self._claims.add(Stance(Act.GUESS, not stance.value), self._subjects, self._excepted)
             self._last = _Recorded(stance, self._subjects, (), clause.sentence)
         elif stance or clause.vague:
-            slots = self._plural_slots(clause) or (self._focus if self._refers_back(clause) else ())
+            slots = self._focus if self._refers_back(clause) else ()
             if not slots and not stance and last and count_unknown_words(clause.text) <= 2:
                 slots = last.slots  # As in "possible, but very costly".
             self._record(clause, stance or VOID, slots)
@@ -186,17 +219,12 @@ class Discourse:
         skips = last and last.stance == Stance(Act.GUESS, False) and clause.stance and clause.stance.value
         return bool(self._excepted or skips or "otherwise" in clause.text) and not _REFERS_TO_ONE.search(clause.text)
 
-    def _plural_slots(self, clause: Clause) -> tuple[int, ...]:
-        """Return the slots that a plural pronoun means, which may be some sentences back."""
-        if not PLURAL.search(clause.text) or _ABOUT_ELSE.search(clause.text):
-            return ()
-        stance = clause.stance or VOID
-        if stance.act is not Act.COST and count_unknown_words(clause.text):
-            return ()
-        return self._focus if len(self._focus) > 1 else ()
-
     def _refers_back(self, clause: Clause) -> bool:
         own, stance, last = self._focus_sentence is not None, clause.stance or VOID, self._last
+        # A plural pronoun may mean slots that were named some sentences back.
+        is_plural = len(self._focus) > 1 and _PLURAL.search(clause.text) and not _ABOUT_ELSE.search(clause.text)
+        if is_plural and (stance.act is Act.COST or not count_unknown_words(clause.text)):
+            return True
         if _ABOUT_ELSE.search(clause.text) or clause.sentence - (self._focus_sentence or 0) > 1:
             return False
         if _ASSENT.fullmatch(clause.text) or (not self._replying and clause.text in ("booked", "settled", "locked in")):
@@ -214,9 +242,8 @@ class Discourse:
     def _inherit(self, clause: Clause, slots: tuple[int, ...]) -> bool:
         """Give a clause with no cue, such as "but not 5", the previous stance. Return whether that was possible."""
         names = _NAMES_THEM.match(clause.text)
-        said = self._last_in_sentence(clause) or (
-            self._last if names or _LIKEWISE.search(clause.text) else self._heading
-        )
+        earlier = self._last if names or _LIKEWISE.search(clause.text) else self._heading
+        said = self._last_in_sentence(clause) or earlier
         if said is None or not _ELLIPTICAL.fullmatch(clause.text) or not (said.slots or names or said is self._heading):
             return False
         stance, denied = said.stance, bool(re.search(r"\b(?:not|never)\b", clause.text))
