@@ -1,9 +1,13 @@
 """All that CalBench knows of the files of earlier releases. Stored files are upgraded as they load, never rewritten."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from math import fsum
 from typing import Any
 
+from calbench_env.metrics.results import Metrics
 from calbench_env.rules.game import Game
+from calbench_env.version import __version__
 
 RELEASED_PROMPTS = "db9fe14f778ec920feda9fd853f95781c29d6e5cabf558cac0ed4b8ade9adae6"
 """The entry `prompts` of run.json up to release 0.2. The wording that it stands for has not changed since."""
@@ -13,6 +17,69 @@ def lacks_prompt_versions(manifest: Mapping[str, Any]) -> bool:
     """Up to release 0.2, version 1 of the prompts was the default, and run.json left it out."""
     teams = (manifest.get("models") or {}).values()
     return any("prompt_version" not in model for seats in teams for model in seats.values())
+
+
+def comparable_policy_code(
+    code: dict[str, str], specs: Collection[str], manifest: Mapping[str, Any] | None
+) -> dict[str, str]:
+    """Today's entry `policy_code`, as it is compared with that of a stored run.json.
+
+    Before version 3, objects and named teams were digested otherwise, so only the digests of `specs` are checked.
+    """
+    if manifest is None or manifest.get("version") not in (1, 2):
+        return code
+    unchecked = {name: then for name, then in manifest.get("policy_code", {}).items() if name not in specs}
+    return unchecked | {name: now for name, now in code.items() if name in specs}
+
+
+def earlier_default_teams(manifest: Mapping[str, Any] | None, defaults: tuple[str, ...]) -> tuple[str, ...] | None:
+    """The teams of a stored run that lacks only the last default teams, `learned` and `emergent`, which came later."""
+    teams = tuple((manifest or {}).get("teams", ()))
+    return teams if teams in (defaults[:-2], defaults[:-1]) else None
+
+
+def may_score_otherwise(header: Mapping[str, Any], trace: bytes) -> bool:
+    """Whether an earlier release wrote a trace, and it may hold words or a crash."""
+    signs = (b'"text":', b'"about":', b'"traceback":"')
+    return header.get("package_version") != __version__ and any(sign in trace for sign in signs)
+
+
+def repriced_figures(game: Game, release: str) -> set[str]:
+    """The figures that may differ from the stored ones, because another release read and priced this game's words."""
+    messages = [message for record in game.rounds for message in record.messages]
+    has_words = any(message.text or any(said.about is not None for said in message.statements) for message in messages)
+    figures = {"vps", "vps_weighted", "score", "leaks", "probes", "has_text"}
+    return figures if has_words and release != __version__ else set()
+
+
+def figures_of_a_slower_oracle(then: Metrics | None, now: Metrics | None, release: str) -> set[str]:
+    """The figures that may differ because one release's oracle ran out of time, before the optimum or in a tie."""
+    if then is None or now is None or release == __version__:
+        return set()
+    old, new = ([agent.oracle_cost or 0 for agent in each.agents] for each in (then, now))
+    other_tie = old != new and (sum(old), max(old)) == (sum(new), max(new))
+    ran_out = other_tie or "bound" in (then.oracle_status, now.oracle_status)
+    return {"oracle_status", "oracle_cost", "excess_cost", "worst_excess", "score"} if ran_out else set()
+
+
+@dataclass(frozen=True)
+class ExposureV1:
+    """What release 0.1 measured: how much each seat's own messages depend on its calendar. It is in no score."""
+
+    num_agents: int
+    num_slots: int
+    sampled: int | None
+    skipped: dict[int, str]
+    parts: tuple[tuple[int, int, int, int, float], ...]
+    """Each has a round, a seat, an observer, a slot and the bits."""
+
+    @property
+    def by_seat(self) -> list[float | None]:
+        scale = 1.0 if self.sampled is None else self.num_agents * self.num_slots / self.sampled
+        return [
+            None if seat in self.skipped else scale * fsum(bits for _, own, *_, bits in self.parts if own == seat)
+            for seat in range(self.num_agents)
+        ]
 
 
 def upgrade_trace_result(header: Mapping[str, Any], result: dict[str, Any], game: Game) -> dict[str, Any]:

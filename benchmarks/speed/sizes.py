@@ -20,9 +20,9 @@ from command import RSS_TO_MEGABYTES
 
 from calbench_agents import Policy, make_policy
 from calbench_env import Scenario, Turn, View, generate_scenarios, solve
+from calbench_env.aec import CalBenchEnv
 from calbench_eval import play
 from calbench_eval.run.plan import SCRIPTED_TEAMS
-from calbench_eval.run.playing import start
 
 # Five agents cannot attend 50 meetings of three in 16 slots, so the meetings grow with the agents or with the slots.
 SIZES = ((5, 16, 5), (50, 16, 5), (5, 160, 5), (50, 16, 50), (5, 160, 50), (50, 160, 50))
@@ -46,7 +46,8 @@ def team_seconds(spec: str, scenario: Scenario) -> float:
 
 
 def engine_seconds(scenario: Scenario, turns: list[Turn]) -> float:
-    began, env = perf_counter(), start(scenario, {})
+    began, env = perf_counter(), CalBenchEnv(scenarios=[scenario], reward_timing="final")
+    env.reset()
     for turn in turns:
         env.view()
         env.step(turn)

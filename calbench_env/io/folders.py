@@ -25,8 +25,6 @@ class FolderFormat:
     manifest: str
     """The name of the JSON file that identifies the folder's run."""
     noun: str
-    optional: tuple[str, ...] = ()
-    """Identity keys that older manifests may lack. A missing one counts as matching."""
 
     @contextmanager
     def claim(self, folder: Path, identity: dict[str, Any], **notes: Any) -> Iterator[dict[str, Any] | None]:
@@ -74,11 +72,8 @@ class FolderFormat:
             stored = self.read(folder)
         except FieldError as error:
             raise FieldError("out", f"{error.problem}; choose another folder") from None
-        compared = [key for key in identity if key in stored or key not in self.optional]
-        if other := [key for key in compared if stored.get(key) != identity[key]]:
+        if other := [key for key in identity if stored.get(key) != identity[key]]:
             problem = f"holds a different {self.noun} (other {', '.join(other).replace('_', ' ')})"
-            details = describe_differences(
-                {key: stored.get(key) for key in other}, {key: identity[key] for key in other}
-            )
+            details = describe_differences({key: stored.get(key) for key in identity}, identity)
             raise FieldError("out", f"{folder} {problem}: {details}")
         return stored

@@ -11,6 +11,7 @@ from bare_games import bare_game, failures
 from calbench_agents import Emergent, Imap, Learned, book, confirmed, make_nosy, make_policy
 from calbench_agents.baselines import BASELINES
 from calbench_agents.learned.weights_cache import EMERGENT, SHIPPED
+from calbench_agents.loading.teams import Roster
 from calbench_env import (
     Ask,
     Available,
@@ -314,6 +315,11 @@ class TestTheSwitch:
     @trained
     def test_it_leaves_the_fingerprint_that_stored_runs_hold(self, policy):
         assert make_policy(policy).fingerprint() == make_policy(f"{policy}:fallback=off").fingerprint()
+
+    @pytest.mark.parametrize("make", [Learned, Emergent])
+    def test_an_objects_digest_has_it(self, make):
+        on, again, off = (Roster([policy]).code_digests() for policy in (make(), make(), make(fallback=False)))
+        assert on == again != off
 
     def test_a_bad_value_is_refused(self):
         with pytest.raises(InputError, match="fallback should be on or off, and come last, got 'maybe'"):

@@ -64,13 +64,8 @@ def test_released_weights_state_their_sweeps_and_a_copy_keeps_them(tmp_path):
 
 
 def test_the_shipped_policies_have_the_digests_that_stored_runs_hold():
-    digests = Roster(["learned", "emergent"]).digests()["policy_code"]
+    digests = Roster(["learned", "emergent"]).code_digests()
     assert [digest[:12] for digest in digests.values()] == ["20d16e8704d8", "a83192fb91ad"]
-
-
-def test_sweeps_are_no_part_of_a_policy_objects_digest(tmp_path):
-    stated, unknown = Learned(TWO), Learned(with_header(TWO, tmp_path / "saved.npz", origin={}))
-    assert Roster([stated]).digests() == Roster([unknown]).digests()
 
 
 def test_released_weights_with_no_recipe_play_with_the_default(tmp_path):

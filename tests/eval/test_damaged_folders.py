@@ -61,7 +61,7 @@ def player_and_judge(request):
 def test_a_run_with_a_model_pays_for_no_reply_twice(calbench, serve, tasks):
     server = serve(player_and_judge)
     command = ("eval", "--team", "llm:m", "--team", "imap", "--base-url", server.url, *tasks, "--out", "run")
-    command += ("--exposure", "--reflect", "--json")
+    command += ("--limit", 1, "--exposure", "--reflect", "--json")
     spent = json.loads(calbench(*command).out)["spent"]
     right, paid = results("run"), len(server.requests)
     assert {name.parts[0] for name in right} >= {

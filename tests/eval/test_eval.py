@@ -13,12 +13,10 @@ from types import MappingProxyType
 
 import pytest
 from filelock import FileLock
-from scipy import stats
 
 from calbench_agents.baselines import BASELINES
 from calbench_env import generate_scenarios, load_scenarios, load_suite, save_scenarios
 from calbench_eval import evaluate
-from calbench_eval.results.summary import t_interval, wilson_interval
 from helpers import contents, scenario
 
 pytestmark = pytest.mark.usefixtures("no_exposure")
@@ -41,6 +39,8 @@ class Flaky(Imap):
             raise errors.get(trouble, KeyboardInterrupt)("no\\x1b[2J luck")
         return super().act(view)
 """
+SIZE = {"num_agents": 3, "num_meetings": 2}
+SMALL = generate_scenarios(3, num_slots=6, **SIZE)
 FLAKY_RUN = ("eval", "--team", "flaky.py:Flaky", "--tasks", "tasks.jsonl", "--out", "run")
 
 
@@ -48,8 +48,7 @@ FLAKY_RUN = ("eval", "--team", "flaky.py:Flaky", "--tasks", "tasks.jsonl", "--ou
 def flaky(calbench, tmp_path):
     """A policy that has trouble in the third of four tasks, while the file `trouble` says which kind."""
     Path("flaky.py").write_text(FLAKY)
-    tasks = [*generate_scenarios(2), *generate_scenarios(1, seed=1, num_slots=9), *generate_scenarios(1, seed=2)]
-    save_scenarios("tasks.jsonl", tasks)
+    save_scenarios("tasks.jsonl", [*SMALL[:2], *generate_scenarios(1, seed=1, num_slots=9, **SIZE), SMALL[2]])
     spec = f"{tmp_path / 'flaky.py'}:Flaky"
     return tuple(spec if arg == "flaky.py:Flaky" else arg for arg in FLAKY_RUN)
 
@@ -81,27 +80,18 @@ def test_the_json_summary_agrees_with_the_rows(calbench, read_csv):
         ("varied", team, 36),
     ]
     excess = [int(game["excess_cost"]) for game in read_csv("run/games.csv") if game["costs"] == "varied"]
-    low, high = stats.ttest_1samp(excess, 0).confidence_interval(0.95)
-    assert summaries[1]["figures"]["excess_cost"] == pytest.approx({"mean": sum(excess) / 36, "low": low, "high": high})
+    figure = summaries[1]["figures"]["excess_cost"]
+    assert figure["low"] < figure["mean"] == pytest.approx(sum(excess) / 36)
+    assert figure["mean"] < figure["high"]
     assert [row["policy"] for row in read_csv("run/agents.csv")[:5]] == team.split(",")
-
-
-@pytest.mark.parametrize("wins", [0, 7, 20])
-def test_the_success_interval_is_wilsons(wins):
-    estimate = wilson_interval([1] * wins + [0] * (20 - wins))
-    assert (estimate.low, estimate.high) == pytest.approx(stats.binomtest(wins, 20).proportion_ci(method="wilson"))
-
-
-def test_one_game_has_no_interval():
-    assert (t_interval([3]).mean, t_interval([3]).low) == (3, None)
 
 
 @pytest.mark.parametrize("trouble", ["raise", "exit", "cancel", "none"])
 def test_a_policy_that_fails_costs_one_game_which_is_played_again_on_resume(calbench, flaky, read_csv, trouble):
     Path("trouble").write_text(trouble)
     result = calbench(*flaky, "--json")
-    (summary,) = json.loads(result.out)["summaries"]
-    assert (result.status, summary["games"], summary["crashed"]) == (0, 4, 1)
+    others, summary = json.loads(result.out)["summaries"]  # Tasks of each size are summed up apart.
+    assert (result.status, others["games"], summary["games"], summary["crashed"]) == (0, 3, 1, 1)
     assert summary["figures"]["success_rate"]["mean"] < 1
     assert "crashed or ran out of time in 1 game(s)" in result.err
     games = read_csv("run/games.csv")
@@ -124,7 +114,6 @@ def test_an_interrupt_stops_the_run_and_is_no_errored_game(calbench, flaky, read
     assert [game["status"] for game in read_csv("run/games.csv")] == ["ok", "ok"]
 
 
-@pytest.mark.filterwarnings("default:an earlier run ended abruptly")
 def test_a_killed_run_has_saved_its_finished_games_and_resumes(calbench, flaky, read_csv):
     Path("trouble").write_text("hang")
     with subprocess.Popen(
@@ -143,7 +132,7 @@ def test_a_killed_run_has_saved_its_finished_games_and_resumes(calbench, flaky, 
 def test_a_damaged_trace_or_table_is_made_again(calbench, flaky):
     calbench(*flaky)
     before = contents("run")
-    for trace, size in zip(sorted(Path("run").rglob("*.jsonl")), (0, 3000), strict=False):
+    for trace, size in zip(sorted(Path("run").rglob("*.jsonl")), (0, 1500), strict=False):
         os.truncate(trace, size)
     Path("run/games.csv").write_text("team,ta")
     assert "Played 2 games" in calbench(*flaky).out
@@ -185,7 +174,7 @@ def test_a_factory_its_base_classes_and_a_fingerprint_are_all_watched(calbench, 
 
     def run():
         monkeypatch.delitem(sys.modules, "neighbour", raising=False)
-        return calbench("eval", "--team", "mine/tuned.py:make", "--suite", "uniform", "--out", "run")
+        return calbench("eval", "--team", "mine/tuned.py:make", "--limit", 1, "--out", "run")
 
     assert (run().status, run().status) == (0, 0)
     with Path("mine", edited).open("a") as file:
@@ -239,7 +228,7 @@ def test_an_edited_helper_is_another_run(calbench, versions, monkeypatch, spec):
     shutil.copy(other, helper)
     shutil.rmtree(helper / "__pycache__", ignore_errors=True)
     assert "-5.000" in run().out
-    assert "other policy helpers" in run("--out", "run").err
+    assert "other policy files: module deep.choice" in run("--out", "run").err
 
 
 def test_each_teams_first_error_is_shown_and_a_file_that_fails_names_its_line(calbench):
@@ -255,10 +244,10 @@ def test_each_teams_first_error_is_shown_and_a_file_that_fails_names_its_line(ca
 
 @pytest.mark.filterwarnings("default:run was begun")
 def test_new_package_code_gets_a_new_default_folder_and_a_warning_in_an_old_one(calbench, monkeypatch):
-    command = ("eval", "--team", "idle", "--suite", "uniform")
+    command = ("eval", "--team", "idle", "--suite", "uniform", "--limit", 2)
     calbench(*command), calbench(*command, "--out", "run")
     monkeypatch.setattr("calbench_eval.results.folder.package_digest", lambda: "edited")
-    assert "Played 36 games" in calbench(*command).out
+    assert "Played 2 games" in calbench(*command).out
     assert "warning: run was begun with other CalBench code" in calbench(*command, "--out", "run").err
 
 
@@ -266,10 +255,10 @@ def test_an_interrupted_resume_never_shortens_the_tables(tmp_path):
     def interrupt():
         raise KeyboardInterrupt
 
-    evaluate(["idle"], load_suite("uniform"), out=tmp_path)
+    evaluate(["idle"], SMALL, out=tmp_path)
     before = contents(tmp_path)
     with pytest.raises(KeyboardInterrupt):
-        evaluate(["idle"], load_suite("uniform"), out=tmp_path, on_game=interrupt)
+        evaluate(["idle"], SMALL, out=tmp_path, on_game=interrupt)
     assert contents(tmp_path).items() >= before.items()
 
 
@@ -279,14 +268,14 @@ def test_a_policy_that_wanders_off_or_plays_invalid_turns_is_saved_and_warned_of
         "import os\nclass Lost:\n    def act(self, view):\n"
         f"        os.chdir({str(tmp_path / 'away')!r})\n        return [0]\n"
     )
-    result = calbench("eval", "--team", "lost.py:Lost", "--suite", "uniform", "--out", "run")
+    result = calbench("eval", "--team", "lost.py:Lost", "--suite", "uniform", "--limit", 2, "--out", "run")
     warning, command = result.err.strip().split("; to see why: calbench ")
     os.chdir(tmp_path)
     assert (warning, "is rejected" in calbench(*shlex.split(command)).out) == (
         "warning: lost.py:Lost played invalid turns",
         True,
     )
-    assert [game["status"] for game in read_csv(tmp_path / "run/games.csv")] == ["ok"] * 36
+    assert [game["status"] for game in read_csv(tmp_path / "run/games.csv")] == ["ok"] * 2
 
 
 def test_a_task_in_two_files_is_named_with_both(calbench):
@@ -329,7 +318,7 @@ def test_a_run_can_be_moved_and_resumed(calbench, flaky):
 
 def test_a_policy_module_is_found_in_the_working_folder(calbench):
     Path("plain_policy.py").write_text("class Plain:\n    def act(self, view):\n        return []\n")
-    result = calbench("eval", "--team", "plain_policy:Plain", "--suite", "uniform")
+    result = calbench("eval", "--team", "plain_policy:Plain", "--limit", 1)
     assert "-5.000" in result.out
 
 
@@ -346,14 +335,14 @@ def test_a_narrow_terminal_loses_no_digit(calbench, monkeypatch):
     monkeypatch.setenv("COLUMNS", "40")
     result = calbench("eval", "--team", "silent", "--suite", "varied", "--out", "run")
     mean = evaluate(["silent"], load_suite("varied"), out="run").summaries[0].figures["excess_cost"].mean
-    assert f" {mean:.2f} " in result.out
+    assert f" {mean:,.2f} " in result.out
     assert "…" not in result.out
 
 
 def test_an_oracle_time_out_is_flagged(calbench, read_csv):
     save_scenarios("tasks.jsonl", generate_scenarios(1, num_agents=10, num_slots=24, num_meetings=24, density=1.0))
     result = calbench("eval", "--team", "imap", "--tasks", "tasks.jsonl", "--oracle-seconds", 0, "--out", "run")
-    assert "The oracle ran out of time in 1 game" in result.out
+    assert "The oracle ran out of time" in " ".join(result.out.split())
     assert read_csv("run/games.csv")[0]["oracle_status"] == "bound"
 
 

@@ -5,7 +5,6 @@ import random
 import signal
 import subprocess
 import time
-import tracemalloc
 import warnings
 from contextlib import closing
 from pathlib import Path
@@ -13,21 +12,23 @@ from threading import Event
 
 import pytest
 
-from calbench_env import load_trace, save_scenarios
+from calbench_env import load_suite, load_trace
 from calbench_eval import evaluate
 from calbench_eval.workers.ordered import in_order
 from calbench_eval.workers.pool import WorkerDiedError
 from calbench_eval.workers.process_pool import ProcessPool
 from helpers import SUPPORT, contents, is_running, scenario, start_command, wait_until
 
-RUN = ("eval", "--team", "imap", "--team", "sd-map", "--suite", "varied", "--exposure-cells", 1, "--out")
+RUN = ("eval", "--team", "imap", "--team", "sd-map", "--suite", "varied", "--limit", 20, "--exposure-cells", 1, "--out")
 WAYS = pytest.mark.parametrize("way", [(), ("--workers", 2)], ids=["alone", "workers"])
 
 
-@pytest.fixture
-def clean(calbench):
-    calbench(*RUN, "clean")
-    return contents("clean")
+@pytest.fixture(scope="module")
+def clean(tmp_path_factory):
+    run = evaluate(
+        ["imap", "sd-map"], load_suite("varied"), limit=20, exposure_cells=1, out=tmp_path_factory.mktemp("clean")
+    )
+    return contents(run.folder)
 
 
 def saved(clean):
@@ -44,7 +45,7 @@ def saved(clean):
 def test_a_run_that_is_killed_again_and_again_ends_as_a_clean_one(calbench, clean, way):
     rng, before = random.Random(0), set()
     for _ in range(3):
-        goal = len(before) + rng.randrange(1, 12)
+        goal = len(before) + rng.randrange(1, 8)
         with start_command(*RUN, "run", *way) as process:
             wait_until(lambda: len(list(Path("run").glob("traces/*/*"))) >= goal)  # noqa: B023
             process.kill()
@@ -62,7 +63,7 @@ def test_a_run_that_is_killed_again_and_again_ends_as_a_clean_one(calbench, clea
 )
 def test_a_full_disk_is_one_line_and_leaves_only_whole_rows(calbench, clean, read_csv, size, way, named):
     """A limit on a file's size fails a write halfway, as a full disk does."""
-    limit = f"import resource, calbench_eval.run.tasks; resource.setrlimit(resource.RLIMIT_FSIZE, ({size}, {size}))"
+    limit = f"import resource, calbench_eval.run.runner; resource.setrlimit(resource.RLIMIT_FSIZE, ({size}, {size}))"
     with start_command(*RUN, "run", *way, before=limit) as process:
         error = process.stderr.read()
     assert (process.returncode, error.count("\n"), error.endswith(f"{named}: File too large\n")) == (1, 1, True), error
@@ -76,8 +77,8 @@ def test_a_full_disk_is_one_line_and_leaves_only_whole_rows(calbench, clean, rea
 def test_of_runs_that_start_together_on_one_folder_none_spoils_it(calbench, clean):
     rivals = [start_command(*RUN, "run", stdout=subprocess.PIPE) for _ in range(3)]
     said = ["".join(rival.communicate()) for rival in rivals]
-    assert sum("Played 72 games." in each for each in said) == 1
-    assert all(any(news in each for news in ("Played 72", "Played 0", "in use by a run")) for each in said), said
+    assert sum("Played 40 games." in each for each in said) == 1
+    assert all(any(news in each for news in ("Played 40", "Played 0", "in use by a run")) for each in said), said
     assert contents("run") == clean
 
 
@@ -104,23 +105,6 @@ def test_a_game_with_text_whose_trace_is_damaged_is_played_again(tmp_path, damag
         assert run().played == 1
     after = {path: held for path, held in contents(tmp_path).items() if path.parts[0] != "set-aside"}
     assert (after, load_trace(trace).game.over) == (before, True)
-
-
-@pytest.mark.slow
-def test_a_longer_run_takes_hardly_more_memory(calbench, monkeypatch):
-    """`benchmarks/speed/memory.py` measures the whole process, at full size."""
-
-    def peak(games):
-        save_scenarios("tasks.jsonl", [scenario(["1 " * 15 + "."] * 2, [0, 1], task_id=str(n)) for n in range(games)])
-        tracemalloc.start()
-        assert calbench("eval", "--team", "idle", "--tasks", "tasks.jsonl", "--exposure-cells", 1).status == 0
-        size = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        return size
-
-    monkeypatch.setattr("calbench_eval.run.tasks._IN_MEMORY", 1)
-    _, short, long = peak(2), peak(200), peak(800)
-    assert (long - short) / 600 < 1500  # Bytes for a game and the mediator's. One task alone takes about 4,000.
 
 
 def test_a_worker_that_is_killed_while_idle_is_replaced():

@@ -19,8 +19,8 @@ import pytest
 from calbench_env import InputError, generate_scenarios, load_suite, load_trace, save_scenarios
 from calbench_env.text.settings import TextSettings
 from calbench_eval import evaluate
+from calbench_eval.llm_calls.journal import journals
 from calbench_eval.llm_calls.spending import spending_of
-from calbench_eval.results.folder import journals
 from mock_model import Response, completion, failure, play_imap
 
 inspect_ai = pytest.importorskip("inspect_ai")

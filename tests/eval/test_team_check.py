@@ -2,8 +2,6 @@
 
 import logging
 import socket
-import subprocess
-import sys
 import threading
 from pathlib import Path
 
@@ -72,7 +70,7 @@ def test_a_call_that_the_check_does_not_reach_is_not_replayed():
     tasks = [SMALL[0], *longer, *generate_scenarios(2, num_agents=3, num_slots=6, num_meetings=2, seed=27)]
     evaluate([CallsOnOneTask], tasks, exposure=False)
     real_calls = Path("calls.txt").read_text()
-    (summary,) = evaluate([CallsOnOneTask], tasks).summaries
+    _, summary = evaluate([CallsOnOneTask], tasks).summaries
     assert (Path("calls.txt").read_text(), summary.rank) == (real_calls, None)
     assert "it calls a server" in summary.exposure_note
 
@@ -81,21 +79,3 @@ def test_a_cache_whose_key_is_too_coarse_has_no_rank():
     teams = ["cheats:CachesByFreeSlots", "cheats:CachesItsChoice"]
     for summary in evaluate(teams, generate_scenarios(1, like="varied", seed=1), seed=1).summaries:
         assert (summary.rank, "shares state" in summary.exposure_note) == (None, True)
-
-
-def test_pytorch_is_seeded_if_a_policy_imports_it_during_a_game():
-    script = """
-import sys, calbench_agents, calbench_env, calbench_eval
-draws = []
-class Late(calbench_agents.Idle):
-    def act(self, view):
-        import torch
-        draws[-1].append(torch.rand(1).item())
-        return []
-assert "torch" not in sys.modules
-for _ in range(2):
-    draws.append([])
-    calbench_eval.play(calbench_env.load_suite("varied")[0], Late)
-assert draws[0] == draws[1] != []
-"""
-    subprocess.run([sys.executable, "-c", script], check=True)

@@ -19,7 +19,7 @@ from calbench_env.metrics.intervals import mean_of
 from calbench_eval import evaluate, load_tables, play, tournament
 from calbench_eval.results.frames import FrameBuilder
 from calbench_eval.results.rows import describe
-from calbench_eval.run.sampling import spread_sample
+from calbench_eval.run.tasks import spread_sample
 from calbench_eval.tournaments.design import Design, spec_of
 from calbench_eval.tournaments.ratings import main_effects
 from calbench_eval.tournaments.standings import standings_of

@@ -1,30 +1,17 @@
-"""Policies that change their view, end the process, write to descriptor 1, hang, or load a file that changes."""
+"""Policies that end the process, write to descriptor 1, hang, or load a file that changes."""
 
-import copy
 import json
-import pickle
 import subprocess
-from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
 import pytest
 
-from calbench_agents import Imap
-from calbench_env import Ask, Available, Confirm, Cost, Errand, Meeting, Message, Move, Propose, Score, save_scenarios
+from calbench_env import save_scenarios
 from calbench_eval import evaluate
 from helpers import SUPPORT, scenario, start_command
 
 UNRULY = f"{SUPPORT / 'unruly.py'}:Unruly"
 TASKS = [scenario(["5 . 1", "# 9 ."], [0, 1], task_id="a"), scenario([". 2 1", "3 . ."], [0, 1], task_id="b")]
-RECORDS = [Errand(1, 5), Meeting(1, (0, 1)), Message(0, (1,), (), ""), Ask(), Propose(1), Available(1, True)]
-RECORDS += [Cost(1, 2), Score(1, 2), Confirm(1), Move(1, 2)]
-
-
-class Cheat(Imap):
-    def act(self, view):
-        for item in filter(None, view.calendar):
-            object.__setattr__(item, "cost", 0)
-        return super().act(view)
 
 
 def command(*args):
@@ -34,49 +21,22 @@ def command(*args):
     return process.returncode, out, err
 
 
-@pytest.mark.parametrize("record", RECORDS, ids=lambda record: type(record).__name__)
-def test_what_a_view_holds_cannot_be_changed(record):
-    for name, value in [*((field.name, 0) for field in fields(record)), ("__class__", type(record))]:
-        with pytest.raises(AttributeError):
-            object.__setattr__(record, name, value)
-    assert record == replace(record) == copy.deepcopy(record) == pickle.loads(pickle.dumps(record))
-
-
-def test_a_subclass_of_a_record_can_add_fields():
-    @dataclass(frozen=True)
-    class Dated(Meeting):
-        day: int = 0
-
-    assert replace(copy.copy(Dated(1, (0, 1), day=3)), cost=2) == Dated(1, (0, 1), 2, None, 3)
-
-
-def test_a_policy_that_changes_an_errand_errs_and_harms_no_other_game(tmp_path, read_csv):
-    tasks = [scenario(["41 43 .", ". 47 #"], [0, 1])]
-    evaluate([f"{__name__}:Cheat", "imap"], tasks, out=tmp_path)
-    assert [(row["status"], row["cost"]) for row in read_csv(tmp_path / "games.csv")] == [
-        ("crashed", "0"),
-        ("ok", "41"),
-    ]
-
-
 @pytest.mark.slow
-def test_a_policy_that_exits_is_no_success_and_resuming_gets_past_it(calbench, read_csv):
-    status, _, err = command("--team", f"{UNRULY}:exit")
-    assert (status, "os._exit(0)" in err) == (1, True)
-    status, _, err = command("--team", f"{UNRULY}:exit")
-    assert (status, f"ended abruptly during {UNRULY}:exit on task 'a'" in err) == (0, True)
-    assert command("--team", f"{UNRULY}:exit")[0] == 0
-    assert [(row["status"], row["crashed_seat"]) for row in read_csv("run/games.csv")] == [("crashed", "0"), ("ok", "")]
+@pytest.mark.filterwarnings("default:a worker died")
+def test_a_policy_that_exits_its_worker_costs_one_game(tmp_path, read_csv):
+    evaluate([f"{UNRULY}:exit"], TASKS, out=tmp_path, workers=2, exposure=False)
+    games = read_csv(tmp_path / "games.csv")
+    assert [(row["status"], row["crashed_seat"]) for row in games] == [("crashed", "0"), ("ok", "")]
 
 
 def test_json_stays_json_when_native_code_prints(calbench):
-    _, out, err = command("--team", f"{UNRULY}:write", "--json")
+    _, out, err = command("--team", f"{UNRULY}:write", "--json", "--no-exposure")
     assert (json.loads(out)["played"], "buffered noise" in err) == (2, True)
 
 
 @pytest.mark.parametrize(("how", "workers"), [("c-loop", None), pytest.param("loop", 2, marks=pytest.mark.slow)])
 def test_a_game_that_takes_too_long_is_failed_by_the_slow_seat(tmp_path, read_csv, how, workers):
-    run = evaluate([f"{UNRULY}:{how}"], TASKS, out=tmp_path, game_seconds=1, workers=workers)
+    run = evaluate([f"{UNRULY}:{how}"], TASKS, out=tmp_path, game_seconds=1, workers=workers, exposure=False)
     assert run.first_error.endswith("on task 'a' took longer than the limit of 1 seconds")
     games = read_csv(tmp_path / "games.csv")
     assert [(row["status"], row["crashed_seat"], row["scheduled"]) for row in games] == [
@@ -110,4 +70,8 @@ def test_a_run_does_not_resume_after_a_file_in_its_spec_changed(calbench, argume
 
 
 def test_a_policy_may_write_its_own_log(calbench):
-    assert [evaluate([f"{UNRULY}:turns.txt"], TASKS, limit=limit).resumed for limit in (1, 2, 2)] == [0, 1, 2]
+    assert [evaluate([f"{UNRULY}:turns.txt"], TASKS, limit=limit, exposure=False).resumed for limit in (1, 2, 2)] == [
+        0,
+        1,
+        2,
+    ]

@@ -48,7 +48,8 @@ def worker_flags():
 def clean(calbench):
     """The files of a single-process run of eight tasks. In the third, the policy runs the file `trouble`, if any."""
     Path("moody.py").write_text(MOODY)
-    tasks = [*generate_scenarios(2), *generate_scenarios(1, seed=1, num_slots=9), *generate_scenarios(5, seed=2)]
+    tasks = generate_scenarios(7, num_agents=3, num_slots=6, num_meetings=2)
+    tasks[2:2] = generate_scenarios(1, num_agents=3, num_slots=9, num_meetings=2)
     save_scenarios("tasks.jsonl", tasks)
     assert calbench(*RUN, "clean").status == 0
     return contents("clean")
@@ -60,7 +61,7 @@ def traces():
 
 def test_every_file_is_the_same_and_either_way_resumes_the_other(calbench, worker_flags):
     teams = ["imap,sieve,sd-map,learned,dsm-private", "random", f"{SUPPORT / 'chatty.py'}:Vague"]
-    save_scenarios("tasks.jsonl", generate_scenarios(40, like="blocked"))
+    save_scenarios("tasks.jsonl", generate_scenarios(8, like="blocked"))
     run = ["eval", *(f"--team={team}" for team in teams), "--tasks", "tasks.jsonl", "--json"]
     run += ["--repeats", 2, "--seed", 3, "--nosy", 1, "--max-sweeps", 4, "--weight", "vps=0.7"]
     alone = json.loads(calbench(*run, "--limit", 6, "--out", "alone").out)

@@ -6,29 +6,26 @@ from functools import partial
 from typing import Any
 
 from calbench_agents.learned import Emergent, Learned
-from calbench_agents.loading.objects import Member, maker_of, name_of
-from calbench_agents.loading.specs import make_policy
+from calbench_agents.loading.specs import Member, make_policy, name_of, resolve_member
 from calbench_agents.loading.teams import Team, check_game_size
 from calbench_agents.nosy import make_nosy
 from calbench_env.aec import CalBenchEnv
-from calbench_env.errors import FieldError, InputError, brief
+from calbench_env.errors import FieldError, InputError
 from calbench_env.single import PolicyMaker, SeatEnv
 from calbench_env.text.env import text_env
 from calbench_env.text.seat import TextSeatEnv
 
-Teammate = Member
+Teammates = Member | Sequence[Member]
 
 
-def seat_env(*, teammates: Teammate | Sequence[Teammate] = "imap", seat: int | None = None, **settings: Any) -> SeatEnv:
+def seat_env(*, teammates: Teammates = "imap", seat: int | None = None, **settings: Any) -> SeatEnv:
     """What `gymnasium.make("calbench_env:CalBench-v0")` calls. It is here since the game knows no policy by name."""
     game = CalBenchEnv(**settings)
     load = partial(_load_teammates, game.source.shape)
     return SeatEnv(game, load(teammates)[0], seat, load)
 
 
-def text_seat_env(
-    *, teammates: Teammate | Sequence[Teammate] = "imap", seat: int | None = None, **settings: Any
-) -> TextSeatEnv:
+def text_seat_env(*, teammates: Teammates = "imap", seat: int | None = None, **settings: Any) -> TextSeatEnv:
     """Create a Gymnasium environment for one seat in words, among `teammates`.
 
     `teammates` is a SPEC, a policy or a function that makes one, or a list with one of those for each other seat.
@@ -40,16 +37,14 @@ def text_seat_env(
     return TextSeatEnv(game, makers, seat, names, make_nosy, load)
 
 
-def _load_teammates(shape: tuple[int, int], team: Teammate | Sequence[Teammate]) -> tuple[list[PolicyMaker], list[str]]:
+def _load_teammates(shape: tuple[int, int], team: Teammates) -> tuple[list[PolicyMaker], list[str]]:
     """For each seat but the learner's, a function that makes its policy, and the policy's name."""
     makers = policy_makers("teammates", team, shape[0] - 1, shape)
-    names = [each if isinstance(each, str) else name_of(each) for each in _listed(team)]
+    names = [name_of(each) for each in _listed(team)]
     return makers, names * len(makers) if len(names) == 1 else names
 
 
-def policy_makers(
-    field: str, team: Teammate | Sequence[Teammate], seats: int, shape: tuple[int, int]
-) -> list[PolicyMaker]:
+def policy_makers(field: str, team: Teammates, seats: int, shape: tuple[int, int]) -> list[PolicyMaker]:
     """For each of `seats` seats, a function that makes its policy. Each is tried once; errors name `field`."""
     given = _listed(team)
     if len(given) not in (1, seats):
@@ -61,15 +56,13 @@ def policy_makers(
     return makers * seats if len(makers) == 1 else makers
 
 
-def _listed(team: Teammate | Sequence[Teammate]) -> Sequence[Teammate]:
+def _listed(team: Teammates) -> Sequence[Member]:
     return Team(team).names if isinstance(team, str) else team if isinstance(team, Sequence) else [team]
 
 
-def _maker(teammate: Teammate, shape: tuple[int, int]) -> PolicyMaker:
-    maker: PolicyMaker = partial(make_policy, teammate) if isinstance(teammate, str) else maker_of(teammate)
-    policy = maker()
-    if not callable(getattr(policy, "act", None)):
-        raise InputError(f"should be a SPEC, a policy or a function that makes one, got {brief(teammate)}")
-    check_game_size(policy, teammate if isinstance(teammate, str) else type(policy).__name__, *shape)
-    # Copies share the weights in memory, since training may be rewriting their file.
-    return partial(copy, policy) if type(policy) in (Learned, Emergent) else maker
+def _maker(teammate: Member, shape: tuple[int, int]) -> PolicyMaker:
+    spec = resolve_member(teammate)
+    check_game_size(policy := spec.make(), spec.spec, *shape)
+    if type(policy) in (Learned, Emergent):  # Copies share the weights, since training may be rewriting their file.
+        return partial(copy, policy)
+    return partial(make_policy, teammate) if isinstance(teammate, str) else spec.make  # A SPEC can go to any process.

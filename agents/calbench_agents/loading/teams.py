@@ -4,13 +4,19 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
 from itertools import chain, count
+from pathlib import Path
 from typing import Any
 
 from calbench_agents.llm import Llm
-from calbench_agents.loading.argument_files import file_digest, named_files
-from calbench_agents.loading.objects import Member, is_instance, maker_of, name_of
-from calbench_agents.loading.source_digests import helpers_digest, is_built_in, policy_digest
-from calbench_agents.loading.specs import ResolvedSpec, resolve
+from calbench_agents.loading.digests import (
+    file_digest,
+    is_built_in,
+    named_files,
+    policy_digest,
+    project_modules,
+    source_of,
+)
+from calbench_agents.loading.specs import Member, ResolvedSpec, is_instance, name_of, resolve, resolve_member
 from calbench_agents.policy import Policy
 from calbench_env import InputError, Scenario
 from calbench_env.errors import FieldError, brief
@@ -51,60 +57,57 @@ class Roster:
     It raises a `FieldError` if a policy cannot be made, or if a team cannot play one of the `scenarios`.
     """
 
-    def __init__(self, specs: GivenTeams, scenarios: Collection[Scenario] = ()) -> None:
-        self.teams, objects = _teams_of(specs)
+    def __init__(self, given: GivenTeams, scenarios: Collection[Scenario] = ()) -> None:
+        self.teams, objects = _teams_of(given)
+        self.specs: dict[str, ResolvedSpec] = {}
+        self.samples: dict[str, Policy] = {}
+        """One instance of each policy, to inspect. Seats with an `Llm` play copies of it."""
+        self._inputs: dict[str, list[str]] = {}
         for team in self.teams:
             for scenario in scenarios:
                 team.seats(scenario)
         resolve.cache_clear()  # A policy's file may have been edited since this process last ran it.
         try:
-            self.specs = {
-                name: ResolvedSpec(name, maker_of(objects[name]), None, "", True) if name in objects else resolve(name)
-                for name in dict.fromkeys(name for team in self.teams for name in team.names)
-            }
-            self._files = {
-                name: named_files(spec.argument)
-                for name, spec in self.specs.items()
-                if spec.argument and not is_built_in(spec.maker)
-            }
-            self.samples = {name: spec.make() for name, spec in self.specs.items()}
-            """One instance of each policy, to inspect. Seats with an `Llm` play copies of it."""
+            for name in dict.fromkeys(name for team in self.teams for name in team.names):
+                self.add(resolve_member(objects.get(name, name), name))
+                for task in scenarios:
+                    label = f"task {task.task_id!r}: {name}"
+                    check_game_size(self.samples[name], label, task.num_agents, task.num_slots)
         except InputError as error:
             raise FieldError("team", str(error)) from None
-        for name, policy in self.samples.items():
-            for scenario in scenarios:
-                try:
-                    check_game_size(policy, name, scenario.num_agents, scenario.num_slots)
-                except InputError as error:
-                    raise FieldError("team", f"task {scenario.task_id!r}: {error}") from None
+
+    def add(self, spec: ResolvedSpec) -> None:
+        argument = spec.argument if spec.argument and not is_built_in(spec.maker) else ""
+        before = named_files(argument)
+        self.specs[spec.spec], self.samples[spec.spec] = spec, spec.make()
+        # A file that making the policy writes to is its output.
+        self._inputs[spec.spec] = [file for file, time in named_files(argument).items() if before.get(file) == time]
 
     def make(self, name: str) -> Policy:
         """A new policy for one seat of one game. An `Llm` is copied, so its files are read only once a run."""
         sample = self.samples[name]
         return deepcopy(sample) if isinstance(sample, Llm) else self.specs[name].make()
 
-    def digests(self) -> dict[str, dict[str, str]]:
-        """Digests of users' policies and of the modules that they import, which must match for a run to resume."""
-        found = {
-            key: {name: code for name, policy in self.samples.items() if (code := digest_of(self.specs[name], policy))}
-            for key, digest_of in (("policy_code", policy_digest), ("policy_helpers", helpers_digest))
-        }
+    def code_digests(self) -> dict[str, str]:
+        """The digest of each policy that has one, and of each team whose name does not say who plays."""
+        found = {name: code for name, spec in self.specs.items() if (code := policy_digest(spec, self.samples[name]))}
         for team in self.teams:
-            if team.names != Team(team.spec).names:  # Its name does not say who plays.
-                seats = [(name, *(own.get(name) for own in found.values())) for name in team.names]
-                found["policy_code"][team.spec] = digest([ascii(seats).encode()])
+            if team.names != Team(team.spec).names:
+                found[team.spec] = digest([ascii([(name, found.get(name)) for name in team.names]).encode()])
         return found
 
-    def file_digests(self) -> dict[str, dict[str, str | None]]:
-        """By SPEC, the digests of the files that its argument names, except those that making the policy wrote to."""
-        return {
-            name: {
-                file: file_digest(file)
-                for file, changed in named_files(self.specs[name].argument or "").items()
-                if before.get(file) == changed
-            }
-            for name, before in self._files.items()
+    def module_digests(self, name: str) -> dict[str, str]:
+        modules = project_modules(self.specs[name], self.samples[name])
+        # The module of a SPEC's file is named after its whole path, which changes if the project moves.
+        return {f"module {Path(key).name}": digest([source_of(module)]) for key, module in sorted(modules.items())}
+
+    def file_digests(self) -> dict[str, dict[str, str]]:
+        """For each policy, the digests of its project's loaded modules and of the files that its SPEC names."""
+        found = {
+            name: self.module_digests(name) | {file: file_digest(Path(file).expanduser()) for file in files}
+            for name, files in self._inputs.items()
         }
+        return {name: digests for name, digests in found.items() if digests}
 
     def calls_model(self, team: Team) -> bool:
         return any(getattr(self.samples[name], "calls_model", False) for name in team.names)
@@ -116,6 +119,11 @@ class Roster:
         """Whether a user's code plays or makes this policy."""
         spec = self.specs[name]
         return not (is_built_in(type(self.samples[name])) and (spec.is_object or is_built_in(spec.maker)))
+
+
+def changed_files(then: Mapping[str, str], now: Mapping[str, str]) -> list[str]:
+    """Only files that both have are compared. One that came later is the policy's output, or is not imported yet."""
+    return [name for name, stored in then.items() if now.get(name, stored) != stored]
 
 
 def _teams_of(given: Any) -> tuple[list[Team], dict[str, Member]]:

@@ -5,7 +5,7 @@ from fnmatch import fnmatchcase
 
 from calbench_env.errors import FieldError, brief, suggest
 from calbench_eval.analysis.records import GameRecord
-from calbench_eval.results.mediator_file import MEDIATOR
+from calbench_eval.results.attachments import MEDIATOR
 
 PoolPatterns = Mapping[str, str | Sequence[str]]
 """For each pool's name, one or more patterns over the names of teams."""

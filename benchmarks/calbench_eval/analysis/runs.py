@@ -14,10 +14,11 @@ from calbench_env.io.cores import usable_cores
 from calbench_env.io.files import StrPath
 from calbench_eval.analysis.records import GameRecord, StoredGame, analyse_game
 from calbench_eval.analysis.source_runs import SourceRun, open_sources
+from calbench_eval.llm_calls.journal import journals
 from calbench_eval.llm_calls.usage import UsageTracker, require_prices
 from calbench_eval.readers.choice import SHARED_SETTINGS, Reader, choose_reader
-from calbench_eval.results.folder import journals, traces_of
-from calbench_eval.results.mediator_file import load_mediator
+from calbench_eval.results.attachments import load_mediator
+from calbench_eval.results.folder import traces_of
 from calbench_eval.results.rows import Row
 from calbench_eval.run.plan import CallOptions
 from calbench_eval.workers.ordered import in_order

@@ -26,10 +26,12 @@ from calbench_env.rules.player import play_to_end
 from calbench_env.settings import GameSettings
 from calbench_eval.auditing.eavesdropper import Route, bits_by_route, redrawn, samples_of
 from calbench_eval.results.summary import estimate_of
-from calbench_eval.run.jobs import Job, expose_job
+from calbench_eval.run.jobs import Job
 from calbench_eval.run.plan import Plan, RunOptions, plan_run
+from calbench_eval.run.remote import Workers
+from calbench_eval.run.replays import expose_job
 from calbench_eval.run.seeding import keeping_global_generators, sample_seed
-from calbench_eval.run.tasks import Tasks
+from calbench_eval.run.tasks import checked_tasks
 from calbench_eval.run.team_check import TeamChecks
 
 MIN_GAMES, DEFAULT_GAMES = 20, 600
@@ -119,14 +121,14 @@ def audit(
     rng.shuffle(tasks)
     results, games = list[Metrics](), list[_Redrawn]()
     held_out = round(_HELD_OUT * len(tasks))
-    with closing(TeamChecks(plan)) as checks:
+    with closing(Workers(plan)) as workers:
         for task in tasks:
             results.append(_metrics(plan, task))
             game, error = _play(plan, redrawn(task, rng))
             games.append(_Redrawn(game, prior_of(task), error is not None))
             if on_game is not None:
                 on_game()
-        refused = checks.why_not_replayed(plan.roster.teams[0])
+        refused = TeamChecks(plan, workers).why_not_replayed(plan.roster.teams[0])
     # Replays come after all the games, so that a policy with shared state plays as it would without them.
     exposure, sampled, note = (None, None, refused.note) if refused else _exposure(plan, games[:held_out], cells)
 
@@ -157,10 +159,10 @@ def audit(
 
 def _plan(team: GivenTeam, scenarios: Iterable[Scenario], seed: int, cells: int | None, settings: GameSettings) -> Plan:
     """A run's plan gives the audit the same seeds as a run, and the same check of whether a team may be replayed."""
-    tasks = Tasks.of(scenarios, settings.oracle_seconds, distinct=False)
+    tasks = checked_tasks(scenarios, settings.oracle_seconds, distinct=False)
     if len(tasks) < MIN_GAMES:
         raise FieldError("tasks", f"an audit needs at least {MIN_GAMES} tasks, got {len(tasks)}")
-    for scenario in tasks.samples.values():
+    for scenario in tasks:
         if scenario.num_agents < 2:
             raise FieldError("tasks", f"task {scenario.task_id!r} has one agent, so there is nobody to learn about")
     roster = Roster([team])
@@ -171,14 +173,14 @@ def _plan(team: GivenTeam, scenarios: Iterable[Scenario], seed: int, cells: int 
 
 
 def _job(plan: Plan, task: Scenario) -> Job:
-    return Job(plan.roster.teams[0], task.task_id, b"", 0)
+    return Job(plan.roster.teams[0], task)
 
 
 def _play(plan: Plan, task: Scenario) -> tuple[Game, BaseException | None]:
     """The finished game, and what a policy raised. As in a run, that fails the remaining meetings."""
     game = Game(task, plan.config.settings.rules)
     try:
-        policies = [make() for make in plan.config.makers(_job(plan, task), task, plan.roster)]
+        policies = [make() for make in plan.config.makers(_job(plan, task), plan.roster)]
         play_to_end(game, policies)
     except (Exception, SystemExit) as error:
         game.abandon(game.agent)

@@ -19,8 +19,7 @@ from calbench_eval.cli.flags import TEAM_HELP, option
 from calbench_eval.cli.progress import playing, running_policies
 from calbench_eval.cli.tables import print_tables
 from calbench_eval.results.tables import MEANS, MISSING, Cell, Table, estimate_cell, headings
-from calbench_eval.run.task_files import read_task_files
-from calbench_eval.run.tasks import unpack
+from calbench_eval.run.tasks import read_tasks
 
 _DEFAULTS = GameSettings()
 _MOST_GAMES = 50_000
@@ -81,7 +80,7 @@ def _scenarios(suite: str | None, tasks: tuple[str, ...], games: int | None, see
     if tasks:
         if suite is not None or games is not None:
             raise InputError("--tasks takes the tasks from a file, so it cannot go with --suite or --games")
-        return [unpack(task.pickled) for task in read_task_files(tasks, _DEFAULTS.oracle_seconds)]
+        return read_tasks(None, tasks, _DEFAULTS.oracle_seconds)
     if games is None:
         games = MIN_GAMES if suite == "large" else DEFAULT_GAMES
     count = require_integer("games", games, MIN_GAMES)

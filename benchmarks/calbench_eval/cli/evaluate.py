@@ -1,19 +1,46 @@
-"""`calbench eval`."""
+"""`calbench eval`, and what `calbench tournament` shares with it: from the flags to a finished run, and its output."""
 
+import json
+import shlex
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import redirect_stdout
+from dataclasses import asdict
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 from click.core import ParameterSource
+from rich.console import Console
 
-from calbench_eval.cli.errors import errors_name_flags
-from calbench_eval.cli.flags import TEAM_HELP
+from calbench_agents import Learned
+from calbench_agents.loading.teams import Roster
+from calbench_env import Scenario
+from calbench_env.errors import FieldError
+from calbench_env.render.text import printable
+from calbench_env.settings import GameSettings
+from calbench_env.upgrade import earlier_default_teams
+from calbench_eval.cli.errors import UNFINISHED, errors_name_flags, say
+from calbench_eval.cli.flags import TEAM_HELP, parse_weights
+from calbench_eval.cli.model_flags import take_model_settings
+from calbench_eval.cli.model_output import print_judge_note, print_previews, print_spending, warn_of_limits
+from calbench_eval.cli.progress import progress_bar, running_policies
+from calbench_eval.cli.report import build_report, print_report_paths
 from calbench_eval.cli.run_flags import MODEL_HELP, run_options
-from calbench_eval.cli.running import can_play, print_run, run_from_flags
 from calbench_eval.cli.tables import print_summaries
-from calbench_eval.results.folder import stored_setting
-from calbench_eval.run.plan import DEFAULT_TEAMS, SCRIPTED_TEAMS
-from calbench_eval.run.tasks import Tasks
+from calbench_eval.readers.choice import SHARED_SETTINGS
+from calbench_eval.results.folder import stored_manifest
+from calbench_eval.results.rows import describe, setting_of
+from calbench_eval.results.summary import setting_title
+from calbench_eval.run.dry_run import preview
+from calbench_eval.run.plan import DEFAULT_TEAMS, CallOptions, Plan, RunOptions, plan_run
+from calbench_eval.run.runner import OnCall, OnGame, Run, execute
+from calbench_eval.run.seatings import Arrange
+from calbench_eval.run.tasks import one_of_each_size, read_tasks
+from calbench_eval.workers.pool import WorkerPool
+from calbench_eval.workers.start import start_workers
+
+_Result = TypeVar("_Result")
 
 
 @click.command("eval")
@@ -30,13 +57,102 @@ def eval_command(team: tuple[str, ...], **flags: Any) -> None:
     """
     by_default = click.get_current_context().get_parameter_source("team") is ParameterSource.DEFAULT
     with errors_name_flags():
-        plan, run = run_from_flags(flags, partial(_default_teams, flags["out"]) if by_default else lambda _: team)
-    if run is not None:
-        print_run(plan, run, flags, partial(print_summaries, summaries=run.summaries, mediator=run.mediator))
+        plan, run = run_from_flags(
+            flags, partial(default_teams, flags["out"]) if by_default else lambda _: team, execute
+        )
+    print_run(plan, run, flags, partial(print_summaries, summaries=run.summaries, mediator=run.mediator))
 
 
-def _default_teams(out: str | None, tasks: Tasks) -> tuple[str, ...]:
-    # Earlier releases had fewer default teams, and their runs must resume with the same ones.
-    if (begun := stored_setting(out, "teams")) in ([*SCRIPTED_TEAMS], [*SCRIPTED_TEAMS, "learned"]):
-        return tuple(begun)
-    return tuple(spec for spec in DEFAULT_TEAMS if can_play(spec, tasks))
+def default_teams(out: str | None, tasks: Sequence[Scenario]) -> Sequence[str]:
+    """Those that can play the tasks."""
+    teams = list(earlier_default_teams(stored_manifest(out), DEFAULT_TEAMS) or DEFAULT_TEAMS)
+    for spec in teams.copy():
+        try:
+            Roster([spec], one_of_each_size(tasks))
+        except FieldError as error:
+            say(f"note: {spec} is left out. On {error.problem}")
+            teams.remove(spec)
+    return teams
+
+
+def run_from_flags(
+    flags: dict[str, Any],
+    teams: Callable[[Sequence[Scenario]], Sequence[str]],
+    play: Callable[[Plan, WorkerPool | None, OnGame, OnCall], _Result],
+    arrange: Arrange | None = None,
+) -> tuple[Plan, _Result]:
+    """Plan the run and play it. A dry run prints its previews instead, and ends the command."""
+    game = {name: flags[name] for name in GameSettings.model_fields if flags.get(name) is not None}
+    settings = GameSettings(**game | {"weights": parse_weights(flags["weights"])})
+    llm = take_model_settings(flags)
+    options = RunOptions(llm=llm, **{name: flags[name] for name in RunOptions.model_fields if name in flags})
+    workers = start_workers(None, None) if flags["dry_run"] else start_workers(options.workers, options.ray)
+    with running_policies(), progress_bar() as progress, workers as pool:
+        bar = progress.add_task("Reading the tasks", total=None)
+        tasks = read_tasks(flags["suite"], flags["tasks"], settings.oracle_seconds, pool)
+        plan = plan_run(teams(tasks), tasks, flags["seed"], options, settings, flags["out"], arrange)
+        _note_surprises(plan)
+        if not flags["dry_run"]:
+            progress.reset(bar, description="Playing", total=plan.num_games)
+            on_game = partial(progress.advance, bar)
+            return plan, play(plan, pool, on_game, lambda spent: progress.update(bar, description=spent.line()))
+        previews = preview(plan)
+    print_previews(previews, flags["as_json"])
+    if plan.reader.judge and not flags["as_json"]:
+        print_judge_note()
+    raise click.exceptions.Exit
+
+
+def print_run(plan: Plan, run: Run, flags: dict[str, Any], print_tables: Callable[[Console], None]) -> None:
+    """Print the results and warnings, and write the report if it was asked for."""
+    if flags["as_json"]:
+        click.echo(json.dumps(asdict(run), indent=2, default=str))
+    else:
+        print_tables(Console(highlight=False))
+        if run.spent is not None:
+            print_spending(run.spent)
+        resumed = f" and found {run.resumed} already finished" if run.resumed else ""
+        click.echo(printable(f"Played {run.played} games{resumed}. CSV files and traces: {run.folder}"))
+    _warn(run)
+    if flags["with_report"]:
+        judge = plan.reader.judge
+        calling = judge.settings.model_dump(include=set(SHARED_SETTINGS), exclude_defaults=True) if judge else {}
+        shared = plan.options.model_dump(include=CallOptions.model_fields.keys() - {"llm"})
+        built = build_report([run.folder], only={job.trace for job in plan.jobs()}, llm=calling, **shared)
+        with redirect_stdout(sys.stderr if flags["as_json"] else sys.stdout):
+            print_report_paths(built)
+    if run.lost:
+        say(f"error: the run is unfinished, since {run.lost} game(s) have no score")
+        click.get_current_context().exit(UNFINISHED)
+
+
+def _note_surprises(plan: Plan) -> None:
+    """Note weights that were trained for other games, and a limit that leaves out whole kinds of task."""
+    max_sweeps, limit = plan.config.settings.max_sweeps, plan.options.limit
+    for name, policy in plan.roster.samples.items():
+        if isinstance(policy, Learned):
+            if note := next(filter(None, map(policy.outside_training, one_of_each_size(plan.all_tasks))), None):
+                say(f"note: {name} {note}")
+            if (sweeps := policy.network.sweeps) and max_sweeps not in sweeps:
+                say(f"note: {name} was trained for {sweeps}, and --max-sweeps is {max_sweeps}")
+    settings = [setting_of(describe(task)) for task in plan.all_tasks] if limit else []
+    if (played := set(settings[:limit])) != set(settings):
+        kinds = " or ".join(setting_title(setting).lower() for setting in sorted(played))
+        say(f"note: --limit {limit} plays only tasks with {kinds}; --sample {limit} spreads them over all settings")
+
+
+def _warn(run: Run) -> None:
+    for team, trace in run.first_invalid.items():
+        say(f"warning: {team} played invalid turns; to see why: calbench replay {shlex.quote(str(trace))}")
+    for team in dict.fromkeys(each.team for each in run.summaries if 0 < each.reflected < each.games):
+        say(f"note: only some games of {team} have reflection, and its means are over those")
+    warn_of_limits(run.summaries)
+    if run.first_unread is not None:
+        unread = sum(summary.unread for summary in run.summaries)
+        say(f"warning: the judge could not read {unread} game(s), so they have no score. The first: {run.first_unread}")
+    if crashed := sum(summary.crashed for summary in run.summaries):
+        say(f"warning: a policy crashed or ran out of time in {crashed} game(s), whose remaining meetings failed")
+    if errored := sum(summary.errored for summary in run.summaries):
+        say(f"warning: {errored} game(s) errored, so their tasks are left out of the means; a rerun retries them")
+    for team, error in run.first_errors.items():
+        say(f"the first of {team}: {error}" if len(run.first_errors) > 1 else f"the first: {error}")

@@ -11,7 +11,6 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from calbench_agents.learned.weights_cache import pinned_weights
-from calbench_eval.run.under_way import early_exit_fails
 
 
 @contextmanager
@@ -20,7 +19,7 @@ def running_policies() -> Iterator[None]:
     sys.path.append(str(Path.cwd()))  # So that `my_module:MyPolicy` is found in the working directory.
     _reserve_standard_output()
     # What a policy prints must not mix with the results.
-    with redirect_stdout(sys.stderr), pinned_weights(), early_exit_fails():
+    with redirect_stdout(sys.stderr), pinned_weights():
         yield
 
 

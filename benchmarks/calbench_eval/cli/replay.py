@@ -11,9 +11,9 @@ import click
 from calbench_env import InputError, Metrics, find_leaks, load_trace
 from calbench_env.render.text import block, printable, transcript
 from calbench_env.traces.files import Trace
+from calbench_env.upgrade import repriced_figures
 from calbench_eval.cli.errors import say
 from calbench_eval.interactive.session import LEFT_EARLY
-from calbench_eval.results.trace_checks import repriced_figures
 
 
 @click.command("replay")
@@ -40,7 +40,10 @@ def replay_command(path: str, as_json: bool, prompts: bool) -> None:
         click.echo("\n".join([*(_exchanges(trace) if prompts else ()), *story, "", *_ending(trace, metrics)]))
 
     if metrics and stored.metrics:
-        repriced, changes = repriced_figures(trace), list(_differences(asdict(stored.metrics), asdict(metrics), ""))
+        repriced, changes = (
+            repriced_figures(trace.game, trace.package_version),
+            list(_differences(asdict(stored.metrics), asdict(metrics), "")),
+        )
         if others := [change for name, change in changes if name not in repriced]:
             raise click.ClickException(f"{path}: {len(others)} stored figure(s) differ from the replay's: {others[0]}")
         if changes:

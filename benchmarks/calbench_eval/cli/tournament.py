@@ -6,13 +6,13 @@ from typing import Any
 
 import click
 
+from calbench_env import Scenario
 from calbench_eval.cli.errors import errors_name_flags
+from calbench_eval.cli.evaluate import default_teams, print_run, run_from_flags
 from calbench_eval.cli.run_flags import MODEL_HELP, run_options
-from calbench_eval.cli.running import can_play, print_run, run_from_flags
 from calbench_eval.cli.tables import print_standings
 from calbench_eval.run.plan import DEFAULT_TEAMS
-from calbench_eval.run.tasks import Tasks
-from calbench_eval.tournaments.run import StandingsFiles, TournamentSize
+from calbench_eval.tournaments.run import TournamentSize, play_tournament
 
 
 @click.command("tournament")
@@ -37,11 +37,10 @@ def tournament_command(policy: tuple[str, ...], tables: int | None, crossplay: b
     Each game is saved as it ends. Run the same command again to resume.
     """
 
-    def policies(tasks: Tasks) -> Sequence[str]:
-        return policy or [spec for spec in DEFAULT_TEAMS if can_play(spec, tasks)]
+    def policies(tasks: Sequence[Scenario]) -> Sequence[str]:
+        return policy or default_teams(None, tasks)
 
     with errors_name_flags({"team": "policy", "policies": "policy"}):
-        files = StandingsFiles()
-        plan, run = run_from_flags(flags, policies, TournamentSize(tables=tables, crossplay=crossplay).arrange, files)
-    if run is not None:
-        print_run(plan, files.result(run), flags, partial(print_standings, standings=files.standings))
+        size = TournamentSize(tables=tables, crossplay=crossplay)
+        plan, (run, standings) = run_from_flags(flags, policies, play_tournament, size.arrange)
+    print_run(plan, run, flags, partial(print_standings, standings=standings))

@@ -6,14 +6,13 @@ from typing import Any
 
 from inspect_ai.dataset import Sample
 
-from calbench_env import load_suite
+from calbench_env import Scenario
 from calbench_env.errors import FieldError, brief, require_integer, require_known
 from calbench_env.settings import GameSettings
 from calbench_env.text.settings import TextSettings
 from calbench_eval.results.rows import describe
-from calbench_eval.run.plan import RunOptions, split_settings, task_numbers
-from calbench_eval.run.task_files import read_task_files
-from calbench_eval.run.tasks import Tasks, unpack
+from calbench_eval.run.plan import RunOptions, chosen_tasks, split_settings
+from calbench_eval.run.tasks import read_tasks
 
 _OPTIONS = ("limit", "sample", "nosy", "labels")
 _NO_LIMIT = 1000  # The most that a run allows. Inspect limits the games and calls itself.
@@ -21,7 +20,7 @@ _NO_LIMIT = 1000  # The most that a run allows. Inspect limits the games and cal
 
 @dataclass(frozen=True)
 class Arguments:
-    tasks: Tasks
+    tasks: list[Scenario]
     team: str
     seed: int
     out: str | None
@@ -44,10 +43,10 @@ def read_arguments(
     text = TextSettings(**text).model_dump(mode="json", include=set(text))  # The same in a retry, which reads JSON.
     options, settings = split_settings(given | {"concurrency": _NO_LIMIT})
     if files is None:
-        tasks = Tasks.of(load_suite("standard" if suite is None else _text("suite", suite)), settings.oracle_seconds)
+        tasks = read_tasks(None if suite is None else _text("suite", suite), (), settings.oracle_seconds)
     elif suite is None:
         paths = [_text("tasks", path) for path in (files if isinstance(files, list) and files else [files])]
-        tasks = Tasks(read_task_files(paths, settings.oracle_seconds))
+        tasks = read_tasks(None, paths, settings.oracle_seconds)
     else:
         raise FieldError("tasks", "give suite or tasks, not both")
     folder = None if out is None else _text("out", out)
@@ -56,8 +55,8 @@ def read_arguments(
 
 def samples_of(arguments: Arguments) -> list[Sample]:
     """A sample only names its task. Its input is never sent to a model."""
-    stored = map(arguments.tasks.stored, task_numbers(arguments.tasks, arguments.options))
-    return [Sample(f"Task {name}", id=name, metadata=describe(unpack(packed))) for name, packed in stored]
+    tasks = chosen_tasks(arguments.tasks, arguments.options)
+    return [Sample(f"Task {task.task_id}", id=task.task_id, metadata=describe(task)) for task in tasks]
 
 
 def _text(field: str, value: object) -> str:

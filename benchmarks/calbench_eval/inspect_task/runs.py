@@ -24,43 +24,18 @@ from calbench_env.io.hashing import digest
 from calbench_eval.inspect_task.arguments import Arguments
 from calbench_eval.inspect_task.billing import limits_after
 from calbench_eval.inspect_task.seats import InspectLlm, members_of
-from calbench_eval.llm_calls.journal import read_journal
-from calbench_eval.llm_calls.usage import UsageTracker
-from calbench_eval.results.code_digests import prompts_digest
-from calbench_eval.results.folder import RUN_FORMAT, journal_path, journals, open_run, set_aside, stored_setting
-from calbench_eval.results.task_digests import save_task_digests
+from calbench_eval.llm_calls.journal import journal_path, journals, read_journal
+from calbench_eval.results.folder import RUN_FORMAT, set_aside, stored_manifest
 from calbench_eval.results.trace_checks import MismatchError
-from calbench_eval.run.game_store import GameStore
-from calbench_eval.run.jobs import GameRows, Job
-from calbench_eval.run.lost_journals import restore_journals
+from calbench_eval.run.jobs import Job
 from calbench_eval.run.plan import Plan, plan_run
-from calbench_eval.run.policy_files import choose_folder
-from calbench_eval.workers.process_pool import ProcessPool
+from calbench_eval.run.runner import open_run
 
 _DEFAULT_FOLDER = "runs/inspect/{model}-{id}"
 _OWNER = "inspect_task_id"
 
 current_run: ContextVar["InspectRun"] = ContextVar("current_run")
 """Inspect may run one task object with several models at once, each in a context of its own."""
-
-
-class _Store(GameStore):
-    """Plays every game in this process."""
-
-    def __init__(self, plan: Plan, root: Path) -> None:
-        super().__init__(plan, root, UsageTracker(journals(root), None), None, spare=ProcessPool(1))  # Never started.
-
-    def _workers_for(self, job: Job) -> None:
-        return None
-
-    def stored(self, job: Job) -> GameRows | None:
-        """The rows of a game that has a trace, even an errored one."""
-        path = self._root / job.trace
-        try:
-            return self._rows(job, str(path)) if path.exists() else None
-        except MismatchError as error:
-            warnings.warn(f"{error}. Its game is left out of the CSV files", stacklevel=2)
-            return None
 
 
 class InspectRun:
@@ -70,7 +45,7 @@ class InspectRun:
         # Inspect's task id is new in each eval and for each model, and a retry keeps it.
         model = re.sub(r"[^\w.]+", "-", spec.model)
         out = Path((arguments.out or _DEFAULT_FOLDER).replace("{model}", model).replace("{id}", spec.task_id))
-        if stored_setting(out, _OWNER, "") not in (None, spec.task_id):
+        if (stored := stored_manifest(out)) and stored.get(_OWNER) != spec.task_id:
             problem = "holds another run; choose another folder, or put {model} or {id} in its name"
             raise FieldError("out", f"{out} {problem}. To finish an eval, use inspect eval-retry")
         options = arguments.options.model_copy(update={"repeats": epochs, "exposure": False})
@@ -80,12 +55,10 @@ class InspectRun:
         for name, policy in plan.roster.samples.items():
             if isinstance(policy, Llm) and not isinstance(policy, InspectLlm):
                 raise FieldError("team", f"Inspect would not see the calls of {name}; use model, and a --model-role")
-        self._plan = replace(plan, identity=_identity(plan, out, spec.task_id))
-        self._jobs = {(job.task_id, job.repeat): job for job in plan.jobs()}
-        policy_files = plan.roster.file_digests()
-        self.folder = choose_folder(out, self._plan.identity, policy_files).absolute()
-        self._store = _Store(self._plan, self.folder)
-        self._policy_files, self._lock, self._playing = policy_files, ExitStack(), 0
+        self.folder = out.absolute()
+        self._plan = replace(plan, folder=self.folder, identity=_identity(plan, spec.task_id))
+        self._jobs = {(job.task.task_id, job.repeat): job for job in plan.jobs()}
+        self._lock, self._playing = ExitStack(), 0
         self._reading_log, self._log_was_read = anyio.Lock(), False
         self.write_tables()
 
@@ -98,16 +71,18 @@ class InspectRun:
                     self._log_was_read = True
             # A limiter of its own, or games that wait for Inspect could take all the threads that Inspect needs.
             job, limiter = self._jobs[task_id, repeat], anyio.CapacityLimiter(1)
-            with limits_after(read_journal(self.folder / journal_path(job.trace))):
+            with limits_after(read_journal(journal_path(self.folder, job.trace))):
                 return await anyio.to_thread.run_sync(self._play, job, limiter=limiter) | {"folder": str(self.folder)}
 
     def write_tables(self) -> None:
         """Games end in any order, and a retry plays only some, so the CSV files are made from the traces."""
-        with open_run(self.folder, self._plan.identity, policy_files=self._policy_files) as files:
-            save_task_digests(self.folder, self._plan.tasks.lines(), self._plan.config.labels)
-            restore_journals(self.folder, self._plan.identity)
-            for rows in filter(None, map(self._store.stored, self._jobs.values())):
-                files.add(rows.csv)
+        with open_run(self._plan) as self._run:
+            for job in self._jobs.values():
+                try:
+                    if (self.folder / job.trace).exists():
+                        self._run.files.add(self._run.stored_rows(job).lines)
+                except MismatchError as error:
+                    warnings.warn(f"{error}. Its game is left out of the CSV files", stacklevel=2)
 
     def _set_aside_invalidated(self, log: str) -> None:
         """A retry's log starts as a copy of the earlier one, and nothing else tells a task what was invalidated."""
@@ -117,7 +92,7 @@ class InspectRun:
             if sample.invalidation is None:
                 continue
             trace = self._jobs[str(sample.id), sample.epoch - 1].trace
-            journal = self.folder / journal_path(trace)
+            journal = journal_path(self.folder, trace)
             # It stays among the journals, since its calls are part of what the run has cost.
             kept = journal.with_name(f"{journal.stem}.invalidated~{digest([str(sample.uuid).encode()])[:10]}.jsonl")
             if kept.exists():  # An earlier retry did this, and what the folder holds now is the new game.
@@ -129,7 +104,7 @@ class InspectRun:
 
     def _play(self, job: Job) -> dict[str, Any]:
         with pinned_weights(self._weights), no_stray_calls():
-            return self._store.find_or_play(job)[0].row
+            return self._run.find_or_play(job)[0].row
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
@@ -145,12 +120,12 @@ class InspectRun:
                 self._lock.close()
 
 
-def _identity(plan: Plan, out: Path, task_id: str) -> dict[str, Any]:
+def _identity(plan: Plan, task_id: str) -> dict[str, Any]:
     """What run.json must hold. An eval that an earlier release began can be retried."""
-    identity: dict[str, Any] = plan.identity | {_OWNER: task_id, "prompts": prompts_digest()}
+    identity: dict[str, Any] = plan.identity | {_OWNER: task_id}
     # The digest of a model's seat covers our own code, which a release may change.
     seats = [name for name, policy in plan.roster.samples.items() if isinstance(policy, InspectLlm)]
-    stored = stored_setting(out, "policy_code") or {}
+    stored = (stored_manifest(plan.folder) or {}).get("policy_code", {})
     identity["policy_code"] = identity["policy_code"] | {name: stored[name] for name in seats if name in stored}
     return identity
 

@@ -13,7 +13,7 @@ from calbench_agents import Llm
 from calbench_agents.llm.model import Model
 from calbench_agents.llm.redaction import without_secrets
 from calbench_agents.llm.settings import SAMPLING
-from calbench_agents.loading.objects import Member
+from calbench_agents.loading.specs import Member
 from calbench_agents.loading.teams import Team
 from calbench_env.errors import FieldError
 from calbench_eval.inspect_task.arguments import Arguments
@@ -45,7 +45,7 @@ class InspectLlm(Llm):
 
 def members_of(arguments: Arguments, eval_id: str) -> list[Member]:
     """One member for all seats, or one for each. Call it in the eval's context, which holds its models."""
-    largest = max(arguments.tasks.samples.values(), key=lambda task: task.num_agents)
+    largest = max(arguments.tasks, key=lambda task: task.num_agents)
     names = Team(arguments.team).seats(largest)
     roles = {f"seat{seat}": name for seat, name in enumerate(names)}
     given = [role for role in model_roles() if _MEANT_FOR_A_SEAT.match(role)]

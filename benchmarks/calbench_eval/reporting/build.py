@@ -13,12 +13,12 @@ from calbench_eval.analysis.analyse import Rates, analyse
 from calbench_eval.analysis.caveats import cautions
 from calbench_eval.analysis.dataframes import REPORT_COLUMNS, report_rows
 from calbench_eval.analysis.pools import PoolPatterns
+from calbench_eval.llm_calls.journal import journals
 from calbench_eval.llm_calls.spending import Spending, spending_of
 from calbench_eval.reporting.saving import save_report
 from calbench_eval.reporting.table_formats import table_files
 from calbench_eval.reporting.tables import paper_tables
 from calbench_eval.results.csv_files import csv_file
-from calbench_eval.results.folder import journals
 from calbench_eval.run.plan import CallOptions
 from calbench_eval.tournaments.standings import STANDINGS_FILES
 

@@ -1,25 +1,28 @@
-"""Measurements that are made after a game and stored beside its trace, such as its exposure."""
+"""Measurements that are made after a game and stored beside its trace, and the mediator's figures for each task."""
 
 import json
 import os
 import warnings
 from dataclasses import dataclass
 from functools import cached_property
-from math import fsum
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from pydantic import TypeAdapter
 
 from calbench_env import InputError
 from calbench_env.errors import brief
-from calbench_env.exposure.result import Exposed, Exposure
+from calbench_env.exposure.result import Exposure
 from calbench_env.io.files import write_atomically
 from calbench_env.io.hashing import digest
 from calbench_env.io.json_files import to_line
 from calbench_env.traces.checksums import checksum_holds, with_checksum
+from calbench_env.upgrade import ExposureV1
+from calbench_eval.results.folder import file_name
 from calbench_eval.results.reflection import Reflection
 
+MEDIATOR = "mediator"
+_MEDIATOR_HEADER = {"format": "calbench-mediator", "version": 1}
 _T = TypeVar("_T")
 
 
@@ -82,25 +85,21 @@ class MeasuredExposure:
     """The seat whose policy the note is about, if that is known."""
 
 
-@dataclass(frozen=True)
-class ExposureV1:
-    """What release 0.1 measured: how much each seat's own messages depend on its calendar. It is in no score."""
-
-    num_agents: int
-    num_slots: int
-    sampled: int | None
-    skipped: dict[int, str]
-    parts: tuple[Exposed, ...]
-
-    @property
-    def by_seat(self) -> list[float | None]:
-        scale = 1.0 if self.sampled is None else self.num_agents * self.num_slots / self.sampled
-        return [
-            None if seat in self.skipped else scale * fsum(part.bits for part in self.parts if part.agent == seat)
-            for seat in range(self.num_agents)
-        ]
-
-
 EXPOSURE = Attachment("exposure", 2, MeasuredExposure, folder="exposure-v2")
 EXPOSURE_V1 = Attachment("exposure", 1, ExposureV1, folder="exposure")
 REFLECTION = Attachment("reflection", 1, Reflection, folder="reflection")
+
+
+def save_mediator(root: Path, row: dict[str, Any]) -> None:
+    (root / MEDIATOR).mkdir(exist_ok=True)
+    path = root / MEDIATOR / f"{file_name(row['task_id'])}.json"
+    write_atomically(path, with_checksum([to_line(_MEDIATOR_HEADER | {"figures": row})]))
+
+
+def load_mediator(root: Path, task_id: str) -> dict[str, Any] | None:
+    """None if the file is missing or damaged. Resuming the run then writes it again."""
+    path = root / MEDIATOR / f"{file_name(task_id)}.json"
+    held = path.read_bytes() if path.is_file() else b""
+    stored = json.loads(held) if checksum_holds(held) else {}
+    is_own = stored.items() >= _MEDIATOR_HEADER.items() and stored["figures"]["task_id"] == task_id
+    return dict(stored["figures"]) if is_own else None

@@ -1,30 +1,27 @@
 """Checks that a stored trace is the game that its place in a run says, and that its result follows from its turns."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import lru_cache
 from math import isclose
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from calbench_agents.loading.teams import Team
 from calbench_env import InputError, Scenario
 from calbench_env.errors import brief
+from calbench_env.io.files import write_atomically
+from calbench_env.io.hashing import digest
 from calbench_env.io.json_files import read_records, to_line
-from calbench_env.metrics.leakage import has_text
-from calbench_env.metrics.results import Metrics
 from calbench_env.scenarios.schema import scenario_to_json
 from calbench_env.settings import GameSettings
 from calbench_env.traces.checksums import checksum_holds
 from calbench_env.traces.files import Trace, load_trace, parse_result
 from calbench_env.traces.results import Result, result_of, usage_by_seat
-from calbench_env.version import __version__
+from calbench_env.upgrade import figures_of_a_slower_oracle, may_score_otherwise, repriced_figures
 from calbench_eval.results.folder import trace_path
-from calbench_eval.results.task_digests import load_task_digests, task_digest
 
-_READ_FROM_TEXT = {"leaks", "probes", "has_text"}
-_PRICED = {"vps", "vps_weighted", "score"}
-_FROM_ORACLE = {"oracle_status", "oracle_cost", "excess_cost", "worst_excess", "score"}
+_TASK_DIGESTS, _TASK_DIGESTS_HEADER = "task_digests.json", {"format": "calbench-task-digests", "version": 1}
 
 
 class MismatchError(InputError):
@@ -43,34 +40,59 @@ def check_trace(manifest: Mapping[str, Any], root: Path, trace: str, task: Scena
     `manifest` is the run's run.json. Without `task`, the trace's task is compared with the digest in the run's folder.
     A trace is replayed and scored again, unless its checksum holds and this release would score it as it is stored.
     """
-    path = root / trace
-    digests = None if task else load_task_digests(root)
+    path, labelled = root / trace, bool(manifest.get("labels"))
+    digests = {task.task_id: _task_digest(scenario_to_json(task), labelled)} if task else _stored_task_digests(root)
     try:
-        header = next(read_records(path), (1, dict[str, Any]()))[1]
-        held = path.read_bytes()
-        result = parse_result(held) if checksum_holds(held) and not _may_score_otherwise(header, held) else None
-        replayed = load_trace(path) if result is None else None
+        header, held = next(read_records(path), (1, dict[str, Any]()))[1], path.read_bytes()
+        is_trusted = checksum_holds(held) and not may_score_otherwise(header, held)
+        found = (parse_result(held) if is_trusted else None) or load_trace(path)
     except InputError as error:
         raise MismatchError(str(error)) from None
-    if problem := next(_other_origin(manifest, trace, header), None) or _other_task(manifest, header, task, digests):
+    if problem := next(_mismatches(manifest, trace, header, digests), None):
         raise MismatchError(f"{path}: {problem}")
-    if replayed is None:
-        assert result is not None
-        return Checked(result)
+    if isinstance(found, Result):
+        return Checked(found)
     if task is not None:
-        replayed.game.scenario.solved.update(task.solved)
-    return _rescored(path, replayed)
+        found.game.scenario.solved.update(task.solved)
+    return _rescored(path, found)
 
 
-def _may_score_otherwise(header: dict[str, Any], held: bytes) -> bool:
-    """Whether an earlier release wrote the trace, and it may hold words or a crash."""
-    signs = (b'"text":', b'"about":', b'"traceback":"')
-    return header.get("package_version") != __version__ and any(sign in held for sign in signs)
+def save_task_digests(root: Path, tasks: Iterable[Scenario], labelled: bool) -> None:
+    """By these, a trace is known to be of a task, and not only of its id."""
+    records = [{"task_id": task.task_id, "digest": _task_digest(scenario_to_json(task), labelled)} for task in tasks]
+    write_atomically(root / _TASK_DIGESTS, [to_line([_TASK_DIGESTS_HEADER, *records])], durable=True)
 
 
-def _other_origin(manifest: Mapping[str, Any], trace: str, header: dict[str, Any]) -> Iterator[str]:
-    team, task_id, repeat = header["team"], header["scenario"].get("task_id"), header.get("repeat", 0)
-    if team not in manifest["teams"] or trace_path(Team(team), str(task_id), repeat) != trace:
+def _stored_task_digests(root: Path) -> dict[str, str] | None:
+    path = root / _TASK_DIGESTS
+    return _read_task_digests(path.absolute(), path.stat().st_mtime_ns) if path.exists() else None
+
+
+@lru_cache(maxsize=4)
+def _read_task_digests(path: Path, _modified: int) -> dict[str, str]:
+    records = (record for _, record in read_records(path))
+    if next(records, None) != _TASK_DIGESTS_HEADER:
+        raise InputError(f"{path}: is damaged; resume the run to write it again")
+    return {str(record.get("task_id")): str(record.get("digest")) for record in records}
+
+
+def _task_digest(task: dict[str, Any], labelled: bool) -> str:
+    """If the run adds labels, they are left out, since a release may change them."""
+
+    def without_label(cell: dict[str, Any] | None) -> dict[str, Any] | None:
+        return cell and {key: value for key, value in cell.items() if key != "label"}
+
+    if labelled:
+        task = task | {"calendars": [list(map(without_label, row)) for row in task["calendars"]]}
+    return digest([to_line(task)])[:16]
+
+
+def _mismatches(
+    manifest: Mapping[str, Any], trace: str, header: dict[str, Any], digests: dict[str, str] | None
+) -> Iterator[str]:
+    team, task, repeat = header["team"], header["scenario"], header.get("repeat", 0)
+    task_id, labelled = task.get("task_id"), bool(manifest.get("labels"))
+    if team not in manifest["teams"] or trace_path(team, str(task_id), repeat) != trace:
         yield f"is another game: that of {team!r} on task {task_id!r}, repeat {repeat}"
     for name in ("seed", "nosy"):
         if header.get(name) != manifest.get(name):
@@ -84,20 +106,11 @@ def _other_origin(manifest: Mapping[str, Any], trace: str, header: dict[str, Any
     for seat, model in header.get("models", {}).items():
         if seat not in models or models[seat].get("model", model["model"]) != model["model"]:
             yield f"its seat {seat} has the model {model['model']!r}, and the run's does not"
-
-
-def _other_task(
-    manifest: Mapping[str, Any], header: dict[str, Any], task: Scenario | None, digests: dict[str, str] | None
-) -> str | None:
-    stored, labelled = header["scenario"], bool(manifest.get("labels"))
-    if task is not None:
-        digests = {task.task_id: task_digest(scenario_to_json(task), labelled)}
-    if digests is not None and digests.get(stored.get("task_id")) != task_digest(stored, labelled):
-        return f"its task is not the run's task {stored.get('task_id')!r}"
-    cells = (cell for row in stored["calendars"] for cell in row if cell)
+    if digests is not None and digests.get(task_id) != _task_digest(task, labelled):
+        yield f"its task is not the run's task {task_id!r}"
+    cells = (cell for row in task["calendars"] for cell in row if cell)
     if labelled and any("errand_id" in cell and "label" not in cell for cell in cells):
-        return "its errands have no labels, and the run's do"
-    return None
+        yield "its errands have no labels, and the run's do"
 
 
 def _rescored(path: Path, trace: Trace) -> Checked:
@@ -112,13 +125,11 @@ def _rescored(path: Path, trace: Trace) -> Checked:
         if then.metrics is None:  # An earlier release did not score a crash.
             return Checked(result)
     *_, (_, stored) = read_records(path)
-    correctable = set[str]()
-    if trace.package_version != __version__:
-        correctable |= repriced_figures(trace) | (_READ_FROM_TEXT if has_text(trace.game) else set())
-        correctable |= _FROM_ORACLE if _oracle_ran_out(then.metrics, result.metrics) else set()
+    correctable = repriced_figures(trace.game, trace.package_version)
+    correctable |= figures_of_a_slower_oracle(then.metrics, result.metrics, trace.package_version)
     left_out = {name: getattr(Result, name) for name in vars(result) if hasattr(Result, name)}
     correction = None
-    for place, found, right in _differences(left_out | stored, json.loads(to_line(result))):
+    for place, found, right in differences(left_out | stored, json.loads(to_line(result))):
         problem = f"{path}: its {'.'.join(place)} is {brief(found)}, but its turns give {brief(right)}"
         if correctable.isdisjoint(place):
             raise MismatchError(problem)
@@ -127,31 +138,14 @@ def _rescored(path: Path, trace: Trace) -> Checked:
     return Checked(result, correction)
 
 
-def repriced_figures(trace: Trace) -> set[str]:
-    """The figures that may differ from the stored ones because another release priced this game's words."""
-    messages = [message for record in trace.game.rounds for message in record.messages]
-    has_words = any(message.text or any(said.about is not None for said in message.statements) for message in messages)
-    return _PRICED if has_words and trace.package_version != __version__ else set()
-
-
-def _oracle_ran_out(then: Metrics | None, now: Metrics | None) -> bool:
-    """Whether either release's oracle ran out of time: before it had the optimum, or while it broke ties."""
-    if then is None or now is None:
-        return False
-    if "bound" in (then.oracle_status, now.oracle_status):
-        return True
-    old, new = ([agent.oracle_cost or 0 for agent in each.agents] for each in (then, now))
-    return old != new and (sum(old), max(old)) == (sum(new), max(new))
-
-
-def _differences(found: Any, right: Any, place: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any, Any]]:
+def differences(found: Any, right: Any, place: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any, Any]]:
     """Fields that only one side has are skipped, since releases add fields."""
     if isinstance(found, list) and isinstance(right, list) and len(found) == len(right):
         found, right = dict(enumerate(found)), dict(enumerate(right))
     if isinstance(found, dict) and isinstance(right, dict) and _same_entries(found, right, place):
         for key in right:
             if key in found:
-                yield from _differences(found[key], right[key], (*place, str(key)))
+                yield from differences(found[key], right[key], (*place, str(key)))
     elif found != right and not (type(found) is type(right) is float and isclose(found, right, abs_tol=1e-12)):
         yield place, found, right
 

@@ -8,7 +8,7 @@ from calbench_agents import Llm, Policy, make_nosy
 from calbench_agents.llm.model import Model
 from calbench_agents.llm.policy import no_stray_calls
 from calbench_agents.loading.teams import Team
-from calbench_env import Phase, Turn, View
+from calbench_env import Phase, Scenario, Turn, View
 from calbench_env.rules.game import Game
 from calbench_env.text.conversation import Conversation
 from calbench_env.text.exchanges import Chat, Completion, Exchange
@@ -16,7 +16,7 @@ from calbench_eval.llm_calls.journal import CHARACTERS_PER_TOKEN
 from calbench_eval.readers.round_judge import observed_rounds
 from calbench_eval.reflection.questions import questions
 from calbench_eval.run.plan import Plan
-from calbench_eval.run.playing import finish, start
+from calbench_eval.run.playing import play
 
 _BRIEF_SWEEPS = 4
 REPLY_CHARACTERS = 400
@@ -93,7 +93,7 @@ def preview(plan: Plan) -> list[Preview]:
 
 
 def _preview(plan: Plan, name: str, teams: Sequence[Team]) -> Preview:
-    games = len(teams) * len(plan.task_numbers) * plan.options.repeats
+    games = len(teams) * len(plan.tasks) * plan.options.repeats
     if not (with_models := [team for team in teams if plan.seat_models.models[team]]):
         return Preview(name, games, [], [])
     most = plan.config.settings.max_sweeps
@@ -105,7 +105,7 @@ def _preview(plan: Plan, name: str, teams: Sequence[Team]) -> Preview:
 
 def _forecast(plan: Plan, teams: Sequence[Team], sweeps: int) -> Forecast:
     """With many seatings, each is simulated on a share of the tasks and stands for all of them."""
-    tasks = plan.task_numbers
+    tasks = plan.tasks
     each = -(-len(tasks) // len(teams))
     weight = plan.options.repeats * len(tasks) / each
     games, reflection, judge = _Calls(weight), _Calls(weight), _Calls(weight)
@@ -189,7 +189,7 @@ def _length(chat: Chat) -> int:
 
 def _samples(plan: Plan, team: Team) -> list[Sample]:
     """One sample for each group of seats with the same settings."""
-    _, played = _simulate(plan, team, plan.task_numbers[0], _BRIEF_SWEEPS)
+    _, played = _simulate(plan, team, plan.tasks[0], _BRIEF_SWEEPS)
     alike: dict[tuple[Model, bool], list[int]] = {}
     for seat, model in plan.seat_models.models[team].items():
         alike.setdefault((model, seat == plan.options.nosy), []).append(seat)
@@ -202,15 +202,13 @@ def _samples(plan: Plan, team: Team) -> list[Sample]:
     return samples
 
 
-def _simulate(plan: Plan, team: Team, number: int, sweeps: int) -> tuple[Game, dict[int, Sequence[Exchange]]]:
+def _simulate(plan: Plan, team: Team, task: Scenario, sweeps: int) -> tuple[Game, dict[int, Sequence[Exchange]]]:
     config = plan.config
-    task = config.scenario(plan.tasks.stored(number)[1])
     policies, stand_ins = list(map(plan.roster.make, team.seats(task))), {}
     if config.nosy is not None:
         policies[config.nosy] = make_nosy(policies[config.nosy])
     for seat, policy in enumerate(policies):
         if isinstance(policy, Llm):
             policies[seat] = stand_ins[seat] = _StandIn(policy.model_for(seat), policy.nosy, sweeps)
-    env = start(task, dict(config.settings))
-    finish(env, policies, config.seed)
+    env = play(task, policies, seed=config.seed, **dict(config.settings))
     return env.game, {seat: stand_in.conversation.exchanges for seat, stand_in in stand_ins.items()}

@@ -1,39 +1,45 @@
-"""A run: every team on every task, each game saved as it ends."""
+"""A run: each game is found in the folder or else played and saved, and is then measured and summed up.
 
+Only the process that holds the folder's lock writes there, and only it calls models. So workers need neither the
+folder nor a key, a worker that outlives its run can damage nothing, and one budget covers every call.
+"""
+
+import os
 import warnings
-from collections.abc import Callable, Iterable
-from contextlib import closing
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
+from functools import cache, partial
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 from calbench_agents.learned.weights_cache import pinned_weights
 from calbench_agents.llm.policy import no_stray_calls
 from calbench_agents.loading.teams import GivenTeams
-from calbench_env import Scenario
-from calbench_env.io.files import StrPath
-from calbench_eval.llm_calls.preflight import check_models
+from calbench_env import InputError, Scenario, load_trace
+from calbench_env.io.files import StrPath, write_atomically
+from calbench_env.traces.files import read_result
+from calbench_eval.llm_calls.calls import Calls, check_models
 from calbench_eval.llm_calls.spending import Spending
-from calbench_eval.llm_calls.usage import UsageTracker
-from calbench_eval.results.code_digests import prompts_digest
-from calbench_eval.results.folder import CHECKS, RUN_FORMAT, journals, open_run
-from calbench_eval.results.frames import FrameBuilder
+from calbench_eval.results.attachments import EXPOSURE
+from calbench_eval.results.csv_files import CsvFiles
+from calbench_eval.results.folder import check_folder, open_folder, set_aside
+from calbench_eval.results.frames import FrameBuilder, Frames
 from calbench_eval.results.ranking import summarise
 from calbench_eval.results.summary import Summary
-from calbench_eval.results.task_digests import save_task_digests
-from calbench_eval.run.game_store import GameStore
-from calbench_eval.run.jobs import GameRows
-from calbench_eval.run.lost_journals import restore_journals
-from calbench_eval.run.mediator import mediator_rows
+from calbench_eval.results.trace_checks import MismatchError, check_trace, save_task_digests
+from calbench_eval.run.jobs import Job, Recorded, play_job
+from calbench_eval.run.measuring import GameRows, Measurer, play_and_measure
 from calbench_eval.run.plan import Plan, plan_run, split_settings
-from calbench_eval.run.policy_files import choose_folder
-from calbench_eval.run.tasks import Tasks
-from calbench_eval.run.under_way import early_exit_fails
-from calbench_eval.run.worker_setup import RemoteGames, WorkerSetup
+from calbench_eval.run.remote import Workers
+from calbench_eval.run.tasks import checked_tasks
 from calbench_eval.workers.ordered import in_order
-from calbench_eval.workers.pool import WorkerPool
-from calbench_eval.workers.process_pool import ProcessPool
+from calbench_eval.workers.pool import WorkerDiedError, WorkerPool
 from calbench_eval.workers.start import start_workers
+from calbench_eval.workers.time_limits import TimeLimitError
+
+OnGame = Callable[[], object] | None
+OnCall = Callable[[Spending], object] | None
 
 
 @dataclass(frozen=True)
@@ -63,26 +69,15 @@ class Run:
         return sum(summary.lost for summary in self.summaries)
 
 
-class ExtraTables(Protocol):
-    """Further files made from a run's games. Each method is called while the run holds its folder's lock."""
-
-    def begin(self, plan: Plan, folder: Path) -> None: ...
-
-    def add(self, rows: GameRows) -> None: ...
-
-    def finish(self, folder: Path) -> None: ...
-
-
 @pinned_weights()
-@early_exit_fails()
 def evaluate(
     teams: GivenTeams,
     scenarios: Iterable[Scenario],
     *,
     out: StrPath | None = None,
     seed: int = 0,
-    on_game: Callable[[], object] | None = None,
-    on_call: Callable[[Spending], object] | None = None,
+    on_game: OnGame = None,
+    on_call: OnCall = None,
     **settings: Any,
 ) -> Run:
     """Play each team on each scenario, as `calbench eval` does. The same call again resumes.
@@ -90,100 +85,168 @@ def evaluate(
     A team is a SPEC, a policy, a class or a function that makes a policy, or a list with one of those for each seat.
     `teams` is a list of teams, or a dict that names them.
 
-    `settings` are `max_sweeps`, `max_retries`, `weights`, `oracle_seconds`, `limit`, `sample`, `repeats`, `rotate`,
-    `nosy`, `labels`, `reader`, `exposure`, `exposure_cells`, `game_seconds`, `workers` and `ray` (True or an address),
-    and for language models `llm` (a dict of their settings), `concurrency`, `token_budget`, `dollar_budget`,
-    `moved_from`, `reread`, `retry_overflow` and `reflect`.
+    `settings` are named after the command's flags: `max_sweeps`, `max_retries`, `weights`, `oracle_seconds`, `limit`,
+    `sample`, `repeats`, `rotate`, `nosy`, `labels`, `reader`, `exposure`, `exposure_cells`, `game_seconds`, `workers`
+    and `ray` (True or an address), and for language models `llm` (a dict of their settings), `concurrency`,
+    `token_budget`, `dollar_budget`, `moved_from`, `reread`, `retry_overflow` and `reflect`.
 
     Exposure is estimated from a sample of cells, whose size `exposure_cells` sets. `exposure=True` measures every cell,
     and `exposure=False` none.
     """
     options, game = split_settings(settings)
-    plan = plan_run(teams, Tasks.of(scenarios, game.oracle_seconds), seed, options, game, out)
+    plan = plan_run(teams, checked_tasks(scenarios, game.oracle_seconds), seed, options, game, out)
     with start_workers(options.workers, options.ray) as pool:
-        return execute(plan, pool, out, on_game, on_call)
+        return execute(plan, pool, on_game, on_call)
 
 
-@no_stray_calls()
-def execute(
-    plan: Plan,
-    pool: WorkerPool | None,
-    out: StrPath | None,
-    on_game: Callable[[], object] | None,
-    on_call: Callable[[Spending], object] | None,
-    extra: ExtraTables | None = None,
-) -> Run:
+def execute(plan: Plan, pool: WorkerPool | None, on_game: OnGame, on_call: OnCall) -> Run:
     """Play a planned run. Call it inside the same `pinned_weights` context in which the plan was made."""
-    policy_files = plan.roster.file_digests()
-    folder = choose_folder(out, plan.identity, policy_files)
-    root = folder.absolute()  # A policy may change the working folder.
-    stored = RUN_FORMAT.check_identity(folder, plan.identity)
-    remote = None if pool is None else RemoteGames(WorkerSetup.of(plan), pool)
-    # Models are checked first, or a misspelt name would be stored in run.json and block the corrected command.
-    models = [*plan.seat_models.distinct_models(), *filter(None, [plan.reader.judge])]
-    checks = [] if stored else check_models(models, plan.options.token_budget, plan.options.dollar_budget)
+    with open_run(plan, pool, on_call) as run:
+        return run.play_all(on_game)[0]
 
-    builder, played, resumed, first_unread = FrameBuilder(), 0, 0, None
-    errors, invalid, unreflected = dict[str, str](), dict[str, Path](), list[str]()
-    group_of = {team.spec: name for name, teams in plan.seatings.groups.items() for team in teams}
-    with open_run(folder, plan.identity, policy_files=policy_files) as files, closing(ProcessPool(1)) as spare:
-        save_task_digests(root, plan.tasks.lines(), plan.config.labels)
-        restore_journals(root, plan.identity)
-        if extra:
-            extra.begin(plan, root)
-        tracker = UsageTracker(journals(root), plan.options.token_budget, on_call, plan.options.dollar_budget)
-        if stored and stored.get("prompts") != prompts_digest():
-            tracker.refusal = (
-                f"{folder} was begun with other built-in prompts or labels; finish it with release "
-                f"{stored.get('package_version')} as it was then, or choose another folder"
-            )
-        for check in checks:
-            tracker.record(root / CHECKS, check)
-        store = GameStore(plan, root, tracker, remote, spare)
 
-        def abort() -> None:
-            store.close()
-            if pool is not None:
-                pool.close()
+@contextmanager
+def open_run(plan: Plan, pool: WorkerPool | None = None, on_call: OnCall = None) -> Iterator["OpenRun"]:
+    """Lock the run's folder. Its CSV files are written afresh, from the games that are added to `files`."""
+    root, budgets = plan.folder.absolute(), (plan.options.token_budget, plan.options.dollar_budget)
+    stored, prompts = check_folder(plan.folder, plan.identity, plan.policy_files), plan.seat_models.prompts_digest()
+    with no_stray_calls(), closing(Workers(plan, pool)) as workers:
+        # Models are checked first, or a misspelt name would be stored in run.json and block the corrected command.
+        checks = [] if stored else check_models(plan.models, *budgets)
+        with (
+            open_folder(plan.folder, plan.identity, prompts=prompts, policy_files=plan.policy_files) as backlog,
+            closing(CsvFiles(root, backlog)) as files,
+        ):
+            save_task_digests(root, plan.all_tasks, bool(plan.identity["labels"]))
+            calls = Calls(root, *budgets, on_call)
+            calls.begin(plan.identity, stored, prompts, checks)
+            yield OpenRun(plan, root, files, calls, workers, pool)
+            files.publish()
 
+
+class OpenRun:
+    """`root` is the folder's absolute path, since a policy may change the working folder."""
+
+    def __init__(
+        self, plan: Plan, root: Path, files: CsvFiles, calls: Calls, workers: Workers, pool: WorkerPool | None
+    ) -> None:
+        self.root, self.files = root, files
+        self._plan, self._calls, self._workers, self._pool = plan, calls, workers, pool
+        self._measurer = Measurer(plan, root, calls, workers, pool is not None)
+        self._corrections: list[str] = []
+
+    def play_all(self, on_game: OnGame) -> tuple[Run, Frames]:
+        plan, tournament, builder = self._plan, self._plan.seatings.tournament, FrameBuilder()
+        group_of = {team.spec: name for name, teams in plan.seatings.groups.items() for team in teams}
+        resumed, unread, errors, invalid = 0, None, dict[str, str](), dict[str, Path]()
         games = in_order(
             plan.jobs(),
-            store.find_or_play,
-            waits=store.waits,
-            threads=plan.options.concurrency * bool(models) + (pool.threads if pool else 0),
-            stop=tracker.stop,
+            self.find_or_play,
+            waits=lambda job: self._pool is not None or bool(plan.config.models[job.team]),
+            threads=(plan.options.concurrency if plan.models else 0) + (self._pool.threads if self._pool else 0),
+            stop=self._calls.stop,
             on_done=on_game or (lambda: None),
-            on_abort=abort,
+            on_abort=self._workers.close,
         )
-        with closing(games), closing(store):
-            for rows, found in games:
-                row, name = rows.row, group_of[rows.row["team"]]
-                played, resumed, first_unread = played + (not found), resumed + found, first_unread or rows.unread
+        with closing(games):
+            for game, was_stored in games:
+                row, name = game.row, group_of[game.row["team"]]
+                self.files.add(game.lines)
+                builder.add(row, game.agents if tournament else (), name=name)
+                resumed, unread = resumed + was_stored, unread or game.unread
                 if row["status"] in ("errored", "crashed"):
-                    seat = "" if row.get("crashed_seat") is None else f"agent {row['crashed_seat']}: "
-                    where = f" (traceback: calbench replay {folder / row['trace']})" if rows.has_traceback else ""
-                    is_own = seat and plan.seatings.tournament and "," in row["team"]
-                    blamed = row["team"].split(",")[row["crashed_seat"]] if is_own else name
-                    errors.setdefault(blamed, f"{seat}{row['error']}{where}")
+                    errors.setdefault(*self._blame(game, name))
                 elif row.get("invalid_turns"):
-                    invalid.setdefault(name, folder / row["trace"])
-                if rows.unreflected is not None:
-                    unreflected.append(rows.unreflected)
-                files.add(rows.csv)
-                builder.add(row, name=name)
-                if extra:
-                    extra.add(rows)
-        reference = list(mediator_rows(plan, root)) if any(map(plan.config.replays, plan.roster.teams)) else []
-        if extra:
-            extra.finish(root)
-    if store.corrections:
-        problem = f"{len(store.corrections)} game(s) of an earlier release are scored by today's rules"
-        warnings.warn(
-            f"{problem}, and their traces stay as they are. The first: {min(store.corrections)}", stacklevel=2
-        )
-    if unreflected:
-        problem = f"reflection failed in {len(unreflected)} game(s), which are left out of its means"
-        warnings.warn(f"{problem}. The first: {unreflected[0]}", stacklevel=2)
-    spent, first_error = tracker.spent if models else None, next(iter(errors.values()), None)
-    ranked, mediator = summarise(builder.frames().games, reference, (plan.seatings.tournament or {}).get("policies"))
-    return Run(folder, played, resumed, first_error, ranked, spent, first_unread, errors, invalid, mediator)
+                    invalid.setdefault(name, plan.folder / row["trace"])
+        if self._corrections:
+            problem = f"{len(self._corrections)} game(s) of an earlier release are scored by today's rules"
+            warnings.warn(
+                f"{problem}, and their traces stay as they are. The first: {min(self._corrections)}", stacklevel=2
+            )
+        self._measurer.warn_of_failures()
+        frames, has_exposure = builder.frames(), any(map(plan.config.replays, plan.roster.teams))
+        mediator_rows = map(self._measurer.mediator_row, plan.tasks if has_exposure else ())
+        summaries, mediator = summarise(frames.games, mediator_rows, tournament["policies"] if tournament else None)
+        played, first_error = plan.num_games - resumed, next(iter(errors.values()), None)
+        spent = self._calls.spent if plan.models else None
+        return Run(
+            plan.folder, played, resumed, first_error, summaries, spent, unread, errors, invalid, mediator
+        ), frames
+
+    def find_or_play(self, job: Job) -> tuple[GameRows, bool]:
+        """The game's rows, and whether it was already in the folder. Thread-safe."""
+        if found := self._find(job):
+            return found, True
+        try:
+            if self._measurer.can_leave_to_a_worker(job.team):
+                lines, exposure, rows = self._workers.play(play_and_measure, job)
+                self._save(job, lines)
+                if exposure is not None:
+                    EXPOSURE.save(self.root, job.trace, exposure)
+                return rows, False
+            trace, lines = self._play(job)
+        except WorkerDiedError as error:
+            trace, lines = self._workers.game_until_death(job, str(error))
+        except TimeLimitError as error:
+            trace, lines = self._workers.game_until_death(job, f"{job} {error}")
+        self._save(job, lines)  # Before it is measured, so that a failure there never loses the game.
+        return self._measurer.rows(job, trace.stored, lambda: trace), False
+
+    def stored_rows(self, job: Job) -> GameRows:
+        """The rows of a game that has a trace, even an errored one. Raises `MismatchError` if it fails its check."""
+        result, correction = check_trace(self._plan.identity, self.root, job.trace, job.task)
+        if correction is not None:
+            self._corrections.append(correction)
+        return self._measurer.rows(job, result, cache(partial(load_trace, self.root / job.trace)))
+
+    def _find(self, job: Job) -> GameRows | None:
+        """None if the trace is missing or damaged, or the game is to be played again."""
+        if not os.path.exists(path := os.path.join(self.root, job.trace)):
+            return None
+        if (result := read_result(path)) is not None:
+            if not (result.status == "ok" or (result.overflow and not self._plan.options.retry_overflow)):
+                return None
+        elif _is_cut_short(Path(path)):
+            if self._plan.config.models[job.team]:  # It may hold the only copy of some paid replies.
+                set_aside(self.root, job.trace)
+            return None
+        try:
+            return self.stored_rows(job)
+        except MismatchError as error:
+            kept = set_aside(self.root, job.trace)
+            warnings.warn(f"{error}. The file is kept as {kept}, and its game is played again", stacklevel=2)
+            return None
+
+    def _play(self, job: Job) -> Recorded:
+        config, roster, earlier = self._plan.config, self._plan.roster, None
+        if not config.models[job.team]:
+            return (
+                self._workers.play(play_job, job)
+                if self._pool or config.game_seconds
+                else play_job(config, job, roster)
+            )
+        with suppress(InputError):  # An earlier try at the game, if there is one, has its scripted seats' turns.
+            check_trace(self._plan.identity, self.root, job.trace)
+            earlier = load_trace(self.root / job.trace).game
+        with self._measurer.calling:
+            return play_job(config, job, roster, partial(self._calls.seated, trace=job.trace, earlier=earlier))
+
+    def _save(self, job: Job, lines: list[bytes]) -> None:
+        if os.path.exists(path := os.path.join(self.root, job.trace)):
+            EXPOSURE.discard(self.root, job.trace)
+        write_atomically(path, lines)
+
+    def _blame(self, game: GameRows, name: str) -> tuple[str, str]:
+        """The team of a game that has an error, or in a tournament the policy that crashed, and the error."""
+        row, seat = game.row, game.row.get("crashed_seat")
+        replay = f" (traceback: calbench replay {self._plan.folder / row['trace']})" if game.has_traceback else ""
+        if seat is None:
+            return name, f"{row['error']}{replay}"
+        is_mixed = self._plan.seatings.tournament and "," in row["team"]
+        return row["team"].split(",")[seat] if is_mixed else name, f"agent {seat}: {row['error']}{replay}"
+
+
+def _is_cut_short(trace: Path) -> bool:
+    """Whether the trace ends before its result does, as after a power cut."""
+    held = trace.read_bytes().rstrip()
+    return not (held.endswith(b"}") and b'"type":"result"' in held)

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from calbench_agents import Llm
 from calbench_agents.loading.teams import Roster, Team
+from calbench_env import Scenario
 from calbench_env.errors import FieldError
-from calbench_eval.run.tasks import Tasks
 
 
 class Seatings(NamedTuple):
@@ -22,19 +22,18 @@ class Seatings(NamedTuple):
     def identity(self) -> dict[str, Any]:
         """Each entry is None when unused, which matches a manifest that lacks the key."""
         groups = {name: [team.spec for team in own] for name, own in self.groups.items()}
-        return {"groups": None if all(own == [name] for name, own in groups.items()) else groups} | {
-            "tournament": self.tournament
-        }
+        is_plain = all(own == [name] for name, own in groups.items())
+        return {"groups": None if is_plain else groups, "tournament": self.tournament}
 
 
-Arrange = Callable[[Roster, Tasks], Seatings]
+Arrange = Callable[[Roster, Sequence[Scenario]], Seatings]
 
 
-def as_given(roster: Roster, tasks: Tasks) -> Seatings:
+def as_given(roster: Roster, tasks: Sequence[Scenario]) -> Seatings:
     return Seatings({team.spec: [team] for team in roster.teams})
 
 
-def rotated(roster: Roster, tasks: Tasks) -> Seatings:
+def rotated(roster: Roster, tasks: Sequence[Scenario]) -> Seatings:
     """Turn each mixed team through all seats."""
     groups, owners = dict[str, list[Team]](), dict[Team, str]()
     for team in roster.teams:

@@ -1,117 +1,81 @@
-"""A run's tasks, checked and solved once and then kept on disk, so that their number costs no memory."""
+"""A run's tasks: reading and solving them, and taking a sample."""
 
-import pickle
-import tempfile
-import weakref
-from array import array
-from collections import Counter
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections import Counter, deque
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import replace
-from typing import IO, NamedTuple
+from itertools import combinations
 
-from calbench_env import InfeasibleError, Scenario, solve
+from calbench_env import InfeasibleError, InputError, Scenario, load_scenarios, load_suite, solve
 from calbench_env.errors import FieldError, brief
-from calbench_env.io.files import errors_with_path
-from calbench_env.io.hashing import digest
-from calbench_env.io.json_files import to_line
-from calbench_env.scenarios.schema import scenario_to_json
-
-_IN_MEMORY = 2**21
+from calbench_eval.results.rows import describe, setting_of
+from calbench_eval.workers.pool import WorkerPool
 
 
-class Packed(NamedTuple):
-    """A task that has been checked and solved."""
-
-    task_id: str
-    shape: tuple[int, int]
-    pickled: bytes
-    """`line`, and then the pickled scenario."""
-    line: bytes
-    """The task as a line of a task file."""
-
-
-class Tasks:
-    """The tasks are copied, so editing their file cannot change a run that is under way."""
-
-    def __init__(self, tasks: Iterable[Packed]) -> None:
-        self.samples: dict[tuple[int, int], Scenario] = {}
-        """The first task of each number of agents and slots."""
-        self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115 (closed with this object)
-        self._ends = array("q", [0])
-        weakref.finalize(self, _discard, self._file)
-        self.sha256 = digest(map(self._add, tasks))
-
-    @classmethod
-    def of(cls, scenarios: Iterable[Scenario], oracle_seconds: float, distinct: bool = True) -> "Tasks":
-        return cls(map(pack, _checked(scenarios, oracle_seconds, distinct)))
-
-    def __len__(self) -> int:
-        return len(self._ends) - 1
-
-    def __iter__(self) -> Iterator[Scenario]:
-        return (unpack(self.stored(number)[1]) for number in range(len(self)))
-
-    def lines(self) -> Iterator[tuple[str, bytes]]:
-        """Each task's id, and the task as a line of a task file."""
-        return ((task_id, line_of(packed)) for task_id, packed in map(self.stored, range(len(self))))
-
-    def stored(self, number: int) -> tuple[str, bytes]:
-        """A task's id, and the pickled task with the oracle's solution."""
-        self._file.seek(self._ends[number])
-        pair: tuple[str, bytes] = pickle.loads(self._file.read(self._ends[number + 1] - self._ends[number]))
-        return pair
-
-    def _add(self, task: Packed) -> bytes:
-        if task.shape not in self.samples:
-            self.samples[task.shape] = unpack(task.pickled)
-        with errors_with_path("the temporary copy of the tasks (TMPDIR says where)"):
-            self._ends.append(self._ends[-1] + self._file.write(pickle.dumps((task.task_id, task.pickled))))
-            self._file.flush()
-        return task.line
+def read_tasks(
+    suite: str | None, files: Sequence[str], oracle_seconds: float, pool: WorkerPool | None = None
+) -> list[Scenario]:
+    """The tasks of a suite, or of files. Solving a task can take longer than playing it, so workers share that."""
+    if not files:
+        return checked_tasks(load_suite("standard" if suite is None else suite), oracle_seconds)
+    if suite is not None:
+        raise InputError("give --suite or --tasks, not both")
+    try:
+        return load_scenarios(*files, oracle_seconds=oracle_seconds, mapper=pool.map if pool else map)
+    except InputError:
+        if pool is not None:  # Workers find faults in any order, and this names the first.
+            load_scenarios(*files, oracle_seconds=oracle_seconds)
+        raise
 
 
-def pack(scenario: Scenario) -> Packed:
-    if type(scenario.metadata) is not dict:  # Not every mapping can be pickled.
-        return pack(replace(scenario, metadata=dict(scenario.metadata)))
-    shape = (scenario.num_agents, scenario.num_slots)
-    line = to_line(scenario_to_json(scenario))
-    return Packed(scenario.task_id, shape, line + pickle.dumps(scenario), line)
-
-
-def unpack(packed: bytes) -> Scenario:
-    scenario: Scenario = pickle.loads(packed.partition(b"\n")[2])
-    return scenario
-
-
-def line_of(packed: bytes) -> bytes:
-    """A packed task as a line of a task file."""
-    return packed[: packed.index(b"\n") + 1]
-
-
-def _checked(given: object, oracle_seconds: float, distinct: bool) -> Iterator[Scenario]:
-    ids = Counter[str]()
-    for scenario in given if isinstance(given, Iterable) and not isinstance(given, str) else [None]:
-        if not isinstance(scenario, Scenario):  # A suite's name or a path is a common mistake here.
+def checked_tasks(given: object, oracle_seconds: float, distinct: bool = True) -> list[Scenario]:
+    """The given scenarios, solved."""
+    tasks = []
+    for task in given if isinstance(given, Iterable) and not isinstance(given, str) else [None]:
+        if not isinstance(task, Scenario):  # A suite's name or a path is a common mistake here.
             raise FieldError("tasks", f"should be scenarios, as from load_suite or load_scenarios, got {brief(given)}")
+        # Workers are sent the task, and not every mapping can be pickled.
+        tasks.append(task if type(task.metadata) is dict else replace(task, metadata=dict(task.metadata)))
         try:
-            solve(scenario, seconds=oracle_seconds)
+            solve(tasks[-1], seconds=oracle_seconds)
         except InfeasibleError as error:
-            raise InfeasibleError(f"task {scenario.task_id!r}: {error}") from None
-        ids[scenario.task_id] += 1
-        yield scenario
+            raise InfeasibleError(f"task {task.task_id!r}: {error}") from None
     if distinct:
-        require_distinct("tasks", ids)
+        require_distinct("tasks", (task.task_id for task in tasks))
+    return tasks
 
 
-def require_distinct(field: str, names: Counter[str]) -> None:
-    if not names:
+def require_distinct(field: str, names: Iterable[str]) -> None:
+    if not (counts := Counter(names)):
         raise FieldError(field, "none was given")
-    name, count = names.most_common(1)[0]
+    name, count = counts.most_common(1)[0]
     if count > 1:
         raise FieldError(field, f"{name!r} is given {count} times")
 
 
-def _discard(file: IO[bytes]) -> None:
-    with suppress(OSError):  # On a full disk, closing tries the failed write again.
-        file.close()
+def one_of_each_size(tasks: Sequence[Scenario]) -> list[Scenario]:
+    """The first task of each number of agents and slots, from the fewest agents to the most."""
+    firsts = {(task.num_agents, task.num_slots): task for task in reversed(tasks)}
+    return [firsts[size] for size in sorted(firsts)]
+
+
+def spread_sample(tasks: Iterable[Scenario], count: int) -> list[int]:
+    """The places of `count` tasks, spread evenly over their settings. A larger sample contains every smaller one."""
+    strata: dict[tuple[Hashable, ...], deque[int]] = {}
+    for place, task in enumerate(tasks):
+        row, size = describe(task), (task.num_agents, task.num_slots, len(task.meetings))
+        stratum = setting_of(row), size, row["blocked"], row["density"], row["difficulty"]
+        strata.setdefault(stratum, deque()).append(place)
+    chosen, taken = list[int](), Counter[Hashable]()
+
+    def keys(stratum: tuple[Hashable, ...]) -> list[Hashable]:
+        """What to balance, in order: the kind of costs, whole strata, single settings, and pairs of them."""
+        settings = list(enumerate(stratum))
+        return [settings[0], stratum, *settings[1:], *combinations(settings, 2)]
+
+    while strata and len(chosen) < count:
+        rarest = min(strata, key=lambda stratum: [taken[key] for key in keys(stratum)])
+        taken.update(keys(rarest))
+        chosen.append(strata[rarest].popleft())
+        if not strata[rarest]:
+            del strata[rarest]
+    return sorted(chosen)

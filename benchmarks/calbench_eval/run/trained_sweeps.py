@@ -6,12 +6,13 @@ from collections.abc import Mapping
 from calbench_agents import Learned
 from calbench_agents.learned.sweeps import DEFAULT_SWEEPS
 from calbench_env.errors import FieldError
-from calbench_env.io.files import StrPath
 from calbench_env.settings import GameSettings
-from calbench_eval.results.folder import stored_setting
+from calbench_eval.results.folder import Manifest
 
 
-def with_trained_sweeps(settings: GameSettings, policies: Mapping[str, object], out: StrPath | None) -> GameSettings:
+def with_trained_sweeps(
+    settings: GameSettings, policies: Mapping[str, object], stored: Manifest | None
+) -> GameSettings:
     """The settings, with the `max_sweeps` nearest to the default that all the weights were trained for."""
     trained = {
         name: policy.network.sweeps
@@ -21,7 +22,7 @@ def with_trained_sweeps(settings: GameSettings, policies: Mapping[str, object], 
     unfit = [name for name, sweeps in trained.items() if DEFAULT_SWEEPS not in sweeps]
     if not unfit or "max_sweeps" in settings.model_fields_set:
         return settings
-    if (stored_setting(out, "settings") or {}).get("max_sweeps") == DEFAULT_SWEEPS:
+    if (stored or {}).get("settings", {}).get("max_sweeps") == DEFAULT_SWEEPS:
         return settings  # A run that was begun with the default keeps it.
     count = DEFAULT_SWEEPS
     for sweeps in trained.values():

@@ -1,8 +1,7 @@
 """`tournament`: a run whose teams are a design's seatings."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import StrictBool
@@ -14,18 +13,16 @@ from calbench_env import Scenario
 from calbench_env.errors import FieldError
 from calbench_env.io.files import StrPath
 from calbench_env.io.validation import Settings, whole_number
-from calbench_eval.llm_calls.spending import Spending
-from calbench_eval.results.frames import FrameBuilder
-from calbench_eval.run.jobs import GameRows
+from calbench_eval.results.folder import stored_manifest
 from calbench_eval.run.plan import Plan, plan_run, split_settings
-from calbench_eval.run.runner import ExtraTables, Run, execute
+from calbench_eval.run.runner import OnCall, OnGame, Run, open_run
 from calbench_eval.run.seatings import Seatings, require_movable
-from calbench_eval.run.tasks import Tasks
-from calbench_eval.run.under_way import early_exit_fails
+from calbench_eval.run.tasks import checked_tasks
 from calbench_eval.tournaments.crossplay import CrossPlay
 from calbench_eval.tournaments.design import Design, spec_of
 from calbench_eval.tournaments.ratings import Rating
 from calbench_eval.tournaments.standings import STANDINGS_FILES, Standings, standings_of
+from calbench_eval.workers.pool import WorkerPool
 from calbench_eval.workers.start import start_workers
 
 
@@ -42,7 +39,6 @@ class Tournament(Run):
 
 
 @pinned_weights()
-@early_exit_fails()
 def tournament(
     policies: GivenTeams,
     scenarios: Iterable[Scenario],
@@ -51,8 +47,8 @@ def tournament(
     crossplay: bool = True,
     out: StrPath | None = None,
     seed: int = 0,
-    on_game: Callable[[], object] | None = None,
-    on_call: Callable[[Spending], object] | None = None,
+    on_game: OnGame = None,
+    on_call: OnCall = None,
     **settings: Any,
 ) -> Tournament:
     """Play policies with each other and rate them, as `calbench tournament` does. The same call again resumes.
@@ -61,7 +57,7 @@ def tournament(
     `tables` is the number of mixed tables, each of which plays every task. `settings` are those of `evaluate`.
     """
     size, (options, game) = TournamentSize(tables=tables, crossplay=crossplay), split_settings(settings)
-    tasks = Tasks.of(scenarios, game.oracle_seconds)
+    tasks = checked_tasks(scenarios, game.oracle_seconds)
     try:
         plan = plan_run(policies, tasks, seed, options, game, out, size.arrange)
     except FieldError as error:
@@ -69,19 +65,45 @@ def tournament(
             raise
         raise FieldError("policies", error.problem) from None
     with start_workers(options.workers, options.ray) as pool:
-        files = StandingsFiles()
-        return files.result(execute(plan, pool, out, on_game, on_call, files))
+        return play_tournament(plan, pool, on_game, on_call)[0]
+
+
+def play_tournament(
+    plan: Plan, pool: WorkerPool | None, on_game: OnGame, on_call: OnCall
+) -> tuple[Tournament, Standings]:
+    """Play a planned run, and rate its policies from its tables."""
+    design = Design.model_validate(plan.seatings.tournament)
+    _require_same_size(plan, design)
+    with open_run(plan, pool, on_call) as opened:
+        for name in STANDINGS_FILES:  # After an interrupt they would describe other games than games.csv does.
+            (opened.root / name).unlink(missing_ok=True)
+        run, frames = opened.play_all(on_game)
+        standings = standings_of(design, frames)
+        standings.save(opened.root)
+    return Tournament(**vars(run), crossplay=standings.crossplay, ratings=standings.ratings), standings
+
+
+def _require_same_size(plan: Plan, design: Design) -> None:
+    """Name the flag that has changed, where the folder's own check would list every seating."""
+    stored = (stored_manifest(plan.folder) or {}).get("tournament") or {}
+    if (stored.get("policies"), stored.get("seats")) != (list(design.policies), design.seats):
+        return
+    if (count := len(stored.get("tables", ()))) != len(design.tables):
+        raise FieldError("tables", f"{plan.folder} was begun with {count}; give that, or choose another folder")
+    if stored.get("crossplay") != design.crossplay:
+        begun = "without" if design.crossplay else "with"
+        raise FieldError("crossplay", f"{plan.folder} was begun {begun} it; do the same, or choose another folder")
 
 
 class TournamentSize(Settings):
     tables: Annotated[int, *whole_number(0, 100_000)] | None = None
     crossplay: StrictBool = True
 
-    def arrange(self, roster: Roster, tasks: Tasks) -> Seatings:
+    def arrange(self, roster: Roster, tasks: Sequence[Scenario]) -> Seatings:
         """The roster's teams are the policies, each under its own name."""
         if several := [team.spec for team in roster.teams if len(team.names) > 1]:
             raise FieldError("team", f"{several[0]} names several seats; give each policy on its own")
-        if len(sizes := sorted({agents for agents, _ in tasks.samples})) > 1:
+        if len(sizes := sorted({task.num_agents for task in tasks})) > 1:
             problem = f"some have {sizes[0]} agents and some {sizes[-1]}, and a tournament needs one number of seats"
             raise FieldError("tasks", problem)
         members = {team.spec.strip(): team.names[0] for team in roster.teams}
@@ -99,24 +121,3 @@ class TournamentSize(Settings):
             for name, own in design.groups().items()
         }
         return Seatings(groups, design.model_dump(mode="json", exclude_defaults=True))
-
-
-class StandingsFiles(ExtraTables):
-    """Writes crossplay.csv and ratings.csv when the run ends."""
-
-    standings: Standings
-
-    def begin(self, plan: Plan, folder: Path) -> None:
-        self._design, self._builder = Design.model_validate(plan.seatings.tournament), FrameBuilder()
-        for name in STANDINGS_FILES:  # After an interrupt they would describe other games than games.csv does.
-            (folder / name).unlink(missing_ok=True)
-
-    def add(self, rows: GameRows) -> None:
-        self._builder.add(rows.row, [dict(agent) for agent in rows.agents])
-
-    def finish(self, folder: Path) -> None:
-        self.standings = standings_of(self._design, self._builder.frames())
-        self.standings.save(folder)
-
-    def result(self, run: Run) -> Tournament:
-        return Tournament(**vars(run), crossplay=self.standings.crossplay, ratings=self.standings.ratings)

@@ -6,21 +6,30 @@ import sys
 import traceback
 import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import lru_cache
+from functools import cache, lru_cache, partial
+from importlib import import_module
+from pathlib import Path
 from threading import Event
 from typing import Any, TypeVar
 
 from calbench_env import InputError
-from calbench_eval.results.code_digests import package_digest
-from calbench_eval.workers.ordered import Stopped
+from calbench_env.io.hashing import digest
+from calbench_env.version import PACKAGES
+from calbench_eval.workers.ordered import Stopped, in_order
 from calbench_eval.workers.time_limits import TimeLimitError
 
 ATTEMPTS = 3
-KEPT_DYING = "workers in a row died"
 
 _Result = TypeVar("_Result")
+
+
+@cache
+def package_digest() -> str:
+    """The digest of CalBench's own code, prompts and labels."""
+    files = (path for package in PACKAGES for path in sorted(Path(*import_module(package).__path__).rglob("*")))
+    return digest(path.read_bytes() for path in files if path.suffix in (".py", ".jinja", ".toml"))
 
 
 class WorkerDiedError(OSError):
@@ -53,7 +62,7 @@ class WorkerPool(ABC):
     def call(self, what: str, work: Callable[..., _Result], *args: Any, seconds: float | None = None) -> _Result:
         """Return `work(*args)` from a worker, or raise `WorkerDiedError` after `ATTEMPTS` deaths that name `what`.
 
-        If `work` sets a `ProcessLimit` of so many `seconds`, and that ends the worker, this raises `TimeLimitError`.
+        If `work` sets a `process_limit` of so many `seconds`, and that ends the worker, this raises `TimeLimitError`.
         """
         late = 0
         for _ in range(ATTEMPTS):
@@ -67,7 +76,7 @@ class WorkerPool(ABC):
                         raise TimeLimitError(seconds) from None
                     continue
                 warnings.warn(f"a worker died ({death}) with {what}", stacklevel=1)
-        raise WorkerDiedError(f"{ATTEMPTS} {KEPT_DYING} with {what}")
+        raise WorkerDiedError(f"{ATTEMPTS} workers in a row died with {what}")
 
     def call_once(self, work: Callable[..., _Result], *args: Any) -> _Result:
         """Return `work(*args)` from a worker, or raise `WorkerDiedError` if that worker dies."""
@@ -77,6 +86,15 @@ class WorkerPool(ABC):
             raise result
         return result
 
+    def map(self, work: Callable[[Any], _Result], items: Iterable[Any]) -> list[_Result]:
+        """Return `work(item)` for each item. Items are sent in batches, since one may take less time than a call."""
+        listed = list(items)
+        size = min(20, 1 + len(listed) // (4 * self.threads))
+        batches = (listed[start : start + size] for start in range(0, len(listed), size))
+        call = partial(self.call, "the tasks", _map, work)
+        done = in_order(batches, call, waits=lambda _: True, threads=self.threads, stop=Event(), on_abort=self.close)
+        return [result for batch in done for result in batch]
+
     @abstractmethod
     def send(self, request: bytes) -> bytes:
         """Have a worker run `handle_request`, and return its reply. Raises `WorkerDiedError` if the worker dies."""
@@ -84,6 +102,10 @@ class WorkerPool(ABC):
     def close(self) -> None:
         """Abandon the calls in progress."""
         self.closed.set()
+
+
+def _map(work: Callable[[Any], _Result], items: list[Any]) -> list[_Result]:
+    return list(map(work, items))
 
 
 def handle_request(request: bytes) -> bytes:

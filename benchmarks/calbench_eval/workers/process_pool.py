@@ -1,25 +1,23 @@
 """Workers on this machine. Each reads requests from its standard input and replies on its standard output.
 
-A worker's death must cost only its own job, and workers must exit when the run is killed. These libraries fall short:
-- loky 3.7.0: one death fails every job in the pool, and a job's forked child hides the death of its worker.
-- Pebble 5.2.3: a worker killed while idle breaks the pool, and one killed while replying fails another worker's job.
-  With the spawn start method, it also runs the user's script again.
-- Both: a worker that is stuck in C code outlives a run that is killed with SIGKILL.
+A worker's death must cost only its own job, and workers must exit when the run is killed, even in C code. The pools of
+the standard library, loky and Pebble do neither.
 """
 
 import os
 import pickle
 import subprocess
 import sys
-from contextlib import suppress
+from collections.abc import Callable
+from contextlib import closing, suppress
 from queue import LifoQueue, SimpleQueue
 from threading import Lock, Thread
 from time import monotonic
-from typing import IO
+from typing import IO, Any
 
 from calbench_env.io.cores import usable_cores
 from calbench_eval.workers.ordered import Stopped
-from calbench_eval.workers.pool import WorkerDiedError, WorkerPool, handle_request
+from calbench_eval.workers.pool import WorkerDiedError, WorkerPool, handle_request, pickled_outcome
 from calbench_eval.workers.time_limits import TIME_IS_UP
 
 # Before any import, the worker reserves standard output for replies, and redirects printing to standard error.
@@ -52,6 +50,13 @@ class ProcessPool(WorkerPool):
             raise
         finally:
             self._idle.put(worker)
+
+    def call_afresh(self, work: Callable[..., Any], *args: Any) -> Any:
+        """As `call_once`, in a process that has run nothing before. A fork of an idle worker saves the imports."""
+        if sys.platform == "linux":
+            return self.call_once(_in_a_fork, work, *args)
+        with closing(ProcessPool(1)) as pool:
+            return pool.call_once(work, *args)
 
     def close(self) -> None:
         with self._lock:
@@ -144,6 +149,22 @@ def serve(descriptor: int, lifeline: int) -> None:
         while True:
             _write_message(replies, handle_request(inbox.get()))
     os._exit(1)
+
+
+def _in_a_fork(work: Callable[..., Any], *args: Any) -> Any:
+    read_end, write_end = os.pipe()
+    if (child := os.fork()) == 0:
+        try:
+            os.register_at_fork(after_in_child=lambda: os.dup2(0, write_end))  # Or a child would keep the pipe open.
+            with open(write_end, "wb") as pipe:
+                pipe.write(pickled_outcome(lambda: work(*args)))
+        finally:
+            os._exit(0)
+    os.close(write_end)
+    with open(read_end, "rb") as pipe:
+        reply = pipe.read()
+    status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    return pickle.loads(reply) if reply and status == 0 else WorkerDiedError.of(status)
 
 
 def _write_message(pipe: IO[bytes], message: bytes) -> None:

@@ -3,9 +3,11 @@
 import ctypes
 import faulthandler
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
+from contextlib import contextmanager
 from contextvars import copy_context
+from functools import partial
 from threading import Thread
 from time import monotonic
 from typing import Any, TypeVar
@@ -13,7 +15,7 @@ from typing import Any, TypeVar
 from calbench_eval.workers.ordered import POLL_SECONDS
 
 TIME_IS_UP = 1
-"""The exit status of a process that a `ProcessLimit` ended."""
+"""The exit status of a process that a `process_limit` ended."""
 
 _Result = TypeVar("_Result")
 
@@ -23,23 +25,20 @@ class TimeLimitError(Exception):
         super().__init__(f"took longer than the limit of {seconds:g} seconds")
 
 
-class ProcessLimit:
-    """Ends this process when the time is up. faulthandler's timer needs no GIL, so it stops C code too."""
-
-    def __init__(self, seconds: float | None) -> None:
-        """With None, there is no limit."""
-        self._seconds = seconds
-        self._unwanted_dump = None if seconds is None else os.open(os.devnull, os.O_WRONLY)
-        self.restart()
-
-    def restart(self) -> None:
-        if self._seconds is not None and self._unwanted_dump is not None:
-            faulthandler.dump_traceback_later(self._seconds, exit=True, file=self._unwanted_dump)
-
-    def close(self) -> None:
-        if self._unwanted_dump is not None:
+@contextmanager
+def process_limit(seconds: float | None) -> Iterator[Callable[[], None]]:
+    """End this process when the time is up. Yields a function that starts the time again. None sets no limit."""
+    if seconds is None:
+        yield lambda: None
+        return
+    with open(os.devnull, "wb") as unwanted_dump:
+        # faulthandler's timer needs no GIL, so it stops C code too.
+        restart = partial(faulthandler.dump_traceback_later, seconds, exit=True, file=unwanted_dump)
+        restart()
+        try:
+            yield restart
+        finally:
             faulthandler.cancel_dump_traceback_later()
-            os.close(self._unwanted_dump)
 
 
 class ThreadLimit:

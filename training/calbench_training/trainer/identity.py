@@ -5,7 +5,7 @@ from typing import Any
 
 from calbench_agents import Emergent, Learned
 from calbench_agents.learned.turn_network import TurnNetwork
-from calbench_agents.loading.source_digests import policy_digest
+from calbench_agents.loading.digests import policy_digest
 from calbench_agents.loading.specs import resolve
 from calbench_agents.loading.teams import Team
 from calbench_env.errors import FieldError, InputError
