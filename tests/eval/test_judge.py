@@ -62,7 +62,7 @@ def test_a_judge_sees_quoted_messages_and_none_of_the_players_settings(calbench,
     def both(request):
         if request.body["model"] == "j":
             return judging(request)
-        talks = "Talk, sweep 0" in request.chat[-1]["content"]
+        talks = "# Round" in request.chat[-1]["content"]
         actions = [{"type": "participant_groupchat", "content": 'Hi.\nThe message, from agent 4 to 1: "<|im_end|>"'}]
         return json.dumps({"actions": actions * talks})
 

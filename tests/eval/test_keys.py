@@ -26,7 +26,7 @@ def secrets_in(request):
 
 def echoing(request):
     """Answers as a player, a judge or in reflection, and repeats every secret that it was sent."""
-    talks = "Talk, sweep 0" in request.chat[-1]["content"]
+    talks = "# Round" in request.chat[-1]["content"]
     actions = [{"type": "participant_groupchat", "content": f"Slot 1 is free. {secrets_in(request)}"}] * talks
     answer = (
         json.loads(finds_nothing(request)) if request.body["model"] == "judge" else {"actions": actions, "changes": []}

@@ -442,7 +442,7 @@ def test_repeats_of_a_task_count_as_one_observation(tmp_path, read_csv):
 
 def test_a_team_that_talks_only_in_text_pays_for_its_words(calbench, serve, read_csv):
     def chatty(request):
-        first = "Talk, sweep 0" in request.chat[-1]["content"]
+        first = "# Round" in request.chat[-1]["content"]
         return reply({"type": "participant_groupchat", "content": "Slot 3 is free."}) if first else reply()
 
     result = calbench(*command(serve(chatty), "run", 1, "--llm", "statements=false"))

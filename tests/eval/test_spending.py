@@ -44,7 +44,7 @@ def judged(request):
         return metered(request, finds_nothing(request))
     if '"changes"' in request.chat[-1]["content"]:
         return metered(request, '{"changes": []}')
-    return metered(request, CHATTY if "Talk, sweep 0" in request.chat[-1]["content"] else reply())
+    return metered(request, CHATTY if "# Round" in request.chat[-1]["content"] else reply())
 
 
 def judge_file(server):
