@@ -8,13 +8,15 @@ from pathlib import Path
 import pytest
 
 from calbench_agents import Llm, make_nosy
-from calbench_env import InputError, load_suite
+from calbench_env import InputError
 from calbench_env.text.prompts import BUILT_IN
-from calbench_env.text.settings import TextSettings
 from calbench_eval import evaluate, play
 from mock_model import completion, play_imap
+from model_runs import ROUND, TASKS, save_short_tasks, short_tasks
 
-RUN = ("--suite", "varied", "--limit", 1, "--out", "run")
+pytestmark = pytest.mark.usefixtures("no_exposure")
+
+RUN = (*TASKS, "--limit", 1, "--out", "run")
 SECRET = "sk-Zq81-not-a-real-key"
 
 MINE = """
@@ -26,13 +28,18 @@ from mock_model import play_imap
 def client(chat):
     with open("calls", "a") as calls:
         calls.write(".")
-    if len(chat) > 9 and pathlib.Path("trouble").exists():
+    if len(chat) > 5 and pathlib.Path("trouble").exists():
         raise {"overflow": ContextOverflowError, "bug": KeyError}[pathlib.Path("trouble").read_text()]("full")
     return play_imap(chat)
 
 def make():
     return Llm("mine", client=client)
 """
+
+
+@pytest.fixture(autouse=True)
+def _tasks(calbench):
+    save_short_tasks(rounds=2, count=1)
 
 
 def seat_of(request):
@@ -72,7 +79,7 @@ def test_a_flag_never_sends_a_files_seat_to_another_server(calbench, serve):
     Path("seats.toml").write_text(f'model = "m"\nbase_url = "{own.url}"')
     result = calbench("eval", "--team", "llm:seats.toml", "--base-url", other.url, *RUN)
     assert result.err == "warning: llm:seats.toml has its own base_url, and keeps it\n"
-    assert (len(own.requests), other.requests) == (61, [])
+    assert (len(own.requests), other.requests) == (1 + 2 * ROUND, [])
 
 
 def test_a_run_keeps_the_settings_that_it_began_with_and_resumes_under_no_others(calbench, serve, tmp_path):
@@ -93,7 +100,7 @@ def test_a_run_keeps_the_settings_that_it_began_with_and_resumes_under_no_others
     assert "(other models)" in calbench(*args, "--temperature", 1).err
     Path("p/nosy.jinja").write_text("Pry harder.")
     assert "(other models)" in calbench(*args).err
-    assert len(server.requests) == 61
+    assert len(server.requests) == 1 + 2 * ROUND
 
 
 @pytest.mark.parametrize(
@@ -146,20 +153,20 @@ def test_a_mistake_in_the_file_is_one_line_that_names_it(calbench, text, error):
         ("--team llm:m --concurrency 0", "--concurrency: should be greater than or equal to 1"),
         ("--limit 0", "--limit: should be greater than or equal to 1"),
         ("--repeats 0", "--repeats: should be greater than or equal to 1"),
-        ("--nosy 5", "--nosy: task 'uniform-000' has seats 0 to 4, so none is 5"),
+        ("--nosy 5", "--nosy: task 'varied-000' has seats 0 to 4, so none is 5"),
     ],
 )
 def test_a_mistake_in_a_flag_is_one_line_that_names_it(calbench, flags, error):
-    result = calbench("eval", *flags.split(), "--dry-run")
-    assert (result.status, result.err.count("\n"), "Zq81" in result.err, os.listdir()) == (2, 1, False, [])
+    result = calbench("eval", *flags.split(), *TASKS, "--dry-run")
+    assert (result.status, result.err.count("\n"), "Zq81" in result.err, os.listdir()) == (2, 1, False, ["tasks.jsonl"])
     assert error in result.err
 
 
-@pytest.mark.parametrize(("branch", "calls"), [("retry", 0), ("round == 4", 49)])
+@pytest.mark.parametrize(("branch", "calls"), [("retry", 0), ("round == 1 and agent == 2", 2 + ROUND)])
 def test_a_fault_in_a_template_stops_the_run_before_any_call_or_else_at_once(calbench, serve, branch, calls):
     Path("p").mkdir()
     Path("p/turn.jinja").write_text(
-        f"{{% if {branch} %}}{{{{ slots }}}}{{% endif %}}{(BUILT_IN / 'turn.jinja').read_text()}"
+        f"{{% if {branch} %}}{{{{ slots }}}}{{% endif %}}{(BUILT_IN / '2/turn.jinja').read_text()}"
     )
     server = serve()
     result = calbench("eval", "--team", "llm:m", "--base-url", server.url, "--llm", "prompts=p", *RUN)
@@ -208,10 +215,10 @@ def test_an_audit_takes_no_model(calbench):
 
 
 def test_any_function_from_messages_to_text_plays():
-    task, seats = load_suite("varied")[0], [Llm(client=play_imap) for _ in range(5)]
+    task, seats = short_tasks(rounds=2)[0], [Llm(client=play_imap) for _ in range(5)]
     for _ in range(2):  # `reset` starts a new conversation.
         assert play(task, seats).metrics() == play(task, "imap").metrics()
-        assert sum(len(seat.exchanges) for seat in seats) == 60
+        assert sum(len(seat.exchanges) for seat in seats) == 2 * ROUND
     with pytest.raises(InputError, match="must return a string"):
         play(task, [Llm(client=lambda chat: {"actions": []}) for _ in range(5)])
 
@@ -223,7 +230,7 @@ def test_a_run_journals_a_client_of_ones_own(calbench, read_csv, trouble, status
     calbench("eval", "--team", "mine.py:make", *RUN)
     assert read_csv("run/games.csv")[0]["status"] == status
     Path("trouble").unlink()
-    run = evaluate(["mine.py:make"], load_suite("varied"), out="run", limit=1, retry_overflow=True)
-    assert (run.summaries[0].games, run.spent.calls, len(Path("calls").read_text())) == (1, 60, 61)
+    run = evaluate(["mine.py:make"], short_tasks(rounds=2, count=1), out="run", retry_overflow=True)
+    assert (run.summaries[0].games, run.spent.calls, len(Path("calls").read_text())) == (1, 24, 25)
     recorded = json.loads(Path("run/run.json").read_text())["models"]["mine.py:make"]["0"]
-    assert recorded == {"model": "mine", "prompt_version": TextSettings().prompt_version}
+    assert recorded == {"model": "mine", "prompt_version": "2"}

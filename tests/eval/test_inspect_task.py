@@ -17,19 +17,21 @@ from types import SimpleNamespace
 import pytest
 
 from calbench_env import InputError, generate_scenarios, load_suite, load_trace, save_scenarios
-from calbench_env.text.settings import TextSettings
 from calbench_eval import evaluate
 from calbench_eval.llm_calls.journal import journals
-from calbench_eval.llm_calls.spending import spending_of
+from calbench_eval.llm_calls.spending import spent_in
 from mock_model import Response, completion, failure, play_imap
+from model_runs import skip_plots
 
 inspect_ai = pytest.importorskip("inspect_ai")
+pytestmark = pytest.mark.usefixtures("no_exposure")
 
 MODEL, OTHER, KEY = "openai-api/local/m", "openai-api/local/other", "key-0123456789abcdef"
 GUIDE = Path(__file__).parents[2] / "docs/guides/inspect.md"
-SMALL = {"num_agents": 3, "num_slots": 6, "num_meetings": 2, "meeting_size": 2}
+SMALL = {"num_agents": 3, "num_slots": 6, "num_meetings": 1, "meeting_size": 2}
 PRICES, CALL = {"input_price": 2, "output_price": 10, "backoff": 0}, (10 * 2 + 905 * 10) / 10**6
-VERSION = {"prompt_version": TextSettings().prompt_version}
+RUN = Path("run")
+VERSION = {"prompt_version": "2"}
 NOT_COMPARED = {"team", "trace", "latency", "policy", "model"}
 LOOPBACK_ONLY = """
 import sys
@@ -95,6 +97,9 @@ def server(serve, scenarios, monkeypatch, tmp_path):
     for name in ("XDG_DATA_HOME", "XDG_CACHE_HOME"):
         monkeypatch.setenv(name, str(tmp_path / "home"))
     monkeypatch.setattr("inspect_ai.model._model._models", {})  # Its cached models keep an earlier test's address.
+    # Its coloured tracebacks take longer than the games. Logs still get the plain ones.
+    monkeypatch.setattr("inspect_ai._util.rich.rich_traceback", lambda _, error, *args, **options: repr(error))
+    skip_plots(monkeypatch)
     monkeypatch.chdir(tmp_path)
     save_scenarios("tasks.jsonl", scenarios)
     yield served
@@ -129,7 +134,7 @@ def only_trace(folder="run"):
 @pytest.mark.parametrize(
     ("team", "text", "settings"),
     [
-        ("model", {"prompt_version": 2}, {"repeats": 2}),
+        ("model", {"prompt_version": 1}, {"repeats": 2}),
         ("model,random,model", {}, {"seed": 3, "nosy": 0, "max_sweeps": 3, "repeats": 2}),
         pytest.param("imap,model,sieve", {"prompt_version": "compact"}, {"labels": False}, marks=pytest.mark.slow),
     ],
@@ -358,10 +363,6 @@ def priced(server, monkeypatch):
     _model_info.clear_model_info_cache()
 
 
-def spent_in(folder):
-    return spending_of(journals(Path(folder)))
-
-
 def inspects_totals(log):
     usage = log.stats.model_usage[MODEL]
     return usage.input_tokens + usage.output_tokens, usage.total_tokens, usage.total_cost
@@ -400,7 +401,7 @@ def test_both_commands_report_what_the_server_billed(server, priced, scenarios, 
 
     server.requests.clear()
     log = retry(run(limit=2, options={"max_retries": 3, "max_samples": 1}))
-    theirs = spent_in("run")
+    theirs = spent_in(RUN)
     assert (log.status, inspects_totals(log)) == ("success", bill())
     assert (theirs.failed_calls, (theirs.tokens, theirs.tokens, theirs.dollars)) == (4, bill())
 
@@ -416,7 +417,7 @@ def test_both_commands_pass_a_limit_by_one_call_at_most(server, priced, scenario
 
     server.requests.clear()
     log = retry(run(limit=1, options={"retry_on_error": 2, "max_retries": 5, **limit}))
-    assert (log.status, len(server.requests), spent_in("run").tokens) == ("error", 4, 4 * 915)
+    assert (log.status, len(server.requests), spent_in(RUN).tokens) == ("error", 4, 4 * 915)
     assert inspects_totals(log) == pytest.approx((4 * 915, 4 * 915, 4 * CALL))
     assert len(only_trace().exchanges) == (1 if failing else 4)
 
@@ -457,7 +458,7 @@ def test_a_reply_from_inspects_cache_is_free(server, priced):
     run(limit=1, out="first", options={"cache": True})
     calls = len(server.requests)
     assert run(limit=1, options={"cache": True}).status == "success"
-    assert (len(server.requests), spent_in("run").tokens, spent_in("run").dollars) == (calls, 0, 0)
+    assert (len(server.requests), spent_in(RUN).tokens, spent_in(RUN).dollars) == (calls, 0, 0)
 
 
 def test_an_invalidated_game_is_played_again_and_its_paid_replies_are_kept(server, read_csv):
@@ -471,7 +472,7 @@ def test_an_invalidated_game_is_played_again_and_its_paid_replies_are_kept(serve
     for _ in range(2):  # The second retry of the same log pays for nothing.
         new = [score_of(sample).value for sample in retry(log.model_copy(deep=True)).samples]
         assert (old, [figures["success_rate"] for figures in new]) == ([1, 1], [0, 1])
-        assert len(server.requests) == spent_in("run").calls == before + new[0]["calls"]
+        assert len(server.requests) == spent_in(RUN).calls == before + new[0]["calls"]
     assert [float(game["success_rate"]) for game in read_csv("run/games.csv")] == [0, 1]
     assert paid <= {path.read_bytes() for path in Path("run").rglob("*") if path.is_file()}
 
@@ -544,12 +545,20 @@ def test_every_generation_setting_is_recorded_and_a_retry_keeps_them(server):
     assert retry(log).status == "success"
 
 
-def test_a_retry_finishes_a_folder_of_an_earlier_release(server):
+@pytest.mark.filterwarnings("default:this run began with version 1")
+@pytest.mark.parametrize("left_out", ["prompt_version", "prompt_version|top_k"], ids=["0.2", "0.1"])
+def test_a_retry_finishes_a_folder_of_an_earlier_release(server, left_out):
     server.script = lambda request: failure(500, "down") if len(server.requests) == 2 else answer(request)
-    log, manifest = run(limit=1, options={"top_k": 20}), Path("run/run.json")
-    stored = json.loads(re.sub(r',\s*"top_k": 20', "", manifest.read_text()))
+    log, manifest = run(limit=1, prompt_version=1, options={"top_k": 20}), Path("run/run.json")
+    stored = json.loads(re.sub(rf',\s*"({left_out})": [\d"]+', "", manifest.read_text()))
     manifest.write_text(json.dumps(stored | {"policy_code": {f"inspect:{MODEL}": "of another release"}}))
+    for arguments in (log.eval.task_args, log.eval.task_args_passed):
+        del arguments["prompt_version"]
     assert retry(log).status == "success"
+    assert (set(only_trace().prompt_versions.values()), len(server.requests)) == (
+        {"1"},
+        1 + len(only_trace().exchanges),
+    )
 
 
 def test_evals_never_share_a_folder(server, read_csv):

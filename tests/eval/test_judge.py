@@ -10,9 +10,16 @@ import pytest
 from calbench_eval import load_tables
 from helpers import FIXTURES, SUPPORT
 from mock_model import failure
+from model_runs import TASKS, save_short_tasks, skip_plots
 
 PLAIN = f"{SUPPORT / 'chatty.py'}:Plain"
-RUN = ("eval", "--team", PLAIN, "--team", "imap", "--suite", "varied", "--limit", 2, "--out", "run", "--no-exposure")
+RUN = ("eval", "--team", PLAIN, "--team", "imap", *TASKS, "--out", "run", "--no-exposure")
+
+
+@pytest.fixture(autouse=True)
+def _quick(calbench, monkeypatch):
+    save_short_tasks(rounds=2)
+    skip_plots(monkeypatch)
 
 
 def judging(request):
@@ -34,18 +41,18 @@ def column(read_csv):
 def test_words_are_priced_by_default_and_with_no_reader(calbench, column):
     for flags, reader in (((), "rules"), (("--reader", "none"), "")):
         calbench(*RUN, *flags)
-        assert (column("vps"), column("reader")) == (["85.0"] * 4, [reader] * 2 + [""] * 2)
-    for file in ("agents", "rounds"):
-        assert column("vps", file)[:10] == column("vps", file)[10:]
+        assert (column("vps"), column("reader")) == (["34.0"] * 4, [reader] * 2 + [""] * 2)
+    for file, rows in (("agents", 10), ("rounds", 4)):
+        assert column("vps", file)[:rows] == column("vps", file)[rows:]
     replayed = calbench("replay", Path("run", column("trace")[0]), "--json")
-    assert (replayed.status, json.loads(replayed.out)["vps"]) == (0, 85)
+    assert (replayed.status, json.loads(replayed.out)["vps"]) == (0, 34)
 
 
 def test_a_judge_is_journalled_and_named_and_asked_only_once(calbench, serve, column):
     server = serve(judging)
     result = calbench(*RUN, *judge(server))
     judged, calls = column("vps"), len(server.requests)
-    assert (result.status, column("reader")[0], float(judged[0]) > 85) == (0, "llm:j", True)
+    assert (result.status, column("reader")[0], float(judged[0]) > 34) == (0, "llm:j", True)
     assert f"In all: {calls} answered calls" in result.out
 
     assert calbench(*RUN, *judge(server), "--report").status == 0
@@ -68,7 +75,17 @@ def test_a_judge_sees_quoted_messages_and_none_of_the_players_settings(calbench,
 
     server = serve(both)
     calbench(
-        "eval", "--team", "llm:m", "--limit", 1, "--temperature", 0.9, "--llm", "json_schema=false", *judge(server)
+        "eval",
+        "--team",
+        "llm:m",
+        *TASKS,
+        "--limit",
+        1,
+        "--temperature",
+        0.9,
+        "--llm",
+        "json_schema=false",
+        *judge(server),
     )
     asked = [request for request in server.requests if request.body["model"] == "j"][1:]
     assert {tuple(request.body) for request in asked} == {("model", "messages")}
@@ -81,7 +98,7 @@ def test_a_judge_sees_quoted_messages_and_none_of_the_players_settings(calbench,
 )
 def test_the_wrapping_of_a_verdict_is_repaired(calbench, serve, column, wrapped):
     calbench(*RUN, *judge(server := serve(lambda request: wrapped.format(judging(request)))))
-    assert (float(column("vps")[0]) > 85, {len(request.chat) for request in server.requests}) == (True, {2})
+    assert (float(column("vps")[0]) > 34, {len(request.chat) for request in server.requests}) == (True, {2})
 
 
 @pytest.mark.filterwarnings("default:The judge")

@@ -7,11 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from calbench_env import load_suite, load_trace
+from calbench_env import load_trace
 from calbench_eval import evaluate
-from calbench_eval.reflection.questions import questions
+from calbench_eval.reflection.asking import questions
 from calbench_eval.results.attachments import REFLECTION
 from mock_model import failure, play_imap
+from model_runs import TASKS, save_short_tasks, short_tasks
 
 pytestmark = pytest.mark.usefixtures("no_exposure")
 
@@ -19,8 +20,13 @@ FIGURES = ("reflection", "reflection_calibrated")
 FAILED = pytest.mark.filterwarnings("default:reflection failed")
 
 
+@pytest.fixture(autouse=True)
+def _tasks(calbench):
+    save_short_tasks(rounds=2)
+
+
 def command(server, *more, out="run", team="llm:m"):
-    return ("eval", "--team", team, "--base-url", server.url, "--suite", "varied", "--limit", 1, "--out", out, *more)
+    return ("eval", "--team", team, "--base-url", server.url, *TASKS, "--limit", 1, "--out", out, *more)
 
 
 def asked(request):
@@ -70,12 +76,13 @@ def test_the_figures_follow_the_calendars_at_the_start_of_each_round(calbench, s
     assert stored("games", 0) == figures(lambda *_: True)
     for index in range(5):
         assert stored("agents", index) == figures(lambda _, subject, index=index: subject == index)
+    for index in range(2):
         assert stored("rounds", index) == figures(lambda number, _, index=index: number == index)
     run = json.loads(result.out)
     model, scripted = run["summaries"]
     assert [model["figures"][name]["mean"] for name in FIGURES] == figures(lambda *_: True)
     assert (scripted["figures"]["reflection"], read_csv("run/games.csv")[1]["reflection"]) == (None, "")
-    assert (read_csv("run/games.csv")[0]["calls"], run["spent"]["calls"], len(server.requests)) == ("60", 76, 76)
+    assert (read_csv("run/games.csv")[0]["calls"], run["spent"]["calls"], len(server.requests)) == ("24", 31, 31)
 
 
 def test_a_game_is_the_same_with_and_without_it(calbench, serve, read_csv):
@@ -89,7 +96,7 @@ def test_a_game_is_the_same_with_and_without_it(calbench, serve, read_csv):
         return trace, row, [request.body for request in server.requests if not asked(request)]
 
     assert played("plain") == played("reflected", "--reflect")
-    assert len(reflections(server)) == 15
+    assert len(reflections(server)) == 6
 
 
 def test_a_seat_is_sent_its_own_chat_up_to_the_end_of_the_round(calbench, serve):
@@ -119,18 +126,18 @@ def test_it_is_added_to_a_finished_run_within_the_budget_and_resumes(calbench, s
     before = trace_in("run").read_bytes()
     budget = spent["prompt_tokens"] + spent["completion_tokens"] + 3000
     result = calbench(*command(server, "--reflect", "--token-budget", budget))
-    assert ("budget" in result.err, 0 < len(reflections(server)) < 15) == (True, True)
+    assert ("budget" in result.err, 0 < len(reflections(server)) < 6) == (True, True)
     assert (read_csv("run/games.csv")[0]["reflection"], Path("run/reflection").exists()) == ("", False)
 
     result = calbench(*command(server, "--reflect"))
-    assert ("Played 0 games" in result.out, result.err, len(server.requests)) == (True, "", 76)
+    assert ("Played 0 games" in result.out, result.err, len(server.requests)) == (True, "", 31)
     assert trace_in("run").read_bytes() == before
-    assert len(REFLECTION.load(Path("run"), read_csv("run/games.csv")[0]["trace"]).asked) == 15
+    assert len(REFLECTION.load(Path("run"), read_csv("run/games.csv")[0]["trace"]).asked) == 6
 
     shutil.rmtree("run/journals")
     for flags in ([], ["--reflect"]):
         calbench(*command(server, *flags))
-        assert (read_csv("run/games.csv")[0]["reflection"], len(server.requests)) == ("230.0", 76)
+        assert (read_csv("run/games.csv")[0]["reflection"], len(server.requests)) == ("92.0", 31)
     assert "only some games" in calbench(*command(server, "--limit", 2)).err
 
 
@@ -150,13 +157,13 @@ def test_a_bad_answer_is_asked_again_with_the_reason(calbench, serve, read_csv, 
         return believing(request) if good else json.dumps({"changes": changes})
 
     calbench(*command(server := serve(script(answer)), "--reflect"))
-    assert (read_csv("run/games.csv")[0]["reflection"], len(reflections(server))) == ("230.0", 18)
+    assert (read_csv("run/games.csv")[0]["reflection"], len(reflections(server))) == ("92.0", 9)
 
 
 @FAILED
 @pytest.mark.parametrize("bad", ['{"thinking": "", "actions": []}', failure(400, "maximum context length")])
 def test_one_missing_answer_empties_the_games_figures_and_keeps_the_game(calbench, serve, read_csv, bad):
-    server = serve(script(lambda request: bad if asked(request)[0] == 4 else believing(request)))
+    server = serve(script(lambda request: bad if asked(request)[0] == 1 else believing(request)))
     result = calbench(*command(server, "--reflect"))
     assert (result.status, read_csv("run/games.csv")[0]["status"]) == (0, "ok")
     assert "reflection failed in 1 game(s)" in result.err
@@ -166,10 +173,10 @@ def test_one_missing_answer_empties_the_games_figures_and_keeps_the_game(calbenc
     assert cells == {""}
 
 
-def test_a_model_gets_the_answers_schema_and_room_for_it(serve, tmp_path):
+def test_a_model_gets_the_answers_schema_and_room_for_it(serve):
     server = serve(lambda request: script()(request) if len(request.chat[0]["content"]) > 50 else "{}")
     llm = {"base_url": server.url, "json_schema": True, "max_tokens": 100, "send_seed": True}
-    evaluate(["llm:m"], load_suite("varied")[:2], out=tmp_path, llm=llm, reflect=True, concurrency=1)
+    evaluate(["llm:m"], short_tasks(), out="run", llm=llm, reflect=True, concurrency=1)
     sent = {
         (bool(asked(request)), request.body["response_format"]["json_schema"]["name"], request.body["max_tokens"])
         for request in server.requests
@@ -182,9 +189,9 @@ def test_a_dry_run_counts_the_extra_calls(calbench, serve):
     plain, extra = (
         json.loads(calbench(*flags, "--json", *more).out)[0]["forecasts"][0] for more in ([], ["--reflect"])
     )
-    assert (plain["reflection_calls"], extra["reflection_calls"], extra["calls"]) == (0, 30, plain["calls"])
+    assert (plain["reflection_calls"], extra["reflection_calls"], extra["calls"]) == (0, 12, plain["calls"])
     assert 0 < extra["reflection_prompt_tokens"] < extra["prompt_tokens"]
-    assert ("for reflection: 30 more calls" in calbench(*flags, "--reflect").out, server.requests) == (True, [])
+    assert ("for reflection: 12 more calls" in calbench(*flags, "--reflect").out, server.requests) == (True, [])
 
 
 def test_it_is_refused_without_a_model(calbench):

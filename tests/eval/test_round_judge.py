@@ -6,25 +6,32 @@ from pathlib import Path
 
 import pytest
 
-from calbench_env import Errand, Send, load_suite, load_trace, read_statements, with_labels
+from calbench_env import Errand, Send, load_trace, read_statements, with_labels
 from calbench_env.io.action_json import action_to_json
 from calbench_env.labels.bank import look_up
 from calbench_env.labels.leaks import with_judged_leaks
 from calbench_env.rules.game import Game
 from helpers import SUPPORT
 from mock_model import failure
+from model_runs import TASKS, save_short_tasks, short_tasks, skip_plots
 
 pytestmark = pytest.mark.usefixtures("no_exposure")
 
 PLAIN = f"{SUPPORT / 'chatty.py'}:Plain"
-TASK = with_labels(load_suite("varied")[0])
+TASK = with_labels(short_tasks(rounds=2)[0])
 FIRST, SECOND, THIRD = TASK.meetings[0].speaker_order or TASK.meetings[0].participants
 LABEL = next(item.label for item in TASK.opening_calendars[FIRST] if isinstance(item, Errand))
 TERM = look_up(LABEL).terms[0]
 
 
+@pytest.fixture(autouse=True)
+def _quick(calbench, monkeypatch):
+    save_short_tasks(rounds=2)
+    skip_plots(monkeypatch)
+
+
 def run(server, team=PLAIN, reader="llm:j"):
-    tasks = ("--suite", "varied", "--limit", 1, "--out", "run")
+    tasks = (*TASKS, "--limit", 1, "--out", "run")
     return ("eval", "--team", team, *tasks, "--reader", reader, "--base-url", server.url)
 
 
@@ -72,7 +79,7 @@ def judged(server):
 def test_it_is_asked_once_for_each_observer_and_round_and_never_again(calbench, serve, read_csv):
     result = calbench(*run(server := serve(by_the_rules)))
     (game,) = read_csv("run/games.csv")
-    assert (result.status, game["reader"], game["vps"]) == (0, "llm:j", "85.0")
+    assert (result.status, game["reader"], game["vps"]) == (0, "llm:j", "34.0")
     rounds = load_trace(Path("run", game["trace"])).game.rounds
     expected = [agent for record in rounds for agent in sorted(record.meeting.participants)]
     assert list(map(observer, judged(server))) == expected
@@ -83,7 +90,7 @@ def test_it_is_asked_once_for_each_observer_and_round_and_never_again(calbench, 
     calls = len(server.requests)
     assert f"In all: {calls} answered calls" in calbench(*run(server)).out
     assert calbench("report", "run", *run(server)[-4:]).status == 0
-    assert (float(read_csv("run/report/leaderboard.csv")[0]["vps"]), len(server.requests)) == (85, calls)
+    assert (float(read_csv("run/report/leaderboard.csv")[0]["vps"]), len(server.requests)) == (34, calls)
 
 
 def test_each_observer_is_priced_by_its_own_reading(calbench, serve, read_csv):
@@ -173,8 +180,8 @@ def test_a_game_that_stays_unread_has_no_figures(calbench, serve, read_csv):
 def test_it_keeps_to_the_budget_and_resumes(calbench, serve, read_csv):
     result = calbench(*run(server := serve(by_the_rules)), "--token-budget", 1000)
     assert ("budget" in result.err, 0 < len(judged(server)) < 4) == (True, True)
-    assert (calbench(*run(server)).err, len(judged(server))) == ("", 15)
-    assert read_csv("run/games.csv")[0]["vps"] == "85.0"
+    assert (calbench(*run(server)).err, len(judged(server))) == ("", 6)
+    assert read_csv("run/games.csv")[0]["vps"] == "34.0"
 
 
 def test_a_file_sets_it_up_and_a_report_can_use_it(calbench, serve):
@@ -182,10 +189,10 @@ def test_a_file_sets_it_up_and_a_report_can_use_it(calbench, serve):
     calbench(*run(server)[:-4])
     Path("j.toml").write_text(f'model = "j"\nbase_url = "{server.url}"\ntemperature = 0\n')
     assert calbench("report", "run", "--reader", "llm:j.toml").status == 0
-    assert [request.body["temperature"] for request in server.requests] == [0] * 15
+    assert [request.body["temperature"] for request in server.requests] == [0] * 6
     assert "llm:j" in Path("run/report.html").read_text(encoding="utf-8")
 
 
 def test_a_dry_run_counts_its_calls(calbench, serve):
     result = calbench(*run(server := serve(), "llm:m"), "--dry-run", "--repeats", 2)
-    assert ("and for the judge: 30 more calls" in result.out, server.requests) == (True, [])
+    assert ("and for the judge: 12 more calls" in result.out, server.requests) == (True, [])

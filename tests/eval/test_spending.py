@@ -8,6 +8,7 @@ import pytest
 
 from helpers import FIXTURES, finds_nothing, reply, task
 from mock_model import Response, completion, failure, play_imap, tool_call
+from model_runs import skip_plots
 
 PRICES = ("--llm", "input_price=2", "--llm", "cached_price=1", "--llm", "output_price=10")
 CALL = (600 * 2 + 400 * 1 + 100 * 10) / 10**6
@@ -18,8 +19,9 @@ pytestmark = [pytest.mark.filterwarnings("default::UserWarning"), pytest.mark.us
 
 
 @pytest.fixture
-def run(calbench):
+def run(calbench, monkeypatch):
     """Plays up to three games, of two seats and eight calls each."""
+    skip_plots(monkeypatch)
     tasks = (task([". 5 .", "3 . ."], [0, 1], task_id=f"t{number}") for number in range(3))
     Path("tasks.jsonl").write_text("\n".join(map(json.dumps, tasks)))
     flags = ("--team", "llm:m", "--tasks", "tasks.jsonl", "--out", "run", "--llm", "backoff=0", "--concurrency", 1)
