@@ -162,7 +162,7 @@ def test_a_mistake_in_a_flag_is_one_line_that_names_it(calbench, flags, error):
     assert error in result.err
 
 
-@pytest.mark.parametrize(("branch", "calls"), [("retry", 0), ("round == 1 and agent == 2", 2 + ROUND)])
+@pytest.mark.parametrize(("branch", "calls"), [("retry", 0), ("round == 1 and agent == 4", 3 + ROUND)])
 def test_a_fault_in_a_template_stops_the_run_before_any_call_or_else_at_once(calbench, serve, branch, calls):
     Path("p").mkdir()
     Path("p/turn.jinja").write_text(

@@ -234,7 +234,7 @@ def test_a_bad_argument_is_refused(server, arguments, problem):
 
 
 def test_text_that_the_command_line_split_is_joined_again(server):
-    run(limit=1, team=["model", "imap", "imap"], instructions=["Be brief", " and kind."])
+    run(limit=1, team=["model", "model", "imap"], instructions=["Be brief", " and kind."])
     assert "Be brief, and kind." in server.requests[0].chat[0]["content"]
 
 
@@ -546,11 +546,13 @@ def test_every_generation_setting_is_recorded_and_a_retry_keeps_them(server):
 
 
 @pytest.mark.filterwarnings("default:this run began with version 1")
-@pytest.mark.parametrize("left_out", ["prompt_version", "prompt_version|top_k"], ids=["0.2", "0.1"])
+@pytest.mark.parametrize("left_out", [{"prompt_version"}, {"prompt_version", "top_k"}], ids=["0.2", "0.1"])
 def test_a_retry_finishes_a_folder_of_an_earlier_release(server, left_out):
     server.script = lambda request: failure(500, "down") if len(server.requests) == 2 else answer(request)
     log, manifest = run(limit=1, prompt_version=1, options={"top_k": 20}), Path("run/run.json")
-    stored = json.loads(re.sub(rf',\s*"({left_out})": [\d"]+', "", manifest.read_text()))
+    stored = json.loads(
+        manifest.read_text(), object_hook=lambda held: {name: held[name] for name in held if name not in left_out}
+    )
     manifest.write_text(json.dumps(stored | {"policy_code": {f"inspect:{MODEL}": "of another release"}}))
     for arguments in (log.eval.task_args, log.eval.task_args_passed):
         del arguments["prompt_version"]

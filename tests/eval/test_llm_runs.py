@@ -12,14 +12,15 @@ from pathlib import Path
 from threading import Barrier, Event, Lock
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
-from scipy import stats
 
 from calbench_env import load_suite, load_trace, with_labels
+from calbench_env.metrics.intervals import FEWEST_TASKS, mean_of
 from calbench_eval import evaluate
 from helpers import reply, start_command
 from mock_model import Response, completion, failure, play_imap
-from model_runs import ROUND, TASKS, save_short_tasks
+from model_runs import ROUND, TASKS, save_short_tasks, short_tasks
 
 pytestmark = pytest.mark.usefixtures("no_exposure")
 
@@ -444,13 +445,13 @@ def test_a_limit_and_repeats_can_be_raised_and_each_repeat_is_called_afresh(calb
 
 
 def test_repeats_of_a_task_count_as_one_observation(read_csv):
-    run = evaluate(["random"], load_suite("uniform"), out="run", limit=4, repeats=3, max_sweeps=2)
-    messages = [int(game["messages"]) for game in read_csv("run/games.csv")]
-    assert len(set(messages[:3])) > 1
-    low, high = stats.ttest_1samp([sum(messages[at : at + 3]) / 3 for at in (0, 3, 6, 9)], 0).confidence_interval()
-    (summary,) = run.summaries
-    assert (summary.games, summary.tasks) == (12, 4)
-    assert (summary.figures["messages"].low, summary.figures["messages"].high) == pytest.approx((low, high))
+    run = evaluate(["random"], short_tasks(count=FEWEST_TASKS), out="run", repeats=3, max_sweeps=2)
+    messages = np.reshape([int(game["messages"]) for game in read_csv("run/games.csv")], (FEWEST_TASKS, 3))
+    assert len(set(messages[0])) > 1
+    expected, (summary,) = mean_of(messages.mean(axis=1)[None]), run.summaries
+    assert (summary.games, summary.tasks, expected.low is None) == (3 * FEWEST_TASKS, FEWEST_TASKS, False)
+    found = summary.figures["messages"]
+    assert (found.low, found.high) == pytest.approx((expected.low, expected.high))
 
 
 def test_a_team_that_talks_only_in_text_pays_for_its_words(calbench, serve, read_csv):
