@@ -25,6 +25,7 @@ from calbench_env.words.values import (
     take_lists,
 )
 
+_DASH = re.compile(r"^- |(?<=[a-z] )- (?=[a-z])")  # Dashes must not hide a phrase, as in "odd - slots".
 # Where "one" may be a number, it is charged as one.
 _ONE = re.compile(
     r"(^|[^a-z'] |\b(?:in|on|and|or|to|from|for|but|about|after|before|do|make|is|prefer|avoid|take|clear|propose|not|"
@@ -224,7 +225,7 @@ def _contents_of(text: str, sender: int, num_agents: int, num_slots: int, after_
     marks = tuple(text.split())[:SHORT]
     text, in_codes = take_codes(_SIGN_OFF.sub("", text), num_slots)
     names = {name for found in _NAME.finditer(text) if found[1].lower() in KNOWN for name in found[2].lower().split()}
-    lines = (_ONE.sub(r"\g<1>1", line.removeprefix("- ")).split() for line in lines_of(text))
+    lines = (_ONE.sub(r"\g<1>1", _DASH.sub("", line)).split() for line in lines_of(text))
     spelled = " \n ".join(" ".join(FOREIGN_NUMBERS.get(word, word) for word in line) for line in lines)
     spelled = _PLEASANTRY.sub("hello", _PICK.sub("PICK", spelled) if after_offer else spelled)
     if _ABOUT_COSTS.search(spelled):  # A cost is one value, however many digits it has.

@@ -20,6 +20,10 @@ _SHORT = {
     **{"timeslot": "slot", "timeslots": "slots", "=>": "->", "\u221e": "blocked"},
 }
 _ENDINGS = {"n't": " not", "'m": " am", "'re": " are", "'ve": " have", "'ll": " will", "'d": " would", "'s": " is"}
+_JOIN_UP = Rewrites(
+    (r"(?<![\d,])[1-9]\d{0,2}(?:,\d{3})+(?!\d)", lambda found: found[0].replace(",", "")),
+    (r',\s+(?="cost")', ", "),  # JSON may give a slot's cost on the next line.
+)
 _SPELL_OUT = Rewrites(
     (r"\b(does|do|did|is|are|would|could)nt\b", r"\1 not"),
     (rf" ?({'|'.join(_ENDINGS)})\b", lambda found: _ENDINGS[found[1]]),
@@ -97,7 +101,7 @@ _NO_CLAIM = words("not|never|if|total|combined|sum|you|your|over|under|above|bel
 
 
 def plain_sentences(text: str) -> Iterator[Sentence]:
-    text = re.sub(r',\s+(?="cost")', ", ", text)  # JSON may give a slot's cost on the next line.
+    text = _JOIN_UP(text)
     lines = [_SPELL_OUT(" ".join(_SHORT.get(word, word) for word in line.split())) for line in lines_of(text)]
     sentences = [sentence for line in _without_tables(lines) for sentence in sentences_of(line)]
     # "1: 4, 11" gives a cost first only in a message that says so, and has more than pairs.

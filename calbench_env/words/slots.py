@@ -88,9 +88,9 @@ _OPEN_RANGES = [
     for pattern, closed in (
         (rf"after {_N} (?:and|but) before {_N}", "{after} - {before}"),
         (
-            rf"(?:from |starting (?:at |from )?)?(?:slots? )?(\d+) (?:onwards?|forward|\+(?! \d)|on(?=$| [,;i])|"
-            rf"{_LATER}(?! (?:slot )?\d)|(?:to|until|through) the end)|from {_N} on(?! \w*(?:my|the))|"
-            rf"(?:starting(?: at| from| with)?|>=) {_N}(?! (?:to|-|through))",
+            rf"(?:from |starting (?:at |from )?)?(?:slots? )?(?<!\d - )(?<!\d to )(\d+) (?:onwards?|forward|"
+            rf"\+(?! \d)|on(?=$| [,;i])|{_LATER}(?! (?:slot )?\d)|(?:to|until|through) the end)|"
+            rf"from {_N} on(?! \w*(?:my|the))|(?:starting(?: at| from| with)?|>=) {_N}(?! (?:to|-|through))",
             "{0} - {last}",
         ),
         (
@@ -108,12 +108,10 @@ _BETWEEN = words(rf"between (?:slots? )?(\d+) and {_N}")
 _HALF = words(
     "(?:(first|early|earlier|front)|second|last|latter|later|back) half(?: of (?:the|my) (?:day|week|calendar|slots))?"
 )
-SPAN = r"(\d+)(?: (-|(?:up )?(?:to|through|thru|until|till)) (?:slot )?(\d+))?"
-"""A slot, or a range with both its ends."""
 PARITY = words(
     r"(?:(?:all|every|any) )?(?:(?:of )?(?:the|my) )?(even|odd)(?:s|(?: numbered)? (?:slots|slot(?! \d)|ones|numbers))"
 )
-_SPAN = re.compile(rf"\b{SPAN}\b")
+_SPAN = re.compile(r"\b(\d+)(?: (-|(?:up )?(?:to|through|thru|until|till)) (?:slot )?(\d+))?\b")
 
 
 def mark_agents(text: str) -> str:
@@ -134,7 +132,7 @@ def _hide(found: re.Match[str]) -> str:
 
 
 def only_slots(lines: list[str]) -> Iterator[str]:
-    """For the pricer, which has no rules of its own for costs: also hide those that a table or a pair shows."""
+    """For the pricer: hide every number that is no slot, including the costs that the reader turns into statements."""
     about_costs = in_pairs = False
     for line in _rows(lines):
         about_costs |= "cost" in line

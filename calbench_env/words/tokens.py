@@ -35,7 +35,7 @@ _BEFORE_ONE = re.compile(r"\b(?:slots?|agents?|costs?|costs? (?:me|is|of)|at|exc
 _AFTER_ONE = re.compile(rf" (?:,|and|or|to|through) (?:\d|{_UNDER_100})")
 _INLINE_ITEM = re.compile(r"\([^()\n]*\)|(?<= )(\d\) |(?<=\) )\d\. |(?<=: )1\. (?=slot.{0,40} 2\. ))(?=slot)")
 _BULLET = re.compile(r"\s*(?:[-*+>\u2022\u00b7]|\(?(\d{1,3})[.)])\s+(?=\S)")
-_THOUSANDS = re.compile(r"(?<![\d,])[1-9]\d{0,2}(?:(?:,000)+|(?P<unsure>(?<! \d\d\d),\d{3}(?!,\d)))\b")
+_THOUSANDS = re.compile(r"(?<![\d,])[1-9]\d{0,2}(?:,000)+\b")  # But "3,100" may be a slot and its cost.
 _NOT_WHOLE = re.compile(
     r"(?<![\d.])(?:\d\d?(?::\d\d)? ?(?:-|to) ?)?\d\d?(?::\d\d)? ?(?:[ap]\.?m|o'clock)\b(?! (?:free|busy))|"
     r"\b\d\d?:(?:00|15|30|45)\b|(?<![\d.])(?:\d+\.\d+(?!\.?\d)|\d+ ?(?:%|percent))|\$\d+"
@@ -61,7 +61,7 @@ _SPELLINGS = Rewrites(
     (rf"e\.g\.|i\.e\.|[_*]|(?<=slot)-|(?<=agent)-|(?<=\w)-(?=[a-z])(?!{_UNDER_100})", " "),
     (r"(cost|cheap|expensive) \[(\d+)\]", r"\1 (\2)"),
     (r'":', " ="),  # A key in JSON.
-    (r"(?<=\d) ?\.\.+ ?(?=\d)", " to "),
+    (r"(?<=\d) ?\.\.+(?: ?(?=\d)|(?=s\d|slot))", " to "),
     (r"\.\.+", ","),
     (r"(?<=\d)k\b", "000"),
     (r"(\d+)(?:st|nd|rd|th)\b", lambda found: f" {_ordinal(int(found[1]))}"),
@@ -84,14 +84,13 @@ def words(pattern: str) -> re.Pattern[str]:
 def lines_of(text: str) -> Iterator[str]:
     """Yield each line's tokens. An item of a list starts with `-`. A clock time, a decimal or a share becomes `X`."""
     text = fold(text if text.isascii() else "".join(map(_apart, text))).translate(_SIGNS)
-    about_costs, item = bool(re.search("cost|pric|pay|penalty|me back", text)), 0
+    item = 0
     for line in _INLINE_ITEM.sub(lambda found: f"\n{found[1]}" if found[1] else found[0], text).splitlines():
         bullet = _BULLET.match(line)
         # A list counts up from 1. In "7. free", the 7 is a slot.
         if bullet and (not bullet[1] or int(bullet[1]) in (1, item + 1)):
             item, line = int(bullet[1] or item), f"- {line[bullet.end() :]}"
-        # Unless the text speaks of costs, "3,100" may be two slots.
-        line = _THOUSANDS.sub(lambda found: _without_commas(found, about_costs), line)
+        line = _THOUSANDS.sub(lambda found: found[0].replace(",", ""), line)
         if line := " ".join(_TOKEN.findall(_SPELLINGS(_NOT_WHOLE.sub(" X ", line)))):
             yield _NUMBER_WORDS.sub(_digits, line)
 
@@ -106,10 +105,6 @@ def sentences_of(line: str) -> Iterator[Sentence]:
 def cells_of(line: str) -> list[str]:
     """Split a row of a Markdown table."""
     return [cell.strip() for cell in line.removeprefix("|").removesuffix("|").split("|")]
-
-
-def _without_commas(found: re.Match[str], about_costs: bool) -> str:
-    return found[0] if found["unsure"] and not (about_costs and found.start()) else found[0].replace(",", "")
 
 
 def _apart(char: str) -> str:

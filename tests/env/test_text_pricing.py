@@ -55,6 +55,7 @@ def test_labelled_messages_are_priced_right_and_never_too_low(name, most_misses)
         "I propose 3 or 12. Both are free.",
         "3? No. 12? Yes.",
         "3. free\n12. busy",
+        "As (slot,cost): (3,100), (12,100)",
         "Meeting 2 -> slot 3, errand 5 -> 12",
     ],
 )
