@@ -3,7 +3,6 @@
 import gymnasium
 import pettingzoo
 
-from calbench_env import compat  # noqa: F401 (it makes old module paths importable)
 from calbench_env.aec import env
 from calbench_env.errors import InfeasibleError, InputError
 from calbench_env.labels.bank import with_labels

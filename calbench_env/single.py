@@ -12,8 +12,7 @@ from calbench_env.encoding.layout import Layout
 from calbench_env.errors import FieldError, InputError, require_integer, require_seat
 from calbench_env.metrics.results import Metrics
 from calbench_env.reset_options import read_options
-from calbench_env.rules.player import Player as Player
-from calbench_env.rules.player import play_to_end
+from calbench_env.rules.player import Player, play_to_end
 from calbench_env.rules.view import View
 from calbench_env.turns import TurnLayout
 
@@ -25,18 +24,6 @@ _Action = TypeVar("_Action")
 PolicyMaker = Callable[[], Player]
 TeammateLoader = Callable[[Any], tuple[Sequence[PolicyMaker], Sequence[str]]]
 """Turns the `teammates` option of `reset` into a policy factory and a name for each other seat."""
-
-
-def play_out(env: CalBenchEnv, policies: Sequence[Player]) -> None:
-    """Play the game to its end, with a policy for each seat, and remove the agents as a PettingZoo loop does."""
-    env.play_out(policies)
-    remove_agents(env)
-
-
-def remove_agents(env: CalBenchEnv) -> None:
-    """Take each terminated agent's last step."""
-    while env.agents:
-        env.step(None)
 
 
 class BaseSeatEnv(gymnasium.Env[_Observation, _Action]):

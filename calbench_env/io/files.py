@@ -3,8 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from itertools import count
 from pathlib import Path
 
@@ -59,12 +58,3 @@ def write_atomically(path: StrPath, chunks: Iterable[bytes], durable: bool = Fal
 def with_path(error: OSError, path: StrPath) -> OSError:
     """The same error with `path`, because the error of a failed write does not name its file."""
     return OSError(error.errno, error.strerror, str(path))
-
-
-@contextmanager
-def errors_with_path(path: StrPath) -> Iterator[None]:
-    """Add `path` to any `OSError`."""
-    try:
-        yield
-    except OSError as error:
-        raise with_path(error, path) from None

@@ -1,12 +1,11 @@
 """Reads and writes task files, which are JSON Lines with one scenario on each line."""
 
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
-from calbench_env.errors import FieldError, InputError, brief, errors_in
+from calbench_env.errors import InputError, brief, errors_in
 from calbench_env.io.files import StrPath, write_atomically
 from calbench_env.io.json_files import read_records, to_line
 from calbench_env.oracle import DEFAULT_SECONDS, Solution, solve
@@ -51,41 +50,6 @@ def _solved(path: StrPath, seconds: float, numbered: tuple[int, Any]) -> tuple[i
     with errors_in(f"{path}, line {line}"):
         solve(scenario := parse_scenario(record), seconds=seconds)  # The scenario keeps its solution.
     return line, scenario
-
-
-def check_record(path: StrPath, line: int, record: Mapping[str, Any], seconds: float) -> tuple[Scenario, str | None]:
-    """Parse and solve a record. Return the scenario, and a warning if its stored optimum is wrong."""
-    try:
-        scenario = parse_scenario(record)
-        return scenario, _optimum_mismatch(scenario.metadata.get("optimal"), solve(scenario, seconds=seconds))
-    except InputError as error:
-        kind = InputError if isinstance(error, FieldError) else type(error)
-        raise kind(f"{path}, line {line}: {error}") from None
-
-
-class TaskIdTracker:
-    """Tracks the task ids of one or more files, and rejects duplicate ids and empty files."""
-
-    def __init__(self) -> None:
-        self._files: list[tuple[StrPath, dict[str, int]]] = []
-
-    @contextmanager
-    def file(self, path: StrPath) -> Iterator[None]:
-        self._files.append((path, {}))
-        yield
-        if not self._files[-1][1]:
-            raise InputError(f"{path}: holds no scenario")
-
-    def add(self, line: int, task_id: str, warning: str | None) -> None:
-        path, own = self._files[-1]
-        for other, lines in self._files:
-            if task_id in lines:
-                elsewhere = f"in {other}, line {lines[task_id]}; rename it, or give the files separate runs"
-                where = f"the id on line {own[task_id]}" if lines is own else elsewhere
-                raise InputError(f"{path}, line {line}: task_id: {brief(task_id)} is also {where}")
-        if warning:
-            warnings.warn(f"{path}, line {line}: optimal: {warning}", stacklevel=3)
-        own[task_id] = line
 
 
 def save_scenarios(path: StrPath, scenarios: Iterable[Scenario]) -> None:

@@ -111,12 +111,8 @@ def trace_lines(
     seed: int,
     exchanges: Exchanges | None = None,
     notes: Mapping[str, Any] | None = None,
-    task_line: bytes | None = None,
 ) -> list[bytes]:
-    """Return the lines of a game's trace. The `notes` that are not None are added to the header.
-
-    `task_line` is the game's scenario as one line of JSON, if the caller has that already.
-    """
+    """Return the lines of a game's trace. The `notes` that are not None are added to the header."""
     header = {
         "format": FORMAT,
         "version": FORMAT_VERSION,
@@ -127,17 +123,15 @@ def trace_lines(
         "seed": seed,
         "settings": settings.model_dump(),
         **{key: value for key, value in (notes or {}).items() if value is not None},
+        "scenario": scenario_to_json(game.scenario),
     }
-    task_line = task_line or to_line(scenario_to_json(game.scenario))
-    opening = to_line(header).removesuffix(b"}\n") + b',"scenario":' + task_line.rstrip() + b"}\n"
     ending = {
         key: value for key, value in vars(result).items() if key in _ALWAYS_STORED or value != getattr(Result, key)
     }
     if (metrics := result.metrics) is not None:  # Dicts are written twice as fast as dataclasses.
         parts = {"agents": list(map(vars, metrics.agents)), "rounds": list(map(vars, metrics.rounds))}
         ending["metrics"] = vars(metrics) | parts
-    lines = [opening, *turn_lines(game, exchanges or {})]
-    return with_checksum([*lines, to_line({"type": "result", **ending})])
+    return with_checksum([to_line(header), *turn_lines(game, exchanges or {}), to_line({"type": "result", **ending})])
 
 
 def read_result(path: StrPath) -> Result | None:
