@@ -11,7 +11,6 @@ Channel = Literal["dm", "participant_groupchat", "all_groupchat"]
 CHANNELS: tuple[Channel, ...] = get_args(Channel)
 PromptVersion = Literal["1", "2", "compact"]
 PROMPT_VERSIONS: tuple[PromptVersion, ...] = get_args(PromptVersion)
-FIRST_PROMPTS = PROMPT_VERSIONS[0]
 
 
 class TextSettings(Settings):

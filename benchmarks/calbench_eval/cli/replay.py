@@ -3,17 +3,17 @@
 import json
 from collections.abc import Iterator
 from dataclasses import asdict
-from math import isclose
-from typing import Any
 
 import click
 
 from calbench_env import InputError, Metrics, find_leaks, load_trace
+from calbench_env.io.json_files import to_line
 from calbench_env.render.text import block, printable, transcript
 from calbench_env.traces.files import Trace
 from calbench_env.upgrade import repriced_figures
 from calbench_eval.cli.errors import say
 from calbench_eval.interactive.session import LEFT_EARLY
+from calbench_eval.results.trace_checks import differences
 
 
 @click.command("replay")
@@ -40,10 +40,9 @@ def replay_command(path: str, as_json: bool, prompts: bool) -> None:
         click.echo("\n".join([*(_exchanges(trace) if prompts else ()), *story, "", *_ending(trace, metrics)]))
 
     if metrics and stored.metrics:
-        repriced, changes = (
-            repriced_figures(trace.game, trace.package_version),
-            list(_differences(asdict(stored.metrics), asdict(metrics), "")),
-        )
+        repriced = repriced_figures(trace.game, trace.package_version)
+        found = differences(json.loads(to_line(stored.metrics)), json.loads(to_line(metrics)))
+        changes = [(place[-1], f"{'.'.join(place)} is stored as {then}, and is {now}") for place, then, now in found]
         if others := [change for name, change in changes if name not in repriced]:
             raise click.ClickException(f"{path}: {len(others)} stored figure(s) differ from the replay's: {others[0]}")
         if changes:
@@ -84,15 +83,3 @@ def _ending(trace: Trace, metrics: Metrics | None) -> list[str]:
 
 def _number(value: object) -> str:
     return "n/a" if value is None else str(round(value, 6) if isinstance(value, float) else value)
-
-
-def _differences(stored: Any, fresh: Any, path: str) -> Iterator[tuple[str, str]]:
-    """The name of each figure that differs, and a sentence that says how."""
-    if isinstance(stored, dict):
-        for key, value in stored.items():
-            yield from _differences(value, fresh[key], f"{path}.{key}".lstrip("."))
-    elif isinstance(stored, tuple) and len(stored) == len(fresh):
-        for index, (old, new) in enumerate(zip(stored, fresh, strict=True)):
-            yield from _differences(old, new, f"{path}[{index}]")
-    elif stored != fresh and not (isinstance(stored, float) and isinstance(fresh, float) and isclose(stored, fresh)):
-        yield path.rpartition(".")[2], f"{path} is stored as {stored}, and is {fresh}"
