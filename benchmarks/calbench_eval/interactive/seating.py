@@ -11,7 +11,7 @@ from calbench_env import InputError, Scenario, generate_scenarios, load_scenario
 from calbench_env.errors import FieldError, brief, require_seat
 from calbench_env.metrics.score import Weights
 from calbench_env.render.text import counted
-from calbench_eval.llm_calls.preflight import check_models
+from calbench_eval.llm_calls.calls import check_models
 from calbench_eval.run.seat_models import SeatModels
 
 SMALL_GAME = {"num_agents": 5, "num_slots": 6, "num_meetings": 2}  # The weights of `learned` are for five agents.
