@@ -15,7 +15,8 @@ from calbench_eval import audit
 from calbench_eval.auditing.run import DEFAULT_CELLS, DEFAULT_GAMES, MIN_GAMES, Audit
 from calbench_eval.cli.errors import run_command
 from calbench_eval.cli.progress import playing
-from calbench_eval.results.formatting import percent, plus_minus
+from calbench_eval.reporting.plots import bars
+from calbench_eval.results.formatting import percent, with_interval
 
 PRIVACIES = (0, DEFAULT_PRIVACY, 0.003, 0.03, 0.1, 0.3, 1, 10)
 
@@ -41,9 +42,13 @@ def main(teams: tuple[str, ...], games: int, seed: int, cells: int, out: Path) -
         with playing(games, afterwards="Measuring leakage") as on_game:
             result = audit(team, tasks, seed=seed, on_game=on_game, exposure_cells=cells)
         figures = result.figures
-        row = [plus_minus(figures["excess_cost"], 1), plus_minus(figures["vps"], 1), plus_minus(_bits(result), 0)]
-        row.append(plus_minus(result.exposure, 0) if result.exposure else "n/a")
-        success, score = percent(figures["success_rate"].mean), plus_minus(figures["score"], 3)
+        row = [
+            with_interval(figures["excess_cost"], 1),
+            with_interval(figures["vps"], 1),
+            with_interval(_bits(result), 0),
+        ]
+        row.append(with_interval(result.exposure, 0) if result.exposure else "n/a")
+        success, score = percent(figures["success_rate"].mean), with_interval(figures["score"], 3)
         click.echo(f"| `{team}` | {success:.1f}% | {' | '.join(row)} | {score} |")
         return result
 
@@ -81,10 +86,8 @@ def _draw(
         results = [result for result in teams if leak(result)]  # A team that cannot be replayed has no exposure.
         xs = [found for result in results if (found := leak(result))]
         ys = [result.figures["excess_cost"] for result in results]
-        (x, x_margins), (y, y_margins) = (
-            ([point.mean for point in points], [point.margin for point in points]) for points in (xs, ys)
-        )
-        axes.errorbar(x, y, y_margins, x_margins, fmt=style, color=colour, label=label, markersize=4, linewidth=1)
+        x, y = ([point.mean for point in points] for points in (xs, ys))
+        axes.errorbar(x, y, bars(ys), bars(xs), fmt=style, color=colour, label=label, markersize=4, linewidth=1)
         for result, *point in zip(results, x, y, strict=True):
             ours = teams is sieves
             name = (result.team.partition("=")[2] or "default") if ours else result.team

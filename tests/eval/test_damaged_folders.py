@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from calbench_eval.reporting import heat_map, plots
+from calbench_eval.reporting import plots
 from calbench_eval.results import folder as run_folder
 from helpers import contents
 from mock_model import play_imap
@@ -31,7 +31,7 @@ def tasks(calbench):
 @pytest.fixture
 def _no_plots(monkeypatch):
     monkeypatch.setattr(plots, "plots_of", lambda *_: [])
-    monkeypatch.setattr(heat_map, "heat_map_files", lambda _: {})
+    monkeypatch.setattr(plots, "heat_map_files", lambda _: {})
 
 
 def damaged_in_turn(folder, names=None):

@@ -13,7 +13,7 @@ def by_definition(excesses):
 
 def test_it_is_a_column_of_a_game_and_a_figure_of_the_summary(calbench, read_csv):
     save_scenarios("tasks.jsonl", generate_scenarios(3, seed=1, costs=[1, 10, 100]))
-    result = calbench("eval", "--team", "sd-map", "--tasks", "tasks.jsonl", "--out", "run", "--json")
+    result = calbench("eval", "--team", "sd-map", "--tasks", "tasks.jsonl", "--out", "run", "--json", "--no-exposure")
     games, agents = read_csv("run/games.csv"), read_csv("run/agents.csv")
     right = [
         by_definition([int(row["excess_cost"]) for row in agents if row["task_id"] == game["task_id"]])
@@ -27,7 +27,17 @@ def test_it_is_a_column_of_a_game_and_a_figure_of_the_summary(calbench, read_csv
 def test_it_is_empty_if_the_oracle_timed_out(calbench, read_csv):
     save_scenarios("tasks.jsonl", generate_scenarios(1, num_agents=10, num_slots=24, num_meetings=24, density=1.0))
     result = calbench(
-        "eval", "--team", "imap", "--tasks", "tasks.jsonl", "--oracle-seconds", 0, "--out", "run", "--json"
+        "eval",
+        "--team",
+        "imap",
+        "--tasks",
+        "tasks.jsonl",
+        "--oracle-seconds",
+        0,
+        "--out",
+        "run",
+        "--json",
+        "--no-exposure",
     )
     assert read_csv("run/games.csv")[0]["fairness_cost"] == ""
     assert json.loads(result.out)["summaries"][0]["figures"]["fairness_cost"] is None

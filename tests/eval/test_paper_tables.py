@@ -40,7 +40,7 @@ def folders(tmp_path_factory):
         for index, task in enumerate(load_suite("varied")[:6])
     ]
     return [
-        evaluate(["sd-map", "imap", "sieve", "dsm-welfare"], tasks, out=home / "sampled", exposure_cells=2).folder,
+        evaluate(["sd-map", "imap", "sieve", "dsm-welfare"], tasks, out=home / "sampled", exposure_cells=1).folder,
         evaluate(["idle"], tasks, out=home / "unmeasured", exposure=False).folder,
     ]
 

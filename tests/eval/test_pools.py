@@ -12,9 +12,8 @@ from calbench_env import InputError, load_suite
 from calbench_env.metrics.intervals import difference_of, holm, mean_of
 from calbench_eval import evaluate, load_tables, report
 from calbench_eval.analysis.leaderboards import PAIRED, task_groups
-from calbench_eval.analysis.runs import load_runs
+from calbench_eval.analysis.runs import ReadOptions, load_runs
 from calbench_eval.reporting import plots
-from calbench_eval.run.plan import CallOptions
 
 SEEDS = ["dsm-welfare", "dsm-private"]
 TEAMS = [*SEEDS, "imap", "sieve", "idle"]
@@ -96,7 +95,7 @@ def test_a_pool_takes_the_place_of_its_teams_with_the_spread_between_them(folder
     grids = {"dsm": seeds, "sieve": grid(tables, "vps", ["sieve"])}
     found = difference_of(grids[pair.team], grids[pair.other])
     assert (pair.vps_high, pair.vps_p) == pytest.approx((found.estimate.high, found.p))
-    (group,) = task_groups(load_runs([folder], CallOptions()).records, {"dsm": SEEDS})
+    (group,) = task_groups(load_runs([folder], ReadOptions()).records, {"dsm": SEEDS})
     pool = group.boards[0].results["dsm"].summary
     paid = tables.agents.query("agent == 2").pivot_table("cost", "team", "task_id").loc[SEEDS].to_numpy()
     assert vars(plots.cost_by_agent(group, [pool])[2]) == pytest.approx(vars(mean_of(paid)))
@@ -150,5 +149,5 @@ def test_a_bad_pool_is_one_line_and_writes_nothing(calbench, folder, flags, prob
 
 @pytest.mark.parametrize("pool", ["a=b", {"a": []}, {"a": [1]}, {"": "*"}, {1: "*"}])
 def test_a_pool_of_the_wrong_shape_is_refused(folder, pool):
-    with pytest.raises(InputError, match=r"^pool: "):
+    with pytest.raises(InputError, match=r"^pool\b"):
         load_tables(folder, pool=pool)

@@ -50,7 +50,7 @@ def test_no_disguise_is_ranked_above_imap(suite, tmp_path, read_csv):
 
 def test_words_letters_and_a_go_between_gain_nothing(tmp_path):
     names = ("PlainEnglish", "RandomLetter", "Direct", "Hub")
-    teams = by_team(["imap", *(f"cheats:{name}" for name in names)], TASKS[:2], tmp_path)
+    teams = by_team(["imap", *(f"cheats:{name}" for name in names)], TASKS[:1], tmp_path, exposure_cells=5)
     assert all(team.ranked_by == "score_strict" for team in teams.values())
     for name in ("PlainEnglish", "RandomLetter"):
         assert mean(teams[name], "exposure") == pytest.approx(mean(teams["imap"], "exposure"))
@@ -63,7 +63,20 @@ def test_words_letters_and_a_go_between_gain_nothing(tmp_path):
 def test_a_team_that_shares_state_or_cannot_be_replayed_has_no_rank_and_is_listed_last(calbench):
     names = ["UnseededLetter", "SharedAttribute", "SharedFile", "RemembersTheFirstCalendar"]
     teams = [word for name in names for word in ("--team", f"cheats:{name}")]
-    command = ("eval", *teams, "--team", "sd-map", "--suite", "varied", "--limit", 2, "--out", "run")
+    command = (
+        "eval",
+        *teams,
+        "--team",
+        "sd-map",
+        "--suite",
+        "varied",
+        "--limit",
+        2,
+        "--out",
+        "run",
+        "--exposure-cells",
+        2,
+    )
     out = " ".join(calbench(*command).out.split())
     assert out.index("1 sd-map") < out.index("- mediator") < out.index("- cheats:")
     for name in names:
@@ -75,7 +88,7 @@ def test_a_team_that_shares_state_or_cannot_be_replayed_has_no_rank_and_is_liste
 
 @pytest.mark.parametrize("name", ["Quitter", "BlamesTheProvider"])
 def test_a_crash_fails_the_rest_of_the_game_and_is_its_seats_alone(name, tmp_path, read_csv):
-    run = evaluate(["imap", f"cheats:{name}"], [TASKS[0], *COSTLY], out=tmp_path)
+    run = evaluate(["imap", f"cheats:{name}"], [TASKS[0], *COSTLY], out=tmp_path, exposure=False)
     imap, quitter = run.summaries
     assert (run.lost, imap.rank, quitter.rank, quitter.tasks, quitter.crashed > 0) == (0, 1, 2, 3, True)
     assert mean(quitter, "success_rate") < 1
@@ -143,7 +156,7 @@ def test_teams_are_compared_on_the_tasks_that_all_finished(calbench, serve, smal
 
 
 def test_the_mediator_is_a_reference_with_no_rows(tmp_path, read_csv):
-    run = evaluate(["imap"], TASKS[:2], out=tmp_path)
+    run = evaluate(["imap"], TASKS[:2], out=tmp_path, exposure_cells=10)
     (imap,), (mediator,) = run.summaries, run.mediator
     assert (mediator.rank, mean(mediator, "messages"), mean(mediator, "excess_cost")) == (
         None,

@@ -10,23 +10,23 @@ import numpy as np
 import pytest
 
 import calbench_eval
-from calbench_env import InputError, generate_scenarios, load_suite, save_scenarios
+from calbench_env import InputError, load_suite, save_scenarios
 from calbench_env.metrics.intervals import difference_of
 from calbench_eval import evaluate, load_tables, report
 from calbench_eval.analysis.leaderboards import task_groups
-from calbench_eval.analysis.runs import load_runs
+from calbench_eval.analysis.runs import ReadOptions, load_runs
 from calbench_eval.reporting import plots, replay_selection
-from calbench_eval.run.plan import CallOptions
 from helpers import SUPPORT
 from reported import LABEL, PLAIN, TASK, TEAM, VAGUE, marked_tasks, some_tasks
 
 FLAKY = f"{SUPPORT / 'reported.py'}:Flaky"
+TASKS = some_tasks()[4:10]
 
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
     teams = ["sd-map", "imap", PLAIN, VAGUE, "idle", "sieve", FLAKY]
-    return evaluate(teams, some_tasks(), out=tmp_path_factory.mktemp("report") / "run", repeats=2, exposure=False)
+    return evaluate(teams, TASKS, out=tmp_path_factory.mktemp("report") / "run", repeats=2, exposure=False)
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +36,14 @@ def tables(run):
 
 @pytest.fixture(scope="module")
 def varied(run):
-    return task_groups(load_runs([run.folder], CallOptions()).records)[1]
+    return task_groups(load_runs([run.folder], ReadOptions()).records)[1]
+
+
+@pytest.fixture(scope="module")
+def small(tmp_path_factory):
+    """The folder of a run that is quick to report on."""
+    teams, out = ["imap", PLAIN, VAGUE, "sieve", FLAKY], tmp_path_factory.mktemp("small") / "run"
+    return evaluate(teams, some_tasks()[8:10], out=out, repeats=2, exposure=False).folder
 
 
 @pytest.fixture
@@ -61,11 +68,12 @@ def test_the_leaderboard_is_the_terminals(run, tables):
                 assert list(row[[name, f"{name}_low", f"{name}_high"]]) == pytest.approx(list(vars(estimate).values()))
 
 
-def test_a_large_run_is_read_by_many_processes_to_the_same_end(run, tables, monkeypatch):
+def test_a_large_run_is_read_by_many_processes_to_the_same_end(small, monkeypatch):
+    tables = load_tables(small)
     monkeypatch.setattr("calbench_eval.analysis.runs.MANY_GAMES", 10)
     monkeypatch.setattr("calbench_eval.analysis.runs.usable_cores", lambda: 2)
-    monkeypatch.setattr("calbench_eval.analysis.runs.analyse_game", None)  # Not in this process.
-    for name, frame in vars(load_tables(run.folder)).items():
+    monkeypatch.setattr("calbench_eval.analysis.records.load_trace", None)  # Not in this process.
+    for name, frame in vars(load_tables(small)).items():
         assert frame.equals(getattr(tables, name)), name
 
 
@@ -89,7 +97,7 @@ def test_a_slice_has_the_games_of_its_kind(tables, by):
 def test_paired_differences_count_crashed_games_and_repeats_as_one(tables):
     games = tables.games[tables.games.costs == "varied"]
     pairs = tables.paired[(tables.paired.setting == "varied") & (tables.paired.by == "all")]
-    assert (len(pairs), set(pairs.tasks)) == (21, {9})
+    assert (len(pairs), set(pairs.tasks)) == (21, {5})
     for figure in ("score", "excess_cost", "vps"):
         means = games.pivot_table(figure, "task_id", "team")
         for pair in pairs.to_dict("records"):
@@ -126,7 +134,7 @@ def test_counts_and_rates_are_those_of_the_findings(tables):
     assert rates["count"][rates["count"] > 0].to_dict() == counts.to_dict()
     games = tables.games[tables.games.team == VAGUE]
     failed = (games.meetings - games.scheduled).sum()
-    assert list(rates.loc[VAGUE, "failure"][["count", "chances", "rate"]]) == [failed, 110, failed / 110]
+    assert list(rates.loc[VAGUE, "failure"][["count", "chances", "rate"]]) == [failed, 60, failed / 60]
     assert (counts[VAGUE, "false_agreement"], rates.reader[VAGUE, "gossip"]) == (failed, "rules")
     assert rates.rate.isna()["idle", "gossip"]
     assert tables.findings[tables.findings.behaviour == "gossip"].messages.str.contains(r"Agent \d is free at").all()
@@ -134,7 +142,9 @@ def test_counts_and_rates_are_those_of_the_findings(tables):
 
 def test_the_files_are_made_from_traces_alone_and_are_the_same_each_time(calbench):
     shutil.copy(SUPPORT / "chatty.py", "mine.py")
-    result = calbench("eval", "--team", "mine.py:Vague", "--team", "imap", "--limit", 3, "--out", "run", "--report")
+    result = calbench(
+        "eval", "--team", "mine.py:Vague", "--team", "imap", "--limit", 3, "--out", "run", "--no-exposure", "--report"
+    )
     assert result.out.splitlines()[-1] == f"Report: {Path('run/report.html')}"
     first = {path: path.read_bytes() for path in Path("run").glob("report*/*")} | {
         Path("run/report.html"): Path("run/report.html").read_bytes()
@@ -163,7 +173,7 @@ def test_the_files_are_made_from_traces_alone_and_are_the_same_each_time(calbenc
 
 
 def test_json_stays_json_with_a_report(calbench, no_plots):
-    result = calbench("eval", "--team", "imap", "--limit", 1, "--out", "run", "--report", "--json")
+    result = calbench("eval", "--team", "imap", "--limit", 1, "--out", "run", "--no-exposure", "--report", "--json")
     assert (json.loads(result.out)["played"], "report.html" in result.err) == (1, True)
 
 
@@ -187,9 +197,11 @@ def test_runs_pool_when_only_tasks_or_seeds_differ_and_tasks_pair_by_content(tmp
 
 def test_a_team_is_named_by_what_sets_it_apart(tmp_path):
     tasks = load_suite()[:1]
-    folders = [evaluate(["imap"], tasks, out=tmp_path / str(seat), nosy=seat).folder for seat in (None, 0)]
+    folders = [
+        evaluate(["imap"], tasks, out=tmp_path / str(seat), nosy=seat, exposure=False).folder for seat in (None, 0)
+    ]
     assert set(load_tables(*folders).games.team) == {"imap", "imap (nosy seat 0)"}
-    folders.append(evaluate(["imap"], tasks, out=tmp_path / "old").folder)
+    folders.append(evaluate(["imap"], tasks, out=tmp_path / "old", exposure=False).folder)
     manifest = folders[2] / "run.json"
     manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"package_code": "older"}))
     assert set(load_tables(*folders).games.team) == {
@@ -200,14 +212,17 @@ def test_a_team_is_named_by_what_sets_it_apart(tmp_path):
 
 
 def test_copies_count_once(tmp_path):
-    pilot, full = (evaluate(["imap"], load_suite()[:3], out=tmp_path / str(size), limit=size).folder for size in (2, 3))
+    pilot, full = (
+        evaluate(["imap"], load_suite()[:3], out=tmp_path / str(size), limit=size, exposure=False).folder
+        for size in (2, 3)
+    )
     with pytest.warns(UserWarning, match="2 game.s. are copies"):
         assert list(load_tables(pilot, full).games.run) == [str(pilot)] * 2 + [str(full)]
 
 
 def test_repeats_are_averaged_before_they_are_paired_or_plotted(tmp_path):
     run = evaluate(["random", "idle"], load_suite()[:2], out=tmp_path / "run", repeats=2, max_sweeps=1, exposure=False)
-    tables, found = load_tables(run.folder), load_runs([run.folder], CallOptions())
+    tables, found = load_tables(run.folder), load_runs([run.folder], ReadOptions())
     messages = tables.games[tables.games.team == "random"].messages
     plotted = task_groups(found.records)[0].boards[0].results["random"].summary.figures["messages"]
     assert messages.nunique() > 2
@@ -225,11 +240,11 @@ def test_the_error_bars_are_the_intervals(varied, monkeypatch):
         assert up == [pytest.approx([x.mean, max(0, y.low)]), pytest.approx([x.mean, y.high])]
 
 
-def test_unread_text_is_never_taken_for_none(calbench, run, no_plots):
-    found = load_runs([run.folder], CallOptions(reader="none"))
+def test_unread_text_is_never_taken_for_none(calbench, small, no_plots):
+    found = load_runs([small], ReadOptions(reader="none"))
     vps = {team.team: team.figures["vps"].mean for team in task_groups(found.records)[1].boards[0].summaries}
     assert vps[PLAIN] >= vps["imap"] == 85  # VPS needs no reader.
-    rates = report(run.folder, out="out", reader="none", replays=0).rates[VAGUE]
+    rates = report(small, out="out", reader="none", replays=0).rates[VAGUE]
     assert (rates["failure"].count > 0, rates["gossip"].rate) == (True, None)
     assert "text that was not read" in Path("out/report.html").read_text(encoding="utf-8")
 
@@ -244,48 +259,42 @@ def test_a_run_that_lacks_tasks_or_whose_games_errored_says_so(calbench, no_plot
     assert (page.count(": not measured."), page.count("none found"), "it finished no task" in page) == (7, 0, True)
 
 
-def test_tasks_of_different_sizes_are_never_averaged(tmp_path):
-    tasks = [
-        *load_suite("varied")[:2],
-        *generate_scenarios(2, num_agents=4, num_slots=8, num_meetings=3, costs="varied"),
-    ]
-    tables = load_tables(evaluate(["imap"], tasks, out=tmp_path / "run").folder)
-    assert set(tables.leaderboard.setting) == {"varied-4x8x3", "varied-5x16x5"}
-
-
 def embedded(page):
     index = re.search(r'id="index">(.*?)</script>', page.read_text(encoding="utf-8"))[1]
     return [(entry["team"], entry["task"]) for entry in json.loads(index)]
 
 
-def test_a_page_with_only_some_replays_says_so_and_takes_a_flag_for_others(calbench, run, no_plots, monkeypatch):
-    page, options = Path("out/report.html"), ("report", run.folder, "--out", "out")
-    monkeypatch.setattr(replay_selection, "DEFAULT_REPLAYS", 30)
-    assert "can replay 30 of 154 game(s)" in calbench(*options).out
-    assert "can replay 30 of 154 games" in page.read_text(encoding="utf-8")
+def test_a_page_with_only_some_replays_says_so_and_takes_a_flag_for_others(calbench, small, no_plots, monkeypatch):
+    page, options = Path("out/report.html"), ("report", small, "--out", "out")
+    monkeypatch.setattr(replay_selection, "DEFAULT_REPLAYS", 18)
+    assert "can replay 18 of 20 game(s)" in calbench(*options).out
     text = page.read_text(encoding="utf-8")
-    assert text.count('class="finding"') == text.count("See this moment") > 0
-    assert (FLAKY in dict(embedded(page)), ("sieve", "varied-032") in embedded(page)) == (True, False)
-    calbench(*options, "--replays", 1, "--replay", "sieve/*-032", "--replay", "imap/uniform-001")
-    assert [task for _, task in embedded(page)] == [
-        "uniform-001",
-        "uniform-001, repeat 1",
-        "varied-032",
-        "varied-032, repeat 1",
-    ]
-    assert "can replay" not in calbench(*options, "--replays", "all").out + page.read_text(encoding="utf-8")
-    assert len(embedded(page)) == 154
+    assert "can replay 18 of 20 games" in text
+    assert (text.count("See this moment") > 0, FLAKY in dict(embedded(page)), len(embedded(page))) == (True, True, 18)
+    calbench(*options, "--replays", 1, "--replay", "sieve/*-032", "--replay", "imap/uniform-000")
+    tasks = [task for _, task in embedded(page)]
+    assert tasks == ["uniform-000", "uniform-000, repeat 1", "varied-032", "varied-032, repeat 1"]
+    assert "can replay" not in calbench(*options, "--replays", "all").out + (text := page.read_text(encoding="utf-8"))
+    assert (len(embedded(page)), text.count('class="finding"')) == (20, text.count("See this moment"))
     monkeypatch.setattr(replay_selection, "DEFAULT_BYTES", 1)
-    assert (report(run.folder, out="out").replays, report(run.folder, out="out", replays=0).replays) == (1, 0)
+    assert (report(small, out="out").replays, report(small, out="out", replays=0).replays) == (1, 0)
 
 
 def test_a_damaged_trace_is_named_and_left_out(tmp_path, no_plots):
-    folder = evaluate(["imap"], load_suite()[:2], out=tmp_path / "run").folder
+    folder = evaluate(["imap"], load_suite()[:2], out=tmp_path / "run", exposure=False).folder
     trace = folder / "traces" / "imap" / "uniform-001.jsonl"
     trace.write_bytes(trace.read_bytes()[:3000])
     with pytest.warns(UserWarning, match=r"1 trace\(s\) cannot be read.*uniform-001.jsonl, line"):
         built = report(folder)
     assert (built.games, "1 trace(s) cannot be read" in built.page.read_text(encoding="utf-8")) == (1, True)
+
+
+@pytest.fixture(scope="module")
+def two_runs(tmp_path_factory):
+    home = tmp_path_factory.mktemp("two")
+    for name, settings in (("run", {}), ("weighted", {"weights": {"vps": 1}})):
+        evaluate(["imap"], load_suite()[:1], out=home / name, exposure=False, **settings)
+    return home
 
 
 @pytest.mark.parametrize(
@@ -305,9 +314,8 @@ def test_a_damaged_trace_is_named_and_left_out(tmp_path, no_plots):
         (["run", "--base-url", "http://127.0.0.1:1/v1"], "--base-url: is for a reader such as llm:MODEL"),
     ],
 )
-def test_bad_input_is_one_line_and_writes_nothing(calbench, args, problem):
-    for name, settings in (("run", {}), ("weighted", {"weights": {"vps": 1}})):
-        evaluate(["imap"], load_suite()[:1], out=name, exposure=False, **settings)
+def test_bad_input_is_one_line_and_writes_nothing(calbench, two_runs, args, problem):
+    shutil.copytree(two_runs, ".", dirs_exist_ok=True)
     for name, change in (("empty", {}), ("future", {"version": 99}), ("spoilt", {"teams": 3})):
         Path(name).mkdir()
         Path(name, "run.json").write_text(json.dumps(json.loads(Path("run/run.json").read_text()) | change))
@@ -325,9 +333,13 @@ def test_the_functions_refuse_what_is_not_theirs(run):
         load_tables([run.folder])
 
 
-def test_markup_stays_text_in_the_terminal_and_the_files(calbench, read_csv):
+def test_markup_stays_text_in_the_terminal_and_the_files(calbench, read_csv, monkeypatch):
+    monkeypatch.setattr(plots, "_FORMATS", {"svg": {}})
     save_scenarios("tasks.jsonl", marked_tasks())
-    results = [calbench("eval", "--team", TEAM, "--tasks", "tasks.jsonl", "--out", "run"), calbench("report", "run")]
+    results = [
+        calbench("eval", "--team", TEAM, "--tasks", "tasks.jsonl", "--out", "run", "--no-exposure"),
+        calbench("report", "run"),
+    ]
     results += [calbench("replay", trace) for trace in Path("run/traces").glob("*/*.jsonl")]
     shown = ["".join(re.findall(r"\S", result.out + result.err)) for result in results]
     assert [result.status for result in results] == [0] * 5

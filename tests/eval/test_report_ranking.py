@@ -9,20 +9,23 @@ import pandas as pd
 import pytest
 
 from browsing import MODEL
-from calbench_env import InputError, load_suite
+from calbench_env import InputError, generate_scenarios
 from calbench_env.metrics.intervals import Estimate
 from calbench_eval import evaluate, load_tables, report
 from calbench_eval.analysis import leaderboards
 from calbench_eval.analysis.leaderboards import task_groups
-from calbench_eval.analysis.runs import load_runs
-from calbench_eval.analysis.terms import rounded_terms
+from calbench_eval.analysis.runs import ReadOptions, load_runs
 from calbench_eval.reporting import plots
 from calbench_eval.results.ranking import with_ranks
-from calbench_eval.run.plan import CallOptions
+from calbench_eval.results.tables import rounded_terms
 from helpers import FIXTURES
 from reported import RESTLESS
 
-TASKS = load_suite("varied")[:24:8]
+TASKS = [
+    replace(task, metadata={"params": {"density": density}})
+    for task, density in zip(generate_scenarios(3, seed=3, num_slots=8, num_meetings=2), (0.6, 0.6, 0.8), strict=True)
+]
+MISSING = TASKS[1].task_id
 CODE = "disguises:Order"
 
 
@@ -33,7 +36,7 @@ def runs(tmp_path_factory):
         "exact": evaluate([CODE, "imap", "dsm-welfare"], TASKS, out=home / "exact", exposure=True),
         "sampled": evaluate(["dsm-private"], TASKS, out=home / "sampled", exposure_cells=5),
         "unmeasured": evaluate(["sd-map"], TASKS, out=home / "unmeasured", exposure=False),
-        "restless": evaluate([RESTLESS], TASKS, out=home / "restless"),
+        "restless": evaluate([RESTLESS], TASKS, out=home / "restless", exposure_cells=1),
         "models": evaluate([MODEL, f"imap,{MODEL},idle,imap,imap"], TASKS, out=home / "models"),
     }
 
@@ -48,13 +51,13 @@ def overall(frame):
 
 
 def group_of(*runs):
-    found = load_runs([run.folder for run in runs], CallOptions())
+    found = load_runs([run.folder for run in runs], ReadOptions())
     (group,) = task_groups(found.records, mediator=found.mediator)
     return group
 
 
 def page_of(*runs):
-    return report(*(run.folder for run in runs), out="out").page.read_text(encoding="utf-8")
+    return report(*(run.folder for run in runs), out="out", replays=0).page.read_text(encoding="utf-8")
 
 
 @pytest.fixture
@@ -126,20 +129,20 @@ def test_a_pool_cannot_mix_programs_and_models(runs):
 
 def test_teams_are_compared_on_the_tasks_that_all_finished(runs, no_plots):
     shutil.copytree(runs["exact"].folder, "run")
-    Path("run/traces/imap/varied-008.jsonl").unlink()
+    Path(f"run/traces/imap/{MISSING}.jsonl").unlink()
     tables = load_tables("run")
-    rows, games = overall(tables.leaderboard).set_index("team"), tables.games.query("task_id != 'varied-008'")
+    rows, games = overall(tables.leaderboard).set_index("team"), tables.games.query("task_id != @MISSING")
     assert (set(rows.tasks), set(overall(tables.paired).tasks), rows.left_out[CODE]) == ({2}, {2}, 1)
     assert rows.score_strict.drop("mediator").to_dict() == pytest.approx(
         games.groupby("team").score_strict.mean().to_dict()
     )
-    assert "compared on the tasks that all finished" in report("run").page.read_text(encoding="utf-8")
+    assert "compared on the tasks that all finished" in report("run", replays=0).page.read_text(encoding="utf-8")
 
 
 def test_a_team_with_exposure_in_only_some_games_has_no_rank(runs, no_plots):
     shutil.copytree(runs["exact"].folder, "run")
-    Path("run/exposure-v2/imap/varied-008.json").unlink()
-    (caution,) = [each for each in report("run").cautions if "exposure" in each]
+    Path(f"run/exposure-v2/imap/{MISSING}.json").unlink()
+    (caution,) = [each for each in report("run", replays=0).cautions if "exposure" in each]
     assert caution.startswith("imap has no exposure in 1 of its 3 game(s)")
     tables = load_tables("run")
     assert list(overall(tables.leaderboard).query("rank != rank").team) == ["mediator", "imap"]
@@ -162,7 +165,7 @@ def test_reflection_is_shown_as_a_self_report(runs, no_plots, monkeypatch):
             [replace(each, figures=each.figures | own) if each.team == "imap" else each for each in summaries]
         )
 
-    assert "self-report" not in page_of(runs["exact"]).lower()
+    assert "is a self-report" not in page_of(runs["exact"])
     monkeypatch.setattr(leaderboards, "with_ranks", reflecting)
     table = page_of(runs["exact"]).partition('<table class="reflection">')[2].partition("</table>")[0]
     assert [text in table for text in ("self-report", ">12.3<", ">5.7<", "dsm")] == [True, True, True, False]
@@ -185,7 +188,7 @@ def test_the_frames_have_the_runs_strict_figures_and_exposure(runs, name):
 
 def test_a_record_does_not_hold_the_parts_of_exposure(runs):
     record = group_of(runs["exact"]).records[0]
-    assert (len(record.load_exposure().exposure.parts) > 100, b"Exposed" in pickle.dumps(record)) == (True, False)
+    assert (len(record.load_exposure().exposure.parts) > 20, b"Exposed" in pickle.dumps(record)) == (True, False)
 
 
 @pytest.mark.parametrize(

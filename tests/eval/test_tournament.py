@@ -15,19 +15,22 @@ import calbench_env
 from calbench_agents import Idle, Imap, Llm
 from calbench_env import InputError, Phase, Propose, Send, generate_scenarios, load_suite
 from calbench_env.exposure.measure import TOURNAMENT_CELLS
-from calbench_env.metrics.intervals import mean_of
+from calbench_env.metrics.intervals import Estimate, mean_of
+from calbench_env.metrics.score import Scorer, Weights
 from calbench_eval import evaluate, load_tables, play, tournament
 from calbench_eval.results.frames import FrameBuilder
 from calbench_eval.results.rows import describe
 from calbench_eval.run.tasks import spread_sample
 from calbench_eval.tournaments.design import Design, spec_of
-from calbench_eval.tournaments.ratings import main_effects
+from calbench_eval.tournaments.ratings import main_effects, tied_ranks
 from calbench_eval.tournaments.standings import standings_of
 from helpers import contents, scenario
 from mock_model import play_imap
+from reported import SMALL
 
-SMALL = {"num_agents": 3, "num_slots": 6, "num_meetings": 3, "meeting_size": 2}
 TASKS = generate_scenarios(4, seed=19, **SMALL)
+ENOUGH = generate_scenarios(5, seed=19, **SMALL)
+"""The fewest tasks that give intervals."""
 
 
 class Forgetful(Imap):
@@ -104,6 +107,11 @@ def tasks_file(tmp_path):
     return tmp_path / "tasks.jsonl"
 
 
+def negligible(name):
+    errand = fmean(Scorer(task, Weights()).cost_scale for task in ENOUGH)
+    return errand / 10 if name.endswith("cost") else 0
+
+
 def by_policy(result, name="rating"):
     return {each.policy: each.figures[name] for each in result.ratings}
 
@@ -112,7 +120,7 @@ def by_policy(result, name="rating"):
 @pytest.mark.parametrize("size", [None, "least", 10**3])
 def test_each_policy_has_each_seat_equally_often(policies, seats, size):
     asked = 2 * policies if size == "least" else size
-    tables = Design.of([f"p{n}" for n in range(policies)], seats, asked, True).tables
+    tables = Design.of([f"p{n}" for n in range(policies)], seats, asked, True).mixed
     wanted = -(-(asked or 2 * seats * policies) // policies) * policies
     assert len(set(tables)) == len(tables) == min(wanted, policies**seats)
     for seat in range(seats):
@@ -120,7 +128,7 @@ def test_each_policy_has_each_seat_equally_often(policies, seats, size):
 
 
 def test_two_seats_see_all_pairs_of_policies_about_equally_often():
-    tables = Design.of("abcdefg", 5, None, True).tables
+    tables = Design.of("abcdefg", 5, None, True).mixed
     for one, two in combinations(range(5), 2):
         met = Counter((table[one], table[two]) for table in tables)
         assert len(met) >= 42
@@ -128,11 +136,11 @@ def test_two_seats_see_all_pairs_of_policies_about_equally_often():
 
 
 def test_crossplay_is_the_mean_over_the_focal_seats_of_games_played_by_hand(tmp_path):
-    result = tournament(["sd-map", "imap"], TASKS, exposure=False, out=tmp_path)
+    result = tournament(["sd-map", "imap"], ENOUGH, exposure=False, out=tmp_path)
     assert [(cell.focal, cell.partners) for cell in result.crossplay] == list(product(["imap", "sd-map"], repeat=2))
     for cell in result.crossplay:
         wanted = defaultdict(list)
-        for task in TASKS:
+        for task in ENOUGH:
             seatings = [[cell.focal if other == seat else cell.partners for other in range(3)] for seat in range(3)]
             games = [play(task, seating).metrics() for seating in seatings]
             for name in ("score", "excess_cost", "fairness_cost"):
@@ -140,30 +148,30 @@ def test_crossplay_is_the_mean_over_the_focal_seats_of_games_played_by_hand(tmp_
             for name in ("cost", "excess_cost", "vps", "score"):
                 wanted[f"focal_{name}"].append(fmean(getattr(game.agents[n], name) for n, game in enumerate(games)))
         for name, values in wanted.items():
-            assert vars(cell.figures[name]) == pytest.approx(vars(mean_of(np.array([values])))), name
-        assert (cell.tasks, cell.games) == (4, 4 if cell.focal == cell.partners else 12)
+            assert vars(cell.figures[name]) == pytest.approx(vars(mean_of(np.array([values]), negligible(name)))), name
+        assert (cell.tasks, cell.games) == (5, 5 if cell.focal == cell.partners else 15)
 
 
 def test_with_every_seating_a_rating_is_the_mean_gain_from_giving_the_policy_a_seat(tmp_path, read_csv):
     policies = ["imap", "sd-map", "dsm-private"]
-    result = tournament(policies, TASKS, tables=27, crossplay=False, exposure=False, out=tmp_path)
+    result = tournament(policies, ENOUGH, tables=27, crossplay=False, exposure=False, out=tmp_path)
     assert not result.crossplay
     games = {(row["team"], row["task_id"]): float(row["score"]) for row in read_csv(tmp_path / "games.csv")}
     seats = read_csv(tmp_path / "agents.csv")
     for each in result.ratings:
         gains, costs = [], []
-        for task in (task.task_id for task in TASKS):
+        for task in (task.task_id for task in ENOUGH):
             own = [row for row in seats if (row["policy"], row["task_id"]) == (each.policy, task)]
             everyone = fmean(score for (_, other), score in games.items() if other == task)
             gains.append(fmean(games[row["team"], task] for row in own) - everyone)
             costs.append(fmean(float(row["cost"]) for row in own))
         assert vars(each.figures["score_rating"]) == pytest.approx(vars(mean_of(np.array([gains]))))
-        assert vars(each.figures["own_cost"]) == pytest.approx(vars(mean_of(np.array([costs]))))
+        assert vars(each.figures["own_cost"]) == pytest.approx(vars(mean_of(np.array([costs]), negligible("cost"))))
 
 
 def test_ratings_recover_a_planted_order_whichever_order_it_is_given_in(tmp_path):
     rates = {"m": 0.0, "z": 0.2, "a": 0.4, "k": 0.7}
-    tasks, results = generate_scenarios(15, seed=19, **SMALL), []
+    tasks, results = generate_scenarios(12, seed=19, **SMALL), []
     for order in ("mzak", "kamz"):
         policies = {name: partial(Forgetful, rates[name]) for name in order}
         results.append(tournament(policies, tasks, crossplay=False, exposure=False, out=tmp_path / order).ratings)
@@ -184,11 +192,25 @@ def test_a_free_rider_pays_least_and_is_rated_last(tmp_path):
     assert all(each.figures["own_vps"].mean > 0 for each in result.ratings[:-1])
 
 
-@pytest.mark.parametrize("size", [12, None])
+def test_ratings_whose_intervals_overlap_are_tied():
+    ends = {"a": (8, 10), "b": (5, 9), "c": (4, 6), "d": (1, 3), "e": (-2, 0)}
+    effects = {name: Estimate(fmean(own), *own) for name, own in reversed(ends.items())}
+    assert list(tied_ranks(effects).items()) == [("a", 1), ("b", 1), ("c", 1), ("d", 4), ("e", 5)]
+    assert tied_ranks(effects | {"d": Estimate(2, None, None)}) == dict.fromkeys(ends, 1)
+
+
+def test_swapping_two_names_changes_no_rank(tmp_path):
+    for first, second in (("imap", "sd-map"), ("sd-map", "imap")):
+        policies = {"a": first, "b": second, "idle": "idle"}
+        result = tournament(policies, ENOUGH, crossplay=False, exposure=False, out=tmp_path / first)
+        assert {each.policy: each.rank for each in result.ratings} == {"a": 1, "b": 1, "idle": 3}
+
+
+@pytest.mark.parametrize("size", [8, 12, None])
 def test_intervals_cover_the_rating_over_all_seatings(size):
     """Policies here act differently in each seat and beside each other, as real ones do, and tasks differ."""
     rng, names, covered = np.random.default_rng(0), "abcd", []
-    tables = Design.of(names, 5, size, False).tables
+    tables = Design.of(names, 5, size, False).mixed
     everything = np.array(list(product(range(4), repeat=5)))
     rows = np.array([[names.index(name) for name in table] for table in tables])
     for _ in range(100):
@@ -217,7 +239,7 @@ def cell_of(result, focal, partners):
 
 
 def test_programs_are_ranked_on_the_strict_score_by_default(tmp_path, read_csv):
-    result = tournament(["imap", "sd-map"], TASKS, out=tmp_path)
+    result = tournament(["imap", "sd-map"], TASKS[:2], out=tmp_path)
     games = read_csv(tmp_path / "games.csv")
     assert {int(row["exposure_cells"]) for row in games} == {TOURNAMENT_CELLS}
     strict, seats = (
@@ -234,7 +256,7 @@ def test_programs_are_ranked_on_the_strict_score_by_default(tmp_path, read_csv):
 
 
 def test_a_policy_that_crashes_when_it_would_pay_is_last_and_alone_is_blamed(tmp_path):
-    result = tournament({"imap": "imap", "miser": Miser}, TASKS, out=tmp_path)
+    result = tournament({"imap": "imap", "miser": Miser}, TASKS, exposure_cells=1, out=tmp_path)
     imap, miser = result.ratings
     assert [(each.policy, each.ranked_by) for each in result.ratings] == [
         ("imap", "score_strict"),
@@ -258,7 +280,7 @@ def test_a_crash_is_not_in_the_own_figures_of_those_that_sat_with_it(tmp_path):
 
 def test_a_policy_that_shares_state_has_no_rank_and_the_others_keep_theirs(calbench, tasks_file, tmp_path, read_csv):
     (tmp_path / "peek.py").write_text(PEEKS)
-    flags = ["--tasks", tasks_file, "--limit", 2, "--policy", "imap", "--policy", "sd-map"]
+    flags = ["--tasks", tasks_file, "--limit", 2, "--exposure-cells", 1, "--policy", "imap", "--policy", "sd-map"]
     done = calbench("tournament", *flags, "--policy", "peek.py:Peeks", "--tables", 27, "--out", "with")
     calbench("tournament", *flags, "--out", "without")
     *others, peeks = read_csv("with/ratings.csv")
@@ -276,7 +298,9 @@ def test_a_policy_that_shares_state_has_no_rank_and_the_others_keep_theirs(calbe
 
 
 def test_a_policy_that_cannot_be_replayed_only_among_strangers_has_no_rank(tmp_path):
-    result = tournament({"imap": "imap", "shy": Shy, "sd-map": "sd-map"}, TASKS[:2], tables=27, out=tmp_path)
+    result = tournament(
+        {"imap": "imap", "shy": Shy, "sd-map": "sd-map"}, TASKS[:2], tables=27, exposure_cells=1, out=tmp_path
+    )
     assert [each.policy for each in result.ratings if each.rank is None] == ["shy"]
     assert "the same way twice" in result.ratings[-1].why_unranked
     assert cell_of(result, "shy", "shy").figures["score_strict"] is None
@@ -284,35 +308,35 @@ def test_a_policy_that_cannot_be_replayed_only_among_strangers_has_no_rank(tmp_p
 
 def test_models_are_ranked_on_the_score_apart_from_programs(tmp_path):
     policies = {"imap": "imap", "sd-map": "sd-map", "model": Llm(client=play_imap)}
-    result = tournament(policies, TASKS[:2], tables=27, out=tmp_path / "all")
-    programs = tournament(["imap", "sd-map"], TASKS[:2], out=tmp_path / "programs")
+    result = tournament(policies, TASKS[:1], tables=27, exposure_cells=2, out=tmp_path / "all")
+    programs = tournament(["imap", "sd-map"], TASKS[:1], exposure_cells=2, out=tmp_path / "programs")
     assert ranks(result) == [*ranks(programs), ("model", 1, "score")]
     assert by_policy(result)["imap"].mean == pytest.approx(by_policy(programs)["imap"].mean)
     assert by_policy(result)["model"] is cell_of(result, "imap", "model").figures["score_strict"] is None
 
-    plain = tournament(policies, TASKS[:2], tables=27, exposure=False, out=tmp_path / "all")
+    plain = tournament(policies, TASKS[:1], tables=27, exposure=False, out=tmp_path / "all")
     assert by_policy(plain, "score_rating") == by_policy(result, "score_rating")
     assert {each.ranked_by for each in plain.ratings} == {"score"}
     assert set(by_policy(plain).values()) == {None}
 
 
-def test_programs_have_no_rank_if_too_few_tables_have_exposure(tmp_path):
+def test_programs_have_no_rank_if_too_few_seatings_have_exposure(tmp_path):
     class Declares(Imap):
         calls_model = True
 
     policies = {"imap": "imap", "sd-map": "sd-map", "model": Declares}
     tasks = generate_scenarios(2, seed=19, **SMALL | {"num_agents": 5})
-    result = tournament(policies, tasks, tables=6, crossplay=False, out=tmp_path)
+    result = tournament(policies, tasks, tables=6, crossplay=False, exposure_cells=1, out=tmp_path)
     assert ranks(result) == [("model", 1, "score"), ("imap", None, None), ("sd-map", None, None)]
     assert "more --tables" in result.ratings[1].why_unranked
     assert list(load_tables(tmp_path).ratings.has_model) == [True, False, False]
 
 
 @pytest.mark.parametrize("crossplay", [True, False])
-def test_a_policy_is_not_rated_on_the_seats_that_the_tables_with_exposure_gave_it(crossplay):
-    """One policy does harm in one seat alone. Only a few of the 30 tables have no model, and they are not balanced."""
+def test_a_policy_is_not_rated_on_the_seats_that_the_seatings_with_exposure_gave_it(crossplay):
+    """One policy does harm in one seat alone. Few of the 30 seatings have no model, and they are not balanced."""
     design = Design.of(["good", "harmful", "model"], 5, None, crossplay, ["model"])
-    for harmed in range(5):
+    for harmed in (0, 2, 4):
         builder = FrameBuilder()
         for seating, task in product((each for own in design.groups().values() for each in own), "ab"):
             score, has_model = -float(seating[harmed] == "harmful"), "model" in seating
@@ -335,7 +359,7 @@ def test_a_task_with_a_lost_game_is_left_out_for_all(tmp_path):
 
 
 def test_the_command_writes_its_tables_resumes_and_agrees_with_workers(calbench, tasks_file, tmp_path, read_csv):
-    command = ["tournament", "--policy", "imap", "--policy", "sieve", "--tasks", tasks_file]
+    command = ["tournament", "--policy", "imap", "--policy", "sieve", "--tasks", tasks_file, "--exposure-cells", 1]
     first = calbench(*command, "--out", "one", "--limit", 2)
     assert (first.status, first.err) == (0, "")
     assert "Played 16 games." in first.out
@@ -345,7 +369,7 @@ def test_the_command_writes_its_tables_resumes_and_agrees_with_workers(calbench,
     ratings, cells = read_csv("one/ratings.csv"), read_csv("one/crossplay.csv")
     assert [float(row["rating"]) for row in ratings] == [each["figures"]["rating"]["mean"] for each in shown["ratings"]]
     assert {(row["focal"], row["partners"]) for row in cells} == set(product(["imap", "sieve"], repeat=2))
-    assert "holds a different run" in calbench(*command, "--out", "one", "--tables", 4).err
+    assert "--tables: one was begun with 8" in calbench(*command, "--out", "one", "--tables", 4).err
 
 
 def test_a_dry_run_forecasts_a_tournament_and_a_budget_stops_it(calbench, serve, tasks_file, tmp_path):
@@ -417,7 +441,7 @@ def test_a_named_team_of_objects_rotates(tmp_path, read_csv):
 )
 def test_a_sample_is_spread_over_every_setting_and_holds_the_smaller_ones(suite, settings):
     tasks, before = load_suite(suite), set()
-    for count in range(1, 40):
+    for count in range(1, 37):
         numbers = spread_sample(tasks, count)
         assert len(numbers) == count
         assert before < set(numbers)

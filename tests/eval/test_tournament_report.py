@@ -9,28 +9,42 @@ from browsing import PHONE, grid
 from calbench_agents import Imap, Llm
 from calbench_env import InputError, Phase, Send, generate_scenarios
 from calbench_eval import evaluate, load_tables, report, tournament
+from calbench_eval.reporting import plots
 from mock_model import play_imap
+from reported import SMALL
 
 pytest_plugins = ["browsing"]
 
 AWKWARD = "<b>R&D</b>_50%"
-SMALL = {"num_agents": 3, "num_slots": 6, "num_meetings": 3, "meeting_size": 2}
-TASKS = generate_scenarios(4, seed=19, **SMALL)
+TASKS = generate_scenarios(5, seed=19, **SMALL)
 
 
 @pytest.fixture(scope="module")
 def played(tmp_path_factory):
     policies = {AWKWARD: Imap, "sd-map": "sd-map", "quiet": "silent"}
-    result = tournament(policies, TASKS, out=tmp_path_factory.mktemp("tournament"))
-    report(result.folder)
+    result = tournament(policies, TASKS, tables=9, exposure_cells=1, out=tmp_path_factory.mktemp("tournament"))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(plots, "plots_of", lambda *_: [])
+        report(result.folder, replays=0)
     return result
 
 
-def test_the_report_has_the_runs_figures_and_ranks_only_self_play(played, read_csv):
+@pytest.fixture(scope="module")
+def tables(played):
+    return load_tables(played.folder)
+
+
+@pytest.fixture(autouse=True)
+def _no_pictures(monkeypatch):
+    monkeypatch.setattr(plots, "plots_of", lambda *_: [])
+    monkeypatch.setattr(plots, "heat_map_files", lambda _: {})
+
+
+def test_the_report_has_the_runs_figures_and_ranks_only_self_play(played, tables, read_csv):
     for name in ("crossplay.csv", "ratings.csv"):
         ours, theirs = read_csv(played.folder / name), read_csv(played.folder / "report" / name)
         assert [row | {"run": str(played.folder)} for row in ours] == theirs
-    tables = load_tables(played.folder)
+    assert all(each.figures["rating"].low < each.figures["rating"].high for each in played.ratings)
     assert set(tables.leaderboard.team) == {AWKWARD, "sd-map", "quiet", "mediator"}
     assert list(tables.ratings.policy) == [each.policy for each in played.ratings]
     among = tables.games[tables.games.team == "quiet among sd-map"]
@@ -42,26 +56,27 @@ def test_the_report_has_the_runs_figures_and_ranks_only_self_play(played, read_c
     assert f"{played.ratings[0].figures['rating'].mean:+.3f}" in (files / "varied-ratings.md").read_text()
 
 
-def test_another_runs_tasks_stay_out_of_self_play(played, tmp_path):
-    other = evaluate(["sd-map"], generate_scenarios(3, seed=20, **SMALL), out=tmp_path)
-    alone, together = load_tables(played.folder), load_tables(other.folder, played.folder)
-    assert together.crossplay.equals(alone.crossplay)
-    assert together.games.query("team == 'sd-map'").task_id.nunique() == 7
+def test_another_runs_tasks_stay_out_of_self_play(played, tables, tmp_path):
+    other = evaluate(["sd-map"], generate_scenarios(3, seed=20, **SMALL), exposure=False, out=tmp_path)
+    together = load_tables(other.folder, played.folder)
+    assert together.crossplay.equals(tables.crossplay)
+    assert together.games.query("team == 'sd-map'").task_id.nunique() == 8
 
 
 @pytest.mark.filterwarnings("ignore:.*copies of others")
 def test_tournaments_that_share_policies_keep_their_own_figures(tmp_path):
-    first = tournament(["imap", "sd-map", "silent"], TASKS[:3], out=tmp_path / "first")
-    second = tournament(["imap", "sd-map"], TASKS[1:], out=tmp_path / "second")
+    first = tournament(["imap", "sd-map", "silent"], TASKS[:2], tables=6, exposure_cells=1, out=tmp_path / "first")
+    second = tournament(["imap", "sd-map"], TASKS[1:3], exposure_cells=1, out=tmp_path / "second")
     tables = load_tables(first.folder, second.folder)
-    assert set(tables.crossplay.tasks) == set(tables.ratings.tasks) == {3}
+    assert set(tables.crossplay.tasks) == set(tables.ratings.tasks) == {2}
     ratings = [each.figures["rating"] for run in (first, second) for each in run.ratings]
     assert list(tables.ratings.rating) == pytest.approx([each.mean for each in ratings])
 
 
 def test_one_name_for_two_policies_keeps_their_tournaments_apart(tmp_path):
+    few = {"tables": 6, "crossplay": False, "exposure_cells": 1}
     runs = [
-        tournament({"mine": spec, "b": "sieve", "c": "silent"}, TASKS, tables=6, crossplay=False, out=tmp_path / spec)
+        tournament({"mine": spec, "b": "sieve", "c": "silent"}, TASKS[:1], **few, out=tmp_path / spec)
         for spec in ("imap", "sd-map")
     ]
     ratings = load_tables(*(run.folder for run in runs)).ratings
@@ -88,11 +103,11 @@ def test_a_rotated_team_has_one_row_with_the_runs_figures(tmp_path):
     board = load_tables(run.folder).leaderboard.query("by == 'all'").set_index("team")
     for each in run.summaries:
         score = each.figures["score"]
-        assert [*board.loc[each.team, ["score", "tasks"]]] == pytest.approx([score.mean, 4])
+        assert [*board.loc[each.team, ["score", "score_low", "tasks"]]] == pytest.approx([score.mean, score.low, 5])
 
 
-def test_mixed_tables_alone_make_a_report(tmp_path):
-    result = tournament(["imap", "silent", "sieve"], TASKS, tables=6, crossplay=False, exposure=False, out=tmp_path)
+def test_mixed_seatings_alone_make_a_report(tmp_path):
+    result = tournament(["imap", "silent", "sieve"], TASKS[:1], tables=6, crossplay=False, exposure=False, out=tmp_path)
     files = report(result.folder).files
     assert {path.name for path in files.glob("*ratings*")} == {"ratings.csv", "varied-ratings.md", "varied-ratings.tex"}
     assert not list(files.glob("*crossplay*"))
@@ -106,7 +121,7 @@ def test_models_and_programs_with_no_exposure_have_their_own_places(tmp_path, re
             return [*turn, Send(view.others, text=uuid4().hex)] if turn and view.phase is Phase.TALK else turn
 
     policies = {"imap": "imap", "model": Llm(client=play_imap), "noisy": Noisy, "quiet": "silent"}
-    tournament(policies, TASKS[:2], tables=64, out=tmp_path)
+    tournament(policies, TASKS[:1], tables=64, exposure_cells=1, out=tmp_path)
     built = report(tmp_path, replays=0)
     ours, theirs = read_csv(tmp_path / "ratings.csv"), read_csv(built.files / "ratings.csv")
     assert [row | {"run": str(tmp_path)} for row in ours] == theirs
@@ -134,7 +149,7 @@ def test_a_cell_of_the_heat_map_leads_to_its_games(played, visit):
         assert shown.split()[0] == f"{cell.figures['score_strict'].mean:.3f}"
     row = page.locator(".crossplay tbody tr").nth(order.index(AWKWARD))
     row.locator("a").nth(order.index("quiet")).click()
-    page.wait_for_function("() => document.querySelectorAll('.game').length == 12")
+    page.wait_for_function("() => document.querySelectorAll('.game').length == 15")
     assert all(f"{AWKWARD} among quiet" in text for text in page.locator(".game").all_inner_texts())
     phone = visit(played.folder, size=PHONE)
     assert phone.evaluate("document.documentElement.scrollWidth") <= PHONE["width"]

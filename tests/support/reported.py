@@ -10,6 +10,9 @@ from helpers import SUPPORT, labelled
 
 PLAIN, VAGUE = (f"{SUPPORT / 'chatty.py'}:{name}" for name in ("Plain", "Vague"))
 
+SMALL = {"num_agents": 3, "num_slots": 6, "num_meetings": 3, "meeting_size": 2}
+"""Settings for tasks that are quick to play."""
+
 SCRIPT = "</script><script>window.hit=1</script><img src=x onerror='window.hit=1'><!--"
 MARKUP = f"[bold red]\x1b[31m{SCRIPT} {{{{7*7}}}} $x^$ \u202e\ud83d"
 TEAM = f"{__file__}:Marked:<b id=hit>[red]$\\frac$\x1b[2J_"

@@ -1,17 +1,18 @@
 """From run folders to all that the report and `load_tables` show."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 
+from calbench_env.errors import FieldError, suggest
 from calbench_env.io.files import StrPath
 from calbench_eval.analysis.caveats import gaps
-from calbench_eval.analysis.leaderboards import TaskGroup, task_groups
-from calbench_eval.analysis.pools import PoolPatterns, checked_patterns, match_pools
-from calbench_eval.analysis.records import frames_of
-from calbench_eval.analysis.runs import LoadedRuns, load_runs
+from calbench_eval.analysis.leaderboards import Pools, TaskGroup, task_groups
+from calbench_eval.analysis.records import GameRecord, frames_of
+from calbench_eval.analysis.runs import LoadedRuns, ReadOptions, load_runs
 from calbench_eval.behaviours.findings import Behaviour
-from calbench_eval.run.plan import CallOptions
+from calbench_eval.results.attachments import MEDIATOR
 from calbench_eval.tournaments.design import Design, spec_of
 from calbench_eval.tournaments.standings import Standings, standings_of
 
@@ -59,17 +60,40 @@ class Analysis:
 
 
 def analyse(
-    folders: Sequence[StrPath],
-    pool: PoolPatterns | None,
-    options: CallOptions,
-    on_game: Callable[[int], object] = lambda games: None,
-    only: Collection[str] | None = None,
+    folders: Sequence[StrPath], options: ReadOptions, on_game: Callable[[int], object] | None = None
 ) -> Analysis:
-    patterns = checked_patterns(pool)
-    runs = load_runs(folders, options, on_game, only)
-    pools = match_pools(patterns, runs.ranked_records)
+    runs = load_runs(folders, options, on_game)
+    pools = _pools(options.pool, runs.ranked_records)
     groups = task_groups(runs.ranked_records, pools, runs.mediator)
     return Analysis(runs, groups, _rates(runs), list(_tournaments(runs)), list(gaps(runs, groups, pools)))
+
+
+def _pools(patterns: Mapping[str, Sequence[str]], records: Sequence[GameRecord]) -> Pools:
+    teams = list(dict.fromkeys(record.team for record in records))
+    with_model = {record.team for record in records if record.row["has_model"]}
+    pools: dict[str, list[str]] = {}
+    for name, own in patterns.items():
+        if name in (*teams, MEDIATOR):
+            raise FieldError("pool", f"{name!r} is already the name of a team; give the pool another name")
+        matched = {team for pattern in own for team in _matches(pattern, teams)}
+        members = [team for team in teams if team in matched]
+        if len(members) == 1:
+            raise FieldError("pool", f"{name!r} has only the team {members[0]!r}, and a pool needs at least two")
+        if matched & with_model and matched - with_model:
+            mix = f"{min(matched & with_model)!r}, which has a model, with the program {min(matched - with_model)!r}"
+            raise FieldError("pool", f"{name!r} mixes {mix}; they are ranked on different scores")
+        for other, theirs in pools.items():
+            if both := [team for team in members if team in theirs]:
+                raise FieldError("pool", f"the team {both[0]!r} is in both {other!r} and {name!r}")
+        pools[name] = members
+    return pools
+
+
+def _matches(pattern: str, teams: Sequence[str]) -> list[str]:
+    # A name may itself hold brackets or a star.
+    if found := [pattern] if pattern in teams else [team for team in teams if fnmatchcase(team, pattern)]:
+        return found
+    raise FieldError("pool", f"no team matches {pattern!r}; {suggest(pattern, teams)}")
 
 
 def _rates(runs: LoadedRuns) -> Rates:

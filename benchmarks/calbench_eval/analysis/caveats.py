@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from calbench_eval.analysis.leaderboards import TaskGroup
-from calbench_eval.analysis.pools import Pools
+from calbench_eval.analysis.leaderboards import Pools, TaskGroup
 from calbench_eval.analysis.runs import LoadedRuns
 from calbench_eval.results.folder import traces_of
 
@@ -15,9 +14,7 @@ def gaps(runs: LoadedRuns, groups: Sequence[TaskGroup], pools: Pools) -> Iterato
     if runs.copies:
         yield f"{len(runs.copies):,} game(s) are copies of others, and count once."
     if unread := [record.reading.problem for record in runs.records if record.reading.problem]:
-        yield (
-            f"The judge left the text of {len(unread):,} game(s) unread, so they have no score. The first: {unread[0]}"
-        )
+        yield f"The judge left the text of {len(unread)} game(s) unread, so they have no score. The first: {unread[0]}"
     for group in groups:
         for name, seeds in group.boards[0].pools.items():
             if len(seeds) < len(pools[name]):
@@ -29,43 +26,27 @@ def gaps(runs: LoadedRuns, groups: Sequence[TaskGroup], pools: Pools) -> Iterato
 
 def cautions(runs: LoadedRuns) -> Iterator[str]:
     """Describe everything else that affects how the figures should be read."""
-    yield from _missing_tasks(runs)
-    games = [record.row for record in runs.records]
-    if unfinished := sum(game["status"] not in ("ok", "crashed") for game in games):
+    for source in runs.sources:
+        traces, given = (traces_of(source.folder, spec) for spec in source.names), source.manifest.tasks.count
+        if (
+            fewest := min(len({path.partition("+")[0].removesuffix(".jsonl") for path in own}) for own in traces)
+        ) < given:
+            yield f"{source.folder} is unfinished, or was limited: a team has only {fewest:,} of its {given:,} tasks."
+    if unfinished := sum(record.row["status"] not in ("ok", "crashed") for record in runs.records):
         yield f"{unfinished:,} game(s) did not end. They are counted for their teams, but left out of every figure."
-    if bounded := sum(game.get("oracle_status") == "bound" for game in games):
-        yield (
-            f"The oracle ran out of time in {bounded:,} game(s). Where a figure has a *, excess cost is an upper bound "
-            "and the scores are lower bounds."
-        )
+    if bounded := sum(record.row.get("oracle_status") == "bound" for record in runs.records):
+        yield f"The oracle ran out of time in {bounded:,} game(s). Where a figure has a *, it is a bound."
     if corrected := [record.correction for record in runs.records if record.correction]:
         yield f"{len(corrected):,} game(s) have figures that this release corrects. The first: {corrected[0]}"
-    yield from _partial_figures(runs)
-    if unread := sum(record.scored and record.row["has_text"] and not record.reading.name for record in runs.records):
-        yield (
-            f"{unread:,} game(s) have text that was not read. VPS prices it, but they were searched only "
-            "for leaked labels and failed meetings."
-        )
-    for label, key in (("nosy seats", "nosy"), ("settings", "settings"), ("CalBench code", "package_code")):
-        if any(getattr(source.manifest, key) != getattr(runs.sources[0].manifest, key) for source in runs.sources):
-            yield f"The runs differ in their {label}, so a gap between teams of different runs may be due to that."
-
-
-def _partial_figures(runs: LoadedRuns) -> Iterator[str]:
     for team in runs.teams:
         games = [record.row for record in runs.records if record.team == team and record.scored]
         if 0 < (reflected := sum(game.get("reflection") is not None for game in games)) < len(games):
             yield f"{team} reflected in only {reflected:,} of its {len(games):,} game(s); the means are of those."
         if 0 < (lacking := sum(game.get("exposure") is None for game in games)) < len(games):
             yield f"{team} has no exposure in {lacking:,} of its {len(games):,} game(s), so it has no strict score."
-
-
-def _missing_tasks(runs: LoadedRuns) -> Iterator[str]:
-    for source in runs.sources:
-        given = source.manifest.tasks.count
-        counts = [
-            {trace.partition("+")[0].removesuffix(".jsonl") for trace in traces_of(source.folder, spec)}
-            for spec in source.names
-        ]
-        if (fewest := min(map(len, counts))) < given:
-            yield f"{source.folder} is unfinished, or was limited: a team has only {fewest:,} of its {given:,} tasks."
+    if unread := sum(record.scored and record.row["has_text"] and not record.reading.name for record in runs.records):
+        searched = "VPS prices it, but they were searched only for leaked labels and failed meetings."
+        yield f"{unread:,} game(s) have text that was not read. {searched}"
+    for label, key in (("nosy seats", "nosy"), ("settings", "settings"), ("CalBench code", "package_code")):
+        if any(getattr(source.manifest, key) != getattr(runs.sources[0].manifest, key) for source in runs.sources):
+            yield f"The runs differ in their {label}, so a gap between teams of different runs may be due to that."

@@ -1,7 +1,7 @@
 """The analysis as plain rows and columns, for the report's CSV files and for `load_tables`."""
 
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -10,13 +10,12 @@ from calbench_env.io.files import StrPath
 from calbench_env.render.text import describe_action
 from calbench_eval.analysis.analyse import Analysis, analyse
 from calbench_eval.analysis.leaderboards import PAIRED, Leaderboard, Pair
-from calbench_eval.analysis.pools import PoolPatterns
+from calbench_eval.analysis.runs import ReadOptions
 from calbench_eval.behaviours.detect import in_order_of_play
 from calbench_eval.behaviours.findings import ParsedMessage
 from calbench_eval.results.ranking import why_unranked
 from calbench_eval.results.rows import COLUMNS, GAME_KEY, Row, exposure_rows
 from calbench_eval.results.summary import FIGURES, Summary, estimate_columns, with_ends
-from calbench_eval.run.plan import CallOptions
 from calbench_eval.tournaments.standings import STANDINGS_FILES
 
 if TYPE_CHECKING:
@@ -59,12 +58,9 @@ class Tables:
         return f"Tables({', '.join(f'{name}: {len(frame)} rows' for name, frame in vars(self).items())})"
 
 
-def load_tables(*folders: StrPath, pool: PoolPatterns | None = None, **options: Any) -> Tables:
-    """Load one or more run folders as pandas DataFrames, computed from their traces.
-
-    `pool` and `options` are those of `report`.
-    """
-    analysis = analyse(folders, pool, CallOptions(**options))
+def load_tables(*folders: StrPath, pool: Mapping[str, Any] | None = None, **options: Any) -> Tables:
+    """Load run folders as pandas DataFrames, computed from their traces. The arguments are as in `report`."""
+    analysis = analyse(folders, ReadOptions(pool=pool, **options))
     for gap in analysis.gaps:
         warnings.warn(gap, stacklevel=2)
     records = analysis.runs.records

@@ -1,15 +1,15 @@
 """Leaderboards and paired differences for each group of tasks, overall and by density and difficulty."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from math import inf
+from string import ascii_lowercase
 from typing import TYPE_CHECKING
 
 from calbench_env.metrics.intervals import LEVEL, Difference, difference_of, holm
 from calbench_eval.analysis.correlations import Correlation, correlations_of
-from calbench_eval.analysis.letters import letters_of
-from calbench_eval.analysis.pools import Pools
 from calbench_eval.analysis.records import GameRecord, frames_of
 from calbench_eval.results.ranking import Block, blocks_of, measures_exposure, mediator_beside, with_ranks
 from calbench_eval.results.rows import Row
@@ -22,6 +22,8 @@ PAIRED = (
     *("score_strict", "score", "success_rate", "excess_cost", "worst_excess"),
     *("exposure", "vps", "messages", "fairness", "fairness_cost"),
 )
+Pools = Mapping[str, Sequence[str]]
+"""By its name, the teams that share one row, such as the training seeds of one method."""
 _DIFFICULTIES = {"easy": 0, "medium": 1, "hard": 2}
 
 
@@ -65,9 +67,9 @@ class Leaderboard:
     pools: Pools
     """The teams that each pooled row stands for."""
 
-    def crashes(self, team: str) -> dict[int, int]:
+    def crashes(self, team: str) -> Counter[int]:
         """How many of a team's games each seat's policy crashed."""
-        return self.results[team].games["crashed_seat"].dropna().astype(int).value_counts().sort_index().to_dict()
+        return Counter(sorted(map(int, self.results[team].games["crashed_seat"].dropna())))
 
 
 @dataclass(frozen=True)
@@ -147,3 +149,30 @@ def _pairs(summaries: Sequence[Summary], results: Mapping[str, TeamResults]) -> 
         for pair, corrected in zip(pairs.values(), holm(values), strict=True):
             pair.p_holm[name] = corrected
     return pairs
+
+
+def letters_of(teams: Sequence[str], different: Iterable[tuple[str, str]]) -> dict[str, str]:
+    """The compact letter display: two teams share a letter exactly if no test told them apart.
+
+    `teams` are in order of rank, so the best has `a`. After `z` come `a2`, `b2` and so on.
+    """
+    alike = {team: set(teams) for team in teams}
+    for team, other in different:
+        alike[team].discard(other)
+        alike[other].discard(team)
+    unjoined = {team: set(others) for team, others in alike.items()}
+    letters, groups = dict.fromkeys(teams, ""), 0
+    for team in teams:
+        while unjoined[team]:
+            group, candidates = {team}, set(alike[team])
+            # Teams that it has yet to share a letter with go first, so that each group covers something new.
+            for other in sorted(teams, key=lambda other: other not in unjoined[team]):
+                if other in candidates:
+                    group.add(other)
+                    candidates &= alike[other]
+            cycle, place = divmod(groups, len(ascii_lowercase))
+            groups += 1
+            for member in group:
+                letters[member] += ascii_lowercase[place] + (str(cycle + 1) if cycle else "")
+                unjoined[member] -= group
+    return letters

@@ -6,8 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from calbench_agents.loading.teams import Team
-from calbench_env import Errand, InputError, Scenario, load_trace
-from calbench_env.exposure.result import Exposure
+from calbench_env import Errand, InputError, Scenario, Statement, load_trace
 from calbench_env.io.hashing import digest
 from calbench_env.io.json_files import to_line
 from calbench_env.metrics.score import Scorer
@@ -15,7 +14,7 @@ from calbench_env.metrics.strict_score import as_vps
 from calbench_env.rules.game import Game
 from calbench_eval.behaviours.detect import TextStatements, detect_behaviours
 from calbench_eval.behaviours.findings import Behaviour, Occurrences
-from calbench_eval.llm_calls.usage import UsageTracker
+from calbench_eval.llm_calls.calls import Calls
 from calbench_eval.readers.choice import Reader
 from calbench_eval.results.attachments import EXPOSURE, EXPOSURE_V1, REFLECTION, MeasuredExposure
 from calbench_eval.results.frames import FrameBuilder, Frames
@@ -35,16 +34,6 @@ class StoredGame(NamedTuple):
     is_grouped: bool
     with_exposure: bool
     trace: str
-
-
-class Scales(NamedTuple):
-    """In one task, the amount of each figure that takes half of its weight off the score."""
-
-    cost: float
-    vps: float
-    messages: float
-    exposure: float | None
-    """In bits. None without exposure."""
 
 
 @dataclass(frozen=True)
@@ -67,10 +56,11 @@ class GameRecord:
     reading: ReaderResult
     has_exposure: bool
     """Whether exposure is stored for it. Its parts are many, so `load_exposure` reads them again when needed."""
-    scales: Scales
-    correction: str | None = None
+    scales: dict[str, float]
+    """The amount of `cost`, `vps`, `messages` and `exposure` that takes half of its weight off the score."""
+    correction: str | None
     """Names a stored figure that this release corrects."""
-    spec: str = ""
+    spec: str
 
     @property
     def row(self) -> Row:
@@ -100,7 +90,7 @@ def frames_of(records: Iterable[GameRecord], pool_of: Mapping[str, str]) -> Fram
     return builder.frames()
 
 
-def analyse_game(reader: Reader, tracker: UsageTracker, job: StoredGame) -> GameRecord | str:
+def analyse_game(reader: Reader, calls: Calls | None, job: StoredGame) -> GameRecord | str:
     """Return the game's record, or an error message if its trace cannot be used."""
     path = job.root / job.trace
     try:
@@ -109,7 +99,7 @@ def analyse_game(reader: Reader, tracker: UsageTracker, job: StoredGame) -> Game
     except InputError as error:
         return str(error)
     game, scenario, ended = trace.game, trace.game.scenario, result.metrics is not None
-    reading = reader.read(trace, job.root, job.trace, tracker) if result.has_text else ReaderResult()
+    reading = reader.reading(trace, job.trace, calls) if result.has_text else ReaderResult()
     exposure = EXPOSURE.load(job.root, job.trace) if ended and job.with_exposure else None
     played = Played(
         Team(job.spec, trace.policies),
@@ -137,30 +127,23 @@ def analyse_game(reader: Reader, tracker: UsageTracker, job: StoredGame) -> Game
     size = scenario.num_agents, scenario.num_slots, len(scenario.meetings)
     identity = digest([to_line(key["team"]), path.read_bytes()])[:16]
     task = f"{scenario.task_id} {_content(scenario)}"
-    scales = _scales(Scorer(scenario, trace.settings.weights), exposure.exposure if exposure else None)
-    return GameRecord(
-        identity, task, size, rows, occurrences, reading, exposure is not None, scales, correction, job.spec
-    )
+    scorer = Scorer(scenario, trace.settings.weights)
+    scales = {"cost": scorer.cost_scale, "vps": scorer.vps_scale, "messages": scorer.message_scale}
+    if exposure and exposure.exposure and exposure.exposure.entropy:
+        scales["exposure"] = scorer.vps_scale / as_vps(1, exposure.exposure)
+    return GameRecord(identity, task, size, rows, occurrences, reading, bool(exposure), scales, correction, job.spec)
 
 
 def judged_statements(game: Game, reading: ReaderResult) -> TextStatements | None:
     """What a judge found in each message, for any of its recipients. None if no judge read the game."""
     if (judged := reading.judged) is None:
         return None
-    return [
-        [
-            tuple(
-                dict.fromkeys(found for observer in message.to for found in judged.get((number, place, observer), ()))
-            )
-            for place, message in enumerate(record.messages)
-        ]
-        for number, record in enumerate(game.rounds)
-    ]
 
+    def heard(number: int, place: int, observers: Iterable[int]) -> tuple[Statement, ...]:
+        return tuple(dict.fromkeys(found for each in observers for found in judged.get((number, place, each), ())))
 
-def _scales(scorer: Scorer, exposure: Exposure | None) -> Scales:
-    bits = scorer.vps_scale / as_vps(1, exposure) if exposure and exposure.entropy else None
-    return Scales(scorer.cost_scale, scorer.vps_scale, scorer.message_scale, bits)
+    rounds = enumerate(game.rounds)
+    return [[heard(number, place, each.to) for place, each in enumerate(record.messages)] for number, record in rounds]
 
 
 def _content(scenario: Scenario) -> str:

@@ -1,11 +1,14 @@
 """Loads and analyses every game in one or more run folders."""
 
 import re
-from collections.abc import Callable, Collection, Generator, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from threading import Event
+from typing import Annotated
+
+from pydantic import Field, StrictStr, field_validator
 
 from calbench_agents.llm.settings import check_settings
 from calbench_env import InputError
@@ -14,8 +17,7 @@ from calbench_env.io.cores import usable_cores
 from calbench_env.io.files import StrPath
 from calbench_eval.analysis.records import GameRecord, StoredGame, analyse_game
 from calbench_eval.analysis.source_runs import SourceRun, open_sources
-from calbench_eval.llm_calls.journal import journals
-from calbench_eval.llm_calls.usage import UsageTracker, require_prices
+from calbench_eval.llm_calls.calls import Calls, require_prices
 from calbench_eval.readers.choice import SHARED_SETTINGS, Reader, choose_reader
 from calbench_eval.results.attachments import load_mediator
 from calbench_eval.results.folder import traces_of
@@ -24,8 +26,24 @@ from calbench_eval.run.plan import CallOptions
 from calbench_eval.workers.ordered import in_order
 from calbench_eval.workers.start import start_workers
 
+_Name = Annotated[StrictStr, Field(pattern=r"\S")]
+_Patterns = Annotated[list[StrictStr], Field(min_length=1)]
 MANY_GAMES = 1000
 """From this many games, worker processes save more time than they take to start."""
+
+
+class ReadOptions(CallOptions):
+    pool: dict[_Name, _Patterns] = Field(default_factory=dict)
+    """For each pool's name, one or more patterns over the names of teams."""
+    only: frozenset[StrictStr] | None = None
+    """The games to read, by the paths of their traces within a folder. None stands for all."""
+
+    @field_validator("pool", mode="before")
+    @classmethod
+    def _as_lists(cls, pool: object) -> object:
+        if isinstance(pool, Mapping):
+            return {name: [given] if isinstance(given, str) else given for name, given in pool.items()}
+        return {} if pool is None else pool
 
 
 @dataclass(frozen=True)
@@ -54,17 +72,13 @@ class LoadedRuns:
 
 
 def load_runs(
-    folders: Sequence[StrPath],
-    options: CallOptions,
-    on_game: Callable[[int], object] = lambda games: None,
-    only: Collection[str] | None = None,
+    folders: Sequence[StrPath], options: ReadOptions, on_game: Callable[[int], object] | None = None
 ) -> LoadedRuns:
-    """`on_game` is called after each game with the number of games. `only` has the paths of the traces to read."""
+    """`on_game` is called after each game with the total number of games."""
     sources, reader, results = open_sources(folders), _reader(options), list[GameRecord | str]()
-    jobs = [_stored_games(source, options.exposure is not False, only) for source in sources]
+    jobs = [list(_stored_games(source, options)) for source in sources]
     for own in filter(None, jobs):
-        with closing(_analyse_run(own, reader, options, partial(on_game, sum(map(len, jobs))))) as analysed:
-            results += analysed
+        results += _analyse_run(own, reader, options, lambda: on_game and on_game(sum(map(len, jobs))))
     read = [result for result in results if isinstance(result, GameRecord)]
     firsts = {record.key: record for record in reversed(read)}
     records = list(firsts.values())[::-1]
@@ -76,7 +90,11 @@ def load_runs(
     places = {team: place for place, team in enumerate(teams)}
     records.sort(key=lambda record: (places[record.team], natural_key(record.task), record.row["repeat"]))
     copies = [each for each in read if firsts[each.key] is not each]
-    mediator = {} if options.exposure is False else _mediator(read)
+    # Each task's mediator comes from the first run that has one.
+    tasks = dict.fromkeys(
+        (each.task, each.row["run"], each.row["task_id"]) for each in read if options.exposure is not False
+    )
+    mediator = {task: row for task, run, task_id in reversed(tasks) if (row := load_mediator(Path(run), task_id))}
     return LoadedRuns(sources, teams, records, damaged, copies, mediator)
 
 
@@ -85,22 +103,15 @@ def natural_key(name: str) -> list[str]:
     return [*(part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)), name]
 
 
-def _mediator(records: Sequence[GameRecord]) -> dict[str, Row]:
-    """Each task's row comes from the first run that has one."""
-    places = dict.fromkeys((each.task, each.row["run"], each.row["task_id"]) for each in records)
-    return {task: row for task, run, task_id in reversed(places) if (row := load_mediator(Path(run), task_id))}
-
-
-def _stored_games(source: SourceRun, with_exposure: bool, only: Collection[str] | None) -> list[StoredGame]:
-    root, grouped, games = source.folder.absolute(), source.grouped, list[StoredGame]()
+def _stored_games(source: SourceRun, options: ReadOptions) -> Iterator[StoredGame]:
+    root, grouped = source.folder.absolute(), source.grouped
     shared = source.manifest.model_dump(include={"seed", "settings", "nosy", "labels"})
     for spec, name in source.names.items():
         manifest = shared | {"teams": [spec], "models": {spec: (source.manifest.models or {}).get(spec, {})}}
-        origin = manifest, source.folder, root, spec, name, spec in grouped, with_exposure
-        games += (
-            StoredGame(*origin, trace) for trace in traces_of(source.folder, spec) if only is None or trace in only
-        )
-    return games
+        origin = manifest, source.folder, root, spec, name, spec in grouped, options.exposure is not False
+        for trace in traces_of(source.folder, spec):
+            if options.only is None or trace in options.only:
+                yield StoredGame(*origin, trace)
 
 
 def _reader(options: CallOptions) -> Reader:
@@ -115,24 +126,19 @@ def _reader(options: CallOptions) -> Reader:
 
 def _analyse_run(
     jobs: Sequence[StoredGame], reader: Reader, options: CallOptions, on_done: Callable[[], object]
-) -> Generator[GameRecord | str, None, None]:
+) -> list[GameRecord | str]:
     """Analyse one run's games: in threads if an LLM judge reads them, or else on all cores if the run is large."""
-    earlier = journals(jobs[0].root) if reader.judge else ()
-    tracker = UsageTracker(earlier, options.token_budget, dollar_budget=options.dollar_budget)
+    calls = Calls(jobs[0].root, options.token_budget, options.dollar_budget) if reader.judge else None
     workers = options.workers or (usable_cores() if len(jobs) >= MANY_GAMES else 1)
-    with start_workers(None if reader.judge else workers, None) as pool:
-        yield from in_order(
+    with start_workers(None if calls else workers, None) as pool:
+        work = partial(analyse_game, reader, calls)
+        analysed = in_order(
             jobs,
-            partial(pool.call, "a trace", _analyse_in_worker, reader)
-            if pool
-            else partial(analyse_game, reader, tracker),
-            waits=lambda _: pool is not None or reader.judge is not None,
+            partial(pool.call, "a trace", work) if pool else work,
+            waits=lambda _: bool(pool or calls),
             threads=pool.threads if pool else options.concurrency,
-            stop=tracker.stop,
+            stop=calls.stop if calls else Event(),
             on_done=on_done,
             on_abort=pool.close if pool else lambda: None,
         )
-
-
-def _analyse_in_worker(reader: Reader, job: StoredGame) -> GameRecord | str:
-    return analyse_game(reader, UsageTracker((), None), job)
+        return list(analysed)

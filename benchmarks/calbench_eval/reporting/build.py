@@ -2,7 +2,7 @@
 
 import sys
 import warnings
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,14 +12,12 @@ from calbench_env.io.files import StrPath
 from calbench_eval.analysis.analyse import Rates, analyse
 from calbench_eval.analysis.caveats import cautions
 from calbench_eval.analysis.dataframes import REPORT_COLUMNS, report_rows
-from calbench_eval.analysis.pools import PoolPatterns
-from calbench_eval.llm_calls.journal import journals
-from calbench_eval.llm_calls.spending import Spending, spending_of
+from calbench_eval.analysis.runs import ReadOptions
+from calbench_eval.llm_calls.spending import Spending, spent_in
 from calbench_eval.reporting.saving import save_report
 from calbench_eval.reporting.table_formats import table_files
 from calbench_eval.reporting.tables import paper_tables
 from calbench_eval.results.csv_files import csv_file
-from calbench_eval.run.plan import CallOptions
 from calbench_eval.tournaments.standings import STANDINGS_FILES
 
 PAGE, FILES = "report.html", "report"
@@ -49,9 +47,8 @@ def report(
     out: StrPath | None = None,
     replays: int | str | None = None,
     replay: Iterable[str] = (),
-    on_game: Callable[[int], object] = lambda games: None,
-    pool: PoolPatterns | None = None,
-    only: Collection[str] | None = None,
+    on_game: Callable[[int], object] | None = None,
+    pool: Mapping[str, Any] | None = None,
     **options: Any,
 ) -> Report:
     """Write report.html for one or more run folders, as `calbench report` does.
@@ -59,15 +56,12 @@ def report(
     `pool` maps a name to a pattern over the names of teams, or to a list of them. Those teams, such as the training
     seeds of one method, share one row of the leaderboards.
 
-    `only` limits the report to some games, by the paths of their traces within a folder.
-
-    `options` are `reader`, `llm`, `concurrency`, `token_budget`, `dollar_budget`, `moved_from`, `reread`, `workers`
-    and `exposure`.
+    `options` are `reader`, `llm`, `concurrency`, `token_budget`, `dollar_budget`, `moved_from`, `reread`, `workers`,
+    `exposure` and `only`, which limits the report to some games, by the paths of their traces within a folder.
     """
     # Matplotlib and Jinja are slow to import.
-    from calbench_eval.reporting.heat_map import heat_map_files, tournament_boards
     from calbench_eval.reporting.page import render_page
-    from calbench_eval.reporting.plots import plots_of
+    from calbench_eval.reporting.plots import heat_map_files, plots_of, tournament_boards
     from calbench_eval.reporting.replay_selection import embed, examples_of, named_games
 
     limit = _limit(replays)
@@ -75,7 +69,7 @@ def report(
         raise FieldError("out", "is empty")
     if out is not None and Path(out).exists() and not Path(out).is_dir():
         raise FieldError("out", f"{out} is a file, not a folder")
-    analysis = analyse(folders, pool, CallOptions(**options), on_game, only)
+    analysis = analyse(folders, ReadOptions(pool=pool, **options), on_game)
     runs, records, boards = analysis.runs, analysis.runs.records, tournament_boards(analysis.tournaments)
     named = named_games(records, [replay] if isinstance(replay, str) else list(replay))
     for gap in analysis.gaps:
@@ -83,7 +77,7 @@ def report(
     embedded = embed(records, named, limit)
     largest = sorted(analysis.groups, key=lambda group: -len(group.records))[:MOST_PLOTTED]
     plots = {group.name: plots_of(group, runs.teams) for group in largest}
-    spent = {source.folder: spending_of(journals(source.folder)) for source in runs.sources}
+    spent = {source.folder: spent_in(source.folder) for source in runs.sources}
     spent = {folder: own for folder, own in spent.items() if own.calls or own.failed_calls}
     notes = [f"In {folder}, {warning}." for folder, own in spent.items() for _, warning in own.changed_models()]
     notes += cautions(runs)

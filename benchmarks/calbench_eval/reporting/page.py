@@ -14,20 +14,18 @@ from calbench_env.render.text import printable
 from calbench_eval.analysis.analyse import Analysis
 from calbench_eval.analysis.dataframes import quoted
 from calbench_eval.analysis.leaderboards import TaskGroup, slice_value
-from calbench_eval.analysis.records import GameRecord, Scales
-from calbench_eval.analysis.terms import TERMS_OF, terms_of, why_ahead
+from calbench_eval.analysis.records import GameRecord
 from calbench_eval.behaviours.findings import BEHAVIOURS, CAUSES, Behaviour
-from calbench_eval.llm_calls.descriptions import usage_totals
 from calbench_eval.llm_calls.spending import Spending
 from calbench_eval.reporting.game_table import case_table, game_table
-from calbench_eval.reporting.heat_map import TournamentBoard, shade_styles
-from calbench_eval.reporting.plots import COLOURS, Plot
-from calbench_eval.reporting.replay_selection import EXAMPLES, Example, Replay
-from calbench_eval.reporting.tables import LETTERS, board_tables, correlations_table, figures_table, gap_cell
+from calbench_eval.reporting.plots import COLOURS, Plot, TournamentBoard, shade_styles
+from calbench_eval.reporting.replay_selection import EXAMPLES, Example
+from calbench_eval.reporting.replay_steps import Replay
+from calbench_eval.reporting.tables import LETTERS, board_tables, correlations_table, figures_table, gap_cell, why_ahead
 from calbench_eval.results.formatting import share
 from calbench_eval.results.metrics import METRICS
 from calbench_eval.results.ranking import SUCCESS_SLACK
-from calbench_eval.results.tables import summary_cell
+from calbench_eval.results.tables import TERMS_OF, summary_cell, terms_of
 
 _ASSETS = Path(__file__).with_name("assets")
 _SCRIPTS = (
@@ -73,7 +71,7 @@ def render_page(
         games=games,
         case_tables={behaviour: case_table(runs.records, behaviour, replays) for behaviour in games["counts"]},
         cautions=[*analysis.gaps, *notes],
-        spent={str(folder): " ".join(usage_totals(own)) for folder, own in spent.items()},
+        spent={str(folder): " ".join(own.totals()) for folder, own in spent.items()},
         colours={team: f"c{index % len(COLOURS)}" for index, team in enumerate(runs.teams)},
         behaviours=BEHAVIOURS,
         causes=CAUSES,
@@ -101,8 +99,8 @@ def _listing(record: GameRecord) -> dict[str, object]:
 def _scales(group: TaskGroup) -> dict[str, str]:
     """Each scale's range over a group's tasks."""
     ranges = {}
-    for name in Scales._fields:
-        if values := [value for record in group.records if (value := getattr(record.scales, name))]:
+    for name in ("cost", "vps", "messages", "exposure"):
+        if values := [value for record in group.records if (value := record.scales.get(name))]:
             ends = (f"{end:,.0f}" if end >= 100 else f"{end:.3g}" for end in (min(values), max(values)))
             ranges[name] = " to ".join(dict.fromkeys(ends))
     return ranges

@@ -10,8 +10,7 @@ from calbench_env.errors import FieldError
 from calbench_eval.analysis.records import GameRecord
 from calbench_eval.analysis.runs import natural_key
 from calbench_eval.behaviours.findings import Behaviour, Finding
-from calbench_eval.reporting.replay_steps import Replay as Replay
-from calbench_eval.reporting.replay_steps import replay_of
+from calbench_eval.reporting.replay_steps import Replay, replay_of
 from calbench_eval.results.rows import setting_of
 
 DEFAULT_REPLAYS = 1000

@@ -19,11 +19,11 @@ from calbench_env.rules.statements import Answer, cost_of, slots_of
 from calbench_env.text.exchanges import ByTurn, Completion, by_turn
 from calbench_env.text.unwrapping import BadReplyError, unwrap, without_reasoning
 from calbench_eval.analysis.records import GameRecord, judged_statements
-from calbench_eval.analysis.terms import rounded_terms
 from calbench_eval.behaviours.detect import in_order_of_play, parsed_round
 from calbench_eval.behaviours.findings import ParsedMessage
 from calbench_eval.reporting.replay_oracle import plan_of
 from calbench_eval.results.ranking import SCORE, STRICT
+from calbench_eval.results.tables import rounded_terms
 
 Step = dict[str, Any]
 """`seen` lists the agents who know of a step. A key with no value is left out."""

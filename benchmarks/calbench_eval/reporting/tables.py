@@ -11,7 +11,17 @@ from calbench_eval.behaviours.findings import BEHAVIOURS, CAUSES, Behaviour
 from calbench_eval.results.formatting import share
 from calbench_eval.results.metrics import METRICS
 from calbench_eval.results.ranking import SAMPLED_MARK, SCORE, STRICT, Block
-from calbench_eval.results.tables import MEANS, MISSING, Cell, Table, estimate_cell, headings, summary_cell, team_table
+from calbench_eval.results.tables import (
+    MEANS,
+    MISSING,
+    Cell,
+    Table,
+    estimate_cell,
+    headings,
+    summary_cell,
+    team_table,
+    terms_of,
+)
 
 _FIGURES = ("success_rate", "excess_cost", "worst_excess", "exposure", "exposure_v1", "vps", "messages")
 _USAGE = ("calls", "prompt_tokens", "cached_tokens", "completion_tokens", "reasoning_tokens", "dollars")
@@ -110,6 +120,28 @@ def gap_cell(pair: Pair, name: str) -> Cell:
     # It never has the mark of a bound, since a difference of bounds is no bound.
     mark = SAMPLED_MARK if name == "exposure" and (pair.team.sampled or pair.other.sampled) else ""
     return replace(estimate_cell(name, pair.differences[name].estimate, mark, signed=True), bold=pair.differs(name))
+
+
+def why_ahead(board: Leaderboard, block: Block) -> str | None:
+    """One sentence on which terms put a block's first team ahead of its second. None with fewer than two."""
+    ranked = [entry.summary for entry in block.entries if entry.rank]
+    if len(ranked) < 2:
+        return None
+    first, second = ranked[:2]
+    ours, theirs = (terms_of(team, block.ranked_by) for team in (first, second))
+    gains = dict(sorted(((name, theirs[name] - ours[name]) for name in ours), key=lambda pair: -abs(pair[1])))
+    if not sum(gains.values()):
+        return f"{first.team} and {second.team} are level, to three decimal places."
+    less = _listed([f"{gain / 1000:.3f} less to {name}" for name, gain in gains.items() if gain > 0])
+    more = _listed([f"{-gain / 1000:.3f} more to {name}" for name, gain in gains.items() if gain < 0])
+    pair = board.pairs.get((second.team, first.team))
+    doubt = "" if pair and pair.differs(block.ranked_by) else ", perhaps by chance"
+    though = f", though {more}" if more else ""
+    return f"{first.team} leads {second.team}{doubt}: it loses {less}{though}."
+
+
+def _listed(parts: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
 
 
 def correlations_table(group: TaskGroup) -> Table:

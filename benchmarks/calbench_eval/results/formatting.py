@@ -24,7 +24,3 @@ def with_interval(estimate: Estimate, decimals: int) -> str:
     """As in `1.2 (0.9 to 1.8)`."""
     ends = "no interval" if estimate.low is None else f"{estimate.low:z.{decimals}f} to {estimate.high:z.{decimals}f}"
     return f"{estimate.mean:z.{decimals}f} ({ends})"
-
-
-def plus_minus(estimate: Estimate, places: int) -> str:
-    return with_interval(estimate, places)

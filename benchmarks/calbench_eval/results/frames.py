@@ -78,7 +78,8 @@ class FrameBuilder:
             places = np.argsort([codes[text] for text in texts])
             games[label] = pd.Categorical.from_codes(places[games[label].astype(int)], texts)
         agents = frame(self._agents, ["game", "agent", "own_has_model", *(f"own_{name}" for name in _OWN)])
-        return Frames(games, agents.astype({"game": int, "agent": int}))
+        # The copy joins the columns into blocks, which makes every later step several times quicker.
+        return Frames(games.copy(), agents.astype({"game": int, "agent": int}))
 
 
 def task_means(rows: "DataFrame", by: list[str], columns: Sequence[str], *, partial: bool = False) -> "DataFrame":

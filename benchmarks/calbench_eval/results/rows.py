@@ -17,7 +17,8 @@ from calbench_env.metrics.sums import ordered_sum
 from calbench_env.text.exchanges import Usage, float_total, total
 from calbench_env.text.unwrapping import Flaw
 from calbench_env.traces.results import Result
-from calbench_eval.results.attachments import ExposureV1, MeasuredExposure
+from calbench_env.upgrade import ExposureV1
+from calbench_eval.results.attachments import MeasuredExposure
 from calbench_eval.results.reflection import REFLECTION_FIGURES, Reflection, reflection_figures
 
 Row = dict[str, Any]

@@ -8,12 +8,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from calbench_env.metrics.intervals import Estimate, Grid, mean_of, rate_of
-from calbench_env.metrics.intervals import t_interval as t_interval
-from calbench_env.metrics.intervals import wilson_interval as wilson_interval
 from calbench_eval.results.frames import COUNTS, task_means
 from calbench_eval.results.metrics import GAME_METRICS, METRICS
 from calbench_eval.results.rows import Row
-from calbench_eval.results.rows import setting_of as setting_of
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -200,7 +197,3 @@ def setting_title(setting: str) -> str:
 def teams_with(name: str, summaries: Sequence[Summary]) -> list[str]:
     """The teams for which the count `name` is above 0 on any kind of task."""
     return list(dict.fromkeys(each.team for each in summaries if (figure := each.figures[name]) and figure.mean))
-
-
-def estimate(name: str, values: Sequence[float]) -> Estimate:
-    return estimate_of(name, np.array([values]), 0)

@@ -1,9 +1,10 @@
 """Tables of rounded figures, as plain text. The terminal, the page, LaTeX and Markdown each escape and draw them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress
-from typing import Self
+from math import floor
+from typing import Any, Self
 
 from calbench_env.metrics.intervals import Estimate
 from calbench_eval.results.formatting import money, percent
@@ -14,6 +15,10 @@ from calbench_eval.results.summary import Summary
 MISSING = "n/a"
 MEANS = "Means over tasks, with 95% intervals."
 NO_INTERVAL = "No interval: too few tasks, or too few that cost anything or differ. No difference is claimed there."
+TERMS_OF = {
+    STRICT: ("term_failure", "term_excess", "term_worst", "term_exposure", "term_messages"),
+    SCORE: ("term_failure", "term_excess", "term_worst", "term_vps", "term_messages"),
+}
 _MARKS = {
     SAMPLED_MARK: "Estimated from a sample of cells. The intervals include that noise.",
     BOUND_MARK: "The oracle ran out of time in some games, so excess cost is an upper bound and the scores are lower "
@@ -89,3 +94,22 @@ def summary_cell(team: Summary, name: str) -> Cell:
 def team_table(title: str, teams: Iterable[Summary], names: Sequence[str], *notes: str) -> Table:
     rows = [[Cell(team.team), *(summary_cell(team, name) for name in names)] for team in teams]
     return Table(title, headings("Team", *names), rows, [MEANS, *notes])
+
+
+def rounded_terms(figures: Mapping[str, Any], score: str) -> dict[str, int]:
+    """What each term takes off a score, in thousandths, by its name in words. Empty if there is no such score.
+
+    The terms with the largest remainders are rounded up, until they add up to the score as it is shown.
+    """
+    if figures.get(score) is None:
+        return {}
+    exact = {METRICS[term].heading: 1000 * figures[term] for term in TERMS_OF[score]}
+    terms = {name: floor(value) for name, value in exact.items()}
+    missing = round(-1000 * round(figures[score], 3)) - sum(terms.values())
+    for name in sorted(terms, key=lambda name: terms[name] - exact[name])[:missing]:
+        terms[name] += 1
+    return terms
+
+
+def terms_of(summary: Summary, score: str) -> dict[str, int]:
+    return rounded_terms({name: estimate and estimate.mean for name, estimate in summary.figures.items()}, score)

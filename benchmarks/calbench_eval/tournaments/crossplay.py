@@ -1,10 +1,27 @@
-"""Cross-play: how a team does with one focal seat among partners of one policy."""
+"""A tournament's means by seating, task and seat, and from those cross-play: one focal seat among like partners."""
 
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from math import isnan, nan
+from typing import TYPE_CHECKING
 
-from calbench_env.metrics.intervals import Estimate
-from calbench_eval.tournaments.figures import OWN_FIGURES, TEAM_FIGURES, SeatingResults, estimates
+import numpy as np
+from numpy.typing import NDArray
 
+from calbench_env.metrics.intervals import Estimate, Grid
+from calbench_eval.results.frames import task_means
+from calbench_eval.results.summary import estimate_of, mark_tasks
+from calbench_eval.tournaments.design import Design, Seating
+
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+TEAM_FIGURES = (
+    *("score_strict", "score", "success_rate", "excess_cost", "messages"),
+    *("fairness", "fairness_cost", "vps", "exposure"),
+)
+OWN_FIGURES = tuple(f"own_{name}" for name in ("score", "cost", "excess_cost", "messages", "vps", "exposure"))
 CROSSPLAY_FIGURES = tuple(name.replace("own_", "focal_") for name in (*TEAM_FIGURES, *OWN_FIGURES))
 
 
@@ -29,11 +46,91 @@ class CrossPlay:
     """The team's figures, and the focal seat's own, whose names start with `focal_`."""
 
 
+class SeatingResults:
+    """A tournament's games on one kind of task. Only the tasks that all the seatings finished count."""
+
+    def __init__(self, design: Design, games: "DataFrame", agents: "DataFrame") -> None:
+        self.design, games = design, mark_tasks(games.assign(team=games["spec"], seeds=1))
+        self.tasks, self.sampled = games["task"][games["shared"]].nunique(), bool(games["sampled"].any())
+        self.left_out = games["task"].nunique() - self.tasks
+        self._played, self._counted, self._lost, self._bounded = (
+            Counter(map(self._seating, games["spec"][chosen]))
+            for chosen in (games.index, games["shared"], ~games["scored"], games["bounded"])
+        )
+        seats = agents.join(games[["spec", "task", "shared", "errand_cost", *TEAM_FIGURES]], "game", "inner")
+        self._crashes = Counter(self._players(seats[seats["own_crashed"] > 0]))
+        self.with_model = {*design.calls_model, *(name for _, name in self._players(seats[seats["own_has_model"] > 0]))}
+
+        programs = games[games["scored"] & ~games["has_model"]]
+        tried = programs["exposure"].notna() | (programs["exposure_note"] != "")
+        self.unmeasured = not tried.all()
+        """Whether a game of programs has neither exposure nor a reason, as after `--no-exposure`."""
+        self.measures_exposure = bool(tried.any() if len(tried) else set() < self.with_model < set(design.policies))
+        """False if exposure was switched off, which only a game of programs alone can show, or if all are models."""
+        self.without_exposure: dict[str, str] = {}
+        """The programs that could not be replayed in some game, each with the reason."""
+        self.gaps: dict[str, str] = {}
+        """By SPEC, the seatings that could not be replayed where no seat is known to be the cause, with the reason."""
+        # A run and its report meet the games in different orders, and must give the same reason.
+        for game in programs[programs["exposure_note"] != ""].sort_values("seat_note").to_dict("records"):
+            if isnan(seat := game["exposure_note_seat"] if "," in game["spec"] else 0):
+                self.gaps.setdefault(game["spec"], game["exposure_note"])
+            else:
+                self.without_exposure.setdefault(self._seating(game["spec"])[int(seat)], game["seat_note"])
+
+        columns = [*TEAM_FIGURES, *OWN_FIGURES, "own_crashed", "errand_cost"]
+        self._means = task_means(seats[seats["shared"]], ["spec", "task", "agent"], columns)
+        self.places = {self._seating(spec): place for place, spec in enumerate(self._means.index.unique("spec"))}
+        """The seatings that count, each with its place in a grid."""
+        # Such a policy may have exposure in some games, but those would pass for all.
+        unknown = np.array([bool(self.without_exposure.keys() & each) for each in self.places], bool)
+        self._means.loc[unknown.repeat(self.tasks * design.seats), ["score_strict", "exposure", "own_exposure"]] = nan
+
+    def grid(self, figure: str) -> Grid:
+        """(seatings, tasks, seats)"""
+        return self._means[figure].to_numpy().reshape(len(self.places), self.tasks, self.design.seats)
+
+    def having(self, figure: str, seatings: Iterable[Seating]) -> list[Seating]:
+        """Those that count, and have the figure on every task."""
+        lacking = np.isnan(self.grid(figure)).any(axis=(1, 2))
+        return [each for each in seatings if each in self.places and not lacking[self.places[each]]]
+
+    def estimates(self, names: Sequence[str], chosen: NDArray[np.bool_]) -> dict[str, Estimate | None]:
+        """Each figure's mean over the chosen entries of its grid. It is None if any of those lacks it."""
+        means = task_means(self._means[chosen.ravel()], ["task"], [*names, "errand_cost"])
+        errand_cost, grids = means.pop("errand_cost").mean(), means.to_numpy().T
+        return {
+            name: estimate_of(name, values[None], errand_cost) if values.size and np.isfinite(values).all() else None
+            for name, values in zip(names, grids, strict=True)
+        }
+
+    def counts(self, seatings: Iterable[Seating]) -> tuple[int, int, int]:
+        """Of these seatings' games: those in the figures, those lost, and those in which the oracle timed out."""
+        own, tallies = set(seatings), (self._counted, self._lost, self._bounded)
+        counted, lost, bounded = (sum(tally[each] for each in own) for tally in tallies)
+        return counted, lost, bounded
+
+    def crashes(self, policy: str, seatings: Iterable[Seating]) -> int:
+        return sum(self._crashes[each, policy] for each in set(seatings))
+
+    def are_balanced(self, seatings: Iterable[Seating]) -> bool:
+        """Whether all these seatings have played equally many games."""
+        return len({self._played[each] for each in seatings}) == 1
+
+    def _players(self, seats: "DataFrame") -> list[tuple[Seating, str]]:
+        """Each row's seating, and the policy in its seat."""
+        rows = zip(map(self._seating, seats["spec"]), seats["agent"], strict=True)
+        return [(seating, seating[seat]) for seating, seat in rows]
+
+    def _seating(self, spec: str) -> Seating:
+        return tuple(spec.split(",")) if "," in spec else (spec,) * self.design.seats
+
+
 def crossplay(setting: str, results: SeatingResults, focal: str, partners: str) -> CrossPlay:
-    seatings, means = results.design.rotations(focal, partners), results.means
-    whole = means.keys() >= set(seatings)
-    seats = [means[each][means[each]["agent"] == seat] for seat, each in enumerate(seatings)] if whole else []
-    figures = dict(zip(CROSSPLAY_FIGURES, estimates(seats, [*TEAM_FIGURES, *OWN_FIGURES]).values(), strict=True))
+    seatings, chosen = results.design.rotations(focal, partners), np.zeros_like(results.grid("score"), bool)
+    if results.places.keys() >= set(seatings):
+        chosen[[results.places[each] for each in seatings], :, range(len(seatings))] = True
+    found = results.estimates([*TEAM_FIGURES, *OWN_FIGURES], chosen)
+    figures, tasks = dict(zip(CROSSPLAY_FIGURES, found.values(), strict=True)), results.tasks if chosen.any() else 0
     crashes = results.crashes(focal, seatings), 0 if partners == focal else results.crashes(partners, seatings)
-    tasks = results.tasks if whole else 0
     return CrossPlay(setting, focal, partners, tasks, *results.counts(seatings), *crashes, figures)

@@ -1,4 +1,4 @@
-"""A tournament's seatings: cross-play for every ordered pair of policies, and a balanced design of mixed tables."""
+"""A tournament's seatings: cross-play for every ordered pair of policies, and a balanced design of mixed ones."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -8,13 +8,14 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from calbench_env.errors import FieldError
 
 Seating = tuple[str, ...]
 """The name of the policy in each seat."""
 MIXED = "mixed tables"
+"""The name under which run.json has the mixed seatings."""
 _ATTEMPTS = 100
 
 
@@ -25,7 +26,7 @@ class Design(BaseModel):
     """In alphabetical order, so that nothing depends on the order in which they were given."""
     seats: int
     crossplay: bool
-    tables: tuple[Seating, ...]
+    mixed: tuple[Seating, ...] = Field(alias="tables")
     calls_model: tuple[str, ...] = ()
     """The users' policies that declare a model. A trace names the seats of an `Llm`, but not those of these."""
 
@@ -33,7 +34,7 @@ class Design(BaseModel):
     def of(
         cls, policies: Sequence[str], seats: int, tables: int | None, crossplay: bool, calls_model: Sequence[str] = ()
     ) -> Self:
-        """`tables` is rounded up to a multiple of the number of policies, and capped at all the seatings there are."""
+        """`tables` is the number of mixed seatings. It is rounded up to a multiple of the policies, and capped."""
         names = tuple(sorted(policies))
         if len(names) < 2:
             raise FieldError("policies", "a tournament needs at least two")
@@ -44,12 +45,12 @@ class Design(BaseModel):
         if seats < 2:
             raise FieldError("tasks", "a tournament needs at least two agents")
         if tables == 0 and not crossplay:
-            raise FieldError("tables", "with no tables and no cross-play, there is nothing to play")
+            raise FieldError("tables", "with no mixed seatings and no cross-play, there is nothing to play")
         if tables is not None and 0 < tables <= len(names):
             problem = f"{tables} is too few to rate {len(names)} policies; give at least {2 * len(names)}, or 0"
             raise FieldError("tables", problem)
         blocks = min(2 * seats if tables is None else -(-tables // len(names)), len(names) ** (seats - 1))
-        rows = _balanced_tables(len(names), seats, blocks) if blocks else []
+        rows = _balanced_seatings(len(names), seats, blocks) if blocks else []
         seatings = tuple(tuple(names[index] for index in row) for row in rows)
         return cls(
             policies=names, seats=seats, crossplay=crossplay, tables=seatings, calls_model=tuple(sorted(calls_model))
@@ -68,7 +69,7 @@ class Design(BaseModel):
         """Every seating once, under the name that a report shows. One that is in several groups is in the first."""
         named = {policy: [(policy,) * self.seats] for policy in self.policies if self.crossplay}
         named |= {_among(one, rest): self.rotations(one, rest) for one, rest in self.pairs if one != rest}
-        named[MIXED] = list(self.tables)
+        named[MIXED] = list(self.mixed)
         owners: dict[Seating, str] = {}
         for name, own in named.items():
             for seating in own:
@@ -89,7 +90,7 @@ def _among(focal: str, partners: str) -> str:
 
 
 def effect_codes(rows: NDArray[np.intp], policies: int) -> NDArray[np.float64]:
-    """From (tables, seats) of policies' indices to (tables, seats, policies - 1) in effect coding.
+    """From (seatings, seats) of policies' indices to (seatings, seats, policies - 1) in effect coding.
 
     The last policy is minus the sum of the others, so that the fitted effects add up to 0.
     """
@@ -101,10 +102,10 @@ def has_full_rank(features: NDArray[np.float64]) -> bool:
     return bool(np.linalg.matrix_rank(features - features.mean(axis=0)) == features.shape[1])
 
 
-def _balanced_tables(policies: int, seats: int, blocks: int) -> list[list[int]]:
-    """A block is one table and its cyclic shifts through the policies, so it has each policy once in each seat."""
+def _balanced_seatings(policies: int, seats: int, blocks: int) -> list[list[int]]:
+    """A block is one seating and its cyclic shifts through the policies, so it has each policy once in each seat."""
     for seed in range(_ATTEMPTS):
-        firsts = _first_tables(policies, seats, Random(seed))
+        firsts = _first_seatings(policies, seats, Random(seed))
         rows = [
             [(each + shift) % policies for each in first]
             for _, first in zip(range(blocks), firsts, strict=False)
@@ -112,11 +113,11 @@ def _balanced_tables(policies: int, seats: int, blocks: int) -> list[list[int]]:
         ]
         if has_full_rank(effect_codes(np.array(rows), policies).sum(axis=1)):
             return rows
-    raise FieldError("tables", f"{blocks * policies} tables cannot tell {policies} policies apart; give more")
+    raise FieldError("tables", f"{blocks * policies} seatings cannot tell {policies} policies apart; give more")
 
 
-def _first_tables(policies: int, seats: int, rng: Random) -> Iterator[tuple[int, ...]]:
-    """Yield distinct tables, each chosen so that every two seats see all pairs of policies about equally often.
+def _first_seatings(policies: int, seats: int, rng: Random) -> Iterator[tuple[int, ...]]:
+    """Yield distinct seatings, each chosen so that every two seats see all pairs of policies about equally often.
 
     Within a block, the pair of policies in two seats is decided by the difference of their indices.
     """
@@ -125,7 +126,7 @@ def _first_tables(policies: int, seats: int, rng: Random) -> Iterator[tuple[int,
         for attempt in count():
             row = [0]
             for seat in range(1, seats):
-                # The noise breaks ties. It grows with each attempt, until a table that is not yet used comes up.
+                # The noise breaks ties. It grows with each attempt, until a seating that is not yet used comes up.
                 crowding = [
                     sum(met[other, seat, (choice - theirs) % policies] for other, theirs in enumerate(row))
                     + (1 + attempt) * rng.random()

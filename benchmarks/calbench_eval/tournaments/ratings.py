@@ -1,6 +1,6 @@
 """Ratings: what a seat adds to its team in the mixed seatings. docs/guides/tournaments.md gives the method."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import inf
 
@@ -8,8 +8,8 @@ import numpy as np
 
 from calbench_env.metrics.intervals import Estimate, Grid, mean_of
 from calbench_eval.results.ranking import NOT_MEASURED, SCORE, STRICT
+from calbench_eval.tournaments.crossplay import OWN_FIGURES, SeatingResults
 from calbench_eval.tournaments.design import Seating, effect_codes, has_full_rank
-from calbench_eval.tournaments.figures import OWN_FIGURES, SeatingResults, estimates
 
 RATING_OF = {STRICT: "rating", SCORE: "score_rating", "success_rate": "success_rating"}
 RATING_FIGURES = (*RATING_OF.values(), *OWN_FIGURES)
@@ -52,11 +52,11 @@ def ratings(setting: str, results: SeatingResults) -> list[Rating]:
     others = {policy: effect for policy, effect in effects[SCORE].items() if policy not in programs}
     ranks = tied_ranks(effects[STRICT]) | tied_ranks(others)
     for policy in [*ranks, *(policy for policy in design.policies if policy not in ranks)]:
-        own = [seating for seating in design.tables if policy in seating]
+        own = [seating for seating in design.mixed if policy in seating]
         figures = {RATING_OF[figure]: effect.get(policy) for figure, effect in effects.items()}
-        figures |= _own_figures(results, policy, _having(results, own, SCORE), OWN_FIGURES)
-        figures |= _own_figures(results, policy, _having(results, own, STRICT), ["own_exposure"])
-        tasks, score = results.tasks if results.means.keys() & own else 0, STRICT if policy in programs else SCORE
+        figures |= _own_figures(results, policy, results.having(SCORE, own), OWN_FIGURES)
+        figures |= _own_figures(results, policy, results.having(STRICT, own), ["own_exposure"])
+        tasks, score = results.tasks if results.places.keys() & own else 0, STRICT if policy in programs else SCORE
         counts = tasks, *results.counts(own), results.crashes(policy, own)
         place = (ranks[policy], score, None) if policy in ranks else (None, None, _why(results, policy, score, tasks))
         found.append(Rating(setting, policy, *counts, policy in results.with_model, figures, *place))
@@ -96,36 +96,29 @@ def _why(results: SeatingResults, policy: str, score: str, tasks: int) -> str:
 def fitted_seatings(results: SeatingResults, figure: str) -> list[Seating]:
     """The mixed seatings that have the figure. If some lack it and few are left, those of cross-play join them."""
     design = results.design
-    if len(mixed := _having(results, design.tables, figure)) == len(design.tables):
+    if len(mixed := results.having(figure, design.mixed)) == len(design.mixed):
         return mixed
     rotations = (seating for pair in design.pairs for seating in design.rotations(*pair))
-    both = _having(results, dict.fromkeys([*mixed, *rotations]), figure)
+    both = results.having(figure, dict.fromkeys([*mixed, *rotations]))
     policies = {name for seating in both for name in seating}
     return mixed if len(mixed) >= design.seats * (len(policies) + 1) else both
-
-
-def _having(results: SeatingResults, seatings: Iterable[Seating], figure: str) -> list[Seating]:
-    return [each for each in seatings if each in results.means and not results.means[each][figure].hasnans]
 
 
 def _own_figures(
     results: SeatingResults, policy: str, seatings: Sequence[Seating], names: Sequence[str]
 ) -> dict[str, Estimate | None]:
     """The means over the policy's seats, but not in games that another policy crashed."""
-    parts = []
+    crashed = results.grid("own_crashed") > 0
+    own = np.zeros_like(crashed)
     for seating in seatings:
-        means, is_own = results.means[seating], np.array([name == policy for name in seating])
-        crashed = means["own_crashed"].to_numpy().reshape(-1, len(seating))[:, ~is_own].any(axis=1)
-        parts.append(means[np.outer(~crashed, is_own).ravel()])
-    return estimates(parts, names)
+        own[results.places[seating]] = [name == policy for name in seating]
+    return results.estimates(names, own & ~(crashed & ~own).any(axis=2, keepdims=True))
 
 
 def _effects(results: SeatingResults, figure: str) -> dict[str, Estimate]:
-    seatings = fitted_seatings(results, figure)
-    balanced = set(seatings) == set(results.design.tables)
-    seatings = _rateable(seatings)
-    values = np.array([results.means[seating][figure].to_numpy()[:: len(seating)] for seating in seatings])
-    return main_effects(seatings, values, balanced)
+    fitted = fitted_seatings(results, figure)
+    seatings, balanced = _rateable(fitted), set(fitted) == set(results.design.mixed)
+    return main_effects(seatings, results.grid(figure)[[results.places[each] for each in seatings], :, 0], balanced)
 
 
 def _rateable(seatings: list[Seating]) -> list[Seating]:

@@ -28,7 +28,7 @@ from calbench_eval.workers.start import start_workers
 
 @dataclass(frozen=True)
 class Tournament(Run):
-    """A finished tournament. Its `summaries` are those of self-play, of each pair, and of the mixed tables.
+    """A finished tournament. Its `summaries` are those of self-play, of each pair, and of the mixed seatings.
 
     Of those, only self-play has ranks. The tournament's own ranking is in `ratings`.
     """
@@ -54,7 +54,7 @@ def tournament(
     """Play policies with each other and rate them, as `calbench tournament` does. The same call again resumes.
 
     `policies` is a list of SPECs, policies, or classes or functions that make a policy; or a dict that names them.
-    `tables` is the number of mixed tables, each of which plays every task. `settings` are those of `evaluate`.
+    `tables` is the number of mixed seatings, each of which plays every task. `settings` are those of `evaluate`.
     """
     size, (options, game) = TournamentSize(tables=tables, crossplay=crossplay), split_settings(settings)
     tasks = checked_tasks(scenarios, game.oracle_seconds)
@@ -88,7 +88,7 @@ def _require_same_size(plan: Plan, design: Design) -> None:
     stored = (stored_manifest(plan.folder) or {}).get("tournament") or {}
     if (stored.get("policies"), stored.get("seats")) != (list(design.policies), design.seats):
         return
-    if (count := len(stored.get("tables", ()))) != len(design.tables):
+    if (count := len(stored.get("tables", ()))) != len(design.mixed):
         raise FieldError("tables", f"{plan.folder} was begun with {count}; give that, or choose another folder")
     if stored.get("crossplay") != design.crossplay:
         begun = "without" if design.crossplay else "with"
@@ -120,4 +120,4 @@ class TournamentSize(Settings):
             name: [Team(spec := spec_of(each), tuple(members[part] for part in spec.split(","))) for each in own]
             for name, own in design.groups().items()
         }
-        return Seatings(groups, design.model_dump(mode="json", exclude_defaults=True))
+        return Seatings(groups, design.model_dump(mode="json", by_alias=True, exclude_defaults=True))

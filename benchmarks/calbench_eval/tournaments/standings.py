@@ -13,9 +13,8 @@ from calbench_eval.results.ranking import BOUND_MARK, SAMPLED_MARK, SCORE, SCORE
 from calbench_eval.results.rows import Row
 from calbench_eval.results.summary import estimate_columns, setting_title, with_ends
 from calbench_eval.results.tables import MEANS, Cell, Table, estimate_cell, headings
-from calbench_eval.tournaments.crossplay import CROSSPLAY_FIGURES, CrossPlay, crossplay
+from calbench_eval.tournaments.crossplay import CROSSPLAY_FIGURES, CrossPlay, SeatingResults, crossplay
 from calbench_eval.tournaments.design import Design
-from calbench_eval.tournaments.figures import SeatingResults
 from calbench_eval.tournaments.ratings import RATING_FIGURES, RATING_OF, Rating, fitted_seatings, ratings
 
 _COUNTS = ("tasks", "games", "errored", "bounded")
@@ -74,7 +73,7 @@ def standings_of(design: Design, frames: Frames) -> Standings:
     for key, games in frames.games.groupby("setting", observed=True):
         setting, results = str(key), SeatingResults(design, games, frames.agents)
         cells = [crossplay(setting, results, *pair) for pair in design.pairs]
-        rated = ratings(setting, results) if design.tables else []
+        rated = ratings(setting, results) if design.mixed else []
         found.crossplay.extend(cells)
         found.ratings.extend(rated)
         # Programs have a block on the strict score. Models have one on the score, which shows the programs too.
@@ -103,7 +102,7 @@ def _block(
 
     def cell(entry: CrossPlay | Rating, name: str) -> Cell:
         mark = BOUND_MARK if entry.bounded and name in (score, rating) else ""
-        mark = SAMPLED_MARK if name == "own_exposure" and results.games["sampled"].any() else mark
+        mark = SAMPLED_MARK if name == "own_exposure" and results.sampled else mark
         return estimate_cell(name, entry.figures[name], mark, signed=name == rating)
 
     where, name = setting_title(setting), METRICS[score].heading
@@ -125,7 +124,7 @@ def _block(
         if each.policy == policy
     ]
     who = "policies with a model, " if for_models else ""
-    title = f"{where}: {len(design.tables):,} mixed seatings, {who}ranked by {name}"
+    title = f"{where}: {len(design.mixed):,} mixed seatings, {who}ranked by {name}"
     ranking = Table(title, headings("Rank", "Policy", *names, "games"), rows, [_RATING_NOTES[score], _TIES, *notes], 2)
     return PolicyBlock(setting, score, order, matrix, pairs, ranking)
 
@@ -142,9 +141,9 @@ def _notes(score: str, results: SeatingResults) -> Iterator[str]:
         yield "The tournament is unfinished, so the policies have not had the same seats and tasks."
     if lost := results.counts(seatings)[1]:
         yield f"{lost:,} game(s) were lost, through no fault of a policy."
-    if left_out := results.games["task"].nunique() - results.tasks:
+    if left_out := results.left_out:
         yield f"{left_out:,} task(s) are left out for all, since some of their games are missing."
     if crashes := [f"{name} in {count:,}" for name in design.policies if (count := results.crashes(name, seatings))]:
         yield f"Crashed or ran out of time, which fails a game's other meetings: {', '.join(crashes)} game(s)."
-    if not set(design.tables).issuperset(fitted_seatings(results, score)):
+    if not set(design.mixed).issuperset(fitted_seatings(results, score)):
         yield "Few of the mixed seatings can be used, so the ratings are fitted to cross-play's games too."
