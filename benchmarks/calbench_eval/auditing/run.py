@@ -62,6 +62,7 @@ class Audit:
     """Both are None if the held-out games all gave the same figure."""
     games: int
     held_out: int
+    """How many of the games the bits and the exposure are measured on."""
     cost_levels: tuple[int, ...]
     """The costs in the tasks' priors."""
     routes: dict[str, RouteBits]
@@ -119,8 +120,7 @@ def audit(
     plan = _plan(team, scenarios, seed, cells, GameSettings(**settings))
     rng, tasks = Random(f"audit/{plan.config.seed}"), list(plan.tasks)
     rng.shuffle(tasks)
-    results, games = list[Metrics](), list[_Redrawn]()
-    held_out = round(_HELD_OUT * len(tasks))
+    results, games, held_out = list[Metrics](), list[_Redrawn](), round(_HELD_OUT * len(tasks))
     with closing(Workers(plan)) as workers:
         for task in tasks:
             results.append(_metrics(plan, task))
@@ -172,15 +172,11 @@ def _plan(team: GivenTeam, scenarios: Iterable[Scenario], seed: int, cells: int 
     return plan_run([team], tasks, seed, RunOptions(exposure=asked or None), settings)
 
 
-def _job(plan: Plan, task: Scenario) -> Job:
-    return Job(plan.roster.teams[0], task)
-
-
 def _play(plan: Plan, task: Scenario) -> tuple[Game, BaseException | None]:
     """The finished game, and what a policy raised. As in a run, that fails the remaining meetings."""
     game = Game(task, plan.config.settings.rules)
     try:
-        policies = [make() for make in plan.config.makers(_job(plan, task), plan.roster)]
+        policies = [make() for make in plan.config.makers(Job(plan.roster.teams[0], task), plan.roster)]
         play_to_end(game, policies)
     except (Exception, SystemExit) as error:
         game.abandon(game.agent)
@@ -205,7 +201,7 @@ def _exposure(plan: Plan, games: list[_Redrawn], cells: int | None) -> tuple[Est
         if crashed:
             found.append(worst_exposure(task, prior=prior, cells=cells, seed=sample_seed(config.seed, task)))
             continue
-        measured = expose_job(config, _job(plan, task), plan.roster, game, prior=prior)
+        measured = expose_job(config, Job(plan.roster.teams[0], task), plan.roster, game, prior=prior)
         if measured.exposure is None:  # Leaving this game out would bias the mean.
             return None, None, measured.note
         found.append(measured.exposure)

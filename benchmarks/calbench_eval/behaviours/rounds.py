@@ -98,7 +98,8 @@ class EndedRound(_Negotiation):
     """A round's negotiation, beside what its participants went on to book."""
 
     def __init__(self, game: Game, number: int, talk: Sequence[ParsedMessage]) -> None:
-        self._number, self._record, self._max_sweeps = number, game.rounds[number], game.rules.max_sweeps
+        self._number, self._record = number, game.rounds[number]
+        self._last_sweep = (Phase.TALK, game.rules.max_sweeps - 1)
         participants, batches = self._record.meeting.participants, self._record.batches
         super().__init__(participants, talk)
         last = {tried.agent: tried.rejection for tried in self._record.attempts if tried.phase is Phase.DECISION}
@@ -120,7 +121,8 @@ class EndedRound(_Negotiation):
         """Some protocols never confirm, so a round in which everyone books the same proposed slot does not count."""
         offers, booked = self.offers, set(self._commits.values())
         settled = self.confirmed is not None or self.agreed is not None
-        if len(offers) <= FEWEST_CHANGES or settled or (len(booked) == 1 and any(booked <= o.slots for o in offers)):
+        acted_on = len(booked) == 1 and any(booked <= offer.slots for offer in offers)
+        if len(offers) <= FEWEST_CHANGES or settled or acted_on:
             return None
         path = " -> ".join("/".join(map(str, sorted(offer.slots))) for offer in offers[-_SHOWN:])
         path = f"... {path}" if len(offers) > _SHOWN else path
@@ -163,7 +165,7 @@ class EndedRound(_Negotiation):
             return "partial_agreement", f"slot {self.confirmed} is confirmed without {holdouts}, and {booked}"
         if found := self.oscillation():
             return "oscillation", found.detail
-        if any(a.actions for a in record.attempts if a.phase is Phase.TALK and a.sweep == self._max_sweeps - 1):
+        if any(tried.actions for tried in record.attempts if (tried.phase, tried.sweep) == self._last_sweep):
             return "out_of_sweeps", f"talk is still going when the sweeps run out, and {booked}"
         return "no_agreement", f"talk ends with no slot agreed, and {booked}"
 

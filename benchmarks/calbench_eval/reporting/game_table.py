@@ -54,11 +54,16 @@ def game_table(runs: LoadedRuns, groups: Sequence[TaskGroup]) -> dict[str, Any]:
 def case_table(records: Sequence[GameRecord], behaviour: Behaviour, replays: Mapping[int, Replay]) -> dict[str, Any]:
     """Return the columns of every finding of one behaviour, game by game. The table's `counts` say whose each is."""
     cases = [(index, finding) for index, record in enumerate(records) for finding in _findings(record, behaviour)]
+    steps = {
+        number: replays[index].moments[finding.round, finding.place]
+        for number, (index, finding) in enumerate(cases)
+        if index in replays
+    }
     return {
         "round": [finding.round for _, finding in cases],
         "detail": _dictionary(finding.detail for _, finding in cases),
         "cause": _dictionary(finding.cause or "" for _, finding in cases),
-        "steps": {at: replays[game].moments[f.round, f.place] for at, (game, f) in enumerate(cases) if game in replays},
+        "steps": steps,
     }
 
 

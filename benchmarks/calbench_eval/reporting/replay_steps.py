@@ -44,7 +44,7 @@ def replay_of(record: GameRecord) -> Replay:
     game, exposure, judged = trace.game, measured.exposure if measured else None, record.reading.judged
     exchanges, heard = by_turn(trace.exchanges), judged_statements(game, record.reading)
     lookup: Judged | None = None if judged is None else lambda *key: judged.get(key, ())
-    steps = [
+    steps: list[Step] = [
         {key: value for key, value in step.items() if value not in (None, "", [])} | {"round": number}
         for number in range(len(game.rounds))
         for step in _round(game, number, parsed_round(game, number, heard), lookup, exchanges)
