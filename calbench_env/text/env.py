@@ -1,10 +1,14 @@
 """The AEC environment with strings for observations and actions."""
 
+import json
+import multiprocessing
 from collections.abc import Sequence
+from ctypes import c_char
 from random import Random
 from typing import Any
 
 from gymnasium import spaces
+from gymnasium.vector.utils import create_shared_memory, read_from_shared_memory, write_to_shared_memory
 from pettingzoo.utils.wrappers.base import BaseWrapper
 
 from calbench_env.aec import CalBenchEnv
@@ -14,19 +18,20 @@ from calbench_env.labels.bank import with_labels
 from calbench_env.rules.actions import Turn
 from calbench_env.scenarios.settings import GeneratorSettings
 from calbench_env.settings import EnvSettings, GameSettings
-from calbench_env.text.conversation import Conversation
 from calbench_env.text.exchanges import Chat, Completion
+from calbench_env.text.prompts import Conversation, load_prompts
 from calbench_env.text.settings import TextSettings
-from calbench_env.text.space import AnyText
-from calbench_env.text.template_check import load_prompts
+from calbench_env.text.unwrapping import MAX_REPLY
 from calbench_env.traces.files import trace_lines
 from calbench_env.traces.results import result_of
 
 _NUMERIC_ONLY = ("actions", "truthful")
+_SHARED_BYTES = 2**23  # For each environment's observation in shared memory: about two million tokens.
+_LONGEST_SAMPLE = 100
 
 
 class TextEnv(BaseWrapper[str, Any, Any]):
-    """The AEC environment with text observations and actions. See docs/reference/prompts.md.
+    """The AEC environment with text observations and actions.
 
     An observation is the seat's whole conversation, so the model that replies needs no memory.
     """
@@ -131,3 +136,51 @@ def text_env(*, labels: bool = True, nosy: int | None = None, **settings: Any) -
         raise FieldError("labels", f"should be True or False, got {brief(labels)}")
     game = CalBenchEnv(**{name: value for name, value in settings.items() if name not in own})
     return TextEnv(game, TextSettings(**{name: settings[name] for name in own if name in settings}), labels, nosy)
+
+
+class AnyText(spaces.Text):
+    """A space of all strings. Gymnasium's `Text` contains only strings of the characters that it lists."""
+
+    def __init__(self, min_length: int = 1) -> None:
+        super().__init__(MAX_REPLY, min_length=min_length)
+
+    def sample(self, mask: Any = None, probability: Any = None) -> str:
+        """Draw a short string by default, since a conversation keeps every reply."""
+        if mask is None and probability is None:
+            mask = (int(self.np_random.integers(self.min_length, _LONGEST_SAMPLE + 1)), None)
+        return super().sample(mask, probability)
+
+    def contains(self, x: Any) -> bool:
+        return isinstance(x, str)
+
+
+class _SharedTexts(Sequence[str]):
+    """One string for each environment, as JSON in shared memory.
+
+    `AsyncVectorEnv` reads its shared memory once, and returns a deep copy of the result at each step. So this is a
+    live view, and its deep copy is a tuple of the current strings.
+    """
+
+    def __init__(self, count: int, context: Any) -> None:
+        self._buffers = [context.RawArray(c_char, _SHARED_BYTES) for _ in range(count)]
+
+    def __len__(self) -> int:
+        return len(self._buffers)
+
+    def __getitem__(self, index: Any) -> Any:
+        return json.loads(self._buffers[index].value)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> tuple[str, ...]:
+        return tuple(self)
+
+    def write(self, index: int, text: str) -> None:
+        # JSON escapes a NUL, which would end the buffer's value. A reply may hold half of a surrogate pair.
+        data = json.dumps(text, ensure_ascii=False).encode(errors="surrogatepass")
+        if len(data) > _SHARED_BYTES:
+            raise InputError(f"an observation has {len(data):,} bytes; pass shared_memory=False to AsyncVectorEnv")
+        self._buffers[index].value = data
+
+
+create_shared_memory.register(AnyText, lambda space, n=1, ctx=multiprocessing: _SharedTexts(n, ctx))
+read_from_shared_memory.register(AnyText, lambda space, shared_memory, n=1: shared_memory)
+write_to_shared_memory.register(AnyText, lambda space, index, value, shared_memory: shared_memory.write(index, value))

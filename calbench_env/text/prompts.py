@@ -1,18 +1,25 @@
-"""Prompt templates and their variables, which come only from one seat's view and its settings."""
+"""A seat's prompts: Jinja templates, whose variables come only from that seat's views and its settings."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from calbench_env.errors import FieldError
+from calbench_env.errors import FieldError, suggest
 from calbench_env.io.files import read_text
 from calbench_env.limits import MAX_TEXT, MESSAGES_PER_AGENT
 from calbench_env.metrics.score import Weights
-from calbench_env.rules.calendar import Item, Meeting
-from calbench_env.rules.statements import Confirm
-from calbench_env.rules.view import Message, View
+from calbench_env.rules.actions import Schedule, Send, Turn, Unreadable
+from calbench_env.rules.calendar import Errand, Item, Meeting
+from calbench_env.rules.game import Game, Rules
+from calbench_env.rules.player import play_to_end
+from calbench_env.rules.scenario import Scenario
+from calbench_env.rules.statements import Ask, Confirm
+from calbench_env.rules.view import Message, Phase, View
+from calbench_env.text.exchanges import Chat, Completion, Exchange
+from calbench_env.text.replies import parse_reply
 from calbench_env.text.settings import TextSettings
 from calbench_env.text.wording import quote, sentence, summary
 
@@ -21,6 +28,13 @@ if TYPE_CHECKING:
 
 BUILT_IN = Path(__file__).with_name("templates")
 DEFAULT_WEIGHTS = Weights()
+_AS_IN_THE_VIEW = (
+    *("agent", "num_agents", "num_slots", "round", "num_rounds", "cost", "is_participant"),
+    *("my_turn", "sweep", "sweeps_left", "rejection", "retries_left"),
+)
+_NO_ANSWER = "(no answer)"  # Some providers refuse a history with an empty message in it.
+_NAMES = ("system.jinja", "turn.jinja", "nosy.jinja")
+_LIKE_A_TEMPLATE = re.compile(r"\w.*\.(?:jinja2?|j2)|(?:system|turn|nosy)(?:\.jinja)?\.txt", re.IGNORECASE)
 
 
 class TemplateError(FieldError):
@@ -39,7 +53,7 @@ class Prompts:
 
     def render(self, name: str, variables: Mapping[str, Any]) -> str:
         path = (self.settings.prompts or BUILT_IN) / name
-        source = self.replaced.get(name) or built_in_source(self.settings.prompt_version, name)
+        source = self.replaced.get(name, built_in_source(self.settings.prompt_version, name))
         try:
             text = _compile(source).render(variables).strip()
         except Exception as error:  # A user's template can raise any exception.
@@ -53,7 +67,6 @@ class Prompts:
 
 @cache
 def built_in_source(version: str, name: str) -> str:
-    """Return the text of a built-in template, such as "turn.jinja"."""
     return read_text(BUILT_IN / name if name == "nosy.jinja" else BUILT_IN / version / name)
 
 
@@ -72,35 +85,23 @@ def variables(
     same_round = previous if previous is not None and previous.round == view.round else None
     unread = view.messages[len(same_round.messages) :] if same_round else view.messages
     known = 0 if previous is None else len(previous.results)
-    return {
-        "agent": view.agent,
-        "num_agents": view.num_agents,
-        "num_slots": view.num_slots,
-        "num_rounds": view.num_rounds,
-        "round": view.round,
+    calendar = [_item(item) for item in view.calendar]
+    changed = [slot for slot, item in enumerate(view.calendar) if previous is None or previous.calendar[slot] != item]
+    leaders = (said for each in view.messages if each.sender == view.meeting.leader for said in each.statements)
+    confirms = [said.slot for said in leaders if isinstance(said, Confirm)]
+    return {name: getattr(view, name) for name in _AS_IN_THE_VIEW} | {
+        "phase": str(view.phase),
+        "first_prompt": previous is None,
         "new_round": same_round is None,
+        "retry": same_round is not None and (same_round.phase, same_round.sweep) == (view.phase, view.sweep),
         "results": [{"round": index, "succeeded": result} for index, result in enumerate(view.results)][known:],
         "meeting": _item(view.meeting),
-        "is_participant": view.is_participant,
-        "calendar": [_item(item) for item in view.calendar],
-        "first_prompt": previous is None,
-        "changes": [
-            {"slot": slot} | _item(item)
-            for slot, item in enumerate(view.calendar)
-            if previous is None or previous.calendar[slot] != item
-        ],
-        "free_slots": [slot for slot, item in enumerate(view.calendar) if item is None],
         "leader": view.meeting.leader,
-        "confirmed": _confirmed(view),
-        "cost": view.cost,
-        "phase": str(view.phase),
-        "my_turn": view.my_turn,
-        "sweep": view.sweep,
-        "sweeps_left": view.sweeps_left,
-        "inbox": [_message(message) for message in unread if message.sender != view.agent],
-        "retry": same_round is not None and (same_round.phase, same_round.sweep) == (view.phase, view.sweep),
-        "rejection": view.rejection,
-        "retries_left": view.retries_left,
+        "calendar": calendar,
+        "changes": [{"slot": slot} | calendar[slot] for slot in changed],
+        "free_slots": [slot for slot, item in enumerate(view.calendar) if item is None],
+        "confirmed": confirms[-1] if confirms else None,
+        "inbox": [_received(message) for message in unread if message.sender != view.agent],
         "channels": settings.channels,
         "statements": settings.statement_kinds,
         "share_costs": settings.share_costs,
@@ -109,13 +110,6 @@ def variables(
         "max_messages": MESSAGES_PER_AGENT * view.num_agents,
         "weights": {name: f"{weight:g}" for name, weight in (*weights, ("cost", weights.excess + weights.worst))},
     }
-
-
-def _confirmed(view: View) -> int | None:
-    """The slot of the leader's latest `confirm` in this round, among the messages that the seat sent or received."""
-    said = (each for message in view.messages if message.sender == view.meeting.leader for each in message.statements)
-    slots = [each.slot for each in said if isinstance(each, Confirm)]
-    return slots[-1] if slots else None
 
 
 def _item(item: Item | None) -> dict[str, Any]:
@@ -127,7 +121,7 @@ def _item(item: Item | None) -> dict[str, Any]:
     return {"kind": "errand", "id": item.id, "cost": item.cost, "blocked": item.blocked, "label": label}
 
 
-def _message(message: Message) -> dict[str, Any]:
+def _received(message: Message) -> dict[str, Any]:
     return {
         "sender": message.sender,
         "to": message.to,
@@ -135,3 +129,84 @@ def _message(message: Message) -> dict[str, Any]:
         "summary": list(summary(message.statements)),
         "text": quote(message.text) if message.text else "",
     }
+
+
+class Conversation:
+    """Builds prompts from its own seat's views only. Each prompt extends the last, so that prompt caching works."""
+
+    def __init__(self, prompts: Prompts, nosy: bool = False) -> None:
+        self.exchanges: list[Exchange] = []
+        self.prompts = prompts
+        self._system = ("system.jinja", "nosy.jinja") if nosy else ("system.jinja",)
+        self._previous: View | None = None
+        self._answer = ""
+        self._rendered: tuple[View, Chat] | None = None
+
+    def prompt(self, view: View) -> Chat:
+        """Return the whole chat, ending with this view. The history does not change."""
+        return self.history()[:-1] + [dict(message) for message in self._new_messages(view)]
+
+    def history(self) -> Chat:
+        """Return every prompt that has been answered, with its answer."""
+        sent = [dict(message) for exchange in self.exchanges for message in exchange.sent]
+        return [*sent, _message("assistant", self._answer)] if sent else []
+
+    def read(self, view: View, reply: Completion) -> Turn:
+        """Record the reply to `prompt(view)`, and return the turn parsed from it."""
+        parsed = parse_reply(reply.text or "", view, self.prompts.settings, reply.cut_off)
+        turn = (view.round, str(view.phase), view.sweep, view.agent)
+        self.exchanges.append(Exchange(*turn, self._new_messages(view), reply, tuple(map(str, parsed.flaws))))
+        self._previous, self._answer, self._rendered = view, parsed.answer.strip() or _NO_ANSWER, None
+        return parsed.turn
+
+    def _new_messages(self, view: View) -> Chat:
+        """Render once per view, so that the record matches what was sent even if a template is random."""
+        if self._rendered is None or self._rendered[0] != view:
+            given = variables(view, self._previous, self.prompts.settings, self.prompts.weights)
+            if self._previous is None:
+                opening = _message("system", "\n\n".join(self.prompts.render(name, given) for name in self._system))
+            else:
+                opening = _message("assistant", self._answer)
+            self._rendered = (view, [opening, _message("user", self.prompts.render("turn.jinja", given))])
+        return self._rendered[1]
+
+
+def _message(role: str, content: str) -> dict[str, str]:
+    # Escape lone surrogates, which a token limit can leave and which cannot be encoded in a request.
+    return {"role": role, "content": content.encode(errors="backslashreplace").decode()}
+
+
+def load_prompts(settings: TextSettings, weights: Weights = DEFAULT_WEIGHTS) -> Prompts:
+    """A user's templates are tried on a sample game, so that errors appear before any model call."""
+    if settings.prompts is None:
+        return Prompts(settings, {}, weights)
+    prompts = Prompts(settings, _read_folder(settings.prompts.expanduser()), weights)
+    earlier = Meeting(90, (0, 1))
+    errands = (None, None, Errand(1, 5), Errand(2, 100, label="An errand"), Errand(3, 1, blocked=True), *[None] * 10)
+    calendars = tuple((*errands, earlier if agent in earlier.participants else None) for agent in range(5))
+    game = Game(Scenario("trial", calendars, tuple(Meeting(key, (0, 1)) for key in (1, 2, 3))), Rules(2, 1))
+    play_to_end(game, [_SamplePlayer(prompts, nosy=True) for _ in calendars])
+    return prompts
+
+
+def _read_folder(folder: Path) -> dict[str, str]:
+    if not folder.is_dir():
+        raise FieldError("prompts", f"{folder} is not a folder")
+    for path in folder.iterdir():
+        if path.name not in _NAMES and _LIKE_A_TEMPLATE.fullmatch(path.name):
+            raise FieldError("prompts", f"{path} is no template's name; {suggest(path.name, _NAMES)}")
+    if not (sources := {name: read_text(folder / name) for name in sorted(_NAMES) if (folder / name).exists()}):
+        raise FieldError("prompts", f"{folder} holds none of {', '.join(_NAMES)}")
+    return sources
+
+
+class _SamplePlayer(Conversation):
+    """Renders each prompt, in a game with a success, a failure, a non-participant and a seat out of retries."""
+
+    def act(self, view: View) -> Turn:
+        self.read(view, Completion(None))
+        if view.phase is Phase.TALK and view.agent == 0:
+            return [Send([1, 2], [Ask()], "Hello."), Send([1], text="Hello."), Send([1], [Ask()])]
+        if view.agent == 1 and (view.phase is Phase.TALK or view.round == 1):
+            return [Unreadable("a reason")]
+        return [Schedule(view.round % 2)] if view.phase is Phase.DECISION else []

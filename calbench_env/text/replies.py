@@ -1,17 +1,21 @@
-"""Parses a reply into a turn. Only its shape and the settings are checked here; the rules check the values."""
+"""The format of a reply: its parser, its JSON Schema, and its writer. The rules check a parsed turn's values."""
 
+import json
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 from typing import Any
 
-from calbench_env.errors import FieldError, brief
-from calbench_env.io.action_json import statement_from_json
+from calbench_env.errors import FieldError, InputError, brief
+from calbench_env.io.action_json import action_to_json, statement_from_json, statement_to_json
+from calbench_env.limits import MAX_TEXT, MESSAGES_PER_AGENT
 from calbench_env.rules.actions import Action, Reschedule, Schedule, Send, Turn, Unreadable
 from calbench_env.rules.calendar import Meeting
 from calbench_env.rules.statements import Statement
 from calbench_env.rules.view import View
 from calbench_env.text.settings import CHANNELS, TextSettings
 from calbench_env.text.unwrapping import MAX_REPLY, BadReplyError, Flaw, unwrap, without_reasoning
+from calbench_env.text.wording import sentence
 
 _MESSAGE = ("content", "statements", "meeting_id")
 _FIELDS = {
@@ -23,6 +27,20 @@ _FIELDS = {
 }
 _ANY_FIELD = {name for names in _FIELDS.values() for name in names}
 _ACTION_KEYS = {*_ANY_FIELD, *_FIELDS, "type", "action", "message", "messages", "statement"} - {"meeting_id"}
+_INTEGER, _STRING, _OPTIONAL = {"type": "integer"}, {"type": "string"}, {"type": ["integer", "null"]}
+_SLOT = {"slot": _INTEGER}
+_MOVE = {"from_slot": _INTEGER, "to_slot": _INTEGER}
+_ABOUT = {"about": _OPTIONAL}
+_STATEMENTS: dict[str, dict[str, Any]] = {
+    "ask": {},  # It says nothing of any calendar, so it needs no `about`.
+    "propose": _SLOT | _ABOUT,
+    "available": _SLOT | {"value": {"type": "boolean"}} | _ABOUT,
+    "cost": _SLOT | {"value": _OPTIONAL} | _ABOUT,
+    "score": _SLOT | {"value": _INTEGER} | _ABOUT,
+    "confirm": _SLOT | _ABOUT,
+    "move": _MOVE | _ABOUT,
+}
+_NOTHING = "(nothing)"  # The rules allow an empty message, and a reply does not.
 
 
 @dataclass(frozen=True)
@@ -125,3 +143,80 @@ def _statement(data: Any, path: str, settings: TextSettings) -> Statement:
     if isinstance(data, dict) and (kind := data.get("kind")) not in settings.statement_kinds:
         raise FieldError(f"{path}.kind", f"should be one of {', '.join(settings.statement_kinds)}, got {brief(kind)}")
     return statement_from_json(data, path)
+
+
+def reply_schema(settings: TextSettings) -> dict[str, Any]:
+    """Return the schema. It is the same in every phase, because changing it invalidates the prompt cache."""
+    message: dict[str, Any] = {"content": _STRING}
+    if settings.statements:
+        message["statements"] = _list_of("kind", {kind: _STATEMENTS[kind] for kind in settings.statement_kinds})
+    actions: dict[str, dict[str, Any]] = {
+        channel: ({"to": _INTEGER} if channel == "dm" else {}) | message for channel in settings.channels
+    }
+    actions |= {"schedule": _SLOT, "reschedule": _MOVE}
+    return _object({"thinking": _STRING, "actions": _list_of("type", actions)})
+
+
+def _list_of(tag: str, shapes: dict[str, dict[str, Any]]) -> dict[str, Any]:
+    """Names with the same fields share one option, since Anthropic's strict mode allows only 16 unions in all."""
+    alike = {tuple(name for name in shapes if shapes[name] == fields): fields for fields in shapes.values()}
+    options = [_object({tag: {"type": "string", "enum": list(names)}} | fields) for names, fields in alike.items()]
+    return {"type": "array", "items": {"anyOf": options}}
+
+
+def _object(fields: dict[str, Any]) -> dict[str, Any]:
+    # OpenAI's strict mode wants every field required, and no other allowed.
+    return {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}
+
+
+def write_reply(turn: Sequence[Action], view: View, settings: TextSettings) -> str:
+    """With `statements` off, each statement becomes a sentence in its message's content."""
+    sends = [action for action in turn if isinstance(action, Send)]
+    actions = _messages(sends, view, settings) if sends else list(map(action_to_json, turn))
+    if sends and len(actions) > MESSAGES_PER_AGENT * view.num_agents:
+        actions = _messages(_one_for_each_recipient(sends), view, settings)
+    if settings.prompt_version == "compact":
+        return json.dumps({"actions": actions}, ensure_ascii=False, separators=(",", ":"))
+    return json.dumps({"thinking": "", "actions": actions}, ensure_ascii=False)
+
+
+def _messages(sends: Sequence[Send], view: View, settings: TextSettings) -> list[dict[str, Any]]:
+    return [
+        to | body for send in sends for body in _bodies(send, settings) for to in _addresses(send.to, view, settings)
+    ]
+
+
+def _one_for_each_recipient(sends: Sequence[Send]) -> list[Send]:
+    """Messages to many different groups can become more direct messages than a turn allows."""
+    received = {agent: [send for send in sends if agent in send.to] for each in sends for agent in each.to}
+    return [
+        Send([agent], [said for send in own for said in send.statements], " ".join(send.text for send in own).strip())
+        for agent, own in received.items()
+    ]
+
+
+def _addresses(to: Sequence[int], view: View, settings: TextSettings) -> list[dict[str, Any]]:
+    """A group that has no channel of its own gets a direct message each."""
+    everyone = {*range(view.num_agents)} - {view.agent}
+    groups = {"participant_groupchat": set(view.others), "all_groupchat": everyone}
+    channel = next((name for name in settings.channels if groups.get(name) == set(to)), None)
+    if "dm" in settings.channels and (channel is None or len(to) == 1):
+        return [{"type": "dm", "to": agent} for agent in to]
+    if channel is None:
+        raise InputError(f"no channel reaches just agent(s) {', '.join(map(str, to))}")
+    return [{"type": channel}]
+
+
+def _bodies(send: Send, settings: TextSettings) -> Iterator[dict[str, Any]]:
+    text = [send.text] if send.text.strip() else []
+    if settings.statements and send.statements:
+        yield ({"content": send.text} if text else {}) | {"statements": [*map(statement_to_json, send.statements)]}
+        return
+    content, *rest = [*map(sentence, send.statements), *text] or [_NOTHING]
+    for part in rest:
+        if len(content) + 1 + len(part) > MAX_TEXT:
+            yield {"content": content}
+            content = part
+        else:
+            content += f" {part}"
+    yield {"content": content}

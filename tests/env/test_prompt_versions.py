@@ -12,9 +12,9 @@ from calbench_env import Ask, Available, Confirm, Cost, InputError, Propose, Sco
 from calbench_env.io.files import read_text
 from calbench_env.io.hashing import digest
 from calbench_env.text.prompts import BUILT_IN
+from calbench_env.text.replies import write_reply
 from calbench_env.text.settings import CHANNELS
 from calbench_env.text.wording import summary
-from calbench_env.text.writing import write_reply
 from calbench_eval import evaluate, load_tables, play
 from helpers import reply, scenario
 from mock_model import play_imap

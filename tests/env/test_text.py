@@ -301,7 +301,7 @@ def test_a_template_can_be_replaced_and_is_read_once(tmp_path):
         ("turn.jinja", "{% for a in range(10**9) %}{% endfor %}", "Range too big"),
         ("turn.jinja", "{% macro f() %}{{ f() }}{% endmacro %}{{ f() }}", "recursion"),
         ("nosy.jinja", "{{ victim }}", "nosy.jinja: 'victim' is undefined"),
-        ("turn.jinja", " ", "turn.jinja is empty"),
+        ("turn.jinja", " ", "turn.jinja renders to nothing"),
         ("sytem.jinja", "x", "did you mean 'system.jinja'?"),
         ("system.jinja.txt", "x", "did you mean 'system.jinja'?"),
         ("notes.md", "x", "holds none of system.jinja"),

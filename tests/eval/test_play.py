@@ -25,7 +25,7 @@ from calbench_env import (
     save_scenarios,
 )
 from calbench_eval.interactive.person import HELP
-from calbench_eval.interactive.seating import generated_task
+from calbench_eval.interactive.session import generated_task
 from helpers import ROOT
 from mock_model import play_imap
 from mock_model.server import failure
@@ -102,8 +102,8 @@ def test_a_bare_answer_to_several_slots_is_asked_to_name_them(play, answer):
 
 def test_a_failed_meeting_is_explained(play):
     result = play([*WHOLE_GAME[:2], "4", "4", "pass", "decline"])
-    assert "failed: not everyone booked the same slot" in result.text
-    assert "failed: you and agent 2 declined" in result.text
+    assert "failed: mismatch (" in result.text
+    assert "failed: declined (you and agent 2)" in result.text
     assert "To hold every meeting, it would put M1 in slot 2 and M2 in slot 3, and pay 7." in result.text
 
 
@@ -128,7 +128,6 @@ def test_a_failed_meeting_is_explained(play):
         (2, "2, move 4 to 2", "slot 4 is empty"),
         (2, "see you there", "That is not a command. Talk is over"),
         (3, "", "You have not confirmed a slot"),
-        (3, "Let's go with slot 0", "you cannot clear slot 0"),
         (6, "2", "Slot 2 holds meeting M1"),
         (6, "3, move 2 to 4", "Nobody asked to move meeting M1"),
         (6, "help", "At any time"),

@@ -14,11 +14,16 @@ from calbench_env.errors import FieldError
 from calbench_eval.cli.errors import errors_name_flags
 from calbench_eval.cli.generate import generator_options
 from calbench_eval.cli.model_flags import seat_model_options, take_model_settings
-from calbench_eval.interactive.debrief import debrief
-from calbench_eval.interactive.person import QuitError
-from calbench_eval.interactive.seating import SMALL_GAME, choose_task, make_teammates, seat_names
-from calbench_eval.interactive.session import LEFT_EARLY, Session
-from calbench_eval.interactive.terminal import prepare_input, show
+from calbench_eval.interactive.person import QuitError, prepare_input, show
+from calbench_eval.interactive.session import (
+    LEFT_EARLY,
+    SMALL_GAME,
+    choose_task,
+    debrief,
+    make_teammates,
+    play_game,
+    seat_specs,
+)
 
 
 @click.command("play")
@@ -50,11 +55,11 @@ def play_command(seat: int, team: str, seed: int, out: str | None, labels: bool,
         llm = take_model_settings(flags)
         task = choose_task(seat, seed, **flags)
         task = with_labels(task) if labels else task
-        names = seat_names(task, seat, team)
-        policies = make_teammates(task, seat, names, llm)
+        specs = seat_specs(task, seat, team)
+        policies = make_teammates(task, seat, specs, seed, llm)
         path = _claim_trace(out)
     try:
-        Session(task, names, policies, seed, path).play()
+        play_game(task, specs, policies, seed, path)
         debrief(load_trace(path), seat)
     except QuitError:
         pass

@@ -1,19 +1,33 @@
-"""The person's seat. It is given only their view, so it cannot show them anything else."""
+"""The person's seat in the terminal. It is given only their view, so it cannot show them anything else."""
 
-from collections.abc import Collection
+import io
+import shutil
+import sys
+import textwrap
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import replace
+
+import click
 
 from calbench_agents import confirmed
 from calbench_env import Cost, Meeting, Phase, Score, Turn, View
 from calbench_env.errors import brief
 from calbench_env.limits import MAX_TEXT
+from calbench_env.render.text import counted, printable
 from calbench_env.rules.calendar import Item
 from calbench_env.rules.statements import TOP_SCORE, Answer, cost_of
 from calbench_env.text.wording import summary
 from calbench_env.words.reader import read_round
-from calbench_eval.interactive.booking import Choice, SlipError, booking_hint, parse_booking, read_booking
-from calbench_eval.interactive.talking import read_message, talk_hint
-from calbench_eval.interactive.terminal import ask, names, say, show, show_table
+from calbench_eval.interactive.commands import (
+    Choice,
+    SlipError,
+    booking_hint,
+    parse_booking,
+    read_booking,
+    read_message,
+    talk_hint,
+)
 
 HELP = """\
 While you talk, each line is a message to the meeting's participants:
@@ -32,6 +46,7 @@ After talk:
   decline                       book nothing, so the meeting fails
 At any time: calendar, help, quit"""
 _PROMPTS = {Phase.TALK: "say> ", Phase.VOLUNTARY: "move> ", Phase.DECISION: "book> "}
+_WIDEST = 100
 
 
 class QuitError(Exception):
@@ -180,3 +195,51 @@ def _item(item: Item | None, you: int) -> str:
         return f"meeting M{item.id}: {names(item.participants, you)}"
     kind = "blocked errand" if item.blocked else "errand"
     return f"{kind}: {item.label}" if item.label else kind
+
+
+def prepare_input() -> None:
+    if isinstance(sys.stdin, io.TextIOWrapper):
+        sys.stdin.reconfigure(errors="replace")
+    if sys.stdin.isatty():
+        with suppress(ImportError):  # Windows has none.
+            import readline  # noqa: F401 (it gives `input` arrow keys and a history)
+
+
+def ask(prompt: str) -> str:
+    try:
+        line = input(prompt).removeprefix("\ufeff").strip()
+    except (EOFError, KeyboardInterrupt):
+        show("")
+        raise
+    if not sys.stdin.isatty():
+        show(line)  # A pipe does not echo.
+    return line
+
+
+def say(*paragraphs: str, prefix: str = "") -> None:
+    """Print wrapped text, with `prefix` before each of its lines."""
+    width = min(shutil.get_terminal_size().columns, _WIDEST) - 1
+    for text in paragraphs:
+        wrapped = textwrap.wrap(printable(text), max(20, width - len(prefix)), break_on_hyphens=False)
+        show(*[prefix + line for line in wrapped or [""]])
+
+
+def show(*lines: str) -> None:
+    """Print lines without wrapping them."""
+    for line in lines:
+        click.echo(printable(line).rstrip())
+
+
+def show_table(rows: Sequence[Sequence[object]]) -> None:
+    """Align every column to the right but the last, which holds words."""
+    widths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
+    for *cells, words in rows:
+        show("".join(f"  {cell:>{width}}" for cell, width in zip(cells, widths, strict=False)) + f"  {words}")
+
+
+def names(agents: Sequence[int], you: int) -> str:
+    """As in "you and agents 2, 3"."""
+    others = [agent for agent in agents if agent != you]
+    if not others:
+        return "you"
+    return f"you and {counted('agent', others)}" if you in agents else counted("agent", others)
