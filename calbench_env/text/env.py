@@ -181,6 +181,10 @@ class _SharedTexts(Sequence[str]):
         self._buffers[index].value = data
 
 
-create_shared_memory.register(AnyText, lambda space, n=1, ctx=multiprocessing: _SharedTexts(n, ctx))
+@create_shared_memory.register(AnyText)
+def _create(space: AnyText, n: int = 1, ctx: Any = multiprocessing) -> Any:
+    return _SharedTexts(n, ctx)
+
+
 read_from_shared_memory.register(AnyText, lambda space, shared_memory, n=1: shared_memory)
 write_to_shared_memory.register(AnyText, lambda space, index, value, shared_memory: shared_memory.write(index, value))

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from calbench_agents.helpers.messages import answers, confirmed, questions, requested_moves
 from calbench_env import Ask, Meeting, Message, Phase, Reschedule, Schedule, Send, Statement, Turn, View
 from calbench_env.errors import brief
+from calbench_env.render.text import counted
 from calbench_env.rules.checks import InvalidTurnError, check_batch
 from calbench_env.text.wording import summary
 from calbench_env.words.reader import read_round
-from calbench_eval.interactive.person import names
 
 _SLOT = r"(?:slot ?)?(-?\d+)"
 _MOVE = re.compile(rf"(?:(?:move|reschedule) (?:from )?)?{_SLOT} ?(?:to|->) ?{_SLOT}")
@@ -33,6 +33,14 @@ class Choice:
     """What to tell the person once it is played."""
     doubt: str | None = None
     """Why it is probably a mistake. It is then played only if the person enters it again."""
+
+
+def names(agents: Sequence[int], you: int) -> str:
+    """As in "you and agents 2, 3"."""
+    others = [agent for agent in agents if agent != you]
+    if not others:
+        return "you"
+    return f"you and {counted('agent', others)}" if you in agents else counted("agent", others)
 
 
 def require_slot(view: View, digits: str) -> int:

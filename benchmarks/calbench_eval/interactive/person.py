@@ -14,7 +14,7 @@ from calbench_agents import confirmed
 from calbench_env import Cost, Meeting, Phase, Score, Turn, View
 from calbench_env.errors import brief
 from calbench_env.limits import MAX_TEXT
-from calbench_env.render.text import counted, printable
+from calbench_env.render.text import printable
 from calbench_env.rules.calendar import Item
 from calbench_env.rules.statements import TOP_SCORE, Answer, cost_of
 from calbench_env.text.wording import summary
@@ -23,6 +23,7 @@ from calbench_eval.interactive.commands import (
     Choice,
     SlipError,
     booking_hint,
+    names,
     parse_booking,
     read_booking,
     read_message,
@@ -235,11 +236,3 @@ def show_table(rows: Sequence[Sequence[object]]) -> None:
     widths = [max(len(str(cell)) for cell in column) for column in zip(*rows, strict=True)]
     for *cells, words in rows:
         show("".join(f"  {cell:>{width}}" for cell, width in zip(cells, widths, strict=False)) + f"  {words}")
-
-
-def names(agents: Sequence[int], you: int) -> str:
-    """As in "you and agents 2, 3"."""
-    others = [agent for agent in agents if agent != you]
-    if not others:
-        return "you"
-    return f"you and {counted('agent', others)}" if you in agents else counted("agent", others)

@@ -25,7 +25,8 @@ from calbench_env.rules.player import play_to_end
 from calbench_env.settings import GameSettings
 from calbench_env.traces.files import Trace, trace_lines
 from calbench_env.traces.results import Result, result_of, usage_by_seat
-from calbench_eval.interactive.person import Person, QuitError, names, say, show, show_table
+from calbench_eval.interactive.commands import names
+from calbench_eval.interactive.person import Person, QuitError, say, show, show_table
 from calbench_eval.llm_calls.calls import check_models
 from calbench_eval.reporting.replay_oracle import plan_of
 from calbench_eval.run.seat_models import SeatModels
