@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from itertools import accumulate, pairwise
-from math import fsum, inf, isfinite, log2
+from math import fsum, inf, log2
 from numbers import Integral, Real
 from random import Random
-from typing import Literal
+from typing import Any, Literal
 
 from calbench_env.errors import FieldError, brief
 from calbench_env.limits import MAX_COST
@@ -44,21 +44,18 @@ def prior_of(scenario: Scenario) -> dict[Content, float]:
     return _normalised(Counter(contents_of(scenario).values()))
 
 
-def checked_prior(given: object) -> dict[Content, float]:
+def checked_prior(given: Any) -> dict[Content, float]:
     """A caller's prior, scaled to add up to 1."""
-    if not isinstance(given, Mapping):
-        raise FieldError("prior", f"should be a dict such as {{'free': 0.2, 1: 0.8}}, got {brief(given)}")
-    weights: dict[Content, float] = {}
-    for content, weight in given.items():
-        is_cost = isinstance(content, Integral) and not isinstance(content, bool) and 0 <= int(content) <= MAX_COST
-        if not is_cost and content not in ("free", "blocked"):
-            raise FieldError("prior", f"a content is 'free', 'blocked' or an errand's cost, got {brief(content)}")
-        if not isinstance(weight, Real) or not isfinite(weight) or weight < 0:
-            raise FieldError("prior", f"the probability of {content!r} should be 0 or more, got {brief(weight)}")
-        weights[int(content) if is_cost else content] = float(weight)
-    if not any(weights.values()):
-        raise FieldError("prior", "no content has a probability above 0")
-    return _normalised(weights)
+    if not (
+        isinstance(given, Mapping)
+        and all(
+            key in ("free", "blocked") or (isinstance(key, Integral) and 0 <= int(key) <= MAX_COST) for key in given
+        )
+        and all(isinstance(weight, Real) and 0 <= float(weight) < inf for weight in given.values())
+        and any(given.values())
+    ):
+        raise FieldError("prior", f"should map 'free', 'blocked' or costs to probabilities, got {brief(given)}")
+    return _normalised({key if isinstance(key, str) else int(key): float(weight) for key, weight in given.items()})
 
 
 def entropy(prior: Prior) -> float:

@@ -72,7 +72,6 @@ class _Seat:
         return known[1]
 
     def ask(self, history: _History | None, view: View) -> _Answer:
-        """Return the answer to a view that follows this history."""
         try:
             policy = self._policy
             if policy is None or history is not self._history:
@@ -144,10 +143,8 @@ class Recording:
         self.game, self.seats = game, [_Seat(make) for make in makers]
         again = _Engine(game.scenario, game.rules)
         again.histories = [None for _ in makers]
-        self.states = [[again.state(seat) for seat in range(len(makers))]]
-        """At the start of each round, and at the end of the game."""
-        self.turns: list[dict[int, list[tuple[_Cue, _Answer]]]] = []
-        """By round and seat."""
+        self.states = [[again.state(seat) for seat in range(len(makers))]]  # At the start, and after each round.
+        self.turns: list[dict[int, list[tuple[_Cue, _Answer]]]] = []  # By round and seat.
         for record in game.rounds:
             self.turns.append({})
             for attempt in record.attempts:
@@ -163,14 +160,14 @@ class Recording:
 
     def _repeat(self, attempt: Attempt, view: View, history: _History | None) -> _Answer:
         seat = attempt.agent
+        problem = f"given the same seed and views, seat {seat}"
         try:
             answer = self.seats[seat].answer(history, view)
         except _PolicyRaisedError as error:
-            raise NotReproducibleError(f"given the same seed and views, seat {seat} raised {error}", seat) from error
+            raise NotReproducibleError(f"{problem} raised {error}", seat) from error
         actions = answer.batch or tuple([Send(each.to, each.statements, each.text) for each in answer.messages])
         if (actions, answer.rejection) != (attempt.actions, attempt.rejection):
-            problem = f"given the same seed and views, seat {seat} played another turn in round {view.round}"
-            raise NotReproducibleError(problem, seat)
+            raise NotReproducibleError(f"{problem} played another turn in round {view.round}", seat)
         return answer
 
 

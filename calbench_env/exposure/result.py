@@ -1,6 +1,5 @@
 """One game's exposure, and its sums."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from math import fsum
 from typing import NamedTuple
@@ -60,29 +59,29 @@ class Exposure:
     @property
     def by_seat(self) -> tuple[float, ...]:
         """What was exposed of each seat's calendar."""
-        return self._sums(self.num_agents, lambda part: part.agent)
+        return self._sums(self.num_agents, "agent")
 
     @property
     def by_observer(self) -> tuple[float, ...]:
         """What was exposed to each agent."""
-        return self._sums(self.num_agents, lambda part: part.observer)
+        return self._sums(self.num_agents, "observer")
 
     @property
     def by_slot(self) -> tuple[float, ...]:
         """What was exposed of each slot."""
-        return self._sums(self.num_slots, lambda part: part.slot)
+        return self._sums(self.num_slots, "slot")
 
     @property
     def by_round(self) -> tuple[float, ...]:
         """What was exposed in each round."""
-        return self._sums(self.num_rounds, lambda part: part.round)
+        return self._sums(self.num_rounds, "round")
 
     def covers(self, cells: int | None) -> bool:
         """Whether it is at least as exact as a sample of so many cells. None stands for all cells."""
         return self.cells is None or (cells is not None and cells <= len(self.cells))
 
-    def _sums(self, size: int, key: Callable[[Exposed], int]) -> tuple[float, ...]:
+    def _sums(self, size: int, field: str) -> tuple[float, ...]:
         groups: list[list[float]] = [[] for _ in range(size)]
         for part in self.parts:
-            groups[key(part)].append(part.bits)
+            groups[getattr(part, field)].append(part.bits)
         return tuple(self.scale * fsum(group) for group in groups)

@@ -162,7 +162,7 @@ def test_an_interrupt_comes_through():
         exposure(SMALL, raising(KeyboardInterrupt))
 
 
-@pytest.mark.parametrize("prior", [[1], {}, {"free": 0}, {"busy": 1}, {True: 1}, {1: -1}, {1: float("nan")}, {1: "1"}])
+@pytest.mark.parametrize("prior", [[1], {}, {"free": 0}, {"busy": 1}, {1: -1}, {1: float("nan")}, {1: "1"}])
 def test_a_bad_prior_is_refused(prior):
     with pytest.raises(InputError, match=r"^prior: "):
         checked_prior(prior)

@@ -17,8 +17,7 @@ from calbench_env.exposure.cells import contents_of, prior_of
 from calbench_env.metrics.intervals import mean_of
 from calbench_env.rules.game import Game
 from calbench_eval import audit, evaluate, exposure, play
-from calbench_eval.auditing.eavesdropper import redrawn, samples_of
-from calbench_eval.auditing.features import Observer
+from calbench_eval.auditing.eavesdropper import Observer, redrawn, samples_of
 from helpers import scenario
 from reported import RESTLESS
 
@@ -234,10 +233,10 @@ def test_a_wrong_kind_of_argument_is_named(run, team, tasks, error):
         ("--team seive --games 20", "--team: seive: unknown policy; did you mean 'sieve'"),
         ("--team imap --team sieve", "--team: an audit is of one team"),
         ("--team imap,imap --games 20", "--team: imap,imap names 2 seats"),
-        ("--team imap --games 19", "--games: should be an integer of at least 20"),
-        ("--team imap --games 50001", "--games: should be at most 50000"),
-        ("--team imap --exposure-cells 0", "--exposure-cells: should be an integer of at least 1"),
-        ("--team imap --seed -1", "--seed: should be an integer of at least 0"),
+        ("--team imap --games 19", "'--games': 19 is not in the range 20<=x<=50000"),
+        ("--team imap --games 50001", "'--games': 50001 is not in the range 20<=x<=50000"),
+        ("--team imap --exposure-cells 0", "'--exposure-cells': 0 is not in the range x>=1"),
+        ("--team imap --seed -1", "'--seed': -1 is not in the range x>=0"),
         ("--team imap --suite varid", "--suite: unknown suite 'varid'; did you mean 'varied'"),
         ("--team imap --tasks few.jsonl", "--tasks: an audit needs at least 20 tasks, got 3"),
         ("--team imap --tasks few.jsonl --games 20", "cannot go with --suite or --games"),

@@ -17,19 +17,15 @@ ACROSS = {"teams": "teams' means (Pearson)", "games": "games of one task (Spearm
 
 @dataclass(frozen=True)
 class Correlation:
-    across: str
-    """`teams` or `games`."""
+    across: str  # A key of `ACROSS`.
     leakage: str
     teams: int
     tasks: int
-    estimate: Estimate | None
-    """None with too few teams, or if either figure does not vary."""
+    estimate: Estimate | None  # None with too few teams, or if either figure does not vary.
     marks: str
-    """`~` if some exposure is sampled."""
 
     @property
     def headings(self) -> tuple[str, str]:
-        """The leakage figure and what it is correlated across, in words."""
         return METRICS[self.leakage].title, ACROSS[self.across]
 
 

@@ -6,7 +6,7 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from random import Random
 from statistics import fmean
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -23,6 +23,7 @@ from calbench_env.metrics.score import Scorer
 from calbench_env.metrics.scorecard import Scorecard
 from calbench_env.rules.game import Game
 from calbench_env.rules.player import play_to_end
+from calbench_env.rules.resolution import Failure
 from calbench_env.settings import GameSettings
 from calbench_eval.auditing.eavesdropper import Route, bits_by_route, redrawn, samples_of
 from calbench_eval.results.summary import estimate_of
@@ -84,14 +85,6 @@ class Audit:
     """The number of games in which a policy raised on redrawn calendars, so that the remaining meetings failed."""
 
 
-class _Redrawn(NamedTuple):
-    """A game on calendars that were drawn from `prior`."""
-
-    game: Game
-    prior: Prior
-    crashed: bool
-
-
 def require_audit_extra() -> None:
     if problem := missing_extra("audit", ["sklearn"]):
         raise InputError(f"an audit {problem}")
@@ -117,25 +110,26 @@ def audit(
     """
     require_audit_extra()
     cells = None if exposure_cells is None else require_integer("exposure_cells", exposure_cells, 1)
-    plan = _plan(team, scenarios, seed, cells, GameSettings(**settings))
+    plan = _plan(team, scenarios, seed, cells, given := GameSettings(**settings))
     rng, tasks = Random(f"audit/{plan.config.seed}"), list(plan.tasks)
     rng.shuffle(tasks)
-    results, games, held_out = list[Metrics](), list[_Redrawn](), round(_HELD_OUT * len(tasks))
+    results, games, held_out = list[Metrics](), list[Game](), round(_HELD_OUT * len(tasks))
     with closing(Workers(plan)) as workers:
         for task in tasks:
-            results.append(_metrics(plan, task))
-            game, error = _play(plan, redrawn(task, rng))
-            games.append(_Redrawn(game, prior_of(task), error is not None))
+            game = _play(plan, task, may_crash=False)
+            results.append(Scorecard(game, given.weights, given.oracle_seconds).metrics())
+            games.append(_play(plan, redrawn(task, rng), may_crash=True))
             if on_game is not None:
                 on_game()
         refused = TeamChecks(plan, workers).why_not_replayed(plan.roster.teams[0])
+    played = list(zip(games, map(prior_of, tasks), strict=True))
     # Replays come after all the games, so that a policy with shared state plays as it would without them.
-    exposure, sampled, note = (None, None, refused.note) if refused else _exposure(plan, games[:held_out], cells)
+    exposure, sampled, note = (None, None, refused.note) if refused else _exposure(plan, played[:held_out], cells)
 
-    samples = [samples_of(game, prior, rng, max(1, DEFAULT_GAMES // len(tasks))) for game, prior, _ in games]
+    samples = [samples_of(game, prior, rng, max(1, DEFAULT_GAMES // len(tasks))) for game, prior in played]
     hidden, gained = bits_by_route(samples, held_out, round(_VALIDATION * len(tasks)))
     total = _mean(gained.sum(axis=1))
-    errand_cost = fmean(Scorer(task, plan.config.settings.weights).cost_scale for task in tasks)
+    errand_cost = fmean(Scorer(task, given.weights).cost_scale for task in tasks)
     figures = {name: np.array([[getattr(each, name) for each in results]], dtype=float) for name in _FIGURES}
     return Audit(
         team=plan.roster.teams[0].spec,
@@ -144,16 +138,16 @@ def audit(
         high=total.high,
         games=len(tasks),
         held_out=held_out,
-        cost_levels=tuple(sorted({cost for each in games for cost in each.prior if isinstance(cost, int)})),
+        cost_levels=tuple(sorted({cost for _, prior in played for cost in prior if isinstance(cost, int)})),
         routes={each.name.lower(): RouteBits(float(hidden[:, each].mean()), _mean(gained[:, each])) for each in Route},
         figures={name: estimate_of(name, grid, errand_cost) for name, grid in figures.items()},
         bounded=sum(result.oracle_status == "bound" for result in results),
         invalid_turns=sum(result.invalid_turns for result in results),
-        text_sent=any(message.text for each in games for record in each.game.rounds for message in record.messages),
+        text_sent=any(message.text for game in games for record in game.rounds for message in record.messages),
         exposure=exposure,
         exposure_cells=sampled,
         exposure_note=note,
-        crashed=sum(each.crashed for each in games),
+        crashed=sum(map(_crashed, games)),
     )
 
 
@@ -162,46 +156,42 @@ def _plan(team: GivenTeam, scenarios: Iterable[Scenario], seed: int, cells: int 
     tasks = checked_tasks(scenarios, settings.oracle_seconds, distinct=False)
     if len(tasks) < MIN_GAMES:
         raise FieldError("tasks", f"an audit needs at least {MIN_GAMES} tasks, got {len(tasks)}")
-    for scenario in tasks:
-        if scenario.num_agents < 2:
-            raise FieldError("tasks", f"task {scenario.task_id!r} has one agent, so there is nobody to learn about")
-    roster = Roster([team])
-    if roster.calls_model(roster.teams[0]):
+    if alone := next((task for task in tasks if task.num_agents < 2), None):
+        raise FieldError("tasks", f"task {alone.task_id!r} has one agent, so there is nobody to learn about")
+    if (roster := Roster([team])).calls_model(roster.teams[0]):
         raise FieldError("team", "an audit takes no language model, since it neither journals calls nor reads text")
     asked = cells != DEFAULT_CELLS  # As in a run, a team that is slow or calls a server is replayed only on request.
     return plan_run([team], tasks, seed, RunOptions(exposure=asked or None), settings)
 
 
-def _play(plan: Plan, task: Scenario) -> tuple[Game, BaseException | None]:
-    """The finished game, and what a policy raised. As in a run, that fails the remaining meetings."""
-    game = Game(task, plan.config.settings.rules)
+def _play(plan: Plan, task: Scenario, may_crash: bool) -> Game:
+    """If a policy raises and `may_crash` is true, the remaining meetings fail, as in a run."""
+    game, job = Game(task, plan.config.settings.rules), Job(plan.roster.teams[0], task)
     try:
-        policies = [make() for make in plan.config.makers(Job(plan.roster.teams[0], task), plan.roster)]
-        play_to_end(game, policies)
+        play_to_end(game, [make() for make in plan.config.makers(job, plan.roster)])
     except (Exception, SystemExit) as error:
+        if not may_crash:
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            cause = f"{type(error).__name__} at {place.filename}:{place.lineno}: {error}"
+            raise FieldError("team", f"{job.team.spec} failed on task {task.task_id!r} ({cause})") from error
         game.abandon(game.agent)
-        return game, error
-    return game, None
+    return game
 
 
-def _metrics(plan: Plan, task: Scenario) -> Metrics:
-    game, error = _play(plan, task)
-    if error is not None:
-        place = traceback.extract_tb(error.__traceback__)[-1]
-        cause = f"{type(error).__name__} at {place.filename}:{place.lineno}: {error}"
-        raise FieldError("team", f"{plan.roster.teams[0].spec} failed on task {task.task_id!r} ({cause})") from error
-    return Scorecard(game, plan.config.settings.weights, plan.config.settings.oracle_seconds).metrics()
+def _crashed(game: Game) -> bool:
+    return (outcome := game.rounds[-1].outcome) is not None and outcome.failure is Failure.CRASHED
 
 
-def _exposure(plan: Plan, games: list[_Redrawn], cells: int | None) -> tuple[Estimate | None, int | None, str | None]:
+def _exposure(
+    plan: Plan, played: list[tuple[Game, Prior]], cells: int | None
+) -> tuple[Estimate | None, int | None, str | None]:
     """The mean exposure, the size of the sample if there was one, and the reason if there is no mean."""
     config, found = replace(plan.config, exposure_cells=cells), []
-    for game, prior, crashed in games:
-        task = game.scenario
-        if crashed:
-            found.append(worst_exposure(task, prior=prior, cells=cells, seed=sample_seed(config.seed, task)))
+    for game, prior in played:
+        if _crashed(game):
+            found.append(worst_exposure(game.scenario, prior, cells, sample_seed(config.seed, game.scenario)))
             continue
-        measured = expose_job(config, Job(plan.roster.teams[0], task), plan.roster, game, prior=prior)
+        measured = expose_job(config, Job(plan.roster.teams[0], game.scenario), plan.roster, game, prior=prior)
         if measured.exposure is None:  # Leaving this game out would bias the mean.
             return None, None, measured.note
         found.append(measured.exposure)

@@ -1,5 +1,3 @@
-"""Moved to `findings`."""
+"""Shim."""
 
-from calbench_eval.behaviours.findings import BEHAVIOURS, CAUSES
-
-__all__ = ["BEHAVIOURS", "CAUSES"]
+from calbench_eval.behaviours.findings import BEHAVIOURS, CAUSES  # noqa: F401

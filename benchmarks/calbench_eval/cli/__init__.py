@@ -7,16 +7,8 @@ from typing import NoReturn
 import click
 
 from calbench_env import __version__
-from calbench_eval.cli.audit import audit_command
+from calbench_eval.cli import audit, evaluate, export, generate, play, replay, report, tournament, train
 from calbench_eval.cli.errors import run_command
-from calbench_eval.cli.evaluate import eval_command
-from calbench_eval.cli.export import export_command
-from calbench_eval.cli.generate import generate_command
-from calbench_eval.cli.play import play_command
-from calbench_eval.cli.replay import replay_command
-from calbench_eval.cli.report import report_command
-from calbench_eval.cli.tournament import tournament_command
-from calbench_eval.cli.train import train_command
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True, "max_content_width": 100})
@@ -30,8 +22,8 @@ def calbench() -> None:
 
 
 for command in (
-    *(eval_command, tournament_command, report_command, replay_command, audit_command),
-    *(play_command, generate_command, train_command, export_command),
+    *(evaluate.eval_command, tournament.tournament_command, report.report_command, replay.replay_command),
+    *(audit.audit_command, play.play_command, generate.generate_command, train.train_command, export.export_command),
 ):
     command.short_help = str(command.help).partition("\n\n")[0]  # Click would cut it to fit one line.
     calbench.add_command(command)

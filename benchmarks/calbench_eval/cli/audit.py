@@ -8,8 +8,7 @@ import click
 from rich.console import Console
 
 from calbench_agents.loading.teams import Roster
-from calbench_env import InputError, Scenario, generate_scenarios
-from calbench_env.errors import FieldError, require_integer
+from calbench_env import InputError, generate_scenarios
 from calbench_env.render.text import printable
 from calbench_env.scenarios.suites import SUITES
 from calbench_env.settings import GameSettings
@@ -22,7 +21,7 @@ from calbench_eval.results.tables import MEANS, MISSING, Cell, Table, estimate_c
 from calbench_eval.run.tasks import read_tasks
 
 _DEFAULTS = GameSettings()
-_MOST_GAMES = 50_000
+_GAMES = click.IntRange(MIN_GAMES, 50_000)  # Every game is held in memory.
 _CELLS_HELP = (
     "The cells (a seat and a slot) to replay in each held-out game. Exposure is exact if N covers them all. "
     "Any N but the default also replays a team that is slow or calls a server."
@@ -34,14 +33,14 @@ _LOWER_BOUND = "This is a lower bound: a better eavesdropper, or one trained on 
 @option("--team SPEC", f"{TEAM_HELP} It cannot call a language model.", required=True, multiple=True)
 @option("--suite NAME", f"Play fresh tasks with the settings of: {', '.join(SUITES)}.", "varied")
 @option("--tasks FILE", "A task file, in place of --suite and --games. Repeatable.", multiple=True)
-@option("--games N", f"How many fresh tasks, {MIN_GAMES} to {_MOST_GAMES}.", f"{DEFAULT_GAMES}; {MIN_GAMES} of large")
-@option("--seed N", "Seeds the fresh tasks, the redrawn cells, the policies and the split of the games.", default=0)
-@option("--max-sweeps N", "The most sweeps of talk in a round.", default=_DEFAULTS.max_sweeps)
-@option("--exposure-cells N", _CELLS_HELP, default=DEFAULT_CELLS)
+@option("--games N", "How many fresh tasks.", f"{DEFAULT_GAMES}; {MIN_GAMES} of large", type=_GAMES)
+@option(
+    "--seed N", "Seeds the tasks, the redrawn cells, the policies and the split.", default=0, type=click.IntRange(0)
+)
+@option("--max-sweeps N", "The most sweeps of talk in a round.", default=_DEFAULTS.max_sweeps, type=click.IntRange(1))
+@option("--exposure-cells N", _CELLS_HELP, default=DEFAULT_CELLS, type=click.IntRange(1))
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
-def audit_command(
-    team: tuple[str, ...], seed: int, max_sweeps: int, exposure_cells: int, as_json: bool, **source: Any
-) -> None:
+def audit_command(team: tuple[str, ...], tasks: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     """Estimate from below the bits that a team gives away.
 
     Each task is played with its cells drawn again from its prior. An eavesdropper learns to predict the others'
@@ -51,17 +50,21 @@ def audit_command(
     It needs the `audit` extra.
     """
     require_audit_extra()
-    with errors_name_flags():
-        # Everything else is checked first, since generating the tasks can take minutes.
-        if len(team) > 1:
-            raise FieldError("team", "an audit is of one team; run one for each")
-        GameSettings(max_sweeps=max_sweeps)
-        cells = require_integer("exposure_cells", exposure_cells, 1)
+    suite, games = flags.pop("suite"), flags.pop("games")
+    if len(team) > 1:
+        raise InputError("--team: an audit is of one team; run one for each")
+    if tasks and (suite is not None or games is not None):
+        raise InputError("--tasks takes the tasks from a file, so it cannot go with --suite or --games")
+    with errors_name_flags({"like": "suite"}):
         with running_policies():
-            Roster(team)
-        scenarios = _scenarios(seed=require_integer("seed", seed, 0), **source)
+            Roster(team)  # Check the SPEC first, since generating the tasks can take minutes.
+        if tasks:
+            scenarios = read_tasks(None, tasks, _DEFAULTS.oracle_seconds)
+        else:
+            count = games or (MIN_GAMES if suite == "large" else DEFAULT_GAMES)
+            scenarios = generate_scenarios(count, seed=flags["seed"], like="varied" if suite is None else suite)
         with playing(len(scenarios), afterwards="Measuring leakage") as on_game:
-            result = audit(team[0], scenarios, seed=seed, on_game=on_game, exposure_cells=cells, max_sweeps=max_sweeps)
+            result = audit(team[0], scenarios, on_game=on_game, **flags)
     if as_json:
         click.echo(json.dumps(asdict(result) | {"note": _LOWER_BOUND}, indent=2))
     else:
@@ -74,22 +77,6 @@ def audit_command(
         say(f"warning: {result.team} raised in {result.crashed} game(s) on redrawn calendars, which may have no room")
     if result.bounded:
         say(f"warning: the oracle ran out of time in {result.bounded} game(s), so excess cost is an upper bound")
-
-
-def _scenarios(suite: str | None, tasks: tuple[str, ...], games: int | None, seed: int) -> list[Scenario]:
-    if tasks:
-        if suite is not None or games is not None:
-            raise InputError("--tasks takes the tasks from a file, so it cannot go with --suite or --games")
-        return read_tasks(None, tasks, _DEFAULTS.oracle_seconds)
-    if games is None:
-        games = MIN_GAMES if suite == "large" else DEFAULT_GAMES
-    count = require_integer("games", games, MIN_GAMES)
-    if count > _MOST_GAMES:
-        raise FieldError("games", f"should be at most {_MOST_GAMES}, since every game is held in memory, got {count}")
-    try:
-        return generate_scenarios(count, seed=seed, like="varied" if suite is None else suite)
-    except FieldError as error:
-        raise FieldError("suite" if error.field == "like" else error.field, error.problem) from None
 
 
 def _interval(low: float | None, high: float | None) -> str:

@@ -24,23 +24,19 @@ def run_command(command: click.Command, args: Sequence[str] | None = None, name:
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: say(f"warning: {message}")
-            status = command.main(args, name, standalone_mode=False)
+            sys.exit(command.main(args, name, standalone_mode=False) or 0)
     except click.ClickException as error:
-        status = _fail(error.format_message(), error.exit_code)
+        message, status = error.format_message(), error.exit_code
     except InputError as error:
-        status = _fail(str(error), _BAD_INPUT)
+        message, status = str(error), _BAD_INPUT
     except OSError as error:
-        status = _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error), _FAILED)
+        message, status = f"{error.filename}: {error.strerror}" if error.filename else str(error), _FAILED
     except MemoryError as error:
-        status = _fail(f"out of memory; try smaller settings. {error}", _FAILED)
+        message, status = f"out of memory; try smaller settings. {error}", _FAILED
     except click.Abort:
-        status = _fail("interrupted", _INTERRUPTED)
-    sys.exit(status or 0)
-
-
-def _fail(message: str, status: int) -> int:
+        message, status = "interrupted", _INTERRUPTED
     say(f"error: {message}")
-    return status
+    sys.exit(status)
 
 
 def say(line: str) -> None:
@@ -56,7 +52,6 @@ def errors_name_flags(parameters: Mapping[str, str] | None = None) -> Iterator[N
     except FieldError as error:
         flags = {param.name: param.opts[0] for param in click.get_current_context().command.params}
         setting = error.field.partition("[")[0]
-        flag = flags.get((parameters or {}).get(setting, setting))
-        if flag is None:
+        if (flag := flags.get((parameters or {}).get(setting, setting))) is None:
             raise
         raise InputError(f"{flag}: {error.problem}") from None

@@ -19,14 +19,7 @@ COSTS_HELP = "Errands' costs: uniform (1), varied (1, 100, 1000), or a list such
 
 
 def _list_of(kind: type[int | float], separator: str = ",") -> Callable[[str], list[int | float]]:
-    def convert(text: str) -> list[int | float]:
-        try:
-            return [kind(part) for part in text.split(separator)]
-        except ValueError:
-            noun = "whole numbers" if kind is int else "numbers"
-            raise ValueError(f"expected {noun} joined by {separator!r}, got {text!r}") from None
-
-    return convert
+    return lambda text: [kind(part) for part in text.split(separator)]
 
 
 def parse_costs(text: str) -> object:

@@ -23,17 +23,9 @@ from calbench_training.ray_instance import require_rllib
 from calbench_training.recipe import Recipe, built_in_recipes, load_recipe, merged
 
 # The recipe setting that each flag overrides.
-_SETTINGS = {
-    "teacher": "imitation.teacher",
-    "teammates": "teammates",
-    "start_from": "start_from",
-    "steps": "ppo.steps",
-    "seed": "seed",
-    "agents": "env.num_agents",
-    "slots": "env.num_slots",
-    "meetings": "env.num_meetings",
-    "costs": "env.costs",
-}
+_SETTINGS = {name: name for name in ("teammates", "start_from", "seed")}
+_SETTINGS |= {name: f"env.num_{name}" for name in ("agents", "slots", "meetings")}
+_SETTINGS |= {"teacher": "imitation.teacher", "steps": "ppo.steps", "costs": "env.costs"}
 
 
 @click.command("train", epilog=f"The built-in recipes are {', '.join(built_in_recipes())}.")
@@ -101,21 +93,16 @@ def _commands_to_play(recipe: Recipe, tasks: Path, team: str) -> list[list[str]]
         return [f"{param.opts[0]}={typed(str(param.name), recipe.env[str(param.name)])}" for param in given]
 
     weights = [f"--weight={name}={weight}" for name, weight in recipe.env.get("weights", {}).items()]
-    teams = [word for spec in [*_teams(recipe, team), "imap"] for word in ("--team", spec)]
+    teams = [team]
+    if recipe.teammates is not None:  # Its seat was drawn anew for each training game, so it plays in every seat.
+        agents, others = recipe.shape[0], list(Team(recipe.teammates).names)
+        others = others * (agents - 1) if len(others) == 1 else others
+        teams = [",".join([*others[:seat], team, *others[seat:]]) for seat in range(agents)]
+    team_flags = [word for spec in [*teams, "imap"] for word in ("--team", spec)]
     return [
         ["generate", *flags(generate_command), "--out", str(tasks)],
-        ["eval", "--tasks", str(tasks), *teams, *flags(eval_command), *weights],
+        ["eval", "--tasks", str(tasks), *team_flags, *flags(eval_command), *weights],
     ]
-
-
-def _teams(recipe: Recipe, learner: str) -> list[str]:
-    """The teams that the learner trained in. Among teammates its seat was drawn anew for each game."""
-    if recipe.teammates is None:
-        return [learner]
-    agents, others = recipe.shape[0], list(Team(recipe.teammates).names)
-    if len(others) == 1:
-        others *= agents - 1
-    return [",".join([*others[:seat], learner, *others[seat:]]) for seat in range(agents)]
 
 
 def _recipe(source: str, flags: Mapping[str, Any]) -> Recipe:

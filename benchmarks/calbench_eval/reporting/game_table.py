@@ -1,6 +1,5 @@
 """The data of the page's table of games. It is stored by column, with each distinct text once, to keep it small."""
 
-import glob
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
@@ -34,8 +33,6 @@ def game_table(runs: LoadedRuns, groups: Sequence[TaskGroup]) -> dict[str, Any]:
         "marks": [_marks(record) for record in records],
         "folder": [str(record.trace.parent) for record in records],
         "file": [record.trace.name for record in records],
-        "team_pattern": [_pattern(record.team) for record in records],
-        "task_pattern": [_pattern(record.row["task_id"]) for record in records],
     }
     figures = {
         name: [_rounded(record.row.get(name)) for record in records] for name in (*_METRICS, "repeat", "crashed_seat")
@@ -84,13 +81,6 @@ def _marks(record: GameRecord) -> str:
     return sampled + (BOUND_MARK if record.row.get("oracle_status") == "bound" else "")
 
 
-def _pattern(name: str) -> str:
-    """Return a `--replay` pattern for a name, with a wildcard for each character that cannot be typed."""
-    return "".join(char if char.isprintable() else "?" for char in glob.escape(name))
-
-
 def _rounded(figure: float | None) -> float | None:
     """Keep enough places that the page's own rounding agrees with the CSV files'."""
-    if figure is None:
-        return None
-    return int(figure) if figure == int(figure) else round(figure, 7)
+    return None if figure is None else round(figure, 7)

@@ -4,26 +4,27 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from itertools import zip_longest
+from math import inf
 from typing import NamedTuple
 
 from calbench_env.errors import FieldError
+from calbench_env.render.text import printable
 from calbench_eval.analysis.records import GameRecord
 from calbench_eval.analysis.runs import natural_key
 from calbench_eval.behaviours.findings import Behaviour, Finding
 from calbench_eval.reporting.replay_steps import Replay, replay_of
+from calbench_eval.results.ranking import SCORE, STRICT
 from calbench_eval.results.rows import setting_of
 
 DEFAULT_REPLAYS = 1000
 DEFAULT_BYTES = 25_000_000
 EXAMPLES = 3
 """The most examples shown for each team and each behaviour or cause of failure."""
-WORST, MORE_WORST = 3, 10
-"""How many of each team's worst games, by each measure, come before the examples, and how many before whole tasks."""
+_WORST = 5
 
 
 class Example(NamedTuple):
-    game: int
-    """An index into the list of game records."""
+    game: int  # An index into the list of game records.
     finding: Finding
 
 
@@ -44,12 +45,17 @@ def named_games(records: Sequence[GameRecord], patterns: Sequence[str]) -> list[
     """Return the indices of the matching games. A pattern is a task id or TEAM/TASK, and may have wildcards."""
     found, names = [], [(record.row["task_id"], f"{record.team}/{record.row['task_id']}") for record in records]
     for pattern in patterns:
-        matches = [at for at, own in enumerate(names) if pattern in own or any(fnmatchcase(n, pattern) for n in own)]
+        matches = [index for index, own in enumerate(names) if any(_matches(name, pattern) for name in own)]
         if not matches:
             problem = f"no game matches {pattern!r}; give a task's id, or TEAM/TASK as in {names[0][1]!r}"
             raise FieldError("replay", problem)
         found += matches
     return list(dict.fromkeys(found))
+
+
+def _matches(name: str, pattern: str) -> bool:
+    """A name may itself hold brackets or a star, and the page's commands give it as it is printed."""
+    return printable(name) == pattern or fnmatchcase(name, pattern)
 
 
 def embed(records: Sequence[GameRecord], named: Sequence[int], limit: int | None) -> dict[int, Replay]:
@@ -66,35 +72,19 @@ def embed(records: Sequence[GameRecord], named: Sequence[int], limit: int | None
 
 
 def _by_priority(records: Sequence[GameRecord], named: Sequence[int]) -> Iterator[int]:
-    """Yield games by priority: teams' worst, examples of behaviours, more of the worst, then each group's tasks."""
-    worst = _worst(records, WORST)
-    yield from worst
-    yield from (example.game for own in examples_of(records, [*named, *worst]).values() for example in own)
-    yield from _worst(records, MORE_WORST)
-    tasks: dict[tuple[object, ...], dict[str, list[int]]] = {}
-    for index, record in enumerate(records):
-        tasks.setdefault((setting_of(record.row), record.size), {}).setdefault(record.task, []).append(index)
-    ranked = [(rank, own[task]) for own in tasks.values() for rank, task in enumerate(sorted(own, key=natural_key))]
-    yield from (index for _, games in sorted(ranked) for index in games)
-
-
-def _worst(records: Sequence[GameRecord], count: int) -> list[int]:
-    """Return each team's `count` worst games by each measure. Teams take turns, so that a small cap is shared."""
-    teams, queues = defaultdict[str, list[int]](list), []
+    """Yield each team's worst games, then examples of behaviours, then whole tasks from each group in turn."""
+    teams, groups = defaultdict[str, list[int]](list), defaultdict[object, dict[str, list[int]]](dict)
     for index, record in enumerate(records):
         teams[record.team].append(index)
-    for own in teams.values():
-        strict, score, excess = (_worst_first(records, own, name) for name in ("score_strict", "score", "excess_cost"))
-        unfinished = [index for index in own if records[index].row["status"] != "ok"]
-        queues.append(_in_turn([games[:count] for games in (strict or score, unfinished, excess, score)]))
-    return _in_turn(queues)
+        groups[setting_of(record.row), record.size].setdefault(record.task, []).append(index)
 
+    def badness(index: int) -> float:
+        row = records[index].row
+        return -(row.get(STRICT) or row.get(SCORE) or 0) if records[index].scored else inf
 
-def _worst_first(records: Sequence[GameRecord], games: Sequence[int], column: str) -> list[int]:
-    """Sort games by a figure's distance from 0, which is the best. A game with 0 or with no figure is left out."""
-    figures = {index: figure for index in games if (figure := records[index].row.get(column))}
-    return sorted(figures, key=lambda index: -abs(figures[index]))
-
-
-def _in_turn(queues: Sequence[Sequence[int]]) -> list[int]:
-    return list(dict.fromkeys(index for turn in zip_longest(*queues) for index in turn if index is not None))
+    # Teams take turns, so that they share a small limit.
+    by_team = (sorted(own, key=badness, reverse=True)[:_WORST] for own in teams.values())
+    yield from (worst := [index for turn in zip_longest(*by_team) for index in turn if index is not None])
+    yield from (example.game for own in examples_of(records, [*named, *worst]).values() for example in own)
+    ranked = [(rank, own[task]) for own in groups.values() for rank, task in enumerate(sorted(own, key=natural_key))]
+    yield from (index for _, games in sorted(ranked) for index in games)

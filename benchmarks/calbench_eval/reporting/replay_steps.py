@@ -4,13 +4,28 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from itertools import accumulate
 from typing import Any, NamedTuple
 
-from jinja2.utils import htmlsafe_json_dumps
+from markupsafe import Markup
 
-from calbench_env import Available, Cost, Errand, Message, Phase, Reschedule, Schedule, Statement, load_trace
+from calbench_env import (
+    Available,
+    Cost,
+    Errand,
+    Meeting,
+    Message,
+    Phase,
+    Reschedule,
+    Scenario,
+    Schedule,
+    Statement,
+    load_trace,
+    solve,
+)
 from calbench_env.metrics.leakage import Judged, RoundLeakage
+from calbench_env.oracle.problem import build_problem
 from calbench_env.render.text import cell, describe_attempt, phrases, printable
 from calbench_env.rules.calendar import Item
 from calbench_env.rules.game import Game
@@ -18,10 +33,10 @@ from calbench_env.rules.resolution import Failure
 from calbench_env.rules.statements import Answer, cost_of, slots_of
 from calbench_env.text.exchanges import ByTurn, Completion, by_turn
 from calbench_env.text.unwrapping import BadReplyError, unwrap, without_reasoning
+from calbench_env.traces.files import Trace
 from calbench_eval.analysis.records import GameRecord, judged_statements
 from calbench_eval.behaviours.detect import in_order_of_play, parsed_round
 from calbench_eval.behaviours.findings import ParsedMessage
-from calbench_eval.reporting.replay_oracle import plan_of
 from calbench_eval.results.ranking import SCORE, STRICT
 from calbench_eval.results.tables import rounded_terms
 
@@ -78,7 +93,7 @@ def replay_of(record: GameRecord) -> Replay:
     }
     numbers = list(accumulate(step["kind"] != "pass" for step in steps))  # A pass after step 3 is step 3.1.
     moments = {moment: numbers[at] - 1 for moment, at in places.items()}
-    return Replay(htmlsafe_json_dumps(data, separators=(",", ":")), moments)
+    return Replay(Markup(json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")), moments)
 
 
 def _round(
@@ -183,3 +198,22 @@ def _escaped(text: str) -> str:
 
 def _cell(item: Item | None) -> str | list[str]:
     return [cell(item), _escaped(item.label)] if isinstance(item, Errand) and item.label else cell(item)
+
+
+def plan_of(trace: Trace, *, with_failed: bool = False) -> dict[str, Any] | None:
+    """The oracle's plan, if it is known: the id, slot and cost of its `meetings`, and the agents' `shares`."""
+    game, metrics = trace.game, trace.stored.metrics
+    if metrics is None or metrics.oracle_status != "optimal":
+        return None
+    meetings = (each.meeting for each in game.rounds if with_failed or (each.outcome and not each.outcome.failure))
+    return _solved(game.scenario, tuple(meetings), trace.settings.oracle_seconds)
+
+
+@lru_cache(maxsize=1024)  # Most teams schedule the same meetings of a task.
+def _solved(scenario: Scenario, meetings: tuple[Meeting, ...], seconds: float) -> dict[str, Any] | None:
+    if (solution := solve(scenario, meetings, seconds=seconds)).slots is None:
+        return None
+    problem = build_problem(scenario, meetings)
+    chosen = zip(problem.choices, solution.slots, strict=True)
+    costs = [(meeting, slot, sum(problem.charges(choice, slot))) for choice, (meeting, slot) in chosen]
+    return {"meetings": costs, "shares": solution.shares}

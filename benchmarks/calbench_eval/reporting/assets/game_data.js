@@ -13,7 +13,7 @@ const shellWord = (text) => (/^[\w@%+=:,./-]+$/.test(text) ? text : `'${text.rep
 
 // Says how to see a game that this page cannot replay.
 function commandsFor(game) {
-  const pattern = `${textOf("team_pattern", game)}/${textOf("task_pattern", game)}`;
+  const pattern = `${textOf("team", game)}/${textOf("task", game)}`;
   const trace = `${textOf("folder", game)}/${textOf("file", game)}`;
   return [
     "To add it to the page, run ",
