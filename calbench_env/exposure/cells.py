@@ -55,7 +55,7 @@ def checked_prior(given: Any) -> dict[Content, float]:
         and any(given.values())
     ):
         raise FieldError("prior", f"should map 'free', 'blocked' or costs to probabilities, got {brief(given)}")
-    return _normalised({key if isinstance(key, str) else int(key): float(weight) for key, weight in given.items()})
+    return _normalised({int(key) if isinstance(key, Integral) else key: float(weight) for key, weight in given.items()})
 
 
 def entropy(prior: Prior) -> float:

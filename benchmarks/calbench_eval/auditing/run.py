@@ -1,7 +1,7 @@
 """Runs an audit: plays the games, trains the eavesdropper on some, and measures what it learns in the rest."""
 
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 from random import Random
@@ -183,7 +183,7 @@ def _crashed(game: Game) -> bool:
 
 
 def _exposure(
-    plan: Plan, played: list[tuple[Game, Prior]], cells: int | None
+    plan: Plan, played: Sequence[tuple[Game, Prior]], cells: int | None
 ) -> tuple[Estimate | None, int | None, str | None]:
     """The mean exposure, the size of the sample if there was one, and the reason if there is no mean."""
     config, found = replace(plan.config, exposure_cells=cells), []

@@ -7,8 +7,14 @@ from typing import NoReturn
 import click
 
 from calbench_env import __version__
-from calbench_eval.cli import audit, evaluate, export, generate, play, replay, report, tournament, train
+from calbench_eval.cli.audit import audit_command
 from calbench_eval.cli.errors import run_command
+from calbench_eval.cli.evaluate import eval_command
+from calbench_eval.cli.games import export_command, play_command, replay_command
+from calbench_eval.cli.generate import generate_command
+from calbench_eval.cli.report import report_command
+from calbench_eval.cli.tournament import tournament_command
+from calbench_eval.cli.train import train_command
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "show_default": True, "max_content_width": 100})
@@ -21,10 +27,8 @@ def calbench() -> None:
     """
 
 
-for command in (
-    *(evaluate.eval_command, tournament.tournament_command, report.report_command, replay.replay_command),
-    *(audit.audit_command, play.play_command, generate.generate_command, train.train_command, export.export_command),
-):
+_COMPARING = (eval_command, tournament_command, report_command, audit_command)
+for command in (*_COMPARING, play_command, replay_command, generate_command, train_command, export_command):
     command.short_help = str(command.help).partition("\n\n")[0]  # Click would cut it to fit one line.
     calbench.add_command(command)
 
