@@ -66,7 +66,7 @@ class Llm(Policy):
         self.caller: Callable[[Model, Chat, int], Completion] = _call_directly
         """Makes each call, given the seat's seed. A run replaces it with one that uses the journal."""
         # A closure, so that deep-copying this policy does not copy a client that holds a model's weights.
-        self._make: Callable[[Mapping[str, Any]], Model] = lambda chosen: Model(chosen, client)
+        self.make_model: Callable[[Mapping[str, Any]], Model] = lambda chosen: Model(chosen, client)
         self._shared = settings if model is None else {"model": model} | settings
         self.seats: Mapping[int, Mapping[str, Any]] = dict(seats or {})
         self._defaults: Mapping[str, Any] = {}
@@ -113,7 +113,7 @@ class Llm(Policy):
             settings = merge_settings(self._defaults, self._shared, self.seats.get(seat, {}))
             if "model" not in settings:
                 raise InputError(f"no model is named for seat {seat}; give llm:MODEL, or one in llm:FILE.toml")
-            model = self._make(settings)
+            model = self.make_model(settings)
             model.prompts = replace(model.prompts, weights=self._weights)
             self._models[key] = model
         return self._models[key]

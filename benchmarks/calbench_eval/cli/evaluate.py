@@ -23,7 +23,7 @@ from calbench_env.upgrade import earlier_default_teams
 from calbench_eval.cli.errors import UNFINISHED, errors_name_flags, say
 from calbench_eval.cli.flags import TEAM_HELP, parse_weights
 from calbench_eval.cli.model_flags import take_model_settings
-from calbench_eval.cli.model_output import print_judge_note, print_previews, print_spending, warn_of_limits
+from calbench_eval.cli.model_output import print_previews, print_spending, warn_of_limits
 from calbench_eval.cli.progress import progress_bar, running_policies
 from calbench_eval.cli.report import build_report, print_report_paths
 from calbench_eval.cli.run_flags import MODEL_HELP, run_options
@@ -97,9 +97,7 @@ def run_from_flags(
             on_game = partial(progress.advance, bar)
             return plan, play(plan, pool, on_game, lambda spent: progress.update(bar, description=spent.line()))
         previews = preview(plan)
-    print_previews(previews, flags["as_json"])
-    if plan.reader.judge and not flags["as_json"]:
-        print_judge_note()
+    print_previews(previews, flags["as_json"], has_judge=plan.reader.judge is not None)
     raise click.exceptions.Exit
 
 

@@ -9,7 +9,6 @@ import click
 from calbench_env.render.text import block, printable
 from calbench_env.text.exchanges import float_total
 from calbench_eval.cli.errors import say
-from calbench_eval.llm_calls.descriptions import usage_totals
 from calbench_eval.llm_calls.journal import CHARACTERS_PER_TOKEN
 from calbench_eval.llm_calls.spending import Spending
 from calbench_eval.results.formatting import money
@@ -17,7 +16,7 @@ from calbench_eval.results.summary import Summary, teams_with
 from calbench_eval.run.dry_run import REPLY_CHARACTERS, Forecast, Preview
 
 
-def print_previews(previews: Sequence[Preview], as_json: bool) -> None:
+def print_previews(previews: Sequence[Preview], as_json: bool, has_judge: bool) -> None:
     if as_json:
         click.echo(json.dumps([asdict(preview) for preview in previews], indent=2))
         return
@@ -32,25 +31,7 @@ def print_previews(previews: Sequence[Preview], as_json: bool) -> None:
     for preview in previews:
         click.echo(printable(f"{preview.team}: {preview.games:,} game(s){'' if preview.forecasts else ', no calls'}"))
         for forecast in preview.forecasts:
-            click.echo(
-                f"  with {forecast.sweeps} sweeps of talk a round: {forecast.calls:,} calls and about "
-                f"{forecast.prompt_tokens:,} prompt tokens, up to {forecast.longest_prompt:,} in one"
-            )
-            click.echo(f"    {_cost(forecast)}")
-            for purpose, calls, tokens, dollars in (
-                (
-                    "reflection",
-                    forecast.reflection_calls,
-                    forecast.reflection_prompt_tokens,
-                    forecast.reflection_dollars,
-                ),
-                ("the judge", forecast.judge_calls, forecast.judge_prompt_tokens, forecast.judge_dollars),
-            ):
-                if calls:
-                    cost = "at an unknown price" if dollars is None else f"for about {money(dollars)}"
-                    click.echo(
-                        f"    and for {purpose}: {calls:,} more calls and about {tokens:,} prompt tokens, {cost}"
-                    )
+            _print_forecast(forecast)
     if len(previews) > 1:
         _print_totals(previews)
     if any(preview.forecasts for preview in previews):
@@ -58,6 +39,9 @@ def print_previews(previews: Sequence[Preview], as_json: bool) -> None:
             f"These are estimates, at {CHARACTERS_PER_TOKEN} characters a token and {REPLY_CHARACTERS} characters a "
             "reply. Retries and messages to bystanders add calls, and reasoning can cost many times as much."
         )
+    if has_judge:
+        calls = "one call for each round and each agent that receives text in it"
+        click.echo(f"The judge takes {calls}. It is in the estimates only for teams with a model.")
     click.echo("Nothing was called or written.")
 
 
@@ -72,24 +56,27 @@ def _print_totals(previews: Sequence[Preview]) -> None:
         )
 
 
-def _cost(forecast: Forecast) -> str:
-    if forecast.dollars is None or forecast.dollars_with_cache is None:
-        return "cost unknown; give the settings input_price and output_price"
-    return (
-        f"about {money(forecast.dollars)}, or {money(forecast.dollars_with_cache)} if a cache serves the "
-        f"{forecast.cached_tokens:,} tokens that repeat"
-    )
-
-
-def print_judge_note() -> None:
+def _print_forecast(each: Forecast) -> None:
     click.echo(
-        "The judge takes one call for each round and each agent that receives text in it. "
-        "It is in the estimates only for teams with a model."
+        f"  with {each.sweeps} sweeps of talk a round: {each.calls:,} calls and about "
+        f"{each.prompt_tokens:,} prompt tokens, up to {each.longest_prompt:,} in one"
     )
+    if each.dollars is None or each.dollars_with_cache is None:
+        click.echo("    cost unknown; give the settings input_price and output_price")
+    else:
+        cache = f"if a cache serves the {each.cached_tokens:,} tokens that repeat"
+        click.echo(f"    about {money(each.dollars)}, or {money(each.dollars_with_cache)} {cache}")
+    for purpose, calls, tokens, dollars in (
+        ("reflection", each.reflection_calls, each.reflection_prompt_tokens, each.reflection_dollars),
+        ("the judge", each.judge_calls, each.judge_prompt_tokens, each.judge_dollars),
+    ):
+        if calls:
+            cost = "at an unknown price" if dollars is None else f"for about {money(dollars)}"
+            click.echo(f"    and for {purpose}: {calls:,} more calls and about {tokens:,} prompt tokens, {cost}")
 
 
 def print_spending(spent: Spending) -> None:
-    for line in usage_totals(spent):
+    for line in spent.totals():
         click.echo(printable(line))
 
 

@@ -1,1 +1,1 @@
-"""The game as a task for Inspect. Only this sub-package needs the `inspect` extra. See docs/guides/inspect.md."""
+"""The game as a task for Inspect. Only this sub-package needs the `inspect` extra."""

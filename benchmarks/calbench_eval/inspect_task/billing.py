@@ -25,7 +25,7 @@ class Billing:
     """The bills of one of Inspect's models. `batch` is whether it uses a batch API, which has prices of its own."""
 
     def __init__(self, model: Model, batch: bool) -> None:
-        self._model, self._batch = model, batch
+        self.model, self._batch = model, batch
 
     def price(
         self, tokens: Tokens, served: str | None = None, tier: str | None = None, output: ModelOutput | None = None
@@ -33,7 +33,7 @@ class Billing:
         """By the prices that Inspect was given, or else by the provider's list."""
         if tokens.prompt is None or tokens.completion is None:
             return None
-        model, usage = self._model, _usage_of(tokens)
+        model, usage = self.model, _usage_of(tokens)
         given = model_usage_cost(model, usage, output and output.model_copy(update={"usage": usage}))
         if given is not None or self._batch:
             return given
@@ -66,9 +66,9 @@ class Billing:
         written = output.usage.input_tokens_cache_write if output.usage else None
         output.usage = usage = _usage_of(_tokens_of(entry.reply, written), entry.reply.dollars)
         # Where Inspect has prices, it puts them in place of the cost that the server reported.
-        counted = model_usage_cost(self._model, usage, output)
+        counted = model_usage_cost(self.model, usage, output)
         if counted is not None and usage.total_cost is not None:
-            _add_model_usage(str(self._model), ModelUsage(total_cost=usage.total_cost - counted), self._model.role)
+            _add_model_usage(str(self.model), ModelUsage(total_cost=usage.total_cost - counted), self.model.role)
             record_model_cost(usage.total_cost - counted)
 
     def count_failure(self, entry: Entry) -> None:
@@ -76,7 +76,7 @@ class Billing:
         _count_against_limits(Spending().plus(entry))
         if entry.reply is not None:
             usage = _usage_of(_tokens_of(entry.reply, None), entry.reply.dollars)
-            _add_model_usage(str(self._model), usage, self._model.role)
+            _add_model_usage(str(self.model), usage, self.model.role)
 
 
 @contextmanager

@@ -60,24 +60,16 @@ class Gate:
 class InspectModel(Model):
     """One of Inspect's models. Its sampling settings are only a record of `config`, which Inspect sends."""
 
-    def __init__(
-        self,
-        settings: Mapping[str, Any],
-        model: inspect_ai.model.Model,
-        config: dict[str, Any],
-        batch: bool,
-        gate: Gate,
-    ) -> None:
+    def __init__(self, settings: Mapping[str, Any], billing: Billing, config: dict[str, Any], gate: Gate) -> None:
         super().__init__(settings, self.complete)
-        self.model, self.config, self.gate = model, config, gate
-        self.billing = Billing(model, batch)
+        self.model, self.billing, self.config, self.gate = billing.model, billing, config, gate
 
     def price(self, prompt_tokens: int, completion_tokens: int, cached_tokens: int = 0) -> float | None:
         return self.billing.price(Tokens(prompt_tokens, completion_tokens, cached_tokens))
 
-    def complete(self, chat: Chat, seed: int = 0, pause: Pause = lambda error, seconds: None) -> Completion:
+    def complete(self, chat: Chat, seed: int = 0, pause: Pause | None = None) -> Completion:
         """Call it in a worker thread of AnyIO. `pause` hears of each failed attempt at once."""
-        call = _Call(self, chat, pause)
+        call = _Call(self, chat, pause or self._sleep)
         try:
             output = anyio.from_thread.run(call.generate)
         except JournalError:

@@ -23,12 +23,12 @@ from calbench_env.errors import FieldError
 from calbench_env.io.hashing import digest
 from calbench_eval.inspect_task.arguments import Arguments
 from calbench_eval.inspect_task.billing import limits_after
-from calbench_eval.inspect_task.seats import InspectLlm, members_of
+from calbench_eval.inspect_task.seats import NAME_PREFIX, members_of
 from calbench_eval.llm_calls.journal import journal_path, journals, read_journal
 from calbench_eval.results.folder import RUN_FORMAT, set_aside, stored_manifest
 from calbench_eval.results.trace_checks import MismatchError
 from calbench_eval.run.jobs import Job
-from calbench_eval.run.plan import Plan, plan_run
+from calbench_eval.run.plan import plan_run
 from calbench_eval.run.runner import open_run
 
 _DEFAULT_FOLDER = "runs/inspect/{model}-{id}"
@@ -45,18 +45,20 @@ class InspectRun:
         # Inspect's task id is new in each eval and for each model, and a retry keeps it.
         model = re.sub(r"[^\w.]+", "-", spec.model)
         out = Path((arguments.out or _DEFAULT_FOLDER).replace("{model}", model).replace("{id}", spec.task_id))
-        if (stored := stored_manifest(out)) and stored.get(_OWNER) != spec.task_id:
+        if (stored := stored_manifest(out) or {}) and stored.get(_OWNER) != spec.task_id:
             problem = "holds another run; choose another folder, or put {model} or {id} in its name"
             raise FieldError("out", f"{out} {problem}. To finish an eval, use inspect eval-retry")
         options = arguments.options.model_copy(update={"repeats": epochs, "exposure": False})
         with pinned_weights() as self._weights:
-            team = members_of(arguments, spec.task_id)
-            plan = plan_run([team], arguments.tasks, arguments.seed, options, arguments.settings, out)
-        for name, policy in plan.roster.samples.items():
-            if isinstance(policy, Llm) and not isinstance(policy, InspectLlm):
+            plan = plan_run([members_of(arguments)], arguments.tasks, arguments.seed, options, arguments.settings, out)
+        code = dict(plan.identity["policy_code"])
+        for name in (name for name, policy in plan.roster.samples.items() if isinstance(policy, Llm)):
+            if not name.startswith(NAME_PREFIX):
                 raise FieldError("team", f"Inspect would not see the calls of {name}; use model, and a --model-role")
-        self.folder = out.absolute()
-        self._plan = replace(plan, folder=self.folder, identity=_identity(plan, spec.task_id))
+            # One name may stand for other servers or weights in another eval, so a report must keep the two apart.
+            code[name] = stored.get("policy_code", {}).get(name, spec.task_id)
+        self.folder, identity = out.absolute(), plan.identity | {_OWNER: spec.task_id, "policy_code": code}
+        self._plan = replace(plan, folder=self.folder, identity=identity)
         self._jobs = {(job.task.task_id, job.repeat): job for job in plan.jobs()}
         self._lock, self._playing = ExitStack(), 0
         self._reading_log, self._log_was_read = anyio.Lock(), False
@@ -118,16 +120,6 @@ class InspectRun:
             self._playing -= 1
             if not self._playing:
                 self._lock.close()
-
-
-def _identity(plan: Plan, task_id: str) -> dict[str, Any]:
-    """What run.json must hold. An eval that an earlier release began can be retried."""
-    identity: dict[str, Any] = plan.identity | {_OWNER: task_id}
-    # The digest of a model's seat covers our own code, which a release may change.
-    seats = [name for name, policy in plan.roster.samples.items() if isinstance(policy, InspectLlm)]
-    stored = (stored_manifest(plan.folder) or {}).get("policy_code", {})
-    identity["policy_code"] = identity["policy_code"] | {name: stored[name] for name in seats if name in stored}
-    return identity
 
 
 class Lifecycle:

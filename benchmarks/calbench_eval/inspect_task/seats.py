@@ -17,10 +17,11 @@ from calbench_agents.loading.specs import Member
 from calbench_agents.loading.teams import Team
 from calbench_env.errors import FieldError
 from calbench_eval.inspect_task.arguments import Arguments
+from calbench_eval.inspect_task.billing import Billing
 from calbench_eval.inspect_task.calls import Gate, InspectModel
 from calbench_eval.inspect_task.keys import require_own_key
 
-MODEL = "model"
+MODEL, NAME_PREFIX = "model", "inspect:"
 _MEANT_FOR_A_SEAT = re.compile(r"seat|(?:agent|player)\D?\d+$", re.IGNORECASE)  # Other roles may be for other tasks.
 # These change how a call is made, and never what it returns. Headers may hold secrets.
 _NOT_RECORDED = {
@@ -29,21 +30,7 @@ _NOT_RECORDED = {
 }
 
 
-class InspectLlm(Llm):
-    """A seat whose calls Inspect makes."""
-
-    def __init__(
-        self, make_model: Callable[[Mapping[str, Any]], Model], eval_id: str, settings: dict[str, Any]
-    ) -> None:
-        super().__init__(**settings)
-        self._make, self._eval_id = make_model, eval_id
-
-    def fingerprint(self) -> str:
-        """Keeps two evals apart in a report. One name may stand for other servers, weights or provider settings."""
-        return self._eval_id
-
-
-def members_of(arguments: Arguments, eval_id: str) -> list[Member]:
+def members_of(arguments: Arguments) -> list[Member]:
     """One member for all seats, or one for each. Call it in the eval's context, which holds its models."""
     largest = max(arguments.tasks, key=lambda task: task.num_agents)
     names = Team(arguments.team).seats(largest)
@@ -56,14 +43,14 @@ def members_of(arguments: Arguments, eval_id: str) -> list[Member]:
             raise FieldError("model role", f"{role} is given a model, but team puts {roles[role]} there")
         if isinstance(model_roles()[role], list):
             raise FieldError("model role", f"{role} should have one model")
-    maker = cache(partial(_maker, eval_id, arguments.text, Gate()))
+    maker = cache(partial(_maker, arguments.text, Gate()))
     members: list[Member] = [
         maker(role if role in given else None) if name == MODEL else name for role, name in roles.items()
     ]
     return members[:1] if len(set(members)) == 1 else members
 
 
-def _maker(eval_id: str, text: dict[str, Any], gate: Gate, role: str | None) -> Callable[[], Llm]:
+def _maker(text: dict[str, Any], gate: Gate, role: str | None) -> Callable[[], Llm]:
     model = get_model(role=role)
     if str(model) == "none/none":
         raise FieldError("team", "a seat has no model; give --model, or a --model-role for each such seat")
@@ -75,17 +62,19 @@ def _maker(eval_id: str, text: dict[str, Any], gate: Gate, role: str | None) -> 
     if config.system_message or shared.system_message:
         raise FieldError("system_message", "would be missing from the traces; use the task argument instructions")
     sampling = config.model_dump(include={*SAMPLING, "max_tokens"}, exclude_none=True)
-    settings = {"model": str(model), **sampling, **text}
+    settings: dict[str, Any] = {"model": str(model), **sampling, **text}
     recorded, batch = _recorded(model, config), bool(config.batch)
 
     # A run copies and digests its policies. So this is a closure, which is not copied, and it holds no model.
     def make_model(chosen: Mapping[str, Any]) -> Model:
-        return InspectModel(chosen, get_model(role=role), recorded, batch, gate)
+        return InspectModel(chosen, Billing(get_model(role=role), batch), recorded, gate)
 
     def make() -> Llm:
-        return InspectLlm(make_model, eval_id, settings)
+        llm = Llm(**settings)
+        llm.make_model = make_model
+        return llm
 
-    make.__name__ = f"inspect:{model}".replace(",", " ")  # The policy's name in the results.
+    make.__name__ = f"{NAME_PREFIX}{model}".replace(",", " ")  # The policy's name in the results.
     return make
 
 

@@ -1,4 +1,4 @@
-"""A journal: each call of one game, saved before its reply is used. See docs/reference/formats.md."""
+"""A journal: each call of one game, saved before its reply is used."""
 
 import json
 import os

@@ -1,16 +1,16 @@
 """What a run's calls have used and cost, summed from its journals."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from functools import cache
 from pathlib import Path
 
 from calbench_env.text.exchanges import Completion, total
 from calbench_eval.llm_calls.journal import CHARACTERS_PER_TOKEN, Entry, journals, read_journal
-from calbench_eval.results.folder import players_by_journal_folder
+from calbench_eval.results.folder import file_name, stored_manifest
 from calbench_eval.results.formatting import money
 
 _PLACES = 12  # Amounts are rounded to this, so that their sum does not depend on the order of the calls.
+_UNBILLED = Completion(None, prompt_tokens=0, completion_tokens=0, reasoning_tokens=0, cached_tokens=0, dollars=0.0)
 
 
 @dataclass(frozen=True)
@@ -44,38 +44,26 @@ class Spending:
         return self.prompt_tokens + self.completion_tokens + self.estimated_tokens
 
     def plus(self, entry: Entry) -> "Spending":
-        if entry.reply is not None:
-            return self._plus_reply(entry, entry.reply)
-        failed = replace(self, failed_calls=self.failed_calls + 1)
-        if not entry.lost:
-            return failed
-        return replace(
-            failed,
-            estimated_tokens=self.estimated_tokens + entry.characters // CHARACTERS_PER_TOKEN,
-            dollars=None,
-            lost_calls=self.lost_calls + 1,
-            lost_dollars=_add(self.lost_dollars, entry.estimated_dollars),
-        )
-
-    def _plus_reply(self, entry: Entry, reply: Completion) -> "Spending":
-        uncounted = entry.characters if reply.prompt_tokens is None else 0
+        reply, answered = entry.reply or _UNBILLED, entry.failure is None
+        uncounted = entry.characters if entry.lost or reply.prompt_tokens is None else 0
         uncounted += len(reply.text or "") + len(reply.reasoning or "") if reply.completion_tokens is None else 0
         known, served = _add(self.known_dollars, reply.dollars), self.served_models
-        if entry.failure is None:
+        if answered:
             own, name = served.get(entry.model or "", {}), reply.model or ""
             served = served | {entry.model or "": own | {name: own.get(name, 0) + 1}}
-        return replace(
-            self,
-            calls=self.calls + (entry.failure is None),
-            failed_calls=self.failed_calls + (entry.failure is not None),
+        return Spending(
+            calls=self.calls + answered,
+            failed_calls=self.failed_calls + (not answered),
             prompt_tokens=self.prompt_tokens + (reply.prompt_tokens or 0),
             completion_tokens=self.completion_tokens + (reply.completion_tokens or 0),
             estimated_tokens=self.estimated_tokens + uncounted // CHARACTERS_PER_TOKEN,
             reasoning_tokens=total([self.reasoning_tokens, reply.reasoning_tokens]),
             cached_tokens=total([self.cached_tokens, reply.cached_tokens]),
-            dollars=None if self.dollars is None or reply.dollars is None else known,
+            dollars=None if self.dollars is None or reply.dollars is None or entry.lost else known,
             known_dollars=known,
             unpriced_calls=self.unpriced_calls + (reply.dollars is None),
+            lost_calls=self.lost_calls + entry.lost,
+            lost_dollars=_add(self.lost_dollars, entry.estimated_dollars),
             served_models=served,
         )
 
@@ -117,19 +105,13 @@ class Spending:
 
 
 def spent_in(root: Path) -> Spending:
-    return spending_of(journals(root))
-
-
-def spending_of(journals: Iterable[Path]) -> Spending:
-    spent, players = Spending(), cache(players_by_journal_folder)
-    for path in journals:
+    spent, teams = Spending(), (stored_manifest(root) or {}).get("models") or {}
+    seats_by_folder = {file_name(team): seats for team, seats in teams.items()}
+    for path in journals(root):
+        # Release 0.1 did not journal the model that was asked for, but run.json has each player's.
+        seats = {} if ".judge~" in path.name else seats_by_folder.get(path.parent.name, {})
         for entry in read_journal(path):
-            # Release 0.1 did not journal the model that was asked for, but run.json has each player's.
-            if entry.model is None and entry.agent is not None and ".judge~" not in path.name:
-                seats = players(path.parent.parent.parent).get(path.parent.name, {})
-                spent = spent.plus(replace(entry, model=seats.get(entry.agent)))
-            else:
-                spent = spent.plus(entry)
+            spent = spent.plus(replace(entry, model=entry.model or seats.get(str(entry.agent), {}).get("model")))
     return spent
 
 

@@ -1,1 +1,1 @@
-"""Reflection: after a game, asks its models what each round taught them. See docs/reference/judges.md."""
+"""Reflection: after a game, asks its models what each round taught them."""

@@ -96,12 +96,6 @@ def traces_of(folder: Path, team: str) -> list[str]:
     return [f"{own}/{path.name}" for path in sorted((folder / own).glob("[!.]*.jsonl"))]
 
 
-def players_by_journal_folder(folder: Path) -> dict[str, dict[int, str]]:
-    """For each team's folder under `journals`, the name of the model in each seat that has one."""
-    teams = (stored_manifest(folder) or {}).get("models") or {}
-    return {file_name(team): {int(seat): own["model"] for seat, own in seats.items()} for team, seats in teams.items()}
-
-
 def set_aside(folder: Path, file: str) -> str:
     """Move a file out of the way, and return its new path. Both paths are within the folder."""
     kept = f"set-aside/{file.removeprefix('traces/')}.{digest([(folder / file).read_bytes()])[:10]}"

@@ -1,4 +1,4 @@
-"""What the models of a game say that they learned, and the two figures. See docs/reference/judges.md."""
+"""What the models of a game say that they learned, and the two figures."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass

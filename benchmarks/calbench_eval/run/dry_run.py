@@ -1,8 +1,11 @@
 """A dry run: the prompts that models would get, and about how many. Stand-ins reply, so nothing is called."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import accumulate, chain, pairwise
+from math import ceil
+from typing import NamedTuple
 
 from calbench_agents import Llm, Policy, make_nosy
 from calbench_agents.llm.model import Model
@@ -14,7 +17,7 @@ from calbench_env.text.conversation import Conversation
 from calbench_env.text.exchanges import Chat, Completion, Exchange
 from calbench_eval.llm_calls.journal import CHARACTERS_PER_TOKEN
 from calbench_eval.readers.round_judge import observed_rounds
-from calbench_eval.reflection.questions import questions
+from calbench_eval.reflection.asking import questions
 from calbench_eval.run.plan import Plan
 from calbench_eval.run.playing import play
 
@@ -34,20 +37,20 @@ class Forecast:
     calls: int
     prompt_tokens: int
     longest_prompt: int
-    reflection_calls: int = 0
+    reflection_calls: int
     """The figures for reflection and the judge are extra: `calls` and `prompt_tokens` are the games' own."""
-    reflection_prompt_tokens: int = 0
-    judge_calls: int = 0
-    judge_prompt_tokens: int = 0
-    completion_tokens: int = 0
+    reflection_prompt_tokens: int
+    judge_calls: int
+    judge_prompt_tokens: int
+    completion_tokens: int
     """Without reasoning, which cannot be foreseen."""
-    cached_tokens: int = 0
+    cached_tokens: int
     """The prompt tokens that repeat a seat's previous prompt, and so could come from a cache."""
-    dollars: float | None = None
+    dollars: float | None
     """With no cache. Each amount is None if a price that it needs is unknown."""
-    dollars_with_cache: float | None = None
-    reflection_dollars: float | None = None
-    judge_dollars: float | None = None
+    dollars_with_cache: float | None
+    reflection_dollars: float | None
+    judge_dollars: float | None
 
 
 @dataclass(frozen=True)
@@ -72,8 +75,7 @@ class Preview:
 class _StandIn(Policy):
     def __init__(self, model: Model, nosy: bool, sweeps: int) -> None:
         self.conversation = Conversation(model.prompts, nosy)
-        self._channels = model.settings.channels
-        self._sweeps = sweeps
+        self._channels, self._sweeps = model.settings.channels, sweeps
 
     def act(self, view: View) -> Turn:
         actions: list[dict[str, object]] = []
@@ -103,84 +105,59 @@ def _preview(plan: Plan, name: str, teams: Sequence[Team]) -> Preview:
     return Preview(name, games, forecasts, [] if repeated else _samples(plan, with_models[0]))
 
 
+class _Call(NamedTuple):
+    model: Model
+    characters: int
+    repeated: int = 0
+    """The characters that the seat's previous prompt held too."""
+
+
 def _forecast(plan: Plan, teams: Sequence[Team], sweeps: int) -> Forecast:
     """With many seatings, each is simulated on a share of the tasks and stands for all of them."""
-    tasks = plan.tasks
-    each = -(-len(tasks) // len(teams))
-    weight = plan.options.repeats * len(tasks) / each
-    games, reflection, judge = _Calls(weight), _Calls(weight), _Calls(weight)
-    for place in range(each * len(teams)):
-        team, task = teams[place // each], tasks[place % len(tasks)]
-        models = plan.seat_models.models[team]
-        game, played = _simulate(plan, team, task, sweeps)
+    share = ceil(len(plan.tasks) / len(teams))
+    games, reflection, judge = list[_Call](), list[_Call](), list[_Call]()
+    for place in range(share * len(teams)):
+        models = plan.seat_models.models[team := teams[place // share]]
+        game, played = _simulate(plan, team, plan.tasks[place % len(plan.tasks)], sweeps)
         for seat, exchanges in played.items():
-            length = 0
-            for exchange in exchanges:
-                previous, length = length, length + _length(exchange.sent)
-                games.add(models[seat], length, previous)
+            lengths = accumulate((_length(exchange.sent) for exchange in exchanges), initial=0)
+            games += (_Call(models[seat], length, previous) for previous, length in pairwise(lengths))
         if plan.options.reflect:
-            for question in questions(game, [exchange for own in played.values() for exchange in own], played):
-                reflection.add(models[question.observer], _length(question.chat))
+            asked = questions(game, list(chain(*played.values())), played)
+            reflection += (_Call(models[question.observer], _length(question.chat)) for question in asked)
         if plan.reader.judge:
-            for seen in observed_rounds(game):
-                judge.add(plan.reader.judge, _length(seen.chat()))
+            judge += (_Call(plan.reader.judge, _length(seen.chat())) for seen in observed_rounds(game))
+    weight = plan.options.repeats * len(plan.tasks) / share
+
+    def tokens(characters: Iterable[int]) -> int:
+        return round(sum(characters) * weight) // CHARACTERS_PER_TOKEN
+
     return Forecast(
         sweeps,
-        games.calls,
-        games.prompt_tokens,
-        games.longest // CHARACTERS_PER_TOKEN,
-        reflection.calls,
-        reflection.prompt_tokens,
-        judge.calls,
-        judge.prompt_tokens,
-        completion_tokens=games.calls * _REPLY_TOKENS,
-        cached_tokens=games.cached_tokens,
-        dollars=games.dollars,
-        dollars_with_cache=games.dollars_with_cache,
-        reflection_dollars=reflection.dollars,
-        judge_dollars=judge.dollars,
+        calls=round(len(games) * weight),
+        prompt_tokens=tokens(call.characters for call in games),
+        longest_prompt=max((call.characters for call in games), default=0) // CHARACTERS_PER_TOKEN,
+        reflection_calls=round(len(reflection) * weight),
+        reflection_prompt_tokens=tokens(call.characters for call in reflection),
+        judge_calls=round(len(judge) * weight),
+        judge_prompt_tokens=tokens(call.characters for call in judge),
+        completion_tokens=round(len(games) * weight) * _REPLY_TOKENS,
+        cached_tokens=tokens(call.repeated for call in games),
+        dollars=_dollars((call._replace(repeated=0) for call in games), weight),
+        dollars_with_cache=_dollars(games, weight),
+        reflection_dollars=_dollars(reflection, weight),
+        judge_dollars=_dollars(judge, weight),
     )
 
 
-@dataclass
-class _Calls:
-    """Totals over simulated calls, each of which stands for `weight` real ones. Lengths are in characters."""
-
-    weight: float
-    simulated: int = 0
-    characters: int = 0
-    repeated: int = 0
-    longest: int = 0
-    dollars: float | None = 0.0
-    dollars_with_cache: float | None = 0.0
-
-    @property
-    def calls(self) -> int:
-        return round(self.simulated * self.weight)
-
-    @property
-    def prompt_tokens(self) -> int:
-        return round(self.characters * self.weight) // CHARACTERS_PER_TOKEN
-
-    @property
-    def cached_tokens(self) -> int:
-        return round(self.repeated * self.weight) // CHARACTERS_PER_TOKEN
-
-    def add(self, model: Model, length: int, repeated: int = 0) -> None:
-        """`repeated` is the part of the prompt that the seat's previous one held too."""
-
-        def plus_price(dollars: float | None, cached: int) -> float | None:
-            if dollars is None:
-                return None
-            price = model.price(length // CHARACTERS_PER_TOKEN, _REPLY_TOKENS, cached // CHARACTERS_PER_TOKEN)
-            return None if price is None else dollars + price * self.weight
-
-        self.simulated += 1
-        self.characters += length
-        self.repeated += repeated
-        self.longest = max(self.longest, length)
-        self.dollars = plus_price(self.dollars, 0)
-        self.dollars_with_cache = plus_price(self.dollars_with_cache, repeated)
+def _dollars(calls: Iterable[_Call], weight: float) -> float | None:
+    dollars = 0.0
+    for model, characters, repeated in calls:
+        price = model.price(characters // CHARACTERS_PER_TOKEN, _REPLY_TOKENS, repeated // CHARACTERS_PER_TOKEN)
+        if price is None:
+            return None
+        dollars += price * weight
+    return dollars
 
 
 def _length(chat: Chat) -> int:
