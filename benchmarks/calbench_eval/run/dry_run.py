@@ -7,19 +7,20 @@ from itertools import accumulate, chain, pairwise
 from math import ceil
 from typing import NamedTuple
 
-from calbench_agents import Llm, Policy, make_nosy
+from calbench_agents import Llm, Policy
 from calbench_agents.llm.model import Model
 from calbench_agents.llm.policy import no_stray_calls
 from calbench_agents.loading.teams import Team
 from calbench_env import Phase, Scenario, Turn, View
 from calbench_env.rules.game import Game
+from calbench_env.rules.player import play_to_end
 from calbench_env.text.conversation import Conversation
 from calbench_env.text.exchanges import Chat, Completion, Exchange
 from calbench_eval.llm_calls.journal import CHARACTERS_PER_TOKEN
 from calbench_eval.readers.round_judge import observed_rounds
 from calbench_eval.reflection.asking import questions
+from calbench_eval.run.jobs import Job
 from calbench_eval.run.plan import Plan
-from calbench_eval.run.playing import play
 
 _BRIEF_SWEEPS = 4
 REPLY_CHARACTERS = 400
@@ -180,12 +181,9 @@ def _samples(plan: Plan, team: Team) -> list[Sample]:
 
 
 def _simulate(plan: Plan, team: Team, task: Scenario, sweeps: int) -> tuple[Game, dict[int, Sequence[Exchange]]]:
-    config = plan.config
-    policies, stand_ins = list(map(plan.roster.make, team.seats(task))), {}
-    if config.nosy is not None:
-        policies[config.nosy] = make_nosy(policies[config.nosy])
+    policies, stand_ins = [make() for make in plan.config.makers(Job(team, task), plan.roster)], {}
     for seat, policy in enumerate(policies):
         if isinstance(policy, Llm):
             policies[seat] = stand_ins[seat] = _StandIn(policy.model_for(seat), policy.nosy, sweeps)
-    env = play(task, policies, seed=config.seed, **dict(config.settings))
-    return env.game, {seat: stand_in.conversation.exchanges for seat, stand_in in stand_ins.items()}
+    play_to_end(game := Game(task, plan.config.settings.rules), policies)
+    return game, {seat: stand_in.conversation.exchanges for seat, stand_in in stand_ins.items()}
