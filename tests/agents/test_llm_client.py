@@ -10,11 +10,12 @@ from threading import Event
 
 import pytest
 
-from calbench_agents.llm.address import address_of
 from calbench_agents.llm.errors import BadRequestError, CallError, ContextOverflowError, FatalCallError, RefusalError
-from calbench_agents.llm.model import Model
-from calbench_agents.llm.settings import ModelSettings
+from calbench_agents.llm.policy import Model
+from calbench_agents.llm.settings import ModelSettings, address_of
 from mock_model import Response, completion, failure
+
+pytestmark = pytest.mark.filterwarnings("ignore:m. HTTP.*trying again in")
 
 KEY = "sk-test/Zq81-not-a-real-key"
 CHAT = [{"role": "user", "content": "say three words"}]
@@ -94,7 +95,8 @@ def test_a_server_that_hangs_is_timed_out(call):
 
 
 def test_waits_double_up_to_a_minute(call):
-    call(*[failure(503, "busy")] * 9)
+    with pytest.warns(UserWarning, match=r"busy; trying again in 6\d s"):
+        call(*[failure(503, "busy")] * 9)
     assert call.waits == pytest.approx([0.75, 1.25, 2.25, 4.25, 8.25, 16.25, 32.25, 60.25, 60.25], abs=0.25)
 
 
@@ -198,10 +200,10 @@ def test_the_key_comes_from_the_named_variable_and_a_local_server_needs_none(cal
     monkeypatch.delenv("OPENAI_API_KEY")
     call()
     assert [request.key for request in call.requests] == ["other-key-1234", "none", "none"]
-    with pytest.raises(FatalCallError, match="UNSET_KEY, is not set"):
+    with pytest.raises(FatalCallError, match="UNSET_KEY is not set"):
         call(api_key_env="UNSET_KEY")
     monkeypatch.setenv("OTHER_KEY", "two\nlines")
-    with pytest.raises(FatalCallError, match=r"^m: OTHER_KEY holds a space, a line break or a non-ASCII character$"):
+    with pytest.raises(FatalCallError, match=r"^m: OTHER_KEY holds a line break or a non-ASCII character$"):
         call(api_key_env="OTHER_KEY")
 
 

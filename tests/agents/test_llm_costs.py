@@ -6,10 +6,9 @@ from functools import partial
 
 import pytest
 
-from calbench_agents.llm.billing import price_of
 from calbench_agents.llm.errors import CallError
-from calbench_agents.llm.model import Model
-from calbench_agents.llm.responses import read_response
+from calbench_agents.llm.policy import Model
+from calbench_agents.llm.responses import price_of, read_response
 from calbench_agents.llm.settings import ModelSettings
 from calbench_env.text.exchanges import Completion, Exchange, usage_of
 from mock_model import Response

@@ -18,8 +18,7 @@ import pytest
 
 from calbench_env import InputError, generate_scenarios, load_suite, load_trace, save_scenarios
 from calbench_eval import evaluate
-from calbench_eval.llm_calls.journal import journals
-from calbench_eval.llm_calls.spending import spent_in
+from calbench_eval.llm_calls.journal import spent_in
 from mock_model import Response, completion, failure, play_imap
 from model_runs import skip_plots
 
@@ -199,9 +198,9 @@ def test_settings_that_are_not_the_models_own_are_recorded_or_refused(server, gi
 @pytest.mark.parametrize(
     ("team", "options", "problem"),
     [
-        ("model", {"model_roles": {"seat_1": OTHER}}, "seat_1 is no seat"),
-        ("model", {"model_roles": {"agent1": OTHER}}, "agent1 is no seat"),
-        ("model,imap,imap", {"model_roles": {"seat1": OTHER}}, "team puts imap there"),
+        ("model", {"model_roles": {"seat_1": OTHER}}, "seat_1 cannot be given"),
+        ("model", {"model_roles": {"agent1": OTHER}}, "agent1 cannot be given"),
+        ("model,imap,imap", {"model_roles": {"seat1": OTHER}}, "the roles are seat0, each"),
         ("model,imap", {}, "names 2 seats"),
         ("model,llm:m,imap", {}, "would not see the calls of llm:m"),
         ("model", {"system_message": "Be brief."}, "instructions"),
@@ -318,7 +317,7 @@ def test_games_wait_for_their_replies_at_the_same_time(server, scenarios):
     together = threading.Barrier(len(scenarios))
 
     def script(request):
-        if any(request is early for early in server.requests[1 : 1 + len(scenarios)]):  # The first is made alone.
+        if any(request is early for early in server.requests[: len(scenarios)]):
             together.wait(30)
         return answer(request)
 
@@ -447,7 +446,7 @@ def test_other_limits_hold_across_retries(server, priced, script, limit, calls):
 def test_a_time_limit_counts_the_calls_of_earlier_attempts(server, limit):
     server.script = lambda request: failure(500, "down") if len(server.requests) == 3 else answer(request)
     log = run(limit=1, options={limit: 600})
-    (journal,) = journals(Path("run"))
+    (journal,) = RUN.glob("journals/*/*")
     journal.write_text(re.sub(r'"seconds":[\d.]+', '"seconds":200', journal.read_text()))
     assert "earlier calls took 600.0 s" in retry(log).samples[0].error.message
     assert len(server.requests) == 3
@@ -492,7 +491,7 @@ def test_a_log_is_scored_again_with_or_without_errors(server):
 )
 def test_a_bad_key_or_an_empty_account_stops_the_eval_at_the_first_call(server, priced, status, message, reason):
     server.script = lambda request: failure(status, message)
-    log = run(options={"max_retries": 2, "retry_on_error": 1})
+    log = run(limit=2, options={"max_retries": 2, "retry_on_error": 1, "max_samples": 1})
     assert (log.status, len(server.requests)) == ("error", 1)
     assert all(reason in sample.error.message for sample in log.samples)
     assert KEY not in inspect_ai.log.read_eval_log(log.location).model_dump_json()

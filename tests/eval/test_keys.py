@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from calbench_agents import Llm
-from calbench_agents.llm.address import address_of
+from calbench_agents.llm.settings import address_of
 from calbench_eval import load_tables
 from helpers import finds_nothing, task
 from mock_model import Response, failure

@@ -9,7 +9,7 @@ import pytest
 
 from calbench_env import load_trace
 from calbench_eval import evaluate
-from calbench_eval.reflection.asking import questions
+from calbench_eval.llm_calls.reflection import questions
 from calbench_eval.results.attachments import REFLECTION
 from mock_model import failure, play_imap
 from model_runs import TASKS, save_short_tasks, short_tasks
@@ -115,7 +115,7 @@ def test_messages_that_a_seat_was_not_shown_come_before_the_question(calbench, s
     trace = load_trace(trace_in("run"))
     leader, seat, _ = trace.game.rounds[0].meeting.participants
     early = [exchange for exchange in trace.exchanges if exchange.sweep == 0]
-    line, question, *_ = next(questions(trace.game, early, [seat])).chat[-1]["content"].split("\n")
+    line, question, *_ = next(questions(trace.game, early, [seat]))[2][-1]["content"].split("\n")
     assert re.fullmatch(rf"From agent {leader} to agents [\d, ]+: The meeting goes in slot \d+\.", line)
     assert question.startswith("Round 0 is over")
 

@@ -9,6 +9,7 @@ import asyncio
 import logging
 import os
 import re
+import warnings
 from dataclasses import replace
 from functools import cache, partial
 from http.cookiejar import CookieJar, DefaultCookiePolicy
@@ -19,12 +20,9 @@ from typing import Any
 
 import openai
 
-from calbench_agents.llm.address import address_of
-from calbench_agents.llm.billing import price_of
-from calbench_agents.llm.errors import LONGEST_WAIT, AccessError, BadRequestError, FatalCallError, Pause, TransientError
-from calbench_agents.llm.redaction import one_line
-from calbench_agents.llm.responses import read_response
-from calbench_agents.llm.settings import SAMPLING, ModelSettings
+from calbench_agents.llm.errors import LONGEST_WAIT, BadRequestError, FatalCallError, Pause, TransientError, one_line
+from calbench_agents.llm.responses import price_of, read_response
+from calbench_agents.llm.settings import SAMPLING, ModelSettings, address_of
 from calbench_env.io.json_files import to_line
 from calbench_env.text.exchanges import Chat, Completion
 from calbench_env.text.schema import reply_schema
@@ -34,10 +32,6 @@ _LONGEST_BACKOFF, _CONNECT_SECONDS = 60.0, 10.0
 _MOST_MEGABYTES = 64
 _ATTEMPTS_IF_NEVER_REACHED = 3
 _REFUSES_MAX_TOKENS = re.compile(r"max_completion_tokens|(?:unsupported|not supported).*max_tokens", re.IGNORECASE)
-_HOW_TO_NAME_A_KEY = (
-    ". No key was named for this server. Put its key in an environment variable, and name that where you name the "
-    "server: --api-key-env NAME with --base-url, or api_key_env beside base_url"
-)
 _starting = Lock()
 
 
@@ -68,8 +62,7 @@ class Endpoint:
             try:
                 return self._attempt(body, chat)
             except FatalCallError as error:
-                advice = _HOW_TO_NAME_A_KEY if isinstance(error, AccessError) and not self._address.has_key else ""
-                raise FatalCallError(f"{server}: {error}{advice}") from None
+                raise FatalCallError(f"{server}: {error}") from None
             except TransientError as error:
                 if not self._reached and attempt >= min(_ATTEMPTS_IF_NEVER_REACHED, settings.attempts):
                     raise FatalCallError(f"{server}: the server cannot be reached ({error})") from None
@@ -78,6 +71,8 @@ class Endpoint:
                 if attempt >= settings.attempts or wait > LONGEST_WAIT:
                     error.args = (f"no reply in {attempt} attempt(s); the last: {error}",)
                     raise
+                if wait >= _LONGEST_BACKOFF:
+                    warnings.warn(f"{settings.model}: {error}; trying again in {wait:.0f} s", stacklevel=2)
                 pause(error, wait)
             attempt, backoff = attempt + 1, backoff * 2
 

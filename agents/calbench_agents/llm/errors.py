@@ -2,15 +2,15 @@
 
 import json
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from email.utils import parsedate_to_datetime
 from math import isfinite
 from time import time
 from typing import Any
+from urllib.parse import quote, quote_plus
 
-from calbench_agents.llm.redaction import one_line
 from calbench_env import InputError
 from calbench_env.text.exchanges import Completion
 
@@ -28,7 +28,6 @@ _NO_CREDIT = re.compile(
 )
 _TOO_LARGE = re.compile(r"request too large.*(?:tokens per|\bTP[MD]\b)", re.IGNORECASE | re.DOTALL)
 _PERIOD = re.compile(r"per[ _-]?(?:sec|min|hour)|(?P<long>per[ _-]?(?:day|week|month)|daily|monthly)", re.IGNORECASE)
-_DAILY_QUOTA = re.compile(r"quotaId\W+\w*PerDay")
 _AMOUNT = r"(\d{1,9}(?:\.\d{1,12})?) ?(ms|millisecond|s|m|h)[a-z]* ?"
 _DELAY = re.compile(rf"(?:retry_?delay\W+|(?:retry|try again) (?:in|after) )((?:{_AMOUNT})+)")
 _SECONDS = {"ms": 0.001, "millisecond": 0.001, "s": 1, "m": 60, "h": 3600}
@@ -47,7 +46,6 @@ class CallError(Exception):
     may_be_billed = False
     """Whether the server may have done the work. Only an error status or a failure to connect rules that out."""
     seconds: float | None = None
-    """How long the failed call took, if that was measured."""
 
     def note_bill(self, bill: Completion, may_be_billed: bool) -> None:
         self.may_be_billed = may_be_billed
@@ -83,10 +81,6 @@ class FatalCallError(InputError):
     """No call will work until the user fixes a key, an address or the like, so the run stops."""
 
 
-class AccessError(FatalCallError):
-    """The server refused the key, or wants one."""
-
-
 def classify_error(status: int, error: Any, headers: Mapping[str, str], secrets: Sequence[str]) -> Exception:
     """The exception for an error response. `error` is its `error` field, or else its whole body."""
     fields = as_dict(error)
@@ -103,14 +97,16 @@ def classify_error(status: int, error: Any, headers: Mapping[str, str], secrets:
         place = one_line(headers.get("location", "").partition("?")[0], secrets) or "another address"
         return FatalCallError(f"the server redirects to {place}; if you trust that, make it the base URL ({reason})")
     if status == 401 or _BAD_KEY.search(clues):
-        return AccessError(f"the key was refused ({reason})")
+        return FatalCallError(f"the key was refused ({reason})")
     if status == 402 or _NO_CREDIT.search(clues):
         return FatalCallError(f"the account is out of credit, or at its spending limit ({reason})")
     if _TOO_LARGE.search(clues):
         return CallError(f"one request exceeds the account's rate limit on tokens, so no wait would help ({reason})")
-    asked = _retry_after(headers)
+    # A message first names the limit that was hit, and may go on to advertise others.
+    asked, period = _retry_after(headers), _PERIOD.search(clues)
+    is_daily = (period and period["long"]) or re.search(r"quotaId\W+\w*PerDay", details)
     # Some daily quotas refill bit by bit, and then Retry-After is short. The delay in a body is short either way.
-    if status == 429 and _names_daily_quota(clues, details) and (asked is None or asked > LONGEST_WAIT):
+    if status == 429 and is_daily and (asked is None or asked > LONGEST_WAIT):
         return FatalCallError(f"a quota for the day or longer is used up; resume when it is renewed ({reason})")
     if status not in (429, 502, 503, 504) and OVERFLOW.search(clues):
         return ContextOverflowError(reason)
@@ -121,14 +117,8 @@ def classify_error(status: int, error: Any, headers: Mapping[str, str], secrets:
     if _FILTERED.search(clues):
         return RefusalError(reason)
     if status == 403:
-        return AccessError(f"access was refused ({reason})")
+        return FatalCallError(f"access was refused ({reason})")
     return BadRequestError(reason) if status in (400, 422) else CallError(reason)
-
-
-def _names_daily_quota(clues: str, details: str) -> bool:
-    """A message names the limit that was hit first. It may go on to advertise others."""
-    period = _PERIOD.search(clues)
-    return bool((period and period["long"]) or _DAILY_QUOTA.search(details))
 
 
 def _retry_after(headers: Mapping[str, str]) -> float | None:
@@ -149,3 +139,22 @@ def _delay_in(details: str) -> float:
 
 def as_dict(value: Any) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
+
+
+def redact(text: str, secrets: Iterable[str], placeholders: bool = False) -> str:
+    """Strike the secrets from what a server echoed. A placeholder such as "ollama" may be a real word in a reply."""
+    for secret in sorted(secrets, key=len, reverse=True):  # One secret may be part of another.
+        escaped = json.dumps(secret)[1:-1]
+        spellings = (secret, escaped, escaped.replace("/", r"\/"), quote(secret), quote_plus(secret))
+        forms = "|".join(map(re.escape, spellings))
+        if len(secret) >= 14 or (len(secret) >= 8 and any(map(str.isdigit, secret))):
+            text = re.sub(forms, "[key]", text)
+        elif placeholders:
+            text = re.sub(rf"(?<!\w)(?:{forms})(?!\w)", "[key]", text)
+    return text
+
+
+def one_line(text: str, secrets: Iterable[str]) -> str:
+    """A server's words, fit for an error's message."""
+    line = " ".join(redact(text, secrets, placeholders=True).split())
+    return line if len(line) <= 300 else f"{line[:300]}..."

@@ -96,8 +96,8 @@ def run_from_flags(
             progress.reset(bar, description="Playing", total=plan.num_games)
             on_game = partial(progress.advance, bar)
             return plan, play(plan, pool, on_game, lambda spent: progress.update(bar, description=spent.line()))
-        previews = preview(plan)
-    print_previews(previews, flags["as_json"], has_judge=plan.reader.judge is not None)
+        previews = [preview(plan, name) for name in plan.seatings.groups]
+    print_previews(previews, flags["as_json"])
     raise click.exceptions.Exit
 
 

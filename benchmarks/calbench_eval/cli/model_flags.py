@@ -1,6 +1,9 @@
-"""The command-line flags for language models."""
+"""The command line's flags for language models, and what it prints about them."""
 
 import json
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import asdict
 from typing import Any
 
 import click
@@ -8,14 +11,17 @@ import click
 from calbench_agents.llm.settings import KEY_VARIABLE, check_settings
 from calbench_env.errors import FieldError, InputError
 from calbench_env.io.validation import parse_pairs
+from calbench_env.render.text import block, printable
+from calbench_env.text.exchanges import float_total
 from calbench_env.text.settings import PROMPT_VERSIONS
+from calbench_eval.cli.errors import say
 from calbench_eval.cli.flags import together
-from calbench_eval.readers.choice import DEFAULT_READER
+from calbench_eval.llm_calls.journal import CHARACTERS_PER_TOKEN, Spending
+from calbench_eval.llm_calls.judge import DEFAULT_READER
+from calbench_eval.results.formatting import money
+from calbench_eval.results.summary import Summary, teams_with
+from calbench_eval.run.dry_run import REPLY_CHARACTERS, Forecast, Preview
 from calbench_eval.run.plan import RunOptions
-
-_WITH_A_FLAG = ("base_url", "api_key_env", "temperature", "max_tokens", "prompt_version")
-_ALWAYS_TEXT = ("model", "prompts", "instructions", "prompt_version")
-
 
 reader_option = click.option(
     "--reader",
@@ -68,19 +74,79 @@ model_options = together(
 def take_model_settings(flags: dict[str, Any]) -> dict[str, Any]:
     """Remove the model settings from `flags`, and return them."""
     try:
-        pairs = parse_pairs(flags.pop("llm", ()), example="statements=false")
-        settings = {name: text if name in _ALWAYS_TEXT else _value(text) for name, text in pairs.items()}
+        settings = parse_pairs(flags.pop("llm", ()), example="statements=false")
+        for name in settings.keys() - {"model", "prompts", "instructions", "prompt_version"}:
+            with suppress(ValueError, RecursionError):
+                settings[name] = json.loads(settings[name])
         check_settings(settings)
     except InputError as error:
         raise FieldError("llm", str(error)) from None
-    for name in _WITH_A_FLAG:
+    for name in ("base_url", "api_key_env", "temperature", "max_tokens", "prompt_version"):
         if (value := flags.pop(name, None)) is not None and settings.setdefault(name, value) != value:
             raise FieldError(name, "is given with --llm too")
     return settings
 
 
-def _value(text: str) -> Any:
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        return text
+def print_previews(previews: Sequence[Preview], as_json: bool) -> None:
+    if as_json:
+        click.echo(json.dumps([asdict(preview) for preview in previews], indent=2))
+        return
+    for preview in previews:
+        for sample in preview.samples:
+            seats = ", ".join(map(str, sample.seats))
+            click.echo(printable(f"{preview.team}, seat(s) {seats}: {json.dumps(sample.settings, ensure_ascii=False)}"))
+            prompts = {"system": sample.system, "first turn": sample.talk, "decision": sample.decision}
+            for heading, text in prompts.items():
+                click.echo("\n".join(block(heading, text or "(none in the first task)")))
+            click.echo()
+    for preview in previews:
+        click.echo(printable(f"{preview.team}: {preview.games:,} game(s){'' if preview.forecasts else ', no calls'}"))
+        for forecast in preview.forecasts:
+            _print_forecast(forecast)
+    if len(previews) > 1:
+        click.echo(f"In all: {sum(preview.games for preview in previews):,} game(s)")
+        for own in zip(*(preview.forecasts for preview in previews if preview.forecasts), strict=True):
+            calls, dollars = sum(each.calls for each in own), float_total([each.dollars for each in own])
+            click.echo(
+                f"  with {own[0].sweeps} sweeps of talk a round, the games take {calls:,} calls, {_cost(dollars)}"
+            )
+    click.echo(
+        f"Nothing was called or written. Estimates are for teams with a model, at {CHARACTERS_PER_TOKEN} characters a "
+        f"token and {REPLY_CHARACTERS} a reply. Retries and bystanders add calls, and reasoning can cost far more."
+    )
+
+
+def _print_forecast(each: Forecast) -> None:
+    click.echo(
+        f"  with {each.sweeps} sweeps of talk a round: {each.calls:,} calls and about "
+        f"{each.prompt_tokens:,} prompt tokens, up to {each.longest_prompt:,} in one, {_cost(each.dollars)}"
+    )
+    if each.dollars_with_cache is not None:
+        click.echo(f"    or {_cost(each.dollars_with_cache)} if a cache serves the {each.cached_tokens:,} that repeat")
+    for purpose, calls, tokens, dollars in (
+        ("reflection", each.reflection_calls, each.reflection_prompt_tokens, each.reflection_dollars),
+        ("the judge", each.judge_calls, each.judge_prompt_tokens, each.judge_dollars),
+    ):
+        if calls:
+            click.echo(f"    and for {purpose}: {calls:,} more calls and {tokens:,} prompt tokens, {_cost(dollars)}")
+
+
+def _cost(dollars: float | None) -> str:
+    return "cost unknown (give input_price and output_price)" if dollars is None else f"for about {money(dollars)}"
+
+
+def print_spending(spent: Spending) -> None:
+    for line in spent.totals():
+        click.echo(printable(line))
+
+
+def warn_of_limits(summaries: Sequence[Summary]) -> None:
+    if overflowed := sum(summary.overflowed for summary in summaries):
+        say(
+            f"warning: {overflowed} game(s) outgrew a model's context, so their tasks are left out of the means; "
+            "give the server a longer context, then add --retry-overflow"
+        )
+    for team in teams_with("shrunk_prompts", summaries):
+        say(f"warning: {team}: the server's token counts show that it cut prompts short; give it a longer context")
+    for team in teams_with("replies_cut_off", summaries):
+        say(f"warning: {team} had replies cut off, which count against it; a higher --max-tokens may help")

@@ -6,6 +6,7 @@ and the calls that a retry takes from a journal. It has no public way to add tho
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial, reduce
 from typing import Any
 
@@ -14,18 +15,18 @@ from inspect_ai.model._model import _add_model_usage, model_usage_cost
 from inspect_ai.util import Limit, sample_limits, time_limit, working_limit
 from inspect_ai.util._limit import record_model_cost, record_model_usage, record_turn
 
-from calbench_agents.llm.billing import Tokens, list_price, read_bill
 from calbench_agents.llm.errors import as_dict
+from calbench_agents.llm.responses import Tokens, list_price, read_bill
 from calbench_env.text.exchanges import Completion
-from calbench_eval.llm_calls.journal import Entry
-from calbench_eval.llm_calls.spending import Spending
+from calbench_eval.llm_calls.journal import Entry, Spending
 
 
+@dataclass(frozen=True)
 class Billing:
     """The bills of one of Inspect's models. `batch` is whether it uses a batch API, which has prices of its own."""
 
-    def __init__(self, model: Model, batch: bool) -> None:
-        self.model, self._batch = model, batch
+    model: Model
+    batch: bool
 
     def price(
         self, tokens: Tokens, served: str | None = None, tier: str | None = None, output: ModelOutput | None = None
@@ -35,7 +36,7 @@ class Billing:
             return None
         model, usage = self.model, _usage_of(tokens)
         given = model_usage_cost(model, usage, output and output.model_copy(update={"usage": usage}))
-        if given is not None or self._batch:
+        if given is not None or self.batch:
             return given
         url = str(getattr(getattr(model.api, "client", None), "base_url", None) or model.api.base_url)
         return list_price(url, served, tokens, tier) or list_price(url, model.api.service_model_name(), tokens, tier)

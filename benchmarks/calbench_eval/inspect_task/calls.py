@@ -3,7 +3,12 @@
 Inspect does the retrying. Each attempt passes through here, so that it is journalled and counted even if it fails.
 """
 
-from collections.abc import Awaitable, Callable, Mapping
+import asyncio
+import concurrent.futures
+import json
+import os
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import replace
 from functools import partial
@@ -11,70 +16,48 @@ from time import perf_counter
 from typing import Any
 
 import anyio.from_thread
-import inspect_ai.model
 from inspect_ai.log._samples import active_model_event_call
-from inspect_ai.model import ChatMessage, ChatMessageAssistant, ChatMessageSystem, ChatMessageUser, ModelOutput
+from inspect_ai.model import ChatMessage, ContentReasoning, ContentText, ModelAPI, ModelCall, ModelOutput
 from inspect_ai.util import LimitExceededError
 from inspect_ai.util._limit import UnmeteredCallError
+from pydantic import TypeAdapter
 
-from calbench_agents.llm.billing import Tokens
-from calbench_agents.llm.errors import CallError, FatalCallError, Pause
-from calbench_agents.llm.model import Model
-from calbench_agents.llm.redaction import one_line
+from calbench_agents.llm import errors
+from calbench_agents.llm.errors import CallError, FatalCallError, Pause, as_dict, one_line, redact
+from calbench_agents.llm.policy import Model
+from calbench_agents.llm.responses import Tokens
+from calbench_agents.llm.settings import is_default_server
 from calbench_env.text.exchanges import Chat, Completion
+from calbench_env.text.unwrapping import BadReplyError, unwrap, without_reasoning
 from calbench_eval.inspect_task.billing import Billing
-from calbench_eval.inspect_task.keys import drop_openai_variables
-from calbench_eval.inspect_task.replies import (
-    CANCELLED,
-    body_of,
-    completion_of,
-    failure_of,
-    hide_secrets,
-    may_be_billed,
-)
 from calbench_eval.llm_calls.calls import BudgetError
 from calbench_eval.llm_calls.journal import Entry, JournalError
 
-_MESSAGES = {"system": ChatMessageSystem, "user": ChatMessageUser, "assistant": ChatMessageAssistant}
-
+_MESSAGES = TypeAdapter(list[ChatMessage])
+_CANCELLED = (asyncio.CancelledError, concurrent.futures.CancelledError)
 _current_call: ContextVar["_Call | None"] = ContextVar("current_call", default=None)
-
-
-class Gate:
-    """Stops an eval's calls after a fatal error, such as a refused key. Each model's first call is made alone."""
-
-    def __init__(self) -> None:
-        self.fatal_error: str | None = None
-        self._tried: dict[inspect_ai.model.Model, anyio.Event] = {}
-
-    async def wait_for_first_call(self, model: inspect_ai.model.Model) -> None:
-        if model in self._tried:
-            await self._tried[model].wait()
-        else:
-            self._tried[model] = anyio.Event()
-
-    def open(self, model: inspect_ai.model.Model) -> None:
-        self._tried[model].set()
 
 
 class InspectModel(Model):
     """One of Inspect's models. Its sampling settings are only a record of `config`, which Inspect sends."""
 
-    def __init__(self, settings: Mapping[str, Any], billing: Billing, config: dict[str, Any], gate: Gate) -> None:
+    def __init__(self, settings: Mapping[str, Any], billing: Billing, config: dict[str, Any], fatal: list[str]) -> None:
         super().__init__(settings, self.complete)
-        self.model, self.billing, self.config, self.gate = billing.model, billing, config, gate
+        self.model, self.billing, self.config = billing.model, billing, config
+        self.fatal_errors = fatal
+        """Shared by an eval's models. After one, such as a refused key, no further call is made."""
 
     def price(self, prompt_tokens: int, completion_tokens: int, cached_tokens: int = 0) -> float | None:
         return self.billing.price(Tokens(prompt_tokens, completion_tokens, cached_tokens))
 
-    def complete(self, chat: Chat, seed: int = 0, pause: Pause | None = None) -> Completion:
+    def complete(self, chat: Chat, seed: int = 0, pause: Pause = lambda *_: None) -> Completion:
         """Call it in a worker thread of AnyIO. `pause` hears of each failed attempt at once."""
-        call = _Call(self, chat, pause or self._sleep)
+        call = _Call(self, chat, pause)
         try:
             output = anyio.from_thread.run(call.generate)
         except JournalError:
             raise
-        except (Exception, *CANCELLED) as error:
+        except (Exception, *_CANCELLED) as error:
             return call.result_after(error)
         return call.result(output)
 
@@ -82,7 +65,7 @@ class InspectModel(Model):
 class _Call:
     def __init__(self, seat: InspectModel, chat: Chat, pause: Pause) -> None:
         self._seat, self._chat, self._pause = seat, chat, pause
-        self._api, self._gate = seat.model.api, seat.gate
+        self._api = seat.model.api
         self._failure: Exception | None = None
         self._output: ModelOutput | None = None
         # These two stand if the reply comes from Inspect's cache, when no attempt is made and nothing is billed.
@@ -94,26 +77,25 @@ class _Call:
         return [self._api.api_key] if self._api.api_key else []
 
     async def generate(self) -> ModelOutput:
-        messages: list[ChatMessage] = [_MESSAGES[each["role"]](content=each["content"]) for each in self._chat]
-        _watch_attempts(self._api)
-        await self._gate.wait_for_first_call(self._seat.model)
+        # Inspect has no hook that sees a failed attempt's response, so wrap the provider's `generate`, once.
+        if getattr(self._api.generate, "func", None) is not _generate:
+            vars(self._api)["generate"] = partial(_generate, self._api.generate)
         token = _current_call.set(self)
         try:
-            return await self._seat.model.generate(messages)
+            return await self._seat.model.generate(_MESSAGES.validate_python(self._chat))
         except Exception as error:
             if isinstance(self._failure, FatalCallError):
-                self._gate.fatal_error = str(self._failure)
+                self._seat.fatal_errors.append(str(self._failure))
             elif isinstance(error, UnmeteredCallError):  # The cost limit cannot be kept.
-                self._gate.fatal_error = one_line(str(error), self._secrets)
+                self._seat.fatal_errors.append(one_line(str(error), self._secrets))
             raise
         finally:
             _current_call.reset(token)
-            self._gate.open(self._seat.model)
 
     async def attempt(self, send: Callable[[], Awaitable[Any]]) -> Any:
         """A provider raises its error or returns it, and may return the request and the response beside its output."""
-        if self._gate.fatal_error is not None:
-            self._failure = FatalCallError(self._gate.fatal_error)
+        if self._seat.fatal_errors:
+            self._failure = FatalCallError(self._seat.fatal_errors[0])
             raise self._failure
         start = perf_counter()
         try:
@@ -126,16 +108,16 @@ class _Call:
         if isinstance(output, Exception):
             self._failed(output, call, perf_counter() - start)
             return sent
-        bill = self._seat.billing.read(body_of(None, call), output, self._secrets)
+        bill = self._seat.billing.read(_body_of(None, call), output, self._secrets)
         self._bill = replace(bill, seconds=round(perf_counter() - start, 4))
         self._output, self._failure, self._may_be_billed = output, None, not (call and call.error)
-        entry = Entry.of(None, self._chat).answered(replace(bill, text=output.completion), self._seat)
+        entry = replace(Entry.of(None, self._chat), reply=replace(bill, text=output.completion))
         self._seat.billing.count_output(output, entry)
         return sent
 
     def result(self, output: ModelOutput) -> Completion:
         try:
-            reply = completion_of(output, self._bill, self._secrets)
+            reply = _completion_of(output, self._bill, self._secrets)
         except CallError as failure:
             raise self._with_bill(failure) from None
         return replace(reply, model=reply.model or output.model or None)
@@ -143,11 +125,11 @@ class _Call:
     def result_after(self, error: BaseException) -> Completion:
         """A reply that passed a limit is paid for, so it is played though Inspect raised. The next call is refused."""
         at_limit = isinstance(error, LimitExceededError | UnmeteredCallError)
-        if self._output is not None and (at_limit or isinstance(error, CANCELLED)):
+        if self._output is not None and (at_limit or isinstance(error, _CANCELLED)):
             return self.result(self._output)
         if self._failure is not None and not at_limit:
             raise self._failure from None
-        reason = str(failure_of(error, {}, self._secrets))
+        reason = str(_failure_of(error, {}, self._secrets))
         raise BudgetError(reason) if self._output is None else self._with_bill(CallError(reason)) from None
 
     def _with_bill(self, failure: CallError) -> CallError:
@@ -155,38 +137,39 @@ class _Call:
         failure.seconds = self._bill.seconds
         return failure
 
-    def _failed(self, error: BaseException, call: inspect_ai.model.ModelCall | None, seconds: float) -> None:
-        seat, body = self._seat, body_of(error, call)
-        failure = failure_of(error, body, self._secrets)
-        hide_secrets(error, call, self._secrets)
+    def _failed(self, error: BaseException, call: ModelCall | None, seconds: float) -> None:
+        seat, body = self._seat, _body_of(error, call)
+        failure = _failure_of(error, body, self._secrets)
+        _hide_secrets(error, call, self._secrets)
         refused_key = isinstance(error, Exception) and self._api.is_auth_failure(error)
         if refused_key or not isinstance(failure, CallError):
             self._failure = FatalCallError(f"{seat.model}: {failure}")
             if refused_key:
                 return  # Inspect tries again only if a hook can give it a new key.
             raise self._failure from None
-        failure.note_bill(seat.billing.read(body, None, self._secrets), may_be_billed(error))
+        free = _error_status(error) or type(error.__cause__ or error).__name__.startswith("Connect")
+        failure.note_bill(seat.billing.read(body, None, self._secrets), may_be_billed=not free)
         failure.seconds = round(seconds, 4)
         self._failure = failure
-        self._gate.open(seat.model)
         seat.billing.count_failure(Entry.of(None, self._chat).failed(failure, seat))
         self._pause(failure, 0)
 
 
-async def _prepare_client(api: inspect_ai.model.ModelAPI) -> None:
+async def _prepare_client(api: ModelAPI) -> None:
     """Before each attempt, since a provider may make a new client. vLLM's makes its first at its first call."""
     if connect := getattr(api, "_resolve_server_off_loop", None):
         await connect()
     # The SDKs of OpenAI and Anthropic retry by themselves, and those attempts would be in no count.
-    if hasattr(client := getattr(api, "client", None), "max_retries"):
-        vars(client)["max_retries"] = 0
-    drop_openai_variables(api)
-
-
-def _watch_attempts(api: inspect_ai.model.ModelAPI) -> None:
-    """Inspect has no hook that sees a failed attempt's response, so wrap the provider's `generate`, once."""
-    if getattr(api.generate, "func", None) is not _generate:
-        vars(api)["generate"] = partial(_generate, api.generate)
+    client: Any = getattr(api, "client", None)
+    if hasattr(client, "max_retries"):
+        client.max_retries = 0
+    # OpenAI's SDK reads an account and headers from the environment, and would send them to any provider's server.
+    if hasattr(client, "organization") and not is_default_server(str(client.base_url)):
+        given = getattr(api, "model_args", {})
+        client.organization, client.project = given.get("organization"), given.get("project")
+        names = {line.partition(":")[0].strip() for line in os.environ.get("OPENAI_CUSTOM_HEADERS", "").split("\n")}
+        kept = {name: value for name, value in client._custom_headers.items() if name not in names}
+        client._custom_headers = kept | (given.get("default_headers") or {})
 
 
 async def _generate(generate: Callable[..., Awaitable[Any]], *args: Any, **kwargs: Any) -> Any:
@@ -199,3 +182,68 @@ async def _generate(generate: Callable[..., Awaitable[Any]], *args: Any, **kwarg
         return await call.attempt(send)
     finally:
         _current_call.reset(token)
+
+
+def _completion_of(output: ModelOutput, bill: Completion, secrets: Sequence[str]) -> Completion:
+    """Raises a `CallError` unless the output holds a reply. Inspect gives some failures as the text of an output."""
+    if output.empty:
+        raise CallError(f"the response has no reply in it: {one_line(output.error or '', secrets)}")
+    parts = [] if isinstance(output.message.content, str) else output.message.content
+    text, ending = redact(output.message.text, secrets), output.stop_reason
+    if ending == "model_length":
+        raise errors.ContextOverflowError(one_line(output.error or text, secrets))
+    if ending == "content_filter" or any(isinstance(part, ContentText) and part.refusal for part in parts):
+        raise errors.RefusalError(f"a refusal or content filter withheld the reply: {one_line(text, secrets)}")
+    if output.error:
+        raise CallError(one_line(output.error, secrets))
+    thoughts = [part for part in parts if isinstance(part, ContentReasoning)]
+    reasoning = "\n".join(filter(None, (part.summary if part.redacted else part.reasoning for part in thoughts)))
+    # A model may choose to say nothing, but then it has written a token to end its reply.
+    if not (text.strip() or thoughts) and output.usage is not None and not output.usage.output_tokens:
+        raise CallError(f"the reply is missing (its stop reason is {ending})")
+    # Inspect does not say whether an unknown ending is a server's own word for "stop" or for a failure.
+    if ending in ("unknown", "tool_calls"):
+        try:
+            unwrap(without_reasoning(text))
+        except BadReplyError:
+            raise CallError(f"the reply was broken off (its stop reason is {ending})") from None
+    return replace(bill, text=text, finish_reason=ending, reasoning=redact(reasoning, secrets) or None)
+
+
+def _body_of(error: BaseException | None, call: ModelCall | None) -> dict[str, Any]:
+    """The server's whole response. Of an error, Inspect keeps only a part, which lacks the usage."""
+    with suppress(TypeError, ValueError, RuntimeError):  # There is no response, or its text is no JSON or is unread.
+        return as_dict(json.loads(getattr(getattr(error, "response", None), "text", "")))
+    return as_dict(call and call.response)
+
+
+def _failure_of(error: BaseException, body: dict[str, Any], secrets: Sequence[str]) -> Exception:
+    """The `CallError` or `FatalCallError` that `calbench eval` would raise."""
+    if isinstance(error, _CANCELLED):
+        return CallError("Inspect stopped the game or the call, at a timeout or a limit, or because it was cancelled")
+    if (status := _error_status(error)) or body.get("error"):
+        headers = getattr(getattr(error, "response", None), "headers", {})
+        return errors.classify_error(status or 200, body.get("error") or body or str(error), headers, secrets)
+    return CallError(one_line(f"{type(error).__name__}: {error}", secrets))
+
+
+def _hide_secrets(error: BaseException, call: ModelCall | None, secrets: Sequence[str]) -> None:
+    """Redact a key that the server echoed from the parts of an error that Inspect prints or logs."""
+
+    def hidden(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {name: hidden(part) for name, part in value.items()}
+        if isinstance(value, list):
+            return list(map(hidden, value))
+        return redact(value, secrets) if isinstance(value, str) else value
+
+    error.args = tuple(map(hidden, error.args))
+    vars(error).update({name: hidden(value) for name, value in vars(error).items() if name in ("message", "body")})
+    if call is not None:
+        call.response = hidden(call.response)
+
+
+def _error_status(error: BaseException) -> int | None:
+    """The SDKs of OpenAI and Anthropic call it `status_code`, and Google's `code`."""
+    statuses = (getattr(error, name, None) for name in ("status_code", "code"))
+    return next((status for status in statuses if isinstance(status, int) and status >= 300), None)

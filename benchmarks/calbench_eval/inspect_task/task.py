@@ -11,8 +11,6 @@ if TYPE_CHECKING:
     from calbench_env.io.files import StrPath
 
 _ROW = "calbench/row"
-_RETRIES = 9  # As in `calbench eval`. By default Inspect retries for ever.
-
 _F = TypeVar("_F")
 
 
@@ -43,16 +41,15 @@ def game(
     game, such as `prompt_version` and `max_sweeps`.
     """
     from calbench_env.version import ENV_VERSION
-    from calbench_eval.inspect_task.arguments import read_arguments, samples_of
-    from calbench_eval.inspect_task.runs import Lifecycle
+    from calbench_eval.inspect_task.runs import Arguments
 
-    arguments = read_arguments(suite, tasks, team, seed, out, settings)
+    arguments = Arguments(suite, tasks, team, seed, out, settings)
     return Task(
-        dataset=samples_of(arguments),
+        dataset=arguments.samples(),
         solver=play(),
         scorer={"figures": figures()},
-        config=GenerateConfig(max_retries=_RETRIES),
-        early_stopping=Lifecycle(arguments),
+        config=GenerateConfig(max_retries=9),  # As in `calbench eval`. By default Inspect retries for ever.
+        early_stopping=arguments,
         # The other games go on after an error, and the eval then ends as failed, so that it can be retried.
         fail_on_error=True,
         continue_on_fail=True,
@@ -79,7 +76,7 @@ def play() -> Solver:
 @_in_no_module
 def by_setting() -> Metric:
     def compute(scores: list[SampleScore]) -> Value:
-        from calbench_eval.inspect_task.scores import means_by_setting
+        from calbench_eval.inspect_task.runs import means_by_setting
 
         return means_by_setting([each.score.metadata or {} for each in scores])
 
@@ -91,8 +88,7 @@ def by_setting() -> Metric:
 @_in_no_module
 def figures() -> Scorer:
     async def score(state: TaskState, target: Target) -> Score | None:
-        from calbench_eval.inspect_task.runs import current_run
-        from calbench_eval.inspect_task.scores import score_of
+        from calbench_eval.inspect_task.runs import current_run, score_of
 
         if (row := state.store.get(_ROW)) is not None:
             return score_of(row)

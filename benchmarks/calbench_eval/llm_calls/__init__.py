@@ -1,1 +1,1 @@
-"""A run's calls to language models: the check before it starts, the journals, and the usage and budget."""
+"""A run's calls to language models: journals and budgets, the judge, and reflection."""

@@ -11,18 +11,17 @@ from typing import Any
 
 from calbench_agents import Llm, Policy
 from calbench_agents.llm.errors import CallError, FatalCallError
-from calbench_agents.llm.model import Model
-from calbench_env import InputError, load_trace
+from calbench_agents.llm.policy import Model
+from calbench_env import InputError, Turn, View, load_trace
 from calbench_env.errors import FieldError
+from calbench_env.rules.actions import Unreadable
 from calbench_env.rules.game import Game
-from calbench_env.text.exchanges import Chat, Completion
+from calbench_env.text.exchanges import Chat, Completion, Exchange
 from calbench_env.text.prompts import TemplateError
-from calbench_env.text.unwrapping import without_reasoning
+from calbench_env.text.unwrapping import REPAIRS, without_reasoning
 from calbench_env.traces.files import read_result
 from calbench_env.upgrade import RELEASED_PROMPTS
-from calbench_eval.llm_calls.journal import Entry, JournalError, append, journal_path, replies_in
-from calbench_eval.llm_calls.seats import FirstReplies, Repeating, Watched
-from calbench_eval.llm_calls.spending import Spending, spent_in
+from calbench_eval.llm_calls.journal import Entry, JournalError, Spending, append, journal_path, replies_in, spent_in
 from calbench_eval.results.folder import traces_of
 from calbench_eval.results.formatting import money
 from calbench_eval.results.trace_checks import check_trace
@@ -51,12 +50,11 @@ class Calls:
         self.root = root or Path()
         self.spent = spent_in(root) if root else Spending()
         self.stop = Event()
-        """Once it is set, no further call is made."""
         self._token_budget, self._dollar_budget, self._on_call = token_budget, dollar_budget, on_call
-        self._lock, self._first_replies = Lock(), FirstReplies()
+        self._lock, self._changed_models = Lock(), set[str]()
+        self._unreadable: dict[Model, list[bool]] = {}
         self._refusal: str | None = None
         self._unpriced_model: str | None = None
-        self._warned_of_wait, self._changed_models = False, set[str]()
         if dollar_budget is not None and (earlier := self.spent.unpriced_calls):
             warnings.warn(f"{earlier:,} earlier call(s) have no price, so the budget leaves them out", stacklevel=2)
         self._warn_of_changed_models()
@@ -85,10 +83,9 @@ class Calls:
         ask, seats = self.journalled(journal_path(self.root, trace), refusal=self._refusal), list(policies)
         for seat, policy in enumerate(policies):
             if isinstance(policy, Llm):
-                policy.caller = partial(ask, seat)
-                seats[seat] = Watched(policy, self._first_replies)
+                policy.caller, policy.on_reply = partial(ask, seat), self._watch
             elif earlier is not None:
-                seats[seat] = Repeating(policy, game, earlier)
+                seats[seat] = _Repeating(policy, game, earlier)
         return seats
 
     def journalled(self, journal: Path, *earlier: Path, refusal: str | None = None) -> Callable[..., Completion]:
@@ -112,7 +109,6 @@ class Calls:
         def pause(error: CallError, seconds: float) -> None:
             self._record(save, entry.failed(error, model))
             recorded.append(error)
-            self._warned_of_wait = self._warned_of_wait or model.warn_of_wait(error, seconds)
             self._wait_to_call(seconds)
 
         self._wait_to_call(0)
@@ -126,7 +122,7 @@ class Calls:
             raise
         except Exception as error:  # A user's client failed, which is no fault of the model's play.
             raise CallError(f"{type(error).__name__}: {error}") from error
-        self._record(save, entry.answered(reply, model))
+        self._record(save, replace(entry, reply=reply, model=model.settings.model))
         return reply
 
     def _wait_to_call(self, seconds: float) -> None:
@@ -154,6 +150,16 @@ class Calls:
                 self._on_call(self.spent)
             self._warn_of_changed_models()
 
+    def _watch(self, model: Model, exchange: Exchange) -> None:
+        """Warn as soon as 18 of a model's first 20 replies could not be read."""
+        with self._lock:
+            if len(first := self._unreadable.setdefault(model, [])) < 20:
+                first.append(not REPAIRS.issuperset(exchange.flaws))
+                if first[-1] and sum(first) == 18:
+                    problem = f"18 of its first {len(first)} replies could not be read, so its scores will say little"
+                    example = f"The latest ({exchange.flaws[-1]}) began {(exchange.reply.text or '')[:200]!r}"
+                    warnings.warn(f"{model.settings.model}: {problem}. {example}", stacklevel=2)
+
     def _warn_of_changed_models(self) -> None:
         for asked, warning in self.spent.changed_models():
             if asked not in self._changed_models:
@@ -177,25 +183,45 @@ class Calls:
                 self.spent = self.spent.plus(entry)
 
 
+class _Repeating(Policy):
+    """A scripted seat that repeats its turns of `earlier`, for as long as `game` has gone as that game did.
+
+    Otherwise a teammate that plays differently after an upgrade would change the prompts whose replies were paid for.
+    """
+
+    def __init__(self, policy: Policy, game: Game, earlier: Game) -> None:
+        self._policy, self._game = policy, game
+        self._earlier = [attempt for record in earlier.rounds for attempt in record.attempts]
+
+    def act(self, view: View) -> Turn:
+        turn = self._policy.act(view)  # The policy must see every view.
+        played = [attempt for record in self._game.rounds for attempt in record.attempts]
+        if len(played) >= len(self._earlier) or played != self._earlier[: len(played)]:
+            return turn
+        attempt = self._earlier[len(played)]
+        return attempt.actions if attempt.rejection is None else [Unreadable(attempt.rejection)]
+
+
 def require_prices(models: Iterable[Model], dollar_budget: float | None) -> None:
     for model in models:
         if dollar_budget is not None and model.price(1, 1) is None:
-            remedy = "give input_price and output_price (a judge's go in its FILE.toml), or " if model.served else ""
-            raise FieldError("dollar_budget", f"{model.settings.model} has no known price; {remedy}use --token-budget")
+            remedy = "give input_price and output_price (a judge's go in its FILE.toml), or use --token-budget"
+            raise FieldError("dollar_budget", f"{model.settings.model} has no known price; {remedy}")
 
 
 def check_models(
     models: Iterable[Model], token_budget: int | None = None, dollar_budget: float | None = None
 ) -> list[Entry]:
     """Make one small call to each model, to catch a wrong key, name or setting. Returns the calls, for the journal."""
-    calls, entries = Calls(None, token_budget, dollar_budget), list[Entry]()
+    entries: list[Entry] = []
     # Seats that differ only in their prompts share one check.
-    served = {
-        each.settings.model_dump_json(exclude={"prompts", "instructions"}): each for each in models if each.served
-    }
-    for model in served.values():
+    distinct = {model.settings.model_dump_json(exclude={"prompts", "instructions"}): model for model in models}
+    for model in (model for model in distinct.values() if model.client is None):
         try:
-            reply = calls.call(entries.append, Entry.of(None, _CHECK), model, _CHECK, 0)
+            # Each model gets its first attempt, and its retries keep to the budgets.
+            reply = Calls(None, token_budget, dollar_budget).call(
+                entries.append, Entry.of(None, _CHECK), model, _CHECK, 0
+            )
         except CallError as error:
             raise FatalCallError(f"{model.settings.model} failed the check before the run: {error}") from None
         if problem := _problem(model, reply):
@@ -207,15 +233,9 @@ def _problem(model: Model, reply: Completion) -> str | None:
     """Why replies like this one would not reach the game, in words that follow the model's name."""
     settings, answer = model.settings, without_reasoning(reply.text or "").strip()
     if reply.cut_off:
-        when = "while it answered the check" if answer else "before it could say OK"
-        return f" ran out of tokens {when}; raise max_tokens"
-    if not answer and (reply.reasoning or reply.reasoning_tokens or (reply.text or "").strip()):
-        return " answered the check with reasoning only, which is never played; see how the server parses reasoning"
+        return " ran out of tokens in the check; raise max_tokens"
     if not answer:
-        return " answered the check with no text and no tool call; such replies count as invalid turns"
-    constrained = settings.json_schema or (settings.tools and settings.extra_body.get("tool_choice") != "auto")
-    if constrained and not answer.startswith("{"):
-        return (
-            f": the server ignores {'tools' if settings.tools else 'json_schema'}, so its replies are not constrained"
-        )
+        return " answered the check with reasoning only, or with no text and no tool call; such turns are invalid"
+    if (settings.json_schema or (settings.tools and "tool_choice" not in settings.extra_body)) and answer[0] != "{":
+        return f": the server ignores {'tools' if settings.tools else 'json_schema'}, so replies are not constrained"
     return None

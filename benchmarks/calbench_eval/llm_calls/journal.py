@@ -1,25 +1,28 @@
-"""A journal: each call of one game, saved before its reply is used."""
+"""Journals, which save each call before its reply is used, and what their calls have used and cost."""
 
 import json
 import os
 import warnings
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pydantic import TypeAdapter
 
 from calbench_agents.llm.errors import CallError
-from calbench_agents.llm.model import Model
+from calbench_agents.llm.policy import Model
 from calbench_env.errors import InputError, brief
 from calbench_env.io.hashing import digest
 from calbench_env.io.json_files import to_line
-from calbench_env.text.exchanges import Chat, Completion
+from calbench_env.text.exchanges import Chat, Completion, total
+from calbench_eval.results.folder import file_name, stored_manifest
+from calbench_eval.results.formatting import money
 
 CHARACTERS_PER_TOKEN = 3
 """For estimates. Prompts that are full of digits take more tokens than prose, which has about 4."""
 
 _HEADER = {"format": "calbench-journal", "version": 1}
+_UNBILLED = Completion(None, prompt_tokens=0, completion_tokens=0, reasoning_tokens=0, cached_tokens=0, dollars=0.0)
 
 
 class JournalError(OSError):
@@ -45,7 +48,6 @@ class Entry:
     lost: bool = False
     """Whether the call failed with no report of its tokens, though the server may have done the work."""
     seconds: float | None = None
-    """How long a failed call took, if that was measured."""
 
     def failed(self, error: CallError, model: Model) -> "Entry":
         entry = replace(self, reply=error.billed, failure=str(error), model=model.settings.model, seconds=error.seconds)
@@ -53,9 +55,6 @@ class Entry:
             return entry
         estimate = model.price(self.characters // CHARACTERS_PER_TOKEN, model.settings.max_tokens or 0)
         return replace(entry, estimated_dollars=estimate, lost=True)
-
-    def answered(self, reply: Completion, model: Model) -> "Entry":
-        return replace(self, reply=reply, model=model.settings.model)
 
     @classmethod
     def of(cls, agent: int | None, chat: Chat) -> "Entry":
@@ -68,10 +67,6 @@ _ENTRY = TypeAdapter(Entry)
 def journal_path(root: Path, trace: str, suffix: str = "") -> Path:
     """The journal of the game whose trace is at `root / trace`. A `suffix` names one for calls made after the game."""
     return root / "journals" / f"{trace.removeprefix('traces/').removesuffix('.jsonl')}{suffix}.jsonl"
-
-
-def journals(root: Path) -> Iterator[Path]:
-    return root.glob("journals/**/*.jsonl")
 
 
 def replies_in(paths: Iterable[Path]) -> dict[str, Completion]:
@@ -112,3 +107,109 @@ def append(path: Path, entry: Entry) -> None:
             os.fsync(file.fileno())
     except OSError as error:
         raise JournalError(error.errno, error.strerror, str(path)) from None
+
+
+@dataclass(frozen=True)
+class Spending:
+    """All that a run's folder has ever spent: on games, finished or not, and on checks, judges and reflection."""
+
+    calls: int = 0
+    failed_calls: int = 0
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    estimated_tokens: int = 0
+    """An estimate for the calls whose tokens the server did not report. The counts above leave those out."""
+    reasoning_tokens: int | None = 0
+    """Part of `completion_tokens`, as `cached_tokens` is of `prompt_tokens`. None if any response omitted it."""
+    cached_tokens: int | None = 0
+    dollars: float | None = 0.0
+    """The whole cost. None if any call is unpriced or lost."""
+    known_dollars: float = 0.0
+    unpriced_calls: int = 0
+    """Calls that were answered or billed, and whose cost is unknown."""
+    lost_calls: int = 0
+    """Failed calls that the server may have billed without reporting it, such as those that timed out."""
+    lost_dollars: float = 0.0
+    """An estimate for those, which only the budget uses."""
+    served_models: dict[str, dict[str, int]] = field(default_factory=dict, hash=False)
+    """Answered calls, by the model that was asked for and then by the one that the server named. "" is unknown."""
+
+    @property
+    def tokens(self) -> int:
+        return self.prompt_tokens + self.completion_tokens + self.estimated_tokens
+
+    def plus(self, entry: Entry) -> "Spending":
+        reply, answered = entry.reply or _UNBILLED, entry.failure is None
+        uncounted = entry.characters if entry.lost or reply.prompt_tokens is None else 0
+        uncounted += len(reply.text or "") + len(reply.reasoning or "") if reply.completion_tokens is None else 0
+        known, served = _add(self.known_dollars, reply.dollars), self.served_models
+        if answered:
+            own, name = served.get(entry.model or "", {}), reply.model or ""
+            served = served | {entry.model or "": own | {name: own.get(name, 0) + 1}}
+        return Spending(
+            calls=self.calls + answered,
+            failed_calls=self.failed_calls + (not answered),
+            prompt_tokens=self.prompt_tokens + (reply.prompt_tokens or 0),
+            completion_tokens=self.completion_tokens + (reply.completion_tokens or 0),
+            estimated_tokens=self.estimated_tokens + uncounted // CHARACTERS_PER_TOKEN,
+            reasoning_tokens=total([self.reasoning_tokens, reply.reasoning_tokens]),
+            cached_tokens=total([self.cached_tokens, reply.cached_tokens]),
+            dollars=None if self.dollars is None or reply.dollars is None or entry.lost else known,
+            known_dollars=known,
+            unpriced_calls=self.unpriced_calls + (reply.dollars is None),
+            lost_calls=self.lost_calls + entry.lost,
+            lost_dollars=_add(self.lost_dollars, entry.estimated_dollars),
+            served_models=served,
+        )
+
+    def changed_models(self) -> Iterator[tuple[str, str]]:
+        """Each model whose server has named more than one, with a warning that says so."""
+        for asked, served in sorted(self.served_models.items()):
+            if asked and len(names := sorted(filter(None, served))) > 1:
+                yield asked, f"{asked} was served by more than one model ({', '.join(names)}), so the results mix them"
+
+    def line(self) -> str:
+        """A short form, for the progress bar."""
+        line = f"{self.calls:,} calls, {self.failed_calls:,} failed, {self.tokens:,} tokens"
+        return line if self.dollars is None and not self.known_dollars else f"{line}, {self._cost()}"
+
+    def totals(self) -> Iterator[str]:
+        """The full form, in sentences."""
+        cached = f" ({self.cached_tokens:,} cached)" if self.cached_tokens else ""
+        reasoning = f" ({self.reasoning_tokens:,} of reasoning)" if self.reasoning_tokens else ""
+        unreported = f", and about {self.estimated_tokens:,} that no server reported" if self.estimated_tokens else ""
+        yield (
+            f"In all: {self.calls:,} answered calls and {self.failed_calls:,} failed ones; {self.prompt_tokens:,} "
+            f"prompt tokens{cached} and {self.completion_tokens:,} reply tokens{reasoning}{unreported}."
+        )
+        gaps = {
+            "call(s) have no price": self.unpriced_calls,
+            "failed call(s) may have been billed with no report": self.lost_calls,
+        }
+        why = " and ".join(f"{calls:,} {gap}" for gap, calls in gaps.items() if calls)
+        yield f"Cost: {self._cost()}; {why}." if why else f"Cost: {self._cost()}."
+        for asked, served in sorted(self.served_models.items()):
+            if any(served):
+                listed = (f"{name or 'an unnamed model'} ({calls:,} calls)" for name, calls in sorted(served.items()))
+                yield f"{asked or 'An earlier check or judge'} was served by {', '.join(listed)}."
+
+    def _cost(self) -> str:
+        if self.dollars is not None:
+            return money(self.dollars)
+        return f"at least {money(self.known_dollars)}" if self.known_dollars else "unknown"
+
+
+def spent_in(root: Path) -> Spending:
+    spent, teams = Spending(), (stored_manifest(root) or {}).get("models") or {}
+    seats_by_folder = {file_name(team): seats for team, seats in teams.items()}
+    for path in root.glob("journals/**/*.jsonl"):
+        # Release 0.1 did not journal the model that was asked for, but run.json has each player's.
+        seats = {} if ".judge~" in path.name else seats_by_folder.get(path.parent.name, {})
+        for entry in read_journal(path):
+            spent = spent.plus(replace(entry, model=entry.model or seats.get(str(entry.agent), {}).get("model")))
+    return spent
+
+
+def _add(dollars: float, more: float | None) -> float:
+    """Rounded, so that a sum does not depend on the order of the calls."""
+    return round(dollars + round(more or 0.0, 12), 12)

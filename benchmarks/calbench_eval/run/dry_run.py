@@ -8,8 +8,7 @@ from math import ceil
 from typing import NamedTuple
 
 from calbench_agents import Llm, Policy
-from calbench_agents.llm.model import Model
-from calbench_agents.llm.policy import no_stray_calls
+from calbench_agents.llm.policy import Model, no_stray_calls
 from calbench_agents.loading.teams import Team
 from calbench_env import Phase, Scenario, Turn, View
 from calbench_env.rules.game import Game
@@ -17,8 +16,8 @@ from calbench_env.rules.player import play_to_end
 from calbench_env.text.conversation import Conversation
 from calbench_env.text.exchanges import Chat, Completion, Exchange
 from calbench_eval.llm_calls.journal import CHARACTERS_PER_TOKEN
-from calbench_eval.readers.round_judge import observed_rounds
-from calbench_eval.reflection.asking import questions
+from calbench_eval.llm_calls.judge import observed_rounds
+from calbench_eval.llm_calls.reflection import questions
 from calbench_eval.run.jobs import Job
 from calbench_eval.run.plan import Plan
 
@@ -91,11 +90,9 @@ class _StandIn(Policy):
 
 
 @no_stray_calls()
-def preview(plan: Plan) -> list[Preview]:
-    return [_preview(plan, name, teams) for name, teams in plan.seatings.groups.items()]
-
-
-def _preview(plan: Plan, name: str, teams: Sequence[Team]) -> Preview:
+def preview(plan: Plan, name: str) -> Preview:
+    """The dry run of the team, or the group of seatings, of this name."""
+    teams = plan.seatings.groups[name]
     games = len(teams) * len(plan.tasks) * plan.options.repeats
     if not (with_models := [team for team in teams if plan.seat_models.models[team]]):
         return Preview(name, games, [], [])
@@ -125,7 +122,7 @@ def _forecast(plan: Plan, teams: Sequence[Team], sweeps: int) -> Forecast:
             games += (_Call(models[seat], length, previous) for previous, length in pairwise(lengths))
         if plan.options.reflect:
             asked = questions(game, list(chain(*played.values())), played)
-            reflection += (_Call(models[question.observer], _length(question.chat)) for question in asked)
+            reflection += (_Call(models[seat], _length(chat)) for _, seat, chat in asked)
         if plan.reader.judge:
             judge += (_Call(plan.reader.judge, _length(seen.chat())) for seen in observed_rounds(game))
     weight = plan.options.repeats * len(plan.tasks) / share

@@ -22,7 +22,7 @@ from calbench_env.settings import GameSettings
 from calbench_env.upgrade import comparable_policy_code
 from calbench_env.version import ENV_VERSION
 from calbench_eval.llm_calls.calls import require_prices
-from calbench_eval.readers.choice import DEFAULT_READER, SHARED_SETTINGS, Reader, choose_reader, needs_no_judge
+from calbench_eval.readers.choice import DEFAULT_READER, SHARED_SETTINGS, Reader, choose_reader
 from calbench_eval.results.folder import Manifest, PolicyFiles, default_folder, stored_manifest
 from calbench_eval.run.jobs import Job, RunConfig
 from calbench_eval.run.seat_models import SeatModels
@@ -157,7 +157,7 @@ def plan_run(
     roster.teams = seatings.teams
     require_distinct("team", (team.spec for team in roster.teams))
 
-    for_judge = () if needs_no_judge(options.reader) else SHARED_SETTINGS
+    for_judge = () if options.reader in (DEFAULT_READER, "none") else SHARED_SETTINGS
     seat_models = SeatModels(roster, sizes[-1], options.llm, settings.weights, used_elsewhere=for_judge)
     reader = choose_reader(options.reader, options.llm, options.moved_from, options.reread)
     has_llm = bool(seat_models.distinct_models())

@@ -1,14 +1,13 @@
 """The language model in each seat. Its files are read once, so an edit cannot change a run that is under way."""
 
 import warnings
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from importlib.resources import files
 from typing import Any
 
 from calbench_agents import Llm
-from calbench_agents.llm.model import Model
-from calbench_agents.llm.redaction import without_secrets
-from calbench_agents.llm.settings import OPENAI_URL, check_settings
+from calbench_agents.llm.policy import Model
+from calbench_agents.llm.settings import OPENAI_URL, check_settings, without_secrets
 from calbench_agents.loading.teams import Roster, Team
 from calbench_env import InputError, Scenario
 from calbench_env.errors import FieldError
@@ -16,9 +15,6 @@ from calbench_env.io.hashing import digest
 from calbench_env.metrics.score import Weights
 from calbench_env.text.prompts import built_in_source
 from calbench_env.upgrade import lacks_prompt_versions
-
-Manifest = Mapping[str, Any]
-"""The contents of a run.json."""
 
 
 class SeatModels:
@@ -41,8 +37,10 @@ class SeatModels:
         self._defaults, self._weights = defaults, weights
         self.models = self._load(defaults)
         """For each team, the model in each seat that has one."""
-        for warning in dict.fromkeys(self._warnings()):
-            warnings.warn(warning, stacklevel=2)
+        for name, policy in self._originals.items():
+            for own in (policy.shared, *policy.seats.values()):
+                if kept := [setting for setting, value in defaults.items() if own.get(setting, value) != value]:
+                    warnings.warn(f"{name} has its own {kept[0]}, and keeps it", stacklevel=2)
 
     def names(self) -> dict[Team, dict[int, str]]:
         return {team: {seat: model.settings.model for seat, model in own.items()} for team, own in self.models.items()}
@@ -51,13 +49,14 @@ class SeatModels:
         return {
             team: {seat: model.settings.prompt_version for seat, model in own.items()}
             for team, own in self.models.items()
-            if own
         }
 
     def distinct_models(self) -> list[Model]:
         return list(dict.fromkeys(model for seats in self.models.values() for model in seats.values()))
 
-    def identity(self, stored: Manifest | None = None, moved_from: Collection[str] = ()) -> dict[str, Any] | None:
+    def identity(
+        self, stored: Mapping[str, Any] | None = None, moved_from: Collection[str] = ()
+    ) -> dict[str, Any] | None:
         """The entry `models` of run.json. It equals that of `stored` if these models may resume that run."""
         earlier, unversioned = (stored or {}).get("models") or {}, lacks_prompt_versions(stored or {})
 
@@ -80,12 +79,9 @@ class SeatModels:
             if seats
         } or None
 
-    def resume(self, stored: Manifest | None) -> None:
+    def resume(self, stored: Mapping[str, Any] | None) -> None:
         """A run that began when version 1 of the prompts was the default goes on with that default."""
-        changed = any(
-            not _has_own_version(each) and each.settings.prompt_version != "1" for each in self.distinct_models()
-        )
-        if changed and lacks_prompt_versions(stored or {}):
+        if lacks_prompt_versions(stored or {}) and not all(map(_has_own_version, self.distinct_models())):
             self.models = self._load({**self._defaults, "prompt_version": "1"})
             advice = "for a new run with version 2, give --prompt-version 2 and no earlier run's folder"
             warnings.warn(f"this run began with version 1 of the prompts, and keeps it; {advice}", stacklevel=2)
@@ -102,28 +98,15 @@ class SeatModels:
     def _load(self, defaults: Mapping[str, Any]) -> dict[Team, dict[int, Model]]:
         for policy in self._originals.values():
             policy.fill_in(defaults, self._weights)
-        models = {}
-        for team, names in self._seats.items():
-            llms = {seat: self._originals[name] for seat, name in enumerate(names) if name in self._originals}
-            try:
-                models[team] = {seat: llm.model_for(seat) for seat, llm in llms.items()}
-            except InputError as error:
-                raise FieldError("team", f"{team.spec}: {error}") from None
-        return models
-
-    def _warnings(self) -> Iterator[str]:
-        """Warnings about settings that are valid but probably unintended."""
-        for name, policy in self._originals.items():
-            seats = {seat for names in self._seats.values() for seat, given in enumerate(names) if given == name}
-            for seat in sorted(policy.seats.keys() - seats):
-                yield f"{name} does not play seat {seat}, so its table seats.{seat} is not used"
-            for own in map(policy.own_settings, seats):
-                for setting, value in self._defaults.items():
-                    if own.get(setting, value) != value:
-                        yield f"{name} has its own {setting}, and keeps it"
-        for team, models in self.models.items():
-            if len(models) < len(self._seats[team]) and not all(model.settings.statements for model in models.values()):
-                yield f"{team.spec} has a model with statements off, and built-in policies can misread its text"
+        try:
+            return {
+                team: {
+                    seat: llm.model_for(seat) for seat, name in enumerate(names) if (llm := self._originals.get(name))
+                }
+                for team, names in self._seats.items()
+            }
+        except InputError as error:
+            raise FieldError("team", str(error)) from None
 
 
 def _has_own_version(model: Model) -> bool:
