@@ -15,7 +15,7 @@ from calbench_agents.llm.policy import Model
 from calbench_agents.llm.settings import ModelSettings, address_of
 from mock_model import Response, completion, failure
 
-pytestmark = pytest.mark.filterwarnings("ignore:m. HTTP.*trying again in")
+pytestmark = pytest.mark.filterwarnings("ignore:m. .*trying again in")
 
 KEY = "sk-test/Zq81-not-a-real-key"
 CHAT = [{"role": "user", "content": "say three words"}]

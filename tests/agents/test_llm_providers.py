@@ -17,7 +17,7 @@ from calbench_env.text.unwrapping import BadReplyError, unwrap
 from calbench_eval import play
 from mock_model import Response, completion, failure, play_imap, tool_call
 
-pytestmark = pytest.mark.filterwarnings("ignore:m. HTTP.*trying again in")
+pytestmark = pytest.mark.filterwarnings("ignore:m. .*trying again in")
 
 KEY, TOKEN = "sk-test/Zq81-not-a-real-key", "Wv72+not/a=real-token"
 CHAT = [{"role": "user", "content": "say three words"}]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Annotated, Any
 from urllib.parse import urlencode
 
-from pydantic import Field, JsonValue, StrictStr, field_serializer
+from pydantic import Field, JsonValue, SerializerFunctionWrapHandler, StrictStr, model_serializer
 
 from calbench_agents.llm.errors import FatalCallError
 from calbench_env.errors import FieldError
@@ -88,9 +88,9 @@ class ModelSettings(TextSettings):
         if self.tools and self.json_schema:
             raise FieldError("tools", "cannot be used with json_schema; choose one")
 
-    @field_serializer("extra_body")
-    def _without_secrets(self, body: dict[str, JsonValue]) -> Any:
-        return without_secrets(body)
+    @model_serializer(mode="wrap")
+    def _dump_without_secrets(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:
+        return {name: without_secrets(value) if name == "extra_body" else value for name, value in dump(self).items()}
 
 
 def check_settings(some: Mapping[str, Any]) -> None:
