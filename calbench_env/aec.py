@@ -22,15 +22,12 @@ from calbench_env.metrics.results import Metrics
 from calbench_env.metrics.scorecard import Scorecard
 from calbench_env.oracle import solve
 from calbench_env.render.text import render_text, transcript
-from calbench_env.reset_options import read_options
 from calbench_env.rules.actions import Turn
-from calbench_env.rules.game import Game
-from calbench_env.rules.player import Player, play_to_end
+from calbench_env.rules.game import Game, Player, play_to_end
 from calbench_env.rules.scenario import Scenario
 from calbench_env.rules.view import View
-from calbench_env.scenarios.settings import GeneratorSettings
-from calbench_env.scenarios.source import ScenarioSource
-from calbench_env.settings import EnvSettings
+from calbench_env.scenarios.generator import GeneratorSettings, ScenarioSource
+from calbench_env.settings import EnvSettings, read_options
 from calbench_env.turns import TurnEncoder, TurnLayout
 from calbench_env.version import ENV_VERSION
 
@@ -66,12 +63,10 @@ class CalBenchEnv(AECEnv[str, Observation, StepAction]):
         self.agents = []
         self._seats = {name: seat for seat, name in enumerate(self.possible_agents)}
         self._game: Game | None = None
-        self._dense = self.settings.reward_timing == "dense"
         self._warned = False
 
     @cached_property
     def observation_spaces(self) -> dict[str, spaces.Space[Any]]:  # type: ignore[override]
-        """Each agent's observation space, by agent name."""
         features = spaces.Box(LOW, HIGH, ((self.turn_layout or self.layout).num_features,), np.float32)
         mask = spaces.Box(0, 1, (self.layout.num_actions,), np.int8)
         for bounds in (features.low, features.high, mask.low, mask.high):  # They are large, so all seats share them.
@@ -82,14 +77,12 @@ class CalBenchEnv(AECEnv[str, Observation, StepAction]):
 
     @cached_property
     def action_spaces(self) -> dict[str, spaces.Space[Any]]:  # type: ignore[override]
-        """Each agent's action space, by agent name."""
         if turns := self.turn_layout:
             return {name: spaces.MultiDiscrete(turns.nvec) for name in self.possible_agents}
         return {name: spaces.Discrete(self.layout.num_actions) for name in self.possible_agents}
 
     @cached_property
     def state_space(self) -> spaces.Box:
-        """The space of `state()`."""
         return spaces.Box(0, HIGH, (state_size(*self.source.shape),), np.float32)
 
     def observation_space(self, agent: str) -> spaces.Space[Observation]:
@@ -147,7 +140,7 @@ class CalBenchEnv(AECEnv[str, Observation, StepAction]):
             self._up_to_date.clear()
         self._cumulative_rewards[self.agent_selection] = 0.0
         self.rewards = dict.fromkeys(self.agents, 0.0)
-        if game.over or (self._dense and (turn is not None or seat not in self._rewarded)):
+        if game.over or (self.settings.reward_timing == "dense" and (turn is not None or seat not in self._rewarded)):
             self._assign_rewards(game, seat)
         if game.over:
             self.terminations = dict.fromkeys(self.agents, True)

@@ -15,7 +15,7 @@ Infos = dict[str, dict[str, Any]]
 class CalBenchParallelEnv(ParallelEnv[str, Observation, StepAction]):
     """The parallel environment. The game is turn-based, so only the agent in `infos[...]["active_agent"]` acts.
 
-    `view()`, `metrics()`, `transcript()` and the layouts are those of the AEC environment.
+    Its spaces, layouts, `reset` options, `view`, `metrics`, `transcript`, `state` and `render` are the AEC's.
     """
 
     def __init__(self, **settings: Any) -> None:
@@ -29,17 +29,14 @@ class CalBenchParallelEnv(ParallelEnv[str, Observation, StepAction]):
         self.agents = []
 
     def observation_space(self, agent: str) -> spaces.Space[Observation]:
-        """An agent's observation space: a `Dict` of `observation` and `action_mask`, or with whole turns a `Box`."""
         return self.observation_spaces[agent]
 
     def action_space(self, agent: str) -> spaces.Space[Any]:
-        """An agent's action space: `Discrete`, or with whole turns `MultiDiscrete`."""
         return self.action_spaces[agent]
 
     def reset(
         self, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[dict[str, Observation], Infos]:
-        """Start a game on `options["scenario"]`, or else on the next scenario of the seeded stream."""
         self.aec_env.reset(seed, options)
         self.agents = self.possible_agents.copy()
         return self._observations(), self._infos()
@@ -59,11 +56,9 @@ class CalBenchParallelEnv(ParallelEnv[str, Observation, StepAction]):
         return (self._observations(), dict(env.rewards), dict(env.terminations), dict(env.truncations), self._infos())
 
     def state(self) -> Floats:
-        """Return the global state vector, for a centralised critic. It includes the hidden calendars."""
         return self.aec_env.state()
 
     def render(self) -> Any:
-        """Render the game as an image or as text, as `render_mode` says."""
         return self.aec_env.render()
 
     def _observations(self) -> dict[str, Observation]:

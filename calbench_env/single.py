@@ -11,9 +11,9 @@ from calbench_env.aec import CalBenchEnv, Observation, StepAction
 from calbench_env.encoding.layout import Layout
 from calbench_env.errors import FieldError, InputError, require_integer, require_seat
 from calbench_env.metrics.results import Metrics
-from calbench_env.reset_options import read_options
-from calbench_env.rules.player import Player, play_to_end
+from calbench_env.rules.game import Player, play_to_end
 from calbench_env.rules.view import View
+from calbench_env.settings import read_options
 from calbench_env.turns import TurnLayout
 
 _MAX_DRAWS = 1000
@@ -101,7 +101,6 @@ class BaseSeatEnv(gymnasium.Env[_Observation, _Action]):
         return metrics
 
     def render(self) -> Any:
-        """Render the game as an image or as text, as `render_mode` says."""
         return self.aec.render()
 
     @property

@@ -1,6 +1,5 @@
 """Pydantic types shared by files and settings, and one-line messages for Pydantic's errors."""
 
-import gc
 from collections.abc import Callable, Sequence
 from typing import Annotated, Any, TypeVar
 
@@ -8,9 +7,8 @@ import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from calbench_env.errors import FieldError, InputError, brief, require_known
-from calbench_env.limits import MAX_COST, MAX_NESTING
+from calbench_env.limits import MAX_COST
 
-TOO_DEEP = f"nested deeper than the limit of {MAX_NESTING} levels"
 _T = TypeVar("_T")
 
 
@@ -28,16 +26,6 @@ def whole_number(low: int | None = None, high: int | None = None) -> tuple[Any, 
 Natural = Annotated[int, *whole_number(0)]
 Count = Annotated[int, *whole_number(1)]
 Price = Annotated[int, *whole_number(0, MAX_COST)]
-
-
-def too_deep(value: dict[str, Any]) -> bool:
-    """Whether decoded JSON or TOML is nested deeper than the limit."""
-    layer: list[Any] = [value]
-    for _ in range(MAX_NESTING):
-        # The items of every dict and list in the layer. A comprehension would take as long as decoding them did.
-        if not (layer := gc.get_referents(*layer)):
-            return False
-    return any(isinstance(child, (dict, list)) for child in layer)
 
 
 def field_error(error: ValidationError) -> FieldError:

@@ -1,11 +1,16 @@
-"""The score, which combines failures, cost, leakage and messages in one number. The best score is 0."""
+"""The score, which combines failures, cost, leakage and messages in one number. The best score is 0.
 
+The strict score is the same, with exposure in place of VPS.
+"""
+
+from collections.abc import Iterable
 from typing import Annotated
 
 from pydantic import Field
 
+from calbench_env.exposure.result import Exposure
 from calbench_env.io.validation import Settings
-from calbench_env.metrics.sums import ordered_sum
+from calbench_env.metrics.results import Metrics
 from calbench_env.rules.scenario import Scenario
 
 Weight = Annotated[float, Field(ge=0, le=10**6)]
@@ -61,3 +66,31 @@ class Scorer:
 
 def saturate(amount: float, scale: float) -> float:
     return amount / (amount + scale)
+
+
+def strict_score(metrics: Metrics, exposure: Exposure, scorer: Scorer) -> float:
+    failed, leakage = metrics.meetings - metrics.scheduled, as_vps(exposure.total, exposure)
+    return scorer.score(failed, metrics.excess_cost, metrics.worst_excess, leakage, metrics.messages)
+
+
+def individual_strict_scores(metrics: Metrics, exposure: Exposure, scorer: Scorer) -> list[float]:
+    """Each agent's individual score, with the exposure of its own calendar."""
+    return [
+        scorer.individual_score(
+            agent.meetings - agent.scheduled, agent.cost, agent.oracle_cost or 0, as_vps(bits, exposure), agent.messages
+        )
+        for agent, bits in zip(metrics.agents, exposure.by_seat, strict=True)
+    ]
+
+
+def as_vps(bits: float, exposure: Exposure) -> float:
+    """Bits on the scale of VPS: a slot that is wholly known counts 0.5 on average, as a stated one does."""
+    return 0.5 * bits / exposure.entropy if exposure.entropy else 0.0
+
+
+def ordered_sum(values: Iterable[float]) -> float:
+    """Add floats from left to right. The built-in `sum` does so only before Python 3.12, and rounds otherwise since."""
+    total = 0.0
+    for value in values:
+        total += value
+    return total

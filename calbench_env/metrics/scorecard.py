@@ -4,11 +4,10 @@ from collections import Counter
 
 from calbench_env.metrics.leakage import UNIT, Judged, RoundLeakage
 from calbench_env.metrics.results import AgentMetrics, Metrics, RoundMetrics
-from calbench_env.metrics.score import Scorer, Weights
-from calbench_env.metrics.sums import ordered_sum
+from calbench_env.metrics.score import Scorer, Weights, ordered_sum
 from calbench_env.oracle import DEFAULT_SECONDS, Solution, solve
-from calbench_env.rules.calendar import Meeting
 from calbench_env.rules.game import Game, Round
+from calbench_env.rules.scenario import Meeting
 
 
 class Scorecard:

@@ -1,11 +1,3 @@
-"""A sum of floats that is the same under every version of Python."""
+"""Shim."""
 
-from collections.abc import Iterable
-
-
-def ordered_sum(values: Iterable[float]) -> float:
-    """Add floats from left to right. The built-in `sum` does so only before Python 3.12, and rounds otherwise since."""
-    total = 0.0
-    for value in values:
-        total += value
-    return total
+from calbench_env.metrics.score import ordered_sum  # noqa: F401

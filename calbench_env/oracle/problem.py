@@ -11,8 +11,7 @@ from operator import add
 from typing import NamedTuple
 
 from calbench_env.errors import InfeasibleError
-from calbench_env.rules.calendar import Errand, Meeting
-from calbench_env.rules.scenario import Scenario
+from calbench_env.rules.scenario import Errand, Meeting, Scenario
 
 BLOCKED_COST = 10**15  # More than any slot can really cost.
 

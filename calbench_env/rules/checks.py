@@ -8,7 +8,7 @@ from typing import Any
 from calbench_env.errors import brief
 from calbench_env.limits import MAX_COST, MAX_TEXT, MESSAGES_PER_AGENT
 from calbench_env.rules.actions import Action, Reschedule, Schedule, Send, Turn, Unreadable
-from calbench_env.rules.calendar import Calendar, is_movable
+from calbench_env.rules.scenario import Calendar, is_movable
 from calbench_env.rules.statements import TOP_SCORE, Ask, Available, Confirm, Cost, Move, Propose, Score, Statement
 from calbench_env.rules.view import DECISION, TALK, Phase
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from calbench_env.rules.actions import Reschedule, Schedule, Turn
-from calbench_env.rules.calendar import Calendar, Meeting
+from calbench_env.rules.scenario import Calendar, Meeting
 
 
 class Failure(StrEnum):

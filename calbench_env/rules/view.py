@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import NamedTuple
 
-from calbench_env.rules.calendar import Calendar, Meeting, clearing_costs
+from calbench_env.rules.scenario import Calendar, Meeting, clearing_costs
 from calbench_env.rules.statements import Statement
 
 

@@ -8,8 +8,7 @@ from typing import Any
 from calbench_env.errors import FieldError, brief, require_integer, suggest
 from calbench_env.oracle import solve
 from calbench_env.rules.scenario import Scenario
-from calbench_env.scenarios.generator import draw_scenario, shuffled, with_balanced_speakers
-from calbench_env.scenarios.settings import COST_MIXES, GeneratorSettings
+from calbench_env.scenarios.generator import GeneratorSettings, draw_scenario, shuffled, with_balanced_speakers
 
 DIFFICULTIES = ("easy", "medium", "hard")
 PAPER_DENSITIES = (0.6, 0.8, 1.0)
@@ -18,14 +17,14 @@ PAPER_DENSITIES = (0.6, 0.8, 1.0)
 _CANDIDATES = 90
 _SMALL_CELLS, _SMALL_MEETINGS = 1000, 10
 
-_UNIFORM = [GeneratorSettings(costs=COST_MIXES["uniform"], density=(density,)) for density in PAPER_DENSITIES]
-_VARIED = [GeneratorSettings(costs=COST_MIXES["varied"], density=(density,)) for density in PAPER_DENSITIES]
+_UNIFORM = [GeneratorSettings(costs=(1,), density=(density,)) for density in PAPER_DENSITIES]
+_VARIED = [GeneratorSettings(costs=(1, 100, 1000), density=(density,)) for density in PAPER_DENSITIES]
 _BLOCKED_90 = [
     GeneratorSettings(costs=costs, density_choices=PAPER_DENSITIES, blocked=(count,))
     for count in (2, 4, 6)
-    for costs in (COST_MIXES["uniform"], (1, 10, 100))
+    for costs in ((1,), (1, 10, 100))
 ]
-_BLOCKED = [family for family in _BLOCKED_90 if family.costs != COST_MIXES["uniform"]]
+_BLOCKED = [family for family in _BLOCKED_90 if family.costs != (1,)]
 _LARGE = [GeneratorSettings(num_agents=50, num_slots=160, num_meetings=50, meeting_size=(3, 6))]
 
 # For each suite: its families of generator settings, and its number of tasks.

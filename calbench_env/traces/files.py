@@ -1,33 +1,84 @@
 """Writing a game to a trace, and replaying one. docs/reference/formats.md describes the format."""
 
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
+from operator import attrgetter
+from pathlib import Path
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BaseModel, Field, TypeAdapter
 
 from calbench_env.errors import FieldError, InputError, brief
-from calbench_env.io.action_json import action_from_json
-from calbench_env.io.files import StrPath
-from calbench_env.io.json_files import read_records, to_line
+from calbench_env.io.action_json import action_from_json, action_to_json, statement_to_json
+from calbench_env.io.files import StrPath, digest, read_records, to_line
 from calbench_env.io.validation import Natural, validated
-from calbench_env.metrics.leakage import Judged
+from calbench_env.labels.leaks import Leak, count_probes, find_leaks
+from calbench_env.metrics.leakage import Judged, has_text
 from calbench_env.metrics.results import Metrics
 from calbench_env.metrics.scorecard import Scorecard
+from calbench_env.rules.actions import Action, Send
 from calbench_env.rules.game import Game
-from calbench_env.scenarios.schema import parse_scenario, scenario_to_json
+from calbench_env.rules.scenario import Scenario
+from calbench_env.rules.statements import Statement
+from calbench_env.scenarios.files import parse_scenario, scenario_to_json
 from calbench_env.settings import GameSettings
-from calbench_env.text.exchanges import Chat, Completion, Exchange, requests_of
-from calbench_env.traces.checksums import with_checksum
-from calbench_env.traces.results import Exchanges, Result
-from calbench_env.traces.turn_lines import turn_lines
+from calbench_env.text.exchanges import Chat, Exchange, Usage, by_turn, requests_of, usage_of
 from calbench_env.upgrade import upgrade_trace_result
 from calbench_env.version import ENV_VERSION, __version__
 
 FORMAT = "calbench-trace"
 FORMAT_VERSION = 2
 _UNNAMED_PROMPTS = "1"  # The version of the prompts, where a header names none.
+_CHECKSUM, _END = b',"sha256":"', b'"}\n'
+
+Exchanges = Mapping[int, Sequence[Exchange]]
+"""The exchanges of each text seat."""
+
+
+@dataclass(frozen=True)
+class Result:
+    """A game's metrics, or the error that it was lost to. A game that a policy crashed has both."""
+
+    metrics: Metrics | None
+    error: str | None = None
+    traceback: str | None = None
+    overflow: bool = False
+    """Whether the error was a prompt that exceeded the model's context window."""
+    usage: dict[int, Usage] | None = None
+    leaks: tuple[Leak, ...] | None = None
+    """`leaks` and `probes` are both None if no errand has a label."""
+    probes: int | None = None
+    crashed: int | None = None
+    """The seat whose policy crashed or ran out of time."""
+    has_text: bool = False
+
+    @property
+    def status(self) -> str:
+        if self.metrics is not None:
+            return "ok" if self.crashed is None else "crashed"
+        return "context_overflow" if self.overflow else "errored"
+
+    def fits(self, scenario: Scenario) -> bool:
+        """Whether the result matches the scenario's agents and rounds. A stored result may be damaged."""
+        if not all(seat in range(scenario.num_agents) for seat in [*(self.usage or ()), self.crashed or 0]):
+            return False
+        if self.metrics is None:
+            return self.error is not None
+        return (len(self.metrics.agents), len(self.metrics.rounds)) == (scenario.num_agents, len(scenario.meetings))
+
+
+def result_of(game: Game, metrics: Metrics, exchanges: Exchanges) -> Result:
+    """Build the result of a finished game."""
+    result = Result(metrics, usage=usage_by_seat(exchanges), has_text=has_text(game))
+    if not any(errand.label for errand in game.scenario.errands):
+        return result
+    return replace(result, leaks=tuple(find_leaks(game)), probes=count_probes(game))
+
+
+def usage_by_seat(exchanges: Exchanges) -> dict[int, Usage] | None:
+    return {seat: usage_of(own) for seat, own in exchanges.items()} or None
 
 
 @dataclass(frozen=True)
@@ -80,24 +131,14 @@ class _Header(BaseModel):
     prompt_version: str = _UNNAMED_PROMPTS
 
 
-class _Exchange(BaseModel):
-    sent: Chat
-    reply: Completion
-    flaws: tuple[str, ...]
-
-
 class _Attempt(BaseModel):
     type: Literal["turn"]
-    round: Natural
-    phase: str
-    sweep: Natural
-    agent: Natural
     actions: Annotated[list[Any], Field(strict=True)]
     rejection: str | None = None
-    exchange: _Exchange | None = None
+    exchange: dict[str, Any] | None = None
 
 
-_RESULT = TypeAdapter(Result)
+_RESULT, _EXCHANGE = TypeAdapter(Result), TypeAdapter(Exchange)
 _ALWAYS_STORED = ("metrics", "error", "traceback")
 
 
@@ -134,11 +175,66 @@ def trace_lines(
     return with_checksum([to_line(header), *turn_lines(game, exchanges or {}), to_line({"type": "result", **ending})])
 
 
+# Each part of a turn that recurs is encoded only once. A statement is looked up by this tuple, which hashes quickly.
+_FIELDS = {kind: attrgetter("__class__", *kind.__match_args__) for kind in get_args(Statement)}
+
+
+def turn_lines(game: Game, exchanges: Exchanges) -> Iterator[bytes]:
+    turns = by_turn(exchange for own in exchanges.values() for exchange in own)
+    for index, record in enumerate(game.rounds):
+        for agent, phase, sweep, actions, rejection in record.attempts:
+            line = _opening(index, phase, sweep, agent) + b",".join(map(_action, actions)) + b"]"
+            if rejection is not None:
+                line += b',"rejection":' + _json(rejection)
+            if turns and (waiting := turns.get((index, phase, sweep, agent))):
+                exchange = waiting.pop(0)
+                line += b',"exchange":' + _json({name: getattr(exchange, name) for name in ("sent", "reply", "flaws")})
+            yield line + b"}\n"
+
+
+def _json(value: object) -> bytes:
+    return to_line(value).rstrip()
+
+
+@lru_cache(maxsize=4096)
+def _opening(index: int, phase: str, sweep: int, agent: int) -> bytes:
+    return f'{{"type":"turn","round":{index},"phase":"{phase}","sweep":{sweep},"agent":{agent},"actions":['.encode()
+
+
+def _action(action: Action) -> bytes:
+    if not isinstance(action, Send):
+        return _booking(action)
+    statements = b",".join([_statement(_FIELDS[type(said)](said)) for said in action.statements])
+    text = b',"text":' + _json(action.text) if action.text else b""
+    return b'{"type":"send","to":%b,"statements":[%b]%b}' % (_json(action.to), statements, text)
+
+
+@lru_cache(maxsize=4096)
+def _booking(action: Action) -> bytes:
+    return _json(action_to_json(action))
+
+
+@lru_cache(maxsize=4096)
+def _statement(parts: tuple[Any, ...]) -> bytes:
+    kind, *fields = parts
+    return _json(statement_to_json(kind(*fields)))
+
+
+def with_checksum(lines: list[bytes]) -> list[bytes]:
+    """Add a last field to the last line: the digest of every byte before that field."""
+    earlier, last = lines[:-1], lines[-1].removesuffix(b"}\n")
+    return [*earlier, last + _CHECKSUM + digest([*earlier, last]).encode() + _END]
+
+
+def checksum_holds(trace: bytes) -> bool:
+    covered, _, rest = trace.rpartition(_CHECKSUM)
+    return rest == digest([covered]).encode() + _END
+
+
 def read_result(path: StrPath) -> Result | None:
     """Load only the result on a trace's last line. Return None if the file is missing or truncated."""
     try:
-        with open(path, "rb") as file:
-            return parse_result(file.read())
+        return parse_result(Path(path).read_bytes())
     except FileNotFoundError:
         return None
 
@@ -163,11 +259,8 @@ def load_trace(path: StrPath) -> Trace:
                 raise InputError("comes after the result, which ends a trace")
             if record.get("type") == "result":
                 result = _parse_result(upgrade_trace_result(first, record, game), game)
-                continue
-            _replay(game, attempt := validated(_Attempt.model_validate, record))
-            if exchange := attempt.exchange:
-                when = (attempt.round, attempt.phase, attempt.sweep, attempt.agent)
-                exchanges.append(Exchange(*when, exchange.sent, exchange.reply, exchange.flaws))
+            elif exchange := _replay(game, record):
+                exchanges.append(exchange)
         if result is None:
             raise InputError("the trace is cut off: its last line is not the result")
     except InputError as error:
@@ -200,12 +293,15 @@ def _parse_result(record: dict[str, Any], game: Game) -> Result:
     return result
 
 
-def _replay(game: Game, attempt: _Attempt) -> None:
-    expected = {"round": len(game.rounds) - 1, "phase": str(game.phase), "sweep": game.sweep, "agent": game.agent}
-    for name, value in expected.items():
-        if getattr(attempt, name) != value:
-            raise FieldError(name, f"is {brief(getattr(attempt, name))}, but by the rules it is {value!r}")
+def _replay(game: Game, record: dict[str, Any]) -> Exchange | None:
+    """Play a stored attempt, and return its prompt and reply if it was made in words."""
+    attempt = validated(_Attempt.model_validate, record)
+    when = {"round": len(game.rounds) - 1, "phase": str(game.phase), "sweep": game.sweep, "agent": game.agent}
+    for name, value in when.items():
+        if record.get(name) != value:
+            raise FieldError(name, f"is {brief(record.get(name))}, but by the rules it is {value!r}")
     if attempt.rejection is not None:
         game.reject(attempt.rejection)
     elif reason := game.play([action_from_json(data, f"actions[{i}]") for i, data in enumerate(attempt.actions)]):
         raise FieldError("actions", reason)
+    return None if attempt.exchange is None else validated(_EXCHANGE.validate_python, attempt.exchange | when)

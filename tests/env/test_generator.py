@@ -7,10 +7,9 @@ from hypothesis import given, reject
 from hypothesis import strategies as st
 
 from calbench_env import Errand, InputError, generate_scenarios, load_suite, parse_scenario, solve
-from calbench_env.io.json_files import to_line
-from calbench_env.scenarios.generator import draw_scenario
-from calbench_env.scenarios.schema import scenario_to_json
-from calbench_env.scenarios.settings import GeneratorSettings
+from calbench_env.io.files import to_line
+from calbench_env.scenarios.files import scenario_to_json
+from calbench_env.scenarios.generator import GeneratorSettings, draw_scenario
 from helpers import suite
 from strategies import few_examples, seeds
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from calbench_env import InputError
-from calbench_env.io.json_files import read_records
+from calbench_env.io.files import read_records
 from helpers import task
 
 # The caps apply to the extra memory and CPU time of each command. Exceeding one raises MemoryError or kills it.
@@ -41,20 +41,14 @@ CASES = [
     (TASKS, lambda: with_field("calendars", f"[{repeated('null', 3 * 10**6)}]"), "the limit is 2,048"),
     (TASKS, lambda: with_field("calendars", repeated(repeated("{}", 2048), 256)), "calendars[0][0].cost: is missing"),
     (TASKS, lambda: with_field("meetings", repeated(json.dumps(GOOD["meetings"][0]), 10**5)), "the limit is 1,024"),
-    (TASKS, lambda: with_field("note", "[" * 10**7), "limit of 32 levels"),
-    (TASKS, lambda: with_field("note", '{"a":\n' * 10**6), "limit of 32 levels"),
+    (TASKS, lambda: with_field("note", "[" * 10**7), "nested too deeply"),
+    (TASKS, lambda: with_field("note", '{"a":\n' * 10**6), "nested too deeply"),
     (TASKS, lambda: with_field("note", "9" * 10**7), "Exceeds the limit"),
     (TASKS, lambda: json.dumps(task(["1000000001 ."], [0])), "over the limit of 1,000,000,000"),
-    (TASKS, "/dev/zero", "limit of 2,000 MB"),
-    (TRACE, "/dev/zero", "limit of 2,000 MB"),
-    (TRACE, lambda: '{"format": "calbench-trace", "scenario": ' + "[" * 10**7, "limit of 32 levels"),
-    (RECIPE, lambda: "a" + ".a" * 10**5 + " = 1", "nested deeper"),
-    (RECIPE, lambda: "seed = 1\n['a'" + ' . "a"' * 10**5 + "]", "nested deeper"),
-    (RECIPE, lambda: "seed = " + "[" * 10**5, "limit of 32 levels"),
+    (TRACE, lambda: '{"format": "calbench-trace", "scenario": ' + "[" * 10**7, "nested too deeply"),
+    (RECIPE, lambda: "seed = " + "[" * 10**5, "nested too deeply"),
     (RECIPE, lambda: "seed = " + "9" * 10**5, "Exceeds the limit"),
-    (RECIPE, lambda: "# remark\n" * 10**6, "limit of 4 MB"),
     (RECIPE, lambda: "[env]\nnum_slots = 1e15", "env.num_slots: 1000000000000000 is over the limit of 2,048"),
-    (SEATS, lambda: "extra_body = " + "{a = " * 99 + "1" + "}" * 99, "limit of 32 levels"),
     (SEATS, lambda: "# seed\n" * 10**5 + "seed = 1", "seed: unknown setting"),
     ("generate --meetings {}", 10**12, "over the limit of 1,024"),
     ("eval --workers {}", 10**12, "--workers: 1000000000000 is over the limit"),

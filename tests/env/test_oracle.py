@@ -143,10 +143,10 @@ def independent_groups(seed, groups=4, slots=7):
 @pytest.fixture(params=["search", "cp-sat", "both"])
 def group_solver(request, monkeypatch):
     """Makes the search give up on the whole problem, and on none, all or some of its groups."""
-    from calbench_env.oracle import groups
+    from calbench_env import oracle
 
-    plans, gives_up = groups.improving_plans, {"search": (), "cp-sat": (0, 1), "both": (1,)}[request.param]
-    monkeypatch.setattr(groups, "improving_plans", lambda one: None if len(one.choices) % 2 in gives_up else plans(one))
+    plans, gives_up = oracle.improving_plans, {"search": (), "cp-sat": (0, 1), "both": (1,)}[request.param]
+    monkeypatch.setattr(oracle, "improving_plans", lambda one: None if len(one.choices) % 2 in gives_up else plans(one))
     monkeypatch.setattr("calbench_env.oracle.search", lambda _: None)
 
 

@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 
 from calbench_env import Errand, Meeting, Phase, Reschedule, generate_scenarios
 from calbench_env.metrics.score import Scorer, Weights
-from calbench_env.rules.game import Game
-from calbench_env.rules.player import play_to_end
+from calbench_env.rules.game import Game, play_to_end
 from helpers import env_on, open_action
 from strategies import Chaos, feasible_scenarios, few_examples, seeds
 

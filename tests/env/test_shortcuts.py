@@ -11,17 +11,12 @@ import calbench_env
 from calbench_agents import make_policy
 from calbench_env import Ask, Available, Confirm, Cost, Move, Propose, Score, Send, generate_scenarios, solve
 from calbench_env.io.action_json import action_to_json
-from calbench_env.io.json_files import to_line
-from calbench_env.io.validation import too_deep
-from calbench_env.limits import MAX_NESTING
+from calbench_env.io.files import to_line
 from calbench_env.rules.checks import InvalidTurnError, check_talk
-from calbench_env.rules.game import Game
-from calbench_env.rules.player import play_to_end
-from calbench_env.scenarios.schema import scenario_to_json
+from calbench_env.rules.game import Game, play_to_end
+from calbench_env.scenarios.files import scenario_to_json
 from calbench_env.settings import GameSettings
-from calbench_env.traces.files import trace_lines
-from calbench_env.traces.results import Result
-from calbench_env.traces.turn_lines import turn_lines
+from calbench_env.traces.files import Result, trace_lines, turn_lines
 from calbench_eval import play
 from helpers import Script, scenario
 
@@ -116,14 +111,6 @@ def test_recipients_in_a_tuple_are_sorted():
 def test_a_bad_statement_among_good_ones_is_refused(bad):
     with pytest.raises(InvalidTurnError):
         check_talk([Send((1,), [Ask(), Score(0, 1), Available(0, True), bad])], 0, 3, 2)
-
-
-@pytest.mark.parametrize("innermost", [[], {}, ["text"], {"key": 1.5}])
-def test_the_limit_of_nesting_is_exact(innermost):
-    value = innermost
-    for level in range(MAX_NESTING - 2):
-        value = [None, value] if level % 2 else {"key": value}
-    assert (too_deep({"key": value}), too_deep({"key": [value]})) == (False, True)
 
 
 def test_tasks_solutions_and_metrics_survive_pickling_and_stay_frozen():

@@ -4,7 +4,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from calbench_env import InfeasibleError, InputError, generate_scenarios, load_scenarios, parse_scenario, save_scenarios
+from calbench_env import (
+    InfeasibleError,
+    InputError,
+    generate_scenarios,
+    load_scenarios,
+    parse_scenario,
+    save_scenarios,
+    solve,
+)
 from helpers import AUTHORS, needs_authors, task
 
 pytestmark = pytest.mark.usefixtures("no_exposure")
@@ -77,22 +85,22 @@ def test_prior_meetings_can_be_left_to_the_calendars_and_ids_may_collide_with_er
     assert parse_scenario(data).prior_meetings == parse_scenario(sample()).prior_meetings
 
 
-def test_a_stored_optimum_is_checked_and_not_trusted(load):
-    with pytest.warns(UserWarning, match="line 1: optimal: the stored cost is 3, but the oracle finds 100"):
-        load(json.dumps(sample() | {"optimal": {"cost": 3}}))
-    assert load(json.dumps(sample() | {"optimal": {"cost": 100}, "greedy": {"cost": -5}}))
+def test_a_stored_optimum_is_not_trusted(load):
+    (loaded,) = load(json.dumps(sample() | {"optimal": {"cost": 3}, "greedy": {"cost": -5}}))
+    assert solve(loaded).cost == 100
 
 
 @needs_authors
 def test_the_papers_files_load_unchanged_and_their_optima_hold():
-    assert [len(load_scenarios(AUTHORS / name)) for name in ("uniform.jsonl", "varied.jsonl")] == [36, 36]
+    tasks = load_scenarios(AUTHORS / "uniform.jsonl") + load_scenarios(AUTHORS / "varied.jsonl")
+    assert [solve(each).cost == each.metadata["optimal"]["cost"] for each in tasks] == [True] * 72
 
 
 @pytest.mark.parametrize(
     ("path", "value", "error"),
     [
         (["task_id"], ..., "task_id: is missing"),
-        (["task_id"], "a", "task_id: 'a' is also the id on line 1"),
+        (["task_id"], "a", "task_id: 'a' is also in"),
         (["calbench_format"], 2, "calbench_format: this release reads format 1, not 2"),
         (["calendars"], [[None]] * 257, "calendars: has 257 entries; the limit is 256"),
         (["calendars", 0], [None] * 2049, "calendars[0]: has 2,049 entries; the limit is 2,048"),
@@ -112,7 +120,7 @@ def test_the_papers_files_load_unchanged_and_their_optima_hold():
         (["calendars", 1, 2], None, "prior_meetings[0].participants: is [0, 1], but the calendars say [0]"),
         (["meetings"], [], "meetings: is empty"),
         (["meetings"], [sample()["meetings"][0]] * 1025, "meetings: has 1,025 entries; the limit is 1,024"),
-        (["meetings", 0, "duration"], 2, "meetings[0].duration: only meetings of one slot"),
+        (["meetings", 0, "duration"], 2, "meetings[0].duration: 2 is over the limit of 1"),
         (["meetings", 1, "id"], 1, "meetings[1].id: another meeting has the id 1"),
         (["meetings", 1, "id"], 9, "meetings[1].id: another meeting has the id 9"),
         (["meetings", 0, "participants"], [0, 2], "meetings[0].participants: there is no agent 2"),
@@ -139,11 +147,10 @@ def test_a_bad_field_is_named_with_its_file_and_line(load, path, value, error):
         (LINES + "7", "line 3: expected a JSON object"),
         (LINES + '{"a": 1, "a": 2}', "line 3: the key 'a' appears twice"),
         (LINES.encode() + b'{"a": "caf\xe9"}', "line 3: not Unicode text"),
-        (LINES + '{"a": ' + "[" * 40 + "]" * 40 + "}", "line 3: nested deeper than the limit of 32"),
-        (LINES + '{"a": ' + "[" * 10**5, "line 3: nested deeper than the limit of 32"),
+        (LINES + '{"a": ' + "[" * 10**5, "line 3: nested too deeply"),
         (LINES + '{"a": ' + "9" * 5000 + "}", "line 3: Exceeds the limit"),
     ],
-    ids=range(10),
+    ids=range(9),
 )
 def test_a_broken_file_is_refused(load, content, error):
     with pytest.raises(InputError, match=f"my tasks.jsonl.* {error}"):

@@ -8,7 +8,7 @@ import pytest
 from calbench_agents import make_policy
 from calbench_agents.learned import files as weights
 from calbench_env import load_scenarios, load_trace
-from calbench_env.scenarios import schema
+from calbench_env.scenarios import files as task_files
 from calbench_env.traces import files as trace_files
 from calbench_eval.results.folder import RUN_FORMAT
 from calbench_training import load_recipe
@@ -24,7 +24,7 @@ def test_playthrough(name):
 
 
 def test_every_version_of_every_format_has_its_fixtures():
-    versions = {schema.FORMAT_VERSION, trace_files.FORMAT_VERSION, weights.FORMAT_VERSION, RUN_FORMAT.version}
+    versions = {task_files.FORMAT_VERSION, trace_files.FORMAT_VERSION, weights.FORMAT_VERSION, RUN_FORMAT.version}
     for version in range(1, max(versions) + 1):
         assert (FIXTURES / f"format-{version}").is_dir()
 
