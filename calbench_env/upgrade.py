@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from math import fsum
 from typing import Any
 
-from calbench_env.metrics.results import Metrics
 from calbench_env.rules.game import Game
 from calbench_env.version import __version__
 
@@ -24,9 +23,9 @@ def comparable_policy_code(
 ) -> dict[str, str]:
     """Today's entry `policy_code`, as it is compared with that of a stored run.json.
 
-    Before version 3, objects and named teams were digested otherwise, so only the digests of `specs` are checked.
+    Up to release 0.2, objects and named teams were digested otherwise, so only those of `specs` are checked.
     """
-    if manifest is None or manifest.get("version") not in (1, 2):
+    if manifest is None or not (manifest.get("version") == 1 or "policy_helpers" in manifest):
         return code
     unchecked = {name: then for name, then in manifest.get("policy_code", {}).items() if name not in specs}
     return unchecked | {name: now for name, now in code.items() if name in specs}
@@ -45,21 +44,11 @@ def may_score_otherwise(header: Mapping[str, Any], trace: bytes) -> bool:
 
 
 def repriced_figures(game: Game, release: str) -> set[str]:
-    """The figures that may differ from the stored ones, because another release read and priced this game's words."""
+    """The figures that may differ from the stored ones, because another release priced this game's words."""
     messages = [message for record in game.rounds for message in record.messages]
     has_words = any(message.text or any(said.about is not None for said in message.statements) for message in messages)
-    figures = {"vps", "vps_weighted", "score", "leaks", "probes", "has_text"}
+    figures = {"vps", "vps_weighted", "score"}
     return figures if has_words and release != __version__ else set()
-
-
-def figures_of_a_slower_oracle(then: Metrics | None, now: Metrics | None, release: str) -> set[str]:
-    """The figures that may differ because one release's oracle ran out of time, before the optimum or in a tie."""
-    if then is None or now is None or release == __version__:
-        return set()
-    old, new = ([agent.oracle_cost or 0 for agent in each.agents] for each in (then, now))
-    other_tie = old != new and (sum(old), max(old)) == (sum(new), max(new))
-    ran_out = other_tie or "bound" in (then.oracle_status, now.oracle_status)
-    return {"oracle_status", "oracle_cost", "excess_cost", "worst_excess", "score"} if ran_out else set()
 
 
 @dataclass(frozen=True)

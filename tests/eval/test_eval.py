@@ -408,3 +408,37 @@ def test_a_mistake_is_one_line_that_names_it(calbench, command, error):
     assert result.status != 0
     assert (result.out, result.err.count("\n"), os.listdir()) == ("", 1, ["bad.jsonl"])
     assert error in result.err
+
+
+@pytest.mark.parametrize("fewer", [("--sample", 2), ("--limit", 3)])
+def test_the_report_covers_the_games_that_the_terminal_shows(calbench, flaky, read_csv, monkeypatch, fewer):
+    monkeypatch.setattr("calbench_eval.reporting.plots.plots_of", lambda *_: [])
+    calbench(*flaky)
+    shown = json.loads(calbench(*flaky, *fewer, "--report", "--json").out)["summaries"]
+    reported = {
+        row["setting"]: int(row["tasks"]) for row in read_csv("run/report/leaderboard.csv") if row["by"] == "all"
+    }
+    assert reported == {each["setting"]: each["tasks"] for each in shown}
+    assert (len(reported), sum(reported.values()), len(read_csv("run/games.csv"))) == (2, fewer[1], fewer[1])
+
+
+def test_another_number_of_seatings_on_resuming_names_its_flag(calbench, flaky):
+    command = (
+        "tournament",
+        "--policy",
+        "imap",
+        "--policy",
+        "idle",
+        "--tasks",
+        "tasks.jsonl",
+        "--limit",
+        1,
+        "--out",
+        "run",
+    )
+    assert calbench(*command, "--tables", 4).status == 0
+    result = calbench(*command, "--tables", 6)
+    assert (result.status, result.err) == (
+        2,
+        "error: --tables: run was begun with 4; give that, or choose another folder\n",
+    )

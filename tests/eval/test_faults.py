@@ -14,9 +14,8 @@ import pytest
 
 from calbench_env import load_suite, load_trace
 from calbench_eval import evaluate
-from calbench_eval.workers.ordered import in_order
-from calbench_eval.workers.pool import WorkerDiedError
-from calbench_eval.workers.process_pool import ProcessPool
+from calbench_eval.workers.pool import ProcessPool, WorkerDiedError
+from calbench_eval.workers.threads import in_order
 from helpers import SUPPORT, contents, is_running, scenario, start_command, wait_until
 
 RUN = ("eval", "--team", "imap", "--team", "sd-map", "--suite", "varied", "--limit", 20, "--exposure-cells", 1, "--out")
@@ -75,7 +74,7 @@ def test_a_full_disk_is_one_line_and_leaves_only_whole_rows(calbench, clean, rea
 
 
 def test_of_runs_that_start_together_on_one_folder_none_spoils_it(calbench, clean):
-    rivals = [start_command(*RUN, "run", stdout=subprocess.PIPE) for _ in range(3)]
+    rivals = [start_command(*RUN, "run", stdout=subprocess.PIPE) for _ in range(2)]
     said = ["".join(rival.communicate()) for rival in rivals]
     assert sum("Played 40 games." in each for each in said) == 1
     assert all(any(news in each for news in ("Played 40", "Played 0", "in use by a run")) for each in said), said
@@ -94,7 +93,7 @@ def test_of_runs_that_start_together_on_one_folder_none_spoils_it(calbench, clea
 )
 def test_a_game_with_text_whose_trace_is_damaged_is_played_again(tmp_path, damage):
     def run():
-        return evaluate([f"{SUPPORT / 'chatty.py'}:Plain"], tasks, out=tmp_path)
+        return evaluate([f"{SUPPORT / 'chatty.py'}:Plain"], tasks, out=tmp_path, exposure=False)
 
     tasks = [scenario(["5 . 1", "# 9 ."], [0, 1])]
     run()

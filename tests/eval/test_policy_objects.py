@@ -1,5 +1,6 @@
 """Policies that are given as instances, classes or functions, in place of a SPEC."""
 
+import json
 import subprocess
 import sys
 from functools import partial
@@ -7,7 +8,8 @@ from functools import partial
 import pytest
 
 from calbench_agents import Imap
-from calbench_eval import evaluate, exposure, play
+from calbench_env import load_suite
+from calbench_eval import evaluate, exposure, load_tables, play
 from helpers import scenario
 
 pytestmark = pytest.mark.usefixtures("no_exposure")
@@ -39,7 +41,7 @@ def test_teams_are_named_and_reach_workers(calbench, read_csv):
     evaluate([Moody(), Moody(False), named], [TASK], out="run", workers=2)
     found = [(row["team"], row["scheduled"]) for row in read_csv("run/games.csv")]
     assert found == [("Moody", "1"), ("Moody#2", "0"), ("quiet", "0"), ("pair", "1")]
-    assert calbench("report", "run").status == 0
+    assert len(load_tables("run").games) == 4
 
 
 @pytest.mark.parametrize(
@@ -60,3 +62,15 @@ def test_a_script_with_its_own_class_resumes(tmp_path):
         "print(calbench_eval.evaluate([Mine(), Mine], calbench_env.load_suite('varied')[:1], out='run').played)"
     )
     assert [int(subprocess.check_output([sys.executable, "script.py"], cwd=tmp_path)) for _ in range(2)] == [2, 0]
+
+
+def test_objects_in_a_folder_of_an_earlier_release_resume(tmp_path):
+    evaluate([Moody(), "learned"], load_suite("varied")[:1], out=tmp_path)
+    stored = json.loads((path := tmp_path / "run.json").read_text()) | {"policy_helpers": {}}
+    stored["policy_code"]["Moody"] = "a digest of another kind"
+    path.write_text(json.dumps(stored))
+    assert evaluate([Moody(), "learned"], load_suite("varied")[:1], out=tmp_path).resumed == 2
+    stored["policy_code"]["learned"] = "other weights"
+    path.write_text(json.dumps(stored))
+    with pytest.raises(ValueError, match="other policy code"):
+        evaluate([Moody(), "learned"], load_suite("varied")[:1], out=tmp_path)

@@ -14,6 +14,7 @@ import pytest
 
 from calbench_agents.learned.weights_cache import SHIPPED
 from calbench_env import generate_scenarios, save_scenarios
+from calbench_eval import load_tables
 from helpers import SUPPORT, contents, finds_nothing, is_running, scenario, start_command, task, wait_until
 
 MOODY = """
@@ -63,7 +64,7 @@ def test_every_file_is_the_same_and_either_way_resumes_the_other(calbench, worke
     teams = ["imap,sieve,sd-map,learned,dsm-private", "random", f"{SUPPORT / 'chatty.py'}:Vague"]
     save_scenarios("tasks.jsonl", generate_scenarios(8, like="blocked"))
     run = ["eval", *(f"--team={team}" for team in teams), "--tasks", "tasks.jsonl", "--json"]
-    run += ["--repeats", 2, "--seed", 3, "--nosy", 1, "--max-sweeps", 4, "--weight", "vps=0.7"]
+    run += ["--repeats", 2, "--seed", 3, "--nosy", 1, "--max-sweeps", 4, "--weight", "vps=0.7", "--no-exposure"]
     alone = json.loads(calbench(*run, "--limit", 6, "--out", "alone").out)
     calbench(*run, "--limit", 2, "--out", "run")
     assert json.loads(calbench(*run, "--limit", 5, "--out", "run", *worker_flags).out)["played"] == 18
@@ -85,8 +86,8 @@ def test_a_game_that_kills_every_worker_is_a_crash_and_is_played_again_on_resume
     Path("trouble").write_text(DIE)
     assert "the first: agent 0: 3 workers in a row died" in calbench(*RUN, "run", *worker_flags).err
     assert [game["status"] for game in read_csv("run/games.csv")] == ["ok"] * 2 + ["crashed"] + ["ok"] * 5
-    assert calbench("report", "run").status == 0
-    shutil.rmtree("run/report"), os.unlink("run/report.html"), os.unlink("trouble")
+    assert list(load_tables("run").games.status).count("crashed") == 1
+    os.unlink("trouble")
     assert "Played 1 games" in calbench(*RUN, "run").out
     assert contents("run") == clean
 
@@ -202,7 +203,7 @@ def test_a_script_needs_no_guard_and_may_define_its_policy(calbench, worker_flag
         "import calbench_agents, calbench_env, calbench_eval\nprint('started')\n"
         "class Mine(calbench_agents.Imap):\n    pass\n"
         f"run = calbench_eval.evaluate(['__main__:Mine'], calbench_env.load_suite('varied'), limit=4, workers=2, "
-        f"ray={'--ray' in worker_flags})\nprint(run.summaries[0].figures['vps'].mean)\n"
+        f"ray={'--ray' in worker_flags}, exposure=False)\nprint(run.summaries[0].figures['vps'].mean)\n"
     )
     assert subprocess.check_output([sys.executable, "script.py"], text=True).split() == ["started", "85.0"]
 

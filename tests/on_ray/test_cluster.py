@@ -15,7 +15,7 @@ import ray
 
 from calbench_env import InputError, load_suite
 from calbench_eval import evaluate
-from calbench_eval.workers.ray_pool import RayPool
+from calbench_eval.workers.pool import RayPool
 from calbench_training.ray_instance import _on_loopback, connected_ray
 from helpers import contents, start_command
 from test_workers import *  # noqa: F403

@@ -21,6 +21,7 @@ from calbench_env.io.hashing import digest
 from calbench_env.version import PACKAGES
 
 _INSTALLED = re.compile(f"^{re.escape(sysconfig.get_path('stdlib'))}|site-packages|dist-packages")
+_IGNORED = re.compile(r"^\.|^__pycache__$|\.log$")
 _OUTPUT_KEY = re.compile(r"(.*[_-])?(logs?|out|output)([_-]?(file|dir|path))?", re.IGNORECASE)
 
 
@@ -112,11 +113,7 @@ def file_digest(path: Path) -> str:
 def _files_in(folder: Path) -> list[Path]:
     """Leaves out hidden files, logs, bytecode and the folders of runs, which change while a policy does not."""
     files = []
-    for path in sorted(folder.iterdir()):
-        if path.name.startswith(".") or path.name == "__pycache__" or path.suffix == ".log":
-            continue
-        if path.is_file():
-            files.append(path)
-        elif path.is_dir() and not (path / "traces").is_dir() and not folder.resolve().is_relative_to(path.resolve()):
-            files += _files_in(path)
-    return files
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        folders[:] = [name for name in folders if not (_IGNORED.search(name) or Path(parent, name, "traces").is_dir())]
+        files += [Path(parent, name) for name in names if not _IGNORED.search(name)]
+    return sorted(filter(Path.is_file, files))

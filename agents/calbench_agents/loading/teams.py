@@ -8,14 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from calbench_agents.llm import Llm
-from calbench_agents.loading.digests import (
-    file_digest,
-    is_built_in,
-    named_files,
-    policy_digest,
-    project_modules,
-    source_of,
-)
+from calbench_agents.loading import digests
 from calbench_agents.loading.specs import Member, ResolvedSpec, is_instance, name_of, resolve, resolve_member
 from calbench_agents.policy import Policy
 from calbench_env import InputError, Scenario
@@ -77,11 +70,13 @@ class Roster:
             raise FieldError("team", str(error)) from None
 
     def add(self, spec: ResolvedSpec) -> None:
-        argument = spec.argument if spec.argument and not is_built_in(spec.maker) else ""
-        before = named_files(argument)
+        argument = spec.argument if spec.argument and not digests.is_built_in(spec.maker) else ""
+        before = digests.named_files(argument)
         self.specs[spec.spec], self.samples[spec.spec] = spec, spec.make()
         # A file that making the policy writes to is its output.
-        self._inputs[spec.spec] = [file for file, time in named_files(argument).items() if before.get(file) == time]
+        self._inputs[spec.spec] = [
+            file for file, time in digests.named_files(argument).items() if before.get(file) == time
+        ]
 
     def make(self, name: str) -> Policy:
         """A new policy for one seat of one game. An `Llm` is copied, so its files are read only once a run."""
@@ -90,24 +85,28 @@ class Roster:
 
     def code_digests(self) -> dict[str, str]:
         """The digest of each policy that has one, and of each team whose name does not say who plays."""
-        found = {name: code for name, spec in self.specs.items() if (code := policy_digest(spec, self.samples[name]))}
+        found = {
+            name: code for name, spec in self.specs.items() if (code := digests.policy_digest(spec, self.samples[name]))
+        }
         for team in self.teams:
             if team.names != Team(team.spec).names:
                 found[team.spec] = digest([ascii([(name, found.get(name)) for name in team.names]).encode()])
         return found
 
     def module_digests(self, name: str) -> dict[str, str]:
-        modules = project_modules(self.specs[name], self.samples[name])
+        modules = digests.project_modules(self.specs[name], self.samples[name])
         # The module of a SPEC's file is named after its whole path, which changes if the project moves.
-        return {f"module {Path(key).name}": digest([source_of(module)]) for key, module in sorted(modules.items())}
+        return {
+            f"module {Path(key).name}": digest([digests.source_of(module)]) for key, module in sorted(modules.items())
+        }
 
     def file_digests(self) -> dict[str, dict[str, str]]:
         """For each policy, the digests of its project's loaded modules and of the files that its SPEC names."""
         found = {
-            name: self.module_digests(name) | {file: file_digest(Path(file).expanduser()) for file in files}
+            name: self.module_digests(name) | {file: digests.file_digest(Path(file).expanduser()) for file in files}
             for name, files in self._inputs.items()
         }
-        return {name: digests for name, digests in found.items() if digests}
+        return {name: own for name, own in found.items() if own}
 
     def calls_model(self, team: Team) -> bool:
         return any(getattr(self.samples[name], "calls_model", False) for name in team.names)
@@ -118,7 +117,9 @@ class Roster:
     def is_users(self, name: str) -> bool:
         """Whether a user's code plays or makes this policy."""
         spec = self.specs[name]
-        return not (is_built_in(type(self.samples[name])) and (spec.is_object or is_built_in(spec.maker)))
+        return not (
+            digests.is_built_in(type(self.samples[name])) and (spec.is_object or digests.is_built_in(spec.maker))
+        )
 
 
 def changed_files(then: Mapping[str, str], now: Mapping[str, str]) -> list[str]:

@@ -1,4 +1,4 @@
-"""`calbench eval`, and what `calbench tournament` shares with it: from the flags to a finished run, and its output."""
+"""`calbench eval` and `calbench tournament`: from the flags to a finished run, and its output."""
 
 import json
 import shlex
@@ -10,60 +10,106 @@ from functools import partial
 from typing import Any, TypeVar
 
 import click
-from click.core import ParameterSource
 from rich.console import Console
 
 from calbench_agents import Learned
 from calbench_agents.loading.teams import Roster
 from calbench_env import Scenario
 from calbench_env.errors import FieldError
+from calbench_env.exposure.measure import DEFAULT_CELLS, TOURNAMENT_CELLS
 from calbench_env.render.text import printable
+from calbench_env.scenarios.suites import SUITES
 from calbench_env.settings import GameSettings
 from calbench_env.upgrade import earlier_default_teams
 from calbench_eval.cli.errors import UNFINISHED, errors_name_flags, say
-from calbench_eval.cli.flags import TEAM_HELP, parse_weights
-from calbench_eval.cli.model_flags import take_model_settings
+from calbench_eval.cli.flags import TEAM_HELP, option, parse_weights, together, weight_option
+from calbench_eval.cli.model_flags import model_options, reader_option, take_model_settings
 from calbench_eval.cli.model_output import print_previews, print_spending, warn_of_limits
 from calbench_eval.cli.progress import progress_bar, running_policies
 from calbench_eval.cli.report import build_report, print_report_paths
-from calbench_eval.cli.run_flags import MODEL_HELP, run_options
-from calbench_eval.cli.tables import print_summaries
+from calbench_eval.cli.tables import print_standings, print_summaries
 from calbench_eval.readers.choice import SHARED_SETTINGS
 from calbench_eval.results.folder import stored_manifest
 from calbench_eval.results.rows import describe, setting_of
 from calbench_eval.results.summary import setting_title
 from calbench_eval.run.dry_run import preview
-from calbench_eval.run.plan import DEFAULT_TEAMS, CallOptions, Plan, RunOptions, plan_run
+from calbench_eval.run.plan import DEFAULT_TEAMS, Arrange, CallOptions, Plan, RunOptions, plan_run
 from calbench_eval.run.runner import OnCall, OnGame, Run, execute
-from calbench_eval.run.seatings import Arrange
 from calbench_eval.run.tasks import one_of_each_size, read_tasks
-from calbench_eval.workers.pool import WorkerPool
-from calbench_eval.workers.start import start_workers
+from calbench_eval.tournaments.run import TournamentSize, play_tournament
+from calbench_eval.workers.pool import WorkerPool, start_workers
+from calbench_training.ray_instance import LOCAL
+
+_MODEL_HELP = "A language model is llm:MODEL or llm:FILE.toml. Repeatable."
+_DEFAULTS = GameSettings()
+
+_run_options = together(
+    option("--suite NAME", f"A built-in suite: {', '.join(SUITES)}.", shown="standard"),
+    option("--tasks FILE", "A task file, in place of a suite. Repeatable.", multiple=True),
+    option("--out DIR", "The run's folder.", shown="one under runs/, named after the run"),
+    option("--seed N", "Seeds the policies. The tasks do not depend on it.", default=0),
+    click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON."),
+    option("--max-sweeps N", "The most sweeps of talk in a round.", f"{_DEFAULTS.max_sweeps}, or as in training"),
+    option("--max-retries N", "Retries after an invalid turn.", default=_DEFAULTS.max_retries),
+    weight_option,
+    option("--oracle-seconds S", "CP-SAT's budget for one solve.", default=_DEFAULTS.oracle_seconds),
+    option("--limit N", "Play only the first N tasks. Raise it later to play more."),
+    option("--sample N", "Play only N tasks, spread evenly over their settings."),
+    option("--repeats N", "How many times to play each task.", default=1),
+    option("--workers N", "Processes that play games, and contain a hard crash.", "1; on Ray, all CPUs"),
+    option("--ray [ADDRESS]", "Play on local Ray, or at HOST:PORT or auto.", is_flag=False, flag_value=LOCAL),
+    option("--nosy SEAT", "In every team, this seat asks the others for their reasons.", type=int),
+    click.option(
+        "--labels/--no-labels", default=None, help="Give errands private labels.  [default: with a model or --nosy]"
+    ),
+    click.option(
+        "--exposure/--no-exposure",
+        default=None,
+        help="Measure exposure on every cell (a seat and a slot), or on none.  [default: on a sample]",
+    ),
+    option("--exposure-cells N", "The size of that sample.", f"{DEFAULT_CELLS}; in a tournament, {TOURNAMENT_CELLS}"),
+    reader_option,
+    click.option("--report", "with_report", is_flag=True, help="Then write report.html, as calbench report does."),
+    model_options,
+    option("--game-seconds S", "A game that takes longer fails its remaining meetings.", "no limit", type=float),
+)
+
 
 _Result = TypeVar("_Result")
 
 
 @click.command("eval")
-@click.option(
-    "--team", metavar="SPEC", multiple=True, default=DEFAULT_TEAMS, help=f"{TEAM_HELP} {MODEL_HELP} Repeatable."
-)
+@option("--team SPEC", f"{TEAM_HELP} {_MODEL_HELP}", ", ".join(DEFAULT_TEAMS), multiple=True)
 @click.option("--rotate", is_flag=True, help="Turn each mixed team through all seats, and average over them.")
-@run_options
+@_run_options
 def eval_command(team: tuple[str, ...], **flags: Any) -> None:
     """Play teams on tasks and compare them.
 
     Each game is saved as it ends. Run the same command again to resume. The exit status is 3 if games
     were lost to a provider or a budget.
     """
-    by_default = click.get_current_context().get_parameter_source("team") is ParameterSource.DEFAULT
     with errors_name_flags():
-        plan, run = run_from_flags(
-            flags, partial(default_teams, flags["out"]) if by_default else lambda _: team, execute
-        )
-    print_run(plan, run, flags, partial(print_summaries, summaries=run.summaries, mediator=run.mediator))
+        plan, run = _run_from_flags(flags, team, execute)
+    _print_run(plan, run, flags, partial(print_summaries, summaries=run.summaries, mediator=run.mediator))
 
 
-def default_teams(out: str | None, tasks: Sequence[Scenario]) -> Sequence[str]:
+@click.command("tournament")
+@option("--policy SPEC", f"As a seat of eval's --team. {_MODEL_HELP}", ", ".join(DEFAULT_TEAMS), multiple=True)
+@option("--tables N", "Mixed seatings, each of which plays every task; 0 for none.", "2 x seats x policies")
+@click.option("--crossplay/--no-crossplay", default=True, help="Play each policy among partners of each policy.")
+@_run_options
+def tournament_command(policy: tuple[str, ...], tables: int | None, crossplay: bool, **flags: Any) -> None:
+    """Play policies with each other, and rate what each adds to a team.
+
+    Each game is saved as it ends. Run the same command again to resume.
+    """
+    with errors_name_flags({"team": "policy", "policies": "policy"}):
+        size = TournamentSize(tables=tables, crossplay=crossplay)
+        plan, (run, standings) = _run_from_flags(flags, policy, play_tournament, size.arrange)
+    _print_run(plan, run, flags, partial(print_standings, standings=standings))
+
+
+def _default_teams(out: str | None, tasks: Sequence[Scenario]) -> Sequence[str]:
     """Those that can play the tasks."""
     teams = list(earlier_default_teams(stored_manifest(out), DEFAULT_TEAMS) or DEFAULT_TEAMS)
     for spec in teams.copy():
@@ -75,9 +121,9 @@ def default_teams(out: str | None, tasks: Sequence[Scenario]) -> Sequence[str]:
     return teams
 
 
-def run_from_flags(
+def _run_from_flags(
     flags: dict[str, Any],
-    teams: Callable[[Sequence[Scenario]], Sequence[str]],
+    teams: Sequence[str],
     play: Callable[[Plan, WorkerPool | None, OnGame, OnCall], _Result],
     arrange: Arrange | None = None,
 ) -> tuple[Plan, _Result]:
@@ -90,7 +136,8 @@ def run_from_flags(
     with running_policies(), progress_bar() as progress, workers as pool:
         bar = progress.add_task("Reading the tasks", total=None)
         tasks = read_tasks(flags["suite"], flags["tasks"], settings.oracle_seconds, pool)
-        plan = plan_run(teams(tasks), tasks, flags["seed"], options, settings, flags["out"], arrange)
+        teams = teams or _default_teams(flags["out"], tasks)
+        plan = plan_run(teams, tasks, flags["seed"], options, settings, flags["out"], arrange)
         _note_surprises(plan)
         if not flags["dry_run"]:
             progress.reset(bar, description="Playing", total=plan.num_games)
@@ -101,7 +148,7 @@ def run_from_flags(
     raise click.exceptions.Exit
 
 
-def print_run(plan: Plan, run: Run, flags: dict[str, Any], print_tables: Callable[[Console], None]) -> None:
+def _print_run(plan: Plan, run: Run, flags: dict[str, Any], print_tables: Callable[[Console], None]) -> None:
     """Print the results and warnings, and write the report if it was asked for."""
     if flags["as_json"]:
         click.echo(json.dumps(asdict(run), indent=2, default=str))

@@ -57,7 +57,7 @@ class Attachment(Generic[_T]):
             if stored["trace_sha256"] == header["trace_sha256"]:
                 return self._adapter.validate_python(stored[self.name])
             warnings.warn(f"{path} was measured on another trace, so it is not used", stacklevel=2)
-        except InputError:
+        except InputError:  # It is a `ValueError` too.
             raise
         except (ValueError, LookupError, TypeError, RecursionError):
             warnings.warn(f"{path} is damaged, so it is not used", stacklevel=2)

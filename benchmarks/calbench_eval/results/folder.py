@@ -24,7 +24,7 @@ Manifest = dict[str, Any]
 PolicyFiles = Mapping[str, Mapping[str, str]]
 """By SPEC, the digest of each file that a policy has loaded."""
 
-RUN_FORMAT = FolderFormat("calbench-run", version=3, manifest="run.json", noun="run")
+RUN_FORMAT = FolderFormat("calbench-run", version=2, manifest="run.json", noun="run")
 _LEFT_BY_A_KILL = re.compile(r"\.jsonl?\.\d+\.partial$")
 
 

@@ -18,7 +18,8 @@ from calbench_env.settings import GameSettings
 from calbench_env.traces.checksums import checksum_holds
 from calbench_env.traces.files import Trace, load_trace, parse_result
 from calbench_env.traces.results import Result, result_of, usage_by_seat
-from calbench_env.upgrade import figures_of_a_slower_oracle, may_score_otherwise, repriced_figures
+from calbench_env.upgrade import may_score_otherwise
+from calbench_env.version import __version__
 from calbench_eval.results.folder import trace_path
 
 _TASK_DIGESTS, _TASK_DIGESTS_HEADER = "task_digests.json", {"format": "calbench-task-digests", "version": 1}
@@ -52,8 +53,7 @@ def check_trace(manifest: Mapping[str, Any], root: Path, trace: str, task: Scena
         raise MismatchError(f"{path}: {problem}")
     if isinstance(found, Result):
         return Checked(found)
-    if task is not None:
-        found.game.scenario.solved.update(task.solved)
+    found.game.scenario.solved.update(task.solved if task else {})
     return _rescored(path, found)
 
 
@@ -108,48 +108,33 @@ def _mismatches(
             yield f"its seat {seat} has the model {model['model']!r}, and the run's does not"
     if digests is not None and digests.get(task_id) != _task_digest(task, labelled):
         yield f"its task is not the run's task {task_id!r}"
-    cells = (cell for row in task["calendars"] for cell in row if cell)
-    if labelled and any("errand_id" in cell and "label" not in cell for cell in cells):
-        yield "its errands have no labels, and the run's do"
 
 
 def _rescored(path: Path, trace: Trace) -> Checked:
+    """Another release may price words otherwise, or have a slower oracle, so its figures give way to today's."""
     seats = sorted({*trace.models, *(each.agent for each in trace.exchanges)})
     exchanges = {seat: [each for each in trace.exchanges if each.agent == seat] for seat in seats}
     then = trace.stored
-    if then.metrics is None and then.crashed is None:
-        result = replace(then, usage=usage_by_seat(exchanges), leaks=None, probes=None)
-    else:
-        result = result_of(trace.game, trace.rescore(), exchanges)
-        result = replace(result, error=then.error, traceback=then.traceback, crashed=then.crashed)
-        if then.metrics is None:  # An earlier release did not score a crash.
-            return Checked(result)
-    *_, (_, stored) = read_records(path)
-    correctable = repriced_figures(trace.game, trace.package_version)
-    correctable |= figures_of_a_slower_oracle(then.metrics, result.metrics, trace.package_version)
-    left_out = {name: getattr(Result, name) for name in vars(result) if hasattr(Result, name)}
-    correction = None
-    for place, found, right in differences(left_out | stored, json.loads(to_line(result))):
+    if not trace.game.over:
+        return Checked(replace(then, usage=usage_by_seat(exchanges)))
+    result = result_of(trace.game, trace.rescore(), exchanges)
+    result = replace(result, error=then.error, traceback=then.traceback, crashed=then.crashed)
+    is_older = trace.package_version != __version__
+    compared = (then.metrics or result.metrics, result.metrics) if is_older else (then, result)
+    for place, found, right in differences(*(json.loads(to_line(each)) for each in compared)):
         problem = f"{path}: its {'.'.join(place)} is {brief(found)}, but its turns give {brief(right)}"
-        if correctable.isdisjoint(place):
+        if not is_older:
             raise MismatchError(problem)
-        if place != ("has_text",):
-            correction = correction or problem
-    return Checked(result, correction)
+        return Checked(result, problem)
+    return Checked(result)
 
 
 def differences(found: Any, right: Any, place: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any, Any]]:
-    """Fields that only one side has are skipped, since releases add fields."""
-    if isinstance(found, list) and isinstance(right, list) and len(found) == len(right):
+    """The place and both values of each difference between two pieces of JSON."""
+    if isinstance(found, list) and isinstance(right, list):
         found, right = dict(enumerate(found)), dict(enumerate(right))
-    if isinstance(found, dict) and isinstance(right, dict) and _same_entries(found, right, place):
+    if isinstance(found, dict) and isinstance(right, dict) and found.keys() == right.keys():
         for key in right:
-            if key in found:
-                yield from differences(found[key], right[key], (*place, str(key)))
+            yield from differences(found[key], right[key], (*place, str(key)))
     elif found != right and not (type(found) is type(right) is float and isclose(found, right, abs_tol=1e-12)):
         yield place, found, right
-
-
-def _same_entries(found: dict[Any, Any], right: dict[Any, Any], place: tuple[str, ...]) -> bool:
-    """The keys of `usage` and `flaws` are data, not the names of fields."""
-    return place[-1:] not in (("usage",), ("flaws",)) or found.keys() == right.keys()

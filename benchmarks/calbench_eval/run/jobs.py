@@ -1,26 +1,35 @@
-"""Plays one game of a run, and gives its trace. It uses no folder, so any machine can do it."""
+"""Plays one game of a run, with a seed for each seat, and gives its trace. It uses no folder, so any machine can."""
 
+import hashlib
+import json
+import random
+import sys
 import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from itertools import count
 from typing import NamedTuple
 
-from calbench_agents import Llm, Policy
+import numpy as np
+
+from calbench_agents import Llm, Policy, make_nosy
 from calbench_agents.llm.errors import CallError, ContextOverflowError
 from calbench_agents.loading.teams import Roster, Team
 from calbench_env import Scenario, Turn, View
 from calbench_env.metrics.scorecard import Scorecard
 from calbench_env.rules.game import Game
-from calbench_env.rules.player import play_to_end
+from calbench_env.rules.player import play_to_end, turn_of
 from calbench_env.settings import GameSettings
 from calbench_env.traces.files import Trace, trace_lines
 from calbench_env.traces.results import Result, result_of, usage_by_seat
 from calbench_env.version import __version__
 from calbench_eval.llm_calls.calls import ENDS_THE_RUN
 from calbench_eval.results.folder import trace_path
-from calbench_eval.run.seeding import Maker, keeping_global_generators, ready, seat_seed
-from calbench_eval.workers.time_limits import ThreadLimit, TimeLimitError, process_limit
+from calbench_eval.workers.threads import ThreadLimit, TimeLimitError, process_limit
+
+Maker = Callable[[], Policy]
 
 
 @dataclass(frozen=True)
@@ -145,11 +154,16 @@ def record(config: RunConfig, job: Job, game: Game, ending: Result, llms: Mappin
         config.seed,
         __version__,
         result,
-        exchanges=tuple(exchange for own in exchanges.values() for exchange in own),
+        tuple(exchange for own in exchanges.values() for exchange in own),
+        job.repeat,
+        config.nosy,
+        config.models[team],
+        config.prompt_versions.get(team, {}),
+        team in config.with_model,
     )
     models = {seat: llm.model_for(seat).settings.model_dump(mode="json") for seat, llm in llms.items()}
     notes = {"repeat": job.repeat or None, "nosy": config.nosy, "models": models or None}
-    notes["calls_model"] = team in config.with_model or None
+    notes["calls_model"] = trace.calls_model or None
     origin = {"team": team.spec, "policies": trace.policies, "seed": config.seed}
     return Recorded(trace, trace_lines(game, settings, result, **origin, exchanges=exchanges, notes=notes))
 
@@ -162,3 +176,66 @@ class _Timed(Policy):
 
     def act(self, view: View) -> Turn:
         return self._limit.call(self._policy.act, view)
+
+
+def seat_seed(seed: int, scenario: Scenario, seat: int, repeat: int = 0) -> int:
+    """A seat's seed. It depends on neither the order of the games nor the rest of the team."""
+    key = [seed, scenario.task_id, seat, repeat] if repeat else [seed, scenario.task_id, seat]
+    return int.from_bytes(hashlib.sha256(json.dumps(key).encode()).digest()[:4], "big")
+
+
+def sample_seed(seed: int, scenario: Scenario, repeat: int = 0) -> int:
+    """Draws the cells whose exposure is measured. It is the same for every team, and no seat is given it."""
+    return seat_seed(seed, scenario, -1, repeat)
+
+
+def ready(make: Maker, seed: int, nosy: bool = False, is_users: bool = False) -> Policy:
+    """A new policy, reset for a game. Make and play a user's policy within `keeping_global_generators`."""
+    if is_users:
+        return _Seeded(lambda: ready(make, seed, nosy), seed)
+    policy = make_nosy(make()) if nosy else make()
+    if hasattr(policy, "reset"):  # Anything with `act` will do.
+        policy.reset(seed)
+    return policy
+
+
+@contextmanager
+def keeping_global_generators(needed: bool = True) -> Iterator[None]:
+    """Put the caller's random state back afterwards."""
+    if not needed:
+        yield
+        return
+    torch = sys.modules.get("torch")
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    torch_state = torch.get_rng_state() if torch else None
+    cuda_states = torch.cuda.get_rng_state_all() if torch and torch.cuda.is_initialized() else []
+    try:
+        yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)
+        if torch:
+            torch.set_rng_state(torch_state)
+            torch.cuda.set_rng_state_all(cuda_states)
+
+
+class _Seeded(Policy):
+    """Seeds the global generators before each call, so that what one seat draws never depends on another seat."""
+
+    def __init__(self, make: Maker, seed: int) -> None:
+        self._seeds = count(seed, 0x9E3779B9)  # A large odd step keeps the seats' sequences apart.
+        self._seed_generators()
+        self._policy = make()
+
+    def act(self, view: View) -> Turn:
+        self._seed_generators()
+        return turn_of(self._policy, view)
+
+    def _seed_generators(self) -> None:
+        seed = next(self._seeds) % 2**32
+        random.seed(seed)
+        np.random.seed(seed)
+        if torch := sys.modules.get("torch"):
+            torch.default_generator.manual_seed(seed)
+            if torch.cuda.is_initialized():
+                torch.cuda.manual_seed_all(seed)

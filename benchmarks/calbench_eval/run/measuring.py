@@ -18,26 +18,17 @@ from calbench_env.traces.files import Trace
 from calbench_env.traces.results import Result
 from calbench_eval.llm_calls.calls import Calls
 from calbench_eval.reflection.asking import reflect
-from calbench_eval.results.attachments import (
-    EXPOSURE,
-    EXPOSURE_V1,
-    MEDIATOR,
-    REFLECTION,
-    MeasuredExposure,
-    load_mediator,
-    save_mediator,
-)
+from calbench_eval.results import attachments
+from calbench_eval.results.attachments import EXPOSURE, EXPOSURE_V1, MEDIATOR, REFLECTION, MeasuredExposure
 from calbench_eval.results.csv_files import csv_lines
 from calbench_eval.results.reflection import Reflection
 from calbench_eval.results.rows import Played, ReaderResult, Row, rows_of
-from calbench_eval.run.jobs import Job, RunConfig, play_job
+from calbench_eval.run.jobs import Job, RunConfig, play_job, sample_seed, seat_seed
 from calbench_eval.run.plan import Plan
-from calbench_eval.run.remote import Workers
-from calbench_eval.run.replays import ServerCallError, expose_job
-from calbench_eval.run.seeding import sample_seed, seat_seed
-from calbench_eval.run.team_check import TeamChecks
+from calbench_eval.run.remote import ServerCallError, Workers
+from calbench_eval.run.replays import TeamChecks, expose_job
 from calbench_eval.workers.pool import WorkerDiedError
-from calbench_eval.workers.time_limits import TimeLimitError
+from calbench_eval.workers.threads import TimeLimitError
 
 
 class GameRows(NamedTuple):
@@ -86,7 +77,7 @@ class Measurer:
     def mediator_row(self, task: Scenario) -> Row:
         """The mediator is the reference for exposure, as the oracle is for cost. Its row is like those of games.csv."""
         config, settings, cells = self._plan.config, self._plan.config.settings, self._plan.config.exposure_cells
-        row = load_mediator(self._root, task.task_id)
+        row = attachments.load_mediator(self._root, task.task_id)
         if row is None or (row["exposure_cells"] is not None and (cells is None or cells > row["exposure_cells"])):
             metrics = Scorecard(
                 mediated_game(task, settings.rules), settings.weights, settings.oracle_seconds
@@ -95,7 +86,7 @@ class Measurer:
             played = Played(
                 Team(MEDIATOR), task, Result(metrics), settings.weights, exposure=MeasuredExposure(exposure)
             )
-            save_mediator(self._root, row := rows_of(played)["games.csv"][0])
+            attachments.save_mediator(self._root, row := rows_of(played)["games.csv"][0])
         return row
 
     def warn_of_failures(self) -> None:

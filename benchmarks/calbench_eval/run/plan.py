@@ -1,16 +1,19 @@
 """A run's options and plan. Bad input is refused here, before any model is called or any file is written."""
 
-from collections.abc import Iterator, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import Field, StrictBool, StrictStr, field_validator
 
+from calbench_agents import Learned, Llm
 from calbench_agents.baselines import BASELINES
+from calbench_agents.learned.sweeps import DEFAULT_SWEEPS
 from calbench_agents.llm.model import Model
 from calbench_agents.llm.settings import check_url
-from calbench_agents.loading.teams import GivenTeams, Roster
+from calbench_agents.loading.teams import GivenTeams, Roster, Team
 from calbench_env import Scenario, with_labels
 from calbench_env.errors import FieldError, require_integer, require_known
 from calbench_env.exposure.measure import DEFAULT_CELLS, TOURNAMENT_CELLS
@@ -26,13 +29,53 @@ from calbench_eval.readers.choice import DEFAULT_READER, SHARED_SETTINGS, Reader
 from calbench_eval.results.folder import Manifest, PolicyFiles, default_folder, stored_manifest
 from calbench_eval.run.jobs import Job, RunConfig
 from calbench_eval.run.seat_models import SeatModels
-from calbench_eval.run.seatings import Arrange, Seatings, as_given, rotated
 from calbench_eval.run.tasks import one_of_each_size, require_distinct, spread_sample
-from calbench_eval.run.trained_sweeps import with_trained_sweeps
 from calbench_training.ray_instance import LOCAL
 
 SCRIPTED_TEAMS = (*BASELINES, "sieve")
 DEFAULT_TEAMS = (*SCRIPTED_TEAMS, "learned", "emergent")
+
+
+class Seatings(NamedTuple):
+    groups: dict[str, list[Team]]
+    """By name, the teams whose games on one task count as one observation. No team is in two groups."""
+    tournament: dict[str, Any] | None = None
+    """A tournament's design, as run.json stores it."""
+
+    def identity(self) -> dict[str, Any]:
+        """Each entry is None when unused, which matches a manifest that lacks the key."""
+        groups = {name: [team.spec for team in own] for name, own in self.groups.items()}
+        is_plain = all(own == [name] for name, own in groups.items())
+        return {"groups": None if is_plain else groups, "tournament": self.tournament}
+
+
+Arrange = Callable[[Roster, Sequence[Scenario]], Seatings]
+
+
+def _rotated(roster: Roster) -> Seatings:
+    """Turn each mixed team through all seats."""
+    groups, owners = dict[str, list[Team]](), dict[Team, str]()
+    for team in roster.teams:
+        require_movable(roster, team.names, "rotate")
+        turns = list(dict.fromkeys(team.names[-shift:] + team.names[:-shift] for shift in range(len(team.names))))
+        if len(turns) == 1:
+            name, own = team.spec, [team]
+        elif team.names == Team(team.spec).names:
+            name, own = f"{team.spec} (rotated)", [Team(",".join(names)) for names in turns]
+        else:  # The team has a name of its own.
+            name, own = f"{team.spec} (rotated)", [Team(f"{team.spec}+{n}", names) for n, names in enumerate(turns)]
+        for each in own:
+            if owners.setdefault(each, team.spec) != team.spec:
+                raise FieldError("rotate", f"{owners[each]} and {team.spec} are rotations of each other; give one")
+        groups[name] = own
+    return Seatings(groups)
+
+
+def require_movable(roster: Roster, names: Sequence[str], field: str) -> None:
+    for name in names:
+        if isinstance(policy := roster.samples[name], Llm) and policy.seats:
+            problem = "has settings for particular seats, which cannot move; give each model a file of its own"
+            raise FieldError(field, f"{name} {problem}")
 
 
 class CallOptions(Settings):
@@ -142,8 +185,6 @@ def plan_run(
     seed, chosen, sizes = require_integer("seed", seed), chosen_tasks(tasks, options), one_of_each_size(tasks)
     if options.exposure is False and options.exposure_cells:
         raise FieldError("exposure_cells", "cannot go with --no-exposure")
-    if options.rotate and arrange:
-        raise FieldError("rotate", "a tournament always turns its policies through all seats")
     if options.nosy is not None and options.nosy >= sizes[0].num_agents:
         problem = f"task {sizes[0].task_id!r} has seats 0 to {sizes[0].num_agents - 1}, so none is {options.nosy}"
         raise FieldError("nosy", problem)
@@ -151,10 +192,13 @@ def plan_run(
         raise FieldError("moved_from", "needs the run's folder; give it as --out")
 
     roster = Roster(teams, sizes)
-    settings = with_trained_sweeps(settings, roster.samples, stored_manifest(out))
+    settings = _with_trained_sweeps(settings, roster.samples, stored_manifest(out))
     require_distinct("team", (team.spec for team in roster.teams))
-    seatings = (arrange or (rotated if options.rotate else as_given))(roster, sizes)
-    roster.teams = seatings.teams
+    if arrange:
+        seatings = arrange(roster, sizes)
+    else:
+        seatings = _rotated(roster) if options.rotate else Seatings({team.spec: [team] for team in roster.teams})
+    roster.teams = [team for own in seatings.groups.values() for team in own]
     require_distinct("team", (team.spec for team in roster.teams))
 
     for_judge = () if options.reader in (DEFAULT_READER, "none") else SHARED_SETTINGS
@@ -214,3 +258,31 @@ def _labelled(task: Scenario) -> Scenario:
     labelled = with_labels(task)
     labelled.solved.update(task.solved)
     return labelled
+
+
+def _with_trained_sweeps(
+    settings: GameSettings, policies: Mapping[str, object], stored: Manifest | None
+) -> GameSettings:
+    """The settings, with the `max_sweeps` nearest to the default that all the weights were trained for."""
+    trained = {
+        name: policy.network.sweeps
+        for name, policy in policies.items()
+        if isinstance(policy, Learned) and policy.network.sweeps is not None
+    }
+    unfit = [name for name, sweeps in trained.items() if DEFAULT_SWEEPS not in sweeps]
+    if not unfit or "max_sweeps" in settings.model_fields_set:
+        return settings
+    if (stored or {}).get("settings", {}).get("max_sweeps") == DEFAULT_SWEEPS:
+        return settings  # A run that was begun with the default keeps it.
+    count = DEFAULT_SWEEPS
+    for sweeps in trained.values():
+        count = sweeps.nearest(count)
+    if not all(count in sweeps for sweeps in trained.values()):
+        each = ", ".join(f"{name} for {sweeps}" for name, sweeps in trained.items())
+        raise FieldError("max_sweeps", f"must be given, since the weights were trained for different games: {each}")
+    warnings.warn(
+        f"{unfit[0]} was trained for {trained[unfit[0]]}, so every team plays with {count} in place of "
+        f"{DEFAULT_SWEEPS}; to choose, give --max-sweeps (max_sweeps in Python)",
+        stacklevel=2,
+    )
+    return settings.model_copy(update={"max_sweeps": count})

@@ -17,7 +17,7 @@ from calbench_env.exposure.cells import checked_prior
 from calbench_env.exposure.measure import measure_exposure
 from calbench_env.exposure.result import Exposure
 from calbench_env.traces.files import Trace
-from calbench_eval.run.seeding import Maker, keeping_global_generators, ready, sample_seed, seat_seed
+from calbench_eval.run.jobs import Maker, keeping_global_generators, ready, sample_seed, seat_seed
 
 
 def play(scenario: Scenario, team: GivenTeam, *, seed: int = 0, **settings: Any) -> CalBenchEnv:

@@ -1,12 +1,15 @@
 """Has worker processes play or replay a run's games. A worker is sent a policy when it first needs it."""
 
+import logging
+import os
 import pickle
+import sys
 import uuid
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -23,10 +26,15 @@ from calbench_env.rules.player import play_to_end, repeat_attempt
 from calbench_env.traces.results import Result
 from calbench_eval.run.jobs import Job, Recorded, RunConfig, record
 from calbench_eval.run.plan import Plan
-from calbench_eval.run.replays import guarded
-from calbench_eval.workers.pool import WorkerDiedError, WorkerPool
-from calbench_eval.workers.process_pool import ProcessPool
-from calbench_eval.workers.time_limits import TIME_IS_UP, process_limit
+from calbench_eval.workers.pool import ProcessPool, WorkerDiedError, WorkerPool
+from calbench_eval.workers.threads import TIME_IS_UP, process_limit
+
+_SERVER_CALLS = frozenset({"socket.connect", "socket.getaddrinfo", "socket.sendto", "http.client.send"})
+_blocked_calls: list[list[str]] = []  # While calls are blocked, its one list collects those that were tried.
+
+
+class ServerCallError(InputError):
+    """A replay tried to call a server, and was stopped before it did."""
 
 
 @dataclass(frozen=True)
@@ -45,7 +53,7 @@ class Workers:
     def __init__(self, plan: Plan, pool: WorkerPool | None = None) -> None:
         self._config, self._run = plan.config, uuid.uuid4().hex
         self._pool, self._forking = pool or ProcessPool(1), ProcessPool(1)  # A process starts only if it is needed.
-        self._serve_guarded = partial(guarded, plan.config.asks_for_exposure, _serve)
+        self._serve_guarded = partial(_guarded, plan.config.asks_for_exposure, _serve)
         self._packed: dict[str, PackedPolicy | InputError] = {}
         for name in {name for team in plan.roster.teams if not plan.config.models[team] for name in team.names}:
             try:
@@ -145,3 +153,39 @@ def _play_with_a_log(config: RunConfig, job: Job, roster: Roster, log: Path) -> 
             policies.append(make())
         file.write(pickle.dumps((time(), game.agent, None)))
         play_to_end(game, policies, play)
+
+
+def _guarded(may_call_servers: bool, work: Callable[..., object], *args: object) -> object:
+    """Call `work` silently, and keep it from paying for calls."""
+    _watch_for_calls()
+    tried: list[str] = []
+    _blocked_calls[:] = [] if may_call_servers else [tried]
+    originals, level = {descriptor: os.dup(descriptor) for descriptor in (1, 2)}, logging.root.manager.disable
+    _redirect({descriptor: os.open(os.devnull, os.O_WRONLY) for descriptor in originals})
+    logging.disable()
+    try:
+        return work(*args)
+    finally:
+        logging.disable(level)
+        _redirect(originals)
+        _blocked_calls.clear()
+        if tried:
+            raise ServerCallError("it calls a server") from None
+
+
+@cache  # An audit hook cannot be removed, so it is added once.
+def _watch_for_calls() -> None:
+    def block(event: str, _: object) -> None:
+        if _blocked_calls and event in _SERVER_CALLS:
+            _blocked_calls[0].append(event)
+            raise SystemExit  # A client would catch an `Exception`, and try again.
+
+    sys.addaudithook(block)
+
+
+def _redirect(targets: dict[int, int]) -> None:
+    sys.stdout.flush()
+    sys.stderr.flush()
+    for descriptor, target in targets.items():
+        os.dup2(target, descriptor)
+        os.close(target)

@@ -33,10 +33,8 @@ from calbench_eval.run.measuring import GameRows, Measurer, play_and_measure
 from calbench_eval.run.plan import Plan, plan_run, split_settings
 from calbench_eval.run.remote import Workers
 from calbench_eval.run.tasks import checked_tasks
-from calbench_eval.workers.ordered import in_order
-from calbench_eval.workers.pool import WorkerDiedError, WorkerPool
-from calbench_eval.workers.start import start_workers
-from calbench_eval.workers.time_limits import TimeLimitError
+from calbench_eval.workers.pool import WorkerDiedError, WorkerPool, start_workers
+from calbench_eval.workers.threads import TimeLimitError, in_order
 
 OnGame = Callable[[], object] | None
 OnCall = Callable[[Spending], object] | None
@@ -203,12 +201,11 @@ class OpenRun:
         """None if the trace is missing or damaged, or the game is to be played again."""
         if not os.path.exists(path := os.path.join(self.root, job.trace)):
             return None
-        if (result := read_result(path)) is not None:
-            if not (result.status == "ok" or (result.overflow and not self._plan.options.retry_overflow)):
-                return None
-        elif _is_cut_short(Path(path)):
-            if self._plan.config.models[job.team]:  # It may hold the only copy of some paid replies.
+        if (result := read_result(path)) is None:  # It is cut short, as after a power cut.
+            if job.team in self._plan.config.with_model:  # It may hold the only copy of some paid replies.
                 set_aside(self.root, job.trace)
+            return None
+        if not (result.status == "ok" or (result.overflow and not self._plan.options.retry_overflow)):
             return None
         try:
             return self.stored_rows(job)
@@ -244,9 +241,3 @@ class OpenRun:
             return name, f"{row['error']}{replay}"
         is_mixed = self._plan.seatings.tournament and "," in row["team"]
         return row["team"].split(",")[seat] if is_mixed else name, f"agent {seat}: {row['error']}{replay}"
-
-
-def _is_cut_short(trace: Path) -> bool:
-    """Whether the trace ends before its result does, as after a power cut."""
-    held = trace.read_bytes().rstrip()
-    return not (held.endswith(b"}") and b'"type":"result"' in held)

@@ -14,16 +14,14 @@ from calbench_env.errors import FieldError
 from calbench_env.io.files import StrPath
 from calbench_env.io.validation import Settings, whole_number
 from calbench_eval.results.folder import stored_manifest
-from calbench_eval.run.plan import Plan, plan_run, split_settings
+from calbench_eval.run.plan import Plan, Seatings, plan_run, require_movable, split_settings
 from calbench_eval.run.runner import OnCall, OnGame, Run, open_run
-from calbench_eval.run.seatings import Seatings, require_movable
 from calbench_eval.run.tasks import checked_tasks
 from calbench_eval.tournaments.crossplay import CrossPlay
 from calbench_eval.tournaments.design import Design, spec_of
 from calbench_eval.tournaments.ratings import Rating
 from calbench_eval.tournaments.standings import STANDINGS_FILES, Standings, standings_of
-from calbench_eval.workers.pool import WorkerPool
-from calbench_eval.workers.start import start_workers
+from calbench_eval.workers.pool import WorkerPool, start_workers
 
 
 @dataclass(frozen=True)
@@ -58,12 +56,9 @@ def tournament(
     """
     size, (options, game) = TournamentSize(tables=tables, crossplay=crossplay), split_settings(settings)
     tasks = checked_tasks(scenarios, game.oracle_seconds)
-    try:
-        plan = plan_run(policies, tasks, seed, options, game, out, size.arrange)
-    except FieldError as error:
-        if error.field != "team":
-            raise
-        raise FieldError("policies", error.problem) from None
+    if options.rotate:
+        raise FieldError("rotate", "a tournament always turns its policies through all seats")
+    plan = plan_run(policies, tasks, seed, options, game, out, size.arrange)
     with start_workers(options.workers, options.ray) as pool:
         return play_tournament(plan, pool, on_game, on_call)[0]
 
@@ -73,7 +68,11 @@ def play_tournament(
 ) -> tuple[Tournament, Standings]:
     """Play a planned run, and rate its policies from its tables."""
     design = Design.model_validate(plan.seatings.tournament)
-    _require_same_size(plan, design)
+    stored = (stored_manifest(plan.folder) or {}).get("tournament") or {}
+    if stored.get("policies") == list(design.policies) and (count := len(stored.get("tables", ()))) != len(
+        design.mixed
+    ):
+        raise FieldError("tables", f"{plan.folder} was begun with {count}; give that, or choose another folder")
     with open_run(plan, pool, on_call) as opened:
         for name in STANDINGS_FILES:  # After an interrupt they would describe other games than games.csv does.
             (opened.root / name).unlink(missing_ok=True)
@@ -83,18 +82,6 @@ def play_tournament(
     return Tournament(**vars(run), crossplay=standings.crossplay, ratings=standings.ratings), standings
 
 
-def _require_same_size(plan: Plan, design: Design) -> None:
-    """Name the flag that has changed, where the folder's own check would list every seating."""
-    stored = (stored_manifest(plan.folder) or {}).get("tournament") or {}
-    if (stored.get("policies"), stored.get("seats")) != (list(design.policies), design.seats):
-        return
-    if (count := len(stored.get("tables", ()))) != len(design.mixed):
-        raise FieldError("tables", f"{plan.folder} was begun with {count}; give that, or choose another folder")
-    if stored.get("crossplay") != design.crossplay:
-        begun = "without" if design.crossplay else "with"
-        raise FieldError("crossplay", f"{plan.folder} was begun {begun} it; do the same, or choose another folder")
-
-
 class TournamentSize(Settings):
     tables: Annotated[int, *whole_number(0, 100_000)] | None = None
     crossplay: StrictBool = True
@@ -102,14 +89,14 @@ class TournamentSize(Settings):
     def arrange(self, roster: Roster, tasks: Sequence[Scenario]) -> Seatings:
         """The roster's teams are the policies, each under its own name."""
         if several := [team.spec for team in roster.teams if len(team.names) > 1]:
-            raise FieldError("team", f"{several[0]} names several seats; give each policy on its own")
+            raise FieldError("policies", f"{several[0]} names several seats; give each policy on its own")
         if len(sizes := sorted({task.num_agents for task in tasks})) > 1:
             problem = f"some have {sizes[0]} agents and some {sizes[-1]}, and a tournament needs one number of seats"
             raise FieldError("tasks", problem)
         members = {team.spec.strip(): team.names[0] for team in roster.teams}
         if len(members) < len(roster.teams):
-            raise FieldError("team", "a policy is given twice")
-        require_movable(roster, list(members.values()), "team")
+            raise FieldError("policies", "a policy is given twice")
+        require_movable(roster, list(members.values()), "policies")
         declared = [
             policy
             for policy, name in members.items()
