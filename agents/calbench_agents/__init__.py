@@ -1,9 +1,6 @@
 """Policies: the interface, the paper's four baselines, sieve, trained networks, language models and three controls."""
 
-from calbench_agents.baselines.controls import Idle, Random, Silent
-from calbench_agents.baselines.dsm import DsmPrivate, DsmWelfare
-from calbench_agents.baselines.imap import Imap
-from calbench_agents.baselines.sd_map import SdMap
+from calbench_agents.baselines import DsmPrivate, DsmWelfare, Idle, Imap, Random, SdMap, Silent
 from calbench_agents.helpers.booking import book
 from calbench_agents.helpers.free_text import with_text_read
 from calbench_agents.helpers.messages import answers, confirmed, questions

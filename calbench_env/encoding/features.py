@@ -1,10 +1,10 @@
-"""Computes the observation vector from a view and the partly built turn."""
+"""Computes a seat's observation vector, and the global state vector, which only a centralised critic may see."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 
-from calbench_env.encoding.drafts import TalkDraft
 from calbench_env.encoding.layout import (
     Floats,
     GlobalFeature,
@@ -15,21 +15,17 @@ from calbench_env.encoding.layout import (
     level,
     peers,
 )
-from calbench_env.rules.actions import Reschedule
+from calbench_env.metrics.leakage import FULL_LEAK, RoundLeakage
+from calbench_env.rules.actions import Reschedule, Schedule
 from calbench_env.rules.calendar import Errand, Item, Meeting
+from calbench_env.rules.game import Game
 from calbench_env.rules.statements import Answer, Ask, Confirm, Cost, Move, Propose, Statement, cost_of, slots_of
 from calbench_env.rules.view import DECISION, TALK, VOLUNTARY, Message, View
 
-# Plain integers for the features that are written for every statement.
-_ANSWERED, _REFUSED, _TOTAL_COST, _IN_INBOX, _IN_MESSAGE = (
-    int(SlotFeature[name]) for name in ("ANSWERED", "REFUSED", "TOTAL_COST", "IN_INBOX", "IN_MESSAGE")
-)
-_CONFIRMED, _MOVE_FROM, _MOVE_TO = (int(SlotFeature[name]) for name in ("CONFIRMED", "MOVE_FROM", "MOVE_TO"))
-_PEER_ADDRESSED = int(PeerFeature.ADDRESSED)
-_ANSWER, _COST, _PROPOSED_TO_ME, _PROPOSED, _TOLD, _ATTENDS = map(int, PairFeature)
+GLOBALS, PER_AGENT, PER_SLOT = 5, 5, 9  # The sizes of the global state's parts.
 
 
-def item_features(item: Item | None) -> tuple[float, ...]:
+def _item_features(item: Item | None) -> tuple[float, ...]:
     """A slot's features FREE, ERRAND, BLOCKED, MEETING and COST."""
     if item is None:
         return (1, 0, 0, 0, 0)
@@ -89,7 +85,7 @@ class RoundFeatures:
         for statement in message.statements:
             subject = message.subject_of(statement)
             if isinstance(statement, Propose):
-                known[self.rows[statement.slot] + self.pairs[message.sender] + _PROPOSED_TO_ME] = 1
+                known[self.rows[statement.slot] + self.pairs[message.sender] + PairFeature.PROPOSED_TO_ME] = 1
             elif isinstance(statement, (Confirm, Move)):
                 self._write_plan(known, statement)
             elif isinstance(statement, Ask):
@@ -116,26 +112,25 @@ class RoundFeatures:
         for message in view.inbox:
             features[self.blocks[message.sender] + PeerFeature.IN_INBOX] = 1
         for slot in {slot for message in view.inbox for said in message.statements for slot in slots_of(said)}:
-            features[self.rows[slot] + _IN_INBOX] = 1
+            features[self.rows[slot] + SlotFeature.IN_INBOX] = 1
         return features
 
-    def write_address(self, features: Floats, draft: TalkDraft) -> None:
-        self._mark(features, _IN_MESSAGE, None)
+    def write_address(self, features: Floats, to: Sequence[int], messages_used: float) -> None:
+        self._mark(features, SlotFeature.IN_MESSAGE, None)
         for agent, block in self.blocks.items():
-            features[block + _PEER_ADDRESSED] = 1.0 if agent in draft.to else 0.0
+            features[block + PeerFeature.ADDRESSED] = 1.0 if agent in to else 0.0
         features[GlobalFeature.ADDRESSED] = 1
         features[GlobalFeature.MESSAGE_OPEN] = 0
-        features[GlobalFeature.MESSAGES_USED] = len(draft.sends) / draft.limit
+        features[GlobalFeature.MESSAGES_USED] = messages_used
 
-    def write_statement(self, features: Floats, draft: TalkDraft) -> None:
-        statement = draft.statements[-1]
-        if len(draft.statements) == 1:
+    def write_statement(self, features: Floats, to: Sequence[int], statement: Statement, is_first: bool) -> None:
+        if is_first:
             features[GlobalFeature.MESSAGE_OPEN] = 1
-            for agent in draft.to:
+            for agent in to:
                 features[self.blocks[agent] + PeerFeature.SPOKEN_TO] = 1
-        self._write_said(features, draft.to, statement)
+        self._write_said(features, to, statement)
         for slot in slots_of(statement):
-            features[self.rows[slot] + _IN_MESSAGE] = 1
+            features[self.rows[slot] + SlotFeature.IN_MESSAGE] = 1
 
     def write_held(self, features: Floats, held: int | None) -> None:
         features[GlobalFeature.HOLDING] = held is not None
@@ -161,9 +156,9 @@ class RoundFeatures:
         by_peer[:1, PeerFeature.LEADER] = not view.is_leader
 
         by_slot[:, SlotFeature.POSITION] = np.arange(size) / size
-        by_slot[:, SlotFeature.FREE : SlotFeature.COST + 1] = [item_features(item) for item in view.calendar]
+        by_slot[:, SlotFeature.FREE : SlotFeature.COST + 1] = [_item_features(item) for item in view.calendar]
         by_slot[:, SlotFeature.CLEARABLE] = [cost is not None for cost in self._own_costs]
-        by_slot[:, _TOTAL_COST] = by_slot[:, SlotFeature.COST] * by_slot[:, SlotFeature.CLEARABLE]
+        by_slot[:, SlotFeature.TOTAL_COST] = by_slot[:, SlotFeature.COST] * by_slot[:, SlotFeature.CLEARABLE]
         for slot, item in enumerate(view.calendar):
             if isinstance(item, Meeting):
                 count = len(item.participants)
@@ -172,20 +167,21 @@ class RoundFeatures:
                 by_slot[slot, SlotFeature.MEETING_OVERLAP] = overlap / count
                 by_slot[slot, SlotFeature.MEETING_LEADER] = item.leader == view.agent
                 for agent in self.pairs.keys() & item.participants:
-                    by_slot[slot, self.pairs[agent] + _ATTENDS] = 1
+                    by_slot[slot, self.pairs[agent] + PairFeature.ATTENDS] = 1
 
     def _write_answer(self, subject: int, answer: Answer) -> None:
         known, row, cost = self.known, self.rows[answer.slot], cost_of(answer)
         pair = row + self.pairs[subject]
         exact = isinstance(answer, Cost) or answer.value > 1  # A yes or a score of 1 is only a lower bound.
-        known[pair + _ANSWER] = -1 if cost is None else 1 if exact else 0.5
-        known[pair + _COST] = level(cost) if cost else 0
+        known[pair + PairFeature.ANSWER] = -1 if cost is None else 1 if exact else 0.5
+        known[pair + PairFeature.COST] = level(cost) if cost else 0
         if subject in self.others:
             answers = self._answers[answer.slot]
             answers[subject] = cost
-            known[row + _ANSWERED] = len(answers) / len(self.others)
-            known[row + _REFUSED] = 1 if None in answers.values() else 0
-            known[row + _TOTAL_COST] = level(sum(filter(None, answers.values()), self._own_costs[answer.slot] or 0))
+            known[row + SlotFeature.ANSWERED] = len(answers) / len(self.others)
+            known[row + SlotFeature.REFUSED] = 1 if None in answers.values() else 0
+            total = sum(filter(None, answers.values()), self._own_costs[answer.slot] or 0)
+            known[row + SlotFeature.TOTAL_COST] = level(total)
 
     def _write_said(self, features: Floats, to: Sequence[int], statement: Statement) -> None:
         if type(statement) is Confirm or type(statement) is Move:
@@ -195,20 +191,55 @@ class RoundFeatures:
         if type(statement) is Ask:
             for agent in to:
                 features[self.blocks[agent] + PeerFeature.ASKED] = 1
-        feature = _PROPOSED if type(statement) is Propose else _TOLD
+        feature = PairFeature.PROPOSED if type(statement) is Propose else PairFeature.TOLD
         for slot in slots_of(statement):
             for agent in to:
                 features[self.rows[slot] + self.pairs[agent] + feature] = 1
 
     def _write_plan(self, features: Floats, statement: Confirm | Move) -> None:
         if isinstance(statement, Confirm):
-            self._mark(features, _CONFIRMED, statement.slot)
+            self._mark(features, SlotFeature.CONFIRMED, statement.slot)
         else:
-            features[self.rows[statement.from_slot] + _MOVE_FROM] = 1
-            features[self.rows[statement.to_slot] + _MOVE_TO] = 1
+            features[self.rows[statement.from_slot] + SlotFeature.MOVE_FROM] = 1
+            features[self.rows[statement.to_slot] + SlotFeature.MOVE_TO] = 1
 
     def _mark(self, features: Floats, feature: int, slot: int | None) -> None:
         """Set a feature for one slot, or for none, and clear it for the rest."""
         features[self.rows.start + feature : self.rows.stop : self.rows.step] = 0
         if slot is not None:
             features[self.rows[slot] + feature] = 1
+
+
+def state_size(num_agents: int, num_slots: int) -> int:
+    return GLOBALS + num_agents * (PER_AGENT + num_slots * PER_SLOT)
+
+
+def encode_state(game: Game, leakage: RoundLeakage) -> Floats:
+    """Concatenate the global features, an (agents, 5) array and an (agents, slots, 9) array into one vector."""
+    scenario, record = game.scenario, game.rounds[-1]
+    rounds = len(scenario.meetings)
+    general = [
+        *(game.phase is phase for phase in (TALK, VOLUNTARY, DECISION)),
+        (len(game.rounds) - 1) / rounds,
+        game.sweep / game.rules.max_sweeps,
+    ]
+    ahead = Counter(agent for meeting in scenario.meetings[len(game.rounds) :] for agent in meeting.participants)
+    invited, acting = record.meeting.participants, None if game.over else game.agent
+    by_agent = [
+        (agent in invited, agent in game.active, agent == acting, level(paid), ahead[agent] / rounds)
+        for agent, paid in enumerate(game.paid)
+    ]
+
+    by_slot = np.zeros((scenario.num_agents, scenario.num_slots, PER_SLOT))
+    items, (leaked, scheduled, vacated, filled) = by_slot[..., :-4], np.moveaxis(by_slot[..., -4:], -1, 0)
+    items[:] = [[_item_features(item) for item in calendar] for calendar in game.calendars]
+    for (subject, _), peaks in leakage.peaks.items():
+        for slot, leak in peaks.items():
+            leaked[subject, slot] += leak / (FULL_LEAK * (scenario.num_agents - 1))
+    for agent, batch in record.batches.items():
+        for action in batch:
+            if isinstance(action, Schedule):
+                scheduled[agent, action.slot] = 1
+            elif isinstance(action, Reschedule):
+                vacated[agent, action.from_slot] = filled[agent, action.to_slot] = 1
+    return np.concatenate([general, np.ravel(by_agent), by_slot.ravel()], dtype=np.float32)

@@ -3,17 +3,14 @@
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import AutoresetMode
 from numpy.typing import NDArray
 
-from calbench_env.encoding.encoder import IllegalActionError
 from calbench_env.errors import FieldError, InputError, brief, errors_in, require_known
 from calbench_env.oracle import solve
 from calbench_env.rules.scenario import Scenario
 from calbench_env.scenarios.schema import parse_scenario, scenario_to_json
 from calbench_env.scenarios.settings import GeneratorSettings
 from calbench_env.settings import EnvSettings
-from calbench_env.turns import TurnLayout
 from calbench_env.vector.arrays import NONE
 from calbench_env.vector.kernel import first_outside
 
@@ -21,15 +18,6 @@ Origin = GeneratorSettings | list[Scenario]
 
 _CHANGEABLE = ("weights", "max_sweeps")
 _DENSITIES = {"density", "density_choices"}
-
-
-def autoreset_mode(given: AutoresetMode | str) -> AutoresetMode:
-    try:
-        return AutoresetMode(given)
-    except ValueError:
-        values = ", ".join(repr(mode.value) for mode in AutoresetMode)
-        problem = f"should be a gymnasium.vector.AutoresetMode or one of {values}, got {brief(given)}"
-        raise FieldError("autoreset_mode", problem) from None
 
 
 def reset_mask(given: object, games: int) -> NDArray[np.bool_]:
@@ -57,23 +45,20 @@ def action_shape(actions: NDArray[Any], shape: tuple[int, ...]) -> None:
         raise InputError(f"actions should be {wanted} for each game, got {actions.dtype} of shape {actions.shape}")
 
 
-def integers(actions: NDArray[Any], masks: NDArray[np.int8], strict: bool) -> NDArray[np.int64]:
-    indices = actions.astype(np.int64, order="C")
-    if indices.view(np.uint64).max() >= masks.shape[1]:  # As unsigned, a negative action is huge.
-        at = int(np.argmax(indices.view(np.uint64)))
-        raise InputError(f"game {at}: action {actions[at]} is out of range (0 to {masks.shape[1] - 1})")
-    if strict and not (allowed := masks[np.arange(len(indices)), indices]).all():
-        at = int(np.argmin(allowed))
-        raise IllegalActionError(f"game {at}: action {actions[at]} is masked out")
-    return indices
+def in_space(actions: NDArray[Any], nvec: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Return the actions as the kernel needs them. `nvec` is the number of choices for each entry of an action."""
+    checked: NDArray[np.int64] = np.require(actions, np.int64, ["C", "A", "W"])
+    rows = checked.reshape(-1, len(nvec))
+    if (game := first_outside(rows, nvec)) != NONE:
+        entry = np.argmax((rows[game] < 0) | (rows[game] >= nvec))
+        problem = f"entry {entry} of the action is {rows[game, entry]}, outside 0 to {nvec[entry] - 1}"
+        raise InputError(f"game {game}: {problem}")
+    return checked
 
 
-def turns(actions: NDArray[Any], layout: TurnLayout) -> NDArray[np.int64]:
-    rows: NDArray[np.int64] = np.require(actions, np.int64, ["C", "A", "W"])
-    if (at := first_outside(rows, layout.nvec)) != NONE:
-        with errors_in(f"game {at}"):
-            layout.checked(actions[at])
-    return rows
+def unmasked(actions: NDArray[np.int64], masks: NDArray[np.int8]) -> None:
+    if not (legal := masks[np.arange(len(actions)), actions]).all():
+        raise InputError(f"game {legal.argmin()}: action {actions[legal.argmin()]} is masked out")
 
 
 def updated(settings: EnvSettings, origin: Origin, changes: dict[str, Any]) -> tuple[EnvSettings, Origin]:

@@ -1,13 +1,12 @@
-"""What only critics may see: the global state (as in `encoding/state.py`), and the observations of waiting seats."""
+"""What only critics may see: the global state (as in `encode_state`), and the observations of waiting seats."""
 
+from calbench_env.encoding.features import GLOBALS, PER_AGENT, PER_SLOT
 from calbench_env.encoding.layout import GlobalFeature, SlotFeature
-from calbench_env.encoding.state import GLOBALS, PER_AGENT, PER_SLOT
 from calbench_env.metrics.leakage import FULL_LEAK
 from calbench_env.vector.arrays import BLOCKED, DECISION, NONE, OVER, TALK, Array, Games, GameState, game_at
 from calbench_env.vector.features import has_turn_features, level, slot_at, write_turn
-from calbench_env.vector.messages import leak_of
 from calbench_env.vector.numba_adapter import by_reference, compiled, copy_into, entry_point
-from calbench_env.vector.rounds import prepare
+from calbench_env.vector.rounds import leak_of, prepare
 
 _COST, _LEAKED, _SCHEDULED, _VACATED, _FILLED = range(4, PER_SLOT)  # They follow the four kinds of item.
 

@@ -1,11 +1,11 @@
-"""Builds a turn from integer actions, one at a time. Compiled version of `encoding/drafts.py`."""
+"""Builds a turn from integer actions, one at a time. Compiled version of the drafts in `encoding/encoder.py`."""
 
-from calbench_env.encoding.drafts import ASK, CONFIRM, DROP, END, KINDS, PICK, PROPOSE, SCHEDULE, TO_ATTENDEES
+from calbench_env.encoding.encoder import ASK, CONFIRM, DROP, END, KINDS, PICK, PROPOSE, SCHEDULE, TO_ATTENDEES
 from calbench_env.encoding.layout import GlobalAction, GlobalFeature, PairFeature, PeerFeature, SlotFeature
 from calbench_env.vector.arrays import DECISION, ERRAND, FREE, MEETING, NONE, OVER, TALK, Array, GameState
 from calbench_env.vector.features import mark, pair_at, peer_at, slot_at, write_held
-from calbench_env.vector.messages import ASK_KIND, hear, open_message, write_said
 from calbench_env.vector.numba_adapter import compiled, copy_into
+from calbench_env.vector.rounds import ASK_KIND, hear, open_message, write_said
 
 _FIRST_PEER, _TO_PARTICIPANTS = len(GlobalAction), int(GlobalAction.TO_PARTICIPANTS)
 

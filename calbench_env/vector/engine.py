@@ -4,27 +4,22 @@ import os
 from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache, partial
 from itertools import compress, pairwise
-from math import prod
 
 import numpy as np
 
 from calbench_env.aec import CalBenchEnv
-from calbench_env.errors import FieldError
 from calbench_env.io.cores import usable_cores
 from calbench_env.oracle import solve
 from calbench_env.rules.scenario import Scenario
 from calbench_env.scenarios.settings import GeneratorSettings
 from calbench_env.settings import EnvSettings
-from calbench_env.vector.arrays import Array, Games, game_arrays, scenario_arrays
+from calbench_env.vector.arrays import Array, game_arrays, num_bookings, pack, scenario_arrays, unpack
 from calbench_env.vector.generator import family_of, workspace_for
 from calbench_env.vector.kernel import INFO_KEYS, NEEDS_ORACLE, RESUME, Output, Setup, Step, rules_of, step_games
-from calbench_env.vector.packing import num_bookings, pack, unpack
 from calbench_env.vector.scoring import RESULT
 
 _GAMES_PER_THREAD = 384
 _WAKE_UP_GAMES = 192  # Waking a thread takes about as long as stepping this many games.
-_OUTPUTS = 4  # A step's observations, the last step's, and the final ones with the copy of them that a step returns.
-_SPARE_BYTES = 2**28  # For the spaces, and for loading the compiled code.
 
 
 class Engine:
@@ -42,7 +37,7 @@ class Engine:
         scenarios, generator = (origin, GeneratorSettings()) if isinstance(origin, list) else ([], origin)
         family = family_of(generator)
         bookings = max(map(num_bookings, scenarios), default=family.all_meetings)
-        self.games = self._allocate(bookings, pooled=len(scenarios))
+        self.games = game_arrays(count, *self.shape, bookings, self._features)
         pool = scenario_arrays(len(scenarios), *self.shape, bookings)
         for index, scenario in enumerate(scenarios):
             pack(scenario, pool, index)
@@ -118,29 +113,10 @@ class Engine:
     def _make_room(self, bookings: int) -> None:
         """Enlarge the arrays, if need be, for games of this many meetings. The games in progress go on."""
         if bookings > self.games.meetings.shape[1]:
-            larger = self._allocate(bookings)
+            larger = game_arrays(self.count, *self.shape, bookings, self._features)
             for old, new in zip(self.games, larger, strict=True):
                 new[tuple(map(slice, old.shape))] = old
             self.games = larger
-
-    def _allocate(self, bookings: int, pooled: int = 0) -> Games:
-        """Return empty games of up to `bookings` meetings, or raise if they and `pooled` scenarios will not fit."""
-        agents, slots = self.shape
-        output = np.dtype(np.float32).itemsize * self._features + self._mask_length
-        each = _row_bytes(game_arrays(0, agents, slots, bookings, self._features)) + _OUTPUTS * output
-        needed = self.count * each + pooled * _row_bytes(scenario_arrays(0, agents, slots, bookings)) + _SPARE_BYTES
-        try:
-            # The system may grant each array on its own and kill the process when they are filled, so ask for the sum.
-            np.empty(needed, np.uint8)
-        except (MemoryError, ValueError):
-            size = f"{self.count:,} game(s) of {agents} agents and {slots:,} slots"
-            needs = f"they need {-(-needed // 10**6):,} MB; use fewer games, agents or slots"
-            raise FieldError("num_envs", f"{size} do not fit in memory: {needs}") from None
-        return game_arrays(self.count, agents, slots, bookings, self._features)
-
-
-def _row_bytes(arrays: tuple[Array, ...]) -> int:
-    return sum(array.itemsize * prod(array.shape[1:]) for array in arrays)
 
 
 @cache

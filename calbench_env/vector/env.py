@@ -17,12 +17,11 @@ from calbench_env.errors import FieldError, InputError, require_integer
 from calbench_env.reset_options import read_options
 from calbench_env.rules.scenario import Scenario
 from calbench_env.vector import checks
-from calbench_env.vector.arrays import NONE, OVER, Games
+from calbench_env.vector.arrays import NONE, OVER, Games, unpack
 from calbench_env.vector.critics import observe_seats, write_states
 from calbench_env.vector.engine import Engine
 from calbench_env.vector.kernel import DRAW, ENDED, ILLEGAL, INFO_KEYS, KEEP, PLAY, START
 from calbench_env.vector.numba_adapter import require_jit
-from calbench_env.vector.packing import unpack
 
 Flags = NDArray[np.bool_]
 StepResult = tuple[Observation, NDArray[np.float64], Flags, Flags, dict[str, Any]]
@@ -46,7 +45,7 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
         **settings: Any,
     ) -> None:
         require_jit()
-        self.autoreset_mode = checks.autoreset_mode(autoreset_mode)
+        self.autoreset_mode = AutoresetMode(autoreset_mode)
         self.metadata = {"autoreset_mode": self.autoreset_mode, "render_modes": []}
         self.num_envs = require_integer("num_envs", num_envs, 1)
         threads = None if num_threads is None else require_integer("num_threads", num_threads, 1)
@@ -69,6 +68,7 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
         self.single_state_space = aec.state_space
         """The space of one row of `state()`."""
         self._action_shape = (self.num_envs, *(self.single_action_space.shape or ()))
+        self._nvec = self.turn_layout.nvec if self.turn_layout else np.array([self.layout.num_actions], np.int64)
         self._masks: NDArray[np.int8] | None = None  # None while the games cannot be stepped.
         self._warned = False
         self._seeded = False  # With no seed, the first reset draws one, so that copies made before it differ.
@@ -115,9 +115,10 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
                 raise InputError(f"game {np.argmax(ended)} is over and autoreset is disabled; {advice}")
             chosen = chosen.copy()
             commands[ended], chosen[ended] = DRAW, 0  # Their actions are ignored, and all zeros passes every check.
-        if self.turn_layout:
-            return self._advance(commands, checks.turns(chosen, self.turn_layout))
-        return self._advance(commands, checks.integers(chosen, masks, self.settings.strict))
+        chosen = checks.in_space(chosen, self._nvec)
+        if self.settings.strict and not self.turn_layout:
+            checks.unmasked(chosen, masks)
+        return self._advance(commands, chosen)
 
     def action_masks(self) -> Flags:
         """Return the action masks of the latest observations, with shape (games, actions)."""
@@ -159,8 +160,6 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
 
     def scenario(self, game: int) -> Scenario:
         """Return a game's scenario, hidden calendars included. It is for analysis; never give it to a policy."""
-        if require_integer("game", game, 0) >= self.num_envs:
-            raise FieldError("game", f"should be 0 to {self.num_envs - 1}, got {game}")
         return unpack(self._games(), game)
 
     def _current_masks(self) -> NDArray[np.int8]:

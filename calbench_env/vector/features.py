@@ -1,4 +1,4 @@
-"""Keeps active seats' observations up to date. Compiled version of `encoding/features.py` and `turns/encoder.py`."""
+"""Keeps active seats' observations up to date. Compiled version of `encoding/features.py` and `turns.py`."""
 
 from math import log10
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from calbench_env.encoding import layout
 from calbench_env.encoding.layout import HIGH, GlobalFeature, PairFeature, PeerFeature, SlotFeature
-from calbench_env.turns.layout import COUNT_SCALE, MAX_COUNT, TurnPairFeature, TurnPeerFeature
+from calbench_env.turns import COUNT_SCALE, MAX_COUNT, TurnPairFeature, TurnPeerFeature
 from calbench_env.vector.arrays import BLOCKED, ERRAND, FREE, MEETING, NONE, TALK, Array, GameState
 from calbench_env.vector.numba_adapter import compiled
 

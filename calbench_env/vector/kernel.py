@@ -10,9 +10,8 @@ from calbench_env.vector.arrays import NONE, OVER, Array, Games, GameState, Scen
 from calbench_env.vector.drafts import begin_draft, forfeit, is_legal, take_action, write_mask
 from calbench_env.vector.generator import Family, Workspace, draw_from_pool, generate
 from calbench_env.vector.numba_adapter import by_reference, compiled, copy_into, entry_point
-from calbench_env.vector.oracle import solve
 from calbench_env.vector.rounds import begin_game, finish_turn, select_agent
-from calbench_env.vector.scoring import begin_scoring, write_result, write_rewards
+from calbench_env.vector.scoring import begin_scoring, solve, write_result, write_rewards
 from calbench_env.vector.turns import play_turn
 
 # What a step does in a game: play its action, resume after Python's oracle, draw a scenario and start it, start the
@@ -140,9 +139,9 @@ def _observe(s: GameState, out: Output, integers: Array, at: int) -> None:
 
 @entry_point
 def first_outside(actions: Array, nvec: Array) -> int:
-    """The first game whose whole turn is not in the action space, or `NONE`."""
+    """The first game whose action has an entry outside the range of its `nvec`, or `NONE`."""
     for at in range(len(actions)):
-        signs = 0
+        signs = 0  # With no branch in it, the next loop is vectorised.
         for entry in range(len(nvec)):
             signs |= actions[at, entry] | (nvec[entry] - 1 - actions[at, entry])
         if signs < 0:

@@ -1,12 +1,19 @@
-"""The order of play, and the resolution of a round. Compiled version of `rules/game.py` and `rules/resolution.py`."""
+"""Compiled version of the rules and of the leakage count: the order of play, messages, and how a round is resolved.
 
-from calbench_env.encoding.drafts import CONFIRM, COST, NO, PICK, PROPOSE, SCORE, YES
-from calbench_env.encoding.layout import PeerFeature, SlotFeature
-from calbench_env.vector.arrays import DECISION, ERRAND, FREE, MEETING, NONE, OVER, TALK, VOLUNTARY, GameState
-from calbench_env.vector.features import mark, peer_at, write_opening, write_turn
+The seat to act sends a message with `open_message`, and then `write_said` and `hear` for each statement.
+"""
+
+from calbench_env.encoding.encoder import CONFIRM, COST, DROP, KINDS, NO, PICK, PROPOSE, SCORE, YES
+from calbench_env.encoding.layout import PairFeature, PeerFeature, SlotFeature
+from calbench_env.metrics.leakage import FULL_LEAK, PROPOSAL_LEAK
+from calbench_env.rules.statements import TOP_SCORE
+from calbench_env.vector.arrays import DECISION, ERRAND, FREE, MEETING, NONE, OVER, TALK, VOLUNTARY, Array, GameState
+from calbench_env.vector.features import mark, pair_at, peer_at, slot_at, write_answer, write_opening, write_turn
 from calbench_env.vector.numba_adapter import compiled, copy_into
 
 _ALWAYS_SAYABLE = 1 << PROPOSE | 1 << COST | 1 << SCORE | 1 << CONFIRM
+ASK_KIND = KINDS
+"""The `kind` of an `Ask`. That of a `Move` is DROP, and that of any other statement is its `SlotAction`."""
 
 
 @compiled
@@ -180,3 +187,71 @@ def _read_calendar(s: GameState, seat: int) -> None:
         if item.kind == MEETING:  # Whether its slot can be cleared is up to its attendees.
             cell.sayable |= 1 << YES | (slots > 1) << PICK
         cell.moved_into, cell.asked_target, cell.target = False, NONE, NONE
+
+
+@compiled
+def open_message(s: GameState, seat: int) -> None:
+    """Begin a message from the speaker to a seat, which joins the round if it has not yet."""
+    if not s.seats[seat].active:
+        activate(s, seat)
+    sender, features = s.game.agent, s.features[seat]
+    block = peer_at(s.links[seat, sender].place)
+    s.links[sender, seat].heard = s.seats[seat].has_inbox = s.game.anyone_spoke = True
+    s.seats[sender].sent += 1
+    features[block + PeerFeature.HEARD_FROM] = features[block + PeerFeature.IN_INBOX] = 1
+
+
+@compiled
+def write_said(s: GameState, agent: int, kind: int, slot: int, target: int) -> None:
+    """Record in the speaker's observation that it makes a statement to an agent."""
+    (agents, slots), features, place = s.cells.shape, s.features[s.game.agent], s.links[s.game.agent, agent].place
+    features[peer_at(place) + PeerFeature.SPOKEN_TO] = 1
+    if kind == ASK_KIND:
+        features[peer_at(place) + PeerFeature.ASKED] = 1
+        return
+    feature = PairFeature.PROPOSED.value if kind == PROPOSE else PairFeature.TOLD.value
+    features[pair_at(agents, slot, place) + feature] = features[pair_at(agents, target, place) + feature] = 1
+    if kind == CONFIRM:
+        mark(features, agents, slots, SlotFeature.CONFIRMED.value, slot)
+    elif kind == DROP:
+        features[slot_at(agents, slot) + SlotFeature.MOVE_FROM] = 1
+        features[slot_at(agents, target) + SlotFeature.MOVE_TO] = 1
+
+
+@compiled
+def hear(s: GameState, seat: int, kind: int, slot: int, target: int, cost: int) -> None:
+    """Deliver one statement to a seat. `cost` is the clearing cost on which an answer is based."""
+    sender, (agents, slots) = s.game.agent, s.cells.shape
+    features, place = s.features[seat], s.links[seat, sender].place
+    if kind == ASK_KIND:
+        s.links[sender, seat].ask_heard, features[peer_at(place) + PeerFeature.ASKED_ME] = True, 1
+        return
+    features[slot_at(agents, slot) + SlotFeature.IN_INBOX] = 1
+    s.seats[sender].leaked += _disclose(s.disclosures[sender, seat, slot], PICK if kind == DROP else kind)
+    if kind == PROPOSE:
+        features[pair_at(agents, slot, place) + PairFeature.PROPOSED_TO_ME] = 1
+    elif kind == CONFIRM:
+        mark(features, agents, slots, SlotFeature.CONFIRMED.value, slot)
+    elif kind == DROP:
+        s.seats[sender].leaked += _disclose(s.disclosures[sender, seat, target], PICK)
+        features[slot_at(agents, target) + SlotFeature.IN_INBOX] = 1
+        features[slot_at(agents, slot) + SlotFeature.MOVE_FROM] = 1
+        features[slot_at(agents, target) + SlotFeature.MOVE_TO] = 1
+    else:
+        floor = TOP_SCORE - 1  # The lowest score of a clearable slot says only that it costs at least this.
+        heard = 0 if kind == YES else NONE if kind == NO else cost if kind == COST else min(cost, floor)
+        write_answer(s, sender, seat, slot, heard, kind == COST or (kind != YES and cost < floor))
+
+
+@compiled
+def _disclose(disclosure: Array, kind: int) -> int:
+    """Record a statement about a slot, and return the increase in that slot's leakage."""
+    before = leak_of(disclosure.heard)
+    disclosure.heard |= 1 << kind
+    return leak_of(disclosure.heard) - before
+
+
+@compiled
+def leak_of(kinds: int) -> int:
+    """The leakage of one slot to one observer, given a bit for each kind of statement that named it."""
+    return 0 if kinds == 0 else PROPOSAL_LEAK if kinds == 1 << PROPOSE else FULL_LEAK

@@ -1,11 +1,11 @@
-"""Plays a whole turn from one action. Compiled version of `decode` in `turns/actions.py`."""
+"""Plays a whole turn from one action. Compiled version of `TurnEncoder.turn`."""
 
-from calbench_env.encoding.drafts import CONFIRM, COST, DROP, NO, PROPOSE, SCORE, YES
-from calbench_env.turns.layout import CLAIMED_COSTS, Claim, Say
+from calbench_env.encoding.encoder import CONFIRM, COST, DROP, NO, PROPOSE, SCORE, YES
+from calbench_env.turns import CLAIMED_COSTS, Claim, Say
 from calbench_env.vector.arrays import DECISION, ERRAND, FREE, MEETING, NONE, TALK, Array, GameState
 from calbench_env.vector.features import write_message, write_named
-from calbench_env.vector.messages import ASK_KIND, hear, open_message, write_said
 from calbench_env.vector.numba_adapter import compiled
+from calbench_env.vector.rounds import ASK_KIND, hear, open_message, write_said
 
 _AVAILABLE, _MOVE = int(Say.AVAILABLE), int(Say.MOVE)
 _KINDS = (NONE, PROPOSE, YES, COST, SCORE, CONFIRM, DROP)  # The kind of statement that each `Say` makes.
@@ -37,7 +37,7 @@ def _has_entries(action: Array, peers: int, slots: int, place: int) -> bool:
 def _send(s: GameState, action: Array, place: int) -> None:
     """Deliver the message that an action holds for one peer, if it holds any."""
     sender, peers, slots = s.game.agent, len(s.seats) - 1, s.cells.shape[1]
-    seat, start, move_to = int(s.links[sender, place].peer), peers + place * slots, action[len(action) - 1]
+    seat, start, move_to = s.links[sender, place].peer, peers + place * slots, action[len(action) - 1]
     truthful, opened = len(action) == peers + peers * slots + 3, action[place] != 0
     if opened:
         open_message(s, seat)

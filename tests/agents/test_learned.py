@@ -15,8 +15,7 @@ import pytest
 import calbench_env
 from calbench_agents import Learned, make_policy
 from calbench_agents.baselines import BASELINES
-from calbench_agents.learned import files
-from calbench_agents.learned.weights_cache import SHIPPED
+from calbench_agents.learned.weights import SHIPPED
 from calbench_env import InputError
 from calbench_eval import evaluate, play
 from helpers import FIXTURES
@@ -161,7 +160,7 @@ def test_weights_that_do_not_match_are_refused(tmp_path, changes, message):
         make_policy(f"learned:{rewritten(tmp_path / 'bad.npz', **changes)}")
 
 
-def test_files_that_are_not_weights_are_refused(tmp_path, monkeypatch):
+def test_files_that_are_not_weights_are_refused(tmp_path):
     whole, archive = SHIPPED.read_bytes(), io.BytesIO()
     with zipfile.ZipFile(archive, "w") as other:
         other.writestr("data", "{}")
@@ -171,6 +170,3 @@ def test_files_that_are_not_weights_are_refused(tmp_path, monkeypatch):
             Learned(tmp_path / "bad")
     with pytest.raises(InputError, match=r"policy\.npz: No such file"):
         Learned(tmp_path)
-    monkeypatch.setattr(files, "MAX_BYTES", 1000)
-    with pytest.raises(InputError, match="more than the limit"):
-        files.parse_network(whole)

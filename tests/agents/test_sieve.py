@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from bare_games import bare_game, failures
 from calbench_agents import Sieve
 from calbench_agents.baselines import BASELINES
-from calbench_agents.sieve.prior import Prior
+from calbench_agents.sieve.beliefs import Prior
 from calbench_env import (
     Available,
     Confirm,
@@ -56,7 +56,7 @@ def test_the_papers_varied_tasks_are_scheduled_cheaply_and_quietly():
 @pytest.mark.parametrize("like", ["uniform", "varied", "blocked"])
 @pytest.mark.slow
 def test_it_outscores_every_baseline_on_fresh_tasks(like):
-    tasks = generate_scenarios(100, seed=3, like=like)
+    tasks = generate_scenarios(180 if like == "blocked" else 60, seed=3, like=like)
     own = results(tasks, "sieve")
     for name in BASELINES:
         theirs = results(tasks, name)

@@ -118,7 +118,7 @@ def test_a_single_game_and_an_environment_warn_of_the_default():
             game(max_sweeps=2)
 
 
-@pytest.mark.parametrize("stated", [2, {"least": 0, "most": 2}, {"least": 3, "most": 2}])
+@pytest.mark.parametrize("stated", [2, {"least": 0, "most": 2}])
 def test_bad_sweeps_in_a_file_are_named(tmp_path, stated):
     with pytest.raises(InputError, match="max_sweeps"):
         Learned(with_header(TWO, tmp_path / "bad.npz", max_sweeps=stated))

@@ -14,9 +14,8 @@ from stable_baselines3.common.logger import Logger
 
 from calbench_agents import Learned
 from calbench_training import connected_ray, load_recipe, rllib_config, train
-from calbench_training.rllib.env import RllibEnv
-from calbench_training.rllib.module import TwoRateLearner
-from calbench_training.trainer.learners import learner_class_for
+from calbench_training.rllib import RllibEnv, TwoRateLearner
+from calbench_training.trainer.setup import learner_class_for
 from damaged_training import ALWAYS_REFUSED, refusals_after_damage, train_until
 from helpers import start_command
 from test_docs import NEEDS_RAY, blocks, run_commands

@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from calbench_agents import make_policy
-from calbench_agents.learned import files as weights
+from calbench_agents.learned import weights
 from calbench_env import load_scenarios, load_trace
 from calbench_env.scenarios import files as task_files
 from calbench_env.traces import files as trace_files

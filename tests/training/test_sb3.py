@@ -19,7 +19,7 @@ from calbench_env.encoding import Layout
 from calbench_eval import play
 from calbench_training import SelfPlayVecEnv, SlotPolicy
 from calbench_training.actor import Actor
-from calbench_training.sb3.buffer import SeatBuffer
+from calbench_training.sb3.learner import SeatBuffer
 from helpers import random_steps, scenario
 
 SMALL = {"num_agents": 3, "num_slots": 4, "num_meetings": 2, "meeting_size": 2}

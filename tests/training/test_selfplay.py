@@ -14,17 +14,15 @@ from stable_baselines3.common.callbacks import BaseCallback
 
 import calbench_env
 from calbench_agents import Emergent, Learned
-from calbench_agents.learned.turn_inputs import NAMED, input_sizes
-from calbench_agents.learned.vocabulary import Vocabulary
+from calbench_agents.learned.turn_network import NAMED, Vocabulary, input_sizes
 from calbench_env import InputError
 from calbench_env.turns import TurnEncoder, TurnLayout
 from calbench_eval import play
 from calbench_training import SelfPlayVecEnv, load_policy, load_recipe, train
 from calbench_training.recipe import Turns, merged
-from calbench_training.turn_ppo.curriculum import Curriculum
+from calbench_training.turn_ppo.games import Twins, regrets
+from calbench_training.turn_ppo.learner import Curriculum
 from calbench_training.turn_ppo.networks import TurnActor
-from calbench_training.turn_ppo.prices import regrets
-from calbench_training.turn_ppo.twins import Twins
 
 BRIEF = {
     "env": {"num_agents": 3, "num_slots": 5, "num_meetings": 2},

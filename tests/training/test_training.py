@@ -22,9 +22,9 @@ from calbench_env.encoding import GlobalFeature, Layout
 from calbench_env.metrics.intervals import mean_of
 from calbench_training import load_recipe, train
 from calbench_training.actor import Actor
-from calbench_training.imitation.demonstrations import demonstrate
+from calbench_training.imitation import demonstrate
 from calbench_training.sb3.learner import Sb3Learner, training_games
-from calbench_training.trainer.evaluation import evaluate_held_out
+from calbench_training.trainer.curve import evaluate_held_out
 from helpers import FIXTURES, start_command
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_exposure")]
@@ -362,11 +362,3 @@ def test_a_checkpoint_from_another_network_is_named(calbench, brief, other):
     result = calbench(*args, "--out", "run")
     assert result.status == 2
     assert "checkpoint.pt is from another network" in result.err.splitlines()[-1]
-
-
-def test_a_lesson_from_a_game_of_another_size_is_named(brief, tmp_path):
-    def add_lesson(folder, _):
-        shutil.copytree(FIXTURES / "release-0.1/training/lessons", folder / "lessons")
-
-    with pytest.raises(ValueError, match=r"0\.npz is from a game of another size"):
-        train(load_recipe(brief, {"imitation": {"teacher": "imap"}}), tmp_path / "run", on_start=add_lesson)

@@ -8,11 +8,11 @@ from calbench_training.ray_instance import RLLIB_PACKAGES, connected_ray
 from calbench_training.recipe import Recipe, load_recipe
 
 if TYPE_CHECKING:
-    from calbench_training.rllib.config import rllib_config
+    from calbench_training.rllib import rllib_config
     from calbench_training.sb3.policy import SlotPolicy
     from calbench_training.sb3.vec_env import SelfPlayVecEnv
     from calbench_training.trainer.loop import train
-    from calbench_training.turn_ppo.export import load_policy
+    from calbench_training.turn_ppo.networks import load_policy
 
 __all__ = [
     "Recipe",
@@ -29,8 +29,8 @@ __all__ = [
 _LAZY_MODULES = {
     "SelfPlayVecEnv": "sb3.vec_env",
     "SlotPolicy": "sb3.policy",
-    "rllib_config": "rllib.config",
-    "load_policy": "turn_ppo.export",
+    "rllib_config": "rllib",
+    "load_policy": "turn_ppo.networks",
     "train": "trainer.loop",
 }
 _EXTRA = ("sb3_contrib", "stable_baselines3", "tensorboard", "torch")

@@ -7,8 +7,7 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
-from calbench_agents.learned.network import Network, NetworkSettings
-from calbench_agents.learned.sweeps import Sweeps
+from calbench_agents.learned.network import Network, NetworkSettings, Sweeps
 from calbench_env.encoding import GlobalAction, Layout, SlotAction
 
 _MASKED_LOGIT = -1e8

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, StrictBool, model_validator
 
 from calbench_agents.learned.network import NetworkSettings
-from calbench_agents.learned.vocabulary import Kind, Vocabulary
+from calbench_agents.learned.turn_network import Kind, Vocabulary
 from calbench_env.aec import CalBenchEnv
 from calbench_env.errors import FieldError, InputError, suggest
 from calbench_env.io.files import StrPath

@@ -6,13 +6,10 @@ from typing import Self
 
 from calbench_agents.helpers.asking_again import hears_words
 from calbench_agents.helpers.free_text import with_text_read
-from calbench_agents.learned.fallback.script import scripted_turn
-from calbench_agents.learned.fallback.strangers import breaks_relay, breaks_ring
-from calbench_agents.learned.files import pack_network
-from calbench_agents.learned.network import Network
-from calbench_agents.learned.sweeps import DEFAULT_SWEEPS
+from calbench_agents.learned.fallback import breaks_relay, breaks_ring, scripted_turn
+from calbench_agents.learned.network import DEFAULT_SWEEPS, Network
 from calbench_agents.learned.turn_network import TurnNetwork
-from calbench_agents.learned.weights_cache import EMERGENT, SHIPPED, AnyNetwork, load_network
+from calbench_agents.learned.weights import EMERGENT, SHIPPED, AnyNetwork, load_network, pack_network
 from calbench_agents.policy import Policy
 from calbench_env import InputError, Message, Phase, Scenario, Turn, View
 from calbench_env.encoding import Encoder
@@ -90,10 +87,10 @@ class Learned(Policy):
             if self.fallback and hears_words(view):
                 return scripted_turn(view)
             view = view._replace(messages=_drop_unread_text(view.messages), inbox=_drop_unread_text(view.inbox))
-        if self.fallback and view.messages and self._sees_stranger(view):
-            return scripted_turn(view)
         if isinstance(self.network, TurnNetwork):
             return self._whole_turn(view, self.network)
+        if self.fallback and view.messages and breaks_relay(view):
+            return scripted_turn(view)
         encoder = self._encoder = self._encoder or Encoder(view)
         encoder.begin(view)
         while True:
@@ -102,6 +99,14 @@ class Learned(Policy):
             if turn is not None:
                 return turn
 
+    def _whole_turn(self, view: View, network: TurnNetwork) -> Turn:
+        if self.fallback and view.messages and breaks_ring(view, network.vocabulary):
+            return scripted_turn(view)
+        if not view.is_participant or (view.phase is Phase.TALK and view.sweep >= network.vocabulary.sweeps):
+            return []
+        encoder = self._turn_encoder = self._turn_encoder or TurnEncoder(truthful=not network.vocabulary.lies)
+        return encoder.turn(view, network.action(encoder.observe(view), encoder.layout(view)))
+
     def _warn_of_default_sweeps(self, view: View) -> None:
         """Any other number of sweeps was someone's choice, but the default may be an oversight."""
         sweeps = self.network.sweeps
@@ -109,16 +114,6 @@ class Learned(Policy):
             fit = sweeps.nearest(DEFAULT_SWEEPS)
             problem = f"weights that were trained for {sweeps} are playing with {DEFAULT_SWEEPS}"
             warnings.warn(f"{problem}; give --max-sweeps {fit} (max_sweeps={fit} in Python)", stacklevel=1)
-
-    def _sees_stranger(self, view: View) -> bool:
-        network = self.network
-        return breaks_ring(view, network.vocabulary) if isinstance(network, TurnNetwork) else breaks_relay(view)
-
-    def _whole_turn(self, view: View, network: TurnNetwork) -> Turn:
-        if not view.is_participant or (view.phase is Phase.TALK and view.sweep >= network.vocabulary.sweeps):
-            return []
-        encoder = self._turn_encoder = self._turn_encoder or TurnEncoder(truthful=not network.vocabulary.lies)
-        return encoder.turn(view, network.action(encoder.observe(view), encoder.layout(view)))
 
 
 class Emergent(Learned):

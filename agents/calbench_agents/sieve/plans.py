@@ -7,8 +7,7 @@ from heapq import heapify, heappop, heappush
 from math import ceil, inf
 from typing import NamedTuple
 
-from calbench_agents.sieve.prior import Prior
-from calbench_agents.sieve.talk import Cell, Memory, Talk
+from calbench_agents.sieve.beliefs import Cell, Memory, Prior, Talk
 from calbench_env import Available, Cost, Meeting, View
 
 # The new meeting may displace an earlier one, and that one another.

@@ -12,9 +12,8 @@ from calbench_agents.helpers.booking import book, book_what_fits
 from calbench_agents.helpers.free_text import with_text_read
 from calbench_agents.helpers.messages import confirmed, other_attendees, questions, requested_moves, without_repeats
 from calbench_agents.policy import Policy
+from calbench_agents.sieve.beliefs import Memory, Prior, Talk
 from calbench_agents.sieve.plans import SWEEPS_TO_JUDGE, SWEEPS_TO_MOVE, Planner, Step, next_step
-from calbench_agents.sieve.prior import Prior
-from calbench_agents.sieve.talk import Memory, Talk
 from calbench_env import Available, Confirm, Cost, Errand, Meeting, Move, Propose, Send, Statement, Turn, View
 from calbench_env.io.validation import Settings, parse_pairs
 from calbench_env.rules.view import DECISION, TALK, VOLUNTARY

@@ -20,10 +20,21 @@ class BatchedVecEnv(VecEnv):
     """A `VecEnv` without an environment object per game, so it answers queries about single games itself."""
 
     render_mode = None
+    _masks: NDArray[np.int8] | None = None
+
+    def action_masks(self) -> NDArray[np.bool_]:
+        """Return the action mask of each game's latest observation."""
+        if self._masks is None:
+            has_masks = self.observation_space.shape is None
+            raise InputError("call reset() first" if has_masks else "whole turns have no masks")
+        return self._masks.astype(np.bool_)
 
     def env_method(self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any) -> list[Any]:
-        """Always raises `AttributeError`, since a game has no methods of its own."""
-        raise AttributeError(f"these games have no method {method_name!r}")
+        """Return the action masks of the chosen games. The only method available is `action_masks`."""
+        if method_name != "action_masks":
+            raise AttributeError(f"these games have no method {method_name!r}, only action_masks")
+        masks = self.action_masks()
+        return list(masks if indices is None else masks[self._selected(indices)])
 
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
         """Return this object's attribute, once for each chosen game."""
@@ -44,35 +55,17 @@ class BatchedVecEnv(VecEnv):
     def close(self) -> None:
         """Do nothing, since there are no resources to release."""
 
-    def _selected(self, indices: VecEnvIndices) -> list[int]:
-        return [indices] if isinstance(indices, int) else list(range(self.num_envs) if indices is None else indices)
-
-
-class _MaskedVecEnv(BatchedVecEnv):
-    _masks: NDArray[np.int8] | None = None
-
-    def action_masks(self) -> NDArray[np.bool_]:
-        """Return the action mask of each game's latest observation."""
-        if self._masks is None:
-            has_masks = self.observation_space.shape is None
-            raise InputError("call reset() first" if has_masks else "whole turns have no masks")
-        return self._masks.astype(np.bool_)
-
-    def env_method(self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any) -> list[Any]:
-        """Return the action masks of the chosen games. The only method available is `action_masks`."""
-        if method_name != "action_masks":
-            raise AttributeError(f"these games have no method {method_name!r}, only action_masks")
-        masks = self.action_masks()
-        return list(masks if indices is None else masks[self._selected(indices)])
-
     def _store_masks(self, observation: Any) -> VecEnvObs:
         if isinstance(observation, np.ndarray):  # Whole turns have no masks.
             return observation
         self._masks = observation["action_mask"]
         return dict(observation)
 
+    def _selected(self, indices: VecEnvIndices) -> list[int]:
+        return [indices] if isinstance(indices, int) else list(range(self.num_envs) if indices is None else indices)
 
-class SelfPlayVecEnv(_MaskedVecEnv):
+
+class SelfPlayVecEnv(BatchedVecEnv):
     """`calbench_env.vector_env` as a `VecEnv`, with the same arguments. Each step observes the seat that acts next."""
 
     seats: NDArray[np.int64]
@@ -109,7 +102,7 @@ class SelfPlayVecEnv(_MaskedVecEnv):
         return self._store_masks(observation), rewards.astype(np.float32), ended, infos
 
 
-class MixedVecEnv(_MaskedVecEnv):
+class MixedVecEnv(BatchedVecEnv):
     """Concatenates one `VecEnv` per game variant, each seeded on its own. `seconds` is the time spent stepping them."""
 
     acted: NDArray[np.int64]  # The seat that took each game's latest step; always 0 among fixed teammates.

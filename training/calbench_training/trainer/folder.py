@@ -11,17 +11,16 @@ from typing import Any
 import numpy as np
 import torch
 
-from calbench_agents.learned.files import unpack_weights
-from calbench_agents.learned.weights_cache import POLICY_FILE, SEAT_FILE
-from calbench_env.encoding.layout import Floats, Layout
-from calbench_env.errors import InputError
+from calbench_agents.learned.weights import POLICY_FILE, SEAT_FILE, unpack_weights
+from calbench_env import InputError
+from calbench_env.encoding.layout import Floats
 from calbench_env.io.files import write_atomically
 from calbench_env.io.folders import FolderFormat
 from calbench_env.upgrade import upgrade_checkpoint
-from calbench_training.imitation.demonstrations import Examples
+from calbench_training.imitation import Examples
 
 _FORMAT = FolderFormat("calbench-training", version=1, manifest="training.json", noun="training run")
-_CHECKPOINT, _LESSONS = "checkpoint.pt", "lessons"
+_CHECKPOINT, LESSONS = "checkpoint.pt", "lessons"
 LOGS, IMITATION_FILE, CURVE_FILE, PLOT_FILE = "tensorboard", "imitation.npz", "curve.csv", "curve.png"
 _ADVICE = "put this run's own back, or train in another folder, where --start-from takes the weights"
 
@@ -47,12 +46,12 @@ class Checkpoint:
 def open_folder(folder: Path, identity: dict[str, Any], own_scores: bool) -> Iterator[Checkpoint]:
     with _FORMAT.claim(folder, identity):
         checkpoint = _load_checkpoint(folder, own_scores)
-        for unfinished in [*folder.glob("*.partial"), *folder.glob(f"{_LESSONS}/*.partial")]:
+        for unfinished in [*folder.glob("*.partial"), *folder.glob(f"{LESSONS}/*.partial")]:
             unfinished.unlink()
         try:
             yield checkpoint
         except Exception:
-            if not (folder / _CHECKPOINT).exists() and not (folder / _LESSONS).exists():
+            if not (folder / _CHECKPOINT).exists() and not (folder / LESSONS).exists():
                 # Nothing was saved, so free the folder for a corrected recipe.
                 shutil.rmtree(folder / LOGS, ignore_errors=True)
                 (folder / _FORMAT.manifest).unlink()
@@ -96,32 +95,23 @@ def require_replaceable(path: Path, arrays: Mapping[str, Floats], steps: int) ->
 
 
 def save_lesson(folder: Path, lesson: int, examples: Examples) -> None:
-    (folder / _LESSONS).mkdir(exist_ok=True)
+    (folder / LESSONS).mkdir(exist_ok=True)
     content = io.BytesIO()
     np.savez_compressed(content, **examples._asdict())
-    write_atomically(folder / _LESSONS / f"{lesson}.npz", [content.getvalue()], durable=True)
+    write_atomically(folder / LESSONS / f"{lesson}.npz", [content.getvalue()], durable=True)
 
 
-def load_lesson(folder: Path, lesson: int, layout: Layout) -> Examples | None:
-    path = folder / _LESSONS / f"{lesson}.npz"
-    if not path.exists():
+def load_lesson(folder: Path, lesson: int) -> Examples | None:
+    if not (path := folder / LESSONS / f"{lesson}.npz").exists():
         return None
-    advice = "delete it, and that lesson is played again"
-    with _reporting_damage(path, advice), path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
-        examples = Examples(**stored)
-    if (examples.observations.shape[1:], examples.masks.shape[1:]) != ((layout.num_features,), (layout.num_actions,)):
-        raise InputError(f"{path} is from a game of another size; {advice}")
-    return examples
-
-
-def drop_lessons(folder: Path) -> None:
-    shutil.rmtree(folder / _LESSONS, ignore_errors=True)
+    with _reporting_damage(path, "delete it, and that lesson is played again"), path.open("rb") as file:
+        return Examples(**np.load(file, allow_pickle=False))
 
 
 def _load_checkpoint(folder: Path, own_scores: bool) -> Checkpoint:
     if not (path := folder / _CHECKPOINT).exists():
         results = {file.name for pattern in ("*.npz", CURVE_FILE, PLOT_FILE) for file in folder.glob(pattern)}
-        if (folder / _LESSONS).exists():
+        if (folder / LESSONS).exists():
             results.discard(IMITATION_FILE)  # The stored lessons will give it again.
         if results:
             problem = f"is missing, and starting again would replace {', '.join(sorted(results))}"

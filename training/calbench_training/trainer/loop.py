@@ -1,5 +1,6 @@
 """A training run: imitation, then PPO, with evaluations and checkpoints on the way."""
 
+import shutil
 import warnings
 from collections.abc import Callable, Mapping
 from contextlib import closing
@@ -14,21 +15,18 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger, TensorBoardOutputFormat
 
 from calbench_agents import Learned, make_policy
-from calbench_agents.learned.files import pack_network
-from calbench_agents.learned.sweeps import sweeps_of_recipe
-from calbench_agents.learned.weights_cache import AnyNetwork, pinned_weights
-from calbench_env.errors import FieldError, InputError, brief
+from calbench_agents.learned.network import sweeps_of_recipe
+from calbench_agents.learned.weights import AnyNetwork, pack_network, pinned_weights
+from calbench_env.errors import FieldError, InputError
 from calbench_env.io.files import StrPath, write_atomically
+from calbench_env.io.hashing import digest
+from calbench_env.io.json_files import to_line
 from calbench_training.episodes import stream_seed
-from calbench_training.imitation.demonstrations import demonstrate
-from calbench_training.imitation.fitting import fit
+from calbench_training.imitation import demonstrate, fit
 from calbench_training.recipe import Recipe
 from calbench_training.trainer import curve, folder
-from calbench_training.trainer.device import torch_on
-from calbench_training.trainer.evaluation import evaluate_held_out, scores_own_seat
-from calbench_training.trainer.identity import default_folder, identify, starting_policy
-from calbench_training.trainer.learners import Learner, learner_class_for
-from calbench_training.turn_ppo.export import ActorClass
+from calbench_training.trainer.setup import Learner, identify, learner_class_for, starting_policy, torch_on
+from calbench_training.turn_ppo.networks import ActorClass
 
 _SECONDS_BETWEEN_CHECKPOINTS = 5
 _REFERENCES = ("imap", "silent")
@@ -79,8 +77,6 @@ def train(
     `callback` is one of Stable-Baselines3's; if it returns False, the run is saved and ends early.
     `actor` is a class of your own for the network of a recipe with whole turns.
     """
-    if not isinstance(recipe, Recipe):
-        raise FieldError("recipe", f"should be a Recipe, as from load_recipe, got {brief(recipe)}")
     for setting, effect in (("critic_first", "PPO will not change the policy"), ("free_talk", "talk will stay free")):
         if 0 < recipe.ppo.steps <= getattr(recipe.ppo, setting):
             warnings.warn(f"ppo.{setting} is at least ppo.steps, so {effect}; lower it with --set", stacklevel=3)
@@ -92,11 +88,12 @@ def train(
         raise FieldError("actor", "starts from random weights, so it cannot go with start_from")
     start = starting_policy(recipe)
     identity = identify(recipe, start, actor)
-    out_dir = default_folder(identity) if out is None else Path(out)
+    # The default folder is named after the identity, so that the same run resumes and any other starts afresh.
+    out_dir = Path(f"runs/train-{digest([to_line(identity)])[:10]}" if out is None else out)
     with (
         torch_on(device, threads) as torch_device,
         learner_class_for(recipe, ray, actor) as make_learner,
-        folder.open_folder(out_dir, _UNSET | identity, scores_own_seat(recipe)) as checkpoint,
+        folder.open_folder(out_dir, _UNSET | identity, curve.scores_own_seat(recipe)) as checkpoint,
         closing(Logger(None, [TensorBoardOutputFormat(str(out_dir.absolute() / folder.LOGS))])) as logger,
     ):
         on_start(out_dir, checkpoint.policy is not None)
@@ -154,7 +151,7 @@ class _Run:
         lessons = []
         for lesson in range(settings.lessons):
             name = f"Lesson {lesson + 1} of {settings.lessons}"
-            examples = folder.load_lesson(self.out_dir, lesson, actor.layout)
+            examples = folder.load_lesson(self.out_dir, lesson)
             if examples is None:
                 student = actor.export() if lesson else None
                 examples = demonstrate(self.recipe, lesson, student, self._counter(f"{name}: playing", settings.games))
@@ -172,7 +169,7 @@ class _Run:
 
     def run_ppo(self) -> None:
         total, times, done, learner = self.recipe.ppo.steps, self.recipe.evaluation.times, self.checkpoint, self.learner
-        folder.drop_lessons(self.out_dir)
+        shutil.rmtree(self.out_dir / folder.LESSONS, ignore_errors=True)
         if not done.curve:
             self._evaluate("start")
         while done.steps < total:
@@ -217,10 +214,10 @@ class _Run:
 
     def _evaluate_learned(self) -> dict[str, float]:
         networks = self.learner.export()
-        return evaluate_held_out(self.recipe, lambda seat: Learned(networks[seat % len(networks)]))
+        return curve.evaluate_held_out(self.recipe, lambda seat: Learned(networks[seat % len(networks)]))
 
-    def _evaluate_scripted(self, name: str) -> dict[str, float]:
-        return evaluate_held_out(self.recipe, lambda _seat: make_policy(name))
+    def _evaluate_scripted(self, name: str) -> dict[str, Any]:
+        return curve.evaluate_held_out(self.recipe, lambda _seat: make_policy(name))
 
     def _save_checkpoint(self) -> None:
         done, now = self.checkpoint, perf_counter()

@@ -1,4 +1,7 @@
-"""Whole-turn games as a Stable-Baselines3 `VecEnv`: the networks' inputs, and the rewards that they learn from."""
+"""Whole-turn games as a Stable-Baselines3 `VecEnv`: the networks' inputs, and the rewards that they learn from.
+
+Prices approximate one round's score linearly, in units of the score times the number of meetings.
+"""
 
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -8,20 +11,165 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
 
-from calbench_agents.learned.turn_inputs import CONTENT, NAMED, POSITION, Inputs, input_sizes, network_inputs
-from calbench_agents.learned.vocabulary import ROLES, Integers
+from calbench_agents.learned.turn_network import (
+    CONTENT,
+    NAMED,
+    NAMED_LAST,
+    POSITION,
+    ROLES,
+    WITH_A_VALUE,
+    Inputs,
+    Integers,
+    Vocabulary,
+    input_sizes,
+    network_inputs,
+)
+from calbench_agents.loading.teammates import seat_env
+from calbench_env import vector_env
 from calbench_env.aec import CalBenchEnv
-from calbench_env.encoding import GlobalFeature, SlotFeature
-from calbench_env.encoding.layout import Floats
-from calbench_env.turns import TurnLayout
+from calbench_env.encoding.layout import Floats, GlobalFeature, SlotFeature
+from calbench_env.metrics.leakage import FULL_LEAK, PROPOSAL_LEAK, UNIT
+from calbench_env.metrics.score import Weights
+from calbench_env.turns import Say, TurnLayout
 from calbench_training.recipe import Recipe, Variant, generator_settings
 from calbench_training.sb3.vec_env import BatchedVecEnv
-from calbench_training.turn_ppo.prices import DIFFERENCE, MESSAGE, WORD, option_leaks, regrets, talk_prices
-from calbench_training.turn_ppo.seatings import AmongTeammates, Outcome, SelfPlay
-from calbench_training.turn_ppo.twins import Flags, Twins
 
+WORD, MESSAGE, DIFFERENCE = range(3)
+
+# The slope of squash(x, s) is s / (x + s)^2. It is taken where good teams play: VPS at s / 2, and messages at s.
+_VPS_SLOPE, _MESSAGE_SLOPE = 1 / 1.5**2, 1 / 2**2
+# In the strict score, a fully exposed slot counts as 0.5 of VPS. A slot whose twin differs is nearly fully exposed.
+_VPS_A_SLOT = 0.45
+Flags = NDArray[np.bool_]
 # The critic's slot features: those of three participants (the first, the middle ones and the last), and three more.
 _CENTRAL_FEATURES = 3 * (POSITION + 1) + 3
+
+
+def talk_prices(weights: Weights, slots: int, others: NDArray[np.int64]) -> Floats:
+    """(games, 3): the price of a unit of VPS, of a message, and of a listener to whom the twin's messages differ."""
+    vps = weights.vps * _VPS_SLOPE / (0.5 * slots)
+    prices = np.array([vps, weights.messages * _MESSAGE_SLOPE / 3, vps * slots * _VPS_A_SLOT])
+    return np.asarray(prices / np.maximum(1, others)[:, None], np.float32)
+
+
+def option_leaks(vocabulary: Vocabulary) -> Floats:
+    """The VPS of each of a network's options."""
+    leaks = {Say.NOTHING: 0, Say.PROPOSE: PROPOSAL_LEAK}
+    return np.array([leaks.get(kind, FULL_LEAK) / UNIT for kind in vocabulary.options[:, 0]], np.float32)
+
+
+def regrets(observations: Floats, layout: TurnLayout) -> Floats:
+    """(games, slots): the squashed cost of each slot above the cheapest that all participants can clear.
+
+    It is 1 for a slot that some participant cannot clear. `observations` are the participants', padded with zeros.
+    """
+    general, _, by_slot = layout.base.split(layout.split_observation(observations).base)
+    present = general[..., GlobalFeature.PARTICIPANT]
+    closed = (present[..., None] > by_slot[..., SlotFeature.CLEARABLE]).any(1)
+    totals = _cost(by_slot[..., SlotFeature.COST]).sum(1)
+    above = np.maximum(0, totals - np.where(closed, np.inf, totals).min(1, keepdims=True))
+    scale = np.maximum(1, _cost(general[..., GlobalFeature.MEAN_COST]).sum(1) / present.sum(1))[:, None]
+    return np.where(closed, 1, above / (above + scale)).astype(np.float32)
+
+
+def _cost(levels: Floats) -> Floats:
+    """The inverse of `level`."""
+    costs: Floats = np.rint(np.exp(levels * np.float32(3 * np.log(10))) - 1)
+    return costs
+
+
+class Twins:
+    """Estimates exposure. Each seat has a twin whose calendar differs in one random slot, and who gets the same inbox.
+
+    The chance that the twin's messages to a listener differ is proportional to the exposure to that listener. As in the
+    exact measure, a twin sees its own earlier messages and not the seat's, so a seat cannot repeat itself for free.
+    """
+
+    def __init__(self, games: int, seats: int, slots: int, vocabulary: Vocabulary, rng: np.random.Generator) -> None:
+        self.features = np.zeros((games, seats, slots, POSITION), np.float32)
+        """The twins' values of the slot features that depend on a seat's own calendar."""
+        self.changed = np.zeros((games, seats, slots), np.float32)
+        """1 at the slot that differs."""
+        self.differed = np.zeros((games, seats, ROLES), np.bool_)
+        """Whether a twin's messages to a role have differed from its seat's so far in this round."""
+        self._has_value = np.isin(vocabulary.options[:, 0], WITH_A_VALUE)
+        self._rng = rng
+
+    def draw(self, games: Integers, contents: Floats, has_meeting: Flags) -> None:
+        """Draw new twins in some games. The changed slot takes the content of another of the seat's slots."""
+        slot = (self._rng.random(has_meeting.shape) - has_meeting).argmax(2)[..., None, None]
+        old = np.take_along_axis(contents, slot, 2)
+        eligible = (contents != old).any(3) & ~has_meeting
+        donor = (self._rng.random(eligible.shape) + eligible).argmax(2)[..., None, None]
+        changed = (np.arange(contents.shape[2]) == slot[..., 0]) & eligible.any(2, keepdims=True)
+        features = np.zeros_like(self.features[games])
+        features[..., CONTENT] = np.where(changed[..., None], np.take_along_axis(contents, donor, 2), contents)
+        self.features[games], self.changed[games], self.differed[games] = features, changed, False
+
+    def talk(self, seat: Integers, real: Integers, said: Integers) -> Flags:
+        """Record what each acting seat's twin `said`. Return, for each role, whether the `real` message differs."""
+        at, slots = (np.arange(len(seat)), seat), self.changed.shape[2]
+        differs: Flags = (real != said).any(2)
+        differs |= (self._has_value[real[..., :slots]] * self.changed[at][:, None]).any(2)
+        named, own = (said[..., :slots] > 0).transpose(0, 2, 1), self.features[at]
+        own[..., NAMED] = np.maximum(own[..., NAMED], named)
+        own[..., NAMED_LAST] = np.where(np.expand_dims(said.any(2), 1), named, own[..., NAMED_LAST])
+        self.features[at] = own
+        self.differed[at] |= differs
+        return differs
+
+
+class Outcome(NamedTuple):
+    rewards: NDArray[np.float64]
+    """(games, streams): one stream of rewards, or one for each seat."""
+    ended: NDArray[np.bool_]
+    success: NDArray[np.float64]
+    """The success rate of each game that ended."""
+
+
+class SelfPlay:
+    """The network plays every seat, in the vector environment."""
+
+    def __init__(self, count: int, seed: int, settings: dict[str, Any]) -> None:
+        self.env = vector_env(count, num_threads=1, copy=False, **settings)
+        self._individual = self.env.settings.reward_mode == "individual"
+        self.num_streams = self.env.layout.num_peers + 1 if self._individual else 1
+        self._seats = self.env.reset(seed=seed)[1]["seat"]
+
+    def observe(self) -> tuple[Floats, Integers, Integers]:
+        """The participants' observations in speaker order, the slots that they have chosen, and who is paid."""
+        return self.env.participant_observations(), self.env.choices(), self._seats * self._individual
+
+    def step(self, actions: Integers) -> Outcome:
+        _, rewards, ended, _, infos = self.env.step(actions)
+        self._seats = infos["seat"]
+        success = infos["final_info"]["success_rate"][ended] if ended.any() else np.zeros(0)
+        return Outcome(rewards.reshape(len(actions), -1), ended, success)
+
+
+class AmongTeammates:
+    """The network plays one seat of each game, and sees only that seat's observation."""
+
+    num_streams = 1
+
+    def __init__(self, count: int, seed: int, settings: dict[str, Any], teammates: str) -> None:
+        self._envs = [seat_env(teammates=teammates, **settings) for _ in range(count)]
+        self._observations: Any = np.stack([env.reset(seed=seed + at)[0] for at, env in enumerate(self._envs)])
+
+    def observe(self) -> tuple[Floats, Integers, Integers]:
+        count = len(self._envs)
+        return self._observations[:, None], np.full((count, 1), -1), np.zeros(count, np.int64)
+
+    def step(self, actions: Integers) -> Outcome:
+        rewards, ended, success = np.zeros((len(actions), 1)), np.zeros(len(actions), np.bool_), []
+        for at, (env, action) in enumerate(zip(self._envs, actions, strict=True)):
+            observation, rewards[at], ended[at], _, _ = env.step(action)
+            if ended[at]:
+                own = env.metrics().agents[env.seat]
+                success.append(own.scheduled / own.meetings if own.meetings else 1.0)
+                observation, _ = env.reset()
+            self._observations[at] = observation
+        return Outcome(rewards, ended, np.array(success))
 
 
 def critic_sizes(recipe: Recipe) -> tuple[int, int]:

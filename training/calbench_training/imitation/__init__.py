@@ -1,1 +1,0 @@
-"""Imitation learning (DAgger): collect a teacher's turns, and fit the network to them."""
