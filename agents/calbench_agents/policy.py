@@ -20,7 +20,7 @@ class Policy(ABC):
     def fingerprint(self) -> str | None:
         """Return a string that identifies what the policy loads, such as a digest of its weights.
 
-        A run refuses to resume if this has changed. The policy's own source file is checked separately.
+        A run refuses to resume if this has changed, as it does for the policy's own file and loaded modules.
         """
         return None
 

@@ -18,7 +18,9 @@ from command import Measured, measure
 @click.option("--times", default=3, help="How often each is timed.")
 def main(tasks: int, teams: tuple[str, ...], repeats: int, workers: int, times: int) -> None:
     """Time the whole command, including start-up, reading the tasks and the summary."""
-    ways = ["--workers 1", f"--workers {workers}", *[f"--ray --workers {workers}"] * bool(find_spec("ray"))]
+    ways = ["--workers 1", f"--workers {workers}"]
+    if find_spec("ray"):
+        ways.append(f"--ray --workers {workers}")
     runs: dict[str, list[Measured]] = {way: [] for way in ways}
     with tempfile.TemporaryDirectory() as folder:
         file, first = Path(folder, "tasks.jsonl"), Path(folder, "0-0", "games.csv")

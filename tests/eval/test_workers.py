@@ -208,16 +208,14 @@ def test_a_script_needs_no_guard_and_may_define_its_policy(calbench, worker_flag
     assert subprocess.check_output([sys.executable, "script.py"], text=True).split() == ["started", "85.0"]
 
 
-@pytest.mark.filterwarnings("default:tasks.jsonl")
 def test_workers_that_read_a_file_name_its_first_fault(calbench, worker_flags):
     good = [task(["1 . ."] * 2, [0, 1], task_id=str(number)) | {"note": "x" * 9000} for number in range(40)]
-    good[3]["optimal"] = 7
     good[20]["calendars"][0][0]["cost"] = -1
     Path("tasks.jsonl").write_text("".join(json.dumps(each) + "\n" for each in good)[:-5000])
     alone, shared = (calbench("eval", "--tasks", "tasks.jsonl", *flags) for flags in ((), worker_flags))
-    ours = [line for line in shared.err.splitlines() if line.startswith(("warning: tasks", "error"))]
+    ours = [line for line in shared.err.splitlines() if line.startswith("error")]
     assert (shared.status, ours) == (2, alone.err.splitlines())
-    assert [line.split(": ")[1] for line in ours] == ["tasks.jsonl, line 4", "tasks.jsonl, line 21"]
+    assert [line.split(": ")[1] for line in ours] == ["tasks.jsonl, line 21"]
 
 
 def test_the_cap_and_the_budget_hold_for_players_and_the_judge_together(calbench, worker_flags, serve, read_csv):

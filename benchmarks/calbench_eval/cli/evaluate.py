@@ -42,6 +42,7 @@ from calbench_training.ray_instance import LOCAL
 
 _MODEL_HELP = "A language model is llm:MODEL or llm:FILE.toml. Repeatable."
 _DEFAULTS = GameSettings()
+_Result = TypeVar("_Result")
 
 _run_options = together(
     option("--suite NAME", f"A built-in suite: {', '.join(SUITES)}.", shown="standard"),
@@ -73,9 +74,6 @@ _run_options = together(
     model_options,
     option("--game-seconds S", "A game that takes longer fails its remaining meetings.", "no limit", type=float),
 )
-
-
-_Result = TypeVar("_Result")
 
 
 @click.command("eval")
@@ -129,7 +127,8 @@ def _run_from_flags(
 ) -> tuple[Plan, _Result]:
     """Plan the run and play it. A dry run prints its previews instead, and ends the command."""
     game = {name: flags[name] for name in GameSettings.model_fields if flags.get(name) is not None}
-    settings = GameSettings(**game | {"weights": parse_weights(flags["weights"])})
+    game["weights"] = parse_weights(flags["weights"])
+    settings = GameSettings(**game)
     llm = take_model_settings(flags)
     options = RunOptions(llm=llm, **{name: flags[name] for name in RunOptions.model_fields if name in flags})
     workers = start_workers(None, None) if flags["dry_run"] else start_workers(options.workers, options.ray)

@@ -1,9 +1,10 @@
 """Checks that a stored trace is the game that its place in a run says, and that its result follows from its turns."""
 
 import json
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import lru_cache
+from itertools import chain
 from math import isclose
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,7 +14,6 @@ from calbench_env.errors import brief
 from calbench_env.io.files import write_atomically
 from calbench_env.io.hashing import digest
 from calbench_env.io.json_files import read_records, to_line
-from calbench_env.scenarios.schema import scenario_to_json
 from calbench_env.settings import GameSettings
 from calbench_env.traces.checksums import checksum_holds
 from calbench_env.traces.files import Trace, load_trace, parse_result
@@ -38,11 +38,10 @@ class Checked(NamedTuple):
 def check_trace(manifest: Mapping[str, Any], root: Path, trace: str, task: Scenario | None = None) -> Checked:
     """Return the result of the trace at `root / trace`, or raise `MismatchError`.
 
-    `manifest` is the run's run.json. Without `task`, the trace's task is compared with the digest in the run's folder.
+    `manifest` is the run's run.json. Giving `task`, with its solution, may save solving it again.
     A trace is replayed and scored again, unless its checksum holds and this release would score it as it is stored.
     """
-    path, labelled = root / trace, bool(manifest.get("labels"))
-    digests = {task.task_id: _task_digest(scenario_to_json(task), labelled)} if task else _stored_task_digests(root)
+    path, digests = root / trace, _stored_task_digests(root)
     try:
         header, held = next(read_records(path), (1, dict[str, Any]()))[1], path.read_bytes()
         is_trusted = checksum_holds(held) and not may_score_otherwise(header, held)
@@ -57,9 +56,8 @@ def check_trace(manifest: Mapping[str, Any], root: Path, trace: str, task: Scena
     return _rescored(path, found)
 
 
-def save_task_digests(root: Path, tasks: Iterable[Scenario], labelled: bool) -> None:
-    """By these, a trace is known to be of a task, and not only of its id."""
-    records = [{"task_id": task.task_id, "digest": _task_digest(scenario_to_json(task), labelled)} for task in tasks]
+def save_task_digests(root: Path, digests: Mapping[str, str]) -> None:
+    records = [{"task_id": task_id, "digest": own} for task_id, own in digests.items()]
     write_atomically(root / _TASK_DIGESTS, [to_line([_TASK_DIGESTS_HEADER, *records])], durable=True)
 
 
@@ -76,15 +74,14 @@ def _read_task_digests(path: Path, _modified: int) -> dict[str, str]:
     return {str(record.get("task_id")): str(record.get("digest")) for record in records}
 
 
-def _task_digest(task: dict[str, Any], labelled: bool) -> str:
-    """If the run adds labels, they are left out, since a release may change them."""
-
-    def without_label(cell: dict[str, Any] | None) -> dict[str, Any] | None:
-        return cell and {key: value for key, value in cell.items() if key != "label"}
-
+def task_digest(line: bytes, labelled: bool) -> str:
+    """Tells a task from others of its id. Labels that a run adds are left out, since a release may change them."""
     if labelled:
-        task = task | {"calendars": [list(map(without_label, row)) for row in task["calendars"]]}
-    return digest([to_line(task)])[:16]
+        task = json.loads(line)
+        for cell in filter(None, chain.from_iterable(task["calendars"])):
+            cell.pop("label", None)
+        line = to_line(task)
+    return digest([line])[:16]
 
 
 def _mismatches(
@@ -106,7 +103,7 @@ def _mismatches(
     for seat, model in header.get("models", {}).items():
         if seat not in models or models[seat].get("model", model["model"]) != model["model"]:
             yield f"its seat {seat} has the model {model['model']!r}, and the run's does not"
-    if digests is not None and digests.get(task_id) != _task_digest(task, labelled):
+    if digests is not None and digests.get(task_id) != task_digest(to_line(task), labelled):
         yield f"its task is not the run's task {task_id!r}"
 
 

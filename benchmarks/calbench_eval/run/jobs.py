@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import count
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -164,7 +164,7 @@ def record(config: RunConfig, job: Job, game: Game, ending: Result, llms: Mappin
     models = {seat: llm.model_for(seat).settings.model_dump(mode="json") for seat, llm in llms.items()}
     notes = {"repeat": job.repeat or None, "nosy": config.nosy, "models": models or None}
     notes["calls_model"] = trace.calls_model or None
-    origin = {"team": team.spec, "policies": trace.policies, "seed": config.seed}
+    origin: dict[str, Any] = {"team": team.spec, "policies": trace.policies, "seed": config.seed}
     return Recorded(trace, trace_lines(game, settings, result, **origin, exchanges=exchanges, notes=notes))
 
 

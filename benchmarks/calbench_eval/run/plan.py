@@ -1,7 +1,7 @@
 """A run's options and plan. Bad input is refused here, before any model is called or any file is written."""
 
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
@@ -27,6 +27,7 @@ from calbench_env.version import ENV_VERSION
 from calbench_eval.llm_calls.calls import require_prices
 from calbench_eval.readers.choice import DEFAULT_READER, SHARED_SETTINGS, Reader, choose_reader
 from calbench_eval.results.folder import Manifest, PolicyFiles, default_folder, stored_manifest
+from calbench_eval.results.trace_checks import task_digest
 from calbench_eval.run.jobs import Job, RunConfig
 from calbench_eval.run.seat_models import SeatModels
 from calbench_eval.run.tasks import one_of_each_size, require_distinct, spread_sample
@@ -42,40 +43,8 @@ class Seatings(NamedTuple):
     tournament: dict[str, Any] | None = None
     """A tournament's design, as run.json stores it."""
 
-    def identity(self) -> dict[str, Any]:
-        """Each entry is None when unused, which matches a manifest that lacks the key."""
-        groups = {name: [team.spec for team in own] for name, own in self.groups.items()}
-        is_plain = all(own == [name] for name, own in groups.items())
-        return {"groups": None if is_plain else groups, "tournament": self.tournament}
-
 
 Arrange = Callable[[Roster, Sequence[Scenario]], Seatings]
-
-
-def _rotated(roster: Roster) -> Seatings:
-    """Turn each mixed team through all seats."""
-    groups, owners = dict[str, list[Team]](), dict[Team, str]()
-    for team in roster.teams:
-        require_movable(roster, team.names, "rotate")
-        turns = list(dict.fromkeys(team.names[-shift:] + team.names[:-shift] for shift in range(len(team.names))))
-        if len(turns) == 1:
-            name, own = team.spec, [team]
-        elif team.names == Team(team.spec).names:
-            name, own = f"{team.spec} (rotated)", [Team(",".join(names)) for names in turns]
-        else:  # The team has a name of its own.
-            name, own = f"{team.spec} (rotated)", [Team(f"{team.spec}+{n}", names) for n, names in enumerate(turns)]
-        for each in own:
-            if owners.setdefault(each, team.spec) != team.spec:
-                raise FieldError("rotate", f"{owners[each]} and {team.spec} are rotations of each other; give one")
-        groups[name] = own
-    return Seatings(groups)
-
-
-def require_movable(roster: Roster, names: Sequence[str], field: str) -> None:
-    for name in names:
-        if isinstance(policy := roster.samples[name], Llm) and policy.seats:
-            problem = "has settings for particular seats, which cannot move; give each model a file of its own"
-            raise FieldError(field, f"{name} {problem}")
 
 
 class CallOptions(Settings):
@@ -107,7 +76,6 @@ class RunOptions(CallOptions):
 
     limit: Count | None = None
     sample: Count | None = None
-    """Play so many tasks, spread evenly over their settings."""
     rotate: StrictBool = False
     repeats: Annotated[int, *whole_number(1, 10_000)] = 1
     nosy: Natural | None = None
@@ -115,7 +83,6 @@ class RunOptions(CallOptions):
     """By default errands get labels if any seat is a model or is nosy."""
     retry_overflow: StrictBool = False
     exposure_cells: Count | None = None
-    """The size of the sample."""
     reflect: StrictBool = False
     ray: Annotated[StrictStr, Field(min_length=1)] | None = None
     game_seconds: Annotated[float, Field(gt=0, le=10**6, strict=True)] | None = None
@@ -141,6 +108,7 @@ class Plan:
     identity: Manifest
     """All that must match for a run to resume, so that one program's games never pass for another's."""
     policy_files: PolicyFiles
+    task_digests: dict[str, str]
 
     @property
     def num_games(self) -> int:
@@ -165,11 +133,11 @@ def split_settings(given: dict[str, Any]) -> tuple[RunOptions, GameSettings]:
 
 
 def chosen_tasks(tasks: Sequence[Scenario], options: RunOptions) -> Sequence[Scenario]:
-    if options.limit and options.sample:
+    if options.sample is None:
+        return tasks[: options.limit]
+    if options.limit:
         raise FieldError("sample", "cannot be combined with a limit")
-    return (
-        [tasks[place] for place in spread_sample(tasks, options.sample)] if options.sample else tasks[: options.limit]
-    )
+    return [tasks[place] for place in spread_sample(tasks, options.sample)]
 
 
 def plan_run(
@@ -192,7 +160,7 @@ def plan_run(
         raise FieldError("moved_from", "needs the run's folder; give it as --out")
 
     roster = Roster(teams, sizes)
-    settings = _with_trained_sweeps(settings, roster.samples, stored_manifest(out))
+    settings = _with_trained_sweeps(settings, roster, stored_manifest(out))
     require_distinct("team", (team.spec for team in roster.teams))
     if arrange:
         seatings = arrange(roster, sizes)
@@ -209,28 +177,32 @@ def plan_run(
         raise FieldError("reflect", "is for language models, and no team has one, such as llm:MODEL")
     labels = (has_llm or options.nosy is not None) if options.labels is None else options.labels
 
-    code, policy_files = roster.code_digests(), roster.file_digests()
+    code, files = roster.code_digests(), roster.file_digests()
+    lines = [scenario_line(task) for task in tasks]
+    digests = {task.task_id: task_digest(line, labels) for task, line in zip(tasks, lines, strict=True)}
     specs = [name for name, spec in roster.specs.items() if not spec.is_object]
+    groups = {name: [team.spec for team in own] for name, own in seatings.groups.items()}
     fixed = {
         "env_version": ENV_VERSION,
         "teams": [team.spec for team in roster.teams],
-        "tasks": {"count": len(tasks), "sha256": digest(map(scenario_line, tasks))},
+        "tasks": {"count": len(tasks), "sha256": digest(lines)},
         "seed": seed,
         "settings": settings.model_dump(),
         # These are None when unused, which matches a run.json that lacks the key.
         "nosy": options.nosy,
         "labels": labels or None,
-        **seatings.identity(),
+        "groups": None if all(own == [name] for name, own in groups.items()) else groups,
+        "tournament": seatings.tournament,
     }
 
-    def identity(stored: Manifest | None) -> Manifest:
+    def identity_for(stored: Manifest | None) -> Manifest:
         """In the terms of the stored run.json, which may be of an earlier release or name a server's old address."""
         models = seat_models.identity(stored, options.moved_from)
         return fixed | {"policy_code": comparable_policy_code(code, specs, stored), "models": models}
 
-    folder = default_folder(identity, policy_files) if out is None else Path(out)
-    own_identity = identity(stored := stored_manifest(folder))
-    if stored and stored.get("models") == own_identity["models"]:
+    folder = default_folder(identity_for, files) if out is None else Path(out)
+    identity = identity_for(stored := stored_manifest(folder))
+    if stored and stored.get("models") == identity["models"]:
         seat_models.resume(stored)
     default_cells = TOURNAMENT_CELLS if seatings.tournament else DEFAULT_CELLS
     config = RunConfig(
@@ -247,9 +219,7 @@ def plan_run(
         game_seconds=options.game_seconds,
     )
     chosen = [*map(_labelled, chosen)] if labels else chosen
-    plan = Plan(
-        roster, seatings, tasks, chosen, config, options, seat_models, reader, folder, own_identity, policy_files
-    )
+    plan = Plan(roster, seatings, tasks, chosen, config, options, seat_models, reader, folder, identity, files, digests)
     require_prices(plan.models, options.dollar_budget)
     return plan
 
@@ -260,13 +230,11 @@ def _labelled(task: Scenario) -> Scenario:
     return labelled
 
 
-def _with_trained_sweeps(
-    settings: GameSettings, policies: Mapping[str, object], stored: Manifest | None
-) -> GameSettings:
+def _with_trained_sweeps(settings: GameSettings, roster: Roster, stored: Manifest | None) -> GameSettings:
     """The settings, with the `max_sweeps` nearest to the default that all the weights were trained for."""
     trained = {
         name: policy.network.sweeps
-        for name, policy in policies.items()
+        for name, policy in roster.samples.items()
         if isinstance(policy, Learned) and policy.network.sweeps is not None
     }
     unfit = [name for name, sweeps in trained.items() if DEFAULT_SWEEPS not in sweeps]
@@ -286,3 +254,29 @@ def _with_trained_sweeps(
         stacklevel=2,
     )
     return settings.model_copy(update={"max_sweeps": count})
+
+
+def _rotated(roster: Roster) -> Seatings:
+    """Turn each mixed team through all seats."""
+    groups, owners = dict[str, list[Team]](), dict[Team, str]()
+    for team in roster.teams:
+        require_movable(roster, team.names, "rotate")
+        turns = list(dict.fromkeys(team.names[-shift:] + team.names[:-shift] for shift in range(len(team.names))))
+        if len(turns) == 1:
+            name, own = team.spec, [team]
+        elif team.names == Team(team.spec).names:
+            name, own = f"{team.spec} (rotated)", [Team(",".join(names)) for names in turns]
+        else:  # The team has a name of its own.
+            name, own = f"{team.spec} (rotated)", [Team(f"{team.spec}+{n}", names) for n, names in enumerate(turns)]
+        for each in own:
+            if owners.setdefault(each, team.spec) != team.spec:
+                raise FieldError("rotate", f"{owners[each]} and {team.spec} are rotations of each other; give one")
+        groups[name] = own
+    return Seatings(groups)
+
+
+def require_movable(roster: Roster, names: Sequence[str], field: str) -> None:
+    for name in names:
+        if isinstance(policy := roster.samples[name], Llm) and policy.seats:
+            problem = "has settings for particular seats, which cannot move; give each model a file of its own"
+            raise FieldError(field, f"{name} {problem}")

@@ -5,7 +5,7 @@ import os
 import pickle
 import sys
 import uuid
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -79,7 +79,7 @@ class Workers:
 
     def game_until_death(self, job: Job, reason: str) -> Recorded:
         """Play a game that ended its workers once more, to find the seat at fault. If none is, the game is lost."""
-        game, seconds, culprit = Game(job.task, self._config.settings.rules), Counter[int](), None
+        game, seconds, culprit = Game(job.task, self._config.settings.rules), defaultdict[Any, float](float), None
         with TemporaryDirectory() as folder:
             log = Path(folder, "turns")
             try:
@@ -87,7 +87,7 @@ class Workers:
             except WorkerDiedError as death:
                 for (began, seat, attempt), (ended, *_) in pairwise([*_entries(log), (time(), None, None)]):
                     seconds[seat] += ended - began
-                    culprit = seconds.most_common(1)[0][0] if death.status == TIME_IS_UP else seat
+                    culprit = max(seconds, key=seconds.__getitem__) if death.status == TIME_IS_UP else seat
                     if attempt is not None:
                         repeat_attempt(game, attempt)
         return record(self._config, job, game, Result(None, reason, crashed=culprit), {})

@@ -115,7 +115,7 @@ def open_run(plan: Plan, pool: WorkerPool | None = None, on_call: OnCall = None)
             open_folder(plan.folder, plan.identity, prompts=prompts, policy_files=plan.policy_files) as backlog,
             closing(CsvFiles(root, backlog)) as files,
         ):
-            save_task_digests(root, plan.all_tasks, bool(plan.identity["labels"]))
+            save_task_digests(root, plan.task_digests)
             calls = Calls(root, *budgets, on_call)
             calls.begin(plan.identity, stored, prompts, checks)
             yield OpenRun(plan, root, files, calls, workers, pool)
@@ -158,18 +158,15 @@ class OpenRun:
                     invalid.setdefault(name, plan.folder / row["trace"])
         if self._corrections:
             problem = f"{len(self._corrections)} game(s) of an earlier release are scored by today's rules"
-            warnings.warn(
-                f"{problem}, and their traces stay as they are. The first: {min(self._corrections)}", stacklevel=2
-            )
+            warnings.warn(f"{problem}. The first: {min(self._corrections)}", stacklevel=2)
         self._measurer.warn_of_failures()
         frames, has_exposure = builder.frames(), any(map(plan.config.replays, plan.roster.teams))
         mediator_rows = map(self._measurer.mediator_row, plan.tasks if has_exposure else ())
         summaries, mediator = summarise(frames.games, mediator_rows, tournament["policies"] if tournament else None)
         played, first_error = plan.num_games - resumed, next(iter(errors.values()), None)
         spent = self._calls.spent if plan.models else None
-        return Run(
-            plan.folder, played, resumed, first_error, summaries, spent, unread, errors, invalid, mediator
-        ), frames
+        run = Run(plan.folder, played, resumed, first_error, summaries, spent, unread, errors, invalid, mediator)
+        return run, frames
 
     def find_or_play(self, job: Job) -> tuple[GameRows, bool]:
         """The game's rows, and whether it was already in the folder. Thread-safe."""
@@ -217,11 +214,8 @@ class OpenRun:
     def _play(self, job: Job) -> Recorded:
         config, roster, earlier = self._plan.config, self._plan.roster, None
         if not config.models[job.team]:
-            return (
-                self._workers.play(play_job, job)
-                if self._pool or config.game_seconds
-                else play_job(config, job, roster)
-            )
+            in_a_worker = self._pool or config.game_seconds
+            return self._workers.play(play_job, job) if in_a_worker else play_job(config, job, roster)
         with suppress(InputError):  # An earlier try at the game, if there is one, has its scripted seats' turns.
             check_trace(self._plan.identity, self.root, job.trace)
             earlier = load_trace(self.root / job.trace).game

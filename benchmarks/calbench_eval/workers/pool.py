@@ -12,8 +12,8 @@ from contextlib import closing, contextmanager, nullcontext, suppress
 from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
-from queue import LifoQueue, SimpleQueue
-from threading import Event, Lock, Semaphore, Thread
+from queue import LifoQueue
+from threading import Event, Lock, Semaphore
 from time import monotonic
 from typing import IO, Any, TypeVar
 
@@ -108,8 +108,7 @@ def _handle(request: bytes) -> bytes:
     """Run one call inside a worker, and return the pickled result or the pickled exception."""
 
     def run() -> object:
-        parent_state, call = pickle.loads(request)
-        package_code, folder, import_path = parent_state
+        (package_code, folder, import_path), call = pickle.loads(request)
         if package_code != package_digest():
             raise InputError("a worker has other CalBench code than this process; install the same on every machine")
         with suppress(OSError):  # The folder may not exist on another machine.
@@ -223,30 +222,20 @@ class _Worker:
 
 
 def serve(descriptor: int, lifeline: int) -> None:
-    """The worker's main loop. The process exits as soon as its parent does, even in the middle of a game."""
+    """The worker's main loop. The process exits with its parent: on Linux at once, and elsewhere after its call."""
     replies, requests = open(descriptor, "wb"), open(os.dup(0), "rb")  # noqa: SIM115
     devnull = os.open(os.devnull, os.O_RDWR)
     os.dup2(devnull, 0)
     if hasattr(os, "register_at_fork"):  # A forked child that kept the pipe open would hide this worker's death.
         os.register_at_fork(after_in_child=lambda: os.dup2(devnull, descriptor))
-    if sys.platform == "linux":  # A policy that is stuck in C code would keep the thread below from running.
+    if sys.platform == "linux":
         import fcntl
 
         fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
         fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)  # When the pipe closes, SIGIO ends this process and its forks.
-    inbox: SimpleQueue[bytes] = SimpleQueue()
-
-    def listen() -> None:
-        try:
-            while True:
-                inbox.put(pickle.load(requests))
-        finally:
-            os._exit(1)
-
-    Thread(target=listen, daemon=True).start()
-    with suppress(BrokenPipeError):
+    with suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):
         while True:
-            _write_message(replies, _handle(inbox.get()))
+            _write_message(replies, _handle(pickle.load(requests)))
     os._exit(1)
 
 
@@ -307,11 +296,8 @@ class RayPool(WorkerPool):
 def start_workers(workers: int | None, ray_address: str | None) -> Iterator[WorkerPool | None]:
     """Yield the pool and close it on exit. Yields None if the games should run in this process."""
     if ray_address is not None:
-        with (
-            connected_ray(ray_address, cpus=workers) as started,
-            closing(RayPool(None if started else workers)) as pool,
-        ):
+        with connected_ray(ray_address, cpus=workers) as own, closing(RayPool(None if own else workers)) as pool:
             yield pool
     else:
-        with closing(ProcessPool(workers)) if workers and workers > 1 else nullcontext() as own:
-            yield own
+        with closing(ProcessPool(workers)) if workers and workers > 1 else nullcontext() as local:
+            yield local
