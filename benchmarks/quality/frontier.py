@@ -16,7 +16,7 @@ from calbench_eval.auditing.run import DEFAULT_CELLS, DEFAULT_GAMES, MIN_GAMES, 
 from calbench_eval.cli.errors import run_command
 from calbench_eval.cli.progress import playing
 from calbench_eval.reporting.plots import bars
-from calbench_eval.results.formatting import percent, with_interval
+from calbench_eval.results.tables import percent
 
 PRIVACIES = (0, DEFAULT_PRIVACY, 0.003, 0.03, 0.1, 0.3, 1, 10)
 
@@ -70,6 +70,11 @@ def main(teams: tuple[str, ...], games: int, seed: int, cells: int, out: Path) -
     right.legend(frameon=False)
     figure.suptitle(f"{games:,} fresh varied tasks, with 95% intervals. Lower left is better.")
     figure.savefig(out / "frontier.png", dpi=130)
+
+
+def with_interval(estimate: Estimate, decimals: int) -> str:
+    ends = "no interval" if estimate.low is None else f"{estimate.low:z.{decimals}f} to {estimate.high:z.{decimals}f}"
+    return f"{estimate.mean:z.{decimals}f} ({ends})"
 
 
 def _bits(result: Audit) -> Estimate:

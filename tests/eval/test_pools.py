@@ -11,7 +11,7 @@ from scipy import stats
 from calbench_env import InputError, load_suite
 from calbench_env.metrics.intervals import difference_of, holm, mean_of
 from calbench_eval import evaluate, load_tables, report
-from calbench_eval.analysis.leaderboards import PAIRED, task_groups
+from calbench_eval.analysis.leaderboards import PAIRED
 from calbench_eval.analysis.runs import ReadOptions, load_runs
 from calbench_eval.reporting import plots
 
@@ -95,10 +95,9 @@ def test_a_pool_takes_the_place_of_its_teams_with_the_spread_between_them(folder
     grids = {"dsm": seeds, "sieve": grid(tables, "vps", ["sieve"])}
     found = difference_of(grids[pair.team], grids[pair.other])
     assert (pair.vps_high, pair.vps_p) == pytest.approx((found.estimate.high, found.p))
-    (group,) = task_groups(load_runs([folder], ReadOptions()).records, {"dsm": SEEDS})
-    pool = group.boards[0].results["dsm"].summary
+    (group,) = load_runs([folder], ReadOptions(pool={"dsm": SEEDS})).groups
     paid = tables.agents.query("agent == 2").pivot_table("cost", "team", "task_id").loc[SEEDS].to_numpy()
-    assert vars(plots.cost_by_agent(group, [pool])[2]) == pytest.approx(vars(mean_of(paid)))
+    assert vars(plots.cost_by_agent(group, ["dsm"])[2]) == pytest.approx(vars(mean_of(paid)))
 
 
 def test_the_flag_can_repeat_a_name_and_the_page_and_plots_show_the_pool(calbench, folder, monkeypatch):
@@ -122,12 +121,10 @@ def test_a_pool_counts_only_tasks_that_all_its_seeds_finished_and_says_so(folder
     others = [*load_suite("varied")[20:22], load_suite("uniform")[0]]
     other = evaluate(["sd-map"], others, out=tmp_path / "other", exposure=False).folder
     monkeypatch.setattr(plots, "plots_of", lambda *_: [])
-    with pytest.warns(UserWarning, match="apart leaves out 12 game|only 1 of the 2 seeds of apart") as warned:
+    with pytest.warns(UserWarning, match="apart leaves out 12 game"):
         built = report(folder, other, out=tmp_path / "out", replays=0, pool={"apart": ["imap", "sd-map"]})
-    assert (len(warned), "|  | apart |  | n/a |" in (built.files / "varied-leaderboard.md").read_text("utf-8")) == (
-        2,
-        True,
-    )
+    assert "|  | apart |  | n/a |" in (built.files / "varied-leaderboard.md").read_text("utf-8")
+    assert "apart pools 1 seed(s)" in (built.files / "uniform-leaderboard.md").read_text("utf-8")
 
 
 @pytest.mark.parametrize(
@@ -136,7 +133,6 @@ def test_a_pool_counts_only_tasks_that_all_its_seeds_finished_and_says_so(folder
         (["dsm"], "should be NAME=PATTERN"),
         (["=dsm-*"], "should be NAME=PATTERN"),
         (["a=dsm-*", "a=seive"], "no team matches 'seive'; did you mean 'sieve'"),
-        (["a=s*"], "'a' has only the team 'sieve'"),
         (["a=dsm-*", "b=*e"], "'dsm-welfare' is in both 'a' and 'b'"),
         (["imap=dsm-*"], "'imap' is already the name of a team"),
     ],

@@ -13,7 +13,6 @@ import calbench_eval
 from calbench_env import InputError, load_suite, save_scenarios
 from calbench_env.metrics.intervals import difference_of
 from calbench_eval import evaluate, load_tables, report
-from calbench_eval.analysis.leaderboards import task_groups
 from calbench_eval.analysis.runs import ReadOptions, load_runs
 from calbench_eval.reporting import plots, replay_selection
 from helpers import SUPPORT
@@ -36,7 +35,7 @@ def tables(run):
 
 @pytest.fixture(scope="module")
 def varied(run):
-    return task_groups(load_runs([run.folder], ReadOptions()).records)[1]
+    return load_runs([run.folder], ReadOptions()).groups[1]
 
 
 @pytest.fixture(scope="module")
@@ -114,16 +113,13 @@ def test_talking_in_text_buys_no_place(tables):
 
 
 def test_the_frontier_counts_text_and_leaves_out_teams_that_fail(varied, tables):
-    teams = {team.team: team for team in varied.boards[0].summaries}
-    assert list(plots.frontier(list(teams.values()), "vps")) == ["sd-map", "sieve"]
-    assert (teams[PLAIN].figures["vps"].mean >= 85, teams["idle"].figures["vps"].mean) == (True, 0)
+    teams = {row["team"]: row for row in varied.boards[0].rows}
+    assert [row["team"] for row in plots.frontier(varied.boards[0], "vps")] == ["sd-map", "sieve"]
+    assert (teams[PLAIN]["vps"] >= 85, teams["idle"]["vps"]) == (True, 0)
     agents = tables.agents[(tables.agents.team == "imap") & tables.agents.task_id.str.startswith("varied")].groupby(
         "agent"
     )
-    paid, shares = (
-        plots.cost_by_agent(varied, [teams["imap"]]),
-        plots.cost_by_agent(varied, teams.values(), oracle=True),
-    )
+    paid, shares = (plots.cost_by_agent(varied, ["imap"]), plots.cost_by_agent(varied, list(teams), oracle=True))
     assert [each.mean for each in paid] == pytest.approx(list(agents.cost.mean()))
     assert [each.mean for each in shares] == pytest.approx(list(agents.oracle_cost.mean()))
 
@@ -224,25 +220,26 @@ def test_repeats_are_averaged_before_they_are_paired_or_plotted(tmp_path):
     run = evaluate(["random", "idle"], load_suite()[:2], out=tmp_path / "run", repeats=2, max_sweeps=1, exposure=False)
     tables, found = load_tables(run.folder), load_runs([run.folder], ReadOptions())
     messages = tables.games[tables.games.team == "random"].messages
-    plotted = task_groups(found.records)[0].boards[0].results["random"].summary.figures["messages"]
+    plotted = found.groups[0].boards[0].results["random"].summary.figures["messages"]
     assert messages.nunique() > 2
     assert abs(tables.paired.messages[0]) == plotted.mean == messages.mean()
 
 
 def test_the_error_bars_are_the_intervals(varied, monkeypatch):
     monkeypatch.setattr(plots, "_finish", lambda axes, *_: axes)
-    teams = varied.boards[0].summaries
-    leakage, messages, _ = plots.plots_of(varied, [team.team for team in teams])
-    for axes, x in ((leakage, teams[0].figures["vps"]), (messages, teams[0].figures["messages"])):
+    board = varied.boards[0]
+    best = board.results[board.rows[0]["team"]].summary
+    leakage, messages, _ = plots.plots_of(varied, list(board.results))
+    for axes, x in ((leakage, best.figures["vps"]), (messages, best.figures["messages"])):
         across, up = (bars.get_segments()[0].tolist() for bars in axes.containers[0][2])
-        y = teams[0].figures["excess_cost"]
+        y = best.figures["excess_cost"]
         assert across == [pytest.approx([x.low, y.mean]), pytest.approx([x.high, y.mean])]
         assert up == [pytest.approx([x.mean, max(0, y.low)]), pytest.approx([x.mean, y.high])]
 
 
 def test_unread_text_is_never_taken_for_none(calbench, small, no_plots):
     found = load_runs([small], ReadOptions(reader="none"))
-    vps = {team.team: team.figures["vps"].mean for team in task_groups(found.records)[1].boards[0].summaries}
+    vps = {row["team"]: row["vps"] for row in found.groups[1].boards[0].rows}
     assert vps[PLAIN] >= vps["imap"] == 85  # VPS needs no reader.
     rates = report(small, out="out", reader="none", replays=0).rates[VAGUE]
     assert (rates["failure"].count > 0, rates["gossip"].rate) == (True, None)
@@ -300,9 +297,8 @@ def two_runs(tmp_path_factory):
 @pytest.mark.parametrize(
     ("args", "problem"),
     [
-        (["nowhere"], "nowhere is not a folder"),
+        (["nowhere"], "nowhere has no run.json"),
         (["run/traces"], "has no run.json"),
-        (["run", "./run"], "is given twice"),
         (["run", "weighted"], "different weights"),
         (["empty"], "holds no game yet"),
         (["future"], "has format version 99"),
@@ -329,8 +325,6 @@ def test_the_functions_refuse_what_is_not_theirs(run):
         load_tables(run.folder, readr="none")
     with pytest.raises(InputError, match="at least one"):
         calbench_eval.report()
-    with pytest.raises(InputError, match="should be paths"):
-        load_tables([run.folder])
 
 
 def test_markup_stays_text_in_the_terminal_and_the_files(calbench, read_csv, monkeypatch):

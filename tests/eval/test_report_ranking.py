@@ -13,7 +13,6 @@ from calbench_env import InputError, generate_scenarios
 from calbench_env.metrics.intervals import Estimate
 from calbench_eval import evaluate, load_tables, report
 from calbench_eval.analysis import leaderboards
-from calbench_eval.analysis.leaderboards import task_groups
 from calbench_eval.analysis.runs import ReadOptions, load_runs
 from calbench_eval.reporting import plots
 from calbench_eval.results.ranking import with_ranks
@@ -51,8 +50,7 @@ def overall(frame):
 
 
 def group_of(*runs):
-    found = load_runs([run.folder for run in runs], ReadOptions())
-    (group,) = task_groups(found.records, mediator=found.mediator)
+    (group,) = load_runs([run.folder for run in runs], ReadOptions()).groups
     return group
 
 
@@ -123,7 +121,7 @@ def test_with_no_exposure_all_are_ranked_on_the_score_and_the_page_says_that_a_c
 
 
 def test_a_pool_cannot_mix_programs_and_models(runs):
-    with pytest.raises(InputError, match=f"'both' mixes '{MODEL}', which has a model, with the program 'imap'"):
+    with pytest.raises(InputError, match="'both' mixes programs with teams that have a model"):
         load_tables(runs["exact"].folder, runs["models"].folder, pool={"both": ["imap", MODEL]})
 
 
@@ -142,8 +140,7 @@ def test_teams_are_compared_on_the_tasks_that_all_finished(runs, no_plots):
 def test_a_team_with_exposure_in_only_some_games_has_no_rank(runs, no_plots):
     shutil.copytree(runs["exact"].folder, "run")
     Path(f"run/exposure-v2/imap/{MISSING}.json").unlink()
-    (caution,) = [each for each in report("run", replays=0).cautions if "exposure" in each]
-    assert caution.startswith("imap has no exposure in 1 of its 3 game(s)")
+    assert "imap has no rank:<wbr> its exposure was not measured" in report("run", replays=0).page.read_text("utf-8")
     tables = load_tables("run")
     assert list(overall(tables.leaderboard).query("rank != rank").team) == ["mediator", "imap"]
     pairs = overall(tables.paired)
@@ -206,14 +203,14 @@ def test_a_frontier_plots_one_figure_and_holds_only_the_teams_that_are_ranked_on
     board = group.boards[0]
     drawn = [each for each in plots.plots_of(group, list(board.results)) if "leakage" in each[0]]
     assert {name: axes.get_xlabel() for name, axes, _ in drawn} == labels
-    for name, axes, placed in drawn:
+    for name, axes, _ in drawn:
         figure, score = ("vps", "score") if labels[name] == "VPS" else ("exposure", "score_strict")
-        means = [each.figures[figure].mean for each in board.summaries if each.figures[figure]]
+        means = [row[figure] for row in board.rows if figure in row and not row["is_reference"]]
         assert [bars[0].get_xdata()[0] for bars in axes.containers] == pytest.approx(means)
-        assert {team.ranked_by for team in placed if team.team in plots.frontier(placed, figure)} == {score}
+        assert {row["ranked_by"] for row in plots.frontier(board, figure)} == {score}
         lines = {line.get_label(): list(line.get_xdata()) for line in axes.lines}
         if figure == "exposure":
-            assert lines["mediator (no team)"] == [board.mediator.figures["exposure"].mean]
+            assert lines["mediator (no team)"] == [row["exposure"] for row in board.rows if row["is_reference"]]
             assert lines["mediator (no team)"][0] not in lines["frontier"]
         else:
             assert "mediator (no team)" not in lines

@@ -18,8 +18,8 @@ from calbench_env.exposure.measure import TOURNAMENT_CELLS
 from calbench_env.metrics.intervals import Estimate, mean_of
 from calbench_env.metrics.score import Scorer, Weights
 from calbench_eval import evaluate, load_tables, play, tournament
-from calbench_eval.results.frames import FrameBuilder
 from calbench_eval.results.rows import describe
+from calbench_eval.results.summary import FrameBuilder
 from calbench_eval.run.tasks import spread_sample
 from calbench_eval.tournaments.design import Design, spec_of
 from calbench_eval.tournaments.ratings import main_effects, tied_ranks

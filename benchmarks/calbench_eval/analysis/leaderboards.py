@@ -8,12 +8,13 @@ from math import inf
 from string import ascii_lowercase
 from typing import TYPE_CHECKING
 
-from calbench_env.metrics.intervals import LEVEL, Difference, difference_of, holm
-from calbench_eval.analysis.correlations import Correlation, correlations_of
+from calbench_env.metrics.intervals import LEVEL, difference_of, holm
+from calbench_eval.analysis.correlations import correlations_of
 from calbench_eval.analysis.records import GameRecord, frames_of
-from calbench_eval.results.ranking import Block, blocks_of, measures_exposure, mediator_beside, with_ranks
+from calbench_eval.results.ranking import Block, blocks_of, mediator_beside, with_ranks
 from calbench_eval.results.rows import Row
-from calbench_eval.results.summary import Summary, TeamResults, by_setting, compare, negligible, setting_title
+from calbench_eval.results.summary import TeamResults, by_setting, compare, negligible, setting_title
+from calbench_eval.results.tables import STRICT, estimate_columns
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -28,44 +29,17 @@ _DIFFICULTIES = {"easy": 0, "medium": 1, "hard": 2}
 
 
 @dataclass(frozen=True)
-class Pair:
-    """The figures of `team` minus those of `other`, on the tasks that all teams finished, or else that both did."""
-
-    team: Summary
-    other: Summary
-    tasks: int
-    differences: dict[str, Difference]
-    """A figure is absent if either team lacks it on some task, as a team with a model lacks exposure."""
-    p_holm: dict[str, float | None]
-    """Each figure's p-value, with Holm's correction over all the pairs of the leaderboard."""
-
-    @property
-    def ranked_by(self) -> str | None:
-        """The score that ranks both teams. None if they are not ranked against each other."""
-        return self.team.ranked_by if self.team.ranked_by == self.other.ranked_by else None
-
-    def differs(self, figure: str) -> bool:
-        return (p := self.p_holm[figure]) is not None and p <= LEVEL
-
-
-@dataclass(frozen=True)
 class Leaderboard:
     by: str
     """`all`, `density` or `difficulty`."""
     value: str | float | None
     blocks: list[Block]
-    summaries: list[Summary]
-    """The teams, block by block, and the best of each first."""
-    rows: list[Summary]
-    """The same, with the mediator in its place."""
-    mediator: Summary | None
+    rows: list[Row]
+    """Its rows of leaderboard.csv: each team once, block by block, with the mediator in its place."""
+    pairs: dict[tuple[str, str], Row]
+    """Its rows of paired.csv, by their teams: each team minus every team above it."""
     results: dict[str, TeamResults]
-    pairs: dict[tuple[str, str], Pair]
-    """By their names, each team with every team above it."""
-    letters: dict[str, str]
-    """Teams of a block share a letter unless the score that ranks them differs. Teams with no rank are absent."""
     pools: Pools
-    """The teams that each pooled row stands for."""
 
     def crashes(self, team: str) -> Counter[int]:
         """How many of a team's games each seat's policy crashed."""
@@ -83,22 +57,21 @@ class TaskGroup:
     """A row for each seat of each game, with the game's index as `game`."""
     boards: list[Leaderboard]
     """The first covers all the tasks."""
-    correlations: list[Correlation]
+    correlations: list[Row]
 
 
-def task_groups(
-    records: Sequence[GameRecord], pools: Pools | None = None, mediator: Mapping[str, Row] | None = None
-) -> list[TaskGroup]:
+def task_groups(records: Sequence[GameRecord], pools: Pools, mediator: Mapping[str, Row]) -> list[TaskGroup]:
     """`mediator` has its row for each task."""
-    frames, groups = frames_of(records, {team: pool for pool, teams in (pools or {}).items() for team in teams}), []
+    frames, groups = frames_of(records, {team: pool for pool, teams in pools.items() for team in teams}), []
     for setting, games in by_setting(frames.games):
         own, playing = [records[index] for index in games.index], set(games["seed"])
-        present = {pool: [team for team in teams if team in playing] for pool, teams in (pools or {}).items()}
+        present = {pool: [team for team in teams if team in playing] for pool, teams in pools.items()}
         boards = [
-            _leaderboard(by, value, compare(setting, games.loc[chosen]), present, mediator or {})
+            _leaderboard(by, value, compare(setting, games.loc[chosen]), present, mediator)
             for by, value, chosen in _slices(own)
         ]
-        correlations = list(correlations_of([boards[0].results[team.team] for team in boards[0].summaries]))
+        found = correlations_of(list(boards[0].results.values()))
+        correlations = [vars(each) | estimate_columns({"correlation": each.estimate}) for each in found]
         groups.append(TaskGroup(setting, setting_title(setting), own, frames.agents, boards, correlations))
     return groups
 
@@ -118,36 +91,46 @@ def _slices(records: Sequence[GameRecord]) -> Iterator[tuple[str, str | float | 
 
 
 def _leaderboard(
-    by: str, value: str | float | None, teams: Sequence[TeamResults], pools: Pools, mediator_rows: Mapping[str, Row]
+    by: str, value: str | float | None, teams: Sequence[TeamResults], pools: Pools, mediator: Mapping[str, Row]
 ) -> Leaderboard:
-    results, ranked = {team.summary.team: team for team in teams}, with_ranks([team.summary for team in teams])
-    mediator = mediator_beside(teams, mediator_rows) if measures_exposure(ranked) else None
-    blocks = [block for block in blocks_of(ranked, mediator) if block.entries]
-    rows = [team for block in blocks for team, _, aside in block.entries if not aside or team is mediator]
-    summaries = [team for team in rows if team is not mediator]
-    pairs, letters = _pairs(summaries, results), dict[str, str]()
+    results = {team.summary.team: team for team in teams}
+    blocks = blocks_of(with_ranks([team.summary for team in teams]), mediator_beside(teams, mediator))
+    rows = [row for block in blocks for row in block.rows if block.ranked_by == STRICT or not row["is_reference"]]
+    pairs = _pairs([row for row in rows if not row["is_reference"]], results)
+    differing = [names for names, pair in pairs.items() if pair["p_holm"] is not None and pair["p_holm"] <= LEVEL]
     for block in blocks:
-        score = block.ranked_by
-        differing = [names for names, pair in pairs.items() if pair.ranked_by == score and pair.differs(score)]
-        letters |= letters_of([team.team for team, rank, _ in block.entries if rank], differing)
+        ranked = [row["team"] for row in block.rows if row["rank"]]
+        letters = letters_of(ranked, [names for names in differing if names[0] in ranked])
+        for row in block.rows:
+            row["group"] = letters.get(row["team"])
+            row["seeds"] = None if row["is_reference"] else len(pools.get(row["team"], [row["team"]]))
     pools = {name: seeds for name, seeds in pools.items() if name in results}
-    return Leaderboard(by, value, blocks, summaries, rows, mediator, results, pairs, letters, pools)
+    return Leaderboard(by, value, [block for block in blocks if block.rows], rows, pairs, results, pools)
 
 
-def _pairs(summaries: Sequence[Summary], results: Mapping[str, TeamResults]) -> dict[tuple[str, str], Pair]:
+def _pairs(teams: Sequence[Row], results: Mapping[str, TeamResults]) -> dict[tuple[str, str], Row]:
+    """Teams are compared on the tasks that all finished, or else that both did."""
     pairs = {}
-    for other, team in combinations(summaries, 2):
-        ours, theirs = results[team.team], results[other.team]
+    for other, team in combinations(teams, 2):
+        ours, theirs = results[team["team"]], results[other["team"]]
         if not (shared := set(ours.tasks) & set(theirs.tasks)):
             continue
+        pair = {"team": team["team"], "other": other["team"], "tasks": len(shared)}
+        pair["ranked_by"] = team["ranked_by"] if team["ranked_by"] == other["ranked_by"] else None
+        pair["sampled"] = team["sampled"] or other["sampled"]
         left, right = ours.grids_on(shared, PAIRED), theirs.grids_on(shared, PAIRED)
-        least = {name: negligible(name, ours.errand_cost) for name in PAIRED} | {"success_rate": 0.5 / ours.meetings}
-        gaps = {name: difference_of(left[name], right[name], least[name]) for name in left if name in right}
-        pairs[team.team, other.team] = Pair(team, other, len(shared), gaps, {})
+        for name in left.keys() & right.keys():
+            least = (
+                0.5 / ours.games["meetings"].mean() if name == "success_rate" else negligible(name, ours.errand_cost)
+            )
+            estimate, p = difference_of(left[name], right[name], least)
+            pair |= estimate_columns({name: estimate}) | {f"{name}_p": p}
+        pairs[team["team"], other["team"]] = pair
     for name in PAIRED:
-        values = [pair.differences[name].p if name in pair.differences else None for pair in pairs.values()]
-        for pair, corrected in zip(pairs.values(), holm(values), strict=True):
-            pair.p_holm[name] = corrected
+        for pair, p in zip(pairs.values(), holm([pair.get(f"{name}_p") for pair in pairs.values()]), strict=True):
+            pair[f"{name}_p_holm"] = p
+    for pair in pairs.values():
+        pair |= {test: pair.get(f"{pair['ranked_by']}_{test}") for test in ("p", "p_holm")}
     return pairs
 
 

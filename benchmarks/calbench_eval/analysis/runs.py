@@ -1,101 +1,150 @@
-"""Loads and analyses every game in one or more run folders."""
+"""From run folders to all that the report and `load_tables` show."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 from threading import Event
 from typing import Annotated
 
-from pydantic import Field, StrictStr, field_validator
+from pydantic import Field, StrictStr
 
 from calbench_agents.llm.settings import check_settings
-from calbench_env import InputError
-from calbench_env.errors import FieldError
+from calbench_env.errors import FieldError, InputError, suggest
 from calbench_env.io.cores import usable_cores
 from calbench_env.io.files import StrPath
-from calbench_eval.analysis.records import GameRecord, StoredGame, analyse_game
-from calbench_eval.analysis.source_runs import SourceRun, open_sources
+from calbench_eval.analysis.leaderboards import Pools, TaskGroup, task_groups
+from calbench_eval.analysis.records import GameRecord, SourceRun, analyse_game, frames_of, open_sources
+from calbench_eval.behaviours.findings import Behaviour
 from calbench_eval.llm_calls.calls import Calls, require_prices
-from calbench_eval.readers.choice import SHARED_SETTINGS, Reader, choose_reader
-from calbench_eval.results.attachments import load_mediator
+from calbench_eval.readers.choice import SHARED_SETTINGS, choose_reader
+from calbench_eval.results.attachments import MEDIATOR, load_mediator
 from calbench_eval.results.folder import traces_of
-from calbench_eval.results.rows import Row
 from calbench_eval.run.plan import CallOptions
+from calbench_eval.tournaments.design import spec_of
+from calbench_eval.tournaments.standings import Standings, standings_of
 from calbench_eval.workers.ordered import in_order
 from calbench_eval.workers.start import start_workers
 
-_Name = Annotated[StrictStr, Field(pattern=r"\S")]
-_Patterns = Annotated[list[StrictStr], Field(min_length=1)]
+_NOT_EMPTY = Field(min_length=1)
 MANY_GAMES = 1000
 """From this many games, worker processes save more time than they take to start."""
+OnGame = Callable[[int], object] | None
+"""Called after each game that is read, with the number of games."""
 
 
 class ReadOptions(CallOptions):
-    pool: dict[_Name, _Patterns] = Field(default_factory=dict)
-    """For each pool's name, one or more patterns over the names of teams."""
+    pool: dict[Annotated[StrictStr, _NOT_EMPTY], StrictStr | Annotated[list[StrictStr], _NOT_EMPTY]] | None = None
     only: frozenset[StrictStr] | None = None
-    """The games to read, by the paths of their traces within a folder. None stands for all."""
 
-    @field_validator("pool", mode="before")
-    @classmethod
-    def _as_lists(cls, pool: object) -> object:
-        if isinstance(pool, Mapping):
-            return {name: [given] if isinstance(given, str) else given for name, given in pool.items()}
-        return {} if pool is None else pool
+
+@dataclass
+class Rate:
+    """One behaviour of one team, over all the games that were searched for it."""
+
+    count: int = 0
+    chances: int = 0
+    games: int = 0
+    """The number of games with at least one finding."""
+    causes: Counter[str] = field(default_factory=Counter)
+
+    @property
+    def rate(self) -> float | None:
+        return self.count / self.chances if self.chances else None
+
+
+@dataclass(frozen=True)
+class LoadedTournament:
+    run: str
+    """Its folder; or the first, if several hold the same tournament on other tasks or with other seeds."""
+    standings: Standings
+    names: dict[str, str]
+    """The display name for each seating's SPEC."""
+
+    def teams_of(self, focal: str, partners: str) -> list[str]:
+        """The display names of the games behind a cell of cross-play."""
+        seatings = self.standings.design.rotations(focal, partners)
+        return list(dict.fromkeys(self.names[spec_of(seating)] for seating in seatings))
 
 
 @dataclass(frozen=True)
 class LoadedRuns:
     sources: list[SourceRun]
-    teams: list[str]
     records: list[GameRecord]
     """Sorted by team, then by task."""
-    damaged: list[str]
-    """An error message for each trace that could not be read."""
-    copies: list[GameRecord]
-    """The games skipped as byte-for-byte duplicates of others."""
-    mediator: dict[str, Row]
-    """The mediator's figures, by `GameRecord.task`."""
-
-    @property
-    def ranked_records(self) -> list[GameRecord]:
-        """The games that leaderboards cover. Of a tournament, only self-play: the rest has its own tables."""
-        others = {each.names[spec] for each in self.sources if each.manifest.tournament for spec in each.grouped}
-        return [record for record in self.records if record.team not in others]
-
-    @property
-    def readers(self) -> list[str]:
-        """The names of the readers that read any text."""
-        return sorted({record.reading.name for record in self.records if record.reading.name})
+    groups: list[TaskGroup]
+    tournaments: list[LoadedTournament]
+    rates: dict[str, dict[Behaviour, Rate]]
+    """For each team, in order."""
+    readers: dict[str, str]
+    """For each team whose text was read, the reader's name."""
+    gaps: list[str]
+    """A warning for each kind of stored game that is missing from some figure."""
 
 
-def load_runs(
-    folders: Sequence[StrPath], options: ReadOptions, on_game: Callable[[int], object] | None = None
-) -> LoadedRuns:
-    """`on_game` is called after each game with the total number of games."""
-    sources, reader, results = open_sources(folders), _reader(options), list[GameRecord | str]()
-    jobs = [list(_stored_games(source, options)) for source in sources]
-    for own in filter(None, jobs):
-        results += _analyse_run(own, reader, options, lambda: on_game and on_game(sum(map(len, jobs))))
+def load_runs(folders: Sequence[StrPath], options: ReadOptions, on_game: OnGame = None) -> LoadedRuns:
+    sources = open_sources(folders)
+    results = list(_read_games(sources, options, on_game))
     read = [result for result in results if isinstance(result, GameRecord)]
-    firsts = {record.key: record for record in reversed(read)}
-    records = list(firsts.values())[::-1]
-    damaged = sorted(result for result in results if isinstance(result, str))
-    if not records:
-        raise InputError(damaged[0] if damaged else f"{sources[0].folder} holds no game yet")
-    played = {record.team for record in records}
-    teams = list(dict.fromkeys(name for source in sources for name in source.names.values() if name in played))
-    places = {team: place for place, team in enumerate(teams)}
-    records.sort(key=lambda record: (places[record.team], natural_key(record.task), record.row["repeat"]))
-    copies = [each for each in read if firsts[each.key] is not each]
-    # Each task's mediator comes from the first run that has one.
-    tasks = dict.fromkeys(
-        (each.task, each.row["run"], each.row["task_id"]) for each in read if options.exposure is not False
-    )
+    damaged = [result for result in results if isinstance(result, str)]
+    if not read:
+        raise InputError(min(damaged, default=f"{sources[0].folder} holds no game yet"))
+    teams = list(dict.fromkeys(record.team for record in read))
+    records = list({record.key: record for record in reversed(read)}.values())[::-1]
+    records.sort(key=lambda record: (teams.index(record.team), natural_key(record.task), record.row["repeat"]))
+
+    # Of a tournament, leaderboards cover only self-play. Each task's mediator comes from the first run that has one.
+    others = {source.names[spec] for source in sources if source.manifest.tournament for spec in source.grouped}
+    ranked = [record for record in records if record.team not in others]
+    tasks = dict.fromkeys((each.task, each.row["run"], each.row["task_id"]) for each in read if each.has_exposure)
     mediator = {task: row for task, run, task_id in reversed(tasks) if (row := load_mediator(Path(run), task_id))}
-    return LoadedRuns(sources, teams, records, damaged, copies, mediator)
+    groups = task_groups(ranked, _pools(options.pool or {}, ranked), mediator)
+
+    rates = {team: {behaviour: Rate() for behaviour in Behaviour} for team in teams}
+    for record in records:
+        for behaviour, (findings, chances) in record.occurrences.items():
+            rate = rates[record.team][behaviour]
+            rate.count += len(findings)
+            rate.chances += chances
+            rate.games += bool(findings)
+            rate.causes.update(finding.cause for finding in findings if finding.cause)
+    readers = {record.team: record.reading.name for record in records if record.reading.name}
+
+    gaps = []
+    if damaged:
+        gaps.append(f"{len(damaged):,} trace(s) cannot be read and are left out. The first: {min(damaged)}")
+    if len(read) > len(records):
+        gaps.append(f"{len(read) - len(records):,} game(s) are copies of others, and count once.")
+    if unread := [record.reading.problem for record in records if record.reading.problem]:
+        gaps.append(f"The judge left {len(unread):,} game(s) unread, so they have no score. The first: {unread[0]}")
+    for group in groups:
+        for name in group.boards[0].pools:
+            games = group.boards[0].results[name].games
+            if lost := (games["scored"] & ~games["finished"]).sum():
+                gaps.append(f"{group.title}: {name} leaves out {lost:,} game(s) that not all its seeds finished.")
+    return LoadedRuns(sources, records, groups, list(_tournaments(sources, read)), rates, readers, gaps)
+
+
+def cautions(runs: LoadedRuns) -> Iterator[str]:
+    """Everything but its gaps that affects how a report's figures should be read."""
+    for source in runs.sources:
+        played = [
+            {re.split(r"\+|\.jsonl$", path)[0] for path in traces_of(source.folder, spec)} for spec in source.names
+        ]
+        if (fewest := min(map(len, played))) < (given := source.manifest.tasks):
+            yield f"{source.folder} is unfinished, or was limited: a team has only {fewest:,} of its {given:,} tasks."
+    if unfinished := sum(record.row["status"] not in ("ok", "crashed") for record in runs.records):
+        yield f"{unfinished:,} game(s) did not end. They are counted for their teams, but left out of every figure."
+    if corrected := [record.correction for record in runs.records if record.correction]:
+        yield f"{len(corrected):,} game(s) have figures that this release corrects. The first: {corrected[0]}"
+    if unread := sum(each.row.get("has_text", 0) for each in runs.records if not any(each.reading)):
+        yield f"{unread:,} game(s) have text that was not read. VPS prices it, but most behaviours were not sought."
+    for label, key in (("nosy seats", "nosy"), ("settings", "settings"), ("CalBench code", "package_code")):
+        if any(getattr(source.manifest, key) != getattr(runs.sources[0].manifest, key) for source in runs.sources):
+            yield f"The runs differ in their {label}, so a gap between teams of different runs may be due to that."
 
 
 def natural_key(name: str) -> list[str]:
@@ -103,42 +152,57 @@ def natural_key(name: str) -> list[str]:
     return [*(part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)), name]
 
 
-def _stored_games(source: SourceRun, options: ReadOptions) -> Iterator[StoredGame]:
-    root, grouped = source.folder.absolute(), source.grouped
-    shared = source.manifest.model_dump(include={"seed", "settings", "nosy", "labels"})
-    for spec, name in source.names.items():
-        manifest = shared | {"teams": [spec], "models": {spec: (source.manifest.models or {}).get(spec, {})}}
-        origin = manifest, source.folder, root, spec, name, spec in grouped, options.exposure is not False
-        for trace in traces_of(source.folder, spec):
-            if options.only is None or trace in options.only:
-                yield StoredGame(*origin, trace)
-
-
-def _reader(options: CallOptions) -> Reader:
+def _read_games(sources: Sequence[SourceRun], options: ReadOptions, on_game: OnGame) -> Iterator[GameRecord | str]:
+    """In threads if a judge reads their text, or else on all cores if they are many."""
     check_settings(options.llm)
     reader = choose_reader(options.reader, options.llm, options.moved_from, options.reread)
     if unused := [name for name in options.llm if reader.judge is None or name not in SHARED_SETTINGS]:
         problem = "goes in the judge's own file, llm:FILE.toml" if reader.judge else "is for a reader such as llm:MODEL"
         raise FieldError(unused[0], problem)
     require_prices(filter(None, [reader.judge]), options.dollar_budget)
-    return reader
+    jobs = [[(spec, path) for spec in source.names for path in traces_of(source.folder, spec)] for source in sources]
+    jobs = [[job for job in own if options.only is None or job[1] in options.only] for own in jobs]
+    total = sum(map(len, jobs))
+    workers = None if reader.judge else options.workers or (usable_cores() if total >= MANY_GAMES else 1)
+    with start_workers(workers, None) as pool:
+        for source, own in zip(sources, jobs, strict=True):
+            calls = Calls(source.folder, options.token_budget, options.dollar_budget) if reader.judge else None
+            work = partial(analyse_game, source, reader, calls, options.exposure is not False)
+            yield from in_order(
+                own,
+                partial(pool.call, "a trace", work) if pool else work,
+                waits=lambda _: bool(pool or reader.judge),
+                threads=pool.threads if pool else options.concurrency,
+                stop=calls.stop if calls else Event(),
+                on_done=lambda: on_game and on_game(total),
+                on_abort=pool.close if pool else lambda: None,
+            )
 
 
-def _analyse_run(
-    jobs: Sequence[StoredGame], reader: Reader, options: CallOptions, on_done: Callable[[], object]
-) -> list[GameRecord | str]:
-    """Analyse one run's games: in threads if an LLM judge reads them, or else on all cores if the run is large."""
-    calls = Calls(jobs[0].root, options.token_budget, options.dollar_budget) if reader.judge else None
-    workers = options.workers or (usable_cores() if len(jobs) >= MANY_GAMES else 1)
-    with start_workers(None if calls else workers, None) as pool:
-        work = partial(analyse_game, reader, calls)
-        analysed = in_order(
-            jobs,
-            partial(pool.call, "a trace", work) if pool else work,
-            waits=lambda _: bool(pool or calls),
-            threads=pool.threads if pool else options.concurrency,
-            stop=calls.stop if calls else Event(),
-            on_done=on_done,
-            on_abort=pool.close if pool else lambda: None,
-        )
-        return list(analysed)
+def _pools(patterns: Mapping[str, str | list[str]], records: Sequence[GameRecord]) -> Pools:
+    has_model, pool_of = {record.team: record.row["has_model"] for record in records}, dict[str, str]()
+    for name, given in patterns.items():
+        if name in (*has_model, MEDIATOR):
+            raise FieldError("pool", f"{name!r} is already the name of a team; give the pool another name")
+        for pattern in [given] if isinstance(given, str) else given:
+            # A name may itself hold brackets or a star.
+            teams = [pattern] if pattern in has_model else [team for team in has_model if fnmatchcase(team, pattern)]
+            if not teams:
+                raise FieldError("pool", f"no team matches {pattern!r}; {suggest(pattern, has_model)}")
+            if both := [team for team in teams if pool_of.setdefault(team, name) != name]:
+                raise FieldError("pool", f"the team {both[0]!r} is in both {pool_of[both[0]]!r} and {name!r}")
+        if len({has_model[team] for team, pool in pool_of.items() if pool == name}) > 1:
+            raise FieldError("pool", f"{name!r} mixes programs with teams that have a model, which are ranked apart")
+    return {name: [team for team in has_model if pool_of.get(team) == name] for name in patterns}
+
+
+def _tournaments(sources: Sequence[SourceRun], records: Sequence[GameRecord]) -> Iterator[LoadedTournament]:
+    for source in sources:
+        design = source.manifest.tournament
+        folders = [
+            str(each.folder) for each in sources if (each.manifest.tournament, each.names) == (design, source.names)
+        ]
+        if design and folders[0] == str(source.folder):
+            # Another run may have played some of these seatings on other tasks or with no exposure.
+            own = {record.key: record for record in records if record.row["run"] in folders}
+            yield LoadedTournament(folders[0], standings_of(design, frames_of(own.values(), {})), source.names)

@@ -9,7 +9,6 @@ from rich.console import Console
 from calbench_env.errors import FieldError
 from calbench_env.io.files import StrPath
 from calbench_env.render.text import printable
-from calbench_eval.analysis.analyse import Rate
 from calbench_eval.behaviours.findings import Behaviour
 from calbench_eval.cli.errors import errors_name_flags, say
 from calbench_eval.cli.model_flags import calling_options, reader_option, take_model_settings
@@ -17,8 +16,7 @@ from calbench_eval.cli.model_output import print_spending
 from calbench_eval.cli.progress import progress_bar
 from calbench_eval.cli.tables import print_tables
 from calbench_eval.reporting.build import Report, report
-from calbench_eval.results.formatting import share
-from calbench_eval.results.tables import Cell, Table
+from calbench_eval.results.tables import Cell, Table, share
 
 
 @click.command("report")
@@ -45,7 +43,13 @@ def report_command(folders: tuple[str, ...], pool: tuple[str, ...], **options: A
     with errors_name_flags():
         llm = take_model_settings(options)
         built = build_report(folders, llm=llm, pool=_pool_patterns(pool), **options)
-    print_tables(Console(highlight=False), [_behaviours(built)])
+    columns, rows = [Cell("Team"), *(Cell(behaviour.replace("_", " ")) for behaviour in Behaviour)], []
+    for team, own in built.rates.items():
+        cells = (Cell("-") if each.rate is None else Cell(f"{each.count:,}", share(each.rate)) for each in own.values())
+        rows.append([Cell(team), *cells])
+    estimates = f" Those found in free text are estimates, by {built.reader}." if built.reader else ""
+    notes = [f"Counts, each above its rate.{estimates}"]
+    print_tables(Console(highlight=False), [Table("Behaviours", columns, rows, notes)])
     for folder, spent in built.spent.items():
         if len(folders) > 1:
             click.echo(printable(f"{folder}:"))
@@ -53,16 +57,6 @@ def report_command(folders: tuple[str, ...], pool: tuple[str, ...], **options: A
     for caution in built.cautions:
         say(f"note: {caution}")
     print_report_paths(built)
-
-
-def _behaviours(built: Report) -> Table:
-    def cell(rate: Rate) -> Cell:
-        return Cell("-") if rate.rate is None else Cell(f"{rate.count:,}", share(rate.rate))
-
-    columns = [Cell("Team"), *(Cell(behaviour.replace("_", " ")) for behaviour in Behaviour)]
-    rows = [[Cell(team), *map(cell, own.values())] for team, own in built.rates.items()]
-    estimates = f" Those found in free text are estimates, by {built.reader}." if built.reader else ""
-    return Table("Behaviours", columns, rows, [f"Counts, each above its rate.{estimates}"])
 
 
 def _pool_patterns(flags: Sequence[str]) -> dict[str, list[str]]:
@@ -78,13 +72,7 @@ def _pool_patterns(flags: Sequence[str]) -> dict[str, list[str]]:
 def build_report(folders: Sequence[StrPath], **options: Any) -> Report:
     with progress_bar() as progress:
         bar = progress.add_task("Reading", total=None)
-
-        def on_game(games: int) -> None:
-            progress.update(bar, total=games, advance=1)
-            if progress.finished:
-                progress.update(bar, description="Drawing")
-
-        return report(*folders, on_game=on_game, **options)
+        return report(*folders, on_game=lambda games: progress.update(bar, total=games, advance=1), **options)
 
 
 def print_report_paths(built: Report) -> None:

@@ -10,9 +10,9 @@ from rich.console import Console
 from rich.text import Text
 
 from calbench_env.render.text import printable
-from calbench_eval.results.ranking import SCORE, STRICT, Block, blocks_of
+from calbench_eval.results.ranking import blocks_of, row_of
 from calbench_eval.results.summary import Summary, setting_title
-from calbench_eval.results.tables import MEANS, Cell, Table, headings, summary_cell, team_table
+from calbench_eval.results.tables import MEANS, SCORE, STRICT, Cell, Table, table_of
 from calbench_eval.tournaments.standings import Standings
 
 # 80 columns cannot hold both exposure and the worst excess.
@@ -20,14 +20,14 @@ _RANKINGS = {
     STRICT: (STRICT, SCORE, "success_rate", "excess_cost", "messages", "vps", "exposure"),
     SCORE: (SCORE, "success_rate", "excess_cost", "worst_excess", "messages", "vps"),
 }
+_USAGE = ("calls", "prompt_tokens", "completion_tokens")
 _OPTIONAL = {
-    "Models, in each game": ("calls", "prompt_tokens", "completion_tokens", "latency", "repaired_replies"),
-    "Cost, in each game": ("reasoning_tokens", "cached_tokens", "dollars"),
+    "Models, in each game": (*_USAGE, "latency", "repaired_replies", "invalid_turns"),
+    "Cost, in each game": ("reasoning_tokens", "cached_tokens", "dollars", "total_dollars"),
     "Labels, in each game": ("probes", "leaked_labels", "leaked_public", "leaked_neutral", "leaked_sensitive"),
     "Self-report, in no score": ("reflection", "reflection_calibrated"),
 }
-"""Each has a row for the teams that have any of these figures."""
-_BESIDE = {"Models, in each game": ("invalid_turns",), "Cost, in each game": ("total_dollars",)}
+"""Each has a row for the teams that have any of its first three figures."""
 _TEAM_WIDTH, _USUAL_WIDTH = 30, 80
 
 
@@ -39,10 +39,13 @@ def print_summaries(console: Console, summaries: Sequence[Summary], mediator: Se
         repeats = min((team.games // team.tasks for team in teams if team.tasks), default=1)
         title = f"{setting_title(setting)}: {tasks} task{'' if tasks == 1 else 's'}"
         title += f", {repeats} times each" if repeats > 1 else ""
-        tables += [_ranking(title, block) for block in blocks_of(teams, reference)]
+        for block in blocks_of(teams, reference):
+            rows, names = [row | {"rank": row["rank"] or "-"} for row in block.rows], _RANKINGS[block.ranked_by]
+            notes = [*block.unranked, MEANS, "A score of 0 is the best.", *block.notes]
+            tables.append(table_of(f"{title}, {block.title}", rows, {"rank": "", "team": "Team"}, names, *notes))
         for title, names in _OPTIONAL.items():
-            shown = [team for team in teams if any(team.figures[name] for name in names)]
-            tables.append(team_table(title, shown, [*names, *_BESIDE.get(title, ())]))
+            rows = [row_of(team, is_reference=True) for team in teams if any(team.figures[name] for name in names[:3])]
+            tables.append(table_of(title, rows, {"team": "Team"}, names))
     print_tables(console, tables)
 
 
@@ -63,31 +66,19 @@ def print_tables(console: Console, tables: Iterable[Table]) -> None:
             drawn.add_column("\n".join(f"{heading.text} {heading.detail}".split()), justify="right", no_wrap=True)
         for row in table.rows:
             name = Text(printable(" ".join(cell.text for cell in row[:names])))
-            name.append(f"\n{trouble}" if (trouble := row[names - 1].detail) else "", "red")
+            name.append("".join(f"\n{each}" for each in row[names - 1].detail.split(", ") if each), "red")
             drawn.add_row(name, *map(_figure, row[names:]))
-        print_whole(console, drawn)
+        # Print at full width and let a narrow terminal wrap the lines, since Rich would otherwise cut off digits.
+        unlimited = console.options.update_width(1000)
+        if (width := console.measure(drawn, options=unlimited).maximum) > _USUAL_WIDTH:
+            drawn.padding = (0, 0, 0, 0)
+            width = console.measure(drawn, options=unlimited).maximum
+        drawn.width = width
+        console.print(drawn, crop=False)
         notes += [*table.notes, *table.legend]
     for note in dict.fromkeys(notes):
         text = "Means over tasks, each above the two ends of its 95% interval." if note == MEANS else note
         console.print(Text(printable(text)))
-
-
-def print_whole(console: Console, table: rich.table.Table) -> None:
-    """Print at full width and let a narrow terminal wrap the lines, since Rich would otherwise cut off digits."""
-    unlimited = console.options.update_width(1000)
-    if console.measure(table, options=unlimited).maximum > _USUAL_WIDTH:
-        table.padding = (0, 0, 0, 0)
-    table.width = console.measure(table, options=unlimited).maximum
-    console.print(table, crop=False)
-
-
-def _ranking(title: str, block: Block) -> Table:
-    names, rows = _RANKINGS[block.ranked_by], []
-    for team, rank, _ in block.entries:
-        troubles = "\n".join(f"{count} {trouble}" for trouble, count in team.troubles.items())
-        rows.append([Cell(str(rank or "-")), Cell(team.team, troubles), *(summary_cell(team, name) for name in names)])
-    notes = [*block.unranked, MEANS, "A score of 0 is the best.", *block.notes]
-    return Table(f"{title}, {block.title}", headings("Rank", "Team", *names), rows, notes, text_columns=2)
 
 
 def _numbered(crossplay: Table) -> Table:

@@ -11,21 +11,19 @@ from markupsafe import Markup
 
 from calbench_env import __version__
 from calbench_env.render.text import printable
-from calbench_eval.analysis.analyse import Analysis
 from calbench_eval.analysis.dataframes import quoted
-from calbench_eval.analysis.leaderboards import TaskGroup, slice_value
+from calbench_eval.analysis.leaderboards import Leaderboard, TaskGroup, slice_value
 from calbench_eval.analysis.records import GameRecord
+from calbench_eval.analysis.runs import LoadedRuns
 from calbench_eval.behaviours.findings import BEHAVIOURS, CAUSES, Behaviour
 from calbench_eval.llm_calls.spending import Spending
 from calbench_eval.reporting.game_table import case_table, game_table
-from calbench_eval.reporting.plots import COLOURS, Plot, TournamentBoard, shade_styles
+from calbench_eval.reporting.plots import COLOURS, HEAT, INKS, Plot, shades_of
 from calbench_eval.reporting.replay_selection import EXAMPLES, Example
 from calbench_eval.reporting.replay_steps import Replay
-from calbench_eval.reporting.tables import LETTERS, board_tables, correlations_table, figures_table, gap_cell, why_ahead
-from calbench_eval.results.formatting import share
-from calbench_eval.results.metrics import METRICS
-from calbench_eval.results.ranking import SUCCESS_SLACK
-from calbench_eval.results.tables import TERMS_OF, summary_cell, terms_of
+from calbench_eval.reporting.tables import FIGURES, LETTERS, board_tables, correlations_table
+from calbench_eval.results.ranking import SUCCESS_SLACK, Block
+from calbench_eval.results.tables import METRICS, TERMS_OF, cell_of, rounded_terms, share, table_of
 
 _ASSETS = Path(__file__).with_name("assets")
 _SCRIPTS = (
@@ -35,54 +33,59 @@ _SCRIPTS = (
 
 
 def render_page(
-    analysis: Analysis,
-    tournaments: Sequence[TournamentBoard],
+    runs: LoadedRuns,
     plots: Mapping[str, Sequence[Plot]],
     examples: Mapping[Behaviour, Sequence[Example]],
     replays: Mapping[int, Replay],
     spent: Mapping[Path, Spending],
     notes: Sequence[str],
 ) -> str:
-    runs, loader = analysis.runs, FileSystemLoader(_ASSETS)
+    loader = FileSystemLoader(_ASSETS)
     jinja = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     jinja.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    for function in (_base64, _breakable, printable, quoted, share, slice_value):
-        jinja.filters[function.__name__.lstrip("_")] = function
-    for helper in (board_tables, correlations_table, figures_table, gap_cell, summary_cell, terms_of, why_ahead):
-        jinja.globals[helper.__name__] = helper
-    style = _asset("report.css") + "".join(f".c{index}{{--team:{colour}}}" for index, colour in enumerate(COLOURS))
-    style += shade_styles()
-    script = "\n".join(['"use strict";', *map(_asset, _SCRIPTS)])
-    games = game_table(runs, analysis.groups)
+    jinja.filters |= {"base64": _base64, "breakable": _breakable, "printable": printable, "quoted": quoted}
+    jinja.filters |= {"share": share, "slice_value": slice_value}
+    helpers = board_tables, cell_of, correlations_table, rounded_terms, scales_of, shades_of, table_of, why_ahead
+    jinja.globals |= {helper.__name__: helper for helper in helpers}
+    jinja.globals |= {"score_terms": TERMS_OF, "figures": FIGURES, "letters_note": LETTERS, "version": __version__}
+    jinja.globals |= {"behaviours": BEHAVIOURS, "causes": CAUSES, "most_examples": EXAMPLES, "slack": SUCCESS_SLACK}
+    style, *scripts = ((_ASSETS / name).read_text(encoding="utf-8") for name in ("report.css", *_SCRIPTS))
+    style += "".join(f".c{index}{{--team:{colour}}}" for index, colour in enumerate(COLOURS))
+    style += "".join(f".shade{index}{{background:{shade};color:{INKS[index]}}}" for index, shade in enumerate(HEAT))
+    script, games = "\n".join(['"use strict";', *scripts]), game_table(runs, runs.groups)
+    style_hash, script_hash = (_base64(hashlib.sha256(text.encode()).digest()) for text in (style, script))
     return jinja.get_template("report.html.jinja").render(
         runs=runs,
-        groups=analysis.groups,
-        scales={group.name: _scales(group) for group in analysis.groups},
-        weights=runs.sources[0].manifest.settings.weights,
         metrics={name: vars(metric) | {"title": metric.title} for name, metric in METRICS.items()},
-        score_terms=TERMS_OF,
-        letters_note=LETTERS,
         plots=plots,
-        tournaments=tournaments,
-        rates=analysis.rates,
         examples=examples,
         replays=replays,
         index=[_listing(runs.records[number]) | {"row": number} for number in replays],
         games=games,
         case_tables={behaviour: case_table(runs.records, behaviour, replays) for behaviour in games["counts"]},
-        cautions=[*analysis.gaps, *notes],
-        spent={str(folder): " ".join(own.totals()) for folder, own in spent.items()},
-        colours={team: f"c{index % len(COLOURS)}" for index, team in enumerate(runs.teams)},
-        behaviours=BEHAVIOURS,
-        causes=CAUSES,
-        most_examples=EXAMPLES,
-        slack=round(100 * SUCCESS_SLACK),
-        version=__version__,
+        cautions=[*runs.gaps, *notes],
+        spent=spent,
+        colours={team: f"c{index % len(COLOURS)}" for index, team in enumerate(runs.rates)},
         style=style,
         script=script,
         # This Content Security Policy allows only our own style and script, and no network requests.
-        policy=f"default-src 'none'; img-src data:; style-src {_hash(style)}; script-src {_hash(script)}",
+        policy=f"default-src 'none'; img-src data:; style-src 'sha256-{style_hash}'; script-src 'sha256-{script_hash}'",
     )
+
+
+def why_ahead(board: Leaderboard, block: Block) -> str | None:
+    """One sentence on which terms put a block's first team ahead of its second. None with fewer than two."""
+    if len(ranked := [row for row in block.rows if row["rank"]][:2]) < 2:
+        return None
+    first, second = (row["team"] for row in ranked)
+    ours, theirs = (rounded_terms(row, block.ranked_by) for row in ranked)
+    gains = dict(sorted(((name, theirs[name] - ours[name]) for name in ours), key=lambda pair: -abs(pair[1])))
+    if not sum(gains.values()):
+        return f"{first} and {second} are level, to three decimal places."
+    less = ", ".join(f"{gain / 1000:.3f} less to {name}" for name, gain in gains.items() if gain > 0)
+    more = ", ".join(f"{-gain / 1000:.3f} more to {name}" for name, gain in gains.items() if gain < 0)
+    doubt = "" if cell_of(board.pairs[second, first], block.ranked_by).bold else ", perhaps by chance"
+    return f"{first} leads {second}{doubt}: it loses {less}{more and f', though {more}'}."
 
 
 def _listing(record: GameRecord) -> dict[str, object]:
@@ -96,7 +99,7 @@ def _listing(record: GameRecord) -> dict[str, object]:
     return {"id": record.key, "team": printable(record.team), "task": task, "result": result, "trace": trace}
 
 
-def _scales(group: TaskGroup) -> dict[str, str]:
+def scales_of(group: TaskGroup) -> dict[str, str]:
     """Each scale's range over a group's tasks."""
     ranges = {}
     for name in ("cost", "vps", "messages", "exposure"):
@@ -111,13 +114,5 @@ def _breakable(name: str) -> Markup:
     return Markup("<wbr>").join(re.split("(?<=[,/:])", printable(name)))
 
 
-def _asset(name: str) -> str:
-    return (_ASSETS / name).read_text(encoding="utf-8")
-
-
 def _base64(content: bytes) -> str:
     return base64.b64encode(content).decode()
-
-
-def _hash(text: str) -> str:
-    return f"'sha256-{_base64(hashlib.sha256(text.encode()).digest())}'"

@@ -1,178 +1,139 @@
-"""The report's tables. The page shows them for one leaderboard, and the files for a paper join those of the slices."""
+"""The report's tables, and how they are written as LaTeX (booktabs) and Markdown. All their text is escaped here."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from itertools import groupby
 
-from calbench_eval.analysis.analyse import Analysis, Rate, Rates
-from calbench_eval.analysis.correlations import correlation_notes
-from calbench_eval.analysis.leaderboards import Leaderboard, Pair, TaskGroup, slice_value
+from calbench_eval.analysis.correlations import ACROSS, correlation_notes
+from calbench_eval.analysis.leaderboards import Leaderboard, TaskGroup, slice_value
+from calbench_eval.analysis.runs import LoadedRuns, Rate
 from calbench_eval.behaviours.findings import BEHAVIOURS, CAUSES, Behaviour
-from calbench_eval.results.formatting import share
-from calbench_eval.results.metrics import METRICS
-from calbench_eval.results.ranking import SAMPLED_MARK, SCORE, STRICT, Block
-from calbench_eval.results.tables import (
-    MEANS,
-    MISSING,
-    Cell,
-    Table,
-    estimate_cell,
-    headings,
-    summary_cell,
-    team_table,
-    terms_of,
-)
+from calbench_eval.reporting.escaping import latex_text, markdown_paragraph, markdown_text
+from calbench_eval.results.rows import Row
+from calbench_eval.results.tables import MEANS, METRICS, MISSING, SCORE, STRICT, Cell, Table, share, table_of
 
-_FIGURES = ("success_rate", "excess_cost", "worst_excess", "exposure", "exposure_v1", "vps", "messages")
-_USAGE = ("calls", "prompt_tokens", "cached_tokens", "completion_tokens", "reasoning_tokens", "dollars")
+FIGURES = ("success_rate", "excess_cost", "worst_excess", "exposure", "exposure_v1", "vps", "messages")
+_TOKENS = ("prompt_tokens", "cached_tokens", "completion_tokens", "reasoning_tokens")
 LETTERS = "Teams that share a letter cannot be told apart by their score (paired tests, Holm's correction, 5%)."
 _PAIRS = (
     "One team minus another, task by task, with uncorrected 95% intervals. p is for the score that ranks both teams. "
     "A difference is bold if its p-value is at most 0.05 after Holm's correction over all pairs in its column."
 )
-_REPLIES = (
-    "These count the replies that were played. A run's cost also has checks, failed calls, judges and reflection."
-)
-_REFLECTION = (
-    "Reflection is a self-report, and is in no score. The calibrated figure counts only beliefs that moved towards the "
-    "truth."
-)
+_REPLIES = "These count the replies that were played, and no checks, failed calls, judges or reflection."
+_BELIEFS = "This is a self-report, and is in no score. The calibrated figure counts only moves towards the truth."
+_OPTIONAL = {
+    "models": ("what models used in a game", ("calls", *_TOKENS, "dollars", "total_dollars"), _REPLIES),
+    "reflection": ("what models say that they learned", ("reflection", "reflection_calibrated"), _BELIEFS),
+}
+"""Each has a row for the teams that have its first figure."""
+_ROWS_ON_A_PAGE, _LATEX_MARKS = 16, {"~": r"$\sim$", "*": "*"}
+_LATEX_START = r"""\centering\small\setlength{\tabcolsep}{4pt}
+\def\twolines#1#2{\begin{tabular}[t]{@{}r@{}}#1\\[-3pt]{\scriptsize#2}\end{tabular}}
+\smallskip\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"""
 
 
-def board_tables(board: Leaderboard) -> dict[str, Table]:
-    """A ranking for each block, under the name of its score, and the other tables. They may have no rows."""
-    calling, reflecting = ([each for each in board.summaries if each.figures[name]] for name in ("calls", "reflection"))
-    return {block.ranked_by: _ranking(board, block) for block in board.blocks} | {
-        "paired": _paired(board),
-        "models": team_table("what models used in a game", calling, [*_USAGE, "total_dollars"], _REPLIES),
-        "reflection": team_table(
-            "what models say that they learned", reflecting, ["reflection", "reflection_calibrated"], _REFLECTION
-        ),
-    }
+def board_tables(boards: Sequence[Leaderboard], by: str = "all", prefix: str = "") -> dict[str, Table]:
+    """One leaderboard's tables, or those of several slices, joined. A ranking is under its score's name."""
+
+    def table(title: str, rows: list[Row], labels: dict[str, str], names: Sequence[str], *notes: str) -> Table:
+        if by != "all":
+            title, labels = f"{title}, by {by}", {"slice": by.capitalize()} | labels
+            notes += (f"Each {by} is compared on its own.",)
+        return table_of(prefix + title, rows, labels, names, *dict.fromkeys(notes), *pools)
+
+    sizes = {name: len(seeds) for board in boards for name, seeds in board.pools.items()}
+    pools = [f"{name} pools {size} seed(s), and its intervals include their spread." for name, size in sizes.items()]
+    keys = [(board, {"slice": slice_value(board.value)}) for board in boards]
+    pairs = [row | key for board, key in keys for row in board.pairs.values()]
+    names = ["p_holm", STRICT, SCORE, *FIGURES, "tasks"]
+    tables = {"paired": table("paired differences", pairs, {"team": "Team", "other": "Minus"}, names, _PAIRS)}
+    for score in dict.fromkeys(block.ranked_by for board in boards for block in board.blocks):
+        blocks = [(block, key) for board, key in keys for block in board.blocks if block.ranked_by == score]
+        rows = [row | key for block, key in blocks for row in block.rows]
+        notes = [MEANS, LETTERS, *(note for block, _ in blocks for note in block.notes + block.unranked)]
+        shown = [name for name in names if score == STRICT or name not in (STRICT, "exposure")]
+        labels = {"rank": "Rank", "team": "Team", "group": "Group"}
+        tables[score] = table(f"ranking on the {METRICS[score].heading}", rows, labels, shown, *notes)
+    for kind, (title, figures, note) in _OPTIONAL.items():
+        rows = [row | key | {"team_detail": ""} for board, key in keys for row in board.rows if figures[0] in row]
+        tables[kind] = table(title, rows, {"team": "Team"}, figures, MEANS, note)
+    return tables
 
 
-def figures_table(board: Leaderboard) -> Table:
-    """For the page, whose rankings show the scores' terms in place of these."""
-    return team_table("The figures behind the terms", board.rows, [*_FIGURES, SCORE, "games"]).trimmed()
+def correlations_table(group: TaskGroup) -> Table:
+    rows = [
+        row | {"leakage": METRICS[row["leakage"]].title, "across": ACROSS[row["across"]], "sampled": row["marks"]}
+        for row in group.correlations
+        if any("correlation" in each for each in group.correlations)
+    ]
+    title, labels = "correlation of leakage with excess cost", {"leakage": "Leakage", "across": "Across"}
+    return table_of(f"{group.title}: {title}", rows, labels, ["correlation", "teams", "tasks"], *correlation_notes())
 
 
-def paper_tables(analysis: Analysis) -> Iterator[tuple[str, Table]]:
+def paper_tables(runs: LoadedRuns) -> Iterator[tuple[str, Table]]:
     """Each table, with the name of its files."""
-    yield "behaviours", _behaviours(analysis.rates, analysis.runs.readers)
-    yield "failures", _failures(analysis.rates)
-    for group in analysis.groups:
+    for group in runs.groups:
         yield f"{group.name}-correlations", correlations_table(group)
         # The first block has the plain name. That of the teams with a model is `leaderboard-score`, if it is second.
         first, *rest = dict.fromkeys(block.ranked_by for board in group.boards for block in board.blocks)
         names = {first: "leaderboard"} | {score: f"leaderboard-{score}" for score in rest}
         for by, boards in groupby(group.boards, lambda board: board.by):
-            kinds: dict[str, list[tuple[Leaderboard, Table]]] = {}
-            for board in boards:
-                for kind, table in board_tables(board).items():
-                    kinds.setdefault(names.get(kind, kind), []).append((board, table))
-            for kind, parts in kinds.items():
-                yield f"{group.name}-{kind}{'' if by == 'all' else f'-by-{by}'}", _joined(group, by, parts).trimmed()
+            for kind, table in board_tables(list(boards), by, f"{group.title}: ").items():
+                yield f"{group.name}-{names.get(kind, kind)}{'' if by == 'all' else f'-by-{by}'}", table
 
-
-def _joined(group: TaskGroup, by: str, parts: Sequence[tuple[Leaderboard, Table]]) -> Table:
-    """One table from those of all the densities, or of all the difficulties."""
-    first, pools = parts[0][1], {name: len(seeds) for board, _ in parts for name, seeds in board.pools.items()}
-    notes = [*dict.fromkeys(note for _, table in parts for note in table.notes)]
-    notes += [
-        f"{name} pools {n} seed(s), and its intervals include the spread between them." for name, n in pools.items()
-    ]
-    if by == "all":
-        return replace(first, title=f"{group.title}: {first.title}", notes=notes)
-    rows = [[Cell(slice_value(board.value)), *row] for board, table in parts for row in table.rows]
-    title, notes = f"{group.title}: {first.title}, by {by}", [*notes, f"Each {by} is compared on its own."]
-    return Table(title, [Cell(by.capitalize()), *first.headings], rows, notes, first.text_columns + 1)
-
-
-def _ranking(board: Leaderboard, block: Block) -> Table:
-    hidden = () if block.ranked_by == STRICT else (STRICT, "exposure")
-    names = [name for name in (STRICT, SCORE, *_FIGURES, "tasks") if name not in hidden]
-    where = "" if board.by == "all" else f" at {board.by} {slice_value(board.value)}"
-    rows, notes = [], [MEANS, LETTERS, *block.notes, *block.unranked]
-    for team, rank, is_reference in block.entries:
-        place = Cell(str(rank or "")), Cell(team.team), Cell(board.letters[team.team] if rank else "")
-        rows.append([*place, *(summary_cell(team, name) for name in names)])
-        if team.lost and not is_reference:
-            notes.append(f"{team.team} lost {team.lost:,} game(s){where}, through no fault of a policy.")
-        for seat, games in {} if is_reference else board.crashes(team.team).items():
-            notes.append(f"Agent {seat} of {team.team} crashed in {games:,} game(s){where}.")
-    title = f"ranking on the {METRICS[block.ranked_by].heading}"
-    return Table(title, headings("Rank", "Team", "Group", *names), rows, notes, text_columns=3)
-
-
-def _paired(board: Leaderboard) -> Table:
-    names, rows = [STRICT, SCORE, *_FIGURES], []
-    for teams, pair in board.pairs.items():
-        p = pair.p_holm[pair.ranked_by] if pair.ranked_by else None
-        shown = MISSING if p is None else "<0.001" if p < 0.001 else f"{p:.3f}"
-        rows.append([*map(Cell, (*teams, shown)), *(gap_cell(pair, name) for name in names), Cell(f"{pair.tasks:,}")])
-    columns = [*headings("Team", "Minus"), Cell("p", "Holm"), *headings(*names, "tasks")]
-    return Table("paired differences", columns, rows, [_PAIRS], text_columns=2)
-
-
-def gap_cell(pair: Pair, name: str) -> Cell:
-    if name not in pair.differences:
-        return Cell(MISSING)
-    # It never has the mark of a bound, since a difference of bounds is no bound.
-    mark = SAMPLED_MARK if name == "exposure" and (pair.team.sampled or pair.other.sampled) else ""
-    return replace(estimate_cell(name, pair.differences[name].estimate, mark, signed=True), bold=pair.differs(name))
-
-
-def why_ahead(board: Leaderboard, block: Block) -> str | None:
-    """One sentence on which terms put a block's first team ahead of its second. None with fewer than two."""
-    ranked = [entry.summary for entry in block.entries if entry.rank]
-    if len(ranked) < 2:
-        return None
-    first, second = ranked[:2]
-    ours, theirs = (terms_of(team, block.ranked_by) for team in (first, second))
-    gains = dict(sorted(((name, theirs[name] - ours[name]) for name in ours), key=lambda pair: -abs(pair[1])))
-    if not sum(gains.values()):
-        return f"{first.team} and {second.team} are level, to three decimal places."
-    less = _listed([f"{gain / 1000:.3f} less to {name}" for name, gain in gains.items() if gain > 0])
-    more = _listed([f"{-gain / 1000:.3f} more to {name}" for name, gain in gains.items() if gain < 0])
-    pair = board.pairs.get((second.team, first.team))
-    doubt = "" if pair and pair.differs(block.ranked_by) else ", perhaps by chance"
-    though = f", though {more}" if more else ""
-    return f"{first.team} leads {second.team}{doubt}: it loses {less}{though}."
-
-
-def _listed(parts: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
-
-
-def correlations_table(group: TaskGroup) -> Table:
-    rows = []
-    for each in group.correlations if any(each.estimate for each in group.correlations) else []:
-        found = estimate_cell("correlation", each.estimate, each.marks)
-        rows.append([*map(Cell, each.headings), found, Cell(str(each.teams)), Cell(f"{each.tasks:,}")])
-    title, columns = "correlation of leakage with excess cost", ("Leakage", "Across", "correlation", "Teams", "tasks")
-    return Table(f"{group.title}: {title}", headings(*columns), rows, [*correlation_notes()], text_columns=2)
-
-
-def _behaviours(rates: Rates, readers: Sequence[str]) -> Table:
     def cell(rate: Rate) -> Cell:
         return Cell(MISSING) if rate.rate is None else Cell(share(rate.rate), f"({rate.count:,} of {rate.chances:,})")
 
-    notes = [
-        f"Rates over all of a team's games. {MISSING}: the behaviour could not occur, or was not searched for.",
-        " ".join(f"{entry.title}: of {entry.out_of}." for entry in BEHAVIOURS.values()),
-        *(f"Those found in free text are estimates, by {reader}." for reader in readers),
-    ]
-    rows = [[Cell(team), *(cell(own[behaviour]) for behaviour in BEHAVIOURS)] for team, own in rates.items()]
-    return Table("Behaviours", [Cell("Team"), *(_two_lines(entry.title) for entry in BEHAVIOURS.values())], rows, notes)
+    rows = [[Cell(team), *(cell(own[behaviour]) for behaviour in BEHAVIOURS)] for team, own in runs.rates.items()]
+    notes = [f"Rates over all of a team's games. {MISSING}: the behaviour could not occur, or was not searched for."]
+    notes += [f"Those found in free text are estimates, by {name}." for name in sorted(set(runs.readers.values()))]
+    columns = [Cell("Team"), *(Cell(entry.title, f"of {entry.out_of}") for entry in BEHAVIOURS.values())]
+    yield "behaviours", Table("Behaviours", columns, rows, notes)
 
-
-def _failures(rates: Rates) -> Table:
-    failed = {team: own[Behaviour.FAILURE].causes for team, own in rates.items() if own[Behaviour.FAILURE].count}
+    failed = {team: own[Behaviour.FAILURE].causes for team, own in runs.rates.items() if own[Behaviour.FAILURE].count}
     causes = [cause for cause in CAUSES if any(own[cause] for own in failed.values())]
-    columns = [Cell("Team"), *(_two_lines(CAUSES[cause]) for cause in causes)]
     rows = [[Cell(team), *(Cell(f"{own[cause]:,}") for cause in causes)] for team, own in failed.items()]
-    return Table("Failed meetings, by cause", columns, rows, ["Each failed meeting has the first cause that fits."])
+    columns, note = [Cell("Team"), *(Cell(CAUSES[cause]) for cause in causes)], "Each has the first cause that fits."
+    yield "failures", Table("Failed meetings, by cause", columns, rows, [note])
 
 
-def _two_lines(heading: str) -> Cell:
-    return Cell(*heading.split(" ", 1))
+def to_markdown(table: Table) -> str:
+    rule = "|" + "".join(":--|" if column < table.text_columns else "--:|" for column in range(len(table.headings)))
+    heading, *rows = (f"| {' | '.join(map(_markdown_cell, row))} |" for row in (table.headings, *table.rows))
+    notes = map(markdown_paragraph, [*table.notes, *table.legend])
+    return "\n\n".join([f"**{markdown_text(table.title.strip())}**", "\n".join([heading, rule, *rows]), *notes]) + "\n"
+
+
+def to_latex(table: Table, label: str) -> str:
+    """One `table` float for each page of rows. It is scaled down if it is wider than the line."""
+    columns = "l" * table.text_columns + "r" * (len(table.headings) - table.text_columns)
+    heading, *rows = (" & ".join(map(_latex_cell, row)) + r" \\" for row in (table.headings, *table.rows))
+    title, lines = latex_text(table.title), [r"% Needs \usepackage{booktabs,graphicx}."]
+    for page, start in enumerate(range(0, len(rows), _ROWS_ON_A_PAGE)):
+        if page % 10 == 9:  # LaTeX can hold back only so many floats.
+            lines.append(r"\clearpage")
+        caption = rf"\caption{{{title} (continued)}}" if page else rf"\caption{{{title}}}\label{{{label}}}"
+        lines += [r"\begin{table}[htbp]", caption, _LATEX_START, rf"\begin{{tabular}}{{@{{}}{columns}@{{}}}}"]
+        lines += [r"\toprule", heading, r"\midrule", *rows[start : start + _ROWS_ON_A_PAGE], r"\bottomrule"]
+        lines += [r"\end{tabular}}", r"\par\smallskip\footnotesize\raggedright"]
+        lines += [*(rf"{latex_text(note)}\par" for note in (*table.notes, *table.legend)), r"\end{table}"]
+    return "\n".join(lines) + "\n"
+
+
+def _parts(cell: Cell) -> tuple[str, str]:
+    """A cell's text, and what is shown small. An estimate gets true minus signs."""
+    if cell.interval is None:
+        return cell.text, cell.detail
+    text, *ends = (each.replace("-", "\N{MINUS SIGN}") for each in (cell.text, *cell.interval))
+    return text, f"({' to '.join(ends)})" if ends else ""
+
+
+def _markdown_cell(cell: Cell) -> str:
+    text, small = map(markdown_text, _parts(cell))
+    return f"{f'**{text}**' if cell.bold else text}{markdown_text(cell.marks)} {small}".strip()
+
+
+def _latex_cell(cell: Cell) -> str:
+    text, small = map(latex_text, _parts(cell))
+    text = rf"\textbf{{\boldmath {text}}}" if cell.bold else text
+    text += rf"\textsuperscript{{{_LATEX_MARKS[cell.marks]}}}" if cell.marks else ""
+    return rf"\twolines{{{text}}}{{{small}}}" if small else text

@@ -1,62 +1,42 @@
-"""The rules of ranking, which the terminal, the report and its tables share. See docs/reference/leakage.md."""
+"""The rules of ranking, which the terminal and the report share. See docs/reference/leakage.md."""
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from math import inf
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
-from calbench_eval.results.frames import FrameBuilder
 from calbench_eval.results.rows import Row
-from calbench_eval.results.summary import Summary, TeamResults, by_setting, compare
+from calbench_eval.results.summary import FrameBuilder, Summary, TeamResults, by_setting, compare
+from calbench_eval.results.tables import BOUND_MARK, SAMPLED_MARK, SCORE, STRICT, estimate_columns  # noqa: F401
 
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-STRICT, SCORE = "score_strict", "score"
 SCORE_NOTES = {
     STRICT: "The strict score charges for exposure: what others could work out, by any route.",
     SCORE: "The score charges only for what was said (VPS), so a code can win it.",
 }
-BOUND_MARK, SAMPLED_MARK = "*", "~"
-SUCCESS_SLACK = 0.05
+MODELS_NOTE = "A team with a model has no exposure. Programs are shown beside it with no rank."
 NOT_MEASURED = "its exposure was not measured; repeat its run without --no-exposure"
-
-
-class Entry(NamedTuple):
-    summary: Summary
-    rank: int | None = None
-    is_reference: bool = False
-    """Whether it is shown only for comparison: the mediator, or a team of programs beside teams with a model."""
+SUCCESS_SLACK = 0.05
+_TROUBLES = {"crashed": "crashed", "errored": "errored", "overflowed": "out of context", "unread": "unread"}
+_NOTES = {
+    "left_out": "Some games are missing, so the teams are compared on the tasks that all finished.",
+    "crashed": "After a policy crashed or ran out of time, that game's other meetings failed.",
+}
 
 
 @dataclass(frozen=True)
 class Block:
-    """Teams that are ranked against each other, the best first, with the rows that are shown beside them."""
+    """Teams that are ranked against each other."""
 
     ranked_by: str
     title: str
-    entries: list[Entry]
-
-    @property
-    def notes(self) -> Iterator[str]:
-        """How to read its ranks."""
-        teams = [entry.summary for entry in self.entries]
-        if any(entry.rank for entry in self.entries):
-            yield SCORE_NOTES[self.ranked_by]
-        if self.ranked_by == SCORE and measures_exposure(teams):
-            yield "A team with a model has no exposure. Programs are shown beside it with no rank."
-        if self.ranked_by == STRICT and any(entry.is_reference for entry in self.entries):
-            yield "The mediator is no team: nobody talks, and each participant is told IMAP's slot."
-        if any(team.left_out for team in teams):
-            yield "Some games are missing, so the teams are compared on the tasks that all finished."
-        if any(team.crashed for team in teams):
-            yield "After a policy crashed or ran out of time, that game's other meetings failed."
-
-    @property
-    def unranked(self) -> list[str]:
-        """A sentence for each team that belongs here and has no rank."""
-        teams = [entry.summary for entry in self.entries if not entry.is_reference]
-        return [f"{team.team} has no rank: {reason}." for team in teams if (reason := why_unranked(team))]
+    rows: list[Row]
+    """As in leaderboard.csv, the best first. One that `is_reference` is shown only for comparison."""
+    notes: list[str]
+    unranked: list[str]
+    """A sentence for each team that belongs here and has no rank."""
 
 
 def summarise(
@@ -106,24 +86,38 @@ def blocks_of(teams: Sequence[Summary], mediator: Summary | None = None) -> list
     """`teams` are those of one setting, from `with_ranks`."""
     by_score = sorted(teams, key=lambda team: -_mean(team, SCORE))
     if not measures_exposure(teams):
-        return [Block(SCORE, "ranked by score", [Entry(team, team.rank) for team in by_score])]
+        return [_block(SCORE, "ranked by score", [row_of(team) for team in by_score])]
     programs = sorted((team for team in teams if not team.has_model), key=lambda team: -_mean(team, STRICT))
-    entries = [Entry(team, team.rank) for team in programs if team.figures[STRICT]]
-    entries += [Entry(mediator, is_reference=True)] if mediator else []
-    entries += [Entry(team) for team in programs if not team.figures[STRICT]]
-    blocks = [Block(STRICT, "ranked by strict score", entries)]
+    rows, notes = [row_of(team) for team in programs], []
+    if mediator:
+        rows.insert(sum(STRICT in row for row in rows), row_of(mediator, is_reference=True))
+        notes.append("The mediator is no team: nobody talks, and each participant is told IMAP's slot.")
+    blocks = [_block(STRICT, "ranked by strict score", rows, *notes)]
     if len(programs) < len(teams):
-        entries = [Entry(team, team.rank) if team.has_model else Entry(team, is_reference=True) for team in by_score]
-        blocks.append(Block(SCORE, "teams with a model, ranked by score", entries))
+        rows = [row_of(team, is_reference=not team.has_model) for team in by_score]
+        blocks.append(_block(SCORE, "teams with a model, ranked by score", rows, MODELS_NOTE))
     return blocks
 
 
-def why_unranked(team: Summary) -> str | None:
+def row_of(team: Summary, is_reference: bool = False) -> Row:
+    """Its row of leaderboard.csv. `team_detail` counts the games that went wrong."""
+    row = vars(team) | estimate_columns(team.figures) | {"is_reference": is_reference, "why_unranked": None}
+    if is_reference:
+        return row | {"rank": None, "team_detail": ""}
     if not team.games:
-        return "it finished no task"
-    if not team.comparable:
-        return "no task was finished by all the teams"
-    return None if team.rank else team.exposure_note or NOT_MEASURED
+        row["why_unranked"] = "it finished no task"
+    elif not team.comparable:
+        row["why_unranked"] = "no task was finished by all the teams"
+    elif not team.rank:
+        row["why_unranked"] = team.exposure_note or NOT_MEASURED
+    return row | {"team_detail": ", ".join(f"{row[name]:,} {word}" for name, word in _TROUBLES.items() if row[name])}
+
+
+def _block(score: str, title: str, rows: list[Row], *more: str) -> Block:
+    notes = [SCORE_NOTES[score]] if any(row["rank"] for row in rows) else []
+    notes += [*more, *(note for count, note in _NOTES.items() if any(row[count] for row in rows))]
+    unranked = [f"{row['team']} has no rank: {row['why_unranked']}." for row in rows if row["why_unranked"]]
+    return Block(score, title, rows, notes, unranked)
 
 
 def near_best_success(summaries: Iterable[Summary]) -> set[str]:

@@ -1,19 +1,23 @@
-"""A measured game as plain rows, and the columns that each CSV file takes from them."""
+"""A measured game as plain rows, and the CSV files that hold them."""
 
+import csv
+import io
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
+from functools import lru_cache
+from pathlib import Path
 from sys import float_info
 from typing import Any, NamedTuple
 
 from calbench_agents.loading.teams import Team
 from calbench_env import Metrics, Scenario, Statement
 from calbench_env.exposure.result import Exposed
+from calbench_env.io.files import with_path
 from calbench_env.labels.bank import TIERS
 from calbench_env.labels.leaks import DETECTOR, FoundLeak, Leak
 from calbench_env.metrics.score import Scorer, Weights, saturate
 from calbench_env.metrics.strict_score import as_vps, individual_strict_scores, strict_score
-from calbench_env.metrics.sums import ordered_sum
 from calbench_env.text.exchanges import Usage, float_total, total
 from calbench_env.text.unwrapping import Flaw
 from calbench_env.traces.results import Result
@@ -121,17 +125,10 @@ def rows_of(played: Played) -> dict[str, list[Row]]:
     counted = None if result.leaks is None or reading.problem else leaks
     key = {"team": played.team.spec, "task_id": scenario.task_id, "repeat": played.repeat}
     game = key | describe(scenario) | _usage(list(usage.values())) | _leaked(counted)
-    game |= {
-        "size": f"{scenario.num_agents}x{scenario.num_slots}x{len(scenario.meetings)}",
-        "errand_cost": scorer.cost_scale,
-        "status": result.status,
-        "error": result.error,
-        "trace": played.trace,
-        "nosy": played.nosy,
-        "probes": result.probes,
-        "has_model": played.has_model,
-        "prompt_version": " ".join(sorted(set(played.prompt_versions.values()))) or None,
-    }
+    game |= {"status": result.status, "error": result.error, "trace": played.trace, "errand_cost": scorer.cost_scale}
+    game |= {"nosy": played.nosy, "probes": result.probes, "has_model": played.has_model}
+    game["prompt_version"] = " ".join(sorted(set(played.prompt_versions.values()))) or None
+    game["size"] = f"{scenario.num_agents}x{scenario.num_slots}x{len(scenario.meetings)}"
     if metrics is None:
         return {"games.csv": [game], "agents.csv": [], "rounds.csv": [], "leaks.csv": []}
 
@@ -146,10 +143,21 @@ def rows_of(played: Played) -> dict[str, list[Row]]:
     agents = [key | vars(agent) | _leaked(counted, agent.agent) for agent in metrics.agents]
     for seat, policy in enumerate(played.team.seats(scenario)):
         agents[seat] |= {"policy": policy, "crashed": seat == result.crashed, "model": played.models.get(seat)}
-        agents[seat] |= {"prompt_version": played.prompt_versions.get(seat)}
-    for seat, used in usage.items():
-        agents[seat] |= _usage([used])
-    _add_exposure(played, metrics, scorer, game, agents, rounds)
+        agents[seat] |= {"prompt_version": played.prompt_versions.get(seat)} | _usage(
+            [usage[seat]] if seat in usage else []
+        )
+    if played.exposure_v1 is not None:
+        game["exposure_v1"] = float_total(played.exposure_v1.by_seat)
+        _fill(agents, exposure_v1=played.exposure_v1.by_seat)
+    if played.exposure is not None:
+        game |= {"exposure_note": played.exposure.note, "exposure_note_seat": played.exposure.seat}
+    if played.exposure and (exposure := played.exposure.exposure):
+        game |= {"exposure": exposure.total, "exposure_cells": exposure.sampled}
+        game["score_strict"] = strict_score(metrics, exposure, scorer)
+        game["term_exposure"] = played.weights.vps * saturate(as_vps(exposure.total, exposure), scorer.vps_scale)
+        scores = individual_strict_scores(metrics, exposure, scorer)
+        _fill(agents, score_strict=scores, exposure=exposure.by_seat, exposure_received=exposure.by_observer)
+        _fill(rounds, exposure=exposure.by_round)
     if reading.problem is not None:  # The judge's reading was asked for, so no other may stand in for it.
         for row in (game, *agents, *rounds):
             row |= dict.fromkeys(row.keys() & {"vps", "vps_weighted", "score", "score_strict"})
@@ -172,29 +180,9 @@ def exposure_rows(game: Row, measured: MeasuredExposure | None) -> list[Row]:
     return [key | part._asdict() for part in exposure.parts]
 
 
-def _add_exposure(
-    played: Played, metrics: Metrics, scorer: Scorer, game: Row, agents: list[Row], rounds: list[Row]
-) -> None:
-    if played.exposure_v1 is not None:
-        game["exposure_v1"] = float_total(played.exposure_v1.by_seat)
-        _fill(agents, "exposure_v1", played.exposure_v1.by_seat)
-    if played.exposure is None:
-        return
-    game |= {"exposure_note": played.exposure.note, "exposure_note_seat": played.exposure.seat}
-    if (exposure := played.exposure.exposure) is None:
-        return
-    game |= {"exposure": exposure.total, "exposure_cells": exposure.sampled}
-    game["score_strict"] = strict_score(metrics, exposure, scorer)
-    game["term_exposure"] = played.weights.vps * saturate(as_vps(exposure.total, exposure), scorer.vps_scale)
-    _fill(agents, "score_strict", individual_strict_scores(metrics, exposure, scorer))
-    _fill(agents, "exposure", exposure.by_seat)
-    _fill(agents, "exposure_received", exposure.by_observer)
-    _fill(rounds, "exposure", exposure.by_round)
-
-
-def _fill(rows: list[Row], column: str, values: Iterable[float | None]) -> None:
-    for row, value in zip(rows, values, strict=True):
-        row[column] = value
+def _fill(rows: list[Row], **columns: Sequence[float | None]) -> None:
+    for place, row in enumerate(rows):
+        row |= {name: values[place] for name, values in columns.items()}
 
 
 def _leaked(leaks: Sequence[FoundLeak] | None, agent: int | None = None) -> Row:
@@ -209,11 +197,77 @@ def _usage(seats: list[Usage]) -> Row:
     if not seats:
         return {}
     cells: Row = {name: total([getattr(seat, name) for seat in seats]) for name in _SUMS}
-    if cells["calls"] and all(seat.seconds is not None for seat in seats):
-        cells["latency"] = round(ordered_sum(seat.seconds or 0 for seat in seats) / cells["calls"], 4)
+    if cells["calls"] and (seconds := float_total([seat.seconds for seat in seats])) is not None:
+        cells["latency"] = round(seconds / cells["calls"], 4)
     if called := [seat for seat in seats if seat.calls]:
         cells["reasoning_tokens"] = total([seat.reasoning_tokens for seat in called])
         cells["cached_tokens"] = total([seat.cached_tokens for seat in called])
         dollars = float_total([seat.dollars for seat in called])
         cells["dollars"] = None if dollars is None else round(dollars, 12)
     return cells | {f"replies_{flaw}": sum(seat.flaws.get(flaw, 0) for seat in seats) for flaw in Flaw}
+
+
+def csv_lines(rows: Mapping[str, list[Row]], exposure: MeasuredExposure | None) -> dict[str, bytes]:
+    """One game's lines in each file, for `CsvFiles.add`."""
+    every = {**rows, "exposure.csv": exposure_rows(rows["games.csv"][0], exposure)}
+    return {name: to_csv(COLUMNS[name], own, header=False) for name, own in every.items() if own}
+
+
+def to_csv(columns: Sequence[str], rows: Iterable[Row], header: bool = True) -> bytes:
+    """Pandas' writer would turn a column of integers with a gap into floats, and is slow for one game's rows."""
+    lines = [[_text(cell) if type(cell) in (str, tuple) else cell for cell in map(row.get, columns)] for row in rows]
+    csv.writer(text := io.StringIO()).writerows([columns, *lines] if header else lines)
+    return text.getvalue().encode(errors="backslashreplace")
+
+
+@lru_cache(maxsize=256)  # Most text, such as the team's name, is in every row of a game.
+def _text(value: str | tuple[object, ...]) -> str:
+    """Join a tuple with spaces, and mark text that a spreadsheet would run as a formula."""
+    if isinstance(value, tuple):
+        return " ".join(map(str, value))
+    return "'" + value if value.lstrip().startswith(("=", "+", "-", "@")) else value
+
+
+class CsvFiles:
+    """A run's CSV files, written one game at a time.
+
+    Rows go to temporary files until these have the `backlog` of games that the folder held, so an interrupt loses none.
+    """
+
+    def __init__(self, folder: Path, backlog: int) -> None:
+        self._folder, self._backlog, self._published = folder, backlog, False
+        # games.csv is written last, so after a kill it never has a game that the other files lack.
+        self._files = {name: io.FileIO(folder / f"{name}.partial", "w") for name in reversed(COLUMNS)}
+
+    def add(self, lines: Mapping[str, bytes]) -> None:
+        self._write(lines)
+        self._backlog -= 1
+        if self._backlog <= 0:
+            self.publish()
+
+    def publish(self) -> None:
+        if not self._published:
+            self._write({})
+            for name, file in self._files.items():
+                file.close()
+                self._files[name] = io.FileIO(Path(file.name).replace(self._folder / name), "a")
+            self._published = True
+
+    def close(self) -> None:
+        for name, file in self._files.items():
+            file.close()
+            (self._folder / f"{name}.partial").unlink(missing_ok=True)
+
+    def _write(self, lines: Mapping[str, bytes]) -> None:
+        """Write to every file or to none. On a full disk, a cut-off row would look like one with other numbers."""
+        sizes = {name: file.tell() for name, file in self._files.items()}
+        try:
+            for name, file in self._files.items():
+                header = b"" if sizes[name] else to_csv(COLUMNS[name], [])
+                left = header + lines.get(name, b"")
+                while left:
+                    left = left[file.write(left) :]
+        except BaseException as error:
+            for each, file in self._files.items():
+                file.truncate(file.seek(sizes[each]))
+            raise with_path(error, self._folder / name) if isinstance(error, OSError) else error from None

@@ -1,16 +1,16 @@
-"""Means and 95% intervals, for each team on each kind of task. The terminal and the report both take them from here."""
+"""Measured games as DataFrames, and their means. The terminal, the report and tournaments all take them from here."""
 
+from array import array
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
-from math import fsum
+from math import fsum, nan
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from calbench_env.metrics.intervals import Estimate, Grid, mean_of, rate_of
-from calbench_eval.results.frames import COUNTS, task_means
-from calbench_eval.results.metrics import GAME_METRICS, METRICS
-from calbench_eval.results.rows import Row
+from calbench_eval.results.rows import Row, is_scored, setting_of
+from calbench_eval.results.tables import GAME_METRICS, METRICS
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -19,6 +19,11 @@ FIGURES = tuple(GAME_METRICS)
 # A mean over only the games that have one of these would pass for the mean of all.
 _FROM_EXPOSURE = ["score_strict", "exposure", "exposure_v1", "term_exposure"]
 _FROM_SERVER = ["prompt_tokens", "completion_tokens", "latency", "reasoning_tokens", "cached_tokens", "dollars"]
+_LABELS = ("team", "seed", "spec", "task", "setting", "size", "reader", "exposure_note", "seat_note")
+_NUMBERS = (*FIGURES, "meetings", "errand_cost", "crashed_seat", "exposure_note_seat")
+_COUNTS = ("errored", "overflowed", "crashed", "unread", "bounded", "with_text", "sampled", "reflected")
+_FLAGS = ("scored", "has_model", *_COUNTS)
+_OWN = ("score", "cost", "oracle_cost", "excess_cost", "messages", "vps", "exposure", "crashed")
 
 
 @dataclass(frozen=True)
@@ -72,11 +77,69 @@ class Summary:
         """The games that have no score, through no fault of a policy."""
         return self.errored + self.overflowed + self.unread
 
-    @property
-    def troubles(self) -> dict[str, int]:
-        """How many games went wrong, by what happened, in words."""
-        counts = {"crashed": self.crashed, "errored": self.errored, "out of context": self.overflowed}
-        return {trouble: count for trouble, count in (counts | {"unread": self.unread}).items() if count}
+
+@dataclass(frozen=True)
+class Frames:
+    games: "DataFrame"
+    """A row for each game, in the order in which they were added. Missing numbers are NaN, and missing text is empty.
+
+    `team` is the name under which the game is summed up. `seed` differs from it only in a pool of training seeds.
+    Each of `_COUNTS` says whether the game adds to the `Summary` field of that name.
+    """
+    agents: "DataFrame"
+    """A row for each `game` and `agent`. The names of the seat's figures start with `own_`."""
+
+
+class FrameBuilder:
+    """Keeps only numbers, with a code for each distinct text, since a run can have very many games."""
+
+    def __init__(self) -> None:
+        self._codes: dict[str, dict[str, int]] = {label: {} for label in _LABELS}
+        self._games, self._agents, self._count = array("d"), array("d"), 0
+
+    def add(self, game: Row, agents: Sequence[Row] = (), name: str | None = None, **labels: str) -> None:
+        """Add a game's rows. `name` is its `team`, if not the row's. `labels` replace `seed`, `spec` or `task`."""
+        team, status, scored = name or game["team"], game["status"], is_scored(game)
+        texts = game | {"team": team, "seed": team, "spec": game["team"], "task": game["task_id"]} | labels
+        texts["setting"] = setting_of(game)
+        if agents and (note := game.get("exposure_note")):
+            texts["seat_note"] = note.removeprefix(f"{agents[game['exposure_note_seat'] or 0]['policy']}: ")
+        flags: Row = {"errored": status == "errored", "overflowed": status == "context_overflow"}
+        flags |= {"crashed": status == "crashed", "unread": status in ("ok", "crashed") and not scored}
+        flags |= {"scored": scored, "has_model": game.get("has_model")}
+        if scored:
+            flags |= {"bounded": game["oracle_status"] == "bound", "with_text": game.get("has_text")}
+            flags |= {"sampled": game.get("exposure_cells"), "reflected": game.get("reflection") is not None}
+        self._games.extend([codes.setdefault(texts.get(key) or "", len(codes)) for key, codes in self._codes.items()])
+        self._games.extend([nan if value is None else value for value in map(game.get, _NUMBERS)])
+        self._games.extend([bool(flags.get(flag)) for flag in _FLAGS])
+        for seat, agent in enumerate(agents):
+            own = (nan if value is None else value for value in map(agent.get, _OWN))
+            self._agents.extend([self._count, seat, agent["model"] is not None, *own])
+        self._count += 1
+
+    def frames(self) -> Frames:
+        import pandas as pd  # Slow to import.
+
+        values = np.frombuffer(self._games).reshape(-1, len(_LABELS) + len(_NUMBERS) + len(_FLAGS))
+        codes, numbers, flags = np.hsplit(values, [len(_LABELS), -len(_FLAGS)])
+        games = pd.DataFrame(numbers, columns=_NUMBERS).join(pd.DataFrame(flags > 0, columns=_FLAGS))
+        for (label, known), own in zip(self._codes.items(), codes.T.astype(int), strict=True):
+            # Pandas' own type for text refuses lone surrogates. Sorting makes means independent of the games' order.
+            texts = pd.Index(sorted(known), dtype=object)
+            games[label] = pd.Categorical.from_codes(np.argsort([known[text] for text in texts])[own], texts)
+        columns = ["game", "agent", "own_has_model", *(f"own_{name}" for name in _OWN)]
+        agents = pd.DataFrame(np.frombuffer(self._agents).reshape(-1, len(columns)), columns=columns)
+        return Frames(games, agents.assign(game=agents["game"].astype(int), agent=agents["agent"].astype(int)))
+
+
+def task_means(rows: "DataFrame", by: list[str], columns: Sequence[str], *, partial: bool = False) -> "DataFrame":
+    """Average the rows that agree in `by`, such as a team's games on one task, which count as one observation.
+
+    A mean is NaN if any of its rows lacks the figure. With `partial`, it is the mean of the rows that have it.
+    """
+    groups = rows.groupby(by, observed=True)[list(columns)]
+    return groups.mean() if partial else groups.mean().where(groups.count().eq(groups.size(), axis=0))
 
 
 @dataclass(frozen=True)
@@ -91,8 +154,6 @@ class TeamResults:
     grids: dict[str, Grid]
     """Each figure that the team has, by seed and task. A task on which the figure is missing has no column."""
     errand_cost: float
-    meetings: float
-    """These two are means over the games that count, and tell which differences are negligible."""
 
     def grids_on(self, tasks: Collection[str], names: Sequence[str]) -> dict[str, Grid]:
         """The grids on some of its tasks, for those figures that it has on every task."""
@@ -137,9 +198,9 @@ def compare(setting: str, games: "DataFrame") -> list[TeamResults]:
 
 
 def _results(setting: str, team: str, games: "DataFrame", comparable: bool) -> TeamResults:
-    scored, counted = games[games["scored"]], games[games["counted"]]
-    lacking = {name for name in _FROM_EXPOSURE if scored[name].hasnans}
-    lacking |= {name for name in _FROM_SERVER if scored[name][scored["calls"] > 0].hasnans}
+    scored, called, counted = games["scored"].to_numpy(), games["calls"].to_numpy() > 0, games[games["counted"]]
+    needed = dict.fromkeys(_FROM_EXPOSURE, scored) | dict.fromkeys(_FROM_SERVER, scored & called)
+    lacking = {name for name, rows in needed.items() if np.isnan(games[name].to_numpy()[rows]).any()}
     means = task_means(counted, ["seed", "task"], FIGURES, partial=True)
     tasks = list(means.index.unique("task"))
     values = means.to_numpy().reshape(counted["seed"].nunique(), len(tasks), len(FIGURES))
@@ -147,22 +208,22 @@ def _results(setting: str, team: str, games: "DataFrame", comparable: bool) -> T
     for name, grid in zip(FIGURES, values.transpose(2, 0, 1), strict=True):
         if name not in lacking and (known := ~np.isnan(grid).any(axis=0)).any():
             grids[name] = grid[:, known]
-    dollars, errand_cost = games["dollars"][games["calls"] > 0], counted["errand_cost"].mean()
+    dollars, errand_cost = games["dollars"][called], counted["errand_cost"].mean()
     summary = Summary(
         setting,
         team,
         games=len(counted),
         figures={name: estimate_of(name, grids[name], errand_cost) if name in grids else None for name in FIGURES},
         tasks=len(tasks),
-        reader=max(scored["reader"], default="") or None,
-        exposure_note=next(filter(None, scored["exposure_note"]), None),
+        reader=max(games["reader"]) or None,
+        exposure_note=next(filter(None, games["exposure_note"]), None),
         total_dollars=None if dollars.empty or dollars.hasnans else fsum(dollars),
         has_model=bool(games["has_model"].any()),
         left_out=games["task"][games["finished"]].nunique() - len(tasks),
         comparable=comparable,
-        **{name: int(games[name].sum()) for name in COUNTS},
+        **{name: int(games[name].to_numpy().sum()) for name in _COUNTS},
     )
-    return TeamResults(summary, games, tasks, grids, errand_cost, counted["meetings"].mean())
+    return TeamResults(summary, games, tasks, grids, errand_cost)
 
 
 def estimate_of(name: str, grid: Grid, errand_cost: float) -> Estimate:
@@ -173,19 +234,6 @@ def estimate_of(name: str, grid: Grid, errand_cost: float) -> Estimate:
 def negligible(name: str, errand_cost: float) -> float:
     """If no task varies by more than this, the sample has missed the rare costly ones, and gives no interval."""
     return errand_cost / 10 if METRICS[name].is_cost else 0.0
-
-
-def estimate_columns(figures: dict[str, Estimate | None]) -> Row:
-    """Each estimate as three columns of a CSV file: its mean, and the ends of its interval."""
-    row: Row = {}
-    for name, found in figures.items():
-        row |= {name: found.mean, f"{name}_low": found.low, f"{name}_high": found.high} if found else {}
-    return row
-
-
-def with_ends(figures: Sequence[str]) -> list[str]:
-    """The names of those columns."""
-    return [name + end for name in figures for end in ("", "_low", "_high")]
 
 
 def setting_title(setting: str) -> str:

@@ -10,8 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from calbench_env.metrics.intervals import Estimate, Grid
-from calbench_eval.results.frames import task_means
-from calbench_eval.results.summary import estimate_of, mark_tasks
+from calbench_eval.results.summary import estimate_of, mark_tasks, task_means
 from calbench_eval.tournaments.design import Design, Seating
 
 if TYPE_CHECKING:
@@ -52,30 +51,23 @@ class SeatingResults:
     def __init__(self, design: Design, games: "DataFrame", agents: "DataFrame") -> None:
         self.design, games = design, mark_tasks(games.assign(team=games["spec"], seeds=1))
         self.tasks, self.sampled = games["task"][games["shared"]].nunique(), bool(games["sampled"].any())
-        self.left_out = games["task"].nunique() - self.tasks
-        self._played, self._counted, self._lost, self._bounded = (
-            Counter(map(self._seating, games["spec"][chosen]))
-            for chosen in (games.index, games["shared"], ~games["scored"], games["bounded"])
-        )
+        chosen = games["shared"], ~games["scored"], games["bounded"]
+        self._tallies = [Counter(map(self._seating, games["spec"][flag])) for flag in chosen]
+        played = (self._tallies[0][seating] for own in design.groups().values() for seating in own)
+        self.is_finished = bool(games["shared"].all()) and len(set(played)) == 1
         seats = agents.join(games[["spec", "task", "shared", "errand_cost", *TEAM_FIGURES]], "game", "inner")
         self._crashes = Counter(self._players(seats[seats["own_crashed"] > 0]))
         self.with_model = {*design.calls_model, *(name for _, name in self._players(seats[seats["own_has_model"] > 0]))}
 
         programs = games[games["scored"] & ~games["has_model"]]
         tried = programs["exposure"].notna() | (programs["exposure_note"] != "")
-        self.unmeasured = not tried.all()
-        """Whether a game of programs has neither exposure nor a reason, as after `--no-exposure`."""
         self.measures_exposure = bool(tried.any() if len(tried) else set() < self.with_model < set(design.policies))
         """False if exposure was switched off, which only a game of programs alone can show, or if all are models."""
         self.without_exposure: dict[str, str] = {}
         """The programs that could not be replayed in some game, each with the reason."""
-        self.gaps: dict[str, str] = {}
-        """By SPEC, the seatings that could not be replayed where no seat is known to be the cause, with the reason."""
         # A run and its report meet the games in different orders, and must give the same reason.
         for game in programs[programs["exposure_note"] != ""].sort_values("seat_note").to_dict("records"):
-            if isnan(seat := game["exposure_note_seat"] if "," in game["spec"] else 0):
-                self.gaps.setdefault(game["spec"], game["exposure_note"])
-            else:
+            if not isnan(seat := game["exposure_note_seat"] if "," in game["spec"] else 0):
                 self.without_exposure.setdefault(self._seating(game["spec"])[int(seat)], game["seat_note"])
 
         columns = [*TEAM_FIGURES, *OWN_FIGURES, "own_crashed", "errand_cost"]
@@ -104,18 +96,13 @@ class SeatingResults:
             for name, values in zip(names, grids, strict=True)
         }
 
-    def counts(self, seatings: Iterable[Seating]) -> tuple[int, int, int]:
+    def counts(self, seatings: Sequence[Seating]) -> tuple[int, int, int]:
         """Of these seatings' games: those in the figures, those lost, and those in which the oracle timed out."""
-        own, tallies = set(seatings), (self._counted, self._lost, self._bounded)
-        counted, lost, bounded = (sum(tally[each] for each in own) for tally in tallies)
+        counted, lost, bounded = (sum(tally[each] for each in set(seatings)) for tally in self._tallies)
         return counted, lost, bounded
 
     def crashes(self, policy: str, seatings: Iterable[Seating]) -> int:
         return sum(self._crashes[each, policy] for each in set(seatings))
-
-    def are_balanced(self, seatings: Iterable[Seating]) -> bool:
-        """Whether all these seatings have played equally many games."""
-        return len({self._played[each] for each in seatings}) == 1
 
     def _players(self, seats: "DataFrame") -> list[tuple[Seating, str]]:
         """Each row's seating, and the policy in its seat."""

@@ -7,12 +7,17 @@ from math import inf
 import numpy as np
 
 from calbench_env.metrics.intervals import Estimate, Grid, mean_of
-from calbench_eval.results.ranking import NOT_MEASURED, SCORE, STRICT
+from calbench_eval.results.tables import SCORE, STRICT
 from calbench_eval.tournaments.crossplay import OWN_FIGURES, SeatingResults
 from calbench_eval.tournaments.design import Seating, effect_codes, has_full_rank
 
 RATING_OF = {STRICT: "rating", SCORE: "score_rating", "success_rate": "success_rating"}
 RATING_FIGURES = (*RATING_OF.values(), *OWN_FIGURES)
+_TOO_FEW = {
+    STRICT: "too few finished seatings have exposure to tell the programs apart; finish the run with exposure, or play "
+    "another with cross-play, more --tables or more programs that have exposure",
+    SCORE: "the finished seatings cannot tell the policies apart; repeat the run to finish it",
+}
 
 
 @dataclass(frozen=True)
@@ -58,7 +63,8 @@ def ratings(setting: str, results: SeatingResults) -> list[Rating]:
         figures |= _own_figures(results, policy, results.having(STRICT, own), ["own_exposure"])
         tasks, score = results.tasks if results.places.keys() & own else 0, STRICT if policy in programs else SCORE
         counts = tasks, *results.counts(own), results.crashes(policy, own)
-        place = (ranks[policy], score, None) if policy in ranks else (None, None, _why(results, policy, score, tasks))
+        why = results.without_exposure.get(policy, _TOO_FEW[score])
+        place = (ranks[policy], score, None) if policy in ranks else (None, None, why)
         found.append(Rating(setting, policy, *counts, policy in results.with_model, figures, *place))
     return found
 
@@ -75,35 +81,6 @@ def tied_ranks(effects: Mapping[str, Estimate]) -> dict[str, int]:
     return ranks
 
 
-def _why(results: SeatingResults, policy: str, score: str, tasks: int) -> str:
-    """Why a policy has no rank."""
-    if policy in results.without_exposure:
-        return results.without_exposure[policy]
-    if not tasks:
-        return "its seatings have no task that all the seatings finished; repeat the run to finish it"
-    if score == SCORE:
-        return "the finished seatings cannot tell the policies apart; repeat the run to finish it"
-    if set(results.design.policies) - results.with_model - results.without_exposure.keys() == {policy}:
-        return "no other program has exposure; add one, or measure this one with calbench eval"
-    if results.unmeasured:
-        return NOT_MEASURED
-    return (
-        "the seatings that have exposure cannot tell the programs apart; "
-        "play cross-play or more --tables in another folder, or leave out the policies that have no exposure"
-    )
-
-
-def fitted_seatings(results: SeatingResults, figure: str) -> list[Seating]:
-    """The mixed seatings that have the figure. If some lack it and few are left, those of cross-play join them."""
-    design = results.design
-    if len(mixed := results.having(figure, design.mixed)) == len(design.mixed):
-        return mixed
-    rotations = (seating for pair in design.pairs for seating in design.rotations(*pair))
-    both = results.having(figure, dict.fromkeys([*mixed, *rotations]))
-    policies = {name for seating in both for name in seating}
-    return mixed if len(mixed) >= design.seats * (len(policies) + 1) else both
-
-
 def _own_figures(
     results: SeatingResults, policy: str, seatings: Sequence[Seating], names: Sequence[str]
 ) -> dict[str, Estimate | None]:
@@ -116,8 +93,14 @@ def _own_figures(
 
 
 def _effects(results: SeatingResults, figure: str) -> dict[str, Estimate]:
-    fitted = fitted_seatings(results, figure)
-    seatings, balanced = _rateable(fitted), set(fitted) == set(results.design.mixed)
+    """Fitted to the mixed seatings that have the figure. If some lack it and few are left, cross-play joins them."""
+    design, fitted = results.design, results.having(figure, results.design.mixed)
+    if len(fitted) < len(design.mixed):
+        rotations = (seating for pair in design.pairs for seating in design.rotations(*pair))
+        both = results.having(figure, dict.fromkeys([*fitted, *rotations]))
+        if len(fitted) < design.seats * (len({name for seating in both for name in seating}) + 1):
+            fitted = both
+    seatings, balanced = _rateable(fitted), set(fitted) == set(design.mixed)
     return main_effects(seatings, results.grid(figure)[[results.places[each] for each in seatings], :, 0], balanced)
 
 

@@ -1,21 +1,19 @@
 """A tournament's results, as files and as tables. A run and its report share this, so they agree."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import inf
 from pathlib import Path
 
 from calbench_env.io.files import write_atomically
-from calbench_eval.results.csv_files import csv_file
-from calbench_eval.results.frames import Frames
-from calbench_eval.results.metrics import METRICS
-from calbench_eval.results.ranking import BOUND_MARK, SAMPLED_MARK, SCORE, SCORE_NOTES, STRICT
-from calbench_eval.results.rows import Row
-from calbench_eval.results.summary import estimate_columns, setting_title, with_ends
-from calbench_eval.results.tables import MEANS, Cell, Table, estimate_cell, headings
+from calbench_eval.results import tables
+from calbench_eval.results.ranking import MODELS_NOTE, SCORE_NOTES
+from calbench_eval.results.rows import Row, to_csv
+from calbench_eval.results.summary import Frames, setting_title
+from calbench_eval.results.tables import SCORE, STRICT, Cell, Table, with_ends
 from calbench_eval.tournaments.crossplay import CROSSPLAY_FIGURES, CrossPlay, SeatingResults, crossplay
 from calbench_eval.tournaments.design import Design
-from calbench_eval.tournaments.ratings import RATING_FIGURES, RATING_OF, Rating, fitted_seatings, ratings
+from calbench_eval.tournaments.ratings import RATING_FIGURES, RATING_OF, Rating, ratings
 
 _COUNTS = ("tasks", "games", "errored", "bounded")
 STANDINGS_FILES = {
@@ -41,12 +39,13 @@ _TIES = "Policies share a rank if their ratings' intervals overlap, or are missi
 class PolicyBlock:
     """Policies that are compared on one score, on one kind of task. Each table has no rows if it was not played."""
 
+    name: str
     setting: str
     ranked_by: str
     order: list[str]
     """From the best rating to the worst, and then those that have none."""
-    cells: dict[tuple[str, str], CrossPlay]
-    """Cross-play, by the focal policy and that of its partners."""
+    cells: dict[tuple[str, str], Row]
+    """The rows of crossplay.csv, by the focal policy and that of its partners."""
     crossplay: Table
     ratings: Table
 
@@ -59,12 +58,11 @@ class Standings:
     blocks: list[PolicyBlock]
 
     def rows(self, file: str) -> list[Row]:
-        entries = self.crossplay if file == "crossplay.csv" else self.ratings
-        return [vars(entry) | estimate_columns(entry.figures) for entry in entries]
+        return _rows(self.crossplay if file == "crossplay.csv" else self.ratings)
 
     def save(self, folder: Path) -> None:
         for file, columns in STANDINGS_FILES.items():
-            write_atomically(folder / file, [csv_file(columns, self.rows(file))])
+            write_atomically(folder / file, [to_csv(columns, self.rows(file))])
 
 
 def standings_of(design: Design, frames: Frames) -> Standings:
@@ -78,72 +76,41 @@ def standings_of(design: Design, frames: Frames) -> Standings:
         found.ratings.extend(rated)
         # Programs have a block on the strict score. Models have one on the score, which shows the programs too.
         if results.measures_exposure:
-            found.blocks.append(_block(setting, STRICT, results, cells, rated))
+            found.blocks.append(_block(setting, STRICT, results, _rows(cells), _rows(rated)))
         if results.with_model or not results.measures_exposure:
-            found.blocks.append(_block(setting, SCORE, results, cells, rated))
+            found.blocks.append(_block(setting, SCORE, results, _rows(cells), _rows(rated)))
     return found
 
 
-def _block(
-    setting: str, score: str, results: SeatingResults, cells: Sequence[CrossPlay], rated: Sequence[Rating]
-) -> PolicyBlock:
-    design, rating = results.design, RATING_OF[score]
+def _rows(entries: Sequence[CrossPlay | Rating]) -> list[Row]:
+    return [vars(entry) | tables.estimate_columns(entry.figures) for entry in entries]
+
+
+def _block(setting: str, score: str, results: SeatingResults, cells: list[Row], rated: list[Row]) -> PolicyBlock:
+    design, rating, by_policy = results.design, RATING_OF[score], {row["policy"]: row for row in rated}
     for_models = score == SCORE and results.measures_exposure
-    unranked = results.without_exposure | {each.policy: each.why_unranked for each in rated if each.why_unranked}
-    means = {each.policy: found.mean for each in rated if (found := each.figures[rating])}
+    unranked = results.without_exposure | {row["policy"]: row["why_unranked"] for row in rated if not row["rank"]}
     shown = [policy for policy in design.policies if score == SCORE or policy not in results.with_model]
-    order = sorted(shown, key=lambda policy: (-means.get(policy, -inf), policy in unranked))
-    notes = [
-        f"{policy} has no {'rank' if rated else 'exposure'}: {unranked[policy]}."
-        for policy in order
-        if policy in unranked and (policy in results.with_model or not for_models)
-    ]
-    notes += _notes(score, results)
+    order = sorted(shown, key=lambda policy: (-by_policy.get(policy, {}).get(rating, -inf), policy in unranked))
+    own = [policy for policy in order if policy in unranked and (policy in results.with_model or not for_models)]
+    notes = [f"{policy} has no {'rank' if rated else 'exposure'}: {unranked[policy]}." for policy in own]
+    notes += [tables.MEANS, SCORE_NOTES[score], *([MODELS_NOTE] if for_models else [])]
+    if not results.is_finished:
+        notes.append("The tournament is unfinished, so only the tasks that all its seatings finished count.")
 
-    def cell(entry: CrossPlay | Rating, name: str) -> Cell:
-        mark = BOUND_MARK if entry.bounded and name in (score, rating) else ""
-        mark = SAMPLED_MARK if name == "own_exposure" and results.sampled else mark
-        return estimate_cell(name, entry.figures[name], mark, signed=name == rating)
+    where, name = setting_title(setting), tables.METRICS[score].heading
+    matrix = {(row["focal"], row["partners"]): row for row in cells if {row["focal"], row["partners"]} <= set(order)}
+    grid = [[Cell(one), *(tables.cell_of(matrix[one, rest], score) for rest in order)] for one in order if matrix]
+    pairs = Table(f"{where}: the team's {name} in cross-play", [Cell("Focal, among"), *map(Cell, order)], grid, notes)
 
-    where, name = setting_title(setting), METRICS[score].heading
-    matrix = {(each.focal, each.partners): each for each in cells if {each.focal, each.partners} <= set(order)}
-    rows = [[Cell(focal), *(cell(matrix[focal, partners], score) for partners in order)] for focal in order if matrix]
-    title = f"{where}: the team's {name} in cross-play"
-    pairs = Table(title, [Cell("Focal, among"), *map(Cell, order)], rows, notes)
-
-    names = [rating, "own_cost", "own_excess_cost", "own_exposure" if score == STRICT else "own_vps", "own_messages"]
-    rows = [
-        [
-            Cell(str(each.rank) if each.ranked_by == score else "-"),
-            Cell(each.policy, f"{each.crashed:,} crashed" if each.crashed else ""),
-            *(cell(each, name) for name in names),
-            Cell(f"{each.games:,}"),
-        ]
-        for policy in order
-        for each in rated
-        if each.policy == policy
-    ]
-    who = "policies with a model, " if for_models else ""
+    rows = [by_policy[policy] | {"sampled": results.sampled} for policy in order if rated]
+    for row in rows:
+        row["rank"] = row["rank"] if row["ranked_by"] == score else "-"
+        row["policy_detail"] = f"{row['crashed']:,} crashed" if row["crashed"] else ""
+    leakage, who = "own_exposure" if score == STRICT else "own_vps", "policies with a model, " if for_models else ""
+    names = [rating, "own_cost", "own_excess_cost", leakage, "own_messages", "games"]
     title = f"{where}: {len(design.mixed):,} mixed seatings, {who}ranked by {name}"
-    ranking = Table(title, headings("Rank", "Policy", *names, "games"), rows, [_RATING_NOTES[score], _TIES, *notes], 2)
-    return PolicyBlock(setting, score, order, matrix, pairs, ranking)
-
-
-def _notes(score: str, results: SeatingResults) -> Iterator[str]:
-    design = results.design
-    seatings = [seating for own in design.groups().values() for seating in own]
-    yield from (MEANS, SCORE_NOTES[score])
-    if score == SCORE and results.measures_exposure:
-        yield "A policy with a model has no exposure. Programs are shown beside it with no rank."
-    if score == STRICT and results.gaps:
-        yield f"{len(results.gaps)} seating(s) have no exposure, such as {': '.join(min(results.gaps.items()))}."
-    if not results.are_balanced(seatings):
-        yield "The tournament is unfinished, so the policies have not had the same seats and tasks."
-    if lost := results.counts(seatings)[1]:
-        yield f"{lost:,} game(s) were lost, through no fault of a policy."
-    if left_out := results.left_out:
-        yield f"{left_out:,} task(s) are left out for all, since some of their games are missing."
-    if crashes := [f"{name} in {count:,}" for name in design.policies if (count := results.crashes(name, seatings))]:
-        yield f"Crashed or ran out of time, which fails a game's other meetings: {', '.join(crashes)} game(s)."
-    if not set(design.mixed).issuperset(fitted_seatings(results, score)):
-        yield "Few of the mixed seatings can be used, so the ratings are fitted to cross-play's games too."
+    table = tables.table_of(
+        title, rows, {"rank": "Rank", "policy": "Policy"}, names, _RATING_NOTES[score], _TIES, *notes
+    )
+    return PolicyBlock(f"{setting}-models" if for_models else setting, setting, score, order, matrix, pairs, table)
