@@ -284,6 +284,7 @@ def test_a_redirect_carries_no_secret_to_another_server(call, serve):
         ({"headers": f"api-key: {KEY}"}, "should map names to strings"),
         ({"headers_env": {"api-key": KEY}}, "not the secret itself"),
         ({"api_key_header": f"api-key: {KEY}"}, "should name a header"),
+        ({"headers": {"X-A": "a\nb"}}, "one line of ASCII"),
         ({"headers_env": {"X-A": "UNSET"}}, "UNSET is not set"),
         ({"headers_env": {"X-A": "BROKEN"}}, "BROKEN holds a line break"),
         ({"input_price": 1}, "output_price: is needed with input_price"),

@@ -198,9 +198,9 @@ def test_settings_that_are_not_the_models_own_are_recorded_or_refused(server, gi
 @pytest.mark.parametrize(
     ("team", "options", "problem"),
     [
-        ("model", {"model_roles": {"seat_1": OTHER}}, "seat_1 cannot be given"),
-        ("model", {"model_roles": {"agent1": OTHER}}, "agent1 cannot be given"),
-        ("model,imap,imap", {"model_roles": {"seat1": OTHER}}, "the roles are seat0, each"),
+        ("model", {"model_roles": {"seat_1": OTHER}}, "seat_1: the roles are"),
+        ("model", {"model_roles": {"agent1": OTHER}}, "agent1: the roles are"),
+        ("model,imap,imap", {"model_roles": {"seat1": OTHER}}, "the roles are seat0, and"),
         ("model,imap", {}, "names 2 seats"),
         ("model,llm:m,imap", {}, "would not see the calls of llm:m"),
         ("model", {"system_message": "Be brief."}, "instructions"),

@@ -87,6 +87,9 @@ class ModelSettings(TextSettings):
             raise FieldError("extra_body", f"cannot hold {min(names)}; use its own setting, if it has one")
         if self.tools and self.json_schema:
             raise FieldError("tools", "cannot be used with json_schema; choose one")
+        for name, value in (self.headers | self.headers_env).items():
+            if not re.fullmatch(r"[\w.-]+", name, re.ASCII) or not (value.isascii() and value.isprintable()):
+                raise FieldError("headers", "each should have a name such as X-Title, and one line of ASCII")
 
     @model_serializer(mode="wrap")
     def _dump_without_secrets(self, dump: SerializerFunctionWrapHandler) -> dict[str, Any]:

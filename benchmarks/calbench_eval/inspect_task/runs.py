@@ -64,19 +64,14 @@ class Arguments:
         self.text = TextSettings(**text).model_dump(mode="json", include=set(text))  # A retry reads them as JSON.
         # Inspect limits the games and calls itself.
         self.options, self.settings = split_settings(given | {"concurrency": 1000, "exposure": False})
-        paths = [
-            _text("tasks", path)
-            for path in (files if isinstance(files, list) and files else [files])
-            if path is not None
-        ]
+        listed = files if isinstance(files, list) and files else [files]
+        paths = [] if files is None else [_text("tasks", path) for path in listed]
         self.tasks = read_tasks(None if suite is None else _text("suite", suite), paths, self.settings.oracle_seconds)
         self.team, self.seed = Team(_text("team", team)), require_integer("seed", seed)
         self.out = _text("out", out or "runs/inspect/{model}-{id}")
-
-    def samples(self) -> list[Sample]:
+        chosen = chosen_tasks(self.tasks, self.options)
+        self.samples = [Sample(f"Task {task.task_id}", id=task.task_id, metadata=describe(task)) for task in chosen]
         """A sample only names its task. Its input is never sent to a model."""
-        tasks = chosen_tasks(self.tasks, self.options)
-        return [Sample(f"Task {task.task_id}", id=task.task_id, metadata=describe(task)) for task in tasks]
 
     async def start_task(self, task: EvalSpec, samples: list[Sample], epochs: int) -> str:
         current_run.set(await anyio.to_thread.run_sync(InspectRun, self, task, epochs))

@@ -34,7 +34,7 @@ def members_of(names: list[str], text: dict[str, Any]) -> list[Member]:
     for role in given:
         if roles.get(role) != MODEL or isinstance(model_roles()[role], list):
             seats = ", ".join(seat for seat, name in roles.items() if name == MODEL)
-            raise FieldError("model role", f"{role} cannot be given this; the roles are {seats}, each for one model")
+            raise FieldError("model role", f"{role}: the roles are {seats}, and each takes one model")
     maker = cache(partial(_maker, text, []))
     members: list[Member] = [
         maker(role if role in given else None) if name == MODEL else name for role, name in roles.items()
@@ -77,11 +77,8 @@ def _require_own_key(model: Model) -> None:
     used = str(getattr(getattr(api, "client", None), "base_url", None) or api.base_url)
     url = model.explicit_base_url or (shared if shared and server_of(shared) == server_of(used) else None)
     # A retry gives each role a base URL, even the provider's own. The provider's `_explicit_base_url` is then None.
-    if (
-        url is None
-        or getattr(api, "_explicit_base_url", "") is None
-        or getattr(api, "initial_api_key", None) is not None
-    ):
+    has_own_server = getattr(api, "_explicit_base_url", "") is None
+    if url is None or has_own_server or getattr(api, "initial_api_key", None) is not None:
         return
     for key_variable in getattr(api, "api_key_vars", ()):  # vLLM's provider has none before its first call.
         if not api.api_key or os.environ.get(key_variable) != api.api_key:

@@ -45,7 +45,7 @@ def game(
 
     arguments = Arguments(suite, tasks, team, seed, out, settings)
     return Task(
-        dataset=arguments.samples(),
+        dataset=arguments.samples,
         solver=play(),
         scorer={"figures": figures()},
         config=GenerateConfig(max_retries=9),  # As in `calbench eval`. By default Inspect retries for ever.
