@@ -122,7 +122,7 @@ def _print_forecast(each: Forecast) -> None:
         f"{each.prompt_tokens:,} prompt tokens, up to {each.longest_prompt:,} in one, {_cost(each.dollars)}"
     )
     if each.dollars_with_cache is not None:
-        click.echo(f"    or {_cost(each.dollars_with_cache)} if a cache serves the {each.cached_tokens:,} that repeat")
+        click.echo(f"    or {money(each.dollars_with_cache)} if a cache serves the {each.cached_tokens:,} that repeat")
     for purpose, calls, tokens, dollars in (
         ("reflection", each.reflection_calls, each.reflection_prompt_tokens, each.reflection_dollars),
         ("the judge", each.judge_calls, each.judge_prompt_tokens, each.judge_dollars),
