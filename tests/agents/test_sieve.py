@@ -26,11 +26,19 @@ from calbench_env import (
     load_suite,
 )
 from calbench_env.metrics.intervals import difference_of
+from calbench_env.scenarios.generator import draw_scenario
+from calbench_env.scenarios.settings import GeneratorSettings
 from calbench_eval import play
 from helpers import AUTHORS, Script, needs_authors, rows, scenario
 from strategies import feasible_scenarios
 
 CROWDED = {"num_agents": 6, "num_slots": 10, "num_meetings": 7, "prior_meetings": 3, "meeting_size": (1, 4)}
+
+
+def crowded_tasks(count):
+    """They are drawn directly, since `generate_scenarios` would solve each one."""
+    family, rng = GeneratorSettings(density=1.0, **CROWDED), random.Random(0)
+    return [draw_scenario(family, rng) for _ in range(count)]
 
 
 def results(tasks, team):
@@ -90,7 +98,7 @@ def test_no_seating_half_moves_mismatches_or_plays_an_invalid_turn(case, names, 
 @pytest.mark.slow
 def test_on_crowded_calendars_every_announced_move_is_made_whoever_speaks_first(others):
     rng, moves = random.Random(0), 0
-    for task in generate_scenarios(90, density=1.0, **CROWDED):
+    for task in crowded_tasks(90):
         meetings = [
             replace(meeting, speaker_order=tuple(rng.sample(meeting.participants, len(meeting.participants))))
             for meeting in task.meetings
@@ -220,7 +228,7 @@ def test_a_meeting_of_one_needs_no_talk():
 
 
 def test_nonsense_from_a_teammate_never_makes_it_raise_or_play_an_invalid_turn():
-    for seed, task in enumerate(generate_scenarios(18, density=1.0, **CROWDED)):
+    for seed, task in enumerate(crowded_tasks(18)):
         team = ["random" if seat == seed % 6 else "sieve" for seat in range(6)]
         assert "invalid" not in failures(bare_game(task, team, seed, max_sweeps=6))
 

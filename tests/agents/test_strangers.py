@@ -62,7 +62,6 @@ class TestAmongItsOwnKind:
         tasks = [*load_suite("standard")[::6], *load_suite("blocked")[::3]]
         assert digest(repr(turns(task, policy)).encode() for task in tasks)[:16] == expected
 
-    @trained
     @pytest.mark.parametrize(
         ("game", "count"),
         [
@@ -75,10 +74,11 @@ class TestAmongItsOwnKind:
         ],
         ids=str,
     )
-    def test_the_script_never_plays(self, policy, game, count):
+    def test_the_script_never_plays(self, game, count):
         for index, task in enumerate(generate_scenarios(count, seed=2, **game)):
             task = reordered(task, index) if index % 3 == 2 else task
-            assert turns(task, policy) == turns(task, f"{policy}:fallback=off")
+            for policy in ("learned", "emergent"):
+                assert turns(task, policy) == turns(task, f"{policy}:fallback=off"), policy
 
     def test_a_copy_may_confirm_the_slot_that_the_third_participant_picked(self):
         task = generate_scenarios(228, seed=773, like="blocked90")[227]

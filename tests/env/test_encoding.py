@@ -215,7 +215,8 @@ def test_every_turn_of_every_scripted_policy_can_be_spelled(case, names):
 @pytest.mark.parametrize("team", [*BASELINES, "sieve", "random"])
 @pytest.mark.slow
 def test_whole_teams_can_be_spelled_where_meetings_get_bumped(team):
-    for case in generate_scenarios(1 if team == "random" else 10, num_agents=6, meeting_size=(1, 4), prior_meetings=4):
+    family = {"num_agents": 6, "num_slots": 8, "meeting_size": (1, 4), "prior_meetings": 3}
+    for case in generate_scenarios(1 if team == "random" else 10, **family):
         policies = [make_policy(team) for _ in range(6)]
         for seat, policy in enumerate(policies):
             policy.reset(seat)

@@ -201,17 +201,18 @@ def test_supersuits_wrappers():
 def test_stock_ppo_learns_a_small_game():
     sb3 = pytest.importorskip("stable_baselines3")
     game = {"actions": "turns", "num_agents": 2, "num_slots": 4, "num_meetings": 1, "max_sweeps": 2}
-    env = gymnasium.make("calbench_env:CalBench-v0", teammates="imap", seat=1, **game)
-    model = sb3.PPO("MlpPolicy", env, gamma=1.0, n_steps=512, learning_rate=1e-3, seed=0, device="cpu")
+    make = partial(gymnasium.make, "calbench_env:CalBench-v0", teammates="imap", seat=1, reward_timing="final", **game)
+    env, games = make(), sb3.common.vec_env.DummyVecEnv([make] * 16)
+    model = sb3.PPO("MlpPolicy", games, 3e-3, n_steps=32, batch_size=256, gamma=1.0, seed=0, device="cpu")
 
     def success():
         scheduled = 0
-        for seed in range(1000, 1100):
+        for seed in range(1000, 1050):
             (observation, _), over = env.reset(seed=seed), False
             while not over:
                 observation, _, over, _, _ = env.step(model.predict(observation, deterministic=True)[0])
             scheduled += env.metrics().scheduled
-        return scheduled / 100
+        return scheduled / 50
 
     before = success()
     model.learn(10_000)

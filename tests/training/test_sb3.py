@@ -9,7 +9,7 @@ import torch
 from sb3_contrib import MaskablePPO
 from sb3_contrib.common.maskable.evaluation import evaluate_policy
 from stable_baselines3.common.env_checker import check_env
-from stable_baselines3.common.vec_env import VecMonitor
+from stable_baselines3.common.vec_env import DummyVecEnv, VecMonitor
 
 import calbench_env
 from calbench_agents import Learned
@@ -40,8 +40,9 @@ def test_its_checker_passes():
 @pytest.mark.parametrize("seat", range(3))
 @pytest.mark.slow
 def test_stock_maskable_ppo_learns_the_optimum_in_each_seat(seat):
-    env = gymnasium.make("calbench_env:CalBench-v0", teammates=BooksSlotTwo, seat=seat, scenarios=[TINY], max_sweeps=1)
-    model = MaskablePPO("MultiInputPolicy", env, n_steps=256, gamma=1, learning_rate=2e-3, n_epochs=4, seed=seat)
+    settings = {"teammates": BooksSlotTwo, "seat": seat, "scenarios": [TINY], "max_sweeps": 1}
+    env = VecMonitor(DummyVecEnv([lambda: gymnasium.make("calbench_env:CalBench-v0", **settings)] * 16))
+    model = MaskablePPO("MultiInputPolicy", env, 3e-3, n_steps=16, batch_size=128, gamma=1, n_epochs=4, seed=seat)
     assert evaluate_policy(model, model.get_env(), 20, deterministic=False)[0] < -0.3
     assert evaluate_policy(model.learn(6000), model.get_env(), 2)[0] == 0
 
