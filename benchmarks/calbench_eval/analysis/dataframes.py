@@ -1,7 +1,7 @@
 """The analysis as plain rows and columns, for the report's CSV files and for `load_tables`."""
 
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -57,7 +57,7 @@ class Tables:
         return f"Tables({', '.join(f'{name}: {len(frame)} rows' for name, frame in vars(self).items())})"
 
 
-def load_tables(*folders: StrPath, pool: Mapping[str, Any] | None = None, **options: Any) -> Tables:
+def load_tables(*folders: StrPath, pool: dict[str, Any] | None = None, **options: Any) -> Tables:
     """Load run folders as pandas DataFrames, computed from their traces. The arguments are as in `report`."""
     runs = load_runs(folders, ReadOptions(pool=pool, **options))
     for gap in runs.gaps:

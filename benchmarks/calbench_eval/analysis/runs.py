@@ -37,6 +37,8 @@ OnGame = Callable[[int], object] | None
 
 
 class ReadOptions(CallOptions):
+    """`report` describes these."""
+
     pool: dict[Annotated[StrictStr, _NOT_EMPTY], StrictStr | Annotated[list[StrictStr], _NOT_EMPTY]] | None = None
     only: frozenset[StrictStr] | None = None
 
@@ -131,9 +133,8 @@ def load_runs(folders: Sequence[StrPath], options: ReadOptions, on_game: OnGame 
 def cautions(runs: LoadedRuns) -> Iterator[str]:
     """Everything but its gaps that affects how a report's figures should be read."""
     for source in runs.sources:
-        played = [
-            {re.split(r"\+|\.jsonl$", path)[0] for path in traces_of(source.folder, spec)} for spec in source.names
-        ]
+        traces = (traces_of(source.folder, spec) for spec in source.names)
+        played = [{re.split(r"\+|\.jsonl$", path)[0] for path in own} for own in traces]
         if (fewest := min(map(len, played))) < (given := source.manifest.tasks):
             yield f"{source.folder} is unfinished, or was limited: a team has only {fewest:,} of its {given:,} tasks."
     if unfinished := sum(record.row["status"] not in ("ok", "crashed") for record in runs.records):
@@ -141,7 +142,7 @@ def cautions(runs: LoadedRuns) -> Iterator[str]:
     if corrected := [record.correction for record in runs.records if record.correction]:
         yield f"{len(corrected):,} game(s) have figures that this release corrects. The first: {corrected[0]}"
     if unread := sum(each.row.get("has_text", 0) for each in runs.records if not any(each.reading)):
-        yield f"{unread:,} game(s) have text that was not read. VPS prices it, but most behaviours were not sought."
+        yield f"{unread:,} game(s) have text that was not read. VPS prices it, but few behaviours were searched for."
     for label, key in (("nosy seats", "nosy"), ("settings", "settings"), ("CalBench code", "package_code")):
         if any(getattr(source.manifest, key) != getattr(runs.sources[0].manifest, key) for source in runs.sources):
             yield f"The runs differ in their {label}, so a gap between teams of different runs may be due to that."
@@ -197,12 +198,10 @@ def _pools(patterns: Mapping[str, str | list[str]], records: Sequence[GameRecord
 
 
 def _tournaments(sources: Sequence[SourceRun], records: Sequence[GameRecord]) -> Iterator[LoadedTournament]:
-    for source in sources:
-        design = source.manifest.tournament
-        folders = [
-            str(each.folder) for each in sources if (each.manifest.tournament, each.names) == (design, source.names)
-        ]
-        if design and folders[0] == str(source.folder):
+    kinds = [(source.manifest.tournament, source.names) for source in sources]
+    for place, (design, names) in enumerate(kinds):
+        if design and kinds.index((design, names)) == place:
+            folders = [str(each.folder) for each, kind in zip(sources, kinds, strict=True) if kind == (design, names)]
             # Another run may have played some of these seatings on other tasks or with no exposure.
             own = {record.key: record for record in records if record.row["run"] in folders}
-            yield LoadedTournament(folders[0], standings_of(design, frames_of(own.values(), {})), source.names)
+            yield LoadedTournament(folders[0], standings_of(design, frames_of(own.values(), {})), names)

@@ -1,7 +1,7 @@
 """`report`: writes report.html and the folder of plots and tables."""
 
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -45,7 +45,7 @@ def report(
     replays: int | str | None = None,
     replay: Iterable[str] = (),
     on_game: OnGame = None,
-    pool: Mapping[str, Any] | None = None,
+    pool: dict[str, Any] | None = None,
     **options: Any,
 ) -> Report:
     """Write report.html for one or more run folders, as `calbench report` does.

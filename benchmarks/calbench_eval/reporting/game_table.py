@@ -10,8 +10,8 @@ from calbench_eval.analysis.records import GameRecord
 from calbench_eval.analysis.runs import LoadedRuns
 from calbench_eval.behaviours.findings import Behaviour, Finding
 from calbench_eval.reporting.replay_steps import Replay
-from calbench_eval.results.ranking import BOUND_MARK, SAMPLED_MARK
 from calbench_eval.results.rows import setting_of
+from calbench_eval.results.tables import BOUND_MARK, SAMPLED_MARK
 
 _METRICS = ("score_strict", "score", "scheduled", "excess_cost", "exposure", "vps", "messages", "fairness")
 

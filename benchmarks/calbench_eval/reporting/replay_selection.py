@@ -13,8 +13,8 @@ from calbench_eval.analysis.records import GameRecord
 from calbench_eval.analysis.runs import natural_key
 from calbench_eval.behaviours.findings import Behaviour, Finding
 from calbench_eval.reporting.replay_steps import Replay, replay_of
-from calbench_eval.results.ranking import SCORE, STRICT
 from calbench_eval.results.rows import setting_of
+from calbench_eval.results.tables import SCORE, STRICT
 
 DEFAULT_REPLAYS = 1000
 DEFAULT_BYTES = 25_000_000

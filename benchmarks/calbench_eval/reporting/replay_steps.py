@@ -37,8 +37,7 @@ from calbench_env.traces.files import Trace
 from calbench_eval.analysis.records import GameRecord, judged_statements
 from calbench_eval.behaviours.detect import in_order_of_play, parsed_round
 from calbench_eval.behaviours.findings import ParsedMessage
-from calbench_eval.results.ranking import SCORE, STRICT
-from calbench_eval.results.tables import rounded_terms
+from calbench_eval.results.tables import SCORE, STRICT, rounded_terms
 
 Step = dict[str, Any]
 """`seen` lists the agents who know of a step. A key with no value is left out."""

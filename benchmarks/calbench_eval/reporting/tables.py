@@ -22,7 +22,7 @@ _REPLIES = "These count the replies that were played, and no checks, failed call
 _BELIEFS = "This is a self-report, and is in no score. The calibrated figure counts only moves towards the truth."
 _OPTIONAL = {
     "models": ("what models used in a game", ("calls", *_TOKENS, "dollars", "total_dollars"), _REPLIES),
-    "reflection": ("what models say that they learned", ("reflection", "reflection_calibrated"), _BELIEFS),
+    "reflection": ("what models say they learned", ("reflection", "reflection_calibrated", "reflected"), _BELIEFS),
 }
 """Each has a row for the teams that have its first figure."""
 _ROWS_ON_A_PAGE, _LATEX_MARKS = 16, {"~": r"$\sim$", "*": "*"}

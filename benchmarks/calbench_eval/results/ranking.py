@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from calbench_eval.results.rows import Row
 from calbench_eval.results.summary import FrameBuilder, Summary, TeamResults, by_setting, compare
-from calbench_eval.results.tables import BOUND_MARK, SAMPLED_MARK, SCORE, STRICT, estimate_columns  # noqa: F401
+from calbench_eval.results.tables import SCORE, STRICT, estimate_columns
 
 if TYPE_CHECKING:
     from pandas import DataFrame

@@ -143,9 +143,8 @@ def rows_of(played: Played) -> dict[str, list[Row]]:
     agents = [key | vars(agent) | _leaked(counted, agent.agent) for agent in metrics.agents]
     for seat, policy in enumerate(played.team.seats(scenario)):
         agents[seat] |= {"policy": policy, "crashed": seat == result.crashed, "model": played.models.get(seat)}
-        agents[seat] |= {"prompt_version": played.prompt_versions.get(seat)} | _usage(
-            [usage[seat]] if seat in usage else []
-        )
+        agents[seat]["prompt_version"] = played.prompt_versions.get(seat)
+        agents[seat] |= _usage([usage[seat]] if seat in usage else [])
     if played.exposure_v1 is not None:
         game["exposure_v1"] = float_total(played.exposure_v1.by_seat)
         _fill(agents, exposure_v1=played.exposure_v1.by_seat)

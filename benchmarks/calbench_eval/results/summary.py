@@ -167,7 +167,7 @@ def by_setting(games: "DataFrame") -> Iterator[tuple[str, "DataFrame"]]:
 
     Each part gains the column `seeds`: how many seeds the game's team has in that part.
     """
-    parts = dict(iter(games.groupby(["setting", "size"], observed=True)))
+    parts = {(str(key[0]), str(key[1])): own for key, own in games.groupby(["setting", "size"], observed=True)}
     one_size = games["size"].nunique() == 1
     for setting, size in sorted(parts, key=lambda key: (key[0], [int(part or 0) for part in key[1].split("x")])):
         own = parts[setting, size]
@@ -209,6 +209,7 @@ def _results(setting: str, team: str, games: "DataFrame", comparable: bool) -> T
         if name not in lacking and (known := ~np.isnan(grid).any(axis=0)).any():
             grids[name] = grid[:, known]
     dollars, errand_cost = games["dollars"][called], counted["errand_cost"].mean()
+    counts: Row = {name: int(games[name].to_numpy().sum()) for name in _COUNTS}
     summary = Summary(
         setting,
         team,
@@ -221,7 +222,7 @@ def _results(setting: str, team: str, games: "DataFrame", comparable: bool) -> T
         has_model=bool(games["has_model"].any()),
         left_out=games["task"][games["finished"]].nunique() - len(tasks),
         comparable=comparable,
-        **{name: int(games[name].to_numpy().sum()) for name in _COUNTS},
+        **counts,
     )
     return TeamResults(summary, games, tasks, grids, errand_cost)
 

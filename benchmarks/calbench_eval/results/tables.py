@@ -97,6 +97,7 @@ METRICS = GAME_METRICS | {
     "total_dollars": Metric("dollars", 4, "all games"),
     "p_holm": Metric("p-value", 3, "Holm"),
     "teams": Metric("teams", 0),
+    "reflected": Metric("games", 0, "reflected"),
     "tasks": Metric("tasks", 0),
     "games": Metric("games", 0),
 }
@@ -131,7 +132,7 @@ class Table:
 
 
 def table_of(title: str, rows: Sequence[Row], labels: Mapping[str, str], names: Sequence[str], *notes: str) -> Table:
-    """`labels` are the headings of the rows' columns of text. Of the metrics in `names`, those that no row has go."""
+    """`labels` are the headings of the rows' columns of text. A metric in `names` that no row has is left out."""
     names = [name for name in names if any(row.get(name) is not None for row in rows)]
     cells = [[cell_of(row, name) for name in (*labels, *names)] for row in rows]
     return Table(title, [*map(Cell, labels.values()), *headings(*names)], cells, notes, len(labels))

@@ -84,8 +84,8 @@ class SeatingResults:
 
     def having(self, figure: str, seatings: Iterable[Seating]) -> list[Seating]:
         """Those that count, and have the figure on every task."""
-        lacking = np.isnan(self.grid(figure)).any(axis=(1, 2))
-        return [each for each in seatings if each in self.places and not lacking[self.places[each]]]
+        grid = self.grid(figure)
+        return [each for each in seatings if each in self.places and np.isfinite(grid[self.places[each]]).all()]
 
     def estimates(self, names: Sequence[str], chosen: NDArray[np.bool_]) -> dict[str, Estimate | None]:
         """Each figure's mean over the chosen entries of its grid. It is None if any of those lacks it."""

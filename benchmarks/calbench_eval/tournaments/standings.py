@@ -110,7 +110,6 @@ def _block(setting: str, score: str, results: SeatingResults, cells: list[Row], 
     leakage, who = "own_exposure" if score == STRICT else "own_vps", "policies with a model, " if for_models else ""
     names = [rating, "own_cost", "own_excess_cost", leakage, "own_messages", "games"]
     title = f"{where}: {len(design.mixed):,} mixed seatings, {who}ranked by {name}"
-    table = tables.table_of(
-        title, rows, {"rank": "Rank", "policy": "Policy"}, names, _RATING_NOTES[score], _TIES, *notes
-    )
+    labels, notes = {"rank": "Rank", "policy": "Policy"}, [_RATING_NOTES[score], _TIES, *notes]
+    table = tables.table_of(title, rows, labels, names, *notes)
     return PolicyBlock(f"{setting}-models" if for_models else setting, setting, score, order, matrix, pairs, table)
