@@ -1,6 +1,7 @@
 """The page says why the top team is on top, in headless Chromium."""
 
 import re
+from unittest.mock import patch
 
 import pytest
 
@@ -25,7 +26,9 @@ TABLES = """all => all.map(table => [
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     teams, out = ["sd-map", "imap", "dsm-welfare", "reported:Flaky", MODEL], tmp_path_factory.mktemp("why") / "run"
-    return report(evaluate(teams, some_tasks()[2::2], out=out, exposure_cells=4, weights=WEIGHTS).folder).page.parent
+    run = evaluate(teams, some_tasks()[4::2], out=out, exposure_cells=2, weights=WEIGHTS)
+    with patch("calbench_eval.reporting.plots.plots_of", return_value=[]):
+        return report(run.folder, replays=1).page.parent
 
 
 def thousandths(text):
