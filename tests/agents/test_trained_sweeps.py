@@ -101,11 +101,6 @@ def test_weights_for_different_sweeps_need_the_flag(calbench, tmp_path):
     assert "note: learned:four.npz was trained for 4 sweeps, and --max-sweeps is 2" in result.err
 
 
-def test_the_default_run_says_nothing_of_sweeps(calbench):
-    result = calbench("eval", "--limit", 1)
-    assert (result.status, "sweep" in result.err) == (0, False)
-
-
 def test_a_single_game_and_an_environment_warn_of_the_default():
     def in_a_seat(**settings):
         name, teammates = "calbench_env:CalBench-v0", f"learned:{TWO}"

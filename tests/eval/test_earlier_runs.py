@@ -48,7 +48,7 @@ def test_it_resumes_with_no_call_and_rewrites_no_finished_game(resume, read_csv,
 
 
 def test_words_of_release_0_1_are_priced_again_as_an_upgrade(resume, calbench, read_csv):
-    assert "scored by today's rules" in resume(1).err
+    assert "scored by today's rules" in resume(1, "--no-exposure").err
     _, imap, wordy, _ = read_csv("run/games.csv")
     assert (float(wordy["vps"]), Path("run/set-aside").exists()) == (float(imap["vps"]) + 1, False)
     replayed = calbench("replay", Path("run", wordy["trace"]), "--json")
@@ -60,7 +60,7 @@ def test_words_of_release_0_1_are_priced_again_as_an_upgrade(resume, calbench, r
     ("judge", "name"), [("by-round", "llm:by-round"), ("by-message", "llm:by-message (by message)")]
 )
 def test_paid_readings_of_both_earlier_judges_are_used(resume, read_csv, judge, name):
-    resume(1, "--reader", f"llm:{judge}")
+    resume(1, "--reader", f"llm:{judge}", "--no-exposure")
     _, imap, wordy, _ = read_csv("run/games.csv")
     # In each of two rounds, the rules find slot 1 and the judge finds slot 3.
     assert (wordy["reader"], float(wordy["vps"])) == (name, float(imap["vps"]) + 2)

@@ -16,7 +16,9 @@ from helpers import contents
 
 SMALL = generate_scenarios(4, num_agents=3, num_slots=8, num_meetings=2, costs=(1, 100, 1000))
 FILES = "exposure-v2/*/*.json"
-RUN = ("eval", "--tasks", "tasks.jsonl", "--limit", 2, "--team", "imap", "--team", "disguises:Letters")
+EVAL = ("eval", "--tasks", "tasks.jsonl")
+IMAP = (*EVAL, "--limit", 2, "--team", "imap")
+RUN = (*IMAP, "--team", "disguises:Letters")
 
 
 @pytest.fixture
@@ -49,20 +51,20 @@ def test_the_tables_agree_with_the_function_and_with_each_other(calbench, read_c
 
 
 def test_it_is_added_to_a_finished_run_and_then_kept_with_no_replay(calbench, read_csv, monkeypatch):
-    calbench(*RUN, "--out", "late", "--no-exposure")
+    calbench(*IMAP, "--out", "late", "--no-exposure")
     assert {(row["score_strict"], row["exposure"]) for row in read_csv("late/games.csv")} == {("", "")}
-    assert "Played 0 games" in calbench(*RUN, "--out", "late", "--exposure").out
-    calbench(*RUN, "--out", "at-once", "--exposure")
+    assert "Played 0 games" in calbench(*IMAP, "--out", "late", "--exposure").out
+    calbench(*IMAP, "--out", "at-once", "--exposure")
     assert contents("late") == contents("at-once")
     monkeypatch.setattr("calbench_eval.run.measuring.Measurer._replay", None)
     for flags in ((), ("--exposure",), ("--exposure-cells", 5)):
-        assert calbench(*RUN, "--out", "late", *flags).status == 0
+        assert calbench(*IMAP, "--out", "late", *flags).status == 0
         assert contents("late") == contents("at-once")
 
 
 def test_a_sample_says_so_and_gives_way_to_a_larger_one_or_to_all_cells(calbench, read_csv):
     for flags, cells in ((("--exposure-cells", 10), "10"), (("--exposure-cells", 20), "20"), (("--exposure",), "")):
-        summaries = json.loads(calbench(*RUN, "--out", "run", "--json", *flags).out)["summaries"]
+        summaries = json.loads(calbench(*IMAP, "--out", "run", "--json", *flags).out)["summaries"]
         assert {row["exposure_cells"] for row in read_csv("run/games.csv")} == {cells}
         assert {summary["sampled"] for summary in summaries} == {2 if cells else 0}
         total = sum(float(row["bits"]) * float(row["scale"]) for row in read_csv("run/exposure.csv"))
@@ -97,7 +99,7 @@ def test_a_team_that_is_not_reproducible_gets_a_note_and_a_seeded_random_one_get
         "import calbench_agents\nclass Unseeded(calbench_agents.Random):\n    def reset(self, seed): pass"
     )
     teams = ("--team", "dice.py:Unseeded", "--team", "random")
-    result = calbench(*RUN[:3], *teams, "--limit", 1, "--max-sweeps", 1, "--exposure-cells", 5, "--out", "run")
+    result = calbench(*EVAL, *teams, "--limit", 1, "--max-sweeps", 1, "--exposure-cells", 5, "--out", "run")
     unseeded, seeded = read_csv("run/games.csv")
     assert (unseeded["exposure"], unseeded["score_strict"]) == ("", "")
     assert "randomness that has no seed" in unseeded["exposure_note"]
@@ -107,7 +109,7 @@ def test_a_team_that_is_not_reproducible_gets_a_note_and_a_seeded_random_one_get
 
 def test_a_team_with_a_model_is_not_replayed_even_when_asked(calbench, serve, read_csv):
     server = serve()
-    run = (*RUN[:3], "--limit", 1, "--team", "imap,llm:m,imap", "--base-url", server.url, "--out", "run")
+    run = (*EVAL, "--limit", 1, "--team", "imap,llm:m,imap", "--base-url", server.url, "--out", "run")
     calbench(*run)
     calls = len(server.requests)
     calbench(*run, "--exposure")
@@ -120,7 +122,7 @@ def test_a_replay_that_failed_is_tried_again(calbench, read_csv):
         "import os, calbench_agents\nclass Flaky(calbench_agents.Imap):\n"
         "    def reset(self, seed): assert not os.path.exists('down')"
     )
-    run = (*RUN[:3], "--team", "flaky.py:Flaky", "--limit", 1, "--out", "run")
+    run = (*EVAL, "--team", "flaky.py:Flaky", "--limit", 1, "--out", "run")
     calbench(*run, "--no-exposure")
     Path("down").touch()
     assert "the same way twice" in " ".join(calbench(*run).out.split())

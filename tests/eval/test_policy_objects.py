@@ -59,7 +59,8 @@ def test_a_script_with_its_own_class_resumes(tmp_path):
         "import calbench_agents, calbench_env, calbench_eval\n"
         "class Mine(calbench_agents.Imap):\n    words = {'a', 'b', 'c', 'd'}\n"
         "    def act(self, view): return super().act(view)\n"
-        "print(calbench_eval.evaluate([Mine(), Mine], calbench_env.load_suite('varied')[:1], out='run').played)"
+        "print(calbench_eval.evaluate([Mine(), Mine], calbench_env.load_suite('varied')[:1], out='run', "
+        "exposure=False).played)"
     )
     assert [int(subprocess.check_output([sys.executable, "script.py"], cwd=tmp_path)) for _ in range(2)] == [2, 0]
 

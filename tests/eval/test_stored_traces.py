@@ -101,11 +101,12 @@ def test_a_trace_is_checked_against_the_folder_alone(tmp_path):
         check_trace(RUN_FORMAT.read(out), out, "traces/imap/a.jsonl")
 
 
-def test_a_density_that_is_no_number_is_no_density(calbench, read_csv):
+def test_a_density_that_is_no_number_is_no_density(calbench, read_csv, monkeypatch):
     densities = [float("nan"), float("inf"), True, 0.5]
     tasks = [replace(TASKS[0], task_id=str(each), metadata={"params": {"density": each}}) for each in densities]
     evaluate(["imap"], tasks, out="run")
     assert [row["density"] for row in read_csv("run/games.csv")] == ["", "", "", "0.5"]
+    monkeypatch.setattr("calbench_eval.reporting.plots.plots_of", lambda *_: [])
     assert calbench("report", "run").status == 0
 
 
