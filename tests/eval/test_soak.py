@@ -92,7 +92,8 @@ class Provider:
         cached, reply = prompt // 2, written + reasoning
         cost = 2 * (prompt - cached) + cached + 10 * reply
         usage = {"prompt_tokens": prompt, "prompt_tokens_details": {"cached_tokens": cached}}
-        if reasoning and style.random() < 0.5:
+        # A total that is over by just the cached tokens could be read in two ways.
+        if reasoning not in (0, cached) and style.random() < 0.5:
             usage |= {"completion_tokens": written, "total_tokens": prompt + reply, "cost": cost / 10**6}
         else:
             usage |= {"completion_tokens": reply, "completion_tokens_details": {"reasoning_tokens": reasoning}}
