@@ -1,4 +1,4 @@
-"""The forward pass of a network for integer actions. Training uses a PyTorch version of the same network.
+"""What all networks share, and the network for integer actions. Training uses a PyTorch version of it.
 
 Every slot goes through the same weights. In each block a slot's vector is updated from the context, which starts as
 the global and peer features, and then the context from the max-pooled and mean-pooled slot vectors.

@@ -1,4 +1,4 @@
-"""Sieve: asks about one slot at a time, while an answer is worth its price. See docs/reference/sieve.md."""
+"""Sieve: asks about one slot at a time, while an answer is worth its price. See docs/reference/baselines.md."""
 
 from calbench_agents.sieve.policy import Sieve
 
