@@ -8,7 +8,7 @@ PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest $(PYTEST_FLAGS)
 # Containers often set this, and each of the many processes that the tests start would compile the source again.
 unexport PYTHONDONTWRITEBYTECODE
 
-LOWEST_EXTRAS := llm,test,train
+LOWEST_EXTRAS := audit,llm,test,train
 # Old Matplotlib calls names that today's pyparsing deprecates.
 LOWEST_WARNINGS := $(patsubst %,-W ignore::DeprecationWarning:matplotlib.%,_fontconfig_pattern _mathtext)
 # Old NumPy warns about PyTorch's `Tensor.__array__` when a tensor is assigned to part of an array.
