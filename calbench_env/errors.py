@@ -60,7 +60,7 @@ def require_known(names: Iterable[str], known: Collection[str]) -> None:
 def missing_extra(extra: str, packages: Iterable[str]) -> str | None:
     """Return the text that tells a user to install an extra, or None if all its packages are installed."""
     if missing := [package for package in packages if find_spec(package) is None]:
-        return f'needs the {extra} extra ({", ".join(missing)} missing): run `pip install "calbench-env[{extra}]"`'
+        return f'needs the {extra} extra ({", ".join(missing)} missing): run `pip install ".[{extra}]"` in the clone'
     return None
 
 

@@ -491,7 +491,7 @@ def test_a_log_is_scored_again_with_or_without_errors(server):
 )
 def test_a_bad_key_or_an_empty_account_stops_the_eval_at_the_first_call(server, priced, status, message, reason):
     server.script = lambda request: failure(status, message)
-    log = run(limit=2, options={"max_retries": 2, "retry_on_error": 1, "max_samples": 1})
+    log = run(limit=2, options={"max_retries": 2, "retry_on_error": 1})
     assert (log.status, len(server.requests)) == ("error", 1)
     assert all(reason in sample.error.message for sample in log.samples)
     assert KEY not in inspect_ai.log.read_eval_log(log.location).model_dump_json()

@@ -10,7 +10,7 @@ import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from time import perf_counter
 from typing import Any
@@ -38,14 +38,20 @@ _CANCELLED = (asyncio.CancelledError, concurrent.futures.CancelledError)
 _current_call: ContextVar["_Call | None"] = ContextVar("current_call", default=None)
 
 
+@dataclass
+class Gate:
+    """Stops an eval's calls after a fatal error, such as a refused key. Each model's first call is made alone."""
+
+    fatal_error: str | None = None
+    first_calls: dict[object, anyio.Event] = field(default_factory=dict)
+
+
 class InspectModel(Model):
     """One of Inspect's models. Its sampling settings are only a record of `config`, which Inspect sends."""
 
-    def __init__(self, settings: Mapping[str, Any], billing: Billing, config: dict[str, Any], fatal: list[str]) -> None:
+    def __init__(self, settings: Mapping[str, Any], billing: Billing, config: dict[str, Any], gate: Gate) -> None:
         super().__init__(settings, self.complete)
-        self.model, self.billing, self.config = billing.model, billing, config
-        self.fatal_errors = fatal
-        """Shared by an eval's models. After one, such as a refused key, no further call is made."""
+        self.model, self.billing, self.config, self.gate = billing.model, billing, config, gate
 
     def price(self, prompt_tokens: int, completion_tokens: int, cached_tokens: int = 0) -> float | None:
         return self.billing.price(Tokens(prompt_tokens, completion_tokens, cached_tokens))
@@ -80,22 +86,26 @@ class _Call:
         # Inspect has no hook that sees a failed attempt's response, so wrap the provider's `generate`, once.
         if getattr(self._api.generate, "func", None) is not _generate:
             vars(self._api)["generate"] = partial(_generate, self._api.generate)
+        gate, ours = self._seat.gate, anyio.Event()
+        if (first_call := gate.first_calls.setdefault(self._seat.model, ours)) is not ours:
+            await first_call.wait()
         token = _current_call.set(self)
         try:
             return await self._seat.model.generate(_MESSAGES.validate_python(self._chat))
         except Exception as error:
             if isinstance(self._failure, FatalCallError):
-                self._seat.fatal_errors.append(str(self._failure))
+                gate.fatal_error = str(self._failure)
             elif isinstance(error, UnmeteredCallError):  # The cost limit cannot be kept.
-                self._seat.fatal_errors.append(one_line(str(error), self._secrets))
+                gate.fatal_error = one_line(str(error), self._secrets)
             raise
         finally:
             _current_call.reset(token)
+            ours.set()
 
     async def attempt(self, send: Callable[[], Awaitable[Any]]) -> Any:
         """A provider raises its error or returns it, and may return the request and the response beside its output."""
-        if self._seat.fatal_errors:
-            self._failure = FatalCallError(self._seat.fatal_errors[0])
+        if self._seat.gate.fatal_error:
+            self._failure = FatalCallError(self._seat.gate.fatal_error)
             raise self._failure
         start = perf_counter()
         try:

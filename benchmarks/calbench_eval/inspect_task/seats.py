@@ -14,7 +14,7 @@ from calbench_agents.llm.settings import KEY_VARIABLE, SAMPLING, is_default_serv
 from calbench_agents.loading.specs import Member
 from calbench_env.errors import FieldError
 from calbench_eval.inspect_task.billing import Billing
-from calbench_eval.inspect_task.calls import InspectModel
+from calbench_eval.inspect_task.calls import Gate, InspectModel
 
 MODEL, NAME_PREFIX = "model", "inspect:"
 _MEANT_FOR_A_SEAT = re.compile(r"seat|(?:agent|player)\D?\d+$", re.IGNORECASE)  # Other roles may be for other tasks.
@@ -35,14 +35,14 @@ def members_of(names: list[str], text: dict[str, Any]) -> list[Member]:
         if roles.get(role) != MODEL or isinstance(model_roles()[role], list):
             seats = ", ".join(seat for seat, name in roles.items() if name == MODEL)
             raise FieldError("model role", f"{role}: the roles are {seats}, and each takes one model")
-    maker = cache(partial(_maker, text, []))
+    maker = cache(partial(_maker, text, Gate()))
     members: list[Member] = [
         maker(role if role in given else None) if name == MODEL else name for role, name in roles.items()
     ]
     return members[:1] if len(set(members)) == 1 else members
 
 
-def _maker(text: dict[str, Any], fatal_errors: list[str], role: str | None) -> Callable[[], Llm]:
+def _maker(text: dict[str, Any], gate: Gate, role: str | None) -> Callable[[], Llm]:
     model = get_model(role=role)
     if str(model) == "none/none":
         raise FieldError("team", "a seat has no model; give --model, or a --model-role for each such seat")
@@ -62,7 +62,7 @@ def _maker(text: dict[str, Any], fatal_errors: list[str], role: str | None) -> C
     def make() -> Llm:
         llm = Llm(**settings)
         # A run copies and digests its policies. So this is a closure, which is not copied, and it holds no model.
-        llm.make_model = lambda own: InspectModel(own, Billing(get_model(role=role), batch), recorded, fatal_errors)
+        llm.make_model = lambda own: InspectModel(own, Billing(get_model(role=role), batch), recorded, gate)
         return llm
 
     make.__name__ = f"{NAME_PREFIX}{model}".replace(",", " ")  # The policy's name in the results.
