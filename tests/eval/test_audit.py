@@ -303,7 +303,7 @@ def test_a_game_of_one_agent_is_refused():
 def test_without_its_extra_an_audit_fails_before_any_game(calbench, monkeypatch):
     monkeypatch.setattr("calbench_env.errors.find_spec", lambda name: None if name == "sklearn" else name)
     monkeypatch.setattr("calbench_eval.cli.audit.generate_scenarios", pytest.fail)
-    result, advice = calbench("audit", "--team", "imap"), 'pip install "calbench-env[audit]"'
+    result, advice = calbench("audit", "--team", "imap"), 'pip install ".[audit]"'
     assert (result.status, result.out, result.err.count("\n"), advice in result.err) == (2, "", 1, True)
     with pytest.raises(InputError) as raised:
         audit("imap", PAIRS, on_game=pytest.fail)

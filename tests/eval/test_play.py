@@ -128,6 +128,7 @@ def test_a_failed_meeting_is_explained(play):
         (2, "2, move 4 to 2", "slot 4 is empty"),
         (2, "see you there", "That is not a command. Talk is over"),
         (3, "", "You have not confirmed a slot"),
+        (3, "Let's go with slot 0", "you cannot clear slot 0"),
         (6, "2", "Slot 2 holds meeting M1"),
         (6, "3, move 2 to 4", "Nobody asked to move meeting M1"),
         (6, "help", "At any time"),

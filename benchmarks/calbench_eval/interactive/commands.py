@@ -4,8 +4,9 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
+from calbench_agents import answers
 from calbench_agents.helpers.messages import answers, confirmed, questions, requested_moves
-from calbench_env import Ask, Meeting, Message, Phase, Reschedule, Schedule, Send, Statement, Turn, View
+from calbench_env import Ask, Confirm, Meeting, Message, Move, Phase, Reschedule, Schedule, Send, Statement, Turn, View
 from calbench_env.errors import brief
 from calbench_env.render.text import counted
 from calbench_env.rules.checks import InvalidTurnError, check_batch
@@ -158,12 +159,23 @@ def read_message(view: View, line: str, models: Collection[int]) -> Choice:
 
     turn, sent = [Send(to, text=text)], f"Sent to {names(to, view.agent)}."
     if statements := _understood(view, to, text):
-        return Choice(turn, f"{sent} Understood as: {' '.join(summary(statements))}")
+        return Choice(turn, f"{sent} Understood as: {' '.join(summary(statements))}", _hopeless(view, statements))
     sent += " The offline reader understood nothing in it, so only a language model can act on it."
     if any(agent in models for agent in to):
         return Choice(turn, sent)
     doubt = "Not sent: your teammates would understand nothing in that. Name the slots that you mean."
     return Choice(turn, sent, f"{doubt} {talk_hint(view)}")
+
+
+def _hopeless(view: View, statements: Sequence[Statement]) -> str | None:
+    """A warning if the message confirms a slot that a participant cannot clear, and no move could change that."""
+    if not requested_moves(view) and not any(isinstance(said, Move) for said in statements):
+        for slot in (said.slot for said in statements if isinstance(said, Confirm)):
+            unable = [agent for agent in view.others if answers(view, agent).get(slot, 0) is None]
+            unable += [view.agent] if view.is_participant and view.clearing_costs()[slot] is None else []
+            if unable:
+                return f"Not sent: {names(unable, view.agent)} cannot clear slot {slot}."
+    return None
 
 
 def _recipients(view: View, address: str) -> tuple[int, ...]:
