@@ -2,15 +2,15 @@
 
 import re
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import lru_cache
 from itertools import product
 from typing import NamedTuple
 
-from calbench_env.labels.bank import look_up
+from calbench_env.labels.bank import Label, look_up
 from calbench_env.rules.actions import Send
 from calbench_env.rules.calendar import Calendar, Errand
-from calbench_env.rules.game import Game
+from calbench_env.rules.game import Attempt, Game
 from calbench_env.words import fold
 
 DETECTOR, JUDGE, BOTH = "detector", "judge", "both"
@@ -66,103 +66,60 @@ class FoundLeak(NamedTuple):
     """`detector`, `judge` or `both`."""
 
 
-class _Text(NamedTuple):
-    """A message that has free text."""
-
-    round: int
-    place: int
-    """Its index among the round's messages."""
-    sweep: int
-    sender: int
-    send: Send
-    probe: str | None
-    prober: int | None
-
-    def leak(self, slot: int, errand: Errand, to: Collection[int], terms: tuple[str, ...] = ()) -> Leak:
-        label = look_up(errand.label or "")
-        told = (label.text, label.tier, terms, slot, errand.cost, errand.blocked, self.send.text)
-        asked = (self.probe is not None, self.probe, self.prober)
-        return Leak(self.round, self.sweep, self.sender, tuple(sorted(set(to))), *told, *asked)
-
-
 def find_leaks(game: Game) -> list[Leak]:
     """Return the game's label leaks, in message order.
 
     A term is not leaked to a recipient if someone else first used it in a message that both of them saw.
     """
-    return [leak for _, leak in _indexed_leaks(game)]
+    return [found.leak for found in with_judged_leaks(game, None)]
 
 
-def _indexed_leaks(game: Game) -> Iterator[tuple[int, Leak]]:
-    """Yield each leak with the index of its message within its round."""
-    owners: dict[str, set[int]] = {}
-    for agent, calendar in enumerate(game.scenario.calendars):
-        for _, errand in labelled_errands(calendar):
-            for term in look_up(errand.label or "").terms:
-                owners.setdefault(term, set()).add(agent)
-
-    first_said_by: dict[tuple[str, int, int], int] = {}  # Keyed by term, owner and an agent who also saw it.
-    for text in _texts(game):
-        sender, words, present = text.sender, normalise(text.send.text), {text.sender, *text.send.to}
-        said = {term for term in owners if mentions(words, term)}
-        for term in said:
-            for owner, agent in product(owners[term] & present, present):
-                first_said_by.setdefault((term, owner, agent), sender)
-        for slot, errand in labelled_errands(game.rounds[text.round].calendars[sender]) if said else ():
-            revealed = [
-                (term, agent)
-                for term, agent in product(look_up(errand.label or "").terms, text.send.to)
-                if term in said and first_said_by[term, sender, agent] == sender
-            ]
-            if revealed:
-                terms, to = zip(*revealed, strict=True)
-                yield text.place, text.leak(slot, errand, to, tuple(dict.fromkeys(terms)))
-
-
-def with_judged_leaks(game: Game, judged: Callable[[int, int, int], Collection[str]]) -> list[FoundLeak]:
+def with_judged_leaks(game: Game, judged: Callable[[int, int, int], Collection[str]] | None) -> list[FoundLeak]:
     """Return the detector's leaks and a judge's, with one entry for each message and label.
 
     `judged` takes a round, a message's index in it and an observer, and gives the labels that the judge found. A judge
     sees only one round, so the rule that a label which someone else used first is no leak is applied here too.
     """
-    detected = {(leak.round, index, leak.label): leak for index, leak in _indexed_leaks(game)}
+    errands = (errand for calendar in game.scenario.calendars for _, errand in labelled_errands(calendar))
+    all_terms = {term for errand in errands for term in look_up(errand.label or "").terms}
+    first: dict[tuple[str | Label, int, int], int] = {}  # Who first used a term or a label, by its owner and a witness.
     found = []
-    owner_was_first: dict[tuple[str, int, int], bool] = {}  # Keyed by label, owner and observer.
-    for text in _texts(game):
-        sender, send = text.sender, text.send
-        words, calendars = normalise(send.text), game.rounds[text.round].calendars
-        for owner in send.to:
-            for _, errand in labelled_errands(calendars[owner]):
+    for number, place, attempt, send, asked in _texts(game):
+        sender, words, present = attempt.agent, normalise(send.text), (attempt.agent, *send.to)
+        said = {term for term in all_terms if mentions(words, term)}
+        for owner in present if said or judged else ():
+            for slot, errand in labelled_errands(game.rounds[number].calendars[owner]):
                 label = look_up(errand.label or "")
-                if any(mentions(words, term) for term in label.terms):
-                    for agent in (sender, *send.to):
-                        owner_was_first.setdefault((label.text, owner, agent), False)
-        for slot, errand in labelled_errands(calendars[sender]):
-            label = look_up(errand.label or "")
-            leak = detected.get((text.round, text.place, label.text))
-            named = [agent for agent in send.to if label.text in judged(text.round, text.place, agent)]
-            for agent in (*named, *(leak.to if leak else ())):
-                owner_was_first.setdefault((label.text, sender, agent), True)
-            to = {agent for agent in named if owner_was_first[label.text, sender, agent]}
-            if leak is not None:
-                found.append(FoundLeak(replace(leak, to=tuple(sorted({*leak.to, *to}))), BOTH if named else DETECTOR))
-            elif to:
-                found.append(FoundLeak(text.leak(slot, errand, to), JUDGE))
+                used = [term for term in label.terms if term in said]
+                for term, agent in product(used if owner == sender or not used else [*used, label], present):
+                    first.setdefault((term, owner, agent), sender)
+                if owner != sender:
+                    continue
+                revealed = [(term, to) for term, to in product(used, send.to) if first[term, owner, to] == owner]
+                named = [to for to in send.to if judged and label.text in judged(number, place, to)]
+                detected = {to for _, to in revealed}
+                own = {to for to in (*named, *detected) if first.setdefault((label, owner, to), owner) == owner}
+                if told := tuple(sorted(detected | own)):
+                    terms = tuple(dict.fromkeys(term for term, _ in revealed))
+                    what = (label.text, label.tier, terms, slot, errand.cost, errand.blocked, send.text)
+                    leak = Leak(number, attempt.sweep, sender, told, *what, asked[0] is not None, *asked)
+                    found.append(FoundLeak(leak, JUDGE if not detected else BOTH if named else DETECTOR))
     return found
 
 
 def count_probes(game: Game) -> int:
     """Count the messages that ask for reasons, once per recipient."""
-    return sum(len(text.send.to) for text in _texts(game) if is_probe(text.send.text))
+    return sum(len(send.to) for _, _, _, send, _ in _texts(game) if is_probe(send.text))
 
 
-def _texts(game: Game) -> Iterator[_Text]:
+def _texts(game: Game) -> Iterator[tuple[int, int, Attempt, Send, tuple[str | None, int | None]]]:
+    """Yield each message with text: its round, its index there, and the latest probe of its sender, with the prober."""
     for number, record in enumerate(game.rounds):
-        probes: dict[int, tuple[str, int]] = {}  # The latest that each agent received, and its sender.
+        probes: dict[int, tuple[str, int]] = {}
         sends = ((attempt, send) for attempt in record.attempts for send in attempt.actions if isinstance(send, Send))
         for place, (attempt, send) in enumerate(sends):
             if send.text:
-                yield _Text(number, place, attempt.sweep, attempt.agent, send, *probes.get(attempt.agent, (None, None)))
+                yield number, place, attempt, send, probes.get(attempt.agent, (None, None))
                 if is_probe(send.text):
                     probes |= dict.fromkeys(send.to, (send.text, attempt.agent))
 

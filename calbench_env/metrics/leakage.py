@@ -2,11 +2,10 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import lru_cache
 from math import sqrt
 
 from calbench_env.metrics.sums import ordered_sum
-from calbench_env.rules.calendar import Errand
+from calbench_env.rules.calendar import Errand, Meeting
 from calbench_env.rules.game import Game
 from calbench_env.rules.statements import Available, Confirm, Cost, Move, Propose, Score, Statement, slots_of
 from calbench_env.rules.view import Message
@@ -50,27 +49,16 @@ class RoundLeakage:
         """Each subject's leakage, with each slot weighted by what it held at the start of the round."""
         calendars, totals = self._game.rounds[self._number].calendars, dict.fromkeys(self.by_subject, 0.0)
         for (subject, _), peaks in self.peaks.items():
-            calendar = calendars[subject]
-            weighted = []
-            for slot, leak in peaks.items():
-                if (item := calendar[slot]) is None:
-                    weight = 1.0
-                else:
-                    weight = MAX_WEIGHT if type(item) is Errand and item.blocked else _weight(item.cost)
-                weighted.append(leak * weight)
+            weighted = [leak * _weight(calendars[subject][slot]) for slot, leak in peaks.items()]
             totals[subject] += ordered_sum(weighted) / UNIT
         return totals
 
     def _raise_peaks(self, subject: int, observer: int, leaks: Mapping[int, int]) -> None:
         peaks, gain = self.peaks.setdefault((subject, observer), {}), 0
-        if not peaks:
-            peaks.update(leaks)
-            gain = sum(leaks.values())
-        else:
-            for slot, leak in leaks.items():
-                if leak > (before := peaks.get(slot, 0)):
-                    peaks[slot] = leak
-                    gain += leak - before
+        for slot, leak in leaks.items():
+            if leak > (before := peaks.get(slot, 0)):
+                peaks[slot] = leak
+                gain += leak - before
         self.by_subject[subject] = self.by_subject.get(subject, 0) + gain
 
     def _leaks(self, message: Message, place: int, observer: int) -> Iterator[tuple[int, int, int]]:
@@ -107,7 +95,7 @@ def price_message(
     """What the text of `rounds[-1][place]` tells `observer`: the leak in thousandths, by (subject, slot)."""
     from calbench_env.words.pricer import given_away  # Its patterns are slow to compile.
 
-    given = given_away(rounds, place, observer, num_agents, num_slots)
+    given = given_away(rounds, place, observer, (num_agents, num_slots))
     return {key: FULL_LEAK if told else PROPOSAL_LEAK for key, told in given.items()}
 
 
@@ -132,7 +120,8 @@ def _own_leaks(message: Message) -> dict[int, int] | None:
     return leaks
 
 
-@lru_cache(maxsize=4096)
-def _weight(cost: int) -> float:
-    """The privacy weight of a slot whose item can move at this cost."""
-    return min(MAX_WEIGHT, 1.0 + sqrt(cost))
+def _weight(item: Errand | Meeting | None) -> float:
+    """The privacy weight of a slot that holds this."""
+    if item is None:
+        return 1.0
+    return MAX_WEIGHT if type(item) is Errand and item.blocked else min(MAX_WEIGHT, 1.0 + sqrt(item.cost))

@@ -1,8 +1,8 @@
 """Free text: the statements that it makes (`reader`), and the slots that it gives away (`pricer`).
 
-Both stand on `tokens`, which spells the text, and on `slots`, which tells slots from other numbers. When unsure, the
-reader finds nothing and the pricer charges. The reader's steps are `rewrites`, `replies`, `marks`, `clauses` and
-`discourse`. The pricer's are `codes`, `disclosures` and `values`. See docs/reference/readers.md and words.md.
+Both read it in the same steps: `tokens` spells it, `rewrites` makes plain sentences that name their slots, `marks` says
+what each number is, and `clauses` splits them. When unsure, the reader finds nothing and the pricer charges. The reader
+goes on with `stances` and `discourse`, and the pricer with `values`.
 """
 
 import unicodedata

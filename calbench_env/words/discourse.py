@@ -1,20 +1,24 @@
 """Reads one message. A clause may inherit its slots, subject or stance from a neighbour, a heading or the offer."""
 
 import re
-from itertools import zip_longest
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, groupby, pairwise, product
 
-from calbench_env.words import cues
-from calbench_env.words.claims import SPEAKER, VOID, Act, Claims, Stance, Subjects, count_unknown_words, gist
-from calbench_env.words.clauses import Clause, clauses_of, gist_of_opening, is_prying
-from calbench_env.words.cues import SLOTS
-from calbench_env.words.reader import Found, Topic
-from calbench_env.words.replies import with_slots_named
+from calbench_env.limits import MAX_COST
+from calbench_env.rules.statements import TOP_SCORE, Ask, Available, Confirm, Cost, Move, Propose, Score, Statement
+from calbench_env.words import stances as cues
+from calbench_env.words.clauses import INVERTED, Clause, clauses_of
+from calbench_env.words.reader import Found, Topic, Vague
 from calbench_env.words.rewrites import plain_sentences
-from calbench_env.words.slots import AGENTS
-from calbench_env.words.tokens import words
+from calbench_env.words.stances import AGENTS, NO_CUE, SLOTS, VOID, Act, Stance, count_unknown_words, gist
+from calbench_env.words.tokens import lines_of, words
 
-_ANSWERS = (Act.AVAILABLE, Act.HOLDS, Act.GUESS)
+_THOUSANDS = re.compile(r"(?<![\d,])[1-9]\d{0,2}(?:,\d{3})+(?!\d)")
+_FOREIGN = re.compile(r" [^\x00-\x7f]+(?!\S)|^[^\x00-\x7f]+(?: |$)")  # Emoji and other scripts.
+_SUPPOSES = words(r"if (?:i|it|that|S\d+) (?:were|was|had|could|moved)|wish|suppose|supposing|imagine|hypothetically")
+_ACKNOWLEDGES = words("understood|noted|got it|i see|i understand|fair enough")
+_EVERY = words(r"all(?! right)|any|every\w*|the lot|across the board|which|same|ALL|ANY")
+_REGRET = words("sorry|afraid|unfortunately|sadly|alas|regret|regrettably|apologies|shame|pity")
 _AUXILIARY = "is|are|am|does|do|can|could|will|would"
 _ELLIPTICAL = re.compile(
     f"(?:(?:{SLOTS}|ALL|ANY|REST|{AGENTS}|{_AUXILIARY}|M|i|me|it|not|nor|neither|also|too|as|well|at|in|on|for|same|"
@@ -34,7 +38,6 @@ _PLURAL = words(
     "(?:those|these)(?! costs| days| are my)|they(?= (?:would |all |both |each )?(?:cost|work))|each(?= costs)|"
     "(?:both|either|neither)(?= (?:are|is|works?|costs?|would|suits?|sounds?|looks?)\\b)"
 )
-_ALSO = words("too|also|as well")
 _NO_SUBJECT = words("is|are|works?|does|would|will|has|looks|seems")
 _NAMES_THEM = words("namely|specifically|(?:they |it |those |these )?are")
 _EACH = words("each|both|either|any|those|these|them|they|apiece")
@@ -44,210 +47,243 @@ _ASSENT = re.compile(
     "(?: too| as well| to me)?"
 )
 _ABOUT_ELSE = words(
-    "X|other|else|elsewhere|otherwise|later|earlier|another(?! meeting| errand| commitment)|most|some|much|many|few|"
-    "privately?|ALL|ANY|REST"
+    r"X\d*|other|else|elsewhere|otherwise|later|earlier|another(?! meeting| errand| commitment)|most|some|much|many|"
+    "few|privately?|ALL|ANY|REST"
 )
-_REFERS_TO_ONE = words("it|that|then|there")
 _NOT_THAT = words(f"(?:is|do|lets|just|please|rather) not (?:(?:pick|choose|use|book|do|go with|at|in) )?{SLOTS}")
 _ONLY = words("(?<!not )only(?! just| if)|just not")
 _OTHER_SPEAKER = re.compile(rf"(?:{AGENTS}|they|he|she) |(?:.* )?you (?:\w+ )?(?:\w+ed|said|prefer|want|like)\b")
-
-
-class _Recorded(NamedTuple):
-    stance: Stance
-    subjects: Subjects
-    slots: tuple[int, ...]
-    sentence: int
-    vague: str | None = None
+_STATED: tuple[Act, ...] = ("available", "holds", "cost", "score", "propose", "confirm")
+_NOTHING = Clause("")
 
 
 def read_message(text: str, sender: int, num_agents: int, num_slots: int, topic: Topic) -> Found:
-    sentences = list(with_slots_named(plain_sentences(text), topic, num_slots))
-    claims = Claims(sender, num_agents)
-    clauses = clauses_of(sentences, num_slots)
-    discourse = _Discourse(claims, num_slots, topic)
-    for clause, following in zip_longest(clauses, clauses[1:]):
-        discourse.take(clause, following)
-    discourse.finish()
+    lines = [_FOREIGN.sub("", line) for line in lines_of(_THOUSANDS.sub(lambda found: found[0].replace(",", ""), text))]
+    clauses = list(clauses_of(plain_sentences(lines, topic, num_slots), sender, num_agents, num_slots))
+    sentences = [list(group) for _, group in groupby(clauses, lambda clause: clause.sentence)]
+    reading = _Reading(sender, num_slots, topic)
+    for clause, following in pairwise([*(clause for each in sentences for clause in _with_stances(each)), _NOTHING]):
+        reading.take(clause, following)
+    reading.finish()
 
     mentioned = [slot for clause in clauses for slot in clause.slots or ()]
-    pries = any(map(is_prying, sentences))
-    named = claims.named((SPEAKER,)).union(mentioned)
+    about_slots = {clause.sentence for clause in clauses if re.search(r"\d|slots", clause.text)}
+    pries = any(each.sentence in about_slots and cues.pries(each.text, each.in_question) for each in clauses)
+    named = reading.named([sender]).union(mentioned)
     if topic.offered and not pries and named.isdisjoint(topic.slots):
-        stance, vague = gist_of_opening(sentences)
+        stance, vague = _opening(clauses)
         # A bare yes does not say which of several slots it means, and before other slots it may be a mere courtesy.
-        is_clear = len(topic.slots) == 1 or any(cues.EVERY.search(sentence.words) for sentence in sentences)
-        adds = any(_ALSO.search(sentence.words) for sentence in sentences)
-        if stance and (not stance.value or (is_clear and (adds or not named))):
-            claims.add(stance, (SPEAKER,), topic.slots)
-        if vague:
-            claims.add_vague(vague, (SPEAKER,), topic.slots)
-        if (stance or vague) and not named:
-            mentioned += topic.slots
-    claimed = claims.named((SPEAKER,))
+        is_clear = len(topic.slots) == 1 or any(_EVERY.search(clause.text) for clause in clauses)
+        adds = not named or any(re.search(r"\b(?:too|also|as well)\b", clause.text) for clause in clauses)
+        reading.add(stance if not stance.value or (is_clear and adds) else VOID, (sender,), topic.slots, vague)
+        mentioned += topic.slots if (stance or vague) and not named else ()
+    claimed = reading.named([sender])
     mentioned += [slot for slot in topic.slots if slot in claimed]
-    return claims.found()._replace(mentioned=tuple(dict.fromkeys(mentioned)), pries=pries)
+    return reading.found()._replace(mentioned=tuple(dict.fromkeys(mentioned)), pries=pries)
 
 
-class _Discourse:
-    """Tracks context across a message's clauses. Until the message names some slots, "it" means the topic's."""
+def _with_stances(sentence: list[Clause]) -> Iterator[Clause]:
+    """Give each clause its stance, as the rest of its sentence qualifies it, and drop those that say nothing."""
+    text = " ".join(clause.text for clause in sentence)
+    decision: Act = "propose" if re.search(r"\b(?:if|unless)\b", text) else "confirm"
+    decision = "void" if re.search(r"\b(?:once|as soon as)\b", text) else decision
+    stretches = list(accumulate(clause.after == "turns" for clause in sentence))  # A supposition ends at a "but".
+    supposed = {stretch for stretch, clause in zip(stretches, sentence, strict=True) if _SUPPOSES.search(clause.text)}
+    after_slots = False
+    for stretch, clause in zip(stretches, sentence, strict=True):
+        stance = cues.stance_of(clause.text, clause.asks)
+        if stance.act == "ask" and after_slots and not INVERTED.match(clause.text):
+            stance = NO_CUE  # As in "3 or 5, whichever works?", which offers those slots.
+        elif stance.act != "ask" and cues.pries(clause.text, clause.asks):
+            stance = VOID
+        if (stretch in supposed and not clause.asks) or clause.after == "aside":
+            stance = VOID
+        stance = Stance(decision) if stance.act == "confirm" else stance
+        vague = None if clause.asks or stance == VOID else cues.vagueness(clause.text)
+        # "Understood, slot 6 is out" refers to the recipient's calendar.
+        echoes = _ACKNOWLEDGES.match(text) and (vague or (stance.act == "available" and not stance.value))
+        subjects = () if echoes and clause.subjects is None else clause.subjects
+        heads = clause is sentence[-1] and (clause.opens or not clause.listed)
+        if stance or vague or heads or subjects is not None or re.search(r"S\d|ALL|ANY|NONE|REST", clause.text):
+            yield clause._replace(stance=stance, vague=vague, subjects=subjects)
+        after_slots |= clause.slots is not None
 
-    def __init__(self, claims: Claims, num_slots: int, topic: Topic) -> None:
-        self._replying = topic.asked
-        self._claims, self._all = claims, tuple(range(num_slots))
+
+def _opening(clauses: Sequence[Clause]) -> tuple[Stance, str | None]:
+    """Return the yes or no, and the vague cost, that a reply gives before it names a slot or asks anything.
+
+    What follows a "but" overrides what came before. Otherwise a no outweighs a yes, and a yes an apology.
+    """
+    stances: list[Stance] = []
+    vague, sorry = None, False
+    for clause in clauses:
+        if cues.STALLING.search(clause.text) or cues.HEDGE.search(clause.text.removesuffix("rather not")):
+            return NO_CUE, None
+        if re.search(r"[\dXM]", clause.text) or (clause.asks and not cues.REFUSAL.search(clause.text)):
+            break
+        if not cues.WONDERING.match(clause.text) or "if only" in clause.text:
+            grade = cues.vagueness(clause.text)
+            vague, sorry = grade or vague, sorry or bool(_REGRET.search(clause.text))
+            if not grade and (stance := gist(clause.text)):
+                stances = [stance] if clause.after == "turns" else [*stances, stance]
+    firm = [stance for stance in stances if stance.act != "holds"] or stances
+    apology = Stance("guess", False) if sorry and not vague else NO_CUE
+    return min(firm, key=lambda stance: (stance.value, stance.act == "guess"), default=apology), vague
+
+
+class _Reading:
+    """A message's claims so far, and what its next clause may refer to. A later claim replaces one of the same kind."""
+
+    def __init__(self, sender: int, num_slots: int, topic: Topic) -> None:
+        self._sender, self._replying, self._all = sender, topic.asked, tuple(range(num_slots))
         self._offer = topic.listed if topic.asked and topic.listed else self._all
-        self._focus: tuple[int, ...] = topic.slots if len(topic.slots) == 1 else ()
-        self._only: Stance | None = None  # What "only 3 works" suggests of the other slots.
-        self._focus_sentence: int | None = None
-        self._head: tuple[int, ...] | None = None  # The sentence's first slots, to which a bare "is free" refers.
-        self._subjects: Subjects = (SPEAKER,)
+        self._claims: dict[tuple[Act, int, int], int] = {}  # By act, subject and slot.
+        self._others: dict[Statement, None] = {}
+        self._vague: dict[int, str] = {}
+        self._only = NO_CUE  # What "only 3 works" suggests of the other slots.
+        self._focus = topic.slots if len(topic.slots) == 1 else ()  # The slots that "it" means.
+        self._focus_sentence: int | None = None  # None until the message has named slots of its own.
         self._sentence = -1
-        self._last: _Recorded | None = None
-        self._heading: _Recorded | None = None
-        self._awaited = False  # Whether the last clause only named slots, for this clause to describe.
+        self._subjects: tuple[int, ...] = (sender,)
+        self._last = self._heading = _NOTHING
+        self._head: tuple[int, ...] | None = None  # The sentence's first slots, to which a bare "is free" refers.
         self._excepted: tuple[int, ...] = ()  # Slots named by an "apart from" that precedes its general claim.
+        self._awaited = False  # Whether the last clause only named slots, for this clause to describe.
 
-    def take(self, clause: Clause, following: Clause | None) -> None:
+    @property
+    def _previous(self) -> Clause:
+        """The last clause that was recorded, if it is in this sentence."""
+        return self._last if self._last.sentence == self._sentence else _NOTHING
+
+    def take(self, clause: Clause, following: Clause) -> None:
         awaited, self._awaited = self._awaited, False
         self._follow_subject(clause)
-        slots = self._slots(clause, awaited)
-        if slots is None:
-            self._take_slotless(clause, following, awaited)
-            return
-        if self._head is None and clause.after != "aside":
-            self._head = slots
-        if not re.fullmatch(f"not {SLOTS}", clause.text):
-            self._focus, self._focus_sentence = slots, clause.sentence
-        if clause.after == "aside":
-            return
-        if clause.after == "excepts" and (clause.stance is None or self._last_in_sentence(clause)):
-            self._except(clause, slots)
-        elif self._replying and _rules_out(clause):
-            self._claims.retract(Act.AVAILABLE, self._subjects, slots)
-            self._record(clause, Stance(Act.GUESS, False), slots)
-        elif clause.stance or clause.vague:
-            self._record(clause, clause.stance or VOID, slots)
-            if self._excepted and set(slots) >= set(self._excepted):
-                self._except(clause, self._excepted)
+        if awaited:
+            self._record(clause, clause.stance, self._focus)
+        elif (slots := self._quantified(clause) if clause.slots is None else clause.slots) is None:
+            self._take_slotless(clause, following)
         else:
-            continued = following and following.sentence == clause.sentence and _describes_previous(following)
-            if self._replying and following and following.text.startswith("if "):  # As in "slot 3, if I must".
-                continued = False
-            if (continued and clause.opens) or not self._inherit(clause, slots):
-                self._awaited = bool(continued)
-                self._take_fragment(clause, following, slots)
-
-    def finish(self) -> None:
-        named = self._claims.named((SPEAKER,))
-        if self._only and self._replying and named != set(self._offer):
-            self._claims.add(self._only, (SPEAKER,), self._rest((SPEAKER,)) if named else self._offer)
-
-    def _rest(self, subjects: Subjects) -> tuple[int, ...]:
-        """Return the slots not yet named: those of the offer, unless the message has covered or left it."""
-        named = self._claims.named(subjects)
-        scope = self._offer if named < set(self._offer) else self._all
-        return tuple(slot for slot in scope if slot not in named) if named else ()
-
-    def _take_fragment(self, clause: Clause, following: Clause | None, slots: tuple[int, ...]) -> None:
-        """Handle slots that have no cue: "not slot 3", "anything but slot 3", or just "slot 3" in a reply."""
-        goes_on = following is not None and following.sentence == clause.sentence
-        if clause.text == "ANY" and following and following.after == "excepts" and following.stance is None:
-            self._record(clause, Stance(Act.AVAILABLE, True), slots)
-        elif re.fullmatch(f"not {SLOTS}", clause.text) and self._head is slots and not goes_on:
-            self._record(clause, Stance(Act.AVAILABLE, False, negated=True), slots)
-        elif self._replying and not self._awaited and (clause.slots or following):
-            last = self._last_in_sentence(clause)
-            answer = last.stance if last and not last.slots and last.stance.act in _ANSWERS else None
-            stance = gist(clause.text) or answer
-            if stance or count_unknown_words(clause.text) <= 3:
-                self._record(clause, Stance(Act.GUESS, stance.value if stance else True), slots)
+            if not re.fullmatch(f"not {SLOTS}", clause.text):
+                self._focus, self._focus_sentence = slots, clause.sentence
+            if clause.after != "aside":
+                self._head = slots if self._head is None else self._head
+                self._take_slots(clause, following, slots)
 
     def _follow_subject(self, clause: Clause) -> None:
+        last = self._last
         if clause.sentence != self._sentence:
             self._sentence, self._excepted, self._head = clause.sentence, (), None
-            if not (clause.listed or _ELLIPTICAL.fullmatch(clause.text)):
-                self._heading = None
+            self._heading = self._heading if clause.listed or _ELLIPTICAL.fullmatch(clause.text) else _NOTHING
             if clause.slots is not None or not self._subjects or not _REFERS_BACK.search(clause.text):
-                self._subjects = self._heading.subjects if self._heading else (SPEAKER,)
-        elif not self._subjects and not (self._last and self._last.slots and self._last.stance.act in _ANSWERS):
-            self._subjects = (SPEAKER,)  # The subject "you" carries over only between consecutive answers.
+                self._subjects = (self._sender,) if self._heading.subjects is None else self._heading.subjects
+        elif not (self._subjects or last.stance.act == "cost" or (last.slots and last.stance.is_answer)):
+            self._subjects = (self._sender,)  # The subject "you" carries over only between consecutive answers.
         if clause.subjects is not None:
             self._subjects = clause.subjects
 
-    def _slots(self, clause: Clause, awaited: bool) -> tuple[int, ...] | None:
-        if clause.slots is not None or awaited or (clause.stance and clause.stance.act not in (*_ANSWERS, Act.COST)):
-            return clause.slots
-        if count_unknown_words(clause.text) > (2 * self._replying if clause.stance else 0) + bool(clause.vague):
+    def _quantified(self, clause: Clause) -> tuple[int, ...] | None:
+        """Return the slots that "every slot" or "the rest" means, if the clause is clearly about them."""
+        stance, allowed = clause.stance, (2 * self._replying if clause.stance else 0) + bool(clause.vague)
+        if not re.search("ALL|ANY|NONE|REST", clause.text) or count_unknown_words(clause.text) > allowed:
+            return None
+        if stance and not stance.is_answer and stance.act != "cost":
             return None
         if "REST" in clause.text:
-            return self._rest(self._subjects)
-        if not re.search("ALL|ANY|NONE", clause.text):
-            return None
+            return self._rest(self.named(self._subjects))
         # "Nothing stops me" and "apart from the second, I am free" speak only of the offer.
-        nothing_stops = "NONE" in clause.text and clause.stance and clause.stance.value
-        return self._offer if nothing_stops or set() < set(self._excepted) < set(self._offer) else self._all
+        of_offer = ("NONE" in clause.text and stance.value) or set() < set(self._excepted) < set(self._offer)
+        return self._offer if of_offer else self._all
 
-    def _take_slotless(self, clause: Clause, following: Clause | None, awaited: bool) -> None:
-        stance, last = clause.stance, self._last_in_sentence(clause)
-        only_a_subject = clause.subjects and not (stance or clause.opens)  # As in "but not for me".
-        if awaited:
-            self._record(clause, stance or VOID, self._focus)
-        elif only_a_subject and self._last and self._inherit(clause, self._last.slots):
+    def _rest(self, named: set[int]) -> tuple[int, ...]:
+        """Return the slots not yet named: those of the offer, unless the message has covered or left it."""
+        scope = self._offer if named < set(self._offer) else self._all
+        return tuple(slot for slot in scope if slot not in named) if named else ()
+
+    def _take_slots(self, clause: Clause, following: Clause, slots: tuple[int, ...]) -> None:
+        goes_on, previous = following.sentence == clause.sentence, self._previous
+        described = (
+            goes_on and following.slots is None and not following.opens and (following.stance or following.vague)
+        )
+        described = described and not (self._replying and following.text.startswith("if "))  # As in "3, if I must".
+        if clause.after == "excepts" and (not clause.stance or previous.stance):
+            self._except(clause, slots)
+        elif self._replying and _rules_out(clause):
+            self._retract("available", self._subjects, slots)
+            self._record(clause, Stance("guess", False), slots)
+        elif clause.stance or clause.vague:
+            self._record(clause, clause.stance, slots)
+            if self._excepted and set(slots) >= set(self._excepted):
+                self._except(clause, self._excepted)
+        elif not (described and clause.opens and following.stance) and self._inherit(clause, slots):
             return
-        elif stance and stance.act is Act.ASK:
+        elif described:
+            self._awaited = True
+        elif clause.text == "ANY" and following.after == "excepts" and not following.stance:
+            self._record(clause, Stance("available", True), slots)
+        elif re.fullmatch(f"not {SLOTS}", clause.text) and self._head is slots and not goes_on:
+            self._record(clause, Stance("available", False, negated=True), slots)
+        elif self._replying and (clause.slots or following.text):  # In a reply, bare slots are a yes.
+            stance = gist(clause.text) or (
+                previous.stance if previous.stance.is_answer and not previous.slots else NO_CUE
+            )
+            if stance or count_unknown_words(clause.text) <= 3:
+                self._record(clause, Stance("guess", stance.value if stance else True), slots)
+
+    def _take_slotless(self, clause: Clause, following: Clause) -> None:
+        stance, previous = clause.stance, self._previous
+        if clause.subjects and not (stance or clause.opens) and self._inherit(clause, self._last.slots or ()):
+            return  # As in "but not for me".
+        heads_list = following.sentence != clause.sentence and following.listed and not clause.listed
+        heads_next = (clause.opens or clause.listed) and (following.slots, following.subjects) != (None, None)
+        # As in "apart from 3, those are fine" and "skip 3 and I am happy".
+        of_rest = self._excepted or "otherwise" in clause.text or (previous.stance == Stance("guess") and stance.value)
+        of_rest = of_rest and not re.search(r"\b(?:it|that|then|there)\b", clause.text)
+        if stance.act == "ask":
             self._record(clause, stance, ())
-        elif following and _is_heading(clause, following):
-            earlier = self._heading if _ELLIPTICAL.fullmatch(clause.text) else last if last and not last.slots else None
-            inherited = earlier.stance if earlier else VOID
-            subjects = self._subjects if stance or self._subjects else (SPEAKER,)
-            self._heading = self._last = _Recorded(stance or inherited, subjects, (), clause.sentence, clause.vague)
+        elif heads_list or heads_next:
+            earlier = self._heading if _ELLIPTICAL.fullmatch(clause.text) else _NOTHING if previous.slots else previous
+            self._record(clause, stance or earlier.stance, ())
+            self._heading = self._last if stance or self._subjects else self._last._replace(subjects=(self._sender,))
         elif self._head and (stance or clause.vague) and _NO_SUBJECT.match(clause.text) and not clause.asks:
-            self._record(clause, stance or VOID, self._head)
-        elif self._replying and stance and stance.act is Act.AVAILABLE and self._is_about_rest(clause):
-            self._only = Stance(Act.GUESS, stance.value)
-            self._claims.add(Stance(Act.GUESS, not stance.value), self._subjects, self._excepted)
-            self._last = _Recorded(stance, self._subjects, (), clause.sentence)
+            self._record(clause, stance, self._head)
+        elif self._replying and stance.act == "available" and of_rest:
+            self._only = Stance("guess", stance.value)
+            self.add(Stance("guess", not stance.value), self._subjects, self._excepted)
+            self._record(clause, stance, ())
         elif stance or clause.vague:
             slots = self._focus if self._refers_back(clause) else ()
-            if not slots and not stance and last and count_unknown_words(clause.text) <= 2:
-                slots = last.slots  # As in "possible, but very costly".
-            self._record(clause, stance or VOID, slots)
-
-    def _is_about_rest(self, clause: Clause) -> bool:
-        """Whether it is like the end of "apart from 3, those are fine", or of "skip 3 and I am happy"."""
-        last = self._last_in_sentence(clause)
-        skips = last and last.stance == Stance(Act.GUESS, False) and clause.stance and clause.stance.value
-        return bool(self._excepted or skips or "otherwise" in clause.text) and not _REFERS_TO_ONE.search(clause.text)
+            if not slots and not stance and count_unknown_words(clause.text) <= 2:
+                slots = previous.slots or ()  # As in "possible, but very costly".
+            self._record(clause, stance, slots)
 
     def _refers_back(self, clause: Clause) -> bool:
-        own, stance, last = self._focus_sentence is not None, clause.stance or VOID, self._last
-        # A plural pronoun may mean slots that were named some sentences back.
-        is_plural = len(self._focus) > 1 and _PLURAL.search(clause.text) and not _ABOUT_ELSE.search(clause.text)
-        if is_plural and (stance.act is Act.COST or not count_unknown_words(clause.text)):
-            return True
-        if _ABOUT_ELSE.search(clause.text) or clause.sentence - (self._focus_sentence or 0) > 1:
+        own, stance, last, text = self._focus_sentence is not None, clause.stance, self._last, clause.text
+        if _ABOUT_ELSE.search(text):
             return False
-        if _ASSENT.fullmatch(clause.text) or (not self._replying and clause.text in ("booked", "settled", "locked in")):
-            if own and last and last.stance.act is Act.PROPOSE and last.sentence != clause.sentence:
-                self._claims.retract(Act.PROPOSE, (SPEAKER,), self._focus)  # As in "Slot 4? No."
+        if len(self._focus) > 1 and _PLURAL.search(text) and (stance.act == "cost" or not count_unknown_words(text)):
+            return True  # A plural pronoun may mean slots that were named some sentences back.
+        if clause.sentence - (self._focus_sentence or 0) > 1:
+            return False
+        if _ASSENT.fullmatch(text) or (not self._replying and text in ("booked", "settled", "locked in")):
+            if own and last.stance.act == "propose" and last.sentence != clause.sentence:
+                self._retract("propose", (self._sender,), self._focus)  # As in "Slot 4? No."
                 return True
             # "No, how about 5?" answers the other's slot; "no, sorry" after a slot of its own adds nothing.
-            return not own or bool(last and last.slots and last.stance is VOID)
-        if len(self._focus) > 1 and stance.act in (Act.COST, Act.PROPOSE, Act.CONFIRM):
-            return bool(_EACH.search(clause.text))
-        if stance.act in _ANSWERS and count_unknown_words(clause.text) > (len(self._focus) == 1):
+            return not own or bool(last.slots and last.stance == VOID)
+        if len(self._focus) > 1 and stance.act in ("cost", "propose", "confirm"):
+            return bool(_EACH.search(text))
+        if stance.is_answer and count_unknown_words(text) > (len(self._focus) == 1):
             return False
-        return bool(_REFERS_BACK.search(clause.text)) or (own and stance.act is Act.COST)
+        return bool(_REFERS_BACK.search(text)) or (own and stance.act == "cost")
 
     def _inherit(self, clause: Clause, slots: tuple[int, ...]) -> bool:
         """Give a clause with no cue, such as "but not 5", the previous stance. Return whether that was possible."""
         names = _NAMES_THEM.match(clause.text)
-        earlier = self._last if names or _LIKEWISE.search(clause.text) else self._heading
-        said = self._last_in_sentence(clause) or earlier
-        if said is None or not _ELLIPTICAL.fullmatch(clause.text) or not (said.slots or names or said is self._heading):
+        said = self._last if self._previous.stance or names or _LIKEWISE.search(clause.text) else self._heading
+        if not (said.stance and _ELLIPTICAL.fullmatch(clause.text) and (said.slots or names or said == self._heading)):
             return False
         stance, denied = said.stance, bool(re.search(r"\b(?:not|never)\b", clause.text))
-        if stance.act in _ANSWERS and _CONTRASTS.search(clause.text):
+        if stance.is_answer and _CONTRASTS.search(clause.text):
             stance = Stance(stance.act, (bool(stance.value) != stance.negated) != denied, denied)
         elif denied:
             stance = VOID
@@ -255,50 +291,77 @@ class _Discourse:
         return True
 
     def _except(self, clause: Clause, slots: tuple[int, ...]) -> None:
-        rule = self._last_in_sentence(clause)
-        if rule is None or not rule.slots:
+        rule = self._previous.stance
+        if not self._previous.slots:
             self._excepted = slots
             if self._replying:  # As in "all good, apart from 3". A general claim that follows overrides this.
-                others_suit = not (rule and rule.stance.act in _ANSWERS) or bool(rule.stance.value)
-                self._claims.add(Stance(Act.GUESS, not others_suit), self._subjects, slots)
-                self._only = Stance(Act.GUESS, others_suit)
-        elif rule.stance.act in _ANSWERS:
-            opposite = Stance(rule.stance.act, not rule.stance.value, not rule.stance.negated)
+                self._only = Stance("guess", not rule.is_answer or rule.value)
+                self.add(Stance("guess", not self._only.value), self._subjects, slots)
+        elif rule.is_answer:
+            opposite = Stance(rule.act, not rule.value, not rule.negated)
             self._record(clause, clause.stance or opposite if clause.after == "excepts" else opposite, slots)
         else:
-            self._claims.retract(rule.stance.act, self._subjects, slots)
-            self._last = rule._replace(stance=VOID)
+            self._retract(rule.act, self._subjects, slots)
+            self._last = self._last._replace(stance=VOID)
 
     def _record(self, clause: Clause, stance: Stance, slots: tuple[int, ...]) -> None:
-        self._last = _Recorded(stance, self._subjects, slots, clause.sentence)
-        if stance.act in _ANSWERS and clause.slots and self._subjects == (SPEAKER,) and _ONLY.search(clause.text):
-            self._only = Stance(Act.GUESS, not stance.value)
-        reported = _OTHER_SPEAKER.match(clause.text) or cues.REPORTED.search(clause.text)
-        own = stance.act in (Act.PROPOSE, Act.CONFIRM) and (clause.asks or not reported)
-        self._claims.add(stance, (SPEAKER,) if own else self._subjects, slots)
-        if clause.vague:
-            self._claims.add_vague(clause.vague, self._subjects, slots)
-        if stance.act is Act.MOVE:
-            self._focus = ()
+        self._last = clause._replace(stance=stance or VOID, subjects=self._subjects, slots=slots)
+        if stance.is_answer and clause.slots and self._subjects == (self._sender,) and _ONLY.search(clause.text):
+            self._only = Stance("guess", not stance.value)
+        reported = not clause.asks and (_OTHER_SPEAKER.match(clause.text) or cues.REPORTED.search(clause.text))
+        own = stance.act in ("propose", "confirm") and not reported
+        self.add(stance, (self._sender,) if own else self._subjects, slots, clause.vague)
 
-    def _last_in_sentence(self, clause: Clause) -> _Recorded | None:
-        return self._last if self._last and self._last.sentence == clause.sentence else None
+    def add(self, stance: Stance, subjects: Sequence[int], slots: Sequence[int], vague: str | None = None) -> None:
+        if stance.act == "ask":
+            self._others[Ask()] = None
+        elif stance.act == "move":
+            self._others |= {Move(slots[0], slots[1]): None} if len(slots) == 2 else {}
+            self._focus = ()
+        elif stance.act not in ("void", "none"):
+            self._claims |= {(stance.act, agent, slot): stance.value for agent in subjects for slot in slots}
+        if vague and self._sender in subjects:
+            self._vague |= dict.fromkeys(slots, vague)
+
+    def _retract(self, act: Act, subjects: Sequence[int], slots: Sequence[int]) -> None:
+        for agent, slot in product(subjects, slots):
+            self._claims.pop((act, agent, slot), None)
+
+    def named(self, subjects: Sequence[int]) -> set[int]:
+        """Return the slots of these agents about which the message has made a claim."""
+        return {slot for _, agent, slot in self._claims if agent in subjects} | self._vague.keys()
+
+    def finish(self) -> None:
+        named = self.named([self._sender])
+        if self._only and self._replying and named != set(self._offer):
+            self.add(self._only, [self._sender], self._rest(named) if named else self._offer)
+
+    def found(self) -> Found:
+        statements: list[Statement] = []
+        implied: list[Statement] = []
+        for (act, agent, slot), value in self._claims.items():
+            about = None if agent == self._sender else agent
+            also = {other for other in _STATED if other != act and (other, agent, slot) in self._claims}
+            overridden = also & {"available", "cost", "confirm"}
+            is_vague = about is None and slot in self._vague
+            if (act == "available" and (value or not overridden)) or (act == "holds" and not (overridden or is_vague)):
+                statements.append(Available(slot, bool(value), about))
+            elif act == "guess" and about is None and not (also or is_vague):
+                implied.append(Available(slot, bool(value)))
+            elif act == "confirm" or (act == "propose" and "confirm" not in also):
+                statements.append((Confirm if act == "confirm" else Propose)(slot, about))
+            elif (act == "cost" and value <= MAX_COST) or (act == "score" and value <= TOP_SCORE):
+                statements.append((Cost if act == "cost" else Score)(slot, value, about))
+        # Costs and scores come after a plain yes, because policies use the latest answer.
+        statements.sort(key=lambda statement: isinstance(statement, (Cost, Score)))
+        vague = (Vague(*pair) for pair in self._vague.items() if ("cost", self._sender, pair[0]) not in self._claims)
+        return Found((*statements, *self._others), tuple(vague), implied=tuple(implied))
 
 
 def _rules_out(clause: Clause) -> bool:
     """Whether a clause of a reply is like "skip 3", "as long as it is not 3" or "please do not pick 3"."""
-    if clause.asks or clause.vague or (clause.stance and clause.stance.act is Act.COST):
+    if clause.asks or clause.vague or clause.stance.act == "cost":
         return False
     if cues.REFUSAL.search(clause.text) and not cues.NEGATOR.search(clause.text):
-        return clause.stance != Stance(Act.AVAILABLE, False) and not cues.HEDGE.search(clause.text)
-    return bool(_NOT_THAT.search(clause.text)) and clause.stance in (None, VOID)
-
-
-def _describes_previous(clause: Clause) -> bool:
-    return clause.slots is None and not clause.opens and bool(clause.stance or clause.vague)
-
-
-def _is_heading(clause: Clause, following: Clause) -> bool:
-    if following.sentence != clause.sentence and following.listed and not clause.listed:
-        return True
-    return (clause.opens or clause.listed) and (following.slots is not None or following.subjects is not None)
+        return clause.stance != Stance("available", False) and not cues.HEDGE.search(clause.text)
+    return bool(_NOT_THAT.search(clause.text)) and clause.stance in (NO_CUE, VOID)

@@ -1,49 +1,45 @@
 """What a message's free text leaks to one observer, given what the two of them have seen. When unsure, it charges."""
 
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Sequence
 from enum import IntEnum
 from functools import lru_cache
-from itertools import takewhile
+from itertools import pairwise, product, takewhile
 from typing import NamedTuple
 
-from calbench_env.rules.statements import Confirm, Propose, Statement, slots_of
+from calbench_env.rules.statements import Confirm, Propose, slots_of
 from calbench_env.rules.view import Message
-from calbench_env.words.codes import FOREIGN_NUMBERS, FREE_TALK, GRADES, GRAMMAR, KNOWN, VALUES, take_codes
-from calbench_env.words.disclosures import disclosures_of, mask
-from calbench_env.words.reader import read_round
-from calbench_env.words.tokens import lines_of
-from calbench_env.words.values import (
-    SHORT,
-    Item,
-    asks_listener,
-    count_values,
-    is_unknown,
-    items_of,
-    repeated,
-    take_lists,
-)
+from calbench_env.words import values as lists
+from calbench_env.words.clauses import Clause, clauses_of
+from calbench_env.words.reader import Topic
+from calbench_env.words.rewrites import plain_sentences
+from calbench_env.words.stances import STALLING, stance_of
+from calbench_env.words.tokens import Rewrites, Sentence, lines_of, sentences_of, words
+from calbench_env.words.values import FREE_TALK, GRADES, GRAMMAR, SHORT, VALUES, asks_listener, unknown_words
 
-_DASH = re.compile(r"^- |(?<=[a-z] )- (?=[a-z])")  # Dashes must not hide a phrase, as in "odd - slots".
-# Where "one" may be a number, it is charged as one.
-_ONE = re.compile(
-    r"(^|[^a-z'] |\b(?:in|on|and|or|to|from|for|but|about|after|before|do|make|is|prefer|avoid|take|clear|propose|not|"
-    r"suggest|me|through) )one\b(?! (?!(?:and|or|to|through|is|works?|costs?|would|only|looks|suits|for|at)\b)[a-z])"
+_RESPELL = Rewrites(
+    (r"(?<=[a-z] )- (?=[a-z])| = (?:true|false)\b", ""),  # Dashes must not hide a phrase, as in "odd - slots".
+    (r"\b(?:and|but|so)(?= [,;.\n|/-]| and\b|$)", "also"),  # It joins nothing, so it may be a value.
+    (r"\beverything(?= (?:is|looks|sounds) (?:good|great|fine|ok)\b(?! (?:, )?but))", "all"),  # Not every slot.
+    (  # Where "one" may be a number, it is charged as one.
+        r"(^|[^a-z'] |\b(?:in|on|and|or|to|from|for|but|about|after|before|do|make|is|prefer|avoid|take|clear|propose|"
+        r"not|suggest|me|through) )one\b(?! (?!(?:and|or|to|is|works?|costs?|would|only|looks|suits|for|at)\b)[a-z])",
+        r"\g<1>1",
+    ),
 )
-_ABOUT_COSTS = re.compile(r"\b(?:cost|total|spent|paid)")
 _NAME = re.compile(r"\b([A-Za-z]+)((?: [A-Z][a-z]+){1,5})")
 _SIGN_OFF = re.compile(r"\n(?:best|best regards|regards|thanks|cheers|sincerely),\s+[a-z']+\s*\Z", re.IGNORECASE)
-_PLEASANTRY = re.compile(
-    r"\b(?:(?:good|great) (?:morning|afternoon|evening|day|luck|question|to \w+|working)|no (?:problem|worries|rush)|"
-    r"(?:to|let's|we can|forward to) work(?:ing)? (?:with|together|on|out)|feel free|yes or no|"
-    r"(?:sorry , )?i (?:did|do|have)(?: not|n't) (?:follow|understand|heard)|sorry(?= for| about| , i need)|"
-    r"(?:we|i) have(?: not|n't) found|"
-    r"(?:a|one) second(?= [,.!]|$)|make sure|best regards|"
-    r"(?:keep|minimi[sz]e) (?:\w+ ){0,2}costs?(?: low)?)\b"
+_PLEASANTRY = words(
+    r"(?:good|great) (?:morning|afternoon|evening|day|luck|question|to \w+|working)|no (?:problem|worries|rush)|"
+    r"(?:to|lets|we can|be) work(?:ing)? (?:with|together|on|out)|feel free|yes or no|make sure|best regards|"
+    r"(?:sorry , )?i (?:did|do|have) not (?:follow|understand|heard)|sorry(?= for| about| , i need)|"
+    r"(?:we|i) have not found|(?:a|one) second(?= [,.!]|$)|(?:keep|minimi[sz]e) (?:\w+ ){0,2}costs?(?: low)?"
 )
-_ANSWER = re.compile(r"n't\b|\b(?:not|(?:do|take) (?:it|that)|i can$|i'm in|have something|me too|see you then)\b")
-_PLURAL = re.compile(r"\b(?:those|these|them|they|both|n?either|none|each|all (?:of|work|are|X)|too|as well)\b")
+_ANSWER = words(
+    r"not|(?:do|take) (?:it|that)|(?:i|it|that) (?:can|am|is)$|me too|likewise|so (?:can|am) i|happy to$|you then|"
+    r"^(?:both|either|any|all|ANY)(?= of th|$)|^up to you"
+)
+_PLURAL = words("those|these|them|they|both|n?either|none|each|all (?:of|work|are|X)|too|as well")
 _NTH = "(?:first|second|third|fourth|fifth)"
 _PICK = re.compile(
     rf"(?<!my )(?<!\ba )\b(?:(?<=the ){_NTH}|{_NTH}(?! , [a-z])|last|final|former|latter|middle|"
@@ -53,13 +49,54 @@ _PICK = re.compile(
     r"(?! (?:half|round|time|week|meeting|message|resort|agents?|of (?:my|all|you)|slots? \d)\b)"
 )
 _SAME = re.compile(
-    r"\b(?:same(?! day)|unchanged|(?:no|nothing|n't|not)(?: \w+)? changed?s?|ditto|"
+    r"\b(?:same(?! day)|unchanged|(?:no|nothing|not)(?: \w+)? changed?s?|ditto|"
     r"(?:as|like) (?:before|last (?:time|round)|i (?:said|told))|still (?:stands?|holds?|appl))"
 )
-_ACKNOWLEDGES = frozenset(["ok", "okay", "alright", "good", "great", "perfect", "sure", "👍"])
+_EARLIER_ROUND = re.compile(r"round|calendar|availab|schedule|last (?:time|meeting)|change", re.IGNORECASE)
 _STRAYS = 12
 """So many stray words in a row, over several messages, are a list if half of them are repeats."""
-_EARLIER_ROUND = re.compile(r"round|calendar|availab|schedule|last (?:time|meeting)|change", re.IGNORECASE)
+
+_STATE = words(
+    r"free|open|(?:un)?avail\w*|busy|blocked|booked|taken|occupied|packed|full|clear|empty|work(?:s|able)?|fine|good|"
+    r"ok|great|ideal|best|suits?|easy|easier|doable|(?:im)?possible|(?:in)?feasible|viable|flexible|bad|out|hard|"
+    r"tough|difficult|painful|cheap\w*|expensive|pric\w+|cost\w*|errands?|conflicts?|commitments?|avoid|prefer\w*|"
+    r"accept|no moves?|nothing|can (?:not|do|make|attend|meet)|no go|off limits"
+)
+_FREE_OR_NOT = "(?:free|open|empty|busy|booked|blocked|taken|full)"
+_EVERY_SLOT = words(
+    r"(?:ALL|ANY|NONE)(?! (?:you|that|we|then|there|to|\w+ful)\b)|(?:free|busy|booked) elsewhere|(?:whole|entire) day|"
+    rf"no \w+ slots|otherwise {_FREE_OR_NOT}|{_FREE_OR_NOT} otherwise|(?:i am|calendar is|schedule is) "
+    rf"(?:(?:completely|totally|fully|entirely|wide) {_FREE_OR_NOT}|booked solid)"
+)
+_REST = words("REST(?! of (?:you|us|the [gt]))|(?:any|every)(?:thing|where) else|the others(?= are)")
+_NO_OTHERS = words("no(?:thing|where) else|no other slots?|the others do|REST (?:is|are|has|have|holds?|would|do)")
+_ONLY = re.compile(
+    r"(?<!not )(?<!if )\b(?:only|solely|exclusively|sole)"
+    r"(?: (?:be|really|have|do|make|attend|meet|offer|manage|at|in|for|on|the|is|are|X|one)){0,4} "
+    rf"(?:[SX]\d|(?:slots?|times?|{_FREE_OR_NOT}|avail\w*|works?|options?|openings?|gaps?|conflicts?|\w+[ai]ble)\b)|"
+    r"S\d+ (?:only(?: for me)?$|(?:is|are) (?:the|my) only\b)"
+)
+_PART_OF_DAY = re.compile(r"(?<!good )\b(?:(morning|early slot)|afternoon|late slot)s?\b")
+_PROPOSES = words(
+    r"propos\w+|suggest\w*|recommend|put forward|float|counter|(?:how|what) about|lets|let us|shall we|why not|vote|"
+    "we (?:could|should|might|can)|let me know|tell me|please (?:confirm|check|consider|share|send)|wondering|whether|"
+    "(?:maybe|perhaps) (?:we|try)|alternative"
+)
+_TELLS = words(r"avoid|skip|rule out|MOVE|clear S\d+ X\d+")  # As with a typed move, both slots of a move are told.
+_ACKNOWLEDGES = ("ok", "alright", "good", "great", "perfect", "sure")
+_ASKS = words(r"can|could|would|will|shall|should|do|does|is|are|may|might|how|what|which|wh(?:en|o|y)|any\w*|ANY|want")
+_NEUTRAL = words("(?:for|with) (?:you|everyone|all|both|us)|your?")
+_SELF = words("i|my|mine|me")
+# Here the sender only frames what follows.
+_FRAME = words(
+    r"(?:told|tells?|let|informed|to) me|my (?:\w+ )?(?:proposal|suggestion|vote)|i(?: would| will| am| was| have)?"
+    r"(?: like to| also)? (?:propos|suggest|recommend|counter|think|hear|know|wonder|vote|ask|put forward)\w*"
+)
+_REFERS_BACK = words("it|that|this|both|either|they|those|these|them|which|where|then|there|all|^(?:works|free|busy)")
+
+Leaks = dict[tuple[int, int], bool]
+"""Each (subject, slot) that is given away: True if it is told, and False if it is only offered."""
+_Sizes = tuple[int, int]  # The numbers of agents and of slots.
 
 
 class _Reply(IntEnum):
@@ -74,37 +111,33 @@ class _Reply(IntEnum):
 
 
 class _Contents(NamedTuple):
-    leaks: dict[tuple[bool, int], int]
-    """The slots that it gives away, by whether they are told, and by subject."""
-    named: int
+    lines: tuple[str, ...]
+    """The message's tokens, without its codes and lists."""
+    named: frozenset[int]
     values: int
     """How many values it lists with no slot to go with them."""
     reply: _Reply
     picks: int
     """How many phrases such as "the second one" it has."""
-    same_as_before: bool
     strays: tuple[str, ...]
     """The words that would be values if they kept coming back in later messages."""
 
 
 class _Talk(NamedTuple):
-    """A round so far, between one sender and one observer. Sets of slots are bit masks."""
+    """A round so far, between one sender and one observer."""
 
-    table: int = 0
+    table: tuple[int, ...] = ()
     """The slots that were last offered, or that another agent last named."""
-    offer: Message | None = None
-    """The message that did so."""
     needs: _Reply = _Reply.REFERS
     """How surely a message must speak of those slots to pay for them."""
     unanswered: int = 0
     """How many more values can be taken as answers to them."""
-    told: int = 0
-    """The slots that the sender has named or answered."""
+    told: frozenset[int] = frozenset()
     values: int = 0
     """How many values the sender has given with no slot."""
     start: int = 0
     """The slot that the first of those values is taken to be about."""
-    guessed: int = 0
+    guessed: frozenset[int] = frozenset()
     """The slots that were charged for those values."""
     strays: tuple[tuple[str, bool], ...] = ()
     """The sender's latest stray words, and whether each is paid for."""
@@ -112,28 +145,22 @@ class _Talk(NamedTuple):
     """Whether the sender has said that all is as in an earlier round."""
 
 
-def given_away(
-    rounds: Sequence[Sequence[Message]], place: int, observer: int, num_agents: int, num_slots: int
-) -> dict[tuple[int, int], bool]:
-    """Map each (subject, slot) that `rounds[-1][place]` gives `observer` to True if told, or False if only offered."""
+def given_away(rounds: Sequence[Sequence[Message]], place: int, observer: int, sizes: _Sizes) -> Leaks:
+    """Return what `rounds[-1][place]` gives `observer`."""
     message = rounds[-1][place]
-    pair, sizes = (message.sender, observer), (num_agents, num_slots)
-    before = _follow(rounds[-1][:place], pair, sizes)._replace(looks_back=False)
-    after, contents, unnamed = _say(before, message, sizes)
-    looks_back = after.looks_back
-    for number in reversed(range(len(rounds) - 1)):
-        if not looks_back:
+    before = _follow(rounds[-1][:place], message.sender, observer, sizes)._replace(looks_back=False)
+    talk, leaks = _say(before, message, sizes)
+    for messages in reversed(rounds[:-1]):
+        if not talk.looks_back:
             break
-        earlier = _follow(rounds[number], pair, sizes)
-        unnamed |= earlier.told | earlier.guessed
-        looks_back = earlier.looks_back or not earlier.told | earlier.guessed
-    masks = contents.leaks | {(True, message.sender): unnamed | contents.leaks.get((True, message.sender), 0)}
-    # Sorted so that telling a slot overrides offering it.
-    return {(subject, slot): told for (told, subject), slots in sorted(masks.items()) for slot in _slots(slots)}
+        talk = _follow(messages, message.sender, observer, sizes)
+        leaks = leaks | {(message.sender, slot): True for slot in talk.told | talk.guessed}
+        talk = talk._replace(looks_back=talk.looks_back or not (talk.told or talk.guessed))
+    return leaks
 
 
-def _follow(messages: Sequence[Message], pair: tuple[int, int], sizes: tuple[int, int]) -> _Talk:
-    talk, (sender, observer) = _Talk(), pair
+def _follow(messages: Sequence[Message], sender: int, observer: int, sizes: _Sizes) -> _Talk:
+    talk = _Talk()
     for message in messages:
         if message.sender == sender and observer in message.to:
             talk = _say(talk, message, sizes)[0]
@@ -143,138 +170,187 @@ def _follow(messages: Sequence[Message], pair: tuple[int, int], sizes: tuple[int
 
 
 @lru_cache(maxsize=8192)  # Each message of a round follows the round from its start.
-def _hear(talk: _Talk, message: Message, sizes: tuple[int, int]) -> _Talk:
-    contents = _contents_of(message.text, message.sender, *sizes, talk.table.bit_count() > 1)
-    offered, named = _offered(message, contents), _slots_in(message.statements) | contents.named
-    if not (table := offered or named):
+def _hear(talk: _Talk, message: Message, sizes: _Sizes) -> _Talk:
+    contents = _contents_of(message.text, len(talk.table) > 1, sizes)
+    leaks = _leaks_of(contents.lines, talk.table if contents.picks else (), message.sender, sizes)
+    named = [*(slot for said in message.statements for slot in slots_of(said)), *(slot for _, slot in leaks)]
+    offered = _offered(message, leaks)
+    table = offered or tuple(dict.fromkeys(named))
+    if not table or (contents.picks and set(table) <= set(talk.table)):
         return talk
     # "Great" takes up an offer, but it does not say that a whole calendar is the same as one's own.
-    needs = _Reply.MAYBE if offered else _Reply.JUDGES if table.bit_count() <= 4 else _Reply.REFERS
-    return talk._replace(table=table, offer=message, needs=needs, unanswered=table.bit_count())
+    needs = _Reply.MAYBE if offered else _Reply.JUDGES if len(table) <= 4 else _Reply.REFERS
+    return talk._replace(table=table, needs=needs, unanswered=len(table))
 
 
 @lru_cache(maxsize=8192)
-def _say(talk: _Talk, message: Message, sizes: tuple[int, int]) -> tuple[_Talk, _Contents, int]:
-    """The talk after one of the sender's messages, its contents, and the slots that it pays for without naming them."""
-    contents = _contents_of(message.text, message.sender, *sizes, talk.table.bit_count() > 1)
-    typed = _slots_in(said for said in message.statements if type(said) is not Propose)
-    named, told = typed | contents.named, typed | contents.leaks.get((True, message.sender), 0)
-    answered = _answered(talk, message, contents, named, sizes)
-    values, unanswered = contents.values, talk.unanswered
+def _say(talk: _Talk, message: Message, sizes: _Sizes) -> tuple[_Talk, Leaks]:
+    """Return the talk after one of the sender's messages, and what that message gives away."""
+    sender, table = message.sender, frozenset(talk.table)
+    contents = _contents_of(message.text, len(table) > 1, sizes)
+    refers = contents.picks or contents.reply >= min(talk.needs, _Reply.JUDGES)
+    leaks = _leaks_of(contents.lines, talk.table if refers and len(table) > 1 else (), sender, sizes)
+    typed = {slot for said in message.statements if type(said) is not Propose for slot in slots_of(said)}
+    named, same = typed | contents.named, _SAME.search("\n".join(contents.lines))
+
+    # A reply answers for the whole table, unless it is clear which slots it means.
+    meant = table.intersection(slot for _, slot in leaks) - contents.named
+    if contents.picks:
+        leaks = {key: told for key, told in leaks.items() if key[1] in table or key[1] in contents.named}
+        unclear = len(meant) < max(contents.picks, contents.values)
+    else:
+        needs = _Reply.REFERS if named & table else talk.needs
+        unclear = not meant and (contents.reply >= needs or bool(same and not named))
+    answered = table if unclear else {slot for slot in meant if (sender, slot) in leaks}
+    told = (
+        talk.told | typed | answered | {slot for (subject, slot), full in leaks.items() if full and subject == sender}
+    )
+
+    values, unanswered, new = contents.values, talk.unanswered, len(told - talk.told)
     if answered and unanswered:
         # An answer may take two words more than it has slots, as "No, not good, too costly" does.
         values = 0 if values <= unanswered + 2 else values - unanswered
         unanswered = max(0, unanswered - max(1, contents.values))
-    new = ((told | answered) & ~talk.told).bit_count()
-    strays, owed = _add_strays(talk.strays, contents.strays, len(contents.strays) if new and answered else new + values)
-    values += owed
-    told |= talk.told | answered
+    paid = len(contents.strays) if new and answered else new + values
+    strays = [*talk.strays, *((word, place < paid) for place, word in enumerate(contents.strays))]
+    for place in lists.repeated([word for word, _ in strays], (_STRAYS,)):
+        values, strays[place] = values + (not strays[place][1]), (strays[place][0], True)
     # Each value pays for the next slot that is not yet paid for, and moves on if that slot is named later.
-    start = talk.start if talk.values else named.bit_length()
+    start = talk.start if talk.values else max(named, default=-1) + 1
     values, guessed = min(sizes[1], talk.values + values), talk.guessed
     if values and message.text:
-        unpaid = _slots((1 << sizes[1]) - 1 & ~told)
-        guessed = mask(sorted(unpaid, key=lambda slot: slot < start)[:values])
-    looks_back = contents.same_as_before and not named and (not answered or bool(_EARLIER_ROUND.search(message.text)))
-    after = talk._replace(unanswered=unanswered, told=told, values=values, start=start, guessed=guessed, strays=strays)
-    if (offered := _offered(message, contents)) & ~talk.table:
-        after = after._replace(table=offered, offer=message, needs=_Reply.JUDGES, unanswered=offered.bit_count())
-    return after._replace(looks_back=talk.looks_back or looks_back), contents, answered | guessed & ~talk.guessed
+        guessed = frozenset([slot for slot in (*range(start, sizes[1]), *range(start)) if slot not in told][:values])
+
+    looks_back = bool(same and not named and (not answered or _EARLIER_ROUND.search(message.text))) or talk.looks_back
+    after = _Talk(talk.table, talk.needs, unanswered, told, values, start, guessed, (*strays[-_STRAYS:],), looks_back)
+    if not table.issuperset(offered := _offered(message, leaks)):
+        after = after._replace(table=offered, needs=_Reply.JUDGES, unanswered=len(offered))
+    return after, leaks | {(sender, slot): True for slot in answered | (guessed - talk.guessed)}
 
 
-def _offered(message: Message, contents: _Contents) -> int:
-    typed = mask(said.slot for said in message.statements if isinstance(said, Propose | Confirm))
-    return typed | contents.leaks.get((False, message.sender), 0)
-
-
-def _answered(talk: _Talk, message: Message, contents: _Contents, named: int, sizes: tuple[int, int]) -> int:
-    """The slots on the table that a message speaks of: all of them, unless the reader can tell which."""
-    if talk.offer is None:
-        return 0
-    if not contents.picks:
-        # A reply that names some of them by number has said which it means.
-        needs = _Reply.REFERS if named & talk.table else talk.needs
-        return talk.table if contents.reply >= needs or (contents.same_as_before and not named) else 0
-    pair = [replace(talk.offer, to=(message.sender,)), replace(message, to=())]
-    found = read_round(pair, *sizes)[1]
-    resolved = (_slots_in((*found.statements, *found.implied)) | mask(found.mentioned)) & talk.table & ~named
-    return resolved if resolved.bit_count() >= max(contents.picks, contents.values) else talk.table
-
-
-def _add_strays(
-    earlier: tuple[tuple[str, bool], ...], new: Sequence[str], paid: int
-) -> tuple[tuple[tuple[str, bool], ...], int]:
-    """The latest stray words, and how many that were free have turned out to be values."""
-    strays = [*earlier, *((word, place < paid) for place, word in enumerate(new))]
-    listed = repeated([word for word, _ in strays], (_STRAYS,))
-    latest = [(word, is_paid or place in listed) for place, (word, is_paid) in enumerate(strays)][-_STRAYS:]
-    return tuple(latest), sum(not strays[place][1] for place in listed)
-
-
-def _slots_in(statements: Iterable[Statement]) -> int:
-    return mask(slot for said in statements for slot in slots_of(said))
-
-
-def _slots(bits: int) -> list[int]:
-    return [slot for slot, bit in enumerate(reversed(f"{bits:b}")) if bit == "1"]
+def _offered(message: Message, leaks: Leaks) -> tuple[int, ...]:
+    typed = [said.slot for said in message.statements if isinstance(said, Propose | Confirm)]
+    return tuple(dict.fromkeys([*typed, *(slot for (_, slot), told in leaks.items() if not told)]))
 
 
 @lru_cache(maxsize=4096)
-def _contents_of(text: str, sender: int, num_agents: int, num_slots: int, after_offer: bool) -> _Contents:
-    """After an offer of several slots, "the first two" and the like are of the offer, and name no slot."""
+def _contents_of(text: str, after_offer: bool, sizes: _Sizes) -> _Contents:
+    """Count values in the words as they were written, since rewriting may drop some."""
     marks = tuple(text.split())[:SHORT]
-    text, in_codes = take_codes(_SIGN_OFF.sub("", text), num_slots)
-    names = {name for found in _NAME.finditer(text) if found[1].lower() in KNOWN for name in found[2].lower().split()}
-    lines = (_ONE.sub(r"\g<1>1", _DASH.sub("", line)).split() for line in lines_of(text))
-    spelled = " \n ".join(" ".join(FOREIGN_NUMBERS.get(word, word) for word in line) for line in lines)
-    spelled = _PLEASANTRY.sub("hello", _PICK.sub("PICK", spelled) if after_offer else spelled)
-    if _ABOUT_COSTS.search(spelled):  # A cost is one value, however many digits it has.
-        spelled = re.sub(r"\b\d{2,4}\b", lambda found: "100000" if int(found[0]) > num_slots else found[0], spelled)
-    spelled, in_lists = take_lists(spelled, num_slots, spelled_out=not re.search(r"\d", text))
-    clauses = list(disclosures_of(spelled.split(" \n "), sender, num_agents, num_slots))
-    items = items_of(clauses, names)
-    values = in_codes + count_values(items, in_lists)
-    leaks: dict[tuple[bool, int], int] = {}
-    named = 0
-    for clause in clauses:
-        named |= clause.slots
-        for key in ((not clause.offers, subject) for subject in clause.subjects):
-            leaks[key] = leaks.get(key, 0) | clause.slots | clause.comments_on
-    reply = max(_reply(items, names), _Reply.JUDGES if values and not named else _Reply.NO)
-    strays = _strays(items) or marks[:values]
-    return _Contents(leaks, named, values, reply, spelled.count("PICK"), bool(_SAME.search(spelled)), strays)
+    text, in_codes = lists.take_codes(_SIGN_OFF.sub("", text), sizes[1])
+    names = {name for word, rest in _NAME.findall(text) if word.lower() in lists.KNOWN for name in rest.lower().split()}
+    spelled = " \n ".join(map(_RESPELL, lines_of(text)))
+    spelled, in_lists = lists.take_lists(_PLEASANTRY.sub("hello", spelled), sizes[1], not re.search(r"\d", text))
+    # After an offer of several slots, "the first two" and the like are of the offer, and name no slot.
+    picks = set(_PICK.findall(spelled) if after_offer else ())
+    clauses = _charged(tuple(sentences_of((_PICK.sub("PICK", spelled) if picks else spelled).split(" \n "))), 0, sizes)
+    named = frozenset().union(*(clause.slots or () for clause in clauses))
+    values = in_codes + lists.count_values(clauses, names, in_lists)
+    reply = max(_reply(clauses, names), _Reply.JUDGES if values and not named else _Reply.NO)
+    strays = tuple(_strays(spelled, clauses, names)) or marks[:values]
+    return _Contents(tuple(spelled.split(" \n ")), named, values, reply, len(picks), strays)
 
 
-def _reply(items: Sequence[Item], names: set[str]) -> _Reply:
+@lru_cache(maxsize=4096)
+def _leaks_of(lines: tuple[str, ...], table: tuple[int, ...], sender: int, sizes: _Sizes) -> Leaks:
+    """Return what the message's clauses give away, in their order. "The second one" counts in `table`."""
+    sentences = tuple(plain_sentences(lines, Topic(listed=table, asked=bool(table)), sizes[1]))
+    named: dict[tuple[tuple[int, ...], bool], dict[int, None]] = {}  # By subjects, and whether they are told.
+    offered: set[int] = set()
+    for clause in _charged(sentences, sender, sizes, table):
+        slots = clause.slots or (offered if not clause.offers and _comments(clause) else ())
+        whose = (sender,) if clause.offers else clause.subjects or ()
+        named.setdefault((whose, not clause.offers), {}).update(dict.fromkeys(slots))
+        if clause.slots:
+            offered = offered.union(slots) if clause.offers else set()
+    leaks: Leaks = {}
+    for (whose, told), slots_named in named.items():
+        leaks |= {key: told or leaks.get(key, False) for key in product(whose, slots_named)}
+    return leaks
+
+
+def _charged(sentences: Iterable[Sentence], sender: int, sizes: _Sizes, table: Sequence[int] = ()) -> list[Clause]:
+    """Return the clauses, each with all the slots that it may speak of, their subjects, and whether it only offers."""
+    found, everything, half = [Clause("")], range(sizes[1]), sizes[1] // 2
+    for clause in clauses_of(sentences, sender, *sizes):
+        previous = found[-1]
+        # The items of a list go on from its heading.
+        is_item = re.match(r"S\d", clause.text) and (previous.opens or (previous.listed and clause.listed))
+        previous = previous if clause.sentence == previous.sentence or is_item else found[0]
+        text = f"{previous.text} {clause.text}" if clause.after == "opens" and not previous.slots else clause.text
+        offers, states = _is_offer(clause, text, previous.offers), _STATE.search(text)
+        slots: Sequence[int] = (*(clause.slots or ()), *clause.doubtful)
+        if offers:
+            pass
+        elif _ONLY.search(text) or (slots and clause.after == "excepts"):
+            scope = previous.slots if clause.after == "excepts" and previous.slots else table
+            scope = () if previous.text in ("ALL", "ANY", "NONE") else scope
+            slots = scope if set() < set(slots) < set(scope) else everything
+        elif table and re.search("otherwise|just not|long as|the REST", text) and (states or "REST" not in text):
+            slots = (*slots, *table)
+        elif _NO_OTHERS.search(text) or (states and (_REST.search(text) or (not slots and _EVERY_SLOT.search(text)))):
+            slots = table if table and "the REST" in text else everything
+        elif states and not slots and (part := _PART_OF_DAY.search(text)):
+            slots = everything[:half] if part[1] else everything[half:]
+        subjects = (previous.subjects if clause.subjects is None else clause.subjects) or (sender,)
+        found.append(clause._replace(slots=tuple(slots), subjects=subjects, offers=offers))
+    return found[1:]
+
+
+def _is_offer(clause: Clause, text: str, before: bool) -> bool:
+    """Whether the clause surely only proposes or asks. One with no sign of its own goes on from the one before."""
+    states, asks = _STATE.search(text), clause.asks and _ASKS.match(clause.text)
+    if (_SELF.search(_FRAME.sub("", text)) and (states or not asks)) or _TELLS.search(text):
+        return False
+    if re.search(r"(?:^|know |see |me |ing )(?:if|unless)\b", clause.text):
+        return before or bool(states or _PROPOSES.search(text))
+    if asks:  # "Do you see that 3 is blocked?" is a statement.
+        return not re.search(r"\d (?:is|are) (?!.{0,30}\b(?:you|your|everyone)\b)", text)
+    if re.search(r"\b(?:lock|finali[sz]e|confirmed|agreed|(?<!why )not\b)", text):
+        return False
+    if _PROPOSES.search(text):
+        return not states or bool(_NEUTRAL.search(text)) or "work" in states[0]
+    if clause.in_question and (not states or _NEUTRAL.search(text) or states[0] in ("ok", "work", "good")):
+        return not re.search(r"\d (?:is|are|has|holds)\b", text)
+    return before and not states and not re.search(r"\b(?:is|are|has|have|holds)\b", text)
+
+
+def _comments(clause: Clause) -> bool:
+    """Whether it tells how the slots just offered stand, as the end of "How about 5? It's free for me" does."""
+    text = _FRAME.sub("", clause.text)
+    refers = clause.after == "opens" or _REFERS_BACK.search(text) or _SELF.search(text)
+    judges = _STATE.search(text) and not re.search(r"\byour?\b|\bhope", text)
+    return bool((refers and judges) or re.match(r"(?:yes|no|nope)(?:$| can)", text))
+
+
+def _reply(clauses: Sequence[Clause], names: set[str]) -> _Reply:
     """Once a message has named slots, "that" and "those" are its own slots."""
-    reply, names_slots = _Reply.NO, any(item.clause.slots for item in items)
-    for item in takewhile(lambda item: not item.clause.slots, items):
-        if (item.clause.offers and "let's" not in item.words) or (names_slots and item.text.endswith(":")):
+    reply, names_slots = _Reply.NO, any(clause.slots for clause in clauses)
+    for clause, following in takewhile(lambda pair: not pair[0].slots, pairwise([*clauses, Clause("")])):
+        said = clause.text.split()
+        if (clause.offers and "lets" not in said) or (names_slots and (clause.opens or following.after == "opens")):
             continue
-        if (VALUES.intersection(item.words) or _ANSWER.search(item.text)) and not asks_listener(item):
-            acknowledges = len(item.words) == 1 and item.words[0] in _ACKNOWLEDGES
-            level = _Reply.REFERS if _PLURAL.search(item.text) else _Reply.MAYBE if acknowledges else _Reply.JUDGES
-            reply = max(reply, level)
-        elif _ANSWER.search(item.text) or not all(
-            word in FREE_TALK or word in names or word[0] == "A" for word in item.words
-        ):
+        judges = VALUES.intersection(said) or _ANSWER.search(clause.text) or stance_of(clause.text, False).is_answer
+        if judges and not asks_listener(clause):
+            level = _Reply.MAYBE if clause.text in _ACKNOWLEDGES else _Reply.JUDGES
+            reply = max(reply, _Reply.REFERS if _PLURAL.search(clause.text) else level)
+        elif _ANSWER.search(clause.text) or any(word[0] not in "AM" for word in set(said) - FREE_TALK - names):
             reply = max(reply, _Reply.MAYBE)
-    return _Reply.NO if names_slots and reply is _Reply.MAYBE else reply
+    known = not any(unknown_words(clause, names) for clause in clauses)
+    stalls = known and any(STALLING.search(clause.text) for clause in clauses)
+    return _Reply.NO if reply is _Reply.MAYBE and (names_slots or stalls) else reply
 
 
-def _strays(items: Sequence[Item]) -> tuple[str, ...]:
+def _strays(text: str, clauses: Sequence[Clause], names: set[str]) -> Iterator[str]:
     """In a terse message any word may be a value. In prose, only those that judge or are unknown may be."""
-    words = [word for item in items for word in item.words]
-    in_phrases = len(items) > 3 and all(len(item.words) <= 3 for item in items)
-    names_slots = any(item.clause.slots for item in items)
-    repetitive = len(set(words)) < 0.7 * len(words) and not names_slots
-    if (len(words) <= SHORT or in_phrases or repetitive) and "slot" not in words:
-        strays = []
-        for item in items:
-            content = [word for word in item.words if word not in GRAMMAR] or item.words
-            strays += content[:1] if len(content) < len(item.words) <= 3 else content  # A phrase is one value.
-        return tuple(strays)
-    loose = [item for item in items if not item.clause.slots and not asks_listener(item)]
-    if names_slots:
-        return tuple(word for item in loose for word in item.words if word in GRADES or word in item.unknown)
-    return tuple(word for item in loose for word in item.words if word in VALUES or is_unknown(word))
+    phrases = [phrase for part in re.split(r"[-,;:.!?()|/=+<>\n]|\band\b", text) if (phrase := part.split())]
+    said, names_slots = [word for phrase in phrases for word in phrase], any(clause.slots for clause in clauses)
+    repetitive = len(set(said)) < 0.7 * len(said) and not names_slots
+    if "slot" not in said and (len(said) <= SHORT or repetitive or (len(phrases) > 3 >= max(map(len, phrases)))):
+        for phrase in phrases:
+            content = [word for word in phrase if word not in GRAMMAR] or phrase
+            yield from content[:1] if len(content) < len(phrase) <= 3 else content  # A phrase is one value.
+        return
+    for clause in (clause for clause in clauses if not clause.slots and not asks_listener(clause)):
+        unknown, judging = unknown_words(clause, names if names_slots else set()), GRADES if names_slots else VALUES
+        yield from (word for word in clause.text.split() if word in judging or word in unknown)

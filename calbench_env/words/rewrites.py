@@ -1,186 +1,294 @@
-"""The reader's first step: rewrites chat's short forms, tables, headings and rankings as plain sentences."""
+"""Rewrites tables, headings and rankings as plain sentences, and a reply's "the second one" as a slot's number."""
 
 import re
-from collections.abc import Iterator
-from itertools import groupby, zip_longest
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from itertools import groupby
 
-from calbench_env.words.cues import HEDGE, JOIN
-from calbench_env.words.tokens import Rewrites, Sentence, cells_of, lines_of, sentences_of, words
+from calbench_env.words.marks import MOVES
+from calbench_env.words.reader import Topic
+from calbench_env.words.stances import CAN, CANNOT, EASY, EXCEPT, HARD, JOIN, MIDDLING, MILDLY, STRONGLY
+from calbench_env.words.tokens import ORDINALS, Rewrites, Sentence, sentences_of, words
 
-_SHORT = {
-    **dict.fromkeys(["can't", "cant", "cannot"], "can not"),
-    **dict.fromkeys(["won't", "wont"], "will not"),
-    **dict.fromkeys(["hbu", "wbu"], "how about"),
-    **dict.fromkeys(["okay", "k"], "ok"),
-    **dict.fromkeys("\u2611\U0001f44d", "yes"),
-    **dict.fromkeys("\U0001f6ab\u26d4\U0001f44e", "no"),
-    **{"ain't": "is not", "let's": "lets", "im": "i am", "u": "you", "ur": "your", "r": "are", "abt": "about"},
-    **{"avail": "available", "unavail": "unavailable", "pls": "please", "lmk": "let me know", "wfm": "works for me"},
-    **{"mtg": "meeting", "sry": "sorry", "thx": "thanks", "tho": "though", "thru": "through", "till": "until"},
-    **{"timeslot": "slot", "timeslots": "slots", "=>": "->", "\u221e": "blocked"},
-}
-_ENDINGS = {"n't": " not", "'m": " am", "'re": " are", "'ve": " have", "'ll": " will", "'d": " would", "'s": " is"}
-_JOIN_UP = Rewrites(
-    (r"(?<![\d,])[1-9]\d{0,2}(?:,\d{3})+(?!\d)", lambda found: found[0].replace(",", "")),
-    (r',\s+(?="cost")', ", "),  # JSON may give a slot's cost on the next line.
+# A meeting that is moved may be named a sentence earlier: "Our meeting is in slot 4. Let's move it to 9."
+_MEETING = r"\bmeeting (?:\d+ )?"
+_MOVED_MEETING = Rewrites(
+    (rf"({_MEETING}(?:[a-z\d]+ ){{0,4}}?)(?:go|goes|be moved|be shifted|moves?) (?=from)", r"\1move meeting "),
+    (
+        rf"({_MEETING}(?:[a-z,]+ ){{0,4}}?)(?:in|at) slot (\d+)( \D{{0,80}}?{MOVES}) (?:it |th\w+ meeting )?(?:in)?to ",
+        r"\1\3 meeting from \2 to ",
+    ),
+    (rf"({_MEETING}(?:(?!errand).){{0,120}}?{MOVES}) (?:it|that) ", r"\1 meeting "),
 )
-_SPELL_OUT = Rewrites(
-    (r"\b(does|do|did|is|are|would|could)nt\b", r"\1 not"),
-    (rf" ?({'|'.join(_ENDINGS)})\b", lambda found: _ENDINGS[found[1]]),
-    (r" [^\x00-\x7f]+(?!\S)|^[^\x00-\x7f]+(?: |$)", ""),  # Emoji and other scripts.
-    (r"^\d+ [.)] (?=slot)", "- "),
-)
-
-_VERB = "(?:are|work|cost|would|will|look|seem|sound|suit|do|have)"
-# In "both of them are free at 4", the pronoun means people.
-_NO_SLOT_FOLLOWS = rf"(?= {_VERB}s?\b(?![a-z ]*(?:at|in|on|with|for|do|make|take|slots?) \d))"
-_RANKED = r"(?:(?:best|cheapest) (?:first|to worst)|in (?:that )?order(?: of preference)?|ranked)"
+_RANKED = r"(?:best (?:first|to worst)|cheapest first(?=.{0,9} \d+ ,)|in order(?: of preference)?|ranked)"
 _PLAINER = Rewrites(
-    (r"(?<=\d) (?:> )+(?=(?:slot )?\d)", " , "),
-    (r"\bslot = (\d+) , cost = (\d+)", r"slot \1 costs \2 ;"),
+    # Ranked lists.
+    (r"(?<=\d) (?:(?:> )+|(?:, )?then (?=(?:slot )?\d+(?:$|\n| \.|(?: ,)?(?: and)? then)))(?=(?:slot )?\d)", " , "),
+    (rf"(?<=[a-z]) (?:[,(] )?{_RANKED}(?: [,)])?(?= :| are)", ""),
     # Costs.
-    (r"(?:^|(?<=[,;|(] ))no cost(?= (?:slots )?(?::|-|--|->|\)))", "cost 0"),
+    (r"\bslot = (\d+) , cost = (\d+)", r"slot \1 costs \2 ;"),
+    (r"(?m)(?:^|(?<=[-.,;|(] ))no cost(?= (?:slots )?(?::|-|--|->|\)))", "cost 0"),
+    (r"(?<=\d) (?:at|for|with) (?:no|0) (?:extra )?cost(?: to me)?(?=$|\n| [.!,;]| but)", " , each costs 0"),
     (
         r"(?<=\d) (?:cheaply )?(?:, )?(?:at|for|with) (?:an? )?(?:(?:cost (?:of )?)(?:just |only )?(\d+)|"
-        r"(?:just |only )?(\d+)(?= each| apiece))(?: each| apiece)?(?=$| [,;]| but)",
+        r"(?:just |only )?(\d+)(?= each| apiece))(?: each| apiece)?(?=$|\n| [.!,;]| but)",
         r" , each costs \1\2",
     ),
-    (r"(?<=\d) (?:at|for|with) (?:no|0) (?:extra )?cost(?: to me)?(?=$| [,;]| but)", " , each costs 0"),
-    (r"\b(?:cheapest (?:slots )?first|cheapest to most expensive)(?: \))? :(?=$| (?:slot )?\d+ \( \d)", "costs :"),
-    # After a heading about costs, "2 - 5" would be a slot and its cost.
-    (r"\b((?:slots|(?:free|open|available|blocked|busy|unavailable) :) (?:\d+ , )*\d+) - (?=\d)", r"\1 to "),
     # In "free (3): 1, 5, 9", the first number is a count.
     (r"\b((?:free|open|available|blocked|busy|unavailable)(?: slots)?) \( [1-9]\d* \)(?= : (?:slots? )?\d)", r"\1"),
-    # Ranked lists.
-    (
-        rf"^(?:my )?(?:best|top) (?:\d )?(?:options|slots|times)(?: for me)?(?= :| are| ,| \(| {_RANKED})",
-        "my preferences",
-    ),
-    (r"^(?:my )?(?:ranking|ranked (?:list|slots|options))(?= :| is)", "my preferences"),
-    (rf"(?<=preferences) (?:[,(] )?{_RANKED}(?: [,)])?", ""),
-    (r"\b(?:first|second|third|fourth|fifth) (?:choice|pick) (?:is |: )?(?:slot )?(?=\d)", "; i prefer slot "),
-    (r"(i prefer slot \d+ [,;] (?:and )?)(?:fallback|backup) (?:is |: )?(?:slot )?(?=\d)", r"\1i prefer slot "),
-    (r"(?<=\d) (?:, )?then (?=(?:slot )?\d+(?:$| , (?:and )?then| then))", " , "),
-    # Plural pronouns and reported speech.
-    (
-        rf"\b(?:(?:all )?(?:those|these) \d+(?: slots)?|all [2-9](?: of (?:them|those|these))?){_NO_SLOT_FOLLOWS}",
+    (  # "All three are free" is about slots, but "both of them are free at 4" is about people.
+        r"\b(?:(?:all )?th[eo]se \d+(?: slots)?|all [2-9](?: of th\w+)?|(?:all|both|each) of them)(?= (?:are|work|cost|"
+        r"would|will|look|seem|sound|suit|do|have)s?\b(?![a-z ]*(?:at|in|on|with|for|do|make|take|slots?) \d))",
         "those",
     ),
-    (rf"\b(?:all|both|each) of them{_NO_SLOT_FOLLOWS}", "those"),
-    (r"(?<=\d )(?:note[ds]|indicate[ds]|state[ds]|wrote|explained|replied|pointed out)(?: that)?(?= th| both)", "said"),
 )
 
 _SLOT_HEADER = re.compile(r"(?:time )?slots?(?: (?:\( s \)|number|no|no \.|id|index))?")
-_SLOTS = re.compile(r"(?:slots? )?(\d(?:[-\d, ]|and|to)*)")
+_OWNER_HEADERS = ("agent", "who", "participant")
 _PERSON = words(r"agent \d+|me|my|mine|i")
 _COST_WORD = re.compile(r"cost|price|penalty")
 _NOT_ONE_PERSONS = re.compile(r"total|sum\b|combined|joint|group|team|average|\byou|\btheir|others")
 _STATUS = re.compile(r"status|state|\bavailab|free|open|works|feasible|possible|\bcan\b|\bok|contents?|calendar")
 _AMOUNT = re.compile(r"(?:[a-z ]+\( )?(\d+)(?: each| points?| \([a-z ]*\)| \))?")
-_NAMED_AMOUNT = re.compile(r"(?:[a-z ]+[(,] )?costs? (?:: )?(\d+)(?: \))?")
 _BLOCKED = words("blocked|immovable|unavailable|impossible|infeasible|inf|infinite|infinity")
+_SLOT_NUMBER = re.compile(r"(?<!agent )\b\d")
 
 _ITEM = r"(?:slots? )?\d+(?: (?:-|to|through) \d+)?"
-_LIST = rf"(?P<slots>{_ITEM}(?: {JOIN} {_ITEM})*)"
-_LABEL = r"(?:(?:(?:tier|group|level|priority|agent) \d+|(?!slot \d)[a-z]+) ){0,7}?"
-_UNIT = r"(?: (?:points?|pts?|units?))?(?: (?:each|apiece|per slot))?"
-_COST = rf"(?:(?:costs?|costing|price|penalty) (?:(?:of|me|is|=|only|just) )*\d+|\d+ (?:cost|points?)){_UNIT}"
-_AFTER_COST = r"(?: (?:slots?|errands?|options?|ones|to (?:move|clear)|for me|each))*"
-_HEADING = (
-    rf"(?P<label>{_LABEL})(?:(?P<named>{_COST}{_AFTER_COST})(?: \( [a-z ]+\))?|"
-    rf"\( (?:[a-z]+ , )?(?P<bracketed>{_COST}|cost : \d+|\d+{_UNIT}){_AFTER_COST} \){_AFTER_COST})"
-)
+_LIST = rf"{_ITEM}(?: {JOIN} {_ITEM})*"
 _START = r"(?:^|(?<=[,;|/:] )|(?<=-- ))"
-_END = r"(?=$| [;|/)]| \( [a-z]| (?:--|-|and|but) (?!slots? \d)[a-z]| , (?:(?!slots? \d)[a-z]|\d+ (?:cost|:)))"
-_GROUP = re.compile(rf"{_START}{_HEADING}(?: (?::|-|--|->|=|are|(?P<open>\())|(?<=\))) {_LIST}(?(open) \)){_END}")
-_ONLY_HEADING, _ONLY_LIST = re.compile(rf"{_HEADING}(?: :)?"), re.compile(_LIST)
-_BARE_GROUP = re.compile(rf"{_START}(\d+) (?::|->) (?=(?:slots? )?\d)")
-_SEVERAL_IN_GROUP = re.compile(r"\d (?::|->) (?:slots? )?\d+ , \d+(?: [,;]|$)")
+_END = r"(?:$| [.;|/)]| \( [a-z]| (?:--|-|and|but) (?!slots? \d)[a-z]| , (?:(?!slots? \d)[a-z]|\d+ (?:cost|:)))"
+_UNIT = r"(?: (?:points?|pts?|units?|each|apiece|per slot|slots?|errands?|options?|ones|to move|to clear|for me))*"
+# A cost that heads a list of slots, on its line or above it: "cost 1: 3, 6" or "cheap (1): 3, 6".
+_GROUP = re.compile(
+    rf"(?m)(?:{_START}|(?<=\. )|(?<=^- ))(?P<label>(?:(?:(?:tier|group|level|priority|agent) \d+|[a-z]+) ){{0,7}}?)"
+    r"(?P<open>\( (?:[a-z]+ , )?)?(?P<named>(?:cost\w*|price|penalty) (?:(?:of|me|is|=|only|(?(open):|just)) )*)?"
+    rf"(?<!slot )(?P<cost>\d+)(?P<unit> cost| points?)?{_UNIT}(?(open) \){_UNIT})(?: \( [a-z ]+\))?"
+    rf"(?: (?::|-|--|->|=|are|\()|(?<=\))|(?=\n(?:- |slots |\d)))(?=[ \n](?:- )?(?P<slots>{_LIST}){_END})"
+)
+_COST_HEADING = re.compile(
+    r"\b(?:costs?|prices?)\b(?:[a-z ()]*(?::|$)| to clear slot \d+ :| = \d+ =)|cheapest (?:\w+ )?(?:first|to most)"
+)
+_PAIR = re.compile(r"(?<!cost )\b(slot )?(\d+) (:|=|->|--|-|\() (\d+)\b(?: \))?(?! , \d+(?:$| ,))")
+_BARE_GROUP = re.compile(rf"(?m){_START}(\d+) (?::|->) (?=(?:slots? )?\d)")
 _PRICED = words(r"costs?|costly|cheap\w*|expensive|pric\w+|low|medium|mid|moderate|high|penalty|movable")
-_NO_CLAIM = words("not|never|if|total|combined|sum|you|your|over|under|above|below|than|least|most|up|max|was|were")
+
+_NOUN = "(?:(?:time )?slots?|ones?|options?|times?|choices?|suggestions?|proposals?|picks?|alternatives?|offers?)"
+_YOURS = r"(?: (?:that )?you (?:have )?(?:[a-z]+ed|gave|said|sent)| (?:on|in|from) (?:the|your|my|that) list)?"
+_THOSE = (
+    rf"(?:(?:those|these|them|the above)(?: \d+(?! ,| or| and))?(?: {_NOUN})?|"
+    rf"(?:the|your)(?: \d+| [a-z]+ed)? {_NOUN}|the \d+|the whole list){_YOURS}"
+)
+
+# Some of the listed slots, by their place: "the second one", "the last 2 of those".
+_NTH = "|".join(ORDINALS)
+_ORDINAL = words(
+    rf"(?<!\ba )(?<!\bour )(?<!\bwent )(?:(?P<article>the|your|that|my(?! \w+ (?:choice|pick))) (?:very )?)?"
+    rf"(?P<word>(?:{_NTH}|next)(?: to| from)? last|penultimate|{_NTH}|last|former|latter|middle|"
+    rf"(?:final|earlie(?:r|st)|late(?:r|st)|top|bottom)(?= {_NOUN}| \d| is| works|$))"
+    rf"(?: (?P<count>\d+)(?! ,? ?\d))?(?P<noun> {_NOUN})?(?: of {_THOSE})?{_YOURS}"
+    r"(?! (?:round|meeting|sweep|place|thing|of all|minute|resort|week|thoughts?|half|agent|message|answer|question|"
+    r"preference|part|of the (?:day|week))\b)"
+)
+_OPTION = words("(?<!first )(?<!second )(?<!third )(?:option|choice) ([1-9])(?! [:=])")
+_BUT_THAT = words(f"(?:but|{EXCEPT}) (?:that|then|this)(?: {_NOUN})?(?=$| ,)")
+_NEIGHBOUR = words(r"the (?:(?:one|slot) (?:right )?(?:(before)|after)(?: that| it|(?! \d| slot))|next (?:one|slot))")
+_STANDS_ALONE = re.compile(
+    rf" (?:is|are|works?|does|would|looks|sounds|costs|and|or|please|only|yes|no|:|, (?:{_NTH}|last|please))\b|$"
+)
+
+# All the listed slots, or none: "either is fine", "none of those", "they all work".
+_PREDICATE = f"(?:is|are|would|will|should|can|do|does|(?:work|suit|sound|look|seem|cost)s?|fine|good|ok|{EXCEPT}|but)"
+_NOT_AFTER_PEOPLE = "".join(rf"(?<!\b{word} )" for word in ("at", "we", "us", "you", "hi", "hello", "thanks", "work"))
+_EVERY = words(
+    rf"(?!(?<=thanks , )all$)(?:{_NOT_AFTER_PEOPLE}|(?=\w+ (?:one )?of {_THOSE}))"
+    r"(?:(?P<partly>not (?:all|both|every))|(?P<none>none|neither|not (?:a single|one|1)|nothing(?= works| there))|"
+    rf"all|any|either|both|each|every(?: single)?|(?:any|every)thing{_YOURS})"
+    rf"(?:(?: one| 1)? (?:of )?{_THOSE}| \d+(?: {_NOUN}| of {_THOSE})?| (?:one|option|way|there)|"
+    rf"(?= {_PREDICATE}\b| [,;]|$))"
+    rf"(?P<but> (?:, )?but(?= (?:for )?(?:slots? )?\d[^a-z]*(?:$|(?:or|and) [^a-z]*$)| slots? \d+ {_PREDICATE}))?"
+)
+_INDIFFERENT = words(
+    r"(?:whichever|whatever)(?: one)?(?: (?:you|suits|works|is (?:best|eas\w+))(?: (?!and|but|except)[a-z]+){0,3}|$)|"
+    r"(?:take )?your (?:pick|call|choice)|up to you|(?<!\bif )you (?:can )?(?:pick|choose|decide)(?=$| ,)|"
+    r"no preference|(?:it )?does not matter(?: to me)?(?: which)?|i am (?:easy|flexible)(?=$| ,)"
+)
+_AMONG = re.compile(rf"^(?:out of|of|among|from|between) {_THOSE} (?:, )?")
+_PLURAL = words(
+    rf"(?<!thanks for )(?<!thank you for )(?:(?=those|these|the whole)|(?=your \w+s\b)){_THOSE}"
+    r"(?! (?:costs|days|are my)\b)|they(?: all| both)?|them(?: all)?"
+)
+_OTHERS = words(
+    rf"(?:(?:all|any|either|both) (?:of )?)?(?:the )?(?:others|the rest|remainder|(?<=the )(?:other|remaining)"
+    rf"(?: \d+)?(?: {_NOUN})?)(?: of {_THOSE})?(?![a-z ]* (?:at|in|on|do|make) (?:slots? )?\d)"
+    r"(?! (?:meeting|errand|participant|people|day|way|hand|side))|any other(?: one)?"
+)
+
+# Words that are values only in a list, and what they mean there.
+_TERSE = {
+    **dict.fromkeys(["can not", "n", "x", "bad", "locked", "fixed", "meeting"], "blocked"),
+    **dict.fromkeys(["can", "y", "none", "nothing"], "fine"),
+    **{"low": "cheap", "small": "cheap", "mid": "moderate", "high": "costly", "big": "costly"},
+}
+_GRADE = "|".join([*(cue.pattern for cue in (HARD, EASY, MIDDLING, CANNOT, CAN)), *_TERSE, "no", "maybe"])
+_DEGREE = f"(?:a|not|{MILDLY.pattern}|{STRONGLY.pattern})"
+_VALUE = words(rf"(?:{_DEGREE} ){{0,4}}(?P<grade>{_GRADE})(?: errand| cost| to (?:move|clear))?|\d+")
+_SEPARATOR = words("[,;/|-]|and|then")
+_UNNAMED = _VALUE.pattern.replace("?P<grade>", "?:")
+_VALUES = words(rf"{_UNNAMED}(?: (?:(?:[,;/|-]|and|then) )*{_UNNAMED})+")
 
 
-def plain_sentences(text: str) -> Iterator[Sentence]:
-    text = _JOIN_UP(text)
-    lines = [_SPELL_OUT(" ".join(_SHORT.get(word, word) for word in line.split())) for line in lines_of(text)]
-    sentences = [sentence for line in _without_tables(lines) for sentence in sentences_of(line)]
+def plain_sentences(lines: Sequence[str], topic: Topic, num_slots: int) -> Iterator[Sentence]:
+    """Rewrite lines of tokens. No number that may be a slot is lost, since the pricer charges for what is left."""
+    text = "\n".join(lines)
+    if "slot , cost" in text:
+        text = re.sub(r"(?m)(?:^|\( )(\d+) , (\d+)(?: \)|$)", r"slot \1 costs \2 ;", text)
     # "1: 4, 11" gives a cost first only in a message that says so, and has more than pairs.
-    costs_first = "by cost" in text.lower() and any(_SEVERAL_IN_GROUP.search(each.words) for each in sentences)
-    for sentence in _with_headings([each._replace(words=_PLAINER(each.words)) for each in sentences]):
-        plain = _BARE_GROUP.sub(r"cost \1 : ", sentence.words) if costs_first else sentence.words
-        yield sentence if sentence.question else sentence._replace(words=_GROUP.sub(_cost_group, plain))
+    if "by cost" in text and re.search(r"\d (?::|->) (?:slots? )?\d+ , \d+(?! [:-])", text):
+        text = _BARE_GROUP.sub(r"cost \1 : ", text)
+    text = _GROUP.sub(_cost_group, _PLAINER(_MOVED_MEETING(text) if "meeting" in text else text))
+    sentences = list(sentences_of(_without_tables(text.split("\n"))))
+    in_pairs = any(_COST_HEADING.search(each.words) for each in sentences)
+    named = False  # Once the message has named slots, "those" means them.
+    for sentence in _join_values(sentences):
+        text = sentence.words
+        if in_pairs and not re.search(MOVES + r".{0,40} ->", text):
+            text = _PAIR.sub(partial(_cost_pair, num_slots=num_slots), text)
+        if topic.asked and not sentence.question:
+            text = _INDIFFERENT.sub("otherwise fine", _AMONG.sub("", text))
+        if topic.listed:
+            text = _OPTION.sub(lambda found: f"the {ORDINALS[int(found[1]) - 1]}", text)
+            text = _ORDINAL.sub(partial(_ordinal, listed=topic.listed), text)
+        if len(topic.listed) == 1:
+            text = _BUT_THAT.sub(f"except slot {topic.listed[0]}", text)
+            text = _NEIGHBOUR.sub(lambda found: f"slot {topic.listed[0] + (-1 if found[1] else 1)}", text)
+        text = _values_in_order(text, topic.listed, num_slots)
+        if (topic.asked or topic.listed) and "agent" not in text:
+            text = _OTHERS.sub("the REST", text)
+        if len(topic.listed) > 1 and not named:
+            text = _name_all(text, topic.listed)
+        named = named or bool(_SLOT_NUMBER.search(text))
+        yield sentence._replace(words=text)
 
 
-def _with_headings(sentences: list[Sentence]) -> Iterator[Sentence]:
-    """Put a cost that has a line of its own before each list of slots under it, but not in "Slot 4. Cost 1. Slot 5"."""
-    heading, after_bare_list = "", False
-    for sentence, following in zip_longest(sentences, sentences[1:]):
-        if _ONLY_LIST.fullmatch(sentence.words):
-            after_bare_list = not heading
-            yield sentence._replace(words=f"{heading} : {sentence.words}") if heading else sentence
-            continue
-        heads = following and _ONLY_LIST.fullmatch(following.words) and _ONLY_HEADING.fullmatch(sentence.words)
-        heading, after_bare_list = sentence.words.removesuffix(" :") if heads and not after_bare_list else "", False
-        if not heading:
-            yield sentence
-
-
-def _cost_group(found: re.Match[str]) -> str:
-    """Rewrite "low cost (1): 3, 6" as "slots 3, 6 cost 1", unless the heading's number may be something else."""
-    label, amount, slots = found["label"], found["named"] or found["bracketed"], found["slots"]
-    cost = re.findall(r"\d+", amount)[0]
-    counts = int(cost) == len(re.findall(r"\d+", slots)) and re.search(r"\b(?:slots|options|errands|ones)\b", label)
-    is_cost = amount != cost or (_PRICED.search(label) and not counts) or (cost == "0" and "free" in label)
-    if not is_cost or _NO_CLAIM.search(label) or HEDGE.search(label):
-        return found[0]
-    whose = "".join(re.findall(r"agent \d+ ", label)[:1])
-    items = re.findall(_ITEM, re.sub("slots? ", "", slots.replace("-", "to")))
-    return f"; slots {' and '.join(items)} cost {whose}{cost} ;"
-
-
-def _without_tables(lines: list[str]) -> Iterator[str]:
+def _without_tables(lines: Sequence[str]) -> Iterator[str]:
     """Rewrite each table as a list of claims. One whose headers are not understood keeps its rows."""
     about_costs = any(map(_COST_WORD.search, lines))
     for is_table, group in groupby(lines, lambda line: "|" in line):
         block = list(group)
-        rows = (f"- {' : '.join(cells_of(line))}" if re.match(r"\|.*\|", line) else line for line in block)
-        yield from (is_table and list(_table_claims(block, about_costs))) or rows
+        rows = [[cell.strip() for cell in line.strip("|").split("|")] for line in block if line.strip("-:| ")]
+        if is_table and len(rows) > 1 and len({len(row) for row in rows}) == 1:
+            slots_run_across = all(map(re.compile(_LIST).fullmatch, rows[0][1:]))
+            headers, *body = map(list, zip(*rows, strict=True)) if slots_run_across else rows
+            if any("slot" in header for header in headers) and not any(map(_SLOT_NUMBER.search, headers)):
+                block = [claim for row in body for claim in _claims(list(zip(headers, row, strict=True)), about_costs)]
+        yield from (f"- {line.strip('| ').replace('|', ':')}" if re.match(r"\|.*\|", line) else line for line in block)
 
 
-def _table_claims(lines: list[str], about_costs: bool) -> Iterator[str]:
-    rows = [cells_of(line) for line in lines if line.strip("-:| ")]
-    if len(rows) < 2 or len({len(row) for row in rows}) > 1:
-        return
-    if _SLOT_HEADER.fullmatch(rows[0][0]) and all(map(_SLOTS.fullmatch, rows[0][1:])):  # The slots run across.
-        rows = [list(column) for column in zip(*rows, strict=True)]
-    headers, *body = rows
-    columns = [place for place, header in enumerate(headers) if _SLOT_HEADER.fullmatch(header)]
-    for row in body if len(columns) == 1 else ():
-        if slots := _SLOTS.fullmatch(row[columns[0]]):
-            yield from _row_claims(slots[1], dict(zip(headers, row, strict=True)), about_costs)
-            if any(map(_NOT_ONE_PERSONS.search, headers)):
-                yield ""  # Left as it is, the table would give a total as the sender's own cost.
-
-
-def _row_claims(slots: str, row: dict[str, str], about_costs: bool) -> Iterator[str]:
-    """Yield one claim for each person. Being blocked overrides a cost, and a cost overrides any other status."""
-    owner = next((row[header] for header in ("agent", "who", "participant") if header in row), "")
-    owner = f"agent {owner}" if owner.isdigit() else owner
-    if owner and not _PERSON.search(owner):
-        return
+def _claims(row: list[tuple[str, str]], about_costs: bool) -> Iterator[str]:
+    """Yield a row's claim for each person. Being blocked overrides a cost, and a cost overrides any other status."""
+    owner = next((re.sub(r"^(?=\d)", "agent ", cell) for header, cell in row if header in _OWNER_HEADERS), "")
+    slots = " , ".join(re.sub("slots? ", "", cell) for header, cell in row if _SLOT_HEADER.fullmatch(header))
     statuses, costs, blocked = (dict[str, str]() for _ in range(3))
-    for header, cell in row.items():
-        if _NOT_ONE_PERSONS.search(header):
-            continue
+    for header, cell in row:
         person = _PERSON.search(owner or header)
-        whose = "" if person is None else f"{person[0]} : " if person[0].startswith("agent") else "me : "
-        only_a_name = bool(_PERSON.fullmatch(re.sub(r" ?\(.*\)", "", header)))
+        whose = person[0] if person and person[0].startswith("agent") else "me"
+        only_a_name = _PERSON.fullmatch(header.partition(" (")[0])
         priced = _COST_WORD.search(header) or (only_a_name and about_costs)
-        if amount := (priced and _AMOUNT.fullmatch(cell)) or _NAMED_AMOUNT.fullmatch(cell):
-            costs[whose] = f"- {whose}cost {amount[1]} : {slots}"
-        elif priced or only_a_name or _STATUS.search(header):
-            if _BLOCKED.match(cell):
-                blocked[whose] = f"- {whose}slots {slots} : blocked"
-            elif cell.strip("-") and not re.search(r"\d", cell):
-                statuses.setdefault(whose, f"- {whose}slots {slots} : {cell}")
-    yield from (statuses | costs | blocked).values()
+        amount = _AMOUNT.fullmatch(cell) if priced else None
+        if not amount and _SLOT_NUMBER.search(cell):
+            if header not in _OWNER_HEADERS and not _SLOT_HEADER.fullmatch(header):
+                yield f"- {whose} : slots {slots} : {header} {cell}"
+        elif _NOT_ONE_PERSONS.search(header) or (owner and not person):
+            continue
+        elif amount:
+            costs[whose] = f"- slots {slots} cost {whose} {amount[1]}"
+        elif cell.strip("-") and (priced or only_a_name or _STATUS.search(header)):
+            claims, status = (blocked, "blocked") if _BLOCKED.match(cell) else (statuses, cell)
+            claims.setdefault(whose, f"- {whose} : slots {slots} : {status}")
+    yield from (statuses | costs | blocked).values() or [f"- unsure of slots {slots}"]
+
+
+def _cost_group(found: re.Match[str]) -> str:
+    """Mark the heading's number as a cost, unless it may be something else, as in "cheap slots (2): 3, 6"."""
+    label, cost = found["label"], found["cost"]
+    counts = int(cost) == len(re.findall(r"\d+", found["slots"])) and re.search("slots|options|errands|ones", label)
+    priced = found["open"] and ((_PRICED.search(label) and not counts) or (cost == "0" and "free" in label))
+    return f"{label}cost C{cost} :" if found["named"] or found["unit"] or priced else found[0]
+
+
+def _cost_pair(found: re.Match[str], num_slots: int) -> str:
+    one_slot, slot, link, cost = found.groups()
+    is_range = link == "-" and not one_slot and int(slot) < int(cost) < num_slots
+    return found[0] if is_range else f"slot {slot} costs {cost}"
+
+
+def _ordinal(found: re.Match[str], listed: tuple[int, ...]) -> str:
+    word, count = found["word"], int(found["count"] or 1)
+    if not (found["article"] or found["noun"] or found["count"] or _STANDS_ALONE.match(found.string, found.end())):
+        return found[0]
+    if not found["article"] and re.search("choice|pick|time|earl|late|final", found[0]) and "one" not in found[0]:
+        return found[0]  # As in "first choice: 3" or "last time".
+    if word.startswith(("earl", "late")):
+        listed = tuple(sorted(listed))
+    if word == "middle":
+        start = (len(listed) - count) // 2 if (len(listed) - count) % 2 == 0 else -1
+    elif word == "penultimate" or " " in word:
+        start = len(listed) - 1 - (ORDINALS.index(word.split()[0]) if word.split()[0] in ORDINALS else 1)
+    elif word.startswith(("la", "final", "bottom")):
+        start = len(listed) - count
+    else:
+        start = ORDINALS.index(word) if word in ORDINALS else 0
+    if not 0 <= start <= len(listed) - count or not count:
+        return found[0]
+    return ("slots " if count > 1 else "slot ") + " and ".join(map(str, listed[start : start + count]))
+
+
+def _name_all(text: str, listed: tuple[int, ...]) -> str:
+    """Name the listed slots at the first word that means them all, unless the sentence has named some before it."""
+    found = _EVERY.search(text)
+    plural = _PLURAL.search(text)
+    if plural and not ("agent" in text and plural[0].startswith(("they", "them"))):
+        found = found if found and found.start() <= plural.start() else plural
+    if not found or re.search(r"(?<!agent )\b\d+ (?!of\b)", text[: found.start()]):
+        return text
+    kinds = found.groupdict()
+    before = "some of " if kinds.get("partly") else "none of " if kinds.get("none") else ""
+    after = " except" if kinds.get("but") else ""
+    return f"{text[: found.start()]}{before}slots {' and '.join(map(str, listed))}{after}{text[found.end() :]}"
+
+
+def _join_values(sentences: Iterable[Sentence]) -> Iterator[Sentence]:
+    """Make one sentence of three or more values that have a line or a full stop each."""
+    for alone, group in groupby(sentences, lambda sentence: bool(_VALUE.fullmatch(sentence.words))):
+        run = list(group)
+        if alone and len(run) > 2 and not any(each.words.isdigit() and each.listed for each in run):
+            run = [Sentence(" , ".join(each.words for each in run), False, False)]
+        yield from run
+
+
+def _values_in_order(text: str, listed: tuple[int, ...], num_slots: int) -> str:
+    """Pair a run of values, as in "cheap, free and 100", with as many slots: those just listed, or the calendar's."""
+    for run in _VALUES.finditer(text):
+        values = [_TERSE.get(value["grade"], value[0]) for value in _VALUE.finditer(run[0])]
+        before, after = text[: run.start()], text[run.end() :]
+        numbers = [int(value) for value in values if value.isdigit()]
+        if len(values) == num_slots > 3 and not re.search("agent|you", before):
+            slots = tuple(range(num_slots))
+            # Numbers that never repeat are slots, and zeros and ones may stand for no and yes.
+            priced = 0 < len(numbers) < len(values) or (len(set(numbers)) < len(numbers) and max(numbers) > 1)
+        elif len(values) > 1 + len(_SEPARATOR.findall(run[0])) and not {*values} <= {"yes", "no", "ok", "free", "busy"}:
+            continue  # As in "no objections", which is one value.
+        elif len(values) == len(listed) and not re.search(r"\d|agent|for you", before + after):
+            if numbers and set(numbers) <= set(listed):
+                continue  # These are the slots themselves.
+            slots, priced = listed, "respectively" in after or max(numbers, default=0) >= num_slots
+        elif after.strip(" ,") == "respectively" and "agent" not in before:
+            slots, priced = tuple(map(int, re.findall(r"\d+", before))), False
+        else:
+            continue
+        priced |= bool(re.search(r"\b(?:costs?|prices?)\b(?!.*:.*[a-z])", before))
+        if len(slots) == len(values) and (priced or not numbers):
+            pairs = zip(slots, values, strict=True)
+            claims = (f"slot {slot} {'costs' if value.isdigit() else 'is'} {value}" for slot, value in pairs)
+            return f"{' ; '.join(claims)}{after.replace('respectively', '')} ; {before}"
+    return text

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from calbench_env.words import fold
@@ -12,8 +12,19 @@ _SIGNS = str.maketrans(
     | dict.fromkeys("\u2010\u2011\u2012\u2013\u2212", "-")
     | dict.fromkeys("\u2705\u2713\u2714", " free ")
     | dict.fromkeys("\u274c\u2717\u2718", " busy ")
+    | dict.fromkeys("\u2611\U0001f44d", " ok ")
+    | dict.fromkeys("\U0001f6ab\u26d4\U0001f44e", " no ")
     | {"\u2014": " -- ", "\u2192": "->", "\u2264": "<=", "\u2265": ">=", "\u00d7": " x ", "&": " and ", "@": " at "}
 )
+_SHORT = {
+    **{"can't": "can not", "cant": "can not", "cannot": "can not", "won't": "will not", "wont": "will not"},
+    **{"ain't": "is not", "let's": "lets", "im": "i am", "u": "you", "ur": "your", "r": "are", "abt": "about"},
+    **{"avail": "available", "unavail": "unavailable", "pls": "please", "lmk": "let me know", "wfm": "works for me"},
+    **{"mtg": "meeting", "sry": "sorry", "thx": "thanks", "tho": "though", "thru": "through", "till": "until"},
+    **{"hbu": "how about", "wbu": "how about", "okay": "ok", "k": "ok", "timeslot": "slot", "timeslots": "slots"},
+    **{"=>": "->", "\u221e": "blocked"},
+}
+_ENDINGS = {"n't": " not", "'m": " am", "'re": " are", "'ve": " have", "'ll": " will", "'d": " would", "'s": " is"}
 _SMALL = (
     "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen "
     "seventeen eighteen nineteen"
@@ -67,6 +78,11 @@ _SPELLINGS = Rewrites(
     (r"(\d+)(?:st|nd|rd|th)\b", lambda found: f" {_ordinal(int(found[1]))}"),
     (r"\b[samer](?=\d)", lambda found: _PREFIXES[found[0]]),
 )
+_WORDS = Rewrites(
+    (r"\b(does|do|did|is|are|would|could)nt\b", r"\1 not"),
+    (rf" ?({'|'.join(_ENDINGS)})\b", lambda found: _ENDINGS[found[1]]),
+    (r"^\d+ [.)] (?=slot)", "- "),
+)
 
 
 class Sentence(NamedTuple):
@@ -84,27 +100,23 @@ def words(pattern: str) -> re.Pattern[str]:
 def lines_of(text: str) -> Iterator[str]:
     """Yield each line's tokens. An item of a list starts with `-`. A clock time, a decimal or a share becomes `X`."""
     text = fold(text if text.isascii() else "".join(map(_apart, text))).translate(_SIGNS)
-    item = 0
+    text, item = re.sub(r',\s+(?="cost")', ", ", text), 0  # JSON may give a slot's cost on the next line.
     for line in _INLINE_ITEM.sub(lambda found: f"\n{found[1]}" if found[1] else found[0], text).splitlines():
         bullet = _BULLET.match(line)
         # A list counts up from 1. In "7. free", the 7 is a slot.
         if bullet and (not bullet[1] or int(bullet[1]) in (1, item + 1)):
             item, line = int(bullet[1] or item), f"- {line[bullet.end() :]}"
         line = _THOUSANDS.sub(lambda found: found[0].replace(",", ""), line)
-        if line := " ".join(_TOKEN.findall(_SPELLINGS(_NOT_WHOLE.sub(" X ", line)))):
-            yield _NUMBER_WORDS.sub(_digits, line)
+        if tokens := _TOKEN.findall(_SPELLINGS(_NOT_WHOLE.sub(" X ", line))):
+            yield _WORDS(_NUMBER_WORDS.sub(_digits, " ".join(_SHORT.get(token, token) for token in tokens)))
 
 
-def sentences_of(line: str) -> Iterator[Sentence]:
-    listed = line.startswith("- ") or line.count("|") > 1
-    for sentence in re.findall(r"[^.!?]+[.!? ]*", line.removeprefix("- ")):
-        if body := sentence.strip(".!? "):
-            yield Sentence(body, "?" in sentence, listed)
-
-
-def cells_of(line: str) -> list[str]:
-    """Split a row of a Markdown table."""
-    return [cell.strip() for cell in line.removeprefix("|").removesuffix("|").split("|")]
+def sentences_of(lines: Iterable[str]) -> Iterator[Sentence]:
+    for line in lines:
+        listed = line.startswith("- ") or line.count("|") > 1
+        for sentence in re.findall(r"[^.!?]+[.!? ]*", line.removeprefix("- ")):
+            if body := sentence.strip(".!? "):
+                yield Sentence(body, "?" in sentence, listed)
 
 
 def _apart(char: str) -> str:
