@@ -289,7 +289,7 @@ def test_ray_names_its_extra_if_it_is_missing(calbench, monkeypatch):
     monkeypatch.setattr("calbench_env.errors.find_spec", lambda name: None if name == "ray" else name)
     for command in (("eval", "--ray"), ("train", "rllib")):
         result = calbench(*command)
-        assert (result.status, 'pip install "calbench-env[ray]"' in result.err, os.listdir()) == (2, True, [])
+        assert (result.status, "needs the ray extra" in result.err, os.listdir()) == (2, True, [])
 
 
 def test_metadata_may_be_any_mapping(tmp_path):

@@ -90,8 +90,7 @@ def test_an_old_trace_whose_text_is_now_priced_otherwise_is_kept(tmp_path):
 
 
 def test_a_trace_is_checked_against_the_folder_alone(tmp_path):
-    from calbench_eval.results.folder import RUN_FORMAT
-    from calbench_eval.results.trace_checks import MismatchError, check_trace
+    from calbench_eval.results.folder import RUN_FORMAT, MismatchError, check_trace
 
     evaluate(["imap"], TASKS, out=(out := tmp_path / "run"), labels=True)
     evaluate(["imap"], [replace(TASKS[1], task_id="a")], out=tmp_path / "other", labels=True)

@@ -1,22 +1,32 @@
-"""A run's folder. The traces are the source of truth, and the CSV files are derived from them."""
+"""A run's folder: which run it holds, and whether each trace in it is the game that its place says."""
 
 import hashlib
+import json
 import os
 import re
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import lru_cache
+from itertools import chain
+from math import isclose
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from calbench_agents.loading.teams import changed_files
-from calbench_env import InputError
-from calbench_env.errors import FieldError
-from calbench_env.io.files import StrPath
+from calbench_env import InputError, Scenario
+from calbench_env.errors import FieldError, brief
+from calbench_env.io.files import StrPath, write_atomically
 from calbench_env.io.folders import FolderFormat
 from calbench_env.io.hashing import digest
 from calbench_env.io.json_files import read_records, to_line
-from calbench_env.upgrade import lacks_prompt_versions
+from calbench_env.settings import GameSettings
+from calbench_env.traces.checksums import checksum_holds
+from calbench_env.traces.files import Trace, load_trace, parse_result
+from calbench_env.traces.results import Result, result_of, usage_by_seat
+from calbench_env.upgrade import lacks_prompt_versions, may_score_otherwise
+from calbench_env.version import __version__
 from calbench_eval.workers.pool import package_digest
 
 Manifest = dict[str, Any]
@@ -26,6 +36,17 @@ PolicyFiles = Mapping[str, Mapping[str, str]]
 
 RUN_FORMAT = FolderFormat("calbench-run", version=2, manifest="run.json", noun="run")
 _LEFT_BY_A_KILL = re.compile(r"\.jsonl?\.\d+\.partial$")
+_TASK_DIGESTS, _TASK_DIGESTS_HEADER = "task_digests.json", {"format": "calbench-task-digests", "version": 1}
+
+
+class MismatchError(InputError):
+    """A trace is damaged, edited or another game's. The message names the file and the cause."""
+
+
+class Checked(NamedTuple):
+    result: Result
+    correction: str | None = None
+    """Names a stored figure that today's price for words or today's oracle changes. `result` has the new one."""
 
 
 def stored_manifest(folder: StrPath | None) -> Manifest | None:
@@ -110,3 +131,105 @@ def file_name(text: str) -> str:
         return text
     slug = re.sub(r"[^a-z0-9_]+", "-", text.lower()).strip("-")[:60]
     return f"{slug}~{hashlib.sha256(text.encode(errors='backslashreplace')).hexdigest()[:10]}"
+
+
+def check_trace(manifest: Mapping[str, Any], root: Path, trace: str, task: Scenario | None = None) -> Checked:
+    """Return the result of the trace at `root / trace`, or raise `MismatchError`.
+
+    `manifest` is the run's run.json. Giving `task`, with its solution, may save solving it again.
+    A trace is replayed and scored again, unless its checksum holds and this release would score it as it is stored.
+    """
+    path, digests = root / trace, _stored_task_digests(root)
+    try:
+        header, held = next(read_records(path), (1, dict[str, Any]()))[1], path.read_bytes()
+        is_trusted = checksum_holds(held) and not may_score_otherwise(header, held)
+        found = (parse_result(held) if is_trusted else None) or load_trace(path)
+    except InputError as error:
+        raise MismatchError(str(error)) from None
+    if problem := next(_mismatches(manifest, trace, header, digests), None):
+        raise MismatchError(f"{path}: {problem}")
+    if isinstance(found, Result):
+        return Checked(found)
+    found.game.scenario.solved.update(task.solved if task else {})
+    return _rescored(path, found)
+
+
+def save_task_digests(root: Path, digests: Mapping[str, str]) -> None:
+    records = [{"task_id": task_id, "digest": own} for task_id, own in digests.items()]
+    write_atomically(root / _TASK_DIGESTS, [to_line([_TASK_DIGESTS_HEADER, *records])], durable=True)
+
+
+def _stored_task_digests(root: Path) -> dict[str, str] | None:
+    path = root / _TASK_DIGESTS
+    return _read_task_digests(path.absolute(), path.stat().st_mtime_ns) if path.exists() else None
+
+
+@lru_cache(maxsize=4)
+def _read_task_digests(path: Path, _modified: int) -> dict[str, str]:
+    records = (record for _, record in read_records(path))
+    if next(records, None) != _TASK_DIGESTS_HEADER:
+        raise InputError(f"{path}: is damaged; resume the run to write it again")
+    return {str(record.get("task_id")): str(record.get("digest")) for record in records}
+
+
+def task_digest(line: bytes, labelled: bool) -> str:
+    """Tells a task from others of its id. Labels that a run adds are left out, since a release may change them."""
+    if labelled:
+        task = json.loads(line)
+        for cell in filter(None, chain.from_iterable(task["calendars"])):
+            cell.pop("label", None)
+        line = to_line(task)
+    return digest([line])[:16]
+
+
+def _mismatches(
+    manifest: Mapping[str, Any], trace: str, header: dict[str, Any], digests: dict[str, str] | None
+) -> Iterator[str]:
+    team, task, repeat = header["team"], header["scenario"], header.get("repeat", 0)
+    task_id, labelled = task.get("task_id"), bool(manifest.get("labels"))
+    if team not in manifest["teams"] or trace_path(team, str(task_id), repeat) != trace:
+        yield f"is another game: that of {team!r} on task {task_id!r}, repeat {repeat}"
+    for name in ("seed", "nosy"):
+        if header.get(name) != manifest.get(name):
+            yield f"its {name} is {header.get(name)}, and the run's is {manifest.get(name)}"
+    if header["settings"] != manifest["settings"]:  # A release that has more settings writes more of them.
+        ours = GameSettings(**manifest["settings"])
+        for name, value in GameSettings(**header["settings"]):
+            if value != getattr(ours, name):
+                yield f"its {name} is {value}, and the run's is {getattr(ours, name)}"
+    models = (manifest.get("models") or {}).get(team, {})
+    for seat, model in header.get("models", {}).items():
+        if seat not in models or models[seat].get("model", model["model"]) != model["model"]:
+            yield f"its seat {seat} has the model {model['model']!r}, and the run's does not"
+    if digests is not None and digests.get(task_id) != task_digest(to_line(task), labelled):
+        yield f"its task is not the run's task {task_id!r}"
+
+
+def _rescored(path: Path, trace: Trace) -> Checked:
+    """Another release may price words otherwise, or have a slower oracle, so its figures give way to today's."""
+    seats = sorted({*trace.models, *(each.agent for each in trace.exchanges)})
+    exchanges = {seat: [each for each in trace.exchanges if each.agent == seat] for seat in seats}
+    then = trace.stored
+    if not trace.game.over:
+        return Checked(replace(then, usage=usage_by_seat(exchanges)))
+    result = result_of(trace.game, trace.rescore(), exchanges)
+    result = replace(result, error=then.error, traceback=then.traceback, crashed=then.crashed)
+    is_older = trace.package_version != __version__
+    compared = (then.metrics or result.metrics, result.metrics) if is_older else (then, result)
+    for place, found, right in differences(*(json.loads(to_line(each)) for each in compared)):
+        problem = f"{path}: its {'.'.join(place)} is {brief(found)}, but its turns give {brief(right)}"
+        if not is_older:
+            raise MismatchError(problem)
+        return Checked(result, problem)
+    return Checked(result)
+
+
+def differences(found: Any, right: Any, place: tuple[str, ...] = ()) -> Iterator[tuple[tuple[str, ...], Any, Any]]:
+    """The place and both values of each difference between two pieces of JSON."""
+    if isinstance(found, list) and isinstance(right, list):
+        found, right = dict(enumerate(found)), dict(enumerate(right))
+    if isinstance(found, dict) and isinstance(right, dict) and found.keys() == right.keys():
+        for key in right:
+            yield from differences(found[key], right[key], (*place, str(key)))
+    elif found != right and not (type(found) is type(right) is float and isclose(found, right, abs_tol=1e-12)):
+        yield place, found, right

@@ -26,8 +26,7 @@ from calbench_env.upgrade import comparable_policy_code
 from calbench_env.version import ENV_VERSION
 from calbench_eval.llm_calls.calls import require_prices
 from calbench_eval.readers.choice import DEFAULT_READER, SHARED_SETTINGS, Reader, choose_reader
-from calbench_eval.results.folder import Manifest, PolicyFiles, default_folder, stored_manifest
-from calbench_eval.results.trace_checks import task_digest
+from calbench_eval.results.folder import Manifest, PolicyFiles, default_folder, stored_manifest, task_digest
 from calbench_eval.run.jobs import Job, RunConfig
 from calbench_eval.run.seat_models import SeatModels
 from calbench_eval.run.tasks import one_of_each_size, require_distinct, spread_sample

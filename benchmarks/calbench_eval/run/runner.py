@@ -23,11 +23,17 @@ from calbench_eval.llm_calls.calls import Calls, check_models
 from calbench_eval.llm_calls.spending import Spending
 from calbench_eval.results.attachments import EXPOSURE
 from calbench_eval.results.csv_files import CsvFiles
-from calbench_eval.results.folder import check_folder, open_folder, set_aside
+from calbench_eval.results.folder import (
+    MismatchError,
+    check_folder,
+    check_trace,
+    open_folder,
+    save_task_digests,
+    set_aside,
+)
 from calbench_eval.results.frames import FrameBuilder, Frames
 from calbench_eval.results.ranking import summarise
 from calbench_eval.results.summary import Summary
-from calbench_eval.results.trace_checks import MismatchError, check_trace, save_task_digests
 from calbench_eval.run.jobs import Job, Recorded, play_job
 from calbench_eval.run.measuring import GameRows, Measurer, play_and_measure
 from calbench_eval.run.plan import Plan, plan_run, split_settings
