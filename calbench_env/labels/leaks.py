@@ -91,7 +91,8 @@ def with_judged_leaks(game: Game, judged: Callable[[int, int, int], Collection[s
             for slot, errand in labelled_errands(game.rounds[number].calendars[owner]):
                 label = look_up(errand.label or "")
                 used = [term for term in label.terms if term in said]
-                for term, agent in product(used if owner == sender or not used else [*used, label], present):
+                brought_up: list[str | Label] = [*used, label] if used and owner != sender else [*used]
+                for term, agent in product(brought_up, present):
                     first.setdefault((term, owner, agent), sender)
                 if owner != sender:
                     continue

@@ -141,7 +141,7 @@ class _Reading:
         self._others: dict[Statement, None] = {}
         self._vague: dict[int, str] = {}
         self._only = NO_CUE  # What "only 3 works" suggests of the other slots.
-        self._focus = topic.slots if len(topic.slots) == 1 else ()  # The slots that "it" means.
+        self._focus: tuple[int, ...] = topic.slots if len(topic.slots) == 1 else ()  # The slots that "it" means.
         self._focus_sentence: int | None = None  # None until the message has named slots of its own.
         self._sentence = -1
         self._subjects: tuple[int, ...] = (sender,)
@@ -201,10 +201,10 @@ class _Reading:
 
     def _take_slots(self, clause: Clause, following: Clause, slots: tuple[int, ...]) -> None:
         goes_on, previous = following.sentence == clause.sentence, self._previous
-        described = (
-            goes_on and following.slots is None and not following.opens and (following.stance or following.vague)
-        )
-        described = described and not (self._replying and following.text.startswith("if "))  # As in "3, if I must".
+        describes = following.slots is None and not following.opens and (following.stance or following.vague)
+        # In a reply, "slot 3, if I must" is a yes.
+        described = goes_on and describes and not (self._replying and following.text.startswith("if "))
+        has_own = described and clause.opens and (following.stance or not previous.stance)  # As in "3: blocked".
         if clause.after == "excepts" and (not clause.stance or previous.stance):
             self._except(clause, slots)
         elif self._replying and _rules_out(clause):
@@ -214,7 +214,7 @@ class _Reading:
             self._record(clause, clause.stance, slots)
             if self._excepted and set(slots) >= set(self._excepted):
                 self._except(clause, self._excepted)
-        elif not (described and clause.opens and following.stance) and self._inherit(clause, slots):
+        elif not has_own and self._inherit(clause, slots):
             return
         elif described:
             self._awaited = True
@@ -223,9 +223,8 @@ class _Reading:
         elif re.fullmatch(f"not {SLOTS}", clause.text) and self._head is slots and not goes_on:
             self._record(clause, Stance("available", False, negated=True), slots)
         elif self._replying and (clause.slots or following.text):  # In a reply, bare slots are a yes.
-            stance = gist(clause.text) or (
-                previous.stance if previous.stance.is_answer and not previous.slots else NO_CUE
-            )
+            answer = previous.stance if previous.stance.is_answer and not previous.slots else NO_CUE
+            stance = gist(clause.text) or answer
             if stance or count_unknown_words(clause.text) <= 3:
                 self._record(clause, Stance("guess", stance.value if stance else True), slots)
 

@@ -202,9 +202,8 @@ def _say(talk: _Talk, message: Message, sizes: _Sizes) -> tuple[_Talk, Leaks]:
         needs = _Reply.REFERS if named & table else talk.needs
         unclear = not meant and (contents.reply >= needs or bool(same and not named))
     answered = table if unclear else {slot for slot in meant if (sender, slot) in leaks}
-    told = (
-        talk.told | typed | answered | {slot for (subject, slot), full in leaks.items() if full and subject == sender}
-    )
+    own = {slot for (subject, slot), is_told in leaks.items() if is_told and subject == sender}
+    told = talk.told | typed | answered | own
 
     values, unanswered, new = contents.values, talk.unanswered, len(told - talk.told)
     if answered and unanswered:

@@ -61,6 +61,19 @@ def test_real_prose_pays_only_for_the_slots_that_it_names_and_the_one_on_the_tab
     assert sum(fair) >= 0.95 * len(fair) > 0
 
 
+@pytest.mark.parametrize(
+    ("text", "slots"),
+    [
+        ("All of them.", (2, 8, 10)),
+        ("I'm fine except for the second.", (2, 8, 10)),
+        ("Option 2 works for me.", (8,)),
+        ("Sure, let me check.", ()),
+    ],
+)
+def test_a_reply_pays_for_the_offered_slots_that_it_speaks_of(text, slots):
+    assert price([OFFER, reply(text)]) == told(*slots)
+
+
 def test_only_what_both_saw_is_on_the_table():
     answer = reply("None of those work.")
     assert price([replace(OFFER, sender=2), answer]) == {}
