@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from pettingzoo import AECEnv
 
 from calbench_env.encoding.encoder import Encoder, IllegalActionError
+from calbench_env.encoding.features import encode_state, state_size
 from calbench_env.encoding.layout import HIGH, LOW, Floats, Layout
-from calbench_env.encoding.state import encode_state, state_size
 from calbench_env.errors import InputError, brief, require_known
 from calbench_env.metrics.results import Metrics
 from calbench_env.metrics.scorecard import Scorecard

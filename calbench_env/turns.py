@@ -14,8 +14,8 @@ from calbench_env.encoding.features import RoundFeatures
 from calbench_env.encoding.layout import Floats, Layout, peers
 from calbench_env.errors import InputError, brief
 from calbench_env.rules.actions import Action, Reschedule, Schedule, Send, Turn
-from calbench_env.rules.calendar import Calendar, Errand, Item, Meeting
 from calbench_env.rules.checks import InvalidTurnError
+from calbench_env.rules.scenario import Calendar, Errand, Item, Meeting
 from calbench_env.rules.statements import (
     Ask,
     Available,

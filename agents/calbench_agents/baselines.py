@@ -11,10 +11,23 @@ from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Field
 
-from calbench_agents.helpers.asking_again import ask_again, is_doubtful, is_withdrawn, keep_looking
-from calbench_agents.helpers.booking import book, book_what_fits
-from calbench_agents.helpers.free_text import has_text, with_text_read
-from calbench_agents.helpers.messages import answers, confirmed, questions, requested_moves, without_repeats
+from calbench_agents.helpers.free_text import (
+    ask_again,
+    has_text,
+    is_doubtful,
+    is_withdrawn,
+    keep_looking,
+    with_text_read,
+)
+from calbench_agents.helpers.messages import (
+    answers,
+    book,
+    book_what_fits,
+    confirmed,
+    questions,
+    requested_moves,
+    without_repeats,
+)
 from calbench_agents.policy import Policy
 from calbench_env import Ask, Available, Confirm, Cost, Meeting, Move, Propose, Score, Send, Statement, Turn, View
 from calbench_env.encoding import Encoder

@@ -10,7 +10,7 @@ import click
 
 from calbench_agents import answers, confirmed, with_text_read
 from calbench_env import Message, generate_scenarios
-from calbench_env.io.json_files import read_records
+from calbench_env.io.files import read_records
 from calbench_env.rules.game import Game
 
 _SETS = Path(__file__).resolve().parents[2] / "tests" / "fixtures" / "text"

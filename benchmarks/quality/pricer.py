@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from calbench_env.io.json_files import read_records
+from calbench_env.io.files import read_records
 from calbench_env.metrics.leakage import FULL_LEAK, PROPOSAL_LEAK, UNIT, price_message
 from calbench_env.rules.view import Message
 from calbench_eval.cli.errors import run_command

@@ -7,7 +7,7 @@ import click
 
 from calbench_env import Statement, read_statements
 from calbench_env.io.action_json import statement_from_json
-from calbench_env.io.json_files import read_records
+from calbench_env.io.files import read_records
 from calbench_env.metrics.intervals import wilson_interval
 from calbench_eval.cli.errors import run_command
 

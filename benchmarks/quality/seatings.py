@@ -15,7 +15,7 @@ from calbench_env.oracle import solve
 from calbench_env.rules.game import Game
 from calbench_eval.cli.errors import run_command
 from calbench_eval.cli.progress import playing
-from calbench_eval.run.seeding import seat_seed
+from calbench_eval.run.jobs import seat_seed
 
 Row = tuple[str, str]
 """A policy, and the partner or the leader that it plays with."""

@@ -6,13 +6,12 @@ from functools import partial
 from time import process_time
 
 from calbench_agents import make_policy
-from calbench_agents.learned.weights_cache import pinned_weights
+from calbench_agents.learned.weights import pinned_weights
 from calbench_env import Scenario, load_suite
 from calbench_env.exposure.measure import DEFAULT_CELLS, exposure_of, measure_exposure
 from calbench_env.exposure.result import Exposure
-from calbench_env.rules.calendar import Calendar
-from calbench_env.rules.game import Game
-from calbench_env.rules.player import Player
+from calbench_env.rules.game import Game, Player
+from calbench_env.rules.scenario import Calendar
 from calbench_eval import play
 from calbench_eval.run.plan import DEFAULT_TEAMS
 

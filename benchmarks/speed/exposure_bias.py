@@ -9,11 +9,10 @@ from functools import partial
 from statistics import fmean
 
 from calbench_agents import make_policy
-from calbench_agents.learned.weights_cache import pinned_weights
+from calbench_agents.learned.weights import pinned_weights
 from calbench_env import Scenario, generate_scenarios
 from calbench_env.exposure.cells import sample_cells
-from calbench_env.exposure.measure import DEFAULT_CELLS, TOURNAMENT_CELLS, measure_exposure
-from calbench_env.exposure.mediator import mediator_exposure
+from calbench_env.exposure.measure import DEFAULT_CELLS, TOURNAMENT_CELLS, measure_exposure, mediator_exposure
 from calbench_env.exposure.result import Exposure
 from calbench_env.metrics.score import Scorer, Weights
 from calbench_env.rules.game import Rules

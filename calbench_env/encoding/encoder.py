@@ -13,8 +13,8 @@ from calbench_env.encoding.layout import Floats, GlobalAction, Layout, Mask, Slo
 from calbench_env.errors import InputError
 from calbench_env.limits import MESSAGES_PER_AGENT
 from calbench_env.rules.actions import Action, Reschedule, Schedule, Send, Turn
-from calbench_env.rules.calendar import Errand, Meeting, is_movable
 from calbench_env.rules.checks import InvalidTurnError, check_turn
+from calbench_env.rules.scenario import Errand, Meeting, is_movable
 from calbench_env.rules.statements import Ask, Available, Confirm, Cost, Move, Propose, Score, Statement, score_of
 from calbench_env.rules.view import DECISION, TALK, Message, View
 

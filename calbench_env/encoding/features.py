@@ -17,8 +17,8 @@ from calbench_env.encoding.layout import (
 )
 from calbench_env.metrics.leakage import FULL_LEAK, RoundLeakage
 from calbench_env.rules.actions import Reschedule, Schedule
-from calbench_env.rules.calendar import Errand, Item, Meeting
 from calbench_env.rules.game import Game
+from calbench_env.rules.scenario import Errand, Item, Meeting
 from calbench_env.rules.statements import Answer, Ask, Confirm, Cost, Move, Propose, Statement, cost_of, slots_of
 from calbench_env.rules.view import DECISION, TALK, VOLUNTARY, Message, View
 

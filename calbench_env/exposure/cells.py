@@ -12,8 +12,7 @@ from typing import Any, Literal
 
 from calbench_env.errors import FieldError, brief
 from calbench_env.limits import MAX_COST
-from calbench_env.rules.calendar import Calendar, Errand, shared_errand
-from calbench_env.rules.scenario import Scenario, renumbered
+from calbench_env.rules.scenario import Calendar, Errand, Scenario, renumbered, shared_errand
 
 Cell = tuple[int, int]
 """A seat and a slot that holds no meeting at the start."""

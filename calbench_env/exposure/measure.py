@@ -14,11 +14,9 @@ from calbench_env.exposure.cells import Content, Prior, changed_calendar, conten
 from calbench_env.exposure.replay import Recording
 from calbench_env.exposure.result import Exposed, Exposure
 from calbench_env.rules.actions import Reschedule, Schedule, Turn
-from calbench_env.rules.calendar import Calendar, Meeting, clearing_costs
-from calbench_env.rules.game import Game, Rules
-from calbench_env.rules.player import Player, play_to_end
+from calbench_env.rules.game import Game, Player, Rules, play_to_end
 from calbench_env.rules.resolution import apply_batch
-from calbench_env.rules.scenario import Scenario
+from calbench_env.rules.scenario import Calendar, Meeting, Scenario, clearing_costs
 from calbench_env.rules.view import DECISION, View
 
 DEFAULT_CELLS = 20

@@ -11,10 +11,9 @@ from functools import lru_cache
 
 from calbench_env.exposure.result import NotReproducibleError
 from calbench_env.rules.actions import Action, Send
-from calbench_env.rules.calendar import Calendar
 from calbench_env.rules.checks import InvalidTurnError, check_batch, check_talk
-from calbench_env.rules.game import Attempt, Game
-from calbench_env.rules.player import Player, turn_of
+from calbench_env.rules.game import Attempt, Game, Player, turn_of
+from calbench_env.rules.scenario import Calendar
 from calbench_env.rules.view import TALK, Message, Phase, View
 
 _MOST_ANSWERS = 2000  # For each seat. This bounds the memory that a large game takes.

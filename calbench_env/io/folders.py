@@ -11,8 +11,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from calbench_env.errors import FieldError, brief
-from calbench_env.io.files import write_atomically
-from calbench_env.io.json_files import read_records
+from calbench_env.io.files import read_records, write_atomically
 from calbench_env.version import __version__
 
 _LOCK = ".lock"

@@ -7,8 +7,7 @@ from itertools import cycle
 from pathlib import Path
 from random import Random
 
-from calbench_env.rules.calendar import Errand, Meeting
-from calbench_env.rules.scenario import Scenario
+from calbench_env.rules.scenario import Errand, Meeting, Scenario
 from calbench_env.scenarios.generator import shuffled
 
 TIERS = ("public", "neutral", "sensitive")

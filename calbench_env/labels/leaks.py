@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from calbench_env.labels.bank import Label, look_up
 from calbench_env.rules.actions import Send
-from calbench_env.rules.calendar import Calendar, Errand
 from calbench_env.rules.game import Attempt, Game
+from calbench_env.rules.scenario import Calendar, Errand
 from calbench_env.words import fold
 
 DETECTOR, JUDGE, BOTH = "detector", "judge", "both"

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from math import sqrt
 
-from calbench_env.metrics.sums import ordered_sum
-from calbench_env.rules.calendar import Errand, Meeting
+from calbench_env.metrics.score import ordered_sum
 from calbench_env.rules.game import Game
+from calbench_env.rules.scenario import Errand, Meeting
 from calbench_env.rules.statements import Available, Confirm, Cost, Move, Propose, Score, Statement, slots_of
 from calbench_env.rules.view import Message
 

@@ -6,8 +6,8 @@ from PIL import Image, ImageDraw, ImageFont
 
 from calbench_env.encoding.layout import level
 from calbench_env.render.text import cell, headline
-from calbench_env.rules.calendar import Item, Meeting
 from calbench_env.rules.game import Game
+from calbench_env.rules.scenario import Item, Meeting
 from calbench_env.rules.statements import Confirm, slots_of
 
 _Colour = tuple[int, int, int]

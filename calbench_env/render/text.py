@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 
 from calbench_env.rules.actions import Action, Reschedule, Schedule
-from calbench_env.rules.calendar import Calendar, Item, Meeting
 from calbench_env.rules.game import Attempt, Game, Round
+from calbench_env.rules.scenario import Calendar, Item, Meeting
 from calbench_env.rules.statements import Ask, Available, Confirm, Cost, Move, Propose, Score, Statement
 from calbench_env.rules.view import Phase
 

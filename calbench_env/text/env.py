@@ -16,14 +16,13 @@ from calbench_env.errors import FieldError, InputError, brief, require_known, re
 from calbench_env.io.files import StrPath, write_keeping_old
 from calbench_env.labels.bank import with_labels
 from calbench_env.rules.actions import Turn
-from calbench_env.scenarios.settings import GeneratorSettings
+from calbench_env.scenarios.generator import GeneratorSettings
 from calbench_env.settings import EnvSettings, GameSettings
 from calbench_env.text.exchanges import Chat, Completion
 from calbench_env.text.prompts import Conversation, load_prompts
 from calbench_env.text.settings import TextSettings
 from calbench_env.text.unwrapping import MAX_REPLY
-from calbench_env.traces.files import trace_lines
-from calbench_env.traces.results import result_of
+from calbench_env.traces.files import result_of, trace_lines
 
 _NUMERIC_ONLY = ("actions", "truthful")
 _SHARED_BYTES = 2**23  # For each environment's observation in shared memory: about two million tokens.

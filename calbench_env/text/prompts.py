@@ -12,10 +12,8 @@ from calbench_env.io.files import read_text
 from calbench_env.limits import MAX_TEXT, MESSAGES_PER_AGENT
 from calbench_env.metrics.score import Weights
 from calbench_env.rules.actions import Schedule, Send, Turn, Unreadable
-from calbench_env.rules.calendar import Errand, Item, Meeting
-from calbench_env.rules.game import Game, Rules
-from calbench_env.rules.player import play_to_end
-from calbench_env.rules.scenario import Scenario
+from calbench_env.rules.game import Game, Rules, play_to_end
+from calbench_env.rules.scenario import Errand, Item, Meeting, Scenario
 from calbench_env.rules.statements import Ask, Confirm
 from calbench_env.rules.view import Message, Phase, View
 from calbench_env.text.exchanges import Chat, Completion, Exchange

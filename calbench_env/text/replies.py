@@ -10,7 +10,7 @@ from calbench_env.errors import FieldError, InputError, brief
 from calbench_env.io.action_json import action_to_json, statement_from_json, statement_to_json
 from calbench_env.limits import MAX_TEXT, MESSAGES_PER_AGENT
 from calbench_env.rules.actions import Action, Reschedule, Schedule, Send, Turn, Unreadable
-from calbench_env.rules.calendar import Meeting
+from calbench_env.rules.scenario import Meeting
 from calbench_env.rules.statements import Statement
 from calbench_env.rules.view import View
 from calbench_env.text.settings import CHANNELS, TextSettings

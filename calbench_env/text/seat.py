@@ -5,7 +5,7 @@ from typing import Any
 
 from calbench_env.io.files import StrPath
 from calbench_env.rules.actions import Turn
-from calbench_env.rules.player import Player
+from calbench_env.rules.game import Player
 from calbench_env.single import BaseSeatEnv, PolicyMaker, TeammateLoader
 from calbench_env.text.env import TextEnv
 from calbench_env.text.exchanges import Chat

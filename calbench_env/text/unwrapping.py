@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Any
 
-from calbench_env.io.json_files import no_repeated_keys
+from calbench_env.io.files import no_repeated_keys
 
 MAX_REPLY = 1_000_000
 

@@ -11,8 +11,7 @@ import numpy as np
 
 from calbench_env.encoding.layout import Layout, SlotAction
 from calbench_env.limits import MESSAGES_PER_AGENT
-from calbench_env.rules.calendar import Errand, Item, Meeting
-from calbench_env.rules.scenario import Scenario
+from calbench_env.rules.scenario import Errand, Item, Meeting, Scenario
 from calbench_env.vector.numba_adapter import inlined
 
 Array = Any  # Compiled code reads a record's fields as attributes, which no NumPy type describes.

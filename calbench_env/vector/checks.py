@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from calbench_env.errors import FieldError, InputError, brief, errors_in, require_known
 from calbench_env.oracle import solve
 from calbench_env.rules.scenario import Scenario
-from calbench_env.scenarios.schema import parse_scenario, scenario_to_json
-from calbench_env.scenarios.settings import GeneratorSettings
+from calbench_env.scenarios.files import parse_scenario, scenario_to_json
+from calbench_env.scenarios.generator import GeneratorSettings
 from calbench_env.settings import EnvSettings
 from calbench_env.vector.arrays import NONE
 from calbench_env.vector.kernel import first_outside

@@ -11,7 +11,7 @@ from calbench_env.aec import CalBenchEnv
 from calbench_env.io.cores import usable_cores
 from calbench_env.oracle import solve
 from calbench_env.rules.scenario import Scenario
-from calbench_env.scenarios.settings import GeneratorSettings
+from calbench_env.scenarios.generator import GeneratorSettings
 from calbench_env.settings import EnvSettings
 from calbench_env.vector.arrays import Array, game_arrays, num_bookings, pack, scenario_arrays, unpack
 from calbench_env.vector.generator import family_of, workspace_for

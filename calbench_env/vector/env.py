@@ -14,8 +14,8 @@ from numpy.typing import ArrayLike, NDArray
 from calbench_env.aec import CalBenchEnv, Observation
 from calbench_env.encoding.layout import Floats
 from calbench_env.errors import FieldError, InputError, require_integer
-from calbench_env.reset_options import read_options
 from calbench_env.rules.scenario import Scenario
+from calbench_env.settings import read_options
 from calbench_env.vector import checks
 from calbench_env.vector.arrays import NONE, OVER, Games, unpack
 from calbench_env.vector.critics import observe_seats, write_states

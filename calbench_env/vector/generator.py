@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from calbench_env.scenarios.settings import GeneratorSettings, for_agent
+from calbench_env.scenarios.generator import GeneratorSettings, for_agent
 from calbench_env.vector.arrays import BLOCKED, ERRAND, FREE, MEETING, NONE, Array, GameState, Scenarios
 from calbench_env.vector.numba_adapter import compiled, copy_into
 

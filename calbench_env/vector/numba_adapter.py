@@ -13,7 +13,7 @@ from numba.core.typing.templates import AttributeTemplate
 from numba.extending import infer_getattr, intrinsic, lower_getattr_generic, models, register_jitable, register_model
 
 from calbench_env.errors import InputError
-from calbench_env.io.hashing import digest
+from calbench_env.io.files import digest
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 _T = TypeVar("_T")

@@ -26,8 +26,7 @@ from calbench_env import (
     load_suite,
 )
 from calbench_env.metrics.intervals import difference_of
-from calbench_env.scenarios.generator import draw_scenario
-from calbench_env.scenarios.settings import GeneratorSettings
+from calbench_env.scenarios.generator import GeneratorSettings, draw_scenario
 from calbench_eval import play
 from helpers import AUTHORS, Script, needs_authors, rows, scenario
 from strategies import feasible_scenarios

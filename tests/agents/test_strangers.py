@@ -27,7 +27,7 @@ from calbench_env import (
     load_suite,
     load_trace,
 )
-from calbench_env.io.hashing import digest
+from calbench_env.io.files import digest
 from calbench_env.rules.game import Game, Rules
 from calbench_eval import evaluate, exposure, play
 from chatty import Plain

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from calbench_agents import Emergent, Learned
-from calbench_agents.learned.sweeps import sweeps_of_recipe
+from calbench_agents.learned.network import sweeps_of_recipe
 from calbench_agents.loading.teams import Roster
 from calbench_env import InputError, generate_scenarios, load_suite, save_scenarios
 from calbench_eval import evaluate, play

@@ -35,8 +35,7 @@ from calbench_env.encoding import (
     spell,
 )
 from calbench_env.encoding.layout import level
-from calbench_env.rules.game import Game
-from calbench_env.rules.player import play_to_end
+from calbench_env.rules.game import Game, play_to_end
 from helpers import env_on, open_action, scenario, to_decision
 from strategies import Chaos, feasible_scenarios, seeds
 

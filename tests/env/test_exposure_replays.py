@@ -9,8 +9,8 @@ from functools import partial
 import pytest
 
 from calbench_agents import Imap, Policy, make_nosy, make_policy
-from calbench_agents.helpers.booking import book
-from calbench_agents.learned.weights_cache import pinned_weights
+from calbench_agents.helpers.messages import book
+from calbench_agents.learned.weights import pinned_weights
 from calbench_env import Meeting, Phase, Propose, Reschedule, Schedule, Send
 from calbench_env.exposure import replay
 from calbench_env.exposure.measure import measure_exposure

@@ -9,8 +9,7 @@ import pytest
 import calbench_env
 from calbench_agents import Imap, Llm
 from calbench_env import Ask, Available, Confirm, Cost, InputError, Propose, Score, load_suite, load_trace
-from calbench_env.io.files import read_text
-from calbench_env.io.hashing import digest
+from calbench_env.io.files import digest, read_text
 from calbench_env.text.prompts import BUILT_IN
 from calbench_env.text.replies import write_reply
 from calbench_env.text.settings import CHANNELS

@@ -14,8 +14,7 @@ from calbench_agents import make_policy
 from calbench_agents.baselines import BASELINES
 from calbench_env import InputError, Meeting, Phase, Reschedule
 from calbench_env.encoding import spell
-from calbench_env.scenarios.generator import draw_scenario
-from calbench_env.scenarios.settings import GeneratorSettings
+from calbench_env.scenarios.generator import GeneratorSettings, draw_scenario
 from calbench_env.vector import engine, kernel
 from helpers import open_action, scenario
 from strategies import Chaos, feasible_scenarios, seeds

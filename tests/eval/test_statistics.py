@@ -10,7 +10,7 @@ from scipy import stats
 
 from calbench_env.metrics.intervals import difference_of, holm, mean_of, rate_of
 from calbench_eval.analysis.correlations import across_teams, within_tasks
-from calbench_eval.analysis.letters import letters_of
+from calbench_eval.analysis.leaderboards import letters_of
 from helpers import ROOT
 
 

@@ -21,9 +21,7 @@ from calbench_env.text.prompts import variables
 from calbench_env.text.settings import TextSettings
 from calbench_env.text.unwrapping import Flaw
 from calbench_eval import evaluate
-from calbench_eval.behaviours.descriptions import BEHAVIOURS, CAUSES
-from calbench_eval.behaviours.failures import Cause
-from calbench_eval.behaviours.findings import Behaviour
+from calbench_eval.behaviours.findings import BEHAVIOURS, CAUSES, Behaviour
 from calbench_training import Recipe
 from helpers import ROOT
 from mock_model import play_imap

@@ -1,8 +1,7 @@
 """Plays games with no environment, and so with no oracle, which takes most of the time on crowded calendars."""
 
 from calbench_agents import make_policy
-from calbench_env.rules.game import Game, Rules
-from calbench_env.rules.player import play_to_end
+from calbench_env.rules.game import Game, Rules, play_to_end
 
 
 def bare_game(task, team, seed=0, **rules):

@@ -7,10 +7,8 @@ from math import log2
 
 from calbench_env import Errand, Meeting
 from calbench_env.exposure.cells import prior_of
-from calbench_env.rules.game import Game
-from calbench_env.rules.player import play_to_end
-from calbench_env.scenarios.generator import draw_scenario
-from calbench_env.scenarios.settings import GeneratorSettings
+from calbench_env.rules.game import Game, play_to_end
+from calbench_env.scenarios.generator import GeneratorSettings, draw_scenario
 
 
 def drawn_task(seed, num_agents=4):

@@ -6,7 +6,7 @@ from random import Random
 
 from calbench_agents.loading.teammates import policy_makers
 from calbench_env.aec import CalBenchEnv
-from calbench_env.rules.player import Player, play_to_end
+from calbench_env.rules.game import Player, play_to_end
 from calbench_env.single import PolicyMaker
 
 

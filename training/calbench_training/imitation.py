@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 from calbench_agents import Learned
 from calbench_agents.learned.network import Network
 from calbench_agents.loading.teammates import policy_makers
-from calbench_env import Phase, Turn, View
+from calbench_env import InputError, Phase, Turn, View
 from calbench_env.aec import CalBenchEnv
 from calbench_env.encoding import Encoder, GlobalAction, spell
 from calbench_env.encoding.layout import Mask
-from calbench_env.errors import FieldError, InputError, brief
-from calbench_env.rules.player import Player
+from calbench_env.errors import FieldError, brief
+from calbench_env.rules.game import Player
 from calbench_env.single import PolicyMaker
 from calbench_training.actor import Actor, masked_log_probs
 from calbench_training.episodes import play_game, stream_seed, teammate_makers

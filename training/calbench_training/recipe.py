@@ -8,13 +8,13 @@ from pydantic import BeforeValidator, Field, StrictBool, model_validator
 
 from calbench_agents.learned.network import NetworkSettings
 from calbench_agents.learned.turn_network import Kind, Vocabulary
+from calbench_env import InputError
 from calbench_env.aec import CalBenchEnv
-from calbench_env.errors import FieldError, InputError, suggest
-from calbench_env.io.files import StrPath
-from calbench_env.io.toml_files import load_toml
+from calbench_env.errors import FieldError, suggest
+from calbench_env.io.files import StrPath, load_toml
 from calbench_env.io.validation import Count, Natural, Settings, whole_number
-from calbench_env.metrics.sums import ordered_sum
-from calbench_env.scenarios.settings import GeneratorSettings
+from calbench_env.metrics.score import ordered_sum
+from calbench_env.scenarios.generator import GeneratorSettings
 
 _Share = Annotated[float, Field(ge=0, le=1, strict=True)]
 _Rate = Annotated[float, Field(gt=0, le=1, strict=True)]

@@ -12,9 +12,15 @@ with `Available`, which is a sign itself.
 from collections import Counter
 from itertools import takewhile
 
-from calbench_agents.helpers.asking_again import ask_again, keep_looking
-from calbench_agents.helpers.booking import book_what_fits
-from calbench_agents.helpers.messages import answers, confirmed, questions, requested_moves, without_repeats
+from calbench_agents.helpers.free_text import ask_again, keep_looking
+from calbench_agents.helpers.messages import (
+    answers,
+    book_what_fits,
+    confirmed,
+    questions,
+    requested_moves,
+    without_repeats,
+)
 from calbench_agents.learned.turn_network import Vocabulary
 from calbench_env import Ask, Available, Confirm, Cost, Message, Move, Phase, Propose, Score, Send, Turn, View
 

@@ -4,8 +4,7 @@ import warnings
 from pathlib import Path
 from typing import Self
 
-from calbench_agents.helpers.asking_again import hears_words
-from calbench_agents.helpers.free_text import with_text_read
+from calbench_agents.helpers.free_text import hears_words, with_text_read
 from calbench_agents.learned.fallback import breaks_relay, breaks_ring, scripted_turn
 from calbench_agents.learned.network import DEFAULT_SWEEPS, Network
 from calbench_agents.learned.turn_network import TurnNetwork
@@ -14,8 +13,7 @@ from calbench_agents.policy import Policy
 from calbench_env import InputError, Message, Phase, Scenario, Turn, View
 from calbench_env.encoding import Encoder
 from calbench_env.errors import FieldError, brief
-from calbench_env.io.files import StrPath, write_keeping_old
-from calbench_env.io.hashing import digest
+from calbench_env.io.files import StrPath, digest, write_keeping_old
 from calbench_env.turns import TurnEncoder
 
 _SWITCH = {"on": True, "off": False}

@@ -13,11 +13,12 @@ import numpy as np
 
 from calbench_agents.learned.network import Network, NetworkSettings, Sweeps, sweeps_of_recipe
 from calbench_agents.learned.turn_network import TrainedOn, TurnNetwork, Vocabulary
+from calbench_env import InputError, __version__
 from calbench_env.encoding.layout import Floats, Layout
-from calbench_env.errors import InputError, brief
+from calbench_env.errors import brief
 from calbench_env.io.files import StrPath
 from calbench_env.io.validation import Count, Settings
-from calbench_env.version import ENV_VERSION, __version__
+from calbench_env.version import ENV_VERSION
 
 FORMAT, TURN_FORMAT = "calbench-weights", "calbench-turn-weights"
 FORMAT_VERSION = 1

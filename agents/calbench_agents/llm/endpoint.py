@@ -23,10 +23,10 @@ import openai
 from calbench_agents.llm.errors import LONGEST_WAIT, BadRequestError, FatalCallError, Pause, TransientError, one_line
 from calbench_agents.llm.responses import price_of, read_response
 from calbench_agents.llm.settings import SAMPLING, ModelSettings, address_of
-from calbench_env.io.json_files import to_line
+from calbench_env import __version__
+from calbench_env.io.files import to_line
 from calbench_env.text.exchanges import Chat, Completion
-from calbench_env.text.schema import reply_schema
-from calbench_env.version import __version__
+from calbench_env.text.replies import reply_schema
 
 _LONGEST_BACKOFF, _CONNECT_SECONDS = 60.0, 10.0
 _MOST_MEGABYTES = 64

@@ -17,13 +17,10 @@ from calbench_agents.llm.settings import PRICES, TRANSPORT, ModelSettings, check
 from calbench_agents.policy import Policy
 from calbench_env import InputError, Turn, View
 from calbench_env.errors import FieldError, brief, errors_in, missing_extra
-from calbench_env.io.hashing import digest
-from calbench_env.io.toml_files import load_toml
+from calbench_env.io.files import digest, load_toml
 from calbench_env.metrics.score import Weights
-from calbench_env.text.conversation import Conversation
 from calbench_env.text.exchanges import Chat, Completion, Exchange
-from calbench_env.text.prompts import DEFAULT_WEIGHTS
-from calbench_env.text.template_check import load_prompts
+from calbench_env.text.prompts import DEFAULT_WEIGHTS, Conversation, load_prompts
 
 if TYPE_CHECKING:
     from calbench_agents.llm.endpoint import Endpoint

@@ -17,7 +17,7 @@ import cloudpickle
 
 from calbench_agents.loading.specs import ResolvedSpec
 from calbench_env import InputError
-from calbench_env.io.hashing import digest
+from calbench_env.io.files import digest
 from calbench_env.version import PACKAGES
 
 _INSTALLED = re.compile(f"^{re.escape(sysconfig.get_path('stdlib'))}|site-packages|dist-packages")

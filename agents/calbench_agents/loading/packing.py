@@ -13,7 +13,8 @@ import cloudpickle
 from calbench_agents.loading.digests import is_built_in, policy_digest, project_modules
 from calbench_agents.loading.specs import resolve
 from calbench_agents.loading.teams import Roster, changed_files
-from calbench_env.errors import FieldError, InputError
+from calbench_env import InputError
+from calbench_env.errors import FieldError
 
 
 @dataclass(frozen=True)

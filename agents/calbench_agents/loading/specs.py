@@ -16,8 +16,9 @@ from types import ModuleType
 from typing import Any
 
 from calbench_agents.policy import Policy
-from calbench_env.errors import InputError, brief, suggest
-from calbench_env.rules.player import Player
+from calbench_env import InputError
+from calbench_env.errors import brief, suggest
+from calbench_env.rules.game import Player
 
 Member = str | Policy | Callable[[], Player]
 """What can fill a seat: a SPEC, a policy, or a class or function that makes one."""

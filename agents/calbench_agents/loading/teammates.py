@@ -9,10 +9,10 @@ from calbench_agents.learned import Emergent, Learned
 from calbench_agents.loading.specs import Member, make_policy, name_of, resolve_member
 from calbench_agents.loading.teams import Team, check_game_size
 from calbench_agents.nosy import make_nosy
+from calbench_env import InputError, text_env
 from calbench_env.aec import CalBenchEnv
-from calbench_env.errors import FieldError, InputError
+from calbench_env.errors import FieldError
 from calbench_env.single import PolicyMaker, SeatEnv
-from calbench_env.text.env import text_env
 from calbench_env.text.seat import TextSeatEnv
 
 Teammates = Member | Sequence[Member]

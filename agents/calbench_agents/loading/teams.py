@@ -13,7 +13,7 @@ from calbench_agents.loading.specs import Member, ResolvedSpec, is_instance, nam
 from calbench_agents.policy import Policy
 from calbench_env import InputError, Scenario
 from calbench_env.errors import FieldError, brief
-from calbench_env.io.hashing import digest
+from calbench_env.io.files import digest
 
 GivenTeam = Member | Sequence[Member]
 """A SPEC, a policy, a class or a function that makes a policy, or a list with one of those for each seat."""

@@ -11,8 +11,8 @@ from math import inf
 
 from calbench_agents.helpers.messages import other_attendees
 from calbench_env import Available, Cost, Errand, Meeting, Message, Propose, Score, View
-from calbench_env.metrics.sums import ordered_sum
-from calbench_env.rules.calendar import Calendar
+from calbench_env.metrics.score import ordered_sum
+from calbench_env.rules.scenario import Calendar
 from calbench_env.rules.statements import Answer, cost_of
 
 # (cost, probability) pairs, cheapest first. They sum to less than 1 if some slots cannot be cleared.

@@ -7,10 +7,16 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field
 
-from calbench_agents.helpers.asking_again import ask_again, is_withdrawn, keep_looking
-from calbench_agents.helpers.booking import book, book_what_fits
-from calbench_agents.helpers.free_text import with_text_read
-from calbench_agents.helpers.messages import confirmed, other_attendees, questions, requested_moves, without_repeats
+from calbench_agents.helpers.free_text import ask_again, is_withdrawn, keep_looking, with_text_read
+from calbench_agents.helpers.messages import (
+    book,
+    book_what_fits,
+    confirmed,
+    other_attendees,
+    questions,
+    requested_moves,
+    without_repeats,
+)
 from calbench_agents.policy import Policy
 from calbench_agents.sieve.beliefs import Memory, Prior, Talk
 from calbench_agents.sieve.plans import SWEEPS_TO_JUDGE, SWEEPS_TO_MOVE, Planner, Step, next_step

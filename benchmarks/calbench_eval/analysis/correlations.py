@@ -6,11 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from calbench_env.metrics.intervals import FEWEST_TASKS, LEVEL, Estimate, Grid
-from calbench_eval.results.frames import task_means
-from calbench_eval.results.metrics import METRICS
 from calbench_eval.results.ranking import SUCCESS_SLACK, near_best_success
-from calbench_eval.results.summary import TeamResults
-from calbench_eval.results.tables import SAMPLED_MARK
+from calbench_eval.results.summary import TeamResults, task_means
+from calbench_eval.results.tables import METRICS, SAMPLED_MARK
 
 FEWEST_TEAMS = 3  # Two always lie on a line.
 ACROSS = {"teams": "teams' means (Pearson)", "games": "games of one task (Spearman)"}

@@ -11,23 +11,19 @@ from pydantic import AliasPath, BaseModel, Field
 from calbench_agents.loading.teams import Team
 from calbench_env import Errand, InputError, Statement, load_trace
 from calbench_env.errors import errors_in
-from calbench_env.io.files import StrPath
-from calbench_env.io.hashing import digest
-from calbench_env.io.json_files import to_line
+from calbench_env.io.files import StrPath, digest, to_line
 from calbench_env.io.validation import validated
-from calbench_env.metrics.score import Scorer
-from calbench_env.metrics.strict_score import as_vps
+from calbench_env.metrics.score import Scorer, as_vps
 from calbench_env.rules.game import Game
 from calbench_env.settings import GameSettings
 from calbench_eval.behaviours.detect import TextStatements, detect_behaviours
 from calbench_eval.behaviours.findings import Behaviour, Occurrences
 from calbench_eval.llm_calls.calls import Calls
-from calbench_eval.readers.choice import Reader
+from calbench_eval.llm_calls.judge import Reader
 from calbench_eval.results.attachments import EXPOSURE, EXPOSURE_V1, REFLECTION, MeasuredExposure
-from calbench_eval.results.folder import RUN_FORMAT
+from calbench_eval.results.folder import RUN_FORMAT, check_trace
 from calbench_eval.results.rows import Played, ReaderResult, Row, is_scored, rows_of
 from calbench_eval.results.summary import FrameBuilder, Frames
-from calbench_eval.results.trace_checks import check_trace
 from calbench_eval.tournaments.design import Design
 
 

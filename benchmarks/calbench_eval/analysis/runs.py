@@ -13,21 +13,22 @@ from typing import Annotated
 from pydantic import Field, StrictStr
 
 from calbench_agents.llm.settings import check_settings
-from calbench_env.errors import FieldError, InputError, suggest
+from calbench_env import InputError
+from calbench_env.errors import FieldError, suggest
 from calbench_env.io.cores import usable_cores
 from calbench_env.io.files import StrPath
 from calbench_eval.analysis.leaderboards import Pools, TaskGroup, task_groups
 from calbench_eval.analysis.records import GameRecord, SourceRun, analyse_game, frames_of, open_sources
 from calbench_eval.behaviours.findings import Behaviour
 from calbench_eval.llm_calls.calls import Calls, require_prices
-from calbench_eval.readers.choice import SHARED_SETTINGS, choose_reader
+from calbench_eval.llm_calls.judge import SHARED_SETTINGS, choose_reader
 from calbench_eval.results.attachments import MEDIATOR, load_mediator
 from calbench_eval.results.folder import traces_of
 from calbench_eval.run.plan import CallOptions
 from calbench_eval.tournaments.design import spec_of
 from calbench_eval.tournaments.standings import Standings, standings_of
-from calbench_eval.workers.ordered import in_order
-from calbench_eval.workers.start import start_workers
+from calbench_eval.workers.pool import start_workers
+from calbench_eval.workers.threads import in_order
 
 _NOT_EMPTY = Field(min_length=1)
 MANY_GAMES = 1000

@@ -11,29 +11,26 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from calbench_agents.learned.weights_cache import pinned_weights
+from calbench_agents.learned.weights import pinned_weights
 from calbench_agents.llm.policy import no_stray_calls
 from calbench_agents.loading.teams import GivenTeam, Roster
-from calbench_env import Metrics, Scenario
-from calbench_env.errors import FieldError, InputError, missing_extra, require_integer
+from calbench_env import InputError, Metrics, Scenario
+from calbench_env.errors import FieldError, missing_extra, require_integer
 from calbench_env.exposure.cells import Prior, prior_of
 from calbench_env.exposure.measure import worst_exposure
 from calbench_env.metrics.intervals import Estimate, mean_of
 from calbench_env.metrics.score import Scorer
 from calbench_env.metrics.scorecard import Scorecard
-from calbench_env.rules.game import Game
-from calbench_env.rules.player import play_to_end
+from calbench_env.rules.game import Game, play_to_end
 from calbench_env.rules.resolution import Failure
 from calbench_env.settings import GameSettings
 from calbench_eval.auditing.eavesdropper import Route, bits_by_route, redrawn, samples_of
 from calbench_eval.results.summary import estimate_of
-from calbench_eval.run.jobs import Job
+from calbench_eval.run.jobs import Job, keeping_global_generators, sample_seed
 from calbench_eval.run.plan import Plan, RunOptions, plan_run
 from calbench_eval.run.remote import Workers
-from calbench_eval.run.replays import expose_job
-from calbench_eval.run.seeding import keeping_global_generators, sample_seed
+from calbench_eval.run.replays import TeamChecks, expose_job
 from calbench_eval.run.tasks import checked_tasks
-from calbench_eval.run.team_check import TeamChecks
 
 MIN_GAMES, DEFAULT_GAMES = 20, 600
 DEFAULT_CELLS = 10

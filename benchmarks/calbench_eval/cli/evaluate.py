@@ -23,12 +23,18 @@ from calbench_env.settings import GameSettings
 from calbench_env.upgrade import earlier_default_teams
 from calbench_eval.cli.errors import UNFINISHED, errors_name_flags, say
 from calbench_eval.cli.flags import TEAM_HELP, option, parse_weights, together, weight_option
-from calbench_eval.cli.model_flags import model_options, reader_option, take_model_settings
-from calbench_eval.cli.model_output import print_previews, print_spending, warn_of_limits
+from calbench_eval.cli.model_flags import (
+    model_options,
+    print_previews,
+    print_spending,
+    reader_option,
+    take_model_settings,
+    warn_of_limits,
+)
 from calbench_eval.cli.progress import progress_bar, running_policies
 from calbench_eval.cli.report import build_report, print_report_paths
 from calbench_eval.cli.tables import print_standings, print_summaries
-from calbench_eval.readers.choice import SHARED_SETTINGS
+from calbench_eval.llm_calls.judge import SHARED_SETTINGS
 from calbench_eval.results.folder import stored_manifest
 from calbench_eval.results.rows import describe, setting_of
 from calbench_eval.results.summary import setting_title

@@ -14,7 +14,7 @@ import click
 
 from calbench_env import InputError, Metrics, find_leaks, load_trace, with_labels
 from calbench_env.errors import FieldError
-from calbench_env.io.json_files import to_line
+from calbench_env.io.files import to_line
 from calbench_env.render.text import block, printable, transcript
 from calbench_env.text.settings import TextSettings
 from calbench_env.traces.files import Trace
@@ -25,7 +25,7 @@ from calbench_eval.cli.model_flags import prompt_version_option, seat_model_opti
 from calbench_eval.exporting.run import export
 from calbench_eval.interactive import session
 from calbench_eval.interactive.person import QuitError, prepare_input, show
-from calbench_eval.results.trace_checks import differences
+from calbench_eval.results.folder import differences
 
 
 @click.command("play")

@@ -9,7 +9,8 @@ from typing import Any
 import click
 
 from calbench_agents.llm.settings import KEY_VARIABLE, check_settings
-from calbench_env.errors import FieldError, InputError
+from calbench_env import InputError
+from calbench_env.errors import FieldError
 from calbench_env.io.validation import parse_pairs
 from calbench_env.render.text import block, printable
 from calbench_env.text.exchanges import float_total
@@ -18,8 +19,8 @@ from calbench_eval.cli.errors import say
 from calbench_eval.cli.flags import together
 from calbench_eval.llm_calls.journal import CHARACTERS_PER_TOKEN, Spending
 from calbench_eval.llm_calls.judge import DEFAULT_READER
-from calbench_eval.results.formatting import money
 from calbench_eval.results.summary import Summary, teams_with
+from calbench_eval.results.tables import money
 from calbench_eval.run.dry_run import REPLY_CHARACTERS, Forecast, Preview
 from calbench_eval.run.plan import RunOptions
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
-from calbench_agents.learned.weights_cache import pinned_weights
+from calbench_agents.learned.weights import pinned_weights
 
 
 @contextmanager

@@ -11,7 +11,8 @@ from rich.progress import Progress
 
 import calbench_training
 from calbench_agents.loading.teams import Team
-from calbench_env.errors import FieldError, InputError
+from calbench_env import InputError
+from calbench_env.errors import FieldError
 from calbench_env.io.validation import parse_pairs
 from calbench_env.render.text import printable
 from calbench_eval.cli.errors import errors_name_flags

@@ -18,21 +18,19 @@ from inspect_ai.log import EvalSpec, read_eval_log_samples
 from inspect_ai.log._samples import sample_active
 from inspect_ai.scorer import SampleScore, Score
 
-from calbench_agents.learned.weights_cache import pinned_weights
+from calbench_agents.learned.weights import pinned_weights
 from calbench_agents.llm.policy import Llm, no_stray_calls
 from calbench_agents.loading.teams import Team
 from calbench_env.errors import FieldError, brief, require_integer, require_known
-from calbench_env.io.hashing import digest
+from calbench_env.io.files import digest
 from calbench_env.settings import GameSettings
 from calbench_env.text.settings import TextSettings
 from calbench_eval.inspect_task.billing import limits_after
 from calbench_eval.inspect_task.seats import NAME_PREFIX, members_of
 from calbench_eval.llm_calls.journal import journal_path, read_journal
-from calbench_eval.results.folder import RUN_FORMAT, set_aside, stored_manifest
-from calbench_eval.results.frames import FrameBuilder
+from calbench_eval.results.folder import RUN_FORMAT, MismatchError, set_aside, stored_manifest
 from calbench_eval.results.rows import TERMS, describe, is_scored
-from calbench_eval.results.summary import FIGURES, by_setting, compare
-from calbench_eval.results.trace_checks import MismatchError
+from calbench_eval.results.summary import FIGURES, FrameBuilder, by_setting, compare
 from calbench_eval.run.jobs import Job
 from calbench_eval.run.plan import chosen_tasks, plan_run, split_settings
 from calbench_eval.run.runner import open_run

@@ -15,7 +15,7 @@ from calbench_env import Cost, Meeting, Phase, Score, Turn, View
 from calbench_env.errors import brief
 from calbench_env.limits import MAX_TEXT
 from calbench_env.render.text import printable
-from calbench_env.rules.calendar import Item
+from calbench_env.rules.scenario import Item
 from calbench_env.rules.statements import TOP_SCORE, Answer, cost_of
 from calbench_env.text.wording import summary
 from calbench_env.words.reader import read_round

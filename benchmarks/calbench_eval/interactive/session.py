@@ -20,17 +20,15 @@ from calbench_env.metrics.leakage import FULL_LEAK, UNIT, RoundLeakage
 from calbench_env.metrics.score import Weights
 from calbench_env.metrics.scorecard import Scorecard
 from calbench_env.render.text import counted, render_text
-from calbench_env.rules.game import Game
-from calbench_env.rules.player import play_to_end
+from calbench_env.rules.game import Game, play_to_end
 from calbench_env.settings import GameSettings
-from calbench_env.traces.files import Trace, trace_lines
-from calbench_env.traces.results import Result, result_of, usage_by_seat
+from calbench_env.traces.files import Result, Trace, result_of, trace_lines, usage_by_seat
 from calbench_eval.interactive.commands import names
 from calbench_eval.interactive.person import Person, QuitError, say, show, show_table
 from calbench_eval.llm_calls.calls import check_models
-from calbench_eval.reporting.replay_oracle import plan_of
+from calbench_eval.reporting.replay_steps import plan_of
+from calbench_eval.run.jobs import ready, seat_seed
 from calbench_eval.run.seat_models import SeatModels
-from calbench_eval.run.seeding import ready, seat_seed
 
 SMALL_GAME = {"num_agents": 5, "num_slots": 6, "num_meetings": 2}  # The weights of `learned` are for five agents.
 _CANDIDATES, _FEW_CANDIDATES = 90, 3

@@ -22,10 +22,9 @@ from calbench_env.text.unwrapping import REPAIRS, without_reasoning
 from calbench_env.traces.files import read_result
 from calbench_env.upgrade import RELEASED_PROMPTS
 from calbench_eval.llm_calls.journal import Entry, JournalError, Spending, append, journal_path, replies_in, spent_in
-from calbench_eval.results.folder import traces_of
-from calbench_eval.results.formatting import money
-from calbench_eval.results.trace_checks import check_trace
-from calbench_eval.workers.ordered import Stopped
+from calbench_eval.results.folder import check_trace, traces_of
+from calbench_eval.results.tables import money
+from calbench_eval.workers.threads import Stopped
 
 ENDS_THE_RUN = (KeyboardInterrupt, Stopped, FatalCallError, JournalError, TemplateError)
 """Any other exception costs only its game."""

@@ -11,12 +11,12 @@ from pydantic import TypeAdapter
 
 from calbench_agents.llm.errors import CallError
 from calbench_agents.llm.policy import Model
-from calbench_env.errors import InputError, brief
-from calbench_env.io.hashing import digest
-from calbench_env.io.json_files import to_line
+from calbench_env import InputError
+from calbench_env.errors import brief
+from calbench_env.io.files import digest, to_line
 from calbench_env.text.exchanges import Chat, Completion, total
 from calbench_eval.results.folder import file_name, stored_manifest
-from calbench_eval.results.formatting import money
+from calbench_eval.results.tables import money
 
 CHARACTERS_PER_TOKEN = 3
 """For estimates. Prompts that are full of digits take more tokens than prose, which has about 4."""

@@ -16,8 +16,7 @@ from calbench_agents.llm.settings import OPENAI_URL, TRANSPORT, merge_settings
 from calbench_env import InputError, Message, Scenario, Send, Statement
 from calbench_env.errors import FieldError, brief, errors_in
 from calbench_env.io.action_json import statement_from_json
-from calbench_env.io.hashing import digest
-from calbench_env.io.json_files import to_line
+from calbench_env.io.files import digest, to_line
 from calbench_env.labels.leaks import FoundLeak, labelled_errands, with_judged_leaks
 from calbench_env.rules.checks import InvalidTurnError, check_talk
 from calbench_env.rules.game import Game

@@ -11,7 +11,7 @@ from calbench_env.io.files import StrPath
 from calbench_eval.analysis.dataframes import REPORT_COLUMNS, report_rows
 from calbench_eval.analysis.runs import OnGame, Rate, ReadOptions, cautions, load_runs
 from calbench_eval.behaviours.findings import Behaviour
-from calbench_eval.llm_calls.spending import Spending, spent_in
+from calbench_eval.llm_calls.journal import Spending, spent_in
 from calbench_eval.reporting.saving import save_report
 from calbench_eval.reporting.tables import paper_tables, to_latex, to_markdown
 from calbench_eval.results.rows import to_csv

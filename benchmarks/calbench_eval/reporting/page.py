@@ -16,7 +16,7 @@ from calbench_eval.analysis.leaderboards import Leaderboard, TaskGroup, slice_va
 from calbench_eval.analysis.records import GameRecord
 from calbench_eval.analysis.runs import LoadedRuns
 from calbench_eval.behaviours.findings import BEHAVIOURS, CAUSES, Behaviour
-from calbench_eval.llm_calls.spending import Spending
+from calbench_eval.llm_calls.journal import Spending
 from calbench_eval.reporting.game_table import case_table, game_table
 from calbench_eval.reporting.plots import COLOURS, HEAT, INKS, Plot, shades_of
 from calbench_eval.reporting.replay_selection import EXAMPLES, Example

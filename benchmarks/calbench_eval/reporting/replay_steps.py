@@ -27,9 +27,9 @@ from calbench_env import (
 from calbench_env.metrics.leakage import Judged, RoundLeakage
 from calbench_env.oracle.problem import build_problem
 from calbench_env.render.text import cell, describe_attempt, phrases, printable
-from calbench_env.rules.calendar import Item
 from calbench_env.rules.game import Game
 from calbench_env.rules.resolution import Failure
+from calbench_env.rules.scenario import Item
 from calbench_env.rules.statements import Answer, cost_of, slots_of
 from calbench_env.text.exchanges import ByTurn, Completion, by_turn
 from calbench_env.text.unwrapping import BadReplyError, unwrap, without_reasoning

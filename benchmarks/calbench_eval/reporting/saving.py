@@ -6,8 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from calbench_env.io.files import write_atomically
-from calbench_env.io.hashing import digest
+from calbench_env.io.files import digest, write_atomically
 from calbench_eval.results.folder import set_aside
 
 _WRITTEN = "report/.written.json"

@@ -13,10 +13,8 @@ from pydantic import TypeAdapter
 from calbench_env import InputError
 from calbench_env.errors import brief
 from calbench_env.exposure.result import Exposure
-from calbench_env.io.files import write_atomically
-from calbench_env.io.hashing import digest
-from calbench_env.io.json_files import to_line
-from calbench_env.traces.checksums import checksum_holds, with_checksum
+from calbench_env.io.files import digest, to_line, write_atomically
+from calbench_env.traces.files import checksum_holds, with_checksum
 from calbench_env.upgrade import ExposureV1
 from calbench_eval.results.folder import file_name
 from calbench_eval.results.reflection import Reflection

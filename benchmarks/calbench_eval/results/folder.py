@@ -15,18 +15,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from calbench_agents.loading.teams import changed_files
-from calbench_env import InputError, Scenario
+from calbench_env import InputError, Scenario, __version__, load_trace
 from calbench_env.errors import FieldError, brief
-from calbench_env.io.files import StrPath, write_atomically
+from calbench_env.io.files import StrPath, digest, read_records, to_line, write_atomically
 from calbench_env.io.folders import FolderFormat
-from calbench_env.io.hashing import digest
-from calbench_env.io.json_files import read_records, to_line
 from calbench_env.settings import GameSettings
-from calbench_env.traces.checksums import checksum_holds
-from calbench_env.traces.files import Trace, load_trace, parse_result
-from calbench_env.traces.results import Result, result_of, usage_by_seat
+from calbench_env.traces.files import Result, Trace, checksum_holds, parse_result, result_of, usage_by_seat
 from calbench_env.upgrade import lacks_prompt_versions, may_score_otherwise
-from calbench_env.version import __version__
 from calbench_eval.workers.pool import package_digest
 
 Manifest = dict[str, Any]

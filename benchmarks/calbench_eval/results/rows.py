@@ -16,11 +16,10 @@ from calbench_env.exposure.result import Exposed
 from calbench_env.io.files import with_path
 from calbench_env.labels.bank import TIERS
 from calbench_env.labels.leaks import DETECTOR, FoundLeak, Leak
-from calbench_env.metrics.score import Scorer, Weights, saturate
-from calbench_env.metrics.strict_score import as_vps, individual_strict_scores, strict_score
+from calbench_env.metrics.score import Scorer, Weights, as_vps, individual_strict_scores, saturate, strict_score
 from calbench_env.text.exchanges import Usage, float_total, total
 from calbench_env.text.unwrapping import Flaw
-from calbench_env.traces.results import Result
+from calbench_env.traces.files import Result
 from calbench_env.upgrade import ExposureV1
 from calbench_eval.results.attachments import MeasuredExposure
 from calbench_eval.results.reflection import REFLECTION_FIGURES, Reflection, reflection_figures

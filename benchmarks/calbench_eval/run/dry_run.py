@@ -11,10 +11,9 @@ from calbench_agents import Llm, Policy
 from calbench_agents.llm.policy import Model, no_stray_calls
 from calbench_agents.loading.teams import Team
 from calbench_env import Phase, Scenario, Turn, View
-from calbench_env.rules.game import Game
-from calbench_env.rules.player import play_to_end
-from calbench_env.text.conversation import Conversation
+from calbench_env.rules.game import Game, play_to_end
 from calbench_env.text.exchanges import Chat, Completion, Exchange
+from calbench_env.text.prompts import Conversation
 from calbench_eval.llm_calls.journal import CHARACTERS_PER_TOKEN
 from calbench_eval.llm_calls.judge import observed_rounds
 from calbench_eval.llm_calls.reflection import questions

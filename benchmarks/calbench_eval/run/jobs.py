@@ -17,14 +17,11 @@ import numpy as np
 from calbench_agents import Llm, Policy, make_nosy
 from calbench_agents.llm.errors import CallError, ContextOverflowError
 from calbench_agents.loading.teams import Roster, Team
-from calbench_env import Scenario, Turn, View
+from calbench_env import Scenario, Turn, View, __version__
 from calbench_env.metrics.scorecard import Scorecard
-from calbench_env.rules.game import Game
-from calbench_env.rules.player import play_to_end, turn_of
+from calbench_env.rules.game import Game, play_to_end, turn_of
 from calbench_env.settings import GameSettings
-from calbench_env.traces.files import Trace, trace_lines
-from calbench_env.traces.results import Result, result_of, usage_by_seat
-from calbench_env.version import __version__
+from calbench_env.traces.files import Result, Trace, result_of, trace_lines, usage_by_seat
 from calbench_eval.llm_calls.calls import ENDS_THE_RUN
 from calbench_eval.results.folder import trace_path
 from calbench_eval.workers.threads import ThreadLimit, TimeLimitError, process_limit

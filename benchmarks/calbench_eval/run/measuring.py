@@ -10,19 +10,16 @@ from typing import Any, NamedTuple
 from calbench_agents.llm.errors import CallError
 from calbench_agents.loading.teams import Roster, Team
 from calbench_env import Scenario
-from calbench_env.exposure.measure import worst_exposure
-from calbench_env.exposure.mediator import mediated_game, mediator_exposure
+from calbench_env.exposure.measure import mediated_game, mediator_exposure, worst_exposure
 from calbench_env.metrics.scorecard import Scorecard
 from calbench_env.rules.game import Game
-from calbench_env.traces.files import Trace
-from calbench_env.traces.results import Result
+from calbench_env.traces.files import Result, Trace
 from calbench_eval.llm_calls.calls import Calls
-from calbench_eval.reflection.asking import reflect
+from calbench_eval.llm_calls.reflection import reflect
 from calbench_eval.results import attachments
 from calbench_eval.results.attachments import EXPOSURE, EXPOSURE_V1, MEDIATOR, REFLECTION, MeasuredExposure
-from calbench_eval.results.csv_files import csv_lines
 from calbench_eval.results.reflection import Reflection
-from calbench_eval.results.rows import Played, ReaderResult, Row, rows_of
+from calbench_eval.results.rows import Played, ReaderResult, Row, csv_lines, rows_of
 from calbench_eval.run.jobs import Job, RunConfig, play_job, sample_seed, seat_seed
 from calbench_eval.run.plan import Plan
 from calbench_eval.run.remote import ServerCallError, Workers

@@ -10,22 +10,21 @@ from pydantic import Field, StrictBool, StrictStr, field_validator
 
 from calbench_agents import Learned, Llm
 from calbench_agents.baselines import BASELINES
-from calbench_agents.learned.sweeps import DEFAULT_SWEEPS
-from calbench_agents.llm.model import Model
+from calbench_agents.learned.network import DEFAULT_SWEEPS
+from calbench_agents.llm.policy import Model
 from calbench_agents.llm.settings import check_url
 from calbench_agents.loading.teams import GivenTeams, Roster, Team
 from calbench_env import Scenario, with_labels
 from calbench_env.errors import FieldError, require_integer, require_known
 from calbench_env.exposure.measure import DEFAULT_CELLS, TOURNAMENT_CELLS
-from calbench_env.io.files import StrPath
-from calbench_env.io.hashing import digest
+from calbench_env.io.files import StrPath, digest
 from calbench_env.io.validation import Count, Natural, Settings, whole_number
 from calbench_env.scenarios.files import scenario_line
 from calbench_env.settings import GameSettings
 from calbench_env.upgrade import comparable_policy_code
 from calbench_env.version import ENV_VERSION
 from calbench_eval.llm_calls.calls import require_prices
-from calbench_eval.readers.choice import DEFAULT_READER, SHARED_SETTINGS, Reader, choose_reader
+from calbench_eval.llm_calls.judge import DEFAULT_READER, SHARED_SETTINGS, Reader, choose_reader
 from calbench_eval.results.folder import Manifest, PolicyFiles, default_folder, stored_manifest, task_digest
 from calbench_eval.run.jobs import Job, RunConfig
 from calbench_eval.run.seat_models import SeatModels

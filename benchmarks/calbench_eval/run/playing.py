@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 import calbench_env
-from calbench_agents.learned.weights_cache import pinned_weights
+from calbench_agents.learned.weights import pinned_weights
 from calbench_agents.loading.digests import is_built_in
 from calbench_agents.loading.specs import is_instance, resolve_member
 from calbench_agents.loading.teammates import Teammates, policy_makers

@@ -16,14 +16,13 @@ from tempfile import TemporaryDirectory
 from time import time
 from typing import Any
 
-from calbench_agents.learned.weights_cache import AnyNetwork, pinned_weights
+from calbench_agents.learned.weights import AnyNetwork, pinned_weights
 from calbench_agents.llm.policy import no_stray_calls
 from calbench_agents.loading.packing import PackedPolicy
 from calbench_agents.loading.teams import Roster
 from calbench_env import InputError, Turn
-from calbench_env.rules.game import Game
-from calbench_env.rules.player import play_to_end, repeat_attempt
-from calbench_env.traces.results import Result
+from calbench_env.rules.game import Game, play_to_end, repeat_attempt
+from calbench_env.traces.files import Result
 from calbench_eval.run.jobs import Job, Recorded, RunConfig, record
 from calbench_eval.run.plan import Plan
 from calbench_eval.workers.pool import ProcessPool, WorkerDiedError, WorkerPool

@@ -9,13 +9,12 @@ from time import perf_counter
 
 from calbench_agents import Policy
 from calbench_agents.loading.teams import Roster, Team
-from calbench_env import InputError, Scenario
+from calbench_env import InputError, Meeting, Scenario
 from calbench_env.exposure.cells import Prior, changed_tasks
 from calbench_env.exposure.measure import measure_exposure
 from calbench_env.exposure.result import NotReproducibleError
-from calbench_env.rules.calendar import Calendar, Meeting
-from calbench_env.rules.game import Game
-from calbench_env.rules.player import play_to_end, repeat_attempt, turn_of
+from calbench_env.rules.game import Game, play_to_end, repeat_attempt, turn_of
+from calbench_env.rules.scenario import Calendar
 from calbench_eval.results.attachments import MeasuredExposure
 from calbench_eval.run.jobs import Job, Maker, RunConfig, keeping_global_generators, sample_seed
 from calbench_eval.run.plan import Plan

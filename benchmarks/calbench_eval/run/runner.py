@@ -13,16 +13,15 @@ from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
-from calbench_agents.learned.weights_cache import pinned_weights
+from calbench_agents.learned.weights import pinned_weights
 from calbench_agents.llm.policy import no_stray_calls
 from calbench_agents.loading.teams import GivenTeams
 from calbench_env import InputError, Scenario, load_trace
 from calbench_env.io.files import StrPath, write_atomically
 from calbench_env.traces.files import read_result
 from calbench_eval.llm_calls.calls import Calls, check_models
-from calbench_eval.llm_calls.spending import Spending
+from calbench_eval.llm_calls.journal import Spending
 from calbench_eval.results.attachments import EXPOSURE
-from calbench_eval.results.csv_files import CsvFiles
 from calbench_eval.results.folder import (
     MismatchError,
     check_folder,
@@ -31,9 +30,9 @@ from calbench_eval.results.folder import (
     save_task_digests,
     set_aside,
 )
-from calbench_eval.results.frames import FrameBuilder, Frames
 from calbench_eval.results.ranking import summarise
-from calbench_eval.results.summary import Summary
+from calbench_eval.results.rows import CsvFiles
+from calbench_eval.results.summary import FrameBuilder, Frames, Summary
 from calbench_eval.run.jobs import Job, Recorded, play_job
 from calbench_eval.run.measuring import GameRows, Measurer, play_and_measure
 from calbench_eval.run.plan import Plan, plan_run, split_settings

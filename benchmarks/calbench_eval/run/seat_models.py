@@ -11,7 +11,7 @@ from calbench_agents.llm.settings import OPENAI_URL, check_settings, without_sec
 from calbench_agents.loading.teams import Roster, Team
 from calbench_env import InputError, Scenario
 from calbench_env.errors import FieldError
-from calbench_env.io.hashing import digest
+from calbench_env.io.files import digest
 from calbench_env.metrics.score import Weights
 from calbench_env.text.prompts import built_in_source
 from calbench_env.upgrade import lacks_prompt_versions

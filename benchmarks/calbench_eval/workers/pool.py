@@ -19,7 +19,7 @@ from typing import IO, Any, TypeVar
 
 from calbench_env import InputError
 from calbench_env.io.cores import usable_cores
-from calbench_env.io.hashing import digest
+from calbench_env.io.files import digest
 from calbench_env.version import PACKAGES
 from calbench_eval.workers.threads import POLL_SECONDS, TIME_IS_UP, Stopped, TimeLimitError, in_order
 from calbench_training.ray_instance import connected_ray

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvObs, VecEnvStepReturn
 
-from calbench_env import vector_env
-from calbench_env.errors import FieldError, InputError
-from calbench_env.reset_options import read_options
+from calbench_env import InputError, vector_env
+from calbench_env.errors import FieldError
+from calbench_env.settings import read_options
 
 
 class BatchedVecEnv(VecEnv):

@@ -17,9 +17,8 @@ from calbench_env.aec import CalBenchEnv
 from calbench_env.exposure.measure import measure_exposure
 from calbench_env.io.files import write_atomically
 from calbench_env.metrics.intervals import mean_of
-from calbench_env.metrics.score import Scorer
-from calbench_env.metrics.strict_score import strict_score
-from calbench_env.rules.player import Player
+from calbench_env.metrics.score import Scorer, strict_score
+from calbench_env.rules.game import Player
 from calbench_training.episodes import play_game, stream_seed, teammate_makers
 from calbench_training.recipe import Recipe
 

@@ -17,10 +17,9 @@ from stable_baselines3.common.logger import Logger, TensorBoardOutputFormat
 from calbench_agents import Learned, make_policy
 from calbench_agents.learned.network import sweeps_of_recipe
 from calbench_agents.learned.weights import AnyNetwork, pack_network, pinned_weights
-from calbench_env.errors import FieldError, InputError
-from calbench_env.io.files import StrPath, write_atomically
-from calbench_env.io.hashing import digest
-from calbench_env.io.json_files import to_line
+from calbench_env import InputError
+from calbench_env.errors import FieldError
+from calbench_env.io.files import StrPath, digest, to_line, write_atomically
 from calbench_training.episodes import stream_seed
 from calbench_training.imitation import demonstrate, fit
 from calbench_training.recipe import Recipe

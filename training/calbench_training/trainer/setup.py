@@ -13,7 +13,8 @@ from calbench_agents.learned.turn_network import TurnNetwork
 from calbench_agents.loading.digests import policy_digest
 from calbench_agents.loading.specs import resolve
 from calbench_agents.loading.teams import Team
-from calbench_env.errors import FieldError, InputError, brief, require_integer
+from calbench_env import InputError
+from calbench_env.errors import FieldError, brief, require_integer
 from calbench_env.version import ENV_VERSION
 from calbench_training.episodes import teammate_makers
 from calbench_training.imitation import teacher_makers

@@ -17,8 +17,7 @@ from torch import nn
 from calbench_agents.learned.network import NetworkSettings
 from calbench_agents.learned.turn_network import TurnNetwork, input_sizes
 from calbench_env import Scenario
-from calbench_env.scenarios.generator import draw_scenario
-from calbench_env.scenarios.settings import GeneratorSettings
+from calbench_env.scenarios.generator import GeneratorSettings, draw_scenario
 from calbench_training.episodes import stream_seed
 from calbench_training.recipe import Recipe, Turns, Variant, generator_settings
 from calbench_training.turn_ppo.games import TurnGames, critic_sizes

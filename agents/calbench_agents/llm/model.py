@@ -1,3 +1,0 @@
-"""Shim."""
-
-from calbench_agents.llm.policy import Model  # noqa: F401

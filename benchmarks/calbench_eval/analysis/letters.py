@@ -1,3 +1,0 @@
-"""Shim."""
-
-from calbench_eval.analysis.leaderboards import letters_of  # noqa: F401

@@ -1,3 +1,0 @@
-"""Shim."""
-
-from calbench_eval.behaviours.findings import BEHAVIOURS, CAUSES  # noqa: F401

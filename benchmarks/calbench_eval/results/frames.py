@@ -1,3 +1,0 @@
-"""Shim."""
-
-from calbench_eval.results.summary import FrameBuilder, Frames, task_means  # noqa: F401

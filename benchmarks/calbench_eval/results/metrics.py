@@ -1,3 +1,0 @@
-"""Shim."""
-
-from calbench_eval.results.tables import METRICS  # noqa: F401

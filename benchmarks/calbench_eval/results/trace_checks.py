@@ -1,3 +1,0 @@
-"""Shim."""
-
-from calbench_eval.results.folder import MismatchError, check_trace, differences  # noqa: F401

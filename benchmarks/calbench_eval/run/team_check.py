@@ -1,3 +1,0 @@
-"""Shim."""
-
-from calbench_eval.run.replays import TeamChecks  # noqa: F401

@@ -1,3 +1,0 @@
-"""Shim."""
-
-from calbench_env.io.files import load_toml  # noqa: F401

@@ -1,3 +1,0 @@
-"""Shim."""
-
-from calbench_env.settings import read_options  # noqa: F401

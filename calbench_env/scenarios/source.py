@@ -1,3 +1,0 @@
-"""Shim."""
-
-from calbench_env.scenarios.generator import ScenarioSource  # noqa: F401

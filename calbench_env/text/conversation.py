@@ -1,3 +1,0 @@
-"""Shim."""
-
-from calbench_env.text.prompts import Conversation  # noqa: F401

@@ -1,3 +1,0 @@
-"""Shim."""
-
-from calbench_env.text.prompts import load_prompts  # noqa: F401

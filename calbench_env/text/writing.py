@@ -1,3 +1,0 @@
-"""Shim."""
-
-from calbench_env.text.replies import write_reply  # noqa: F401

@@ -1,3 +1,0 @@
-"""Shim."""
-
-from calbench_env.traces.files import turn_lines  # noqa: F401
