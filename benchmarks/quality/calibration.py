@@ -13,7 +13,7 @@ from calbench_env.metrics.intervals import LEVEL, Estimate, Grid, difference_of,
 from calbench_env.metrics.score import Scorer, Weights
 from calbench_eval import play
 from calbench_eval.analysis.correlations import across_teams, within_tasks
-from calbench_eval.cli.errors import run_command
+from calbench_eval.cli.console import run_command
 
 TEAMS = ("imap", "sd-map", "dsm-welfare", "dsm-private", "sieve")
 COSTS = ("excess_cost", "worst_excess", "fairness_cost")

@@ -12,7 +12,7 @@ from statistics import fmean
 import click
 
 from calbench_env import Scenario, load_scenarios, load_trace, save_scenarios
-from calbench_eval.cli.errors import run_command
+from calbench_eval.cli.console import run_command
 
 _GAME = "--rotate --no-labels --no-exposure --max-sweeps 4 --max-retries 1"
 _MODEL = "--prompt-version compact --max-tokens 80 --temperature 0 --concurrency 1 --api-key-env="

@@ -13,8 +13,7 @@ from calbench_env import generate_scenarios
 from calbench_env.metrics.intervals import Estimate
 from calbench_eval import audit
 from calbench_eval.auditing.run import DEFAULT_CELLS, DEFAULT_GAMES, MIN_GAMES, Audit
-from calbench_eval.cli.errors import run_command
-from calbench_eval.cli.progress import playing
+from calbench_eval.cli.console import playing, run_command
 from calbench_eval.reporting.plots import bars
 from calbench_eval.results.tables import percent
 

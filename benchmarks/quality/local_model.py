@@ -13,7 +13,7 @@ from tempfile import TemporaryDirectory
 import click
 
 from calbench_env import generate_scenarios, save_scenarios
-from calbench_eval.cli.errors import run_command, say
+from calbench_eval.cli.console import run_command, say
 
 _GAME = "--max-sweeps 2 --max-retries 1 --max-tokens 96 --temperature 0 --concurrency 1 --api-key-env="
 _SECONDS_TO_START = 600

@@ -7,7 +7,7 @@ import click
 
 from calbench_env import load_suite
 from calbench_eval import evaluate, report
-from calbench_eval.cli.errors import run_command
+from calbench_eval.cli.console import run_command
 from calbench_eval.run.plan import DEFAULT_TEAMS
 from headless import chromium
 

@@ -12,7 +12,7 @@ import click
 from calbench_env import load_suite
 from calbench_env.text.settings import PROMPT_VERSIONS
 from calbench_eval import evaluate, export
-from calbench_eval.cli.errors import run_command
+from calbench_eval.cli.console import run_command
 
 FRAMING = 5
 """The tokens that a chat template adds to each message."""

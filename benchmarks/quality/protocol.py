@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from calbench_env import Meeting, Propose, Send, generate_scenarios
 from calbench_env.rules.game import Round
 from calbench_eval import play
-from calbench_eval.cli.errors import run_command
+from calbench_eval.cli.console import run_command
 
 _COLOURS = {0: "#ffffff", 1: "#fdebd0", 100: "#f5b06b", 1000: "#d55e00", None: "#bbbbbb"}
 

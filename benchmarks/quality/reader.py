@@ -4,12 +4,13 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import click
+import numpy as np
 
 from calbench_env import Statement, read_statements
 from calbench_env.io.action_json import statement_from_json
 from calbench_env.io.files import read_records
-from calbench_env.metrics.intervals import wilson_interval
-from calbench_eval.cli.errors import run_command
+from calbench_env.metrics.intervals import rate_of
+from calbench_eval.cli.console import run_command
 
 _FOLDER = Path(__file__).resolve().parents[2] / "tests" / "fixtures" / "text"
 _SETS = ("cases", "chat-held-out", "chat-tuning", "held-out", "held-out-hard", "tuning")
@@ -22,7 +23,7 @@ def main(files: tuple[Path, ...]) -> None:
     click.echo("| set | sentences | right | with a false statement | precision | recall |\n" + "|---" * 6 + "|")
     for file in files or [_FOLDER / f"{name}.jsonl" for name in _SETS]:
         pairs = list(_read(file))
-        right = wilson_interval([found == meant for found, meant in pairs])
+        right = rate_of(np.array([[found == meant for found, meant in pairs]], float))
         hits = sum(len(found & meant) for found, meant in pairs)
         precision, recall = (hits / max(1, sum(map(len, side))) for side in zip(*pairs, strict=True))
         click.echo(

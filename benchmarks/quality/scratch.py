@@ -6,7 +6,7 @@ import click
 from paired import FIGURES, compared, play_all
 
 from calbench_env import generate_scenarios
-from calbench_eval.cli.errors import run_command
+from calbench_eval.cli.console import run_command
 from calbench_training import load_recipe, train
 from calbench_training.trainer import curve
 

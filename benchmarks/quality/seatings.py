@@ -13,8 +13,7 @@ from calbench_agents import Imap, Learned, Policy, make_policy
 from calbench_env import Scenario, Turn, View, generate_scenarios, load_suite
 from calbench_env.oracle import solve
 from calbench_env.rules.game import Game
-from calbench_eval.cli.errors import run_command
-from calbench_eval.cli.progress import playing
+from calbench_eval.cli.console import playing, run_command
 from calbench_eval.run.jobs import seat_seed
 
 Row = tuple[str, str]

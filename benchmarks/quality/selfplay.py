@@ -14,7 +14,7 @@ from paired import with_interval
 from calbench_env import Scenario, generate_scenarios
 from calbench_env.metrics.intervals import Estimate, difference_of, mean_of
 from calbench_eval import evaluate, play
-from calbench_eval.cli.errors import run_command
+from calbench_eval.cli.console import run_command
 from calbench_training import load_recipe, train
 from calbench_training.trainer import curve
 from calbench_training.trainer.loop import Training

@@ -11,8 +11,7 @@ from calbench_agents.baselines import BASELINES
 from calbench_env import generate_scenarios
 from calbench_env.metrics.intervals import mean_of
 from calbench_eval import play
-from calbench_eval.cli.errors import run_command
-from calbench_eval.cli.progress import playing
+from calbench_eval.cli.console import playing, run_command
 
 
 @click.command(context_settings={"show_default": True})

@@ -4,8 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from calbench_env.oracle.problem import Bound, Choice, Problem, build_problem
-from calbench_env.oracle.search import improving_plans, search
+from calbench_env.oracle.search import Bound, Choice, Problem, build_problem, improving_plans, search
 from calbench_env.rules.scenario import Meeting, Scenario
 
 DEFAULT_SECONDS = 60.0

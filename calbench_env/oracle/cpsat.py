@@ -7,7 +7,7 @@ from math import ceil, inf, isfinite
 
 from ortools.sat.python import cp_model
 
-from calbench_env.oracle.problem import Bound, Problem, no_schedule
+from calbench_env.oracle.search import Bound, Problem, no_schedule
 
 _MAX_TIE_WEIGHT = 2**24
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from calbench_env.metrics.leakage import UNIT
 from calbench_env.metrics.score import SCORE_SCALE, saturate
-from calbench_env.oracle.problem import BLOCKED_COST
+from calbench_env.oracle.search import BLOCKED_COST
 from calbench_env.vector.arrays import BLOCKED, ERRAND, NONE, Array, GameState, record
 from calbench_env.vector.numba_adapter import compiled
 

@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 
 from calbench_env import Errand, InfeasibleError, generate_scenarios, solve
 from calbench_env.oracle.cpsat import solve_together
-from calbench_env.oracle.problem import Bound, build_problem
-from calbench_env.oracle.search import search
+from calbench_env.oracle.search import Bound, build_problem, search
 from calbench_eval import play
 from helpers import scenario, suite
 from playback import play_plan

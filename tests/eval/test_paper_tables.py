@@ -17,8 +17,7 @@ from calbench_env.render.text import printable
 from calbench_eval import evaluate, load_tables, report
 from calbench_eval.analysis import leaderboards
 from calbench_eval.reporting import plots
-from calbench_eval.reporting.escaping import latex_text
-from calbench_eval.reporting.tables import to_latex, to_markdown
+from calbench_eval.reporting.tables import latex_text, to_latex, to_markdown
 from calbench_eval.results.ranking import with_ranks
 from calbench_eval.results.tables import NO_INTERVAL, Cell, Table, estimate_cell
 

@@ -14,7 +14,8 @@ from calbench_env import InputError, load_suite, save_scenarios
 from calbench_env.metrics.intervals import difference_of
 from calbench_eval import evaluate, load_tables, report
 from calbench_eval.analysis.runs import ReadOptions, load_runs
-from calbench_eval.reporting import plots, replay_selection
+from calbench_eval.reporting import games as replay_selection
+from calbench_eval.reporting import plots
 from helpers import SUPPORT
 from reported import LABEL, PLAIN, TASK, TEAM, VAGUE, marked_tasks, some_tasks
 

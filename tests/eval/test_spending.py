@@ -235,7 +235,7 @@ def test_the_check_is_one_call_and_says_why_a_reply_would_not_reach_the_game(run
 @pytest.mark.parametrize("text", ["I pass.", reply({"type": "wave"})])
 def test_unreadable_first_replies_are_warned_of_before_the_next_call(run, serve, monkeypatch, text):
     server, said = serve(lambda _: text), []
-    monkeypatch.setattr("calbench_eval.cli.errors.say", lambda line: said.append((len(server.requests), line)))
+    monkeypatch.setattr("calbench_eval.cli.console.say", lambda line: said.append((len(server.requests), line)))
     run(server)
     ((calls, line),) = said
     assert (calls, "18 of its first 18 replies could not be read" in line, text in line) == (1 + 18, True, True)

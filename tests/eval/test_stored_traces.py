@@ -121,7 +121,7 @@ def test_a_report_names_such_a_trace_and_leaves_it_out(fault, cause, tmp_path):
 
 
 def test_an_old_bound_that_the_oracle_now_solves_is_corrected_and_not_played_again(tmp_path, monkeypatch):
-    from calbench_env.oracle.problem import Bound
+    from calbench_env.oracle.search import Bound
 
     def run(out):
         return evaluate(["imap"], [scenario(["5 . 7", ". 9 8"], [0, 1])], out=tmp_path / out)

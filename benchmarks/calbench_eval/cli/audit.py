@@ -13,9 +13,8 @@ from calbench_env.render.text import printable
 from calbench_env.scenarios.suites import SUITES
 from calbench_env.settings import GameSettings
 from calbench_eval.auditing.run import DEFAULT_CELLS, DEFAULT_GAMES, MIN_GAMES, Audit, audit, require_audit_extra
-from calbench_eval.cli.errors import errors_name_flags, say
+from calbench_eval.cli.console import errors_name_flags, playing, running_policies, say
 from calbench_eval.cli.flags import TEAM_HELP, option
-from calbench_eval.cli.progress import playing, running_policies
 from calbench_eval.cli.tables import print_tables
 from calbench_eval.results.tables import MEANS, MISSING, Cell, Table, estimate_cell, headings
 from calbench_eval.run.tasks import read_tasks

@@ -21,7 +21,7 @@ from calbench_env.render.text import printable
 from calbench_env.scenarios.suites import SUITES
 from calbench_env.settings import GameSettings
 from calbench_env.upgrade import earlier_default_teams
-from calbench_eval.cli.errors import UNFINISHED, errors_name_flags, say
+from calbench_eval.cli.console import UNFINISHED, errors_name_flags, progress_bar, running_policies, say
 from calbench_eval.cli.flags import TEAM_HELP, option, parse_weights, together, weight_option
 from calbench_eval.cli.model_flags import (
     model_options,
@@ -31,7 +31,6 @@ from calbench_eval.cli.model_flags import (
     take_model_settings,
     warn_of_limits,
 )
-from calbench_eval.cli.progress import progress_bar, running_policies
 from calbench_eval.cli.report import build_report, print_report_paths
 from calbench_eval.cli.tables import print_standings, print_summaries
 from calbench_eval.llm_calls.judge import SHARED_SETTINGS

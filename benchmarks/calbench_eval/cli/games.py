@@ -19,7 +19,7 @@ from calbench_env.render.text import block, printable, transcript
 from calbench_env.text.settings import TextSettings
 from calbench_env.traces.files import Trace
 from calbench_env.upgrade import repriced_figures
-from calbench_eval.cli.errors import errors_name_flags, say
+from calbench_eval.cli.console import errors_name_flags, say
 from calbench_eval.cli.generate import generator_options
 from calbench_eval.cli.model_flags import prompt_version_option, seat_model_options, take_model_settings
 from calbench_eval.exporting.run import export

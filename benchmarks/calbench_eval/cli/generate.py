@@ -11,7 +11,7 @@ from calbench_env import InputError, generate_scenarios, load_suite, save_scenar
 from calbench_env.errors import FieldError
 from calbench_env.scenarios.files import scenario_line
 from calbench_env.scenarios.suites import SUITES
-from calbench_eval.cli.errors import errors_name_flags, say
+from calbench_eval.cli.console import errors_name_flags, say
 from calbench_eval.cli.flags import option, together
 
 _DEFAULT_COUNT = 36

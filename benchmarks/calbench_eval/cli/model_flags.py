@@ -15,7 +15,7 @@ from calbench_env.io.validation import parse_pairs
 from calbench_env.render.text import block, printable
 from calbench_env.text.exchanges import float_total
 from calbench_env.text.settings import PROMPT_VERSIONS
-from calbench_eval.cli.errors import say
+from calbench_eval.cli.console import say
 from calbench_eval.cli.flags import together
 from calbench_eval.llm_calls.journal import CHARACTERS_PER_TOKEN, Spending
 from calbench_eval.llm_calls.judge import DEFAULT_READER

@@ -10,9 +10,8 @@ from calbench_env.errors import FieldError
 from calbench_env.io.files import StrPath
 from calbench_env.render.text import printable
 from calbench_eval.behaviours.findings import Behaviour
-from calbench_eval.cli.errors import errors_name_flags, say
+from calbench_eval.cli.console import errors_name_flags, progress_bar, say
 from calbench_eval.cli.model_flags import calling_options, print_spending, reader_option, take_model_settings
-from calbench_eval.cli.progress import progress_bar
 from calbench_eval.cli.tables import print_tables
 from calbench_eval.reporting.build import Report, report
 from calbench_eval.results.tables import Cell, Table, share

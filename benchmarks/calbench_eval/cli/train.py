@@ -15,11 +15,10 @@ from calbench_env import InputError
 from calbench_env.errors import FieldError
 from calbench_env.io.validation import parse_pairs
 from calbench_env.render.text import printable
-from calbench_eval.cli.errors import errors_name_flags
+from calbench_eval.cli.console import errors_name_flags, progress_bar, running_policies
 from calbench_eval.cli.evaluate import eval_command
 from calbench_eval.cli.flags import option, parse_weights, weight_option
 from calbench_eval.cli.generate import COSTS_HELP, generate_command, parse_costs
-from calbench_eval.cli.progress import progress_bar, running_policies
 from calbench_training.ray_instance import require_rllib
 from calbench_training.recipe import Recipe, built_in_recipes, load_recipe, merged
 

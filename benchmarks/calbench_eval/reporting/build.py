@@ -1,19 +1,21 @@
-"""`report`: writes report.html and the folder of plots and tables."""
+"""`report`: writes report.html and the folder of plots and tables, and replaces nothing that a user has changed."""
 
+import json
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from calbench_env.errors import FieldError, brief
-from calbench_env.io.files import StrPath
+from calbench_env.io.files import StrPath, digest, write_atomically
 from calbench_eval.analysis.dataframes import REPORT_COLUMNS, report_rows
 from calbench_eval.analysis.runs import OnGame, Rate, ReadOptions, cautions, load_runs
 from calbench_eval.behaviours.findings import Behaviour
 from calbench_eval.llm_calls.journal import Spending, spent_in
-from calbench_eval.reporting.saving import save_report
 from calbench_eval.reporting.tables import paper_tables, to_latex, to_markdown
+from calbench_eval.results.folder import set_aside
 from calbench_eval.results.rows import to_csv
 from calbench_eval.tournaments.standings import STANDINGS_FILES
 
@@ -57,9 +59,9 @@ def report(
     `exposure` and `only`, which limits the report to some games, by the paths of their traces within a folder.
     """
     # Matplotlib and Jinja are slow to import.
+    from calbench_eval.reporting.games import embed, examples_of, named_games
     from calbench_eval.reporting.page import render_page
     from calbench_eval.reporting.plots import heat_map_files, plots_of
-    from calbench_eval.reporting.replay_selection import embed, examples_of, named_games
 
     if not (replays in (None, "all") or str(replays).isdecimal()):
         raise FieldError("replays", f"should be a number or all, got {brief(replays)}")
@@ -94,3 +96,29 @@ def report(
     save_report(home, files | {PAGE: page.encode(errors="backslashreplace")})
     reader = " and ".join(sorted(set(runs.readers.values()))) or None
     return Report(home / PAGE, home / FILES, len(records), len(embedded), runs.rates, reader, notes, spent)
+
+
+_WRITTEN = "report/.written.json"
+_HEADER = {"format": "calbench-report-files", "version": 1}
+
+
+def save_report(home: Path, files: Mapping[str, bytes]) -> None:
+    """`files` has each file's content, by its path within `home`."""
+    earlier, kept = {}, []
+    with suppress(FileNotFoundError, ValueError, LookupError, TypeError):
+        earlier = dict(json.loads((home / _WRITTEN).read_bytes())["sha256"])
+    digests = {name: digest([content]) for name, content in files.items()}
+    # The list is trusted only for the report's own places, so that it cannot have another file removed.
+    ours = earlier.keys() & {f"report/{path.name}" for path in home.glob("report/*")}
+    for name in sorted(name for name in ours | files.keys() if (home / name).is_file()):
+        found = digest([(home / name).read_bytes()])
+        if name in files and found not in (earlier.get(name), digests[name]):
+            kept.append(set_aside(home, name))
+        elif name not in files and found == earlier[name]:
+            (home / name).unlink()
+    (home / _WRITTEN).parent.mkdir(parents=True, exist_ok=True)
+    for name, content in {**files, _WRITTEN: json.dumps(_HEADER | {"sha256": digests}, indent=0).encode()}.items():
+        write_atomically(home / name, [content])
+    if kept:
+        problem = f"{len(kept)} file(s) in the report's way may hold your own work"
+        warnings.warn(f"{problem}, so they are kept. The first: {home / kept[0]}", stacklevel=3)

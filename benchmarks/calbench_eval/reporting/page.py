@@ -17,9 +17,8 @@ from calbench_eval.analysis.records import GameRecord
 from calbench_eval.analysis.runs import LoadedRuns
 from calbench_eval.behaviours.findings import BEHAVIOURS, CAUSES, Behaviour
 from calbench_eval.llm_calls.journal import Spending
-from calbench_eval.reporting.game_table import case_table, game_table
+from calbench_eval.reporting.games import EXAMPLES, Example, case_table, game_table
 from calbench_eval.reporting.plots import COLOURS, HEAT, INKS, Plot, shades_of
-from calbench_eval.reporting.replay_selection import EXAMPLES, Example
 from calbench_eval.reporting.replay_steps import Replay
 from calbench_eval.reporting.tables import FIGURES, LETTERS, board_tables, correlations_table
 from calbench_eval.results.ranking import SUCCESS_SLACK, Block

@@ -25,7 +25,7 @@ from calbench_env import (
     solve,
 )
 from calbench_env.metrics.leakage import Judged, RoundLeakage
-from calbench_env.oracle.problem import build_problem
+from calbench_env.oracle.search import build_problem
 from calbench_env.render.text import cell, describe_attempt, phrases, printable
 from calbench_env.rules.game import Game
 from calbench_env.rules.resolution import Failure
