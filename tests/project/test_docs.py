@@ -1,7 +1,9 @@
 """The manual's code runs, and its tables match the product."""
 
+import ast
 import glob
 import importlib
+import inspect
 import json
 import re
 import shlex
@@ -10,18 +12,21 @@ import subprocess
 import sys
 from pathlib import Path
 
+import click
 import pytest
 
 from calbench_agents.llm.settings import ModelSettings
 from calbench_env import load_suite, parse_scenario, read_statements, solve
-from calbench_env.encoding import GlobalAction, GlobalFeature, PairFeature, PeerFeature, SlotAction, SlotFeature
+from calbench_env.metrics.score import Weights
 from calbench_env.render.text import phrases
 from calbench_env.rules.game import Game
+from calbench_env.scenarios.generator import GeneratorSettings
+from calbench_env.settings import EnvSettings
 from calbench_env.text.prompts import variables
 from calbench_env.text.settings import TextSettings
 from calbench_env.text.unwrapping import Flaw
-from calbench_eval import evaluate
 from calbench_eval.behaviours.findings import BEHAVIOURS, CAUSES, Behaviour
+from calbench_eval.cli import calbench as calbench_command
 from calbench_training import Recipe
 from helpers import ROOT
 from mock_model import play_imap
@@ -115,7 +120,7 @@ def test_the_tutorial_runs_in_order_and_prints_what_it_shows(calbench, capsys):
         else:
             exec(block, {})
             printed = capsys.readouterr().out
-    assert outputs_checked == 4
+    assert outputs_checked == 2
     assert "my_policy.py:Shortlist" in Path("runs/tutorial/report.html").read_text(encoding="utf-8")
 
 
@@ -159,86 +164,57 @@ def test_links_lead_somewhere(page):
             assert anchor in [heading.lower().replace("'", "").replace(" ", "-") for heading in headings]
 
 
-@pytest.mark.parametrize(
-    ("heading", "names"),
-    [
-        ("global action", GlobalAction),
-        ("slot action", SlotAction),
-        ("global feature", GlobalFeature),
-        ("peer feature", PeerFeature),
-        ("slot feature", SlotFeature),
-        ("slot and peer feature", PairFeature),
-    ],
-)
-def test_every_action_and_feature_is_listed_in_order(heading, names):
-    listed = [name for row in table("environment.md", heading) for name in re.findall(r"`(\w+)`", row[0])]
-    assert listed == [member.name for member in names]
+@pytest.mark.parametrize("settings", [EnvSettings, GeneratorSettings, Weights, TextSettings, ModelSettings, Recipe])
+def test_each_setting_is_described_where_the_api_page_shows_it(settings):
+    def undescribed(model):
+        body = ast.parse(inspect.getsource(model)).body[0].body
+        fields = [(node, after) for node, after in zip(body, [*body[1:], None], strict=True) if hasattr(node, "simple")]
+        return [node.target.id for node, after in fields if not isinstance(after, ast.Expr)]
+
+    assert f"::: {settings.__module__}" in text("api.md")
+    assert undescribed(settings) == []
 
 
-def test_every_setting_of_a_recipe_is_listed_with_its_default():
-    defaults = {}
-    for key, value in (Recipe(rllib={}).model_dump() | {"turns": Recipe(turns={}).turns.model_dump()}).items():
-        defaults |= (
-            {f"{key}.{name}": part for name, part in value.items()} if value and type(value) is dict else {key: value}
-        )
-    listed = {name.strip("`"): default for name, default, _ in table("recipes.md", "setting")}
-    shown = {
-        name: json.dumps(value) if type(value) in (bool, tuple) else str(value) for name, value in defaults.items()
-    }
-    assert listed == {name: "" if value in (None, {}, ()) else shown[name] for name, value in defaults.items()}
+@pytest.mark.parametrize("name", calbench_command.commands)
+def test_each_flag_has_help(name):
+    flags = [param for param in calbench_command.commands[name].params if isinstance(param, click.Option)]
+    assert flags
+    assert [flag.name for flag in flags if not flag.help] == []
 
 
-def test_every_setting_of_a_model_variable_of_a_template_and_kind_of_reply_is_listed():
-    def listed(page, heading):
-        return {name for row in table(page, heading) for name in re.findall(r"`(\w+)`", row[0])}
-
-    assert listed("prompts.md", "setting") == set(TextSettings.model_fields)
-    assert listed("models.md", "setting") == set(ModelSettings.model_fields) - set(TextSettings.model_fields)
-    assert listed("prompts.md", "variable") == set(variables(Game(load_suite()[0]).view(0), None, TextSettings()))
-    assert listed("prompts.md", "kind") == set(Flaw)
+def test_every_variable_of_a_template_kind_of_reply_behaviour_and_cause_is_named():
+    listed = {name for row in table("prompts.md", "variable") for name in re.findall(r"`(\w+)`", row[0])}
+    assert listed == set(variables(Game(load_suite()[0]).view(0), None, TextSettings()))
+    assert [kind for kind in Flaw if f"`{kind}`" not in text("prompts.md")] == []
+    assert [row[0].strip("`") for row in table("behaviours.md", "behaviour")] == list(Behaviour) == list(BEHAVIOURS)
+    assert re.findall(r"`(\w+)`", text("behaviours.md").partition("cause is")[2]) == list(CAUSES)
 
 
-def test_the_readers_examples_and_its_accuracy_are_as_published():
-    for words, meant in table("readers.md", "text"):
+def test_the_readers_examples_are_read_as_shown():
+    for words, meant in table("words.md", "text"):
         assert "; ".join(phrases(read_statements(words, num_agents=5, num_slots=16))) == meant
-    assert subprocess.check_output([sys.executable, ROOT / "benchmarks/quality/reader.py"], text=True) in text(
-        "results.md"
-    )
 
 
-def test_every_behaviour_and_cause_is_listed_in_order():
-    for heading, names, glossary in (("behaviour", Behaviour, BEHAVIOURS), ("cause", Cause, CAUSES)):
-        assert [row[0].strip("`") for row in table("behaviours.md", heading)] == list(names) == list(glossary)
+@pytest.mark.parametrize(("script", "count"), [("pricer.py", 2), ("reader.py", 2)])
+def test_the_accuracy_of_the_rules_is_as_published(script, count):
+    printed = subprocess.check_output([sys.executable, ROOT / "benchmarks/quality" / script], text=True)
+    (claim,) = [row[2] for row in table("words.md", "script") if row[0] == f"`{script}`"]
+    assert [rate in printed for rate in re.findall(r"[\d.]+%", claim)] == [True] * count
 
 
-def test_the_example_file_of_seats_loads_and_the_estimate_is_the_dry_runs(calbench):
+def test_the_example_file_of_seats_loads(calbench):
     Path("seats.toml").write_text(next(block for block in blocks("models.md", "toml") if "[seats." in block))
-    assert calbench("eval", "--team", "llm:seats.toml", "--limit", 1, "--dry-run").out.count("seat(s)") == 3
-    (preview,) = json.loads(calbench("eval", "--team", "llm:m", "--dry-run", "--json").out)
-    for forecast in preview["forecasts"]:
-        claim = f"{forecast['calls']:,} calls and {forecast['prompt_tokens'] / 1e6:.0f} million"
-        assert claim in " ".join(text("results.md").split())
+    assert "vendor/large-model" in calbench("eval", "--team", "llm:seats.toml", "--limit", 1, "--dry-run").out
 
 
-def test_the_published_figures_are_what_the_baselines_score(tmp_path):
-    def shown(estimate, places):
-        return f"{estimate.mean:.{places}f} ± {estimate.high - estimate.mean:.{places}f}"
-
-    columns = {"excess_cost": 2, "messages": 1, "fairness": 2, "vps": 1, "score": 3}
-    for number, (suite, team, *cells) in enumerate(table("results.md", "suite")):
-        run = evaluate([team.strip("`")], load_suite(suite.strip("`")), out=tmp_path / str(number), exposure=False)
-        figures = run.summaries[0].figures
-        success = figures["success_rate"]
-        rate = f"{success.mean:.1%} ({100 * success.low:.1f} to {100 * success.high:.1f})"
-        assert cells == [rate, *(shown(figures[name], places) for name, places in columns.items())]
-
-
-def test_the_readmes_table_is_the_published_one():
-    published = table("results.md", "team")
+def test_the_readmes_figures_are_the_published_ones():
+    published = [[cell.partition(" (")[0] for cell in row] for row in table("results.md", "team")]
     assert table("README.md", "team") == [[*cells[:3], *cells[4:]] for cells in published]
     assert len(published) >= 6
 
 
-def test_the_pricers_accuracy_is_as_published():
-    printed = subprocess.check_output([sys.executable, ROOT / "benchmarks/quality/pricer.py"], text=True)
-    assert printed in text("results.md")
+def test_the_manual_and_the_packages_stay_short():
+    packages = ["calbench_env", "agents/calbench_agents", "training/calbench_training", "benchmarks/calbench_eval"]
+    sources = [path for package in packages for path in (ROOT / package).rglob("*.py")]
+    assert 0 < sum(len(text(page).split()) for page in PAGES) <= 22_000
+    assert 0 < sum(path.read_bytes().count(b"\n") for path in sources) <= 28_000

@@ -293,7 +293,7 @@ def test_without_the_extra_the_command_says_what_to_install(calbench, monkeypatc
     monkeypatch.setattr("calbench_env.errors.find_spec", lambda name: None if name == "torch" else name)
     result = calbench("train")
     assert (result.status, result.err.count("\n")) == (2, 1)
-    assert 'train extra (torch missing): run `pip install "calbench-env[train]"`' in result.err
+    assert 'train extra (torch missing): run `pip install ".[train]"`' in result.err
 
 
 def test_the_learners_own_seed_leaves_the_training_games_as_the_recipe_seeds_them(brief):
