@@ -11,7 +11,7 @@ import cheats
 import disguises
 from calbench_env import generate_scenarios, load_suite, load_trace, save_scenarios, solve
 from calbench_eval import evaluate, exposure
-from calbench_eval.run import replays
+from calbench_eval.run import measuring
 from mock_model import failure, play_imap
 
 TASKS = generate_scenarios(6, like="varied", seed=25)
@@ -120,7 +120,7 @@ def test_a_class_that_calls_a_server_is_never_replayed(calbench, serve, small):
 def test_a_slow_team_is_replayed_only_when_a_flag_asks(tmp_path, monkeypatch):
     (slow,) = evaluate(["cheats:Slow"], SMALL[:1], out=tmp_path / "user").summaries
     assert (slow.rank, "take over 1 s" in slow.exposure_note) == (None, True)
-    monkeypatch.setattr(replays, "SLOW_SECONDS", 0.0)
+    monkeypatch.setattr(measuring, "SLOW_SECONDS", 0.0)
     ranks = [
         evaluate(["imap"], SMALL, out=tmp_path / "own", **flag).summaries[0].rank
         for flag in ({}, {"exposure_cells": 2})

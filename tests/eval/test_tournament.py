@@ -20,10 +20,10 @@ from calbench_env.metrics.score import Scorer, Weights
 from calbench_eval import evaluate, load_tables, play, tournament
 from calbench_eval.results.rows import describe
 from calbench_eval.results.summary import FrameBuilder
-from calbench_eval.run.tasks import spread_sample
+from calbench_eval.run.plan import spread_sample
 from calbench_eval.tournaments.design import Design, spec_of
 from calbench_eval.tournaments.ratings import main_effects, tied_ranks
-from calbench_eval.tournaments.standings import standings_of
+from calbench_eval.tournaments.run import standings_of
 from helpers import contents, scenario
 from mock_model import play_imap
 from reported import SMALL

@@ -29,6 +29,21 @@ def test_a_policy_that_exits_its_worker_costs_one_game(tmp_path, read_csv):
     assert [(row["status"], row["crashed_seat"]) for row in games] == [("crashed", "0"), ("ok", "")]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("teams", [("eval", "--team"), ("tournament", "--tables=0", "--policy=imap", "--policy")])
+def test_a_policy_that_ended_the_command_costs_one_game_when_it_is_repeated(calbench, read_csv, teams):
+    save_scenarios("tasks.jsonl", TASKS)
+    args = (*teams, f"{UNRULY}:exit", "--tasks=tasks.jsonl", "--no-exposure")
+    outputs = []
+    for _ in range(2):
+        with start_command(*args, stdout=subprocess.PIPE) as process:
+            outputs.append(process.communicate()[0])
+    assert (["Played" in out for out in outputs], process.returncode) == ([False, True], 0)
+    (games,) = Path("runs").glob("*/games.csv")
+    own = [(row["status"], row["crashed_seat"]) for row in read_csv(games) if row["team"] == f"{UNRULY}:exit"]
+    assert own == [("crashed", "0"), ("ok", "")]
+
+
 def test_json_stays_json_when_native_code_prints(calbench):
     _, out, err = command("--team", f"{UNRULY}:write", "--json", "--no-exposure")
     assert (json.loads(out)["played"], "buffered noise" in err) == (2, True)

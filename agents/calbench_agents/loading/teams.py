@@ -55,6 +55,8 @@ class Roster:
         self.specs: dict[str, ResolvedSpec] = {}
         self.samples: dict[str, Policy] = {}
         """One instance of each policy, to inspect. Seats with an `Llm` play copies of it."""
+        self.users: set[str] = set()
+        """The policies that a user's code plays or makes."""
         self._inputs: dict[str, list[str]] = {}
         for team in self.teams:
             for scenario in scenarios:
@@ -72,11 +74,13 @@ class Roster:
     def add(self, spec: ResolvedSpec) -> None:
         argument = spec.argument if spec.argument and not digests.is_built_in(spec.maker) else ""
         before = digests.named_files(argument)
-        self.specs[spec.spec], self.samples[spec.spec] = spec, spec.make()
+        self.samples[spec.spec] = policy = spec.make()
+        self.specs[spec.spec] = spec
         # A file that making the policy writes to is its output.
-        self._inputs[spec.spec] = [
-            file for file, time in digests.named_files(argument).items() if before.get(file) == time
-        ]
+        after = digests.named_files(argument)
+        self._inputs[spec.spec] = [file for file, time in after.items() if before.get(file) == time]
+        if not digests.is_built_in(type(policy)) or not (spec.is_object or digests.is_built_in(spec.maker)):
+            self.users.add(spec.spec)
 
     def make(self, name: str) -> Policy:
         """A new policy for one seat of one game. An `Llm` is copied, so its files are read only once a run."""
@@ -85,20 +89,17 @@ class Roster:
 
     def code_digests(self) -> dict[str, str]:
         """The digest of each policy that has one, and of each team whose name does not say who plays."""
-        found = {
-            name: code for name, spec in self.specs.items() if (code := digests.policy_digest(spec, self.samples[name]))
-        }
+        every = {name: digests.policy_digest(spec, self.samples[name]) for name, spec in self.specs.items()}
+        found = {name: code for name, code in every.items() if code}
         for team in self.teams:
             if team.names != Team(team.spec).names:
                 found[team.spec] = digest([ascii([(name, found.get(name)) for name in team.names]).encode()])
         return found
 
     def module_digests(self, name: str) -> dict[str, str]:
-        modules = digests.project_modules(self.specs[name], self.samples[name])
+        modules = sorted(digests.project_modules(self.specs[name], self.samples[name]).items())
         # The module of a SPEC's file is named after its whole path, which changes if the project moves.
-        return {
-            f"module {Path(key).name}": digest([digests.source_of(module)]) for key, module in sorted(modules.items())
-        }
+        return {f"module {Path(key).name}": digest([digests.source_of(module)]) for key, module in modules}
 
     def file_digests(self) -> dict[str, dict[str, str]]:
         """For each policy, the digests of its project's loaded modules and of the files that its SPEC names."""
@@ -112,14 +113,7 @@ class Roster:
         return any(getattr(self.samples[name], "calls_model", False) for name in team.names)
 
     def has_users_code(self, team: Team) -> bool:
-        return any(map(self.is_users, team.names))
-
-    def is_users(self, name: str) -> bool:
-        """Whether a user's code plays or makes this policy."""
-        spec = self.specs[name]
-        return not (
-            digests.is_built_in(type(self.samples[name])) and (spec.is_object or digests.is_built_in(spec.maker))
-        )
+        return not self.users.isdisjoint(team.names)
 
 
 def changed_files(then: Mapping[str, str], now: Mapping[str, str]) -> list[str]:

@@ -9,10 +9,8 @@ import click
 from calbench_env import __version__
 from calbench_eval.cli.audit import audit_command
 from calbench_eval.cli.console import run_command
-from calbench_eval.cli.evaluate import eval_command, tournament_command
-from calbench_eval.cli.games import export_command, play_command, replay_command
-from calbench_eval.cli.generate import generate_command
-from calbench_eval.cli.report import report_command
+from calbench_eval.cli.evaluate import eval_command, report_command, tournament_command
+from calbench_eval.cli.games import export_command, generate_command, play_command, replay_command
 from calbench_eval.cli.train import train_command
 
 

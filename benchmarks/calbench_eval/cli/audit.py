@@ -5,7 +5,6 @@ from dataclasses import asdict
 from typing import Any
 
 import click
-from rich.console import Console
 
 from calbench_agents.loading.teams import Roster
 from calbench_env import InputError, generate_scenarios
@@ -13,11 +12,10 @@ from calbench_env.render.text import printable
 from calbench_env.scenarios.suites import SUITES
 from calbench_env.settings import GameSettings
 from calbench_eval.auditing.run import DEFAULT_CELLS, DEFAULT_GAMES, MIN_GAMES, Audit, audit, require_audit_extra
-from calbench_eval.cli.console import errors_name_flags, playing, running_policies, say
+from calbench_eval.cli.console import errors_name_flags, playing, print_tables, running_policies, say
 from calbench_eval.cli.flags import TEAM_HELP, option
-from calbench_eval.cli.tables import print_tables
 from calbench_eval.results.tables import MEANS, MISSING, Cell, Table, estimate_cell, headings
-from calbench_eval.run.tasks import read_tasks
+from calbench_eval.run.plan import read_tasks
 
 _DEFAULTS = GameSettings()
 _GAMES = click.IntRange(MIN_GAMES, 50_000)  # Every game is held in memory.
@@ -33,9 +31,7 @@ _LOWER_BOUND = "This is a lower bound: a better eavesdropper, or one trained on 
 @option("--suite NAME", f"Play fresh tasks with the settings of: {', '.join(SUITES)}.", "varied")
 @option("--tasks FILE", "A task file, in place of --suite and --games. Repeatable.", multiple=True)
 @option("--games N", "How many fresh tasks.", f"{DEFAULT_GAMES}; {MIN_GAMES} of large", type=_GAMES)
-@option(
-    "--seed N", "Seeds the tasks, the redrawn cells, the policies and the split.", default=0, type=click.IntRange(0)
-)
+@option("--seed N", "Seeds the tasks, redrawn cells, policies and split.", default=0, type=click.IntRange(0))
 @option("--max-sweeps N", "The most sweeps of talk in a round.", default=_DEFAULTS.max_sweeps, type=click.IntRange(1))
 @option("--exposure-cells N", _CELLS_HELP, default=DEFAULT_CELLS, type=click.IntRange(1))
 @click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
@@ -100,8 +96,6 @@ def _print(result: Audit) -> None:
         rows.append([Cell(name.replace("_", " ")), gained, Cell(f"{route.hidden:.1f}"), Cell(share)])
     figures = [Cell(result.team), *(estimate_cell(*figure) for figure in result.figures.items())]
     title = f"On {result.held_out} held-out games of {result.games}, with cells drawn from the prior"
-    tables = [
-        Table(title, headings("Who learns", "Bits gained", "Of", "Share"), rows, [MEANS]),
-        Table("On all the tasks, with their own calendars", headings("Team", *result.figures), [figures]),
-    ]
-    print_tables(Console(highlight=False), tables)
+    leaked = Table(title, headings("Who learns", "Bits gained", "Of", "Share"), rows, [MEANS])
+    played = Table("On all the tasks, with their own calendars", headings("Team", *result.figures), [figures])
+    print_tables([leaked, played])

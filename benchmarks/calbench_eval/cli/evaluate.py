@@ -1,53 +1,77 @@
-"""`calbench eval` and `calbench tournament`: from the flags to a finished run, and its output."""
+"""`calbench eval`, `tournament` and `report`: from the flags to a finished run, and its output."""
 
 import json
 import shlex
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import redirect_stdout
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import click
-from rich.console import Console
 
 from calbench_agents import Learned
 from calbench_agents.loading.teams import Roster
 from calbench_env import Scenario
 from calbench_env.errors import FieldError
 from calbench_env.exposure.measure import DEFAULT_CELLS, TOURNAMENT_CELLS
+from calbench_env.io.files import StrPath
 from calbench_env.render.text import printable
 from calbench_env.scenarios.suites import SUITES
 from calbench_env.settings import GameSettings
 from calbench_env.upgrade import earlier_default_teams
-from calbench_eval.cli.console import UNFINISHED, errors_name_flags, progress_bar, running_policies, say
-from calbench_eval.cli.flags import TEAM_HELP, option, parse_weights, together, weight_option
-from calbench_eval.cli.model_flags import (
-    model_options,
+from calbench_eval.behaviours.findings import Behaviour
+from calbench_eval.cli.console import (
+    UNFINISHED,
+    errors_name_flags,
     print_previews,
     print_spending,
+    print_tables,
+    progress_bar,
+    running_policies,
+    say,
+    standings_tables,
+    summary_tables,
+)
+from calbench_eval.cli.flags import (
+    TEAM_HELP,
+    calling_options,
+    model_options,
+    option,
+    parse_weights,
     reader_option,
     take_model_settings,
-    warn_of_limits,
+    together,
+    weight_option,
 )
-from calbench_eval.cli.report import build_report, print_report_paths
-from calbench_eval.cli.tables import print_standings, print_summaries
 from calbench_eval.llm_calls.judge import SHARED_SETTINGS
+from calbench_eval.reporting.build import Report, report
 from calbench_eval.results.folder import stored_manifest
 from calbench_eval.results.rows import describe, setting_of
-from calbench_eval.results.summary import setting_title
+from calbench_eval.results.summary import setting_title, teams_with
+from calbench_eval.results.tables import Cell, Table, share
 from calbench_eval.run.dry_run import preview
-from calbench_eval.run.plan import DEFAULT_TEAMS, Arrange, CallOptions, Plan, RunOptions, plan_run
-from calbench_eval.run.runner import OnCall, OnGame, Run, execute
-from calbench_eval.run.tasks import one_of_each_size, read_tasks
-from calbench_eval.tournaments.run import TournamentSize, play_tournament
-from calbench_eval.workers.pool import WorkerPool, start_workers
+from calbench_eval.run.plan import (
+    DEFAULT_TEAMS,
+    Arrange,
+    CallOptions,
+    Plan,
+    RunOptions,
+    one_of_each_size,
+    plan_run,
+    read_tasks,
+)
+from calbench_eval.run.runner import Run, execute
+from calbench_eval.tournaments.run import Standings, TournamentSize, play_tournament
+from calbench_eval.workers.pool import start_workers
 from calbench_training.ray_instance import LOCAL
 
 _MODEL_HELP = "A language model is llm:MODEL or llm:FILE.toml. Repeatable."
+_POOL_HELP = "Show the teams that match, such as one method's training seeds, as one. With wildcards. Repeatable."
+_LABELS_HELP = "Give errands private labels.  [default: with a model or --nosy]"
+_EXPOSURE_HELP = "Measure exposure on every cell (a seat and a slot), or on none.  [default: on a sample]"
 _DEFAULTS = GameSettings()
-_Result = TypeVar("_Result")
 
 _run_options = together(
     option("--suite NAME", f"A built-in suite: {', '.join(SUITES)}.", shown="standard"),
@@ -65,14 +89,8 @@ _run_options = together(
     option("--workers N", "Processes that play games, and contain a hard crash.", "1; on Ray, all CPUs"),
     option("--ray [ADDRESS]", "Play on local Ray, or at HOST:PORT or auto.", is_flag=False, flag_value=LOCAL),
     option("--nosy SEAT", "In every team, this seat asks the others for their reasons.", type=int),
-    click.option(
-        "--labels/--no-labels", default=None, help="Give errands private labels.  [default: with a model or --nosy]"
-    ),
-    click.option(
-        "--exposure/--no-exposure",
-        default=None,
-        help="Measure exposure on every cell (a seat and a slot), or on none.  [default: on a sample]",
-    ),
+    click.option("--labels/--no-labels", default=None, help=_LABELS_HELP),
+    click.option("--exposure/--no-exposure", default=None, help=_EXPOSURE_HELP),
     option("--exposure-cells N", "The size of that sample.", f"{DEFAULT_CELLS}; in a tournament, {TOURNAMENT_CELLS}"),
     reader_option,
     click.option("--report", "with_report", is_flag=True, help="Then write report.html, as calbench report does."),
@@ -92,8 +110,8 @@ def eval_command(team: tuple[str, ...], **flags: Any) -> None:
     were lost to a provider or a budget.
     """
     with errors_name_flags():
-        plan, run = _run_from_flags(flags, team, execute)
-    _print_run(plan, run, flags, partial(print_summaries, summaries=run.summaries, mediator=run.mediator))
+        played = _run_from_flags(flags, team)
+    _print_run(flags, *played)
 
 
 @click.command("tournament")
@@ -107,9 +125,8 @@ def tournament_command(policy: tuple[str, ...], tables: int | None, crossplay: b
     Each game is saved as it ends. Run the same command again to resume.
     """
     with errors_name_flags({"team": "policy", "policies": "policy"}):
-        size = TournamentSize(tables=tables, crossplay=crossplay)
-        plan, (run, standings) = _run_from_flags(flags, policy, play_tournament, size.arrange)
-    _print_run(plan, run, flags, partial(print_standings, standings=standings))
+        played = _run_from_flags(flags, policy, TournamentSize(tables=tables, crossplay=crossplay).arrange)
+    _print_run(flags, *played)
 
 
 def _default_teams(out: str | None, tasks: Sequence[Scenario]) -> Sequence[str]:
@@ -125,11 +142,8 @@ def _default_teams(out: str | None, tasks: Sequence[Scenario]) -> Sequence[str]:
 
 
 def _run_from_flags(
-    flags: dict[str, Any],
-    teams: Sequence[str],
-    play: Callable[[Plan, WorkerPool | None, OnGame, OnCall], _Result],
-    arrange: Arrange | None = None,
-) -> tuple[Plan, _Result]:
+    flags: dict[str, Any], teams: Sequence[str], arrange: Arrange | None = None
+) -> tuple[Plan, Run, Standings | None]:
     """Plan the run and play it. A dry run prints its previews instead, and ends the command."""
     game = {name: flags[name] for name in GameSettings.model_fields if flags.get(name) is not None}
     game["weights"] = parse_weights(flags["weights"])
@@ -144,20 +158,25 @@ def _run_from_flags(
         plan = plan_run(teams, tasks, flags["seed"], options, settings, flags["out"], arrange)
         _note_surprises(plan)
         if not flags["dry_run"]:
+            if stored_manifest(plan.folder):  # A user's policy may have ended the process that began this run.
+                users = set(filter(plan.roster.has_users_code, plan.roster.teams))
+                plan = replace(plan, isolated=users - plan.config.with_model)
             progress.reset(bar, description="Playing", total=plan.num_games)
-            on_game = partial(progress.advance, bar)
-            return plan, play(plan, pool, on_game, lambda spent: progress.update(bar, description=spent.line()))
+            hooks = partial(progress.advance, bar), lambda spent: progress.update(bar, description=spent.line())
+            run, standings = play_tournament(plan, pool, *hooks) if arrange else (execute(plan, pool, *hooks), None)
+            return plan, run, standings
         previews = [preview(plan, name) for name in plan.seatings.groups]
     print_previews(previews, flags["as_json"])
     raise click.exceptions.Exit
 
 
-def _print_run(plan: Plan, run: Run, flags: dict[str, Any], print_tables: Callable[[Console], None]) -> None:
+def _print_run(flags: dict[str, Any], plan: Plan, run: Run, standings: Standings | None) -> None:
     """Print the results and warnings, and write the report if it was asked for."""
     if flags["as_json"]:
         click.echo(json.dumps(asdict(run), indent=2, default=str))
     else:
-        print_tables(Console(highlight=False))
+        for tables in standings_tables(standings) if standings else [summary_tables(run.summaries, run.mediator)]:
+            print_tables(tables)
         if run.spent is not None:
             print_spending(run.spent)
         resumed = f" and found {run.resumed} already finished" if run.resumed else ""
@@ -167,9 +186,9 @@ def _print_run(plan: Plan, run: Run, flags: dict[str, Any], print_tables: Callab
         judge = plan.reader.judge
         calling = judge.settings.model_dump(include=set(SHARED_SETTINGS), exclude_defaults=True) if judge else {}
         shared = plan.options.model_dump(include=CallOptions.model_fields.keys() - {"llm"})
-        built = build_report([run.folder], only={job.trace for job in plan.jobs()}, llm=calling, **shared)
+        built = _build_report([run.folder], only={job.trace for job in plan.jobs()}, llm=calling, **shared)
         with redirect_stdout(sys.stderr if flags["as_json"] else sys.stdout):
-            print_report_paths(built)
+            _print_report_paths(built)
     if run.lost:
         say(f"error: the run is unfinished, since {run.lost} game(s) have no score")
         click.get_current_context().exit(UNFINISHED)
@@ -195,7 +214,13 @@ def _warn(run: Run) -> None:
         say(f"warning: {team} played invalid turns; to see why: calbench replay {shlex.quote(str(trace))}")
     for team in dict.fromkeys(each.team for each in run.summaries if 0 < each.reflected < each.games):
         say(f"note: only some games of {team} have reflection, and its means are over those")
-    warn_of_limits(run.summaries)
+    if overflowed := sum(summary.overflowed for summary in run.summaries):
+        problem = f"{overflowed} game(s) outgrew a model's context, so their tasks are left out of the means"
+        say(f"warning: {problem}; give the server a longer context, then add --retry-overflow")
+    for team in teams_with("shrunk_prompts", run.summaries):
+        say(f"warning: {team}: the server's token counts show that it cut prompts short; give it a longer context")
+    for team in teams_with("replies_cut_off", run.summaries):
+        say(f"warning: {team} had replies cut off, which count against it; a higher --max-tokens may help")
     if run.first_unread is not None:
         unread = sum(summary.unread for summary in run.summaries)
         say(f"warning: the judge could not read {unread} game(s), so they have no score. The first: {run.first_unread}")
@@ -205,3 +230,60 @@ def _warn(run: Run) -> None:
         say(f"warning: {errored} game(s) errored, so their tasks are left out of the means; a rerun retries them")
     for team, error in run.first_errors.items():
         say(f"the first of {team}: {error}" if len(run.first_errors) > 1 else f"the first: {error}")
+
+
+@click.command("report")
+@click.argument("folders", metavar="DIR...", nargs=-1, required=True)
+@option("--out DIR", "Where the report goes.", "the first run's folder")
+@option("--replays N|all", "How many games the page can replay.", "1,000, or 25 MB")
+@option("--replay GAME", "A game to include: TASK or TEAM/TASK, with wildcards. Repeatable.", multiple=True)
+@option("--pool NAME=PATTERN", _POOL_HELP, multiple=True)
+@option("--workers N", "Processes that read traces.", "all cores on big runs")
+@reader_option
+@calling_options
+def report_command(folders: tuple[str, ...], pool: tuple[str, ...], **options: Any) -> None:
+    """Explain runs in one page: leaderboards, plots, behaviours and replays.
+
+    It is made from the traces in the folders of calbench eval. No game is played.
+    """
+    with errors_name_flags():
+        llm = take_model_settings(options)
+        built = _build_report(folders, llm=llm, pool=_pool_patterns(pool), **options)
+    columns, rows = [Cell("Team"), *(Cell(behaviour.replace("_", " ")) for behaviour in Behaviour)], []
+    for team, own in built.rates.items():
+        cells = (Cell("-") if each.rate is None else Cell(f"{each.count:,}", share(each.rate)) for each in own.values())
+        rows.append([Cell(team), *cells])
+    estimates = f" Those found in free text are estimates, by {built.reader}." if built.reader else ""
+    notes = [f"Counts, each above its rate.{estimates}"]
+    print_tables([Table("Behaviours", columns, rows, notes)])
+    for folder, spent in built.spent.items():
+        if len(folders) > 1:
+            click.echo(printable(f"{folder}:"))
+        print_spending(spent)
+    for caution in built.cautions:
+        say(f"note: {caution}")
+    _print_report_paths(built)
+
+
+def _pool_patterns(flags: Sequence[str]) -> dict[str, list[str]]:
+    patterns: dict[str, list[str]] = {}
+    for flag in flags:
+        name, _, pattern = (part.strip() for part in flag.partition("="))
+        if not (name and pattern):
+            raise FieldError("pool", f"should be NAME=PATTERN, as in 'ppo=learned:runs/seed-*', got {flag!r}")
+        patterns.setdefault(name, []).append(pattern)
+    return patterns
+
+
+def _build_report(folders: Sequence[StrPath], **options: Any) -> Report:
+    with progress_bar() as progress:
+        bar = progress.add_task("Reading", total=None)
+        return report(*folders, on_game=lambda games: progress.update(bar, total=games, advance=1), **options)
+
+
+def _print_report_paths(built: Report) -> None:
+    if built.replays < built.games:
+        advice = "For others, give calbench report --replay TEAM/TASK or --replays all."
+        click.echo(f"The page can replay {built.replays:,} of {built.games:,} game(s). {advice}")
+    click.echo(printable(f"Plots and tables: {built.files}"))
+    click.echo(printable(f"Report: {built.page}"))

@@ -1,22 +1,26 @@
 """Flags that several commands share."""
 
+import json
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import reduce
 from typing import Any
 
 import click
 
+from calbench_agents.llm.settings import KEY_VARIABLE, check_settings
 from calbench_env import InputError
 from calbench_env.errors import FieldError
 from calbench_env.io.validation import parse_pairs
 from calbench_env.metrics.score import Weights
+from calbench_env.text.settings import PROMPT_VERSIONS
+from calbench_eval.llm_calls.judge import DEFAULT_READER
+from calbench_eval.run.plan import RunOptions
 
 _Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
-TEAM_HELP = (
-    "A policy name, learned:PATH, package.module:Class or file.py:Class; or one for each seat, joined by commas."
-)
-
+TEAM_HELP = "A policy name, learned:PATH, package.module:Class or file.py:Class; or one a seat, joined by commas."
+COSTS_HELP = "Errands' costs: uniform (1), varied (1, 100, 1000), or a list such as 1,10,100."
 _WEIGHT_HELP = f"A weight of the score: {', '.join(Weights.model_fields)}. Repeatable."
 weight_option = click.option("--weight", "weights", metavar="NAME=X", multiple=True, help=_WEIGHT_HELP)
 
@@ -42,3 +46,78 @@ def parse_weights(flags: Sequence[str]) -> Weights:
         return Weights(**parse_pairs(flags, example="vps=0.6"))
     except InputError as error:
         raise FieldError("weights", str(error)) from None
+
+
+def _list_of(kind: type[int | float], separator: str = ",") -> Callable[[str], list[int | float]]:
+    return lambda text: [kind(part) for part in text.split(separator)]
+
+
+def parse_costs(text: str) -> object:
+    return text if text.isalpha() else _list_of(int)(text)
+
+
+def generator_options(num_agents: int = 5, num_slots: int = 16, num_meetings: int = 5) -> _Decorator:
+    """The generator's settings as flags. The arguments are only the defaults that the help shows."""
+    shares, counts, sizes = _list_of(float), _list_of(int), _list_of(int, "-")
+    return together(
+        option("--agents N", "The number of agents.", num_agents, "num_agents"),
+        option("--slots N", "The number of slots in a calendar.", num_slots, "num_slots"),
+        option("--meetings N", "The number of meetings to schedule.", num_meetings, "num_meetings"),
+        option("--meeting-size N|N-M", "The participants in a meeting, or a range.", "3, or all if fewer", type=sizes),
+        option("--density X,...", "The share of slots with an errand: one, or one for each agent.", 0.8, type=shares),
+        option("--density-choices X,...", "In place of --density: each agent draws one of these.", type=shares),
+        option("--costs MIX", COSTS_HELP, "varied", type=parse_costs),
+        option("--blocked N,...", "Errands that cannot move, in each calendar or in each agent's.", 0, type=counts),
+        option("--prior-meetings N", "Meetings that are on the calendars from the start.", 0),
+        option("--meeting-cost N", "What each attendee pays when a meeting moves.", 1),
+    )
+
+
+_READER_HELP = "What finds statements in free text: rules, none, or a judge, as llm:MODEL or llm:FILE.toml."
+_PROMPTS_HELP = "The built-in prompts: compact is for small models, and 1 is for earlier runs.  [default: 2]"
+_KEY_DEFAULT = f"{KEY_VARIABLE}, for the default server only"
+reader_option = option("--reader NAME", _READER_HELP, default=DEFAULT_READER)
+prompt_version_option = click.option("--prompt-version", type=click.Choice(PROMPT_VERSIONS), help=_PROMPTS_HELP)
+_server_options = together(
+    option("--base-url URL", "The models' server.", "OPENAI_BASE_URL, or OpenAI's"),
+    option("--api-key-env NAME", "The variable that holds that server's key.", _KEY_DEFAULT),
+)
+_reply_options = together(
+    prompt_version_option,
+    option("--temperature X", "Sent to models only if given.", type=float),
+    option("--max-tokens N", "The token limit of a reply. Sent only if given."),
+    option("--llm NAME=VALUE", "Any model setting, such as statements=false. Repeatable.", multiple=True),
+)
+seat_model_options = together(_server_options, _reply_options)
+"""The settings of a model, without the flags that only a run has."""
+calling_options = together(
+    _server_options,
+    option("--concurrency N", "Model games to run at once.", default=RunOptions().concurrency),
+    option("--token-budget N", "Stop calling models once the run has used N tokens."),
+    option("--dollar-budget X", "Stop calling models once the run has cost $X.", type=float),
+    option("--moved-from URL", "The same models were served at URL before. Repeatable.", multiple=True),
+    click.option("--reread", is_flag=True, help="Let a judge read games again at another address or other settings."),
+)
+model_options = together(
+    calling_options,
+    _reply_options,
+    click.option("--retry-overflow", is_flag=True, help="Retry games that exceeded a model's context window."),
+    click.option("--reflect", is_flag=True, help="Ask models what each round taught them, in a finished run too."),
+    click.option("--dry-run", is_flag=True, help="Show the prompts and estimate the calls. Calls and writes nothing."),
+)
+
+
+def take_model_settings(flags: dict[str, Any]) -> dict[str, Any]:
+    """Remove the model settings from `flags`, and return them."""
+    try:
+        settings = parse_pairs(flags.pop("llm", ()), example="statements=false")
+        for name in settings.keys() - {"model", "prompts", "instructions", "prompt_version"}:
+            with suppress(ValueError, RecursionError):
+                settings[name] = json.loads(settings[name])
+        check_settings(settings)
+    except InputError as error:
+        raise FieldError("llm", str(error)) from None
+    for name in ("base_url", "api_key_env", "temperature", "max_tokens", "prompt_version"):
+        if (value := flags.pop(name, None)) is not None and settings.setdefault(name, value) != value:
+            raise FieldError(name, "is given with --llm too")
+    return settings

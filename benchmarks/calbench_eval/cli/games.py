@@ -1,4 +1,4 @@
-"""The commands that show games in words: `calbench play`, `replay` and `export`."""
+"""The commands for tasks and for games in words: `calbench play`, `replay`, `export` and `generate`."""
 
 import json
 import shlex
@@ -12,32 +12,44 @@ from typing import Any
 
 import click
 
-from calbench_env import InputError, Metrics, find_leaks, load_trace, with_labels
+from calbench_env import (
+    InputError,
+    Metrics,
+    find_leaks,
+    generate_scenarios,
+    load_suite,
+    load_trace,
+    save_scenarios,
+    with_labels,
+)
 from calbench_env.errors import FieldError
 from calbench_env.io.files import to_line
 from calbench_env.render.text import block, printable, transcript
+from calbench_env.scenarios.files import scenario_line
+from calbench_env.scenarios.suites import SUITES
 from calbench_env.text.settings import TextSettings
 from calbench_env.traces.files import Trace
 from calbench_env.upgrade import repriced_figures
 from calbench_eval.cli.console import errors_name_flags, say
-from calbench_eval.cli.generate import generator_options
-from calbench_eval.cli.model_flags import prompt_version_option, seat_model_options, take_model_settings
+from calbench_eval.cli.flags import (
+    generator_options,
+    option,
+    prompt_version_option,
+    seat_model_options,
+    take_model_settings,
+)
 from calbench_eval.exporting.run import export
 from calbench_eval.interactive import session
 from calbench_eval.interactive.person import QuitError, prepare_input, show
 from calbench_eval.results.folder import differences
 
+_TASK_COUNT = 36
+_TEAMMATES_HELP = "A policy, as in calbench eval (sieve, llm:MODEL); or one for each other seat, joined by commas."
+
 
 @click.command("play")
 @click.option("--seat", metavar="N", default=1, help="Your seat. In each meeting, the lowest number leads.")
-@click.option(
-    "--teammates",
-    "--team",
-    "team",
-    metavar="SPEC",
-    default="imap",
-    help="A policy, as in calbench eval, such as sieve or llm:MODEL; or one for each other seat, joined by commas.",
-)
+@click.option("--teammates", "--team", "team", metavar="SPEC", default="imap", help=_TEAMMATES_HELP)
 @click.option("--seed", metavar="N", default=0, help="Seeds the generated task and the teammates.")
 @click.option("--out", metavar="FILE", help="The trace, a new file.  [default: runs/play/game-N.jsonl]")
 @click.option("--suite", metavar="NAME", help="Play a task of this built-in suite, in place of a generated one.")
@@ -177,3 +189,32 @@ def export_command(folders: tuple[str, ...], words: bool, **flags: Any) -> None:
         written = export(*folders, **flags, **text)
     below = f", leaving out {written.below_score:,} game(s) for their score" if written.below_score else ""
     say(f"Wrote {written.chats:,} chats of {written.games:,} game(s) to {written.file}{below}")
+
+
+@click.command("generate")
+@option("--out FILE", "The task file to write, as JSON Lines.", "standard output")
+@click.option("--force", is_flag=True, help="Replace the file if it exists.")
+@option("--count N", "How many tasks.", _TASK_COUNT)
+@option("--seed N", "The same seed, count and settings give the same tasks.", 0)
+@option("--like SUITE", f"Fresh tasks with the settings of a built-in suite: {', '.join(SUITES)}.")
+@option("--suite SUITE", "Write a built-in suite's own tasks, which no seed reproduces.")
+@generator_options()
+def generate_command(out: str | None, force: bool, suite: str | None, **flags: Any) -> None:
+    """Write solvable tasks, a third each easy, medium and hard.
+
+    Give the file to `calbench eval --tasks`. The flags from --agents on cannot go with --like or --suite.
+    """
+    given = {name: value for name, value in flags.items() if value is not None}
+    if out is not None and Path(out).exists() and not force:
+        raise InputError(f"--out: {out} exists; add --force to replace it")
+    with errors_name_flags():
+        if suite is not None and given:
+            raise FieldError(next(iter(given)), "cannot go with --suite, whose tasks are fixed; try --like")
+        count = given.pop("count", _TASK_COUNT)
+        scenarios = generate_scenarios(count, **given) if suite is None else load_suite(suite)
+    if out is None:
+        sys.stdout.buffer.writelines(map(scenario_line, scenarios))
+        return
+    Path(out).parent.mkdir(parents=True, exist_ok=True)
+    save_scenarios(out, scenarios)
+    say(f"Wrote {len(scenarios)} tasks to {out}")

@@ -17,8 +17,8 @@ from calbench_env.io.validation import parse_pairs
 from calbench_env.render.text import printable
 from calbench_eval.cli.console import errors_name_flags, progress_bar, running_policies
 from calbench_eval.cli.evaluate import eval_command
-from calbench_eval.cli.flags import option, parse_weights, weight_option
-from calbench_eval.cli.generate import COSTS_HELP, generate_command, parse_costs
+from calbench_eval.cli.flags import COSTS_HELP, option, parse_costs, parse_weights, weight_option
+from calbench_eval.cli.games import generate_command
 from calbench_training.ray_instance import require_rllib
 from calbench_training.recipe import Recipe, built_in_recipes, load_recipe, merged
 
@@ -45,9 +45,7 @@ _SETTINGS |= {"teacher": "imitation.teacher", "steps": "ppo.steps", "costs": "en
 @option("--device NAME", "cpu, cuda or cuda:N. It may change when a run is resumed.", default="cpu")
 @option("--threads N", "PyTorch's threads.", "one for each core")
 @option("--ray ADDRESS", "A Ray cluster, for a recipe that trains in RLlib.", "a local instance")
-def train_command(
-    recipe: str, out: str | None, device: str, threads: int | None, ray: str | None, **flags: Any
-) -> None:
+def train_command(recipe: str, out: str | None, **flags: Any) -> None:
     """Train a negotiator with PPO.
 
     RECIPE is a TOML file or a built-in recipe (by default, quick), and flags override its settings. Run the same
@@ -67,7 +65,7 @@ def train_command(
         with running_policies(), progress_bar() as progress:
             log = _TrainingLog(progress)
             hooks: dict[str, Any] = {"on_start": log.begin, "on_progress": log.advance, "on_evaluation": log.add}
-            run = train(chosen, out, device=device, threads=threads, ray=ray, **hooks)
+            run = train(chosen, out, device=flags["device"], threads=flags["threads"], ray=flags["ray"], **hooks)
     click.echo(f"On {chosen.evaluation.games} held-out games:\n{_heading(run.curve[-1])}")
     for name, figures in ({"learned": run.curve[-1]} | run.references).items():
         click.echo(_line(name, figures))

@@ -1,13 +1,12 @@
 """Every call of a run goes through here, to be found in a journal or else budgeted, made, saved and counted."""
 
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from threading import Event, Lock
-from typing import Any
 
 from calbench_agents import Llm, Policy
 from calbench_agents.llm.errors import CallError, FatalCallError
@@ -22,10 +21,11 @@ from calbench_env.text.unwrapping import REPAIRS, without_reasoning
 from calbench_env.traces.files import read_result
 from calbench_env.upgrade import RELEASED_PROMPTS
 from calbench_eval.llm_calls.journal import Entry, JournalError, Spending, append, journal_path, replies_in, spent_in
-from calbench_eval.results.folder import check_trace, traces_of
+from calbench_eval.results.folder import Manifest, check_trace, traces_of
 from calbench_eval.results.tables import money
 from calbench_eval.workers.threads import Stopped
 
+OnCall = Callable[[Spending], object] | None
 ENDS_THE_RUN = (KeyboardInterrupt, Stopped, FatalCallError, JournalError, TemplateError)
 """Any other exception costs only its game."""
 
@@ -40,11 +40,7 @@ class Calls:
     """The calls of the run in `root`. Thread-safe. The totals come from the journals, so they survive a resume."""
 
     def __init__(
-        self,
-        root: Path | None,
-        token_budget: int | None = None,
-        dollar_budget: float | None = None,
-        on_call: Callable[[Spending], object] | None = None,
+        self, root: Path | None, token_budget: int | None, dollar_budget: float | None, on_call: OnCall = None
     ) -> None:
         self.root = root or Path()
         self.spent = spent_in(root) if root else Spending()
@@ -58,15 +54,11 @@ class Calls:
             warnings.warn(f"{earlier:,} earlier call(s) have no price, so the budget leaves them out", stacklevel=2)
         self._warn_of_changed_models()
 
-    def begin(
-        self, identity: Mapping[str, Any], stored: Mapping[str, Any] | None, prompts: str, checks: Iterable[Entry] = ()
-    ) -> None:
+    def begin(self, identity: Manifest, stored: Manifest | None, prompts: str, checks: Iterable[Entry]) -> None:
         """Prepare to play. `stored` is the run.json of a resumed run, and `prompts` the digest of today's prompts."""
         if stored and stored.get("prompts") not in (prompts, RELEASED_PROMPTS):
-            self._refusal = (
-                f"{self.root} was begun with other built-in prompts or labels; finish it with release "
-                f"{stored.get('package_version')} as it was then, or choose another folder"
-            )
+            release = f"release {stored.get('package_version')} as it was then, or choose another folder"
+            self._refusal = f"{self.root} was begun with other built-in prompts or labels; finish it with {release}"
         for team in identity["models"] or ():
             for trace in traces_of(self.root, team):
                 with suppress(InputError):  # A damaged trace is dealt with when its game comes up.
@@ -129,11 +121,9 @@ class Calls:
         if self.stop.wait(seconds):
             raise Stopped
         tokens, dollars, spent = self._token_budget, self._dollar_budget, self.spent
-        if dollars is not None and self._unpriced_model is not None:
-            raise FatalCallError(
-                f"{self._unpriced_model}: a call has no known cost, since the server reported no tokens or an unlisted "
-                "service tier, so --dollar-budget cannot be kept; use --token-budget"
-            )
+        if dollars is not None and (unpriced := self._unpriced_model) is not None:
+            problem = "a call has no known cost, since the server reported no tokens or an unlisted service tier"
+            raise FatalCallError(f"{unpriced}: {problem}, so --dollar-budget cannot be kept; use --token-budget")
         if tokens is not None and spent.tokens >= tokens:
             raise BudgetError(f"the budget of {tokens:,} tokens is spent; raise --token-budget to go on")
         if dollars is not None and spent.known_dollars + spent.lost_dollars >= dollars:
@@ -165,7 +155,7 @@ class Calls:
                 self._changed_models.add(asked)
                 warnings.warn(warning, stacklevel=2)
 
-    def _restore_journal(self, identity: Mapping[str, Any], path: str) -> None:
+    def _restore_journal(self, identity: Manifest, path: str) -> None:
         """A trace holds its game's replies too. So a deleted journal hides no cost, and no call is paid for twice."""
         journal, result = journal_path(self.root, path), read_result(self.root / path)
         replies = replies_in([journal])
@@ -174,9 +164,8 @@ class Calls:
         check_trace(identity, self.root, path)
         trace = load_trace(self.root / path)
         for exchange, chat in zip(trace.exchanges, trace.requests(), strict=True):
-            entry = replace(
-                Entry.of(exchange.agent, chat), reply=exchange.reply, model=trace.models.get(exchange.agent)
-            )
+            seat = exchange.agent
+            entry = replace(Entry.of(seat, chat), reply=exchange.reply, model=trace.models.get(seat))
             if entry.request not in replies:
                 append(journal, entry)
                 self.spent = self.spent.plus(entry)
@@ -208,19 +197,15 @@ def require_prices(models: Iterable[Model], dollar_budget: float | None) -> None
             raise FieldError("dollar_budget", f"{model.settings.model} has no known price; {remedy}")
 
 
-def check_models(
-    models: Iterable[Model], token_budget: int | None = None, dollar_budget: float | None = None
-) -> list[Entry]:
+def check_models(models: Iterable[Model], tokens: int | None = None, dollars: float | None = None) -> list[Entry]:
     """Make one small call to each model, to catch a wrong key, name or setting. Returns the calls, for the journal."""
     entries: list[Entry] = []
     # Seats that differ only in their prompts share one check.
     distinct = {model.settings.model_dump_json(exclude={"prompts", "instructions"}): model for model in models}
     for model in (model for model in distinct.values() if model.client is None):
         try:
-            # Each model gets its first attempt, and its retries keep to the budgets.
-            reply = Calls(None, token_budget, dollar_budget).call(
-                entries.append, Entry.of(None, _CHECK), model, _CHECK, 0
-            )
+            # Each model gets its first attempt, and its retries keep to the budgets of `tokens` and `dollars`.
+            reply = Calls(None, tokens, dollars).call(entries.append, Entry.of(None, _CHECK), model, _CHECK, 0)
         except CallError as error:
             raise FatalCallError(f"{model.settings.model} failed the check before the run: {error}") from None
         if problem := _problem(model, reply):

@@ -17,7 +17,7 @@ from calbench_env import InputError, Message, Scenario, Send, Statement
 from calbench_env.errors import FieldError, brief, errors_in
 from calbench_env.io.action_json import statement_from_json
 from calbench_env.io.files import digest, to_line
-from calbench_env.labels.leaks import FoundLeak, labelled_errands, with_judged_leaks
+from calbench_env.labels.leaks import labelled_errands, with_judged_leaks
 from calbench_env.rules.checks import InvalidTurnError, check_talk
 from calbench_env.rules.game import Game
 from calbench_env.text.exchanges import Chat, Completion
@@ -37,6 +37,7 @@ SHARED_SETTINGS = frozenset({"base_url", "query", "headers", *TRANSPORT})
 _FOR_PLAYERS = {*TextSettings.model_fields, "json_schema", "tools"}
 _BY_ROUND = Path(__file__).with_name("judge.txt").read_text(encoding="utf-8").strip()
 _BY_MESSAGE = Path(__file__).with_name("judge_by_message.txt").read_text(encoding="utf-8").strip()
+_SIZES = "The agents are 0 to {}, and the slots 0 to {}."
 _ATTEMPTS = 3
 _T = TypeVar("_T")
 
@@ -78,7 +79,7 @@ class Reader:
         if not (self.reread or any(map(Path.exists, journals))):
             with suppress(KeyError, CallError):
                 if verdicts := _verdicts_by_message(trace.game, replies_in(map(journal, identities))):
-                    return _result(trace, f"{self.name} (by message)", verdicts, leaks=None)
+                    return _result(trace, f"{self.name} (by message)", verdicts)
             read_elsewhere = _answered_by(judge.settings.model, journal_path(calls.root, path, ".judge~*"))
         ask, verdicts = calls.journalled(*journals), {}
         try:
@@ -92,7 +93,7 @@ class Reader:
         except CallError as error:  # A part of the rounds would give too low a total.
             return ReaderResult(problem=f"{self.name}: {error}")
         leaks = with_judged_leaks(trace.game, lambda *key: verdicts.get(key, _Verdict()).labels)
-        return _result(trace, self.name, verdicts, tuple(leaks))
+        return _result(trace, self.name, verdicts)._replace(leaks=tuple(leaks))
 
 
 def _answered_by(name: str, pattern: Path) -> set[str]:
@@ -105,16 +106,12 @@ def _answered_by(name: str, pattern: Path) -> set[str]:
     }
 
 
-def _result(
-    trace: Trace, name: str | None, verdicts: dict[_Key, _Verdict], leaks: tuple[FoundLeak, ...] | None
-) -> ReaderResult:
+def _result(trace: Trace, name: str | None, verdicts: dict[_Key, _Verdict]) -> ReaderResult:
     judged = {key: verdict.statements for key, verdict in verdicts.items()}
-    return ReaderResult(name, metrics=trace.rescore(lambda *key: judged.get(key, ())), judged=judged, leaks=leaks)
+    return ReaderResult(name, metrics=trace.rescore(lambda *key: judged.get(key, ())), judged=judged)
 
 
-def choose_reader(
-    spec: str, settings: Mapping[str, Any], moved_from: Sequence[str] = (), reread: bool = False
-) -> Reader:
+def choose_reader(spec: str, settings: Mapping[str, Any], moved_from: Sequence[str], reread: bool) -> Reader:
     """`spec` is the value of `--reader`, and `settings` are the run's model settings."""
     if spec in (DEFAULT_READER, "none"):
         return Reader(None if spec == "none" else spec)
@@ -145,10 +142,8 @@ class ObservedRound:
 
     def chat(self) -> Chat:
         scenario, messages = self.game.scenario, self.game.rounds[self.round].messages
-        lines = [
-            f"The agents are 0 to {scenario.num_agents - 1}, and the slots 0 to {scenario.num_slots - 1}. "
-            f"The observer is agent {self.observer}."
-        ]
+        sizes = _SIZES.format(scenario.num_agents - 1, scenario.num_slots - 1)
+        lines = [f"{sizes} The observer is agent {self.observer}."]
         for sender in sorted({messages[place].sender for place in self.numbers}):
             if labels := self._labels(sender):
                 lines.append(f"The labels of agent {sender}: {', '.join(map(quote, labels))}")
@@ -173,13 +168,12 @@ class ObservedRound:
             raise InputError(f"message {min(missing)} has no entry")
         return {(self.round, places[number], self.observer): verdict for number, verdict in found.items()}
 
-    def _verdict(self, entry: dict[str, Any], path: str, message: Message) -> _Verdict:
+    def _verdict(self, entry: Any, path: str, message: Message) -> _Verdict:
         known = self._labels(message.sender)
         statements, labels = entry.get("statements"), entry.get("labels", None if known else [])
-        if not isinstance(statements, list):
-            raise FieldError(f"{path}.statements", f"should be a list, got {brief(statements)}")
-        if not isinstance(labels, list):
-            raise FieldError(f"{path}.labels", f"should be a list, got {brief(labels)}")
+        for name, listed in (("statements", statements), ("labels", labels)):
+            if not isinstance(listed, list):
+                raise FieldError(f"{path}.{name}", f"should be a list, got {brief(listed)}")
         for label in labels:
             if label not in known:
                 raise FieldError(f"{path}.labels", f"{brief(label)} is not a label of agent {message.sender}")
@@ -214,7 +208,7 @@ def _verdicts_by_message(game: Game, replies: Mapping[str, Completion]) -> dict[
 
     def verdict(messages: Sequence[Message], place: int) -> _Verdict:
         task, message = game.scenario, messages[place]
-        lines = [f"The agents are 0 to {task.num_agents - 1}, and the slots 0 to {task.num_slots - 1}."]
+        lines = [_SIZES.format(task.num_agents - 1, task.num_slots - 1)]
         if (before := next(earlier_shared_indices(messages, place), None)) is not None:
             words = " ".join([*map(sentence, messages[before].statements), messages[before].text]).strip()
             lines.append(f"Earlier, from agent {messages[before].sender}: {quote(words)}")

@@ -16,7 +16,7 @@ from calbench_env.traces.files import Trace
 from calbench_eval.llm_calls.calls import Calls
 from calbench_eval.llm_calls.journal import journal_path
 from calbench_eval.llm_calls.judge import ask_for_list, chat_message, content_of, entries_of
-from calbench_eval.results.reflection import MAX_CHANGE, BeliefChange, Reflection
+from calbench_eval.results.attachments import MAX_CHANGE, BeliefChange, Reflection
 
 _QUESTION = Path(__file__).with_suffix(".txt").read_text(encoding="utf-8").strip()
 _CHANGES = range(-MAX_CHANGE, MAX_CHANGE + 1)

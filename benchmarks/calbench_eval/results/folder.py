@@ -85,20 +85,20 @@ def _changed_files(stored: Manifest | None, files: PolicyFiles) -> dict[str, str
 
 
 @contextmanager
-def open_folder(folder: Path, identity: Manifest, **notes: Any) -> Iterator[int]:
-    """Lock a folder that is new, empty or this run's own. Yields the number of traces that it holds."""
+def open_folder(folder: Path, identity: Manifest, tasks: dict[str, str], **notes: Any) -> Iterator[int]:
+    """Lock a folder that is new or this run's, and store its `tasks`' digests. Yields its number of traces."""
     with RUN_FORMAT.claim(folder, identity, package_code=package_digest(), **notes) as stored:
         if stored is not None and stored.get("package_code") != package_digest():
-            warnings.warn(
-                f"{folder} was begun with other CalBench code (release {stored.get('package_version')}). "
-                "Its finished games are kept; to play them with this code, choose another folder",
-                stacklevel=4,
-            )
+            problem = f"{folder} was begun with other CalBench code (release {stored.get('package_version')})"
+            advice = "Its finished games are kept; to play them with this code, choose another folder"
+            warnings.warn(f"{problem}. {advice}", stacklevel=4)
         for team in identity["teams"]:
             (folder / "traces" / file_name(team)).mkdir(parents=True, exist_ok=True)
         for parent, _, names in os.walk(folder):
             for name in filter(_LEFT_BY_A_KILL.search, names):
                 Path(parent, name).unlink()
+        records = [{"task_id": task_id, "digest": own} for task_id, own in tasks.items()]
+        write_atomically(folder / _TASK_DIGESTS, [to_line([_TASK_DIGESTS_HEADER, *records])], durable=True)
         yield sum(len(names) for *_, names in os.walk(folder / "traces"))
 
 
@@ -128,13 +128,14 @@ def file_name(text: str) -> str:
     return f"{slug}~{hashlib.sha256(text.encode(errors='backslashreplace')).hexdigest()[:10]}"
 
 
-def check_trace(manifest: Mapping[str, Any], root: Path, trace: str, task: Scenario | None = None) -> Checked:
+def check_trace(manifest: Manifest, root: Path, trace: str, task: Scenario | None = None) -> Checked:
     """Return the result of the trace at `root / trace`, or raise `MismatchError`.
 
     `manifest` is the run's run.json. Giving `task`, with its solution, may save solving it again.
     A trace is replayed and scored again, unless its checksum holds and this release would score it as it is stored.
     """
-    path, digests = root / trace, _stored_task_digests(root)
+    path, listed = root / trace, root.absolute() / _TASK_DIGESTS
+    digests = _read_task_digests(listed, listed.stat().st_mtime_ns) if listed.exists() else None
     try:
         header, held = next(read_records(path), (1, dict[str, Any]()))[1], path.read_bytes()
         is_trusted = checksum_holds(held) and not may_score_otherwise(header, held)
@@ -147,16 +148,6 @@ def check_trace(manifest: Mapping[str, Any], root: Path, trace: str, task: Scena
         return Checked(found)
     found.game.scenario.solved.update(task.solved if task else {})
     return _rescored(path, found)
-
-
-def save_task_digests(root: Path, digests: Mapping[str, str]) -> None:
-    records = [{"task_id": task_id, "digest": own} for task_id, own in digests.items()]
-    write_atomically(root / _TASK_DIGESTS, [to_line([_TASK_DIGESTS_HEADER, *records])], durable=True)
-
-
-def _stored_task_digests(root: Path) -> dict[str, str] | None:
-    path = root / _TASK_DIGESTS
-    return _read_task_digests(path.absolute(), path.stat().st_mtime_ns) if path.exists() else None
 
 
 @lru_cache(maxsize=4)
@@ -177,9 +168,7 @@ def task_digest(line: bytes, labelled: bool) -> str:
     return digest([line])[:16]
 
 
-def _mismatches(
-    manifest: Mapping[str, Any], trace: str, header: dict[str, Any], digests: dict[str, str] | None
-) -> Iterator[str]:
+def _mismatches(manifest: Manifest, trace: str, header: Any, digests: dict[str, str] | None) -> Iterator[str]:
     team, task, repeat = header["team"], header["scenario"], header.get("repeat", 0)
     task_id, labelled = task.get("task_id"), bool(manifest.get("labels"))
     if team not in manifest["teams"] or trace_path(team, str(task_id), repeat) != trace:

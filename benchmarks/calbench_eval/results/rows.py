@@ -21,8 +21,7 @@ from calbench_env.text.exchanges import Usage, float_total, total
 from calbench_env.text.unwrapping import Flaw
 from calbench_env.traces.files import Result
 from calbench_env.upgrade import ExposureV1
-from calbench_eval.results.attachments import MeasuredExposure
-from calbench_eval.results.reflection import REFLECTION_FIGURES, Reflection, reflection_figures
+from calbench_eval.results.attachments import REFLECTION_FIGURES, MeasuredExposure, Reflection, reflection_figures
 
 Row = dict[str, Any]
 

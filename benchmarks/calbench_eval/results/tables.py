@@ -7,6 +7,7 @@ from math import floor
 from calbench_env.metrics.intervals import LEVEL, Estimate
 from calbench_eval.results.rows import Row
 
+Figures = dict[str, Estimate | None]
 STRICT, SCORE = "score_strict", "score"
 BOUND_MARK, SAMPLED_MARK, MISSING = "*", "~", "n/a"
 MEANS = "Means over tasks, with 95% intervals."
@@ -162,7 +163,7 @@ def estimate_cell(name: str, estimate: Estimate | None, signed: bool = False) ->
     return Cell(number(name, estimate.mean, signed), interval=ends)
 
 
-def estimate_columns(figures: Mapping[str, Estimate | None]) -> Row:
+def estimate_columns(figures: Figures) -> Row:
     """Each estimate as three columns: its mean, and the ends of its interval."""
     row: Row = {}
     for name, found in figures.items():

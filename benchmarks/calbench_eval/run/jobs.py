@@ -1,11 +1,11 @@
-"""Plays one game of a run, with a seed for each seat, and gives its trace. It uses no folder, so any machine can."""
+"""Plays one game, in a run or alone, with a seed for each seat. It uses no folder, so any machine can."""
 
 import hashlib
 import json
 import random
 import sys
 import traceback
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -14,10 +14,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+import calbench_env
 from calbench_agents import Llm, Policy, make_nosy
+from calbench_agents.learned.weights import pinned_weights
 from calbench_agents.llm.errors import CallError, ContextOverflowError
-from calbench_agents.loading.teams import Roster, Team
-from calbench_env import Scenario, Turn, View, __version__
+from calbench_agents.loading.digests import is_built_in
+from calbench_agents.loading.specs import is_instance, resolve_member
+from calbench_agents.loading.teammates import Teammates, policy_makers
+from calbench_agents.loading.teams import GivenTeam, Roster, Team
+from calbench_env import InputError, Scenario, Turn, View
+from calbench_env.aec import CalBenchEnv
+from calbench_env.errors import FieldError, brief, require_integer
+from calbench_env.exposure.cells import checked_prior
+from calbench_env.exposure.measure import measure_exposure
+from calbench_env.exposure.result import Exposure
 from calbench_env.metrics.scorecard import Scorecard
 from calbench_env.rules.game import Game, play_to_end, turn_of
 from calbench_env.settings import GameSettings
@@ -27,12 +37,11 @@ from calbench_eval.results.folder import trace_path
 from calbench_eval.workers.threads import ThreadLimit, TimeLimitError, process_limit
 
 Maker = Callable[[], Policy]
+_Seated = Callable[[list[Policy], Game], Sequence[Policy]]
 
 
 @dataclass(frozen=True)
 class Job:
-    """One game to play."""
-
     team: Team
     task: Scenario
     repeat: int = 0
@@ -59,7 +68,8 @@ class RunConfig:
     with_model: frozenset[Team]
     """The teams in which a seat calls a model: an `Llm`, or a user's class that declares it."""
     reader: str | None
-    measures_exposure: bool
+    replayed: frozenset[Team]
+    """The teams whose exposure is measured."""
     exposure_cells: int | None
     """The size of the sample. None stands for every cell."""
     asks_for_exposure: bool
@@ -71,39 +81,32 @@ class RunConfig:
         """The time limit of one replay of a user's team."""
         return self.game_seconds or (None if self.asks_for_exposure else 20.0)
 
-    def replays(self, team: Team) -> bool:
-        return self.measures_exposure and team not in self.with_model
-
     def makers(self, job: Job, roster: Roster) -> list[Maker]:
         """For each seat, a function that gives a new policy, ready for this game."""
         makers: list[Maker] = []
         for seat, name in enumerate(job.team.seats(job.task)):
             seed = seat_seed(self.seed, job.task, seat, job.repeat)
             # Games with an `Llm` are played in threads, which share the global generators.
-            seeds_globals = roster.is_users(name) and not self.models.get(job.team)
+            seeds_globals = name in roster.users and not self.models.get(job.team)
             makers.append(partial(ready, partial(roster.make, name), seed, seat == self.nosy, seeds_globals))
         return makers
 
 
 class Recorded(NamedTuple):
-    trace: Trace
+    game: Game
+    result: Result
     lines: list[bytes]
     """The trace's file."""
 
 
-def play_job(
-    config: RunConfig, job: Job, roster: Roster, seated: Callable[[list[Policy], Game], Sequence[Policy]] | None = None
-) -> Recorded:
+def play_job(config: RunConfig, job: Job, roster: Roster, seated: _Seated | None = None) -> Recorded:
     """Play one game. If a seat has an `Llm`, `seated` gives the policies with their calls journalled."""
     game, models, policies = Game(job.task, config.settings.rules), config.models[job.team], list[Policy]()
-    llms: dict[int, Llm] = {}
+    llms, seconds = dict[int, Llm](), config.game_seconds
     # Under a time limit, a team without an `Llm` always plays in a worker, and one with an `Llm` never does.
-    limit = ThreadLimit(config.game_seconds) if models and config.game_seconds else None
+    limit = ThreadLimit(seconds) if models and seconds else None
     try:
-        with (
-            keeping_global_generators(roster.has_users_code(job.team)),
-            process_limit(None if models else config.game_seconds),
-        ):
+        with keeping_global_generators(roster.has_users_code(job.team)), process_limit(None if models else seconds):
             for seat, make in enumerate(config.makers(job, roster)):
                 policies.append(policy := _Timed(make, limit) if limit and seat not in models else make())
                 if isinstance(policy, Llm):
@@ -143,26 +146,11 @@ def record(config: RunConfig, job: Job, game: Game, ending: Result, llms: Mappin
         result = replace(result, error=ending.error, traceback=ending.traceback, crashed=ending.crashed)
     else:
         result = replace(ending, usage=usage_by_seat(exchanges))
-    trace = Trace(
-        game,
-        settings,
-        team.spec,
-        tuple(team.seats(job.task)),
-        config.seed,
-        __version__,
-        result,
-        tuple(exchange for own in exchanges.values() for exchange in own),
-        job.repeat,
-        config.nosy,
-        config.models[team],
-        config.prompt_versions.get(team, {}),
-        team in config.with_model,
-    )
     models = {seat: llm.model_for(seat).settings.model_dump(mode="json") for seat, llm in llms.items()}
     notes = {"repeat": job.repeat or None, "nosy": config.nosy, "models": models or None}
-    notes["calls_model"] = trace.calls_model or None
-    origin: dict[str, Any] = {"team": team.spec, "policies": trace.policies, "seed": config.seed}
-    return Recorded(trace, trace_lines(game, settings, result, **origin, exchanges=exchanges, notes=notes))
+    notes["calls_model"] = team in config.with_model or None
+    origin: dict[str, Any] = {"team": team.spec, "policies": team.seats(job.task), "seed": config.seed}
+    return Recorded(game, result, trace_lines(game, settings, result, **origin, exchanges=exchanges, notes=notes))
 
 
 class _Timed(Policy):
@@ -236,3 +224,85 @@ class _Seeded(Policy):
             torch.default_generator.manual_seed(seed)
             if torch.cuda.is_initialized():
                 torch.cuda.manual_seed_all(seed)
+
+
+def play(scenario: Scenario, team: GivenTeam, *, seed: int = 0, **settings: Any) -> CalBenchEnv:
+    """Play one game, and return the finished environment for its `metrics()` and `transcript()`.
+
+    `team` is a SPEC, a policy, a class or a function that makes a policy, or a list with one of those for each seat.
+    A policy in a list plays itself, and one alone is copied for each seat. An exception in a policy comes through.
+    """
+    given: Any = Team(team).seats(scenario) if isinstance(team, str) else team
+    try:
+        if isinstance(given, Collection) and not is_instance(given):
+            policies = [each if is_instance(each) else resolve_member(each).make() for each in given]
+        else:
+            policies = [resolve_member(given).make() for _ in range(scenario.num_agents)]
+    except InputError as error:
+        raise FieldError("team", str(error)) from None
+    if len(policies) != scenario.num_agents:
+        raise FieldError("team", f"has {len(policies)} seats, but the scenario has {scenario.num_agents}")
+    env, are_users = _start(scenario, settings), [not is_built_in(type(policy)) for policy in policies]
+    with keeping_global_generators(any(are_users)):
+        for seat, is_users in enumerate(are_users):
+            make = partial(policies.__getitem__, seat)
+            policies[seat] = ready(make, seat_seed(seed, scenario, seat), is_users=is_users)
+        env.play_out(policies)
+    while env.agents:
+        env.step(None)
+    return env
+
+
+@pinned_weights()
+@keeping_global_generators()
+def exposure(
+    game: Scenario | Trace,
+    team: Teammates | None = None,
+    *,
+    seed: int | None = None,
+    prior: Mapping[Any, float] | None = None,
+    cells: int | None = None,
+    **settings: Any,
+) -> Exposure:
+    """Measure how much the others could work out about each calendar, in bits, by playing changed games.
+
+    Given a scenario, `team` first plays it, as in `play`, with `seed` (default 0) and `settings`. Given a trace, its
+    game is measured, and `team` and `seed` default to the trace's own. `team` is a SPEC, a policy or a function that
+    makes one, or a list with one of those for each seat. `prior` maps "free", "blocked" and errands' costs to
+    probabilities; by default it is their share in the scenario. With `cells`, only so many pairs of a seat and a slot
+    are changed, and the result is an unbiased estimate.
+
+    It raises an `InputError` if the team calls a model, or does not play the same game twice. Unlike a run, it does not
+    check that the seats share no state.
+    """
+    own_prior = None if prior is None else checked_prior(prior)
+    cells = None if cells is None else require_integer("cells", cells, 1)
+    if not isinstance(game, Scenario | Trace):
+        raise FieldError("game", f"should be a scenario, or a trace from load_trace, got {brief(game)}")
+    trace = game if isinstance(game, Trace) else None
+    scenario = game.game.scenario if isinstance(game, Trace) else game
+    if (team := trace.policies if team is None and trace else team) is None:
+        raise FieldError("team", "is needed to play the scenario")
+    if trace and settings:
+        raise FieldError(next(iter(settings)), "cannot go with a trace, whose game has been played")
+    if trace and trace.stored.error is not None:
+        raise InputError("the trace's game was not played to its end, so it cannot be replayed")
+    seed = require_integer("seed", (trace.seed if trace else 0) if seed is None else seed)
+    repeat, nosy = (trace.repeat, trace.nosy) if trace else (0, None)
+    given: list[Any] = policy_makers("team", team, scenario.num_agents, (scenario.num_agents, scenario.num_slots))
+    makers: list[Maker] = []
+    for seat, make in enumerate(given):
+        if getattr(sample := make(), "calls_model", False):
+            raise FieldError("team", f"seat {seat} calls a language model, which is never replayed")
+        own_seed = seat_seed(seed, scenario, seat, repeat)
+        makers.append(partial(ready, make, own_seed, seat == nosy, not is_built_in(type(sample))))
+    if trace is None:
+        (env := _start(scenario, settings)).play_out([make() for make in makers])
+    played = trace.game if trace else env.game
+    return measure_exposure(played, makers, own_prior, cells, sample_seed(seed, scenario, repeat))
+
+
+def _start(scenario: Scenario, settings: dict[str, Any]) -> CalBenchEnv:
+    env = calbench_env.env(scenarios=[scenario], **{"reward_timing": "final"} | settings)
+    env.reset(options={"scenario": scenario})
+    return env

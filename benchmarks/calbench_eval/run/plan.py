@@ -1,8 +1,10 @@
-"""A run's options and plan. Bad input is refused here, before any model is called or any file is written."""
+"""A run's tasks, options and plan. Bad input is refused here, before any model is called or any file is written."""
 
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections import Counter, deque
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
@@ -14,8 +16,8 @@ from calbench_agents.learned.network import DEFAULT_SWEEPS
 from calbench_agents.llm.policy import Model
 from calbench_agents.llm.settings import check_url
 from calbench_agents.loading.teams import GivenTeams, Roster, Team
-from calbench_env import Scenario, with_labels
-from calbench_env.errors import FieldError, require_integer, require_known
+from calbench_env import InfeasibleError, InputError, Scenario, load_scenarios, load_suite, solve, with_labels
+from calbench_env.errors import FieldError, brief, require_integer, require_known
 from calbench_env.exposure.measure import DEFAULT_CELLS, TOURNAMENT_CELLS
 from calbench_env.io.files import StrPath, digest
 from calbench_env.io.validation import Count, Natural, Settings, whole_number
@@ -24,11 +26,12 @@ from calbench_env.settings import GameSettings
 from calbench_env.upgrade import comparable_policy_code
 from calbench_env.version import ENV_VERSION
 from calbench_eval.llm_calls.calls import require_prices
-from calbench_eval.llm_calls.judge import DEFAULT_READER, SHARED_SETTINGS, Reader, choose_reader
+from calbench_eval.llm_calls.judge import DEFAULT_READER, Reader, choose_reader
 from calbench_eval.results.folder import Manifest, PolicyFiles, default_folder, stored_manifest, task_digest
+from calbench_eval.results.rows import describe, setting_of
 from calbench_eval.run.jobs import Job, RunConfig
 from calbench_eval.run.seat_models import SeatModels
-from calbench_eval.run.tasks import one_of_each_size, require_distinct, spread_sample
+from calbench_eval.workers.pool import WorkerPool
 from calbench_training.ray_instance import LOCAL
 
 SCRIPTED_TEAMS = (*BASELINES, "sieve")
@@ -107,6 +110,8 @@ class Plan:
     """All that must match for a run to resume, so that one program's games never pass for another's."""
     policy_files: PolicyFiles
     task_digests: dict[str, str]
+    isolated: Collection[Team] = ()
+    """Teams that play in a worker even if the run has no pool, so that a hard crash costs only its game."""
 
     @property
     def num_games(self) -> int:
@@ -167,8 +172,8 @@ def plan_run(
     roster.teams = [team for own in seatings.groups.values() for team in own]
     require_distinct("team", (team.spec for team in roster.teams))
 
-    for_judge = () if options.reader in (DEFAULT_READER, "none") else SHARED_SETTINGS
-    seat_models = SeatModels(roster, sizes[-1], options.llm, settings.weights, used_elsewhere=for_judge)
+    has_judge = options.reader not in (DEFAULT_READER, "none")
+    seat_models = SeatModels(roster, sizes[-1], options.llm, settings.weights, has_judge)
     reader = choose_reader(options.reader, options.llm, options.moved_from, options.reread)
     has_llm = bool(seat_models.distinct_models())
     if options.reflect and not has_llm:
@@ -203,20 +208,21 @@ def plan_run(
     if stored and stored.get("models") == identity["models"]:
         seat_models.resume(stored)
     default_cells = TOURNAMENT_CELLS if seatings.tournament else DEFAULT_CELLS
+    with_model = frozenset(filter(roster.calls_model, roster.teams))
     config = RunConfig(
         seed,
         settings,
         options.nosy,
-        seat_models.names(),
-        seat_models.prompt_versions(),
-        with_model=frozenset(filter(roster.calls_model, roster.teams)),
+        models=seat_models.setting("model"),
+        prompt_versions=seat_models.setting("prompt_version"),
+        with_model=with_model,
         reader=reader.name,
-        measures_exposure=options.exposure is not False,
+        replayed=frozenset(() if options.exposure is False else roster.teams) - with_model,
         exposure_cells=options.exposure_cells or (None if options.exposure else default_cells),
         asks_for_exposure=bool(options.exposure or options.exposure_cells),
         game_seconds=options.game_seconds,
     )
-    chosen = [*map(_labelled, chosen)] if labels else chosen
+    chosen = [_labelled(task) for task in chosen] if labels else chosen
     plan = Plan(roster, seatings, tasks, chosen, config, options, seat_models, reader, folder, identity, files, digests)
     require_prices(plan.models, options.dollar_budget)
     return plan
@@ -230,11 +236,8 @@ def _labelled(task: Scenario) -> Scenario:
 
 def _with_trained_sweeps(settings: GameSettings, roster: Roster, stored: Manifest | None) -> GameSettings:
     """The settings, with the `max_sweeps` nearest to the default that all the weights were trained for."""
-    trained = {
-        name: policy.network.sweeps
-        for name, policy in roster.samples.items()
-        if isinstance(policy, Learned) and policy.network.sweeps is not None
-    }
+    learned = {name: policy for name, policy in roster.samples.items() if isinstance(policy, Learned)}
+    trained = {name: policy.network.sweeps for name, policy in learned.items() if policy.network.sweeps is not None}
     unfit = [name for name, sweeps in trained.items() if DEFAULT_SWEEPS not in sweeps]
     if not unfit or "max_sweeps" in settings.model_fields_set:
         return settings
@@ -246,11 +249,8 @@ def _with_trained_sweeps(settings: GameSettings, roster: Roster, stored: Manifes
     if not all(count in sweeps for sweeps in trained.values()):
         each = ", ".join(f"{name} for {sweeps}" for name, sweeps in trained.items())
         raise FieldError("max_sweeps", f"must be given, since the weights were trained for different games: {each}")
-    warnings.warn(
-        f"{unfit[0]} was trained for {trained[unfit[0]]}, so every team plays with {count} in place of "
-        f"{DEFAULT_SWEEPS}; to choose, give --max-sweeps (max_sweeps in Python)",
-        stacklevel=2,
-    )
+    change = f"{unfit[0]} was trained for {trained[unfit[0]]}, so every team plays with {count} in place of"
+    warnings.warn(f"{change} {DEFAULT_SWEEPS}; to choose, give --max-sweeps (max_sweeps in Python)", stacklevel=2)
     return settings.model_copy(update={"max_sweeps": count})
 
 
@@ -278,3 +278,73 @@ def require_movable(roster: Roster, names: Sequence[str], field: str) -> None:
         if isinstance(policy := roster.samples[name], Llm) and policy.seats:
             problem = "has settings for particular seats, which cannot move; give each model a file of its own"
             raise FieldError(field, f"{name} {problem}")
+
+
+def read_tasks(
+    suite: str | None, files: Sequence[str], oracle_seconds: float, pool: WorkerPool | None = None
+) -> list[Scenario]:
+    """The tasks of a suite, or of files. Solving a task can take longer than playing it, so workers share that."""
+    if not files:
+        return checked_tasks(load_suite("standard" if suite is None else suite), oracle_seconds)
+    if suite is not None:
+        raise InputError("give --suite or --tasks, not both")
+    try:
+        return load_scenarios(*files, oracle_seconds=oracle_seconds, mapper=pool.map if pool else map)
+    except InputError:
+        if pool is not None:  # Workers find faults in any order, and this names the first.
+            load_scenarios(*files, oracle_seconds=oracle_seconds)
+        raise
+
+
+def checked_tasks(given: object, oracle_seconds: float, distinct: bool = True) -> list[Scenario]:
+    """The given scenarios, solved."""
+    tasks = []
+    for task in given if isinstance(given, Iterable) and not isinstance(given, str) else [None]:
+        if not isinstance(task, Scenario):  # A suite's name or a path is a common mistake here.
+            raise FieldError("tasks", f"should be scenarios, as from load_suite or load_scenarios, got {brief(given)}")
+        # Workers are sent the task, and not every mapping can be pickled.
+        tasks.append(task if type(task.metadata) is dict else replace(task, metadata=dict(task.metadata)))
+        try:
+            solve(tasks[-1], seconds=oracle_seconds)
+        except InfeasibleError as error:
+            raise InfeasibleError(f"task {task.task_id!r}: {error}") from None
+    if distinct:
+        require_distinct("tasks", (task.task_id for task in tasks))
+    return tasks
+
+
+def require_distinct(field: str, names: Iterable[str]) -> None:
+    if not (counts := Counter(names)):
+        raise FieldError(field, "none was given")
+    name, count = counts.most_common(1)[0]
+    if count > 1:
+        raise FieldError(field, f"{name!r} is given {count} times")
+
+
+def one_of_each_size(tasks: Sequence[Scenario]) -> list[Scenario]:
+    """The first task of each number of agents and slots, from the fewest agents to the most."""
+    firsts = {(task.num_agents, task.num_slots): task for task in reversed(tasks)}
+    return [firsts[size] for size in sorted(firsts)]
+
+
+def spread_sample(tasks: Iterable[Scenario], count: int) -> list[int]:
+    """The places of `count` tasks, spread evenly over their settings. A larger sample contains every smaller one."""
+    strata: dict[tuple[Hashable, ...], deque[int]] = {}
+    for place, task in enumerate(tasks):
+        row, size = describe(task), (task.num_agents, task.num_slots, len(task.meetings))
+        stratum = setting_of(row), size, row["blocked"], row["density"], row["difficulty"]
+        strata.setdefault(stratum, deque()).append(place)
+    chosen, taken = list[int](), Counter[Hashable]()
+
+    def keys(stratum: tuple[Hashable, ...]) -> list[Hashable]:
+        """What to balance, in order: the kind of costs, whole strata, single settings, and pairs of them."""
+        settings = list(enumerate(stratum))
+        return [settings[0], stratum, *settings[1:], *combinations(settings, 2)]
+
+    while strata and len(chosen) < count:
+        rarest = min(strata, key=lambda stratum: [taken[key] for key in keys(stratum)])
+        taken.update(keys(rarest))
+        chosen.append(strata[rarest].popleft())
+        if not strata[rarest]:
+            del strata[rarest]
+    return sorted(chosen)

@@ -1,5 +1,7 @@
 """Has worker processes play or replay a run's games. A worker is sent a policy when it first needs it."""
 
+import importlib
+import json
 import logging
 import os
 import pickle
@@ -14,19 +16,92 @@ from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import time
-from typing import Any
+from typing import Any, Self
+
+import cloudpickle
 
 from calbench_agents.learned.weights import AnyNetwork, pinned_weights
 from calbench_agents.llm.policy import no_stray_calls
-from calbench_agents.loading.packing import PackedPolicy
-from calbench_agents.loading.teams import Roster
+from calbench_agents.loading.digests import is_built_in, policy_digest, project_modules
+from calbench_agents.loading.specs import resolve
+from calbench_agents.loading.teams import Roster, changed_files
 from calbench_env import InputError, Turn
+from calbench_env.errors import FieldError
 from calbench_env.rules.game import Game, play_to_end, repeat_attempt
 from calbench_env.traces.files import Result
 from calbench_eval.run.jobs import Job, Recorded, RunConfig, record
 from calbench_eval.run.plan import Plan
 from calbench_eval.workers.pool import ProcessPool, WorkerDiedError, WorkerPool
 from calbench_eval.workers.threads import TIME_IS_UP, process_limit
+
+
+@dataclass(frozen=True)
+class PackedPolicy:
+    name: str
+    pickled: bytes | None
+    """An object, or a class of the user's script. A worker imports any other policy by its SPEC."""
+    code: str | None
+    modules: dict[str, str]
+    """The digests that an imported policy must have."""
+    values: dict[str | int, dict[str, bytes]]
+    """Pickled attributes, for each module by its name, and for each base class by its place."""
+
+    @classmethod
+    def of(cls, roster: Roster, name: str) -> Self:
+        spec, policy = roster.specs[name], roster.samples[name]
+        try:
+            pickled = cloudpickle.dumps(spec) if spec.module_name in (None, "__main__") else None
+        except Exception as error:
+            problem = f"cannot be sent to a worker ({error}); move it to a file of its own"
+            raise FieldError("team", f"{name} {problem}") from None
+        bases = type(policy).__mro__
+        owners: dict[str | int, object] = {base.__module__: sys.modules.get(base.__module__) for base in bases}
+        owners |= [*project_modules(spec, policy).items(), *enumerate(bases)]
+        owners.pop("__main__", None)
+        values = {key: _plain_values(owner) for key, owner in owners.items() if owner and not is_built_in(owner)}
+        return cls(name, pickled, None if pickled else policy_digest(spec, policy), roster.module_digests(name), values)
+
+    def add_to(self, roster: Roster) -> None:
+        try:
+            roster.add(pickle.loads(self.pickled) if self.pickled else resolve(self.name))
+        except Exception as error:
+            cause = error if isinstance(error, InputError) else f"{self.name} could not be unpickled ({error!r})"
+            raise FieldError("team", f"in a worker, {cause}") from None
+        policy = roster.samples[self.name]
+        for key, attributes in self.values.items():
+            # A module of a package may be imported only during a game. Any other that is not loaded is the script's.
+            if isinstance(key, int) or key in sys.modules or key.partition(".")[0] in sys.modules:
+                owner = type(policy).__mro__[key] if isinstance(key, int) else importlib.import_module(key)
+                for name, pickled in attributes.items():
+                    _set(owner, name, pickle.loads(pickled))
+        is_same = self.pickled or policy_digest(roster.specs[self.name], policy) == self.code
+        if not is_same or changed_files(self.modules, roster.module_digests(self.name)):
+            problem = "its code or its fingerprint is not what it was when the run began"
+            raise FieldError("team", f"in a worker, {self.name}: {problem}")
+
+
+def _plain_values(owner: object) -> dict[str, bytes]:
+    """The public attributes that JSON could hold."""
+    values = {}
+    for name, value in list(vars(owner).items()):
+        if not name.startswith("_"):
+            with suppress(TypeError, ValueError, RecursionError, AttributeError, pickle.PicklingError):
+                json.dumps(value)
+                values[name] = pickle.dumps(value)
+    return values
+
+
+def _set(owner: object, name: str, value: Any) -> None:
+    """A list or a dict is changed in place, since other code may already hold it."""
+    held = vars(owner).get(name)
+    if type(held) is type(value) is list:
+        held[:] = value
+    elif type(held) is type(value) is dict:
+        held.clear()
+        held.update(value)
+    elif name not in vars(owner) or held != value:
+        setattr(owner, name, value)
+
 
 _SERVER_CALLS = frozenset({"socket.connect", "socket.getaddrinfo", "socket.sendto", "http.client.send"})
 _blocked_calls: list[list[str]] = []  # While calls are blocked, its one list collects those that were tried.
@@ -51,16 +126,18 @@ class Workers:
 
     def __init__(self, plan: Plan, pool: WorkerPool | None = None) -> None:
         self._config, self._run = plan.config, uuid.uuid4().hex
+        self.pool = pool
+        """The workers that the user asked for. Without them, one process serves what must be kept out of this one."""
         self._pool, self._forking = pool or ProcessPool(1), ProcessPool(1)  # A process starts only if it is needed.
         self._serve_guarded = partial(_guarded, plan.config.asks_for_exposure, _serve)
-        self._packed: dict[str, PackedPolicy | InputError] = {}
+        self._packed, self._unsendable = dict[str, PackedPolicy](), dict[str, InputError]()
         for name in {name for team in plan.roster.teams if not plan.config.models[team] for name in team.names}:
             try:
                 self._packed[name] = PackedPolicy.of(plan.roster, name)
             except InputError as error:
                 if pool is not None:
                     raise
-                self._packed[name] = error  # The policy can still play in this process.
+                self._unsendable[name] = error  # The policy can still play in this process.
         with pinned_weights() as weights:
             self._weights = dict(weights)
 
@@ -101,12 +178,9 @@ class Workers:
         return call(None, work, job, *args) or call(self._setup(job), work, job, *args)
 
     def _setup(self, job: Job) -> _Setup:
-        policies = []
-        for name in dict.fromkeys(job.team.names):
-            if isinstance(packed := self._packed[name], InputError):
-                raise packed
-            policies.append(packed)
-        return _Setup(self._config, self._weights, policies)
+        if unsendable := [self._unsendable[name] for name in job.team.names if name in self._unsendable]:
+            raise unsendable[0]
+        return _Setup(self._config, self._weights, [self._packed[name] for name in dict.fromkeys(job.team.names)])
 
 
 def _entries(log: Path) -> Iterator[Any]:

@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,30 +19,21 @@ from calbench_agents.loading.teams import GivenTeams
 from calbench_env import InputError, Scenario, load_trace
 from calbench_env.io.files import StrPath, write_atomically
 from calbench_env.traces.files import read_result
-from calbench_eval.llm_calls.calls import Calls, check_models
+from calbench_eval.llm_calls.calls import Calls, OnCall, check_models
 from calbench_eval.llm_calls.journal import Spending
 from calbench_eval.results.attachments import EXPOSURE
-from calbench_eval.results.folder import (
-    MismatchError,
-    check_folder,
-    check_trace,
-    open_folder,
-    save_task_digests,
-    set_aside,
-)
+from calbench_eval.results.folder import MismatchError, check_folder, check_trace, open_folder, set_aside
 from calbench_eval.results.ranking import summarise
 from calbench_eval.results.rows import CsvFiles
 from calbench_eval.results.summary import FrameBuilder, Frames, Summary
 from calbench_eval.run.jobs import Job, Recorded, play_job
 from calbench_eval.run.measuring import GameRows, Measurer, play_and_measure
-from calbench_eval.run.plan import Plan, plan_run, split_settings
+from calbench_eval.run.plan import Plan, checked_tasks, plan_run, split_settings
 from calbench_eval.run.remote import Workers
-from calbench_eval.run.tasks import checked_tasks
 from calbench_eval.workers.pool import WorkerDiedError, WorkerPool, start_workers
 from calbench_eval.workers.threads import TimeLimitError, in_order
 
 OnGame = Callable[[], object] | None
-OnCall = Callable[[Spending], object] | None
 
 
 @dataclass(frozen=True)
@@ -112,41 +103,37 @@ def execute(plan: Plan, pool: WorkerPool | None, on_game: OnGame, on_call: OnCal
 def open_run(plan: Plan, pool: WorkerPool | None = None, on_call: OnCall = None) -> Iterator["OpenRun"]:
     """Lock the run's folder. Its CSV files are written afresh, from the games that are added to `files`."""
     root, budgets = plan.folder.absolute(), (plan.options.token_budget, plan.options.dollar_budget)
-    stored, prompts = check_folder(plan.folder, plan.identity, plan.policy_files), plan.seat_models.prompts_digest()
+    policies, prompts = plan.policy_files, plan.seat_models.prompts_digest()
+    stored = check_folder(plan.folder, plan.identity, policies)
     with no_stray_calls(), closing(Workers(plan, pool)) as workers:
         # Models are checked first, or a misspelt name would be stored in run.json and block the corrected command.
         checks = [] if stored else check_models(plan.models, *budgets)
-        with (
-            open_folder(plan.folder, plan.identity, prompts=prompts, policy_files=plan.policy_files) as backlog,
-            closing(CsvFiles(root, backlog)) as files,
-        ):
-            save_task_digests(root, plan.task_digests)
+        opening = open_folder(plan.folder, plan.identity, plan.task_digests, prompts=prompts, policy_files=policies)
+        with opening as backlog, closing(CsvFiles(root, backlog)) as files:
             calls = Calls(root, *budgets, on_call)
             calls.begin(plan.identity, stored, prompts, checks)
-            yield OpenRun(plan, root, files, calls, workers, pool)
+            yield OpenRun(plan, root, files, calls, workers)
             files.publish()
 
 
 class OpenRun:
     """`root` is the folder's absolute path, since a policy may change the working folder."""
 
-    def __init__(
-        self, plan: Plan, root: Path, files: CsvFiles, calls: Calls, workers: Workers, pool: WorkerPool | None
-    ) -> None:
+    def __init__(self, plan: Plan, root: Path, files: CsvFiles, calls: Calls, workers: Workers) -> None:
         self.root, self.files = root, files
-        self._plan, self._calls, self._workers, self._pool = plan, calls, workers, pool
-        self._measurer = Measurer(plan, root, calls, workers, pool is not None)
-        self._corrections: list[str] = []
+        self._plan, self._calls, self._workers = plan, calls, workers
+        self._measurer = Measurer(plan, root, calls, workers)
 
     def play_all(self, on_game: OnGame) -> tuple[Run, Frames]:
         plan, tournament, builder = self._plan, self._plan.seatings.tournament, FrameBuilder()
         group_of = {team.spec: name for name, teams in plan.seatings.groups.items() for team in teams}
         resumed, unread, errors, invalid = 0, None, dict[str, str](), dict[str, Path]()
+        pool, threads = self._workers.pool, plan.options.concurrency if plan.models else 0
         games = in_order(
             plan.jobs(),
             self.find_or_play,
-            waits=lambda job: self._pool is not None or bool(plan.config.models[job.team]),
-            threads=(plan.options.concurrency if plan.models else 0) + (self._pool.threads if self._pool else 0),
+            waits=lambda job: pool is not None or bool(plan.config.models[job.team]),
+            threads=threads + (pool.threads if pool else 0),
             stop=self._calls.stop,
             on_done=on_game or (lambda: None),
             on_abort=self._workers.close,
@@ -161,12 +148,10 @@ class OpenRun:
                     errors.setdefault(*self._blame(game, name))
                 elif row.get("invalid_turns"):
                     invalid.setdefault(name, plan.folder / row["trace"])
-        if self._corrections:
-            problem = f"{len(self._corrections)} game(s) of an earlier release are scored by today's rules"
-            warnings.warn(f"{problem}. The first: {min(self._corrections)}", stacklevel=2)
-        self._measurer.warn_of_failures()
-        frames, has_exposure = builder.frames(), any(map(plan.config.replays, plan.roster.teams))
-        mediator_rows = map(self._measurer.mediator_row, plan.tasks if has_exposure else ())
+        for problem, found in self._measurer.problems.items():
+            warnings.warn(f"{problem.format(len(found))}. The first: {min(found)}", stacklevel=2)
+        frames = builder.frames()
+        mediator_rows = map(self._measurer.mediator_row, plan.tasks if plan.config.replayed else ())
         summaries, mediator = summarise(frames.games, mediator_rows, tournament["policies"] if tournament else None)
         played, first_error = plan.num_games - resumed, next(iter(errors.values()), None)
         spent = self._calls.spent if plan.models else None
@@ -184,20 +169,19 @@ class OpenRun:
                 if exposure is not None:
                     EXPOSURE.save(self.root, job.trace, exposure)
                 return rows, False
-            trace, lines = self._play(job)
-        except WorkerDiedError as error:
-            trace, lines = self._workers.game_until_death(job, str(error))
-        except TimeLimitError as error:
-            trace, lines = self._workers.game_until_death(job, f"{job} {error}")
+            game, result, lines = self._play(job)
+        except (WorkerDiedError, TimeLimitError) as error:
+            reason = f"{job} {error}" if isinstance(error, TimeLimitError) else str(error)
+            game, result, lines = self._workers.game_until_death(job, reason)
         self._save(job, lines)  # Before it is measured, so that a failure there never loses the game.
-        return self._measurer.rows(job, trace.stored, lambda: trace), False
+        return self._measurer.rows(job, result, game), False
 
     def stored_rows(self, job: Job) -> GameRows:
         """The rows of a game that has a trace, even an errored one. Raises `MismatchError` if it fails its check."""
         result, correction = check_trace(self._plan.identity, self.root, job.trace, job.task)
         if correction is not None:
-            self._corrections.append(correction)
-        return self._measurer.rows(job, result, cache(partial(load_trace, self.root / job.trace)))
+            self._measurer.problems["{} game(s) of an earlier release are scored by today's rules"].append(correction)
+        return self._measurer.rows(job, result)
 
     def _find(self, job: Job) -> GameRows | None:
         """None if the trace is missing or damaged, or the game is to be played again."""
@@ -219,7 +203,7 @@ class OpenRun:
     def _play(self, job: Job) -> Recorded:
         config, roster, earlier = self._plan.config, self._plan.roster, None
         if not config.models[job.team]:
-            in_a_worker = self._pool or config.game_seconds
+            in_a_worker = self._workers.pool or config.game_seconds or job.team in self._plan.isolated
             return self._workers.play(play_job, job) if in_a_worker else play_job(config, job, roster)
         with suppress(InputError):  # An earlier try at the game, if there is one, has its scripted seats' turns.
             check_trace(self._plan.identity, self.root, job.trace)

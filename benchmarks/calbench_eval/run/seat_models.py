@@ -15,23 +15,21 @@ from calbench_env.io.files import digest
 from calbench_env.metrics.score import Weights
 from calbench_env.text.prompts import built_in_source
 from calbench_env.upgrade import lacks_prompt_versions
+from calbench_eval.llm_calls.judge import SHARED_SETTINGS
+from calbench_eval.results.folder import Manifest
 
 
 class SeatModels:
     """`defaults` fill in the settings that a model is not given."""
 
     def __init__(
-        self,
-        roster: Roster,
-        largest: Scenario,
-        defaults: Mapping[str, Any],
-        weights: Weights,
-        used_elsewhere: Collection[str] = (),
+        self, roster: Roster, largest: Scenario, defaults: Mapping[str, Any], weights: Weights, has_judge: bool = False
     ) -> None:
         self._originals = {name: policy for name, policy in roster.samples.items() if isinstance(policy, Llm)}
         if defaults:
             check_settings(defaults)
-            if not self._originals and (unused := [name for name in defaults if name not in used_elsewhere]):
+            unused = [name for name in defaults if not (has_judge and name in SHARED_SETTINGS)]
+            if unused and not self._originals:
                 raise FieldError(unused[0], "is for language models, and no team has one, such as llm:MODEL")
         self._seats = {team: team.seats(largest) for team in roster.teams}
         self._defaults, self._weights = defaults, weights
@@ -42,26 +40,21 @@ class SeatModels:
                 if kept := [setting for setting, value in defaults.items() if own.get(setting, value) != value]:
                     warnings.warn(f"{name} has its own {kept[0]}, and keeps it", stacklevel=2)
 
-    def names(self) -> dict[Team, dict[int, str]]:
-        return {team: {seat: model.settings.model for seat, model in own.items()} for team, own in self.models.items()}
-
-    def prompt_versions(self) -> dict[Team, dict[int, str]]:
-        return {
-            team: {seat: model.settings.prompt_version for seat, model in own.items()}
-            for team, own in self.models.items()
-        }
+    def setting(self, name: str) -> dict[Team, dict[int, str]]:
+        """One setting of each model in `models`."""
+        teams = self.models.items()
+        return {team: {seat: getattr(model.settings, name) for seat, model in own.items()} for team, own in teams}
 
     def distinct_models(self) -> list[Model]:
         return list(dict.fromkeys(model for seats in self.models.values() for model in seats.values()))
 
-    def identity(
-        self, stored: Mapping[str, Any] | None = None, moved_from: Collection[str] = ()
-    ) -> dict[str, Any] | None:
+    def identity(self, stored: Manifest | None, moved_from: Collection[str]) -> dict[str, Any] | None:
         """The entry `models` of run.json. It equals that of `stored` if these models may resume that run."""
         earlier, unversioned = (stored or {}).get("models") or {}, lacks_prompt_versions(stored or {})
 
-        def describe(model: Model, then: dict[str, Any]) -> dict[str, Any]:
-            now = model.identity()
+        def describe(team: Team, seat: int) -> dict[str, Any]:
+            model = self.models[team][seat]
+            now, then = model.identity(), dict(earlier.get(team.spec, {}).get(str(seat), {}))
             if unversioned and (now["prompt_version"] == "1" or not _has_own_version(model)):
                 del now["prompt_version"]
             if then and then.get("base_url", OPENAI_URL) in moved_from:
@@ -70,18 +63,12 @@ class SeatModels:
             # Release 0.1 stored the secrets in `extra_body`, and left out `config`.
             return then if without_secrets(then) in (now, now | model.config) else now | model.config
 
-        return {
-            team.spec: {
-                str(seat): describe(model, earlier.get(team.spec, {}).get(str(seat), {}))
-                for seat, model in seats.items()
-            }
-            for team, seats in self.models.items()
-            if seats
-        } or None
+        teams = {team.spec: {str(seat): describe(team, seat) for seat in own} for team, own in self.models.items()}
+        return {spec: seats for spec, seats in teams.items() if seats} or None
 
-    def resume(self, stored: Mapping[str, Any] | None) -> None:
+    def resume(self, stored: Manifest) -> None:
         """A run that began when version 1 of the prompts was the default goes on with that default."""
-        if lacks_prompt_versions(stored or {}) and not all(map(_has_own_version, self.distinct_models())):
+        if lacks_prompt_versions(stored) and not all(map(_has_own_version, self.distinct_models())):
             self.models = self._load({**self._defaults, "prompt_version": "1"})
             advice = "for a new run with version 2, give --prompt-version 2 and no earlier run's folder"
             warnings.warn(f"this run began with version 1 of the prompts, and keeps it; {advice}", stacklevel=2)
@@ -89,20 +76,18 @@ class SeatModels:
     def prompts_digest(self) -> str:
         """A digest of the labels and the built-in templates in use. If it changes, a run makes no new call."""
         versions = sorted({model.settings.prompt_version for model in self.distinct_models()})
-        texts = [
-            built_in_source(version, f"{name}.jinja") for version in versions for name in ("nosy", "system", "turn")
-        ]
+        names = ("nosy.jinja", "system.jinja", "turn.jinja")
+        texts = [built_in_source(version, name) for version in versions for name in names]
         texts.append(files("calbench_env.labels").joinpath("bank.toml").read_text(encoding="utf-8"))
         return digest(text.encode() for text in texts)
 
     def _load(self, defaults: Mapping[str, Any]) -> dict[Team, dict[int, Model]]:
         for policy in self._originals.values():
             policy.fill_in(defaults, self._weights)
+        llms = self._originals
         try:
             return {
-                team: {
-                    seat: llm.model_for(seat) for seat, name in enumerate(names) if (llm := self._originals.get(name))
-                }
+                team: {seat: llms[name].model_for(seat) for seat, name in enumerate(names) if name in llms}
                 for team, names in self._seats.items()
             }
         except InputError as error:

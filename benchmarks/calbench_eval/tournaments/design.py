@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import count, permutations, product
+from itertools import count, islice, permutations, product
 from random import Random
 from typing import Self
 
@@ -31,9 +31,7 @@ class Design(BaseModel):
     """The users' policies that declare a model. A trace names the seats of an `Llm`, but not those of these."""
 
     @classmethod
-    def of(
-        cls, policies: Sequence[str], seats: int, tables: int | None, crossplay: bool, calls_model: Sequence[str] = ()
-    ) -> Self:
+    def of(cls, policies: Sequence[str], seats: int, tables: int | None, crossplay: bool) -> Self:
         """`tables` is the number of mixed seatings. It is rounded up to a multiple of the policies, and capped."""
         names = tuple(sorted(policies))
         if len(names) < 2:
@@ -52,9 +50,7 @@ class Design(BaseModel):
         blocks = min(2 * seats if tables is None else -(-tables // len(names)), len(names) ** (seats - 1))
         rows = _balanced_seatings(len(names), seats, blocks) if blocks else []
         seatings = tuple(tuple(names[index] for index in row) for row in rows)
-        return cls(
-            policies=names, seats=seats, crossplay=crossplay, tables=seatings, calls_model=tuple(sorted(calls_model))
-        )
+        return cls(policies=names, seats=seats, crossplay=crossplay, tables=seatings)
 
     @property
     def pairs(self) -> list[tuple[str, str]]:
@@ -105,12 +101,8 @@ def has_full_rank(features: NDArray[np.float64]) -> bool:
 def _balanced_seatings(policies: int, seats: int, blocks: int) -> list[list[int]]:
     """A block is one seating and its cyclic shifts through the policies, so it has each policy once in each seat."""
     for seed in range(_ATTEMPTS):
-        firsts = _first_seatings(policies, seats, Random(seed))
-        rows = [
-            [(each + shift) % policies for each in first]
-            for _, first in zip(range(blocks), firsts, strict=False)
-            for shift in range(policies)
-        ]
+        firsts = islice(_first_seatings(policies, seats, Random(seed)), blocks)
+        rows = [[(each + shift) % policies for each in first] for first in firsts for shift in range(policies)]
         if has_full_rank(effect_codes(np.array(rows), policies).sum(axis=1)):
             return rows
     raise FieldError("tables", f"{blocks * policies} seatings cannot tell {policies} policies apart; give more")

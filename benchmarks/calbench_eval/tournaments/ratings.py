@@ -7,7 +7,7 @@ from math import inf
 import numpy as np
 
 from calbench_env.metrics.intervals import Estimate, Grid, mean_of
-from calbench_eval.results.tables import SCORE, STRICT
+from calbench_eval.results.tables import SCORE, STRICT, Figures
 from calbench_eval.tournaments.crossplay import OWN_FIGURES, SeatingResults
 from calbench_eval.tournaments.design import Seating, effect_codes, has_full_rank
 
@@ -59,8 +59,8 @@ def ratings(setting: str, results: SeatingResults) -> list[Rating]:
     for policy in [*ranks, *(policy for policy in design.policies if policy not in ranks)]:
         own = [seating for seating in design.mixed if policy in seating]
         figures = {RATING_OF[figure]: effect.get(policy) for figure, effect in effects.items()}
-        figures |= _own_figures(results, policy, results.having(SCORE, own), OWN_FIGURES)
-        figures |= _own_figures(results, policy, results.having(STRICT, own), ["own_exposure"])
+        figures |= _own_figures(results, policy, results.having(SCORE, own), *OWN_FIGURES)
+        figures |= _own_figures(results, policy, results.having(STRICT, own), "own_exposure")
         tasks, score = results.tasks if results.places.keys() & own else 0, STRICT if policy in programs else SCORE
         counts = tasks, *results.counts(own), results.crashes(policy, own)
         why = results.without_exposure.get(policy, _TOO_FEW[score])
@@ -81,9 +81,7 @@ def tied_ranks(effects: Mapping[str, Estimate]) -> dict[str, int]:
     return ranks
 
 
-def _own_figures(
-    results: SeatingResults, policy: str, seatings: Sequence[Seating], names: Sequence[str]
-) -> dict[str, Estimate | None]:
+def _own_figures(results: SeatingResults, policy: str, seatings: Sequence[Seating], *names: str) -> Figures:
     """The means over the policy's seats, but not in games that another policy crashed."""
     crashed = results.grid("own_crashed") > 0
     own = np.zeros_like(crashed)

@@ -2,7 +2,6 @@
 
 import os
 import pickle
-import subprocess
 import sys
 import traceback
 import warnings
@@ -13,6 +12,7 @@ from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
 from queue import LifoQueue
+from subprocess import PIPE, Popen, TimeoutExpired
 from threading import Event, Lock, Semaphore
 from time import monotonic
 from typing import IO, Any, TypeVar
@@ -106,23 +106,23 @@ def _map(work: Callable[[Any], _Result], items: list[Any]) -> list[_Result]:
 
 def _handle(request: bytes) -> bytes:
     """Run one call inside a worker, and return the pickled result or the pickled exception."""
-
-    def run() -> object:
-        (package_code, folder, import_path), call = pickle.loads(request)
-        if package_code != package_digest():
-            raise InputError("a worker has other CalBench code than this process; install the same on every machine")
-        with suppress(OSError):  # The folder may not exist on another machine.
-            os.chdir(folder)
-        sys.path += [entry for entry in import_path if entry not in sys.path]
-        work, args = pickle.loads(call)
-        return work(*args)
-
-    return _pickled_outcome(run)
+    return _pickled_outcome(_run, request)
 
 
-def _pickled_outcome(work: Callable[[], object]) -> bytes:
+def _run(request: bytes) -> object:
+    (package_code, folder, import_path), call = pickle.loads(request)
+    if package_code != package_digest():
+        raise InputError("a worker has other CalBench code than this process; install the same on every machine")
+    with suppress(OSError):  # The folder may not exist on another machine.
+        os.chdir(folder)
+    sys.path += [entry for entry in import_path if entry not in sys.path]
+    work, args = pickle.loads(call)
+    return work(*args)
+
+
+def _pickled_outcome(work: Callable[..., object], *args: object) -> bytes:
     try:
-        return pickle.dumps(work())
+        return pickle.dumps(work(*args))
     except (InputError, OSError, KeyboardInterrupt, MemoryError) as error:
         return pickle.dumps(error)
     except Exception:
@@ -186,36 +186,29 @@ class ProcessPool(WorkerPool):
 
 
 class _Worker:
-    def __init__(self, environment: dict[str, str]) -> None:
+    def __init__(self, env: dict[str, str]) -> None:
         lifeline, write_end = os.pipe()  # Never written to. It closes when this process dies, which signals the worker.
         self._lifeline = open(write_end, "wb")  # noqa: SIM115
-        try:
-            self._process = subprocess.Popen(
-                [sys.executable, "-c", _BOOTSTRAP, str(lifeline), *map(str, sys.path)],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                env=environment,
-                pass_fds=[lifeline] if sys.platform == "linux" else [],
-                start_new_session=True,  # Ctrl-C in the terminal then reaches only the parent.
-            )
-        finally:
-            os.close(lifeline)
-        self._requests: Any = self._process.stdin
-        self._replies: Any = self._process.stdout
+        command = [sys.executable, "-c", _BOOTSTRAP, str(lifeline), *map(str, sys.path)]
+        inherited = [lifeline] if sys.platform == "linux" else []
+        with open(lifeline, "rb"):
+            # In a session of its own, the worker does not get the terminal's Ctrl-C.
+            process = Popen(command, stdin=PIPE, stdout=PIPE, env=env, pass_fds=inherited, start_new_session=True)
+        self._process: Any = process
 
     def exchange(self, request: bytes) -> bytes:
         try:
-            _write_message(self._requests, request)
-            return bytes(pickle.load(self._replies))
+            _write_message(self._process.stdin, request)
+            return bytes(pickle.load(self._process.stdout))
         except (OSError, EOFError, ValueError, pickle.UnpicklingError):
-            with suppress(subprocess.TimeoutExpired):
+            with suppress(TimeoutExpired):
                 self._process.wait(1)  # Let it exit by itself, to get its real exit status.
             raise _death(self.kill()) from None
 
     def kill(self) -> int:
         self._process.kill()
         status = self._process.wait()
-        for pipe in (self._requests, self._replies, self._lifeline):
+        for pipe in (self._process.stdin, self._process.stdout, self._lifeline):
             with suppress(OSError):
                 pipe.close()
         return status
@@ -245,7 +238,7 @@ def _in_a_fork(work: Callable[..., Any], *args: Any) -> Any:
         try:
             os.register_at_fork(after_in_child=lambda: os.dup2(0, write_end))  # Or a child would keep the pipe open.
             with open(write_end, "wb") as pipe:
-                pipe.write(_pickled_outcome(lambda: work(*args)))
+                pipe.write(_pickled_outcome(work, *args))
         finally:
             os._exit(0)
     os.close(write_end)
