@@ -10,12 +10,11 @@ from calbench_env.labels.leaks import find_leaks
 from calbench_env.metrics.results import Metrics
 from calbench_env.oracle import solve
 from calbench_env.parallel import parallel_env
-from calbench_env.rules.actions import Reschedule, Schedule, Send, Turn
+from calbench_env.rules.player import Message, Phase, Reschedule, Schedule, Send, Turn, View
 from calbench_env.rules.scenario import Errand, Meeting, Scenario
 from calbench_env.rules.statements import Ask, Available, Confirm, Cost, Move, Propose, Score, Statement
-from calbench_env.rules.view import Message, Phase, View
 from calbench_env.scenarios.files import load_scenarios, parse_scenario, save_scenarios
-from calbench_env.scenarios.suites import generate_scenarios, load_suite
+from calbench_env.scenarios.generator import generate_scenarios, load_suite
 from calbench_env.text.env import text_env
 from calbench_env.traces.files import load_trace
 from calbench_env.vector import vector_env

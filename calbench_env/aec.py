@@ -19,23 +19,21 @@ from calbench_env.encoding.features import encode_state, state_size
 from calbench_env.encoding.layout import HIGH, LOW, Floats, Layout
 from calbench_env.errors import InputError, brief, require_known
 from calbench_env.metrics.results import Metrics
-from calbench_env.metrics.scorecard import Scorecard
+from calbench_env.metrics.score import Scorecard
 from calbench_env.oracle import solve
-from calbench_env.render.text import render_text, transcript
-from calbench_env.rules.actions import Turn
+from calbench_env.render import render_image, render_text, transcript
 from calbench_env.rules.game import Game, Player, play_to_end
+from calbench_env.rules.player import Turn, View
 from calbench_env.rules.scenario import Scenario
-from calbench_env.rules.view import View
-from calbench_env.scenarios.generator import GeneratorSettings, ScenarioSource
-from calbench_env.settings import EnvSettings, read_options
+from calbench_env.scenarios.generator import ScenarioSource
+from calbench_env.settings import ENV_SETTINGS, EnvSettings, read_options
 from calbench_env.turns import TurnEncoder, TurnLayout
 from calbench_env.version import ENV_VERSION
 
 Observation = Any  # A dict of `observation` and `action_mask`, or with whole turns one array.
 StepAction = int | np.integer[Any] | NDArray[np.integer[Any]] | Turn | None
 
-_OWN, _GENERATOR = EnvSettings.model_fields, GeneratorSettings.model_fields
-_KNOWN = dict.fromkeys(["scenarios", *_OWN, *_GENERATOR])
+_OWN = EnvSettings.model_fields
 
 
 class CalBenchEnv(AECEnv[str, Observation, StepAction]):
@@ -51,9 +49,9 @@ class CalBenchEnv(AECEnv[str, Observation, StepAction]):
     """The layout of actions and observations with `actions="turns"`, and otherwise None."""
 
     def __init__(self, /, *, scenarios: Iterable[Scenario] | None = None, **settings: Any) -> None:
-        require_known(settings, _KNOWN)
+        require_known(settings, ENV_SETTINGS)
         self.settings = EnvSettings(**{name: value for name, value in settings.items() if name in _OWN})
-        self.source = ScenarioSource(scenarios, {k: v for k, v in settings.items() if k in _GENERATOR})
+        self.source = ScenarioSource(scenarios, {name: settings[name] for name in settings if name not in _OWN})
         self.render_mode = self.settings.render_mode
         self.layout = Layout(*self.source.shape)
         if self.settings.actions == "turns":
@@ -188,8 +186,6 @@ class CalBenchEnv(AECEnv[str, Observation, StepAction]):
     def render(self) -> NDArray[np.uint8] | str | None:
         """Return an image ("rgb_array") or text ("ansi"), or print the text ("human"), as `render_mode` says."""
         if self.render_mode == "rgb_array":
-            from calbench_env.render.image import render_image  # Pillow is needed for nothing else.
-
             return render_image(self.game)
         if self.render_mode == "ansi":
             return render_text(self.game)
@@ -246,11 +242,10 @@ class CalBenchEnv(AECEnv[str, Observation, StepAction]):
 
     def _assign_rewards(self, game: Game, stepped: int) -> None:
         # RLlib drops rewards that come before a seat's first action, so they are withheld until that action.
-        seats = range(len(self.agents))
-        for seat in seats if game.over else (stepped,):
+        for seat in range(len(self.agents)) if game.over else (stepped,):
             self._rewarded.setdefault(seat, 0.0)
         if self.settings.reward_mode == "team":
-            scores = [self._scorecard.team_score()] * len(seats)
+            scores = [self._scorecard.team_score()] * len(self.agents)
         else:
             scores = self._scorecard.individual_scores()
         for seat, before in self._rewarded.items():
@@ -273,8 +268,5 @@ def _not_reset() -> NoReturn:
 
 
 def env(**settings: Any) -> CalBenchEnv:
-    """Create the PettingZoo AEC environment.
-
-    It takes the fields of `EnvSettings`, and either those of `GeneratorSettings` or a list of `scenarios` to draw from.
-    """
+    """Create the PettingZoo AEC environment from `EnvSettings`, and `GeneratorSettings` or a list of `scenarios`."""
     return CalBenchEnv(**settings)

@@ -1,4 +1,4 @@
-"""The errors that bad input causes, and the wording that they share."""
+"""Bad input: the sizes beyond which it is refused, the errors that it causes, and the wording that they share."""
 
 import reprlib
 from collections.abc import Collection, Iterable, Iterator
@@ -6,6 +6,13 @@ from contextlib import contextmanager
 from difflib import get_close_matches
 from importlib.util import find_spec
 from numbers import Integral
+
+MAX_AGENTS = 256
+MAX_SLOTS = 2048
+MAX_MEETINGS = 1024
+MAX_COST = 10**9
+MAX_TEXT = 4000
+MESSAGES_PER_AGENT = 4  # A turn holds at most this many messages for each agent in the game.
 
 
 class InputError(ValueError):
@@ -79,3 +86,12 @@ def errors_in(place: object) -> Iterator[None]:
     except InputError as error:
         kind = InfeasibleError if isinstance(error, InfeasibleError) else InputError
         raise kind(f"{place}: {error}") from None
+
+
+@contextmanager
+def errors_of(field: str) -> Iterator[None]:
+    """Turn any `InputError` into a `FieldError` of this field."""
+    try:
+        yield
+    except InputError as error:
+        raise FieldError(field, str(error)) from None

@@ -1,8 +1,3 @@
-"""The sizes beyond which input is refused."""
+"""Shim."""
 
-MAX_AGENTS = 256
-MAX_SLOTS = 2048
-MAX_MEETINGS = 1024
-MAX_COST = 10**9
-MAX_TEXT = 4000
-MESSAGES_PER_AGENT = 4  # A turn holds at most this many messages for each agent in the game.
+from calbench_env.errors import MAX_AGENTS, MAX_COST, MAX_MEETINGS, MAX_SLOTS, MAX_TEXT, MESSAGES_PER_AGENT  # noqa: F401

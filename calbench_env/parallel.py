@@ -10,6 +10,7 @@ from calbench_env.encoding.layout import Floats
 from calbench_env.errors import InputError
 
 Infos = dict[str, dict[str, Any]]
+Observations = dict[str, Observation]
 
 
 class CalBenchParallelEnv(ParallelEnv[str, Observation, StepAction]):
@@ -34,16 +35,14 @@ class CalBenchParallelEnv(ParallelEnv[str, Observation, StepAction]):
     def action_space(self, agent: str) -> spaces.Space[Any]:
         return self.action_spaces[agent]
 
-    def reset(
-        self, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[dict[str, Observation], Infos]:
+    def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Observations, Infos]:
         self.aec_env.reset(seed, options)
         self.agents = self.possible_agents.copy()
         return self._observations(), self._infos()
 
     def step(
         self, actions: dict[str, StepAction]
-    ) -> tuple[dict[str, Observation], dict[str, float], dict[str, bool], dict[str, bool], Infos]:
+    ) -> tuple[Observations, dict[str, float], dict[str, bool], dict[str, bool], Infos]:
         """Play the active agent's action, and ignore the actions of the other agents."""
         env = self.aec_env
         if env.game.over:
@@ -61,7 +60,7 @@ class CalBenchParallelEnv(ParallelEnv[str, Observation, StepAction]):
     def render(self) -> Any:
         return self.aec_env.render()
 
-    def _observations(self) -> dict[str, Observation]:
+    def _observations(self) -> Observations:
         return {name: self.aec_env.observe(name) for name in self.possible_agents}
 
     def _infos(self) -> Infos:

@@ -1,7 +1,7 @@
 """One learning seat among other policies, as a Gymnasium environment."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import gymnasium
 import numpy as np
@@ -12,21 +12,20 @@ from calbench_env.encoding.layout import Layout
 from calbench_env.errors import FieldError, InputError, require_integer, require_seat
 from calbench_env.metrics.results import Metrics
 from calbench_env.rules.game import Player, play_to_end
-from calbench_env.rules.view import View
+from calbench_env.rules.player import View
 from calbench_env.settings import read_options
 from calbench_env.turns import TurnLayout
 
 _MAX_DRAWS = 1000
-_Observation = TypeVar("_Observation")
+_Obs = TypeVar("_Obs")
 _Action = TypeVar("_Action")
-
 
 PolicyMaker = Callable[[], Player]
 TeammateLoader = Callable[[Any], tuple[Sequence[PolicyMaker], Sequence[str]]]
 """Turns the `teammates` option of `reset` into a policy factory and a name for each other seat."""
 
 
-class BaseSeatEnv(gymnasium.Env[_Observation, _Action]):
+class BaseSeatEnv(gymnasium.Env[_Obs, _Action]):
     """A single-agent environment in which policies play the other seats of `aec`, which is numeric or in words.
 
     `teammates` holds a policy factory for each other seat, in ascending order, which is called for every game. If
@@ -35,16 +34,8 @@ class BaseSeatEnv(gymnasium.Env[_Observation, _Action]):
 
     metadata = {key: CalBenchEnv.metadata[key] for key in ("render_modes", "render_fps")}  # noqa: RUF012
 
-    def __init__(
-        self,
-        aec: Any,
-        teammates: Sequence[PolicyMaker],
-        seat: int | None = None,
-        load_teammates: TeammateLoader | None = None,
-    ) -> None:
+    def __init__(self, aec: Any, teammates: Sequence[PolicyMaker], seat: int | None, load: TeammateLoader) -> None:
         names = aec.possible_agents
-        if len(teammates) != len(names) - 1:
-            raise FieldError("teammates", f"has {len(teammates)} policies, for {len(names) - 1} other seats")
         self.aec = aec
         self.metadata = dict(self.metadata)  # Gymnasium 1.2's vector environments write their autoreset mode into it.
         self.observation_space = aec.observation_space(names[0])
@@ -53,23 +44,18 @@ class BaseSeatEnv(gymnasium.Env[_Observation, _Action]):
         self._default_seat = None if seat is None else require_seat("seat", seat, len(names))
         self.seat = self._default_seat or 0
         """The learner's seat in this game."""
-        self._default_teammates = teammates
-        self._load_teammates = load_teammates
+        self._teammates = teammates
+        self._load_teammates = load
         self._given_names: Sequence[str] = ()  # Those of this game's teammates, if `reset` was given any.
         self._policies: list[Player | None] = []  # None in the learner's seat.
 
-    def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[_Observation, dict[str, Any]]:
-        """Start a game, and play the teammates' turns until the learner's first turn.
-
-        The options `scenario`, `seat` and `teammates` apply to this game only.
-        """
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[_Obs, dict[str, Any]]:
+        """Start a game and play up to the learner's turn. Options, for this game only: scenario, seat, teammates."""
         given = read_options(options, ("scenario", "seat", "teammates"))
         scenario, seat = given.get("scenario"), self._default_seat
         if "seat" in given:
             seat = require_seat("seat", given["seat"], len(self.aec.possible_agents))
-        teammates, names = self._teammates_for(given.get("teammates"))
+        teammates, names = self._load_teammates(given["teammates"]) if "teammates" in given else (self._teammates, ())
         super().reset(seed=None if seed is None else require_integer("seed", seed, 0))
         # A game in which the learner gets no turn cannot be an episode.
         for _ in range(_MAX_DRAWS if scenario is None else 1):
@@ -81,7 +67,7 @@ class BaseSeatEnv(gymnasium.Env[_Observation, _Action]):
                 return self.aec.observe(self._name), self._info()
         raise FieldError("seat", f"agent {self.seat} attends no meeting and gets no turn; choose another seat")
 
-    def step(self, action: _Action) -> tuple[_Observation, float, bool, bool, dict[str, Any]]:
+    def step(self, action: _Action) -> tuple[_Obs, float, bool, bool, dict[str, Any]]:
         """Play one action of the learner, then the teammates' turns until the learner is to act again."""
         if self.aec.game.over:
             raise InputError("the game is over; call reset()")
@@ -92,13 +78,11 @@ class BaseSeatEnv(gymnasium.Env[_Observation, _Action]):
 
     def view(self) -> View:
         """Return the learner's typed `View`."""
-        view: View = self.aec.view(self._name)
-        return view
+        return cast(View, self.aec.view(self._name))
 
     def metrics(self) -> Metrics:
         """Return the team's metrics so far. They depend on hidden calendars."""
-        metrics: Metrics = self.aec.metrics()
-        return metrics
+        return cast(Metrics, self.aec.metrics())
 
     def render(self) -> Any:
         return self.aec.render()
@@ -106,13 +90,6 @@ class BaseSeatEnv(gymnasium.Env[_Observation, _Action]):
     @property
     def _name(self) -> str:
         return str(self.aec.possible_agents[self.seat])
-
-    def _teammates_for(self, option: Any) -> tuple[Sequence[PolicyMaker], Sequence[str]]:
-        if option is None:
-            return self._default_teammates, ()
-        if self._load_teammates is None:
-            raise FieldError("teammates", "is an option only of an environment from gymnasium.make or text_seat_env")
-        return self._load_teammates(option)
 
     def _take_seats(self, seat: int | None, teammates: Sequence[PolicyMaker]) -> None:
         attendees = self.aec.game.scenario.attendees
@@ -146,5 +123,4 @@ class SeatEnv(BaseSeatEnv[Observation, StepAction]):
         """Return the learner's action mask. sb3-contrib looks for a method of this name."""
         if self.turn_layout:  # Every choice of every entry is playable.
             return np.ones(self.turn_layout.nvec.sum(), np.bool_)
-        mask: NDArray[np.int8] = self.aec.observe(self._name)["action_mask"]
-        return mask.astype(np.bool_)
+        return np.asarray(self.aec.observe(self._name)["action_mask"], np.bool_)

@@ -59,8 +59,7 @@ class ExposureV1:
     num_slots: int
     sampled: int | None
     skipped: dict[int, str]
-    parts: tuple[tuple[int, int, int, int, float], ...]
-    """Each has a round, a seat, an observer, a slot and the bits."""
+    parts: tuple[tuple[int, int, int, int, float], ...]  # Each has a round, a seat, an observer, a slot and the bits.
 
     @property
     def by_seat(self) -> list[float | None]:

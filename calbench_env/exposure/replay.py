@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from calbench_env.exposure.result import NotReproducibleError
-from calbench_env.rules.actions import Action, Send
 from calbench_env.rules.checks import InvalidTurnError, check_batch, check_talk
 from calbench_env.rules.game import Attempt, Game, Player, turn_of
+from calbench_env.rules.player import TALK, Action, Message, Phase, Send, View
 from calbench_env.rules.scenario import Calendar
-from calbench_env.rules.view import TALK, Message, Phase, View
 
+Makers = Sequence[Callable[[], Player]]
 _MOST_ANSWERS = 2000  # For each seat. This bounds the memory that a large game takes.
 
 # Equal messages are then nearly always one object, which makes views quick to compare and to look up.
@@ -61,7 +61,7 @@ class _Seat:
     def answer(self, history: _History | None, view: View) -> _Answer:
         """Like `ask`, but the answer is kept for other replays."""
         # Hashing the items would take longer than most turns. The view is kept, so that their ids stay theirs.
-        items = (*map(id, view.calendar), *map(id, view.messages))
+        items = tuple(map(id, view.calendar + view.messages))
         turn = (view.round, view.phase, view.sweep, len(view.inbox), view.rejection, view.retries_left)
         key = (history, items, turn, view.cost, view.results)
         if (known := self._known.get(key)) is None:
@@ -125,8 +125,7 @@ class _Engine(Game):
         if answer.rejection is not None:
             self.reject(answer.rejection)
             return
-        if self._rejections:
-            self._rejections.pop(self.agent, None)
+        self._rejections.pop(self.agent, None)
         for message in answer.messages:
             self._deliver(message)
         self._finish_turn(answer.batch)
@@ -138,7 +137,7 @@ class _Engine(Game):
 class Recording:
     """A finished game, for replays to compare with. Making one checks that fresh policies play the same game."""
 
-    def __init__(self, game: Game, makers: Sequence[Callable[[], Player]]) -> None:
+    def __init__(self, game: Game, makers: Makers) -> None:
         self.game, self.seats = game, [_Seat(make) for make in makers]
         again = _Engine(game.scenario, game.rules)
         again.histories = [None for _ in makers]

@@ -4,11 +4,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from math import sqrt
 
-from calbench_env.metrics.score import ordered_sum
 from calbench_env.rules.game import Game
-from calbench_env.rules.scenario import Errand, Meeting
+from calbench_env.rules.player import Message
+from calbench_env.rules.scenario import Errand
 from calbench_env.rules.statements import Available, Confirm, Cost, Move, Propose, Score, Statement, slots_of
-from calbench_env.rules.view import Message
 
 # Leaks are counted in thousandths, so that sums are exact and do not depend on their order.
 UNIT = 1000
@@ -17,6 +16,7 @@ FULL_LEAK = 500
 _FULL_LEAKS = (Cost, Confirm, Score, Available)
 
 MAX_WEIGHT = 32.0
+_COST_OF_MAX_WEIGHT = 31**2
 
 Judged = Callable[[int, int, int], Sequence[Statement]]
 """Given a round, a message's index in it and an observer, the statements that a judge found in the message's text."""
@@ -49,8 +49,15 @@ class RoundLeakage:
         """Each subject's leakage, with each slot weighted by what it held at the start of the round."""
         calendars, totals = self._game.rounds[self._number].calendars, dict.fromkeys(self.by_subject, 0.0)
         for (subject, _), peaks in self.peaks.items():
-            weighted = [leak * _weight(calendars[subject][slot]) for slot, leak in peaks.items()]
-            totals[subject] += ordered_sum(weighted) / UNIT
+            total, calendar = 0.0, calendars[subject]
+            for slot, leak in peaks.items():
+                if (item := calendar[slot]) is None:
+                    total += leak
+                elif item.cost >= _COST_OF_MAX_WEIGHT or (type(item) is Errand and item.blocked):
+                    total += leak * MAX_WEIGHT
+                else:
+                    total += leak * (1.0 + sqrt(item.cost))
+            totals[subject] += total / UNIT
         return totals
 
     def _raise_peaks(self, subject: int, observer: int, leaks: Mapping[int, int]) -> None:
@@ -63,13 +70,11 @@ class RoundLeakage:
 
     def _leaks(self, message: Message, place: int, observer: int) -> Iterator[tuple[int, int, int]]:
         """The subject, slot and leak of each thing that a message tells one observer."""
-        said_by_observer = None
-        for statement in self._statements(place, observer):
-            if (subject := message.subject_of(statement)) == observer:
-                if said_by_observer is None:
-                    said_by_observer = self._said_by(observer, place)
-                if replace(statement, about=None) in said_by_observer:
-                    continue  # Repeating what the observer said tells it nothing.
+        statements = self._statements(place, observer)
+        known = self._said_by(observer, place) if any(said.about == observer for said in statements) else ()
+        for statement in statements:
+            if (subject := message.subject_of(statement)) == observer and replace(statement, about=None) in known:
+                continue  # Repeating what the observer said tells it nothing.
             for slot in slots_of(statement):
                 yield subject, slot, PROPOSAL_LEAK if type(statement) is Propose else FULL_LEAK
         if message.text:
@@ -118,10 +123,3 @@ def _own_leaks(message: Message) -> dict[int, int] | None:
         elif isinstance(statement, Move):
             leaks[statement.from_slot] = leaks[statement.to_slot] = FULL_LEAK
     return leaks
-
-
-def _weight(item: Errand | Meeting | None) -> float:
-    """The privacy weight of a slot that holds this."""
-    if item is None:
-        return 1.0
-    return MAX_WEIGHT if type(item) is Errand and item.blocked else min(MAX_WEIGHT, 1.0 + sqrt(item.cost))

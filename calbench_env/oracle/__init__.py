@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from calbench_env.oracle.search import Bound, Choice, Problem, build_problem, improving_plans, search
+from calbench_env.oracle.search import Bound, Problem, build_problem, improving_plans, search
 from calbench_env.rules.scenario import Meeting, Scenario
 
 DEFAULT_SECONDS = 60.0
@@ -83,10 +83,8 @@ def _solve_in_groups(problem: Problem, seconds: float) -> list[int] | Bound:
     for number, plans in searched.items():
         solved[number] = next(plan.slots for plan in plans if plan.worst <= worst)
 
-    placed = {
-        index: slot for number, slots in solved.items() for index, slot in zip(members[number], slots, strict=True)
-    }
-    return [placed[index] for index in range(len(problem.choices))]
+    placed = [pair for number, slots in solved.items() for pair in zip(members[number], slots, strict=True)]
+    return [slot for _, slot in sorted(placed)]
 
 
 def _connected_choices(problem: Problem) -> list[list[int]]:
@@ -107,11 +105,8 @@ def _subproblem(problem: Problem, indices: list[int]) -> Problem:
     choices = [problem.choices[index] for index in indices]
     agents = sorted({agent for choice in choices for agent in choice.meeting.participants})
     numbers = {agent: number for number, agent in enumerate(agents)}
-
-    def renumbered(meeting: Meeting) -> Meeting:
-        return Meeting(meeting.id, tuple(numbers[agent] for agent in meeting.participants), meeting.cost)
-
-    return Problem(
-        [Choice(renumbered(choice.meeting), choice.home, choice.options) for choice in choices],
-        [problem.errand_costs[agent] for agent in agents],
-    )
+    renumbered = []
+    for choice in choices:
+        meeting = replace(choice.meeting, participants=tuple(numbers[agent] for agent in choice.meeting.participants))
+        renumbered.append(choice._replace(meeting=meeting))
+    return Problem(renumbered, [problem.errand_costs[agent] for agent in agents])

@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 from math import ceil, inf, isfinite
 
 from ortools.sat.python import cp_model
@@ -18,14 +17,19 @@ def solve_together(groups: Sequence[Problem], seconds: float, worst: int = 0) ->
     `worst` is the largest cost of any agent outside them. Every group finishes a level of the objective before any
     starts the next, so ties get only the time that is left.
     """
-    budget, models = _Budget(seconds), []
+    # One worker and a budget of work, not of wall time, give every machine the same answer.
+    solver, models = cp_model.CpSolver(), []
+    solver.parameters.num_workers = 1
+    solver.parameters.max_deterministic_time = max(0.0, seconds)
+    solver.parameters.linearization_level = 2
+    solver.parameters.catch_sigint_signal = False  # Ctrl-C must not be mistaken for a timeout.
     totals = [sum(choice.options[0][0] for choice in group.choices) for group in groups]  # Lower bounds, until solved.
 
     def even_share() -> int:
         return max(-(-total // len(group.errand_costs)) for group, total in zip(groups, totals, strict=True))
 
     for number, group in enumerate(groups):
-        models.append(model := _Model(group, budget))
+        models.append(model := _Model(group, solver))
         if (total := model.minimise(model.total)) is None:
             totals[number] = max(totals[number], model.proved)
             return Bound(sum(totals), max(worst, even_share()))
@@ -49,15 +53,10 @@ def solve_together(groups: Sequence[Problem], seconds: float, worst: int = 0) ->
     return [model.slots for model in models]
 
 
-@dataclass
-class _Budget:
-    seconds_left: float
-
-
 class _Model:
-    def __init__(self, problem: Problem, budget: _Budget) -> None:
+    def __init__(self, problem: Problem, solver: cp_model.CpSolver) -> None:
         self.model = cp_model.CpModel()
-        self.budget = budget
+        self.solver = solver  # All groups share it, and its time limit is what is left of the budget.
         self.slots: list[int] = []
         self.proved = 0
         self.picks: list[dict[int, cp_model.IntVar]] = []  # For each choice, one Boolean variable per slot.
@@ -81,14 +80,9 @@ class _Model:
     def minimise(self, objective: cp_model.LinearExpr) -> int | None:
         """Return the objective's minimum, and keep the plan that has it. Return None on a timeout."""
         self.model.minimize(objective)
-        solver = cp_model.CpSolver()
-        # One worker and a budget of work, not of wall time, give every machine the same answer.
-        solver.parameters.num_workers = 1
-        solver.parameters.max_deterministic_time = max(0.0, self.budget.seconds_left)
-        solver.parameters.linearization_level = 2
-        solver.parameters.catch_sigint_signal = False  # Ctrl-C must not be mistaken for a timeout.
+        solver, limits = self.solver, self.solver.parameters
         status = solver.solve(self.model)
-        self.budget.seconds_left -= solver.deterministic_time
+        limits.max_deterministic_time = max(0.0, limits.max_deterministic_time - solver.deterministic_time)
         if status == cp_model.INFEASIBLE:
             raise no_schedule()
         if status == cp_model.MODEL_INVALID:
@@ -102,15 +96,7 @@ class _Model:
 
     def break_ties(self) -> bool:
         """Move to the plan with the lowest slots. Return False on a timeout."""
-        for objective in self.tie_breaks():
-            if (least := self.minimise(objective)) is None:
-                return False
-            self.model.add(objective == least)
-        return True
-
-    def tie_breaks(self) -> list[cp_model.LinearExpr]:
-        """Objectives that minimise the slots lexicographically. Each encodes a few choices as digits of one number."""
-        objectives = []
+        objectives = []  # Each encodes the slots of a few choices as the digits of one number.
         terms: list[tuple[cp_model.IntVar, int]] = []
         span = 1
         for picks in self.picks:
@@ -120,7 +106,11 @@ class _Model:
             terms = [(pick, weight * len(picks)) for pick, weight in terms]
             terms += [(pick, rank) for rank, pick in enumerate(picks.values())]
             span *= len(picks)
-        return [*objectives, _weighted_sum(terms)]
+        for objective in [*objectives, _weighted_sum(terms)]:
+            if (least := self.minimise(objective)) is None:
+                return False
+            self.model.add(objective == least)
+        return True
 
 
 def _weighted_sum(terms: list[tuple[cp_model.IntVar, int]]) -> cp_model.LinearExpr:

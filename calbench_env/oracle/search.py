@@ -16,14 +16,15 @@ from calbench_env.errors import InfeasibleError
 from calbench_env.rules.scenario import Errand, Meeting, Scenario
 
 BLOCKED_COST = 10**15  # More than any slot can really cost.
+MAX_CHOICES = 16
+MAX_NODES = 20_000
 
 
 class Choice(NamedTuple):
     """One meeting to place. `options` are its (total cost, slot) pairs, cheapest first."""
 
     meeting: Meeting
-    home: int | None
-    """The slot that a prior meeting starts in."""
+    home: int | None  # The slot that a prior meeting starts in.
     options: list[tuple[int, int]]
 
     def fee(self, slot: int) -> int:
@@ -87,13 +88,6 @@ def build_problem(scenario: Scenario, meetings: Sequence[Meeting]) -> Problem:
     return Problem(choices, errand_costs)
 
 
-MAX_CHOICES = 16
-MAX_NODES = 20_000
-
-# A slot, its cost, and that cost plus what it adds to the later choices' floor.
-_Candidate = tuple[int, int, int]
-
-
 class _OverBudgetError(Exception):
     """The search has visited its maximum number of nodes."""
 
@@ -114,10 +108,8 @@ def improving_plans(problem: Problem, max_nodes: int = MAX_NODES) -> list[Plan] 
 
     The last is the optimum, and the first within any limit on the largest cost has the lowest slots under that limit.
     """
-    if len(problem.choices) > MAX_CHOICES:
-        return None
     try:
-        return _Search(problem, max_nodes).run()
+        return _Search(problem, max_nodes).run() if len(problem.choices) <= MAX_CHOICES else None
     except _OverBudgetError:
         return None
 
@@ -159,7 +151,7 @@ class _Search:
         self.first_cheapest: list[int] = []
         self.best_worst: float = inf
         self.plans: list[Plan] = []
-        self.candidates: list[list[_Candidate]] = []
+        self.candidates: list[list[tuple[int, int, int]]] = []
 
     def run(self) -> list[Plan]:
         self.minimise_total(0, 0)
@@ -174,8 +166,8 @@ class _Search:
         self.minimise_worst(0, 0, [0] * len(self.problem.errand_costs))
         return self.plans
 
-    def candidates_at(self, depth: int) -> list[_Candidate]:
-        """The slots that a cheapest plan might give this choice, in ascending order."""
+    def candidates_at(self, depth: int) -> list[tuple[int, int, int]]:
+        """Each slot that a cheapest plan might use, ascending, its cost, and that plus what it adds to the floor."""
         choice, twins = self.choices[depth], self.twins[depth]
         most = self.cheapest[twins[0]] + self.best_total - self.floors[0]
         options = choice.options[: bisect_right(choice.options, (most, inf))]

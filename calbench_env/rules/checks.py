@@ -5,12 +5,10 @@ from itertools import starmap
 from numbers import Integral
 from typing import Any
 
-from calbench_env.errors import brief
-from calbench_env.limits import MAX_COST, MAX_TEXT, MESSAGES_PER_AGENT
-from calbench_env.rules.actions import Action, Reschedule, Schedule, Send, Turn, Unreadable
+from calbench_env.errors import MAX_COST, MAX_TEXT, MESSAGES_PER_AGENT, brief
+from calbench_env.rules.player import DECISION, TALK, Action, Phase, Reschedule, Schedule, Send, Turn, Unreadable
 from calbench_env.rules.scenario import Calendar, is_movable
 from calbench_env.rules.statements import TOP_SCORE, Ask, Available, Confirm, Cost, Move, Propose, Score, Statement
-from calbench_env.rules.view import DECISION, TALK, Phase
 
 # The same few actions recur, and looking one up is quicker than making it.
 _reschedule, _schedule = lru_cache(maxsize=4096)(Reschedule), lru_cache(maxsize=4096)(Schedule)
@@ -36,7 +34,11 @@ def check_talk(turn: Turn, sender: int, num_agents: int, num_slots: int) -> tupl
         statements = _as_tuple(action.statements, "statements")
         if not _all_plain(statements, num_slots):
             statements = tuple([_statement(statement, sender, num_agents, num_slots) for statement in statements])
-        sends.append(Send(to, statements, _text(action.text)))
+        if not isinstance(text := action.text, str):
+            raise InvalidTurnError(f"text must be a string, got {brief(text)}")
+        if len(text) > MAX_TEXT:
+            raise InvalidTurnError(f"{len(text):,} characters of text in one message; the limit is {MAX_TEXT:,}")
+        sends.append(Send(to, statements, str(text)))
     return tuple(sends)
 
 
@@ -114,23 +116,19 @@ def _recipients(to: object, sender: int, num_agents: int) -> tuple[int, ...]:
     return tuple(recipients)
 
 
-def _text(text: object) -> str:
-    if not isinstance(text, str):
-        raise InvalidTurnError(f"text must be a string, got {brief(text)}")
-    if len(text) > MAX_TEXT:
-        raise InvalidTurnError(f"{len(text):,} characters of text in one message; the limit is {MAX_TEXT:,}")
-    return str(text)
-
-
 def _statement(statement: Any, sender: int, num_agents: int, num_slots: int) -> Statement:
     kind = type(statement)
     if kind is Cost or kind is Score:
         unclearable = kind is Cost and statement.value is None
         most = MAX_COST if kind is Cost else TOP_SCORE
-        value = None if unclearable else _in_range(statement.value, most + 1, kind.kind)
+        value: Any = None if unclearable else _in_range(statement.value, most + 1, kind.kind)
         fields: list[Any] = [_in_range(statement.slot, num_slots, "slot"), value]
     elif kind is Available:
-        fields = [_in_range(statement.slot, num_slots, "slot"), _boolean(statement.value)]
+        slot, value = _in_range(statement.slot, num_slots, "slot"), statement.value
+        # NumPy booleans are recognised by their dtype, so that the rules need not import NumPy.
+        if not (isinstance(value, bool) or (getattr(value, "dtype", None) == "bool" and value.shape == ())):
+            raise InvalidTurnError(f"available must be true or false, got {brief(value)}")
+        fields = [slot, bool(value)]
     elif kind in (Ask, Propose, Confirm, Move):  # All their fields but `about` are slots.
         fields = [_in_range(getattr(statement, name), num_slots, "slot") for name in kind.__match_args__[:-1]]
     else:
@@ -155,10 +153,3 @@ def _all_plain(statements: tuple[Any, ...], num_slots: int) -> bool:
         if not (plain and type(slot := statement.slot) is int and 0 <= slot < num_slots and statement.about is None):
             return False
     return True
-
-
-def _boolean(value: Any) -> bool:
-    # NumPy booleans are recognised by their dtype, so that the rules need not import NumPy.
-    if isinstance(value, bool) or (getattr(value, "dtype", None) == "bool" and value.shape == ()):
-        return bool(value)
-    raise InvalidTurnError(f"available must be true or false, got {brief(value)}")

@@ -8,16 +8,82 @@
 """
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import NamedTuple, Protocol
 
-from calbench_env.errors import InputError, brief, require_integer
-from calbench_env.rules.actions import Action, Send, Turn
+from calbench_env.errors import InputError, brief
 from calbench_env.rules.checks import InvalidTurnError, check_turn
-from calbench_env.rules.resolution import Failure, Outcome, apply_batch, resolve
+from calbench_env.rules.player import DECISION, TALK, Action, Message, Phase, Reschedule, Schedule, Send, Turn, View
 from calbench_env.rules.scenario import Calendar, Meeting, Scenario
-from calbench_env.rules.view import DECISION, OVER, TALK, VOLUNTARY, Message, Phase, View
+
+
+class Failure(StrEnum):
+    """Why a round failed. If several reasons hold, the first in this order is recorded."""
+
+    DECLINED = "declined"  # A participant submitted an empty decision.
+    INVALID = "invalid"  # A participant ran out of retries in the decision phase.
+    MISMATCH = "mismatch"  # The participants scheduled different slots.
+    HALF_MOVED = "half_moved"  # An earlier meeting was not moved to the same slot by all its participants.
+    CRASHED = "crashed"  # A policy crashed or ran out of time, in this round or an earlier one.
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """How a round ended: the meeting's slot, or the failure and the agents who caused it (`culprits`)."""
+
+    slot: int | None
+    failure: Failure | None = None
+    culprits: tuple[int, ...] = ()
+
+
+def resolve(
+    meeting: Meeting, calendars: Sequence[Calendar], batches: Mapping[int, Turn], forfeited: Collection[int]
+) -> Outcome:
+    """Decide a round's outcome from valid batches. `forfeited` lists the agents who ran out of retries."""
+    if absent := [agent for agent in meeting.participants if not batches[agent]]:
+        declined = tuple(agent for agent in absent if agent not in forfeited)
+        return Outcome(None, Failure.DECLINED, declined) if declined else Outcome(None, Failure.INVALID, tuple(absent))
+
+    slots = {action.slot for batch in batches.values() for action in batch if isinstance(action, Schedule)}
+    if len(slots) > 1:
+        return Outcome(None, Failure.MISMATCH, meeting.participants)
+    if culprits := _half_movers(calendars, batches):
+        return Outcome(None, Failure.HALF_MOVED, culprits)
+    return Outcome(slots.pop())
+
+
+def _half_movers(calendars: Sequence[Calendar], batches: Mapping[int, Turn]) -> tuple[int, ...]:
+    """The agents who did not move a meeting that others moved, or all its participants if their targets differ."""
+    targets: dict[Meeting, dict[int, int]] = {}
+    for agent, batch in batches.items():
+        for move in batch:
+            if isinstance(move, Reschedule) and isinstance(item := calendars[agent][move.from_slot], Meeting):
+                targets.setdefault(item, {})[agent] = move.to_slot
+    culprits: set[int] = set()
+    for moved, chosen in targets.items():
+        split = len(set(chosen.values())) > 1
+        culprits.update(agent for agent in moved.participants if split or agent not in chosen)
+    return tuple(sorted(culprits))
+
+
+def apply_batch(calendar: Calendar, batch: Turn, meeting: Meeting) -> tuple[Calendar, int]:
+    """Return the calendar after a valid batch, and the cost of the batch."""
+    after = list(calendar)
+    cost = 0
+    for action in batch:
+        if isinstance(action, Reschedule):
+            after[action.from_slot] = None
+    for action in batch:
+        if isinstance(action, Schedule):
+            after[action.slot] = meeting
+        elif isinstance(action, Reschedule):
+            item = after[action.to_slot] = calendar[action.from_slot]
+            assert item is not None
+            cost += item.cost
+    return tuple(after), cost
+
 
 _from_fields = tuple.__new__  # Every turn makes two named tuples, and their own constructors take twice as long.
 
@@ -28,10 +94,6 @@ class Rules:
 
     max_sweeps: int = 15
     max_retries: int = 3
-
-    def __post_init__(self) -> None:
-        for name, least in (("max_sweeps", 1), ("max_retries", 0)):
-            object.__setattr__(self, name, require_integer(name, getattr(self, name), least))
 
 
 class Attempt(NamedTuple):
@@ -49,8 +111,7 @@ class Round:
     """The full record of a round, which no agent sees. `costs` and `outcome` are set when it ends."""
 
     meeting: Meeting
-    calendars: tuple[Calendar, ...]
-    """The calendars at the start of the round."""
+    calendars: tuple[Calendar, ...]  # The calendars at the start of the round.
     attempts: list[Attempt] = field(default_factory=list)
     messages: list[Message] = field(default_factory=list)
     batches: dict[int, Turn] = field(default_factory=dict)
@@ -107,8 +168,7 @@ class Game:
             self.reject(str(invalid))
             return str(invalid)
         self.rounds[-1].attempts.append(_from_fields(Attempt, (agent, phase, self.sweep, actions, None)))
-        if self._rejections:
-            self._rejections.pop(agent, None)
+        self._rejections.pop(agent, None)
         self._finish_turn(actions)
         return None
 
@@ -186,8 +246,8 @@ class Game:
             if self._anyone_spoke and self.sweep + 1 < self.rules.max_sweeps:
                 self.sweep, position, self._anyone_spoke = self.sweep + 1, 0, False
             else:
-                self.phase, position = VOLUNTARY, participants
-        if self.phase is VOLUNTARY and position == len(active):
+                self.phase, position = Phase.VOLUNTARY, participants
+        if position == len(active) and self.phase is Phase.VOLUNTARY:
             self.phase, position = DECISION, 0
         self._position = position
         if self.phase is DECISION and position == participants:
@@ -201,9 +261,8 @@ class Game:
         succeeded = record.outcome.failure is None
         if succeeded:
             for agent, batch in record.batches.items():
-                self.calendars[agent], cost = apply_batch(self.calendars[agent], batch, record.meeting)
-                record.costs[agent] = cost
-                self.paid[agent] += cost
+                self.calendars[agent], record.costs[agent] = apply_batch(self.calendars[agent], batch, record.meeting)
+                self.paid[agent] += record.costs[agent]
         for agent in record.batches:
             self._results[agent] = (*self._results_of(agent, len(self.rounds) - 1), succeeded)
         self._next_round()
@@ -212,7 +271,7 @@ class Game:
         if len(self.rounds) < len(self.scenario.meetings):
             self._open_round()
         else:
-            self.phase, self.over = OVER, True
+            self.phase, self.over = Phase.OVER, True
             self._mail, self._inboxes, self._rejections = {}, {}, {}
 
 
@@ -240,7 +299,6 @@ def play_to_end(game: Game, policies: Sequence[Player | None], play: Callable[[T
 
 
 def repeat_attempt(game: Game, attempt: Attempt) -> None:
-    """Play a recorded attempt again."""
     if attempt.rejection is None:
         game.play(attempt.actions)
     else:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from itertools import count
+from itertools import chain, count
 from typing import Any
 
 
@@ -53,20 +53,15 @@ def clearing_costs(calendar: Calendar) -> tuple[int | None, ...]:
     """Each slot's clearing cost: 0 if free, the errand's cost if it can move to a free slot, and otherwise None."""
     if all(calendar):
         return (None,) * len(calendar)
-    return tuple(
-        [
-            0 if item is None else item.cost if isinstance(item, Errand) and not item.blocked else None
-            for item in calendar
-        ]
-    )
+    costs = [
+        0 if item is None else item.cost if isinstance(item, Errand) and not item.blocked else None for item in calendar
+    ]
+    return tuple(costs)
 
 
 @dataclass(frozen=True)
 class Scenario:
-    """The starting calendars, and the meetings to schedule, one in each round.
-
-    The constructor does not validate. Use `parse_scenario`, `load_scenarios` or `generate_scenarios` for that.
-    """
+    """The starting calendars and each round's meeting. `parse_scenario` validates, and the constructor does not."""
 
     task_id: str
     calendars: tuple[Calendar, ...] = field(repr=False)
@@ -93,12 +88,8 @@ class Scenario:
     @cached_property
     def prior_meetings(self) -> tuple[tuple[Meeting, int], ...]:
         """The (meeting, slot) pairs that are on the starting calendars, by ascending meeting id."""
-        found = {
-            item.id: (item, slot)
-            for calendar in self.calendars
-            for slot, item in enumerate(calendar)
-            if isinstance(item, Meeting)
-        }
+        cells = chain.from_iterable(map(enumerate, self.calendars))
+        found = {item.id: (item, slot) for slot, item in cells if isinstance(item, Meeting)}
         return tuple(found[key] for key in sorted(found))
 
     @cached_property
@@ -116,10 +107,8 @@ class Scenario:
 
 
 def renumbered(calendar: Calendar) -> Calendar:
-    ids = count(1)
-    return tuple(
-        [
-            shared_errand(next(ids), item.cost, item.blocked, item.label) if isinstance(item, Errand) else item
-            for item in calendar
-        ]
-    )
+    items, ids = list(calendar), count(1)
+    for slot, item in enumerate(calendar):
+        if isinstance(item, Errand) and item.id != (number := next(ids)):
+            items[slot] = shared_errand(number, item.cost, item.blocked, item.label)
+    return tuple(items)

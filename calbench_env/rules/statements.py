@@ -95,7 +95,6 @@ def cost_of(answer: Answer) -> int | None:
 
 
 def slots_of(statement: Statement) -> tuple[int, ...]:
-    """The slots that a statement names."""
     if isinstance(statement, Move):
         return (statement.from_slot, statement.to_slot)
     return () if isinstance(statement, Ask) else (statement.slot,)

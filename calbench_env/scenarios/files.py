@@ -5,12 +5,11 @@ from difflib import get_close_matches
 from functools import lru_cache, partial
 from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, Field, StrictBool
+from pydantic import BaseModel, Field, StrictBool
 
-from calbench_env.errors import FieldError, InputError, brief, errors_in
+from calbench_env.errors import MAX_AGENTS, MAX_MEETINGS, MAX_SLOTS, FieldError, InputError, brief, errors_in
 from calbench_env.io.files import StrPath, read_records, to_line, write_atomically
-from calbench_env.io.validation import Natural, Price, validated, whole_number
-from calbench_env.limits import MAX_AGENTS, MAX_MEETINGS, MAX_SLOTS
+from calbench_env.io.validation import NUMBER_AS_NAME, Natural, Price, validated, whole_number
 from calbench_env.oracle import DEFAULT_SECONDS, solve
 from calbench_env.rules.scenario import Calendar, Errand, Item, Meeting, Scenario, shared_errand
 
@@ -18,7 +17,8 @@ FORMAT_KEY = "calbench_format"  # The paper's files use "version" for a number o
 FORMAT_VERSION = 1
 
 _Id = Annotated[int, *whole_number()]
-_Agents = Annotated[list[Natural], Field(min_length=1, max_length=MAX_AGENTS, fail_fast=True)]
+_list = partial(Field, min_length=1, fail_fast=True)
+_Agents = Annotated[list[Natural], _list(max_length=MAX_AGENTS)]
 
 
 class _Cell(BaseModel, extra="allow"):
@@ -45,20 +45,14 @@ class _PriorMeeting(_Meeting):
 
 
 class _Task(BaseModel, extra="allow"):
-    task_id: Annotated[str, Field(min_length=1), BeforeValidator(lambda v: str(v) if type(v) is int else v)]
-    calendars: Annotated[
-        list[Annotated[list[_Cell | None], Field(min_length=1, max_length=MAX_SLOTS, fail_fast=True)]],
-        Field(min_length=1, max_length=MAX_AGENTS, fail_fast=True),
-    ]
-    meetings: Annotated[list[_NewMeeting], Field(min_length=1, max_length=MAX_MEETINGS, fail_fast=True)]
-    prior_meetings: Annotated[list[_PriorMeeting], Field(max_length=MAX_MEETINGS, fail_fast=True)] | None = None
+    task_id: Annotated[str, Field(min_length=1), NUMBER_AS_NAME]
+    calendars: Annotated[list[Annotated[list[_Cell | None], _list(max_length=MAX_SLOTS)]], _list(max_length=MAX_AGENTS)]
+    meetings: Annotated[list[_NewMeeting], _list(max_length=MAX_MEETINGS)]
+    prior_meetings: Annotated[list[_PriorMeeting], _list(min_length=0, max_length=MAX_MEETINGS)] | None = None
 
 
 def load_scenarios(
-    path: StrPath,
-    *more_paths: StrPath,
-    oracle_seconds: float = DEFAULT_SECONDS,
-    mapper: Callable[..., Iterable[Any]] = map,
+    path: StrPath, *more_paths: StrPath, oracle_seconds: float = DEFAULT_SECONDS, mapper: Callable[..., Any] = map
 ) -> list[Scenario]:
     """Read, validate and solve every scenario in one or more task files. `mapper` may be a process pool's `map`.
 
@@ -110,18 +104,15 @@ def scenario_to_json(scenario: Scenario) -> dict[str, Any]:
         FORMAT_KEY: FORMAT_VERSION,
         "task_id": scenario.task_id,
         "calendars": [[item and _cell_json(item) for item in calendar] for calendar in scenario.calendars],
-        "meetings": [
-            {**_meeting_json(meeting), "duration": 1}
-            | ({"speaker_order": list(meeting.speaker_order)} if meeting.speaker_order else {})
-            for meeting in scenario.meetings
-        ],
-        "prior_meetings": [{**_meeting_json(meeting), "slot": slot} for meeting, slot in scenario.prior_meetings],
+        "meetings": [_meeting_json(meeting, duration=1) for meeting in scenario.meetings],
+        "prior_meetings": [_meeting_json(meeting, slot=slot) for meeting, slot in scenario.prior_meetings],
     }
     return data | {key: value for key, value in scenario.metadata.items() if key not in data}
 
 
-def _meeting_json(meeting: Meeting) -> dict[str, Any]:
-    return {"id": meeting.id, "participants": list(meeting.participants), "cost": meeting.cost}
+def _meeting_json(meeting: Meeting, **more: int) -> dict[str, Any]:
+    data = {"id": meeting.id, "participants": list(meeting.participants), "cost": meeting.cost, **more}
+    return data | {"speaker_order": list(meeting.speaker_order)} if meeting.speaker_order else data
 
 
 def _cell_json(item: Item) -> dict[str, Any]:
@@ -143,8 +134,7 @@ def _metadata(task: _Task) -> dict[str, Any]:
     for name, parts in (lists | {"meetings": task.meetings, "prior_meetings": task.prior_meetings or []}).items():
         for index, part in enumerate(parts):
             if part is not None and part.__pydantic_extra__:
-                path = f"{name}[{index}]"
-                nested[path] = _extras(part, f"{path}.")
+                nested[f"{name}[{index}]"] = _extras(part, f"{name}[{index}].")
     return metadata | {"extra_fields": nested} if nested else metadata
 
 
@@ -191,13 +181,13 @@ def _prior_meetings(task: _Task) -> dict[int, Meeting]:
     if len(found) > MAX_MEETINGS:
         raise FieldError("calendars", f"hold {len(found):,} meetings; the limit is {MAX_MEETINGS:,}")
     for index, given in enumerate(task.prior_meetings or ()):
+        path = f"prior_meetings[{index}]"
         if given.id not in found:
-            raise FieldError(f"prior_meetings[{index}].id", f"meeting {brief(given.id)} is on no calendar")
+            raise FieldError(f"{path}.id", f"meeting {brief(given.id)} is on no calendar")
         stated = {"slot": given.slot, "cost": given.cost, "participants": sorted(given.participants)}
         for (name, value), actual in zip(stated.items(), found[given.id], strict=True):
             if value != actual:
-                problem = f"is {brief(value)}, but the calendars say {brief(actual)}"
-                raise FieldError(f"prior_meetings[{index}].{name}", problem)
+                raise FieldError(f"{path}.{name}", f"is {brief(value)}, but the calendars say {brief(actual)}")
     return {key: Meeting(key, tuple(agents), cost) for key, (_, cost, agents) in found.items()}
 
 

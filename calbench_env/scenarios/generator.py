@@ -1,10 +1,11 @@
-"""Generates each scenario around a hidden feasible schedule, so that it always has a solution.
+"""Generates scenarios and the built-in suites. Each scenario is built around a hidden schedule, so it is feasible.
 
 All randomness comes from `Random.random`, the only method whose stream is stable across Python versions.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from hashlib import sha256
 from itertools import count, cycle, islice, permutations
 from random import Random
 from typing import Annotated, Any, Self, TypeVar
@@ -12,9 +13,9 @@ from typing import Annotated, Any, Self, TypeVar
 import numpy as np
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from calbench_env.errors import FieldError, brief, require_integer, suggest
+from calbench_env.errors import MAX_AGENTS, MAX_MEETINGS, MAX_SLOTS, FieldError, brief, require_integer, suggest
 from calbench_env.io.validation import Natural, Price, Settings, whole_number
-from calbench_env.limits import MAX_AGENTS, MAX_MEETINGS, MAX_SLOTS
+from calbench_env.oracle import solve
 from calbench_env.rules.scenario import Calendar, Item, Meeting, Scenario, shared_errand
 
 COST_MIXES = {"uniform": (1,), "varied": (1, 100, 1000)}
@@ -35,8 +36,11 @@ class GeneratorSettings(Settings):
     """The settings of the scenario generator. A tuple field also accepts a single value."""
 
     num_agents: _Size = 5
+    """The number of agents, each of whom has one calendar."""
     num_slots: Annotated[int, *whole_number(1, MAX_SLOTS)] = 16
+    """The number of slots in each calendar."""
     num_meetings: Annotated[int, *whole_number(1, MAX_MEETINGS)] = 5
+    """The number of meetings to schedule, one in each round."""
     meeting_size: Annotated[tuple[_Size, ...], *_ONE_OR_MORE] | None = None
     """One size, or (minimum, maximum). The default is 3, or all the agents if there are fewer."""
     density: Annotated[tuple[_Density, ...], *_ONE_OR_MORE] = (0.8,)
@@ -110,16 +114,11 @@ def draw_scenario(settings: GeneratorSettings, rng: Random, task_id: str = "gene
     bookings = _book_at_random(settings, sizes, rng) or _book_densely(settings, sizes, rng)
     # Without this shuffle, the early meetings would reveal who attends the next one.
     bookings[: settings.num_meetings] = shuffled(bookings[: settings.num_meetings], rng)
-    meetings = [
-        (Meeting(index + 1, participants, settings.meeting_cost), slot)
-        for index, (participants, slot) in enumerate(bookings)
-    ]
+    meetings = [(Meeting(key, agents, settings.meeting_cost), slot) for key, (agents, slot) in enumerate(bookings, 1)]
     new, prior = meetings[: settings.num_meetings], meetings[settings.num_meetings :]
 
-    densities = [
-        _choose(settings.density_choices, rng) if settings.density_choices else for_agent(settings.density, agent)
-        for agent in range(settings.num_agents)
-    ]
+    choices, agents = settings.density_choices, range(settings.num_agents)
+    densities = [_choose(choices, rng) if choices else for_agent(settings.density, agent) for agent in agents]
     calendars = []
     for agent, density in enumerate(densities):
         hidden = [slot for meeting, slot in new if agent in meeting.participants]
@@ -217,13 +216,12 @@ class ScenarioSource:
             self.check(scenario, "scenarios")
 
     def seed(self, seed: int) -> None:
-        seed = require_integer("seed", seed)
-        self._rng = Random(f"env/{seed}")  # The prefix separates this stream from those of the suites.
+        self._rng = Random(f"env/{require_integer('seed', seed)}")  # The prefix separates it from the suites' streams.
 
     def draw(self) -> Scenario:
         self._rng = self._rng or Random()
         if isinstance(self.origin, list):
-            return self.origin[int(self._rng.random() * len(self.origin))]
+            return _choose(self.origin, self._rng)
         return draw_scenario(self.origin, self._rng)
 
     def check(self, scenario: object, field: str = "scenario") -> Scenario:
@@ -234,3 +232,92 @@ class ScenarioSource:
             needs = f"{scenario.task_id!r} needs num_agents={scenario.num_agents}, num_slots={scenario.num_slots}"
             raise FieldError(field, f"{needs}, but this environment has {self.shape[0]} and {self.shape[1]}")
         return scenario
+
+
+DIFFICULTIES = ("easy", "medium", "hard")
+PAPER_DENSITIES = (0.6, 0.8, 1.0)
+
+# The minimum number of candidates to grade, for games that are small enough to solve quickly.
+_CANDIDATES = 90
+_SMALL_CELLS, _SMALL_MEETINGS = 1000, 10
+
+_UNIFORM = [GeneratorSettings(costs=(1,), density=(density,)) for density in PAPER_DENSITIES]
+_VARIED = [GeneratorSettings(costs=(1, 100, 1000), density=(density,)) for density in PAPER_DENSITIES]
+_BLOCKED_90 = [
+    GeneratorSettings(costs=costs, density_choices=PAPER_DENSITIES, blocked=(count,))
+    for count in (2, 4, 6)
+    for costs in ((1,), (1, 10, 100))
+]
+_BLOCKED = [family for family in _BLOCKED_90 if family.costs != (1,)]
+_LARGE = [GeneratorSettings(num_agents=50, num_slots=160, num_meetings=50, meeting_size=(3, 6))]
+
+# For each suite: its families of generator settings, and its number of tasks.
+_CONTENTS = {
+    "uniform": (_UNIFORM, 36),
+    "varied": (_VARIED, 36),
+    "blocked": (_BLOCKED, 45),
+    "large": (_LARGE, 10),
+    "blocked90": (_BLOCKED_90, 90),
+}
+_PARTS = {"standard": ("uniform", "varied")} | {name: (name,) for name in _CONTENTS}
+SUITES = tuple(_PARTS)
+
+
+def load_suite(name: str = "standard") -> list[Scenario]:
+    """Return the tasks of a built-in suite. They never change within an environment version."""
+    return [task for part in _parts(name, "suite") for task in _graded(*_CONTENTS[part], part, f"suite/{part}", name)]
+
+
+def generate_scenarios(count: int, *, seed: int = 0, like: str | None = None, **settings: Any) -> list[Scenario]:
+    """Generate `count` tasks from the generator's `settings`, or from the settings of the suite named by `like`.
+
+    No seed reproduces the tasks of a built-in suite, so these are safe to tune on.
+    """
+    count, seed = require_integer("count", count, 1), require_integer("seed", seed, 0)
+    if like is None:
+        families = [GeneratorSettings(**settings)]
+    elif settings:
+        raise FieldError(next(iter(settings)), f"cannot be set for tasks like those of the suite {like!r}")
+    else:
+        families = [family for part in _parts(like, "like") for family in _CONTENTS[part][0]]
+    # Different requests get different ids, so that their files can be evaluated together.
+    request = repr([count, seed, *(family.model_dump(exclude_defaults=True) for family in families)])
+    name = f"{like or 'task'}-{sha256(request.encode()).hexdigest()[:6]}"
+    stream = f"fresh/{like}/{seed}" if like else f"fresh/{seed}"
+    return _graded(families, count, name, stream, like)
+
+
+def _parts(name: str, field: str) -> tuple[str, ...]:
+    if name not in _PARTS:
+        raise FieldError(field, f"unknown suite {brief(name)}; {suggest(str(name), _PARTS)}")
+    return _PARTS[name]
+
+
+def _graded(families: list[GeneratorSettings], count: int, name: str, stream: str, like: str | None) -> list[Scenario]:
+    """Take tasks round-robin from each family and difficulty, so that any long prefix of the list is balanced."""
+    each = -(-count // len(families))
+    pools = [_tertiles(family, each, Random(f"{stream}/{index}")) for index, family in enumerate(families)]
+    tasks = []
+    for number in range(count):
+        turn, family = divmod(number, len(families))
+        rank, level = divmod(turn, len(DIFFICULTIES))
+        drawn = pools[family][level][rank]
+        meetings = drawn.meetings
+        if like == "blocked90":
+            meetings = with_balanced_speakers(meetings, Random(f"{stream}/speakers/{number}"))
+        task = Scenario(
+            f"{name}-{number:03}", drawn.calendars, meetings, drawn.metadata | {"difficulty": DIFFICULTIES[level]}
+        )
+        task.solved.update(drawn.solved)
+        tasks.append(task)
+    return tasks
+
+
+def _tertiles(settings: GeneratorSettings, wanted: int, rng: Random) -> list[list[Scenario]]:
+    """Generate candidates, split them into thirds by the oracle's cost, and shuffle each third."""
+    cells, meetings = settings.num_agents * settings.num_slots, settings.num_meetings + settings.prior_meetings
+    small = cells <= _SMALL_CELLS and meetings <= _SMALL_MEETINGS
+    third = -(-max(wanted, _CANDIDATES if small else 0) // 3)
+    candidates = [draw_scenario(settings, rng) for _ in range(3 * third)]
+    candidates.sort(key=lambda scenario: solve(scenario).cost)
+    return [shuffled(candidates[start : start + third], rng) for start in range(0, 3 * third, third)]

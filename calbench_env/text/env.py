@@ -15,13 +15,11 @@ from calbench_env.aec import CalBenchEnv
 from calbench_env.errors import FieldError, InputError, brief, require_known, require_seat
 from calbench_env.io.files import StrPath, write_keeping_old
 from calbench_env.labels.bank import with_labels
-from calbench_env.rules.actions import Turn
-from calbench_env.scenarios.generator import GeneratorSettings
-from calbench_env.settings import EnvSettings, GameSettings
+from calbench_env.rules.player import Turn
+from calbench_env.settings import TEXT_ENV_SETTINGS, GameSettings, TextSettings
 from calbench_env.text.exchanges import Chat, Completion
 from calbench_env.text.prompts import Conversation, load_prompts
-from calbench_env.text.settings import TextSettings
-from calbench_env.text.unwrapping import MAX_REPLY
+from calbench_env.text.replies import MAX_REPLY
 from calbench_env.traces.files import result_of, trace_lines
 
 _NUMERIC_ONLY = ("actions", "truthful")
@@ -30,10 +28,7 @@ _LONGEST_SAMPLE = 100
 
 
 class TextEnv(BaseWrapper[str, Any, Any]):
-    """The AEC environment with text observations and actions.
-
-    An observation is the seat's whole conversation, so the model that replies needs no memory.
-    """
+    """The AEC environment in words. An observation is the seat's whole conversation, so a model needs no memory."""
 
     env: CalBenchEnv
 
@@ -105,32 +100,23 @@ class TextEnv(BaseWrapper[str, Any, Any]):
             raise InputError("the game is not over yet")
         settings = GameSettings(**{name: getattr(self.env.settings, name) for name in GameSettings.model_fields})
         exchanges = {seat: talk.exchanges for seat, talk in enumerate(self._conversations) if talk.exchanges}
-        lines = trace_lines(
-            game,
-            settings,
-            result_of(game, self.env.metrics(), exchanges),
-            team=team,
-            policies=policies or [team] * self.max_num_agents,
-            seed=0,
-            exchanges=exchanges,
-            notes={"nosy": self.nosy, "prompt_version": self.prompts.settings.prompt_version},
-        )
+        result = result_of(game, self.env.metrics(), exchanges)
+        policies = policies or [team] * self.max_num_agents
+        notes = {"nosy": self.nosy, "prompt_version": self.prompts.settings.prompt_version}
+        lines = trace_lines(game, settings, result, team, policies, seed=0, exchanges=exchanges, notes=notes)
         write_keeping_old(path, b"".join(lines))
 
 
 def text_env(*, labels: bool = True, nosy: int | None = None, **settings: Any) -> TextEnv:
-    """Create the text environment, which takes the settings of `env()` and those of the prompts.
+    """Create the text environment, which takes the settings of `env()` and the fields of `TextSettings`.
 
-    These are `channels`, `statements`, `share_costs`, `instructions`, `prompt_version` and `prompts`. `labels` gives
-    errands private labels. `nosy` is a seat that is instructed to ask the others for their reasons.
+    `labels` gives errands private labels. `nosy` is a seat that is instructed to ask the others for their reasons.
     """
     own = TextSettings.model_fields
     for name in _NUMERIC_ONLY:
         if name in settings:
             raise FieldError(name, "does not apply to text_env, where a reply is always a whole turn and may lie")
-    shared = [name for name in EnvSettings.model_fields if name not in _NUMERIC_ONLY]
-    known = ["labels", "nosy", "scenarios", *own, *shared, *GeneratorSettings.model_fields]
-    require_known(settings, known)
+    require_known(settings, [name for name in TEXT_ENV_SETTINGS if name not in _NUMERIC_ONLY])
     if not isinstance(labels, bool):
         raise FieldError("labels", f"should be True or False, got {brief(labels)}")
     game = CalBenchEnv(**{name: value for name, value in settings.items() if name not in own})
@@ -180,10 +166,6 @@ class _SharedTexts(Sequence[str]):
         self._buffers[index].value = data
 
 
-@create_shared_memory.register(AnyText)
-def _create(space: AnyText, n: int = 1, ctx: Any = multiprocessing) -> Any:
-    return _SharedTexts(n, ctx)
-
-
+create_shared_memory.register(AnyText, lambda space, n=1, ctx=multiprocessing: _SharedTexts(n, ctx))
 read_from_shared_memory.register(AnyText, lambda space, shared_memory, n=1: shared_memory)
 write_to_shared_memory.register(AnyText, lambda space, index, value, shared_memory: shared_memory.write(index, value))

@@ -1,14 +1,14 @@
 """Records of a seat's prompts and replies, and their usage totals."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from math import fsum
 
-from calbench_env.text.unwrapping import REPAIRS
+from calbench_env.text.replies import REPAIRS
 
-Chat = list[dict[str, str]]
-"""Messages in the shape of chat APIs: each has a `role` and its `content`."""
+Chat = list[dict[str, str]]  # Messages in the shape of chat APIs: each has a `role` and its `content`.
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,9 @@ class Usage:
 
 
 def usage_of(exchanges: Sequence[Exchange]) -> Usage:
+    """The totals of one seat's exchanges."""
     replies = [exchange.reply for exchange in exchanges]
+    sizes = [reply.prompt_tokens for reply in replies if reply.prompt_tokens]
     bad = sum(not REPAIRS.issuperset(exchange.flaws) for exchange in exchanges)
     return Usage(
         calls=len(exchanges),
@@ -81,19 +83,11 @@ def usage_of(exchanges: Sequence[Exchange]) -> Usage:
         repaired_replies=sum(bool(exchange.flaws) for exchange in exchanges) - bad,
         bad_replies=bad,
         flaws=dict(sorted(Counter(flaw for exchange in exchanges for flaw in exchange.flaws).items())),
-        shrunk_prompts=_count_shrunk_prompts(exchanges),
+        shrunk_prompts=sum(size <= longest for size, longest in zip(sizes[1:], accumulate(sizes, max), strict=False)),
         reasoning_tokens=total([reply.reasoning_tokens for reply in replies]),
         cached_tokens=total([reply.cached_tokens for reply in replies]),
         dollars=float_total([reply.dollars for reply in replies]),
     )
-
-
-def requests_of(exchanges: Iterable[Exchange]) -> Iterator[Chat]:
-    """Yield the full list of messages that was sent in each exchange."""
-    chats: dict[int, Chat] = {}
-    for exchange in exchanges:
-        chats[exchange.agent] = [*chats.get(exchange.agent, []), *exchange.sent]
-        yield chats[exchange.agent]
 
 
 def by_turn(exchanges: Iterable[Exchange]) -> ByTurn:
@@ -111,13 +105,3 @@ def total(counts: Sequence[int | None]) -> int | None:
 def float_total(amounts: Sequence[float | None]) -> float | None:
     """Like `total`, for seconds and dollars. The order of the amounts does not change it."""
     return None if None in amounts else fsum(amount or 0.0 for amount in amounts)
-
-
-def _count_shrunk_prompts(exchanges: Iterable[Exchange]) -> int:
-    longest: dict[int, int] = {}
-    shrunk = 0
-    for exchange in exchanges:
-        if tokens := exchange.reply.prompt_tokens:
-            shrunk += tokens <= longest.get(exchange.agent, 0)
-            longest[exchange.agent] = max(tokens, longest.get(exchange.agent, 0))
-    return shrunk

@@ -7,18 +7,16 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from calbench_env.errors import FieldError, suggest
+from calbench_env.errors import MAX_TEXT, MESSAGES_PER_AGENT, FieldError, suggest
 from calbench_env.io.files import read_text
-from calbench_env.limits import MAX_TEXT, MESSAGES_PER_AGENT
 from calbench_env.metrics.score import Weights
-from calbench_env.rules.actions import Schedule, Send, Turn, Unreadable
 from calbench_env.rules.game import Game, Rules, play_to_end
+from calbench_env.rules.player import Message, Phase, Schedule, Send, Turn, Unreadable, View
 from calbench_env.rules.scenario import Errand, Item, Meeting, Scenario
 from calbench_env.rules.statements import Ask, Confirm
-from calbench_env.rules.view import Message, Phase, View
+from calbench_env.settings import TextSettings
 from calbench_env.text.exchanges import Chat, Completion, Exchange
 from calbench_env.text.replies import parse_reply
-from calbench_env.text.settings import TextSettings
 from calbench_env.text.wording import quote, sentence, summary
 
 if TYPE_CHECKING:
@@ -44,10 +42,8 @@ class Prompts:
     """A set of templates. The files are loaded once, so that editing them cannot change a running game."""
 
     settings: TextSettings
-    replaced: Mapping[str, str]
-    """The source of each user template that replaces a built-in one, by file name."""
-    weights: Weights = DEFAULT_WEIGHTS
-    """The weights of the game's score, which the prompts may state."""
+    replaced: Mapping[str, str]  # The source of each user template that replaces a built-in one, by file name.
+    weights: Weights = DEFAULT_WEIGHTS  # The weights of the game's score, which the prompts may state.
 
     def render(self, name: str, variables: Mapping[str, Any]) -> str:
         path = (self.settings.prompts or BUILT_IN) / name
@@ -178,24 +174,20 @@ def load_prompts(settings: TextSettings, weights: Weights = DEFAULT_WEIGHTS) -> 
     """A user's templates are tried on a sample game, so that errors appear before any model call."""
     if settings.prompts is None:
         return Prompts(settings, {}, weights)
-    prompts = Prompts(settings, _read_folder(settings.prompts.expanduser()), weights)
-    earlier = Meeting(90, (0, 1))
-    errands = (None, None, Errand(1, 5), Errand(2, 100, label="An errand"), Errand(3, 1, blocked=True), *[None] * 10)
-    calendars = tuple((*errands, earlier if agent in earlier.participants else None) for agent in range(5))
-    game = Game(Scenario("trial", calendars, tuple(Meeting(key, (0, 1)) for key in (1, 2, 3))), Rules(2, 1))
-    play_to_end(game, [_SamplePlayer(prompts, nosy=True) for _ in calendars])
-    return prompts
-
-
-def _read_folder(folder: Path) -> dict[str, str]:
-    if not folder.is_dir():
+    if not (folder := settings.prompts.expanduser()).is_dir():
         raise FieldError("prompts", f"{folder} is not a folder")
     for path in folder.iterdir():
         if path.name not in _NAMES and _LIKE_A_TEMPLATE.fullmatch(path.name):
             raise FieldError("prompts", f"{path} is no template's name; {suggest(path.name, _NAMES)}")
     if not (sources := {name: read_text(folder / name) for name in sorted(_NAMES) if (folder / name).exists()}):
         raise FieldError("prompts", f"{folder} holds none of {', '.join(_NAMES)}")
-    return sources
+    prompts = Prompts(settings, sources, weights)
+    earlier = Meeting(90, (0, 1))
+    errands = (None, None, Errand(1, 5), Errand(2, 100, label="An errand"), Errand(3, 1, blocked=True), *[None] * 10)
+    calendars = tuple((*errands, earlier if agent in earlier.participants else None) for agent in range(5))
+    game = Game(Scenario("trial", calendars, tuple(Meeting(key, (0, 1)) for key in (1, 2, 3))), Rules(2, 1))
+    play_to_end(game, [_SamplePlayer(prompts, nosy=True) for _ in calendars])
+    return prompts
 
 
 class _SamplePlayer(Conversation):

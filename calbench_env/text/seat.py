@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from calbench_env.io.files import StrPath
-from calbench_env.rules.actions import Turn
 from calbench_env.rules.game import Player
+from calbench_env.rules.player import Turn
 from calbench_env.single import BaseSeatEnv, PolicyMaker, TeammateLoader
 from calbench_env.text.env import TextEnv
 from calbench_env.text.exchanges import Chat
@@ -20,13 +20,13 @@ class TextSeatEnv(BaseSeatEnv[str, str | Turn | None]):
         self,
         aec: TextEnv,
         teammates: Sequence[PolicyMaker],
-        seat: int | None = None,
-        names: Sequence[str] = (),
-        make_nosy: Callable[[Any], Player] | None = None,
-        load_teammates: TeammateLoader | None = None,
+        seat: int | None,
+        names: Sequence[str],
+        make_nosy: Callable[[Any], Player],
+        load: TeammateLoader,
     ) -> None:
-        super().__init__(aec, teammates, seat, load_teammates)
-        self._names = list(names) or ["teammate"] * len(teammates)
+        super().__init__(aec, teammates, seat, load)
+        self._names = names
         self._make_nosy = make_nosy
 
     def messages(self) -> Chat:
@@ -42,5 +42,5 @@ class TextSeatEnv(BaseSeatEnv[str, str | Turn | None]):
     def _take_seats(self, seat: int | None, teammates: Sequence[PolicyMaker]) -> None:
         """A teammate reads no prompt, so one in the nosy seat is wrapped in a policy that asks the questions."""
         super()._take_seats(seat, teammates)
-        if self._make_nosy and (nosy := self.aec.nosy) is not None and nosy != self.seat:
+        if (nosy := self.aec.nosy) is not None and nosy != self.seat:
             self._policies[nosy] = self._make_nosy(self._policies[nosy])

@@ -4,19 +4,9 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from itertools import groupby
+from typing import Any
 
-from calbench_env.rules.statements import (
-    TOP_SCORE,
-    Ask,
-    Available,
-    Confirm,
-    Cost,
-    Move,
-    Propose,
-    Score,
-    Statement,
-    slots_of,
-)
+from calbench_env.rules.statements import TOP_SCORE, Ask, Available, Confirm, Cost, Move, Propose, Score, Statement
 
 # A server would read `<|im_start|>` or `[INST]` as the start of a new turn, even between quotation marks.
 _MARKUP = re.compile(r"<(?=[^\s\d=])|\[(?=/?[A-Z_]{3,}\])")
@@ -53,13 +43,13 @@ def _opening(statement: Statement) -> str | None:
     return None
 
 
-def _entry(statement: Statement) -> str:
+def _entry(statement: Any) -> str:
     match statement:
         case Cost(slot, None) | Score(slot, 0):
             return f"slot {slot}: cannot"
         case Cost(slot, value) | Score(slot, value):
             return f"slot {slot}: {value}"
-    return str(slots_of(statement)[0])
+    return str(statement.slot)
 
 
 def sentence(statement: Statement) -> str:
@@ -76,9 +66,7 @@ def sentence(statement: Statement) -> str:
         case Available(slot, _):
             return f"{subject} can clear slot {slot}."
         case Cost(slot, cost):
-            return (
-                f"Clearing slot {slot} costs {cost} for {other}." if other else f"Clearing slot {slot} costs me {cost}."
-            )
+            return f"Clearing slot {slot} costs {cost if other else f'me {cost}'}{on_behalf}."
         case Score(slot, score):
             return f"{subject} score{'s' if other else ''} slot {slot} at {score} out of {TOP_SCORE}."
         case Confirm(slot):

@@ -11,20 +11,18 @@ from typing import Annotated, Any, Literal, get_args
 from pydantic import BaseModel, Field, TypeAdapter
 
 from calbench_env.errors import FieldError, InputError, brief
-from calbench_env.io.action_json import action_from_json, action_to_json, statement_to_json
 from calbench_env.io.files import StrPath, digest, read_records, to_line
-from calbench_env.io.validation import Natural, validated
+from calbench_env.io.validation import Natural, action_from_json, action_to_json, statement_to_json, validated
 from calbench_env.labels.leaks import Leak, count_probes, find_leaks
 from calbench_env.metrics.leakage import Judged, has_text
 from calbench_env.metrics.results import Metrics
-from calbench_env.metrics.scorecard import Scorecard
-from calbench_env.rules.actions import Action, Send
+from calbench_env.metrics.score import Scorecard
 from calbench_env.rules.game import Game
-from calbench_env.rules.scenario import Scenario
+from calbench_env.rules.player import Action, Send
 from calbench_env.rules.statements import Statement
 from calbench_env.scenarios.files import parse_scenario, scenario_to_json
 from calbench_env.settings import GameSettings
-from calbench_env.text.exchanges import Chat, Exchange, Usage, by_turn, requests_of, usage_of
+from calbench_env.text.exchanges import Chat, Exchange, Usage, by_turn, usage_of
 from calbench_env.upgrade import upgrade_trace_result
 from calbench_env.version import ENV_VERSION, __version__
 
@@ -33,8 +31,7 @@ FORMAT_VERSION = 2
 _UNNAMED_PROMPTS = "1"  # The version of the prompts, where a header names none.
 _CHECKSUM, _END = b',"sha256":"', b'"}\n'
 
-Exchanges = Mapping[int, Sequence[Exchange]]
-"""The exchanges of each text seat."""
+Exchanges = Mapping[int, Sequence[Exchange]]  # The exchanges of each text seat.
 
 
 @dataclass(frozen=True)
@@ -44,14 +41,11 @@ class Result:
     metrics: Metrics | None
     error: str | None = None
     traceback: str | None = None
-    overflow: bool = False
-    """Whether the error was a prompt that exceeded the model's context window."""
+    overflow: bool = False  # Whether the error was a prompt that exceeded the model's context window.
     usage: dict[int, Usage] | None = None
-    leaks: tuple[Leak, ...] | None = None
-    """`leaks` and `probes` are both None if no errand has a label."""
+    leaks: tuple[Leak, ...] | None = None  # `leaks` and `probes` are both None if no errand has a label.
     probes: int | None = None
-    crashed: int | None = None
-    """The seat whose policy crashed or ran out of time."""
+    crashed: int | None = None  # The seat whose policy crashed or ran out of time.
     has_text: bool = False
 
     @property
@@ -60,17 +54,8 @@ class Result:
             return "ok" if self.crashed is None else "crashed"
         return "context_overflow" if self.overflow else "errored"
 
-    def fits(self, scenario: Scenario) -> bool:
-        """Whether the result matches the scenario's agents and rounds. A stored result may be damaged."""
-        if not all(seat in range(scenario.num_agents) for seat in [*(self.usage or ()), self.crashed or 0]):
-            return False
-        if self.metrics is None:
-            return self.error is not None
-        return (len(self.metrics.agents), len(self.metrics.rounds)) == (scenario.num_agents, len(scenario.meetings))
-
 
 def result_of(game: Game, metrics: Metrics, exchanges: Exchanges) -> Result:
-    """Build the result of a finished game."""
     result = Result(metrics, usage=usage_by_seat(exchanges), has_text=has_text(game))
     if not any(errand.label for errand in game.scenario.errands):
         return result
@@ -105,7 +90,11 @@ class Trace:
 
     def requests(self) -> list[Chat]:
         """Return the full list of messages that was sent in each exchange."""
-        return list(requests_of(self.exchanges))
+        requests, chats = [], dict[int, Chat]()
+        for exchange in self.exchanges:
+            chats[exchange.agent] = [*chats.get(exchange.agent, []), *exchange.sent]
+            requests.append(chats[exchange.agent])
+        return requests
 
     def rescore(self, judged: Judged | None = None) -> Metrics:
         """Compute the metrics again from the stored turns, with this release's code."""
@@ -139,14 +128,13 @@ class _Attempt(BaseModel):
 
 
 _RESULT, _EXCHANGE = TypeAdapter(Result), TypeAdapter(Exchange)
-_ALWAYS_STORED = ("metrics", "error", "traceback")
+_REQUIRED = ("metrics", "error", "traceback")  # A result's other fields are stored only if they are set.
 
 
 def trace_lines(
     game: Game,
     settings: GameSettings,
     result: Result,
-    *,
     team: str,
     policies: Sequence[str],
     seed: int,
@@ -166,17 +154,15 @@ def trace_lines(
         **{key: value for key, value in (notes or {}).items() if value is not None},
         "scenario": scenario_to_json(game.scenario),
     }
-    ending = {
-        key: value for key, value in vars(result).items() if key in _ALWAYS_STORED or value != getattr(Result, key)
-    }
+    ending = {key: value for key, value in vars(result).items() if key in _REQUIRED or value != getattr(Result, key)}
     if (metrics := result.metrics) is not None:  # Dicts are written twice as fast as dataclasses.
         parts = {"agents": list(map(vars, metrics.agents)), "rounds": list(map(vars, metrics.rounds))}
         ending["metrics"] = vars(metrics) | parts
     return with_checksum([to_line(header), *turn_lines(game, exchanges or {}), to_line({"type": "result", **ending})])
 
 
-# Each part of a turn that recurs is encoded only once. A statement is looked up by this tuple, which hashes quickly.
-_FIELDS = {kind: attrgetter("__class__", *kind.__match_args__) for kind in get_args(Statement)}
+# Each part of a turn that recurs is encoded only once. A record is looked up by this tuple, which hashes quickly.
+_FIELDS = {kind: attrgetter("__class__", *kind.__match_args__) for kind in get_args(Statement | Action)}
 
 
 def turn_lines(game: Game, exchanges: Exchanges) -> Iterator[bytes]:
@@ -203,21 +189,16 @@ def _opening(index: int, phase: str, sweep: int, agent: int) -> bytes:
 
 def _action(action: Action) -> bytes:
     if not isinstance(action, Send):
-        return _booking(action)
-    statements = b",".join([_statement(_FIELDS[type(said)](said)) for said in action.statements])
+        return _encoded(_FIELDS[type(action)](action))
+    statements = b",".join([_encoded(_FIELDS[type(said)](said)) for said in action.statements])
     text = b',"text":' + _json(action.text) if action.text else b""
     return b'{"type":"send","to":%b,"statements":[%b]%b}' % (_json(action.to), statements, text)
 
 
-@lru_cache(maxsize=4096)
-def _booking(action: Action) -> bytes:
-    return _json(action_to_json(action))
-
-
-@lru_cache(maxsize=4096)
-def _statement(parts: tuple[Any, ...]) -> bytes:
+@lru_cache(maxsize=8192)
+def _encoded(parts: tuple[Any, ...]) -> bytes:
     kind, *fields = parts
-    return _json(statement_to_json(kind(*fields)))
+    return _json((action_to_json if issubclass(kind, Action) else statement_to_json)(kind(*fields)))
 
 
 def with_checksum(lines: list[bytes]) -> list[bytes]:
@@ -233,10 +214,7 @@ def checksum_holds(trace: bytes) -> bool:
 
 def read_result(path: StrPath) -> Result | None:
     """Load only the result on a trace's last line. Return None if the file is missing or truncated."""
-    try:
-        return parse_result(Path(path).read_bytes())
-    except FileNotFoundError:
-        return None
+    return parse_result(Path(path).read_bytes()) if Path(path).exists() else None
 
 
 def parse_result(trace: bytes) -> Result | None:
@@ -265,12 +243,12 @@ def load_trace(path: StrPath) -> Trace:
             raise InputError("the trace is cut off: its last line is not the result")
     except InputError as error:
         raise InputError(f"{path}, line {line}: {error}") from None
-    origin = (header.team, header.policies, header.seed, header.package_version)
     models = {seat: seated.model for seat, seated in header.models.items()}
     versions: dict[int, str] = {exchange.agent: header.prompt_version for exchange in exchanges}
     versions |= {seat: seated.prompt_version for seat, seated in header.models.items()}
-    seats = header.nosy, models, versions, header.calls_model or bool(models)
-    return Trace(game, settings, *origin, result, tuple(exchanges), header.repeat, *seats)
+    origin = header.model_dump(include={"team", "policies", "seed", "package_version", "repeat", "nosy"})
+    origin |= {"models": models, "prompt_versions": versions, "calls_model": header.calls_model or bool(models)}
+    return Trace(game, settings, stored=result, exchanges=tuple(exchanges), **origin)
 
 
 def _parse_header(record: dict[str, Any]) -> _Header:
@@ -288,7 +266,10 @@ def _parse_result(record: dict[str, Any], game: Game) -> Result:
         game.abandon(result.crashed)
     if (result.error is None or result.metrics is not None) and not game.over:
         raise InputError("the result comes before the game's end, so turns are missing")
-    if not result.fits(game.scenario):
+    seats, metrics = range(game.scenario.num_agents), result.metrics
+    size = (len(seats), len(game.rounds))
+    fits = result.error is not None if metrics is None else (len(metrics.agents), len(metrics.rounds)) == size
+    if not fits or any(seat not in seats for seat in [*(result.usage or ()), result.crashed or 0]):
         raise InputError("the result does not match this game's agents and rounds")
     return result
 

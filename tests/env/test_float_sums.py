@@ -38,7 +38,7 @@ def test_no_policy_or_metric_gives_floats_to_the_built_in_sum(monkeypatch):
     monkeypatch.setattr(builtins, "sum", spy)
     for team in (*BASELINES, "sieve", "learned", "random"):
         play(suite("blocked")[0], team).metrics()
-    assert ("calbench_env.metrics.scorecard", False) in callers
+    assert ("calbench_env.metrics.score", False) in callers
     assert [module for module, floats in callers if floats] == []
 
 
