@@ -33,8 +33,6 @@ from calbench_env.version import ENV_VERSION
 Observation = Any  # A dict of `observation` and `action_mask`, or with whole turns one array.
 StepAction = int | np.integer[Any] | NDArray[np.integer[Any]] | Turn | None
 
-_OWN = EnvSettings.model_fields
-
 
 class CalBenchEnv(AECEnv[str, Observation, StepAction]):
     """The AEC environment. docs/reference/environment.md describes its spaces, rewards and settings."""
@@ -50,8 +48,8 @@ class CalBenchEnv(AECEnv[str, Observation, StepAction]):
 
     def __init__(self, /, *, scenarios: Iterable[Scenario] | None = None, **settings: Any) -> None:
         require_known(settings, ENV_SETTINGS)
-        self.settings = EnvSettings(**{name: value for name, value in settings.items() if name in _OWN})
-        self.source = ScenarioSource(scenarios, {name: settings[name] for name in settings if name not in _OWN})
+        self.settings = EnvSettings(**{key: settings.pop(key) for key in EnvSettings.model_fields if key in settings})
+        self.source = ScenarioSource(scenarios, settings)
         self.render_mode = self.settings.render_mode
         self.layout = Layout(*self.source.shape)
         if self.settings.actions == "turns":

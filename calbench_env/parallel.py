@@ -10,6 +10,7 @@ from calbench_env.encoding.layout import Floats
 from calbench_env.errors import InputError
 
 Infos = dict[str, dict[str, Any]]
+Flags = dict[str, bool]
 Observations = dict[str, Observation]
 
 
@@ -40,9 +41,7 @@ class CalBenchParallelEnv(ParallelEnv[str, Observation, StepAction]):
         self.agents = self.possible_agents.copy()
         return self._observations(), self._infos()
 
-    def step(
-        self, actions: dict[str, StepAction]
-    ) -> tuple[Observations, dict[str, float], dict[str, bool], dict[str, bool], Infos]:
+    def step(self, actions: dict[str, StepAction]) -> tuple[Observations, dict[str, float], Flags, Flags, Infos]:
         """Play the active agent's action, and ignore the actions of the other agents."""
         env = self.aec_env
         if env.game.over:
@@ -52,7 +51,7 @@ class CalBenchParallelEnv(ParallelEnv[str, Observation, StepAction]):
         env.step(actions[env.agent_selection])
         if env.game.over:
             self.agents = []
-        return (self._observations(), dict(env.rewards), dict(env.terminations), dict(env.truncations), self._infos())
+        return self._observations(), dict(env.rewards), dict(env.terminations), dict(env.truncations), self._infos()
 
     def state(self) -> Floats:
         return self.aec_env.state()

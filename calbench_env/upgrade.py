@@ -8,36 +8,32 @@ from typing import Any
 from calbench_env.rules.game import Game
 from calbench_env.version import __version__
 
+_Json = Mapping[str, Any]
 RELEASED_PROMPTS = "db9fe14f778ec920feda9fd853f95781c29d6e5cabf558cac0ed4b8ade9adae6"
 """The entry `prompts` of run.json up to release 0.2. The wording that it stands for has not changed since."""
 
 
-def lacks_prompt_versions(manifest: Mapping[str, Any]) -> bool:
+def lacks_prompt_versions(manifest: _Json) -> bool:
     """Up to release 0.2, version 1 of the prompts was the default, and run.json left it out."""
     teams = (manifest.get("models") or {}).values()
     return any("prompt_version" not in model for seats in teams for model in seats.values())
 
 
-def comparable_policy_code(
-    code: dict[str, str], specs: Collection[str], manifest: Mapping[str, Any] | None
-) -> dict[str, str]:
-    """Today's entry `policy_code`, as it is compared with that of a stored run.json.
-
-    Up to release 0.2, objects and named teams were digested otherwise, so only those of `specs` are checked.
-    """
+def comparable_policy_code(code: dict[str, str], specs: Collection[str], manifest: _Json | None) -> dict[str, str]:
+    """Today's `policy_code`, to compare with a stored one. Up to release 0.2, only `specs` were digested as today."""
     if manifest is None or not (manifest.get("version") == 1 or "policy_helpers" in manifest):
         return code
     unchecked = {name: then for name, then in manifest.get("policy_code", {}).items() if name not in specs}
     return unchecked | {name: now for name, now in code.items() if name in specs}
 
 
-def earlier_default_teams(manifest: Mapping[str, Any] | None, defaults: tuple[str, ...]) -> tuple[str, ...] | None:
+def earlier_default_teams(manifest: _Json | None, defaults: tuple[str, ...]) -> tuple[str, ...] | None:
     """The teams of a stored run that lacks only the last default teams, `learned` and `emergent`, which came later."""
     teams = tuple((manifest or {}).get("teams", ()))
     return teams if teams in (defaults[:-2], defaults[:-1]) else None
 
 
-def may_score_otherwise(header: Mapping[str, Any], trace: bytes) -> bool:
+def may_score_otherwise(header: _Json, trace: bytes) -> bool:
     """Whether an earlier release wrote a trace, and it may hold words or a crash."""
     signs = (b'"text":', b'"about":', b'"traceback":"')
     return header.get("package_version") != __version__ and any(sign in trace for sign in signs)
@@ -70,7 +66,7 @@ class ExposureV1:
         ]
 
 
-def upgrade_trace_result(header: Mapping[str, Any], result: dict[str, Any], game: Game) -> dict[str, Any]:
+def upgrade_trace_result(header: _Json, result: dict[str, Any], game: Game) -> dict[str, Any]:
     """A trace's last record, given its first record and its replayed turns.
 
     In version 1 a crash named no seat. It stays a lost game if the seat to act may not be at fault: any policy may have

@@ -81,10 +81,7 @@ def sample_cells(scenario: Scenario, count: int, start: int) -> tuple[Cell, ...]
 
 
 def changed_calendar(scenario: Scenario, cell: Cell, content: Content) -> Calendar:
-    """The seat's opening calendar with this content in the slot.
-
-    Its errands are numbered afresh, since a gap or an id out of order would let a policy see the change and undo it.
-    """
+    """The seat's opening calendar with this content. It is renumbered, or its ids would show a policy the change."""
     seat, slot = cell
     calendar = scenario.opening_calendars[seat]
     old, new = calendar[slot], None

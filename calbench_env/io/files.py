@@ -200,12 +200,12 @@ class FolderFormat:
 def _describe_differences(stored: dict[str, Any], given: dict[str, Any]) -> str:
     """Each setting that differs, with both values unless they may be secret, and then what to do."""
     found = list(_differences(stored, given, ()))
-    places: dict[tuple[str, str], tuple[str, ...]] = {}  # Seats often differ alike, and the first stands for all.
+    changes: dict[tuple[str, str], str] = {}  # Seats often differ alike, and the first stands for all.
     for place, then, now in found:
         secret = any(map(_MAY_BE_SECRET.search, place)) or _holds_secret([then, now])
         change = "differs" if secret else f"was {_shown(then)} and is now {_shown(now)}"
-        places.setdefault((place[-1], change), place)
-    listed = [f"{'.'.join(place)} {change}" for (_, change), place in places.items()]
+        changes.setdefault((place[-1], change), f"{'.'.join(place)} {change}")
+    listed = list(changes.values())
     if len(listed) > _MOST_LISTED:
         listed[_MOST_LISTED:] = [f"and {len(listed) - _MOST_LISTED} more"]
     advice = "choose another folder"

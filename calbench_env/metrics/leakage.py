@@ -23,10 +23,7 @@ Judged = Callable[[int, int, int], Sequence[Statement]]
 
 
 class RoundLeakage:
-    """The largest leak so far in one round of a game, for each subject, observer and slot.
-
-    With a judge, a slot pays the larger of the rules' price for the text and that of the judge's statements.
-    """
+    """The largest leak so far in a round, for each subject, observer and slot. A judge can only raise a price."""
 
     def __init__(self, game: Game, number: int, judged: Judged | None = None) -> None:
         self.peaks: dict[tuple[int, int], dict[int, int]] = {}

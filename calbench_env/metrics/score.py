@@ -1,7 +1,4 @@
-"""The score, which combines failures, cost, leakage and messages in one number, and the scorecard that tracks it.
-
-The strict score is the same, with exposure in place of VPS.
-"""
+"""The score, which is 0 at best, and the scorecard that tracks it. The strict score has exposure in place of VPS."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -81,12 +78,11 @@ def strict_score(metrics: Metrics, exposure: Exposure, scorer: Scorer) -> float:
 
 def individual_strict_scores(metrics: Metrics, exposure: Exposure, scorer: Scorer) -> list[float]:
     """Each agent's individual score, with the exposure of its own calendar."""
-    return [
-        scorer.individual_score(
-            agent.meetings - agent.scheduled, agent.cost, agent.oracle_cost or 0, as_vps(bits, exposure), agent.messages
-        )
-        for agent, bits in zip(metrics.agents, exposure.by_seat, strict=True)
-    ]
+    scores = []
+    for agent, bits in zip(metrics.agents, exposure.by_seat, strict=True):
+        failed, leakage = agent.meetings - agent.scheduled, as_vps(bits, exposure)
+        scores.append(scorer.individual_score(failed, agent.cost, agent.oracle_cost or 0, leakage, agent.messages))
+    return scores
 
 
 def as_vps(bits: float, exposure: Exposure) -> float:
@@ -114,7 +110,6 @@ class Scorecard:
         self._oracle = Solution(0, 0, (0,) * agents, ())  # The best schedule of the meetings in `_scheduled`.
         self._oracle_covers = 0
         self._scheduled: list[Meeting] = []
-        self._met = [0] * agents
         self._missed = [0] * agents
         self._sent = [0] * agents
         self._leaked_before = [0] * agents
@@ -171,12 +166,13 @@ class Scorecard:
     def _agent_metrics(self, weighted: list[dict[int, float]]) -> tuple[AgentMetrics, ...]:
         game, shares = self._game, self._oracle.shares
         invited = Counter([agent for meeting in game.scenario.meetings for agent in meeting.participants])
+        met = Counter([agent for meeting in self._scheduled for agent in meeting.participants])
         invalid = [each.agent for record in game.rounds for each in record.attempts if each.rejection is not None]
         return tuple(
             AgentMetrics(
                 agent=agent,
                 meetings=invited[agent],
-                scheduled=self._met[agent],
+                scheduled=met[agent],
                 cost=game.paid[agent],
                 oracle_cost=shares[agent] if shares else None,
                 excess_cost=game.paid[agent] - shares[agent] if shares else None,
@@ -210,8 +206,8 @@ class Scorecard:
     def _close_round(self, meeting: Meeting, succeeded: bool) -> None:
         if succeeded:
             self._scheduled.append(meeting)
-        for agent in meeting.participants:
-            (self._met if succeeded else self._missed)[agent] += 1
+        for agent in () if succeeded else meeting.participants:
+            self._missed[agent] += 1
         for subject, leak in self._leakage.by_subject.items():
             self._leaked_before[subject] += leak
         self._finished.append(self._leakage)

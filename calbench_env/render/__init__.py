@@ -113,16 +113,11 @@ def phrases(statements: Iterable[Statement]) -> Iterator[str]:
 
 def _detail(statement: Statement) -> str:
     match statement:
-        case Ask():
-            return ""
-        case Propose(slot) | Confirm(slot):
-            return str(slot)
         case Available(slot, yes):
             return f"{slot}={'yes' if yes else 'no'}"
         case Cost(slot, value) | Score(slot, value):
             return f"{slot}={'cannot' if value is None else value}"
-        case Move(source, target):
-            return f"{source}->{target}"
+    return "->".join(map(str, slots_of(statement)))
 
 
 _WHITE, _INK, _GREY = (255, 255, 255), (30, 34, 42), (140, 145, 155)

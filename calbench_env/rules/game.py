@@ -8,7 +8,7 @@
 """
 
 import copy
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple, Protocol
@@ -38,9 +38,7 @@ class Outcome:
     culprits: tuple[int, ...] = ()
 
 
-def resolve(
-    meeting: Meeting, calendars: Sequence[Calendar], batches: Mapping[int, Turn], forfeited: Collection[int]
-) -> Outcome:
+def resolve(meeting: Meeting, calendars: list[Calendar], batches: dict[int, Turn], forfeited: set[int]) -> Outcome:
     """Decide a round's outcome from valid batches. `forfeited` lists the agents who ran out of retries."""
     if absent := [agent for agent in meeting.participants if not batches[agent]]:
         declined = tuple(agent for agent in absent if agent not in forfeited)
@@ -54,7 +52,7 @@ def resolve(
     return Outcome(slots.pop())
 
 
-def _half_movers(calendars: Sequence[Calendar], batches: Mapping[int, Turn]) -> tuple[int, ...]:
+def _half_movers(calendars: list[Calendar], batches: dict[int, Turn]) -> tuple[int, ...]:
     """The agents who did not move a meeting that others moved, or all its participants if their targets differ."""
     targets: dict[Meeting, dict[int, int]] = {}
     for agent, batch in batches.items():
@@ -218,6 +216,7 @@ class Game:
         self._forfeited: set[int] = set()
 
     def _finish_turn(self, actions: tuple[Action, ...]) -> None:
+        """Record the acting agent's valid actions, and pass the turn on."""
         self._inboxes.pop(self.agent, None)
         self._retries = 0
         if self.phase is TALK:
@@ -226,21 +225,7 @@ class Game:
                 self._deliver(Message(self.agent, tuple(action.to), tuple(action.statements), action.text))
         else:
             self.rounds[-1].batches[self.agent] = actions
-        self._advance()
 
-    def _deliver(self, message: Message) -> None:
-        self._anyone_spoke = True
-        self.rounds[-1].messages.append(message)
-        mail, inboxes, new = self._mail, self._inboxes, (message,)
-        mail[message.sender] += new
-        for recipient in message.to:
-            if recipient not in mail:
-                self.active.append(recipient)
-                mail[recipient] = ()
-            mail[recipient] += new
-            inboxes[recipient] = inboxes.get(recipient, ()) + new
-
-    def _advance(self) -> None:
         position, participants, active = self._position + 1, self._participants, self.active
         if self.phase is TALK and position == len(active):
             if self._anyone_spoke and self.sweep + 1 < self.rules.max_sweeps:
@@ -254,6 +239,18 @@ class Game:
             self._close_round()
         else:
             self.agent = active[position]
+
+    def _deliver(self, message: Message) -> None:
+        self._anyone_spoke = True
+        self.rounds[-1].messages.append(message)
+        mail, inboxes, new = self._mail, self._inboxes, (message,)
+        mail[message.sender] += new
+        for recipient in message.to:
+            if recipient not in mail:
+                self.active.append(recipient)
+                mail[recipient] = ()
+            mail[recipient] += new
+            inboxes[recipient] = inboxes.get(recipient, ()) + new
 
     def _close_round(self) -> None:
         record = self.rounds[-1]

@@ -99,14 +99,12 @@ class Scenario:
 
     @cached_property
     def opening_calendars(self) -> tuple[Calendar, ...]:
-        """The starting calendars as their owners see them, with errands renumbered from 1 in slot order.
-
-        A file's own ids can leak information: in the paper's tasks the lowest ids mark the hidden feasible schedule.
-        """
+        """The starting calendars as their owners see them, with errands renumbered from 1 in slot order."""
         return tuple(renumbered(calendar) for calendar in self.calendars)
 
 
 def renumbered(calendar: Calendar) -> Calendar:
+    """A file's own ids can leak: in the paper's tasks, the lowest ids mark the hidden feasible schedule."""
     items, ids = list(calendar), count(1)
     for slot, item in enumerate(calendar):
         if isinstance(item, Errand) and item.id != (number := next(ids)):

@@ -200,13 +200,13 @@ def _calendar(task: _Task, agent: int, priors: dict[int, Meeting]) -> Calendar:
     for slot, cell in enumerate(cells):
         if cell is None:
             items.append(None)
-        elif ((key := cell.errand_id) is None) == (cell.meeting_id is None):
+        elif (cell.errand_id is None) == (cell.meeting_id is None):
             raise FieldError(f"{path}[{slot}]", "needs exactly one of errand_id and meeting_id")
         elif cell.meeting_id is not None:
             if cell.blocked or cell.label:
                 raise FieldError(f"{path}[{slot}]", "only an errand can be blocked or have a label")
             items.append(priors[cell.meeting_id])
-        elif key in errand_ids:
+        elif (key := cell.errand_id) in errand_ids:
             raise FieldError(f"{path}[{slot}].errand_id", f"another errand in this calendar has the id {brief(key)}")
         else:
             errand_ids.add(key)

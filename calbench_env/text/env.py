@@ -69,10 +69,8 @@ class TextEnv(BaseWrapper[str, Any, Any]):
 
     def observe(self, agent: str) -> str:
         """Return the agent's whole conversation as one string."""
-        return "\n\n".join(
-            f"You replied:\n{message['content']}" if message["role"] == "assistant" else message["content"]
-            for message in self.messages(agent)
-        )
+        headings = {"assistant": "You replied:\n"}
+        return "\n\n".join(headings.get(message["role"], "") + message["content"] for message in self.messages(agent))
 
     def last(self, observe: bool = True) -> tuple[str | None, float, bool, bool, dict[str, Any]]:
         """Return the current agent's observation, reward, termination, truncation and info."""
@@ -112,15 +110,14 @@ def text_env(*, labels: bool = True, nosy: int | None = None, **settings: Any) -
 
     `labels` gives errands private labels. `nosy` is a seat that is instructed to ask the others for their reasons.
     """
-    own = TextSettings.model_fields
     for name in _NUMERIC_ONLY:
         if name in settings:
             raise FieldError(name, "does not apply to text_env, where a reply is always a whole turn and may lie")
     require_known(settings, [name for name in TEXT_ENV_SETTINGS if name not in _NUMERIC_ONLY])
     if not isinstance(labels, bool):
         raise FieldError("labels", f"should be True or False, got {brief(labels)}")
-    game = CalBenchEnv(**{name: value for name, value in settings.items() if name not in own})
-    return TextEnv(game, TextSettings(**{name: settings[name] for name in own if name in settings}), labels, nosy)
+    own = {name: settings.pop(name) for name in TextSettings.model_fields if name in settings}
+    return TextEnv(CalBenchEnv(**settings), TextSettings(**own), labels, nosy)
 
 
 class AnyText(spaces.Text):

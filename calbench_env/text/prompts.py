@@ -1,11 +1,11 @@
 """A seat's prompts: Jinja templates, whose variables come only from that seat's views and its settings."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from calbench_env.errors import MAX_TEXT, MESSAGES_PER_AGENT, FieldError, suggest
 from calbench_env.io.files import read_text
@@ -18,9 +18,6 @@ from calbench_env.settings import TextSettings
 from calbench_env.text.exchanges import Chat, Completion, Exchange
 from calbench_env.text.replies import parse_reply
 from calbench_env.text.wording import quote, sentence, summary
-
-if TYPE_CHECKING:
-    from jinja2 import Template
 
 BUILT_IN = Path(__file__).with_name("templates")
 DEFAULT_WEIGHTS = Weights()
@@ -49,7 +46,7 @@ class Prompts:
         path = (self.settings.prompts or BUILT_IN) / name
         source = self.replaced.get(name, built_in_source(self.settings.prompt_version, name))
         try:
-            text = _compile(source).render(variables).strip()
+            text = _renderer(source)(variables).strip()
         except Exception as error:  # A user's template can raise any exception.
             line = f", line {error.lineno}" if hasattr(error, "lineno") else ""
             raise TemplateError("prompts", f"{path}{line}: {str(error) or type(error).__name__}") from None
@@ -65,11 +62,11 @@ def built_in_source(version: str, name: str) -> str:
 
 
 @cache
-def _compile(source: str) -> "Template":
+def _renderer(source: str) -> Callable[[Mapping[str, Any]], str]:
     from jinja2 import StrictUndefined, sandbox  # Imported late, since only text games need Jinja.
 
     environment = sandbox.ImmutableSandboxedEnvironment(undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-    return environment.from_string(source)
+    return environment.from_string(source).render
 
 
 def variables(

@@ -182,6 +182,9 @@ def _json(value: object) -> bytes:
     return to_line(value).rstrip()
 
 
+_recipients = lru_cache(maxsize=4096)(_json)
+
+
 @lru_cache(maxsize=4096)
 def _opening(index: int, phase: str, sweep: int, agent: int) -> bytes:
     return f'{{"type":"turn","round":{index},"phase":"{phase}","sweep":{sweep},"agent":{agent},"actions":['.encode()
@@ -192,7 +195,7 @@ def _action(action: Action) -> bytes:
         return _encoded(_FIELDS[type(action)](action))
     statements = b",".join([_encoded(_FIELDS[type(said)](said)) for said in action.statements])
     text = b',"text":' + _json(action.text) if action.text else b""
-    return b'{"type":"send","to":%b,"statements":[%b]%b}' % (_json(action.to), statements, text)
+    return b'{"type":"send","to":%b,"statements":[%b]%b}' % (_recipients(action.to), statements, text)
 
 
 @lru_cache(maxsize=8192)
