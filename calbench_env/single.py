@@ -44,6 +44,7 @@ class BaseSeatEnv(gymnasium.Env[_Obs, _Action]):
         self._default_seat = None if seat is None else require_seat("seat", seat, len(names))
         self.seat = self._default_seat or 0
         """The learner's seat in this game."""
+        self._name = names[self.seat]
         self._teammates = teammates
         self._load_teammates = load
         self._given_names: Sequence[str] = ()  # Those of this game's teammates, if `reset` was given any.
@@ -87,13 +88,10 @@ class BaseSeatEnv(gymnasium.Env[_Obs, _Action]):
     def render(self) -> Any:
         return self.aec.render()
 
-    @property
-    def _name(self) -> str:
-        return str(self.aec.possible_agents[self.seat])
-
     def _take_seats(self, seat: int | None, teammates: Sequence[PolicyMaker]) -> None:
         attendees = self.aec.game.scenario.attendees
         self.seat = attendees[self.np_random.integers(len(attendees))] if seat is None else seat
+        self._name = self.aec.possible_agents[self.seat]
         others = [make() for make in teammates]
         for policy in others:
             if hasattr(policy, "reset"):

@@ -110,7 +110,7 @@ class Scorecard:
         self._oracle = Solution(0, 0, (0,) * agents, ())  # The best schedule of the meetings in `_scheduled`.
         self._oracle_covers = 0
         self._scheduled: list[Meeting] = []
-        self._missed = [0] * agents
+        self._missed: Counter[int] = Counter()
         self._sent = [0] * agents
         self._leaked_before = [0] * agents
         self._finished: list[RoundLeakage] = []
@@ -206,8 +206,8 @@ class Scorecard:
     def _close_round(self, meeting: Meeting, succeeded: bool) -> None:
         if succeeded:
             self._scheduled.append(meeting)
-        for agent in () if succeeded else meeting.participants:
-            self._missed[agent] += 1
+        else:
+            self._missed.update(meeting.participants)
         for subject, leak in self._leakage.by_subject.items():
             self._leaked_before[subject] += leak
         self._finished.append(self._leakage)

@@ -63,9 +63,8 @@ def _solve_in_groups(problem: Problem, seconds: float) -> list[int] | Bound:
     stay within that overall figure, not only among its own fairest plans.
     """
     members = _connected_choices(problem)
-    if len(members) == 1:
-        groups, searched = [problem], {}
-    else:
+    groups, searched = [problem], {}  # The search has already given up on the whole problem.
+    if len(members) > 1:
         groups = [_subproblem(problem, indices) for indices in members]
         searched = {number: plans for number, group in enumerate(groups) if (plans := improving_plans(group))}
     worst = max((plans[-1].worst for plans in searched.values()), default=0)

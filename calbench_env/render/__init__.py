@@ -10,7 +10,7 @@ from calbench_env.encoding.layout import level
 from calbench_env.rules.game import Attempt, Game, Round
 from calbench_env.rules.player import Action, Phase, Reschedule, Schedule
 from calbench_env.rules.scenario import Calendar, Item, Meeting
-from calbench_env.rules.statements import Ask, Available, Confirm, Cost, Move, Propose, Score, Statement, slots_of
+from calbench_env.rules.statements import Available, Confirm, Cost, Score, Statement, slots_of
 
 LEGEND = ". free   12 an errand's cost   # blocked   M3 a meeting"
 _SLOTS_PER_ROW = 16

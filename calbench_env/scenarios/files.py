@@ -131,7 +131,7 @@ def _metadata(task: _Task) -> dict[str, Any]:
     metadata = {key: value for key, value in _extras(task, "").items() if key != FORMAT_KEY}
     nested = {}
     lists: dict[str, list[Any]] = {f"calendars[{agent}]": cells for agent, cells in enumerate(task.calendars)}
-    for name, parts in (lists | {"meetings": task.meetings, "prior_meetings": task.prior_meetings or []}).items():
+    for name, parts in dict(lists, meetings=task.meetings, prior_meetings=task.prior_meetings or []).items():
         for index, part in enumerate(parts):
             if part is not None and part.__pydantic_extra__:
                 nested[f"{name}[{index}]"] = _extras(part, f"{name}[{index}].")

@@ -5,6 +5,7 @@ All randomness comes from `Random.random`, the only method whose stream is stabl
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from hashlib import sha256
 from itertools import count, cycle, islice, permutations
 from random import Random
@@ -243,11 +244,8 @@ _SMALL_CELLS, _SMALL_MEETINGS = 1000, 10
 
 _UNIFORM = [GeneratorSettings(costs=(1,), density=(density,)) for density in PAPER_DENSITIES]
 _VARIED = [GeneratorSettings(costs=(1, 100, 1000), density=(density,)) for density in PAPER_DENSITIES]
-_BLOCKED_90 = [
-    GeneratorSettings(costs=costs, density_choices=PAPER_DENSITIES, blocked=(count,))
-    for count in (2, 4, 6)
-    for costs in ((1,), (1, 10, 100))
-]
+_mixed = partial(GeneratorSettings, density_choices=PAPER_DENSITIES)
+_BLOCKED_90 = [_mixed(costs=costs, blocked=(count,)) for count in (2, 4, 6) for costs in ((1,), (1, 10, 100))]
 _BLOCKED = [family for family in _BLOCKED_90 if family.costs != (1,)]
 _LARGE = [GeneratorSettings(num_agents=50, num_slots=160, num_meetings=50, meeting_size=(3, 6))]
 

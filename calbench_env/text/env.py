@@ -5,7 +5,7 @@ import multiprocessing
 from collections.abc import Sequence
 from ctypes import c_char
 from random import Random
-from typing import Any
+from typing import Any, cast
 
 from gymnasium import spaces
 from gymnasium.vector.utils import create_shared_memory, read_from_shared_memory, write_to_shared_memory
@@ -163,6 +163,6 @@ class _SharedTexts(Sequence[str]):
         self._buffers[index].value = data
 
 
-create_shared_memory.register(AnyText, lambda space, n=1, ctx=multiprocessing: _SharedTexts(n, ctx))
+create_shared_memory.register(AnyText, lambda space, n=1, ctx=multiprocessing: cast(Any, _SharedTexts(n, ctx)))
 read_from_shared_memory.register(AnyText, lambda space, shared_memory, n=1: shared_memory)
 write_to_shared_memory.register(AnyText, lambda space, index, value, shared_memory: shared_memory.write(index, value))

@@ -21,10 +21,8 @@ from calbench_env.text.wording import quote, sentence, summary
 
 BUILT_IN = Path(__file__).with_name("templates")
 DEFAULT_WEIGHTS = Weights()
-_AS_IN_THE_VIEW = (
-    *("agent", "num_agents", "num_slots", "round", "num_rounds", "cost", "is_participant"),
-    *("my_turn", "sweep", "sweeps_left", "rejection", "retries_left"),
-)
+_ABOUT_THE_GAME = ("agent", "num_agents", "num_slots", "round", "num_rounds", "cost", "is_participant")
+_ABOUT_THE_TURN = ("my_turn", "sweep", "sweeps_left", "rejection", "retries_left")
 _NO_ANSWER = "(no answer)"  # Some providers refuse a history with an empty message in it.
 _NAMES = ("system.jinja", "turn.jinja", "nosy.jinja")
 _LIKE_A_TEMPLATE = re.compile(r"\w.*\.(?:jinja2?|j2)|(?:system|turn|nosy)(?:\.jinja)?\.txt", re.IGNORECASE)
@@ -80,7 +78,7 @@ def variables(
     changed = [slot for slot, item in enumerate(view.calendar) if previous is None or previous.calendar[slot] != item]
     leaders = (said for each in view.messages if each.sender == view.meeting.leader for said in each.statements)
     confirms = [said.slot for said in leaders if isinstance(said, Confirm)]
-    return {name: getattr(view, name) for name in _AS_IN_THE_VIEW} | {
+    return {name: getattr(view, name) for name in _ABOUT_THE_GAME + _ABOUT_THE_TURN} | {
         "phase": str(view.phase),
         "first_prompt": previous is None,
         "new_round": same_round is None,
