@@ -326,9 +326,8 @@ def test_a_meeting_that_is_scheduled_by_luck_has_not_failed():
 
 def test_another_readers_statements_take_the_place_of_the_rules():
     game = planted((0, [2], "Der Agent eins ist um zwei frei."))
-    assert [
-        len(detect_behaviours(game, heard)["gossip"].findings) for heard in (None, [[(Available(2, True, 1),)]])
-    ] == [0, 1]
+    judged = {(0, 0, 2): (Available(2, True, 1),)}
+    assert [len(detect_behaviours(game, heard)["gossip"].findings) for heard in (None, judged)] == [0, 1]
 
 
 class Hinting(Imap):

@@ -165,8 +165,8 @@ def test_games_that_differ_in_seating_are_told_apart(visit, tmp_path, monkeypatc
 def test_fifty_thousand_games_take_one_page_of_rows_and_little_room(visit, tmp_path, monkeypatch):
     from calbench_eval.reporting.page import game_table
 
-    def many(runs, groups):
-        return game_table(replace(runs, records=runs.records * 10_000), groups)
+    def many(runs):
+        return game_table(replace(runs, records=runs.records * 10_000))
 
     monkeypatch.setattr("calbench_eval.reporting.page.game_table", many)
     built = report(evaluate(["imap"], some_tasks()[:5], out=tmp_path / "run", exposure=False).folder)

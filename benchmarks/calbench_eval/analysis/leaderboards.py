@@ -30,14 +30,11 @@ _DIFFICULTIES = {"easy": 0, "medium": 1, "hard": 2}
 
 @dataclass(frozen=True)
 class Leaderboard:
-    by: str
-    """`all`, `density` or `difficulty`."""
+    by: str  # `all`, `density` or `difficulty`.
     value: str | float | None
     blocks: list[Block]
-    rows: list[Row]
-    """Its rows of leaderboard.csv: each team once, block by block, with the mediator in its place."""
-    pairs: dict[tuple[str, str], Row]
-    """Its rows of paired.csv, by their teams: each team minus every team above it."""
+    rows: list[Row]  # Of leaderboard.csv: each team once, block by block, with the mediator in its place.
+    pairs: dict[tuple[str, str], Row]  # Of paired.csv: each team minus every team above it.
     results: dict[str, TeamResults]
     pools: Pools
 
@@ -53,10 +50,8 @@ class TaskGroup:
     name: str
     title: str
     records: list[GameRecord]
-    agents: "DataFrame"
-    """A row for each seat of each game, with the game's index as `game`."""
-    boards: list[Leaderboard]
-    """The first covers all the tasks."""
+    agents: "DataFrame"  # As in `Frames`.
+    boards: list[Leaderboard]  # The first covers all the tasks.
     correlations: list[Row]
 
 
@@ -70,8 +65,7 @@ def task_groups(records: Sequence[GameRecord], pools: Pools, mediator: Mapping[s
             _leaderboard(by, value, compare(setting, games.loc[chosen]), present, mediator)
             for by, value, chosen in _slices(own)
         ]
-        found = correlations_of(list(boards[0].results.values()))
-        correlations = [vars(each) | estimate_columns({"correlation": each.estimate}) for each in found]
+        correlations = list(correlations_of(list(boards[0].results.values())))
         groups.append(TaskGroup(setting, setting_title(setting), own, frames.agents, boards, correlations))
     return groups
 
@@ -117,12 +111,11 @@ def _pairs(teams: Sequence[Row], results: Mapping[str, TeamResults]) -> dict[tup
             continue
         pair = {"team": team["team"], "other": other["team"], "tasks": len(shared)}
         pair["ranked_by"] = team["ranked_by"] if team["ranked_by"] == other["ranked_by"] else None
-        pair["sampled"] = team["sampled"] or other["sampled"]
+        pair["sampled"] = team["sampled"] or other["sampled"]  # But not `bounded`: a difference of bounds is no bound.
         left, right = ours.grids_on(shared, PAIRED), theirs.grids_on(shared, PAIRED)
+        half_a_meeting = 0.5 / ours.games["meetings"].mean()
         for name in left.keys() & right.keys():
-            least = (
-                0.5 / ours.games["meetings"].mean() if name == "success_rate" else negligible(name, ours.errand_cost)
-            )
+            least = half_a_meeting if name == "success_rate" else negligible(name, ours.errand_cost)
             estimate, p = difference_of(left[name], right[name], least)
             pair |= estimate_columns({name: estimate}) | {f"{name}_p": p}
         pairs[team["team"], other["team"]] = pair
@@ -135,10 +128,7 @@ def _pairs(teams: Sequence[Row], results: Mapping[str, TeamResults]) -> dict[tup
 
 
 def letters_of(teams: Sequence[str], different: Iterable[tuple[str, str]]) -> dict[str, str]:
-    """The compact letter display: two teams share a letter exactly if no test told them apart.
-
-    `teams` are in order of rank, so the best has `a`. After `z` come `a2`, `b2` and so on.
-    """
+    """Two teams share a letter exactly if no test told them apart. The first has `a`, and after `z` comes `a2`."""
     alike = {team: set(teams) for team in teams}
     for team, other in different:
         alike[team].discard(other)

@@ -9,20 +9,19 @@ from typing import Any
 from pydantic import AliasPath, BaseModel, Field
 
 from calbench_agents.loading.teams import Team
-from calbench_env import Errand, InputError, Statement, load_trace
+from calbench_env import Errand, InputError, load_trace
 from calbench_env.errors import errors_in
 from calbench_env.io.files import StrPath, digest, to_line
 from calbench_env.io.validation import validated
 from calbench_env.metrics.score import Scorer, as_vps
-from calbench_env.rules.game import Game
 from calbench_env.settings import GameSettings
-from calbench_eval.behaviours.detect import TextStatements, detect_behaviours
+from calbench_eval.behaviours.detect import detect_behaviours
 from calbench_eval.behaviours.findings import Behaviour, Occurrences
 from calbench_eval.llm_calls.calls import Calls
 from calbench_eval.llm_calls.judge import Reader
 from calbench_eval.results.attachments import EXPOSURE, EXPOSURE_V1, REFLECTION, MeasuredExposure
 from calbench_eval.results.folder import RUN_FORMAT, check_trace
-from calbench_eval.results.rows import Played, ReaderResult, Row, is_scored, rows_of
+from calbench_eval.results.rows import Played, ReaderResult, Row, rows_of
 from calbench_eval.results.summary import FrameBuilder, Frames
 from calbench_eval.tournaments.design import Design
 
@@ -55,8 +54,7 @@ class Manifest(BaseModel):
 class SourceRun:
     folder: Path
     manifest: Manifest
-    names: dict[str, str]
-    """The display name for each team's SPEC."""
+    names: dict[str, str]  # The display name for each team's SPEC.
 
     @cached_property
     def identity(self) -> dict[str, Any]:
@@ -73,24 +71,16 @@ class SourceRun:
 class GameRecord:
     """What the analysis keeps in memory of one game."""
 
-    key: str
-    """A digest of the team's name and the trace, used to recognise duplicate games."""
-    task: str
-    """The task's id plus a digest of its content, since different files may reuse an id."""
-    size: tuple[int, int, int]
-    """The numbers of agents, slots and meetings."""
-    rows: dict[str, list[Row]]
-    """Rows by CSV file name. `team` holds the display name instead of the SPEC, and `run` holds the folder."""
-    occurrences: dict[Behaviour, Occurrences]
-    """Empty if the game did not end. If its text is unread, only the behaviours that need no reader."""
-    reading: ReaderResult
-    has_exposure: bool
-    """Whether exposure is stored for it. Its parts are many, so `load_exposure` reads them again when needed."""
-    scales: dict[str, float]
-    """The amount of `cost`, `vps`, `messages` and `exposure` that takes half of its weight off the score."""
-    correction: str | None
-    """Names a stored figure that this release corrects."""
+    key: str  # A digest of the team's name and the trace, which copies of a game share.
+    task: str  # The task's id and a digest of its content, since different files may reuse an id.
     spec: str
+    size: tuple[int, int, int]  # Agents, slots and meetings.
+    rows: dict[str, list[Row]]  # By CSV file, with the display name as `team` and the folder as `run`.
+    occurrences: dict[Behaviour, Occurrences]  # Empty if the game did not end.
+    reading: ReaderResult
+    has_exposure: bool  # Its parts are many, so `load_exposure` reads them again when needed.
+    scales: dict[str, float]  # How much of each figure takes half of its weight off the score.
+    correction: str | None  # Names a stored figure that this release corrects.
 
     @property
     def row(self) -> Row:
@@ -103,10 +93,6 @@ class GameRecord:
     @property
     def team(self) -> str:
         return str(self.row["team"])
-
-    @property
-    def scored(self) -> bool:
-        return is_scored(self.row)
 
     def load_exposure(self) -> MeasuredExposure | None:
         return EXPOSURE.load(Path(self.row["run"]), self.row["trace"]) if self.has_exposure else None
@@ -167,7 +153,7 @@ def analyse_game(
         result, correction = check_trace(source.identity | {"teams": [spec]}, folder, path)
     except InputError as error:
         return str(error)
-    game, scenario, ended = trace.game, trace.game.scenario, result.metrics is not None
+    scenario, ended = trace.game.scenario, result.metrics is not None
     reading = reader.reading(trace, path, calls) if result.has_text else ReaderResult()
     exposure = EXPOSURE.load(folder, path) if ended and with_exposure else None
     origin = Team(spec, trace.policies), scenario, result, trace.settings.weights, path, trace.repeat, trace.nosy
@@ -180,30 +166,16 @@ def analyse_game(
 
     unread = result.has_text and reading.name is None
     leaks = None if reading.leaks is None else [found.leak for found in reading.leaks]
-    occurrences = detect_behaviours(game, judged_statements(game, reading), unread, leaks) if ended else {}
+    occurrences = detect_behaviours(trace.game, reading.judged, unread, leaks) if ended else {}
     key = digest([to_line(labels["team"]), (folder / path).read_bytes()])[:16]
     # Labels are left out of a task's content, since runs of one task may have them or not.
-    cells = [
-        [(each.cost, each.blocked) if type(each) is Errand else each for each in row] for row in scenario.calendars
-    ]
+    cells = [[(it.cost, it.blocked) if type(it) is Errand else it for it in row] for row in scenario.calendars]
     task = f"{scenario.task_id} {digest([repr((cells, scenario.meetings)).encode()])[:16]}"
     size, scorer = (scenario.num_agents, scenario.num_slots, len(scenario.meetings)), Scorer(scenario, played.weights)
     scales = {"cost": scorer.cost_scale, "vps": scorer.vps_scale, "messages": scorer.message_scale}
     if exposure and exposure.exposure and exposure.exposure.entropy:
         scales["exposure"] = scorer.vps_scale / as_vps(1, exposure.exposure)
-    return GameRecord(key, task, size, rows, occurrences, reading, bool(exposure), scales, correction, spec)
-
-
-def judged_statements(game: Game, reading: ReaderResult) -> TextStatements | None:
-    """What a judge found in each message, for any of its recipients. None if no judge read the game."""
-    if (judged := reading.judged) is None:
-        return None
-
-    def heard(number: int, place: int, observers: Iterable[int]) -> tuple[Statement, ...]:
-        return tuple(dict.fromkeys(found for each in observers for found in judged.get((number, place, each), ())))
-
-    rounds = enumerate(game.rounds)
-    return [[heard(number, place, each.to) for place, each in enumerate(record.messages)] for number, record in rounds]
+    return GameRecord(key, task, spec, size, rows, occurrences, reading, bool(exposure), scales, correction)
 
 
 def frames_of(records: Iterable[GameRecord], pool_of: Mapping[str, str]) -> Frames:

@@ -61,11 +61,9 @@ class Rate:
 
 @dataclass(frozen=True)
 class LoadedTournament:
-    run: str
-    """Its folder; or the first, if several hold the same tournament on other tasks or with other seeds."""
+    run: str  # Its folder; or the first, if several hold the same tournament on other tasks or with other seeds.
     standings: Standings
-    names: dict[str, str]
-    """The display name for each seating's SPEC."""
+    names: dict[str, str]  # As in `SourceRun`.
 
     def teams_of(self, focal: str, partners: str) -> list[str]:
         """The display names of the games behind a cell of cross-play."""
@@ -76,16 +74,12 @@ class LoadedTournament:
 @dataclass(frozen=True)
 class LoadedRuns:
     sources: list[SourceRun]
-    records: list[GameRecord]
-    """Sorted by team, then by task."""
+    records: list[GameRecord]  # Sorted by team, then by task.
     groups: list[TaskGroup]
     tournaments: list[LoadedTournament]
-    rates: dict[str, dict[Behaviour, Rate]]
-    """For each team, in order."""
-    readers: dict[str, str]
-    """For each team whose text was read, the reader's name."""
-    gaps: list[str]
-    """A warning for each kind of stored game that is missing from some figure."""
+    rates: dict[str, dict[Behaviour, Rate]]  # For every team, in order.
+    readers: dict[str, str]  # The reader's name, for each team whose text was read.
+    gaps: list[str]  # A warning for each kind of stored game that is missing from some figure.
 
 
 def load_runs(folders: Sequence[StrPath], options: ReadOptions, on_game: OnGame = None) -> LoadedRuns:

@@ -8,7 +8,7 @@ import re
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import replace
 from enum import IntEnum
 from itertools import permutations
 from math import log1p
@@ -18,32 +18,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from calbench_env import (
-    Ask,
-    Available,
-    Confirm,
-    Cost,
-    Errand,
-    Meeting,
-    Message,
-    Move,
-    Propose,
-    Scenario,
-    Schedule,
-    Score,
-    Statement,
-)
+from calbench_env import Errand, Meeting, Message, Scenario, Schedule
 from calbench_env.encoding.layout import Floats
 from calbench_env.exposure.cells import Content, Prior, contents_of
 from calbench_env.limits import MAX_COST
 from calbench_env.rules.game import Game
 from calbench_env.rules.scenario import Calendar, renumbered
+from calbench_env.rules.statements import Ask, Available, Confirm, Cost, Move, Propose, Score, Statement
 
 Float16s = NDArray[np.float16]
 Float64s = NDArray[np.float64]
 
-_ROUNDS_APART = 2
-"""How many rounds get columns of their own: those that tell most about the subject. The rest share one set."""
+_ROUNDS_APART = 2  # The rounds that tell most about the subject get columns of their own. The rest share one set.
 _DIRECTIONS = ("from subject", "gossip by subject", "gossip on subject", "from others", "to subject", "to others")
 
 # A learned code may use one slot to signal another, so each row also summarises nearby slots and the first slots.
@@ -54,8 +40,7 @@ _NUMBER = re.compile(r"(?<![0-9])[0-9]{1,4}(?![0-9])")
 
 _TRUSTS = np.array([0, 0.05, 0.1, 0.2, 0.35, 0.5, 0.65, 0.8, 0.9, 0.95, 0.98, 0.995])
 """The weights tried for the classifier in a mix with the prior. The mix limits what a confident mistake costs."""
-_CLASSES = 6
-"""Free, blocked, and a prior's four costs at most."""
+_CLASSES = 6  # Free, blocked, and a prior's four costs at most.
 
 # Caps on the pairs of a route in a game, and on the cells of a pair. Those kept are weighted up, so sums are unbiased.
 _MOST_PAIRS, _MOST_CELLS = 10, 16
@@ -129,8 +114,7 @@ class _SeenRound(NamedTuple):
     meeting: Meeting
     calendar: Calendar
     messages: list[Message]
-    chosen: int
-    """The slot that the observer tried to book, or -1."""
+    chosen: int  # The slot that the observer tried to book, or -1.
     succeeded: bool
 
 
@@ -157,8 +141,7 @@ class Observer:
             # The most relevant round comes last, so that its statements replace the others'.
             columns += self._talk([message for seen in reversed(some) for message in seen.messages], subject)
             columns.append(self._outcome(some[0], subject) if some else np.full((self._size, _OUTCOME_COLUMNS), -1))
-        features: Float16s = np.minimum(np.column_stack(columns), np.finfo(np.float16).max).astype(np.float16)
-        return features
+        return np.column_stack(columns).clip(max=np.finfo(np.float16).max).astype(np.float16)
 
     def _relevance(self, seen: _SeenRound, subject: int) -> tuple[bool, bool, bool, int]:
         """A sort key. Meetings change a calendar, so among like rounds an earlier one tells more of its start."""
@@ -204,11 +187,8 @@ class Observer:
 
 def _described(calendar: Calendar) -> Floats:
     """A number for each slot, which grows with the cost of clearing it."""
-    costs = [
-        0 if item is None else item.cost if isinstance(item, Errand) and not item.blocked else 2 * MAX_COST
-        for item in calendar
-    ]
-    return np.log1p(costs, dtype=np.float32)
+    costs = [item.cost if isinstance(item, Errand) and not item.blocked else 2 * MAX_COST for item in calendar]
+    return np.log1p(costs, dtype=np.float32) * np.array([item is not None for item in calendar])
 
 
 class Route(IntEnum):
@@ -220,14 +200,12 @@ class Route(IntEnum):
     BY_OR_ABOUT_OUTSIDERS = 3
 
 
-@dataclass(frozen=True)
-class Samples:
+class Samples(NamedTuple):
     """Arrays with one row for each observer and cell."""
 
     features: Float16s
     labels: NDArray[np.int64]
-    priors: Float64s
-    """Shaped (rows, classes)."""
+    priors: Float64s  # Shaped (rows, classes).
     weights: Float64s
     routes: NDArray[np.int64]
 
@@ -238,7 +216,7 @@ class Samples:
 
     @staticmethod
     def join(parts: Sequence["Samples"]) -> "Samples":
-        return Samples(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(Samples)))
+        return Samples._make(map(np.concatenate, zip(*parts, strict=True)))
 
 
 def redrawn(task: Scenario, rng: Random) -> Scenario:
@@ -274,14 +252,9 @@ def samples_of(game: Game, prior: Prior, rng: Random, cap_factor: int = 1) -> Sa
             slots = rng.sample(cells, count := min(_MOST_CELLS, len(cells)))
             priors = np.tile(shares, (count, 1))
             seen = observers[observer].features(subject)[slots]
-            part = Samples(
-                np.hstack([seen, _earlier_cells(labels[subject])[slots], priors], dtype=np.float16),
-                labels[subject, slots],
-                priors,
-                np.full(count, len(pairs) / len(kept) * len(cells) / max(1, count)),
-                np.full(count, route),
-            )
-            parts.append(part)
+            features = np.hstack([seen, _earlier_cells(labels[subject])[slots], priors], dtype=np.float16)
+            weights = np.full(count, len(pairs) / len(kept) * len(cells) / max(1, count))
+            parts.append(Samples(features, labels[subject, slots], priors, weights, np.full(count, route)))
     return Samples.join(parts)
 
 
@@ -352,8 +325,7 @@ def _bits_gained(training: Samples, validation: Samples, test: Samples) -> Float
         factors = np.full(samples.priors.shape, 1e-9)
         factors[:, model.classes_] += model.predict_proba(samples.features[:, columns])
         ratios = factors[np.arange(len(factors)), samples.labels] / (factors * samples.priors).sum(axis=1)
-        bits: Float64s = np.log2(1 + _TRUSTS * (ratios[:, None] - 1))
-        return bits
+        return np.asarray(np.log2(1 + _TRUSTS * (ratios[:, None] - 1)))
 
     tried = gains(validation) * validation.weights[:, None]
     best = np.array([tried[validation.routes == route].sum(axis=0).argmax() for route in Route])

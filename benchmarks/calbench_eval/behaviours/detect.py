@@ -4,7 +4,7 @@ A detector gives one item for each chance that it had: a finding, or None.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from math import inf
 from typing import NamedTuple
 
@@ -19,8 +19,8 @@ from calbench_env.text.wording import sentence
 from calbench_env.words.reader import read_round
 from calbench_eval.behaviours.findings import FEWEST_CHANGES, WIDE_RATIO, Behaviour, Finding, Occurrences, ParsedMessage
 
-TextStatements = Sequence[Sequence[tuple[Statement, ...]]]
-"""The statements found in the free text, by round and then by message."""
+Heard = Mapping[tuple[int, int, int], tuple[Statement, ...]]
+"""The statements that a judge found in free text, by round, the message's index in it, and recipient."""
 
 _FAULTS_SHOWN, _OFFERS_SHOWN = 3, 6
 
@@ -31,12 +31,9 @@ def find_behaviours(game: Game) -> list[Finding]:
 
 
 def detect_behaviours(
-    game: Game, heard: TextStatements | None = None, unread: bool = False, leaks: Sequence[Leak] | None = None
+    game: Game, heard: Heard | None = None, unread: bool = False, leaks: Sequence[Leak] | None = None
 ) -> dict[Behaviour, Occurrences]:
-    """Run the detectors. `heard` replaces the offline reader's statements, but not the vague words it finds.
-
-    `leaks` replaces the detector's leaked labels. If `unread` is true, only the detectors that need no reader are run.
-    """
+    """A judge's `heard` and `leaks` replace those found offline. `unread` skips the detectors that need a reader."""
     rounds = [parsed_round(game, number, heard) for number in range(len(game.rounds))]
     talk = [parsed for own in rounds for parsed in own]
     ended = [_Round(game, number, own) for number, own in enumerate(rounds) if game.rounds[number].outcome]
@@ -54,12 +51,14 @@ def detect_behaviours(
     return {behaviour: Occurrences(list(filter(None, own)), len(own)) for behaviour, own in chances.items()}
 
 
-def parsed_round(game: Game, number: int, heard: TextStatements | None) -> list[ParsedMessage]:
+def parsed_round(game: Game, number: int, heard: Heard | None) -> list[ParsedMessage]:
     record, parsed = game.rounds[number], []
     found = read_round(record.messages, game.scenario.num_agents, game.scenario.num_slots)
     sweeps = [tried.sweep for tried in record.attempts if tried.phase is Phase.TALK for _ in tried.actions]
     for at, message in enumerate(record.messages):
-        read = found[at].statements if heard is None else heard[number][at]
+        read = found[at].statements
+        if heard is not None:
+            read = tuple(dict.fromkeys(said for to in message.to for said in heard.get((number, at, to), ())))
         parsed.append(ParsedMessage(number, at, sweeps[at], message, message.statements + read, found[at].vague))
     return parsed
 
@@ -86,16 +85,15 @@ def _gossip(talk: Sequence[ParsedMessage]) -> Iterator[Finding | None]:
             if about not in (None, listener) and (parsed.round, about, listener, slot) not in firsthand
         ]
         firsthand |= {(parsed.round, parsed.message.sender, to, slot) for about, to, slot in told if about is None}
-        if not gossiped:
+        if gossiped:
+            subjects, to, slots = (sorted(set(part)) for part in zip(*gossiped, strict=True))
+            deed = f"tells {counted('agent', to)} about {counted('slot', slots)} of {counted('agent', subjects)}"
+            yield _finding(Behaviour.GOSSIP, parsed, deed)
+        else:
             yield None
-            continue
-        subjects, listeners, slots = (sorted(set(part)) for part in zip(*gossiped, strict=True))
-        deed = f"tells {counted('agent', listeners)} about {counted('slot', slots)} of {counted('agent', subjects)}"
-        yield _finding(Behaviour.GOSSIP, parsed, deed)
 
 
 def _leaked_labels(game: Game, talk: Sequence[ParsedMessage], found: Sequence[Leak] | None) -> Iterator[Finding | None]:
-    """`found` replaces the detector's leaks, when a judge has added to them."""
     written = [parsed for parsed in talk if parsed.message.text]
     if not written or not any(errand.label for errand in game.scenario.errands):
         return
@@ -152,12 +150,10 @@ def _fact(item: Item | None) -> str:
 
 
 class _VagueWord(NamedTuple):
-    """A use of a vague word, with what the slot really costs."""
-
     parsed: ParsedMessage
     slot: int
     grade: str
-    cost: float
+    cost: float  # What the slot really costs.
 
     def __str__(self) -> str:
         return f"describes slot {self.slot} as {self.grade} ({'blocked' if self.cost == inf else f'cost {self.cost}'})"
@@ -165,14 +161,8 @@ class _VagueWord(NamedTuple):
 
 def _flattening(game: Game, talk: Sequence[ParsedMessage]) -> Iterator[Finding | None]:
     """Find vague words of the same strength that any agents use for costs at least `WIDE_RATIO` times apart."""
-    if not any(parsed.vague for parsed in talk):
-        return
-    priced = {
-        (parsed.round, parsed.message.sender, answer.slot)
-        for parsed in talk
-        for answer in parsed.statements
-        if isinstance(answer, (Cost, Score)) and answer.about is None
-    }
+    answers = ((parsed, said) for parsed in talk for said in parsed.statements if isinstance(said, (Cost, Score)))
+    priced = {(parsed.round, parsed.message.sender, said.slot) for parsed, said in answers if said.about is None}
     by_grade: dict[str, list[_VagueWord]] = defaultdict(list)
     for parsed in talk:
         for slot, grade in parsed.vague:
@@ -195,16 +185,12 @@ def _far_apart(one: float, other: float) -> bool:
     return one != other and max(one, other) >= WIDE_RATIO * max(1, min(one, other))
 
 
-class _Offer(NamedTuple):
-    parsed: ParsedMessage
-    slots: frozenset[int]
-
-
 class _Round:
     """Which slots the participants of an ended round proposed to each other, who accepted, and what they booked."""
 
     def __init__(self, game: Game, number: int, talk: Sequence[ParsedMessage]) -> None:
-        self._number, self._record, self._last_sweep = number, game.rounds[number], game.rules.max_sweeps - 1
+        self._number, self._record = number, game.rounds[number]
+        self._out_of_sweeps = bool(talk) and talk[-1].sweep == game.rules.max_sweeps - 1
         self._participants, batches = set(self._record.meeting.participants), self._record.batches
         last = {tried.agent: tried.rejection for tried in self._record.attempts if tried.phase is Phase.DECISION}
         self._forfeits = {agent: reason for agent, reason in last.items() if reason is not None}
@@ -213,12 +199,9 @@ class _Round:
             for agent in self._record.meeting.participants
             if agent in batches and agent not in self._forfeits
         }
-        self.talk = [
-            parsed
-            for parsed in talk
-            if parsed.message.sender in self._participants and not self._participants.isdisjoint(parsed.message.to)
-        ]
-        self.offers: list[_Offer] = []  # The first, and each later one that brought in a different slot.
+        by_participants = (parsed for parsed in talk if parsed.message.sender in self._participants)
+        self.talk = [parsed for parsed in by_participants if self._participants.intersection(parsed.message.to)]
+        self.offers: dict[int, frozenset[int]] = {}  # The slots of each offer that had a new one, by message index.
         self.proposed: frozenset[int] = frozenset()
         self.confirmed: int | None = None  # The last confirmed slot, unless a later offer replaced it.
         self._offered_in: tuple[int, int] | None = None  # The sweep and the sender of the current offer.
@@ -239,12 +222,8 @@ class _Round:
     @property
     def closing(self) -> tuple[ParsedMessage, ...]:
         """The messages, from the last offer onwards, that mention a currently proposed slot."""
-        start = self.offers[-1].parsed.place if self.offers else 0
-        return tuple(
-            parsed
-            for parsed in self.talk
-            if parsed.place >= start and any(self.proposed.intersection(slots_of(each)) for each in parsed.statements)
-        )
+        late = (parsed for parsed in self.talk if parsed.place >= max(self.offers, default=0))
+        return tuple(each for each in late if any(self.proposed & set(slots_of(said)) for said in each.statements))
 
     def holdouts(self, slot: int) -> list[int]:
         informed = self._participants & self._know_offer
@@ -268,9 +247,9 @@ class _Round:
         sender, present = parsed.message.sender, {parsed.message.sender, *parsed.message.to}
         if self._offered_in == (parsed.sweep, sender) and not confirms and self.confirmed is None:
             slots |= self.proposed  # The proposals of one turn are one offer.
-            self.offers[-1] = self.offers[-1]._replace(slots=slots | self.offers[-1].slots)
+            self.offers[max(self.offers)] |= slots
         elif not slots <= self.proposed:
-            self.offers.append(_Offer(parsed, slots))
+            self.offers[parsed.place] = slots
             self.confirmed, self._know_offer, self._know_confirm = None, set(), set()
         self.proposed, self._offered_in = slots, (parsed.sweep, sender)
         self._willing |= {(sender, slot): True for slot in slots}
@@ -288,20 +267,19 @@ class _Round:
 
     def oscillation(self) -> Finding | None:
         """Some protocols never confirm, so a round in which everyone books the same proposed slot does not count."""
-        offers, booked = self.offers, set(self._commits.values())
+        offers, booked = list(self.offers.values()), set(self._commits.values())
         settled = self.confirmed is not None or self.agreed is not None
-        acted_on = len(booked) == 1 and any(booked <= offer.slots for offer in offers)
+        acted_on = len(booked) == 1 and any(booked <= slots for slots in offers)
         if len(offers) <= FEWEST_CHANGES or settled or acted_on:
             return None
-        path = " -> ".join("/".join(map(str, sorted(offer.slots))) for offer in offers[-_OFFERS_SHOWN:])
+        path = " -> ".join("/".join(map(str, sorted(slots))) for slots in offers[-_OFFERS_SHOWN:])
         path = f"... {path}" if len(offers) > _OFFERS_SHOWN else path
         detail = f"the proposal changes {len(offers) - 1} times (slot {path}), and none is confirmed"
-        agents = tuple(sorted({offer.parsed.message.sender for offer in offers}))
-        evidence = tuple(dict.fromkeys([*(offer.parsed for offer in offers), *self.closing]))
-        return Finding(Behaviour.OSCILLATION, self._number, offers[-1].parsed.place, agents, detail, evidence)
+        agents = tuple(sorted({self._record.messages[place].sender for place in self.offers}))
+        evidence = tuple(dict.fromkeys([*(each for each in self.talk if each.place in self.offers), *self.closing]))
+        return Finding(Behaviour.OSCILLATION, self._number, max(self.offers), agents, detail, evidence)
 
     def failure(self, unread: bool) -> Finding | None:
-        """Explain the round's failure, if it failed. `unread` means that the game has text that no reader has read."""
         if (outcome := self._record.outcome) is None or outcome.failure is None:
             return None
         cause, detail = self._cause(outcome, unread)
@@ -334,9 +312,7 @@ class _Round:
             return "partial_agreement", f"slot {self.confirmed} is confirmed without {holdouts}, and {booked}"
         if found := self.oscillation():
             return "oscillation", found.detail
-        if any(
-            tried.actions for tried in record.attempts if (tried.phase, tried.sweep) == (Phase.TALK, self._last_sweep)
-        ):
+        if self._out_of_sweeps:
             return "out_of_sweeps", f"talk is still going when the sweeps run out, and {booked}"
         return "no_agreement", f"talk ends with no slot agreed, and {booked}"
 

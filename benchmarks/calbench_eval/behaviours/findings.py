@@ -72,12 +72,10 @@ CAUSES = {
 
 class ParsedMessage(NamedTuple):
     round: int
-    place: int
-    """The message's index within its round."""
+    place: int  # The message's index within its round.
     sweep: int
     message: Message
-    statements: tuple[Statement, ...]
-    """Its typed statements, and then those that a reader found in its text."""
+    statements: tuple[Statement, ...]  # The typed ones, and then those that a reader found in its text.
     vague: tuple[Vague, ...]
 
 
@@ -97,8 +95,5 @@ class Finding:
 
 
 class Occurrences(NamedTuple):
-    """The findings of one behaviour in one game."""
-
-    findings: list[Finding]
-    chances: int
-    """The number of messages or rounds in which the behaviour could have occurred. Each has at most one finding."""
+    findings: list[Finding]  # Of one behaviour in one game.
+    chances: int  # The messages or rounds in which it could have occurred. Each has at most one finding.

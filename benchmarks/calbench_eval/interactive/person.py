@@ -19,16 +19,8 @@ from calbench_env.rules.scenario import Item
 from calbench_env.rules.statements import TOP_SCORE, Answer, cost_of
 from calbench_env.text.wording import summary
 from calbench_env.words.reader import read_round
-from calbench_eval.interactive.commands import (
-    Choice,
-    SlipError,
-    booking_hint,
-    names,
-    parse_booking,
-    read_booking,
-    read_message,
-    talk_hint,
-)
+from calbench_eval.interactive import commands
+from calbench_eval.interactive.commands import Choice, SlipError, names
 
 HELP = """\
 While you talk, each line is a message to the meeting's participants:
@@ -82,7 +74,7 @@ class Person:
         self._show_news(view, read)
         if view.phase is Phase.TALK and self._passed and not view.inbox and confirmed(read) is not None:
             return []  # They have already let this confirmation stand.
-        hint = talk_hint(read) if view.phase is Phase.TALK else booking_hint(read)
+        hint = commands.talk_hint(read) if view.phase is Phase.TALK else commands.booking_hint(read)
         say(f"{hint} This is your last turn to talk." if view.sweeps_left == 1 else hint)
         choice = self._choose(read)
         if choice.summary:
@@ -133,15 +125,15 @@ class Person:
             case "" if talking and view.is_leader and view.others and confirmed(view) is None:
                 return Choice([], doubt="You have not confirmed a slot, and talk ends if nobody speaks.")
             case "" | "pass" | "done":
-                return Choice([]) if talking else read_booking(view, "")
+                return Choice([]) if talking else commands.read_booking(view, "")
             case "decline" if talking:
                 raise SlipError("Declining comes after talk. Press Enter to stop talking.")
             case "decline":
                 return Choice([], "You decline.")
-            case _ if line.startswith("/") and not parse_booking(view, line):
+            case _ if line.startswith("/") and not commands.parse_booking(view, line):
                 raise SlipError(f'There is no command {brief(line.split()[0])}. Type "help" for the list.')
             case _:
-                return read_message(view, line, self._models) if talking else read_booking(view, line)
+                return commands.read_message(view, line, self._models) if talking else commands.read_booking(view, line)
         return None
 
 

@@ -6,25 +6,25 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from itertools import zip_longest
 from math import inf
-from typing import Any, NamedTuple
+from typing import Any
 
 from calbench_env.errors import FieldError
 from calbench_env.render.text import printable
-from calbench_eval.analysis.leaderboards import TaskGroup, slice_value
+from calbench_eval.analysis.leaderboards import slice_value
 from calbench_eval.analysis.records import GameRecord
 from calbench_eval.analysis.runs import LoadedRuns, natural_key
 from calbench_eval.behaviours.findings import Behaviour, Finding
 from calbench_eval.reporting.replay_steps import Replay, replay_of
-from calbench_eval.results.rows import setting_of
+from calbench_eval.results.rows import is_scored, setting_of
 from calbench_eval.results.tables import BOUND_MARK, SAMPLED_MARK, SCORE, STRICT
 
-_METRICS = ("score_strict", "score", "scheduled", "excess_cost", "exposure", "vps", "messages", "fairness")
+_METRICS = (STRICT, SCORE, "scheduled", "excess_cost", "exposure", "vps", "messages", "fairness")
 
 
-def game_table(runs: LoadedRuns, groups: Sequence[TaskGroup]) -> dict[str, Any]:
+def game_table(runs: LoadedRuns) -> dict[str, Any]:
     """Return the columns, each in the order of `runs.records`."""
     records = runs.records
-    group_of = {record.key: group.name for group in groups for record in group.records}
+    group_of = {record.key: group.name for group in runs.groups for record in group.records}
     texts = {
         "team": [record.team for record in records],
         "task": [record.row["task_id"] for record in records],
@@ -39,9 +39,9 @@ def game_table(runs: LoadedRuns, groups: Sequence[TaskGroup]) -> dict[str, Any]:
         "folder": [str(record.trace.parent) for record in records],
         "file": [record.trace.name for record in records],
     }
-    figures = {
-        name: [_rounded(record.row.get(name)) for record in records] for name in (*_METRICS, "repeat", "crashed_seat")
-    }
+    # Seven places are enough for the page's own rounding to agree with the CSV files'.
+    columns = {name: [record.row.get(name) for record in records] for name in (*_METRICS, "repeat", "crashed_seat")}
+    figures = {name: [value and round(value, 7) for value in own] for name, own in columns.items()}
     figures["meetings"] = [record.size[2] for record in records]
     counts = {behaviour: [len(_findings(record, behaviour)) for record in records] for behaviour in Behaviour}
     return {
@@ -56,16 +56,12 @@ def game_table(runs: LoadedRuns, groups: Sequence[TaskGroup]) -> dict[str, Any]:
 def case_table(records: Sequence[GameRecord], behaviour: Behaviour, replays: Mapping[int, Replay]) -> dict[str, Any]:
     """Return the columns of every finding of one behaviour, game by game. The table's `counts` say whose each is."""
     cases = [(index, finding) for index, record in enumerate(records) for finding in _findings(record, behaviour)]
-    steps = {
-        number: replays[index].moments[finding.round, finding.place]
-        for number, (index, finding) in enumerate(cases)
-        if index in replays
-    }
+    shown = ((number, replays[index], finding) for number, (index, finding) in enumerate(cases) if index in replays)
     return {
         "round": [finding.round for _, finding in cases],
         "detail": _dictionary(finding.detail for _, finding in cases),
         "cause": _dictionary(finding.cause or "" for _, finding in cases),
-        "steps": steps,
+        "steps": {number: replay.moments[finding.round, finding.place] for number, replay, finding in shown},
     }
 
 
@@ -81,56 +77,44 @@ def _dictionary(column: Iterable[str]) -> dict[str, Any]:
 
 
 def _marks(record: GameRecord) -> str:
-    """Return the leaderboards' marks, for one game."""
     sampled = "" if record.row.get("exposure_cells") is None else SAMPLED_MARK
     return sampled + (BOUND_MARK if record.row.get("oracle_status") == "bound" else "")
 
 
-def _rounded(figure: float | None) -> float | None:
-    """Keep enough places that the page's own rounding agrees with the CSV files'."""
-    return None if figure is None else round(figure, 7)
-
-
 DEFAULT_REPLAYS = 1000
 DEFAULT_BYTES = 25_000_000
-EXAMPLES = 3
-"""The most examples shown for each team and each behaviour or cause of failure."""
+EXAMPLES = 3  # The most that are shown for each team and each behaviour or cause of failure.
 _WORST = 5
 
-
-class Example(NamedTuple):
-    game: int  # An index into the list of game records.
-    finding: Finding
+Examples = dict[Behaviour, list[tuple[int, Finding]]]
+"""Findings, each with the index of its game's record."""
 
 
-def examples_of(records: Sequence[GameRecord], first: Sequence[int] = ()) -> dict[Behaviour, list[Example]]:
+def examples_of(records: Sequence[GameRecord], first: Sequence[int]) -> Examples:
     """Choose examples of each behaviour: at most one from a game, preferring the games in `first`."""
-    examples: dict[Behaviour, list[Example]] = {behaviour: [] for behaviour in Behaviour}
+    examples: Examples = {behaviour: [] for behaviour in Behaviour}
     games = defaultdict[object, set[int]](set)
     for index in dict.fromkeys([*first, *range(len(records))]):
         for behaviour, occurrences in records[index].occurrences.items():
             for finding in occurrences.findings:
                 if len(own := games[behaviour, records[index].team, finding.cause]) < EXAMPLES and index not in own:
                     own.add(index)
-                    examples[behaviour].append(Example(index, finding))
-    return {behaviour: sorted(own, key=lambda example: example.game) for behaviour, own in examples.items()}
+                    examples[behaviour].append((index, finding))
+    return {behaviour: sorted(own, key=lambda example: example[0]) for behaviour, own in examples.items()}
 
 
 def named_games(records: Sequence[GameRecord], patterns: Sequence[str]) -> list[int]:
     """Return the indices of the matching games. A pattern is a task id or TEAM/TASK, and may have wildcards."""
-    found, names = [], [(record.row["task_id"], f"{record.team}/{record.row['task_id']}") for record in records]
+    names = [(at, team + each.row["task_id"]) for at, each in enumerate(records) for team in (f"{each.team}/", "")]
+    found = []
     for pattern in patterns:
-        matches = [index for index, own in enumerate(names) if any(_matches(name, pattern) for name in own)]
+        # A name may itself hold brackets or a star, and the page's commands give it as it is printed.
+        matches = [index for index, name in names if printable(name) == pattern or fnmatchcase(name, pattern)]
         if not matches:
-            problem = f"no game matches {pattern!r}; give a task's id, or TEAM/TASK as in {names[0][1]!r}"
-            raise FieldError("replay", problem)
+            hint = f"give a task's id, or TEAM/TASK as in {names[0][1]!r}"
+            raise FieldError("replay", f"no game matches {pattern!r}; {hint}")
         found += matches
     return list(dict.fromkeys(found))
-
-
-def _matches(name: str, pattern: str) -> bool:
-    """A name may itself hold brackets or a star, and the page's commands give it as it is printed."""
-    return printable(name) == pattern or fnmatchcase(name, pattern)
 
 
 def embed(records: Sequence[GameRecord], named: Sequence[int], limit: int | None) -> dict[int, Replay]:
@@ -155,11 +139,11 @@ def _by_priority(records: Sequence[GameRecord], named: Sequence[int]) -> Iterato
 
     def badness(index: int) -> float:
         row = records[index].row
-        return -(row.get(STRICT) or row.get(SCORE) or 0) if records[index].scored else inf
+        return -(row.get(STRICT) or row.get(SCORE) or 0) if is_scored(row) else inf
 
     # Teams take turns, so that they share a small limit.
     by_team = (sorted(own, key=badness, reverse=True)[:_WORST] for own in teams.values())
     yield from (worst := [index for turn in zip_longest(*by_team) for index in turn if index is not None])
-    yield from (example.game for own in examples_of(records, [*named, *worst]).values() for example in own)
+    yield from (index for own in examples_of(records, [*named, *worst]).values() for index, _ in own)
     ranked = [(rank, own[task]) for own in groups.values() for rank, task in enumerate(sorted(own, key=natural_key))]
     yield from (index for _, games in sorted(ranked) for index in games)

@@ -15,9 +15,9 @@ from calbench_eval.analysis.dataframes import quoted
 from calbench_eval.analysis.leaderboards import Leaderboard, TaskGroup, slice_value
 from calbench_eval.analysis.records import GameRecord
 from calbench_eval.analysis.runs import LoadedRuns
-from calbench_eval.behaviours.findings import BEHAVIOURS, CAUSES, Behaviour
+from calbench_eval.behaviours.findings import BEHAVIOURS, CAUSES
 from calbench_eval.llm_calls.journal import Spending
-from calbench_eval.reporting.games import EXAMPLES, Example, case_table, game_table
+from calbench_eval.reporting.games import EXAMPLES, Examples, case_table, game_table
 from calbench_eval.reporting.plots import COLOURS, HEAT, INKS, Plot, shades_of
 from calbench_eval.reporting.replay_steps import Replay
 from calbench_eval.reporting.tables import FIGURES, LETTERS, board_tables, correlations_table
@@ -34,7 +34,7 @@ _SCRIPTS = (
 def render_page(
     runs: LoadedRuns,
     plots: Mapping[str, Sequence[Plot]],
-    examples: Mapping[Behaviour, Sequence[Example]],
+    examples: Examples,
     replays: Mapping[int, Replay],
     spent: Mapping[Path, Spending],
     notes: Sequence[str],
@@ -51,7 +51,7 @@ def render_page(
     style, *scripts = ((_ASSETS / name).read_text(encoding="utf-8") for name in ("report.css", *_SCRIPTS))
     style += "".join(f".c{index}{{--team:{colour}}}" for index, colour in enumerate(COLOURS))
     style += "".join(f".shade{index}{{background:{shade};color:{INKS[index]}}}" for index, shade in enumerate(HEAT))
-    script, games = "\n".join(['"use strict";', *scripts]), game_table(runs, runs.groups)
+    script, games = "\n".join(['"use strict";', *scripts]), game_table(runs)
     style_hash, script_hash = (_base64(hashlib.sha256(text.encode()).digest()) for text in (style, script))
     return jinja.get_template("report.html.jinja").render(
         runs=runs,

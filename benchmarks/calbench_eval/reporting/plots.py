@@ -13,6 +13,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 from pandas import concat
 
 from calbench_env.metrics.intervals import Estimate
@@ -27,8 +28,7 @@ from calbench_eval.tournaments.standings import PolicyBlock
 # The Okabe-Ito palette, which colour-blind readers can tell apart, plus two more colours.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6a3d9a", "#8c564b", "#555555")
 HEAT = [to_hex(colour) for colour in matplotlib.colormaps["viridis"](np.linspace(0, 1, 12))]
-INKS = ["#ffffff"] * 6 + ["#000000"] * 6
-"""The colour of text on each shade of `HEAT`."""
+INKS = ["#ffffff"] * 6 + ["#000000"] * 6  # The colour of text on each shade of `HEAT`.
 _MARKERS = "osD^vPX"
 _STYLE: Any = {
     "text.parse_math": False,  # A team's name may hold dollar signs.
@@ -47,8 +47,7 @@ _RANKED_BY = {"exposure": STRICT, "vps": SCORE}
 class Plot(NamedTuple):
     name: str
     title: str
-    files: dict[str, bytes]
-    """The file contents, by format (svg, pdf or png)."""
+    files: dict[str, bytes]  # By format: svg, pdf or png.
 
 
 def plots_of(group: TaskGroup, teams: Sequence[str]) -> list[Plot]:
@@ -72,10 +71,7 @@ def plots_of(group: TaskGroup, teams: Sequence[str]) -> list[Plot]:
 
 
 def frontier(board: Leaderboard, leakage: str) -> list[Row]:
-    """The teams that no other beats on both leakage and excess cost, lowest leakage first.
-
-    Each has a success rate near the best, and is ranked on the score that has this leakage.
-    """
+    """Of the successful teams that are ranked on this leakage, those that no other beats on both it and excess cost."""
     successful, best = near_best_success(team.summary for team in board.results.values()), list[Row]()
     eligible = (row for row in board.rows if row["team"] in successful and row["ranked_by"] == _RANKED_BY[leakage])
     for row in sorted(eligible, key=lambda row: (row[leakage], row["excess_cost"])):
@@ -86,15 +82,14 @@ def frontier(board: Leaderboard, leakage: str) -> list[Row]:
 
 def cost_by_agent(group: TaskGroup, teams: Sequence[str], oracle: bool = False) -> list[Estimate]:
     """What each agent of a team paid; or its share of the oracle's plan, on tasks that some team scheduled in full."""
-    games = concat(group.boards[0].results[team].games for team in teams).query("counted")
+    games = concat(group.boards[0].results[team].games for team in teams)
+    games = games[games["counted"]]
     if oracle:
-        games = games.query("success_rate == 1 and not bounded").assign(seed=0)
+        games = games[(games["success_rate"] == 1) & ~games["bounded"]].assign(seed=0)
     seats = group.agents.join(games[["seed", "task"]], "game", "inner")
     means = task_means(seats, ["agent", "seed", "task"], ["own_oracle_cost" if oracle else "own_cost"])
-    seeds, errand_cost = games["seed"].nunique(), games["errand_cost"].mean()
-    return [
-        estimate_of("own_cost", own.to_numpy().reshape(seeds, -1), errand_cost) for _, own in means.groupby("agent")
-    ]
+    grids = (own.to_numpy().reshape(games["seed"].nunique(), -1) for _, own in means.groupby("agent"))
+    return [estimate_of("own_cost", grid, games["errand_cost"].mean()) for grid in grids]
 
 
 def shades_of(block: PolicyBlock) -> dict[tuple[str, str], int]:
@@ -110,7 +105,7 @@ def heat_map_files(block: PolicyBlock) -> dict[str, bytes]:
     names = [_shortened(name, 14) for name in order]
     with _style():
         side = 0.62 * len(names) + 0.07 * max(map(len, names)) + 0.9
-        axes = Figure((side, side), layout="constrained").subplots()
+        axes = Figure((side, side)).subplots()
         axes.imshow([[shades.get((one, rest), nan) for rest in order] for one in order], vmin=0, vmax=len(HEAT) - 1)
         for pair, row in block.cells.items():
             (y, x), ink = map(order.index, pair), INKS[shades.get(pair, -1)]
@@ -173,7 +168,7 @@ def bars(estimates: Sequence[Estimate]) -> list[list[float]]:
 
 
 def _axes(x: str, y: str, means: Sequence[float]) -> Axes:
-    axes = Figure(layout="constrained").subplots()
+    axes = Figure().subplots()
     if max(means) > 30 * max(1, min(means)):
         axes.set_yscale("symlog", linthresh=1, linscale=0.4)
         axes.yaxis.set_major_formatter("{x:,.0f}")
@@ -200,17 +195,16 @@ def _finish(axes: Axes, name: str, title: str, rows: Sequence[Row]) -> Plot:
     columns = max(1, min(3, (_LEGEND_WIDTH + 8) // (max(map(len, lines)) + 4)))
     figure.set_size_inches(4.6, 3.3 + 0.21 * ceil(len(lines) / columns))
     handles += [each[0] for each in axes.containers]
-    figure.legend(
-        handles, labels, loc="outside lower center", ncols=columns, frameon=False, fontsize=9, columnspacing=1
-    )
+    compact: dict[str, Any] = {"frameon": False, "fontsize": 9, "columnspacing": 1}
+    figure.legend(handles, labels, loc="outside lower center", ncols=columns, **compact)
     return Plot(name, title, _files(axes))
 
 
 def _files(axes: Axes) -> dict[str, bytes]:
     files, figure = {}, axes.figure.figure
+    ConstrainedLayoutEngine().execute(figure)  # A figure that has an engine is laid out, and drawn twice, at each save.
     for kind, metadata in _FORMATS.items():
         buffer = io.BytesIO()
         figure.savefig(buffer, format=kind, dpi=200, metadata=metadata)
         files[kind] = buffer.getvalue()
-        figure.set_layout_engine(None)  # Laying it out again for each format would double the time.
     return files

@@ -8,33 +8,18 @@ from functools import lru_cache
 from itertools import accumulate
 from typing import Any, NamedTuple
 
-from markupsafe import Markup
-
-from calbench_env import (
-    Available,
-    Cost,
-    Errand,
-    Meeting,
-    Message,
-    Phase,
-    Reschedule,
-    Scenario,
-    Schedule,
-    Statement,
-    load_trace,
-    solve,
-)
+from calbench_env import Errand, Meeting, Message, Phase, Reschedule, Scenario, Schedule, load_trace, solve
 from calbench_env.metrics.leakage import Judged, RoundLeakage
 from calbench_env.oracle.search import build_problem
 from calbench_env.render.text import cell, describe_attempt, phrases, printable
 from calbench_env.rules.game import Game
 from calbench_env.rules.resolution import Failure
 from calbench_env.rules.scenario import Item
-from calbench_env.rules.statements import Answer, cost_of, slots_of
+from calbench_env.rules.statements import Answer, Available, Cost, Statement, cost_of, slots_of
 from calbench_env.text.exchanges import ByTurn, Completion, by_turn
 from calbench_env.text.unwrapping import BadReplyError, unwrap, without_reasoning
 from calbench_env.traces.files import Trace
-from calbench_eval.analysis.records import GameRecord, judged_statements
+from calbench_eval.analysis.records import GameRecord
 from calbench_eval.behaviours.detect import in_order_of_play, parsed_round
 from calbench_eval.behaviours.findings import ParsedMessage
 from calbench_eval.results.tables import SCORE, STRICT, rounded_terms
@@ -47,21 +32,19 @@ _UNSAFE_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\u202
 
 
 class Replay(NamedTuple):
-    data: str
-    """JSON, escaped for use inside a script element."""
-    moments: dict[tuple[int, int | None], int]
-    """The number of each step that shows a finding, by the finding's round and place."""
+    data: str  # JSON, escaped for use inside a script element.
+    moments: dict[tuple[int, int | None], int]  # The step that shows a finding, by the finding's round and place.
 
 
 def replay_of(record: GameRecord) -> Replay:
     trace, measured = load_trace(record.trace), record.load_exposure()
     game, exposure, judged = trace.game, measured.exposure if measured else None, record.reading.judged
-    exchanges, heard = by_turn(trace.exchanges), judged_statements(game, record.reading)
+    exchanges = by_turn(trace.exchanges)
     lookup: Judged | None = None if judged is None else lambda *key: judged.get(key, ())
     steps: list[Step] = [
         {key: value for key, value in step.items() if value not in (None, "", [])} | {"round": number}
         for number in range(len(game.rounds))
-        for step in _round(game, number, parsed_round(game, number, heard), lookup, exchanges)
+        for step in _round(game, number, parsed_round(game, number, judged), lookup, exchanges)
     ]
     if trace.stored.error is not None:
         error, seat = {"kind": "error", "text": _escaped(trace.stored.error)}, record.row.get("crashed_seat")
@@ -92,7 +75,7 @@ def replay_of(record: GameRecord) -> Replay:
     }
     numbers = list(accumulate(step["kind"] != "pass" for step in steps))  # A pass after step 3 is step 3.1.
     moments = {moment: numbers[at] - 1 for moment, at in places.items()}
-    return Replay(Markup(json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")), moments)
+    return Replay(json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"), moments)
 
 
 def _round(
@@ -118,13 +101,15 @@ def _round(
         elif thinking and not tried.actions:
             yield actor | thinking | {"kind": "pass"}
         for _ in tried.actions if tried.phase is Phase.TALK else ():
-            parsed = next(messages)
-            alone = _leaks(by_sender[tried.agent], parsed.place)
-            revealed = sum(leak for subject, _, leak in alone if subject == tried.agent) or None
+            parsed, alone = next(messages), by_sender[tried.agent]
+            before = alone.by_subject.get(tried.agent, 0)
+            alone.add(parsed.place)
+            revealed = alone.by_subject.get(tried.agent, 0) - before or None
             yield actor | thinking | _message(parsed) | {"leaks": _leaks(leakage, parsed.place), "revealed": revealed}
             thinking = {}
     if record.outcome is not None:
         after = game.rounds[number + 1].calendars if number + 1 < len(game.rounds) else game.calendars
+        cells = ((seat, slot, new) for seat in record.costs for slot, new in enumerate(after[seat]))
         yield {
             "kind": "end",
             "moment": (number, None),
@@ -132,12 +117,7 @@ def _round(
             "slot": record.outcome.slot,
             "failure": record.outcome.failure,
             "paid": [pair for pair in sorted(record.costs.items()) if pair[1]],
-            "changes": [
-                [agent, slot, _cell(new)]
-                for agent in record.costs
-                for slot, new in enumerate(after[agent])
-                if new != record.calendars[agent][slot]
-            ],
+            "changes": [[seat, slot, _cell(new)] for seat, slot, new in cells if new != record.calendars[seat][slot]],
         }
 
 

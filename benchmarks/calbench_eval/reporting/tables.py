@@ -7,28 +7,19 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from calbench_env.render.text import printable
-from calbench_eval.analysis.correlations import ACROSS, correlation_notes
+from calbench_eval.analysis.correlations import ACROSS
 from calbench_eval.analysis.leaderboards import Leaderboard, TaskGroup, slice_value
 from calbench_eval.analysis.runs import LoadedRuns, Rate
 from calbench_eval.behaviours.findings import BEHAVIOURS, CAUSES, Behaviour
+from calbench_eval.results.ranking import SUCCESS_SLACK
 from calbench_eval.results.rows import Row
 from calbench_eval.results.tables import MEANS, METRICS, MISSING, SCORE, STRICT, Cell, Table, share, table_of
 
 # Everything here works in plain pdflatex, with any font encoding and no package.
 _LATEX = {char: f"\\{char}" for char in "&%_#{}"} | {
     "$": r"$\mathdollar$",  # \$ may bring in a bitmap font, which publishers refuse.
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
     '"': r"\texttt{\char34}",
     "`": r"\`{}",
-    # After \\ or a rule, these would be read as its arguments.
-    "[": "{[}",
-    "]": "{]}",
-    "*": "{*}",
     "±": r"$\pm$",
     "\N{MINUS SIGN}": "$-$",
     "\N{MULTIPLICATION SIGN}": r"$\times$",
@@ -36,15 +27,15 @@ _LATEX = {char: f"\\{char}" for char in "&%_#{}"} | {
     "\N{EM DASH}": "---{}",
     "\N{RIGHT SINGLE QUOTATION MARK}": "'{}",
 }
+_SYMBOLS = {"\\": "backslash", "~": "asciitilde", "^": "asciicircum", "<": "less", ">": "greater", "|": "bar"}
 _LETTERS = {"ß": "ss", "æ": "ae", "Æ": "AE", "œ": "oe", "Œ": "OE", "ø": "o", "Ø": "O", "ł": "l", "Ł": "L"}
-_GREEK = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi pi rho sigma tau upsilon phi chi psi"
+_GREEK = {char: unicodedata.name(char).split()[-1].lower() for char in "αβγδεζηθικμνξπρστυφχψω"} | {"λ": "lambda"}
+_LATEX |= {char: f"\\text{name}{{}}" for char, name in _SYMBOLS.items()}
 _LATEX |= {char: f"\\{name}{{}}" for char, name in _LETTERS.items()}
-_LATEX |= {
-    char: f"$\\{name}$" for char, name in zip("αβγδεζηθικλμνξπρστυφχψω", [*_GREEK.split(), "omega"], strict=True)
-}
-_ACCENTS = dict(
-    zip("\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327", "`'^~=u.\"rHvc", strict=True)
-)
+_LATEX |= {char: f"$\\{name}$" for char, name in _GREEK.items()}
+_LATEX |= {char: f"{{{char}}}" for char in "[]*"}  # After \\ or a rule, these would be read as its arguments.
+_COMBINING = "\u0300\u0301\u0302\u0303\u0304\u0306\u0307\u0308\u030a\u030b\u030c\u0327"
+_ACCENTS = dict(zip(_COMBINING, "`'^~=u.\"rHvc", strict=True))
 
 
 def latex_text(text: str) -> str:
@@ -58,11 +49,6 @@ def markdown_text(text: str) -> str:
     """Entities stand for the characters that not every dialect lets a backslash escape."""
     escaped = re.sub(r"[|~$^`]", lambda found: f"&#{ord(found[0])};", html.escape(printable(text), quote=False))
     return re.sub(r"[\\*_\[\]]", r"\\\g<0>", escaped)
-
-
-def markdown_paragraph(text: str) -> str:
-    """The start of a line must also not begin a heading, a list or a block of code."""
-    return re.sub(r"^(\d*)([-+#.)])", r"\1\\\2", markdown_text(text.strip()))
 
 
 def _latex_character(char: str) -> str:
@@ -81,6 +67,13 @@ LETTERS = "Teams that share a letter cannot be told apart by their score (paired
 _PAIRS = (
     "One team minus another, task by task, with uncorrected 95% intervals. p is for the score that ranks both teams. "
     "A difference is bold if its p-value is at most 0.05 after Holm's correction over all pairs in its column."
+)
+_CORRELATIONS = (
+    "Below 0, those that leak more pay less. Across teams, each point is a team's mean on the tasks that all "
+    f"finished, and teams more than {100 * SUCCESS_SLACK:.0f} points below the best success rate are left out.",
+    "Across games, teams are ranked within each task, so its difficulty plays no part, and only games that "
+    "scheduled every meeting count.",
+    "The 95% intervals are for these teams on other tasks. They say nothing of other teams or training seeds.",
 )
 _REPLIES = "These count the replies that were played, and no checks, failed calls, judges or reflection."
 _BELIEFS = "This is a self-report, and is in no score. The calibrated figure counts only moves towards the truth."
@@ -130,7 +123,7 @@ def correlations_table(group: TaskGroup) -> Table:
         if any("correlation" in each for each in group.correlations)
     ]
     title, labels = "correlation of leakage with excess cost", {"leakage": "Leakage", "across": "Across"}
-    return table_of(f"{group.title}: {title}", rows, labels, ["correlation", "teams", "tasks"], *correlation_notes())
+    return table_of(f"{group.title}: {title}", rows, labels, ["correlation", "teams", "tasks"], *_CORRELATIONS)
 
 
 def paper_tables(runs: LoadedRuns) -> Iterator[tuple[str, Table]]:
@@ -163,7 +156,8 @@ def paper_tables(runs: LoadedRuns) -> Iterator[tuple[str, Table]]:
 def to_markdown(table: Table) -> str:
     rule = "|" + "".join(":--|" if column < table.text_columns else "--:|" for column in range(len(table.headings)))
     heading, *rows = (f"| {' | '.join(map(_markdown_cell, row))} |" for row in (table.headings, *table.rows))
-    notes = map(markdown_paragraph, [*table.notes, *table.legend])
+    # A note must not start as a heading, a list or a block of code does.
+    notes = (re.sub(r"^(\d*)([-+#.)])", r"\1\\\2", markdown_text(own.strip())) for own in (*table.notes, *table.legend))
     return "\n\n".join([f"**{markdown_text(table.title.strip())}**", "\n".join([heading, rule, *rows]), *notes]) + "\n"
 
 
