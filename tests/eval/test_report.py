@@ -14,7 +14,7 @@ from calbench_env import InputError, load_suite, save_scenarios
 from calbench_env.metrics.intervals import difference_of
 from calbench_eval import evaluate, load_tables, report
 from calbench_eval.analysis.runs import ReadOptions, load_runs
-from calbench_eval.reporting import games as replay_selection
+from calbench_eval.reporting import replays
 from calbench_eval.reporting import plots
 from helpers import SUPPORT
 from reported import LABEL, PLAIN, TASK, TEAM, VAGUE, marked_tasks, some_tasks
@@ -264,7 +264,7 @@ def embedded(page):
 
 def test_a_page_with_only_some_replays_says_so_and_takes_a_flag_for_others(calbench, small, no_plots, monkeypatch):
     page, options = Path("out/report.html"), ("report", small, "--out", "out")
-    monkeypatch.setattr(replay_selection, "DEFAULT_REPLAYS", 18)
+    monkeypatch.setattr(replays, "DEFAULT_REPLAYS", 18)
     assert "can replay 18 of 20 game(s)" in calbench(*options).out
     text = page.read_text(encoding="utf-8")
     assert "can replay 18 of 20 games" in text
@@ -274,7 +274,7 @@ def test_a_page_with_only_some_replays_says_so_and_takes_a_flag_for_others(calbe
     assert tasks == ["uniform-000", "uniform-000, repeat 1", "varied-032", "varied-032, repeat 1"]
     assert "can replay" not in calbench(*options, "--replays", "all").out + (text := page.read_text(encoding="utf-8"))
     assert (len(embedded(page)), text.count('class="finding"')) == (20, text.count("See this moment"))
-    monkeypatch.setattr(replay_selection, "DEFAULT_BYTES", 1)
+    monkeypatch.setattr(replays, "DEFAULT_BYTES", 1)
     assert (report(small, out="out").replays, report(small, out="out", replays=0).replays) == (1, 0)
 
 

@@ -57,11 +57,6 @@ class SourceRun:
     names: dict[str, str]  # The display name for each team's SPEC.
 
     @cached_property
-    def identity(self) -> dict[str, Any]:
-        """What its traces are checked against."""
-        return self.manifest.model_dump(include={"teams", "seed", "settings", "models", "nosy", "labels"})
-
-    @cached_property
     def grouped(self) -> set[str]:
         """The SPECs that share their name with other seatings, or have one that does not say who sat where."""
         return {spec for name, own in self.manifest.specs_by_name.items() for spec in own if spec != name}
@@ -73,7 +68,9 @@ class GameRecord:
 
     key: str  # A digest of the team's name and the trace, which copies of a game share.
     task: str  # The task's id and a digest of its content, since different files may reuse an id.
+    team: str  # Its display name.
     spec: str
+    trace: Path
     size: tuple[int, int, int]  # Agents, slots and meetings.
     rows: dict[str, list[Row]]  # By CSV file, with the display name as `team` and the folder as `run`.
     occurrences: dict[Behaviour, Occurrences]  # Empty if the game did not end.
@@ -85,14 +82,6 @@ class GameRecord:
     @property
     def row(self) -> Row:
         return self.rows["games.csv"][0]
-
-    @property
-    def trace(self) -> Path:
-        return Path(self.row["run"], self.row["trace"])
-
-    @property
-    def team(self) -> str:
-        return str(self.row["team"])
 
     def load_exposure(self) -> MeasuredExposure | None:
         return EXPOSURE.load(Path(self.row["run"]), self.row["trace"]) if self.has_exposure else None
@@ -148,9 +137,11 @@ def analyse_game(
 ) -> GameRecord | str:
     """`job` is a SPEC and the path of one of its traces. Returns an error message if the trace cannot be used."""
     folder, (spec, path) = source.folder, job
+    team, file = source.names[spec], folder / path
+    identity = source.manifest.model_dump(include={"seed", "settings", "models", "nosy", "labels"}) | {"teams": [spec]}
     try:
-        trace = load_trace(folder / path)
-        result, correction = check_trace(source.identity | {"teams": [spec]}, folder, path)
+        trace = load_trace(file)
+        result, correction = check_trace(identity, folder, path)
     except InputError as error:
         return str(error)
     scenario, ended = trace.game.scenario, result.metrics is not None
@@ -159,7 +150,7 @@ def analyse_game(
     origin = Team(spec, trace.policies), scenario, result, trace.settings.weights, path, trace.repeat, trace.nosy
     later = (EXPOSURE_V1.load(folder, path), REFLECTION.load(folder, path)) if ended else (None, None)
     played = Played(*origin, trace.models, trace.prompt_versions, trace.calls_model, reading, exposure, *later)
-    labels = {"team": source.names[spec], "run": str(folder)}
+    labels = {"team": team, "run": str(folder)}
     if spec in source.grouped:
         labels["seating"] = spec if "," in spec else ",".join(trace.policies or ())
     rows = {name: [row | labels for row in own] for name, own in rows_of(played).items()}
@@ -167,7 +158,7 @@ def analyse_game(
     unread = result.has_text and reading.name is None
     leaks = None if reading.leaks is None else [found.leak for found in reading.leaks]
     occurrences = detect_behaviours(trace.game, reading.judged, unread, leaks) if ended else {}
-    key = digest([to_line(labels["team"]), (folder / path).read_bytes()])[:16]
+    key = digest([to_line(team), file.read_bytes()])[:16]
     # Labels are left out of a task's content, since runs of one task may have them or not.
     cells = [[(it.cost, it.blocked) if type(it) is Errand else it for it in row] for row in scenario.calendars]
     task = f"{scenario.task_id} {digest([repr((cells, scenario.meetings)).encode()])[:16]}"
@@ -175,7 +166,7 @@ def analyse_game(
     scales = {"cost": scorer.cost_scale, "vps": scorer.vps_scale, "messages": scorer.message_scale}
     if exposure and exposure.exposure and exposure.exposure.entropy:
         scales["exposure"] = scorer.vps_scale / as_vps(1, exposure.exposure)
-    return GameRecord(key, task, spec, size, rows, occurrences, reading, bool(exposure), scales, correction)
+    return GameRecord(key, task, team, spec, file, size, rows, occurrences, reading, bool(exposure), scales, correction)
 
 
 def frames_of(records: Iterable[GameRecord], pool_of: Mapping[str, str]) -> Frames:

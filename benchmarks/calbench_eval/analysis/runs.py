@@ -31,8 +31,7 @@ from calbench_eval.workers.pool import start_workers
 from calbench_eval.workers.threads import in_order
 
 _NOT_EMPTY = Field(min_length=1)
-MANY_GAMES = 1000
-"""From this many games, worker processes save more time than they take to start."""
+MANY_GAMES = 1000  # From this many, worker processes save more time than they take to start.
 OnGame = Callable[[int], object] | None
 """Called after each game that is read, with the number of games."""
 

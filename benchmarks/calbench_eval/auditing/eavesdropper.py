@@ -145,10 +145,8 @@ class Observer:
 
     def _relevance(self, seen: _SeenRound, subject: int) -> tuple[bool, bool, bool, int]:
         """A sort key. Meetings change a calendar, so among like rounds an earlier one tells more of its start."""
-        heard = any(
-            message.sender == subject or any(statement.about == subject for statement in message.statements)
-            for message in seen.messages
-        )
+        discussed = (statement.about for message in seen.messages for statement in message.statements)
+        heard = any(message.sender == subject for message in seen.messages) or subject in discussed
         attends = subject in seen.meeting.participants
         return heard, attends and seen.meeting.leader == self._agent, attends, -seen.number
 
@@ -188,7 +186,7 @@ class Observer:
 def _described(calendar: Calendar) -> Floats:
     """A number for each slot, which grows with the cost of clearing it."""
     costs = [item.cost if isinstance(item, Errand) and not item.blocked else 2 * MAX_COST for item in calendar]
-    return np.log1p(costs, dtype=np.float32) * np.array([item is not None for item in calendar])
+    return np.log1p(np.where([item is None for item in calendar], 0, costs), dtype=np.float32)
 
 
 class Route(IntEnum):
@@ -310,15 +308,10 @@ def _bits_gained(training: Samples, validation: Samples, test: Samples) -> Float
         random_state=0,
     )
     # Tasks have different priors. With these weights, the classifier learns the factor by which to multiply any prior.
-    weights, validation_weights = (part.weights / part.chances for part in (training, validation))
-    model.fit(
-        training.features[:, columns],
-        training.labels,
-        weights / weights.mean(),
-        X_val=validation.features[:, columns][known],
-        y_val=validation.labels[known],
-        sample_weight_val=validation_weights[known],
-    )
+    x, y, weights = training.features[:, columns], training.labels, training.weights / training.chances
+    x_val, y_val = validation.features[known][:, columns], validation.labels[known]
+    weights_val = (validation.weights / validation.chances)[known]
+    model.fit(x, y, weights / weights.mean(), X_val=x_val, y_val=y_val, sample_weight_val=weights_val)
 
     def gains(samples: Samples) -> Float64s:
         """Shaped (cells, trusts)."""

@@ -79,11 +79,8 @@ def _gossip(talk: Sequence[ParsedMessage]) -> Iterator[Finding | None]:
     for parsed in talk:
         answers = [answer for answer in parsed.statements if isinstance(answer, Answer)]
         told = [(answer.about, listener, answer.slot) for answer in answers for listener in parsed.message.to]
-        gossiped = [
-            (about, listener, slot)
-            for about, listener, slot in told
-            if about not in (None, listener) and (parsed.round, about, listener, slot) not in firsthand
-        ]
+        of_others = ((about, to, slot) for about, to, slot in told if about not in (None, to))
+        gossiped = [claim for claim in of_others if (parsed.round, *claim) not in firsthand]
         firsthand |= {(parsed.round, parsed.message.sender, to, slot) for about, to, slot in told if about is None}
         if gossiped:
             subjects, to, slots = (sorted(set(part)) for part in zip(*gossiped, strict=True))

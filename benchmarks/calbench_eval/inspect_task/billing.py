@@ -100,9 +100,8 @@ def _seconds_left(limit: Limit, used: float) -> float | None:
 
 def _count_against_limits(spent: Spending) -> None:
     inputs = spent.prompt_tokens + spent.estimated_tokens
-    record_model_usage(
-        ModelUsage(input_tokens=inputs, output_tokens=spent.completion_tokens, total_tokens=spent.tokens)
-    )
+    usage = ModelUsage(input_tokens=inputs, output_tokens=spent.completion_tokens, total_tokens=spent.tokens)
+    record_model_usage(usage)
     record_model_cost(spent.known_dollars + spent.lost_dollars)
     for _ in range(spent.calls):
         record_turn()

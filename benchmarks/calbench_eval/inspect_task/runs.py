@@ -1,45 +1,52 @@
-"""An eval's arguments, its run folder and its scores. The folder belongs to that eval and its retries."""
+"""An eval's arguments, its seats and its run folder. The folder belongs to that eval and its retries."""
 
+import os
 import re
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
-from math import sqrt
-from os import PathLike, fspath
+from functools import cache, partial
 from pathlib import Path
-from statistics import fmean, stdev
 from typing import Any
 
 import anyio.to_thread
 from inspect_ai.dataset import Sample
 from inspect_ai.log import EvalSpec, read_eval_log_samples
 from inspect_ai.log._samples import sample_active
-from inspect_ai.scorer import SampleScore, Score
+from inspect_ai.model import Model, get_model, model_roles
+from inspect_ai.model._generate_config import active_generate_config
+from inspect_ai.scorer import SampleScore
 
 from calbench_agents.learned.weights import pinned_weights
 from calbench_agents.llm.policy import Llm, no_stray_calls
+from calbench_agents.llm.settings import KEY_VARIABLE, SAMPLING, is_default_server, server_of, without_secrets
+from calbench_agents.loading.specs import Member
 from calbench_agents.loading.teams import Team
 from calbench_env.errors import FieldError, brief, require_integer, require_known
 from calbench_env.io.files import digest
 from calbench_env.settings import GameSettings
 from calbench_env.text.settings import TextSettings
-from calbench_eval.inspect_task.billing import limits_after
-from calbench_eval.inspect_task.seats import NAME_PREFIX, members_of
+from calbench_eval.inspect_task.billing import Billing, limits_after
+from calbench_eval.inspect_task.calls import Gate, InspectModel
 from calbench_eval.llm_calls.journal import journal_path, read_journal
 from calbench_eval.results.folder import RUN_FORMAT, MismatchError, set_aside, stored_manifest
-from calbench_eval.results.rows import TERMS, describe, is_scored
-from calbench_eval.results.summary import FIGURES, FrameBuilder, by_setting, compare
+from calbench_eval.results.rows import describe
 from calbench_eval.run.jobs import Job
 from calbench_eval.run.plan import chosen_tasks, plan_run, split_settings
 from calbench_eval.run.runner import open_run
 from calbench_eval.run.tasks import read_tasks
 
-_SUMMED_UP = (
-    *("success_rate", "score", "excess_cost", "worst_excess", "fairness", "messages_per_meeting"),
-    *("vps", "invalid_turns", "bad_replies"),
-)
+MODEL, NAME_PREFIX = "model", "inspect:"
+_MEANT_FOR_A_SEAT = re.compile(r"seat|(?:agent|player)\D?\d+$", re.IGNORECASE)  # Other roles may be for other tasks.
+# These change how a call is made, and never what it returns. Headers may hold secrets.
+_NOT_RECORDED = {
+    *("max_retries", "max_transient_retries", "timeout", "attempt_timeout", "stream_idle_timeout"),
+    *("max_connections", "adaptive_connections", "batch", "cache", "cache_prompt", "extra_headers"),
+}
+# These providers have no server of their own, so their keys are for whichever server is given.
+_SELF_HOSTED = ("openai-api", "vllm", "sglang", "ollama", "llama-cpp-python")
 _OWNER = "inspect_task_id"
 
 current_run: ContextVar["InspectRun"] = ContextVar("current_run")
@@ -68,8 +75,8 @@ class Arguments:
         self.team, self.seed = Team(_text("team", team)), require_integer("seed", seed)
         self.out = _text("out", out or "runs/inspect/{model}-{id}")
         chosen = chosen_tasks(self.tasks, self.options)
+        # A sample only names its task. Its input is never sent to a model.
         self.samples = [Sample(f"Task {task.task_id}", id=task.task_id, metadata=describe(task)) for task in chosen]
-        """A sample only names its task. Its input is never sent to a model."""
 
     async def start_task(self, task: EvalSpec, samples: list[Sample], epochs: int) -> str:
         current_run.set(await anyio.to_thread.run_sync(InspectRun, self, task, epochs))
@@ -89,9 +96,9 @@ class Arguments:
 def _text(field: str, value: object) -> str:
     """Inspect's command line splits text at its commas."""
     parts: list[Any] = value if isinstance(value, list) and value else [value]
-    if not all(isinstance(part, str | PathLike) for part in parts):
+    if not all(isinstance(part, str | os.PathLike) for part in parts):
         raise FieldError(field, f"should be text, got {brief(value)}; Inspect reads values as YAML, so quote it")
-    return ",".join(map(fspath, parts))
+    return ",".join(map(os.fspath, parts))
 
 
 class InspectRun:
@@ -107,7 +114,7 @@ class InspectRun:
         options = arguments.options.model_copy(update={"repeats": epochs})
         with pinned_weights() as self._weights:
             seats = arguments.team.seats(max(arguments.tasks, key=lambda task: task.num_agents))
-            team = members_of(seats, arguments.text)
+            team = _members(seats, arguments.text)
             plan = plan_run([team], arguments.tasks, arguments.seed, options, arguments.settings, out)
         code = dict(plan.identity["policy_code"])
         for name in (name for name, policy in plan.roster.samples.items() if isinstance(policy, Llm)):
@@ -180,29 +187,67 @@ class InspectRun:
                 self._lock.close()
 
 
-def score_of(row: dict[str, Any]) -> Score:
-    """A figure that the game lacks is None. After a context overflow, all are."""
-    ended = is_scored(row)
-    return Score(
-        value={name: row.get(name) if ended else None for name in FIGURES if name not in TERMS},
-        answer=row["status"],
-        explanation=row["error"] or f"calbench replay {row['folder']}/{row['trace']}",
-        metadata=row,
-    )
+def _members(names: list[str], text: dict[str, Any]) -> Sequence[Member]:
+    """One member for all seats, or one for each. Call it in the eval's context, which holds its models."""
+    roles = {f"seat{seat}": name for seat, name in enumerate(names)}
+    given = [role for role in model_roles() if _MEANT_FOR_A_SEAT.match(role)]
+    for role in given:
+        if roles.get(role) != MODEL or isinstance(model_roles()[role], list):
+            seats = ", ".join(seat for seat, name in roles.items() if name == MODEL)
+            raise FieldError("model role", f"{role}: the roles are {seats}, and each takes one model")
+    maker = cache(partial(_maker, text, Gate()))
+    members = [maker(role if role in given else None) if name == MODEL else name for role, name in roles.items()]
+    return members[:1] if len(set(members)) == 1 else members
 
 
-def means_by_setting(games: Iterable[Mapping[str, Any]]) -> dict[str, float]:
-    """The means of `calbench eval` and their standard errors, under names such as `varied/score`."""
-    builder, found = FrameBuilder(), dict[str, float]()
-    for row in games:
-        builder.add(dict(row))
-    for setting, own in by_setting(builder.frames().games):
-        for team in compare(setting, own):
-            for name in (name for name in _SUMMED_UP if name in team.grids):
-                by_task = team.grids[name][0].tolist()
-                found[f"{setting}/{name}"] = fmean(by_task)
-                if len(by_task) > 1:
-                    found[f"{setting}/{name}_stderr"] = stdev(by_task) / sqrt(len(by_task))
-            found[f"{setting}/games"] = team.summary.games
-            found[f"{setting}/context_overflow"] = team.summary.overflowed
-    return found
+def _maker(text: dict[str, Any], gate: Gate, role: str | None) -> Callable[[], Llm]:
+    model = get_model(role=role)
+    if str(model) == "none/none":
+        raise FieldError("team", "a seat has no model; give --model, or a --model-role for each such seat")
+    _require_own_key(model)
+    # A model given as an object lacks the eval's settings, and any model lacks the task's. Inspect adds them to each
+    # call of the main model, and has no public name for them.
+    shared = active_generate_config()
+    config = model.config.merge(shared) if model is get_model() else model.config
+    if config.system_message or shared.system_message:
+        raise FieldError("system_message", "would be missing from the traces; use the task argument instructions")
+    sampling = config.model_dump(include={*SAMPLING, "max_tokens"}, exclude_none=True)
+    settings: dict[str, Any] = {"model": str(model), **sampling, **text}
+    max_tokens = config.max_tokens or model.api.max_tokens_for_config(config) or model.api.max_tokens()
+    sent = config.model_copy(update={"max_tokens": max_tokens, "extra_body": without_secrets(config.extra_body)})
+    recorded, batch = sent.model_dump(mode="json", exclude=_NOT_RECORDED, exclude_none=True), bool(config.batch)
+
+    def make() -> Llm:
+        llm = Llm(**settings)
+        # A run copies and digests its policies. So this is a closure, which is not copied, and it holds no model.
+        llm.make_model = lambda own: InspectModel(own, Billing(get_model(role=role), batch), recorded, gate)
+        return llm
+
+    make.__name__ = f"{NAME_PREFIX}{model}".replace(",", " ")  # The policy's name in the results.
+    return make
+
+
+def _require_own_key(model: Model) -> None:
+    """Given a base URL, Inspect sends the provider's key there, though that key was set for another server."""
+    api = model.api
+    # Every provider that has no address of its own in the environment falls back on this one.
+    shared = os.environ.get("INSPECT_EVAL_MODEL_BASE_URL")
+    used = str(getattr(getattr(api, "client", None), "base_url", None) or api.base_url)
+    url = model.explicit_base_url or (shared if shared and server_of(shared) == server_of(used) else None)
+    # A retry gives each role a base URL, even the provider's own. The provider's `_explicit_base_url` is then None.
+    has_own_server = getattr(api, "_explicit_base_url", "") is None
+    if url is None or has_own_server or getattr(api, "initial_api_key", None) is not None:
+        return
+    for key_variable in getattr(api, "api_key_vars", ()):  # vLLM's provider has none before its first call.
+        if not api.api_key or os.environ.get(key_variable) != api.api_key:
+            continue
+        url_variable = re.sub("_(API_KEY|TOKEN)$", "", key_variable) + "_BASE_URL"
+        if key_variable == KEY_VARIABLE:
+            allowed = is_default_server(url)
+        elif named := os.environ.get(url_variable):
+            allowed = server_of(named) == server_of(url)
+        else:
+            allowed = str(model).partition("/")[0] in _SELF_HOSTED
+        if not allowed:
+            problem = f"{model} has a base URL that {key_variable} was not set for"
+            raise FieldError("model", f"{problem}; if that key is for this server, set {url_variable} to its URL")

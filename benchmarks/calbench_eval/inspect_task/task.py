@@ -1,16 +1,20 @@
 """What Inspect finds through our entry point. It loads this for every command, so the rest is imported late."""
 
-from typing import TYPE_CHECKING, Any, TypeVar
+from math import sqrt
+from os import PathLike
+from statistics import fmean, stdev
+from typing import Any, TypeVar
 
 from inspect_ai import Task, task
 from inspect_ai.model import GenerateConfig
 from inspect_ai.scorer import Metric, SampleScore, Score, Scorer, Target, Value, metric, scorer
 from inspect_ai.solver import Generate, Solver, TaskState, solver
 
-if TYPE_CHECKING:
-    from calbench_env.io.files import StrPath
-
 _ROW = "calbench/row"
+_SUMMED_UP = (
+    *("success_rate", "score", "excess_cost", "worst_excess", "fairness", "messages_per_meeting"),
+    *("vps", "invalid_turns", "bad_replies"),
+)
 _F = TypeVar("_F")
 
 
@@ -28,10 +32,10 @@ def _in_no_module(function: _F) -> _F:
 @_in_no_module
 def game(
     suite: str | None = None,
-    tasks: "StrPath | list[StrPath] | None" = None,
+    tasks: str | PathLike[str] | list[str | PathLike[str]] | None = None,
     team: str | list[str] = "model",
     seed: int = 0,
-    out: "StrPath | None" = None,
+    out: str | PathLike[str] | None = None,
     **settings: Any,
 ) -> Task:
     """CalBench, with one game for each sample and epoch.
@@ -76,9 +80,22 @@ def play() -> Solver:
 @_in_no_module
 def by_setting() -> Metric:
     def compute(scores: list[SampleScore]) -> Value:
-        from calbench_eval.inspect_task.runs import means_by_setting
+        """The means of `calbench eval` and their standard errors, under names such as `varied/score`."""
+        from calbench_eval.results import summary
 
-        return means_by_setting([each.score.metadata or {} for each in scores])
+        builder, found = summary.FrameBuilder(), dict[str, float]()
+        for each in scores:
+            builder.add(each.score.metadata or {})
+        for setting, games in summary.by_setting(builder.frames().games):
+            for team in summary.compare(setting, games):
+                for name in (name for name in _SUMMED_UP if name in team.grids):
+                    by_task = team.grids[name][0].tolist()
+                    found[f"{setting}/{name}"] = fmean(by_task)
+                    if len(by_task) > 1:
+                        found[f"{setting}/{name}_stderr"] = stdev(by_task) / sqrt(len(by_task))
+                found[f"{setting}/games"] = team.summary.games
+                found[f"{setting}/context_overflow"] = team.summary.overflowed
+        return found
 
     return compute
 
@@ -88,10 +105,14 @@ def by_setting() -> Metric:
 @_in_no_module
 def figures() -> Scorer:
     async def score(state: TaskState, target: Target) -> Score | None:
-        from calbench_eval.inspect_task.runs import current_run, score_of
+        from calbench_eval.inspect_task.runs import current_run
+        from calbench_eval.results.rows import TERMS, is_scored
+        from calbench_eval.results.summary import FIGURES
 
         if (row := state.store.get(_ROW)) is not None:
-            return score_of(row)
+            value = {name: row.get(name) if is_scored(row) else None for name in FIGURES if name not in TERMS}
+            explanation = row["error"] or f"calbench replay {row['folder']}/{row['trace']}"
+            return Score(value=value, answer=row["status"], explanation=explanation, metadata=row)
         if current_run.get(None) is None:  # `inspect score` also passes the samples that failed.
             return None
         # An eval goes on to score a sample that a limit has stopped, and it must end as an error.

@@ -29,10 +29,8 @@ class SlipError(Exception):
 @dataclass(frozen=True)
 class Choice:
     turn: Turn
-    summary: str = ""
-    """What to tell the person once it is played."""
-    doubt: str | None = None
-    """Why it is probably a mistake. It is then played only if the person enters it again."""
+    summary: str = ""  # What to tell the person once it is played.
+    doubt: str | None = None  # Why it is probably a mistake. It is then played only if it is entered again.
 
 
 def names(agents: Sequence[int], you: int) -> str:

@@ -139,12 +139,9 @@ class Person:
 
 def _with_all_text_read(view: View) -> View:
     """The round as scripted teammates understand it. Unlike `with_text_read`, it reads the seat's own words too."""
-    readings = read_round(view.messages, view.num_agents, view.num_slots)
-    messages = tuple(
-        replace(message, statements=message.statements or found.statements)
-        for message, found in zip(view.messages, readings, strict=True)
-    )
-    return view._replace(messages=messages)
+    readings = zip(view.messages, read_round(view.messages, view.num_agents, view.num_slots), strict=True)
+    messages = (replace(message, statements=message.statements or found.statements) for message, found in readings)
+    return view._replace(messages=tuple(messages))
 
 
 def _open_round(view: View) -> None:
@@ -158,12 +155,8 @@ def _open_round(view: View) -> None:
 
 def _show_calendar(view: View) -> None:
     """Show the person's calendar, beside each other agent's latest answers in this round."""
-    heard = {
-        (message.sender, said.slot): _answer(said)
-        for message in view.messages
-        for said in message.statements
-        if message.sender != view.agent and said.about is None and isinstance(said, Answer)
-    }
+    told = ((each.sender, said) for each in view.messages if each.sender != view.agent for said in each.statements)
+    heard = {(seat, said.slot): _answer(said) for seat, said in told if said.about is None and isinstance(said, Answer)}
     agents = sorted({agent for agent, _ in heard})
     rows: list[list[object]] = [["slot", "your cost", *(f"agent {agent}" for agent in agents), "your calendar"]]
     for slot, cost in enumerate(view.clearing_costs()):

@@ -26,7 +26,7 @@ from calbench_env.traces.files import Result, Trace, result_of, trace_lines, usa
 from calbench_eval.interactive.commands import names
 from calbench_eval.interactive.person import Person, QuitError, say, show, show_table
 from calbench_eval.llm_calls.calls import check_models
-from calbench_eval.reporting.replay_steps import plan_of
+from calbench_eval.reporting.replays import plan_of
 from calbench_eval.run.jobs import ready, seat_seed
 from calbench_eval.run.seat_models import SeatModels
 
@@ -94,18 +94,14 @@ def seat_specs(task: Scenario, seat: int, teammates: str) -> list[str]:
     return [*specs[:seat], "human", *specs[seat:]]
 
 
-def make_teammates(
-    task: Scenario, seat: int, specs: Sequence[str], seed: int, llm: Mapping[str, Any]
-) -> list[Policy | None]:
+def make_teammates(task: Scenario, seat: int, specs: list[str], seed: int, llm: dict[str, Any]) -> list[Policy | None]:
     """The policy in each other seat. Each model is called once, so that a wrong key or name shows before play."""
     with redirect_stdout(sys.stderr):
         # A roster wants a policy in every seat, so `idle` holds the person's.
         roster = Roster({"the team": [*specs[:seat], "idle", *specs[seat + 1 :]]}, [task])
         check_models(SeatModels(roster, task, llm, Weights()).distinct_models())
-        return [
-            None if place == seat else ready(partial(roster.make, spec), seat_seed(seed, task, place))
-            for place, spec in enumerate(specs)
-        ]
+        makers = enumerate(partial(roster.make, spec) for spec in specs)
+        return [None if place == seat else ready(make, seat_seed(seed, task, place)) for place, make in makers]
 
 
 def play_game(task: Scenario, specs: Sequence[str], policies: Sequence[Policy | None], seed: int, path: Path) -> None:

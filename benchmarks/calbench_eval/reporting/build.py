@@ -14,6 +14,7 @@ from calbench_eval.analysis.dataframes import REPORT_COLUMNS, report_rows
 from calbench_eval.analysis.runs import OnGame, Rate, ReadOptions, cautions, load_runs
 from calbench_eval.behaviours.findings import Behaviour
 from calbench_eval.llm_calls.journal import Spending, spent_in
+from calbench_eval.reporting.replays import embed, examples_of, named_games
 from calbench_eval.reporting.tables import paper_tables, to_latex, to_markdown
 from calbench_eval.results.folder import set_aside
 from calbench_eval.results.rows import to_csv
@@ -21,6 +22,8 @@ from calbench_eval.tournaments.standings import STANDINGS_FILES
 
 PAGE, FILES = "report.html", "report"
 MOST_PLOTTED = 12
+_WRITTEN = "report/.written.json"
+_HEADER = {"format": "calbench-report-files", "version": 1}
 
 
 @dataclass(frozen=True)
@@ -59,7 +62,6 @@ def report(
     `exposure` and `only`, which limits the report to some games, by the paths of their traces within a folder.
     """
     # Matplotlib and Jinja are slow to import.
-    from calbench_eval.reporting.games import embed, examples_of, named_games
     from calbench_eval.reporting.page import render_page
     from calbench_eval.reporting.plots import heat_map_files, plots_of
 
@@ -78,7 +80,8 @@ def report(
     spent = {each.folder: own for each in runs.sources if (own := spent_in(each.folder)).calls or own.failed_calls}
     notes = [f"In {folder}, {warning}." for folder, own in spent.items() for _, warning in own.changed_models()]
     notes += cautions(runs)
-    page = render_page(runs, plots, examples_of(records, [*named, *embedded]), embedded, spent, notes)
+    examples = examples_of(records, [*named, *embedded])
+    page = render_page(runs, embedded, plots=plots, examples=examples, cautions=[*runs.gaps, *notes], spent=spent)
 
     rows = {name: own for name, own in report_rows(runs).items() if own or name not in STANDINGS_FILES}
     files, tables = {name: to_csv(REPORT_COLUMNS[name], own) for name, own in rows.items()}, dict(paper_tables(runs))
@@ -96,10 +99,6 @@ def report(
     save_report(home, files | {PAGE: page.encode(errors="backslashreplace")})
     reader = " and ".join(sorted(set(runs.readers.values()))) or None
     return Report(home / PAGE, home / FILES, len(records), len(embedded), runs.rates, reader, notes, spent)
-
-
-_WRITTEN = "report/.written.json"
-_HEADER = {"format": "calbench-report-files", "version": 1}
 
 
 def save_report(home: Path, files: Mapping[str, bytes]) -> None:

@@ -1,4 +1,4 @@
-// Reads the columns that game_table.py stores. A game is known by its row, an index into each column.
+// Reads the columns that page.py stores. A game is known by its row, an index into each column.
 
 const GAMES = stored("game-table");
 const REPLAYS = stored("index");

@@ -1,14 +1,17 @@
-"""Converts one game into the JSON that the page's replay player shows."""
+"""Chooses the games that the page can replay, and converts each into the JSON that its player shows."""
 
 import json
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from fnmatch import fnmatchcase
 from functools import lru_cache
-from itertools import accumulate
+from itertools import accumulate, zip_longest
+from math import inf
 from typing import Any, NamedTuple
 
 from calbench_env import Errand, Meeting, Message, Phase, Reschedule, Scenario, Schedule, load_trace, solve
+from calbench_env.errors import FieldError
 from calbench_env.metrics.leakage import Judged, RoundLeakage
 from calbench_env.oracle.search import build_problem
 from calbench_env.render.text import cell, describe_attempt, phrases, printable
@@ -20,10 +23,19 @@ from calbench_env.text.exchanges import ByTurn, Completion, by_turn
 from calbench_env.text.unwrapping import BadReplyError, unwrap, without_reasoning
 from calbench_env.traces.files import Trace
 from calbench_eval.analysis.records import GameRecord
-from calbench_eval.behaviours.detect import in_order_of_play, parsed_round
-from calbench_eval.behaviours.findings import ParsedMessage
+from calbench_eval.analysis.runs import natural_key
+from calbench_eval.behaviours.detect import Heard, in_order_of_play, parsed_round
+from calbench_eval.behaviours.findings import Behaviour, Finding, ParsedMessage
+from calbench_eval.results.rows import is_scored, setting_of
 from calbench_eval.results.tables import SCORE, STRICT, rounded_terms
 
+DEFAULT_REPLAYS = 1000
+DEFAULT_BYTES = 25_000_000
+EXAMPLES = 3  # The most that are shown for each team and each behaviour or cause of failure.
+_WORST = 5
+
+Examples = dict[Behaviour, list[tuple[int, Finding]]]
+"""Findings, each with the index of its game's record."""
 Step = dict[str, Any]
 """`seen` lists the agents who know of a step. A key with no value is left out."""
 
@@ -36,15 +48,73 @@ class Replay(NamedTuple):
     moments: dict[tuple[int, int | None], int]  # The step that shows a finding, by the finding's round and place.
 
 
+def examples_of(records: Sequence[GameRecord], first: Sequence[int]) -> Examples:
+    """Choose examples of each behaviour: at most one from a game, preferring the games in `first`."""
+    examples: Examples = {behaviour: [] for behaviour in Behaviour}
+    games = defaultdict[object, set[int]](set)
+    for index in dict.fromkeys([*first, *range(len(records))]):
+        for behaviour, occurrences in records[index].occurrences.items():
+            for finding in occurrences.findings:
+                if len(own := games[behaviour, records[index].team, finding.cause]) < EXAMPLES and index not in own:
+                    own.add(index)
+                    examples[behaviour].append((index, finding))
+    return {behaviour: sorted(own, key=lambda example: example[0]) for behaviour, own in examples.items()}
+
+
+def named_games(records: Sequence[GameRecord], patterns: Sequence[str]) -> list[int]:
+    """Return the indices of the matching games. A pattern is a task id or TEAM/TASK, and may have wildcards."""
+    names = [(at, team + each.row["task_id"]) for at, each in enumerate(records) for team in (f"{each.team}/", "")]
+    found = []
+    for pattern in patterns:
+        # A name may itself hold brackets or a star, and the page's commands give it as it is printed.
+        matches = [index for index, name in names if printable(name) == pattern or fnmatchcase(name, pattern)]
+        if not matches:
+            hint = f"give a task's id, or TEAM/TASK as in {names[0][1]!r}"
+            raise FieldError("replay", f"no game matches {pattern!r}; {hint}")
+        found += matches
+    return list(dict.fromkeys(found))
+
+
+def embed(records: Sequence[GameRecord], named: Sequence[int], limit: int | None) -> dict[int, Replay]:
+    """Build replays of the `named` games, then of others up to `limit` in all (if None, up to the default caps)."""
+    replays: dict[int, Replay] = {}
+    size = 0
+    most, room = (DEFAULT_REPLAYS, DEFAULT_BYTES) if limit is None else (limit, inf)
+    for index in dict.fromkeys([*named, *_by_priority(records, named)]):
+        if len(replays) >= len(named) and (len(replays) >= most or size >= room):
+            break
+        replays[index] = replay_of(records[index])
+        size += len(replays[index].data)
+    return dict(sorted(replays.items()))
+
+
+def _by_priority(records: Sequence[GameRecord], named: Sequence[int]) -> Iterator[int]:
+    """Yield each team's worst games, then examples of behaviours, then whole tasks from each group in turn."""
+    teams, groups = defaultdict[str, list[int]](list), defaultdict[object, dict[str, list[int]]](dict)
+    for index, record in enumerate(records):
+        teams[record.team].append(index)
+        groups[setting_of(record.row), record.size].setdefault(record.task, []).append(index)
+
+    def badness(index: int) -> float:
+        row = records[index].row
+        return -(row.get(STRICT) or row.get(SCORE) or 0) if is_scored(row) else inf
+
+    # Teams take turns, so that they share a small limit.
+    by_team = (sorted(own, key=badness, reverse=True)[:_WORST] for own in teams.values())
+    yield from (worst := [index for turn in zip_longest(*by_team) for index in turn if index is not None])
+    yield from (index for own in examples_of(records, [*named, *worst]).values() for index, _ in own)
+    ranked = [(rank, own[task]) for own in groups.values() for rank, task in enumerate(sorted(own, key=natural_key))]
+    yield from (index for _, games in sorted(ranked) for index in games)
+
+
 def replay_of(record: GameRecord) -> Replay:
     trace, measured = load_trace(record.trace), record.load_exposure()
     game, exposure, judged = trace.game, measured.exposure if measured else None, record.reading.judged
     exchanges = by_turn(trace.exchanges)
-    lookup: Judged | None = None if judged is None else lambda *key: judged.get(key, ())
     steps: list[Step] = [
         {key: value for key, value in step.items() if value not in (None, "", [])} | {"round": number}
         for number in range(len(game.rounds))
-        for step in _round(game, number, parsed_round(game, number, judged), lookup, exchanges)
+        for step in _round(game, number, judged, exchanges)
     ]
     if trace.stored.error is not None:
         error, seat = {"kind": "error", "text": _escaped(trace.stored.error)}, record.row.get("crashed_seat")
@@ -78,13 +148,12 @@ def replay_of(record: GameRecord) -> Replay:
     return Replay(json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"), moments)
 
 
-def _round(
-    game: Game, number: int, talk: Sequence[ParsedMessage], judged: Judged | None, exchanges: ByTurn
-) -> Iterator[Step]:
+def _round(game: Game, number: int, heard: Heard | None, exchanges: ByTurn) -> Iterator[Step]:
+    judged: Judged | None = None if heard is None else lambda *key: heard.get(key, ())
     record, participants = game.rounds[number], game.rounds[number].meeting.participants
     # A bystander learns of the round from the first message that it gets.
     yield {"kind": "round", "seen": participants, "meeting": record.meeting.id, "participants": participants}
-    messages, leakage = iter(talk), RoundLeakage(game, number, judged)
+    messages, leakage = iter(parsed_round(game, number, heard)), RoundLeakage(game, number, judged)
     # What a sender knows that it gave away. The true figure is less if another agent told of it first.
     by_sender = defaultdict[int, RoundLeakage](lambda: RoundLeakage(game, number, judged))
     for tried in record.attempts:
