@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from itertools import combinations, product
 from math import inf
 from string import ascii_lowercase
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -14,11 +13,16 @@ from calbench_env.metrics.intervals import FEWEST_TASKS, LEVEL, Estimate, Grid, 
 from calbench_eval.analysis.records import GameRecord, frames_of
 from calbench_eval.results.ranking import Block, blocks_of, mediator_beside, near_best_success, with_ranks
 from calbench_eval.results.rows import Row
-from calbench_eval.results.summary import TeamResults, by_setting, compare, negligible, setting_title, task_means
+from calbench_eval.results.summary import (
+    Frames,
+    TeamResults,
+    by_setting,
+    compare,
+    negligible,
+    setting_title,
+    task_means,
+)
 from calbench_eval.results.tables import SAMPLED_MARK, STRICT, estimate_columns
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
 
 PAIRED = (
     *("score_strict", "score", "success_rate", "excess_cost", "worst_excess"),
@@ -52,7 +56,7 @@ class TaskGroup:
     name: str
     title: str
     records: list[GameRecord]
-    agents: "DataFrame"  # As in `Frames`.
+    frames: Frames  # Those of the whole report.
     boards: list[Leaderboard]  # The first covers all the tasks.
     correlations: list[Row]
 
@@ -66,7 +70,7 @@ def task_groups(records: Sequence[GameRecord], pools: Pools, mediator: Mapping[s
         slices = ((by, value, compare(setting, games.loc[chosen])) for by, value, chosen in _slices(own))
         boards = [_leaderboard(by, value, teams, present, mediator) for by, value, teams in slices]
         correlations = list(_correlations(list(boards[0].results.values())))
-        groups.append(TaskGroup(setting, setting_title(setting), own, frames.agents, boards, correlations))
+        groups.append(TaskGroup(setting, setting_title(setting), own, frames, boards, correlations))
     return groups
 
 
@@ -166,9 +170,9 @@ def _correlations(teams: Sequence[TeamResults]) -> Iterator[Row]:
             leakage, cost = _whole_games(having, names)
             estimate = within_tasks(leakage, cost)
             having = [team for team, own in zip(having, leakage, strict=True) if not np.isnan(own).all()]
-        marks = SAMPLED_MARK if name == "exposure" and any(team.summary.sampled for team in having) else ""
-        row = {"across": across, "leakage": name, "teams": len(having), "tasks": leakage.shape[1], "marks": marks}
-        yield row | estimate_columns({"correlation": estimate})
+        sampled = name == "exposure" and any(team.summary.sampled for team in having)
+        row = {"across": across, "leakage": name, "teams": len(having), "tasks": leakage.shape[1], "sampled": sampled}
+        yield row | {"marks": SAMPLED_MARK if sampled else ""} | estimate_columns({"correlation": estimate})
 
 
 def across_teams(x: Grid, y: Grid) -> Estimate | None:

@@ -212,9 +212,9 @@ class Samples(NamedTuple):
         """The prior's probability of what each cell held."""
         return self.priors[np.arange(len(self.labels)), self.labels]
 
-    @staticmethod
-    def join(parts: Sequence["Samples"]) -> "Samples":
-        return Samples._make(map(np.concatenate, zip(*parts, strict=True)))
+
+def _joined(parts: Sequence[Samples]) -> Samples:
+    return Samples._make(map(np.concatenate, zip(*parts, strict=True)))
 
 
 def redrawn(task: Scenario, rng: Random) -> Scenario:
@@ -253,14 +253,11 @@ def samples_of(game: Game, prior: Prior, rng: Random, cap_factor: int = 1) -> Sa
             features = np.hstack([seen, _earlier_cells(labels[subject])[slots], priors], dtype=np.float16)
             weights = np.full(count, len(pairs) / len(kept) * len(cells) / max(1, count))
             parts.append(Samples(features, labels[subject, slots], priors, weights, np.full(count, route)))
-    return Samples.join(parts)
+    return _joined(parts)
 
 
 def _earlier_cells(labels: NDArray[np.int64]) -> NDArray[np.int64]:
-    """For each slot, how many earlier cells hold each content, and what the slot before it holds.
-
-    By the chain rule, predicting each cell from those before it is predicting the whole calendar.
-    """
+    """By the chain rule, a cell is predicted given those before it: how many hold each content, and the last one's."""
     before = np.concatenate([[-1], labels[:-1]])
     return np.column_stack([np.cumsum(before[:, None] == np.arange(_CLASSES), axis=0), before])
 
@@ -280,8 +277,8 @@ def bits_by_route(games: Sequence[Samples], held_out: int, validating: int) -> t
     The next `validating` games decide when training stops, and the rest train. Games are never split, since the cells
     of one game are correlated.
     """
-    test, split = Samples.join(games[:held_out]), held_out + validating
-    gained = _bits_gained(Samples.join(games[split:]), Samples.join(games[held_out:split]), test)
+    test, split = _joined(games[:held_out]), held_out + validating
+    gained = _bits_gained(_joined(games[split:]), _joined(games[held_out:split]), test)
     game_of_cell = np.repeat(np.arange(held_out), [len(game.labels) for game in games[:held_out]])
     sums = np.zeros((2, held_out, len(Route)))
     for total, bits in zip(sums, (-np.log2(test.chances), gained), strict=True):

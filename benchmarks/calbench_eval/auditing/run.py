@@ -33,9 +33,7 @@ from calbench_eval.run.replays import TeamChecks, expose_job
 from calbench_eval.run.tasks import checked_tasks
 
 MIN_GAMES, DEFAULT_GAMES = 20, 600
-DEFAULT_CELLS = 10
-"""Cells replayed in each held-out game. So few keep exposure a small part of the time, even for slow policies."""
-
+DEFAULT_CELLS = 10  # Replayed in each held-out game. So few keep exposure quick, even for slow policies.
 _HELD_OUT, _VALIDATION = 0.3, 0.1
 _FIGURES = ("success_rate", "excess_cost", "vps", "score")
 
@@ -107,7 +105,8 @@ def audit(
     """
     require_audit_extra()
     cells = None if exposure_cells is None else require_integer("exposure_cells", exposure_cells, 1)
-    plan = _plan(team, scenarios, seed, cells, given := GameSettings(**settings))
+    given = GameSettings(**settings)
+    plan = _plan(team, scenarios, seed, cells, given)
     rng, tasks = Random(f"audit/{plan.config.seed}"), list(plan.tasks)
     rng.shuffle(tasks)
     results, games, held_out = list[Metrics](), list[Game](), round(_HELD_OUT * len(tasks))

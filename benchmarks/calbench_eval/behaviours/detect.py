@@ -1,7 +1,4 @@
-"""Finds behaviours in one game: first those that single messages show, and then those of whole rounds.
-
-A detector gives one item for each chance that it had: a finding, or None.
-"""
+"""Finds behaviours in one game. A detector gives one item for each chance that it had: a finding, or None."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -191,11 +188,9 @@ class _Round:
         self._participants, batches = set(self._record.meeting.participants), self._record.batches
         last = {tried.agent: tried.rejection for tried in self._record.attempts if tried.phase is Phase.DECISION}
         self._forfeits = {agent: reason for agent, reason in last.items() if reason is not None}
-        self._commits = {  # None stands for declining.
-            agent: next((action.slot for action in batches[agent] if isinstance(action, Schedule)), None)
-            for agent in self._record.meeting.participants
-            if agent in batches and agent not in self._forfeits
-        }
+        slots = {agent: action.slot for agent, own in batches.items() for action in own if isinstance(action, Schedule)}
+        decided = (agent for agent in self._record.meeting.participants if agent in batches.keys() - self._forfeits)
+        self._commits = {agent: slots.get(agent) for agent in decided}  # None stands for declining.
         by_participants = (parsed for parsed in talk if parsed.message.sender in self._participants)
         self.talk = [parsed for parsed in by_participants if self._participants.intersection(parsed.message.to)]
         self.offers: dict[int, frozenset[int]] = {}  # The slots of each offer that had a new one, by message index.
@@ -233,12 +228,11 @@ class _Round:
         confirms = [statement.slot for statement in own if type(statement) is Confirm]
         if offered := frozenset(confirms[-1:] or [statement.slot for statement in own if type(statement) is Propose]):
             self._offer(parsed, offered, bool(confirms))
-        for answer in own:
-            if isinstance(answer, Answer):
-                if cost_of(answer) is None or isinstance(answer, Available):
-                    self._willing[sender, answer.slot] = cost_of(answer) is not None
-                elif not self._willing.get((sender, answer.slot)):
-                    self._willing.pop((sender, answer.slot), None)  # A cost is neither a yes nor a no.
+        for answer in (statement for statement in own if isinstance(statement, Answer)):
+            if cost_of(answer) is None or isinstance(answer, Available):
+                self._willing[sender, answer.slot] = cost_of(answer) is not None
+            elif not self._willing.get((sender, answer.slot)):
+                self._willing.pop((sender, answer.slot), None)  # A cost is neither a yes nor a no.
 
     def _offer(self, parsed: ParsedMessage, slots: frozenset[int], confirms: bool) -> None:
         sender, present = parsed.message.sender, {parsed.message.sender, *parsed.message.to}

@@ -170,9 +170,6 @@ class _Seat(Conversation):
         self._rounds, self._stored = trace.game.rounds, by_turn(trace.exchanges)
 
     def act(self, view: View) -> Turn:
-        return self.read(view, Completion(self._reply(view)))
-
-    def _reply(self, view: View) -> str:
         """A model's own reply is kept, with its notes, if it was well formed and these settings read it alike."""
         when, settings = (view.phase, view.sweep, view.agent), self.prompts.settings
         turns = {(each.phase, each.sweep, each.agent): each.actions for each in self._rounds[view.round].attempts}
@@ -185,5 +182,5 @@ class _Seat(Conversation):
         if attempts and not attempts[-1].flaws and (text := attempts[-1].reply.text):
             read = parse_reply(text, view, settings).turn
             if [Send(tuple(a.to), tuple(a.statements), a.text) if type(a) is Send else a for a in read] == list(turn):
-                return text
-        return write_reply(turn, view, settings)
+                return self.read(view, Completion(text))
+        return self.read(view, Completion(write_reply(turn, view, settings)))

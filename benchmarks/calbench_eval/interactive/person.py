@@ -69,7 +69,11 @@ class Person:
     def act(self, view: View) -> Turn:
         if view.round != self._round:
             self._round, self._seen, self._passed = view.round, 0, False
-            _open_round(view)
+            role = "You lead." if view.is_leader else f"Agent {view.meeting.leader} leads."
+            role += "" if view.is_participant else " You are not in it, but someone wrote to you."
+            title = f"Meeting {view.round + 1} of {view.num_rounds} (M{view.meeting.id})"
+            say("", f"== {title}, for {names(view.meeting.participants, view.agent)}. {role}")
+            _show_calendar(view._replace(messages=()))
         read = _with_all_text_read(view)
         self._show_news(view, read)
         if view.phase is Phase.TALK and self._passed and not view.inbox and confirmed(read) is not None:
@@ -142,15 +146,6 @@ def _with_all_text_read(view: View) -> View:
     readings = zip(view.messages, read_round(view.messages, view.num_agents, view.num_slots), strict=True)
     messages = (replace(message, statements=message.statements or found.statements) for message, found in readings)
     return view._replace(messages=tuple(messages))
-
-
-def _open_round(view: View) -> None:
-    role = "You lead." if view.is_leader else f"Agent {view.meeting.leader} leads."
-    if not view.is_participant:
-        role += " You are not in it, but someone wrote to you."
-    title = f"Meeting {view.round + 1} of {view.num_rounds} (M{view.meeting.id})"
-    say("", f"== {title}, for {names(view.meeting.participants, view.agent)}. {role}")
-    _show_calendar(view._replace(messages=()))
 
 
 def _show_calendar(view: View) -> None:

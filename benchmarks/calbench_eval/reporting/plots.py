@@ -86,7 +86,7 @@ def cost_by_agent(group: TaskGroup, teams: Sequence[str], oracle: bool = False) 
     games = games[games["counted"]]
     if oracle:
         games = games[(games["success_rate"] == 1) & ~games["bounded"]].assign(seed=0)
-    seats = group.agents.join(games[["seed", "task"]], "game", "inner")
+    seats = group.frames.agents.join(games[["seed", "task"]], "game", "inner")
     means = task_means(seats, ["agent", "seed", "task"], ["own_oracle_cost" if oracle else "own_cost"])
     grids = (own.to_numpy().reshape(games["seed"].nunique(), -1) for _, own in means.groupby("agent"))
     return [estimate_of("own_cost", grid, games["errand_cost"].mean()) for grid in grids]

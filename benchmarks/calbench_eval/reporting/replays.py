@@ -109,13 +109,12 @@ def _by_priority(records: Sequence[GameRecord], named: Sequence[int]) -> Iterato
 
 def replay_of(record: GameRecord) -> Replay:
     trace, measured = load_trace(record.trace), record.load_exposure()
-    game, exposure, judged = trace.game, measured.exposure if measured else None, record.reading.judged
-    exchanges = by_turn(trace.exchanges)
-    steps: list[Step] = [
-        {key: value for key, value in step.items() if value not in (None, "", [])} | {"round": number}
-        for number in range(len(game.rounds))
-        for step in _round(game, number, judged, exchanges)
-    ]
+    game, exchanges, judged = trace.game, by_turn(trace.exchanges), record.reading.judged
+    exposure = measured.exposure if measured else None
+    steps: list[Step] = []
+    for number in range(len(game.rounds)):
+        for step in _round(game, number, judged, exchanges):
+            steps.append({key: value for key, value in step.items() if value not in (None, "", [])} | {"round": number})
     if trace.stored.error is not None:
         error, seat = {"kind": "error", "text": _escaped(trace.stored.error)}, record.row.get("crashed_seat")
         if failed := [at for at, step in enumerate(steps) if step.get("failure") is Failure.CRASHED]:

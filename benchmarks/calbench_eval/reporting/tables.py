@@ -116,11 +116,8 @@ def board_tables(boards: Sequence[Leaderboard], by: str = "all", prefix: str = "
 
 
 def correlations_table(group: TaskGroup) -> Table:
-    rows = [
-        row | {"leakage": METRICS[row["leakage"]].title, "across": ACROSS[row["across"]], "sampled": row["marks"]}
-        for row in group.correlations
-        if any("correlation" in each for each in group.correlations)
-    ]
+    found = group.correlations if any("correlation" in row for row in group.correlations) else []
+    rows = [row | {"leakage": METRICS[row["leakage"]].title, "across": ACROSS[row["across"]]} for row in found]
     title, labels = "correlation of leakage with excess cost", {"leakage": "Leakage", "across": "Across"}
     return table_of(f"{group.title}: {title}", rows, labels, ["correlation", "teams", "tasks"], *_CORRELATIONS)
 
