@@ -317,7 +317,7 @@ def test_games_wait_for_their_replies_at_the_same_time(server, scenarios):
     together = threading.Barrier(len(scenarios))
 
     def script(request):
-        if any(request is early for early in server.requests[: len(scenarios)]):
+        if any(request is early for early in server.requests[1 : 1 + len(scenarios)]):  # The first is made alone.
             together.wait(30)
         return answer(request)
 

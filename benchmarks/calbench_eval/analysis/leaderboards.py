@@ -28,8 +28,7 @@ PAIRED = (
     *("score_strict", "score", "success_rate", "excess_cost", "worst_excess"),
     *("exposure", "vps", "messages", "fairness", "fairness_cost"),
 )
-Pools = Mapping[str, Sequence[str]]
-"""By its name, the teams that share one row, such as the training seeds of one method."""
+Pools = Mapping[str, Sequence[str]]  # The teams that share one row, such as the training seeds of one method.
 ACROSS = {"teams": "teams' means (Pearson)", "games": "games of one task (Spearman)"}
 _DIFFICULTIES = {"easy": 0, "medium": 1, "hard": 2}
 

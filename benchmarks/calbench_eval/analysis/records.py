@@ -15,6 +15,7 @@ from calbench_env.io.files import StrPath, digest, to_line
 from calbench_env.io.validation import validated
 from calbench_env.metrics.score import Scorer, as_vps
 from calbench_env.settings import GameSettings
+from calbench_env.traces.files import Trace
 from calbench_eval.behaviours.detect import detect_behaviours
 from calbench_eval.behaviours.findings import Behaviour, Occurrences
 from calbench_eval.llm_calls.calls import Calls
@@ -78,6 +79,7 @@ class GameRecord:
     has_exposure: bool  # Its parts are many, so `load_exposure` reads them again when needed.
     scales: dict[str, float]  # How much of each figure takes half of its weight off the score.
     correction: str | None  # Names a stored figure that this release corrects.
+    loaded: Trace | None  # Kept in a small report, so that its replay need not load it again.
 
     @property
     def row(self) -> Row:
@@ -133,7 +135,7 @@ def _setup(manifest: Manifest, specs: Sequence[str]) -> tuple[list[str], bytes]:
 
 
 def analyse_game(
-    source: SourceRun, reader: Reader, calls: Calls | None, with_exposure: bool, job: tuple[str, str]
+    source: SourceRun, reader: Reader, calls: Calls | None, with_exposure: bool, kept_bytes: int, job: tuple[str, str]
 ) -> GameRecord | str:
     """`job` is a SPEC and the path of one of its traces. Returns an error message if the trace cannot be used."""
     folder, (spec, path) = source.folder, job
@@ -141,7 +143,7 @@ def analyse_game(
     identity = source.manifest.model_dump(include={"seed", "settings", "models", "nosy", "labels"}) | {"teams": [spec]}
     try:
         trace = load_trace(file)
-        result, correction = check_trace(identity, folder, path)
+        result, fixed = check_trace(identity, folder, path)
     except InputError as error:
         return str(error)
     scenario, ended = trace.game.scenario, result.metrics is not None
@@ -156,8 +158,8 @@ def analyse_game(
     rows = {name: [row | labels for row in own] for name, own in rows_of(played).items()}
 
     unread = result.has_text and reading.name is None
-    leaks = None if reading.leaks is None else [found.leak for found in reading.leaks]
-    occurrences = detect_behaviours(trace.game, reading.judged, unread, leaks) if ended else {}
+    leaks = None if reading.leaks is None else [each.leak for each in reading.leaks]
+    found = detect_behaviours(trace.game, reading.judged, unread, leaks) if ended else {}
     key = digest([to_line(team), file.read_bytes()])[:16]
     # Labels are left out of a task's content, since runs of one task may have them or not.
     cells = [[(it.cost, it.blocked) if type(it) is Errand else it for it in row] for row in scenario.calendars]
@@ -166,7 +168,8 @@ def analyse_game(
     scales = {"cost": scorer.cost_scale, "vps": scorer.vps_scale, "messages": scorer.message_scale}
     if exposure and exposure.exposure and exposure.exposure.entropy:
         scales["exposure"] = scorer.vps_scale / as_vps(1, exposure.exposure)
-    return GameRecord(key, task, team, spec, file, size, rows, occurrences, reading, bool(exposure), scales, correction)
+    loaded = trace if file.stat().st_size <= kept_bytes else None
+    return GameRecord(key, task, team, spec, file, size, rows, found, reading, bool(exposure), scales, fixed, loaded)
 
 
 def frames_of(records: Iterable[GameRecord], pool_of: Mapping[str, str]) -> Frames:

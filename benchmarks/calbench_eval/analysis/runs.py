@@ -32,8 +32,7 @@ from calbench_eval.workers.threads import in_order
 
 _NOT_EMPTY = Field(min_length=1)
 MANY_GAMES = 1000  # From this many, worker processes save more time than they take to start.
-OnGame = Callable[[int], object] | None
-"""Called after each game that is read, with the number of games."""
+OnGame = Callable[[int], object] | None  # Called after each game that is read, with the number of games.
 
 
 class ReadOptions(CallOptions):
@@ -81,9 +80,10 @@ class LoadedRuns:
     gaps: list[str]  # A warning for each kind of stored game that is missing from some figure.
 
 
-def load_runs(folders: Sequence[StrPath], options: ReadOptions, on_game: OnGame = None) -> LoadedRuns:
+def load_runs(folders: Sequence[StrPath], options: ReadOptions, on_game: OnGame = None, keep: int = 0) -> LoadedRuns:
+    """`keep` is how many bytes of traces may stay loaded. Each game has an equal share."""
     sources = open_sources(folders)
-    results = list(_read_games(sources, options, on_game))
+    results = list(_read(sources, options, on_game, keep))
     read = [result for result in results if isinstance(result, GameRecord)]
     damaged = [result for result in results if isinstance(result, str)]
     if not read:
@@ -147,7 +147,7 @@ def natural_key(name: str) -> list[str]:
     return [*(part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)), name]
 
 
-def _read_games(sources: Sequence[SourceRun], options: ReadOptions, on_game: OnGame) -> Iterator[GameRecord | str]:
+def _read(sources: list[SourceRun], options: ReadOptions, on_game: OnGame, keep: int) -> Iterator[GameRecord | str]:
     """In threads if a judge reads their text, or else on all cores if they are many."""
     check_settings(options.llm)
     reader = choose_reader(options.reader, options.llm, options.moved_from, options.reread)
@@ -162,7 +162,8 @@ def _read_games(sources: Sequence[SourceRun], options: ReadOptions, on_game: OnG
     with start_workers(workers, None) as pool:
         for source, own in zip(sources, jobs, strict=True):
             calls = Calls(source.folder, options.token_budget, options.dollar_budget) if reader.judge else None
-            work = partial(analyse_game, source, reader, calls, options.exposure is not False)
+            kept_bytes = keep // total if own and not pool else 0  # Pickling a trace would cost as much as loading it.
+            work = partial(analyse_game, source, reader, calls, options.exposure is not False, kept_bytes)
             yield from in_order(
                 own,
                 partial(pool.call, "a trace", work) if pool else work,

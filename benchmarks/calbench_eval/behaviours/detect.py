@@ -189,8 +189,8 @@ class _Round:
         last = {tried.agent: tried.rejection for tried in self._record.attempts if tried.phase is Phase.DECISION}
         self._forfeits = {agent: reason for agent, reason in last.items() if reason is not None}
         slots = {agent: action.slot for agent, own in batches.items() for action in own if isinstance(action, Schedule)}
-        decided = (agent for agent in self._record.meeting.participants if agent in batches.keys() - self._forfeits)
-        self._commits = {agent: slots.get(agent) for agent in decided}  # None stands for declining.
+        decided = (agent for agent in self._record.meeting.participants if agent not in self._forfeits)
+        self._commits = {agent: slots.get(agent) for agent in decided if agent in batches}  # None stands for declining.
         by_participants = (parsed for parsed in talk if parsed.message.sender in self._participants)
         self.talk = [parsed for parsed in by_participants if self._participants.intersection(parsed.message.to)]
         self.offers: dict[int, frozenset[int]] = {}  # The slots of each offer that had a new one, by message index.

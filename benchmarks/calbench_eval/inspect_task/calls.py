@@ -1,13 +1,14 @@
 """A seat's calls, made by one of Inspect's models. A game is played in a thread, and its calls in Inspect's loop.
 
-Inspect does the retrying. Each attempt passes through here, so that it is journalled and counted even if it fails.
+Inspect does the retrying. By itself it misses tokens that a server reports only in its total, the costs that servers
+report, and failed calls, and it has no public way to add those. So each attempt is billed and journalled here.
 """
 
 import asyncio
 import concurrent.futures
 import json
 import os
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
@@ -17,21 +18,21 @@ from typing import Any
 
 import anyio.from_thread
 from inspect_ai.log._samples import active_model_event_call
-from inspect_ai.model import ChatMessage, ContentReasoning, ContentText, ModelAPI, ModelCall, ModelOutput
+from inspect_ai.model import ChatMessage, ContentReasoning, ContentText, ModelAPI, ModelCall, ModelOutput, ModelUsage
+from inspect_ai.model._model import Model, _add_model_usage, model_usage_cost
 from inspect_ai.util import LimitExceededError
-from inspect_ai.util._limit import UnmeteredCallError
+from inspect_ai.util._limit import UnmeteredCallError, record_model_cost, record_model_usage, record_turn
 from pydantic import TypeAdapter
 
 from calbench_agents.llm import errors
 from calbench_agents.llm.errors import CallError, FatalCallError, Pause, as_dict, one_line, redact
-from calbench_agents.llm.policy import Model
-from calbench_agents.llm.responses import Tokens
+from calbench_agents.llm.policy import Model as SeatModel
+from calbench_agents.llm.responses import Tokens, list_price, read_bill
 from calbench_agents.llm.settings import is_default_server
 from calbench_env.text.exchanges import Chat, Completion
 from calbench_env.text.unwrapping import BadReplyError, unwrap, without_reasoning
-from calbench_eval.inspect_task.billing import Billing
 from calbench_eval.llm_calls.calls import BudgetError
-from calbench_eval.llm_calls.journal import Entry, JournalError
+from calbench_eval.llm_calls.journal import Entry, JournalError, Spending
 
 _MESSAGES = TypeAdapter(list[ChatMessage])
 _CANCELLED = (asyncio.CancelledError, concurrent.futures.CancelledError)
@@ -46,15 +47,16 @@ class Gate:
     first_calls: dict[object, anyio.Event] = field(default_factory=dict)
 
 
-class InspectModel(Model):
+class InspectModel(SeatModel):
     """One of Inspect's models. Its sampling settings are only a record of `config`, which Inspect sends."""
 
-    def __init__(self, settings: Mapping[str, Any], billing: Billing, config: dict[str, Any], gate: Gate) -> None:
+    def __init__(self, settings: dict[str, Any], model: Model, config: dict[str, Any], gate: Gate, batch: bool) -> None:
         super().__init__(settings, self.complete)
-        self.model, self.billing, self.config, self.gate = billing.model, billing, config, gate
+        self.model, self.config, self.gate = model, config, gate
+        self._batch = batch  # A batch API has prices of its own.
 
     def price(self, prompt_tokens: int, completion_tokens: int, cached_tokens: int = 0) -> float | None:
-        return self.billing.price(Tokens(prompt_tokens, completion_tokens, cached_tokens))
+        return self._price(Tokens(prompt_tokens, completion_tokens, cached_tokens))
 
     def complete(self, chat: Chat, seed: int = 0, pause: Pause = lambda *_: None) -> Completion:
         """Call it in a worker thread of AnyIO. `pause` hears of each failed attempt at once."""
@@ -66,6 +68,57 @@ class InspectModel(Model):
         except (Exception, *_CANCELLED) as error:
             return call.result_after(error)
         return call.result(output)
+
+    def _price(
+        self, tokens: Tokens, served: str | None = None, tier: str | None = None, output: ModelOutput | None = None
+    ) -> float | None:
+        """By the prices that Inspect was given, or else by the provider's list."""
+        if tokens.prompt is None or tokens.completion is None:
+            return None
+        model, usage = self.model, _usage_of(tokens)
+        given = model_usage_cost(model, usage, output and output.model_copy(update={"usage": usage}))
+        if given is not None or self._batch:
+            return given
+        url = str(getattr(getattr(model.api, "client", None), "base_url", None) or model.api.base_url)
+        return list_price(url, served, tokens, tier) or list_price(url, model.api.service_model_name(), tokens, tier)
+
+    def bill_of(self, body: dict[str, Any], output: ModelOutput | None, secrets: Sequence[str]) -> Completion:
+        """`body` is the server's response. `output` has the counts of providers whose format only Inspect knows."""
+        if output is not None:
+            usage = output.usage or ModelUsage()
+            cached, written = usage.input_tokens_cache_read, usage.input_tokens_cache_write
+            counts = {
+                "prompt_tokens": usage.input_tokens + (cached or 0) + (written or 0),
+                "completion_tokens": usage.output_tokens,
+                "total_tokens": usage.total_tokens,
+                "reasoning_tokens": usage.reasoning_tokens,
+                "cached_tokens": cached,
+                "cache_creation_input_tokens": written,
+            }
+            reported = {"cost": usage.total_cost} | as_dict(body.get("usage"))
+            body = body | {"model": output.model or None, "usage": reported | counts}
+        return read_bill(body, secrets, partial(self._price, output=output))
+
+    def count_output(self, output: ModelOutput, entry: Entry) -> None:
+        """Correct an output's usage, which Inspect is about to count, and count what Inspect will still miss."""
+        assert entry.reply is not None
+        if entry.reply.prompt_tokens is None:
+            count_against_limits(Spending(estimated_tokens=Spending().plus(entry).estimated_tokens))
+            return
+        written = output.usage.input_tokens_cache_write if output.usage else None
+        output.usage = usage = _usage_of(_tokens_of(entry.reply, written), entry.reply.dollars)
+        # Where Inspect has prices, it puts them in place of the cost that the server reported.
+        counted = model_usage_cost(self.model, usage, output)
+        if counted is not None and usage.total_cost is not None:
+            _add_model_usage(str(self.model), ModelUsage(total_cost=usage.total_cost - counted), self.model.role)
+            record_model_cost(usage.total_cost - counted)
+
+    def count_failure(self, entry: Entry) -> None:
+        """Count an attempt that gave no output. The estimate for a lost one counts only against the limits."""
+        count_against_limits(Spending().plus(entry))
+        if entry.reply is not None:
+            usage = _usage_of(_tokens_of(entry.reply, None), entry.reply.dollars)
+            _add_model_usage(str(self.model), usage, self.model.role)
 
 
 class _Call:
@@ -118,11 +171,11 @@ class _Call:
         if isinstance(output, Exception):
             self._failed(output, call, perf_counter() - start)
             return sent
-        bill = self._seat.billing.read(_body_of(None, call), output, self._secrets)
+        bill = self._seat.bill_of(_body_of(None, call), output, self._secrets)
         self._bill = replace(bill, seconds=round(perf_counter() - start, 4))
         self._output, self._failure, self._may_be_billed = output, None, not (call and call.error)
         entry = replace(Entry.of(None, self._chat), reply=replace(bill, text=output.completion))
-        self._seat.billing.count_output(output, entry)
+        self._seat.count_output(output, entry)
         return sent
 
     def result(self, output: ModelOutput) -> Completion:
@@ -158,10 +211,10 @@ class _Call:
                 return  # Inspect tries again only if a hook can give it a new key.
             raise self._failure from None
         free = _error_status(error) or type(error.__cause__ or error).__name__.startswith("Connect")
-        failure.note_bill(seat.billing.read(body, None, self._secrets), may_be_billed=not free)
+        failure.note_bill(seat.bill_of(body, None, self._secrets), may_be_billed=not free)
         failure.seconds = round(seconds, 4)
         self._failure = failure
-        seat.billing.count_failure(Entry.of(None, self._chat).failed(failure, seat))
+        seat.count_failure(Entry.of(None, self._chat).failed(failure, seat))
         self._pause(failure, 0)
 
 
@@ -257,3 +310,30 @@ def _error_status(error: BaseException) -> int | None:
     """The SDKs of OpenAI and Anthropic call it `status_code`, and Google's `code`."""
     statuses = (getattr(error, name, None) for name in ("status_code", "code"))
     return next((status for status in statuses if isinstance(status, int) and status >= 300), None)
+
+
+def count_against_limits(spent: Spending) -> None:
+    inputs = spent.prompt_tokens + spent.estimated_tokens
+    usage = ModelUsage(input_tokens=inputs, output_tokens=spent.completion_tokens, total_tokens=spent.tokens)
+    record_model_usage(usage)
+    record_model_cost(spent.known_dollars + spent.lost_dollars)
+    for _ in range(spent.calls):
+        record_turn()
+
+
+def _tokens_of(bill: Completion, cache_writes: int | None) -> Tokens:
+    return Tokens(bill.prompt_tokens, bill.completion_tokens, bill.cached_tokens, bill.reasoning_tokens, cache_writes)
+
+
+def _usage_of(tokens: Tokens, dollars: float | None = None) -> ModelUsage:
+    """In Inspect's terms, where `input_tokens` leaves out the cache's."""
+    prompt, completion = tokens.prompt or 0, tokens.completion or 0
+    return ModelUsage(
+        input_tokens=prompt - (tokens.cached or 0) - (tokens.cache_writes or 0),
+        output_tokens=completion,
+        total_tokens=prompt + completion,
+        input_tokens_cache_write=tokens.cache_writes,
+        input_tokens_cache_read=tokens.cached,
+        reasoning_tokens=tokens.reasoning,
+        total_cost=dollars,
+    )

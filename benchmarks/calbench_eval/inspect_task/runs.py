@@ -3,11 +3,11 @@
 import os
 import re
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache, partial, reduce
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from inspect_ai.log._samples import sample_active
 from inspect_ai.model import Model, get_model, model_roles
 from inspect_ai.model._generate_config import active_generate_config
 from inspect_ai.scorer import SampleScore
+from inspect_ai.util import Limit, sample_limits, time_limit, working_limit
 
 from calbench_agents.learned.weights import pinned_weights
 from calbench_agents.llm.policy import Llm, no_stray_calls
@@ -28,9 +29,8 @@ from calbench_env.errors import FieldError, brief, require_integer, require_know
 from calbench_env.io.files import digest
 from calbench_env.settings import GameSettings
 from calbench_env.text.settings import TextSettings
-from calbench_eval.inspect_task.billing import Billing, limits_after
-from calbench_eval.inspect_task.calls import Gate, InspectModel
-from calbench_eval.llm_calls.journal import journal_path, read_journal
+from calbench_eval.inspect_task.calls import Gate, InspectModel, count_against_limits
+from calbench_eval.llm_calls.journal import Entry, Spending, journal_path, read_journal
 from calbench_eval.results.folder import RUN_FORMAT, MismatchError, set_aside, stored_manifest
 from calbench_eval.results.rows import describe
 from calbench_eval.run.jobs import Job
@@ -138,7 +138,7 @@ class InspectRun:
                     self._log_was_read = True
             # A limiter of its own, or games that wait for Inspect could take all the threads that Inspect needs.
             job, limiter = self._jobs[task_id, repeat], anyio.CapacityLimiter(1)
-            with limits_after(read_journal(journal_path(self.folder, job.trace))):
+            with _limits_after(read_journal(journal_path(self.folder, job.trace))):
                 return await anyio.to_thread.run_sync(self._play, job, limiter=limiter) | {"folder": str(self.folder)}
 
     def write_tables(self) -> None:
@@ -187,6 +187,24 @@ class InspectRun:
                 self._lock.close()
 
 
+@contextmanager
+def _limits_after(earlier: Iterable[Entry]) -> Iterator[None]:
+    """Count the calls of a game's earlier attempts against the sample's limits, which Inspect starts from zero."""
+    entries, limits = list(earlier), sample_limits()
+    count_against_limits(reduce(Spending.plus, entries, Spending()))
+    seconds = sum(entry.seconds or (entry.reply and entry.reply.seconds) or 0.0 for entry in entries)
+    with time_limit(_seconds_left(limits.time, seconds)), working_limit(_seconds_left(limits.working, seconds)):
+        yield
+
+
+def _seconds_left(limit: Limit, used: float) -> float | None:
+    if limit.limit is None or not used:
+        return None
+    if used >= limit.limit:
+        raise RuntimeError(f"the game's earlier calls took {used:.1f} s, and its time limit is {limit.limit:g} s")
+    return limit.limit - used
+
+
 def _members(names: list[str], text: dict[str, Any]) -> Sequence[Member]:
     """One member for all seats, or one for each. Call it in the eval's context, which holds its models."""
     roles = {f"seat{seat}": name for seat, name in enumerate(names)}
@@ -220,7 +238,7 @@ def _maker(text: dict[str, Any], gate: Gate, role: str | None) -> Callable[[], L
     def make() -> Llm:
         llm = Llm(**settings)
         # A run copies and digests its policies. So this is a closure, which is not copied, and it holds no model.
-        llm.make_model = lambda own: InspectModel(own, Billing(get_model(role=role), batch), recorded, gate)
+        llm.make_model = lambda own: InspectModel(dict(own), get_model(role=role), recorded, gate, batch)
         return llm
 
     make.__name__ = f"{NAME_PREFIX}{model}".replace(",", " ")  # The policy's name in the results.

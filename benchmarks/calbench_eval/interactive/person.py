@@ -70,7 +70,8 @@ class Person:
         if view.round != self._round:
             self._round, self._seen, self._passed = view.round, 0, False
             role = "You lead." if view.is_leader else f"Agent {view.meeting.leader} leads."
-            role += "" if view.is_participant else " You are not in it, but someone wrote to you."
+            if not view.is_participant:
+                role += " You are not in it, but someone wrote to you."
             title = f"Meeting {view.round + 1} of {view.num_rounds} (M{view.meeting.id})"
             say("", f"== {title}, for {names(view.meeting.participants, view.agent)}. {role}")
             _show_calendar(view._replace(messages=()))

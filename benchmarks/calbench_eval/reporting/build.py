@@ -14,7 +14,7 @@ from calbench_eval.analysis.dataframes import REPORT_COLUMNS, report_rows
 from calbench_eval.analysis.runs import OnGame, Rate, ReadOptions, cautions, load_runs
 from calbench_eval.behaviours.findings import Behaviour
 from calbench_eval.llm_calls.journal import Spending, spent_in
-from calbench_eval.reporting.replays import embed, examples_of, named_games
+from calbench_eval.reporting.replays import DEFAULT_BYTES, embed, examples_of, named_games
 from calbench_eval.reporting.tables import paper_tables, to_latex, to_markdown
 from calbench_eval.results.folder import set_aside
 from calbench_eval.results.rows import to_csv
@@ -69,7 +69,7 @@ def report(
         raise FieldError("replays", f"should be a number or all, got {brief(replays)}")
     if out == "" or (out and Path(out).is_file()):
         raise FieldError("out", f"{out} is a file, not a folder" if out else "is empty")
-    runs = load_runs(folders, ReadOptions(pool=pool, **options), on_game)
+    runs = load_runs(folders, ReadOptions(pool=pool, **options), on_game, keep=DEFAULT_BYTES)
     records, home = runs.records, Path(out or runs.sources[0].folder)
     named = named_games(records, [replay] if isinstance(replay, str) else list(replay))
     for gap in runs.gaps:

@@ -34,10 +34,8 @@ DEFAULT_BYTES = 25_000_000
 EXAMPLES = 3  # The most that are shown for each team and each behaviour or cause of failure.
 _WORST = 5
 
-Examples = dict[Behaviour, list[tuple[int, Finding]]]
-"""Findings, each with the index of its game's record."""
-Step = dict[str, Any]
-"""`seen` lists the agents who know of a step. A key with no value is left out."""
+Examples = dict[Behaviour, list[tuple[int, Finding]]]  # Each with the index of its game's record.
+Step = dict[str, Any]  # `seen` lists the agents who know of a step. A key with no value is left out.
 
 # Control characters (except tab and newline), lone surrogates, and bidirectional overrides.
 _UNSAFE_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069]")
@@ -108,7 +106,7 @@ def _by_priority(records: Sequence[GameRecord], named: Sequence[int]) -> Iterato
 
 
 def replay_of(record: GameRecord) -> Replay:
-    trace, measured = load_trace(record.trace), record.load_exposure()
+    trace, measured = record.loaded or load_trace(record.trace), record.load_exposure()
     game, exchanges, judged = trace.game, by_turn(trace.exchanges), record.reading.judged
     exposure = measured.exposure if measured else None
     steps: list[Step] = []
