@@ -14,8 +14,7 @@ from calbench_env import InputError, load_suite, save_scenarios
 from calbench_env.metrics.intervals import difference_of
 from calbench_eval import evaluate, load_tables, report
 from calbench_eval.analysis.runs import ReadOptions, load_runs
-from calbench_eval.reporting import replays
-from calbench_eval.reporting import plots
+from calbench_eval.reporting import plots, replays
 from helpers import SUPPORT
 from reported import LABEL, PLAIN, TASK, TEAM, VAGUE, marked_tasks, some_tasks
 

@@ -15,7 +15,7 @@ from calbench_eval.behaviours.findings import ParsedMessage
 from calbench_eval.results.rows import COLUMNS, GAME_KEY, Row, exposure_rows
 from calbench_eval.results.summary import FIGURES
 from calbench_eval.results.tables import with_ends
-from calbench_eval.tournaments.standings import STANDINGS_FILES
+from calbench_eval.tournaments.run import STANDINGS_FILES
 
 if TYPE_CHECKING:
     from pandas import DataFrame

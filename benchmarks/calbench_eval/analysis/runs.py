@@ -26,7 +26,7 @@ from calbench_eval.results.attachments import MEDIATOR, load_mediator
 from calbench_eval.results.folder import traces_of
 from calbench_eval.run.plan import CallOptions
 from calbench_eval.tournaments.design import spec_of
-from calbench_eval.tournaments.standings import Standings, standings_of
+from calbench_eval.tournaments.run import Standings, standings_of
 from calbench_eval.workers.pool import start_workers
 from calbench_eval.workers.threads import in_order
 

@@ -27,10 +27,9 @@ from calbench_env.settings import GameSettings
 from calbench_eval.auditing.eavesdropper import Route, bits_by_route, redrawn, samples_of
 from calbench_eval.results.summary import estimate_of
 from calbench_eval.run.jobs import Job, keeping_global_generators, sample_seed
-from calbench_eval.run.plan import Plan, RunOptions, plan_run
+from calbench_eval.run.measuring import TeamChecks, expose_job
+from calbench_eval.run.plan import Plan, RunOptions, checked_tasks, plan_run
 from calbench_eval.run.remote import Workers
-from calbench_eval.run.replays import TeamChecks, expose_job
-from calbench_eval.run.tasks import checked_tasks
 
 MIN_GAMES, DEFAULT_GAMES = 20, 600
 DEFAULT_CELLS = 10  # Replayed in each held-out game. So few keep exposure quick, even for slow policies.

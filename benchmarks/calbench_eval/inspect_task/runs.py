@@ -34,9 +34,8 @@ from calbench_eval.llm_calls.journal import Entry, Spending, journal_path, read_
 from calbench_eval.results.folder import RUN_FORMAT, MismatchError, set_aside, stored_manifest
 from calbench_eval.results.rows import describe
 from calbench_eval.run.jobs import Job
-from calbench_eval.run.plan import chosen_tasks, plan_run, split_settings
+from calbench_eval.run.plan import chosen_tasks, plan_run, read_tasks, split_settings
 from calbench_eval.run.runner import open_run
-from calbench_eval.run.tasks import read_tasks
 
 MODEL, NAME_PREFIX = "model", "inspect:"
 _MEANT_FOR_A_SEAT = re.compile(r"seat|(?:agent|player)\D?\d+$", re.IGNORECASE)  # Other roles may be for other tasks.

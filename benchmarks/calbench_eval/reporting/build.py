@@ -18,7 +18,7 @@ from calbench_eval.reporting.replays import DEFAULT_BYTES, embed, examples_of, n
 from calbench_eval.reporting.tables import paper_tables, to_latex, to_markdown
 from calbench_eval.results.folder import set_aside
 from calbench_eval.results.rows import to_csv
-from calbench_eval.tournaments.standings import STANDINGS_FILES
+from calbench_eval.tournaments.run import STANDINGS_FILES
 
 PAGE, FILES = "report.html", "report"
 MOST_PLOTTED = 12

@@ -23,7 +23,7 @@ from calbench_eval.results.ranking import near_best_success
 from calbench_eval.results.rows import Row
 from calbench_eval.results.summary import estimate_of, task_means
 from calbench_eval.results.tables import METRICS, SCORE, STRICT, estimate_in, number, share
-from calbench_eval.tournaments.standings import PolicyBlock
+from calbench_eval.tournaments.run import PolicyBlock
 
 # The Okabe-Ito palette, which colour-blind readers can tell apart, plus two more colours.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6a3d9a", "#8c564b", "#555555")
