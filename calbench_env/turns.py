@@ -9,25 +9,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from calbench_env.encoding.encoder import checked_turn
-from calbench_env.encoding.features import RoundFeatures
-from calbench_env.encoding.layout import Floats, Layout, peers
+from calbench_env.encoding.encoder import CONFIRM, COST, DROP, NO, PROPOSE, SCORE, YES, checked_turn, statement_of
+from calbench_env.encoding.features import RoundFeatures, peers
+from calbench_env.encoding.layout import Floats, Layout
 from calbench_env.errors import InputError, brief
 from calbench_env.rules.actions import Action, Reschedule, Schedule, Send, Turn
 from calbench_env.rules.checks import InvalidTurnError
 from calbench_env.rules.scenario import Calendar, Errand, Item, Meeting
-from calbench_env.rules.statements import (
-    Ask,
-    Available,
-    Confirm,
-    Cost,
-    Move,
-    Propose,
-    Score,
-    Statement,
-    score_of,
-    slots_of,
-)
+from calbench_env.rules.statements import Ask, Move, Statement, slots_of
 from calbench_env.rules.view import DECISION, TALK, Message, View
 
 Integers = NDArray[np.integer[Any]]
@@ -75,6 +64,7 @@ class Claim(IntEnum):
 
 
 CLAIMED_COSTS: dict[int, int | None] = dict(enumerate((None, 0, 1, 10, 100, 1000), start=Claim.CANNOT))
+KIND_OF_SAY = (-1, PROPOSE, YES, COST, SCORE, CONFIRM, DROP)  # The `SlotAction` that says what each `Say` does.
 
 
 class TurnPeerFeature(IntEnum):
@@ -229,11 +219,18 @@ class TurnEncoder:
             wanted = checked_turn(view, turn)
         except InvalidTurnError as error:
             raise InputError(f"no action plays an invalid turn: {error}") from None
-        layout, talking = self.layout(view), view.phase is TALK
-        action = np.zeros_like(layout.nvec)
-        (_write_talk if talking else _write_batch)(view, wanted, layout.split_action(action))
+        action = np.zeros_like(self.layout(view).nvec)
+        parts = self.layout(view).split_action(action)
+        for typed in wanted:
+            if isinstance(typed, Send):
+                _write_send(view, typed, parts)
+            elif isinstance(typed, Schedule):
+                parts.commit[0] = typed.slot + 1
+            elif isinstance(view.calendar[typed.from_slot], Meeting):
+                parts.commit[1:] = typed.from_slot + 1, typed.to_slot
         if _effect(checked_turn(view, self.turn(view, action))) != _effect(wanted):
-            raise InputError(f"an action cannot express this turn: {_TALK_LIMITS if talking else _BATCH_LIMITS}")
+            limits = _TALK_LIMITS if view.phase is TALK else _BATCH_LIMITS
+            raise InputError(f"an action cannot express this turn: {limits}")
         return action
 
     def layout(self, view: View) -> TurnLayout:
@@ -284,13 +281,7 @@ class _TurnFeatures(RoundFeatures):
 @lru_cache(maxsize=8192)
 def _statement(say: int, slot: int, cost: int | None) -> Statement:
     """The statement that a `Say` other than NOTHING and MOVE makes about a slot with this clearing cost."""
-    if say == Say.AVAILABLE:
-        return Available(slot, cost is not None)
-    if say == Say.COST:
-        return Cost(slot, cost)
-    if say == Say.SCORE:
-        return Score(slot, score_of(cost))
-    return Propose(slot) if say == Say.PROPOSE else Confirm(slot)
+    return statement_of(NO if say == Say.AVAILABLE and cost is None else KIND_OF_SAY[say], slot, cost)
 
 
 def _talk(view: View, action: list[int], layout: TurnLayout) -> Turn:
@@ -347,27 +338,17 @@ def _effect(turn: Sequence[Action]) -> Counter[object]:
     return effect
 
 
-def _write_talk(view: View, turn: Sequence[Action], parts: TurnAction) -> None:
+def _write_send(view: View, send: Send, parts: TurnAction) -> None:
     order, costs = peers(view), view.clearing_costs()
-    for send in turn:
-        assert isinstance(send, Send)
-        places = [order.index(agent) for agent in send.to]
-        for said in send.statements:
-            if isinstance(said, Ask):
-                parts.ask[places] = 1
-            elif isinstance(said, Move):
-                parts.say[places, said.from_slot], parts.commit[2] = Say.MOVE, said.to_slot
-            else:
-                parts.say[places, said.slot] = say = Say[said.kind.upper()]
-                if parts.claim is not None:
-                    options = {Claim.TRUTH: costs[said.slot]} | CLAIMED_COSTS
-                    claims = (claim for claim, cost in options.items() if _statement(say, said.slot, cost) == said)
-                    parts.claim[places, said.slot] = next(claims, Claim.TRUTH)
-
-
-def _write_batch(view: View, turn: Sequence[Action], parts: TurnAction) -> None:
-    for action in turn:
-        if isinstance(action, Schedule):
-            parts.commit[0] = action.slot + 1
-        elif isinstance(action, Reschedule) and isinstance(view.calendar[action.from_slot], Meeting):
-            parts.commit[1:] = action.from_slot + 1, action.to_slot
+    places = [order.index(agent) for agent in send.to]
+    for said in send.statements:
+        if isinstance(said, Ask):
+            parts.ask[places] = 1
+        elif isinstance(said, Move):
+            parts.say[places, said.from_slot], parts.commit[2] = Say.MOVE, said.to_slot
+        else:
+            parts.say[places, said.slot] = say = Say[said.kind.upper()]
+            if parts.claim is not None:
+                options = {Claim.TRUTH: costs[said.slot]} | CLAIMED_COSTS
+                claims = (claim for claim, cost in options.items() if _statement(say, said.slot, cost) == said)
+                parts.claim[places, said.slot] = next(claims, Claim.TRUTH)

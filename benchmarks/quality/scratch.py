@@ -8,7 +8,7 @@ from paired import FIGURES, compared, play_all
 from calbench_env import generate_scenarios
 from calbench_eval.cli.console import run_command
 from calbench_training import load_recipe, train
-from calbench_training.trainer import curve
+from calbench_training.trainer.folder import draw
 
 
 @click.command(context_settings={"show_default": True})
@@ -19,7 +19,7 @@ def main(seeds: int, games: int, out: Path) -> None:
     """Print the figures as Markdown, and write scratch.png. The runs are kept under runs/, and resume."""
     out.mkdir(parents=True, exist_ok=True)
     runs = {f"seed {seed}": train(load_recipe("scratch", {"seed": seed}), threads=1) for seed in range(seeds)}
-    curve.draw(out / "scratch.png", {name: run.curve for name, run in runs.items()}, runs["seed 0"].references)
+    draw(out / "scratch.png", {name: run.curve for name, run in runs.items()}, runs["seed 0"].references)
 
     family = dict(load_recipe("scratch").env)
     sweeps = family.pop("max_sweeps")

@@ -16,7 +16,7 @@ from calbench_env.metrics.intervals import Estimate, difference_of, mean_of
 from calbench_eval import evaluate, play
 from calbench_eval.cli.console import run_command
 from calbench_training import load_recipe, train
-from calbench_training.trainer import curve
+from calbench_training.trainer.folder import draw
 from calbench_training.trainer.loop import Training
 
 Columns = dict[str, list[float]]
@@ -58,7 +58,7 @@ def seeds(runs: Path, out: Path) -> None:
     trained = {f"seed {seed}": _train(runs / f"seed{seed}", "selfplay", {"seed": seed}) for seed in range(5)}
     out.mkdir(parents=True, exist_ok=True)
     curves = {name: run.curve for name, run in trained.items()}
-    curve.draw(out / "selfplay.png", curves, trained["seed 0"].references)
+    draw(out / "selfplay.png", curves, trained["seed 0"].references)
     _compare(runs, {name: f"learned:{run.weights}" for name, run in trained.items()}, "varied", 1000, cells=10)
 
 

@@ -1,6 +1,7 @@
 """Encodes views as observation vectors and turns as integer actions. See docs/reference/environment.md."""
 
 from calbench_env.encoding.encoder import Encoder, spell
+from calbench_env.encoding.features import peers
 from calbench_env.encoding.layout import (
     GlobalAction,
     GlobalFeature,
@@ -9,7 +10,6 @@ from calbench_env.encoding.layout import (
     PeerFeature,
     SlotAction,
     SlotFeature,
-    peers,
 )
 
 __all__ = [

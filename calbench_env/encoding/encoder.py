@@ -8,15 +8,15 @@ from functools import lru_cache
 
 import numpy as np
 
-from calbench_env.encoding.features import RoundFeatures
-from calbench_env.encoding.layout import Floats, GlobalAction, Layout, Mask, SlotAction, peers
+from calbench_env.encoding.features import RoundFeatures, peers
+from calbench_env.encoding.layout import Floats, GlobalAction, Layout, Mask, SlotAction
 from calbench_env.errors import InputError
 from calbench_env.limits import MESSAGES_PER_AGENT
 from calbench_env.rules.actions import Action, Reschedule, Schedule, Send, Turn
 from calbench_env.rules.checks import InvalidTurnError, check_turn
 from calbench_env.rules.scenario import Errand, Meeting, is_movable
 from calbench_env.rules.statements import Ask, Available, Confirm, Cost, Move, Propose, Score, Statement, score_of
-from calbench_env.rules.view import DECISION, TALK, Message, View
+from calbench_env.rules.view import DECISION, TALK, View
 
 # Plain integers, since these are read at every step and an enum member is slow to look up.
 END, ASK, TO_PARTICIPANTS = map(int, GlobalAction)
@@ -36,7 +36,7 @@ def action_of(statement: Statement, layout: Layout) -> int:
 
 
 @lru_cache(maxsize=8192)
-def _statement(kind: int, slot: int, cost: int | None) -> Statement:
+def statement_of(kind: int, slot: int, cost: int | None) -> Statement:
     if kind == PROPOSE:
         return Propose(slot)
     if kind == COST:
@@ -73,20 +73,8 @@ class Vocabulary:
                 self.addresses[layout.slot_action(SlotAction.TO_ATTENDEES, slot)] = attendees
                 rows[slot, YES] = 1  # Whether a meeting's slot can be cleared is up to its attendees.
                 rows[slot, PICK] = layout.num_slots > 1
-        self.unsaid = [sayable] * view.num_agents
-        """For each agent, a mask of the statements that it has not yet been sent. Masks are replaced, never edited."""
-
-    def note_sent(self, message: Message) -> None:
-        # A `Move` may be repeated, since a later one replaces an earlier one.
-        said = [action_of(s, self.layout) for s in message.statements if s.about is None and not isinstance(s, Move)]
-        _strike_out(self.unsaid, message.to, said)
-
-
-def _strike_out(unsaid: list[Mask], to: tuple[int, ...], actions: list[int]) -> None:
-    said = np.array(actions, np.intp)
-    for agent in to:
-        unsaid[agent] = unsaid[agent].copy()
-        unsaid[agent][said] = 0
+        self.unsaid = sayable[None].repeat(view.num_agents, 0)
+        """For each agent, a mask of the statements that it has not yet been sent."""
 
 
 class TalkDraft:
@@ -102,7 +90,6 @@ class TalkDraft:
         self.sends: list[Send] = []
         self.to: tuple[int, ...] = ()
         self.statements: list[Statement] = []
-        self._said: list[int] = []
         self._unsaid = vocabulary.unsaid.copy()
         self._address(())
 
@@ -128,7 +115,7 @@ class TalkDraft:
             move, self.held, self.mask = Move(self.held, slot), None, self._mask_before_pick
             self._say(move, action)
         else:
-            self._say(_statement(kind, slot, self.vocabulary.costs[slot]), action)
+            self._say(statement_of(kind, slot, self.vocabulary.costs[slot]), action)
         return None
 
     def _address(self, to: tuple[int, ...]) -> None:
@@ -148,14 +135,14 @@ class TalkDraft:
             for address, agents in self.vocabulary.addresses.items():
                 self.mask[address] = 1 if room and agents else 0
         self.statements.append(statement)
-        self._said.append(action)
         self.mask[action] = 0
+        for agent in self.to:
+            self._unsaid[agent, action] = 0
 
     def _close_message(self) -> None:
         if self.statements:
             self.sends.append(Send(self.to, tuple(self.statements)))
-            _strike_out(self._unsaid, self.to, self._said)
-            self.to, self.statements, self._said = (), [], []
+            self.to, self.statements = (), []
 
 
 class BatchDraft:
@@ -225,8 +212,11 @@ class Encoder:
         if not self._round.continues(view):
             self._open_round(view)
         for message in view.messages[len(self._round.messages) :]:
-            if message.sender == view.agent:
-                self._vocabulary.note_sent(message)
+            if message.sender == view.agent:  # A `Move` may be repeated, since a later one replaces an earlier one.
+                said = [s for s in message.statements if s.about is None and not isinstance(s, Move)]
+                actions = [action_of(statement, self.layout) for statement in said]
+                for agent in message.to:
+                    self._vocabulary.unsaid[agent].put(actions, 0)
         self._features = self._round.at(view)
         self._draft: TalkDraft | BatchDraft | None = None
         if view.my_turn:

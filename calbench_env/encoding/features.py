@@ -5,16 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from calbench_env.encoding.layout import (
-    Floats,
-    GlobalFeature,
-    Layout,
-    PairFeature,
-    PeerFeature,
-    SlotFeature,
-    level,
-    peers,
-)
+from calbench_env.encoding.layout import Floats, GlobalFeature, Layout, PairFeature, PeerFeature, SlotFeature, level
 from calbench_env.metrics.leakage import FULL_LEAK, RoundLeakage
 from calbench_env.rules.actions import Reschedule, Schedule
 from calbench_env.rules.game import Game
@@ -23,6 +14,17 @@ from calbench_env.rules.statements import Answer, Ask, Confirm, Cost, Move, Prop
 from calbench_env.rules.view import DECISION, TALK, VOLUNTARY, Message, View
 
 GLOBALS, PER_AGENT, PER_SLOT = 5, 5, 9  # The sizes of the global state's parts.
+
+
+def peers(view: View) -> tuple[int, ...]:
+    """The other agents in the order that observations and actions use: participants, then the rest, each ascending.
+
+    This order lets one network play any seat. Peer 0 is the leader, unless the seat itself is.
+    """
+    participants = view.meeting.participants
+    return view.others + tuple(
+        [agent for agent in range(view.num_agents) if agent != view.agent and agent not in participants]
+    )
 
 
 def _item_features(item: Item | None) -> tuple[float, ...]:
@@ -99,14 +101,13 @@ class RoundFeatures:
             self.read(message)
         self.messages = view.messages
         features = self.known.copy()
-        last = view.results[-1] if view.results else None
         phase = view.phase
         features[: GlobalFeature.MY_TURN + 1] = (phase is TALK, phase is VOLUNTARY, phase is DECISION, view.my_turn)
         if phase is TALK:
             features[GlobalFeature.FIRST_SWEEP] = view.sweep == 0
             features[GlobalFeature.SWEEPS_LEFT] = view.sweeps_left / (view.sweep + view.sweeps_left)
-        if last is not None:
-            features[GlobalFeature.LAST_RESULT] = 1 if last else -1
+        if view.results and view.results[-1] is not None:
+            features[GlobalFeature.LAST_RESULT] = 1 if view.results[-1] else -1
         if view.rejection is not None:
             features[GlobalFeature.REJECTED] = 1
         for message in view.inbox:

@@ -12,7 +12,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from calbench_env.errors import InputError
-from calbench_env.rules.view import View
 
 Floats = NDArray[np.float32]
 Mask = NDArray[np.int8]
@@ -230,17 +229,6 @@ class Layout:
             observation[..., peer:slot].reshape(*batch, self.num_peers, len(PeerFeature)),
             observation[..., slot:].reshape(*batch, self.num_slots, self.slot_width),
         )
-
-
-def peers(view: View) -> tuple[int, ...]:
-    """The other agents in the order that observations and actions use: participants, then the rest, each ascending.
-
-    This order lets one network play any seat. Peer 0 is the leader, unless the seat itself is.
-    """
-    participants = view.meeting.participants
-    return view.others + tuple(
-        [agent for agent in range(view.num_agents) if agent != view.agent and agent not in participants]
-    )
 
 
 @lru_cache(maxsize=4096)

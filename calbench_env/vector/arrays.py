@@ -55,7 +55,7 @@ SEAT = record(
     # For the whole game. `share` is the seat's cost in the optimal plan, and `trial_share` in the plan being searched.
     paid="i8", sent="i8", leaked="i8", missed="i8", illegal="i8", share="i8", trial_share="i8", score="f8",
     # For the round. `confirmed` is the latest slot in a `Confirm` to or from the seat, and `choice` is its `Schedule`.
-    active="?", has_inbox="?", last_result="i1", confirmed="i4", choice="i4",
+    active="?", has_inbox="?", has_free_slot="?", last_result="i1", confirmed="i4", choice="i4",
     # Indexed by position, not by seat: the agent at that position in the order of play.
     in_order="i4",
 )  # fmt: skip
@@ -94,6 +94,7 @@ class Games(NamedTuple):
     disclosures: Array  # (N, N, T) DISCLOSURE
     features: Array  # (N, features): each active seat's observation, kept up to date.
     mask: Array  # (actions,) for the turn being built.
+    kept_mask: Array  # The mask to go back to, while a meeting is picked in talk and only DROP is legal.
     recipients: Array  # (messages, N): the recipients of each message in that turn.
     statements: Array  # STATEMENT: the statements in that turn.
     options: Array  # (C, T) OPTION
@@ -108,8 +109,8 @@ def game_at(games: Games, at: int) -> GameState:
     return Games(
         games.game[at], games.counts[at], games.start[at], games.meetings[at], games.guests[at],
         games.seats[at], games.calendars[at], games.cells[at], games.links[at], games.disclosures[at],
-        games.features[at], games.mask[at], games.recipients[at], games.statements[at], games.options[at],
-        games.steps[at],
+        games.features[at], games.mask[at], games.kept_mask[at], games.recipients[at], games.statements[at],
+        games.options[at], games.steps[at],
     )  # fmt: skip
 
 
@@ -134,6 +135,7 @@ def game_arrays(count: int, agents: int, slots: int, meetings: int, features: in
         np.zeros((count, agents, agents), LINK),
         np.zeros((count, agents, agents, slots), DISCLOSURE),
         np.zeros((count, agents, features), np.float32),
+        np.zeros((count, layout.num_actions), np.int8),
         np.zeros((count, layout.num_actions), np.int8),
         np.zeros((count, messages, agents), np.bool_),
         np.zeros((count, messages * longest_message), STATEMENT),

@@ -1,13 +1,16 @@
-"""Builds a turn from integer actions, one at a time. Compiled version of the drafts in `encoding/encoder.py`."""
+"""Makes turns from actions. Compiled version of the drafts in `encoding/encoder.py`, and of `TurnEncoder.turn`."""
 
-from calbench_env.encoding.encoder import ASK, CONFIRM, DROP, END, KINDS, PICK, PROPOSE, SCHEDULE, TO_ATTENDEES
+from calbench_env.encoding.encoder import ASK, CONFIRM, DROP, END, KINDS, NO, PICK, PROPOSE, SCHEDULE, TO_ATTENDEES
 from calbench_env.encoding.layout import GlobalAction, GlobalFeature, PairFeature, PeerFeature, SlotFeature
-from calbench_env.vector.arrays import DECISION, ERRAND, FREE, MEETING, NONE, OVER, TALK, Array, GameState
-from calbench_env.vector.features import mark, pair_at, peer_at, slot_at, write_held
+from calbench_env.turns import CLAIMED_COSTS, KIND_OF_SAY, Claim, Say
+from calbench_env.vector.arrays import DECISION, ERRAND, FREE, MEETING, NONE, TALK, Array, GameState
+from calbench_env.vector.features import hold, mark, pair_at, peer_at, slot_at, write_message, write_named
 from calbench_env.vector.numba_adapter import compiled, copy_into
 from calbench_env.vector.rounds import ASK_KIND, hear, open_message, write_said
 
 _FIRST_PEER, _TO_PARTICIPANTS = len(GlobalAction), int(GlobalAction.TO_PARTICIPANTS)
+_AVAILABLE, _MOVE = int(Say.AVAILABLE), int(Say.MOVE)
+_CLAIMED = tuple(NONE if (cost := CLAIMED_COSTS.get(claim)) is None else cost for claim in Claim)
 
 
 @compiled
@@ -26,77 +29,40 @@ def begin_draft(s: GameState) -> None:
 
 
 @compiled
-def write_mask(s: GameState, mask: Array) -> None:
-    """Write the action mask. While a meeting is picked in talk only DROP is legal, and `s.mask` is kept for later."""
-    if s.game.phase == OVER:
-        mask[:] = 0
-        mask[END] = 1
-    elif s.game.phase == TALK and s.game.held != NONE:
-        mask[:] = 0
-        for slot in range(s.cells.shape[1]):
-            mask[_slot_actions_at(s) + slot * KINDS + DROP] = slot != s.game.held
-    else:
-        copy_into(s.mask, mask)
-
-
-@compiled
-def is_legal(s: GameState, action: int) -> bool:
-    if s.game.phase == TALK and s.game.held != NONE:
-        slot, kind = divmod(action - _slot_actions_at(s), KINDS)
-        return bool(slot >= 0 and kind == DROP and slot != s.game.held)
-    return bool(s.mask[action])
-
-
-@compiled
-def take_action(s: GameState, action: int) -> bool:
-    """Apply a legal action, and return whether it ended the turn."""
-    if s.game.phase != TALK:
-        return _batch_step(s, action)
-    if action != END:
-        _talk_step(s, action)
-    elif s.game.addressed:
-        _write_address(s, False)
-        _deliver(s)
-    return action == END
-
-
-@compiled
-def forfeit(s: GameState) -> None:
-    """Count a masked-out action, and discard the turn that was being built."""
-    s.seats[s.game.agent].illegal += 1
-    if s.game.phase == TALK:
-        _discard_talk(s)
-    else:
-        for slot in range(s.cells.shape[1]):
-            s.cells[s.game.agent, slot].target = NONE
-
-
-@compiled
 def _slot_actions_at(s: GameState) -> int:
     return _FIRST_PEER + len(s.seats) - 1
 
 
 @compiled
-def _talk_step(s: GameState, action: int) -> None:
-    """Apply a legal action other than END. The speaker's observation is updated at once, before delivery."""
-    game, agents = s.game, len(s.seats)
-    first = _slot_actions_at(s)
-    slot, kind = (action - first) // KINDS, (action - first) % KINDS
+def take_action(s: GameState, action: int) -> bool:
+    """Apply a legal action, and return whether it ended the turn. The speaker's observation is updated at once."""
+    if s.game.phase != TALK:
+        return _batch_step(s, action)
+    first, held = _slot_actions_at(s), s.game.held
+    slot, kind = divmod(action - first, KINDS)
+    if action == END:
+        if s.game.addressed:
+            _write_address(s, False)
+            _deliver(s)
+        return True
+    s.mask[action] = 0
     if action == ASK:
-        s.mask[action] = 0
         _say(s, ASK_KIND, 0, 0)
     elif action < first or kind == TO_ATTENDEES:
         _address(s, action)
     elif kind == PICK:
-        s.mask[action], game.held = 0, slot
-        write_held(s.features[game.agent], s.cells[game.agent], agents, slot)
+        hold(s, slot)
+        copy_into(s.mask, s.kept_mask)
+        s.mask[:] = 0
+        for target in range(s.cells.shape[1]):
+            s.mask[first + target * KINDS + DROP] = target != slot
     elif kind == DROP:
-        source, game.held = game.held, NONE
-        write_held(s.features[game.agent], s.cells[game.agent], agents, game.held)
-        _say(s, DROP, source, slot)
+        hold(s, NONE)
+        copy_into(s.kept_mask, s.mask)
+        _say(s, DROP, held, slot)
     else:
-        s.mask[action] = 0
         _say(s, kind, slot, slot)
+    return False
 
 
 @compiled
@@ -132,13 +98,11 @@ def _address(s: GameState, action: int) -> None:
 @compiled
 def _unmask_addresses(s: GameState, room: bool, is_new: bool) -> None:
     """Unmask each action that would add a recipient to the current message or, if `is_new`, to a new message."""
-    game, (agents, slots) = s.game, s.cells.shape
-    seat, first, to = game.agent, _slot_actions_at(s), s.recipients[game.sends]
-    for place in range(agents - 1):
+    seat, first, to = s.game.agent, _slot_actions_at(s), s.recipients[s.game.sends]
+    for place in range(len(s.seats) - 1):
         s.mask[_FIRST_PEER + place] = room and (is_new or not to[s.links[seat, place].peer])
-    s.mask[_TO_PARTICIPANTS] = room and _adds_anyone(s.guests[game.round], to, seat, is_new)
-    for slot in range(slots):
-        item = s.calendars[seat, slot]
+    s.mask[_TO_PARTICIPANTS] = room and _adds_anyone(s.guests[s.game.round], to, seat, is_new)
+    for slot, item in enumerate(s.calendars[seat]):
         if item.kind == MEETING:
             attendees = s.guests[item.meeting]
             s.mask[first + slot * KINDS + TO_ATTENDEES] = room and _adds_anyone(attendees, to, seat, is_new)
@@ -178,10 +142,9 @@ def _say(s: GameState, kind: int, slot: int, target: int) -> None:
 
 @compiled
 def _write_address(s: GameState, addressed: bool) -> None:
-    game, (agents, slots) = s.game, s.cells.shape
-    features, to = s.features[game.agent], s.recipients[game.sends]
-    mark(features, agents, slots, SlotFeature.IN_MESSAGE.value, NONE)
-    for place in range(agents - 1):
+    game, features, to = s.game, s.features[s.game.agent], s.recipients[s.game.sends]
+    mark(s, game.agent, SlotFeature.IN_MESSAGE.value, NONE)
+    for place in range(len(s.seats) - 1):
         features[peer_at(place) + PeerFeature.ADDRESSED] = addressed and to[s.links[game.agent, place].peer]
     features[GlobalFeature.ADDRESSED.value] = addressed
     features[GlobalFeature.MESSAGE_OPEN.value] = 0
@@ -191,41 +154,36 @@ def _write_address(s: GameState, addressed: bool) -> None:
 @compiled
 def _deliver(s: GameState) -> None:
     """Deliver the messages that have been built. A message is a run of statements with the same `send`."""
-    sender, start = s.game.agent, 0
-    while start < s.game.said:
-        send, end = s.statements[start].send, start
-        while end < s.game.said and s.statements[end].send == send:
-            _note_plan(s.seats[sender], s.cells[sender], s.statements[end])
-            end += 1
+    for index in range(s.game.said):
+        said = s.statements[index]
         for seat in range(len(s.seats)):
-            if s.recipients[send, seat]:
-                open_message(s, seat)
-                for index in range(start, end):
-                    said = s.statements[index]
-                    _note_plan(s.seats[seat], s.cells[seat], said)
-                    hear(s, seat, said.kind, said.slot, said.target, s.cells[sender, said.slot].clearing)
-        start = end
+            if s.recipients[said.send, seat]:
+                if index == 0 or s.statements[index - 1].send != said.send:
+                    open_message(s, seat)
+                hear(s, seat, said.kind, said.slot, said.target, s.cells[s.game.agent, said.slot].clearing)
+            elif seat != s.game.agent:
+                continue
+            # Both ends remember a `Confirm` or a `Move`, for `hold` and `forfeit`.
+            if said.kind == CONFIRM:
+                s.seats[seat].confirmed = said.slot
+            elif said.kind == DROP:
+                s.cells[seat, said.slot].asked_target = said.target
+                s.cells[seat, said.target].moved_into = True
 
 
 @compiled
-def _note_plan(seat: Array, cells: Array, statement: Array) -> None:
-    """Remember a delivered `Confirm` or `Move`, for `write_held` and `_discard_talk`."""
-    if statement.kind == CONFIRM:
-        seat.confirmed = statement.slot
-    elif statement.kind == DROP:
-        cells[statement.slot].asked_target = statement.target
-        cells[statement.target].moved_into = True
-
-
-@compiled
-def _discard_talk(s: GameState) -> None:
-    """Discard the turn being built, and restore the speaker's observation to reflect only delivered messages."""
+def forfeit(s: GameState) -> None:
+    """Count a masked-out action, and discard the turn being built. The observation goes back to what was delivered."""
     game, (agents, slots) = s.game, s.cells.shape
     seat, features, cells = game.agent, s.features[game.agent], s.cells[game.agent]
-    game.held = NONE
+    s.seats[seat].illegal += 1
+    if game.phase != TALK:
+        for slot in range(slots):
+            cells[slot].target = NONE
+        return
+    hold(s, NONE)
     _write_address(s, False)
-    write_held(features, cells, agents, game.held)
-    mark(features, agents, slots, SlotFeature.CONFIRMED.value, s.seats[seat].confirmed)
+    mark(s, seat, SlotFeature.CONFIRMED.value, s.seats[seat].confirmed)
     for slot in range(slots):
         features[slot_at(agents, slot) + SlotFeature.MOVE_FROM] = cells[slot].asked_target != NONE
         features[slot_at(agents, slot) + SlotFeature.MOVE_TO] = cells[slot].moved_into
@@ -234,8 +192,7 @@ def _discard_talk(s: GameState) -> None:
         link = s.links[seat, agent]
         link.ask_said = features[peer_at(place) + PeerFeature.ASKED] = link.ask_heard
         features[peer_at(place) + PeerFeature.SPOKEN_TO] = link.heard
-        for slot in range(slots):
-            disclosure = s.disclosures[seat, agent, slot]
+        for slot, disclosure in enumerate(s.disclosures[seat, agent]):
             disclosure.said = disclosure.heard & ~(1 << PICK)
             features[pair_at(agents, slot, place) + PairFeature.PROPOSED] = disclosure.heard & 1 << PROPOSE != 0
             features[pair_at(agents, slot, place) + PairFeature.TOLD] = disclosure.heard & ~(1 << PROPOSE) != 0
@@ -243,7 +200,6 @@ def _discard_talk(s: GameState) -> None:
 
 @compiled
 def _batch_step(s: GameState, action: int) -> bool:
-    """Apply a legal action, and return whether it ended the turn."""
     if action == END:  # In the decision phase END declines, so the round fails and the moves are never applied.
         return True
     game, agents = s.game, len(s.seats)
@@ -261,9 +217,8 @@ def _batch_step(s: GameState, action: int) -> bool:
         cells[game.held].target = slot
         features[slot_at(agents, game.held) + SlotFeature.VACATED] = 1
         features[slot_at(agents, slot) + SlotFeature.FILLED] = 1
-    game.held = slot if cells[slot].unmoved else NONE
+    hold(s, slot if cells[slot].unmoved else NONE)
     cells[slot].unmoved, cells[slot].free = False, kind == PICK
-    write_held(features, cells, agents, game.held)
     _set_batch_mask(s)
     return False
 
@@ -286,3 +241,74 @@ def _set_batch_mask(s: GameState) -> None:
         mask[first + slot * KINDS + PICK] = cell.unmoved & (free + unmoved > 1)
         clearable = cell.free | (cell.unmoved & errand & (free > 0))
         mask[first + slot * KINDS + SCHEDULE] = clearable & (game.phase == DECISION)
+
+
+@compiled
+def play_turn(s: GameState, action: Array) -> None:
+    if s.game.phase == TALK:
+        for place in range(len(s.seats) - 1):
+            if _has_entries(action, len(s.seats) - 1, s.cells.shape[1], place):
+                _send(s, action, place)
+        return
+    commit, deciding = len(action) - 3, s.game.phase == DECISION
+    if action[commit] or not deciding:
+        _submit(s, action[commit] - 1 if deciding else NONE, action[commit + 1] - 1, action[commit + 2])
+
+
+@compiled
+def _has_entries(action: Array, peers: int, slots: int, place: int) -> bool:
+    """A quick check, since most turns say nothing to most peers."""
+    said, found = action[peers + place * slots : peers + (place + 1) * slots], action[place]
+    for slot in range(len(said)):
+        found |= said[slot]
+    return bool(found)
+
+
+@compiled
+def _send(s: GameState, action: Array, place: int) -> None:
+    """Deliver the message that an action holds for one peer, if it holds any."""
+    sender, peers, slots = s.game.agent, len(s.seats) - 1, s.cells.shape[1]
+    seat, start, move_to = s.links[sender, place].peer, peers + place * slots, action[len(action) - 1]
+    truthful, opened = len(action) == peers + peers * slots + 3, action[place] != 0
+    if opened:
+        open_message(s, seat)
+        write_message(s, seat)
+        write_said(s, seat, ASK_KIND, NONE, NONE)
+        hear(s, seat, ASK_KIND, NONE, NONE, NONE)
+    for slot in range(slots):
+        say = action[start + slot]
+        if say == 0 or (say == _MOVE and (s.calendars[sender, slot].kind != MEETING or move_to == slot)):
+            continue
+        if not opened:
+            open_message(s, seat)
+            write_message(s, seat)
+            opened = True
+        claim = 0 if truthful else action[start + peers * slots + slot]
+        cost = _CLAIMED[claim] if claim else s.cells[sender, slot].clearing
+        kind = NO if say == _AVAILABLE and cost == NONE else KIND_OF_SAY[say]
+        target = move_to if say == _MOVE else slot
+        write_said(s, seat, kind, slot, target)
+        hear(s, seat, kind, slot, target, cost)
+        write_named(s, seat, slot)
+        if target != slot:
+            write_named(s, seat, target)
+
+
+@compiled
+def _submit(s: GameState, slot: int, source: int, target: int) -> None:
+    """Schedule `slot` and move the meeting in `source` to `target`. Either of the first two can be `NONE`."""
+    calendar, cells = s.calendars[s.game.agent], s.cells[s.game.agent]
+    if source == NONE or calendar[source].kind != MEETING or target == slot or calendar[target].kind > ERRAND:
+        source = target = NONE
+    if slot != NONE:
+        if not s.seats[s.game.agent].has_free_slot or (calendar[slot].kind > ERRAND and slot != source):
+            return
+        s.seats[s.game.agent].choice = slot
+    if source != NONE:
+        cells[source].target = target
+    landing = 0
+    for filled in (min(slot, target), max(slot, target)):
+        if filled != NONE and calendar[filled].kind == ERRAND:
+            while (calendar[landing].kind != FREE and landing != source) or (landing == slot) | (landing == target):
+                landing += 1
+            cells[filled].target, landing = landing, landing + 1

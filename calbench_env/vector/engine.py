@@ -2,28 +2,32 @@
 
 import os
 from concurrent.futures import ThreadPoolExecutor, wait
-from functools import cache, partial
+from functools import cache, partial, reduce
 from itertools import compress, pairwise
+from operator import or_
 
 import numpy as np
 
 from calbench_env.aec import CalBenchEnv
 from calbench_env.io.cores import usable_cores
+from calbench_env.metrics.score import Weights
 from calbench_env.oracle import solve
 from calbench_env.rules.scenario import Scenario
 from calbench_env.scenarios.generator import GeneratorSettings
 from calbench_env.settings import EnvSettings
-from calbench_env.vector.arrays import Array, game_arrays, num_bookings, pack, scenario_arrays, unpack
-from calbench_env.vector.generator import family_of, workspace_for
-from calbench_env.vector.kernel import INFO_KEYS, NEEDS_ORACLE, RESUME, Output, Setup, Step, rules_of, step_games
+from calbench_env.vector.arrays import Array, game_arrays, num_bookings, pack, record, scenario_arrays, unpack
+from calbench_env.vector.generator import generator_for
+from calbench_env.vector.kernel import INFO_KEYS, NEEDS_ORACLE, RESUME, Output, Setup, Step, step_games
 from calbench_env.vector.scoring import RESULT
 
+MAX_NODES = 500_000  # Searching this many nodes takes about as long as starting CP-SAT.
+_RULES = record(max_sweeps="i8", max_nodes="i8", dense="?", individual="?", **dict.fromkeys(Weights.model_fields, "f8"))
 _GAMES_PER_THREAD = 384
 _WAKE_UP_GAMES = 192  # Waking a thread takes about as long as stepping this many games.
 
 
 class Engine:
-    """`count` games with the settings and the scenarios of `aec`. It trusts its arguments, which `checks.py` checks."""
+    """`count` games with the settings and the scenarios of `aec`. It trusts its arguments, which `env.py` checks."""
 
     def __init__(self, aec: CalBenchEnv, count: int, threads: int | None, same_step: bool, copy: bool) -> None:
         self.count, self.shape = count, aec.source.shape
@@ -34,17 +38,16 @@ class Engine:
         self._reward_columns = self.shape[0] if aec.settings.reward_mode == "individual" else 1
 
         origin = aec.source.origin
-        scenarios, generator = (origin, GeneratorSettings()) if isinstance(origin, list) else ([], origin)
-        family = family_of(generator)
-        bookings = max(map(num_bookings, scenarios), default=family.all_meetings)
+        scenarios, generated = (origin, GeneratorSettings()) if isinstance(origin, list) else ([], origin)
+        self._generators = [generator_for(generated) for _ in range(self.threads)]
+        bookings = max(map(num_bookings, scenarios), default=self._generators[0].all_meetings)
         self.games = game_arrays(count, *self.shape, bookings, self._features)
         pool = scenario_arrays(len(scenarios), *self.shape, bookings)
         for index, scenario in enumerate(scenarios):
             pack(scenario, pool, index)
-        rules = rules_of(aec.settings).repeat(count + 1)
-        self.setup = Setup(rules, pool, family, self._new_output(), np.zeros(count, RESULT), same_step)
+        rules = _rules_of(aec.settings).repeat(count + 1)
+        self.setup = Setup(rules, pool, self._new_output(), np.zeros(count, RESULT), same_step)
         self._reused = None if copy else self._new_output()
-        self._workspaces = [workspace_for(family, *self.shape) for _ in range(self.threads)]
 
         # The calling thread gets the longest range of games, so that it need not wait for the others to wake up.
         lead = min(_WAKE_UP_GAMES, (count - self.threads) // 2)
@@ -54,11 +57,9 @@ class Engine:
     def update(self, settings: EnvSettings, origin: GeneratorSettings | list[Scenario]) -> None:
         """Use new settings for the games that start from now on."""
         if isinstance(origin, GeneratorSettings):
-            family = family_of(origin)
-            self._make_room(family.all_meetings)
-            self.setup = self.setup._replace(family=family)
-            self._workspaces = [workspace_for(family, *self.shape) for _ in range(self.threads)]
-        self.setup.rules[-1:] = rules_of(settings)
+            self._make_room(origin.num_meetings + origin.prior_meetings)
+            self._generators = [generator_for(origin) for _ in range(self.threads)]
+        self.setup.rules[-1:] = _rules_of(settings)
 
     def load(self, restarted: Array, scenarios: dict[int, Scenario]) -> None:
         """Prepare the `restarted` games to start, some of them on given scenarios."""
@@ -75,26 +76,24 @@ class Engine:
         step = Step(commands, np.empty(self.count, np.int8), rewards, self._reused or self._new_output())
         integers, turns = (None, actions) if self._whole_turns else (actions, None)
         run = partial(step_games, self.games, self.setup, step, integers, turns)
-        seen = self._on_all_threads(run) if self.threads > 1 else run(self._workspaces[0], 0, self.count)
+        seen = self._on_all_threads(run) if self.threads > 1 else run(self._generators[0], 0, self.count)
         if seen & NEEDS_ORACLE:
             for at in np.flatnonzero(step.events & NEEDS_ORACLE).tolist():
                 self._solve_in_python(at)
                 commands[at] = RESUME
-                seen |= run(self._workspaces[0], at, at + 1)
+                seen |= run(self._generators[0], at, at + 1)
         return step, seen
 
     def _on_all_threads(self, run: "partial[int]") -> int:
         """Numba's own threads would end the process after a fork, and compete with PyTorch's, so these are Python's."""
         pool = _thread_pool(os.getpid(), self.threads - 1)
-        futures = [pool.submit(run, self._workspaces[part], *self._ranges[part]) for part in range(1, self.threads)]
+        futures = [pool.submit(run, self._generators[part], *self._ranges[part]) for part in range(1, self.threads)]
         try:
-            seen = run(self._workspaces[0], *self._ranges[0])
-            for future in futures:
-                seen |= future.result()
+            own = run(self._generators[0], *self._ranges[0])
+            return reduce(or_, (future.result() for future in futures), own)
         except BaseException:
             wait(futures)  # No thread may go on writing to the games.
             raise
-        return seen
 
     def _solve_in_python(self, at: int) -> None:
         scenario, game = unpack(self.games, at), self.games.game[at]
@@ -117,6 +116,12 @@ class Engine:
             for old, new in zip(self.games, larger, strict=True):
                 new[tuple(map(slice, old.shape))] = old
             self.games = larger
+
+
+def _rules_of(settings: EnvSettings) -> Array:
+    dense, individual = settings.reward_timing == "dense", settings.reward_mode == "individual"
+    sweeps = min(settings.max_sweeps, np.iinfo(np.int64).max)
+    return np.array([(sweeps, MAX_NODES, dense, individual, *settings.weights.model_dump().values())], _RULES)
 
 
 @cache

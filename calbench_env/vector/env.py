@@ -1,4 +1,4 @@
-"""Many games at once, as a Gymnasium vector environment."""
+"""Many games at once, as a Gymnasium vector environment. It checks all input, since compiled code checks no bounds."""
 
 import warnings
 from collections.abc import Sequence
@@ -13,18 +13,33 @@ from numpy.typing import ArrayLike, NDArray
 
 from calbench_env.aec import CalBenchEnv, Observation
 from calbench_env.encoding.layout import Floats
-from calbench_env.errors import FieldError, InputError, require_integer
+from calbench_env.errors import FieldError, InputError, brief, errors_in, require_integer, require_known
+from calbench_env.oracle import solve
 from calbench_env.rules.scenario import Scenario
-from calbench_env.settings import read_options
-from calbench_env.vector import checks
+from calbench_env.scenarios.files import parse_scenario, scenario_to_json
+from calbench_env.scenarios.generator import GeneratorSettings
+from calbench_env.settings import EnvSettings, read_options
 from calbench_env.vector.arrays import NONE, OVER, Games, unpack
-from calbench_env.vector.critics import observe_seats, write_states
 from calbench_env.vector.engine import Engine
-from calbench_env.vector.kernel import DRAW, ENDED, ILLEGAL, INFO_KEYS, KEEP, PLAY, START
+from calbench_env.vector.kernel import (
+    DRAW,
+    ENDED,
+    ILLEGAL,
+    INFO_KEYS,
+    KEEP,
+    PLAY,
+    START,
+    first_outside,
+    observe_seats,
+    write_states,
+)
 from calbench_env.vector.numba_adapter import require_jit
 
 Flags = NDArray[np.bool_]
 StepResult = tuple[Observation, NDArray[np.float64], Flags, Flags, dict[str, Any]]
+_Origin = GeneratorSettings | list[Scenario]
+_CHANGEABLE = ("weights", "max_sweeps")
+_DENSITIES = {"density", "density_choices"}
 
 
 class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
@@ -69,7 +84,7 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
         """The space of one row of `state()`."""
         self._action_shape = (self.num_envs, *(self.single_action_space.shape or ()))
         self._nvec = self.turn_layout.nvec if self.turn_layout else np.array([self.layout.num_actions], np.int64)
-        self._masks: NDArray[np.int8] | None = None  # None while the games cannot be stepped.
+        self._started = False
         self._warned = False
         self._seeded = False  # With no seed, the first reset draws one, so that copies made before it differ.
         if seed is not None:
@@ -92,8 +107,11 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
         `options["scenario"]` is one scenario for all of them, or a list with a scenario or None for each game.
         """
         given = read_options(options, ("scenario", "reset_mask"))
-        restarted = checks.reset_mask(given.get("reset_mask"), self.num_envs)
-        if self._masks is None and not restarted.all():
+        restarted = np.array(given.get("reset_mask", np.ones(self.num_envs, np.bool_)))
+        if restarted.shape != (self.num_envs,) or restarted.dtype != np.bool_:
+            got = f"{restarted.dtype} of shape {restarted.shape}"
+            raise FieldError("reset_mask", f"should be {self.num_envs} Booleans, one for each game, got {got}")
+        if not self._started and not restarted.all():
             raise FieldError("reset_mask", "leaves out games that have not started; call reset() without it first")
         scenarios = self._scenarios_by_game(given.get("scenario"), np.flatnonzero(restarted).tolist())
         if seed is not None or not self._seeded:
@@ -107,25 +125,33 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
 
     def step(self, actions: ArrayLike) -> StepResult:
         """Play one action in each game. With `AutoresetMode.NEXT_STEP`, a game that has ended restarts instead."""
-        masks, chosen, commands = self._current_masks(), np.asarray(actions), np.full(self.num_envs, PLAY)
-        checks.action_shape(chosen, self._action_shape)
-        if self.autoreset_mode is not AutoresetMode.SAME_STEP and (ended := self._games().game["phase"] == OVER).any():
+        games, chosen, commands = self._games(), np.asarray(actions), np.full(self.num_envs, PLAY)
+        if chosen.shape != (shape := self._action_shape) or chosen.dtype.kind not in "iu":
+            wanted = f"integers of shape {shape}, a row" if self.turn_layout else f"{shape[0]} integers, one"
+            raise InputError(f"actions should be {wanted} for each game, got {chosen.dtype} of shape {chosen.shape}")
+        if self.autoreset_mode is not AutoresetMode.SAME_STEP and (ended := games.game["phase"] == OVER).any():
             if self.autoreset_mode is AutoresetMode.DISABLED:
                 advice = 'call reset(options={"reset_mask": terminated}) first'
                 raise InputError(f"game {np.argmax(ended)} is over and autoreset is disabled; {advice}")
             chosen = chosen.copy()
             commands[ended], chosen[ended] = DRAW, 0  # Their actions are ignored, and all zeros passes every check.
-        chosen = checks.in_space(chosen, self._nvec)
-        if self.settings.strict and not self.turn_layout:
-            checks.unmasked(chosen, masks)
+
+        chosen = np.require(chosen, np.int64, ["C", "A", "W"])
+        rows, nvec = chosen.reshape(self.num_envs, -1), self._nvec
+        if (game := first_outside(rows, nvec)) != NONE:
+            entry = np.argmax((rows[game] < 0) | (rows[game] >= nvec))
+            problem = f"entry {entry} of the action is {rows[game, entry]}, outside 0 to {nvec[entry] - 1}"
+            raise InputError(f"game {game}: {problem}")
+        checks_mask = self.settings.strict and not self.turn_layout
+        if checks_mask and not (legal := games.mask[np.arange(self.num_envs), chosen]).all():
+            raise InputError(f"game {legal.argmin()}: action {chosen[legal.argmin()]} is masked out")
         return self._advance(commands, chosen)
 
     def action_masks(self) -> Flags:
         """Return the action masks of the latest observations, with shape (games, actions)."""
-        masks = self._current_masks()
-        if self.turn_layout:  # Every choice of every entry is playable.
-            return np.ones((self.num_envs, self.turn_layout.nvec.sum()), np.bool_)
-        return masks.astype(np.bool_)
+        masks: Flags = self._games().mask.astype(np.bool_)
+        # With whole turns, every choice of every entry is playable.
+        return np.ones((self.num_envs, self._nvec.sum()), np.bool_) if self.turn_layout else masks
 
     def state(self) -> Floats:
         """Return each game's global state, with shape (games, state size). It is for critics, never for policies."""
@@ -153,7 +179,13 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
 
     def update_settings(self, **changes: Any) -> None:
         """Change settings of the generator, `weights` or `max_sweeps`, for each game from its next episode on."""
-        settings, origin = checks.updated(self.settings, self._source.origin, changes)
+        for name in changes:
+            if name in EnvSettings.model_fields.keys() - _CHANGEABLE or name == "scenarios":
+                raise FieldError(name, "cannot change; only the generator's settings, weights and max_sweeps can")
+        require_known(changes, [*_CHANGEABLE, *GeneratorSettings.model_fields])
+        own = {name: changes.pop(name) for name in _CHANGEABLE if name in changes}
+        settings = EnvSettings(**dict(self.settings) | own)
+        origin = _changed(self._source.origin, changes) if changes else self._source.origin
         self._engine.update(settings, origin)
         self.settings, self._source.origin = settings, origin
         self.max_meeting_size = max(self.max_meeting_size, _largest_meeting(origin))
@@ -162,25 +194,20 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
         """Return a game's scenario, hidden calendars included. It is for analysis; never give it to a policy."""
         return unpack(self._games(), game)
 
-    def _current_masks(self) -> NDArray[np.int8]:
-        if self._masks is None:
-            raise InputError("call reset() first")
-        return self._masks
-
     def _games(self) -> Games:
-        self._current_masks()
+        if not self._started:
+            raise InputError("call reset() first")
         return self._engine.games
 
     def _observe_seats(self, rows: int, everyone: bool) -> Floats:
-        games = self._games()
-        observations = np.empty((self.num_envs, rows, games.features.shape[2]), np.float32)
-        observe_seats(games, self._engine.setup.rules, everyone, observations)
+        observations = np.empty((self.num_envs, rows, self._games().features.shape[2]), np.float32)
+        observe_seats(self._games(), self._engine.setup.rules, everyone, observations)
         return observations
 
     def _advance(self, commands: NDArray[np.int64], actions: NDArray[np.int64]) -> StepResult:
-        self._masks = None  # An interrupted step leaves the games inconsistent, so it must force a reset.
+        self._started = False  # An interrupted step leaves the games inconsistent, so it must force a reset.
         (_, events, rewards, out), seen = self._engine.step(commands, actions)
-        self._masks = out.masks.copy()
+        self._started = True
         if seen & ILLEGAL and not self._warned:
             self._warned = True
             warnings.warn("an action is masked out, so its turn ends as an empty one; use action_mask", stacklevel=3)
@@ -230,11 +257,30 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
             raise FieldError("scenario", f"has {len(given)} entries; give one, or one for each of the games")
         return {game: self._playable(given[game]) for game in games if given[game] is not None}
 
-    def _playable(self, scenario: object) -> Scenario:
-        return checks.playable(self._source.check(scenario), self.settings.oracle_seconds)
+    def _playable(self, given: object) -> Scenario:
+        """Return a scenario if it is well formed and feasible. Its constructor checks neither."""
+        scenario = self._source.check(given)
+        with errors_in(f"task {brief(scenario.task_id)}"):
+            parse_scenario(scenario_to_json(scenario))
+            for meeting in (*scenario.meetings, *dict(scenario.prior_meetings)):
+                if list(meeting.participants) != sorted(meeting.participants):
+                    raise InputError(f"the participants of meeting {meeting.id} are not in ascending order")
+            solve(scenario, seconds=self.settings.oracle_seconds)
+        return scenario
 
 
-def _largest_meeting(origin: checks.Origin) -> int:
+def _changed(origin: _Origin, changes: dict[str, Any]) -> GeneratorSettings:
+    if isinstance(origin, list):
+        raise FieldError(next(iter(changes)), "is for the generator, so it cannot go with scenarios=")
+    for name in ("num_agents", "num_slots"):
+        if changes.get(name, getattr(origin, name)) != getattr(origin, name):
+            raise FieldError(name, f"cannot change from {getattr(origin, name)}, since the spaces depend on it")
+    # The two ways to give a density exclude each other, so a new one replaces the other.
+    replaced = _DENSITIES if any(changes.get(name) is not None for name in _DENSITIES) else set()
+    return GeneratorSettings(**{name: getattr(origin, name) for name in origin.model_fields_set - replaced} | changes)
+
+
+def _largest_meeting(origin: _Origin) -> int:
     if not isinstance(origin, list):
         return origin.sizes[1]
     return max((len(meeting.participants) for scenario in origin for meeting in scenario.meetings), default=0)

@@ -20,27 +20,26 @@ def level(cost: int) -> float:
     return float(_LEVELS[cost]) if cost < len(_LEVELS) else min(HIGH, log10(1 + cost) / 3)
 
 
+# Each function whose name ends in `_at` gives the offset at which a block of features begins.
 @compiled
 def peer_at(place: int) -> int:
-    """Where a peer's features begin."""
     return _GLOBALS + place * _PER_PEER
 
 
 @compiled
 def slot_at(agents: int, slot: int) -> int:
-    """Where a slot's features begin."""
     return peer_at(agents - 1) + slot * (_PER_SLOT + (agents - 1) * _PER_PAIR)
 
 
 @compiled
 def pair_at(agents: int, slot: int, place: int) -> int:
-    """Where the features of a slot and a peer begin."""
     return slot_at(agents, slot) + _PER_SLOT + place * _PER_PAIR
 
 
 @compiled
-def mark(features: Array, agents: int, slots: int, feature: int, chosen: int) -> None:
-    """Set a feature for one slot, or for `NONE`, and clear it for the rest."""
+def mark(s: GameState, seat: int, feature: int, chosen: int) -> None:
+    """In a seat's observation, set a feature for one slot, or for `NONE`, and clear it for the rest."""
+    features, (agents, slots) = s.features[seat], s.cells.shape
     for slot in range(slots):
         features[slot_at(agents, slot) + feature] = slot == chosen
 
@@ -104,11 +103,13 @@ def write_turn(s: GameState, features: Array, max_sweeps: int) -> None:
 
 
 @compiled
-def write_held(features: Array, cells: Array, agents: int, held: int) -> None:
-    features[GlobalFeature.HOLDING.value] = held != NONE
-    mark(features, agents, len(cells), SlotFeature.HELD.value, held)
-    target = NONE if held == NONE else cells[held].asked_target
-    mark(features, agents, len(cells), SlotFeature.HELD_TARGET.value, target)
+def hold(s: GameState, slot: int) -> None:
+    """Make the acting seat hold the item in a slot, or `NONE`."""
+    seat = s.game.agent
+    s.game.held = slot
+    s.features[seat, GlobalFeature.HOLDING.value] = slot != NONE
+    mark(s, seat, SlotFeature.HELD.value, slot)
+    mark(s, seat, SlotFeature.HELD_TARGET.value, NONE if slot == NONE else s.cells[seat, slot].asked_target)
 
 
 @compiled
@@ -153,8 +154,7 @@ def _turn_peer_at(s: GameState, place: int) -> int:
 
 @compiled
 def _turn_pair_at(s: GameState, place: int, slot: int) -> int:
-    slots: int = s.cells.shape[1]
-    return _turn_peer_at(s, len(s.seats) - 1) + (place * slots + slot) * _PER_TURN_PAIR
+    return _turn_peer_at(s, len(s.seats) - 1) + (place * len(s.cells[0]) + slot) * _PER_TURN_PAIR
 
 
 @compiled

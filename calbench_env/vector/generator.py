@@ -14,8 +14,8 @@ from calbench_env.vector.numba_adapter import compiled, copy_into
 _STRIDE, _FIRST, _SECOND = map(np.uint64, (0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB))
 
 
-class Family(NamedTuple):
-    """`GeneratorSettings` as arrays, with densities converted to numbers of errands."""
+class Generator(NamedTuple):
+    """One thread's generator: `GeneratorSettings`, with densities as numbers of errands, and then scratch arrays."""
 
     new_meetings: int
     all_meetings: int
@@ -25,40 +25,32 @@ class Family(NamedTuple):
     errand_choices: Array  # Empty unless `density_choices` is set.
     blocked: Array  # (N,)
     costs: Array
-
-
-class Workspace(NamedTuple):
-    """One thread's scratch arrays for generating a scenario."""
-
     keys: Array
+    members: Array  # (C, N). These three are indexed by booking (a meeting and its hidden slot), in the order drawn.
+    sizes: Array
+    hidden: Array
+    bookings: Array  # The booking of each meeting.
+    wanted: Array  # By agent: first its number of meetings so far, and later its number of errands.
     order: Array
     spare: Array
-    wanted: Array  # By agent: first its number of meetings so far, and later its number of errands.
-    sizes: Array  # These three are indexed by booking (a meeting and its hidden slot), in the order drawn.
-    hidden: Array
-    members: Array  # (C, N)
-    bookings: Array  # The booking of each meeting.
 
 
-def family_of(settings: GeneratorSettings) -> Family:
-    agents = range(settings.num_agents)
-    return Family(
+def generator_for(settings: GeneratorSettings) -> Generator:
+    agents, meetings = range(settings.num_agents), settings.num_meetings + settings.prior_meetings
+    length = max(settings.num_agents, settings.num_slots, meetings, len(settings.costs))
+    return Generator(
         settings.num_meetings,
-        settings.num_meetings + settings.prior_meetings,
+        meetings,
         settings.sizes,
         settings.meeting_cost,
         np.array([round(settings.num_slots * for_agent(settings.density, agent)) for agent in agents], np.int64),
         np.array([round(settings.num_slots * density) for density in settings.density_choices or ()], np.int64),
         np.array([for_agent(settings.blocked, agent) for agent in agents], np.int64),
         np.array(settings.costs, np.int64),
+        np.zeros(length),
+        np.zeros((meetings, settings.num_agents), bool),
+        *np.zeros((6, length), np.int64),
     )
-
-
-def workspace_for(family: Family, agents: int, slots: int) -> Workspace:
-    length = max(agents, slots, family.all_meetings, len(family.costs))
-    order, spare, wanted, sizes, hidden, bookings = np.zeros((6, length), np.int64)
-    members = np.zeros((family.all_meetings, agents), bool)
-    return Workspace(np.zeros(length), order, spare, wanted, sizes, hidden, members, bookings)
 
 
 @compiled
@@ -71,85 +63,85 @@ def draw_from_pool(s: GameState, pool: Scenarios) -> None:
 
 
 @compiled
-def generate(s: GameState, family: Family, work: Workspace) -> None:
-    game, agents, (least, most) = s.game, len(s.seats), family.meeting_sizes
-    s.counts.new, s.counts.all = family.new_meetings, family.all_meetings
-    for booking in range(family.all_meetings):
-        work.sizes[booking] = least + _below(game, most - least + 1)
-        work.bookings[booking] = booking
-    if not _book_at_random(s, work):
-        _book_densely(s, work, most)
-    _shuffle(game, work.bookings, family.new_meetings, work.keys)
+def generate(s: GameState, gen: Generator) -> None:
+    game, agents, (least, most) = s.game, len(s.seats), gen.meeting_sizes
+    s.counts.new, s.counts.all = gen.new_meetings, gen.all_meetings
+    for booking in range(gen.all_meetings):
+        gen.sizes[booking] = least + _below(game, most - least + 1)
+        gen.bookings[booking] = booking
+    if not _book_at_random(s, gen):
+        _book_densely(s, gen, most)
+    _shuffle(game, gen.bookings, gen.new_meetings, gen.keys)
 
-    for index in range(family.all_meetings):
-        meeting, booking = s.meetings[index], work.bookings[index]
-        meeting.size, meeting.cost = 0, family.meeting_cost
-        meeting.home = NONE if index < family.new_meetings else work.hidden[booking]
+    for index in range(gen.all_meetings):
+        meeting, booking = s.meetings[index], gen.bookings[index]
+        meeting.size, meeting.cost = 0, gen.meeting_cost
+        meeting.home = NONE if index < gen.new_meetings else gen.hidden[booking]
         for agent in range(agents):
-            s.guests[index, agent].attends = work.members[booking, agent]
-            if work.members[booking, agent]:
+            s.guests[index, agent].attends = gen.members[booking, agent]
+            if gen.members[booking, agent]:
                 s.guests[index, meeting.size].speaker = agent
                 meeting.size += 1
         meeting.leader = s.guests[index, 0].speaker
-    choices = family.errand_choices
+    choices = gen.errand_choices
     for agent in range(agents):
-        work.wanted[agent] = choices[_below(game, len(choices))] if len(choices) else family.errands[agent]
+        gen.wanted[agent] = choices[_below(game, len(choices))] if len(choices) else gen.errands[agent]
     for agent in range(agents):
-        _fill_calendar(s, family, work, agent)
+        _fill_calendar(s, gen, agent)
 
 
 @compiled
-def _book_at_random(s: GameState, work: Workspace) -> bool:
+def _book_at_random(s: GameState, gen: Generator) -> bool:
     agents, slots = s.cells.shape
     for agent in range(agents):
-        work.wanted[agent] = 0
+        gen.wanted[agent] = 0
         for slot in range(slots):
             s.cells[agent, slot].booked = False
     for booking in range(s.counts.all):
         for agent in range(agents):
-            work.order[agent], work.keys[agent] = agent, work.wanted[agent] + _random(s.game)
-        _sort_by(work.order, agents, work.keys)
-        size, vacant = work.sizes[booking], 0
+            gen.order[agent], gen.keys[agent] = agent, gen.wanted[agent] + _random(s.game)
+        _sort_by(gen.order, agents, gen.keys)
+        size, vacant = gen.sizes[booking], 0
         for slot in range(slots):
             taken = False
             for place in range(size):
-                taken |= s.cells[work.order[place], slot].booked
-            work.spare[vacant] = slot
+                taken |= s.cells[gen.order[place], slot].booked
+            gen.spare[vacant] = slot
             vacant += not taken
         if not vacant:
             return False
-        work.hidden[booking] = work.spare[_below(s.game, vacant)]
+        gen.hidden[booking] = gen.spare[_below(s.game, vacant)]
         for place in range(agents):
-            agent = work.order[place]
-            work.members[booking, agent] = place < size
-            work.wanted[agent] += place < size
-            s.cells[agent, work.hidden[booking]].booked |= place < size
+            agent = gen.order[place]
+            gen.members[booking, agent] = place < size
+            gen.wanted[agent] += place < size
+            s.cells[agent, gen.hidden[booking]].booked |= place < size
     return True
 
 
 @compiled
-def _book_densely(s: GameState, work: Workspace, largest: int) -> None:
+def _book_densely(s: GameState, gen: Generator, largest: int) -> None:
     (agents, slots), assigned = s.cells.shape, 0
-    for index in range(len(work.order)):
-        work.order[index] = work.spare[index] = index
-    _shuffle(s.game, work.order, agents, work.keys)
-    _shuffle(s.game, work.spare, slots, work.keys)
+    for index in range(len(gen.order)):
+        gen.order[index] = gen.spare[index] = index
+    _shuffle(s.game, gen.order, agents, gen.keys)
+    _shuffle(s.game, gen.spare, slots, gen.keys)
     for booking in range(s.counts.all):
         for place in range(agents):
-            work.members[booking, work.order[(assigned + place) % agents]] = place < work.sizes[booking]
-        assigned += work.sizes[booking]
-        work.hidden[booking] = work.spare[booking // (agents // largest)]
+            gen.members[booking, gen.order[(assigned + place) % agents]] = place < gen.sizes[booking]
+        assigned += gen.sizes[booking]
+        gen.hidden[booking] = gen.spare[booking // (agents // largest)]
 
 
 @compiled
-def _fill_calendar(s: GameState, family: Family, work: Workspace, agent: int) -> None:
-    game, calendar, cells, hidden, elsewhere = s.game, s.start[agent], s.cells[agent], work.order, work.spare
+def _fill_calendar(s: GameState, gen: Generator, agent: int) -> None:
+    game, calendar, cells, hidden, elsewhere = s.game, s.start[agent], s.cells[agent], gen.order, gen.spare
     attended = vacant = 0
     for slot in range(len(calendar)):
         calendar[slot].kind, calendar[slot].cost, cells[slot].booked = FREE, 0, False
     for index in range(s.counts.all):
         if s.guests[index, agent].attends:
-            slot = work.hidden[work.bookings[index]]
+            slot = gen.hidden[gen.bookings[index]]
             cells[slot].booked = True
             if index < s.counts.new:
                 hidden[attended], attended = slot, attended + 1
@@ -159,25 +151,24 @@ def _fill_calendar(s: GameState, family: Family, work: Workspace, agent: int) ->
     for slot in range(len(calendar)):
         if not cells[slot].booked:
             elsewhere[vacant], vacant = slot, vacant + 1
-    _shuffle(game, elsewhere, vacant, work.keys)
-    _shuffle(game, hidden, attended, work.keys)
-    errands = min(work.wanted[agent], vacant)
+    _shuffle(game, elsewhere, vacant, gen.keys)
+    _shuffle(game, hidden, attended, gen.keys)
+    errands = min(gen.wanted[agent], vacant)
     for index in range(errands):
         slot = hidden[index] if index < attended else elsewhere[index - attended]
-        calendar[slot].kind = BLOCKED if 0 <= index - attended < family.blocked[agent] else ERRAND
+        calendar[slot].kind = BLOCKED if 0 <= index - attended < gen.blocked[agent] else ERRAND
 
-    mix, costs, kinds = work.order, work.spare, len(family.costs)
-    for index in range(kinds):
-        mix[index] = family.costs[index]
+    mix, costs, kinds = gen.order, gen.spare, len(gen.costs)
+    copy_into(gen.costs, mix)
     if errands < kinds:
-        _shuffle(game, mix, kinds, work.keys)
+        _shuffle(game, mix, kinds, gen.keys)
     for index in range(errands):
         costs[index] = mix[index % kinds]
-    _shuffle(game, costs, errands, work.keys)
+    _shuffle(game, costs, errands, gen.keys)
     number = 0
-    for slot in range(len(calendar)):
-        if calendar[slot].kind == ERRAND or calendar[slot].kind == BLOCKED:
-            calendar[slot].cost, number = costs[number], number + 1
+    for item in calendar:
+        if item.kind in (ERRAND, BLOCKED):
+            item.cost, number = costs[number], number + 1
 
 
 @compiled

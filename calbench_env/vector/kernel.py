@@ -1,18 +1,18 @@
-"""Steps each game in a range: plays its action, pays its rewards, restarts it if need be, and writes its output."""
+"""The compiled functions that Python calls: `step_games`, a check of actions, and two that show critics the games."""
 
 from typing import NamedTuple
 
-import numpy as np
-
-from calbench_env.metrics.score import Weights
-from calbench_env.settings import EnvSettings
-from calbench_env.vector.arrays import NONE, OVER, Array, Games, GameState, Scenarios, game_at, record
-from calbench_env.vector.drafts import begin_draft, forfeit, is_legal, take_action, write_mask
-from calbench_env.vector.generator import Family, Workspace, draw_from_pool, generate
+from calbench_env.encoding.encoder import END
+from calbench_env.encoding.features import GLOBALS, PER_AGENT, PER_SLOT
+from calbench_env.encoding.layout import GlobalFeature, SlotFeature
+from calbench_env.metrics.leakage import FULL_LEAK
+from calbench_env.vector.arrays import BLOCKED, DECISION, NONE, OVER, TALK, Array, Games, GameState, Scenarios, game_at
+from calbench_env.vector.drafts import begin_draft, forfeit, play_turn, take_action
+from calbench_env.vector.features import has_turn_features, level, slot_at, write_turn
+from calbench_env.vector.generator import Generator, draw_from_pool, generate
 from calbench_env.vector.numba_adapter import by_reference, compiled, copy_into, entry_point
-from calbench_env.vector.rounds import begin_game, finish_turn, select_agent
-from calbench_env.vector.scoring import begin_scoring, solve, write_result, write_rewards
-from calbench_env.vector.turns import play_turn
+from calbench_env.vector.rounds import begin_game, finish_turn, leak_of, prepare
+from calbench_env.vector.scoring import begin_scoring, solve, write_rewards
 
 # What a step does in a game: play its action, resume after Python's oracle, draw a scenario and start it, start the
 # scenario that is already in the state, or nothing.
@@ -21,9 +21,7 @@ PLAY, RESUME, DRAW, START, KEEP = range(5)
 ENDED, ILLEGAL, NEEDS_ORACLE = 1, 2, 4
 
 INFO_KEYS = ("seat", "round", "cost", "illegal_actions")
-MAX_NODES = 500_000  # Searching this many nodes takes about as long as starting CP-SAT.
-
-_RULES = record(max_sweeps="i8", max_nodes="i8", dense="?", individual="?", **dict.fromkeys(Weights.model_fields, "f8"))
+_COST, _LEAKED, _SCHEDULED, _VACATED, _FILLED = range(4, PER_SLOT)  # They follow the four kinds of item.
 
 
 class Output(NamedTuple):
@@ -44,33 +42,26 @@ class Step(NamedTuple):
 
 
 class Setup(NamedTuple):
-    rules: Array  # (games + 1,) _RULES: those of each game in progress, and then those of the games to come.
-    pool: Scenarios  # Empty, if scenarios come from `family`.
-    family: Family
+    rules: Array  # (games + 1,): the rules of each game in progress, and then those of the games to come.
+    pool: Scenarios  # Empty, if scenarios are generated.
     final: Output  # The last observation of each game that has ended.
-    results: Array  # RESULT: the metrics of each game that has ended.
+    results: Array  # RESULT: the metrics of each game, as of its latest rewards.
     same_step: bool  # Whether a game restarts in the step that ends it.
-
-
-def rules_of(settings: EnvSettings) -> Array:
-    dense, individual = settings.reward_timing == "dense", settings.reward_mode == "individual"
-    sweeps = min(settings.max_sweeps, np.iinfo(np.int64).max)
-    return np.array([(sweeps, MAX_NODES, dense, individual, *settings.weights.model_dump().values())], _RULES)
 
 
 @entry_point
 def step_games(
-    games: Games, setup: Setup, step: Step, integers: Array, turns: Array, work: Workspace, start: int, stop: int
+    games: Games, setup: Setup, step: Step, integers: Array, turns: Array, generator: Generator, start: int, stop: int
 ) -> int:
     """Step the games from `start` to `stop`, and return the bitwise OR of their events.
 
     The actions are in `integers` or in `turns`, and the other is None. Numba drops the branches for an argument that is
     None, so only the kind of action in use is compiled.
     """
-    seen, shared, room, out = 0, by_reference(setup), by_reference(work), by_reference(step.out)
+    seen, shared, gen, out = 0, by_reference(setup), by_reference(generator), by_reference(step.out)
     for at in range(start, stop):
         s = by_reference(game_at(games, at))
-        events = step.events[at] = _step(s, shared, room, step.commands[at], integers, turns, at, step.rewards[at])
+        events = step.events[at] = _step(s, shared, gen, step.commands[at], integers, turns, at, step.rewards[at])
         if not events & NEEDS_ORACLE:
             _observe(s, out, integers, at)
         seen |= events
@@ -79,7 +70,7 @@ def step_games(
 
 @compiled
 def _step(
-    s: GameState, setup: Setup, work: Workspace, command: int, integers: Array, turns: Array, at: int, rewards: Array
+    s: GameState, setup: Setup, gen: Generator, command: int, integers: Array, turns: Array, at: int, rewards: Array
 ) -> int:
     game, rules, events = s.game, setup.rules[at], 0
     if command == KEEP:
@@ -88,7 +79,7 @@ def _step(
         if turns is not None:
             play_turn(s, turns[at])
         if integers is not None:
-            if not is_legal(s, integers[at]):
+            if not s.mask[integers[at]]:
                 forfeit(s)
                 events = ILLEGAL
             elif not take_action(s, integers[at]):
@@ -99,31 +90,28 @@ def _step(
         if game.unsolved and not solve(s, rules.max_nodes):
             return events | NEEDS_ORACLE
         game.unsolved = False
-        write_rewards(s, rules, rewards)
+        write_rewards(s, rules, rewards, setup.results[at])
         if game.phase == OVER:
-            write_result(s, rules, setup.results[at])
+            s.mask[:] = 0
+            s.mask[END] = 1
             if not setup.same_step:
                 return events | ENDED
             _observe(s, by_reference(setup.final), integers, at)
             command, events = DRAW, events | ENDED
 
+    if command == DRAW and len(setup.pool.counts):
+        draw_from_pool(s, setup.pool)
+    elif command == DRAW:
+        generate(s, gen)
     if command in (DRAW, START):
-        _restart(s, setup, work, command == DRAW, at)
-    select_agent(s, setup.rules[at].max_sweeps)
+        setup.rules[at] = setup.rules[len(setup.rules) - 1]
+        begin_scoring(s)
+        begin_game(s)
+    game.agent, game.held = s.seats[game.position].in_order, NONE
+    write_turn(s, s.features[game.agent], setup.rules[at].max_sweeps)
     if integers is not None:
         begin_draft(s)
     return events
-
-
-@compiled
-def _restart(s: GameState, setup: Setup, work: Workspace, draw: bool, at: int) -> None:
-    if draw and len(setup.pool.counts):
-        draw_from_pool(s, setup.pool)
-    elif draw:
-        generate(s, by_reference(setup.family), work)
-    setup.rules[at] = setup.rules[len(setup.rules) - 1]
-    begin_scoring(s)
-    begin_game(s)
 
 
 @compiled
@@ -132,7 +120,7 @@ def _observe(s: GameState, out: Output, integers: Array, at: int) -> None:
     game, seat = s.game, s.seats[s.game.agent]
     copy_into(s.features[game.agent], out.observations[at])
     if integers is not None:
-        write_mask(s, out.masks[at])
+        copy_into(s.mask, out.masks[at])
     out.infos[0, at], out.infos[1, at] = game.agent, game.round
     out.infos[2, at], out.infos[3, at] = seat.paid, seat.illegal
 
@@ -147,3 +135,90 @@ def first_outside(actions: Array, nvec: Array) -> int:
         if signs < 0:
             return at
     return NONE
+
+
+@entry_point
+def write_states(games: Games, rules: Array, states: Array) -> None:
+    """Write each game's global state, as `encode_state` does, into a row of zeros."""
+    for at in range(len(states)):
+        s, out = by_reference(game_at(games, at)), states[at]
+        if s.game.phase == OVER:
+            continue
+        out[s.game.phase] = 1
+        out[GLOBALS - 2], out[GLOBALS - 1] = s.game.round / s.counts.new, s.game.sweep / rules[at].max_sweeps
+        for agent in range(len(s.seats)):
+            _write_agent(s, agent, out)
+        if s.game.phase != TALK:
+            _write_batches(s, out)
+
+
+@compiled
+def _write_agent(s: GameState, agent: int, out: Array) -> None:
+    game, (agents, slots) = s.game, s.cells.shape
+    row, rounds, ahead = GLOBALS + agent * PER_AGENT, s.counts.new, 0
+    for meeting in range(game.round + 1, rounds):
+        ahead += s.guests[meeting, agent].attends
+    out[row], out[row + 1] = s.guests[game.round, agent].attends, s.seats[agent].active
+    out[row + 2], out[row + 3], out[row + 4] = agent == game.agent, level(s.seats[agent].paid), ahead / rounds
+    for slot in range(slots):
+        item, row, leaked = s.calendars[agent, slot], _row_at(s, agent, slot), 0
+        out[row + item.kind] = 1
+        out[row + _COST] = 0 if item.kind == BLOCKED else level(item.cost)
+        if s.seats[agent].active:
+            for observer in range(agents):
+                leaked += leak_of(s.disclosures[agent, observer, slot].heard)
+            out[row + _LEAKED] = leaked / (FULL_LEAK * max(1, agents - 1))
+
+
+@compiled
+def _row_at(s: GameState, agent: int, slot: int) -> int:
+    agents, slots = s.cells.shape
+    return int(GLOBALS + agents * PER_AGENT + (agent * slots + slot) * PER_SLOT)
+
+
+@compiled
+def _write_batches(s: GameState, out: Array) -> None:
+    """Write the batches that have been submitted. A participant with no choice has declined, or is yet to decide."""
+    game = s.game
+    for position in range(game.active):
+        agent = s.seats[position].in_order
+        if position < s.meetings[game.round].size:
+            if s.seats[agent].choice == NONE:
+                continue
+            out[_row_at(s, agent, s.seats[agent].choice) + _SCHEDULED] = 1
+        elif game.phase != DECISION and position >= game.position:
+            continue
+        for slot in range(s.cells.shape[1]):
+            if s.cells[agent, slot].target != NONE:
+                out[_row_at(s, agent, slot) + _VACATED] = 1
+                out[_row_at(s, agent, s.cells[agent, slot].target) + _FILLED] = 1
+
+
+@entry_point
+def observe_seats(games: Games, rules: Array, everyone: bool, out: Array) -> None:
+    """Write the observation of every seat, or else of each participant in speaker order followed by zeros."""
+    for at in range(len(out)):
+        s = by_reference(game_at(games, at))
+        for row in range(out.shape[1]):
+            if everyone or row < s.meetings[s.game.round].size:
+                seat = row if everyone else s.guests[s.game.round, row].speaker
+                _observe_seat(s, seat, rules[at].max_sweeps, out[at, row])
+            else:
+                out[at, row] = 0
+
+
+@compiled
+def _observe_seat(s: GameState, seat: int, max_sweeps: int, out: Array) -> None:
+    game, (agents, slots) = s.game, s.cells.shape
+    if not s.seats[seat].active:  # Play reads nothing that this writes, and writes it again if the seat joins.
+        prepare(s, seat)
+    copy_into(s.features[seat], out)
+    if seat == game.agent:
+        return
+    write_turn(s, out, max_sweeps)
+    out[GlobalFeature.MY_TURN.value] = 0
+    if game.phase != TALK and not has_turn_features(s):  # A batch shows only while it is being built.
+        out[GlobalFeature.HOLDING.value] = 0
+        for slot in range(slots):
+            for feature in range(SlotFeature.HELD.value, SlotFeature.FILLED.value + 1):
+                out[slot_at(agents, slot) + feature] = 0

@@ -7,8 +7,8 @@ from calbench_env.encoding.encoder import CONFIRM, COST, DROP, KINDS, NO, PICK, 
 from calbench_env.encoding.layout import PairFeature, PeerFeature, SlotFeature
 from calbench_env.metrics.leakage import FULL_LEAK, PROPOSAL_LEAK
 from calbench_env.rules.statements import TOP_SCORE
-from calbench_env.vector.arrays import DECISION, ERRAND, FREE, MEETING, NONE, OVER, TALK, VOLUNTARY, Array, GameState
-from calbench_env.vector.features import mark, pair_at, peer_at, slot_at, write_answer, write_opening, write_turn
+from calbench_env.vector.arrays import DECISION, ERRAND, FREE, MEETING, NONE, OVER, TALK, VOLUNTARY, GameState
+from calbench_env.vector.features import mark, pair_at, peer_at, slot_at, write_answer, write_opening
 from calbench_env.vector.numba_adapter import compiled, copy_into
 
 _ALWAYS_SAYABLE = 1 << PROPOSE | 1 << COST | 1 << SCORE | 1 << CONFIRM
@@ -19,27 +19,20 @@ ASK_KIND = KINDS
 @compiled
 def begin_game(s: GameState) -> None:
     """Start a game on the scenario that is already in the state."""
-    for seat in range(len(s.seats)):
-        s.seats[seat].paid = s.seats[seat].illegal = s.seats[seat].last_result = 0
+    for state in s.seats:
+        state.paid = state.illegal = state.last_result = 0
     copy_into(s.start, s.calendars)
     s.game.round = 0
     _open_round(s)
 
 
 @compiled
-def select_agent(s: GameState, max_sweeps: int) -> None:
-    game = s.game
-    game.agent, game.held = s.seats[game.position].in_order, NONE
-    write_turn(s, s.features[game.agent], max_sweeps)
-
-
-@compiled
 def finish_turn(s: GameState, max_sweeps: int) -> None:
-    game, (agents, slots) = s.game, s.cells.shape
+    game = s.game
     if s.seats[game.agent].has_inbox:
         s.seats[game.agent].has_inbox = False
-        mark(s.features[game.agent], agents, slots, SlotFeature.IN_INBOX.value, NONE)
-        for place in range(agents - 1):
+        mark(s, game.agent, SlotFeature.IN_INBOX.value, NONE)
+        for place in range(len(s.seats) - 1):
             s.features[game.agent, peer_at(place) + PeerFeature.IN_INBOX] = 0
     game.position += 1
     participants = s.meetings[game.round].size
@@ -56,11 +49,10 @@ def finish_turn(s: GameState, max_sweeps: int) -> None:
 
 @compiled
 def _open_round(s: GameState) -> None:
-    game = s.game
     _clear_round(s)
-    game.phase, game.sweep, game.position, game.anyone_spoke = TALK, 0, 0, False
-    for place in range(s.meetings[game.round].size):
-        activate(s, s.guests[game.round, place].speaker)
+    s.game.phase, s.game.sweep, s.game.position, s.game.anyone_spoke = TALK, 0, 0, False
+    for place in range(s.meetings[s.game.round].size):
+        _activate(s, s.guests[s.game.round, place].speaker)
 
 
 @compiled
@@ -69,8 +61,7 @@ def _close_round(s: GameState) -> None:
     s.steps[game.round].scheduled = succeeded
     game.unsolved |= succeeded
     game.failed += not succeeded
-    for seat in range(len(s.seats)):
-        state = s.seats[seat]
+    for seat, state in enumerate(s.seats):
         state.last_result = 0 if not state.active else 1 if succeeded else -1
         if succeeded and state.active:
             _apply_batch(s, seat)
@@ -82,7 +73,7 @@ def _close_round(s: GameState) -> None:
     else:  # As in the AEC environment, the first seat is selected, and sees no messages.
         game.phase, game.agent = OVER, 0
         _clear_round(s)
-        activate(s, game.agent)
+        _activate(s, game.agent)
 
 
 @compiled
@@ -124,23 +115,20 @@ def _apply_batch(s: GameState, seat: int) -> None:
 @compiled
 def _clear_round(s: GameState) -> None:
     """Deactivate every seat, and clear the record of delivered messages."""
-    agents, slots = s.cells.shape
-    for seat in range(agents):
-        if not s.seats[seat].active:
+    for seat, state in enumerate(s.seats):
+        if not state.active:
             continue
-        s.seats[seat].active = False
-        for agent in range(agents):
-            link = s.links[seat, agent]
+        state.active = False
+        for agent, link in enumerate(s.links[seat]):
             if link.heard:
                 link.heard = link.ask_said = link.ask_heard = False
-                for slot in range(slots):
-                    disclosure = s.disclosures[seat, agent, slot]
+                for disclosure in s.disclosures[seat, agent]:
                     disclosure.said, disclosure.heard, disclosure.answered = 0, 0, False
     s.game.active = 0
 
 
 @compiled
-def activate(s: GameState, seat: int) -> None:
+def _activate(s: GameState, seat: int) -> None:
     """Add a seat at the end of the order of play."""
     state = s.seats[seat]
     state.active, state.has_inbox, state.confirmed, state.choice = True, False, NONE, NONE
@@ -152,17 +140,10 @@ def activate(s: GameState, seat: int) -> None:
 @compiled
 def prepare(s: GameState, seat: int) -> None:
     """Set up a seat's peers, statements and observation as they are before any message of the round."""
-    _link(s, seat)
-    _read_calendar(s, seat)
-    write_opening(s, seat)
-
-
-@compiled
-def _link(s: GameState, seat: int) -> None:
-    """Number a seat's peers as `peers` does: the participants, then the rest."""
-    invited = s.guests[s.game.round]
+    invited, calendar, (agents, slots) = s.guests[s.game.round], s.calendars[seat], s.cells.shape
+    # Number the peers as `peers` does: the participants, then the rest.
     participants, rest = 0, s.meetings[s.game.round].size - invited[seat].attends
-    for agent in range(len(s.seats)):
+    for agent in range(agents):
         if agent == seat:
             continue
         link = s.links[seat, agent]
@@ -172,28 +153,26 @@ def _link(s: GameState, seat: int) -> None:
             link.place, rest = rest, rest + 1
         s.links[seat, link.place].peer = agent
 
-
-@compiled
-def _read_calendar(s: GameState, seat: int) -> None:
-    calendar, cells = s.calendars[seat], s.cells[seat]
-    slots, has_room = len(cells), False
+    has_free_slot = False
+    for item in calendar:
+        has_free_slot |= item.kind == FREE
+    s.seats[seat].has_free_slot = has_free_slot
     for slot in range(slots):
-        has_room |= calendar[slot].kind == FREE
-    for slot in range(slots):
-        item, cell = calendar[slot], cells[slot]
-        clearable = has_room & (item.kind <= ERRAND)
+        item, cell = calendar[slot], s.cells[seat, slot]
+        clearable = has_free_slot & (item.kind <= ERRAND)
         cell.clearing = item.cost if clearable else NONE
         cell.sayable = _ALWAYS_SAYABLE | (1 << YES if clearable else 1 << NO)
         if item.kind == MEETING:  # Whether its slot can be cleared is up to its attendees.
             cell.sayable |= 1 << YES | (slots > 1) << PICK
         cell.moved_into, cell.asked_target, cell.target = False, NONE, NONE
+    write_opening(s, seat)
 
 
 @compiled
 def open_message(s: GameState, seat: int) -> None:
     """Begin a message from the speaker to a seat, which joins the round if it has not yet."""
     if not s.seats[seat].active:
-        activate(s, seat)
+        _activate(s, seat)
     sender, features = s.game.agent, s.features[seat]
     block = peer_at(s.links[seat, sender].place)
     s.links[sender, seat].heard = s.seats[seat].has_inbox = s.game.anyone_spoke = True
@@ -204,7 +183,7 @@ def open_message(s: GameState, seat: int) -> None:
 @compiled
 def write_said(s: GameState, agent: int, kind: int, slot: int, target: int) -> None:
     """Record in the speaker's observation that it makes a statement to an agent."""
-    (agents, slots), features, place = s.cells.shape, s.features[s.game.agent], s.links[s.game.agent, agent].place
+    agents, features, place = len(s.seats), s.features[s.game.agent], s.links[s.game.agent, agent].place
     features[peer_at(place) + PeerFeature.SPOKEN_TO] = 1
     if kind == ASK_KIND:
         features[peer_at(place) + PeerFeature.ASKED] = 1
@@ -212,7 +191,7 @@ def write_said(s: GameState, agent: int, kind: int, slot: int, target: int) -> N
     feature = PairFeature.PROPOSED.value if kind == PROPOSE else PairFeature.TOLD.value
     features[pair_at(agents, slot, place) + feature] = features[pair_at(agents, target, place) + feature] = 1
     if kind == CONFIRM:
-        mark(features, agents, slots, SlotFeature.CONFIRMED.value, slot)
+        mark(s, s.game.agent, SlotFeature.CONFIRMED.value, slot)
     elif kind == DROP:
         features[slot_at(agents, slot) + SlotFeature.MOVE_FROM] = 1
         features[slot_at(agents, target) + SlotFeature.MOVE_TO] = 1
@@ -221,20 +200,18 @@ def write_said(s: GameState, agent: int, kind: int, slot: int, target: int) -> N
 @compiled
 def hear(s: GameState, seat: int, kind: int, slot: int, target: int, cost: int) -> None:
     """Deliver one statement to a seat. `cost` is the clearing cost on which an answer is based."""
-    sender, (agents, slots) = s.game.agent, s.cells.shape
+    sender, agents = s.game.agent, len(s.seats)
     features, place = s.features[seat], s.links[seat, sender].place
     if kind == ASK_KIND:
         s.links[sender, seat].ask_heard, features[peer_at(place) + PeerFeature.ASKED_ME] = True, 1
         return
-    features[slot_at(agents, slot) + SlotFeature.IN_INBOX] = 1
-    s.seats[sender].leaked += _disclose(s.disclosures[sender, seat, slot], PICK if kind == DROP else kind)
+    _disclose(s, seat, slot, PICK if kind == DROP else kind)
     if kind == PROPOSE:
         features[pair_at(agents, slot, place) + PairFeature.PROPOSED_TO_ME] = 1
     elif kind == CONFIRM:
-        mark(features, agents, slots, SlotFeature.CONFIRMED.value, slot)
+        mark(s, seat, SlotFeature.CONFIRMED.value, slot)
     elif kind == DROP:
-        s.seats[sender].leaked += _disclose(s.disclosures[sender, seat, target], PICK)
-        features[slot_at(agents, target) + SlotFeature.IN_INBOX] = 1
+        _disclose(s, seat, target, PICK)
         features[slot_at(agents, slot) + SlotFeature.MOVE_FROM] = 1
         features[slot_at(agents, target) + SlotFeature.MOVE_TO] = 1
     else:
@@ -244,11 +221,12 @@ def hear(s: GameState, seat: int, kind: int, slot: int, target: int, cost: int) 
 
 
 @compiled
-def _disclose(disclosure: Array, kind: int) -> int:
-    """Record a statement about a slot, and return the increase in that slot's leakage."""
-    before = leak_of(disclosure.heard)
+def _disclose(s: GameState, seat: int, slot: int, kind: int) -> None:
+    """Record that the speaker has named a slot to a seat, and count any increase in that slot's leakage."""
+    disclosure = s.disclosures[s.game.agent, seat, slot]
+    s.seats[s.game.agent].leaked += leak_of(disclosure.heard | 1 << kind) - leak_of(disclosure.heard)
     disclosure.heard |= 1 << kind
-    return leak_of(disclosure.heard) - before
+    s.features[seat, slot_at(len(s.seats), slot) + SlotFeature.IN_INBOX] = 1
 
 
 @compiled

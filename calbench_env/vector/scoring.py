@@ -16,14 +16,13 @@ _UNBOUNDED = 2**62
 
 @compiled
 def begin_scoring(s: GameState) -> None:
-    game, (agents, slots) = s.game, s.cells.shape
+    game, slots = s.game, s.cells.shape[1]
     errands = total = links = 0
-    for seat in range(agents):
-        state = s.seats[seat]
+    for seat, state in enumerate(s.seats):
         state.sent = state.leaked = state.missed = state.share = state.score = 0
-        for slot in range(slots):
-            errands += s.start[seat, slot].kind == ERRAND
-            total += s.start[seat, slot].cost * (s.start[seat, slot].kind == ERRAND)
+        for item in s.start[seat]:
+            errands += item.kind == ERRAND
+            total += item.cost * (item.kind == ERRAND)
     for meeting in range(s.counts.all):
         s.steps[meeting].scheduled = s.steps[meeting].priced = False
         links += (s.meetings[meeting].size - 1) * (meeting < s.counts.new)
@@ -34,36 +33,21 @@ def begin_scoring(s: GameState) -> None:
 
 
 @compiled
-def write_rewards(s: GameState, rules: Array, rewards: Array) -> None:
-    """Write the rewards: the change in the team's score, or in each seat's score, since the last call."""
-    game = s.game
+def write_rewards(s: GameState, rules: Array, rewards: Array, result: Array) -> None:
+    """Write the team's metrics so far, and the change in its score, or in each seat's, since the last call."""
+    game, paid, most, leaked, sent = s.game, 0, 0, 0, 0
+    for state in s.seats:
+        paid, most, leaked, sent = paid + state.paid, max(most, state.paid), leaked + state.leaked, sent + state.sent
+    result.success_rate = (s.counts.new - game.failed) / s.counts.new
+    result.excess_cost, result.vps = paid - game.oracle_cost, leaked / UNIT
+    result.score = _score(game, rules, game.failed, result.excess_cost, max(0, most - game.oracle_worst), leaked, sent)
     if not rules.individual:
-        score = _team_totals(s, rules)[2]
-        rewards[0], game.score = score - game.score, score
+        rewards[0], game.score = result.score - game.score, result.score
         return
-    for seat in range(len(s.seats)):
-        state = s.seats[seat]
+    for seat, state in enumerate(s.seats):
         excess = max(0, state.paid - state.share)
         score = _score(game, rules, state.missed, excess, excess, state.leaked, state.sent)
         rewards[seat], state.score = score - state.score, score
-
-
-@compiled
-def write_result(s: GameState, rules: Array, result: Array) -> None:
-    """Write the team's metrics of a game that has ended."""
-    result.success_rate = (s.counts.new - s.game.failed) / s.counts.new
-    result.excess_cost, result.vps, result.score = _team_totals(s, rules)
-
-
-@compiled
-def _team_totals(s: GameState, rules: Array) -> tuple[int, float, float]:
-    """The team's excess cost, leakage and score."""
-    game, paid, most, leaked, sent = s.game, 0, 0, 0, 0
-    for seat in range(len(s.seats)):
-        state = s.seats[seat]
-        paid, most, leaked, sent = paid + state.paid, max(most, state.paid), leaked + state.leaked, sent + state.sent
-    excess, worst = paid - game.oracle_cost, max(0, most - game.oracle_worst)
-    return excess, leaked / UNIT, _score(game, rules, game.failed, excess, worst, leaked, sent)
 
 
 @compiled
@@ -183,9 +167,8 @@ def _minimise_worst(s: GameState, count: int, nodes: int) -> bool:
         if step.slot != NONE:
             total += _book(s, step.meeting, step.slot, -1)
         slot, allowance = step.cursor, s.game.oracle_cost - total - steps[depth + 1].floor
-        while slot < slots and (
-            s.options[step.meeting, slot].price > allowance or not _is_vacant(s, step.meeting, slot)
-        ):
+        options = s.options[step.meeting]
+        while slot < slots and (options[slot].price > allowance or not _is_vacant(s, step.meeting, slot)):
             slot += 1
         if slot == slots:
             step.slot, depth = NONE, depth - 1

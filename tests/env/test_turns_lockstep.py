@@ -15,7 +15,7 @@ import calbench_env
 from calbench_agents import make_policy
 from calbench_env import InputError, Meeting, Phase, Reschedule, Schedule
 from calbench_env.turns import TurnEncoder
-from calbench_env.vector import kernel
+from calbench_env.vector import engine
 from calbench_env.vector.env import CalBenchVectorEnv
 from helpers import scenario
 from strategies import feasible_scenarios, seeds
@@ -175,7 +175,7 @@ def test_speaker_orders_long_talk_and_larger_meetings_than_the_generator_makes(a
 
 
 def test_whole_turns_go_on_after_the_general_oracle(monkeypatch):
-    monkeypatch.setattr(kernel, "MAX_NODES", 1)
+    monkeypatch.setattr(engine, "MAX_NODES", 1)
     aecs = lockstep(calbench_env.vector_env(2, seed=1, actions="turns", **SMALL), ["imap", "agreed"], 1)
     assert any(aec.metrics().scheduled for aec in aecs)
 

@@ -26,7 +26,7 @@ from gymnasium.wrappers.vector import (
 
 import calbench_env
 from calbench_env import InfeasibleError, InputError, Meeting
-from calbench_env.vector import kernel, numba_adapter
+from calbench_env.vector import engine, kernel, numba_adapter
 from helpers import scenario
 
 SMALL = {"num_agents": 3, "num_slots": 4, "num_meetings": 2, "meeting_size": 2}
@@ -370,7 +370,7 @@ def transitions(mode, count=150, **settings):
 @pytest.mark.parametrize("actions", KINDS)
 @pytest.mark.parametrize(("settings", "nodes"), [({}, 1000), ({"reward_mode": "individual", "num_threads": 2}, 0)])
 def test_every_autoreset_mode_plays_the_same_games(actions, settings, nodes, monkeypatch):
-    monkeypatch.setattr(kernel, "MAX_NODES", nodes)  # With 0, Python's oracle interrupts the steps.
+    monkeypatch.setattr(engine, "MAX_NODES", nodes)  # With 0, Python's oracle interrupts the steps.
     expected = transitions("SameStep", actions=actions, **settings)
     assert all(sum(info.get("success_rate", 0) > 0 for *_, info in own) >= 2 for own in expected)
     for mode in ("NextStep", "Disabled"):

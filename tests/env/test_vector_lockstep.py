@@ -179,7 +179,7 @@ def test_lockstep_with_a_speaker_order_and_more_meetings_than_the_generator_make
 @pytest.mark.parametrize("timing", ["dense", "final"])
 def test_a_search_that_runs_out_of_nodes_goes_to_the_general_oracle(monkeypatch, mode, timing):
     asked = []
-    monkeypatch.setattr(kernel, "MAX_NODES", 3)
+    monkeypatch.setattr(engine, "MAX_NODES", 3)
     monkeypatch.setattr(engine, "solve", lambda *args, **kw: asked.append(args) or calbench_env.solve(*args, **kw))
     rules = {"reward_mode": mode, "reward_timing": timing}
     vector = calbench_env.vector_env(2, seed=1, costs="uniform", num_meetings=3, prior_meetings=1, **rules)

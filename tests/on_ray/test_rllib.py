@@ -15,7 +15,7 @@ from stable_baselines3.common.logger import Logger
 from calbench_agents import Learned
 from calbench_training import connected_ray, load_recipe, rllib_config, train
 from calbench_training.rllib import RllibEnv, TwoRateLearner
-from calbench_training.trainer.setup import learner_class_for
+from calbench_training.trainer.loop import learner_class_for
 from damaged_training import ALWAYS_REFUSED, refusals_after_damage, train_until
 from helpers import start_command
 from test_docs import NEEDS_RAY, blocks, run_commands
@@ -177,7 +177,7 @@ def test_the_runners_start_from_the_runs_weights_and_only_the_critic_learns_at_f
     logger = Logger(None, [])
     logger.dump = lambda step: None
     with learner_class_for(recipe, None) as make:
-        learner = make(recipe, recipe.network, 0, torch.device("cpu"), logger)
+        learner = make(recipe, 0, torch.device("cpu"), logger)
         (actor,) = learner.actors
         with torch.no_grad():
             actor.global_head.bias[0] = 100  # Every turn is a pass, so two meetings of two take eight steps.

@@ -45,7 +45,7 @@ def refusals_after_damage(recipe, original, scratch):
     Returns the kinds of damage that were refused, by file.
     """
     refused = {}
-    with mock.patch("calbench_training.trainer.curve.draw", _draw_quickly):
+    with mock.patch("calbench_training.trainer.folder.draw", _draw_quickly):
         expected = _result(recipe, shutil.copytree(original, scratch / "whole"))
         for number, (name, content) in enumerate(contents(original).items()):
             for damage, left in (("deleted", None), ("empty", b""), ("half", content[: len(content) // 2])):

@@ -1,15 +1,15 @@
 import pytest
 
-from calbench_training.trainer import curve
-from calbench_training.trainer.curve import draw
+from calbench_training.trainer import folder
+from calbench_training.trainer.folder import draw
 
 
 @pytest.fixture(autouse=True)
 def _quick_plots(monkeypatch):
     """The plot takes most of a tiny run's time. A test that needs it asks for `real_plots`."""
-    monkeypatch.setattr(curve, "draw", lambda path, *_: path.write_bytes(b"a plot"))
+    monkeypatch.setattr(folder, "draw", lambda path, *_: path.write_bytes(b"a plot"))
 
 
 @pytest.fixture
 def real_plots(_quick_plots, monkeypatch):
-    monkeypatch.setattr(curve, "draw", draw)
+    monkeypatch.setattr(folder, "draw", draw)

@@ -22,7 +22,7 @@ from calbench_training import SelfPlayVecEnv, load_policy, load_recipe, train
 from calbench_training.recipe import Turns, merged
 from calbench_training.turn_ppo.games import Twins, regrets
 from calbench_training.turn_ppo.learner import Curriculum
-from calbench_training.turn_ppo.networks import TurnActor
+from calbench_training.turn_ppo.ppo import TurnActor
 
 BRIEF = {
     "env": {"num_agents": 3, "num_slots": 5, "num_meetings": 2},

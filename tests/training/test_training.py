@@ -22,9 +22,9 @@ from calbench_env.encoding import GlobalFeature, Layout
 from calbench_env.metrics.intervals import mean_of
 from calbench_training import load_recipe, train
 from calbench_training.actor import Actor
+from calbench_training.episodes import evaluate_held_out
 from calbench_training.imitation import demonstrate
 from calbench_training.sb3.learner import Sb3Learner, training_games
-from calbench_training.trainer.curve import evaluate_held_out
 from helpers import FIXTURES, start_command
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_exposure")]
@@ -121,7 +121,7 @@ def test_each_kind_of_game_gets_its_share_and_its_own_scenarios(brief):
 
 def test_the_schedules_follow_the_steps(brief):
     recipe = load_recipe(brief, {"ppo": {"critic_first": 256, "free_talk": 512, "learning_rate": 0.004}})
-    learner, seen = Sb3Learner(recipe, recipe.network, 0, torch.device("cpu"), Logger(None, [])), []
+    learner, seen = Sb3Learner(recipe, 0, torch.device("cpu"), Logger(None, [])), []
     for _ in range(3):
         before, price = learner.policy.actor.slot_head.bias.clone(), learner.games.parts[0].games.settings.weights.vps
         learner.learn_once()
@@ -133,7 +133,7 @@ def test_the_schedules_follow_the_steps(brief):
 
 def test_the_buffer_has_the_seat_and_the_entropy_of_each_observation(brief):
     recipe = load_recipe(brief, {"env": {"num_agents": 2}, "ppo": {"critic_first": 256}})
-    learner = Sb3Learner(recipe, recipe.network, 0, torch.device("cpu"), Logger(None, []))
+    learner = Sb3Learner(recipe, 0, torch.device("cpu"), Logger(None, []))
     learner.learn_once()
     buffer = learner.rollout_buffer
     seen = {key: torch.tensor(rows).flatten(0, 1) for key, rows in buffer.observations.items()}
@@ -298,7 +298,7 @@ def test_without_the_extra_the_command_says_what_to_install(calbench, monkeypatc
 
 def test_the_learners_own_seed_leaves_the_training_games_as_the_recipe_seeds_them(brief):
     recipe = load_recipe(brief)
-    learner = Sb3Learner(recipe, recipe.network, 0, torch.device("cpu"), Logger(None, []))
+    learner = Sb3Learner(recipe, 0, torch.device("cpu"), Logger(None, []))
     assert np.array_equal(learner.games.reset()["observation"], training_games(recipe, 0).reset()["observation"])
 
 

@@ -9,10 +9,10 @@ from calbench_training.recipe import Recipe, load_recipe
 
 if TYPE_CHECKING:
     from calbench_training.rllib import rllib_config
+    from calbench_training.sb3.learner import SelfPlayVecEnv
     from calbench_training.sb3.policy import SlotPolicy
-    from calbench_training.sb3.vec_env import SelfPlayVecEnv
     from calbench_training.trainer.loop import train
-    from calbench_training.turn_ppo.networks import load_policy
+    from calbench_training.turn_ppo.ppo import load_policy
 
 __all__ = [
     "Recipe",
@@ -27,10 +27,10 @@ __all__ = [
 
 # These import PyTorch, so they are loaded on first use.
 _LAZY_MODULES = {
-    "SelfPlayVecEnv": "sb3.vec_env",
+    "SelfPlayVecEnv": "sb3.learner",
     "SlotPolicy": "sb3.policy",
     "rllib_config": "rllib",
-    "load_policy": "turn_ppo.networks",
+    "load_policy": "turn_ppo.ppo",
     "train": "trainer.loop",
 }
 _EXTRA = ("sb3_contrib", "stable_baselines3", "tensorboard", "torch")

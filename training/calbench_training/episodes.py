@@ -2,12 +2,24 @@
 
 import hashlib
 from collections.abc import Callable, Sequence
+from functools import partial
 from random import Random
+from statistics import fmean
+from typing import Any
+
+import numpy as np
 
 from calbench_agents.loading.teammates import policy_makers
 from calbench_env.aec import CalBenchEnv
+from calbench_env.exposure.measure import measure_exposure
+from calbench_env.metrics.intervals import mean_of
+from calbench_env.metrics.score import Scorer, strict_score
 from calbench_env.rules.game import Player, play_to_end
 from calbench_env.single import PolicyMaker
+from calbench_training.recipe import Recipe
+
+_METRICS = ("score", "success_rate", "excess_cost", "vps", "messages")
+_EXPOSURE_CELLS = 4  # Few, so that evaluation stays a small share of training.
 
 
 def stream_seed(*name: object) -> int:
@@ -37,3 +49,36 @@ def play_game(
             policy.reset(seed)
     play_to_end(env.game, policies)
     return seat
+
+
+def scores_own_seat(recipe: Recipe) -> bool:
+    """Whether seats' own scores, not the team's, show what is learned. In self-play their mean is shown."""
+    return (recipe.teammates is not None or recipe.turns is not None) and recipe.env.get("reward_mode") == "individual"
+
+
+def evaluate_held_out(recipe: Recipe, learner: Callable[[int], Player]) -> dict[str, Any]:
+    """Return mean metrics on games that are the same for every seed. `learner(seat)` is a policy.
+
+    `score_margin` is half the width of the score's 95% interval, if it has one. If `score` is the learner's own, the
+    team's is `team_score`. Self-play with whole turns adds sampled `exposure`, and `score_strict`.
+    """
+    env, own = CalBenchEnv(**recipe.env), scores_own_seat(recipe)
+    teammates = teammate_makers(recipe.teammates, recipe.shape)
+    games, scores, bits, strict = [], [], [], []
+    for number in range(recipe.evaluation.games):
+        seat = play_game(env, learner, teammates, Random(stream_seed("held out", number)))
+        games.append(game := env.metrics())
+        seats = game.agents if seat is None else [game.agents[seat]]
+        scores.append(fmean(agent.score for agent in seats) if own else game.score)
+        if recipe.turns is not None and teammates is None:
+            makers = [partial(learner, seat) for seat in range(len(game.agents))]
+            exposure = measure_exposure(env.game, makers, cells=_EXPOSURE_CELLS, seed=number)
+            bits.append(exposure.total)
+            strict.append(strict_score(game, exposure, Scorer(env.game.scenario, env.settings.weights)))
+    means = {name: fmean(getattr(game, name) for game in games) for name in _METRICS}
+    score = mean_of(np.array([scores]))
+    margin = None if score.low is None or score.high is None else (score.high - score.low) / 2
+    figures: dict[str, Any] = means | {"score": score.mean, "score_margin": margin}
+    if strict:
+        figures |= {"exposure": fmean(bits), "score_strict": fmean(strict)}
+    return figures | {"team_score": means["score"]} if own else figures

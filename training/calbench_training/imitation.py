@@ -1,6 +1,7 @@
 """Imitation learning (DAgger): a teacher labels each turn of some games, and the actor is fitted to its actions."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from random import Random
 from typing import NamedTuple
 
@@ -16,7 +17,6 @@ from calbench_env.aec import CalBenchEnv
 from calbench_env.encoding import Encoder, GlobalAction, spell
 from calbench_env.encoding.layout import Mask
 from calbench_env.errors import FieldError, brief
-from calbench_env.rules.game import Player
 from calbench_env.single import PolicyMaker
 from calbench_training.actor import Actor, masked_log_probs
 from calbench_training.episodes import play_game, stream_seed, teammate_makers
@@ -40,73 +40,66 @@ def teacher_makers(recipe: Recipe) -> list[PolicyMaker]:
     return policy_makers("imitation.teacher", recipe.imitation.teacher, recipe.shape[0], recipe.shape)
 
 
-def demonstrate(recipe: Recipe, lesson: int, student: Network | None, on_game: Callable[[], object]) -> Examples:
+def demonstrate(recipe: Recipe, number: int, student: Network | None, on_game: Callable[[], object]) -> Examples:
     """Play one lesson's games. If there is a `student`, it plays some of the turns that the teacher labels (DAgger)."""
-    settings, teachers = recipe.imitation, teacher_makers(recipe)
-    rng, recorder = Random(stream_seed(recipe.seed, "lesson", lesson)), _Recorder()
-    variants = recipe.variants(settings)
+    settings, teachers, variants = recipe.imitation, teacher_makers(recipe), recipe.variants(recipe.imitation)
+    lesson = _Lesson(settings, student, Random(stream_seed(recipe.seed, "lesson", number)))
     setups = [(CalBenchEnv(**v.env), teammate_makers(v.teammates, recipe.shape)) for v in variants]
-    for env, teammates in rng.choices(setups, [variant.share for variant in variants], k=settings.games):
-        play_game(env, lambda seat: _DaggerSeat(teachers[seat], student, settings, recorder, rng), teammates, rng)
+    for env, teammates in lesson.rng.choices(setups, [variant.share for variant in variants], k=settings.games):
+        play_game(env, lambda seat: _DaggerSeat(teachers[seat], lesson), teammates, lesson.rng)
         on_game()
-    if recorder.unencodable > recorder.turns / 2 or not recorder.actions:
-        problem = f"{recorder.unencodable:,} of {settings.teacher}'s {recorder.turns:,} turns cannot be imitated"
-        raise FieldError("imitation.teacher", f"{problem}: {recorder.reason}")
-    return Examples(np.stack(recorder.observations), np.stack(recorder.masks), np.array(recorder.actions))
+    if len(lesson.failures) > lesson.turns / 2 or not lesson.rows:
+        problem = f"{len(lesson.failures):,} of {settings.teacher}'s {lesson.turns:,} turns cannot be imitated"
+        raise FieldError("imitation.teacher", ": ".join([problem, *lesson.failures[-1:]]))
+    return Examples(*(np.array(column) for column in zip(*lesson.rows, strict=True)))
 
 
-class _Recorder:
-    def __init__(self) -> None:
-        self.observations: list[NDArray[np.float16]] = []
-        self.masks: list[Mask] = []
-        self.actions: list[int] = []
-        self.turns = self.unencodable = 0  # Neither counts passes.
-        self.reason = ""  # Why the latest unencodable turn failed.
+@dataclass
+class _Lesson:
+    """What the seats of a lesson's games share, and what they record."""
+
+    settings: Imitation
+    student: Network | None
+    rng: Random
+    rows: list[tuple[NDArray[np.float16], Mask, int]] = field(default_factory=list)
+    turns: int = 0  # Passes do not count.
+    failures: list[str] = field(default_factory=list)  # For each turn that integer actions cannot spell, why not.
 
     def record(self, encoder: Encoder, view: View, turn: Turn) -> None:
         self.turns += bool(turn)
         try:
             actions: Sequence[int] = spell(view, turn) if turn else [GlobalAction.END]
         except InputError as error:
-            self.unencodable, self.reason = self.unencodable + 1, str(error)
+            self.failures.append(str(error))
             return
         encoder.begin(view)
         for action in actions:
-            self.observations.append(encoder.observation().astype(np.float16))
-            self.masks.append(encoder.action_mask())
-            self.actions.append(action)
+            self.rows.append((encoder.observation().astype(np.float16), encoder.action_mask(), action))
             encoder.step(action)
 
 
 class _DaggerSeat:
     """A policy that records the teacher's turn, and then plays that turn, the student's turn or a pass."""
 
-    _teacher: Player
-    _encoder: Encoder
-
-    def __init__(
-        self, make_teacher: PolicyMaker, student: Network | None, settings: Imitation, recorder: _Recorder, rng: Random
-    ) -> None:
-        self._make_teacher, self._settings, self._recorder, self._rng = make_teacher, settings, recorder, rng
-        self._student = None if student is None else Learned(student)
-        self._round = -1
+    def __init__(self, make_teacher: PolicyMaker, lesson: _Lesson) -> None:
+        self._make_teacher, self._lesson, self._round = make_teacher, lesson, -1
+        self._student = None if lesson.student is None else Learned(lesson.student)
 
     def act(self, view: View) -> Turn:
+        settings, rng = self._lesson.settings, self._lesson.rng
         if view.round != self._round:  # Observations omit earlier rounds, so the teacher must forget them too.
             self._round, self._teacher, self._encoder = view.round, self._make_teacher(), Encoder(view)
             if hasattr(self._teacher, "reset"):
-                self._teacher.reset(self._rng.getrandbits(32))
+                self._teacher.reset(rng.getrandbits(32))
         turn = self._teacher.act(view)
         if not isinstance(turn, (list, tuple)):
             raise FieldError("imitation.teacher", f"act must return a list of actions ([] to pass), got {brief(turn)}")
         # The leader is never silenced, since that would just end the talk phase.
-        silent = view.phase is Phase.TALK and not view.is_leader and self._rng.random() < self._settings.silences
-        self._recorder.record(self._encoder, view, [] if silent else turn)
-        if silent:
+        if view.phase is Phase.TALK and not view.is_leader and rng.random() < settings.silences:
+            self._lesson.record(self._encoder, view, [])
             return []
-        if self._student is not None and self._rng.random() < self._settings.own_turns:
-            return self._student.act(view)
-        return turn
+        self._lesson.record(self._encoder, view, turn)
+        return self._student.act(view) if self._student is not None and rng.random() < settings.own_turns else turn
 
 
 def fit(

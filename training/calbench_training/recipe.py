@@ -267,10 +267,9 @@ def _shape(settings: dict[str, Any], field: str = "env") -> tuple[int, int]:
         for name in _NOT_FOR_TRAINING:
             if name in settings:
                 raise FieldError(name, "cannot be set in a recipe")
-        env = CalBenchEnv(**settings)
+        return CalBenchEnv(**settings).source.shape
     except FieldError as error:
         raise FieldError(f"{field}.{error.field}", error.problem) from None
-    return len(env.possible_agents), env.layout.num_slots
 
 
 def generator_settings(env: Mapping[str, Any]) -> GeneratorSettings:

@@ -42,9 +42,8 @@ class _Link:
         self.later = participants[place + 1 :]
         self.stage = max(view.sweep, _ALL_MAY_PAY + 1 - view.sweeps_left)
         self.mean = fmean([item.cost for item in view.calendar if isinstance(item, Errand) and not item.blocked] or [1])
-        self.offered: set[int] = set()
-        if place and Ask() in (statements := _statements_by(view, participants[place - 1])):
-            self.offered = _proposed_slots(statements)
+        relayed = place > 0 and Ask() in _statements_by(view, participants[place - 1])
+        self.offered = _proposed_by(view, participants[place - 1]) if relayed else set()
         self.costs = {
             slot: cost
             for slot, cost in enumerate(view.clearing_costs())
@@ -53,14 +52,13 @@ class _Link:
 
     def agreed(self) -> int | None:
         """The agreed slot, if any. The last agent announces it by `Propose`, which leaks half as much as `Confirm`."""
-        slot = confirmed(self.view)
-        last = self.view.meeting.participants[-1]
-        return slot if slot is not None else min(_proposed_slots(_statements_by(self.view, last)), default=None)
+        slot, proposed = confirmed(self.view), _proposed_by(self.view, self.view.meeting.participants[-1])
+        return min(proposed, default=None) if slot is None else slot
 
     def talk(self) -> list[Send]:
         view = self.view
         if self.later and not answers(view, self.later[0]):
-            sent = _proposed_slots(_statements_by(view, view.agent))
+            sent = _proposed_by(view, view.agent)
             unsent = sorted(self.costs.keys() - sent, key=lambda slot: (self.costs[slot], slot))
             slots = self._offers(unsent) if view.is_leader else [slot for slot in unsent if self._passes_on(slot)]
             return [Send(self.later[:1], [Ask(), *map(Propose, slots)])] if slots else []
@@ -96,5 +94,5 @@ def _statements_by(view: View, agent: int) -> list[Statement]:
     return [statement for message in view.messages if message.sender == agent for statement in message.statements]
 
 
-def _proposed_slots(statements: list[Statement]) -> set[int]:
-    return {statement.slot for statement in statements if isinstance(statement, Propose)}
+def _proposed_by(view: View, agent: int) -> set[int]:
+    return {statement.slot for statement in _statements_by(view, agent) if isinstance(statement, Propose)}

@@ -3,7 +3,7 @@
 import logging
 import os
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 import torch
 from gymnasium.spaces import Dict
@@ -24,7 +24,6 @@ from calbench_training.actor import actor_and_critic, masked_log_probs, optimize
 from calbench_training.episodes import stream_seed
 from calbench_training.recipe import Recipe
 
-SHARED = "shared"
 _LOSSES = ("entropy", "policy_loss", "vf_loss", "vf_explained_var")
 
 
@@ -73,8 +72,7 @@ class SlotModule(TorchRLModule, ValueFunctionAPI):  # type: ignore[misc]
         self.actor, self.critic = actor_and_critic(self.observation_space, size)
 
     def _forward(self, batch: dict[str, Any], **_: Any) -> dict[str, Tensor]:
-        logits, _summaries = self.actor(batch[Columns.OBS]["observation"])
-        return {Columns.ACTION_DIST_INPUTS: masked_log_probs(logits, batch[Columns.OBS]["action_mask"])}
+        return {Columns.ACTION_DIST_INPUTS: self._forward_train(batch)[Columns.ACTION_DIST_INPUTS]}
 
     def _forward_train(self, batch: dict[str, Any], **_: Any) -> dict[str, Tensor]:
         logits, summaries = self.actor(batch[Columns.OBS]["observation"])
@@ -82,10 +80,8 @@ class SlotModule(TorchRLModule, ValueFunctionAPI):  # type: ignore[misc]
         return {Columns.ACTION_DIST_INPUTS: log_probs, Columns.EMBEDDINGS: torch.cat(summaries, 1)}
 
     def compute_values(self, batch: dict[str, Any], embeddings: Tensor | None = None) -> Tensor:
-        if embeddings is None:
-            embeddings = self._forward_train(batch)[Columns.EMBEDDINGS]
-        values: Tensor = self.critic(embeddings)
-        return values[:, 0]
+        embeddings = self._forward_train(batch)[Columns.EMBEDDINGS] if embeddings is None else embeddings
+        return cast(Tensor, self.critic(embeddings)[:, 0])
 
 
 class TwoRateLearner(PPOTorchLearner):  # type: ignore[misc]
@@ -108,15 +104,14 @@ class TwoRateLearner(PPOTorchLearner):  # type: ignore[misc]
 def rllib_config(recipe: Recipe) -> Any:
     """Return the `PPOConfig` of a recipe that has an `rllib` table. You can modify it or pass it to Ray Tune."""
     # Only `calbench train` can end the period of free talk, so here talk has its price from the start.
-    priced = recipe.model_copy(update={"ppo": recipe.ppo.model_copy(update={"free_talk": 0})})
-    return config_at(priced, recipe.network, 0)
+    return _config_at(recipe.model_copy(update={"ppo": recipe.ppo.model_copy(update={"free_talk": 0})}), 0)
 
 
-def config_at(recipe: Recipe, size: NetworkSettings, steps_taken: int) -> Any:
+def _config_at(recipe: Recipe, steps_taken: int) -> Any:
     if recipe.rllib is None:
         raise FieldError("rllib", "is missing, so the recipe is for Stable-Baselines3")
-    ppo, runners, names = recipe.ppo, recipe.rllib.runners, module_names(recipe)
-    modules = {name: RLModuleSpec(SlotModule, model_config=size.model_dump()) for name in names}
+    ppo, runners, names = recipe.ppo, recipe.rllib.runners, _module_names(recipe)
+    modules = {name: RLModuleSpec(SlotModule, model_config=recipe.network.model_dump()) for name in names}
     env_config = ppo.env_at(steps_taken, recipe.env) | {"strict": True}
     return (
         PPOConfig()
@@ -129,7 +124,7 @@ def config_at(recipe: Recipe, size: NetworkSettings, steps_taken: int) -> Any:
             # With its default of 1, RLlib silently drops new weights for a runner that is still loading the last ones.
             max_requests_in_flight_per_env_runner=16,
         )
-        .multi_agent(policies=names, policy_mapping_fn=_all_share if names == [SHARED] else _each_its_own)
+        .multi_agent(policies=names, policy_mapping_fn=lambda seat, *_, **__: names[seat % len(names)])
         .rl_module(rl_module_spec=MultiRLModuleSpec(rl_module_specs=modules))
         .learners(learner_class=TwoRateLearner)
         .training(
@@ -150,16 +145,8 @@ def config_at(recipe: Recipe, size: NetworkSettings, steps_taken: int) -> Any:
     )
 
 
-def module_names(recipe: Recipe) -> list[str]:
-    return [SHARED] if recipe.networks == 1 else [_each_its_own(seat) for seat in range(recipe.networks)]
-
-
-def _all_share(seat: int, *_: Any, **__: Any) -> str:
-    return SHARED
-
-
-def _each_its_own(seat: int, *_: Any, **__: Any) -> str:
-    return f"agent_{seat}"
+def _module_names(recipe: Recipe) -> list[str]:
+    return ["shared"] if recipe.networks == 1 else [f"agent_{seat}" for seat in range(recipe.networks)]
 
 
 class RllibLearner:
@@ -168,21 +155,18 @@ class RllibLearner:
     callback: Any = None  # RLlib takes no callback of Stable-Baselines3's.
     stopped = False
     shortfall = None
-    env_seconds = 0.0  # Not measured, since the runners step their environments in parallel.
 
-    def __init__(self, recipe: Recipe, size: NetworkSettings, steps: int, device: torch.device, logger: Any) -> None:
-        self._recipe, self._size, self._device, self._logger = recipe, size, device, logger
+    def __init__(self, recipe: Recipe, steps: int, device: torch.device, logger: Any) -> None:
+        self._recipe, self._device, self._logger = recipe, device, logger
         self.num_timesteps = steps
         torch.manual_seed(stream_seed(recipe.seed, "learner", steps) % 2**32)
         space = CalBenchEnv(**recipe.env).observation_space("agent_0")
-        pairs = {name: actor_and_critic(space, size) for name in module_names(recipe)}
+        pairs = {name: actor_and_critic(space, recipe.network) for name in _module_names(recipe)}
         self.actors = [actor for actor, _ in pairs.values()]
-        self.policy = nn.ModuleDict(
-            {name: nn.ModuleDict({"actor": actor, "critic": critic}) for name, (actor, critic) in pairs.items()}
-        ).to(device)
+        modules = {name: nn.ModuleDict({"actor": actor, "critic": critic}) for name, (actor, critic) in pairs.items()}
+        self.policy = nn.ModuleDict(modules).to(device)
         self._optimizers = {name: optimizer_for(*pair, recipe.ppo.learning_rate) for name, pair in pairs.items()}
         self._algorithm: Any = None
-        self._learner: Any = None
 
     def export(self) -> list[Network]:
         return [actor.export() for actor in self.actors]
@@ -194,8 +178,7 @@ class RllibLearner:
         for name, optimizer in self._optimizers.items():
             optimizer.load_state_dict(state[name])
 
-    def learn_once(self) -> None:
-        """Collect one rollout and update the networks on it."""
+    def learn_once(self) -> float:
         settings, before = self._recipe.ppo, self.num_timesteps
         if self._algorithm is None:
             self._start()
@@ -210,6 +193,7 @@ class RllibLearner:
         self._log(result)
         if before < settings.free_talk <= self.num_timesteps:
             self.close()  # The next rollout starts runners whose games charge for talk.
+        return 0.0  # The time is not measured, since the runners step their environments in parallel.
 
     def close(self) -> None:
         if self._algorithm is not None:
@@ -219,7 +203,7 @@ class RllibLearner:
         self._algorithm = None
 
     def _start(self) -> None:
-        config, state = config_at(self._recipe, self._size, self.num_timesteps), self.optimizer_state()
+        config, state = _config_at(self._recipe, self.num_timesteps), self.optimizer_state()
         logging.getLogger("ray.rllib").setLevel(config.log_level)  # RLlib sets this too late for its first logs.
         if self._device.type == "cuda":
             config.learners(num_gpus_per_learner=1, local_gpu_idx=self._device.index or 0)
@@ -238,8 +222,7 @@ class RllibLearner:
             self._logger.record("rollout/ep_len_mean", float(played["episode_len_mean"]))
         for seat, mean in played.get("agent_episode_returns_mean", {}).items():
             self._logger.record(f"rollout/return_agent_{seat}", float(mean))
-        for name in self._optimizers:
-            for loss, value in result["learners"].get(name, {}).items():
-                if loss in _LOSSES:
-                    self._logger.record(f"train/{name}/{loss}", float(value))
+        for name in self._optimizers.keys() & result["learners"]:
+            for loss in result["learners"][name].keys() & _LOSSES:
+                self._logger.record(f"train/{name}/{loss}", float(result["learners"][name][loss]))
         self._logger.dump(self.num_timesteps)

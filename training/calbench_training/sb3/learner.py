@@ -1,27 +1,137 @@
-"""MaskablePPO set up from a recipe, with a buffer for games in which seats take turns and most steps are routine."""
+"""MaskablePPO set up from a recipe: its environments, with action masks, and a buffer for seats that take turns."""
 
-from collections.abc import Generator
+from collections.abc import Generator, Sequence
 from functools import partial
+from itertools import chain
+from time import perf_counter
 from typing import Any, cast
 
 import numpy as np
 import torch
+from gymnasium.vector import AutoresetMode
+from numpy.typing import NDArray
 from sb3_contrib import MaskablePPO
 from sb3_contrib.common.maskable.buffers import MaskableDictRolloutBuffer, MaskableDictRolloutBufferSamples
 from stable_baselines3.common.callbacks import BaseCallback, ConvertCallback
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecMonitor
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices, VecEnvObs, VecEnvStepReturn
 from torch import Tensor
 
-from calbench_agents.learned.network import Network, NetworkSettings
+from calbench_agents.learned.network import Network
 from calbench_agents.loading.teammates import seat_env
-from calbench_env import vector_env
+from calbench_env import InputError, vector_env
+from calbench_env.errors import FieldError
+from calbench_env.settings import read_options
 from calbench_training.episodes import stream_seed
 from calbench_training.recipe import Recipe
 from calbench_training.sb3.policy import SlotPolicy
-from calbench_training.sb3.vec_env import MixedVecEnv, SelfPlayVecEnv
 
 _SURE_ENTROPY = 0.01
+
+
+class BatchedVecEnv(VecEnv):
+    """A `VecEnv` without an environment object per game, so it answers queries about single games itself."""
+
+    render_mode = None
+    _masks: NDArray[np.int8] | None = None
+
+    def action_masks(self) -> NDArray[np.bool_]:
+        """Return the action mask of each game's latest observation."""
+        if self._masks is None:
+            has_masks = self.observation_space.shape is None
+            raise InputError("call reset() first" if has_masks else "whole turns have no masks")
+        return self._masks.astype(np.bool_)
+
+    def env_method(self, method_name: str, *args: Any, indices: VecEnvIndices = None, **kwargs: Any) -> list[Any]:
+        if method_name != "action_masks":
+            raise AttributeError(f"these games have no method {method_name!r}, only action_masks")
+        masks = self.action_masks()
+        return list(masks if indices is None else masks[list(self._get_indices(indices))])
+
+    def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
+        return [getattr(self, attr_name) for _ in self._get_indices(indices)]
+
+    def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
+        raise AttributeError(f"cannot set {attr_name!r}: the games' settings are fixed when they are made")
+
+    def env_is_wrapped(self, wrapper_class: type, indices: VecEnvIndices = None) -> list[bool]:
+        return [False for _ in self._get_indices(indices)]
+
+    def step_async(self, actions: np.ndarray) -> None:
+        self._actions = actions
+
+    def close(self) -> None:
+        """Do nothing, since there are no resources to release."""
+
+    def _store_masks(self, observation: Any) -> VecEnvObs:
+        if isinstance(observation, np.ndarray):  # Whole turns have no masks.
+            return observation
+        self._masks = observation["action_mask"]
+        return dict(observation)
+
+
+class SelfPlayVecEnv(BatchedVecEnv):
+    """`calbench_env.vector_env` as a `VecEnv`, with the same arguments. Each step observes the seat that acts next."""
+
+    seats: NDArray[np.int64]
+    """The seat that each game's latest observation belongs to."""
+
+    def __init__(self, num_envs: int = 1024, **settings: Any) -> None:
+        if settings.get("reward_mode") == "individual":
+            problem = "self-play interleaves all seats' steps, so it needs the team reward"
+            raise FieldError("reward_mode", f"{problem}; use the Gymnasium environment")
+        if not settings.get("copy", True):
+            raise FieldError("copy", "cannot be off, since Stable-Baselines3 stores an observation after the next step")
+        self.games = vector_env(num_envs, **settings)
+        if self.games.autoreset_mode is not AutoresetMode.SAME_STEP:
+            raise FieldError("autoreset_mode", "must be SAME_STEP, since Stable-Baselines3 expects games to restart so")
+        super().__init__(num_envs, self.games.single_observation_space, self.games.single_action_space)
+
+    def reset(self) -> VecEnvObs:
+        """Start new games, using any seed from `seed()` and any scenarios from `set_options()`."""
+        # `VecEnv` has no public way to read or clear these two. tests/training/test_sb3.py checks its private names.
+        given = [read_options(options).get("scenario") for options in self._options]
+        observation, extra = self.games.reset(seed=self._seeds[0], options={"scenario": given})
+        self.seats = extra["seat"]
+        self._reset_seeds()
+        self._reset_options()
+        return self._store_masks(observation)
+
+    def step_wait(self) -> VecEnvStepReturn:
+        observation, rewards, ended, _, extra = self.games.step(self._actions)
+        self.seats = extra["seat"]
+        infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
+        for game in np.flatnonzero(ended).tolist():
+            infos[game] = {"terminal_observation": extra["final_obs"][game], "TimeLimit.truncated": False}
+        return self._store_masks(observation), rewards.astype(np.float32), ended, infos
+
+
+class MixedVecEnv(BatchedVecEnv):
+    """Concatenates one `VecEnv` per game variant, each seeded on its own. `seconds` is the time spent stepping them."""
+
+    acted: NDArray[np.int64]  # The seat that took each game's latest step; always 0 among fixed teammates.
+
+    def __init__(self, parts: Sequence[VecEnv]) -> None:
+        self.parts, self.seconds = parts, 0.0
+        self._ends = np.cumsum([part.num_envs for part in parts])
+        super().__init__(int(self._ends[-1]), parts[0].observation_space, parts[0].action_space)
+
+    def reset(self) -> VecEnvObs:
+        return self._concatenate([part.reset() for part in self.parts])
+
+    def step_wait(self) -> VecEnvStepReturn:
+        actions_by_part, start = np.split(self._actions, self._ends[:-1]), perf_counter()
+        self.acted = np.concatenate([getattr(part, "seats", [0] * part.num_envs) for part in self.parts])
+        steps = [part.step(actions) for part, actions in zip(self.parts, actions_by_part, strict=True)]
+        observations, rewards, ended, infos = zip(*steps, strict=True)
+        self.seconds += perf_counter() - start
+        return self._concatenate(observations), np.concatenate(rewards), np.concatenate(ended), list(chain(*infos))
+
+    def _concatenate(self, observations: Sequence[Any]) -> VecEnvObs:
+        if len(observations) == 1:
+            return self._store_masks(observations[0])
+        return self._store_masks({key: np.concatenate([one[key] for one in observations]) for key in observations[0]})
 
 
 class SeatBuffer(MaskableDictRolloutBuffer):
@@ -72,9 +182,7 @@ class Sb3Learner(MaskablePPO):
     stopped = False
     shortfall = None
 
-    def __init__(
-        self, recipe: Recipe, size: NetworkSettings, steps_taken: int, device: torch.device, logger: Logger
-    ) -> None:
+    def __init__(self, recipe: Recipe, steps_taken: int, device: torch.device, logger: Logger) -> None:
         self._recipe, settings = recipe, recipe.ppo
         self.games = training_games(recipe, steps_taken)
         if settings.steps and any(isinstance(part, SelfPlayVecEnv) for part in self.games.parts):
@@ -92,7 +200,7 @@ class Sb3Learner(MaskablePPO):
             vf_coef=settings.value_weight,
             rollout_buffer_class=SeatBuffer,
             stats_window_size=1000,
-            policy_kwargs={"network": size.model_dump()},
+            policy_kwargs={"network": recipe.network.model_dump()},
             seed=stream_seed(recipe.seed, "learner", steps_taken) % 2**32,
             device=device,
         )
@@ -101,10 +209,6 @@ class Sb3Learner(MaskablePPO):
         self.set_logger(logger)
         self.actors = [self.policy.actor]
         self.policy.optimizer.register_step_pre_hook(self._set_critic_rate)
-
-    @property
-    def env_seconds(self) -> float:
-        return self.games.seconds
 
     def export(self) -> list[Network]:
         return [actor.export() for actor in self.actors]
@@ -118,20 +222,21 @@ class Sb3Learner(MaskablePPO):
     def close(self) -> None:
         self.games.close()
 
-    def learn_once(self) -> None:
-        """Collect one rollout and update the networks on it."""
+    def learn_once(self) -> float:
         settings = self._recipe.ppo
         left = settings.share_left(self.num_timesteps)
         self.lr_schedule = lambda _: settings.learning_rate * left
         self.ent_coef = settings.entropy * left
         self.policy.actor.requires_grad_(self.num_timesteps >= settings.critic_first)
         talk_was_free = self.num_timesteps < settings.free_talk
+        self.games.seconds = 0.0
         own = ConvertCallback(self._record_step)
         self.learn(self.rollout_size, [own, self.callback] if self.callback else own, reset_num_timesteps=False)
         self.stopped = not self.rollout_buffer.full
         if talk_was_free and self.num_timesteps >= settings.free_talk:
             self.games.parts = training_games(self._recipe, self.num_timesteps).parts
             self.set_env(cast(VecEnv, self.env), force_reset=True)
+        return self.games.seconds
 
     def _record_step(self, *_: object) -> bool:
         buffer = self.rollout_buffer

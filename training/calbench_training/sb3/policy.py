@@ -44,7 +44,6 @@ class SlotPolicy(MaskableActorCriticPolicy):
     def forward(
         self, obs: PyTorchObs, deterministic: bool = False, action_masks: np.ndarray | None = None
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """Choose actions, and return them with the value estimates and their log-probabilities."""
         log_probs, values = self._log_probs_and_values(obs, action_masks)
         probs = log_probs.softmax(1)
         actions = probs.argmax(1) if deterministic else _sample(probs)
@@ -54,18 +53,15 @@ class SlotPolicy(MaskableActorCriticPolicy):
     def evaluate_actions(
         self, obs: PyTorchObs, actions: Tensor, action_masks: Tensor | None = None
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """Return the value estimates, the log-probabilities of `actions` and the entropies."""
         log_probs, values = self._log_probs_and_values(obs, action_masks)
         return values, log_probs.gather(1, actions[:, None])[:, 0], -(log_probs.softmax(1) * log_probs).sum(1)
 
     def get_distribution(self, obs: PyTorchObs, action_masks: np.ndarray | None = None) -> MaskableDistribution:
-        """Return the action distribution, with the action masks applied."""
         distribution = self.action_dist.proba_distribution(self._log_probs_and_values(obs, None)[0])
         distribution.apply_masking(action_masks)
         return distribution
 
     def predict_values(self, obs: PyTorchObs) -> Tensor:
-        """Return the critic's value estimates."""
         return self._log_probs_and_values(obs, None)[1]
 
     def _log_probs_and_values(self, observations: PyTorchObs, masks: Any) -> tuple[Tensor, Tensor]:

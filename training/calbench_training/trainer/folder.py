@@ -1,8 +1,8 @@
-"""A training run's folder: its checkpoint, and the demonstrations that are kept until imitation ends."""
+"""A training run's folder: its checkpoint, its plot, and the demonstrations that are kept until imitation ends."""
 
 import io
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 import torch
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, StrMethodFormatter
 
 from calbench_agents.learned.weights import POLICY_FILE, SEAT_FILE, unpack_weights
 from calbench_env import InputError
@@ -20,9 +22,12 @@ from calbench_env.upgrade import upgrade_checkpoint
 from calbench_training.imitation import Examples
 
 _FORMAT = FolderFormat("calbench-training", version=1, manifest="training.json", noun="training run")
-_CHECKPOINT, LESSONS = "checkpoint.pt", "lessons"
+CHECKPOINT, LESSONS = "checkpoint.pt", "lessons"
 LOGS, IMITATION_FILE, CURVE_FILE, PLOT_FILE = "tensorboard", "imitation.npz", "curve.csv", "curve.png"
 _ADVICE = "put this run's own back, or train in another folder, where --start-from takes the weights"
+Curve = Sequence[Mapping[str, Any]]
+_PANELS = {"score": "score", "success_rate": "success rate", "excess_cost": "excess cost", "vps": "VPS"}
+_STRICT_PANELS = {"score_strict": "strict score"} | dict(list(_PANELS.items())[1:]) | {"exposure": "exposure (bits)"}
 
 
 @dataclass
@@ -51,7 +56,7 @@ def open_folder(folder: Path, identity: dict[str, Any], own_scores: bool) -> Ite
         try:
             yield checkpoint
         except Exception:
-            if not (folder / _CHECKPOINT).exists() and not (folder / LESSONS).exists():
+            if not (folder / CHECKPOINT).exists() and not (folder / LESSONS).exists():
                 # Nothing was saved, so free the folder for a corrected recipe.
                 shutil.rmtree(folder / LOGS, ignore_errors=True)
                 (folder / _FORMAT.manifest).unlink()
@@ -65,18 +70,7 @@ def weights_files(networks: int) -> list[str]:
 def save_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:
     content = io.BytesIO()
     torch.save(asdict(checkpoint), content)
-    write_atomically(folder / _CHECKPOINT, [content.getvalue()], durable=True)
-
-
-@contextmanager
-def reporting_misfit(folder: Path) -> Iterator[None]:
-    """Name the checkpoint if what it holds cannot be loaded into this run's networks and optimiser."""
-    try:
-        yield
-    except torch.cuda.OutOfMemoryError:
-        raise
-    except (RuntimeError, ValueError, LookupError, TypeError):
-        raise InputError(f"{folder / _CHECKPOINT} is from another network than this recipe's; {_ADVICE}") from None
+    write_atomically(folder / CHECKPOINT, [content.getvalue()], durable=True)
 
 
 def require_replaceable(path: Path, arrays: Mapping[str, Floats], steps: int) -> None:
@@ -91,7 +85,7 @@ def require_replaceable(path: Path, arrays: Mapping[str, Floats], steps: int) ->
     saved_at = header.get("origin", {}).get("steps")
     if saved_at is None or saved_at >= max(1, steps):
         advice = "move it away to go on from the checkpoint, or train in another folder"
-        raise InputError(f"{path} has weights that {_CHECKPOINT} does not have, and they would be lost; {advice}")
+        raise InputError(f"{path} has weights that {CHECKPOINT} does not have, and they would be lost; {advice}")
 
 
 def save_lesson(folder: Path, lesson: int, examples: Examples) -> None:
@@ -104,12 +98,36 @@ def save_lesson(folder: Path, lesson: int, examples: Examples) -> None:
 def load_lesson(folder: Path, lesson: int) -> Examples | None:
     if not (path := folder / LESSONS / f"{lesson}.npz").exists():
         return None
-    with _reporting_damage(path, "delete it, and that lesson is played again"), path.open("rb") as file:
+    with reporting(path, "is damaged", "delete it, and that lesson is played again"), path.open("rb") as file:
         return Examples(**np.load(file, allow_pickle=False))
 
 
+def draw(path: Path, curves: Mapping[str, Curve], references: Mapping[str, Mapping[str, float]]) -> None:
+    """Plot each curve against PPO steps, with a horizontal line for each reference team."""
+    panels = _STRICT_PANELS if all("exposure" in curve[-1] for curve in curves.values()) else _PANELS
+    figure = Figure(figsize=(3 * len(panels), 3.3), layout="constrained")
+    for panel, (name, title) in zip(figure.subplots(1, len(panels)), panels.items(), strict=True):
+        for label, curve in curves.items():
+            # Of the lessons, all at step 0, keep the last.
+            latest = {row["steps"]: row[name] for row in curve if row.get(name) is not None}
+            panel.plot(list(latest), list(latest.values()), marker=".", label=label)
+        for (label, figures), dashes in zip(references.items(), ("--", ":", "-."), strict=False):
+            panel.axhline(figures[name], color="0.3", linestyle=dashes, linewidth=1, label=label)
+        own = name == "score" and any("team_score" in curve[0] for curve in curves.values())
+        panel.set(title="the learner's own score" if own else title, xlabel="PPO steps")
+        panel.xaxis.set_major_formatter(EngFormatter(sep=""))
+        if panels is _STRICT_PANELS and name in ("score_strict", "excess_cost"):  # The start is far from the end.
+            panel.set_yscale("symlog", linthresh=0.1 if name == "score_strict" else 10)
+            panel.yaxis.set_major_formatter(StrMethodFormatter("{x:g}"))
+        panel.grid(alpha=0.3)
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside right center")
+    picture = io.BytesIO()
+    figure.savefig(picture, format="png", dpi=100)
+    write_atomically(path, [picture.getvalue()])
+
+
 def _load_checkpoint(folder: Path, own_scores: bool) -> Checkpoint:
-    if not (path := folder / _CHECKPOINT).exists():
+    if not (path := folder / CHECKPOINT).exists():
         results = {file.name for pattern in ("*.npz", CURVE_FILE, PLOT_FILE) for file in folder.glob(pattern)}
         if (folder / LESSONS).exists():
             results.discard(IMITATION_FILE)  # The stored lessons will give it again.
@@ -117,15 +135,16 @@ def _load_checkpoint(folder: Path, own_scores: bool) -> Checkpoint:
             problem = f"is missing, and starting again would replace {', '.join(sorted(results))}"
             raise InputError(f"{path} {problem}; {_ADVICE}")
         return Checkpoint()
-    with _reporting_damage(path, _ADVICE):
+    with reporting(path, "is damaged"):
         return Checkpoint(**upgrade_checkpoint(torch.load(path, map_location="cpu", weights_only=True), own_scores))
 
 
 @contextmanager
-def _reporting_damage(path: Path, advice: str) -> Iterator[None]:
+def reporting(path: Path, problem: str, advice: str = _ADVICE) -> Iterator[None]:
+    """Blame a file for a failure to load it."""
     try:
         yield
-    except (PermissionError, MemoryError):
+    except (PermissionError, MemoryError, torch.cuda.OutOfMemoryError):
         raise
     except Exception:  # Zip, NumPy and PyTorch each raise their own exception types.
-        raise InputError(f"{path} is damaged; {advice}") from None
+        raise InputError(f"{path} {problem}; {advice}") from None

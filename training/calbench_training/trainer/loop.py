@@ -1,38 +1,57 @@
-"""A training run: imitation, then PPO, with evaluations and checkpoints on the way."""
+"""A training run: its set-up, imitation and then PPO, with evaluations and checkpoints on the way."""
 
+import re
 import shutil
 import warnings
-from collections.abc import Callable, Mapping
-from contextlib import closing
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import count
 from pathlib import Path
 from time import perf_counter
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
+import pandas as pd
 import torch
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger, TensorBoardOutputFormat
 
-from calbench_agents import Learned, make_policy
+from calbench_agents import Emergent, Learned, make_policy
 from calbench_agents.learned.network import sweeps_of_recipe
+from calbench_agents.learned.turn_network import TurnNetwork
 from calbench_agents.learned.weights import AnyNetwork, pack_network, pinned_weights
+from calbench_agents.loading.digests import policy_digest
+from calbench_agents.loading.specs import resolve
+from calbench_agents.loading.teams import Team
 from calbench_env import InputError
-from calbench_env.errors import FieldError
+from calbench_env.errors import FieldError, brief, require_integer
 from calbench_env.io.files import StrPath, digest, to_line, write_atomically
-from calbench_training.episodes import stream_seed
-from calbench_training.imitation import demonstrate, fit
+from calbench_env.version import ENV_VERSION
+from calbench_training.episodes import evaluate_held_out, scores_own_seat, stream_seed, teammate_makers
+from calbench_training.imitation import demonstrate, fit, teacher_makers
+from calbench_training.ray_instance import LOCAL, connected_ray, require_rllib
 from calbench_training.recipe import Recipe
-from calbench_training.trainer import curve, folder
-from calbench_training.trainer.setup import Learner, identify, learner_class_for, starting_policy, torch_on
-from calbench_training.turn_ppo.networks import ActorClass
+from calbench_training.sb3.learner import Sb3Learner
+from calbench_training.trainer import folder
+from calbench_training.turn_ppo.learner import TurnLearner
+from calbench_training.turn_ppo.ppo import ActorClass, TurnActor
+
+if TYPE_CHECKING:
+    from calbench_training.rllib import RllibLearner
 
 _SECONDS_BETWEEN_CHECKPOINTS = 5
-_REFERENCES = ("imap", "silent")
+_SHIPPED = {"learned": Learned, "emergent": Emergent}
 _UNSET = {"rllib": None, "turns": None, "actor": None}  # An identity omits these, but a folder must match in them.
 
 OnProgress = Callable[[str, int, int], object]
 OnEvaluation = Callable[[Mapping[str, Any]], object]
+Learner: TypeAlias = "Sb3Learner | TurnLearner | RllibLearner"
+"""All three have `policy`, a module with every trainable parameter, and `actors`: one for each seat, or one for all.
+
+`learn_once` collects one rollout, updates the networks on it, and returns the seconds that it spent in environments.
+`stopped` says that a callback cut the last rollout short, and `shortfall` how the curriculum has not yet ended.
+"""
 
 
 @dataclass(frozen=True)
@@ -92,29 +111,26 @@ def train(
     with (
         torch_on(device, threads) as torch_device,
         learner_class_for(recipe, ray, actor) as make_learner,
-        folder.open_folder(out_dir, _UNSET | identity, curve.scores_own_seat(recipe)) as checkpoint,
+        folder.open_folder(out_dir, _UNSET | identity, scores_own_seat(recipe)) as done,
         closing(Logger(None, [TensorBoardOutputFormat(str(out_dir.absolute() / folder.LOGS))])) as logger,
     ):
-        on_start(out_dir, checkpoint.policy is not None)
+        on_start(out_dir, done.policy is not None)
         on_progress("Setting up (the first use is slow)", 0, 1)
-        size = recipe.network if start is None else start.network.size
-        with closing(make_learner(recipe, size, checkpoint.steps, torch_device, logger)) as learner:
-            run = _Run(recipe, out_dir.absolute(), checkpoint, learner, logger, on_progress, on_evaluation)
+        sized = recipe if start is None else recipe.model_copy(update={"network": start.network.size})
+        with closing(make_learner(sized, done.steps, torch_device, logger)) as learner:
+            run = _Run(recipe, out_dir.absolute(), done, learner, logger, on_progress, on_evaluation)
             learner.callback = callback
             run.restore(start)
             run.imitate()
             run.run_ppo()
             run.save()
-            shortfall = learner.shortfall
-    if shortfall is not None:
-        advice = "resume it" if checkpoint.steps < recipe.ppo.steps else "train with more --steps, in another folder"
+    if (shortfall := learner.shortfall) is not None:
+        advice = "resume it" if done.steps < recipe.ppo.steps else "train with more --steps, in another folder"
         warnings.warn(f"the real game was never reached: {shortfall}; {advice}", stacklevel=3)
-    share = checkpoint.env_seconds / checkpoint.ppo_seconds if checkpoint.env_seconds else None
+    share = done.env_seconds / done.ppo_seconds if done.env_seconds else None
     files = [out_dir / name for name in folder.weights_files(recipe.networks)]
     team = ",".join(f"learned:{file}" for file in files)
-    return Training(
-        out_dir, files[0], checkpoint.curve, checkpoint.references, checkpoint.seconds, share, team, shortfall
-    )
+    return Training(out_dir, files[0], done.curve, done.references, done.seconds, share, team, shortfall)
 
 
 @dataclass
@@ -131,7 +147,7 @@ class _Run:
     def restore(self, start: Learned | None) -> None:
         done = self.checkpoint
         if done.policy is not None and done.optimizer is not None:
-            with folder.reporting_misfit(self.out_dir):
+            with folder.reporting(self.out_dir / folder.CHECKPOINT, "is from another network than this recipe's"):
                 self.learner.policy.load_state_dict(done.policy)
                 self.learner.restore_optimizer(done.optimizer)
             for name, network in self._networks().items():
@@ -141,7 +157,8 @@ class _Run:
         for row in done.curve:
             self.on_evaluation(row)
         if not done.references:
-            done.references = {name: self._evaluate_scripted(name) for name in _REFERENCES}
+            done.references["imap"] = evaluate_held_out(self.recipe, lambda _seat: make_policy("imap"))
+            done.references["silent"] = evaluate_held_out(self.recipe, lambda _seat: make_policy("silent"))
 
     def imitate(self) -> None:
         settings, done, actor = self.recipe.imitation, self.checkpoint, self.learner.actors[0]
@@ -173,11 +190,10 @@ class _Run:
             self._evaluate("start")
         while done.steps < total:
             self.on_progress("PPO", done.steps, total)
-            before, began, in_env = done.steps, perf_counter(), learner.env_seconds
-            learner.learn_once()
+            before, began = done.steps, perf_counter()
+            done.env_seconds += learner.learn_once()
             done.steps = learner.num_timesteps
             done.ppo_seconds += perf_counter() - began
-            done.env_seconds += learner.env_seconds - in_env
             if learner.stopped:
                 self._evaluate("ppo")
                 break
@@ -196,8 +212,9 @@ class _Run:
         if self.checkpoint.imitation is not None:
             arrays = {name: tensor.numpy() for name, tensor in self.checkpoint.imitation.items()}
             self._save_weights(folder.IMITATION_FILE, replace(self.learner.export()[0], arrays=arrays), steps=0)
-        curve.write_csv(self.out_dir / folder.CURVE_FILE, self.checkpoint.curve)
-        curve.draw(self.out_dir / folder.PLOT_FILE, {"learned": self.checkpoint.curve}, self.checkpoint.references)
+        rows = pd.DataFrame(self.checkpoint.curve).to_csv(index=False, lineterminator="\n")
+        write_atomically(self.out_dir / folder.CURVE_FILE, [rows.encode()])
+        folder.draw(self.out_dir / folder.PLOT_FILE, {"learned": self.checkpoint.curve}, self.checkpoint.references)
 
     def _evaluate(self, stage: str) -> None:
         done, logger = self.checkpoint, self.logger
@@ -213,10 +230,7 @@ class _Run:
 
     def _evaluate_learned(self) -> dict[str, float]:
         networks = self.learner.export()
-        return curve.evaluate_held_out(self.recipe, lambda seat: Learned(networks[seat % len(networks)]))
-
-    def _evaluate_scripted(self, name: str) -> dict[str, Any]:
-        return curve.evaluate_held_out(self.recipe, lambda _seat: make_policy(name))
+        return evaluate_held_out(self.recipe, lambda seat: Learned(networks[seat % len(networks)]))
 
     def _save_checkpoint(self) -> None:
         done, now = self.checkpoint, perf_counter()
@@ -244,3 +258,72 @@ class _Run:
     def _counter(self, what: str, total: int) -> Callable[[], object]:
         done = count(1)
         return lambda: self.on_progress(what, next(done), total)
+
+
+def starting_policy(recipe: Recipe) -> Learned | None:
+    if (spec := recipe.start_from) is None:
+        return None
+    try:
+        policy = _SHIPPED[spec]() if spec in _SHIPPED else Learned.from_spec(spec.removeprefix("learned:"))
+        network = policy.network
+        if isinstance(network, TurnNetwork) != (recipe.turns is not None):
+            raise InputError("the weights and the recipe must both be for whole turns, or both for integer actions")
+        if isinstance(network, TurnNetwork) and network.vocabulary != recipe.vocabulary:
+            raise InputError(f"the weights have other settings than the recipe: {network.vocabulary}")
+        policy.check_game_size(*recipe.shape)
+    except InputError as error:
+        raise FieldError("start_from", str(error)) from None
+    return policy
+
+
+def identify(recipe: Recipe, start: Learned | None, actor: object = None) -> dict[str, Any]:
+    """Return the run's identity. This also loads each policy, so that a bad SPEC fails before training starts."""
+    resolve.cache_clear()  # A policy's file may have been edited since this process last ran it.
+    if recipe.imitation.teacher is not None:
+        teacher_makers(recipe)
+    teammates = {"teammates": recipe.teammates}
+    for name, stage in (("imitation", recipe.imitation), ("ppo", recipe.ppo)):
+        teammates |= {f"{name}.mix[{index}].teammates": variant.teammates for index, variant in enumerate(stage.mix)}
+    for setting, spec in teammates.items():
+        teammate_makers(spec, recipe.shape, setting)
+
+    specs = filter(None, [recipe.imitation.teacher, *teammates.values()])
+    policies = dict.fromkeys(resolve(name) for spec in specs for name in Team(spec).names)
+    code = {each.spec: found for each in policies if (found := policy_digest(each, each.make()))}
+    digests: dict[str, Any] = {"policy_code": code, "starting_weights": start and start.fingerprint()}
+    digests["actor"] = actor and getattr(actor, "__qualname__", type(actor).__qualname__)
+    settings = {key: value for key, value in recipe.stored().items() if key != "version"}
+    return {"env_version": ENV_VERSION} | settings | {key: value for key, value in digests.items() if value}
+
+
+@contextmanager
+def torch_on(name: str, threads: int | None) -> Iterator[torch.device]:
+    """Yield a device, and set PyTorch's thread count for the block. A run can resume with others of both."""
+    if not re.fullmatch(r"cpu|cuda(:\d+)?", str(name)):
+        raise FieldError("device", f"should be cpu, cuda or cuda:N, got {brief(name)}")
+    device, before = torch.device(name), torch.get_num_threads()
+    # Stable-Baselines3 would silently fall back to the CPU if the GPU is missing.
+    if device.type == "cuda" and (device.index or 0) >= (found := torch.cuda.device_count()):
+        raise FieldError("device", f"{name} is unavailable: PyTorch {torch.__version__} finds {found} CUDA device(s)")
+    torch.set_num_threads(before if threads is None else require_integer("threads", threads, 1))
+    try:
+        yield device
+    finally:
+        torch.set_num_threads(before)
+
+
+@contextmanager
+def learner_class_for(
+    recipe: Recipe, ray_address: str | None, actor: ActorClass | None = None
+) -> Iterator[Callable[..., Learner]]:
+    if recipe.rllib is None:
+        if ray_address is not None:
+            raise FieldError("ray", "is for a recipe with the table rllib, such as the built-in one of that name")
+        yield Sb3Learner if recipe.turns is None else partial(TurnLearner, actor=actor or TurnActor)
+        return
+    require_rllib()
+    # With fewer CPUs than runners, RLlib would wait for the missing CPUs for ever.
+    with connected_ray(LOCAL if ray_address is None else ray_address, cpus=max(1, recipe.rllib.runners), echo=False):
+        from calbench_training.rllib import RllibLearner
+
+        yield RllibLearner

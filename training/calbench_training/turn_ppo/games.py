@@ -4,52 +4,32 @@ Prices approximate one round's score linearly, in units of the score times the n
 """
 
 from time import perf_counter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from gymnasium import spaces
 from numpy.typing import NDArray
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
 
-from calbench_agents.learned.turn_network import (
-    CONTENT,
-    NAMED,
-    NAMED_LAST,
-    POSITION,
-    ROLES,
-    WITH_A_VALUE,
-    Inputs,
-    Integers,
-    Vocabulary,
-    input_sizes,
-    network_inputs,
-)
+from calbench_agents.learned import turn_network
+from calbench_agents.learned.turn_network import CONTENT, NAMED, NAMED_LAST, POSITION, ROLES, Integers, Vocabulary
 from calbench_agents.loading.teammates import seat_env
 from calbench_env import vector_env
 from calbench_env.aec import CalBenchEnv
 from calbench_env.encoding.layout import Floats, GlobalFeature, SlotFeature
 from calbench_env.metrics.leakage import FULL_LEAK, PROPOSAL_LEAK, UNIT
-from calbench_env.metrics.score import Weights
 from calbench_env.turns import Say, TurnLayout
 from calbench_training.recipe import Recipe, Variant, generator_settings
-from calbench_training.sb3.vec_env import BatchedVecEnv
+from calbench_training.sb3.learner import BatchedVecEnv
 
-WORD, MESSAGE, DIFFERENCE = range(3)
-
+WORD, MESSAGE, DIFFERENCE = range(3)  # The columns of the prices of talk.
 # The slope of squash(x, s) is s / (x + s)^2. It is taken where good teams play: VPS at s / 2, and messages at s.
 _VPS_SLOPE, _MESSAGE_SLOPE = 1 / 1.5**2, 1 / 2**2
 # In the strict score, a fully exposed slot counts as 0.5 of VPS. A slot whose twin differs is nearly fully exposed.
 _VPS_A_SLOT = 0.45
 Flags = NDArray[np.bool_]
 # The critic's slot features: those of three participants (the first, the middle ones and the last), and three more.
-_CENTRAL_FEATURES = 3 * (POSITION + 1) + 3
-
-
-def talk_prices(weights: Weights, slots: int, others: NDArray[np.int64]) -> Floats:
-    """(games, 3): the price of a unit of VPS, of a message, and of a listener to whom the twin's messages differ."""
-    vps = weights.vps * _VPS_SLOPE / (0.5 * slots)
-    prices = np.array([vps, weights.messages * _MESSAGE_SLOPE / 3, vps * slots * _VPS_A_SLOT])
-    return np.asarray(prices / np.maximum(1, others)[:, None], np.float32)
+CENTRAL_FEATURES = 3 * (POSITION + 1) + 3
 
 
 def option_leaks(vocabulary: Vocabulary) -> Floats:
@@ -74,8 +54,7 @@ def regrets(observations: Floats, layout: TurnLayout) -> Floats:
 
 def _cost(levels: Floats) -> Floats:
     """The inverse of `level`."""
-    costs: Floats = np.rint(np.exp(levels * np.float32(3 * np.log(10))) - 1)
-    return costs
+    return cast(Floats, np.rint(np.exp(levels * np.float32(3 * np.log(10))) - 1))
 
 
 class Twins:
@@ -88,11 +67,10 @@ class Twins:
     def __init__(self, games: int, seats: int, slots: int, vocabulary: Vocabulary, rng: np.random.Generator) -> None:
         self.features = np.zeros((games, seats, slots, POSITION), np.float32)
         """The twins' values of the slot features that depend on a seat's own calendar."""
-        self.changed = np.zeros((games, seats, slots), np.float32)
-        """1 at the slot that differs."""
+        self.changed = np.zeros((games, seats, slots), np.float32)  # 1 at the slot that differs.
         self.differed = np.zeros((games, seats, ROLES), np.bool_)
         """Whether a twin's messages to a role have differed from its seat's so far in this round."""
-        self._has_value = np.isin(vocabulary.options[:, 0], WITH_A_VALUE)
+        self._has_value = np.isin(vocabulary.options[:, 0], turn_network.WITH_A_VALUE)
         self._rng = rng
 
     def draw(self, games: Integers, contents: Floats, has_meeting: Flags) -> None:
@@ -120,11 +98,9 @@ class Twins:
 
 
 class Outcome(NamedTuple):
-    rewards: NDArray[np.float64]
-    """(games, streams): one stream of rewards, or one for each seat."""
-    ended: NDArray[np.bool_]
-    success: NDArray[np.float64]
-    """The success rate of each game that ended."""
+    rewards: NDArray[np.float64]  # (games, streams). A stream is the team's rewards, or one seat's individual ones.
+    ended: Flags
+    success: NDArray[np.float64]  # The success rate of each game that ended.
 
 
 class SelfPlay:
@@ -133,7 +109,6 @@ class SelfPlay:
     def __init__(self, count: int, seed: int, settings: dict[str, Any]) -> None:
         self.env = vector_env(count, num_threads=1, copy=False, **settings)
         self._individual = self.env.settings.reward_mode == "individual"
-        self.num_streams = self.env.layout.num_peers + 1 if self._individual else 1
         self._seats = self.env.reset(seed=seed)[1]["seat"]
 
     def observe(self) -> tuple[Floats, Integers, Integers]:
@@ -149,8 +124,6 @@ class SelfPlay:
 
 class AmongTeammates:
     """The network plays one seat of each game, and sees only that seat's observation."""
-
-    num_streams = 1
 
     def __init__(self, count: int, seed: int, settings: dict[str, Any], teammates: str) -> None:
         self._envs = [seat_env(teammates=teammates, **settings) for _ in range(count)]
@@ -172,71 +145,52 @@ class AmongTeammates:
         return Outcome(rewards, ended, np.array(success))
 
 
-def critic_sizes(recipe: Recipe) -> tuple[int, int]:
-    """The numbers of features of a slot and of the context."""
-    assert recipe.turns is not None
-    slot, context = input_sizes(recipe.vocabulary)
-    return _CENTRAL_FEATURES if recipe.turns.central_critic else slot, context + 1
-
-
 class Step(NamedTuple):
-    """What the rollout buffer needs to know about the latest step, beyond what Stable-Baselines3 passes on."""
+    """What the rollout buffer and the curriculum need to know of a step, beyond what Stable-Baselines3 passes on."""
 
-    rewards: NDArray[np.float64]
-    """(games, streams). A stream is the team's rewards or, with individual rewards, one seat's."""
-    stream: Integers
-    """The stream that pays the seat that acted."""
-    price: Floats
-    """What that seat's own talk cost. It is not in `rewards`, since the loss has its exact gradient."""
-    rank: Integers
-    """That seat's place in the speaker order."""
-    differed_before: Flags
-    differs: Flags
-    """(games, roles): whether the twin's message differs from the seat's. `differed_before` is for earlier turns."""
+    outcome: Outcome
+    stream: Integers  # The stream that pays the seat that acted.
+    price: Floats  # What that seat's own talk cost. It is not in the rewards, since the loss has its exact gradient.
+    rank: Integers  # That seat's place in the speaker order.
+    differs: Flags  # (games, roles): whether the twin's message differs from the seat's.
+    differed_before: Flags  # The same, for the earlier turns of the round.
     round_ended: Flags
 
 
 class TurnGames(BatchedVecEnv):
     """One kind of game. An action is the seat's choices, the slot that it schedules, and its twin's choices."""
 
-    last_step: Step
-
     def __init__(self, recipe: Recipe, variant: Variant, seed: int) -> None:
         assert recipe.turns is not None
         self._settings, self.vocabulary, count = recipe.turns, recipe.vocabulary, recipe.ppo.envs
-        shared_reward = variant.teammates is None and variant.env.get("reward_mode") != "individual"
+        team = variant.teammates
+        shared_reward = team is None and variant.env.get("reward_mode") != "individual"
         self._by_round, self._leaks = shared_reward and recipe.turns.reward == "round", option_leaks(self.vocabulary)
         settings: dict[str, Any] = variant.env | ({"reward_timing": "final"} if self._by_round else {})
-        if variant.teammates is None:  # In later sweeps every seat would pass.
+        if team is None:  # In later sweeps every seat would pass.
             settings["max_sweeps"] = min(self.vocabulary.sweeps, settings.get("max_sweeps", self.vocabulary.sweeps))
         game = CalBenchEnv(**settings)
         self._weights, (agents, slots) = game.settings.weights, game.source.shape
         self._meetings = generator_settings(settings).num_meetings
         self._layout = TurnLayout(agents, slots, game.settings.truthful)
-        self._seating = (
-            SelfPlay(count, seed, settings)
-            if variant.teammates is None
-            else AmongTeammates(count, seed, settings, variant.teammates)
-        )
-        self.num_streams, self._rng = self._seating.num_streams, np.random.default_rng(seed)
+        self._seating = SelfPlay(count, seed, settings) if team is None else AmongTeammates(count, seed, settings, team)
+        self._rng = np.random.default_rng(seed)
         shape = (count, self._seating.observe()[0].shape[1], slots)
         self._twins = Twins(*shape, self.vocabulary, self._rng) if self._settings.information_price else None
         self._private_order = np.zeros(shape, np.float32)
         self._new_round = np.ones(count, np.bool_)
         self._pressure = 0.0
-        self.seconds = 0.0
-        """The time spent in the environments."""
-        self.successes: list[Any] = []
-        """Arrays of the success of each episode that has ended. The learner empties it."""
+        self.seconds = 0.0  # The time that the current rollout has spent in the environments.
+        self.steps: list[Step] = []  # Those of the current rollout.
         self.rows = slots + self.vocabulary.asks
-        boxes: dict[str, Any] = {
-            key: spaces.Box(-np.inf, np.inf, value.shape[1:]) for key, value in self._observe().items()
-        }
+        boxes = [(key, spaces.Box(-np.inf, np.inf, rows.shape[1:])) for key, rows in sorted(self._observe().items())]
         choices = [len(self.vocabulary.options)] * (ROLES * self.rows)
         super().__init__(count, spaces.Dict(boxes), spaces.MultiDiscrete([*choices, slots, *choices]))
 
-    def set_pressure(self, pressure: float) -> None:
-        """At 0, talk is free and each seat sees the slots in a private order. At 1, the game is the real one."""
+    def begin_rollout(self, pressure: float) -> None:
+        """At a pressure of 0, talk is free and each seat sees the slots in a private order. At 1, the game is real."""
+        self.steps.clear()
+        self.seconds = 0.0
         if not self._by_round and isinstance(self._seating, SelfPlay) and (pressure != self._pressure or not pressure):
             talk = {name: pressure * getattr(self._weights, name) for name in ("vps", "messages")}
             self._seating.env.update_settings(weights=dict(self._weights) | talk)
@@ -261,17 +215,14 @@ class TurnGames(BatchedVecEnv):
         price = (amounts.sum(1) * self._prices).sum(1)
 
         actions, start = self.vocabulary.actions(self._layout, inputs.roles, said, slot), perf_counter()
-        rewards, ended, success = self._seating.step(actions)
+        outcome = self._seating.step(actions)
         self.seconds += perf_counter() - start
         among_teammates = isinstance(self._seating, AmongTeammates)
         self._new_round = inputs.decides & (among_teammates | (inputs.rank == listeners.sum(1)))
-        if self._by_round:
-            rewards, ended, success = self._round_outcome(slot)
-        else:
-            rewards = rewards * self._meetings
-        self.successes.append(success)
-        self.last_step = Step(rewards, self._stream, price, self._acting, before, differs, self._new_round)
-        return self._observe(), rewards.sum(1), ended, [{}] * count
+        scaled = outcome._replace(rewards=outcome.rewards * self._meetings)
+        outcome = self._round_outcome(slot) if self._by_round else scaled
+        self.steps.append(Step(outcome, self._stream, price, self._acting, differs, before, self._new_round))
+        return self._observe(), outcome.rewards.sum(1), outcome.ended, [{}] * count
 
     def _round_outcome(self, slot: Integers) -> Outcome:
         """Treat each round as an episode. Leaving out the later rounds takes much of the noise out of its reward."""
@@ -288,7 +239,7 @@ class TurnGames(BatchedVecEnv):
         observations, self._choices, self._stream = self._seating.observe()
         self.seconds += perf_counter() - start
         count, seats = observations.shape[:2]
-        everyone = network_inputs(observations.reshape(count * seats, -1), self._layout, self.vocabulary)
+        everyone = turn_network.network_inputs(observations.reshape(count * seats, -1), self._layout, self.vocabulary)
         slots = everyone.slots.reshape(count, seats, *everyone.slots.shape[1:])
         general, _, by_slot = self._layout.base.split(self._layout.split_observation(observations).base)
         self._acting = general[..., GlobalFeature.MY_TURN].argmax(1)
@@ -301,14 +252,11 @@ class TurnGames(BatchedVecEnv):
         if (private := max(0.0, 1 - 1.5 * self._pressure)) > 0:
             slots[..., POSITION] += private * (self._private_order - slots[..., POSITION])
         at = np.arange(count) * seats + self._acting
-        inputs = self._inputs = Inputs(*(part[at] for part in everyone))
+        inputs = self._inputs = turn_network.Inputs(*(part[at] for part in everyone))
         if self._by_round or self._settings.central_critic:
             self._regrets = regrets(observations, self._layout)
         listeners = inputs.roles.sum(2)
-        self._prices = talk_prices(self._weights, slots.shape[2], listeners.sum(1)) * np.float32(self._pressure)
-        self._prices[:, WORD] *= self._by_round * self._settings.word_price
-        self._prices[:, MESSAGE] *= self._by_round
-        self._prices[:, DIFFERENCE] *= self._settings.information_price
+        self._prices = self._talk_prices(listeners.sum(1))
         observed = {
             "slots": inputs.slots,
             "context": inputs.context,
@@ -323,6 +271,15 @@ class TurnGames(BatchedVecEnv):
             twin = np.arange(count), self._acting
             observed |= {"twin": self._twins.features[twin], "changed": self._twins.changed[twin]}
         return {key: np.asarray(value, np.float32) for key, value in observed.items()}
+
+    def _talk_prices(self, others: Integers) -> Floats:
+        """(games, 3): the price of a unit of VPS, of a message, and of a listener who can tell the twin apart."""
+        slots, settings = self._layout.num_slots, self._settings
+        vps = self._weights.vps * _VPS_SLOPE / (0.5 * slots)
+        prices = np.array([vps, self._weights.messages * _MESSAGE_SLOPE / 3, vps * slots * _VPS_A_SLOT])
+        shared = np.asarray(prices / np.maximum(1, others)[:, None], np.float32) * np.float32(self._pressure)
+        multiples = self._by_round * settings.word_price, self._by_round, settings.information_price
+        return cast(Floats, shared * np.array(multiples, np.float32))
 
     def _central(self, slots: Floats, last: Integers) -> Floats:
         """The critic sees every participant's calendar and talk, each slot's regret, and the choices made so far."""

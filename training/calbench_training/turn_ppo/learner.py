@@ -14,15 +14,13 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
 from torch import nn
 
-from calbench_agents.learned.network import NetworkSettings
 from calbench_agents.learned.turn_network import TurnNetwork, input_sizes
 from calbench_env import Scenario
 from calbench_env.scenarios.generator import GeneratorSettings, draw_scenario
 from calbench_training.episodes import stream_seed
 from calbench_training.recipe import Recipe, Turns, Variant, generator_settings
-from calbench_training.turn_ppo.games import TurnGames, critic_sizes
-from calbench_training.turn_ppo.networks import ActorClass, TurnActor, TurnCritic, export
-from calbench_training.turn_ppo.ppo import TurnPpo
+from calbench_training.turn_ppo.games import CENTRAL_FEATURES, TurnGames
+from calbench_training.turn_ppo.ppo import ActorClass, TurnCritic, TurnPpo, export
 
 _FIRST_SLOTS, _SHUFFLED_UP_TO, _SCENARIOS = 2, 6, 300
 _MEMORY = 0.7  # The share of the running success rate that each rollout keeps.
@@ -34,13 +32,10 @@ _RATE_FALLS, _EXPLORATION_FALLS = 0.4, 0.6
 class Curriculum:
     """The state of the curriculum. A checkpoint stores these fields."""
 
-    slots: int | None
-    """The size of the present stage's games. None once the real games are played."""
+    slots: int | None  # The size of the present stage's games. None once the real games are played.
     success: float = 0.0
-    began: int = 0
-    """The step at which the stage began."""
-    priced_from: int | None = None
-    """The step at which talk began to cost."""
+    began: int = 0  # The step at which the stage began.
+    priced_from: int | None = None  # The step at which talk began to cost.
     restarts: int = 0
 
     @classmethod
@@ -98,23 +93,14 @@ def _shuffled(scenario: Scenario, rng: Random) -> Scenario:
 
 
 class TurnLearner:
-    def __init__(
-        self,
-        recipe: Recipe,
-        size: NetworkSettings,
-        steps_taken: int,
-        device: torch.device,
-        logger: Logger,
-        actor_class: ActorClass = TurnActor,
-    ) -> None:
+    def __init__(self, recipe: Recipe, steps: int, device: torch.device, logger: Logger, actor: ActorClass) -> None:
         assert recipe.turns is not None
-        self._recipe, self._settings, self._size = recipe, recipe.turns, size
-        self._device, self._logger = device, logger
-        self._actor_class, self._variants = actor_class, recipe.variants(recipe.ppo)
-        self.num_timesteps, self.env_seconds = steps_taken, 0.0
+        self._recipe, self._settings, self._device, self._logger = recipe, recipe.turns, device, logger
+        self._actor_class, self._variants = actor, recipe.variants(recipe.ppo)
+        self.num_timesteps = steps
         self.callback: BaseCallback | None = None
         self.stopped = False
-        seed = stream_seed(recipe.seed, "learner", steps_taken) % 2**32
+        seed = stream_seed(recipe.seed, "learner", steps) % 2**32
         torch.manual_seed(seed)
         np.random.seed(seed)
         self._rng, self.policy = Random(seed), nn.ModuleDict()
@@ -122,10 +108,6 @@ class TurnLearner:
         if recipe.start_from is not None:  # Small games and free talk would undo what the weights have learned.
             self._curriculum = Curriculum(None, priced_from=None if recipe.ppo.free_talk else -recipe.ppo.steps)
         self._begin()
-
-    @property
-    def actors(self) -> list[Any]:
-        return [self.policy["actor"]]
 
     @property
     def shortfall(self) -> str | None:
@@ -140,7 +122,7 @@ class TurnLearner:
 
     def export(self) -> list[TurnNetwork]:
         stage_slots = self._curriculum.trained_slots(self.num_timesteps, self._recipe.shape[1])
-        return [export(self.policy["actor"], self._recipe, self._size, stage_slots)]
+        return [export(self.policy["actor"], self._recipe, stage_slots)]
 
     def optimizer_state(self) -> dict[str, Any]:
         return {"optimizer": self._optimizer.state_dict(), "curriculum": asdict(self._curriculum)}
@@ -152,13 +134,12 @@ class TurnLearner:
     def close(self) -> None:
         self._ppos.clear()
 
-    def learn_once(self) -> None:
-        """Collect one rollout of one kind of game, and update the networks on it."""
+    def learn_once(self) -> float:
         recipe, settings, curriculum, steps = self._recipe, self._settings, self._curriculum, self.num_timesteps
         (kind,) = self._rng.choices(range(len(self._variants)), [variant.share for variant in self._variants])
         ppo, left = self._ppo(kind), recipe.ppo.share_left(steps)
         pressure = curriculum.pressure(settings.price_ramp * recipe.ppo.steps, steps)
-        ppo.games.set_pressure(pressure)
+        ppo.games.begin_rollout(pressure)
         ppo.exploration, ppo.brevity = min(1.0, left / _EXPLORATION_FALLS), settings.brevity * (1 - pressure)
         ppo.ent_coef, ppo.num_timesteps = recipe.ppo.entropy * ppo.exploration, steps
         rates = recipe.ppo.learning_rate * (steps >= recipe.ppo.critic_first), recipe.ppo.critic_learning_rate
@@ -167,9 +148,8 @@ class TurnLearner:
         ppo.learn(ppo.n_steps * ppo.n_envs, self.callback, log_interval=None, reset_num_timesteps=False)  # type: ignore[arg-type]
         self.num_timesteps = steps = ppo.num_timesteps
         self.stopped = not ppo.rollout_buffer.full
-        self.env_seconds, ppo.games.seconds = self.env_seconds + ppo.games.seconds, 0.0
 
-        outcomes, ppo.games.successes = np.concatenate(ppo.games.successes), []
+        outcomes = np.concatenate([step.outcome.success for step in ppo.games.steps])
         success = float(outcomes.mean()) if len(outcomes) else curriculum.success
         stage = {"slots": curriculum.slots or recipe.shape[1], "pressure": pressure, "restarts": curriculum.restarts}
         for name, value in (stage | {"success": success}).items():
@@ -179,12 +159,15 @@ class TurnLearner:
         elif curriculum.stalled(settings, steps):
             self._curriculum = Curriculum.start(settings, steps, curriculum.restarts + 1)
             self._begin()
+        return ppo.games.seconds
 
     def _begin(self) -> None:
         """Start from new random weights."""
-        vocabulary = self._recipe.vocabulary
-        self.policy["actor"] = self._actor_class(*input_sizes(vocabulary), vocabulary.num_outputs, self._size)
-        self.policy["critic"] = TurnCritic(*critic_sizes(self._recipe), self._size)
+        vocabulary, size = self._recipe.vocabulary, self._recipe.network
+        slot, context = input_sizes(vocabulary)
+        self.policy["actor"] = self._actor_class(slot, context, vocabulary.num_outputs, size)
+        self.policy["critic"] = TurnCritic(CENTRAL_FEATURES if self._settings.central_critic else slot, context, size)
+        self.actors: list[Any] = [self.policy["actor"]]
         groups = [{"params": network.to(self._device).parameters()} for network in self.policy.values()]
         self._optimizer = torch.optim.Adam(groups, betas=(0.9, 0.99), fused=True)
         self._ppos: dict[int, TurnPpo] = {}
