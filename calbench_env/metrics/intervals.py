@@ -6,6 +6,7 @@ with two corrections: the sample gets one more task on that side, and the bound 
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from math import exp, fsum, hypot, log, prod, sqrt
 from typing import NamedTuple
 
@@ -97,17 +98,17 @@ def _margin(values: Grid, unseen: float, grids: Sequence[Grid]) -> _Margin:
     """The upper margin of the mean of `values`, with one more task that lies `unseen` above that mean."""
     tasks = len(values)
     shift = unseen / (tasks + 1)
-    centred = np.append(values - values.mean(), unseen) - shift
+    centred = np.concatenate((values - values.sum() / tasks, [unseen])) - shift
     deviation = sqrt(centred @ centred / tasks)
-    skew = max(0.0, float((centred**3).mean()) / deviation**3) if deviation else 0.0
+    skew = max(0.0, float(centred**2 @ centred) / (tasks + 1) / deviation**3) if deviation else 0.0
     pooled = [grid for grid in grids if len(grid) > 1]
-    share = _share_of_tasks(values, pooled)
+    share = _share_of_tasks(values, pooled) if pooled else 1.0
 
     def margin(level: float) -> float:
         t = _t_quantile(tasks, level)
         t += _SKEW_FACTOR * skew * (2 * t**2 + 1) / (6 * sqrt(tasks + 1))  # The Cornish-Fisher term for skew.
         over_tasks = float(shift + t * deviation / sqrt(tasks + 1))
-        return max(over_tasks, hypot(share * over_tasks, _seeds_margin(pooled, level)))
+        return max(over_tasks, hypot(share * over_tasks, _seeds_margin(pooled, level))) if pooled else over_tasks
 
     return margin
 
@@ -128,6 +129,7 @@ def _seeds_margin(grids: Sequence[Grid], level: float) -> float:
     return hypot(*(_t_quantile(len(means) - 1, level) * means.std(ddof=1) / sqrt(len(means)) for means in pools))
 
 
+@lru_cache(maxsize=1024)
 def _t_quantile(freedom: int, level: float) -> float:
     from scipy.special import stdtrit
 
@@ -142,4 +144,4 @@ def _level_at(distance: float, margin: _Margin) -> float:
         return 1.0
     if margin(_SMALLEST_P) <= distance:
         return _SMALLEST_P
-    return exp(brentq(lambda log_level: margin(exp(log_level)) - distance, log(_SMALLEST_P), 0))
+    return exp(brentq(lambda log_level: margin(exp(log_level)) - distance, log(_SMALLEST_P), 0, xtol=1e-7))
