@@ -14,10 +14,10 @@ from calbench_env.metrics.score import Scorer, Weights
 from calbench_eval import play
 from calbench_eval.analysis.correlations import across_teams, within_tasks
 from calbench_eval.cli.console import run_command
+from calbench_eval.results.summary import negligible
 
 TEAMS = ("imap", "sd-map", "dsm-welfare", "dsm-private", "sieve")
-COSTS = ("excess_cost", "worst_excess", "fairness_cost")
-FIGURES = ("score", *COSTS, "vps", "messages", "fairness")
+FIGURES = ("score", "excess_cost", "worst_excess", "fairness_cost", "vps", "messages", "fairness")
 PAIRS = list(combinations(range(len(TEAMS)), 2))
 
 
@@ -25,7 +25,7 @@ PAIRS = list(combinations(range(len(TEAMS)), 2))
 @click.option("--games", type=click.IntRange(10), default=1000, help="Fresh tasks of each kind to play and resample.")
 @click.option("--tasks", type=click.IntRange(5), default=36, help="Tasks in each simulated report.")
 @click.option("--trials", type=click.IntRange(1), default=2000, help="Simulated reports behind each figure.")
-@click.option("--seed", type=click.IntRange(0), default=0)
+@click.option("--seed", type=click.IntRange(0), default=1)
 def main(games: int, tasks: int, trials: int, seed: int) -> None:
     """Print how often the tests reject, and how often the intervals cover the truth."""
     rng = np.random.default_rng(seed)
@@ -39,8 +39,8 @@ def main(games: int, tasks: int, trials: int, seed: int) -> None:
         click.echo("| figure | false difference | by t tests | means covered | gaps covered | no interval | found |")
         click.echo("|---" * 7 + "|")
         for name, values in real.items():
-            negligible = errand_cost / 10 if name in COSTS else 0
-            click.echo(f"| `{name}` | {_percents(_levels(values, samples, negligible), ' | ')} |")
+            rates = _levels(values, samples, negligible(name, errand_cost))
+            click.echo(f"| `{name}` | {_percents(rates, ' | ')} |")
         click.echo()
         for kind, scores in (("alike", rng.permuted(real["score"], axis=0)), ("unlike", real["score"])):
             found = _percents(_power(scores, samples, rng))
@@ -49,7 +49,7 @@ def main(games: int, tasks: int, trials: int, seed: int) -> None:
         click.echo(f"Correlations across teams and games are covered: {_percents(_correlations(real, samples))}")
 
 
-def _levels(real: Grid, samples: Sequence[Grid], negligible: float) -> Iterator[float]:
+def _levels(real: Grid, samples: Sequence[Grid], least: float) -> Iterator[float]:
     """With equal means: how often any pair differs, by our test and by the t test; how often the worst team's and the
     worst pair's intervals cover; and how many means have none. Then how often `imap` really differs from `dsm-private`.
     """
@@ -57,12 +57,12 @@ def _levels(real: Grid, samples: Sequence[Grid], negligible: float) -> Iterator[
     ours, by_t, means, gaps, found = [], [], [], [], []
     for tasks in samples:
         sample = shifted[:, None, tasks]
-        differences = [difference_of(sample[one], sample[other], negligible) for one, other in PAIRS]
+        differences = [difference_of(sample[one], sample[other], least) for one, other in PAIRS]
         ours.append(any(map(_rejects, holm([each.p for each in differences]))))
         by_t.append(min(_t_test(sample[one] - sample[other]) for one, other in PAIRS) * len(PAIRS) <= LEVEL)
-        means.append([_covers(mean_of(team, negligible), 0) for team in sample])
+        means.append([_covers(mean_of(team, least), 0) for team in sample])
         gaps.append([_covers(each.estimate, 0) for each in differences])
-        p = difference_of(real[[0]][:, tasks], real[[3]][:, tasks], negligible).p
+        p = difference_of(real[[0]][:, tasks], real[[3]][:, tasks], least).p
         found.append(_rejects(p and p * len(PAIRS)))
     varies = np.ptp(real, axis=1) > 0
     yield from (fmean(ours), fmean(by_t), _worst(means), _worst(gaps))

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 LEVEL = 0.05
 FEWEST_TASKS = 5
-_SKEW_FACTOR = 1.5  # A small sample understates its skew. This and `FEWEST_TASKS` were chosen by simulation.
+_TAIL_FACTOR = 1.5  # A small sample understates its skew and its extremes. This was chosen by simulation.
 _ROUNDING = 1e-12
 _SMALLEST_P = 1e-30
 
@@ -46,8 +46,8 @@ def mean_of(grid: Grid, negligible: float = 0) -> Estimate:
     mean = fsum(values) / len(values)
     if len(values) < FEWEST_TASKS or np.ptp(grid) <= max(negligible, _ROUNDING * abs(mean)):
         return Estimate(mean, None, None)
-    below = _margin(-values, mean - values.min(), [grid])
-    above = _margin(values, values.max() - mean, [grid])
+    below = _margin(-values, _TAIL_FACTOR * (mean - values.min()), [grid])
+    above = _margin(values, _TAIL_FACTOR * (values.max() - mean), [grid])
     return Estimate(mean, mean - below(LEVEL), mean + above(LEVEL))
 
 
@@ -76,8 +76,8 @@ def difference_of(ours: Grid, theirs: Grid, negligible: float = 0) -> Difference
     mean = fsum(gaps) / len(gaps)
     if len(gaps) < FEWEST_TASKS or np.abs(gaps).max() <= negligible:
         return Difference(Estimate(mean, None, None), None)
-    # Teams that played alike on these tasks may part on another, by as much as their own results vary.
-    spread = float(max(first.std(), second.std()))
+    # Teams that played alike on these tasks may part on another, by half as much as their own results ever vary.
+    spread = max(float(np.abs(own - own.mean()).max()) for own in (first, second)) / 2
     below, above = _margin(-gaps, spread, [ours, theirs]), _margin(gaps, spread, [ours, theirs])
     # No test can be surer than the chance that every gap has the same sign.
     p = max(_level_at(abs(mean), below if mean > 0 else above), 2.0 ** (1 - int(np.count_nonzero(gaps))))
@@ -106,7 +106,7 @@ def _margin(values: Grid, unseen: float, grids: Sequence[Grid]) -> _Margin:
 
     def margin(level: float) -> float:
         t = _t_quantile(tasks, level)
-        t += _SKEW_FACTOR * skew * (2 * t**2 + 1) / (6 * sqrt(tasks + 1))  # The Cornish-Fisher term for skew.
+        t += _TAIL_FACTOR * skew * (2 * t**2 + 1) / (6 * sqrt(tasks + 1))  # The Cornish-Fisher term for skew.
         over_tasks = float(shift + t * deviation / sqrt(tasks + 1))
         return max(over_tasks, hypot(share * over_tasks, _seeds_margin(pooled, level))) if pooled else over_tasks
 
