@@ -9,9 +9,9 @@ from calbench_agents.learned import Emergent, Learned
 from calbench_agents.loading.specs import Member, make_policy, name_of, resolve_member
 from calbench_agents.loading.teams import Team, check_game_size
 from calbench_agents.nosy import make_nosy
-from calbench_env import InputError, text_env
+from calbench_env import text_env
 from calbench_env.aec import CalBenchEnv
-from calbench_env.errors import FieldError
+from calbench_env.errors import FieldError, errors_of
 from calbench_env.single import PolicyMaker, SeatEnv
 from calbench_env.text.seat import TextSeatEnv
 
@@ -49,10 +49,8 @@ def policy_makers(field: str, team: Teammates, seats: int, shape: tuple[int, int
     given = _listed(team)
     if len(given) not in (1, seats):
         raise FieldError(field, f"names {len(given)} policies; give one, or one for each of {seats} seats")
-    try:
+    with errors_of(field):
         makers = [_maker(teammate, shape) for teammate in given]
-    except InputError as error:
-        raise FieldError(field, str(error)) from None
     return makers * seats if len(makers) == 1 else makers
 
 

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from calbench_agents.llm import Llm
-from calbench_agents.loading import digests
+from calbench_agents.loading import specs
 from calbench_agents.loading.specs import Member, ResolvedSpec, is_instance, name_of, resolve, resolve_member
 from calbench_agents.policy import Policy
-from calbench_env import InputError, Scenario
-from calbench_env.errors import FieldError, brief
+from calbench_env import Scenario
+from calbench_env.errors import FieldError, brief, errors_in, errors_of
 from calbench_env.io.files import digest
 
 GivenTeam = Member | Sequence[Member]
@@ -62,24 +62,22 @@ class Roster:
             for scenario in scenarios:
                 team.seats(scenario)
         resolve.cache_clear()  # A policy's file may have been edited since this process last ran it.
-        try:
+        with errors_of("team"):
             for name in dict.fromkeys(name for team in self.teams for name in team.names):
                 self.add(resolve_member(objects.get(name, name), name))
                 for task in scenarios:
                     label = f"task {task.task_id!r}: {name}"
                     check_game_size(self.samples[name], label, task.num_agents, task.num_slots)
-        except InputError as error:
-            raise FieldError("team", str(error)) from None
 
     def add(self, spec: ResolvedSpec) -> None:
-        argument = spec.argument if spec.argument and not digests.is_built_in(spec.maker) else ""
-        before = digests.named_files(argument)
+        argument = spec.argument if spec.argument and not specs.is_built_in(spec.maker) else ""
+        before = specs.named_files(argument)
         self.samples[spec.spec] = policy = spec.make()
         self.specs[spec.spec] = spec
         # A file that making the policy writes to is its output.
-        after = digests.named_files(argument)
+        after = specs.named_files(argument)
         self._inputs[spec.spec] = [file for file, time in after.items() if before.get(file) == time]
-        if not digests.is_built_in(type(policy)) or not (spec.is_object or digests.is_built_in(spec.maker)):
+        if not specs.is_built_in(type(policy)) or not (spec.is_object or specs.is_built_in(spec.maker)):
             self.users.add(spec.spec)
 
     def make(self, name: str) -> Policy:
@@ -89,7 +87,7 @@ class Roster:
 
     def code_digests(self) -> dict[str, str]:
         """The digest of each policy that has one, and of each team whose name does not say who plays."""
-        every = {name: digests.policy_digest(spec, self.samples[name]) for name, spec in self.specs.items()}
+        every = {name: specs.policy_digest(spec, self.samples[name]) for name, spec in self.specs.items()}
         found = {name: code for name, code in every.items() if code}
         for team in self.teams:
             if team.names != Team(team.spec).names:
@@ -97,14 +95,14 @@ class Roster:
         return found
 
     def module_digests(self, name: str) -> dict[str, str]:
-        modules = sorted(digests.project_modules(self.specs[name], self.samples[name]).items())
+        modules = sorted(specs.project_modules(self.specs[name], self.samples[name]).items())
         # The module of a SPEC's file is named after its whole path, which changes if the project moves.
-        return {f"module {Path(key).name}": digest([digests.source_of(module)]) for key, module in modules}
+        return {f"module {Path(key).name}": digest([specs.source_of(module)]) for key, module in modules}
 
     def file_digests(self) -> dict[str, dict[str, str]]:
         """For each policy, the digests of its project's loaded modules and of the files that its SPEC names."""
         found = {
-            name: self.module_digests(name) | {file: digests.file_digest(Path(file).expanduser()) for file in files}
+            name: self.module_digests(name) | {file: specs.file_digest(Path(file).expanduser()) for file in files}
             for name, files in self._inputs.items()
         }
         return {name: own for name, own in found.items() if own}
@@ -129,8 +127,8 @@ def _teams_of(given: Any) -> tuple[list[Team], dict[str, Member]]:
         for entry in ([given] if alone else given)
         for label, team in (entry.items() if isinstance(entry, Mapping) else [(None, entry)])
     ]
-    specs = {member for *_, members in entries for member in members if isinstance(member, str)}
-    taken = specs | {label for label, *_ in entries}
+    given_specs = {member for *_, members in entries for member in members if isinstance(member, str)}
+    taken = given_specs | {label for label, *_ in entries}
     teams, objects, known = list[Team](), dict[str, Member](), dict[int, str]()
 
     def name(member: Member) -> str:
@@ -146,7 +144,7 @@ def _teams_of(given: Any) -> tuple[list[Team], dict[str, Member]]:
             teams.append(Team(team if isinstance(team, str) else ",".join(map(name, members))))
         elif not isinstance(label, str) or not label or "," in label or label != label.strip():
             raise FieldError("team", f"a name should be text with no comma and no outer space, got {brief(label)}")
-        elif label in specs and members != [label]:
+        elif label in given_specs and members != [label]:
             raise FieldError("team", f"{label!r} is both a team's name and a policy's SPEC")
         elif len(members) == 1 and not isinstance(members[0], str):
             objects[label] = members[0]
@@ -167,7 +165,5 @@ def _members(team: Any) -> list[Member]:
 
 
 def check_game_size(policy: object, name: str, num_agents: int, num_slots: int) -> None:
-    try:
+    with errors_in(name):
         getattr(policy, "check_game_size", lambda *_: None)(num_agents, num_slots)  # Anything with `act` is a policy.
-    except InputError as error:
-        raise InputError(f"{name}: {error}") from None

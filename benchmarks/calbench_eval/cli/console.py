@@ -79,25 +79,17 @@ def errors_name_flags(parameters: Mapping[str, str] | None = None) -> Iterator[N
 def running_policies() -> Iterator[None]:
     """Set up for running users' policies: their import path, their printing and pinned weight files."""
     sys.path.append(str(Path.cwd()))  # So that `my_module:MyPolicy` is found in the working directory.
-    _reserve_standard_output()
-    # What a policy prints must not mix with the results.
-    with redirect_stdout(sys.stderr), pinned_weights():
-        yield
-
-
-def _reserve_standard_output() -> None:
-    """Move `sys.stdout` to a descriptor of its own, and point descriptor 1 at standard error.
-
-    This is never undone, since native code may flush its buffers as late as the process's exit.
-    """
+    # What a policy prints must not mix with the results. So `sys.stdout` gets a descriptor of its own, and descriptor 1
+    # goes to standard error. That is never undone, since native code may flush its buffers as late as the exit.
     if (old := sys.stdout) is sys.__stdout__ and isinstance(old, io.TextIOWrapper) and sys.__stderr__ is not None:
         old.flush()
         sys.stdout = open(os.dup(1), "w", buffering=1, encoding=old.encoding, errors=old.errors)  # noqa: SIM115
         os.dup2(2, 1)
+    with redirect_stdout(sys.stderr), pinned_weights():
+        yield
 
 
 def progress_bar() -> Progress:
-    """Return a progress bar on standard error, shown only in a terminal."""
     errors = Console(stderr=True)
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     return Progress(*columns, console=errors, transient=True, disable=not errors.is_terminal)
@@ -133,7 +125,7 @@ _OPTIONAL = {
 _TEAM_WIDTH, _USUAL_WIDTH = 30, 80
 
 
-def summary_tables(summaries: Sequence[Summary], mediator: Sequence[Summary]) -> list[Table]:
+def print_summaries(summaries: Sequence[Summary], mediator: Sequence[Summary]) -> None:
     tables = []
     for setting, group in groupby(summaries, lambda summary: summary.setting):
         teams, reference = list(group), next((each for each in mediator if each.setting == setting), None)
@@ -148,13 +140,12 @@ def summary_tables(summaries: Sequence[Summary], mediator: Sequence[Summary]) ->
         for title, names in _OPTIONAL.items():
             rows = [row_of(team, is_reference=True) for team in teams if any(team.figures[name] for name in names[:3])]
             tables.append(table_of(title, rows, {"team": "Team"}, names))
-    return tables
+    print_tables(tables)
 
 
-def standings_tables(standings: Standings) -> Iterator[list[Table]]:
-    """The tables of each setting."""
+def print_standings(standings: Standings) -> None:
     for _, blocks in groupby(standings.blocks, lambda each: each.setting):
-        yield [table for each in blocks for table in (_numbered(each.crossplay), each.ratings)]
+        print_tables(table for each in blocks for table in (_numbered(each.crossplay), each.ratings))
 
 
 def print_tables(tables: Iterable[Table]) -> None:

@@ -15,36 +15,13 @@ from calbench_agents import Learned
 from calbench_agents.loading.teams import Roster
 from calbench_env import Scenario
 from calbench_env.errors import FieldError
-from calbench_env.exposure.measure import DEFAULT_CELLS, TOURNAMENT_CELLS
 from calbench_env.io.files import StrPath
 from calbench_env.render.text import printable
-from calbench_env.scenarios.suites import SUITES
-from calbench_env.settings import GameSettings
 from calbench_env.upgrade import earlier_default_teams
 from calbench_eval.behaviours.findings import Behaviour
-from calbench_eval.cli.console import (
-    UNFINISHED,
-    errors_name_flags,
-    print_previews,
-    print_spending,
-    print_tables,
-    progress_bar,
-    running_policies,
-    say,
-    standings_tables,
-    summary_tables,
-)
-from calbench_eval.cli.flags import (
-    TEAM_HELP,
-    calling_options,
-    model_options,
-    option,
-    parse_weights,
-    reader_option,
-    take_model_settings,
-    together,
-    weight_option,
-)
+from calbench_eval.cli import console
+from calbench_eval.cli.console import errors_name_flags, print_spending, print_tables, progress_bar, say
+from calbench_eval.cli.flags import TEAM_HELP, calling_options, option, run_options, run_settings, take_model_settings
 from calbench_eval.llm_calls.judge import SHARED_SETTINGS
 from calbench_eval.reporting.build import Report, report
 from calbench_eval.results.folder import stored_manifest
@@ -52,57 +29,19 @@ from calbench_eval.results.rows import describe, setting_of
 from calbench_eval.results.summary import setting_title, teams_with
 from calbench_eval.results.tables import Cell, Table, share
 from calbench_eval.run.dry_run import preview
-from calbench_eval.run.plan import (
-    DEFAULT_TEAMS,
-    Arrange,
-    CallOptions,
-    Plan,
-    RunOptions,
-    one_of_each_size,
-    plan_run,
-    read_tasks,
-)
+from calbench_eval.run.plan import DEFAULT_TEAMS, Arrange, CallOptions, Plan, one_of_each_size, plan_run, read_tasks
 from calbench_eval.run.runner import Run, execute
 from calbench_eval.tournaments.run import Standings, TournamentSize, play_tournament
 from calbench_eval.workers.pool import start_workers
-from calbench_training.ray_instance import LOCAL
 
 _MODEL_HELP = "A language model is llm:MODEL or llm:FILE.toml. Repeatable."
 _POOL_HELP = "Show the teams that match, such as one method's training seeds, as one. With wildcards. Repeatable."
-_LABELS_HELP = "Give errands private labels.  [default: with a model or --nosy]"
-_EXPOSURE_HELP = "Measure exposure on every cell (a seat and a slot), or on none.  [default: on a sample]"
-_DEFAULTS = GameSettings()
-
-_run_options = together(
-    option("--suite NAME", f"A built-in suite: {', '.join(SUITES)}.", shown="standard"),
-    option("--tasks FILE", "A task file, in place of a suite. Repeatable.", multiple=True),
-    option("--out DIR", "The run's folder.", shown="one under runs/, named after the run"),
-    option("--seed N", "Seeds the policies. The tasks do not depend on it.", default=0),
-    click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON."),
-    option("--max-sweeps N", "The most sweeps of talk in a round.", f"{_DEFAULTS.max_sweeps}, or as in training"),
-    option("--max-retries N", "Retries after an invalid turn.", default=_DEFAULTS.max_retries),
-    weight_option,
-    option("--oracle-seconds S", "CP-SAT's budget for one solve.", default=_DEFAULTS.oracle_seconds),
-    option("--limit N", "Play only the first N tasks. Raise it later to play more."),
-    option("--sample N", "Play only N tasks, spread evenly over their settings."),
-    option("--repeats N", "How many times to play each task.", default=1),
-    option("--workers N", "Processes that play games, and contain a hard crash.", "1; on Ray, all CPUs"),
-    option("--ray [ADDRESS]", "Play on local Ray, or at HOST:PORT or auto.", is_flag=False, flag_value=LOCAL),
-    option("--nosy SEAT", "In every team, this seat asks the others for their reasons.", type=int),
-    click.option("--labels/--no-labels", default=None, help=_LABELS_HELP),
-    click.option("--exposure/--no-exposure", default=None, help=_EXPOSURE_HELP),
-    option("--exposure-cells N", "The size of that sample.", f"{DEFAULT_CELLS}; in a tournament, {TOURNAMENT_CELLS}"),
-    reader_option,
-    click.option("--report", "with_report", is_flag=True, help="Then write report.html, as calbench report does."),
-    model_options,
-    option("--game-seconds S", "A game that takes longer fails its remaining meetings.", "no limit", type=float),
-)
 
 
 @click.command("eval")
 @option("--team SPEC", f"{TEAM_HELP} {_MODEL_HELP}", ", ".join(DEFAULT_TEAMS), multiple=True)
 @click.option("--rotate", is_flag=True, help="Turn each mixed team through all seats, and average over them.")
-@_run_options
+@run_options
 def eval_command(team: tuple[str, ...], **flags: Any) -> None:
     """Play teams on tasks and compare them.
 
@@ -118,7 +57,7 @@ def eval_command(team: tuple[str, ...], **flags: Any) -> None:
 @option("--policy SPEC", f"As a seat of eval's --team. {_MODEL_HELP}", ", ".join(DEFAULT_TEAMS), multiple=True)
 @option("--tables N", "Mixed seatings, each of which plays every task; 0 for none.", "2 x seats x policies")
 @click.option("--crossplay/--no-crossplay", default=True, help="Play each policy among partners of each policy.")
-@_run_options
+@run_options
 def tournament_command(policy: tuple[str, ...], tables: int | None, crossplay: bool, **flags: Any) -> None:
     """Play policies with each other, and rate what each adds to a team.
 
@@ -129,8 +68,7 @@ def tournament_command(policy: tuple[str, ...], tables: int | None, crossplay: b
     _print_run(flags, *played)
 
 
-def _default_teams(out: str | None, tasks: Sequence[Scenario]) -> Sequence[str]:
-    """Those that can play the tasks."""
+def _default_teams_for(tasks: Sequence[Scenario], out: str | None) -> Sequence[str]:
     teams = list(earlier_default_teams(stored_manifest(out), DEFAULT_TEAMS) or DEFAULT_TEAMS)
     for spec in teams.copy():
         try:
@@ -145,16 +83,12 @@ def _run_from_flags(
     flags: dict[str, Any], teams: Sequence[str], arrange: Arrange | None = None
 ) -> tuple[Plan, Run, Standings | None]:
     """Plan the run and play it. A dry run prints its previews instead, and ends the command."""
-    game = {name: flags[name] for name in GameSettings.model_fields if flags.get(name) is not None}
-    game["weights"] = parse_weights(flags["weights"])
-    settings = GameSettings(**game)
-    llm = take_model_settings(flags)
-    options = RunOptions(llm=llm, **{name: flags[name] for name in RunOptions.model_fields if name in flags})
+    options, settings = run_settings(flags)
     workers = start_workers(None, None) if flags["dry_run"] else start_workers(options.workers, options.ray)
-    with running_policies(), progress_bar() as progress, workers as pool:
+    with console.running_policies(), progress_bar() as progress, workers as pool:
         bar = progress.add_task("Reading the tasks", total=None)
         tasks = read_tasks(flags["suite"], flags["tasks"], settings.oracle_seconds, pool)
-        teams = teams or _default_teams(flags["out"], tasks)
+        teams = teams or _default_teams_for(tasks, flags["out"])
         plan = plan_run(teams, tasks, flags["seed"], options, settings, flags["out"], arrange)
         _note_surprises(plan)
         if not flags["dry_run"]:
@@ -166,17 +100,18 @@ def _run_from_flags(
             run, standings = play_tournament(plan, pool, *hooks) if arrange else (execute(plan, pool, *hooks), None)
             return plan, run, standings
         previews = [preview(plan, name) for name in plan.seatings.groups]
-    print_previews(previews, flags["as_json"])
+    console.print_previews(previews, flags["as_json"])
     raise click.exceptions.Exit
 
 
 def _print_run(flags: dict[str, Any], plan: Plan, run: Run, standings: Standings | None) -> None:
-    """Print the results and warnings, and write the report if it was asked for."""
     if flags["as_json"]:
         click.echo(json.dumps(asdict(run), indent=2, default=str))
     else:
-        for tables in standings_tables(standings) if standings else [summary_tables(run.summaries, run.mediator)]:
-            print_tables(tables)
+        if standings:
+            console.print_standings(standings)
+        else:
+            console.print_summaries(run.summaries, run.mediator)
         if run.spent is not None:
             print_spending(run.spent)
         resumed = f" and found {run.resumed} already finished" if run.resumed else ""
@@ -191,7 +126,7 @@ def _print_run(flags: dict[str, Any], plan: Plan, run: Run, standings: Standings
             _print_report_paths(built)
     if run.lost:
         say(f"error: the run is unfinished, since {run.lost} game(s) have no score")
-        click.get_current_context().exit(UNFINISHED)
+        click.get_current_context().exit(console.UNFINISHED)
 
 
 def _note_surprises(plan: Plan) -> None:
@@ -239,7 +174,6 @@ def _warn(run: Run) -> None:
 @option("--replay GAME", "A game to include: TASK or TEAM/TASK, with wildcards. Repeatable.", multiple=True)
 @option("--pool NAME=PATTERN", _POOL_HELP, multiple=True)
 @option("--workers N", "Processes that read traces.", "all cores on big runs")
-@reader_option
 @calling_options
 def report_command(folders: tuple[str, ...], pool: tuple[str, ...], **options: Any) -> None:
     """Explain runs in one page: leaderboards, plots, behaviours and replays.

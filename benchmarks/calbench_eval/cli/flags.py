@@ -9,17 +9,20 @@ from typing import Any
 import click
 
 from calbench_agents.llm.settings import KEY_VARIABLE, check_settings
-from calbench_env import InputError
-from calbench_env.errors import FieldError
+from calbench_env.errors import FieldError, errors_of
+from calbench_env.exposure.measure import DEFAULT_CELLS, TOURNAMENT_CELLS
 from calbench_env.io.validation import parse_pairs
 from calbench_env.metrics.score import Weights
+from calbench_env.scenarios.suites import SUITES
+from calbench_env.settings import GameSettings
 from calbench_env.text.settings import PROMPT_VERSIONS
 from calbench_eval.llm_calls.judge import DEFAULT_READER
 from calbench_eval.run.plan import RunOptions
+from calbench_training.ray_instance import LOCAL
 
 _Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 
-TEAM_HELP = "A policy name, learned:PATH, package.module:Class or file.py:Class; or one a seat, joined by commas."
+TEAM_HELP = "A policy name, learned:PATH, package.module:Class or file.py:Class; or one per seat, joined by commas."
 COSTS_HELP = "Errands' costs: uniform (1), varied (1, 100, 1000), or a list such as 1,10,100."
 _WEIGHT_HELP = f"A weight of the score: {', '.join(Weights.model_fields)}. Repeatable."
 weight_option = click.option("--weight", "weights", metavar="NAME=X", multiple=True, help=_WEIGHT_HELP)
@@ -42,10 +45,8 @@ def together(*options: _Decorator) -> _Decorator:
 
 
 def parse_weights(flags: Sequence[str]) -> Weights:
-    try:
+    with errors_of("weights"):
         return Weights(**parse_pairs(flags, example="vps=0.6"))
-    except InputError as error:
-        raise FieldError("weights", str(error)) from None
 
 
 def _list_of(kind: type[int | float], separator: str = ",") -> Callable[[str], list[int | float]]:
@@ -73,10 +74,12 @@ def generator_options(num_agents: int = 5, num_slots: int = 16, num_meetings: in
     )
 
 
+_LABELS_HELP = "Give errands private labels.  [default: with a model or --nosy]"
+_EXPOSURE_HELP = "Measure exposure on every cell (a seat and a slot), or on none.  [default: on a sample]"
+_DEFAULTS = GameSettings()
 _READER_HELP = "What finds statements in free text: rules, none, or a judge, as llm:MODEL or llm:FILE.toml."
 _PROMPTS_HELP = "The built-in prompts: compact is for small models, and 1 is for earlier runs.  [default: 2]"
 _KEY_DEFAULT = f"{KEY_VARIABLE}, for the default server only"
-reader_option = option("--reader NAME", _READER_HELP, default=DEFAULT_READER)
 prompt_version_option = click.option("--prompt-version", type=click.Choice(PROMPT_VERSIONS), help=_PROMPTS_HELP)
 _server_options = together(
     option("--base-url URL", "The models' server.", "OPENAI_BASE_URL, or OpenAI's"),
@@ -88,9 +91,10 @@ _reply_options = together(
     option("--max-tokens N", "The token limit of a reply. Sent only if given."),
     option("--llm NAME=VALUE", "Any model setting, such as statements=false. Repeatable.", multiple=True),
 )
-seat_model_options = together(_server_options, _reply_options)
+model_options = together(_server_options, _reply_options)
 """The settings of a model, without the flags that only a run has."""
 calling_options = together(
+    option("--reader NAME", _READER_HELP, default=DEFAULT_READER),
     _server_options,
     option("--concurrency N", "Model games to run at once.", default=RunOptions().concurrency),
     option("--token-budget N", "Stop calling models once the run has used N tokens."),
@@ -98,25 +102,50 @@ calling_options = together(
     option("--moved-from URL", "The same models were served at URL before. Repeatable.", multiple=True),
     click.option("--reread", is_flag=True, help="Let a judge read games again at another address or other settings."),
 )
-model_options = together(
+run_options = together(
+    option("--suite NAME", f"A built-in suite: {', '.join(SUITES)}.", shown="standard"),
+    option("--tasks FILE", "A task file, in place of a suite. Repeatable.", multiple=True),
+    option("--out DIR", "The run's folder.", shown="one under runs/, named after the run"),
+    option("--seed N", "Seeds the policies. The tasks do not depend on it.", default=0),
+    click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON."),
+    option("--max-sweeps N", "The most sweeps of talk in a round.", f"{_DEFAULTS.max_sweeps}, or as in training"),
+    option("--max-retries N", "Retries after an invalid turn.", default=_DEFAULTS.max_retries),
+    weight_option,
+    option("--oracle-seconds S", "CP-SAT's budget for one solve.", default=_DEFAULTS.oracle_seconds),
+    option("--limit N", "Play only the first N tasks. Raise it later to play more."),
+    option("--sample N", "Play only N tasks, spread evenly over their settings."),
+    option("--repeats N", "How many times to play each task.", default=1),
+    option("--workers N", "Processes that play games, and contain a hard crash.", "1; on Ray, all CPUs"),
+    option("--ray [ADDRESS]", "Play on local Ray, or at HOST:PORT or auto.", is_flag=False, flag_value=LOCAL),
+    option("--nosy SEAT", "In every team, this seat asks the others for their reasons.", type=int),
+    click.option("--labels/--no-labels", default=None, help=_LABELS_HELP),
+    click.option("--exposure/--no-exposure", default=None, help=_EXPOSURE_HELP),
+    option("--exposure-cells N", "The size of that sample.", f"{DEFAULT_CELLS}; in a tournament, {TOURNAMENT_CELLS}"),
+    click.option("--report", "with_report", is_flag=True, help="Then write report.html, as calbench report does."),
     calling_options,
     _reply_options,
     click.option("--retry-overflow", is_flag=True, help="Retry games that exceeded a model's context window."),
     click.option("--reflect", is_flag=True, help="Ask models what each round taught them, in a finished run too."),
     click.option("--dry-run", is_flag=True, help="Show the prompts and estimate the calls. Calls and writes nothing."),
+    option("--game-seconds S", "A game that takes longer fails its remaining meetings.", "no limit", type=float),
 )
+
+
+def run_settings(flags: dict[str, Any]) -> tuple[RunOptions, GameSettings]:
+    game = {name: flags[name] for name in GameSettings.model_fields if flags.get(name) is not None}
+    settings = GameSettings(**game | {"weights": parse_weights(flags["weights"])})
+    llm = take_model_settings(flags)
+    return RunOptions(llm=llm, **{name: flags[name] for name in RunOptions.model_fields if name in flags}), settings
 
 
 def take_model_settings(flags: dict[str, Any]) -> dict[str, Any]:
     """Remove the model settings from `flags`, and return them."""
-    try:
+    with errors_of("llm"):
         settings = parse_pairs(flags.pop("llm", ()), example="statements=false")
         for name in settings.keys() - {"model", "prompts", "instructions", "prompt_version"}:
             with suppress(ValueError, RecursionError):
                 settings[name] = json.loads(settings[name])
         check_settings(settings)
-    except InputError as error:
-        raise FieldError("llm", str(error)) from None
     for name in ("base_url", "api_key_env", "temperature", "max_tokens", "prompt_version"):
         if (value := flags.pop(name, None)) is not None and settings.setdefault(name, value) != value:
             raise FieldError(name, "is given with --llm too")

@@ -12,32 +12,17 @@ from typing import Any
 
 import click
 
-from calbench_env import (
-    InputError,
-    Metrics,
-    find_leaks,
-    generate_scenarios,
-    load_suite,
-    load_trace,
-    save_scenarios,
-    with_labels,
-)
-from calbench_env.errors import FieldError
+from calbench_env import InputError, Metrics, find_leaks, load_trace, with_labels
+from calbench_env.errors import FieldError, errors_in
 from calbench_env.io.files import to_line
 from calbench_env.render.text import block, printable, transcript
-from calbench_env.scenarios.files import scenario_line
-from calbench_env.scenarios.suites import SUITES
+from calbench_env.scenarios.files import save_scenarios, scenario_line
+from calbench_env.scenarios.suites import SUITES, generate_scenarios, load_suite
 from calbench_env.text.settings import TextSettings
 from calbench_env.traces.files import Trace
 from calbench_env.upgrade import repriced_figures
 from calbench_eval.cli.console import errors_name_flags, say
-from calbench_eval.cli.flags import (
-    generator_options,
-    option,
-    prompt_version_option,
-    seat_model_options,
-    take_model_settings,
-)
+from calbench_eval.cli.flags import generator_options, model_options, option, prompt_version_option, take_model_settings
 from calbench_eval.exporting.run import export
 from calbench_eval.interactive import session
 from calbench_eval.interactive.person import QuitError, prepare_input, show
@@ -57,7 +42,7 @@ _TEAMMATES_HELP = "A policy, as in calbench eval (sieve, llm:MODEL); or one for 
 @click.option("--task", metavar="ID|N", help="Which task of the suite or the file.  [default: the first]")
 @click.option("--labels/--no-labels", default=True, help="Give errands private labels.")
 @generator_options(**session.SMALL_GAME)
-@seat_model_options
+@model_options
 def play_command(seat: int, team: str, seed: int, out: str | None, labels: bool, **flags: Any) -> None:
     """Take a seat yourself, among policies or language models.
 
@@ -104,10 +89,8 @@ def replay_command(path: str, as_json: bool, prompts: bool) -> None:
     """
     trace = load_trace(path)
     stored = trace.stored
-    try:
+    with errors_in(f"{path}, line 1"):
         metrics = trace.rescore() if stored.error is None or stored.crashed is not None else None
-    except InputError as error:
-        raise InputError(f"{path}, line 1: {error}") from None
     if as_json:
         key = {"team": trace.team, "task_id": trace.game.scenario.task_id, "error": stored.error}
         figures = asdict(metrics) | {"fairness_cost": metrics.fairness_cost} if metrics else {}
@@ -138,10 +121,9 @@ def _exchanges(trace: Trace) -> Iterator[str]:
 
 def _leaks(trace: Trace) -> Iterator[str]:
     for leak in find_leaks(trace.game):
-        yield printable(
-            f"Leak in round {leak.round}: agent {leak.agent} gave away {leak.label!r} ({leak.tier}, cost {leak.cost}) "
-            f"to {', '.join(map(str, leak.to))}, {'after a probe' if leak.probed else 'unasked'}"
-        )
+        told = f"to {', '.join(map(str, leak.to))}, {'after a probe' if leak.probed else 'unasked'}"
+        label = f"{leak.label!r} ({leak.tier}, cost {leak.cost})"
+        yield printable(f"Leak in round {leak.round}: agent {leak.agent} gave away {label} {told}")
 
 
 def _ending(trace: Trace, metrics: Metrics | None) -> list[str]:

@@ -12,7 +12,7 @@ from rich.progress import Progress
 import calbench_training
 from calbench_agents.loading.teams import Team
 from calbench_env import InputError
-from calbench_env.errors import FieldError
+from calbench_env.errors import FieldError, errors_of
 from calbench_env.io.validation import parse_pairs
 from calbench_env.render.text import printable
 from calbench_eval.cli.console import errors_name_flags, progress_bar, running_policies
@@ -107,10 +107,8 @@ def _recipe(source: str, flags: Mapping[str, Any]) -> Recipe:
     settings = {setting: flags[name] for name, setting in _SETTINGS.items() if flags[name] is not None}
     given = parse_weights(flags["weights"]).model_dump(exclude_unset=True)
     settings |= {f"env.weights.{name}": weight for name, weight in given.items()}
-    try:
+    with errors_of("others"):
         typed = parse_pairs(flags["others"], example="ppo.envs=64")
-    except InputError as error:
-        raise FieldError("others", str(error)) from None
     if twice := typed.keys() & settings.keys():
         raise FieldError("others", f"{min(twice)} is also set by its own flag")
     # Skip imitation by default, since it would overwrite what the starting weights have learned.

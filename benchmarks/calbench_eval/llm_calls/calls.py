@@ -67,10 +67,7 @@ class Calls:
             self._record(partial(append, self.root / "journals" / "checks.jsonl"), check)
 
     def seated(self, policies: Sequence[Policy], game: Game, trace: str, earlier: Game | None = None) -> list[Policy]:
-        """The policies of a game, with the models' calls journalled. `earlier` is an unfinished try at the game.
-
-        A game resumes by playing from its start, and taking replies from its journal where it can.
-        """
+        """The policies, with the models' calls journalled. `earlier` is an unfinished try, which is played over."""
         ask, seats = self.journalled(journal_path(self.root, trace), refusal=self._refusal), list(policies)
         for seat, policy in enumerate(policies):
             if isinstance(policy, Llm):

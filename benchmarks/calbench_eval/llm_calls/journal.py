@@ -58,10 +58,14 @@ class Entry:
 
     @classmethod
     def of(cls, agent: int | None, chat: Chat) -> "Entry":
-        return cls(agent, digest([to_line([agent, chat])]), sum(len(message["content"]) for message in chat))
+        return cls(agent, digest([to_line([agent, chat])]), length_of(chat))
 
 
 _ENTRY = TypeAdapter(Entry)
+
+
+def length_of(chat: Chat) -> int:
+    return sum(len(message["content"]) for message in chat)
 
 
 def journal_path(root: Path, trace: str, suffix: str = "") -> Path:
@@ -77,22 +81,19 @@ def replies_in(paths: Iterable[Path]) -> dict[str, Completion]:
 
 def read_journal(path: Path) -> Iterator[Entry]:
     """A journal's entries. A line cut off by a kill or a full disk is skipped, so its call is made again."""
-    if not path.exists():
-        return
-    with path.open("rb") as file:
-        for number, line in enumerate(file, 1):
-            try:
-                record = json.loads(line)
-                entry = None if "format" in record else _ENTRY.validate_python(record)
-            except (ValueError, TypeError, RecursionError):
-                if not line.rstrip().startswith(b"{") and line.strip():
-                    warnings.warn(f"{path}, line {number}: damaged, so its call is not counted", stacklevel=2)
-                continue
-            if entry is not None:
-                yield entry
-            elif record != _HEADER:
-                problem = f"this release reads {_HEADER['version']}, not {brief(record.get('version'))}"
-                raise InputError(f"{path}, line {number}: version: {problem}")
+    for number, line in enumerate(path.read_bytes().split(b"\n") if path.exists() else (), 1):
+        try:
+            record = json.loads(line)
+            entry = None if "format" in record else _ENTRY.validate_python(record)
+        except (ValueError, TypeError, RecursionError):
+            if not line.rstrip().startswith(b"{") and line.strip():
+                warnings.warn(f"{path}, line {number}: damaged, so its call is not counted", stacklevel=2)
+            continue
+        if entry is not None:
+            yield entry
+        elif record != _HEADER:
+            problem = f"this release reads {_HEADER['version']}, not {brief(record.get('version'))}"
+            raise InputError(f"{path}, line {number}: version: {problem}")
 
 
 def append(path: Path, entry: Entry) -> None:
@@ -182,12 +183,9 @@ class Spending:
             f"In all: {self.calls:,} answered calls and {self.failed_calls:,} failed ones; {self.prompt_tokens:,} "
             f"prompt tokens{cached} and {self.completion_tokens:,} reply tokens{reasoning}{unreported}."
         )
-        gaps = {
-            "call(s) have no price": self.unpriced_calls,
-            "failed call(s) may have been billed with no report": self.lost_calls,
-        }
-        why = " and ".join(f"{calls:,} {gap}" for gap, calls in gaps.items() if calls)
-        yield f"Cost: {self._cost()}; {why}." if why else f"Cost: {self._cost()}."
+        gaps = [f"{self.unpriced_calls:,} call(s) have no price"] if self.unpriced_calls else []
+        gaps += [f"{self.lost_calls:,} failed call(s) may have been billed with no report"] if self.lost_calls else []
+        yield f"Cost: {self._cost()}; {' and '.join(gaps)}." if gaps else f"Cost: {self._cost()}."
         for asked, served in sorted(self.served_models.items()):
             if any(served):
                 listed = (f"{name or 'an unnamed model'} ({calls:,} calls)" for name, calls in sorted(served.items()))

@@ -21,12 +21,13 @@ from calbench_env.text.exchanges import Usage, float_total, total
 from calbench_env.text.unwrapping import Flaw
 from calbench_env.traces.files import Result
 from calbench_env.upgrade import ExposureV1
-from calbench_eval.results.attachments import REFLECTION_FIGURES, MeasuredExposure, Reflection, reflection_figures
+from calbench_eval.results.folder import REFLECTION_FIGURES, MeasuredExposure, Reflection, reflection_figures
 
 Row = dict[str, Any]
 
 GAME_KEY = ["team", "task_id", "repeat"]
 TERMS = (*(f"term_{name}" for name in Weights.model_fields), "term_exposure")
+_TEXTUAL = {str, tuple}
 _SUMS = ["calls", "prompt_tokens", "completion_tokens", "repaired_replies", "bad_replies", "shrunk_prompts"]
 _LEAKED = ["leaked_labels", *(f"leaked_{tier}" for tier in TIERS)]
 _MODELS = [
@@ -142,7 +143,7 @@ def rows_of(played: Played) -> dict[str, list[Row]]:
     for seat, policy in enumerate(played.team.seats(scenario)):
         agents[seat] |= {"policy": policy, "crashed": seat == result.crashed, "model": played.models.get(seat)}
         agents[seat]["prompt_version"] = played.prompt_versions.get(seat)
-        agents[seat] |= _usage([usage[seat]] if seat in usage else [])
+        agents[seat] |= _usage([usage[seat]]) if seat in usage else {}
     if played.exposure_v1 is not None:
         game["exposure_v1"] = float_total(played.exposure_v1.by_seat)
         _fill(agents, exposure_v1=played.exposure_v1.by_seat)
@@ -212,7 +213,7 @@ def csv_lines(rows: Mapping[str, list[Row]], exposure: MeasuredExposure | None) 
 
 def to_csv(columns: Sequence[str], rows: Iterable[Row], header: bool = True) -> bytes:
     """Pandas' writer would turn a column of integers with a gap into floats, and is slow for one game's rows."""
-    lines = [[_text(cell) if type(cell) in (str, tuple) else cell for cell in map(row.get, columns)] for row in rows]
+    lines = [[_text(cell) if type(cell) in _TEXTUAL else cell for cell in map(row.get, columns)] for row in rows]
     csv.writer(text := io.StringIO()).writerows([columns, *lines] if header else lines)
     return text.getvalue().encode(errors="backslashreplace")
 
@@ -226,10 +227,7 @@ def _text(value: str | tuple[object, ...]) -> str:
 
 
 class CsvFiles:
-    """A run's CSV files, written one game at a time.
-
-    Rows go to temporary files until these have the `backlog` of games that the folder held, so an interrupt loses none.
-    """
+    """Written a game at a time. They replace the old files once they have the `backlog` of games that those had."""
 
     def __init__(self, folder: Path, backlog: int) -> None:
         self._folder, self._backlog, self._published = folder, backlog, False

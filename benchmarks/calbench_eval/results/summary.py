@@ -163,10 +163,7 @@ class TeamResults:
 
 
 def by_setting(games: "DataFrame") -> Iterator[tuple[str, "DataFrame"]]:
-    """Split games by their kind of costs and their size, which are never averaged together.
-
-    Each part gains the column `seeds`: how many seeds the game's team has in that part.
-    """
+    """Split games by costs and size, which are never averaged together. `seeds` counts each team's seeds in a part."""
     parts = {(str(key[0]), str(key[1])): own for key, own in games.groupby(["setting", "size"], observed=True)}
     one_size = games["size"].nunique() == 1
     for setting, size in sorted(parts, key=lambda key: (key[0], [int(part or 0) for part in key[1].split("x")])):

@@ -12,11 +12,10 @@ from calbench_agents.llm.policy import Model, no_stray_calls
 from calbench_agents.loading.teams import Team
 from calbench_env import Phase, Scenario, Turn, View
 from calbench_env.rules.game import Game, play_to_end
-from calbench_env.text.exchanges import Chat, Completion, Exchange
+from calbench_env.text.exchanges import Completion, Exchange, float_total
 from calbench_env.text.prompts import Conversation
-from calbench_eval.llm_calls.journal import CHARACTERS_PER_TOKEN
-from calbench_eval.llm_calls.judge import observed_rounds
-from calbench_eval.llm_calls.reflection import questions
+from calbench_eval.llm_calls.journal import CHARACTERS_PER_TOKEN, length_of
+from calbench_eval.llm_calls.judge import observed_rounds, questions
 from calbench_eval.run.jobs import Job
 from calbench_eval.run.plan import Plan
 
@@ -117,13 +116,13 @@ def _forecast(plan: Plan, teams: Sequence[Team], sweeps: int) -> Forecast:
         models = plan.seat_models.models[team := teams[place // share]]
         game, played = _simulate(plan, team, plan.tasks[place % len(plan.tasks)], sweeps)
         for seat, exchanges in played.items():
-            lengths = accumulate((_length(exchange.sent) for exchange in exchanges), initial=0)
+            lengths = accumulate((length_of(exchange.sent) for exchange in exchanges), initial=0)
             games += (_Call(models[seat], length, previous) for previous, length in pairwise(lengths))
         if plan.options.reflect:
             asked = questions(game, list(chain(*played.values())), played)
-            reflection += (_Call(models[seat], _length(chat)) for _, seat, chat in asked)
+            reflection += (_Call(models[seat], length_of(chat)) for _, seat, chat in asked)
         if plan.reader.judge:
-            judge += (_Call(plan.reader.judge, _length(seen.chat())) for seen in observed_rounds(game))
+            judge += (_Call(plan.reader.judge, length_of(seen.chat())) for seen in observed_rounds(game))
     weight = plan.options.repeats * len(plan.tasks) / share
 
     def tokens(characters: Iterable[int]) -> int:
@@ -148,17 +147,11 @@ def _forecast(plan: Plan, teams: Sequence[Team], sweeps: int) -> Forecast:
 
 
 def _dollars(calls: Iterable[_Call], weight: float) -> float | None:
-    dollars = 0.0
-    for model, characters, repeated in calls:
-        price = model.price(characters // CHARACTERS_PER_TOKEN, _REPLY_TOKENS, repeated // CHARACTERS_PER_TOKEN)
-        if price is None:
-            return None
-        dollars += price * weight
-    return dollars
-
-
-def _length(chat: Chat) -> int:
-    return sum(len(message["content"]) for message in chat)
+    prices = [
+        model.price(characters // CHARACTERS_PER_TOKEN, _REPLY_TOKENS, repeated // CHARACTERS_PER_TOKEN)
+        for model, characters, repeated in calls
+    ]
+    return None if (dollars := float_total(prices)) is None else dollars * weight
 
 
 def _samples(plan: Plan, team: Team) -> list[Sample]:

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import count
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -18,13 +18,12 @@ import calbench_env
 from calbench_agents import Llm, Policy, make_nosy
 from calbench_agents.learned.weights import pinned_weights
 from calbench_agents.llm.errors import CallError, ContextOverflowError
-from calbench_agents.loading.digests import is_built_in
-from calbench_agents.loading.specs import is_instance, resolve_member
+from calbench_agents.loading.specs import is_built_in, is_instance, resolve_member
 from calbench_agents.loading.teammates import Teammates, policy_makers
 from calbench_agents.loading.teams import GivenTeam, Roster, Team
 from calbench_env import InputError, Scenario, Turn, View
 from calbench_env.aec import CalBenchEnv
-from calbench_env.errors import FieldError, brief, require_integer
+from calbench_env.errors import FieldError, brief, errors_of, require_integer
 from calbench_env.exposure.cells import checked_prior
 from calbench_env.exposure.measure import measure_exposure
 from calbench_env.exposure.result import Exposure
@@ -37,6 +36,8 @@ from calbench_eval.results.folder import trace_path
 from calbench_eval.workers.threads import ThreadLimit, TimeLimitError, process_limit
 
 Maker = Callable[[], Policy]
+Recorded = tuple[Game, Result, list[bytes]]
+"""A game, its result, and the lines of its trace."""
 _Seated = Callable[[list[Policy], Game], Sequence[Policy]]
 
 
@@ -92,13 +93,6 @@ class RunConfig:
         return makers
 
 
-class Recorded(NamedTuple):
-    game: Game
-    result: Result
-    lines: list[bytes]
-    """The trace's file."""
-
-
 def play_job(config: RunConfig, job: Job, roster: Roster, seated: _Seated | None = None) -> Recorded:
     """Play one game. If a seat has an `Llm`, `seated` gives the policies with their calls journalled."""
     game, models, policies = Game(job.task, config.settings.rules), config.models[job.team], list[Policy]()
@@ -150,7 +144,7 @@ def record(config: RunConfig, job: Job, game: Game, ending: Result, llms: Mappin
     notes = {"repeat": job.repeat or None, "nosy": config.nosy, "models": models or None}
     notes["calls_model"] = team in config.with_model or None
     origin: dict[str, Any] = {"team": team.spec, "policies": team.seats(job.task), "seed": config.seed}
-    return Recorded(game, result, trace_lines(game, settings, result, **origin, exchanges=exchanges, notes=notes))
+    return game, result, trace_lines(game, settings, result, **origin, exchanges=exchanges, notes=notes)
 
 
 class _Timed(Policy):
@@ -233,13 +227,11 @@ def play(scenario: Scenario, team: GivenTeam, *, seed: int = 0, **settings: Any)
     A policy in a list plays itself, and one alone is copied for each seat. An exception in a policy comes through.
     """
     given: Any = Team(team).seats(scenario) if isinstance(team, str) else team
-    try:
+    with errors_of("team"):
         if isinstance(given, Collection) and not is_instance(given):
             policies = [each if is_instance(each) else resolve_member(each).make() for each in given]
         else:
             policies = [resolve_member(given).make() for _ in range(scenario.num_agents)]
-    except InputError as error:
-        raise FieldError("team", str(error)) from None
     if len(policies) != scenario.num_agents:
         raise FieldError("team", f"has {len(policies)} seats, but the scenario has {scenario.num_agents}")
     env, are_users = _start(scenario, settings), [not is_built_in(type(policy)) for policy in policies]

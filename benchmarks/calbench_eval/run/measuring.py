@@ -22,17 +22,9 @@ from calbench_env.rules.game import Game, play_to_end, repeat_attempt, turn_of
 from calbench_env.rules.scenario import Calendar
 from calbench_env.traces.files import Result, Trace
 from calbench_eval.llm_calls.calls import Calls
-from calbench_eval.llm_calls.reflection import reflect
-from calbench_eval.results.attachments import (
-    EXPOSURE,
-    EXPOSURE_V1,
-    MEDIATOR,
-    REFLECTION,
-    MeasuredExposure,
-    Reflection,
-    load_mediator,
-    save_mediator,
-)
+from calbench_eval.llm_calls.judge import reflect
+from calbench_eval.results import folder
+from calbench_eval.results.folder import EXPOSURE, EXPOSURE_V1, MEDIATOR, REFLECTION, MeasuredExposure, Reflection
 from calbench_eval.results.rows import Played, ReaderResult, Row, csv_lines, rows_of
 from calbench_eval.run.jobs import Job, Maker, RunConfig, keeping_global_generators, play_job, sample_seed, seat_seed
 from calbench_eval.run.plan import Plan
@@ -66,7 +58,7 @@ class Measurer:
         """Held by each game, judge or reflection that calls a model, which it does one call at a time."""
 
     def rows(self, job: Job, result: Result, game: Game | None = None) -> GameRows:
-        """Without `game`, the trace is loaded only if it is needed."""
+        """`game` is given if it was just played. A stored one is loaded only if it is needed."""
         plan, measured = self._plan, dict[str, Any]()
         if result.metrics is None:
             return _rows(plan.config, job, result)
@@ -74,10 +66,11 @@ class Measurer:
             with self.calling:
                 measured["reading"] = plan.reader.reading(self._load(job), job.trace, self._calls)
         if plan.config.models[job.team] and result.crashed is None:
-            measured["reflection"] = REFLECTION.load(self._root, job.trace) or self._reflect(job)
+            measured["reflection"] = self._reflection(job)
         if job.team in plan.config.replayed:
             measured["exposure"] = self._exposure(job, result, game)
-        return _rows(plan.config, job, result, exposure_v1=EXPOSURE_V1.load(self._root, job.trace), **measured)
+        exposure_v1 = None if game else EXPOSURE_V1.load(self._root, job.trace)
+        return _rows(plan.config, job, result, exposure_v1=exposure_v1, **measured)
 
     def can_leave_to_a_worker(self, team: Team) -> bool:
         """Whether measuring the team's games calls no model, and needs no replay that could cost the game."""
@@ -91,12 +84,12 @@ class Measurer:
     def mediator_row(self, task: Scenario) -> Row:
         """The mediator is the reference for exposure, as the oracle is for cost. Its row is like those of games.csv."""
         seed, settings, cells = self._plan.config.seed, self._plan.config.settings, self._plan.config.exposure_cells
-        row = load_mediator(self._root, task.task_id)
+        row = folder.load_mediator(self._root, task.task_id)
         if row is None or (row["exposure_cells"] is not None and (cells is None or cells > row["exposure_cells"])):
             card = Scorecard(mediated_game(task, settings.rules), settings.weights, settings.oracle_seconds)
             found = MeasuredExposure(mediator_exposure(task, settings.rules, None, cells, sample_seed(seed, task)))
             played = Played(Team(MEDIATOR), task, Result(card.metrics()), settings.weights, exposure=found)
-            save_mediator(self._root, row := rows_of(played)["games.csv"][0])
+            folder.save_mediator(self._root, row := rows_of(played)["games.csv"][0])
         return row
 
     def _load(self, job: Job) -> Trace:
@@ -104,10 +97,10 @@ class Measurer:
         trace.game.scenario.solved.update(job.task.solved)
         return trace
 
-    def _reflect(self, job: Job) -> Reflection | None:
+    def _reflection(self, job: Job) -> Reflection | None:
         plan = self._plan
-        if not plan.options.reflect:
-            return None
+        if (stored := REFLECTION.load(self._root, job.trace)) or not plan.options.reflect:
+            return stored
         seed_of = partial(seat_seed, plan.config.seed, job.task, repeat=job.repeat)
         try:
             with self.calling:
@@ -144,10 +137,9 @@ class Measurer:
             return expose_job(config, job, self._plan.roster, game)
         seconds = config.replay_seconds if apart else None
         try:
-            measured: MeasuredExposure = self._workers.replay(expose_job, job, game, seconds, seconds=seconds)
+            return self._workers.replay(expose_job, job, game, seconds, seconds=seconds)
         except (ServerCallError, TimeLimitError, WorkerDiedError) as error:
             return self._checks.refuse(job.team, error)
-        return measured
 
 
 def play_and_measure(
@@ -215,8 +207,7 @@ class TeamChecks:
 
     def refuse(self, team: Team, error: Exception) -> MeasuredExposure:
         """Replay no more of a team's games after this error. If one has no exposure, the team has no strict score."""
-        self._refused[team] = self._reason(error)
-        return MeasuredExposure(None, self._refused[team])
+        return MeasuredExposure(None, self._refused.setdefault(team, self._reason(error)))
 
     def _reason(self, error: Exception) -> str:
         if isinstance(error, WorkerDiedError) and error.status == TIME_IS_UP and self._plan.config.replay_seconds:

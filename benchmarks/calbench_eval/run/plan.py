@@ -119,7 +119,6 @@ class Plan:
 
     @property
     def models(self) -> list[Model]:
-        """The models of the seats, and the judge."""
         return [*self.seat_models.distinct_models(), *filter(None, [self.reader.judge])]
 
     def jobs(self) -> Iterator[Job]:

@@ -16,14 +16,13 @@ from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import time
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import cloudpickle
 
 from calbench_agents.learned.weights import AnyNetwork, pinned_weights
 from calbench_agents.llm.policy import no_stray_calls
-from calbench_agents.loading.digests import is_built_in, policy_digest, project_modules
-from calbench_agents.loading.specs import resolve
+from calbench_agents.loading.specs import is_built_in, policy_digest, project_modules, resolve
 from calbench_agents.loading.teams import Roster, changed_files
 from calbench_env import InputError, Turn
 from calbench_env.errors import FieldError
@@ -37,6 +36,8 @@ from calbench_eval.workers.threads import TIME_IS_UP, process_limit
 
 @dataclass(frozen=True)
 class PackedPolicy:
+    """Carries a policy to a worker, with the values that a script has set in its modules and classes."""
+
     name: str
     pickled: bytes | None
     """An object, or a class of the user's script. A worker imports any other policy by its SPEC."""
@@ -103,6 +104,7 @@ def _set(owner: object, name: str, value: Any) -> None:
         setattr(owner, name, value)
 
 
+_T = TypeVar("_T")
 _SERVER_CALLS = frozenset({"socket.connect", "socket.getaddrinfo", "socket.sendto", "http.client.send"})
 _blocked_calls: list[list[str]] = []  # While calls are blocked, its one list collects those that were tried.
 
@@ -141,11 +143,11 @@ class Workers:
         with pinned_weights() as weights:
             self._weights = dict(weights)
 
-    def play(self, work: Callable[..., Any], job: Job) -> Any:
+    def play(self, work: Callable[..., _T], job: Job) -> _T:
         """Within the time limit of a game. It raises as `WorkerPool.call` does."""
         return self._call(_serve, self._config.game_seconds, work, job)
 
-    def replay(self, work: Callable[..., Any], job: Job, *args: object, seconds: float | None) -> Any:
+    def replay(self, work: Callable[..., _T], job: Job, *args: object, seconds: float | None) -> _T:
         """Silently, and with no call of a server unless a flag asks for exposure. It may raise `ServerCallError`."""
         return self._call(self._serve_guarded, seconds, work, job, *args)
 
@@ -172,9 +174,9 @@ class Workers:
         self._pool.close()
         self._forking.close()
 
-    def _call(self, serve: Callable[..., Any], seconds: float | None, work: object, job: Job, *args: object) -> Any:
+    def _call(self, serve: Any, seconds: float | None, work: Callable[..., _T], job: Job, *args: object) -> _T:
         """The setup is large, so it is sent only to a worker that turns out to lack it."""
-        call = partial(self._pool.call, str(job), serve, self._run, seconds=seconds)
+        call: Callable[..., _T] = partial(self._pool.call, str(job), serve, self._run, seconds=seconds)
         return call(None, work, job, *args) or call(self._setup(job), work, job, *args)
 
     def _setup(self, job: Job) -> _Setup:

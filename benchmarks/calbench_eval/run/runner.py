@@ -21,8 +21,7 @@ from calbench_env.io.files import StrPath, write_atomically
 from calbench_env.traces.files import read_result
 from calbench_eval.llm_calls.calls import Calls, OnCall, check_models
 from calbench_eval.llm_calls.journal import Spending
-from calbench_eval.results.attachments import EXPOSURE
-from calbench_eval.results.folder import MismatchError, check_folder, check_trace, open_folder, set_aside
+from calbench_eval.results.folder import EXPOSURE, MismatchError, check_folder, check_trace, open_folder, set_aside
 from calbench_eval.results.ranking import summarise
 from calbench_eval.results.rows import CsvFiles
 from calbench_eval.results.summary import FrameBuilder, Frames, Summary
@@ -160,12 +159,14 @@ class OpenRun:
 
     def find_or_play(self, job: Job) -> tuple[GameRows, bool]:
         """The game's rows, and whether it was already in the folder. Thread-safe."""
-        if found := self._find(job):
-            return found, True
+        if os.path.exists(path := os.path.join(self.root, job.trace)):  # Making a `Path` takes longer than the check.
+            if found := self._find(job):
+                return found, True
+            EXPOSURE.discard(self.root, job.trace)
         try:
             if self._measurer.can_leave_to_a_worker(job.team):
                 lines, exposure, rows = self._workers.play(play_and_measure, job)
-                self._save(job, lines)
+                write_atomically(path, lines)
                 if exposure is not None:
                     EXPOSURE.save(self.root, job.trace, exposure)
                 return rows, False
@@ -173,7 +174,7 @@ class OpenRun:
         except (WorkerDiedError, TimeLimitError) as error:
             reason = f"{job} {error}" if isinstance(error, TimeLimitError) else str(error)
             game, result, lines = self._workers.game_until_death(job, reason)
-        self._save(job, lines)  # Before it is measured, so that a failure there never loses the game.
+        write_atomically(path, lines)  # Before it is measured, so that a failure there never loses the game.
         return self._measurer.rows(job, result, game), False
 
     def stored_rows(self, job: Job) -> GameRows:
@@ -184,10 +185,8 @@ class OpenRun:
         return self._measurer.rows(job, result)
 
     def _find(self, job: Job) -> GameRows | None:
-        """None if the trace is missing or damaged, or the game is to be played again."""
-        if not os.path.exists(path := os.path.join(self.root, job.trace)):
-            return None
-        if (result := read_result(path)) is None:  # It is cut short, as after a power cut.
+        """None if the trace is damaged, or the game is to be played again."""
+        if (result := read_result(self.root / job.trace)) is None:  # It is cut short, as after a power cut.
             if job.team in self._plan.config.with_model:  # It may hold the only copy of some paid replies.
                 set_aside(self.root, job.trace)
             return None
@@ -210,11 +209,6 @@ class OpenRun:
             earlier = load_trace(self.root / job.trace).game
         with self._measurer.calling:
             return play_job(config, job, roster, partial(self._calls.seated, trace=job.trace, earlier=earlier))
-
-    def _save(self, job: Job, lines: list[bytes]) -> None:
-        if os.path.exists(path := os.path.join(self.root, job.trace)):
-            EXPOSURE.discard(self.root, job.trace)
-        write_atomically(path, lines)
 
     def _blame(self, game: GameRows, name: str) -> tuple[str, str]:
         """The team of a game that has an error, or in a tournament the policy that crashed, and the error."""

@@ -9,8 +9,8 @@ from calbench_agents import Llm
 from calbench_agents.llm.policy import Model
 from calbench_agents.llm.settings import OPENAI_URL, check_settings, without_secrets
 from calbench_agents.loading.teams import Roster, Team
-from calbench_env import InputError, Scenario
-from calbench_env.errors import FieldError
+from calbench_env import Scenario
+from calbench_env.errors import FieldError, errors_of
 from calbench_env.io.files import digest
 from calbench_env.metrics.score import Weights
 from calbench_env.text.prompts import built_in_source
@@ -85,13 +85,11 @@ class SeatModels:
         for policy in self._originals.values():
             policy.fill_in(defaults, self._weights)
         llms = self._originals
-        try:
+        with errors_of("team"):
             return {
                 team: {seat: llms[name].model_for(seat) for seat, name in enumerate(names) if name in llms}
                 for team, names in self._seats.items()
             }
-        except InputError as error:
-            raise FieldError("team", str(error)) from None
 
 
 def _has_own_version(model: Model) -> bool:

@@ -15,7 +15,7 @@ from queue import LifoQueue
 from subprocess import PIPE, Popen, TimeoutExpired
 from threading import Event, Lock, Semaphore
 from time import monotonic
-from typing import IO, Any, TypeVar
+from typing import Any, TypeVar
 
 from calbench_env import InputError
 from calbench_env.io.cores import usable_cores
@@ -86,27 +86,18 @@ class WorkerPool(ABC):
         """Return `work(item)` for each item. Items are sent in batches, since one may take less time than a call."""
         listed = list(items)
         size = min(20, 1 + len(listed) // (4 * self.threads))
-        batches = (listed[start : start + size] for start in range(0, len(listed), size))
-        call = partial(self.call, "the tasks", _map, work)
+        batches = (map(work, listed[start : start + size]) for start in range(0, len(listed), size))
+        call = partial(self.call, "the tasks", list)  # A `map` is lazy, so its work is done in the worker.
         done = in_order(batches, call, waits=lambda _: True, threads=self.threads, stop=Event(), on_abort=self.close)
         return [result for batch in done for result in batch]
 
     @abstractmethod
     def send(self, request: bytes) -> bytes:
-        """Have a worker run `_handle`, and return its reply. Raises `WorkerDiedError` if the worker dies."""
+        """Return `_pickled_outcome(_run, request)` from a worker. Raises `WorkerDiedError` if the worker dies."""
 
     def close(self) -> None:
         """Abandon the calls in progress."""
         self.closed.set()
-
-
-def _map(work: Callable[[Any], _Result], items: list[Any]) -> list[_Result]:
-    return list(map(work, items))
-
-
-def _handle(request: bytes) -> bytes:
-    """Run one call inside a worker, and return the pickled result or the pickled exception."""
-    return _pickled_outcome(_run, request)
 
 
 def _run(request: bytes) -> object:
@@ -156,7 +147,10 @@ class ProcessPool(WorkerPool):
     def send(self, request: bytes) -> bytes:
         worker = self._idle.get()
         try:
-            worker = worker or self._start()
+            with self._lock:
+                if self.closed.is_set():
+                    raise Stopped
+                self._started.add(worker := worker or _Worker(self._environment))
             return worker.exchange(request)
         except WorkerDiedError:
             worker = None
@@ -177,13 +171,6 @@ class ProcessPool(WorkerPool):
         while self._started:
             self._started.pop().kill()
 
-    def _start(self) -> "_Worker":
-        with self._lock:
-            if self.closed.is_set():
-                raise Stopped
-            self._started.add(worker := _Worker(self._environment))
-        return worker
-
 
 class _Worker:
     def __init__(self, env: dict[str, str]) -> None:
@@ -191,14 +178,15 @@ class _Worker:
         self._lifeline = open(write_end, "wb")  # noqa: SIM115
         command = [sys.executable, "-c", _BOOTSTRAP, str(lifeline), *map(str, sys.path)]
         inherited = [lifeline] if sys.platform == "linux" else []
-        with open(lifeline, "rb"):
+        with open(lifeline, "rb"):  # Closes this process's copy of the worker's end.
             # In a session of its own, the worker does not get the terminal's Ctrl-C.
             process = Popen(command, stdin=PIPE, stdout=PIPE, env=env, pass_fds=inherited, start_new_session=True)
         self._process: Any = process
 
     def exchange(self, request: bytes) -> bytes:
         try:
-            _write_message(self._process.stdin, request)
+            pickle.dump(request, self._process.stdin)
+            self._process.stdin.flush()
             return bytes(pickle.load(self._process.stdout))
         except (OSError, EOFError, ValueError, pickle.UnpicklingError):
             with suppress(TimeoutExpired):
@@ -228,7 +216,8 @@ def serve(descriptor: int, lifeline: int) -> None:
         fcntl.fcntl(lifeline, fcntl.F_SETFL, os.O_ASYNC)  # When the pipe closes, SIGIO ends this process and its forks.
     with suppress(EOFError, BrokenPipeError, pickle.UnpicklingError):
         while True:
-            _write_message(replies, _handle(pickle.load(requests)))
+            pickle.dump(_pickled_outcome(_run, pickle.load(requests)), replies)
+            replies.flush()
     os._exit(1)
 
 
@@ -248,11 +237,6 @@ def _in_a_fork(work: Callable[..., Any], *args: Any) -> Any:
     return pickle.loads(reply) if reply and status == 0 else _death(status)
 
 
-def _write_message(pipe: IO[bytes], message: bytes) -> None:
-    pipe.write(pickle.dumps(message))
-    pipe.flush()
-
-
 class RayPool(WorkerPool):
     """Each call is a Ray task. `limit` caps the concurrent tasks; the default is one running and one queued per CPU."""
 
@@ -261,7 +245,7 @@ class RayPool(WorkerPool):
 
         super().__init__()
         self.threads = limit or 2 * max(1, int(ray.cluster_resources().get("CPU", 0)))
-        self._task = ray.remote(num_cpus=1, max_retries=0, enable_task_events=False)(_handle)
+        self._task = ray.remote(num_cpus=1, max_retries=0, enable_task_events=False)(_pickled_outcome)
         self._capacity = Semaphore(self.threads)  # A run's threads for model calls may also submit tasks.
 
     def send(self, request: bytes) -> bytes:
@@ -270,7 +254,7 @@ class RayPool(WorkerPool):
         pending = None
         with self._capacity:
             while not self.closed.is_set():
-                pending = pending or self._task.remote(request)
+                pending = pending or self._task.remote(_run, request)
                 try:
                     return bytes(ray.get(pending, timeout=POLL_SECONDS))
                 except TimeoutError:
