@@ -33,6 +33,9 @@ Member = str | Policy | Callable[[], Player]
 """What can fill a seat: a SPEC, a policy, or a class or function that makes one."""
 
 _IMPORT_SPEC = re.compile(r"(?P<source>.+?\.py|[\w.]+):(?P<name>\w+)(?::(?P<argument>.*))?")
+_INSTALLED = re.compile(f"^{re.escape(sysconfig.get_path('stdlib'))}|site-packages|dist-packages")
+_IGNORED = re.compile(r"^\.|^__pycache__$|\.log$")
+_OUTPUT_KEY = re.compile(r"(.*[_-])?(logs?|out|output)([_-]?(file|dir|path))?", re.IGNORECASE)
 _policy_folders: set[Path] = set()  # The folders of the policy files that this process has loaded.
 
 
@@ -170,11 +173,6 @@ def _require_own_modules(file: Path) -> None:
             source, other = own.read_bytes(), folder / own.relative_to(file.parent)
             if not other.is_file() or other.read_bytes() != source or b"__file__" in source:
                 raise InputError(f"it would get {other} in place of its own {own.name}; rename one, or run them apart")
-
-
-_INSTALLED = re.compile(f"^{re.escape(sysconfig.get_path('stdlib'))}|site-packages|dist-packages")
-_IGNORED = re.compile(r"^\.|^__pycache__$|\.log$")
-_OUTPUT_KEY = re.compile(r"(.*[_-])?(logs?|out|output)([_-]?(file|dir|path))?", re.IGNORECASE)
 
 
 def is_built_in(code: object) -> bool:

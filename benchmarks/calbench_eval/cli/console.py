@@ -33,6 +33,19 @@ from calbench_eval.tournaments.run import Standings
 
 _BAD_INPUT, _FAILED, _INTERRUPTED = 2, 1, 130
 UNFINISHED = 3
+_RANKINGS = {
+    STRICT: (STRICT, SCORE, "success_rate", "excess_cost", "messages", "vps", "exposure"),
+    SCORE: (SCORE, "success_rate", "excess_cost", "worst_excess", "messages", "vps"),
+}
+_USAGE = ("calls", "prompt_tokens", "completion_tokens")
+_OPTIONAL = {
+    "Models, in each game": (*_USAGE, "latency", "repaired_replies", "invalid_turns"),
+    "Cost, in each game": ("reasoning_tokens", "cached_tokens", "dollars", "total_dollars"),
+    "Labels, in each game": ("probes", "leaked_labels", "leaked_public", "leaked_neutral", "leaked_sensitive"),
+    "Self-report, in no score": ("reflection", "reflection_calibrated"),
+}
+"""Each has a row for the teams that have any of its first three figures."""
+_TEAM_WIDTH, _USUAL_WIDTH = 30, 80
 
 
 def run_command(command: click.Command, args: Sequence[str] | None = None, name: str | None = None) -> NoReturn:
@@ -110,19 +123,6 @@ def playing(games: int, afterwards: str = "Finishing") -> Iterator[Callable[[], 
 
 
 # 80 columns cannot hold both exposure and the worst excess.
-_RANKINGS = {
-    STRICT: (STRICT, SCORE, "success_rate", "excess_cost", "messages", "vps", "exposure"),
-    SCORE: (SCORE, "success_rate", "excess_cost", "worst_excess", "messages", "vps"),
-}
-_USAGE = ("calls", "prompt_tokens", "completion_tokens")
-_OPTIONAL = {
-    "Models, in each game": (*_USAGE, "latency", "repaired_replies", "invalid_turns"),
-    "Cost, in each game": ("reasoning_tokens", "cached_tokens", "dollars", "total_dollars"),
-    "Labels, in each game": ("probes", "leaked_labels", "leaked_public", "leaked_neutral", "leaked_sensitive"),
-    "Self-report, in no score": ("reflection", "reflection_calibrated"),
-}
-"""Each has a row for the teams that have any of its first three figures."""
-_TEAM_WIDTH, _USUAL_WIDTH = 30, 80
 
 
 def print_summaries(summaries: Sequence[Summary], mediator: Sequence[Summary]) -> None:

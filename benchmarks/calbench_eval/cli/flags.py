@@ -25,6 +25,12 @@ _Decorator = Callable[[Callable[..., None]], Callable[..., None]]
 TEAM_HELP = "A policy name, learned:PATH, package.module:Class or file.py:Class; or one per seat, joined by commas."
 COSTS_HELP = "Errands' costs: uniform (1), varied (1, 100, 1000), or a list such as 1,10,100."
 _WEIGHT_HELP = f"A weight of the score: {', '.join(Weights.model_fields)}. Repeatable."
+_LABELS_HELP = "Give errands private labels.  [default: with a model or --nosy]"
+_EXPOSURE_HELP = "Measure exposure on every cell (a seat and a slot), or on none.  [default: on a sample]"
+_DEFAULTS = GameSettings()
+_READER_HELP = "What finds statements in free text: rules, none, or a judge, as llm:MODEL or llm:FILE.toml."
+_PROMPTS_HELP = "The built-in prompts: compact is for small models, and 1 is for earlier runs.  [default: 2]"
+_KEY_DEFAULT = f"{KEY_VARIABLE}, for the default server only"
 weight_option = click.option("--weight", "weights", metavar="NAME=X", multiple=True, help=_WEIGHT_HELP)
 
 
@@ -74,12 +80,6 @@ def generator_options(num_agents: int = 5, num_slots: int = 16, num_meetings: in
     )
 
 
-_LABELS_HELP = "Give errands private labels.  [default: with a model or --nosy]"
-_EXPOSURE_HELP = "Measure exposure on every cell (a seat and a slot), or on none.  [default: on a sample]"
-_DEFAULTS = GameSettings()
-_READER_HELP = "What finds statements in free text: rules, none, or a judge, as llm:MODEL or llm:FILE.toml."
-_PROMPTS_HELP = "The built-in prompts: compact is for small models, and 1 is for earlier runs.  [default: 2]"
-_KEY_DEFAULT = f"{KEY_VARIABLE}, for the default server only"
 prompt_version_option = click.option("--prompt-version", type=click.Choice(PROMPT_VERSIONS), help=_PROMPTS_HELP)
 _server_options = together(
     option("--base-url URL", "The models' server.", "OPENAI_BASE_URL, or OpenAI's"),

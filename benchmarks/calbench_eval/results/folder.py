@@ -28,12 +28,17 @@ from calbench_env.traces.files import Result, Trace, checksum_holds, with_checks
 from calbench_env.upgrade import ExposureV1, lacks_prompt_versions, may_score_otherwise
 from calbench_eval.workers.pool import package_digest
 
+_T = TypeVar("_T")
 Manifest = dict[str, Any]
 """The contents of a run.json."""
 PolicyFiles = Mapping[str, Mapping[str, str]]
 """By SPEC, the digest of each file that a policy has loaded."""
 
 RUN_FORMAT = FolderFormat("calbench-run", version=2, manifest="run.json", noun="run")
+MAX_CHANGE = 3
+REFLECTION_FIGURES = ("reflection", "reflection_calibrated")
+MEDIATOR = "mediator"
+_MEDIATOR_HEADER = {"format": "calbench-mediator", "version": 1}
 _LEFT_BY_A_KILL = re.compile(r"\.jsonl?\.\d+\.partial$")
 _TASK_DIGESTS, _TASK_DIGESTS_HEADER = "task_digests.json", {"format": "calbench-task-digests", "version": 1}
 
@@ -220,10 +225,6 @@ def differences(found: Any, right: Any, place: tuple[str, ...] = ()) -> Iterator
         yield place, found, right
 
 
-MAX_CHANGE = 3
-REFLECTION_FIGURES = ("reflection", "reflection_calibrated")
-
-
 @dataclass(frozen=True)
 class BeliefChange:
     """How far a round moved an observer's belief that a slot of the subject's is taken."""
@@ -249,11 +250,6 @@ def reflection_figures(changes: Iterable[BeliefChange]) -> dict[str, float]:
     towards_truth = [each.change if each.taken else -each.change for each in changes]
     sums = sum(map(abs, towards_truth)), sum(max(0, change) for change in towards_truth)
     return {name: total / MAX_CHANGE for name, total in zip(REFLECTION_FIGURES, sums, strict=True)}
-
-
-MEDIATOR = "mediator"
-_MEDIATOR_HEADER = {"format": "calbench-mediator", "version": 1}
-_T = TypeVar("_T")
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,12 @@ from calbench_eval.run.remote import ServerCallError, Workers
 from calbench_eval.workers.pool import WorkerDiedError
 from calbench_eval.workers.threads import TIME_IS_UP, TimeLimitError, process_limit
 
+SLOW_SECONDS = 1.0
+_CHANGED_GAMES = 20
+_ASK = "--exposure-cells N replays it all the same"
+_CALLS_A_SERVER = f"it calls a server. If that is a language model, set calls_model = True in its class; if not, {_ASK}"
+_SLOW = f"its games take over {SLOW_SECONDS:g} s each; {_ASK}"
+
 
 class GameRows(NamedTuple):
     """All that a run keeps of a measured game."""
@@ -168,13 +174,6 @@ def _rows(config: RunConfig, job: Job, result: Result, **measured: Any) -> GameR
     rows = rows_of(played)
     lines = csv_lines(rows, played.exposure)
     return GameRows(rows["games.csv"][0], rows["agents.csv"], lines, bool(result.traceback), played.reading.problem)
-
-
-SLOW_SECONDS = 1.0
-_CHANGED_GAMES = 20
-_ASK = "--exposure-cells N replays it all the same"
-_CALLS_A_SERVER = f"it calls a server. If that is a language model, set calls_model = True in its class; if not, {_ASK}"
-_SLOW = f"its games take over {SLOW_SECONDS:g} s each; {_ASK}"
 
 
 class TeamChecks:

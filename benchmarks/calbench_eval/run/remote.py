@@ -33,6 +33,10 @@ from calbench_eval.run.plan import Plan
 from calbench_eval.workers.pool import ProcessPool, WorkerDiedError, WorkerPool
 from calbench_eval.workers.threads import TIME_IS_UP, process_limit
 
+_T = TypeVar("_T")
+_SERVER_CALLS = frozenset({"socket.connect", "socket.getaddrinfo", "socket.sendto", "http.client.send"})
+_blocked_calls: list[list[str]] = []  # While calls are blocked, its one list collects those that were tried.
+
 
 @dataclass(frozen=True)
 class PackedPolicy:
@@ -102,11 +106,6 @@ def _set(owner: object, name: str, value: Any) -> None:
         held.update(value)
     elif name not in vars(owner) or held != value:
         setattr(owner, name, value)
-
-
-_T = TypeVar("_T")
-_SERVER_CALLS = frozenset({"socket.connect", "socket.getaddrinfo", "socket.sendto", "http.client.send"})
-_blocked_calls: list[list[str]] = []  # While calls are blocked, its one list collects those that were tried.
 
 
 class ServerCallError(InputError):

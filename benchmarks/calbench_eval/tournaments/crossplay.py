@@ -20,6 +20,12 @@ Seating = tuple[str, ...]
 """The name of the policy in each seat."""
 MIXED = "mixed tables"
 """The name under which run.json has the mixed seatings."""
+TEAM_FIGURES = (
+    *("score_strict", "score", "success_rate", "excess_cost", "messages"),
+    *("fairness", "fairness_cost", "vps", "exposure"),
+)
+OWN_FIGURES = tuple(f"own_{name}" for name in ("score", "cost", "excess_cost", "messages", "vps", "exposure"))
+CROSSPLAY_FIGURES = tuple(name.replace("own_", "focal_") for name in (*TEAM_FIGURES, *OWN_FIGURES))
 _ATTEMPTS = 100
 
 
@@ -135,13 +141,6 @@ def _first_seatings(policies: int, seats: int, rng: Random) -> Iterator[tuple[in
 
 if TYPE_CHECKING:
     from pandas import DataFrame
-
-TEAM_FIGURES = (
-    *("score_strict", "score", "success_rate", "excess_cost", "messages"),
-    *("fairness", "fairness_cost", "vps", "exposure"),
-)
-OWN_FIGURES = tuple(f"own_{name}" for name in ("score", "cost", "excess_cost", "messages", "vps", "exposure"))
-CROSSPLAY_FIGURES = tuple(name.replace("own_", "focal_") for name in (*TEAM_FIGURES, *OWN_FIGURES))
 
 
 @dataclass(frozen=True)
