@@ -5,7 +5,7 @@ from calbench_eval.auditing.run import audit
 from calbench_eval.behaviours.detect import find_behaviours
 from calbench_eval.exporting.run import export
 from calbench_eval.reporting.build import report
-from calbench_eval.run.playing import exposure, play
+from calbench_eval.run.jobs import exposure, play
 from calbench_eval.run.runner import evaluate
 from calbench_eval.tournaments.run import tournament
 

@@ -133,8 +133,8 @@ run_options = together(
 
 def run_settings(flags: dict[str, Any]) -> tuple[RunOptions, GameSettings]:
     game = {name: flags[name] for name in GameSettings.model_fields if flags.get(name) is not None}
-    settings = GameSettings(**game | {"weights": parse_weights(flags["weights"])})
-    llm = take_model_settings(flags)
+    game["weights"] = parse_weights(flags["weights"])
+    settings, llm = GameSettings(**game), take_model_settings(flags)
     return RunOptions(llm=llm, **{name: flags[name] for name in RunOptions.model_fields if name in flags}), settings
 
 

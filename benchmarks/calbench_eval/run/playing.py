@@ -1,3 +1,0 @@
-"""Shim."""
-
-from calbench_eval.run.jobs import exposure, play  # noqa: F401
