@@ -335,7 +335,7 @@ def test_programs_have_no_rank_if_too_few_seatings_have_exposure(tmp_path):
 @pytest.mark.parametrize("crossplay", [True, False])
 def test_a_policy_is_not_rated_on_the_seats_that_the_seatings_with_exposure_gave_it(crossplay):
     """One policy does harm in one seat alone. Few of the 30 seatings have no model, and they are not balanced."""
-    design = Design.of(["good", "harmful", "model"], 5, None, crossplay, ["model"])
+    design = Design.of(["good", "harmful", "model"], 5, None, crossplay).model_copy(update={"calls_model": ("model",)})
     for harmed in (0, 2, 4):
         builder = FrameBuilder()
         for seating, task in product((each for own in design.groups().values() for each in own), "ab"):

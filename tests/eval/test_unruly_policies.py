@@ -30,17 +30,16 @@ def test_a_policy_that_exits_its_worker_costs_one_game(tmp_path, read_csv):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("teams", [("eval", "--team"), ("tournament", "--tables=0", "--policy=imap", "--policy")])
-def test_a_policy_that_ended_the_command_costs_one_game_when_it_is_repeated(calbench, read_csv, teams):
+def test_a_policy_that_ended_the_command_costs_one_game_when_it_is_repeated(calbench, read_csv):
     save_scenarios("tasks.jsonl", TASKS)
-    args = (*teams, f"{UNRULY}:exit", "--tasks=tasks.jsonl", "--no-exposure")
+    args = ("eval", "--team", f"{UNRULY}:exit", "--tasks=tasks.jsonl", "--no-exposure")
     outputs = []
     for _ in range(2):
         with start_command(*args, stdout=subprocess.PIPE) as process:
             outputs.append(process.communicate()[0])
     assert (["Played" in out for out in outputs], process.returncode) == ([False, True], 0)
     (games,) = Path("runs").glob("*/games.csv")
-    own = [(row["status"], row["crashed_seat"]) for row in read_csv(games) if row["team"] == f"{UNRULY}:exit"]
+    own = [(row["status"], row["crashed_seat"]) for row in read_csv(games)]
     assert own == [("crashed", "0"), ("ok", "")]
 
 

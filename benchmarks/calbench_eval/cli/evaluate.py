@@ -1,5 +1,6 @@
 """`calbench eval`, `tournament` and `report`: from the flags to a finished run, and its output."""
 
+import gc
 import json
 import shlex
 import sys
@@ -180,6 +181,7 @@ def report_command(folders: tuple[str, ...], pool: tuple[str, ...], **options: A
 
     It is made from the traces in the folders of calbench eval. No game is played.
     """
+    gc.set_threshold(50_000)  # A report keeps nearly all that it builds, so frequent collections would only waste time.
     with errors_name_flags():
         llm = take_model_settings(options)
         built = _build_report(folders, llm=llm, pool=_pool_patterns(pool), **options)

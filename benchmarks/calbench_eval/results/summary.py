@@ -231,6 +231,8 @@ def estimate_of(name: str, grid: Grid, errand_cost: float) -> Estimate:
 
 def negligible(name: str, errand_cost: float) -> float:
     """If no task varies by more than this, the sample has missed the rare costly ones, and gives no interval."""
+    if name == "fairness":  # A ratio, which is 0 on most tasks.
+        return 0.1
     return errand_cost / 10 if METRICS[name].is_cost else 0.0
 
 

@@ -195,7 +195,7 @@ class _Worker:
 
     def kill(self) -> int:
         self._process.kill()
-        status = self._process.wait()
+        status: int = self._process.wait()
         for pipe in (self._process.stdin, self._process.stdout, self._lifeline):
             with suppress(OSError):
                 pipe.close()
