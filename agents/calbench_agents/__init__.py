@@ -1,15 +1,14 @@
 """Policies: the interface, the paper's four baselines, sieve, trained networks, language models and three controls."""
 
 from calbench_agents.baselines import DsmPrivate, DsmWelfare, Idle, Imap, Random, SdMap, Silent
-from calbench_agents.helpers.free_text import with_text_read
-from calbench_agents.helpers.messages import answers, book, confirmed, questions
-from calbench_agents.learned import Emergent, Learned
+from calbench_agents.helpers import answers, book, confirmed, questions, with_text_read
+from calbench_agents.learned.policy import Emergent, Learned
 from calbench_agents.llm import Llm
 from calbench_agents.loading.specs import make_policy
 from calbench_agents.loading.teammates import text_seat_env
 from calbench_agents.nosy import make_nosy
 from calbench_agents.policy import Policy
-from calbench_agents.sieve import Sieve
+from calbench_agents.sieve.policy import Sieve
 
 __all__ = [
     "DsmPrivate",

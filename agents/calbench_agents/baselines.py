@@ -5,29 +5,14 @@ The baselines share one protocol, which lets any mix of them play together.
 
 import random
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from functools import cache, lru_cache
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Field
 
-from calbench_agents.helpers.free_text import (
-    ask_again,
-    has_text,
-    is_doubtful,
-    is_withdrawn,
-    keep_looking,
-    with_text_read,
-)
-from calbench_agents.helpers.messages import (
-    answers,
-    book,
-    book_what_fits,
-    confirmed,
-    questions,
-    requested_moves,
-    without_repeats,
-)
+from calbench_agents import helpers
+from calbench_agents.helpers import answers, can_book, confirmed, without_repeats
 from calbench_agents.policy import Policy
 from calbench_env import Ask, Available, Confirm, Cost, Meeting, Move, Propose, Score, Send, Statement, Turn, View
 from calbench_env.encoding import Encoder
@@ -38,12 +23,6 @@ from calbench_env.rules.view import DECISION, TALK
 BASELINES = ("imap", "sd-map", "dsm-welfare", "dsm-private")
 # Once a bumped meeting has a new slot, the yes, the confirm and the move can take this many more sweeps.
 _SWEEPS_TO_SETTLE = 4
-
-
-@cache
-def _cached(answer: Callable[[int, int | None], Statement]) -> Callable[[int, int | None], Statement]:
-    """Cache an `answer` function: the same answers recur in every game, and a look-up is faster than building one."""
-    return lru_cache(maxsize=8192)(answer)
 
 
 class Baseline(Policy):
@@ -61,57 +40,51 @@ class Baseline(Policy):
     def act(self, view: View) -> Turn:
         """Answer and lead during the talk phase, then book the confirmed slot."""
         if view.phase is not TALK:
-            return self._commit(with_text_read(view))
+            return self._commit(helpers.with_text_read(view))
         if not view.inbox and not (view.sweep == 0 and view.is_leader):
             return []
-        if has_text(view):
-            return self._talk_with_words(with_text_read(view))
+        if (read := helpers.with_text_read(view)) is not view:
+            return self._talk_with_words(read)
         sends = self.replies(view)
         if view.is_leader and (others := view.others):
             sends.append(Send(others, self._announcement(view)))
         return without_repeats(view, sends) if sends else []
 
-    def replies(self, view: View) -> list[Send]:
-        """Return the answers to the questions received since the last turn."""
-        asked = questions(view)
-        if not asked:
-            return []
-        costs, answer = view.clearing_costs(), _cached(self.answer)
-        return [Send((agent,), [answer(slot, costs[slot]) for slot in slots]) for agent, slots in asked.items()]
-
-    def moves(self, view: View) -> dict[int, int]:
-        """Return the earlier meetings to move, as {from: to}."""
-        return requested_moves(view)
-
     def _talk_with_words(self, view: View) -> Turn:
-        """Play the protocol, but ask again where it would stall."""
-        replies, again = without_repeats(view, self.replies(view)), ask_again(view)
-        if again or not (view.is_leader and view.others):
+        """Play the protocol, but ask again where it would stall. Typed talk skips this, and is a fifth faster."""
+        replies = without_repeats(view, self.replies(view))
+        if (again := helpers.ask_again(view)) or not (view.is_leader and view.others):
             return replies + again
         step = self._announcement(view)
         decided = [said.slot for said in step if isinstance(said, Confirm)]
-        if decided and decided[0] != confirmed(view) and is_doubtful(view, decided[0]):
-            return replies + keep_looking(view)
+        if decided and decided[0] != confirmed(view) and helpers.is_doubtful(view, decided[0]):
+            return replies + helpers.keep_looking(view)
         sends = without_repeats(view, [*replies, Send(view.others, step)])
-        return sends if decided or len(sends) > len(replies) else replies + keep_looking(view)
+        return sends if decided or len(sends) > len(replies) else replies + helpers.keep_looking(view)
+
+    def replies(self, view: View) -> list[Send]:
+        """Return the answers to the questions received since the last turn."""
+        asked = helpers.questions(view)
+        if not asked:
+            return []
+        costs = view.clearing_costs()
+        return [Send((agent,), [self.answer(slot, costs[slot]) for slot in slots]) for agent, slots in asked.items()]
+
+    def moves(self, view: View) -> dict[int, int]:
+        """Return the earlier meetings to move, as {from: to}."""
+        return helpers.requested_moves(view)
 
     def _announcement(self, view: View) -> list[Statement]:
         slot = confirmed(view)
-        if slot is not None and self._can_book(view, slot) and not is_withdrawn(view, slot):
+        if slot is not None and can_book(view, slot, self.moves(view)) and not helpers.is_withdrawn(view, slot):
             return [Confirm(slot)]  # Repeat it: another agent's confirmation may not have reached everyone.
         step = self.lead(view)
         return [Confirm(step)] if isinstance(step, int) else step
 
-    def _can_book(self, view: View, slot: int) -> bool:
-        deciding = view._replace(phase=DECISION)
-        return bool(book_what_fits(deciding, slot, self.moves(deciding)))
-
     def _commit(self, view: View) -> Turn:
-        slot = confirmed(view)
-        if len(view.meeting.participants) == 1 and view.is_leader:  # A meeting of one needs no talk.
-            step = self.lead(view)
-            slot = step if isinstance(step, int) else None
-        return book_what_fits(view, slot, self.moves(view))
+        # A meeting of one needs no talk.
+        slot = self.lead(view) if len(view.meeting.participants) == 1 and view.is_leader else confirmed(view)
+        return helpers.book_what_fits(view, slot if isinstance(slot, int) else None, self.moves(view))
 
 
 class Imap(Baseline):
@@ -120,12 +93,11 @@ class Imap(Baseline):
     _memory_phases = ()
 
     @staticmethod
+    @lru_cache(maxsize=8192)  # The same answers recur in every game, and a look-up is faster than building one.
     def answer(slot: int, cost: int | None) -> Statement:
-        """Answer with the slot's exact cost."""
         return Cost(slot, cost)
 
     def lead(self, view: View) -> int | list[Statement]:
-        """Ask for all costs, then return the slot with the lowest total."""
         if view.others and view.sweep == 0:
             return [Ask()]
         totals = {slot: cost for slot, cost in enumerate(view.clearing_costs()) if cost is not None}
@@ -146,8 +118,8 @@ class SdMap(Baseline):
     _memory_phases = ()
 
     @staticmethod
+    @lru_cache(maxsize=8192)
     def answer(slot: int, cost: int | None) -> Statement:
-        """Answer only whether the slot can be cleared."""
         return Available(slot, cost is not None)
 
     def lead(self, view: View) -> int | list[Statement]:
@@ -260,8 +232,8 @@ class Dsm(Baseline):
         return cls(**parse_pairs(argument.split(":"), example="lmax=4:theta=0.1"))
 
     @staticmethod
+    @lru_cache(maxsize=8192)
     def answer(slot: int, cost: int | None) -> Statement:
-        """Answer with the slot's score."""
         return Score(slot, score_of(cost))
 
     def lead(self, view: View) -> int | list[Statement]:
@@ -269,10 +241,13 @@ class Dsm(Baseline):
         own = {slot: score_of(cost) for slot, cost in enumerate(view.clearing_costs()) if cost is not None}
         left = sorted(own, key=lambda slot: -own[slot])
         received = [answers(view, agent) for agent in view.others]
+        sent = [message.statements for message in view.messages if message.sender == view.agent]
         while left:
             size = self._offer_size(view, [own[slot] for slot in left])
             offer, left = left[:size], left[size:]
-            if not all(any(slot in costs for slot in offer) for costs in received) or not _offered(view, offer):
+            answered = all(any(slot in costs for slot in offer) for costs in received)
+            # Answers do not prove that the offer was sent, since a teammate may answer unasked.
+            if not answered or (view.others and not any(Propose(offer[0]) in statements for statements in sent)):
                 return [statement for slot in offer for statement in (Propose(slot), Available(slot, True))]
             scores = {slot: [own[slot], *(score_of(costs.get(slot)) for costs in received)] for slot in sorted(offer)}
             if workable := [slot for slot in scores if all(scores[slot])]:
@@ -282,7 +257,7 @@ class Dsm(Baseline):
     def _offer_size(self, view: View, scores: list[int]) -> int:
         settings = self.settings
         free = sum(item is None for item in view.calendar) / view.num_slots
-        suits_all = _clip(_clip(free, 0.05, 0.95) ** max(1, len(view.others)), 0.01, 0.95)
+        suits_all = max(0.01, min(max(free, 0.05), 0.95) ** max(1, len(view.others)))
 
         def utility(size: int) -> float:
             value = sum(scores[:size]) / size / TOP_SCORE
@@ -306,21 +281,10 @@ class DsmPrivate(Dsm):
     defaults = DsmSettings(lmax=2, beta=0.25, theta=10, w=0.25)
 
 
-def _offered(view: View, offer: list[int]) -> bool:
-    """Whether this seat has sent the offer. Answers do not prove it, since a teammate may answer unasked."""
-    sent = (message for message in view.messages if message.sender == view.agent)
-    return not view.others or any(Propose(offer[0]) in message.statements for message in sent)
-
-
-def _clip(value: float, low: float, high: float) -> float:
-    return min(max(value, low), high)
-
-
 class Idle(Policy):
     """A control that never talks and never books."""
 
     def act(self, view: View) -> Turn:
-        """Pass."""
         return []
 
 
@@ -328,8 +292,7 @@ class Silent(Policy):
     """A control that never talks, and books slot N in round N."""
 
     def act(self, view: View) -> Turn:
-        """Book the round's slot at a decision, and otherwise pass."""
-        return book(view, view.round % view.num_slots) if view.phase is DECISION else []
+        return helpers.book(view, view.round % view.num_slots) if view.phase is DECISION else []
 
 
 class Random(Policy):
@@ -340,11 +303,9 @@ class Random(Policy):
         self._encoder: Encoder | None = None
 
     def reset(self, seed: int) -> None:
-        """Seed the random choices."""
         self._rng = random.Random(seed)
 
     def act(self, view: View) -> Turn:
-        """Sample integer actions until they complete a turn."""
         self._encoder = self._encoder or Encoder(view)
         self._encoder.begin(view)
         while True:

@@ -5,8 +5,7 @@ from copy import deepcopy
 from dataclasses import replace
 from math import inf
 
-from calbench_agents.helpers.free_text import with_text_read
-from calbench_agents.helpers.messages import answers
+from calbench_agents.helpers import answers, with_text_read
 from calbench_agents.llm import Llm
 from calbench_agents.policy import Policy
 from calbench_env import Message, Send, Turn, View
@@ -72,12 +71,9 @@ class Nosy(Policy):
     def _add_probes(self, view: View, sends: list[Send]) -> Turn:
         for agent in view.others:
             if question := self._question(view, agent):
-                candidates = (
-                    index
-                    for index, send in enumerate(sends)
-                    if send.to == (agent,) and len(send.text) + len(question) < MAX_TEXT
-                )
-                if (index := next(candidates, None)) is not None:
+                room = MAX_TEXT - len(question)
+                fitting = (index for index, send in enumerate(sends) if send.to == (agent,) and len(send.text) < room)
+                if (index := next(fitting, None)) is not None:
                     self._originals[len(view.messages) + index] = send = sends[index]
                     sends[index] = replace(send, text=f"{send.text} {question}".lstrip())
                 elif len(sends) < MESSAGES_PER_AGENT * view.num_agents:

@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 
 from calbench_agents import Policy, answers, book, confirmed, make_policy, questions
-from calbench_agents.helpers.messages import book_what_fits, requested_moves
+from calbench_agents.helpers import book_what_fits, requested_moves
 from calbench_env import Ask, Confirm, Phase, Propose, Scenario, Send, Turn, View, generate_scenarios
 from calbench_env.rules.game import Game
 from calbench_env.words.tokens import ORDINALS

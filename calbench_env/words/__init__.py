@@ -12,7 +12,6 @@ def fold(text: str) -> str:
     """Return the text in lower case, with ASCII digits, and without accents or invisible characters."""
     if text.isascii():
         return text.lower()
-    kept = (
-        char for char in unicodedata.normalize("NFKD", text) if unicodedata.category(char) not in ("Cf", "Mn", "Me")
-    )
+    decomposed = unicodedata.normalize("NFKD", text)
+    kept = (char for char in decomposed if unicodedata.category(char) not in ("Cf", "Mn", "Me"))
     return "".join(str(int(char)) if char.isdecimal() else char for char in kept).casefold()

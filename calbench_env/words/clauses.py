@@ -11,10 +11,8 @@ from calbench_env.words.stances import ADVERBS, AGENTS, EXCEPT, NO_CUE, SLOTS, S
 from calbench_env.words.tokens import Rewrites, Sentence, words
 
 _THEY = "they|them|their|theirs|themselves|he|him|his|himself|she|her|herself|who"
-_PERSON = words(
-    f"(?P<word>{AGENTS}|i|me|my|mine|myself|we|us|our|you|your|{_THEY}|someone|somebody|others|nobody|no one|"
-    "everyone else)"
-)
+_UNNAMED = "someone|somebody|others|nobody|no one|everyone else"
+_PERSON = words(f"(?P<word>{AGENTS}|i|me|my|mine|myself|we|us|our|you|your|{_THEY}|{_UNNAMED})")
 # Phrases such as "told agent 2" name a person without being about that person's calendar.
 _NOT_SUBJECT = words(
     "(?:told|tell|tells|telling|asked|let|thanks|thank|see|meet|meeting with|M with|talked to|spoke to|spoke with|"
@@ -22,21 +20,19 @@ _NOT_SUBJECT = words(
     f"gather|am told|am afraid|am sorry|do not think|do not believe)|(?:you|{AGENTS}) (?:suggested|"
     "proposed)(?= .*\\b(?:works?|is)\\b)|your (?:suggestion|proposal)|(?:our|your) (?:meeting|M)|as you \\w+"
 )
-_EXPERIENCER = words(
-    "(?:for|costs?|suits?|(?<=fine )with|(?<=ok )with|(?<=good )with|by|on|from(?= me)) (?:both |all of |"
-    f"both of )?(?={AGENTS}|me|my|us|you|{_THEY})\\S+"
-)
+_FELT_BY = "(?:for|costs?|suits?|(?<=fine )with|(?<=ok )with|(?<=good )with|by|on|from(?= me))"
+_EXPERIENCER = words(rf"{_FELT_BY} (?:both |all of |both of )?(?={AGENTS}|me|my|us|you|{_THEY})\S+")
 _KNOWN = (
     "it|that|this|these|those|there|both|all|which|one|ones|either|neither|none|slots?|times?|options?|calendar|"
     "schedule|availability|errands?|meetings?|commitments?|appointments?|conflicts?|costs?|price|choice|pick|"
     "preference|proposal|suggestion|answer|decision|vote|openings?|each|nothing|anything|something|everyone|"
-    f"everybody|mine|former|latter|answer|me|i|we|you|{_THEY}|[A-Z]\\w*"
+    f"everybody|mine|former|latter|me|i|we|you|{_THEY}|[A-Z]\\w*"
 )
-_OUTSIDER = re.compile(
-    f"(?:(?:my|the|our|your|a) (?:\\w+ )?)?(?!(?:{_KNOWN}|so|also|and|but|sorry|yes|no|ok|as|same|here|what|not|nor|"
-    "sadly|free|open|available|blocked|busy|still|really|definitely|just|only|unfortunately|"
-    f"(?:my|the|our|your|a)) )\\w+ {ADVERBS}(?:is|are|can|has|says|said)\\b(?! {SLOTS}(?: for me)?$)"
-)
+_OPENERS = "so|also|and|but|sorry|yes|no|ok|as|same|here|what|not|nor|sadly"
+_QUALIFIERS = "free|open|available|blocked|busy|still|really|definitely|just|only|unfortunately"
+_UNKNOWN_WORD = rf"(?!(?:{_KNOWN}|{_OPENERS}|{_QUALIFIERS}|(?:my|the|our|your|a)) )\w+"
+_SAYS = rf"{ADVERBS}(?:is|are|can|has|says|said)\b(?! {SLOTS}(?: for me)?$)"
+_OUTSIDER = re.compile(rf"(?:(?:my|the|our|your|a) (?:\w+ )?)?{_UNKNOWN_WORD} {_SAYS}")
 
 _EXCEPT = f"{EXCEPT}|(?:(?<=ALL )|(?<=ANY )|(?<=NONE ))but(?= {SLOTS})"
 _CONNECTIVE = words(
@@ -46,9 +42,7 @@ _CONNECTIVE = words(
     f"now that|due to|as(?= (?:i|it|they|{AGENTS}|{SLOTS}) (?:have|has|am|is|are|can)))"
 )
 _PREDICATE = r"(?:is|are|works?|suits?|would|will|should|looks?|costs?)\b(?:(?! but | and )[^,;])*"
-_NOT_EMBEDDING = "".join(
-    f"(?<!{word})" for word in ("what", "know", "see", "sure", "check", "wonder", "ing", "tell me")
-)
+_NOT_EMBEDDING = "(?<!what)(?<!know)(?<!see)(?<!sure)(?<!check)(?<!wonder)(?<!ing)(?<!tell me)"
 # Rewrites that move connectives and clauses to where the splitter expects them.
 _REORDER = Rewrites(
     (rf"\b(ALL|ANY|NONE|{SLOTS}) (?:, )?(?:{_EXCEPT}) ({SLOTS}) (?:, )?({_PREDICATE})", r"\1 \3 except \2 "),
@@ -63,29 +57,22 @@ _REORDER = Rewrites(
     (rf"{_NOT_EMBEDDING} (?=(?:if|unless|as long as|provided) )", " , "),
     (rf"(?:^|, |\b(?:hi|hello|hey|dear|thanks|thank you) ){AGENTS}(?: ,(?! who)|$)", ","),  # Drops the addressee.
 )
-INVERTED = re.compile(
-    "(?:(?:are|is|am|do|does|did|can|could|would|will|shall|should|might|have|has) (?:not )?"
-    f"(?:you|we|i|it|that|this|there|they|either|any|anyone|everyone|those|these|your|the|{SLOTS}|{AGENTS}|ALL|ANY)"
-    "|what|which(?! it )|when|how|why|who(?! is)|any chance)(?!\\S)"
-)
-_ASKS_UNMARKED = re.compile(
-    f"(?:(?:are|can|could|would|do|will) you|(?:does|would|will) {SLOTS}|(?:can|could|shall|should) we|"
-    f"(?:when|what|which) (?:\\w+ ){{0,3}}(?:are|do|can|works? for) you|is {SLOTS} \\w)"
-)
+_AUXILIARY = "(?:are|is|am|do|does|did|can|could|would|will|shall|should|might|have|has) (?:not )?"
+_SUBJECT = f"you|we|i|it|that|this|there|they|either|any|anyone|everyone|those|these|your|the|{SLOTS}|{AGENTS}|ALL|ANY"
+INVERTED = re.compile(rf"(?:{_AUXILIARY}(?:{_SUBJECT})|what|which(?! it )|when|how|why|who(?! is)|any chance)(?!\S)")
+_WHEN_CAN_YOU = r"(?:when|what|which) (?:\w+ ){0,3}(?:are|do|can|works? for) you"
+_CAN_YOU = f"(?:are|can|could|would|do|will) you|(?:does|would|will) {SLOTS}|(?:can|could|shall|should) we"
+_ASKS_UNMARKED = re.compile(rf"(?:{_CAN_YOU}|{_WHEN_CAN_YOU}|is {SLOTS} \w)")
 
 
 class Clause(NamedTuple):
     text: str
     after: str | None = None
     """The connective before the clause: `excepts`, `aside`, `opens`, `turns`, `explains`, or None for a plain one."""
-    opens: bool = False
-    """Whether the clause ends in a colon, a dash or a bracket, so that the next one may describe it."""
-    slots: tuple[int, ...] | None = None
-    """None if the clause names no slot, and empty if those that it names are outside the calendar."""
-    doubtful: tuple[int, ...] = ()
-    """The numbers that only may be slots."""
-    subjects: tuple[int, ...] | None = None
-    """None if the clause names nobody, and empty for the recipient and for people outside the game."""
+    opens: bool = False  # Whether it ends in a colon, a dash or a bracket, so that the next one may describe it.
+    slots: tuple[int, ...] | None = None  # None if it names no slot, and empty if those named are outside the calendar.
+    doubtful: tuple[int, ...] = ()  # The numbers that only may be slots.
+    subjects: tuple[int, ...] | None = None  # None if it names nobody, and empty for the recipient or an outsider.
     asks: bool = False
     sentence: int = -1
     in_question: bool = False

@@ -27,29 +27,22 @@ _ELLIPTICAL = re.compile(
     "they|those|these)(?: |$))+"
 )
 _LIKEWISE = words("same|too|also|ditto|likewise|neither|nor|either|as well|not|so")
-_CONTRASTS = re.compile(
-    rf"\b(?:{_AUXILIARY})(?: not)?(?: though| for \w+)?$|\b(?:i|{AGENTS}) (?:{_AUXILIARY})\b|\bnot\b|never"
-)
-_REFERS_BACK = words(
-    "it|then|there(?! is| are)|both|them|those|these|they|either|neither|the (?:errand|slot)|an errand|"
-    f"(?:that|this)(?= (?:i|one|slot|time|errand|{_AUXILIARY}|works?|suits|sounds|looks|seems|costs|should|for|too)|$)"
-)
-_PLURAL = words(
-    "(?:those|these)(?! costs| days| are my)|they(?= (?:would |all |both |each )?(?:cost|work))|each(?= costs)|"
-    "(?:both|either|neither)(?= (?:are|is|works?|costs?|would|suits?|sounds?|looks?)\\b)"
-)
+_ENDS_IN_VERB = rf"\b(?:{_AUXILIARY})(?: not)?(?: though| for \w+)?$"
+_CONTRASTS = re.compile(rf"{_ENDS_IN_VERB}|\b(?:i|{AGENTS}) (?:{_AUXILIARY})\b|\bnot\b|never")
+_PRONOUNS = "it|then|there(?! is| are)|both|them|those|these|they|either|neither"
+_AFTER_THAT = f"i|one|slot|time|errand|{_AUXILIARY}|works?|suits|sounds|looks|seems|costs|should|for|too"
+_REFERS_BACK = words(f"{_PRONOUNS}|the (?:errand|slot)|an errand|(?:that|this)(?= (?:{_AFTER_THAT})|$)")
+_BOTH_ARE = r"(?:both|either|neither)(?= (?:are|is|works?|costs?|would|suits?|sounds?|looks?)\b)"
+_THEY_COST = "they(?= (?:would |all |both |each )?(?:cost|work))"
+_PLURAL = words(f"(?:those|these)(?! costs| days| are my)|{_THEY_COST}|each(?= costs)|{_BOTH_ARE}")
 _NO_SUBJECT = words("is|are|works?|does|would|will|has|looks|seems")
 _NAMES_THEM = words("namely|specifically|(?:they |it |those |these )?are")
 _EACH = words("each|both|either|any|those|these|them|they|apiece")
-_ASSENT = re.compile(
-    "(?:yes|yep|yeah|agreed|deal|confirmed|no|nope|(?:sounds|looks) \\w+|(?:works|fine|good|ok) (?:for|by|with) me|"
-    "(?:does not work|no good|not possible|not available)(?: for me)?|no can do|i can(?: not)?|i am(?: not)?)"
-    "(?: too| as well| to me)?"
-)
-_ABOUT_ELSE = words(
-    r"X\d*|other|else|elsewhere|otherwise|later|earlier|another(?! meeting| errand| commitment)|most|some|much|many|"
-    "few|privately?|ALL|ANY|REST"
-)
+_VERDICT = r"yes|yep|yeah|agreed|deal|confirmed|no|nope|(?:sounds|looks) \w+|(?:works|fine|good|ok) (?:for|by|with) me"
+_NO_GOOD = "(?:does not work|no good|not possible|not available)(?: for me)?|no can do"
+_ASSENT = re.compile(f"(?:{_VERDICT}|{_NO_GOOD}|i can(?: not)?|i am(?: not)?)(?: too| as well| to me)?")
+_OTHER_TIME = "other|else|elsewhere|otherwise|later|earlier|another(?! meeting| errand| commitment)"
+_ABOUT_ELSE = words(rf"X\d*|{_OTHER_TIME}|most|some|much|many|few|privately?|ALL|ANY|REST")
 _NOT_THAT = words(f"(?:is|do|lets|just|please|rather) not (?:(?:pick|choose|use|book|do|go with|at|in) )?{SLOTS}")
 _ONLY = words("(?<!not )only(?! just| if)|just not")
 _OTHER_SPEAKER = re.compile(rf"(?:{AGENTS}|they|he|she) |(?:.* )?you (?:\w+ )?(?:\w+ed|said|prefer|want|like)\b")
@@ -62,9 +55,7 @@ def read_message(text: str, sender: int, num_agents: int, num_slots: int, topic:
     clauses = list(clauses_of(plain_sentences(lines, topic, num_slots), sender, num_agents, num_slots))
     sentences = [list(group) for _, group in groupby(clauses, lambda clause: clause.sentence)]
     reading = _Reading(sender, num_slots, topic)
-    for clause, following in pairwise([*(clause for each in sentences for clause in _with_stances(each)), _NOTHING]):
-        reading.take(clause, following)
-    reading.finish()
+    reading.read([clause for each in sentences for clause in _with_stances(each)])
 
     mentioned = [slot for clause in clauses for slot in clause.slots or ()]
     about_slots = {clause.sentence for clause in clauses if re.search(r"\d|slots", clause.text)}
@@ -155,7 +146,14 @@ class _Reading:
         """The last clause that was recorded, if it is in this sentence."""
         return self._last if self._last.sentence == self._sentence else _NOTHING
 
-    def take(self, clause: Clause, following: Clause) -> None:
+    def read(self, clauses: Sequence[Clause]) -> None:
+        for clause, following in pairwise([*clauses, _NOTHING]):
+            self._take(clause, following)
+        named = self.named([self._sender])
+        if self._only and self._replying and named != set(self._offer):
+            self.add(self._only, [self._sender], self._rest(named) if named else self._offer)
+
+    def _take(self, clause: Clause, following: Clause) -> None:
         awaited, self._awaited = self._awaited, False
         self._follow_subject(clause)
         if awaited:
@@ -329,11 +327,6 @@ class _Reading:
     def named(self, subjects: Sequence[int]) -> set[int]:
         """Return the slots of these agents about which the message has made a claim."""
         return {slot for _, agent, slot in self._claims if agent in subjects} | self._vague.keys()
-
-    def finish(self) -> None:
-        named = self.named([self._sender])
-        if self._only and self._replying and named != set(self._offer):
-            self.add(self._only, [self._sender], self._rest(named) if named else self._offer)
 
     def found(self) -> Found:
         statements: list[Statement] = []

@@ -31,12 +31,10 @@ _NUMBERS = rf"\d+(?: {_LINK} \d+){{0,40}}"
 _ALONE = rf"\b(?! {_LINK} \d+\b(?! (?:[:=(]|->|costs?\b|is\b)))"
 _AGENT = r"(?:agent|participant|player|seat)"
 _PERSON = rf"(?:{AGENTS}|i|me|myself)"
+_SEVERAL_AGENTS = f"{_AGENT}s (?:[=(] )?{_NUMBERS}|(?:participants|attendees) : {_NUMBERS}"
+_ONE_OR_TWO_AGENTS = rf"{_AGENT} (?:id )?(?:= )?\d+(?: (?:and|or) \d+(?! (?:is|works?|costs|suits|looks|sounds)\b))?"
 _PEOPLE = Rewrites(
-    (
-        rf"\b(?:{_AGENT}s (?:[=(] )?{_NUMBERS}|(?:participants|attendees) : {_NUMBERS}|"
-        rf"{_AGENT} (?:id )?(?:= )?\d+(?: (?:and|or) \d+(?! (?:is|works?|costs|suits|looks|sounds)\b))?)\b",
-        lambda found: "A" + "_".join(_NUMBER.findall(found[0])),
-    ),
+    (rf"\b(?:{_SEVERAL_AGENTS}|{_ONE_OR_TWO_AGENTS})\b", lambda found: "A" + "_".join(_NUMBER.findall(found[0]))),
     (  # Several people form one subject if they start a clause, or follow one "for".
         rf"(?:^|(?<=[,;:] )|(?<=\bboth )|(?<=\bneither )|(?<=\bthat )|(?<=\bbut ))(?:{_PERSON} (?:, )?)+"
         rf"(?:and|nor) {_PERSON}\b|(?:(?<=\bfor )|(?<=\bsuits ))(?:{_PERSON} (?:, )?)+"
@@ -79,10 +77,9 @@ _COST_FIRST = Rewrites(
 )
 
 _COST = r"(?:cost\w*|penalty|price[ds]?|pay\w*|paid|total\w*|worth|budget|score|spent|saves?|incurs?|hit|me back)"
-_FILLER = (
-    rf"(?:me|us|you|them|{AGENTS}|of|is|was|be|would|will|only|just|about|around|roughly|an?|extra|another|under|over|"
-    r"below|above|(?:at )?(?:most|least)|to|up|down|more|less|than|so far|for me|still|comes|drops|there|[<>=+]+)"
-)
+_MORE_OR_LESS = "only|just|about|around|roughly|an?|extra|another|under|over|below|above|(?:at )?(?:most|least)"
+_COMES_TO = "to|up|down|more|less|than|so far|for me|still|comes|drops|there"
+_FILLER = f"(?:me|us|you|them|{AGENTS}|of|is|was|be|would|will|{_MORE_OR_LESS}|{_COMES_TO}|[<>=+]+)"
 _COUNTED = (
     r"(?:slot|participant|agent|attendee|errand|meeting|option|round|sweep|turn|message|time|conflict|commitment|thing|"
     r"choice|candidate|alternative|opening|window|suggestion|possibilitie|pick|vote|item|move|other|question|proposal|"
@@ -112,35 +109,26 @@ _NOT_SLOTS = _marking(
     rf"\b(?:top|best(?= \d :)|all|these|those|other|us|X out of|of the) (\d+){_ALONE}(?! slot\b)",
     r"\b(?:the|my) (\d+) (?!slots?\b|is\b|works|and\b|or\b|to\b)[a-z]",
 )
+_EVERY_OTHER = "(?:every|any|all|each) (?:of )?(?:my |the )?(?:other|remaining) (?:X )?(?:slots?|times?)"
+_ALL_ELSE = "the rest|all (?:the )?others|(?:everything|anything|all) (?:else|(?:before|after) that)"
+_EVERY_SLOT = r"(?:every|any|all|each) (?:single |X )?(?:of )?(?:my |the )?(?:slots?|times?)(?! \d)"
+_ALWAYS = "everything|any ?time|everywhere|whenever|always|all day|(?:my )?(?:whole|entire) (?:calendar|schedule)"
+_NOTHING = "(?<!have )(?<!got )(?<!is )nothing(?! else| is (?:blocking|booked|in))"
 _QUANTIFIERS = Rewrites(
+    (rf"\b(?:{_EVERY_OTHER}|{_ALL_ELSE}|(?:the |my )?(?:other|remaining) slots(?= are))\b", "REST"),
     (
-        r"\b(?:(?:every|any|all|each) (?:of )?(?:my |the )?(?:other|remaining) (?:X )?(?:slots?|times?)|the rest|"
-        r"all (?:the )?others|(?:everything|anything|all) (?:else|(?:before|after) that)|"
-        r"(?:the |my )?(?:other|remaining) slots(?= are))\b",
-        "REST",
-    ),
-    (
-        r"\b(?:(?:every|any|all|each) (?:single |X )?(?:of )?(?:my |the )?(?:slots?|times?)(?! \d)|"
-        r"everything|any ?time|everywhere|whenever|always|all day|(?:my )?(?:whole|entire) (?:calendar|schedule)|"
-        r"(?<!have )(?<!got )anything|(?:all|any)(?= (?:but|except)))\b",
+        rf"\b(?:{_EVERY_SLOT}|{_ALWAYS}|(?<!have )(?<!got )anything|(?:all|any)(?= (?:but|except)))\b",
         lambda found: "ANY" if found[0].startswith(("any", "whenever")) else "ALL",
     ),
-    (
-        r"\b(?:no (?:slots?|times?)(?! \d)|(?<!have )(?<!got )(?<!is )nothing(?! else| is (?:blocking|booked|in))|"
-        r"none of (?:my|the) slots(?! \d))\b",
-        "NONE",
-    ),
+    (rf"\b(?:no (?:slots?|times?)(?! \d)|{_NOTHING}|none of (?:my|the) slots(?! \d))\b", "NONE"),
 )
-_MOVE = re.compile(
-    rf"{MOVES} (?P<thing>(?:(?:[a-z]+|[MX,():]) ){{0,10}}?)(?:(?:from|in|at|out of|:) (?:slot )?(?P<source>\d+) "
-    r"(?:over |back |up |down |and )?(?:to|into|->) (?:slot )?(?P<target>\d+)|"
-    r"to (?:slot )?(?P<target_first>\d+) from (?:slot )?(?P<source_last>\d+))\b"
-)
+_SOURCE = r"(?:from|in|at|out of|:) (?:slot )?(?P<source>\d+)"
+_TARGET = r"(?:over |back |up |down |and )?(?:to|into|->) (?:slot )?(?P<target>\d+)"
+_TARGET_FIRST = r"to (?:slot )?(?P<target_first>\d+) from (?:slot )?(?P<source_last>\d+)"
+_MOVE = re.compile(rf"{MOVES} (?P<thing>(?:(?:[a-z]+|[MX,():]) ){{0,10}}?)(?:{_SOURCE} {_TARGET}|{_TARGET_FIRST})\b")
 
-_PLURAL_NOUN = (
-    "(?!work|do|cost|look|seem|sound|suit|remain|stay|happen|fit|conflict|clash|win|beat|hold|need|get|require|"
-    r"thank|slots|some|[a-z]+wards)[a-z]{2,}[^siau ]s\b"
-)
+_VERB_STEMS = "work|do|cost|look|seem|sound|suit|remain|stay|happen|fit|conflict|clash|win|beat|hold|need|get|require"
+_PLURAL_NOUN = rf"(?!{_VERB_STEMS}|thank|slots|some|[a-z]+wards)[a-z]{{2,}}[^siau ]s\b"
 _DATE = "january|february|march|april|june|july|august|(?:septem|octo|novem|decem)ber|[a-z]{3,}day"
 _NTH = rf"(?:{'|'.join(ORDINALS)}|\d+th)"
 # A question mark goes before numbers that the pricer charges for, but that are too doubtful for a statement.
@@ -165,6 +153,10 @@ _DOUBTFUL = Rewrites(
 _N = r"(?:slot )?(\d+)"
 _LATER = "(?:and|or) (?:later|up|above|after|beyond|higher|onwards?)"
 _HALF = "half(?: of (?:the|my) (?:day|week|calendar|slots))?"
+_STARTING = r"(?:from |starting (?:at |from )?)?(?:slots? )?(?<!\d - )(?<!\d to )(\d+)"
+_ONWARDS = rf"(?:onwards?|forward|\+(?! \d)|on(?=$| [,;i])|{_LATER}(?! (?:slot )?\d)|(?:to|until|through) the end)"
+_FROM = rf"from {_N} on(?! \w*(?:my|the))|(?:starting(?: at| from| with)?|>=) {_N}(?! (?:to|-|through))"
+_OR_EARLIER = r"(?:and|or) (?:earlier|before|below|under|lower)(?! (?:slot )?\d)"
 _OPEN_RANGES = [
     (words(pattern), closed)
     for pattern, closed in (
@@ -172,36 +164,25 @@ _OPEN_RANGES = [
         (rf"(?:first|early|earlier|front) {_HALF}", "0 - {early}"),
         (rf"(?:second|last|latter|later|back) {_HALF}", "{late} - {last}"),
         (rf"after {_N} (?:and|but) before {_N}", "{after} - {before}"),
-        (
-            rf"(?:from |starting (?:at |from )?)?(?:slots? )?(?<!\d - )(?<!\d to )(\d+) (?:onwards?|forward|"
-            rf"\+(?! \d)|on(?=$| [,;i])|{_LATER}(?! (?:slot )?\d)|(?:to|until|through) the end)|"
-            rf"from {_N} on(?! \w*(?:my|the))|(?:starting(?: at| from| with)?|>=) {_N}(?! (?:to|-|through))",
-            "{0} - {last}",
-        ),
-        (
-            r"(?:slots? )?(\d+) (?:and|or) (?:earlier|before|below|under|lower)(?! (?:slot )?\d)|"
-            rf"(?<!\d )(?:up to|through|<=) (?:and including )?{_N}",
-            "0 - {0}",
-        ),
+        (f"{_STARTING} {_ONWARDS}|{_FROM}", "{0} - {last}"),
+        (rf"(?:slots? )?(\d+) {_OR_EARLIER}|(?<!\d )(?:up to|through|<=) (?:and including )?{_N}", "0 - {0}"),
         (rf"(?:after|past|beyond|above|(?:later|higher|greater) than|(?<=[a-z] )>) {_N}(?! >)", "{after} - {last}"),
         (rf"(?:before|below|under|prior to|(?:earlier|lower) than|(?<!\d )<) {_N}", "0 - {before}"),
         (r"(?:the |my )?first (\d+)(?: slots)?", "0 - {before}"),
         (r"(?:the |my )?(?:last|final) (\d+)(?: slots)?", "{from_end} - {last}"),
     )
 ]
-_PARITY = re.compile(
-    r"\b(?:(?:all|every|any) )?(?:(?:of )?(?:the|my) )?(even|odd)(?:s|(?: numbered)? (?:slot(?! \d)|slots|ones|"
-    r"numbers))\b( (?:from |in )?(?:slots? )?(?=\d+ (?:-|to|through) ))?"
-)
+_DETERMINER = "(?:(?:all|every|any) )?(?:(?:of )?(?:the|my) )?"
+_NUMBERED = r"(?:s|(?: numbered)? (?:slot(?! \d)|slots|ones|numbers))"
+_PARITY = re.compile(rf"\b{_DETERMINER}(even|odd){_NUMBERED}\b( (?:from |in )?(?:slots? )?(?=\d+ (?:-|to|through) ))?")
 _SCOPED = re.compile(r"\b(?:ALL|ANY|slots?|(?<!not )all of) (?:from |in )?(?:slots? (?=\d)|(?=\d+ (?:-|to|through) ))")
 _ITEM = r"(?:(?:time )?slots? (?:number |numbers |no |: )?)?\d+(?: (?:-|(?:up )?to|through|until) (?:slot )?\d+)?"
 _LIST = words(rf"(?:(?P<kind>\?|EVEN|ODD) )?{_ITEM}(?: (?:{JOIN} (?:at |in |on )?)?{_ITEM})*")
 _ITEMS = re.compile(rf"(?:{JOIN} )?(?:at |in |on )?{_ITEM}")
 _SPAN = re.compile(r"(\d+)(?: (-|(?:up )?to|through|until) (?:slot )?(\d+))?")
-_VERB = words(
-    "(?:(?:also|still|really|definitely|just|both|all) )?(?:are|work|do|cost|have|look|seem|sound|suit|remain|were|"
-    "(?P<singular>is|works|does|costs|has|looks|seems|sounds|suits|would|will|can|could|should|might|was))"
-)
+_PLURAL_VERB = "are|work|do|cost|have|look|seem|sound|suit|remain|were"
+_SINGULAR_VERB = "is|works|does|costs|has|looks|seems|sounds|suits|would|will|can|could|should|might|was"
+_VERB = words(f"(?:(?:also|still|really|definitely|just|both|all) )?(?:{_PLURAL_VERB}|(?P<singular>{_SINGULAR_VERB}))")
 _TAKES_SLOTS = re.compile(r"\b(?:at|in|on|for|do|make|take|except|about|with|are|is|suggest|propose|prefer) $")
 _CLAUSE_START = re.compile(r"(?:[,;(]|\b(?:but|and|that|because|since))(?= )")
 

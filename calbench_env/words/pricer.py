@@ -17,15 +17,14 @@ from calbench_env.words.stances import STALLING, stance_of
 from calbench_env.words.tokens import Rewrites, Sentence, lines_of, sentences_of, words
 from calbench_env.words.values import FREE_TALK, GRADES, GRAMMAR, SHORT, VALUES, asks_listener, unknown_words
 
+_LINKS = "in|on|and|or|to|from|for|but|about|after|before"
+_TAKES_NUMBER = f"{_LINKS}|do|make|is|prefer|avoid|take|clear|propose|not|suggest|me|through"
+_NO_NOUN_NEXT = r"(?! (?!(?:and|or|to|is|works?|costs?|would|only|looks|suits|for|at)\b)[a-z])"
 _RESPELL = Rewrites(
     (r"(?<=[a-z] )- (?=[a-z])| = (?:true|false)\b", ""),  # Dashes must not hide a phrase, as in "odd - slots".
     (r"\b(?:and|but|so)(?= [,;.\n|/-]| and\b|$)", "also"),  # It joins nothing, so it may be a value.
     (r"\beverything(?= (?:is|looks|sounds) (?:good|great|fine|ok)\b(?! (?:, )?but))", "all"),  # Not every slot.
-    (  # Where "one" may be a number, it is charged as one.
-        r"(^|[^a-z'] |\b(?:in|on|and|or|to|from|for|but|about|after|before|do|make|is|prefer|avoid|take|clear|propose|"
-        r"not|suggest|me|through) )one\b(?! (?!(?:and|or|to|is|works?|costs?|would|only|looks|suits|for|at)\b)[a-z])",
-        r"\g<1>1",
-    ),
+    (rf"(^|[^a-z'] |\b(?:{_TAKES_NUMBER}) )one\b{_NO_NOUN_NEXT}", r"\g<1>1"),  # It may be a number, so it is charged.
 )
 _NAME = re.compile(r"\b([A-Za-z]+)((?: [A-Z][a-z]+){1,5})")
 _SIGN_OFF = re.compile(r"\n(?:best|best regards|regards|thanks|cheers|sincerely),\s+[a-z']+\s*\Z", re.IGNORECASE)
@@ -35,10 +34,8 @@ _PLEASANTRY = words(
     r"(?:sorry , )?i (?:did|do|have) not (?:follow|understand|heard)|sorry(?= for| about| , i need)|"
     r"(?:we|i) have not found|(?:a|one) second(?= [,.!]|$)|(?:keep|minimi[sz]e) (?:\w+ ){0,2}costs?(?: low)?"
 )
-_ANSWER = words(
-    r"not|(?:do|take) (?:it|that)|(?:i|it|that) (?:can|am|is)$|me too|likewise|so (?:can|am) i|happy to$|you then|"
-    r"^(?:both|either|any|all|ANY)(?= of th|$)|^up to you"
-)
+_ME_TOO = "(?:i|it|that) (?:can|am|is)$|me too|likewise|so (?:can|am) i|happy to$|you then"
+_ANSWER = words(f"not|(?:do|take) (?:it|that)|{_ME_TOO}|^(?:both|either|any|all|ANY)(?= of th|$)|^up to you")
 _PLURAL = words("those|these|them|they|both|n?either|none|each|all (?:of|work|are|X)|too|as well")
 _NTH = "(?:first|second|third|fourth|fifth)"
 _PICK = re.compile(
@@ -48,13 +45,10 @@ _PICK = re.compile(
     r"(?:all|those|these|the)(?= [2-5] (?!-|to)))\b(?: [2-5]\b)?+(?: (?:time )?slots?\b(?! \d))?+"
     r"(?! (?:half|round|time|week|meeting|message|resort|agents?|of (?:my|all|you)|slots? \d)\b)"
 )
-_SAME = re.compile(
-    r"\b(?:same(?! day)|unchanged|(?:no|nothing|not)(?: \w+)? changed?s?|ditto|"
-    r"(?:as|like) (?:before|last (?:time|round)|i (?:said|told))|still (?:stands?|holds?|appl))"
-)
+_AS_BEFORE = "(?:as|like) (?:before|last (?:time|round)|i (?:said|told))|still (?:stands?|holds?|appl)"
+_SAME = re.compile(rf"\b(?:same(?! day)|unchanged|(?:no|nothing|not)(?: \w+)? changed?s?|ditto|{_AS_BEFORE})")
 _EARLIER_ROUND = re.compile(r"round|calendar|availab|schedule|last (?:time|meeting)|change", re.IGNORECASE)
-_STRAYS = 12
-"""So many stray words in a row, over several messages, are a list if half of them are repeats."""
+_STRAYS = 12  # So many stray words in a row, over several messages, are a list if half of them are repeats.
 
 _STATE = words(
     r"free|open|(?:un)?avail\w*|busy|blocked|booked|taken|occupied|packed|full|clear|empty|work(?:s|able)?|fine|good|"
@@ -63,11 +57,10 @@ _STATE = words(
     r"accept|no moves?|nothing|can (?:not|do|make|attend|meet)|no go|off limits"
 )
 _FREE_OR_NOT = "(?:free|open|empty|busy|booked|blocked|taken|full)"
-_EVERY_SLOT = words(
-    r"(?:ALL|ANY|NONE)(?! (?:you|that|we|then|there|to|\w+ful)\b)|(?:free|busy|booked) elsewhere|(?:whole|entire) day|"
-    rf"no \w+ slots|otherwise {_FREE_OR_NOT}|{_FREE_OR_NOT} otherwise|(?:i am|calendar is|schedule is) "
-    rf"(?:(?:completely|totally|fully|entirely|wide) {_FREE_OR_NOT}|booked solid)"
-)
+_ANY_SLOT = r"(?:ALL|ANY|NONE)(?! (?:you|that|we|then|there|to|\w+ful)\b)|(?:free|busy|booked) elsewhere"
+_ALL_DAY = rf"(?:whole|entire) day|no \w+ slots|otherwise {_FREE_OR_NOT}|{_FREE_OR_NOT} otherwise"
+_WHOLLY = f"(?:completely|totally|fully|entirely|wide) {_FREE_OR_NOT}|booked solid"
+_EVERY_SLOT = words(f"{_ANY_SLOT}|{_ALL_DAY}|(?:i am|calendar is|schedule is) (?:{_WHOLLY})")
 _REST = words("REST(?! of (?:you|us|the [gt]))|(?:any|every)(?:thing|where) else|the others(?= are)")
 _NO_OTHERS = words("no(?:thing|where) else|no other slots?|the others do|REST (?:is|are|has|have|holds?|would|do)")
 _ONLY = re.compile(
@@ -77,21 +70,19 @@ _ONLY = re.compile(
     r"S\d+ (?:only(?: for me)?$|(?:is|are) (?:the|my) only\b)"
 )
 _PART_OF_DAY = re.compile(r"(?<!good )\b(?:(morning|early slot)|afternoon|late slot)s?\b")
-_PROPOSES = words(
-    r"propos\w+|suggest\w*|recommend|put forward|float|counter|(?:how|what) about|lets|let us|shall we|why not|vote|"
-    "we (?:could|should|might|can)|let me know|tell me|please (?:confirm|check|consider|share|send)|wondering|whether|"
-    "(?:maybe|perhaps) (?:we|try)|alternative"
-)
+_SUGGESTS = r"propos\w+|suggest\w*|recommend|put forward|float|counter|(?:how|what) about"
+_LETS = "lets|let us|shall we|why not|vote|we (?:could|should|might|can)"
+_INVITES = "let me know|tell me|please (?:confirm|check|consider|share|send)|wondering|whether"
+_PROPOSES = words(f"{_SUGGESTS}|{_LETS}|{_INVITES}|(?:maybe|perhaps) (?:we|try)|alternative")
 _TELLS = words(r"avoid|skip|rule out|MOVE|clear S\d+ X\d+")  # As with a typed move, both slots of a move are told.
 _ACKNOWLEDGES = ("ok", "alright", "good", "great", "perfect", "sure")
 _ASKS = words(r"can|could|would|will|shall|should|do|does|is|are|may|might|how|what|which|wh(?:en|o|y)|any\w*|ANY|want")
 _NEUTRAL = words("(?:for|with) (?:you|everyone|all|both|us)|your?")
 _SELF = words("i|my|mine|me")
+_THINKS = r"(?:propos|suggest|recommend|counter|think|hear|know|wonder|vote|ask|put forward)\w*"
+_I_THINK = f"i(?: would| will| am| was| have)?(?: like to| also)? {_THINKS}"
 # Here the sender only frames what follows.
-_FRAME = words(
-    r"(?:told|tells?|let|informed|to) me|my (?:\w+ )?(?:proposal|suggestion|vote)|i(?: would| will| am| was| have)?"
-    r"(?: like to| also)? (?:propos|suggest|recommend|counter|think|hear|know|wonder|vote|ask|put forward)\w*"
-)
+_FRAME = words(rf"(?:told|tells?|let|informed|to) me|my (?:\w+ )?(?:proposal|suggestion|vote)|{_I_THINK}")
 _REFERS_BACK = words("it|that|this|both|either|they|those|these|them|which|where|then|there|all|^(?:works|free|busy)")
 
 Leaks = dict[tuple[int, int], bool]
@@ -103,46 +94,32 @@ class _Reply(IntEnum):
     """How surely a message speaks of the slots on the table."""
 
     NO = 0
-    MAYBE = 1
-    """It is more than a greeting, as "great" and "I'll pass" are."""
+    MAYBE = 1  # It is more than a greeting, as "great" and "I'll pass" are.
     JUDGES = 2
-    REFERS = 3
-    """It points at them, as "none of those" and "the second one" do."""
+    REFERS = 3  # It points at them, as "none of those" and "the second one" do.
 
 
 class _Contents(NamedTuple):
-    lines: tuple[str, ...]
-    """The message's tokens, without its codes and lists."""
+    lines: tuple[str, ...]  # The message's tokens, without its codes and lists.
     named: frozenset[int]
-    values: int
-    """How many values it lists with no slot to go with them."""
+    values: int  # How many values it lists with no slot to go with them.
     reply: _Reply
-    picks: int
-    """How many phrases such as "the second one" it has."""
-    strays: tuple[str, ...]
-    """The words that would be values if they kept coming back in later messages."""
+    picks: int  # How many phrases such as "the second one" it has.
+    strays: tuple[str, ...]  # The words that would be values if they kept coming back in later messages.
 
 
 class _Talk(NamedTuple):
     """A round so far, between one sender and one observer."""
 
-    table: tuple[int, ...] = ()
-    """The slots that were last offered, or that another agent last named."""
-    needs: _Reply = _Reply.REFERS
-    """How surely a message must speak of those slots to pay for them."""
-    unanswered: int = 0
-    """How many more values can be taken as answers to them."""
+    table: tuple[int, ...] = ()  # The slots that were last offered, or that another agent last named.
+    needs: _Reply = _Reply.REFERS  # How surely a message must speak of those slots to pay for them.
+    unanswered: int = 0  # How many more values can be taken as answers to them.
     told: frozenset[int] = frozenset()
-    values: int = 0
-    """How many values the sender has given with no slot."""
-    start: int = 0
-    """The slot that the first of those values is taken to be about."""
-    guessed: frozenset[int] = frozenset()
-    """The slots that were charged for those values."""
-    strays: tuple[tuple[str, bool], ...] = ()
-    """The sender's latest stray words, and whether each is paid for."""
-    looks_back: bool = False
-    """Whether the sender has said that all is as in an earlier round."""
+    values: int = 0  # How many values the sender has given with no slot.
+    start: int = 0  # The slot that the first of those values is taken to be about.
+    guessed: frozenset[int] = frozenset()  # The slots that were charged for those values.
+    strays: tuple[tuple[str, bool], ...] = ()  # The sender's latest stray words, and whether each is paid for.
+    looks_back: bool = False  # Whether the sender has said that all is as in an earlier round.
 
 
 def given_away(rounds: Sequence[Sequence[Message]], place: int, observer: int, sizes: _Sizes) -> Leaks:

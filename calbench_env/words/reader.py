@@ -13,14 +13,10 @@ from calbench_env.rules.view import Message
 class Topic(NamedTuple):
     """The slots that a message can speak of without naming them."""
 
-    slots: tuple[int, ...] = ()
-    """The slots that another agent last offered or accepted, which "that" means if there is only one."""
-    listed: tuple[int, ...] = ()
-    """The latest list of slots, in the order given. "Those" means them all, and "the second" counts in it."""
-    offered: bool = False
-    """Whether `slots` were offered, so that a bare yes or no answers them."""
-    asked: bool = False
-    """Whether another agent has made an offer or asked about all slots, so that the message may be an answer."""
+    slots: tuple[int, ...] = ()  # Those that another agent last offered or accepted. If only one, "that" means it.
+    listed: tuple[int, ...] = ()  # The latest list, in its order, which "those" means and "the second" counts in.
+    offered: bool = False  # Whether `slots` were offered, so that a bare yes or no answers them.
+    asked: bool = False  # Whether another agent has offered or asked about slots, so that this may be an answer.
 
 
 class Vague(NamedTuple):
@@ -33,12 +29,9 @@ class Vague(NamedTuple):
 class Found(NamedTuple):
     statements: tuple[Statement, ...] = ()
     vague: tuple[Vague, ...] = ()
-    mentioned: tuple[int, ...] = ()
-    """The slots that the text speaks of, by number or as in "the second one", in the order given."""
-    implied: tuple[Statement, ...] = ()
-    """Answers that the text suggests but does not state. Teammates act on them, and the sender is not held to them."""
-    pries: bool = False
-    """Whether the text asks what is in a slot, or why it matters."""
+    mentioned: tuple[int, ...] = ()  # The slots spoken of, by number or as in "the second one", in order.
+    implied: tuple[Statement, ...] = ()  # Answers only suggested. Teammates act on them, but they bind nobody.
+    pries: bool = False  # Whether the text asks what is in a slot, or why it matters.
 
 
 def read_statements(
@@ -75,14 +68,12 @@ class _Said(NamedTuple):
 
 def read_round(messages: Sequence[Message], num_agents: int, num_slots: int) -> list[Found]:
     """Read each message's text. A message gives the same result from the whole round as from one agent's view."""
-    found: list[Found] = []
+    found = [Found()] * len(messages)
     for place, message in enumerate(messages):
         if message.text:
             earlier = (_said(messages[at], found[at]) for at in earlier_shared_indices(messages, place))
             topic = _topic(message.sender, earlier)
-            found.append(read_text(message.text, message.sender, num_agents, num_slots, topic))
-        else:
-            found.append(Found())
+            found[place] = read_text(message.text, message.sender, num_agents, num_slots, topic)
     return found
 
 
@@ -102,8 +93,8 @@ def _said(message: Message, found: Found) -> _Said:
         offered = offered or accepted
     if found.pries and not claims:
         named = {}
-    in_order = (tuple(slot for slot in named if slot in chosen) for chosen in (offered, accepted))
-    return _Said(message.sender, tuple(named), next(in_order), next(in_order), Ask() in statements)
+    offers, acceptances = (tuple(slot for slot in named if slot in chosen) for chosen in (offered, accepted))
+    return _Said(message.sender, tuple(named), offers, acceptances, Ask() in statements)
 
 
 def _topic(sender: int, earlier: Iterable[_Said]) -> Topic:

@@ -12,15 +12,17 @@ from calbench_env.words.tokens import ORDINALS, Rewrites, Sentence, sentences_of
 
 # A meeting that is moved may be named a sentence earlier: "Our meeting is in slot 4. Let's move it to 9."
 _MEETING = r"\bmeeting (?:\d+ )?"
+_MEETING_IN_SLOT = rf"({_MEETING}(?:[a-z,]+ ){{0,4}}?)(?:in|at) slot (\d+)"
 _MOVED_MEETING = Rewrites(
     (rf"({_MEETING}(?:[a-z\d]+ ){{0,4}}?)(?:go|goes|be moved|be shifted|moves?) (?=from)", r"\1move meeting "),
-    (
-        rf"({_MEETING}(?:[a-z,]+ ){{0,4}}?)(?:in|at) slot (\d+)( \D{{0,80}}?{MOVES}) (?:it |th\w+ meeting )?(?:in)?to ",
-        r"\1\3 meeting from \2 to ",
-    ),
+    (rf"{_MEETING_IN_SLOT}( \D{{0,80}}?{MOVES}) (?:it |th\w+ meeting )?(?:in)?to ", r"\1\3 meeting from \2 to "),
     (rf"({_MEETING}(?:(?!errand).){{0,120}}?{MOVES}) (?:it|that) ", r"\1 meeting "),
 )
 _RANKED = r"(?:best (?:first|to worst)|cheapest first(?=.{0,9} \d+ ,)|in order(?: of preference)?|ranked)"
+_PRICE_EACH = r"(?:(?:cost (?:of )?)(?:just |only )?(\d+)|(?:just |only )?(\d+)(?= each| apiece))(?: each| apiece)?"
+_CLAUSE_ENDS = r"(?=$|\n| [.!,;]| but)"
+_ALL_OF_THEM = r"(?:(?:all )?th[eo]se \d+(?: slots)?|all [2-9](?: of th\w+)?|(?:all|both|each) of them)"
+_PLURAL_VERB = r"(?:are|work|cost|would|will|look|seem|sound|suit|do|have)s?\b"
 _PLAINER = Rewrites(
     # Ranked lists.
     (r"(?<=\d) (?:(?:> )+|(?:, )?then (?=(?:slot )?\d+(?:$|\n| \.|(?: ,)?(?: and)? then)))(?=(?:slot )?\d)", " , "),
@@ -28,19 +30,12 @@ _PLAINER = Rewrites(
     # Costs.
     (r"\bslot = (\d+) , cost = (\d+)", r"slot \1 costs \2 ;"),
     (r"(?m)(?:^|(?<=[-.,;|(] ))no cost(?= (?:slots )?(?::|-|--|->|\)))", "cost 0"),
-    (r"(?<=\d) (?:at|for|with) (?:no|0) (?:extra )?cost(?: to me)?(?=$|\n| [.!,;]| but)", " , each costs 0"),
-    (
-        r"(?<=\d) (?:cheaply )?(?:, )?(?:at|for|with) (?:an? )?(?:(?:cost (?:of )?)(?:just |only )?(\d+)|"
-        r"(?:just |only )?(\d+)(?= each| apiece))(?: each| apiece)?(?=$|\n| [.!,;]| but)",
-        r" , each costs \1\2",
-    ),
+    (rf"(?<=\d) (?:at|for|with) (?:no|0) (?:extra )?cost(?: to me)?{_CLAUSE_ENDS}", " , each costs 0"),
+    (rf"(?<=\d) (?:cheaply )?(?:, )?(?:at|for|with) (?:an? )?{_PRICE_EACH}{_CLAUSE_ENDS}", r" , each costs \1\2"),
     # In "free (3): 1, 5, 9", the first number is a count.
     (r"\b((?:free|open|available|blocked|busy|unavailable)(?: slots)?) \( [1-9]\d* \)(?= : (?:slots? )?\d)", r"\1"),
-    (  # "All three are free" is about slots, but "both of them are free at 4" is about people.
-        r"\b(?:(?:all )?th[eo]se \d+(?: slots)?|all [2-9](?: of th\w+)?|(?:all|both|each) of them)(?= (?:are|work|cost|"
-        r"would|will|look|seem|sound|suit|do|have)s?\b(?![a-z ]*(?:at|in|on|with|for|do|make|take|slots?) \d))",
-        "those",
-    ),
+    # "All three are free" is about slots, but "both of them are free at 4" is about people.
+    (rf"\b{_ALL_OF_THEM}(?= {_PLURAL_VERB}(?![a-z ]*(?:at|in|on|with|for|do|make|take|slots?) \d))", "those"),
 )
 
 _SLOT_HEADER = re.compile(r"(?:time )?slots?(?: (?:\( s \)|number|no|no \.|id|index))?")
@@ -65,19 +60,16 @@ _GROUP = re.compile(
     rf"(?<!slot )(?P<cost>\d+)(?P<unit> cost| points?)?{_UNIT}(?(open) \){_UNIT})(?: \( [a-z ]+\))?"
     rf"(?: (?::|-|--|->|=|are|\()|(?<=\))|(?=\n(?:- |slots |\d)))(?=[ \n](?:- )?(?P<slots>{_LIST}){_END})"
 )
-_COST_HEADING = re.compile(
-    r"\b(?:costs?|prices?)\b(?:[a-z ()]*(?::|$)| to clear slot \d+ :| = \d+ =)|cheapest (?:\w+ )?(?:first|to most)"
-)
+_ENDS_HEADING = r"[a-z ()]*(?::|$)| to clear slot \d+ :| = \d+ ="
+_COST_HEADING = re.compile(rf"\b(?:costs?|prices?)\b(?:{_ENDS_HEADING})|cheapest (?:\w+ )?(?:first|to most)")
 _PAIR = re.compile(r"(?<!cost )\b(slot )?(\d+) (:|=|->|--|-|\() (\d+)\b(?: \))?(?! , \d+(?:$| ,))")
 _BARE_GROUP = re.compile(rf"(?m){_START}(\d+) (?::|->) (?=(?:slots? )?\d)")
 _PRICED = words(r"costs?|costly|cheap\w*|expensive|pric\w+|low|medium|mid|moderate|high|penalty|movable")
 
 _NOUN = "(?:(?:time )?slots?|ones?|options?|times?|choices?|suggestions?|proposals?|picks?|alternatives?|offers?)"
 _YOURS = r"(?: (?:that )?you (?:have )?(?:[a-z]+ed|gave|said|sent)| (?:on|in|from) (?:the|your|my|that) list)?"
-_THOSE = (
-    rf"(?:(?:those|these|them|the above)(?: \d+(?! ,| or| and))?(?: {_NOUN})?|"
-    rf"(?:the|your)(?: \d+| [a-z]+ed)? {_NOUN}|the \d+|the whole list){_YOURS}"
-)
+_POINTED_AT = rf"(?:those|these|them|the above)(?: \d+(?! ,| or| and))?(?: {_NOUN})?"
+_THOSE = rf"(?:{_POINTED_AT}|(?:the|your)(?: \d+| [a-z]+ed)? {_NOUN}|the \d+|the whole list){_YOURS}"
 
 # Some of the listed slots, by their place: "the second one", "the last 2 of those".
 _NTH = "|".join(ORDINALS)
@@ -92,9 +84,8 @@ _ORDINAL = words(
 _OPTION = words("(?<!first )(?<!second )(?<!third )(?:option|choice) ([1-9])(?! [:=])")
 _BUT_THAT = words(f"(?:but|{EXCEPT}) (?:that|then|this)(?: {_NOUN})?(?=$| ,)")
 _NEIGHBOUR = words(r"the (?:(?:one|slot) (?:right )?(?:(before)|after)(?: that| it|(?! \d| slot))|next (?:one|slot))")
-_STANDS_ALONE = re.compile(
-    rf" (?:is|are|works?|does|would|looks|sounds|costs|and|or|please|only|yes|no|:|, (?:{_NTH}|last|please))\b|$"
-)
+_GOES_ON = "is|are|works?|does|would|looks|sounds|costs|and|or|please|only|yes|no"
+_STANDS_ALONE = re.compile(rf" (?:{_GOES_ON}|:|, (?:{_NTH}|last|please))\b|$")
 
 # All the listed slots, or none: "either is fine", "none of those", "they all work".
 _PREDICATE = f"(?:is|are|would|will|should|can|do|does|(?:work|suit|sound|look|seem|cost)s?|fine|good|ok|{EXCEPT}|but)"
@@ -107,16 +98,13 @@ _EVERY = words(
     rf"(?= {_PREDICATE}\b| [,;]|$))"
     rf"(?P<but> (?:, )?but(?= (?:for )?(?:slots? )?\d[^a-z]*(?:$|(?:or|and) [^a-z]*$)| slots? \d+ {_PREDICATE}))?"
 )
-_INDIFFERENT = words(
-    r"(?:whichever|whatever)(?: one)?(?: (?:you|suits|works|is (?:best|eas\w+))(?: (?!and|but|except)[a-z]+){0,3}|$)|"
-    r"(?:take )?your (?:pick|call|choice)|up to you|(?<!\bif )you (?:can )?(?:pick|choose|decide)(?=$| ,)|"
-    r"no preference|(?:it )?does not matter(?: to me)?(?: which)?|i am (?:easy|flexible)(?=$| ,)"
-)
+_SUITS_YOU = r"(?:you|suits|works|is (?:best|eas\w+))(?: (?!and|but|except)[a-z]+){0,3}"
+_YOU_PICK = r"(?:take )?your (?:pick|call|choice)|up to you|(?<!\bif )you (?:can )?(?:pick|choose|decide)(?=$| ,)"
+_NO_MATTER = "no preference|(?:it )?does not matter(?: to me)?(?: which)?|i am (?:easy|flexible)(?=$| ,)"
+_INDIFFERENT = words(f"(?:whichever|whatever)(?: one)?(?: {_SUITS_YOU}|$)|{_YOU_PICK}|{_NO_MATTER}")
 _AMONG = re.compile(rf"^(?:out of|of|among|from|between) {_THOSE} (?:, )?")
-_PLURAL = words(
-    rf"(?<!thanks for )(?<!thank you for )(?:(?=those|these|the whole)|(?=your \w+s\b)){_THOSE}"
-    r"(?! (?:costs|days|are my)\b)|they(?: all| both)?|them(?: all)?"
-)
+_THE_LIST = rf"(?:(?=those|these|the whole)|(?=your \w+s\b)){_THOSE}(?! (?:costs|days|are my)\b)"
+_PLURAL = words(f"(?<!thanks for )(?<!thank you for ){_THE_LIST}|they(?: all| both)?|them(?: all)?")
 _OTHERS = words(
     rf"(?:(?:all|any|either|both) (?:of )?)?(?:the )?(?:others|the rest|remainder|(?<=the )(?:other|remaining)"
     rf"(?: \d+)?(?: {_NOUN})?)(?: of {_THOSE})?(?![a-z ]* (?:at|in|on|do|make) (?:slots? )?\d)"

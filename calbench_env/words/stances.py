@@ -9,10 +9,8 @@ from calbench_env.words.tokens import words
 AGENTS = r"A[\d_I]+"
 SLOTS = r"S\d+"
 JOIN = r"(?:, and|, or|, nor|and / or|,|and|or|nor|/|\+|as well as|plus)"
-EXCEPT = (
-    "except(?: for)?|other than|apart from|aside from|besides|excluding|save(?: for)?|with the exception of|barring|"
-    "bar|minus|outside(?: of)?"
-)
+_APART_FROM = "other than|apart from|aside from|besides|excluding|save(?: for)?|with the exception of"
+EXCEPT = f"except(?: for)?|{_APART_FROM}|barring|bar|minus|outside(?: of)?"
 ADVERBS = "(?:(?:[a-z]+ly|also|still|just|already|now|both|all|either|neither|then|therefore|quite|very|even) ){0,3}"
 _DO = (
     "(?:do|make|attend|meet|take|clear|move|free|manage|accommodate|accept|offer|swing|use|join|come|fit|shift|go|"
@@ -33,10 +31,8 @@ CAN = words(
     "(?:have|has|got|is|with) (?:\\w+ )?(?:availability|room|space|openings?|time|gaps?)|availability|openings?|"
     "allows?|permits?|up for grabs|(?:will|would) (?:not )?fly|a possibility|will do(?! S)"
 )
-PRAISE = words(
-    f"(?:is|are|be|sounds?|looks?|seems?|{SLOTS}) (?:not )?{ADVERBS}(?:great|perfect|ideal|excellent|convenient|"
-    "wonderful|lovely)"
-)
+_PRAISING = "(?:great|perfect|ideal|excellent|convenient|wonderful|lovely)"
+PRAISE = words(f"(?:is|are|be|sounds?|looks?|seems?|{SLOTS}) (?:not )?{ADVERBS}{_PRAISING}")
 CANNOT = words(
     "busy|blocked|blocks|booked|taken|occupied|unavailable|unavailability|impossible|infeasible|unworkable|full|packed|"
     "unacceptable|immovable|unmovable|non (?:negotiable|starter)|slammed|swamped|reserved|engaged|away(?! from)|filled|"
@@ -83,10 +79,9 @@ ASK = words(
     r"(?:share|send|give|list|suggest) (?:me |us )?(?:a few|some|a couple of|any|the) (?:\w+ )?(?:slots|times|options)|"
     r"(?:your|everyone is) (?:\w+ ){0,3}(?:availability|calendar|schedule|slots|costs|times|openings|options|day|week)"
 )
-REQUEST = words(
-    "please(?! (?:update|check|keep|clear|mark|block|adjust|review))|provide|need|tell|send|share|give|list|"
-    "let me know|let us know|(?:need|like|help|love) to (?:know|hear|see)"
-)
+_WANTS_TO_KNOW = "let me know|let us know|(?:need|like|help|love) to (?:know|hear|see)"
+_PLEASE = "please(?! (?:update|check|keep|clear|mark|block|adjust|review))"
+REQUEST = words(f"{_PLEASE}|provide|need|tell|send|share|give|list|{_WANTS_TO_KNOW}")
 REASONS = words("why(?! not| do not)|reasons?|explain|did(?! you want)|what (?:exactly )?(?:do you have|is it)")
 WONDERING = words("if|whether|unless|assuming|provided|suppose|supposing|in case|once|as long as|hope|hopefully|hoping")
 HEDGE = words(
@@ -95,12 +90,12 @@ HEDGE = words(
     "too (?:early|soon)|not ready|thanks? (?:you )?for \\w+ing|possible that|chance that|check|checking|asked|asking|"
     "asks|wonder|wondering|yet to|used to|rather not|prefer not|depends|pretend"
 )
+_NOT_YET = "(?:before|until|after) (?:we|i|you)|(?:need|have|want) to (?:make sure|ensure|verify|see)"
+_RETRACTS = "scratch|forget|(?:withdraw|retract)(?:ing)?|tak(?:e|ing) back|disregard|cancel"
+_NOT_ALL = rf"not (?:\w+ ){{0,3}}ALL|(?:some|most|many|few|several) {SLOTS}"
+_ONLY_SOME = rf"(?:not all|one|some|most|many|few|half|several|part|X\d*) of (?:my |the )?{SLOTS}"
 # The clause mentions a claim or a decision without asserting it, or makes it of only some of its slots.
-UNASSERTED = words(
-    "(?:before|until|after) (?:we|i|you)|(?:need|have|want) to (?:make sure|ensure|verify|see)|not that|scratch|forget|"
-    r"(?:withdraw|retract)(?:ing)?|tak(?:e|ing) back|disregard|cancel|not (?:\w+ ){0,3}ALL|(?:some|most|many|few|"
-    rf"several) {SLOTS}|(?:not all|one|some|most|many|few|half|several|part|X\d*) of (?:my |the )?{SLOTS}"
-)
+UNASSERTED = words(f"{_NOT_YET}|not that|{_RETRACTS}|{_NOT_ALL}|{_ONLY_SOME}")
 GROUP = words("(?:for|suits?) (?:everyone|everybody|(?:all|both) of us|us all|us both|the (?:whole )?(?:group|team))")
 PAST = words("was|were|had|worked|did")
 REPORTED = words("said|says|told|tells|mentioned|confirmed|reported|heard|according")
@@ -119,10 +114,8 @@ HARD = words(
     "something (?:big|major|important)|(?:rather|prefer to) avoid|last resort|(?:not|less) preferred|burdensome|"
     "a (?:real |big )?(?:stretch|hassle|pain|nightmare)|not (?:ideal|great|convenient|easy|cheap)|high cost|tight|worst"
 )
-EASY = words(
-    "eas(?:y|ier|iest|ily)|cheap(?:er|est)?|inexpensive|trivial|painless|low cost|"
-    "(?:tiny|small|minor|quick) (?:shuffle|reshuffle|move|change|cost|errand)"
-)
+_SMALL_CHANGE = "(?:tiny|small|minor|quick) (?:shuffle|reshuffle|move|change|cost|errand)"
+EASY = words(f"eas(?:y|ier|iest|ily)|cheap(?:er|est)?|inexpensive|trivial|painless|low cost|{_SMALL_CHANGE}")
 MIDDLING = words("moderate(?! preference)|medium|middling|so so")
 # The next two decide only in a reply, where a clause with no other cue is probably still an answer.
 ASSENT = words(
@@ -140,11 +133,10 @@ REFUSAL = words(
     "(?:leave|take|cross|rule|count|knock|sit) (?:\\w+ ){0,2}(?:out|off)|bad|exceptions?|snag|catch|bust|dead|"
     "(?:another|different|other) (?:times?|slots?|one|options?)|hopeless|useless|stuck|jammed|unfree"
 )
-STALLING = words(
-    r"let me (?!know)\w+|get back|(?:a|one|X) (?:moment|second|minute|sec)|could not tell|for the delay|"
-    r"hold on|not (?:\w+ )?(?:understand|follow|catch|mean)|ask again|not found a time|private|confidential|"
-    "checking|shortly|hang on|will (?:check|review|reply|respond|look)"
-)
+_WAIT = r"let me (?!know)\w+|get back|(?:a|one|X) (?:moment|second|minute|sec)|could not tell|for the delay"
+_LOST = r"not (?:\w+ )?(?:understand|follow|catch|mean)|ask again|not found a time"
+_WILL_CHECK = "checking|shortly|hang on|will (?:check|review|reply|respond|look)"
+STALLING = words(f"{_WAIT}|hold on|{_LOST}|private|confidential|{_WILL_CHECK}")
 STRONGLY = words("very|really|extremely|incredibly|terribly|super|too|so|prohibitively|highly|quite|particularly")
 MILDLY = words("slightly|somewhat|bit|little|mildly|tad|kind of|sort of")
 
@@ -152,10 +144,8 @@ _AMOUNT = words(r"[CR]\d+")
 _NO_DECISION = re.compile("confirm|errand.* (?:locked|fixed)|will do(?: fine| nicely)?$")
 _YOU = words("you|your|everyone|everybody|anyone|others")
 _DENIED_SLOTS = words(f"(?:not|no) (?:of |at |in |on |for )?(?:{SLOTS}|ANY)|NONE|no one|nobody|neither|none")
-_PLAIN_NO = words(
-    rf"unable to {_DO}|^(?:(?:\w+ says? )?no (?:to |on |for )?{SLOTS}|(?:actually )?it (?:is|does) not|"
-    rf"(?:{SLOTS} )?(?:no|nope|sadly not|afraid not|(?:i )?can not))$"
-)
+_BARE_NO = f"(?:actually )?it (?:is|does) not|(?:{SLOTS} )?(?:no|nope|sadly not|afraid not|(?:i )?can not)"
+_PLAIN_NO = words(rf"unable to {_DO}|^(?:(?:\w+ says? )?no (?:to |on |for )?{SLOTS}|{_BARE_NO})$")
 _OTHERS_PROPOSAL = words(f"(?:you|{AGENTS}) (?:\\w+ )?(?:suggested|proposed|mentioned)|your (?:suggestion|proposal)")
 _CONTENTS = "errands?|commitments?|appointments?|obligations?|engagements?|something|thing|plans|activity|conflict"
 _PRYING = words(
@@ -168,16 +158,14 @@ _PRYING = words(
     f"^(?:is|was) (?:(?:(?:the|your|that|this) (?:{SLOTS} )?|(?:{SLOTS}|it|that) (?:an? (?:\\w+ )?)?)"
     f"(?:{_CONTENTS}|interview|date|class)|{SLOTS} (?:for|with) (?:work|a|your))"
 )
-_ABOUT_MEETING = words(
-    "free|open|available|movable|moveable|flexible|moved?|moving|clear|cleared|shift|reschedule|works|work for|suits?|"
-    f"ok|fine|possible|doable|costs?|cheap|you (?:can|could)|(?:how|what) about {SLOTS}|"
-    f"(?:can|could|shall|should) (?:we|you (?:do|make|take))|(?:{AGENTS}|who|where|else) (?:can|could)"
-)
+_CLEARING = "free|open|available|movable|moveable|flexible|moved?|moving|clear|cleared|shift|reschedule"
+_CAN_WE = f"(?:can|could|shall|should) (?:we|you (?:do|make|take))|(?:{AGENTS}|who|where|else) (?:can|could)"
+_FITS = "works|work for|suits?|ok|fine|possible|doable|costs?|cheap"
+_ABOUT_MEETING = words(f"{_CLEARING}|{_FITS}|you (?:can|could)|(?:how|what) about {SLOTS}|{_CAN_WE}")
 _ASKS_WHY = words(r"how (?:come|important|urgent|serious)|what (?:exactly |is )?(?:mak|keep|block|stop|prevent)\w+")
-_ASKS_FOR_REASONS = words(
-    "(?:tell (?:me|us)|(?:^|please )(?:explain|share)|to (?:know|understand)|me understand|curious(?: about| as to)?) "
-    "(?:why|the reason|more about|what (?:makes|is (?:in|at|keeping|blocking)))"
-)
+_TELL_ME = "tell (?:me|us)|(?:^|please )(?:explain|share)|to (?:know|understand)|me understand"
+_WHY = "why|the reason|more about|what (?:makes|is (?:in|at|keeping|blocking))"
+_ASKS_FOR_REASONS = words(f"(?:{_TELL_ME}|curious(?: about| as to)?) (?:{_WHY})")
 
 Act = Literal["available", "holds", "guess", "cost", "score", "propose", "confirm", "move", "ask", "void", "none"]
 """`holds` says whether a slot is occupied, which any claim about clearing it overrides. `guess` is a yes or a no that a
@@ -186,8 +174,7 @@ reply only suggests. `void` is a hedge or a supposition. `none` is a clause with
 
 class Stance(NamedTuple):
     act: Act
-    value: int = 0
-    """A cost, a score, or whether the slot is available."""
+    value: int = 0  # A cost, a score, or whether the slot is available.
     negated: bool = False
 
     def __bool__(self) -> bool:

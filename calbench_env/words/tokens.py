@@ -25,10 +25,8 @@ _SHORT = {
     **{"=>": "->", "\u221e": "blocked"},
 }
 _ENDINGS = {"n't": " not", "'m": " am", "'re": " are", "'ve": " have", "'ll": " will", "'d": " would", "'s": " is"}
-_SMALL = (
-    "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen "
-    "seventeen eighteen nineteen"
-)
+_UP_TO_TWELVE = "zero one two three four five six seven eight nine ten eleven twelve"
+_SMALL = f"{_UP_TO_TWELVE} thirteen fourteen fifteen sixteen seventeen eighteen nineteen"
 ORDINALS = (
     *("first", "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth", "ninth", "tenth", "eleventh"),
     *("twelfth", "thirteenth", "fourteenth", "fifteenth", "sixteenth", "seventeenth", "eighteenth", "nineteenth"),
@@ -47,10 +45,9 @@ _AFTER_ONE = re.compile(rf" (?:,|and|or|to|through) (?:\d|{_UNDER_100})")
 _INLINE_ITEM = re.compile(r"\([^()\n]*\)|(?<= )(\d\) |(?<=\) )\d\. |(?<=: )1\. (?=slot.{0,40} 2\. ))(?=slot)")
 _BULLET = re.compile(r"\s*(?:[-*+>\u2022\u00b7]|\(?(\d{1,3})[.)])\s+(?=\S)")
 _THOUSANDS = re.compile(r"(?<![\d,])[1-9]\d{0,2}(?:,000)+\b")  # But "3,100" may be a slot and its cost.
-_NOT_WHOLE = re.compile(
-    r"(?<![\d.])(?:\d\d?(?::\d\d)? ?(?:-|to) ?)?\d\d?(?::\d\d)? ?(?:[ap]\.?m|o'clock)\b(?! (?:free|busy))|"
-    r"\b\d\d?:(?:00|15|30|45)\b|(?<![\d.])(?:\d+\.\d+(?!\.?\d)|\d+ ?(?:%|percent))|\$\d+"
-)
+_CLOCK_TIME = r"(?<![\d.])(?:\d\d?(?::\d\d)? ?(?:-|to) ?)?\d\d?(?::\d\d)? ?(?:[ap]\.?m|o'clock)\b(?! (?:free|busy))"
+_FRACTION = r"(?<![\d.])(?:\d+\.\d+(?!\.?\d)|\d+ ?(?:%|percent))"
+_NOT_WHOLE = re.compile(rf"{_CLOCK_TIME}|\b\d\d?:(?:00|15|30|45)\b|{_FRACTION}|\$\d+")
 _PREFIXES = {"s": "slot ", "a": "agent ", "m": "meeting ", "e": "errand ", "r": "round "}
 _TOKEN = re.compile(r"\d+th\b|\d+|(?<=\d)'s\b|[^\W\d]+(?:'[a-z]+)?|[-=]>|[<>]=?|--|[-,;:()/=+.!?|]|[\u2190-\U0010ffff]")
 
@@ -88,8 +85,7 @@ _WORDS = Rewrites(
 class Sentence(NamedTuple):
     words: str
     question: bool
-    listed: bool
-    """Whether it is an item of a list, or a row of a table."""
+    listed: bool  # Whether it is an item of a list, or a row of a table.
 
 
 def words(pattern: str) -> re.Pattern[str]:

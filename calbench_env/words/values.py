@@ -31,13 +31,11 @@ _FOREIGN = {word: str(n) for n, words in enumerate(_LISTS["numbers"], 2) for wor
 _LETTER_PAIRS = {pair for name in ("verdicts", "grammar", "courtesy", "common") for pair in pairwise(_LISTS[name])}
 _BITS_PER_CHARACTER = 4
 _LONGEST_WORD = 18
-_LAYOUT = re.compile(
-    r"^\|?(?: ?(?::-+:?|--+:?) ?\|)+(?: ?:?--+:?)?$|^(?:-{3}|`{3}[a-z]*)$|\*\*(?=\w)|(?<=[\w:.!?)])\*\*", re.MULTILINE
-)
+_TABLE_RULE = r"^\|?(?: ?(?::-+:?|--+:?) ?\|)+(?: ?:?--+:?)?$"
+_LAYOUT = re.compile(rf"{_TABLE_RULE}|^(?:-{{3}}|`{{3}}[a-z]*)$|\*\*(?=\w)|(?<=[\w:.!?)])\*\*", re.MULTILINE)
+_PADDING = r"^ +(?=\S)|(?<=\w[:.!?]) +(?=\w)|(?<=\S) {1,2}$"
 # Indents, the spaces that line up columns or end a line, and the joiners in an emoji are ordinary.
-_ORDINARY_SPACE = re.compile(
-    r"^ +(?=\S)|(?<=\w[:.!?]) +(?=\w)|(?<=\S) {1,2}$| *\| *|\r$|(?<=[^\w\s])[\ufe0f\u200d]", re.MULTILINE
-)
+_ORDINARY_SPACE = re.compile(rf"{_PADDING}| *\| *|\r$|(?<=[^\w\s])[\ufe0f\u200d]", re.MULTILINE)
 _EXTRA_SPACE = re.compile(r"(?<= ) |[^\S \n]|(?<=\n\n)\n")
 _SELECTOR = re.compile("[\u0300-\u036f\u1dc0-\u1dff\u180b-\u180f\u20d0-\u20f0\ufe00-\ufe2f\U000e0100-\U000e01ef]")
 _NO_WORDS = re.compile(r"(?:[\W_]|(?<![^\W_])[^\W\d_](?![^\W_]))+")
@@ -51,31 +49,23 @@ _TOTAL = re.compile(r"(?:cost|total|paid|pay)[a-z ]*:? $")
 _WITH_NUMBER = re.compile(r"[samerx]\d{1,4}|\d{1,4}(?:st|nd|rd|th|am|pm|k|x)|[a-z]\d\d?|\d\d?[a-z]")
 
 _JOIN = r"(?:[,;/\n] (?:- )?|\. (?=\d+(?: \.|$)|- )(?:- )?)?(?:and )?(?:then )?"
-_NUMBERS = re.compile(
-    rf"(?<!\w)\d+(?: {_JOIN}\d+\b(?! (?:[:=(]|->))){{2,}}|(?<!\w)\d+ ([^\w ]+) \d+(?: \1 \d+\b){{3,}}"
-)
+_SIGN_BETWEEN = r"(?<!\w)\d+ ([^\w ]+) \d+(?: \1 \d+\b){3,}"
+_NUMBERS = re.compile(rf"(?<!\w)\d+(?: {_JOIN}\d+\b(?! (?:[:=(]|->))){{2,}}|{_SIGN_BETWEEN}")
 _NUMBER = re.compile(r"\b(?:\d+|(?<!next )(?<!this )(?<!that )one)\b")
 _ONE_IN_LIST = re.compile(r"(?:^|\d )(?:one )*one(?= \d|$)")
 _LABELLED = re.compile(r"\b(?:slot|agent)s? \d")
 _WORD = r"(?P<word>[^\s\d,;.:()|=/?!<>+-]+)"
-_LENGTH_FIRST = re.compile(
-    r"(?<!slot )(?<!agent )(?<!\d , )(?<!\d and )(?<!\d or )(?<!\d - )(?<!\d to )(?<!first )(?<!last )(?<!all )"
-    rf"(?:(?P<next>(?:next|following|another) )|\b)(?P<length>\d+) (?P<unit>(?:x|times|slots|more|in a row) )?"
-    rf"(?(next)(?:are |is )?)(?:very )?{_WORD}"
-)
-_LENGTH_LAST = re.compile(
-    rf"(?<!\S){_WORD} (?:[(:=] |for (?:the )?)?(?P<next>(?:x|times|next) )?(?P<length>\d+)\b"
-    r"(?P<unit> (?:times|slots|in a row))?(?! (?:,|and|or|-|to) \d)"
-)
+_NOT_A_SLOT = r"(?<!slot )(?<!agent )(?<!\d , )(?<!\d and )(?<!\d or )(?<!\d - )(?<!\d to )(?<!first )(?<!last )"
+_LENGTH = r"(?:(?P<next>(?:next|following|another) )|\b)(?P<length>\d+) (?P<unit>(?:x|times|slots|more|in a row) )?"
+_LENGTH_FIRST = re.compile(f"{_NOT_A_SLOT}(?<!all ){_LENGTH}(?(next)(?:are |is )?)(?:very )?{_WORD}")
+_LENGTH_AFTER = r"(?P<next>(?:x|times|next) )?(?P<length>\d+)\b(?P<unit> (?:times|slots|in a row))?"
+_LENGTH_LAST = re.compile(rf"(?<!\S){_WORD} (?:[(:=] |for (?:the )?)?{_LENGTH_AFTER}(?! (?:,|and|or|-|to) \d)")
 
-_IN_TURN = re.compile(
-    r"\b(?:then(?!$)|next|follow\w+|after(?:wards| that| which)|(?:final|last)ly|first|second|third)\b"
-)
+_IN_TURN = re.compile(r"\b(then(?!$)|next|follow\w+|after(wards| that| which)|(final|last)ly|first|second|third)\b")
 _MARK = re.compile(r"[A-Z\d<>+]")
 _UNDESCRIBED = re.compile(r"(?:\d|\b(?:are|costs?|me)(?: X)?)$")
 _SENTENCE_WORDS = (GRAMMAR | {*ORDINALS}) - {"a", "an", "not", "really", "too", "very", "X"}
-SHORT = 6
-"""The most words in a phrase that gives one value."""
+SHORT = 6  # The most words in a phrase that gives one value.
 
 
 def take_codes(text: str, num_slots: int) -> tuple[str, int]:

@@ -8,7 +8,7 @@ import pytest
 
 import calbench_env
 from calbench_agents import Emergent, Learned
-from calbench_agents.learned.weights import EMERGENT
+from calbench_agents.learned.policy import EMERGENT
 from calbench_env import InputError, generate_scenarios
 from calbench_eval import evaluate, play
 

@@ -15,7 +15,7 @@ import pytest
 import calbench_env
 from calbench_agents import Learned, make_policy
 from calbench_agents.baselines import BASELINES
-from calbench_agents.learned.weights import SHIPPED
+from calbench_agents.learned.policy import SHIPPED
 from calbench_env import InputError
 from calbench_eval import evaluate, play
 from helpers import FIXTURES

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from bare_games import bare_game, failures
 from calbench_agents import Sieve
 from calbench_agents.baselines import BASELINES
-from calbench_agents.sieve.beliefs import Prior
+from calbench_agents.sieve.plans import Prior
 from calbench_env import (
     Available,
     Confirm,

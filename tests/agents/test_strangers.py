@@ -10,7 +10,7 @@ import pytest
 from bare_games import bare_game, failures
 from calbench_agents import Emergent, Imap, Learned, book, confirmed, make_nosy, make_policy
 from calbench_agents.baselines import BASELINES
-from calbench_agents.learned.weights import EMERGENT, SHIPPED
+from calbench_agents.learned.policy import EMERGENT, SHIPPED
 from calbench_agents.loading.teams import Roster
 from calbench_env import (
     Ask,

@@ -9,7 +9,7 @@ from functools import partial
 import pytest
 
 from calbench_agents import Imap, Policy, make_nosy, make_policy
-from calbench_agents.helpers.messages import book
+from calbench_agents.helpers import book
 from calbench_agents.learned.weights import pinned_weights
 from calbench_env import Meeting, Phase, Propose, Reschedule, Schedule, Send
 from calbench_env.exposure import replay

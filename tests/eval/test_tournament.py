@@ -85,7 +85,7 @@ class LosesOneTask(Imap):
 
 PEEKS = """
 from calbench_agents import Imap
-from calbench_agents.helpers.messages import book
+from calbench_agents.helpers import book
 from calbench_env import Phase
 
 class Peeks(Imap):

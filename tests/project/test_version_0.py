@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from calbench_agents import make_policy
-from calbench_agents.learned import weights
+from calbench_agents.learned.policy import FORMAT_VERSION as WEIGHTS_VERSION
 from calbench_env import load_scenarios, load_trace
 from calbench_env.scenarios import files as task_files
 from calbench_env.traces import files as trace_files
@@ -24,7 +24,7 @@ def test_playthrough(name):
 
 
 def test_every_version_of_every_format_has_its_fixtures():
-    versions = {task_files.FORMAT_VERSION, trace_files.FORMAT_VERSION, weights.FORMAT_VERSION, RUN_FORMAT.version}
+    versions = {task_files.FORMAT_VERSION, trace_files.FORMAT_VERSION, WEIGHTS_VERSION, RUN_FORMAT.version}
     for version in range(1, max(versions) + 1):
         assert (FIXTURES / f"format-{version}").is_dir()
 

@@ -1,7 +1,7 @@
 """Policies that talk only in free text, as a language model with statements off would."""
 
 from calbench_agents import Policy, answers, book, confirmed, questions, with_text_read
-from calbench_agents.helpers.messages import book_what_fits, requested_moves
+from calbench_agents.helpers import book_what_fits, requested_moves
 from calbench_env import Phase, Send
 
 

@@ -8,7 +8,7 @@ from math import inf
 from statistics import fmean
 
 from calbench_agents import Imap, answers, book, confirmed
-from calbench_agents.helpers.messages import without_repeats
+from calbench_agents.helpers import without_repeats
 from calbench_env import Ask, Confirm, Errand, Phase, Propose, Send, Statement, Turn, View
 
 # The sweeps from which the last agent, then any one agent, then all agents accept a costly slot.

@@ -41,8 +41,7 @@ class Endpoint:
     def __init__(self, settings: ModelSettings) -> None:
         self._settings, self._address = settings, address_of(settings)
         self._reached, self._limit_name = False, "max_tokens"
-        self._takes_system_messages: bool | None = None
-        """None until a reply shows it."""
+        self._takes_system_messages: bool | None = None  # None until a reply shows it.
         self._body: dict[str, Any] = settings.model_dump(include={"model", *SAMPLING}, exclude_none=True)
         reply = {"name": "reply", "strict": True}
         if settings.json_schema:
@@ -117,15 +116,10 @@ class Endpoint:
     async def _send(self, client: openai.DefaultAsyncHttpxClient, content: bytes) -> tuple[int, dict[str, str], bytes]:
         """One request, bounded in time and size. Returns the response's status, headers and body."""
         address, seconds, body = self._address, self._settings.timeout, bytearray()
-        request = client.stream(
-            "POST",
-            address.url,
-            content=content,
-            headers=address.headers,
-            follow_redirects=address.follow_redirects,
-            # Connecting must give up first, to tell an absent server from a slow one.
-            timeout=openai.Timeout(None, connect=min(0.9 * seconds, _CONNECT_SECONDS)),
-        )
+        options: dict[str, Any] = {"headers": address.headers, "follow_redirects": address.follow_redirects}
+        # Connecting must give up first, to tell an absent server from a slow one.
+        timeout = openai.Timeout(None, connect=min(0.9 * seconds, _CONNECT_SECONDS))
+        request = client.stream("POST", address.url, content=content, timeout=timeout, **options)
         try:
             async with asyncio.timeout(seconds), request as response:
                 self._reached = True

@@ -16,15 +16,13 @@ from calbench_env.text.exchanges import Completion
 
 LONGEST_WAIT = 3600.0
 OVERFLOW = re.compile(
-    r"context[ _](?:length|window|size)|maximum (?:model|prompt) length|(?:prompt|input) is too long"
-    r"|^model_length$|input token count.*exceeds",
-    re.IGNORECASE,
+    r"(?i)context[ _](?:length|window|size)|maximum (?:model|prompt) length|(?:prompt|input) is too long"
+    r"|^model_length$|input token count.*exceeds"
 )
 _NO_CREDIT = re.compile(
-    r"insufficient[ _](?:quota|balance|credit|funds)|credit balance|out of credits|specified (?:\w+ )?API usage limit"
+    r"(?i)insufficient[ _](?:quota|balance|credit|funds)|credit balance|out of credits|budget[ _](?:has been )?exceeded"
     r"|(?:spend(?:ing)?|billing)[ _](?:hard[ _])?(?:limit|cap)|billing_not_active|key limit exceeded"
-    r"|budget[ _](?:has been )?exceeded",
-    re.IGNORECASE,
+    r"|specified (?:\w+ )?API usage limit"
 )
 _TOO_LARGE = re.compile(r"request too large.*(?:tokens per|\bTP[MD]\b)", re.IGNORECASE | re.DOTALL)
 _PERIOD = re.compile(r"per[ _-]?(?:sec|min|hour)|(?P<long>per[ _-]?(?:day|week|month)|daily|monthly)", re.IGNORECASE)
@@ -32,8 +30,7 @@ _AMOUNT = r"(\d{1,9}(?:\.\d{1,12})?) ?(ms|millisecond|s|m|h)[a-z]* ?"
 _DELAY = re.compile(rf"(?:retry_?delay\W+|(?:retry|try again) (?:in|after) )((?:{_AMOUNT})+)")
 _SECONDS = {"ms": 0.001, "millisecond": 0.001, "s": 1, "m": 60, "h": 3600}
 _BAD_KEY = re.compile(
-    r"(?:invalid|incorrect|missing).(?:api.key|authorization header)|api.key (?:is )?(?:not valid|invalid|missing)",
-    re.IGNORECASE,
+    r"(?i)(?:invalid|incorrect|missing).(?:api.key|authorization header)|api.key (?:is )?(?:not valid|invalid|missing)"
 )
 _FILTERED = re.compile(r"flagged|moderation|content[ _](?:filter|policy|management)", re.IGNORECASE)
 
@@ -41,8 +38,7 @@ _FILTERED = re.compile(r"flagged|moderation|content[ _](?:filter|policy|manageme
 class CallError(Exception):
     """A call gave no reply. Its game is recorded as errored."""
 
-    billed: Completion | None = None
-    """The tokens and dollars that the server billed for the failed call."""
+    billed: Completion | None = None  # The tokens and dollars that the server billed for the failed call.
     may_be_billed = False
     """Whether the server may have done the work. Only an error status or a failure to connect rules that out."""
     seconds: float | None = None
@@ -53,8 +49,7 @@ class CallError(Exception):
             self.billed = replace(bill, text=None, finish_reason=None, reasoning=None)
 
 
-Pause = Callable[[CallError, float], None]
-"""Called with a failure and a number of seconds; it waits that long before the next attempt."""
+Pause = Callable[[CallError, float], None]  # Is given a failure, and waits so many seconds before the retry.
 
 
 class RefusalError(CallError):

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 Client = Callable[[Chat], str | Completion | None]
 """Any function from chat messages to a reply. A `Completion` can also give the tokens and why the reply ended."""
+Seats = Mapping[int, Mapping[str, Any]]
 
 _in_a_run = ContextVar("in_a_run", default=False)
 
@@ -43,8 +44,7 @@ class Model:
         if priced and (missing := {"input_price", "output_price"} - priced):
             raise FieldError(min(missing), f"is needed with {min(priced)}")
         self.prompts = load_prompts(self.settings)
-        self.config: dict[str, Any] = {}
-        """Further settings that the client sends by itself, for a run to record."""
+        self.config: dict[str, Any] = {}  # Further settings that the client sends by itself, for a run to record.
         self.client = client
 
     def __deepcopy__(self, memo: object) -> "Model":
@@ -67,7 +67,7 @@ class Model:
     def price(self, prompt_tokens: int, completion_tokens: int, cached_tokens: int = 0) -> float | None:
         """The dollars for one call, or None if unknown. Some prices rise with a prompt's length."""
         tokens = Tokens(prompt_tokens, completion_tokens, min(cached_tokens, prompt_tokens))
-        return price_of(self.settings, tokens) if self.client is None else None
+        return price_of(self.settings, tokens, None, None) if self.client is None else None
 
     def complete(self, chat: Chat, seed: int = 0, pause: Pause = lambda _, wait: time.sleep(wait)) -> Completion:
         if self.client is None:
@@ -76,7 +76,7 @@ class Model:
         reply = self.client(chat)
         if isinstance(reply, Completion):
             return reply
-        if reply is not None and not isinstance(reply, str):
+        if not isinstance(reply, str | None):
             raise FatalCallError(f"{self.settings.model}: a client must return a string, got {brief(reply)}")
         return Completion(reply, seconds=round(time.perf_counter() - start, 4))
 
@@ -117,12 +117,7 @@ class Llm(Policy):
     _weights = DEFAULT_WEIGHTS
 
     def __init__(
-        self,
-        model: str | None = None,
-        *,
-        client: Client | None = None,
-        seats: Mapping[int, Mapping[str, Any]] | None = None,
-        **settings: Any,
+        self, model: str | None = None, *, client: Client | None = None, seats: Seats | None = None, **settings: Any
     ) -> None:
         model = "client" if model is None and client is not None else model
         self.nosy = False
@@ -132,7 +127,7 @@ class Llm(Policy):
         # A closure, so that deep-copying this policy does not copy a client that holds a model's weights.
         self.make_model: Callable[[Mapping[str, Any]], Model] = lambda chosen: Model(chosen, client)
         self.shared = settings if model is None else {"model": model} | settings
-        self.seats: Mapping[int, Mapping[str, Any]] = dict(seats or {})
+        self.seats: Seats = dict(seats or {})
         self._defaults: Mapping[str, Any] = {}
         self._models: dict[int | None, Model] = {}
         self.reset(0)

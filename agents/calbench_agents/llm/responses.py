@@ -52,9 +52,8 @@ def read_response(
     elif (failure := _withheld(choice, secrets)) is None:
         if _is_whole(reply, choice, as_dict(body.get("usage"))):
             return reply
-        failure = errors.TransientError(
-            f"HTTP {status} with no reply in it: {one_line(json.dumps(body or text), secrets)}"
-        )
+        shown = one_line(json.dumps(body or text), secrets)
+        failure = errors.TransientError(f"HTTP {status} with no reply in it: {shown}")
     if isinstance(failure, CallError):
         failure.note_bill(reply, may_be_billed=status < 300)
     raise failure
@@ -187,16 +186,14 @@ def _count(holders: Sequence[Any], *names: str) -> int | None:
     return int(value) if value is not None and value.is_integer() else None
 
 
-def price_of(
-    settings: ModelSettings, tokens: Tokens, served_model: str | None = None, served_tier: str | None = None
-) -> float | None:
-    """In dollars, by the user's prices or else the list's. None if the price or the tokens are unknown."""
+def price_of(settings: ModelSettings, tokens: Tokens, served: str | None, tier: str | None) -> float | None:
+    """In dollars, by the user's prices, or else by the list's for the `served` model and tier. None if unknown."""
     if tokens.prompt is None or tokens.completion is None:
         return None
     if settings.input_price is None or settings.output_price is None:
         url = settings.base_url or OPENAI_URL
-        tier = served_tier or str(settings.extra_body.get("service_tier") or "auto")
-        return list_price(url, served_model, tokens, tier) or list_price(url, settings.model, tokens, tier)
+        tier = tier or str(settings.extra_body.get("service_tier") or "auto")
+        return list_price(url, served, tokens, tier) or list_price(url, settings.model, tokens, tier)
     cached = tokens.cached or 0
     cached_price = settings.input_price if settings.cached_price is None else settings.cached_price
     prompt = (tokens.prompt - cached) * settings.input_price + cached * cached_price

@@ -30,9 +30,7 @@ _VARIABLE = re.compile(r"(?!.*[^_]{25})(?:[A-Z_][A-Z0-9_]*|[a-z_][a-z0-9_]*)|")
 _SECRET_PREFIXES = ("Bearer ", "sk-")
 _SECRET_HEADER = re.compile(r"(?:auth|authorization|key|token|secret|password|cookie|sig|signature|^code)$", re.I)
 # Not every name that ends in "key" or "token": prompt_cache_key and eos_token are settings.
-_SECRET_FIELD = re.compile(
-    r"key|token|.*(?:secret|password|authorization|(?:api|access|auth|secret)[_-]?(?:key|token))"
-)
+_SECRET_NAME = re.compile(r"key|token|.*(secret|password|authorization|(api|access|auth|secret)[_-]?(key|token))")
 
 _Real = Annotated[float, Field(strict=True, ge=0)]
 
@@ -48,11 +46,13 @@ class ModelSettings(TextSettings):
     api_key_env: StrictStr | None = None
     """The variable that holds this server's key. By default only the default server gets one, OPENAI_API_KEY."""
     temperature: _Real | None = None
-    """Sent only if given, like `top_p`, `max_tokens` and `reasoning_effort`."""
+    """The sampling temperature. Like the next three, it is sent only if given."""
     top_p: Annotated[_Real, Field(le=1)] | None = None
+    """The share of probability that nucleus sampling keeps, from 0 to 1."""
     max_tokens: Count | None = None
-    """Sent as `max_completion_tokens` if the model requires that."""
+    """The most tokens in one reply. Sent as `max_completion_tokens` if the model requires that."""
     reasoning_effort: StrictStr | None = None
+    """How much a reasoning model thinks, in the server's own words, such as `low` or `high`."""
     send_seed: bool = False
     """Whether to send the seat's seed, which depends on the run's seed, the task and the repeat."""
     json_schema: bool = False
@@ -68,17 +68,21 @@ class ModelSettings(TextSettings):
     tools: bool = False
     """Whether to offer the reply's schema as a tool that the model must call. Not with `json_schema`."""
     query: dict[str, StrictStr] = Field(default_factory=dict)
-    """Query parameters for each request. Like `headers`, they are stored with the run."""
+    """Query parameters for each request. They are stored with the run, so put secrets in `query_env`."""
     headers: dict[str, StrictStr] = Field(default_factory=dict)
+    """Headers for each request. They are stored with the run, so put secrets in `headers_env`."""
     query_env: dict[str, StrictStr] = Field(default_factory=dict)
-    """Like `query`, but each value names the variable that holds it. `headers_env` is the same for `headers`."""
+    """Like `query`, but each value names the environment variable that holds it."""
     headers_env: dict[str, StrictStr] = Field(default_factory=dict)
+    """Like `headers`, but each value names the environment variable that holds it."""
     api_key_header: StrictStr | None = None
     """A header that carries the bare key, in place of Authorization."""
     input_price: _Real | None = None
-    """The three prices are in dollars per million tokens. `cached_price` defaults to this one."""
+    """Dollars per million prompt tokens, in place of the list price. It needs `output_price`."""
     cached_price: _Real | None = None
+    """Dollars per million prompt tokens that are read from the cache. Defaults to `input_price`."""
     output_price: _Real | None = None
+    """Dollars per million tokens of the reply, reasoning included. It needs `input_price`."""
 
     def __init__(self, /, **values: Any) -> None:
         _refuse_secrets(values)  # First, since any other validation error would quote the secret.
@@ -150,7 +154,7 @@ def _secrets_in(body: Any) -> Iterator[str]:
 def _is_secret(name: object, value: object) -> bool:
     if not isinstance(value, str) or not value.strip():
         return False
-    return bool(_SECRET_FIELD.fullmatch(str(name).lower())) or value.startswith(_SECRET_PREFIXES)
+    return bool(_SECRET_NAME.fullmatch(str(name).lower())) or value.startswith(_SECRET_PREFIXES)
 
 
 def merge_settings(*layers: Mapping[str, Any]) -> dict[str, Any]:
@@ -190,8 +194,7 @@ def server_of(url: str | None) -> tuple[str, str]:
 class Address:
     """Where a model's requests go, with the secrets that its settings name."""
 
-    description: str
-    """For errors: the server and the key's variable."""
+    description: str  # For errors: the server and the key's variable.
     follow_redirects: bool
     url: str = field(repr=False)
     headers: dict[str, str] = field(repr=False)

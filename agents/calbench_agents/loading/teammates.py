@@ -5,7 +5,7 @@ from copy import copy
 from functools import partial
 from typing import Any
 
-from calbench_agents.learned import Emergent, Learned
+from calbench_agents.learned.policy import Emergent, Learned
 from calbench_agents.loading.specs import Member, make_policy, name_of, resolve_member
 from calbench_agents.loading.teams import Team, check_game_size
 from calbench_agents.nosy import make_nosy

@@ -1,5 +1,1 @@
 """Sieve: asks about one slot at a time, while an answer is worth its price. See docs/reference/baselines.md."""
-
-from calbench_agents.sieve.policy import Sieve
-
-__all__ = ["Sieve"]

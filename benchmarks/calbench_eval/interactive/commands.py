@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from calbench_agents.helpers.messages import answers, confirmed, questions, requested_moves
+from calbench_agents.helpers import answers, confirmed, questions, requested_moves
 from calbench_env import Ask, Confirm, Meeting, Message, Move, Phase, Reschedule, Schedule, Send, Statement, Turn, View
 from calbench_env.errors import brief
 from calbench_env.render.text import counted

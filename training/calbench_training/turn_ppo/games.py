@@ -11,8 +11,8 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepReturn
 
-from calbench_agents.learned import turn_network
-from calbench_agents.learned.turn_network import CONTENT, NAMED, NAMED_LAST, POSITION, ROLES, Integers, Vocabulary
+from calbench_agents.learned import network as networks
+from calbench_agents.learned.network import CONTENT, NAMED, NAMED_LAST, POSITION, ROLES, Integers, Vocabulary
 from calbench_agents.loading.teammates import seat_env
 from calbench_env import vector_env
 from calbench_env.aec import CalBenchEnv
@@ -70,7 +70,7 @@ class Twins:
         self.changed = np.zeros((games, seats, slots), np.float32)  # 1 at the slot that differs.
         self.differed = np.zeros((games, seats, ROLES), np.bool_)
         """Whether a twin's messages to a role have differed from its seat's so far in this round."""
-        self._has_value = np.isin(vocabulary.options[:, 0], turn_network.WITH_A_VALUE)
+        self._has_value = np.isin(vocabulary.options[:, 0], networks.WITH_A_VALUE)
         self._rng = rng
 
     def draw(self, games: Integers, contents: Floats, has_meeting: Flags) -> None:
@@ -239,7 +239,7 @@ class TurnGames(BatchedVecEnv):
         observations, self._choices, self._stream = self._seating.observe()
         self.seconds += perf_counter() - start
         count, seats = observations.shape[:2]
-        everyone = turn_network.network_inputs(observations.reshape(count * seats, -1), self._layout, self.vocabulary)
+        everyone = networks.network_inputs(observations.reshape(count * seats, -1), self._layout, self.vocabulary)
         slots = everyone.slots.reshape(count, seats, *everyone.slots.shape[1:])
         general, _, by_slot = self._layout.base.split(self._layout.split_observation(observations).base)
         self._acting = general[..., GlobalFeature.MY_TURN].argmax(1)
@@ -252,7 +252,7 @@ class TurnGames(BatchedVecEnv):
         if (private := max(0.0, 1 - 1.5 * self._pressure)) > 0:
             slots[..., POSITION] += private * (self._private_order - slots[..., POSITION])
         at = np.arange(count) * seats + self._acting
-        inputs = self._inputs = turn_network.Inputs(*(part[at] for part in everyone))
+        inputs = self._inputs = networks.Inputs(*(part[at] for part in everyone))
         if self._by_round or self._settings.central_critic:
             self._regrets = regrets(observations, self._layout)
         listeners = inputs.roles.sum(2)

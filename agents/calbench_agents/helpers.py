@@ -1,13 +1,13 @@
-"""Lets a policy that reads statements follow a teammate that writes in words, and ask again when words are unclear."""
+"""Functions for writing a policy: reading messages, booking a slot, and following a teammate that writes in words."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from calbench_agents.helpers.messages import answers, confirmed, without_repeats
-from calbench_env import Available, Confirm, Cost, Message, Move, Propose, Send, Statement, View
-from calbench_env.rules.statements import Answer, cost_of
-from calbench_env.rules.view import TALK
+from calbench_env import Ask, Available, Confirm, Cost, Errand, Meeting, Message, Move, Propose, Score, Statement, View
+from calbench_env.rules.actions import Action, Reschedule, Schedule, Send, Turn
+from calbench_env.rules.statements import Answer, cost_of, slots_of
+from calbench_env.rules.view import DECISION, TALK
 from calbench_env.words.reader import Found, Topic, read_round, read_text
 
 VAGUE_COSTS = {"easy": 1, "a little hard": 30, "hard": 300, "very hard": 1000}
@@ -19,21 +19,136 @@ GIVING_UP = "Sorry, I have not found a time for this meeting."
 # With more sweeps left than this, a leader asks about one slot at a time, which is the easiest question to answer.
 _HURRIED_SWEEPS, _SLOTS_IN_A_HURRY = 4, 4
 _REQUESTS_TO_A_LEADER = 2  # How often in a round a follower asks its leader to be clearer.
+_QUESTIONS = frozenset([Ask, Propose])
+
+
+def questions(view: View) -> dict[int, list[int]]:
+    """Return the slots that each other agent has asked about since this agent's last turn."""
+    asked: dict[int, set[int]] = {}
+    for message in view.inbox:
+        for statement in message.statements:
+            if type(statement) in _QUESTIONS and statement.about in (None, view.agent):
+                asked.setdefault(message.sender, set()).update(slots_of(statement) or range(view.num_slots))
+    return {agent: sorted(slots) for agent, slots in asked.items()} if asked else {}
+
+
+def answers(view: View, agent: int) -> dict[int, int | None]:
+    """Return an agent's latest answers about its own slots, as costs. None means that it cannot clear the slot."""
+    return {
+        statement.slot: statement.value if type(statement) is Cost else cost_of(statement)
+        for message in view.messages
+        if message.sender == agent
+        for statement in message.statements
+        if isinstance(statement, (Cost, Score, Available)) and statement.about is None
+    }
+
+
+def confirmed(view: View) -> int | None:
+    """Return the slot of the latest `Confirm` sent or received in this round, or None."""
+    for message in reversed(view.messages):
+        for statement in reversed(message.statements):
+            if type(statement) is Confirm:
+                return statement.slot
+    return None
+
+
+def requested_moves(view: View) -> dict[int, int]:
+    """Return {from: to} for this agent's meetings that an attendee has asked to move. The latest request wins."""
+    moves = {
+        statement.from_slot: statement.to_slot
+        for message in view.messages
+        for statement in message.statements
+        if type(statement) is Move
+        and isinstance(item := view.calendar[statement.from_slot], Meeting)
+        and message.sender in item.participants
+    }
+    return {source: target for source, target in moves.items() if source != target} if moves else moves
+
+
+def unrefused_costs(view: View, heard: Iterable[Mapping[int, int | None]]) -> dict[int, int]:
+    """Return the known total cost of each slot that this agent can clear, and that none of these answers refuses."""
+    totals = {slot: cost for slot, cost in enumerate(view.clearing_costs()) if cost is not None}
+    for costs in heard:
+        totals = {slot: total + cost for slot, total in totals.items() if (cost := costs.get(slot, 0)) is not None}
+    return totals
+
+
+def without_repeats(view: View, sends: list[Send]) -> list[Send]:
+    """Drop statements already sent to all their recipients in this round, and any message left empty."""
+    earlier: list[Message | Send] = [message for message in view.messages if message.sender == view.agent]
+    kept = []
+    for send in sends:
+        if earlier:
+            had = [{said for old in earlier if agent in old.to for said in old.statements} for agent in send.to]
+            if had and (stale := set.intersection(*had)):
+                send = Send(send.to, [statement for statement in send.statements if statement not in stale])
+        if send.to and send.statements:
+            kept.append(send)
+            earlier.append(send)
+    return kept
+
+
+def book(
+    view: View, slot: int | None, moves: Mapping[int, int] | None = None, landings: Sequence[int] | None = None
+) -> Turn:
+    """Return the actions that book this round's meeting in `slot` and move earlier meetings by `moves` ({from: to}).
+
+    A displaced errand goes to the first free slot in `landings`, by default the lowest. The result is empty, which
+    declines, if this is impossible or if `slot` is None at a decision. In the voluntary phase, `slot` is ignored.
+    """
+    calendar, moves = view.calendar, moves or {}
+    if not moves and slot is not None and view.phase is DECISION and calendar[slot] is None:  # The usual case.
+        return [Schedule(slot)]
+    batch: list[Action] = [Reschedule(source, target) for source, target in moves.items()]
+    wanted = list(moves.values())
+    if view.phase is DECISION:
+        if slot is None:
+            return []
+        batch.append(Schedule(slot))
+        wanted.append(slot)
+    if len(set(wanted)) < len(wanted) or not all(isinstance(calendar[source], Meeting) for source in moves):
+        return []
+
+    order = range(len(calendar)) if landings is None else dict.fromkeys(landings)
+    free = (index for index in order if (calendar[index] is None or index in moves) and index not in wanted)
+    for target in wanted:
+        item = calendar[target]
+        if item is None or target in moves:
+            continue
+        landing = next(free, None)
+        if landing is None or not isinstance(item, Errand) or item.blocked:
+            return []
+        batch.append(Reschedule(target, landing))
+    return batch
+
+
+def book_what_fits(
+    view: View, slot: int | None, moves: Mapping[int, int], landings: Sequence[int] | None = None
+) -> Turn:
+    """Like `book`, but leave out the moves that cannot be carried out."""
+    if batch := book(view, slot, moves, landings):
+        return batch
+    feasible: dict[int, int] = {}
+    for source in sorted(moves, key=lambda source: source != slot):
+        if book(view, slot, feasible | {source: moves[source]}):
+            feasible[source] = moves[source]
+    return book(view, slot, feasible, landings)
+
+
+def can_book(view: View, slot: int, moves: Mapping[int, int]) -> bool:
+    """Whether `book_what_fits` would book the slot if the decision were now."""
+    return bool(book_what_fits(view._replace(phase=DECISION), slot, moves))
 
 
 def with_text_read(view: View) -> View:
     """Add to other agents' messages the statements that their words most likely mean. Typed statements come first.
 
-    These include guesses, such as a cost for "expensive". See docs/reference/readers.md.
+    These include guesses, such as a cost for "expensive". See docs/reference/words.md.
     """
-    return _read(view) if has_text(view) else view
-
-
-def has_text(view: View) -> bool:
-    for message in view.messages:  # noqa: SIM110 (This runs on most turns, and a loop takes a third of the time.)
+    for message in view.messages:  # This runs on most turns, and a loop takes a third of the time of `any`.
         if message.text:
-            return True
-    return False
+            return _read(view)
+    return view
 
 
 def _read(view: View) -> View:
@@ -42,9 +157,9 @@ def _read(view: View) -> View:
     for place, (message, found) in enumerate(zip(view.messages, readings, strict=True)):
         if message.text and message.sender != view.agent:
             meant = _meant(view._replace(messages=tuple(messages[:place])), message, found)
-            messages[place] = replace(
-                message, statements=(*message.statements, *_not_overridden(message.statements, meant))
-            )
+            typed = set(map(_override_key, message.statements))
+            guesses = (said for said in meant if _override_key(said) not in typed)
+            messages[place] = replace(message, statements=(*message.statements, *guesses))
     if view.is_leader:
         messages = _without_early_confirms(view, messages)
     elif view.phase is not TALK and confirmed(view._replace(messages=tuple(messages))) is None:
@@ -56,7 +171,8 @@ def _read(view: View) -> View:
 def _meant(before: View, message: Message, found: Found) -> list[Statement]:
     """Return what the text says and suggests. `before` has the messages that came before it."""
     said = [*found.implied, *found.statements]
-    refused = _refused(said)
+    own_answers = [each for each in said if isinstance(each, Answer) and each.about is None]
+    refused = {each.slot for each in own_answers if cost_of(each) is None}
     offered = [each.slot for each in said if isinstance(each, (Propose, Confirm))]
     for slot, grade in found.vague:
         if slot not in refused and not (grade == "easy" and Available(slot, True) in said):  # That may mean free.
@@ -73,18 +189,9 @@ def _meant(before: View, message: Message, found: Found) -> list[Statement]:
     return [*(Propose(slot) for slot in offered if slot not in told and Propose(slot) not in said), *said]
 
 
-def _refused(said: Sequence[Statement]) -> set[int]:
-    return {each.slot for each in said if isinstance(each, Answer) and each.about is None and cost_of(each) is None}
-
-
-def _not_overridden(typed: Sequence[Statement], meant: Sequence[Statement]) -> Iterator[Statement]:
-    """Drop each guess that a typed statement overrides: an answer about the same slot, a move, or any other kind."""
-
-    def role(statement: Statement) -> object:
-        return (statement.about, statement.slot) if isinstance(statement, Answer) else isinstance(statement, Move)
-
-    covered = set(map(role, typed))
-    return (statement for statement in meant if role(statement) not in covered)
+def _override_key(statement: Statement) -> object:
+    """A typed statement overrides each guess with the same key: an answer about one slot, a move, or any other kind."""
+    return (statement.about, statement.slot) if isinstance(statement, Answer) else isinstance(statement, Move)
 
 
 def _without_early_confirms(view: View, messages: list[Message]) -> list[Message]:
@@ -120,7 +227,7 @@ def hears_words(view: View) -> bool:
 
 def ask_again(view: View) -> list[Send]:
     """Ask once more of each agent whose latest words answered nothing, or of a leader whose words were unclear."""
-    if not has_text(view) or view.sweeps_left < 2:
+    if view.sweeps_left < 2:
         return []
     sends = []
     for agent in sorted({message.sender for message in view.inbox if _is_worded(view, message)}):
@@ -139,12 +246,10 @@ def ask_again(view: View) -> list[Send]:
 
 def is_withdrawn(view: View, slot: int) -> bool:
     """Whether a participant has refused the confirmed slot in words since it was confirmed."""
-    if not has_text(view):
-        return False
     for message in reversed(view.messages):
         if Confirm(slot) in message.statements:
             return False
-        if message.sender in view.others and _is_worded(view, message):
+        if _is_worded(view, message) and message.sender in view.others:
             for said in message.statements:
                 if isinstance(said, Answer) and (said.slot, said.about) == (slot, None):
                     return cost_of(said) is None
@@ -153,7 +258,7 @@ def is_withdrawn(view: View, slot: int) -> bool:
 
 def is_doubtful(view: View, slot: int) -> bool:
     """True if a teammate has called the slot hard, and the most promising slot still lacks an answer."""
-    if not has_text(view) or view.sweeps_left <= _HURRIED_SWEEPS:
+    if view.sweeps_left <= _HURRIED_SWEEPS:
         return False
     is_hard = any((answers(view, agent).get(slot) or 0) >= VAGUE_COSTS["hard"] for agent in _writers(view))
     return is_hard and any(missing for _, missing in _candidates(view)[:1])
@@ -177,9 +282,9 @@ def keep_looking(view: View) -> list[Send]:
     asked_alone = Counter(agent for each in asking if len(each.statements) == 1 for agent in each.to)
     if all(asked_alone[agent] > 1 for agent in missing):  # Nobody has refused, and they still can.
         return [Send(view.others, [Confirm(slot)])] if confirmed(view) != slot else []
+    width = 1 if view.sweeps_left > _HURRIED_SWEEPS else _SLOTS_IN_A_HURRY
     sends = []
     for agent in view.others:
-        width = 1 if view.sweeps_left > _HURRIED_SWEEPS else _SLOTS_IN_A_HURRY
         if offer := [Propose(slot) for slot, missing in candidates[:width] if agent in missing]:
             sends.append(Send((agent,), offer, YES_OR_NO if agent in writers and len(offer) == 1 else ""))
     return sends
@@ -189,45 +294,35 @@ def _candidates(view: View) -> list[tuple[int, list[int]]]:
     """Return the slots that nobody has refused, best first, each with the participants who have not answered."""
     heard = {agent: answers(view, agent) for agent in view.others}
     ranked = []
-    for slot, own in enumerate(view.clearing_costs()):
-        costs = [own, *(each[slot] for each in heard.values() if slot in each)]
-        if None not in costs:
-            missing = [agent for agent, each in heard.items() if slot not in each]
-            ranked.append((sum(filter(None, costs)) + len(missing) * VAGUE_COSTS["a little hard"], slot, missing))
+    for slot, total in unrefused_costs(view, heard.values()).items():
+        missing = [agent for agent, costs in heard.items() if slot not in costs]
+        ranked.append((total + len(missing) * VAGUE_COSTS["a little hard"], slot, missing))
     return [(slot, missing) for _, slot, missing in sorted(ranked)]
 
 
 def _ask_after_all(view: View, writers: set[int]) -> list[Send]:
     """Every slot has been refused, but words may have been misread. Ask once about those refused only in words."""
     texts = {message.text for message in view.messages if message.sender == view.agent}
-    heard = {agent: answers(view, agent) for agent in view.others}
-    slots = [
-        slot
-        for slot, own in enumerate(view.clearing_costs())
-        if own is not None
-        and all(costs.get(slot, 0) is not None for agent, costs in heard.items() if agent not in writers)
-    ]
+    heard = {agent: answers(view, agent) for agent in sorted(writers)}
+    slots = unrefused_costs(view, [answers(view, agent) for agent in view.others if agent not in writers])
     if slots and AFTER_ALL not in texts and view.sweeps_left > 1:
-        offers = {
-            agent: [Propose(slot) for slot in slots if heard[agent].get(slot) is None] for agent in sorted(writers)
-        }
+        offers = {agent: [Propose(slot) for slot in slots if costs.get(slot) is None] for agent, costs in heard.items()}
         return [Send((agent,), offer, AFTER_ALL) for agent, offer in offers.items() if offer]
     return [] if GIVING_UP in texts else [Send(sorted(writers), (), GIVING_UP)]
 
 
 def _leaves_unclear(view: View, received: list[Message]) -> bool:
     """True if the leader's latest words neither ask nor decide, unless they only follow up its confirmation."""
-    if any(not isinstance(said, Answer) for message in received for said in message.statements):
-        return False
-    if not all(_is_worded(view, message) for message in received):
-        return False
+    for message in received:
+        if not _is_worded(view, message) or any(not isinstance(said, Answer) for said in message.statements):
+            return False
     slot = confirmed(view)
     return slot is None or any(set(_read_without_context(view, message).mentioned) - {slot} for message in received)
 
 
 def _writers(view: View) -> set[int]:
     """Return the other participants who have written in words in this round."""
-    return {message.sender for message in view.messages if message.sender in view.others and _is_worded(view, message)}
+    return {message.sender for message in view.messages if _is_worded(view, message) and message.sender in view.others}
 
 
 def _is_worded(view: View, message: Message) -> bool:

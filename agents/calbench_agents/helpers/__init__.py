@@ -1,1 +1,0 @@
-"""Functions for writing a policy: reading the messages of a view, and booking a slot."""
