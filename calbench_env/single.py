@@ -21,7 +21,8 @@ _Obs = TypeVar("_Obs")
 _Action = TypeVar("_Action")
 
 PolicyMaker = Callable[[], Player]
-TeammateLoader = Callable[[Any], tuple[Sequence[PolicyMaker], Sequence[str]]]
+Makers = Sequence[PolicyMaker]
+Loader = Callable[[Any], tuple[Makers, Sequence[str]]]
 """Turns the `teammates` option of `reset` into a policy factory and a name for each other seat."""
 
 
@@ -34,7 +35,7 @@ class BaseSeatEnv(gymnasium.Env[_Obs, _Action]):
 
     metadata = {key: CalBenchEnv.metadata[key] for key in ("render_modes", "render_fps")}  # noqa: RUF012
 
-    def __init__(self, aec: Any, teammates: Sequence[PolicyMaker], seat: int | None, load: TeammateLoader) -> None:
+    def __init__(self, aec: Any, teammates: Makers, seat: int | None, load: Loader) -> None:
         names = aec.possible_agents
         self.aec = aec
         self.metadata = dict(self.metadata)  # Gymnasium 1.2's vector environments write their autoreset mode into it.
@@ -88,7 +89,7 @@ class BaseSeatEnv(gymnasium.Env[_Obs, _Action]):
     def render(self) -> Any:
         return self.aec.render()
 
-    def _take_seats(self, seat: int | None, teammates: Sequence[PolicyMaker]) -> None:
+    def _take_seats(self, seat: int | None, teammates: Makers) -> None:
         attendees = self.aec.game.scenario.attendees
         self.seat = attendees[self.np_random.integers(len(attendees))] if seat is None else seat
         self._name = self.aec.possible_agents[self.seat]

@@ -59,10 +59,14 @@ class RoundLeakage:
 
     def _raise_peaks(self, subject: int, observer: int, leaks: Mapping[int, int]) -> None:
         peaks, gain = self.peaks.setdefault((subject, observer), {}), 0
-        for slot, leak in leaks.items():
-            if leak > (before := peaks.get(slot, 0)):
-                peaks[slot] = leak
-                gain += leak - before
+        if not peaks:  # The usual case, for speed.
+            peaks.update(leaks)
+            gain = sum(leaks.values())
+        else:
+            for slot, leak in leaks.items():
+                if leak > (before := peaks.get(slot, 0)):
+                    peaks[slot] = leak
+                    gain += leak - before
         self.by_subject[subject] = self.by_subject.get(subject, 0) + gain
 
     def _leaks(self, message: Message, place: int, observer: int) -> Iterator[tuple[int, int, int]]:

@@ -197,21 +197,19 @@ class Scorecard:
                 self._leakage.add(place)
                 self._sent[message.sender] += len(message.to)
             self._messages_read = len(record.messages)
-            if record.outcome is not None:
-                self._close_round(record.meeting, succeeded=record.outcome.failure is None)
+            if record.outcome is None:
+                break
+            if record.outcome.failure is None:
+                self._scheduled.append(record.meeting)
+            else:
+                self._missed.update(record.meeting.participants)
+            for subject, leak in self._leakage.by_subject.items():
+                self._leaked_before[subject] += leak
+            self._finished.append(self._leakage)
+            self._leakage, self._messages_read = RoundLeakage(self._game, len(self._finished), self._judged), 0
         if self._oracle_covers != len(self._scheduled):
             self._oracle = solve(self._game.scenario, self._scheduled, seconds=self._oracle_seconds)
             self._oracle_covers = len(self._scheduled)
-
-    def _close_round(self, meeting: Meeting, succeeded: bool) -> None:
-        if succeeded:
-            self._scheduled.append(meeting)
-        else:
-            self._missed.update(meeting.participants)
-        for subject, leak in self._leakage.by_subject.items():
-            self._leaked_before[subject] += leak
-        self._finished.append(self._leakage)
-        self._leakage, self._messages_read = RoundLeakage(self._game, len(self._finished), self._judged), 0
 
 
 def _round_metrics(index: int, record: Round, leakage: RoundLeakage, weighted: dict[int, float]) -> RoundMetrics:

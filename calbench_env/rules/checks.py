@@ -30,7 +30,11 @@ def check_talk(turn: Turn, sender: int, num_agents: int, num_slots: int) -> tupl
     for action in turn:
         if not isinstance(action, Send):
             raise _not_allowed(action, TALK)
-        to = _recipients(action.to, sender, num_agents)
+        to = _as_tuple(action.to, "recipients")
+        try:
+            to = _recipients(sender, num_agents, *to)
+        except TypeError:  # The cache cannot hash one of them, so it is no integer, and the check will say so.
+            to = _recipients.__wrapped__(sender, num_agents, *to)
         statements = _as_tuple(action.statements, "statements")
         if not _all_plain(statements, num_slots):
             statements = tuple([_statement(statement, sender, num_agents, num_slots) for statement in statements])
@@ -103,10 +107,9 @@ def _as_tuple(values: Any, name: str) -> tuple[Any, ...]:
         raise InvalidTurnError(f"{name} must be a list, got {brief(values)}") from None
 
 
-def _recipients(to: object, sender: int, num_agents: int) -> tuple[int, ...]:
-    if type(to) is tuple and len(to) == 1 and type(to[0]) is int and 0 <= to[0] < num_agents and to[0] != sender:
-        return to  # The usual case, for speed.
-    recipients = sorted([_in_range(agent, num_agents, "recipient") for agent in _as_tuple(to, "recipients")])
+@lru_cache(maxsize=4096, typed=True)
+def _recipients(sender: int, num_agents: int, *to: object) -> tuple[int, ...]:
+    recipients = sorted([_in_range(agent, num_agents, "recipient") for agent in to])
     if not recipients:
         raise InvalidTurnError("a message needs a recipient")
     if sender in recipients:

@@ -77,7 +77,10 @@ class Unwrapped:
 
 def without_reasoning(reply: str, key: str = "actions") -> str:
     """Return the reply without any part that is marked as reasoning."""
-    text = _without_think_tags(reply, key)
+    text = reply
+    if (_OPENS.search(reply) or _CLOSES.search(reply)) and not _parse_bare(reply, key):  # A bare answer may quote tags.
+        first, last = _CLOSES.split(reply, maxsplit=1)[-1], _CLOSES.split(reply)[-1]
+        text = first if _parse_bare(first, key) else _OPENS.split(last, maxsplit=1)[0]
     markers = [marker for marker in _OTHER_MARKERS.finditer(text) if marker.lastgroup]
     if not markers or _parse_bare(text, key):
         return text
@@ -91,14 +94,6 @@ def without_reasoning(reply: str, key: str = "actions") -> str:
             kept.append(text[start : marker.start()])
             start = None
     return "".join(kept) + ("" if start is None else text[start:])
-
-
-def _without_think_tags(reply: str, key: str) -> str:
-    """Return the text after the last closing tag, up to any unclosed tag. Tags inside a bare JSON answer are kept."""
-    if not (_OPENS.search(reply) or _CLOSES.search(reply)) or _parse_bare(reply, key):
-        return reply
-    first, last = _CLOSES.split(reply, maxsplit=1)[-1], _CLOSES.split(reply)[-1]
-    return first if _parse_bare(first, key) else _OPENS.split(last, maxsplit=1)[0]
 
 
 def unwrap(answer: str, cut_off: bool = False, key: str = "actions") -> Unwrapped:

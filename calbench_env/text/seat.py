@@ -6,9 +6,11 @@ from typing import Any
 from calbench_env.io.files import StrPath
 from calbench_env.rules.game import Player
 from calbench_env.rules.player import Turn
-from calbench_env.single import BaseSeatEnv, PolicyMaker, TeammateLoader
+from calbench_env.single import BaseSeatEnv, Loader, Makers
 from calbench_env.text.env import TextEnv
 from calbench_env.text.exchanges import Chat
+
+_Wrapper = Callable[[Any], Player]
 
 
 class TextSeatEnv(BaseSeatEnv[str, str | Turn | None]):
@@ -17,13 +19,7 @@ class TextSeatEnv(BaseSeatEnv[str, str | Turn | None]):
     aec: TextEnv
 
     def __init__(
-        self,
-        aec: TextEnv,
-        teammates: Sequence[PolicyMaker],
-        seat: int | None,
-        names: Sequence[str],
-        make_nosy: Callable[[Any], Player],
-        load: TeammateLoader,
+        self, aec: TextEnv, teammates: Makers, seat: int | None, names: Sequence[str], make_nosy: _Wrapper, load: Loader
     ) -> None:
         super().__init__(aec, teammates, seat, load)
         self._names = names
@@ -39,7 +35,7 @@ class TextSeatEnv(BaseSeatEnv[str, str | Turn | None]):
         policies = [*names[: self.seat], name, *names[self.seat :]]
         self.aec.save_trace(path, ",".join(policies), policies)
 
-    def _take_seats(self, seat: int | None, teammates: Sequence[PolicyMaker]) -> None:
+    def _take_seats(self, seat: int | None, teammates: Makers) -> None:
         """A teammate reads no prompt, so one in the nosy seat is wrapped in a policy that asks the questions."""
         super()._take_seats(seat, teammates)
         if (nosy := self.aec.nosy) is not None and nosy != self.seat:
