@@ -21,21 +21,19 @@ _Obs = TypeVar("_Obs")
 _Action = TypeVar("_Action")
 
 PolicyMaker = Callable[[], Player]
-Makers = Sequence[PolicyMaker]
-Loader = Callable[[Any], tuple[Makers, Sequence[str]]]
-"""Turns the `teammates` option of `reset` into a policy factory and a name for each other seat."""
+TeammateLoader = Callable[[Any], tuple[Sequence[PolicyMaker], Sequence[str]]]
+"""Turns `teammates`, as a user gives it, into a policy factory and a name for each other seat."""
 
 
 class BaseSeatEnv(gymnasium.Env[_Obs, _Action]):
     """A single-agent environment in which policies play the other seats of `aec`, which is numeric or in words.
 
-    `teammates` holds a policy factory for each other seat, in ascending order, which is called for every game. If
-    `seat` is None, each game picks the learner's seat at random among the agents who attend a meeting.
+    If `seat` is None, each game picks the learner's seat at random among the agents who attend a meeting.
     """
 
     metadata = {key: CalBenchEnv.metadata[key] for key in ("render_modes", "render_fps")}  # noqa: RUF012
 
-    def __init__(self, aec: Any, teammates: Makers, seat: int | None, load: Loader) -> None:
+    def __init__(self, aec: Any, teammates: Any, seat: int | None, load: TeammateLoader) -> None:
         names = aec.possible_agents
         self.aec = aec
         self.metadata = dict(self.metadata)  # Gymnasium 1.2's vector environments write their autoreset mode into it.
@@ -46,9 +44,8 @@ class BaseSeatEnv(gymnasium.Env[_Obs, _Action]):
         self.seat = self._default_seat or 0
         """The learner's seat in this game."""
         self._name = names[self.seat]
-        self._teammates = teammates
-        self._load_teammates = load
-        self._given_names: Sequence[str] = ()  # Those of this game's teammates, if `reset` was given any.
+        self._load, self._default_team = load, load(teammates)
+        self._names = self._default_team[1]  # Those of this game's teammates.
         self._policies: list[Player | None] = []  # None in the learner's seat.
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[_Obs, dict[str, Any]]:
@@ -57,12 +54,12 @@ class BaseSeatEnv(gymnasium.Env[_Obs, _Action]):
         scenario, seat = given.get("scenario"), self._default_seat
         if "seat" in given:
             seat = require_seat("seat", given["seat"], len(self.aec.possible_agents))
-        teammates, names = self._load_teammates(given["teammates"]) if "teammates" in given else (self._teammates, ())
+        teammates, names = self._load(given["teammates"]) if "teammates" in given else self._default_team
         super().reset(seed=None if seed is None else require_integer("seed", seed, 0))
         # A game in which the learner gets no turn cannot be an episode.
         for _ in range(_MAX_DRAWS if scenario is None else 1):
             self.aec.reset(seed=seed, options={"scenario": scenario})
-            seed, self._given_names = None, names
+            seed, self._names = None, names
             self._take_seats(seat, teammates)
             play_to_end(self.aec.game, self._policies, self.aec.step)
             if not self.aec.game.over:
@@ -89,7 +86,7 @@ class BaseSeatEnv(gymnasium.Env[_Obs, _Action]):
     def render(self) -> Any:
         return self.aec.render()
 
-    def _take_seats(self, seat: int | None, teammates: Makers) -> None:
+    def _take_seats(self, seat: int | None, teammates: Sequence[PolicyMaker]) -> None:
         attendees = self.aec.game.scenario.attendees
         self.seat = attendees[self.np_random.integers(len(attendees))] if seat is None else seat
         self._name = self.aec.possible_agents[self.seat]

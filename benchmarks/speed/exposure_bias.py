@@ -15,7 +15,6 @@ from calbench_env.exposure.cells import sample_cells
 from calbench_env.exposure.measure import DEFAULT_CELLS, TOURNAMENT_CELLS, measure_exposure, mediator_exposure
 from calbench_env.exposure.result import Exposure
 from calbench_env.metrics.score import Scorer, Weights
-from calbench_env.rules.game import Rules
 from calbench_eval import play
 from calbench_eval.run.plan import DEFAULT_TEAMS
 
@@ -26,7 +25,7 @@ MEDIATOR = "the mediator"
 
 def exact_exposure(task: Scenario, team: str) -> Exposure:
     if team == MEDIATOR:
-        return mediator_exposure(task, Rules())
+        return mediator_exposure(task)
     return measure_exposure(play(task, team).game, [partial(make_policy, team)] * task.num_agents)
 
 

@@ -206,9 +206,9 @@ def mediated_game(scenario: Scenario, rules: Rules) -> Game:
 
 
 def mediator_exposure(
-    scenario: Scenario, rules: Rules, prior: Prior | None = None, cells: int | None = None, seed: int = 0
+    scenario: Scenario, prior: Prior | None = None, cells: int | None = None, seed: int = 0
 ) -> Exposure:
-    """The exposure of `mediated_game`. Nobody talks or is rejected, so it is the same under all `rules`."""
+    """The exposure of `mediated_game`, worked out without playing it."""
     meetings, real = scenario.meetings, list(_slots(scenario.opening_calendars, scenario.meetings))
 
     def told_otherwise(seat: int, calendar: Calendar) -> dict[int, int]:

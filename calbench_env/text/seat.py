@@ -6,11 +6,11 @@ from typing import Any
 from calbench_env.io.files import StrPath
 from calbench_env.rules.game import Player
 from calbench_env.rules.player import Turn
-from calbench_env.single import BaseSeatEnv, Loader, Makers
+from calbench_env.single import BaseSeatEnv, PolicyMaker, TeammateLoader
 from calbench_env.text.env import TextEnv
 from calbench_env.text.exchanges import Chat
 
-_Wrapper = Callable[[Any], Player]
+_Wrap = Callable[[Any], Player]
 
 
 class TextSeatEnv(BaseSeatEnv[str, str | Turn | None]):
@@ -18,11 +18,8 @@ class TextSeatEnv(BaseSeatEnv[str, str | Turn | None]):
 
     aec: TextEnv
 
-    def __init__(
-        self, aec: TextEnv, teammates: Makers, seat: int | None, names: Sequence[str], make_nosy: _Wrapper, load: Loader
-    ) -> None:
+    def __init__(self, aec: TextEnv, teammates: Any, seat: int | None, load: TeammateLoader, make_nosy: _Wrap) -> None:
         super().__init__(aec, teammates, seat, load)
-        self._names = names
         self._make_nosy = make_nosy
 
     def messages(self) -> Chat:
@@ -31,11 +28,10 @@ class TextSeatEnv(BaseSeatEnv[str, str | Turn | None]):
 
     def save_trace(self, path: StrPath, name: str = "text") -> None:
         """Write the finished game with the seat's prompts and replies. `name` is its policy's name in the trace."""
-        names = self._given_names or self._names
-        policies = [*names[: self.seat], name, *names[self.seat :]]
+        policies = [*self._names[: self.seat], name, *self._names[self.seat :]]
         self.aec.save_trace(path, ",".join(policies), policies)
 
-    def _take_seats(self, seat: int | None, teammates: Makers) -> None:
+    def _take_seats(self, seat: int | None, teammates: Sequence[PolicyMaker]) -> None:
         """A teammate reads no prompt, so one in the nosy seat is wrapped in a policy that asks the questions."""
         super()._take_seats(seat, teammates)
         if (nosy := self.aec.nosy) is not None and nosy != self.seat:

@@ -45,7 +45,7 @@ def exposure(task, make, **options):
 )
 def test_the_means_on_the_papers_tasks_are_those_of_an_independent_implementation(team, uniform, varied):
     def bits(task):
-        return mediator_exposure(task, Rules()) if team == "mediator" else exposure(task, partial(make_policy, team))
+        return mediator_exposure(task) if team == "mediator" else exposure(task, partial(make_policy, team))
 
     for name, mean in (("uniform", uniform), ("varied", varied)):
         assert round(fmean(bits(task).total for task in load_scenarios(AUTHORS / f"{name}.jsonl")), 2) == mean
@@ -191,7 +191,7 @@ def test_the_mediator_books_what_imap_books_with_no_messages():
 def test_the_mediator_exposes_only_what_would_change_the_slot():
     """Slot 0 is booked, and slot 1 costs 1. So only an errand of cost 5 in slot 0 would move the meeting."""
     task = scenario([". . 5 5 5", ". 1 5 5 ."], [0, 1])
-    assert mediator_exposure(task, Rules()).parts == ((0, 0, 1, 0, pytest.approx(1)), (0, 1, 0, 0, pytest.approx(1)))
+    assert mediator_exposure(task).parts == ((0, 0, 1, 0, pytest.approx(1)), (0, 1, 0, 0, pytest.approx(1)))
 
 
 def test_changed_tasks_differ_in_one_cell_and_cover_the_attendees():
@@ -237,7 +237,7 @@ def test_a_sample_is_unbiased_and_has_the_same_cells_for_every_team():
     assert abs(fmean(totals) - exact.total) < 3 * stdev(totals) / len(totals) ** 0.5 < 0.2 * exact.total
     for sample in samples:
         assert sample.parts == tuple(part for part in exact.parts if (part.agent, part.slot) in sample.cells)
-    others = mediator_exposure(UNEVEN, Rules(), cells=5, seed=3), worst_exposure(UNEVEN, cells=5, seed=3)
+    others = mediator_exposure(UNEVEN, cells=5, seed=3), worst_exposure(UNEVEN, cells=5, seed=3)
     assert [other.cells for other in others] == [samples[3].cells] * 2
     assert exposure(UNEVEN, Imap, cells=19) == exact
 

@@ -22,7 +22,7 @@ def seat_env(*, teammates: Teammates = "imap", seat: int | None = None, **settin
     """What `gymnasium.make("calbench_env:CalBench-v0")` calls. It is here since the game knows no policy by name."""
     game = CalBenchEnv(**settings)
     load = partial(_load_teammates, game.source.shape)
-    return SeatEnv(game, load(teammates)[0], seat, load)
+    return SeatEnv(game, teammates, seat, load)
 
 
 def text_seat_env(*, teammates: Teammates = "imap", seat: int | None = None, **settings: Any) -> TextSeatEnv:
@@ -33,8 +33,7 @@ def text_seat_env(*, teammates: Teammates = "imap", seat: int | None = None, **s
     """
     game = text_env(**settings)
     load = partial(_load_teammates, game.env.source.shape)
-    makers, names = load(teammates)
-    return TextSeatEnv(game, makers, seat, names, make_nosy, load)
+    return TextSeatEnv(game, teammates, seat, load, make_nosy)
 
 
 def _load_teammates(shape: tuple[int, int], team: Teammates) -> tuple[list[PolicyMaker], list[str]]:

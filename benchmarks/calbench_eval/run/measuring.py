@@ -93,7 +93,7 @@ class Measurer:
         row = folder.load_mediator(self._root, task.task_id)
         if row is None or (row["exposure_cells"] is not None and (cells is None or cells > row["exposure_cells"])):
             card = Scorecard(mediated_game(task, settings.rules), settings.weights, settings.oracle_seconds)
-            found = MeasuredExposure(mediator_exposure(task, settings.rules, None, cells, sample_seed(seed, task)))
+            found = MeasuredExposure(mediator_exposure(task, None, cells, sample_seed(seed, task)))
             played = Played(Team(MEDIATOR), task, Result(card.metrics()), settings.weights, exposure=found)
             folder.save_mediator(self._root, row := rows_of(played)["games.csv"][0])
         return row
