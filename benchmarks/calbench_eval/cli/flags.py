@@ -46,7 +46,6 @@ def option(flag: str, text: str, shown: object = None, name: str | None = None, 
 
 
 def together(*options: _Decorator) -> _Decorator:
-    """Several options as one decorator."""
     return lambda command: reduce(lambda inner, each: each(inner), reversed(options), command)
 
 

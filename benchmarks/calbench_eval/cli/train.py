@@ -129,7 +129,7 @@ def _value(text: str) -> Any:
 
 
 class _TrainingLog:
-    """Shows training progress: a progress bar, with a line above it for each evaluation."""
+    """A progress bar, with a line above it for each evaluation."""
 
     def __init__(self, progress: Progress) -> None:
         self._progress, self._bar = progress, progress.add_task("Starting", total=None)

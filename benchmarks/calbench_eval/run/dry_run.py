@@ -92,7 +92,7 @@ def preview(plan: Plan, name: str) -> Preview:
     """The dry run of the team, or the group of seatings, of this name."""
     teams = plan.seatings.groups[name]
     games = len(teams) * len(plan.tasks) * plan.options.repeats
-    if not (with_models := [team for team in teams if plan.seat_models.models[team]]):
+    if not (with_models := [team for team in teams if plan.config.models[team]]):
         return Preview(name, games, [], [])
     most = plan.config.settings.max_sweeps
     forecasts = [_forecast(plan, with_models, sweeps) for sweeps in dict.fromkeys([min(_BRIEF_SWEEPS, most), most])]

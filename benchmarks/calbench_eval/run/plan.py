@@ -167,7 +167,7 @@ def plan_run(
     if arrange:
         seatings = arrange(roster, sizes)
     else:
-        seatings = _rotated(roster) if options.rotate else Seatings({team.spec: [team] for team in roster.teams})
+        seatings = _rotations(roster) if options.rotate else Seatings({team.spec: [team] for team in roster.teams})
     roster.teams = [team for own in seatings.groups.values() for team in own]
     require_distinct("team", (team.spec for team in roster.teams))
 
@@ -253,8 +253,7 @@ def _with_trained_sweeps(settings: GameSettings, roster: Roster, stored: Manifes
     return settings.model_copy(update={"max_sweeps": count})
 
 
-def _rotated(roster: Roster) -> Seatings:
-    """Turn each mixed team through all seats."""
+def _rotations(roster: Roster) -> Seatings:
     groups, owners = dict[str, list[Team]](), dict[Team, str]()
     for team in roster.teams:
         require_movable(roster, team.names, "rotate")
