@@ -26,6 +26,12 @@ Content = Literal["free", "blocked"] | int  # What a cell holds. A number is the
 Prior = Mapping[Content, float]  # How likely each content is.
 
 _COST_GROUPS = 4
+DEFAULT_CELLS = 20
+"""The default sample. benchmarks/speed/exposure_bias.py measures how much it biases the strict score."""
+TOURNAMENT_CELLS = 10  # The default sample of a tournament, which plays many more games.
+
+Noticing = Callable[[int, Calendar], Mapping[int, int]]
+"""Given a seat and another opening calendar for it: the other agents who would notice, each with the first round."""
 
 
 def contents_of(scenario: Scenario, prior: Collection[Content] = ()) -> dict[Cell, Content]:
@@ -143,14 +149,6 @@ def _cost_groups(costs: list[int]) -> dict[int, int]:
     choices = ([edges[cut] for cut in (0, halfway(0, at), at, halfway(at, last), last)] for at in range(2, last - 1))
     best = min(choices, key=lambda cuts: sum((end - start) ** 2 for start, end in pairwise(cuts)))
     return {cost: costs[(start + end - 1) // 2] for start, end in pairwise(best) for cost in costs[start:end]}
-
-
-DEFAULT_CELLS = 20
-"""The default sample. benchmarks/speed/exposure_bias.py measures how much it biases the strict score."""
-TOURNAMENT_CELLS = 10  # The default sample of a tournament, which plays many more games.
-
-Noticing = Callable[[int, Calendar], Mapping[int, int]]
-"""Given a seat and another opening calendar for it: the other agents who would notice, each with the first round."""
 
 
 def measure_exposure(

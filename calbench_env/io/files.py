@@ -25,6 +25,11 @@ StrPath = str | os.PathLike[str]
 _GAP = re.compile(r"[\s\ufeff,\[\]]*")
 _to_json = TypeAdapter[Any](Any, config=ConfigDict(ser_json_inf_nan="constants")).serializer.to_json
 
+_LOCK = ".lock"
+_MOST_LISTED, _LONGEST_VALUE = 5, 200
+_MAY_BE_SECRET = re.compile(r"^headers$|(?:auth|authorization|key|token|secret|password|cookie)$", re.IGNORECASE)
+_DIGEST = re.compile(r"\b([0-9a-f]{10})[0-9a-f]{54}\b")
+
 
 def read_text(path: StrPath) -> str:
     """Return the text of a UTF-8, UTF-16 or UTF-32 file, whatever its line endings."""
@@ -131,12 +136,6 @@ def load_toml(path: StrPath, version: int) -> dict[str, Any]:
 def digest(parts: Iterable[bytes]) -> str:
     """The SHA-256 of the parts, joined, in hexadecimal."""
     return hashlib.sha256(b"".join(parts)).hexdigest()
-
-
-_LOCK = ".lock"
-_MOST_LISTED, _LONGEST_VALUE = 5, 200
-_MAY_BE_SECRET = re.compile(r"^headers$|(?:auth|authorization|key|token|secret|password|cookie)$", re.IGNORECASE)
-_DIGEST = re.compile(r"\b([0-9a-f]{10})[0-9a-f]{54}\b")
 
 
 @dataclass(frozen=True)

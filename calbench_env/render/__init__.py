@@ -15,6 +15,16 @@ from calbench_env.rules.statements import Available, Confirm, Cost, Score, State
 LEGEND = ". free   12 an errand's cost   # blocked   M3 a meeting"
 _SLOTS_PER_ROW = 16
 
+_WHITE, _INK, _GREY = (255, 255, 255), (30, 34, 42), (140, 145, 155)
+_FREE, _BLOCKED, _MEETING = (243, 245, 248), (70, 74, 82), (52, 110, 200)
+_CHEAP, _COSTLY = (253, 240, 210), (235, 125, 60)
+_NAMED, _CONFIRMED = (130, 70, 190), (20, 150, 90)
+
+_LEFT, _TOP, _MARGIN, _BOTTOM = 84, 56, 12, 32
+_CELL_WIDTH, _CELL_HEIGHT = 40, 28
+_MIN_WIDTH, _MAX_GRID_WIDTH = 640, 6400
+_KEY = "Numbers: errand costs   #: blocked   M: meeting   Outlines: named this round (purple), confirmed (green)"
+
 
 def printable(text: str) -> str:
     """Escape control characters, so that the text cannot control a terminal or start a new line."""
@@ -118,17 +128,6 @@ def _detail(statement: Statement) -> str:
         case Cost(slot, value) | Score(slot, value):
             return f"{slot}={'cannot' if value is None else value}"
     return "->".join(map(str, slots_of(statement)))
-
-
-_WHITE, _INK, _GREY = (255, 255, 255), (30, 34, 42), (140, 145, 155)
-_FREE, _BLOCKED, _MEETING = (243, 245, 248), (70, 74, 82), (52, 110, 200)
-_CHEAP, _COSTLY = (253, 240, 210), (235, 125, 60)
-_NAMED, _CONFIRMED = (130, 70, 190), (20, 150, 90)
-
-_LEFT, _TOP, _MARGIN, _BOTTOM = 84, 56, 12, 32
-_CELL_WIDTH, _CELL_HEIGHT = 40, 28
-_MIN_WIDTH, _MAX_GRID_WIDTH = 640, 6400
-_KEY = "Numbers: errand costs   #: blocked   M: meeting   Outlines: named this round (purple), confirmed (green)"
 
 
 def render_image(game: Game) -> NDArray[np.uint8]:

@@ -20,6 +20,12 @@ from calbench_env.oracle import solve
 from calbench_env.rules.scenario import Calendar, Item, Meeting, Scenario, shared_errand
 
 COST_MIXES = {"uniform": (1,), "varied": (1, 100, 1000)}
+DIFFICULTIES = ("easy", "medium", "hard")
+PAPER_DENSITIES = (0.6, 0.8, 1.0)
+
+# The minimum number of candidates to grade, for games that are small enough to solve quickly.
+_CANDIDATES = 90
+_SMALL_CELLS, _SMALL_MEETINGS = 1000, 10
 
 _T = TypeVar("_T")
 
@@ -234,13 +240,6 @@ class ScenarioSource:
             raise FieldError(field, f"{needs}, but this environment has {self.shape[0]} and {self.shape[1]}")
         return scenario
 
-
-DIFFICULTIES = ("easy", "medium", "hard")
-PAPER_DENSITIES = (0.6, 0.8, 1.0)
-
-# The minimum number of candidates to grade, for games that are small enough to solve quickly.
-_CANDIDATES = 90
-_SMALL_CELLS, _SMALL_MEETINGS = 1000, 10
 
 _UNIFORM = [GeneratorSettings(costs=(1,), density=(density,)) for density in PAPER_DENSITIES]
 _VARIED = [GeneratorSettings(costs=(1, 100, 1000), density=(density,)) for density in PAPER_DENSITIES]

@@ -45,6 +45,31 @@ _OBJECT = re.compile(r"""\{\s*(?:["']|(?:thinking|actions)\s*:)""")
 _ASIDE = re.compile(r'\{(?:(?![^{}]*(?:thinking|action|type))[^{}]*|"thinking": *"[^"]*", *"actions": *\[\.\.\.\])\}')
 _DECODER = json.JSONDecoder(object_pairs_hook=no_repeated_keys, strict=False)  # Allows line breaks in strings.
 
+_MESSAGE = ("content", "statements", "meeting_id")
+_FIELDS = {
+    "dm": ("to", *_MESSAGE),
+    "participant_groupchat": _MESSAGE,
+    "all_groupchat": _MESSAGE,
+    "schedule": ("slot", "meeting_id", "item_id"),
+    "reschedule": ("from_slot", "to_slot", "meeting_id", "item_id"),
+}
+_ANY_FIELD = {name for names in _FIELDS.values() for name in names}
+_ACTION_KEYS = {*_ANY_FIELD, *_FIELDS, "type", "action", "message", "messages", "statement"} - {"meeting_id"}
+_INTEGER, _STRING, _OPTIONAL = {"type": "integer"}, {"type": "string"}, {"type": ["integer", "null"]}
+_SLOT = {"slot": _INTEGER}
+_MOVE = {"from_slot": _INTEGER, "to_slot": _INTEGER}
+_ABOUT = {"about": _OPTIONAL}
+_STATEMENTS: dict[str, dict[str, Any]] = {
+    "ask": {},  # It says nothing of any calendar, so it needs no `about`.
+    "propose": _SLOT | _ABOUT,
+    "available": _SLOT | {"value": {"type": "boolean"}} | _ABOUT,
+    "cost": _SLOT | {"value": _OPTIONAL} | _ABOUT,
+    "score": _SLOT | {"value": _INTEGER} | _ABOUT,
+    "confirm": _SLOT | _ABOUT,
+    "move": _MOVE | _ABOUT,
+}
+_NOTHING = "(nothing)"  # The rules allow an empty message, and a reply does not.
+
 
 class Flaw(StrEnum):
     """A defect in a reply. The first three are repaired; each of the others uses up an attempt."""
@@ -145,32 +170,6 @@ def _objects(text: str, key: str) -> list[dict[str, Any]]:
         elif data.keys() & {"type", "thinking", "action"}:  # This may be the real answer, and the other a draft.
             raise BadReplyError(Flaw.MALFORMED, f'give one JSON object, with every {key[:-1]} in its list "{key}"')
     return found
-
-
-_MESSAGE = ("content", "statements", "meeting_id")
-_FIELDS = {
-    "dm": ("to", *_MESSAGE),
-    "participant_groupchat": _MESSAGE,
-    "all_groupchat": _MESSAGE,
-    "schedule": ("slot", "meeting_id", "item_id"),
-    "reschedule": ("from_slot", "to_slot", "meeting_id", "item_id"),
-}
-_ANY_FIELD = {name for names in _FIELDS.values() for name in names}
-_ACTION_KEYS = {*_ANY_FIELD, *_FIELDS, "type", "action", "message", "messages", "statement"} - {"meeting_id"}
-_INTEGER, _STRING, _OPTIONAL = {"type": "integer"}, {"type": "string"}, {"type": ["integer", "null"]}
-_SLOT = {"slot": _INTEGER}
-_MOVE = {"from_slot": _INTEGER, "to_slot": _INTEGER}
-_ABOUT = {"about": _OPTIONAL}
-_STATEMENTS: dict[str, dict[str, Any]] = {
-    "ask": {},  # It says nothing of any calendar, so it needs no `about`.
-    "propose": _SLOT | _ABOUT,
-    "available": _SLOT | {"value": {"type": "boolean"}} | _ABOUT,
-    "cost": _SLOT | {"value": _OPTIONAL} | _ABOUT,
-    "score": _SLOT | {"value": _INTEGER} | _ABOUT,
-    "confirm": _SLOT | _ABOUT,
-    "move": _MOVE | _ABOUT,
-}
-_NOTHING = "(nothing)"  # The rules allow an empty message, and a reply does not.
 
 
 @dataclass(frozen=True)

@@ -192,15 +192,14 @@ def _opening(index: int, phase: str, sweep: int, agent: int) -> bytes:
 
 def _action(action: Action) -> bytes:
     if not isinstance(action, Send):
-        return _encoded(_FIELDS[type(action)](action))
-    statements = b",".join([_encoded(_FIELDS[type(said)](said)) for said in action.statements])
+        return _encoded(*_FIELDS[type(action)](action))
+    statements = b",".join([_encoded(*_FIELDS[type(said)](said)) for said in action.statements])
     text = b',"text":' + _json(action.text) if action.text else b""
     return b'{"type":"send","to":%b,"statements":[%b]%b}' % (_recipients(action.to), statements, text)
 
 
 @lru_cache(maxsize=8192)
-def _encoded(parts: tuple[Any, ...]) -> bytes:
-    kind, *fields = parts
+def _encoded(kind: Any, *fields: Any) -> bytes:
     return _json((action_to_json if issubclass(kind, Action) else statement_to_json)(kind(*fields)))
 
 
