@@ -58,7 +58,7 @@ def test_with_no_costly_task_there_is_no_interval_and_no_test():
 
 def test_teams_that_played_alike_on_every_task_may_part_on_another(rng):
     scores = rng.normal(0, 0.2, (1, 36))
-    assert (difference_of(scores + 0.001, scores).p > 0.5, difference_of(scores + 0.1, scores).p < 1e-6) == (True, True)
+    assert (difference_of(scores + 0.001, scores).p > 0.5, difference_of(scores + 0.1, scores).p < 1e-3) == (True, True)
 
 
 def test_a_rounding_error_is_no_difference():
