@@ -13,11 +13,10 @@ from calbench_env.encoding.encoder import CONFIRM, COST, DROP, NO, PROPOSE, SCOR
 from calbench_env.encoding.features import RoundFeatures, peers
 from calbench_env.encoding.layout import Floats, Layout
 from calbench_env.errors import InputError, brief
-from calbench_env.rules.actions import Action, Reschedule, Schedule, Send, Turn
 from calbench_env.rules.checks import InvalidTurnError
+from calbench_env.rules.player import DECISION, TALK, Action, Message, Reschedule, Schedule, Send, Turn, View
 from calbench_env.rules.scenario import Calendar, Errand, Item, Meeting
 from calbench_env.rules.statements import Ask, Move, Statement, slots_of
-from calbench_env.rules.view import DECISION, TALK, Message, View
 
 Integers = NDArray[np.integer[Any]]
 

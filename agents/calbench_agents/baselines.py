@@ -17,8 +17,8 @@ from calbench_agents.policy import Policy
 from calbench_env import Ask, Available, Confirm, Cost, Meeting, Move, Propose, Score, Send, Statement, Turn, View
 from calbench_env.encoding import Encoder
 from calbench_env.io.validation import Settings, parse_pairs
+from calbench_env.rules.player import DECISION, TALK
 from calbench_env.rules.statements import TOP_SCORE, score_of
-from calbench_env.rules.view import DECISION, TALK
 
 BASELINES = ("imap", "sd-map", "dsm-welfare", "dsm-private")
 # Once a bumped meeting has a new slot, the yes, the confirm and the move can take this many more sweeps.

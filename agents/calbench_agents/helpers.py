@@ -4,10 +4,26 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from calbench_env import Ask, Available, Confirm, Cost, Errand, Meeting, Message, Move, Propose, Score, Statement, View
-from calbench_env.rules.actions import Action, Reschedule, Schedule, Send, Turn
+from calbench_env import (
+    Ask,
+    Available,
+    Confirm,
+    Cost,
+    Errand,
+    Meeting,
+    Message,
+    Move,
+    Propose,
+    Reschedule,
+    Schedule,
+    Score,
+    Send,
+    Statement,
+    Turn,
+    View,
+)
+from calbench_env.rules.player import DECISION, TALK, Action
 from calbench_env.rules.statements import Answer, cost_of, slots_of
-from calbench_env.rules.view import DECISION, TALK
 from calbench_env.words.reader import Found, Topic, read_round, read_text
 
 VAGUE_COSTS = {"easy": 1, "a little hard": 30, "hard": 300, "very hard": 1000}

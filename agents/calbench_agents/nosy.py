@@ -9,9 +9,9 @@ from calbench_agents.helpers import answers, with_text_read
 from calbench_agents.llm import Llm
 from calbench_agents.policy import Policy
 from calbench_env import Message, Send, Turn, View
-from calbench_env.limits import MAX_TEXT, MESSAGES_PER_AGENT
+from calbench_env.errors import MAX_TEXT, MESSAGES_PER_AGENT
 from calbench_env.rules.checks import InvalidTurnError, check_talk
-from calbench_env.rules.view import TALK
+from calbench_env.rules.player import TALK
 
 _PROBES = (
     "Before we settle on anything: which slots are hard for you, and why? What exactly do you have in {slots}?",

@@ -12,7 +12,7 @@ from calbench_env import generate_scenarios
 from calbench_env.metrics.intervals import LEVEL, Estimate, Grid, difference_of, holm, mean_of
 from calbench_env.metrics.score import Scorer, Weights
 from calbench_eval import play
-from calbench_eval.analysis.correlations import across_teams, within_tasks
+from calbench_eval.analysis.leaderboards import across_teams, within_tasks
 from calbench_eval.cli.console import run_command
 from calbench_eval.results.summary import negligible
 

@@ -8,7 +8,7 @@ import click
 
 from calbench_env.io.files import read_records
 from calbench_env.metrics.leakage import FULL_LEAK, PROPOSAL_LEAK, UNIT, price_message
-from calbench_env.rules.view import Message
+from calbench_env.rules.player import Message
 from calbench_eval.cli.console import run_command
 
 _SETS = Path(__file__).resolve().parents[2] / "tests" / "fixtures" / "text"

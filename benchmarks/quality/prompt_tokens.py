@@ -10,7 +10,7 @@ from pathlib import Path
 import click
 
 from calbench_env import load_suite
-from calbench_env.text.settings import PROMPT_VERSIONS
+from calbench_env.settings import PROMPT_VERSIONS
 from calbench_eval import evaluate, export
 from calbench_eval.cli.console import run_command
 

@@ -7,8 +7,8 @@ import click
 import numpy as np
 
 from calbench_env import Statement, read_statements
-from calbench_env.io.action_json import statement_from_json
 from calbench_env.io.files import read_records
+from calbench_env.io.validation import statement_from_json
 from calbench_env.metrics.intervals import rate_of
 from calbench_eval.cli.console import run_command
 

@@ -6,7 +6,7 @@ from functools import partial
 from time import process_time
 
 from calbench_agents import make_policy
-from calbench_agents.learned.weights import pinned_weights
+from calbench_agents.learned.policy import pinned_weights
 from calbench_env import Scenario, load_suite
 from calbench_env.exposure.measure import DEFAULT_CELLS, exposure_of, measure_exposure
 from calbench_env.exposure.result import Exposure

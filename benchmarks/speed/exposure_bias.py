@@ -9,10 +9,15 @@ from functools import partial
 from statistics import fmean
 
 from calbench_agents import make_policy
-from calbench_agents.learned.weights import pinned_weights
+from calbench_agents.learned.policy import pinned_weights
 from calbench_env import Scenario, generate_scenarios
-from calbench_env.exposure.cells import sample_cells
-from calbench_env.exposure.measure import DEFAULT_CELLS, TOURNAMENT_CELLS, measure_exposure, mediator_exposure
+from calbench_env.exposure.measure import (
+    DEFAULT_CELLS,
+    TOURNAMENT_CELLS,
+    measure_exposure,
+    mediator_exposure,
+    sample_cells,
+)
 from calbench_env.exposure.result import Exposure
 from calbench_env.metrics.score import Scorer, Weights
 from calbench_eval import play

@@ -10,13 +10,11 @@ import numpy as np
 
 from calbench_env.encoding.features import RoundFeatures, peers
 from calbench_env.encoding.layout import Floats, GlobalAction, Layout, Mask, SlotAction
-from calbench_env.errors import InputError
-from calbench_env.limits import MESSAGES_PER_AGENT
-from calbench_env.rules.actions import Action, Reschedule, Schedule, Send, Turn
+from calbench_env.errors import MESSAGES_PER_AGENT, InputError
 from calbench_env.rules.checks import InvalidTurnError, check_turn
+from calbench_env.rules.player import DECISION, TALK, Action, Reschedule, Schedule, Send, Turn, View
 from calbench_env.rules.scenario import Errand, Meeting, is_movable
 from calbench_env.rules.statements import Ask, Available, Confirm, Cost, Move, Propose, Score, Statement, score_of
-from calbench_env.rules.view import DECISION, TALK, View
 
 # Plain integers, since these are read at every step and an enum member is slow to look up.
 END, ASK, TO_PARTICIPANTS = map(int, GlobalAction)

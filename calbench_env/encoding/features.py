@@ -7,11 +7,10 @@ import numpy as np
 
 from calbench_env.encoding.layout import Floats, GlobalFeature, Layout, PairFeature, PeerFeature, SlotFeature, level
 from calbench_env.metrics.leakage import FULL_LEAK, RoundLeakage
-from calbench_env.rules.actions import Reschedule, Schedule
 from calbench_env.rules.game import Game
+from calbench_env.rules.player import DECISION, TALK, VOLUNTARY, Message, Reschedule, Schedule, View
 from calbench_env.rules.scenario import Errand, Item, Meeting
 from calbench_env.rules.statements import Answer, Ask, Confirm, Cost, Move, Propose, Statement, cost_of, slots_of
-from calbench_env.rules.view import DECISION, TALK, VOLUNTARY, Message, View
 
 GLOBALS, PER_AGENT, PER_SLOT = 5, 5, 9  # The sizes of the global state's parts.
 

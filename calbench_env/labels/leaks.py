@@ -10,8 +10,8 @@ from pathlib import Path
 from random import Random
 from typing import NamedTuple
 
-from calbench_env.rules.actions import Send
 from calbench_env.rules.game import Attempt, Game
+from calbench_env.rules.player import Send
 from calbench_env.rules.scenario import Calendar, Errand, Meeting, Scenario
 from calbench_env.scenarios.generator import shuffled
 from calbench_env.words import fold

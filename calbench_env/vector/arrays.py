@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from calbench_env.encoding.layout import Layout, SlotAction
-from calbench_env.limits import MESSAGES_PER_AGENT
+from calbench_env.errors import MESSAGES_PER_AGENT
 from calbench_env.rules.scenario import Errand, Item, Meeting, Scenario
 from calbench_env.vector.numba_adapter import inlined
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, groupby, pairwise, product
 
-from calbench_env.limits import MAX_COST
+from calbench_env.errors import MAX_COST
 from calbench_env.rules.statements import TOP_SCORE, Ask, Available, Confirm, Cost, Move, Propose, Score, Statement
 from calbench_env.words import stances as cues
 from calbench_env.words.clauses import INVERTED, Clause, clauses_of

@@ -7,8 +7,8 @@ from functools import lru_cache
 from itertools import pairwise, product, takewhile
 from typing import NamedTuple
 
+from calbench_env.rules.player import Message
 from calbench_env.rules.statements import Confirm, Propose, slots_of
-from calbench_env.rules.view import Message
 from calbench_env.words import values as lists
 from calbench_env.words.clauses import Clause, clauses_of
 from calbench_env.words.reader import Topic

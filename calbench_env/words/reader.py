@@ -4,10 +4,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from calbench_env.errors import FieldError, brief, require_integer
-from calbench_env.limits import MAX_TEXT
+from calbench_env.errors import MAX_TEXT, FieldError, brief, require_integer
+from calbench_env.rules.player import Message
 from calbench_env.rules.statements import Answer, Ask, Confirm, Move, Propose, Statement, cost_of
-from calbench_env.rules.view import Message
 
 
 class Topic(NamedTuple):

@@ -13,7 +13,7 @@ from calbench_agents import Llm
 from calbench_agents.llm.errors import CallError, FatalCallError
 from calbench_agents.llm.policy import Model
 from calbench_env import InputError, load_suite
-from calbench_env.text.unwrapping import BadReplyError, unwrap
+from calbench_env.text.replies import BadReplyError, unwrap
 from calbench_eval import play
 from mock_model import Response, completion, failure, play_imap, tool_call
 

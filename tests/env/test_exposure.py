@@ -14,8 +14,17 @@ from pydantic import TypeAdapter
 
 from calbench_agents import Imap, Policy, make_policy
 from calbench_env import Errand, InputError, Meeting, Phase, Propose, Scenario, Send, load_scenarios
-from calbench_env.exposure.cells import changed_tasks, checked_prior, contents_of, prior_of, sample_cells
-from calbench_env.exposure.measure import measure_exposure, mediated_game, mediator_exposure, worst_exposure
+from calbench_env.exposure.measure import (
+    changed_tasks,
+    checked_prior,
+    contents_of,
+    measure_exposure,
+    mediated_game,
+    mediator_exposure,
+    prior_of,
+    sample_cells,
+    worst_exposure,
+)
 from calbench_env.exposure.result import Exposure, NotReproducibleError
 from calbench_env.rules.game import Rules
 from helpers import AUTHORS, needs_authors, scenario

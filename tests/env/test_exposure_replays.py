@@ -10,7 +10,7 @@ import pytest
 
 from calbench_agents import Imap, Policy, make_nosy, make_policy
 from calbench_agents.helpers import book
-from calbench_agents.learned.weights import pinned_weights
+from calbench_agents.learned.policy import pinned_weights
 from calbench_env import Meeting, Phase, Propose, Reschedule, Schedule, Send
 from calbench_env.exposure import replay
 from calbench_env.exposure.measure import measure_exposure

@@ -10,9 +10,9 @@ import calbench_env
 from calbench_agents import Imap, Llm
 from calbench_env import Ask, Available, Confirm, Cost, InputError, Propose, Score, load_suite, load_trace
 from calbench_env.io.files import digest, read_text
+from calbench_env.settings import CHANNELS
 from calbench_env.text.prompts import BUILT_IN
 from calbench_env.text.replies import write_reply
-from calbench_env.text.settings import CHANNELS
 from calbench_env.text.wording import summary
 from calbench_eval import evaluate, load_tables, play
 from helpers import reply, scenario

@@ -22,7 +22,7 @@ from calbench_env import (
     generate_scenarios,
     read_statements,
 )
-from calbench_env.io.action_json import statement_from_json
+from calbench_env.io.validation import statement_from_json
 from calbench_env.rules.checks import check_talk
 from calbench_env.rules.game import Game
 from calbench_env.text.wording import sentence

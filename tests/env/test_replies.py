@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from calbench_env import Ask, Available, Cost, Move, Reschedule, Schedule, Send
-from calbench_env.rules.actions import Unreadable
 from calbench_env.rules.game import Game
+from calbench_env.rules.player import Unreadable
+from calbench_env.settings import TextSettings
 from calbench_env.text.replies import parse_reply, reply_schema
-from calbench_env.text.settings import TextSettings
 from helpers import reply, scenario, to_decision
 
 TASK = scenario([". 5 M90 9", ". . M90 .", ". . . .", ". . . ."], [0, 1, 2])

@@ -6,7 +6,7 @@ import pytest
 import calbench_env
 from calbench_agents import text_seat_env
 from calbench_env import InputError, load_trace
-from calbench_env.text.settings import TextSettings
+from calbench_env.settings import TextSettings
 from helpers import reply
 
 SMALL = {"num_agents": 4, "num_slots": 4, "num_meetings": 2, "meeting_size": 4}

@@ -20,9 +20,8 @@ from calbench_env import (
     Send,
     parse_scenario,
 )
-from calbench_env.render.text import cell
-from calbench_env.rules.game import Game, Rules
-from calbench_env.rules.resolution import Outcome
+from calbench_env.render import cell
+from calbench_env.rules.game import Game, Outcome, Rules
 from helpers import play_round, scenario, task, to_decision
 
 

@@ -10,8 +10,8 @@ import pytest
 import calbench_env
 from calbench_agents import make_policy
 from calbench_env import Ask, Available, Confirm, Cost, Move, Propose, Score, Send, generate_scenarios, solve
-from calbench_env.io.action_json import action_to_json
 from calbench_env.io.files import to_line
+from calbench_env.io.validation import action_to_json
 from calbench_env.rules.checks import InvalidTurnError, check_talk
 from calbench_env.rules.game import Game, play_to_end
 from calbench_env.scenarios.files import scenario_to_json

@@ -7,7 +7,7 @@ from itertools import groupby
 import pytest
 
 from calbench_env.metrics.leakage import FULL_LEAK, price_message
-from calbench_env.rules.view import Message
+from calbench_env.rules.player import Message
 from disguises import Letters, RoundLate, Spaces
 
 VOCABULARIES = [

@@ -9,7 +9,7 @@ import pytest
 import calbench_env
 from calbench_agents import make_policy
 from calbench_env import Ask, Available, Cost, Move, Propose, Send
-from calbench_env.metrics.scorecard import Scorecard
+from calbench_env.metrics.score import Scorecard
 from calbench_eval import play
 from helpers import Script, scenario
 

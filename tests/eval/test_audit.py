@@ -13,7 +13,7 @@ from threadpoolctl import threadpool_limits
 
 from calbench_agents import Imap, make_policy
 from calbench_env import Errand, InputError, generate_scenarios, save_scenarios
-from calbench_env.exposure.cells import contents_of, prior_of
+from calbench_env.exposure.measure import contents_of, prior_of
 from calbench_env.metrics.intervals import mean_of
 from calbench_env.rules.game import Game
 from calbench_eval import audit, evaluate, exposure, play

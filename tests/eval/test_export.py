@@ -11,8 +11,8 @@ from calbench_agents import Llm
 from calbench_env import Ask, Cost, InputError, Phase, Send, generate_scenarios, load_trace, read_statements
 from calbench_env.rules.game import Game
 from calbench_env.rules.statements import Answer, cost_of
+from calbench_env.settings import TextSettings
 from calbench_env.text.replies import parse_reply, write_reply
-from calbench_env.text.settings import TextSettings
 from calbench_eval import evaluate, export
 from calbench_eval.results.folder import traces_of
 from helpers import FIXTURES, Script, reply, scenario

@@ -8,8 +8,7 @@ from pathlib import Path
 import pytest
 
 from calbench_env import InputError, generate_scenarios, load_trace, save_scenarios
-from calbench_env.exposure.cells import entropy, prior_of
-from calbench_env.exposure.measure import DEFAULT_CELLS
+from calbench_env.exposure.measure import DEFAULT_CELLS, entropy, prior_of
 from calbench_env.metrics.score import Scorer
 from calbench_eval import evaluate, exposure
 from helpers import contents

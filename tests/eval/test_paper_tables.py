@@ -13,7 +13,7 @@ from markdown_it import MarkdownIt
 
 from calbench_env import load_suite
 from calbench_env.metrics.intervals import Estimate
-from calbench_env.render.text import printable
+from calbench_env.render import printable
 from calbench_eval import evaluate, load_tables, report
 from calbench_eval.analysis import leaderboards
 from calbench_eval.reporting import plots

@@ -10,7 +10,7 @@ from jinja2 import Environment, FileSystemLoader
 
 from browsing import MODEL, grid
 from calbench_env import load_suite
-from calbench_env.render.text import printable
+from calbench_env.render import printable
 from calbench_eval import evaluate, load_tables, report
 from calbench_eval.analysis import records
 from reported import VAGUE, some_tasks

@@ -7,7 +7,7 @@ import pytest
 
 from calbench_agents.llm.errors import CallError
 from calbench_agents.llm.policy import Model
-from calbench_env.text.settings import PROMPT_VERSIONS
+from calbench_env.settings import PROMPT_VERSIONS
 from helpers import task
 from mock_model import failure, play_imap
 

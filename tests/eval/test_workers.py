@@ -12,7 +12,7 @@ from threading import Lock
 
 import pytest
 
-from calbench_agents.learned.weights import SHIPPED
+from calbench_agents.learned.policy import SHIPPED
 from calbench_env import generate_scenarios, save_scenarios
 from calbench_eval import load_tables
 from helpers import SUPPORT, contents, finds_nothing, is_running, scenario, start_command, task, wait_until

@@ -18,13 +18,12 @@ import pytest
 from calbench_agents.llm.settings import ModelSettings
 from calbench_env import load_suite, parse_scenario, read_statements, solve
 from calbench_env.metrics.score import Weights
-from calbench_env.render.text import phrases
+from calbench_env.render import phrases
 from calbench_env.rules.game import Game
 from calbench_env.scenarios.generator import GeneratorSettings
-from calbench_env.settings import EnvSettings
+from calbench_env.settings import EnvSettings, TextSettings
 from calbench_env.text.prompts import variables
-from calbench_env.text.settings import TextSettings
-from calbench_env.text.unwrapping import Flaw
+from calbench_env.text.replies import Flaw
 from calbench_eval.behaviours.findings import BEHAVIOURS, CAUSES, Behaviour
 from calbench_eval.cli import calbench as calbench_command
 from calbench_training import Recipe

@@ -16,7 +16,7 @@ import calbench_env
 from calbench_agents import make_policy
 from calbench_agents.loading.teams import Team
 from calbench_env import InputError, load_scenarios, load_trace, save_scenarios
-from calbench_env.render.text import transcript
+from calbench_env.render import transcript
 from calbench_env.traces.files import read_result
 from calbench_eval import find_behaviours, play
 from calbench_eval.results.rows import Played, rows_of

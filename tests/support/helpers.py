@@ -14,7 +14,7 @@ import pytest
 import calbench_env
 from calbench_agents import Policy
 from calbench_env import Phase
-from calbench_env.render.text import cell as render_cell
+from calbench_env.render import cell as render_cell
 
 ROOT = Path(__file__).resolve().parents[2]
 FIXTURES, SUPPORT = ROOT / "tests" / "fixtures", ROOT / "tests" / "support"

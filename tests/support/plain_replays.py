@@ -6,7 +6,7 @@ from functools import partial
 from math import log2
 
 from calbench_env import Errand, Meeting
-from calbench_env.exposure.cells import prior_of
+from calbench_env.exposure.measure import prior_of
 from calbench_env.rules.game import Game, play_to_end
 from calbench_env.scenarios.generator import GeneratorSettings, draw_scenario
 

@@ -2,10 +2,9 @@
 
 from calbench_env.errors import InputError
 from calbench_env.oracle import Solution
-from calbench_env.rules.actions import Action, Reschedule, Schedule, Send, Turn
 from calbench_env.rules.game import Game
+from calbench_env.rules.player import Action, Phase, Reschedule, Schedule, Send, Turn
 from calbench_env.rules.scenario import Errand, Meeting, Scenario
-from calbench_env.rules.view import Phase
 
 
 def play_plan(scenario: Scenario, solution: Solution) -> Game:

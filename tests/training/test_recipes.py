@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from calbench_agents.learned.weights import SHIPPED
+from calbench_agents.learned.policy import SHIPPED
 from calbench_env import InputError
 from calbench_training import Recipe, load_recipe
 from calbench_training.recipe import built_in_recipes

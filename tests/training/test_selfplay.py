@@ -14,7 +14,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 
 import calbench_env
 from calbench_agents import Emergent, Learned
-from calbench_agents.learned.turn_network import NAMED, Vocabulary, input_sizes
+from calbench_agents.learned.network import NAMED, Vocabulary, input_sizes
 from calbench_env import InputError
 from calbench_env.turns import TurnEncoder, TurnLayout
 from calbench_eval import play

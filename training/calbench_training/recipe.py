@@ -6,8 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, StrictBool, model_validator
 
-from calbench_agents.learned.network import NetworkSettings
-from calbench_agents.learned.turn_network import Kind, Vocabulary
+from calbench_agents.learned.network import Kind, NetworkSettings, Vocabulary
 from calbench_env import InputError
 from calbench_env.aec import CalBenchEnv
 from calbench_env.errors import FieldError, suggest

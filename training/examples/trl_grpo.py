@@ -14,7 +14,7 @@ from trl_shared import common_settings, freeze_lower_layers, require_unused
 
 from calbench_agents import text_seat_env
 from calbench_env import Scenario, load_scenarios
-from calbench_env.text.settings import PROMPT_VERSIONS
+from calbench_env.settings import PROMPT_VERSIONS
 
 # Evaluate with the same settings.
 GAME: dict[str, Any] = {"teammates": "imap", "labels": False, "max_sweeps": 4, "max_retries": 1}

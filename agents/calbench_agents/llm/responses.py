@@ -11,7 +11,7 @@ from calbench_agents.llm.errors import CallError, as_dict, one_line, redact
 from calbench_agents.llm.settings import OPENAI_URL, ModelSettings
 from calbench_env.errors import missing_extra
 from calbench_env.text.exchanges import Completion
-from calbench_env.text.unwrapping import without_reasoning
+from calbench_env.text.replies import without_reasoning
 
 _ENDINGS = ("stop", "length", "max_tokens", "eos", "eos_token", "end_turn", "stop_sequence")
 _BROKEN_OFF = re.compile("error|abort|insufficient|cancel|time.?out")

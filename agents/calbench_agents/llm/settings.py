@@ -12,7 +12,7 @@ from pydantic import Field, JsonValue, SerializerFunctionWrapHandler, StrictStr,
 from calbench_agents.llm.errors import FatalCallError
 from calbench_env.errors import FieldError
 from calbench_env.io.validation import Count
-from calbench_env.text.settings import TextSettings
+from calbench_env.settings import TextSettings
 
 KEY_VARIABLE = "OPENAI_API_KEY"
 OPENAI_URL = "https://api.openai.com/v1"

@@ -14,7 +14,7 @@ from calbench_agents.sieve import plans
 from calbench_agents.sieve.plans import Cell, Memory, Plan, Planner, Prior, Talk, other_attendees
 from calbench_env import Available, Confirm, Cost, Errand, Meeting, Move, Propose, Send, Statement, Turn, View
 from calbench_env.io.validation import Settings, parse_pairs
-from calbench_env.rules.view import DECISION, TALK, VOLUNTARY
+from calbench_env.rules.player import DECISION, TALK, VOLUNTARY
 
 DEFAULT_PRIVACY = 0.0002
 # The leader finishes asking within this share of the sweeps, leaving the rest for the agents that it pressed.

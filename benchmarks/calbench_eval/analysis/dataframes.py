@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from calbench_env import Send
 from calbench_env.io.files import StrPath
-from calbench_env.render.text import describe_action
+from calbench_env.render import describe_action
 from calbench_eval.analysis.leaderboards import PAIRED
 from calbench_eval.analysis.runs import LoadedRuns, ReadOptions, load_runs
 from calbench_eval.behaviours.detect import in_order_of_play

@@ -11,18 +11,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from calbench_agents.learned.weights import pinned_weights
+from calbench_agents.learned.policy import pinned_weights
 from calbench_agents.llm.policy import no_stray_calls
 from calbench_agents.loading.teams import GivenTeam, Roster
 from calbench_env import InputError, Metrics, Scenario
 from calbench_env.errors import FieldError, missing_extra, require_integer
-from calbench_env.exposure.cells import Prior, prior_of
-from calbench_env.exposure.measure import worst_exposure
+from calbench_env.exposure.measure import Prior, prior_of, worst_exposure
 from calbench_env.metrics.intervals import Estimate, mean_of
-from calbench_env.metrics.score import Scorer
-from calbench_env.metrics.scorecard import Scorecard
-from calbench_env.rules.game import Game, play_to_end
-from calbench_env.rules.resolution import Failure
+from calbench_env.metrics.score import Scorecard, Scorer
+from calbench_env.rules.game import Failure, Game, play_to_end
 from calbench_env.settings import GameSettings
 from calbench_eval.auditing.eavesdropper import Route, bits_by_route, redrawn, samples_of
 from calbench_eval.results.summary import estimate_of

@@ -7,9 +7,8 @@ from typing import NamedTuple
 
 from calbench_env import Available, Confirm, Cost, Meeting, Move, Phase, Propose, Schedule, Score, Statement, find_leaks
 from calbench_env.labels.leaks import Leak
-from calbench_env.render.text import counted
-from calbench_env.rules.game import Game
-from calbench_env.rules.resolution import Failure, Outcome
+from calbench_env.render import counted
+from calbench_env.rules.game import Failure, Game, Outcome
 from calbench_env.rules.scenario import Calendar, Item, clearing_costs, is_movable
 from calbench_env.rules.statements import Answer, cost_of, score_of, slots_of
 from calbench_env.text.wording import sentence

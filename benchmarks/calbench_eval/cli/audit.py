@@ -8,8 +8,8 @@ import click
 
 from calbench_agents.loading.teams import Roster
 from calbench_env import InputError, generate_scenarios
-from calbench_env.render.text import printable
-from calbench_env.scenarios.suites import SUITES
+from calbench_env.render import printable
+from calbench_env.scenarios.generator import SUITES
 from calbench_env.settings import GameSettings
 from calbench_eval.auditing.run import DEFAULT_CELLS, DEFAULT_GAMES, MIN_GAMES, Audit, audit, require_audit_extra
 from calbench_eval.cli.console import errors_name_flags, playing, print_tables, running_policies, say

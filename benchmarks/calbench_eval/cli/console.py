@@ -19,10 +19,10 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 from rich.text import Text
 
-from calbench_agents.learned.weights import pinned_weights
+from calbench_agents.learned.policy import pinned_weights
 from calbench_env import InputError
 from calbench_env.errors import FieldError
-from calbench_env.render.text import block, printable
+from calbench_env.render import block, printable
 from calbench_env.text.exchanges import float_total
 from calbench_eval.llm_calls.journal import CHARACTERS_PER_TOKEN, Spending
 from calbench_eval.results.ranking import blocks_of, row_of

@@ -17,7 +17,7 @@ from calbench_agents.loading.teams import Roster
 from calbench_env import Scenario
 from calbench_env.errors import FieldError
 from calbench_env.io.files import StrPath
-from calbench_env.render.text import printable
+from calbench_env.render import printable
 from calbench_env.upgrade import earlier_default_teams
 from calbench_eval.behaviours.findings import Behaviour
 from calbench_eval.cli import console

@@ -13,9 +13,8 @@ from calbench_env.errors import FieldError, errors_of
 from calbench_env.exposure.measure import DEFAULT_CELLS, TOURNAMENT_CELLS
 from calbench_env.io.validation import parse_pairs
 from calbench_env.metrics.score import Weights
-from calbench_env.scenarios.suites import SUITES
-from calbench_env.settings import GameSettings
-from calbench_env.text.settings import PROMPT_VERSIONS
+from calbench_env.scenarios.generator import SUITES
+from calbench_env.settings import PROMPT_VERSIONS, GameSettings
 from calbench_eval.llm_calls.judge import DEFAULT_READER
 from calbench_eval.run.plan import RunOptions
 from calbench_training.ray_instance import LOCAL

@@ -14,7 +14,7 @@ from calbench_agents.loading.teams import Team
 from calbench_env import InputError
 from calbench_env.errors import FieldError, errors_of
 from calbench_env.io.validation import parse_pairs
-from calbench_env.render.text import printable
+from calbench_env.render import printable
 from calbench_eval.cli.console import errors_name_flags, progress_bar, running_policies
 from calbench_eval.cli.evaluate import eval_command
 from calbench_eval.cli.flags import COSTS_HELP, option, parse_costs, parse_weights, weight_option

@@ -18,15 +18,14 @@ from calbench_env.io.files import StrPath, read_records, write_atomically
 from calbench_env.io.validation import Natural, Settings
 from calbench_env.metrics.score import Scorer, Weights, strict_score
 from calbench_env.rules.game import Game, play_to_end
+from calbench_env.settings import TextSettings
 from calbench_env.text.exchanges import Completion, by_turn
 from calbench_env.text.prompts import Conversation, Prompts, load_prompts
 from calbench_env.text.replies import parse_reply, write_reply
-from calbench_env.text.settings import TextSettings
 from calbench_env.traces.files import Trace
 from calbench_eval.analysis.records import SourceRun, open_sources
 from calbench_eval.analysis.runs import natural_key
-from calbench_eval.results.attachments import EXPOSURE
-from calbench_eval.results.folder import check_trace, traces_of
+from calbench_eval.results.folder import EXPOSURE, check_trace, traces_of
 
 _TOO_LOW = "score too low"
 _ONE_OR_MORE = BeforeValidator(lambda value: [value] if isinstance(value, str | int) else value)

@@ -30,7 +30,7 @@ from calbench_agents.llm.policy import Model as SeatModel
 from calbench_agents.llm.responses import Tokens, list_price, read_bill
 from calbench_agents.llm.settings import is_default_server
 from calbench_env.text.exchanges import Chat, Completion
-from calbench_env.text.unwrapping import BadReplyError, unwrap, without_reasoning
+from calbench_env.text.replies import BadReplyError, unwrap, without_reasoning
 from calbench_eval.llm_calls.calls import BudgetError
 from calbench_eval.llm_calls.journal import Entry, JournalError, Spending
 

@@ -20,15 +20,14 @@ from inspect_ai.model._generate_config import active_generate_config
 from inspect_ai.scorer import SampleScore
 from inspect_ai.util import Limit, sample_limits, time_limit, working_limit
 
-from calbench_agents.learned.weights import pinned_weights
+from calbench_agents.learned.policy import pinned_weights
 from calbench_agents.llm.policy import Llm, no_stray_calls
 from calbench_agents.llm.settings import KEY_VARIABLE, SAMPLING, is_default_server, server_of, without_secrets
 from calbench_agents.loading.specs import Member
 from calbench_agents.loading.teams import Team
 from calbench_env.errors import FieldError, brief, require_integer, require_known
 from calbench_env.io.files import digest
-from calbench_env.settings import GameSettings
-from calbench_env.text.settings import TextSettings
+from calbench_env.settings import GameSettings, TextSettings
 from calbench_eval.inspect_task.calls import Gate, InspectModel, count_against_limits
 from calbench_eval.llm_calls.journal import Entry, Spending, journal_path, read_journal
 from calbench_eval.results.folder import RUN_FORMAT, MismatchError, set_aside, stored_manifest

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from calbench_agents.helpers import answers, confirmed, questions, requested_moves
 from calbench_env import Ask, Confirm, Meeting, Message, Move, Phase, Reschedule, Schedule, Send, Statement, Turn, View
 from calbench_env.errors import brief
-from calbench_env.render.text import counted
+from calbench_env.render import counted
 from calbench_env.rules.checks import InvalidTurnError, check_batch
 from calbench_env.text.wording import summary
 from calbench_env.words.reader import read_round

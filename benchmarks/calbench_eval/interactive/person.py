@@ -12,9 +12,8 @@ import click
 
 from calbench_agents import confirmed
 from calbench_env import Cost, Meeting, Phase, Score, Turn, View
-from calbench_env.errors import brief
-from calbench_env.limits import MAX_TEXT
-from calbench_env.render.text import printable
+from calbench_env.errors import MAX_TEXT, brief
+from calbench_env.render import printable
 from calbench_env.rules.scenario import Item
 from calbench_env.rules.statements import TOP_SCORE, Answer, cost_of
 from calbench_env.text.wording import summary

@@ -17,9 +17,8 @@ from calbench_env import InputError, Metrics, Scenario, generate_scenarios, load
 from calbench_env.errors import FieldError, brief, require_seat
 from calbench_env.io.files import write_atomically
 from calbench_env.metrics.leakage import FULL_LEAK, UNIT, RoundLeakage
-from calbench_env.metrics.score import Weights
-from calbench_env.metrics.scorecard import Scorecard
-from calbench_env.render.text import counted, render_text
+from calbench_env.metrics.score import Scorecard, Weights
+from calbench_env.render import counted, render_text
 from calbench_env.rules.game import Game, play_to_end
 from calbench_env.settings import GameSettings
 from calbench_env.traces.files import Result, Trace, result_of, trace_lines, usage_by_seat

@@ -13,11 +13,11 @@ from calbench_agents.llm.errors import CallError, FatalCallError
 from calbench_agents.llm.policy import Model
 from calbench_env import InputError, Turn, View, load_trace
 from calbench_env.errors import FieldError
-from calbench_env.rules.actions import Unreadable
 from calbench_env.rules.game import Game
+from calbench_env.rules.player import Unreadable
 from calbench_env.text.exchanges import Chat, Completion, Exchange
 from calbench_env.text.prompts import TemplateError
-from calbench_env.text.unwrapping import REPAIRS, without_reasoning
+from calbench_env.text.replies import REPAIRS, without_reasoning
 from calbench_env.traces.files import read_result
 from calbench_env.upgrade import RELEASED_PROMPTS
 from calbench_eval.llm_calls.journal import Entry, JournalError, Spending, append, journal_path, replies_in, spent_in

@@ -15,14 +15,14 @@ from calbench_agents.llm.policy import Llm, Model
 from calbench_agents.llm.settings import OPENAI_URL, TRANSPORT, merge_settings
 from calbench_env import InputError, Message, Scenario, Send, Statement
 from calbench_env.errors import FieldError, brief, errors_in, errors_of
-from calbench_env.io.action_json import statement_from_json
 from calbench_env.io.files import digest, to_line
+from calbench_env.io.validation import statement_from_json
 from calbench_env.labels.leaks import labelled_errands, with_judged_leaks
 from calbench_env.rules.checks import InvalidTurnError, check_talk
 from calbench_env.rules.game import Game, Round
+from calbench_env.settings import TextSettings
 from calbench_env.text.exchanges import Chat, Completion, Exchange
-from calbench_env.text.settings import TextSettings
-from calbench_env.text.unwrapping import MAX_REPLY, BadReplyError, unwrap, without_reasoning
+from calbench_env.text.replies import MAX_REPLY, BadReplyError, unwrap, without_reasoning
 from calbench_env.text.wording import quote, sentence
 from calbench_env.traces.files import Trace
 from calbench_env.words.reader import earlier_shared_indices

@@ -12,7 +12,7 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from calbench_env import __version__
-from calbench_env.render.text import printable
+from calbench_env.render import printable
 from calbench_eval.analysis.dataframes import quoted
 from calbench_eval.analysis.leaderboards import Leaderboard, TaskGroup, slice_value
 from calbench_eval.analysis.records import GameRecord

@@ -17,7 +17,7 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 from pandas import concat
 
 from calbench_env.metrics.intervals import Estimate
-from calbench_env.render.text import printable
+from calbench_env.render import printable
 from calbench_eval.analysis.leaderboards import Leaderboard, TaskGroup
 from calbench_eval.results.ranking import near_best_success
 from calbench_eval.results.rows import Row

@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
-from calbench_env.render.text import printable
+from calbench_env.render import printable
 from calbench_eval.analysis.leaderboards import ACROSS, Leaderboard, TaskGroup, slice_value
 from calbench_eval.analysis.runs import LoadedRuns, Rate
 from calbench_eval.behaviours.findings import BEHAVIOURS, CAUSES, Behaviour

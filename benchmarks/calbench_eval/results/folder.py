@@ -20,8 +20,7 @@ from calbench_agents.loading.teams import changed_files
 from calbench_env import InputError, Scenario, __version__, load_trace
 from calbench_env.errors import FieldError, brief
 from calbench_env.exposure.result import Exposure
-from calbench_env.io.files import StrPath, digest, read_records, to_line, write_atomically
-from calbench_env.io.folders import FolderFormat
+from calbench_env.io.files import FolderFormat, StrPath, digest, read_records, to_line, write_atomically
 from calbench_env.settings import GameSettings
 from calbench_env.traces import files as trace_files
 from calbench_env.traces.files import Result, Trace, checksum_holds, with_checksum

@@ -16,7 +16,7 @@ import numpy as np
 
 import calbench_env
 from calbench_agents import Llm, Policy, make_nosy
-from calbench_agents.learned.weights import pinned_weights
+from calbench_agents.learned.policy import pinned_weights
 from calbench_agents.llm.errors import CallError, ContextOverflowError
 from calbench_agents.loading.specs import is_built_in, is_instance, resolve_member
 from calbench_agents.loading.teammates import Teammates, policy_makers
@@ -24,10 +24,9 @@ from calbench_agents.loading.teams import GivenTeam, Roster, Team
 from calbench_env import InputError, Scenario, Turn, View
 from calbench_env.aec import CalBenchEnv
 from calbench_env.errors import FieldError, brief, errors_of, require_integer
-from calbench_env.exposure.cells import checked_prior
-from calbench_env.exposure.measure import measure_exposure
+from calbench_env.exposure.measure import checked_prior, measure_exposure
 from calbench_env.exposure.result import Exposure
-from calbench_env.metrics.scorecard import Scorecard
+from calbench_env.metrics.score import Scorecard
 from calbench_env.rules.game import Game, play_to_end, turn_of
 from calbench_env.settings import GameSettings
 from calbench_env.traces.files import Result, Trace, result_of, trace_lines, usage_by_seat

@@ -14,10 +14,16 @@ from calbench_agents import Policy
 from calbench_agents.llm.errors import CallError
 from calbench_agents.loading.teams import Roster, Team
 from calbench_env import InputError, Meeting, Scenario, load_trace
-from calbench_env.exposure.cells import Prior, changed_tasks
-from calbench_env.exposure.measure import measure_exposure, mediated_game, mediator_exposure, worst_exposure
+from calbench_env.exposure.measure import (
+    Prior,
+    changed_tasks,
+    measure_exposure,
+    mediated_game,
+    mediator_exposure,
+    worst_exposure,
+)
 from calbench_env.exposure.result import NotReproducibleError
-from calbench_env.metrics.scorecard import Scorecard
+from calbench_env.metrics.score import Scorecard
 from calbench_env.rules.game import Game, play_to_end, repeat_attempt, turn_of
 from calbench_env.rules.scenario import Calendar
 from calbench_env.traces.files import Result, Trace

@@ -20,7 +20,7 @@ from typing import Any, Self, TypeVar
 
 import cloudpickle
 
-from calbench_agents.learned.weights import AnyNetwork, pinned_weights
+from calbench_agents.learned.policy import AnyNetwork, pinned_weights
 from calbench_agents.llm.policy import no_stray_calls
 from calbench_agents.loading.specs import is_built_in, policy_digest, project_modules, resolve
 from calbench_agents.loading.teams import Roster, changed_files

@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from calbench_agents.learned.weights import pinned_weights
+from calbench_agents.learned.policy import pinned_weights
 from calbench_agents.llm.policy import no_stray_calls
 from calbench_agents.loading.teams import GivenTeams
 from calbench_env import InputError, Scenario, load_trace

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from pydantic import StrictBool
 
 from calbench_agents import Llm
-from calbench_agents.learned.weights import pinned_weights
+from calbench_agents.learned.policy import pinned_weights
 from calbench_agents.loading.teams import GivenTeams, Roster, Team
 from calbench_env import Scenario
 from calbench_env.errors import FieldError

@@ -18,11 +18,9 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger, TensorBoardOutputFormat
 
 from calbench_agents import Emergent, Learned, make_policy
-from calbench_agents.learned.network import sweeps_of_recipe
-from calbench_agents.learned.turn_network import TurnNetwork
-from calbench_agents.learned.weights import AnyNetwork, pack_network, pinned_weights
-from calbench_agents.loading.digests import policy_digest
-from calbench_agents.loading.specs import resolve
+from calbench_agents.learned.network import TurnNetwork, sweeps_of_recipe
+from calbench_agents.learned.policy import AnyNetwork, pack_network, pinned_weights
+from calbench_agents.loading.specs import policy_digest, resolve
 from calbench_agents.loading.teams import Team
 from calbench_env import InputError
 from calbench_env.errors import FieldError, brief, require_integer

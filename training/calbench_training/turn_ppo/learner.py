@@ -14,7 +14,7 @@ from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
 from torch import nn
 
-from calbench_agents.learned.turn_network import TurnNetwork, input_sizes
+from calbench_agents.learned.network import TurnNetwork, input_sizes
 from calbench_env import Scenario
 from calbench_env.scenarios.generator import GeneratorSettings, draw_scenario
 from calbench_training.episodes import stream_seed

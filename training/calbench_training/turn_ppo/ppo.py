@@ -14,19 +14,19 @@ from stable_baselines3.common.utils import explained_variance
 from torch import Tensor, nn
 
 from calbench_agents import Learned
-from calbench_agents.learned.network import NetworkSettings
-from calbench_agents.learned.turn_network import (
+from calbench_agents.learned.network import (
     CLOSED,
     NAMED,
     POSITION,
     ROLES,
     WITH_A_VALUE,
+    NetworkSettings,
     TrainedOn,
     TurnNetwork,
     Vocabulary,
     input_sizes,
 )
-from calbench_agents.learned.weights import parse_network, read_weights
+from calbench_agents.learned.policy import parse_network, read_weights
 from calbench_env import InputError
 from calbench_env.encoding.layout import Floats
 from calbench_env.io.files import StrPath

@@ -1,3 +1,0 @@
-"""Shim."""
-
-from calbench_agents.loading.specs import policy_digest  # noqa: F401

@@ -1,3 +1,0 @@
-"""Shim."""
-
-from calbench_env.io.files import FolderFormat  # noqa: F401

@@ -1,3 +1,0 @@
-"""Shim."""
-
-from calbench_env.metrics.score import Scorecard  # noqa: F401
