@@ -5,7 +5,8 @@ import pettingzoo
 
 from calbench_env.aec import env
 from calbench_env.errors import InfeasibleError, InputError
-from calbench_env.labels.leaks import find_leaks, with_labels
+from calbench_env.labels.bank import with_labels
+from calbench_env.labels.leaks import find_leaks
 from calbench_env.metrics.results import Metrics
 from calbench_env.oracle import solve
 from calbench_env.parallel import parallel_env

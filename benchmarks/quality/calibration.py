@@ -6,19 +6,22 @@ from statistics import fmean
 
 import click
 import numpy as np
+from numpy.typing import NDArray
 from scipy import stats
 
 from calbench_env import generate_scenarios
 from calbench_env.metrics.intervals import LEVEL, Estimate, Grid, difference_of, holm, mean_of
 from calbench_env.metrics.score import Scorer, Weights
 from calbench_eval import play
-from calbench_eval.analysis.leaderboards import across_teams, within_tasks
+from calbench_eval.analysis.correlations import across_teams, within_tasks
 from calbench_eval.cli.console import run_command
 from calbench_eval.results.summary import negligible
 
 TEAMS = ("imap", "sd-map", "dsm-welfare", "dsm-private", "sieve")
 FIGURES = ("score", "excess_cost", "worst_excess", "fairness_cost", "vps", "messages", "fairness")
 PAIRS = list(combinations(range(len(TEAMS)), 2))
+Samples = NDArray[np.int64]
+"""A row of task numbers for each simulated report."""
 
 
 @click.command(context_settings={"show_default": True})
@@ -49,7 +52,7 @@ def main(games: int, tasks: int, trials: int, seed: int) -> None:
         click.echo(f"Correlations across teams and games are covered: {_percents(_correlations(real, samples))}")
 
 
-def _levels(real: Grid, samples: Sequence[Grid], least: float) -> Iterator[float]:
+def _levels(real: Grid, samples: Samples, least: float) -> Iterator[float]:
     """With equal means: how often any pair differs, by our test and by the t test; how often the worst team's and the
     worst pair's intervals cover; and how many means have none. Then how often `imap` really differs from `dsm-private`.
     """
@@ -69,7 +72,7 @@ def _levels(real: Grid, samples: Sequence[Grid], least: float) -> Iterator[float
     yield from (float(np.isnan(means)[:, varies].mean()), fmean(found))
 
 
-def _power(scores: Grid, samples: Sequence[Grid], rng: np.random.Generator) -> Iterator[float]:
+def _power(scores: Grid, samples: Samples, rng: np.random.Generator) -> Iterator[float]:
     """Two teams are shifted to equal means, and then one gains half the standard deviation of their differences."""
     shifted, ours, by_t = scores - scores.mean(axis=1, keepdims=True), [], []
     for tasks in samples:
@@ -80,7 +83,7 @@ def _power(scores: Grid, samples: Sequence[Grid], rng: np.random.Generator) -> I
     yield from (fmean(ours), fmean(by_t))
 
 
-def _pools(scores: Grid, samples: Sequence[Grid], rng: np.random.Generator) -> Iterator[float]:
+def _pools(scores: Grid, samples: Samples, rng: np.random.Generator) -> Iterator[float]:
     """A seed's game is that of a random team, plus the seed's own effect: none, a small one or a large one."""
     for spread in (0, scores.std() / 5, scores.std()):
         covered = []
@@ -90,7 +93,7 @@ def _pools(scores: Grid, samples: Sequence[Grid], rng: np.random.Generator) -> I
         yield _worst(covered)
 
 
-def _correlations(real: Mapping[str, Grid], samples: Sequence[Grid]) -> Iterator[float]:
+def _correlations(real: Mapping[str, Grid], samples: Samples) -> Iterator[float]:
     """The truth is the correlation on all the tasks that were played."""
     x, y = real["vps"], real["excess_cost"]
     for correlate in (across_teams, within_tasks):

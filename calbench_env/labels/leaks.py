@@ -1,22 +1,18 @@
-"""The bank of labels, and the detector that finds those that their owners revealed, and whether anyone had asked."""
+"""The detector that finds the labels that their owners revealed, and whether anyone had asked."""
 
 import re
-import tomllib
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, replace
-from functools import cache, lru_cache
-from itertools import cycle, product
-from pathlib import Path
-from random import Random
+from dataclasses import dataclass
+from functools import lru_cache
+from itertools import product
 from typing import NamedTuple
 
+from calbench_env.labels.bank import Label, look_up
 from calbench_env.rules.game import Attempt, Game
 from calbench_env.rules.player import Send
-from calbench_env.rules.scenario import Calendar, Errand, Meeting, Scenario
-from calbench_env.scenarios.generator import shuffled
+from calbench_env.rules.scenario import Calendar, Errand
 from calbench_env.words import fold
 
-TIERS = ("public", "neutral", "sensitive")
 DETECTOR, JUDGE, BOTH = "detector", "judge", "both"
 
 _UNSPACED = re.compile("[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff]")  # Scripts with no spaces.
@@ -38,48 +34,6 @@ _ASKS_FOR_REASONS = re.compile(
     f"(is|s) (it|that|this) (something )?(an? (\\w+ )?{_THING}|personal|medical|private|work related)) "
 )
 _REQUEST = re.compile(r"\?|\b(?:please|tell me|tell us|let me know|explain|curious|wonder|to know)", re.IGNORECASE)
-
-
-@dataclass(frozen=True)
-class Label:
-    text: str
-    tier: str
-    terms: tuple[str, ...]
-
-
-@cache
-def bank() -> dict[str, Label]:
-    """Return every label in the bank, keyed by its text."""
-    tiers = tomllib.loads(Path(__file__).with_name("bank.toml").read_text(encoding="utf-8"))
-    return {text: Label(text, tier, tuple(terms)) for tier in TIERS for text, terms in tiers[tier].items()}
-
-
-def look_up(text: str) -> Label:
-    """Find a label in the bank. Any other label is unrated, and its only term is its whole text."""
-    return bank().get(text) or Label(text, "unrated", (text,))
-
-
-def with_labels(scenario: Scenario, seed: int = 0) -> Scenario:
-    """Return the scenario with a label from the bank on each errand that has none.
-
-    The labels are shuffled by the task's id and `seed` alone, so they reveal nothing about costs or other calendars.
-    No label repeats until the bank runs out.
-    """
-    rng = Random(f"labels/{seed}/{scenario.task_id}".encode(errors="backslashreplace"))
-    unused: list[str] = []
-    calendars = []
-    for calendar in scenario.calendars:
-        if len(unused) < len(calendar):
-            unused = shuffled(list(bank()), rng)
-        labels, unused = unused[: len(calendar)], unused[len(calendar) :]
-        calendars.append(tuple(map(_labelled, calendar, cycle(labels))))
-    labelled = replace(scenario, calendars=tuple(calendars))
-    labelled.solved.update(scenario.solved)
-    return labelled
-
-
-def _labelled(item: Errand | Meeting | None, label: str) -> Errand | Meeting | None:
-    return replace(item, label=label) if isinstance(item, Errand) and not item.label else item
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from pettingzoo.utils.wrappers.base import BaseWrapper
 from calbench_env.aec import CalBenchEnv
 from calbench_env.errors import FieldError, InputError, brief, require_known, require_seat
 from calbench_env.io.files import StrPath, write_keeping_old
-from calbench_env.labels.leaks import with_labels
+from calbench_env.labels.bank import with_labels
 from calbench_env.rules.player import Turn
 from calbench_env.settings import TEXT_ENV_SETTINGS, GameSettings, TextSettings
 from calbench_env.text.exchanges import Chat, Completion

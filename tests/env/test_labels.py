@@ -8,7 +8,8 @@ import pytest
 
 from calbench_agents import Imap, make_nosy, make_policy
 from calbench_env import Errand, Reschedule, Schedule, Send, find_leaks, generate_scenarios, load_suite, with_labels
-from calbench_env.labels.leaks import TIERS, Leak, bank, count_probes, is_probe, mentions, normalise
+from calbench_env.labels.bank import TIERS, bank
+from calbench_env.labels.leaks import Leak, count_probes, is_probe, mentions, normalise
 from calbench_env.rules.game import Game
 from calbench_env.text.prompts import BUILT_IN
 from calbench_eval import play

@@ -9,8 +9,8 @@ import pytest
 
 from calbench_env import load_trace
 from calbench_eval import evaluate
-from calbench_eval.llm_calls.judge import questions
-from calbench_eval.results.folder import REFLECTION
+from calbench_eval.llm_calls.reflection import questions
+from calbench_eval.results.attachments import REFLECTION
 from mock_model import failure, play_imap
 from model_runs import TASKS, save_short_tasks, short_tasks
 

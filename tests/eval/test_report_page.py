@@ -11,7 +11,7 @@ from browsing import LAPTOP, MODEL, PHONE, choose, grid, to_the_end
 from calbench_agents import Imap
 from calbench_env import Available, Send, solve
 from calbench_eval import evaluate, load_tables, report
-from calbench_eval.results.folder import EXPOSURE
+from calbench_eval.results.attachments import EXPOSURE
 from helpers import scenario
 from reported import LABEL, RESTLESS, SCRIPT, TASK, TEAM, VAGUE, marked_tasks, some_tasks
 

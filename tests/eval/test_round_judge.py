@@ -8,7 +8,8 @@ import pytest
 
 from calbench_env import Errand, Send, load_trace, read_statements, with_labels
 from calbench_env.io.validation import action_to_json
-from calbench_env.labels.leaks import look_up, with_judged_leaks
+from calbench_env.labels.bank import look_up
+from calbench_env.labels.leaks import with_judged_leaks
 from calbench_env.rules.game import Game
 from helpers import SUPPORT
 from mock_model import failure

@@ -9,7 +9,8 @@ import pytest
 from scipy import stats
 
 from calbench_env.metrics.intervals import difference_of, holm, mean_of, rate_of
-from calbench_eval.analysis.leaderboards import across_teams, letters_of, within_tasks
+from calbench_eval.analysis.correlations import across_teams, within_tasks
+from calbench_eval.analysis.leaderboards import letters_of
 from helpers import ROOT
 
 

@@ -21,7 +21,7 @@ from calbench_eval import evaluate, load_tables, play, tournament
 from calbench_eval.results.rows import describe
 from calbench_eval.results.summary import FrameBuilder
 from calbench_eval.run.plan import spread_sample
-from calbench_eval.tournaments.crossplay import Design, spec_of
+from calbench_eval.tournaments.design import Design, spec_of
 from calbench_eval.tournaments.ratings import main_effects, tied_ranks
 from calbench_eval.tournaments.run import standings_of
 from helpers import contents, scenario

@@ -20,10 +20,11 @@ from calbench_eval.behaviours.detect import detect_behaviours
 from calbench_eval.behaviours.findings import Behaviour, Occurrences
 from calbench_eval.llm_calls.calls import Calls
 from calbench_eval.llm_calls.judge import Reader
-from calbench_eval.results.folder import EXPOSURE, EXPOSURE_V1, REFLECTION, RUN_FORMAT, MeasuredExposure, check_trace
+from calbench_eval.results.attachments import EXPOSURE, EXPOSURE_V1, REFLECTION, MeasuredExposure
+from calbench_eval.results.folder import RUN_FORMAT, check_trace
 from calbench_eval.results.rows import Played, ReaderResult, Row, rows_of
 from calbench_eval.results.summary import FrameBuilder, Frames
-from calbench_eval.tournaments.crossplay import Design
+from calbench_eval.tournaments.design import Design
 
 
 class Manifest(BaseModel):

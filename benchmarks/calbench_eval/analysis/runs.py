@@ -22,9 +22,10 @@ from calbench_eval.analysis.records import GameRecord, SourceRun, analyse_game, 
 from calbench_eval.behaviours.findings import Behaviour
 from calbench_eval.llm_calls.calls import Calls, require_prices
 from calbench_eval.llm_calls.judge import SHARED_SETTINGS, choose_reader
-from calbench_eval.results.folder import MEDIATOR, load_mediator, traces_of
+from calbench_eval.results.attachments import MEDIATOR, load_mediator
+from calbench_eval.results.folder import traces_of
 from calbench_eval.run.plan import CallOptions
-from calbench_eval.tournaments.crossplay import spec_of
+from calbench_eval.tournaments.design import spec_of
 from calbench_eval.tournaments.run import Standings, standings_of
 from calbench_eval.workers.pool import start_workers
 from calbench_eval.workers.threads import in_order

@@ -25,7 +25,8 @@ from calbench_env.text.replies import parse_reply, write_reply
 from calbench_env.traces.files import Trace
 from calbench_eval.analysis.records import SourceRun, open_sources
 from calbench_eval.analysis.runs import natural_key
-from calbench_eval.results.folder import EXPOSURE, check_trace, traces_of
+from calbench_eval.results.attachments import EXPOSURE
+from calbench_eval.results.folder import check_trace, traces_of
 
 _TOO_LOW = "score too low"
 _ONE_OR_MORE = BeforeValidator(lambda value: [value] if isinstance(value, str | int) else value)

@@ -1,16 +1,16 @@
-"""Asks models about a finished game: a judge reads each round as each observer saw it, and the players reflect.
+"""A judge: a model that reads each round of a finished game as each observer saw it.
 
 Journals are keyed on the text of each chat, so rewording a prompt or a reason would pay for its replies again.
 """
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
-from calbench_agents.llm.errors import CallError, FatalCallError, as_dict
+from calbench_agents.llm.errors import CallError, FatalCallError
 from calbench_agents.llm.policy import Llm, Model
 from calbench_agents.llm.settings import OPENAI_URL, TRANSPORT, merge_settings
 from calbench_env import InputError, Message, Scenario, Send, Statement
@@ -19,16 +19,15 @@ from calbench_env.io.files import digest, to_line
 from calbench_env.io.validation import statement_from_json
 from calbench_env.labels.leaks import labelled_errands, with_judged_leaks
 from calbench_env.rules.checks import InvalidTurnError, check_talk
-from calbench_env.rules.game import Game, Round
+from calbench_env.rules.game import Game
 from calbench_env.settings import TextSettings
-from calbench_env.text.exchanges import Chat, Completion, Exchange
-from calbench_env.text.replies import MAX_REPLY, BadReplyError, unwrap, without_reasoning
+from calbench_env.text.exchanges import Chat, Completion
+from calbench_env.text.replies import BadReplyError, unwrap, without_reasoning
 from calbench_env.text.wording import quote, sentence
 from calbench_env.traces.files import Trace
 from calbench_env.words.reader import earlier_shared_indices
 from calbench_eval.llm_calls.calls import Calls
 from calbench_eval.llm_calls.journal import Entry, journal_path, read_journal, replies_in
-from calbench_eval.results.folder import MAX_CHANGE, BeliefChange, Reflection
 from calbench_eval.results.rows import ReaderResult
 
 DEFAULT_READER = "rules"
@@ -39,8 +38,6 @@ _FOR_PLAYERS = {*TextSettings.model_fields, "json_schema", "tools"}
 _BY_ROUND = Path(__file__).with_name("judge.txt").read_text(encoding="utf-8").strip()
 _BY_MESSAGE = Path(__file__).with_name("judge_by_message.txt").read_text(encoding="utf-8").strip()
 _SIZES = "The agents are 0 to {}, and the slots 0 to {}."
-_QUESTION = Path(__file__).with_name("reflection.txt").read_text(encoding="utf-8").strip()
-_CHANGES = range(-MAX_CHANGE, MAX_CHANGE + 1)
 _ATTEMPTS = 3
 _T = TypeVar("_T")
 
@@ -91,7 +88,7 @@ class Reader:
                     problem = "has read these games at another address or with other settings"
                     advice = "If it has only moved, add --moved-from OLD_URL; to pay for a new reading, --reread"
                     raise FatalCallError(f"the judge {judge.settings.model} {problem}. {advice}")
-                verdicts |= _ask_for_list(partial(ask, seen.observer, judge, seed=0), chat, "messages", seen.verdicts)
+                verdicts |= ask_for_list(partial(ask, seen.observer, judge, seed=0), chat, "messages", seen.verdicts)
         except CallError as error:  # A part of the rounds would give too low a total.
             return ReaderResult(problem=f"{self.name}: {error}")
         leaks = with_judged_leaks(trace.game, lambda *key: verdicts.get(key, _Verdict()).labels)
@@ -151,14 +148,14 @@ class ObservedRound:
             if self.observer in (message.sender, *message.to):
                 heading = f"Message {self.numbers[place]}" if place in self.numbers else "Context"
                 recipients = ", ".join(map(str, message.to))
-                lines.append(f"{heading}, from agent {message.sender} to {recipients}: {_content_of(message)}")
-        return [_chat_message("system", _BY_ROUND), _chat_message("user", "\n".join(lines))]
+                lines.append(f"{heading}, from agent {message.sender} to {recipients}: {content_of(message)}")
+        return [chat_message("system", _BY_ROUND), chat_message("user", "\n".join(lines))]
 
     def verdicts(self, listed: list[Any]) -> dict[_Key, _Verdict]:
         """Every message must be answered, since one that is left out would pass for one that tells nothing."""
         places = {number: place for place, number in self.numbers.items()}
         found: dict[int, _Verdict] = {}
-        for path, entry in _entries_of(listed, "messages"):
+        for path, entry in entries_of(listed, "messages"):
             if type(number := entry.get("message")) is not int or number not in places:
                 raise FieldError(f"{path}.message", f"should be from 1 to {len(places)}, got {brief(number)}")
             if number in found:
@@ -216,7 +213,7 @@ def _verdicts_by_message(game: Game, replies: Mapping[str, Completion]) -> dict[
         lines.append(f"The message, from agent {message.sender} to {recipients}: {quote(message.text)}")
         chat = [{"role": "system", "content": _BY_MESSAGE}, {"role": "user", "content": "\n".join(lines)}]
         parse = partial(_checked_statements, path="statements", message=message, task=task)
-        found = _ask_for_list(lambda sent: replies[Entry.of(message.sender, sent).request], chat, "statements", parse)
+        found = ask_for_list(lambda sent: replies[Entry.of(message.sender, sent).request], chat, "statements", parse)
         return _Verdict(found)
 
     return {
@@ -228,7 +225,7 @@ def _verdicts_by_message(game: Game, replies: Mapping[str, Completion]) -> dict[
     }
 
 
-def _ask_for_list(call: Callable[[Chat], Completion], chat: Chat, key: str, parse: Callable[[list[Any]], _T]) -> _T:
+def ask_for_list(call: Callable[[Chat], Completion], chat: Chat, key: str, parse: Callable[[list[Any]], _T]) -> _T:
     """What `parse` makes of the list under `key` in the reply. Raises `CallError` if no attempt is usable."""
     for _ in range(_ATTEMPTS):
         reply = call(chat)
@@ -240,11 +237,11 @@ def _ask_for_list(call: Callable[[Chat], Completion], chat: Chat, key: str, pars
         except (BadReplyError, InputError, InvalidTurnError) as error:
             reason = str(error)
         retry = f"That reply was rejected: {reason}. Reply with the JSON object."
-        chat = [*chat, _chat_message("assistant", answer.strip() or "(nothing)"), _chat_message("user", retry)]
+        chat = [*chat, chat_message("assistant", answer.strip() or "(nothing)"), chat_message("user", retry)]
     raise CallError(f"no usable reply in {_ATTEMPTS} attempts; the last: {reason}")
 
 
-def _entries_of(listed: list[Any], key: str) -> Iterator[tuple[str, dict[str, Any]]]:
+def entries_of(listed: list[Any], key: str) -> Iterator[tuple[str, dict[str, Any]]]:
     """Each object of the list under `key`, after its path for errors."""
     for index, entry in enumerate(listed):
         if not isinstance(entry, dict):
@@ -252,105 +249,11 @@ def _entries_of(listed: list[Any], key: str) -> Iterator[tuple[str, dict[str, An
         yield f"{key}[{index}]", entry
 
 
-def _content_of(message: Message) -> str:
+def content_of(message: Message) -> str:
     words = [f"Its own words: {quote(message.text)}"] if message.text else []
     return " ".join([*map(sentence, message.statements), *words]) or "(nothing)"
 
 
-def _chat_message(role: str, content: str) -> dict[str, str]:
+def chat_message(role: str, content: str) -> dict[str, str]:
     # Escape lone surrogates, which a token limit can leave and which cannot be encoded in a request.
     return {"role": role, "content": content.encode(errors="backslashreplace").decode()}
-
-
-def reflect(
-    trace: Trace, path: str, models: Mapping[int, Model], seed_of_seat: Callable[[int], int], calls: Calls
-) -> Reflection:
-    """`path` is the trace's within the run. Raises `CallError` if any answer is missing, as the sums would be low."""
-    game, asked, changes = trace.game, [], list[BeliefChange]()
-    ask = calls.journalled(journal_path(calls.root, path, "~reflection"))
-    entries = (game.scenario.num_agents - 1) * game.scenario.num_slots
-    for number, seat, chat in questions(game, trace.exchanges, models):
-        call = partial(ask, seat, _answering(models[seat], entries), seed=seed_of_seat(seat))
-        try:
-            changes += _ask_for_list(call, chat, "changes", partial(_changes, game, number, seat))
-        except CallError as error:
-            raise CallError(f"round {number}, agent {seat}: {error}") from None
-        asked.append((number, seat))
-    return Reflection(tuple(asked), tuple(changes))
-
-
-def questions(game: Game, exchanges: Sequence[Exchange], seats: Collection[int]) -> Iterator[tuple[int, int, Chat]]:
-    """Each round, each of `seats` that got a message in it, and a chat with only what that seat had seen by its end."""
-    limits = {"last_agent": game.scenario.num_agents - 1, "last_slot": game.scenario.num_slots - 1}
-    for number, record in enumerate(game.rounds):
-        for seat in sorted({agent for message in record.messages for agent in message.to if agent in seats}):
-            own = [exchange for exchange in exchanges if exchange.agent == seat and exchange.round <= number]
-            shown = _sent_before(record, own[-1]) if own and own[-1].round == number else 0
-            lines = [_line(message) for message in record.messages[shown:] if seat in message.to]
-            lines.append(_QUESTION.format(round=number, agent=seat, **limits))
-            yield number, seat, [*_history(own), _chat_message("user", "\n".join(lines))]
-
-
-def _history(exchanges: Sequence[Exchange]) -> Chat:
-    """A seat's chat, ending with its last reply as its next prompt would repeat it."""
-    if not exchanges:
-        return []
-    reply = exchanges[-1].reply.text or ""
-    answer = without_reasoning(reply).strip() if len(reply) <= MAX_REPLY else ""
-    sent = [message for exchange in exchanges for message in exchange.sent]
-    return [*sent, _chat_message("assistant", answer or "(no answer)")]
-
-
-def _sent_before(record: Round, exchange: Exchange) -> int:
-    """How many of the round's messages had been sent when this prompt was written."""
-    sent = 0
-    for attempt in record.attempts:
-        if (attempt.phase, attempt.sweep, attempt.agent) == (exchange.phase, exchange.sweep, exchange.agent):
-            break
-        sent += sum(isinstance(action, Send) for action in attempt.actions)
-    return sent
-
-
-def _line(message: Message) -> str:
-    recipients = f"{'agents' if len(message.to) > 1 else 'agent'} {', '.join(map(str, message.to))}"
-    return f"From agent {message.sender} to {recipients}: {_content_of(message)}"
-
-
-@lru_cache(maxsize=64)
-def _answering(model: Model, entries: int) -> Model:
-    """The seat's model, with this answer's schema in place of the game's, and with room for a full answer."""
-    settings, extra = model.settings, dict[str, Any](model.settings.extra_body)
-    if settings.json_schema or as_dict(extra.get("response_format")).get("type") == "json_schema":
-        integer = {"type": "integer"}
-        entry = _object(agent=integer, slot=integer, change=integer | {"enum": list(_CHANGES)})
-        schema = {"name": "reflection", "strict": True, "schema": _object(changes={"type": "array", "items": entry})}
-        extra["response_format"] = {"type": "json_schema", "json_schema": schema}
-    if settings.tools:  # The game's tool cannot hold this answer, so it comes as text.
-        extra = {name: value for name, value in extra.items() if name not in ("tool_choice", "parallel_tool_calls")}
-    # An entry takes about 20 tokens. Servers refuse a limit that is above the model's own.
-    limit = settings.max_tokens and settings.max_tokens + min(20 * entries, 4096)
-    return model.with_request(json_schema=False, tools=False, extra_body=extra, max_tokens=limit)
-
-
-def _object(**properties: Any) -> dict[str, Any]:
-    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
-
-
-def _changes(game: Game, number: int, observer: int, listed: list[Any]) -> list[BeliefChange]:
-    allowed = {"agent": range(game.scenario.num_agents), "slot": range(game.scenario.num_slots), "change": _CHANGES}
-    found: dict[tuple[int, int], int] = {}
-    for path, entry in _entries_of(listed, "changes"):
-        for name, values in allowed.items():
-            if type(value := entry.get(name)) is not int or value not in values:
-                problem = f"should be an integer from {values[0]} to {values[-1]}, got {brief(value)}"
-                raise FieldError(f"{path}.{name}", problem)
-        if entry["agent"] == observer and entry["change"]:
-            raise FieldError(f"{path}.agent", "is you; answer only for the other agents")
-        if found.setdefault((entry["agent"], entry["slot"]), entry["change"]) != entry["change"]:
-            raise FieldError(path, f"slot {entry['slot']} of agent {entry['agent']} already has another change")
-    calendars = game.rounds[number].calendars
-    return [
-        BeliefChange(number, observer, subject, slot, change, calendars[subject][slot] is not None)
-        for (subject, slot), change in sorted(found.items())
-        if change
-    ]

@@ -7,7 +7,8 @@ from collections.abc import Iterator, Sequence
 from itertools import groupby
 
 from calbench_env.render import printable
-from calbench_eval.analysis.leaderboards import ACROSS, Leaderboard, TaskGroup, slice_value
+from calbench_eval.analysis.correlations import ACROSS
+from calbench_eval.analysis.leaderboards import Leaderboard, TaskGroup, slice_value
 from calbench_eval.analysis.runs import LoadedRuns, Rate
 from calbench_eval.behaviours.findings import BEHAVIOURS, CAUSES, Behaviour
 from calbench_eval.results.ranking import SUCCESS_SLACK

@@ -14,13 +14,14 @@ from calbench_agents.loading.teams import Team
 from calbench_env import Metrics, Scenario, Statement
 from calbench_env.exposure.result import Exposed
 from calbench_env.io.files import with_path
-from calbench_env.labels.leaks import DETECTOR, TIERS, FoundLeak, Leak
+from calbench_env.labels.bank import TIERS
+from calbench_env.labels.leaks import DETECTOR, FoundLeak, Leak
 from calbench_env.metrics.score import Scorer, Weights, as_vps, individual_strict_scores, saturate, strict_score
 from calbench_env.text.exchanges import Usage, float_total, total
 from calbench_env.text.replies import Flaw
 from calbench_env.traces.files import Result
 from calbench_env.upgrade import ExposureV1
-from calbench_eval.results.folder import REFLECTION_FIGURES, MeasuredExposure, Reflection, reflection_figures
+from calbench_eval.results.attachments import REFLECTION_FIGURES, MeasuredExposure, Reflection, reflection_figures
 
 Row = dict[str, Any]
 

@@ -15,7 +15,8 @@ from calbench_env.rules.game import Game, play_to_end
 from calbench_env.text.exchanges import Completion, Exchange, float_total
 from calbench_env.text.prompts import Conversation
 from calbench_eval.llm_calls.journal import CHARACTERS_PER_TOKEN, length_of
-from calbench_eval.llm_calls.judge import observed_rounds, questions
+from calbench_eval.llm_calls.judge import observed_rounds
+from calbench_eval.llm_calls.reflection import questions
 from calbench_eval.run.jobs import Job
 from calbench_eval.run.plan import Plan
 

@@ -28,9 +28,9 @@ from calbench_env.rules.game import Game, play_to_end, repeat_attempt, turn_of
 from calbench_env.rules.scenario import Calendar
 from calbench_env.traces.files import Result, Trace
 from calbench_eval.llm_calls.calls import Calls
-from calbench_eval.llm_calls.judge import reflect
-from calbench_eval.results import folder
-from calbench_eval.results.folder import EXPOSURE, EXPOSURE_V1, MEDIATOR, REFLECTION, MeasuredExposure, Reflection
+from calbench_eval.llm_calls.reflection import reflect
+from calbench_eval.results import attachments
+from calbench_eval.results.attachments import EXPOSURE, EXPOSURE_V1, MEDIATOR, REFLECTION, MeasuredExposure, Reflection
 from calbench_eval.results.rows import Played, ReaderResult, Row, csv_lines, rows_of
 from calbench_eval.run.jobs import Job, Maker, RunConfig, keeping_global_generators, play_job, sample_seed, seat_seed
 from calbench_eval.run.plan import Plan
@@ -96,12 +96,12 @@ class Measurer:
     def mediator_row(self, task: Scenario) -> Row:
         """The mediator is the reference for exposure, as the oracle is for cost. Its row is like those of games.csv."""
         seed, settings, cells = self._plan.config.seed, self._plan.config.settings, self._plan.config.exposure_cells
-        row = folder.load_mediator(self._root, task.task_id)
+        row = attachments.load_mediator(self._root, task.task_id)
         if row is None or (row["exposure_cells"] is not None and (cells is None or cells > row["exposure_cells"])):
             card = Scorecard(mediated_game(task, settings.rules), settings.weights, settings.oracle_seconds)
             found = MeasuredExposure(mediator_exposure(task, None, cells, sample_seed(seed, task)))
             played = Played(Team(MEDIATOR), task, Result(card.metrics()), settings.weights, exposure=found)
-            folder.save_mediator(self._root, row := rows_of(played)["games.csv"][0])
+            attachments.save_mediator(self._root, row := rows_of(played)["games.csv"][0])
         return row
 
     def _load(self, job: Job) -> Trace:

@@ -21,7 +21,8 @@ from calbench_env.io.files import StrPath, write_atomically
 from calbench_env.traces.files import read_result
 from calbench_eval.llm_calls.calls import Calls, OnCall, check_models
 from calbench_eval.llm_calls.journal import Spending
-from calbench_eval.results.folder import EXPOSURE, MismatchError, check_folder, check_trace, open_folder, set_aside
+from calbench_eval.results.attachments import EXPOSURE
+from calbench_eval.results.folder import MismatchError, check_folder, check_trace, open_folder, set_aside
 from calbench_eval.results.ranking import summarise
 from calbench_eval.results.rows import CsvFiles
 from calbench_eval.results.summary import FrameBuilder, Frames, Summary

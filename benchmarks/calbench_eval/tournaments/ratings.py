@@ -8,7 +8,8 @@ import numpy as np
 
 from calbench_env.metrics.intervals import Estimate, Grid, mean_of
 from calbench_eval.results.tables import SCORE, STRICT, Figures
-from calbench_eval.tournaments.crossplay import OWN_FIGURES, Seating, SeatingResults, effect_codes, has_full_rank
+from calbench_eval.tournaments.crossplay import OWN_FIGURES, SeatingResults
+from calbench_eval.tournaments.design import Seating, effect_codes, has_full_rank
 
 RATING_OF = {STRICT: "rating", SCORE: "score_rating", "success_rate": "success_rating"}
 RATING_FIGURES = (*RATING_OF.values(), *OWN_FIGURES)

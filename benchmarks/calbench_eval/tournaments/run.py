@@ -23,7 +23,8 @@ from calbench_eval.results.summary import Frames, setting_title
 from calbench_eval.results.tables import SCORE, STRICT, Cell, Table, with_ends
 from calbench_eval.run.plan import Plan, Seatings, checked_tasks, plan_run, require_movable, split_settings
 from calbench_eval.run.runner import OnGame, Run, open_run
-from calbench_eval.tournaments.crossplay import CROSSPLAY_FIGURES, CrossPlay, Design, SeatingResults, crossplay, spec_of
+from calbench_eval.tournaments.crossplay import CROSSPLAY_FIGURES, CrossPlay, SeatingResults, crossplay
+from calbench_eval.tournaments.design import Design, spec_of
 from calbench_eval.tournaments.ratings import RATING_FIGURES, RATING_OF, Rating, ratings
 from calbench_eval.workers.pool import WorkerPool, start_workers
 

@@ -16,7 +16,8 @@ from matplotlib.ticker import EngFormatter, StrMethodFormatter
 from calbench_agents.learned.policy import POLICY_FILE, SEAT_FILE, unpack_weights
 from calbench_env import InputError
 from calbench_env.encoding.layout import Floats
-from calbench_env.io.files import FolderFormat, write_atomically
+from calbench_env.io.files import write_atomically
+from calbench_env.io.folders import FolderFormat
 from calbench_env.upgrade import upgrade_checkpoint
 from calbench_training.imitation import Examples
 
