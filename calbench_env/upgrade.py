@@ -10,17 +10,17 @@ from calbench_env.version import __version__
 
 _Json = Mapping[str, Any]
 RELEASED_PROMPTS = "db9fe14f778ec920feda9fd853f95781c29d6e5cabf558cac0ed4b8ade9adae6"
-"""The entry `prompts` of run.json up to release 0.2. The wording that it stands for has not changed since."""
+"""The entry `prompts` of run.json in release 0.1. The wording that it stands for has not changed since."""
 
 
 def lacks_prompt_versions(manifest: _Json) -> bool:
-    """Up to release 0.2, version 1 of the prompts was the default, and run.json left it out."""
+    """In release 0.1, version 1 of the prompts was the default, and run.json left it out."""
     teams = (manifest.get("models") or {}).values()
     return any("prompt_version" not in model for seats in teams for model in seats.values())
 
 
 def comparable_policy_code(code: dict[str, str], specs: Collection[str], manifest: _Json | None) -> dict[str, str]:
-    """Today's `policy_code`, to compare with a stored one. Up to release 0.2, only `specs` were digested as today."""
+    """Today's `policy_code`, to compare with a stored one. In release 0.1, only `specs` were digested as today."""
     if manifest is None or not (manifest.get("version") == 1 or "policy_helpers" in manifest):
         return code
     unchecked = {name: then for name, then in manifest.get("policy_code", {}).items() if name not in specs}

@@ -81,6 +81,8 @@ def difference_of(ours: Grid, theirs: Grid, negligible: float = 0) -> Difference
     below, above = _margin(-gaps, spread, [ours, theirs]), _margin(gaps, spread, [ours, theirs])
     # No test can be surer than the chance that every gap has the same sign.
     p = max(_level_at(abs(mean), below if mean > 0 else above), 2.0 ** (1 - int(np.count_nonzero(gaps))))
+    if spread <= _ROUNDING * abs(mean) and len(ours) == len(theirs) == 1:  # Neither team's figure ever varied.
+        return Difference(Estimate(mean, None, None), p)
     return Difference(Estimate(mean, mean - below(LEVEL), mean + above(LEVEL)), p)
 
 

@@ -175,6 +175,14 @@ def test_a_fault_in_a_template_stops_the_run_before_any_call_or_else_at_once(cal
 
 
 @pytest.mark.filterwarnings("default::UserWarning")
+def test_a_set_up_that_is_probably_not_meant_is_warned_of(calbench):
+    Path("seats.toml").write_text("statements = false\n[seats.0]\ntemperature = 1")
+    result = calbench("eval", "--team", "imap,llm:seats.toml,imap,imap,imap", "--llm", "model=m", *RUN, "--dry-run")
+    unused, unheard = result.err.splitlines()
+    assert ("seats.0 is not used" in unused, "statements off" in unheard, result.status) == (True, True, 0)
+
+
+@pytest.mark.filterwarnings("default::UserWarning")
 def test_a_token_limit_that_is_too_low_is_named_before_and_after(calbench, serve):
     server = serve(lambda request: completion(request, "<think>Let me", "length"))
     result = calbench("eval", "--team", "llm:m", "--base-url", server.url, "--max-retries", 0, *RUN)

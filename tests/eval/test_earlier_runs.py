@@ -48,7 +48,7 @@ def test_it_resumes_with_no_call_and_rewrites_no_finished_game(resume, read_csv,
 
 
 def test_words_of_release_0_1_are_priced_again_as_an_upgrade(resume, calbench, read_csv):
-    assert "scored by today's rules" in resume(1, "--no-exposure").err
+    assert "that this release corrects" in resume(1, "--no-exposure").err
     _, imap, wordy, _ = read_csv("run/games.csv")
     assert (float(wordy["vps"]), Path("run/set-aside").exists()) == (float(imap["vps"]) + 1, False)
     replayed = calbench("replay", Path("run", wordy["trace"]), "--json")

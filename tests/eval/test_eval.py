@@ -11,11 +11,13 @@ from importlib.metadata import EntryPoint
 from pathlib import Path
 from types import MappingProxyType
 
+import numpy as np
 import pytest
 from filelock import FileLock
 
 from calbench_agents.baselines import BASELINES
 from calbench_env import generate_scenarios, load_scenarios, load_suite, save_scenarios
+from calbench_env.metrics.intervals import mean_of
 from calbench_eval import evaluate
 from helpers import contents, scenario
 
@@ -82,7 +84,8 @@ def test_the_json_summary_agrees_with_the_rows(calbench, read_csv):
     excess = [int(game["excess_cost"]) for game in read_csv("run/games.csv") if game["costs"] == "varied"]
     figure = summaries[1]["figures"]["excess_cost"]
     assert figure["low"] < figure["mean"] == pytest.approx(sum(excess) / 36)
-    assert figure["mean"] < figure["high"]
+    expected = mean_of(np.array([excess], float))
+    assert (figure["low"], figure["high"]) == pytest.approx((max(0, expected.low), expected.high))
     assert [row["policy"] for row in read_csv("run/agents.csv")[:5]] == team.split(",")
 
 

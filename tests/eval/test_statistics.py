@@ -49,6 +49,11 @@ def test_differences_that_do_not_vary(gaps, p):
     assert p_of(gaps) == p
 
 
+def test_teams_whose_figure_never_varied_have_a_test_and_no_interval():
+    found = difference_of(np.full((1, 12), 85.0), np.zeros((1, 12)))
+    assert (found.estimate.low, found.p) == (None, 2**-11)
+
+
 def test_with_no_costly_task_there_is_no_interval_and_no_test():
     cheap, costly = np.arange(36.0)[None] % 4, np.append(np.arange(35.0) % 4, 100)[None]
     assert (mean_of(cheap, 36).high, difference_of(cheap + 2, cheap, 36).p) == (None, None)

@@ -1,6 +1,7 @@
 """Tournaments, `--rotate` and `--sample`."""
 
 import json
+import warnings
 from collections import Counter, defaultdict
 from dataclasses import replace
 from functools import partial
@@ -370,6 +371,23 @@ def test_the_command_writes_its_tables_resumes_and_agrees_with_workers(calbench,
     assert [float(row["rating"]) for row in ratings] == [each["figures"]["rating"]["mean"] for each in shown["ratings"]]
     assert {(row["focal"], row["partners"]) for row in cells} == set(product(["imap", "sieve"], repeat=2))
     assert "--tables: one was begun with 8" in calbench(*command, "--out", "one", "--tables", 4).err
+
+
+def test_an_idler_ranks_last_within_its_interval_and_sizes_are_rated_apart(tmp_path, read_csv):
+    longer = generate_scenarios(5, seed=20, **SMALL | {"num_slots": 8, "num_meetings": 4})
+    result = tournament(["imap", "idle"], [*ENOUGH, *longer], exposure=False, out=tmp_path)
+    assert [(each.policy, each.rank) for each in result.ratings] == [("imap", 1), ("idle", 2)] * 2
+    alone = [each for each in result.crossplay if each.focal == each.partners == "idle"]
+    assert [each.figures["score"].mean for each in alone] == [-len(ENOUGH[0].meetings), -4]
+    for row in read_csv(tmp_path / "ratings.csv"):
+        assert float(row["score_rating_low"]) < float(row["score_rating"]) < float(row["score_rating_high"])
+
+
+def test_a_task_that_lacks_some_rotations_is_left_out_of_a_report(tmp_path):
+    evaluate(["idle,imap,imap"], ENOUGH, rotate=True, exposure=False, out=tmp_path)
+    next(tmp_path.glob("traces/*/*.jsonl")).unlink()
+    with warnings.catch_warnings(action="ignore"):
+        assert load_tables(tmp_path).leaderboard.tasks[0] == 4
 
 
 def test_a_dry_run_forecasts_a_tournament_and_a_budget_stops_it(calbench, serve, tasks_file, tmp_path):

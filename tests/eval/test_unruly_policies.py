@@ -43,6 +43,13 @@ def test_a_policy_that_ended_the_command_costs_one_game_when_it_is_repeated(calb
     assert own == [("crashed", "0"), ("ok", "")]
 
 
+@pytest.mark.slow
+def test_a_game_with_a_model_that_ends_the_command_twice_is_skipped(calbench, serve, read_csv):
+    args = ("--team", f"{UNRULY}:exit,llm:m", "--base-url", serve().url, "--concurrency", "1")
+    assert [command(*args)[0] for _ in range(3)] == [0, 0, 3]
+    assert [row["status"] for row in read_csv("run/games.csv")] == ["errored", "ok"]
+
+
 def test_json_stays_json_when_native_code_prints(calbench):
     _, out, err = command("--team", f"{UNRULY}:write", "--json", "--no-exposure")
     assert (json.loads(out)["played"], "buffered noise" in err) == (2, True)

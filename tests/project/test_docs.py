@@ -24,6 +24,7 @@ from calbench_env.scenarios.generator import GeneratorSettings
 from calbench_env.settings import EnvSettings, TextSettings
 from calbench_env.text.prompts import variables
 from calbench_env.text.replies import Flaw
+from calbench_eval import evaluate
 from calbench_eval.behaviours.findings import BEHAVIOURS, CAUSES, Behaviour
 from calbench_eval.cli import calbench as calbench_command
 from calbench_training import Recipe
@@ -210,6 +211,13 @@ def test_the_readmes_figures_are_the_published_ones():
     published = [[cell.partition(" (")[0] for cell in row] for row in table("results.md", "team")]
     assert table("README.md", "team") == [[*cells[:3], *cells[4:]] for cells in published]
     assert len(published) >= 6
+
+
+def test_the_published_figures_are_what_a_baseline_scores(tmp_path):
+    run = evaluate(["imap"], load_suite("blocked"), out=tmp_path, exposure=False)
+    (row,) = [row for row in table("results.md", "on `blocked`") if row[0] == "`imap`"]
+    cost = run.summaries[0].figures["excess_cost"]
+    assert row[2] == f"{cost.mean:.1f} ({cost.low:.1f} to {cost.high:.1f})"
 
 
 def test_the_manual_and_the_packages_stay_short():

@@ -164,7 +164,9 @@ def test_the_held_out_figures_are_the_same_for_every_seed_and_have_the_usual_int
     first, second = (evaluate_held_out(recipe, lambda _: Silent()) for recipe in recipes)
     assert first == second
     expected = mean_of(np.array([scores[:6]]))
-    assert (first["score"], first["score_margin"]) == pytest.approx((expected.mean, (expected.high - expected.low) / 2))
+    assert (first["score"], first["score_margin"]) == pytest.approx(
+        (expected.mean, max(expected.high - expected.mean, expected.mean - expected.low))
+    )
     assert expected.high > expected.low
 
 

@@ -59,7 +59,7 @@ def scores_own_seat(recipe: Recipe) -> bool:
 def evaluate_held_out(recipe: Recipe, learner: Callable[[int], Player]) -> dict[str, Any]:
     """Return mean metrics on games that are the same for every seed. `learner(seat)` is a policy.
 
-    `score_margin` is half the width of the score's 95% interval, if it has one. If `score` is the learner's own, the
+    `score_margin` reaches the further end of the score's 95% interval, if any. If `score` is the learner's own, the
     team's is `team_score`. Self-play with whole turns adds sampled `exposure`, and `score_strict`.
     """
     env, own = CalBenchEnv(**recipe.env), scores_own_seat(recipe)
@@ -77,7 +77,7 @@ def evaluate_held_out(recipe: Recipe, learner: Callable[[int], Player]) -> dict[
             strict.append(strict_score(game, exposure, Scorer(env.game.scenario, env.settings.weights)))
     means = {name: fmean(getattr(game, name) for game in games) for name in _METRICS}
     score = mean_of(np.array([scores]))
-    margin = None if score.low is None or score.high is None else (score.high - score.low) / 2
+    margin = None if score.low is None or score.high is None else max(score.high - score.mean, score.mean - score.low)
     figures: dict[str, Any] = means | {"score": score.mean, "score_margin": margin}
     if strict:
         figures |= {"exposure": fmean(bits), "score_strict": fmean(strict)}

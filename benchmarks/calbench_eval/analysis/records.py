@@ -27,7 +27,7 @@ from calbench_eval.results.summary import FrameBuilder, Frames
 from calbench_eval.tournaments.design import Design
 
 
-class Manifest(BaseModel):
+class ParsedManifest(BaseModel):
     """The fields of run.json that the analysis uses."""
 
     package_version: str
@@ -54,7 +54,7 @@ class Manifest(BaseModel):
 @dataclass(frozen=True)
 class SourceRun:
     folder: Path
-    manifest: Manifest
+    manifest: ParsedManifest
     names: dict[str, str]  # The display name for each team's SPEC.
 
     @cached_property
@@ -93,13 +93,13 @@ def open_sources(folders: Sequence[StrPath]) -> list[SourceRun]:
     """A SPEC in several runs is one team if it is set up alike in them, or else one team for each setup."""
     if not folders:
         raise InputError("give the folder of at least one run")
-    manifests: dict[Path, Manifest] = {}
+    manifests: dict[Path, ParsedManifest] = {}
     for folder in map(Path, folders):
         if not (folder / RUN_FORMAT.manifest).is_file():
             raise InputError(f"{folder} has no {RUN_FORMAT.manifest}, so it is not a folder of calbench eval")
         stored = RUN_FORMAT.read(folder)
         with errors_in(folder / RUN_FORMAT.manifest):
-            manifests[folder] = validated(Manifest.model_validate, stored)
+            manifests[folder] = validated(ParsedManifest.model_validate, stored)
         if manifests[folder].settings.weights != manifests[Path(folders[0])].settings.weights:
             raise InputError(f"{folders[0]} and {folder} have different weights, so their scores do not compare")
     setups: dict[str, dict[Path, tuple[list[str], bytes]]] = {}
@@ -117,7 +117,7 @@ def open_sources(folders: Sequence[StrPath]) -> list[SourceRun]:
     return sources
 
 
-def _setup(manifest: Manifest, specs: Sequence[str]) -> tuple[list[str], bytes]:
+def _setup(manifest: ParsedManifest, specs: Sequence[str]) -> tuple[list[str], bytes]:
     """All that can change a team's games but tasks and seed: the settings that fit in its name, and the rest."""
     settings, nosy = manifest.settings, "" if manifest.nosy is None else f"nosy seat {manifest.nosy}"
     members = [name for spec in specs for name in Team(spec).names]

@@ -6,7 +6,7 @@ import shlex
 import sys
 from collections.abc import Sequence
 from contextlib import redirect_stdout
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import partial
 from typing import Any
 
@@ -35,12 +35,13 @@ from calbench_eval.run.runner import Run, execute
 from calbench_eval.tournaments.run import Standings, TournamentSize, play_tournament
 from calbench_eval.workers.pool import start_workers
 
+_DEFAULT_HELP = f"those that fit the tasks of {', '.join(DEFAULT_TEAMS)}"
 _MODEL_HELP = "A language model is llm:MODEL or llm:FILE.toml. Repeatable."
 _POOL_HELP = "Show the teams that match, such as one method's training seeds, as one. With wildcards. Repeatable."
 
 
 @click.command("eval")
-@option("--team SPEC", f"{TEAM_HELP} {_MODEL_HELP}", ", ".join(DEFAULT_TEAMS), multiple=True)
+@option("--team SPEC", f"{TEAM_HELP} {_MODEL_HELP}", _DEFAULT_HELP, multiple=True)
 @click.option("--rotate", is_flag=True, help="Turn each mixed team through all seats, and average over them.")
 @run_options
 def eval_command(team: tuple[str, ...], **flags: Any) -> None:
@@ -55,7 +56,7 @@ def eval_command(team: tuple[str, ...], **flags: Any) -> None:
 
 
 @click.command("tournament")
-@option("--policy SPEC", f"As a seat of eval's --team. {_MODEL_HELP}", ", ".join(DEFAULT_TEAMS), multiple=True)
+@option("--policy SPEC", f"As a seat of eval's --team. {_MODEL_HELP}", _DEFAULT_HELP, multiple=True)
 @option("--tables N", "Mixed seatings, each of which plays every task; 0 for none.", "2 x seats x policies")
 @click.option("--crossplay/--no-crossplay", default=True, help="Play each policy among partners of each policy.")
 @run_options
@@ -93,9 +94,6 @@ def _run_from_flags(
         plan = plan_run(teams, tasks, flags["seed"], options, settings, flags["out"], arrange)
         _note_surprises(plan)
         if not flags["dry_run"]:
-            if stored_manifest(plan.folder):  # A user's policy may have ended the process that began this run.
-                users = set(filter(plan.roster.has_users_code, plan.roster.teams))
-                plan = replace(plan, isolated=users - plan.config.with_model)
             progress.reset(bar, description="Playing", total=plan.num_games)
             hooks = partial(progress.advance, bar), lambda spent: progress.update(bar, description=spent.line())
             run, standings = play_tournament(plan, pool, *hooks) if arrange else (execute(plan, pool, *hooks), None)

@@ -157,7 +157,7 @@ def _read_task_digests(path: Path, _modified: int) -> dict[str, str]:
 
 
 def task_digest(line: bytes, labelled: bool) -> str:
-    """Tells a task from others of its id. Labels that a run adds are left out, since a release may change them."""
+    """Distinguishes tasks that share an id. Labels that a run adds are left out, since a release may change them."""
     if labelled:
         task = json.loads(line)
         for cell in filter(None, chain.from_iterable(task["calendars"])):

@@ -10,7 +10,7 @@ import numpy as np
 
 from calbench_env.metrics.intervals import Estimate, Grid, mean_of, rate_of
 from calbench_eval.results.rows import Row, is_scored, setting_of
-from calbench_eval.results.tables import GAME_METRICS, METRICS
+from calbench_eval.results.tables import GAME_METRICS, METRICS, TERMS_OF
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -175,11 +175,13 @@ def by_setting(games: "DataFrame") -> Iterator[tuple[str, "DataFrame"]]:
 def mark_tasks(games: "DataFrame") -> "DataFrame":
     """Add two columns: whether the game's team `finished` its task, and whether that task is `shared`.
 
-    A task is finished if every seed played it and no game of it was lost. It is shared if every team finished it,
-    passing over teams that finished nothing.
+    A task is finished if the team played it with every pooled seed and in every seating, and lost no game of it. It is
+    shared if every team finished it, passing over teams that finished nothing.
     """
     by_task = games.groupby(["team", "task"], observed=True)
     finished = by_task["scored"].transform("all") & (by_task["seed"].transform("nunique") == games["seeds"])
+    seatings = games.groupby("team", observed=True)["spec"].transform("nunique")
+    finished &= by_task["spec"].transform("nunique") == seatings
     teams = games["team"].where(finished)
     everyone = teams.groupby(games["task"], observed=True).transform("nunique") == teams.nunique()
     return games.assign(finished=finished, shared=finished & everyone)
@@ -226,7 +228,12 @@ def _results(setting: str, team: str, games: "DataFrame", comparable: bool) -> T
 
 def estimate_of(name: str, grid: Grid, errand_cost: float) -> Estimate:
     """A metric's mean, with the kind of interval that suits it."""
-    return rate_of(grid) if name == "success_rate" else mean_of(grid, negligible(name, errand_cost))
+    found = rate_of(grid) if name == "success_rate" else mean_of(grid, negligible(name, errand_cost))
+    if found.low is None or found.high is None or name not in GAME_METRICS:
+        return found
+    if name in TERMS_OF:  # No score is above 0, and no other figure of a game is below it.
+        return Estimate(found.mean, found.low, min(0.0, found.high))
+    return Estimate(found.mean, max(0.0, found.low), found.high)
 
 
 def negligible(name: str, errand_cost: float) -> float:
@@ -243,5 +250,5 @@ def setting_title(setting: str) -> str:
 
 
 def teams_with(name: str, summaries: Sequence[Summary]) -> list[str]:
-    """The teams for which the count `name` is above 0 on any kind of task."""
+    """The teams whose mean of `name` is above 0 on any kind of task."""
     return list(dict.fromkeys(each.team for each in summaries if (figure := each.figures[name]) and figure.mean))

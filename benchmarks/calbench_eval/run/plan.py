@@ -2,7 +2,7 @@
 
 import warnings
 from collections import Counter, deque
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 from pathlib import Path
@@ -110,8 +110,6 @@ class Plan:
     """All that must match for a run to resume, so that one program's games never pass for another's."""
     policy_files: PolicyFiles
     task_digests: dict[str, str]
-    isolated: Collection[Team] = ()
-    """Teams that play in a worker even if the run has no pool, so that a hard crash costs only its game."""
 
     @property
     def num_games(self) -> int:

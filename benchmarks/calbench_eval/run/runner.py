@@ -1,13 +1,13 @@
 """A run: each game is found in the folder or else played and saved, and is then measured and summed up.
 
-Only the process that holds the folder's lock writes there, and only it calls models. So workers need neither the
+Only the process that holds the folder's lock writes there, and only it calls `llm` seats and judges. So workers need neither the
 folder nor a key, a worker that outlives its run can damage nothing, and one budget covers every call.
 """
 
 import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -15,10 +15,11 @@ from typing import Any
 
 from calbench_agents.learned.policy import pinned_weights
 from calbench_agents.llm.policy import no_stray_calls
-from calbench_agents.loading.teams import GivenTeams
+from calbench_agents.loading.teams import GivenTeams, Team
 from calbench_env import InputError, Scenario, load_trace
-from calbench_env.io.files import StrPath, write_atomically
-from calbench_env.traces.files import read_result
+from calbench_env.io.files import StrPath, digest, write_atomically
+from calbench_env.rules.game import Game
+from calbench_env.traces.files import Result, read_result
 from calbench_eval.llm_calls.calls import Calls, OnCall, check_models
 from calbench_eval.llm_calls.journal import Spending
 from calbench_eval.results.attachments import EXPOSURE
@@ -26,7 +27,7 @@ from calbench_eval.results.folder import MismatchError, check_folder, check_trac
 from calbench_eval.results.ranking import summarise
 from calbench_eval.results.rows import CsvFiles
 from calbench_eval.results.summary import FrameBuilder, Frames, Summary
-from calbench_eval.run.jobs import Job, Recorded, play_job
+from calbench_eval.run.jobs import Job, Recorded, play_job, record
 from calbench_eval.run.measuring import GameRows, Measurer, play_and_measure
 from calbench_eval.run.plan import Plan, checked_tasks, plan_run, split_settings
 from calbench_eval.run.remote import Workers
@@ -123,6 +124,7 @@ class OpenRun:
         self.root, self.files = root, files
         self._plan, self._calls, self._workers = plan, calls, workers
         self._measurer = Measurer(plan, root, calls, workers)
+        self._isolated: set[Team] = set()  # These play in a worker, since they may have ended an earlier run.
 
     def play_all(self, on_game: OnGame) -> tuple[Run, Frames]:
         plan, tournament, builder = self._plan, self._plan.seatings.tournament, FrameBuilder()
@@ -182,7 +184,9 @@ class OpenRun:
         """The rows of a game that has a trace, even an errored one. Raises `MismatchError` if it fails its check."""
         result, correction = check_trace(self._plan.identity, self.root, job.trace, job.task)
         if correction is not None:
-            self._measurer.problems["{} game(s) of an earlier release are scored by today's rules"].append(correction)
+            self._measurer.problems["{} game(s) of an earlier release have figures that this release corrects"].append(
+                correction
+            )
         return self._measurer.rows(job, result)
 
     def _find(self, job: Job) -> GameRows | None:
@@ -202,14 +206,32 @@ class OpenRun:
 
     def _play(self, job: Job) -> Recorded:
         config, roster, earlier = self._plan.config, self._plan.roster, None
-        if not config.models[job.team]:
-            in_a_worker = self._workers.pool or config.game_seconds or job.team in self._plan.isolated
-            return self._workers.play(play_job, job) if in_a_worker else play_job(config, job, roster)
-        with suppress(InputError):  # An earlier try at the game, if there is one, has its scripted seats' turns.
-            check_trace(self._plan.identity, self.root, job.trace)
-            earlier = load_trace(self.root / job.trace).game
-        with self._measurer.calling:
-            return play_job(config, job, roster, partial(self._calls.seated, trace=job.trace, earlier=earlier))
+        with self._marked(job) if roster.has_users_code(job.team) else nullcontext(0) as deaths:
+            if not config.models[job.team]:
+                if deaths:
+                    self._isolated.add(job.team)
+                in_a_worker = self._workers.pool or config.game_seconds or job.team in self._isolated
+                return self._workers.play(play_job, job) if in_a_worker else play_job(config, job, roster)
+            if deaths >= 2:  # A game with a model cannot go to a worker, so it is skipped once.
+                lost = Result(None, f"{deaths} runs in a row ended abruptly during {job}")
+                return record(config, job, Game(job.task, config.settings.rules), lost, {})
+            with suppress(InputError):  # An earlier try at the game, if there is one, has its scripted seats' turns.
+                check_trace(self._plan.identity, self.root, job.trace)
+                earlier = load_trace(self.root / job.trace).game
+            with self._measurer.calling:
+                return play_job(config, job, roster, partial(self._calls.seated, trace=job.trace, earlier=earlier))
+
+    @contextmanager
+    def _marked(self, job: Job) -> Iterator[int]:
+        """Keep a file while a game is played, and yield how many runs in a row have died during that game."""
+        mark = self.root / f"under-way-{digest([job.trace.encode()])[:16]}"
+        if deaths := mark.stat().st_size if mark.exists() else 0:
+            warnings.warn(f"an earlier run was killed during {job}, or a policy ended its process", stacklevel=1)
+        mark.write_bytes(b"\n" * (deaths + 1))
+        try:
+            yield deaths
+        finally:
+            mark.unlink(missing_ok=True)
 
     def _blame(self, game: GameRows, name: str) -> tuple[str, str]:
         """The team of a game that has an error, or in a tournament the policy that crashed, and the error."""

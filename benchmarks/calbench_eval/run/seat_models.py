@@ -39,6 +39,13 @@ class SeatModels:
             for own in (policy.shared, *policy.seats.values()):
                 if kept := [setting for setting, value in defaults.items() if own.get(setting, value) != value]:
                     warnings.warn(f"{name} has its own {kept[0]}, and keeps it", stacklevel=2)
+            played = {seat for names in self._seats.values() for seat, given in enumerate(names) if given == name}
+            for seat in sorted(policy.seats.keys() - played):
+                warnings.warn(f"{name} does not play seat {seat}, so its table seats.{seat} is not used", stacklevel=2)
+        for team, models in self.models.items():
+            if len(models) < largest.num_agents and not all(model.settings.statements for model in models.values()):
+                problem = "has a model with statements off, and built-in policies can misread its text"
+                warnings.warn(f"{team.spec} {problem}", stacklevel=2)
 
     def setting(self, name: str) -> dict[Team, dict[int, str]]:
         """One setting of each model in `models`."""

@@ -13,16 +13,15 @@ from calbench_env.metrics.intervals import Estimate, Grid
 from calbench_eval.results.summary import estimate_of, mark_tasks, task_means
 from calbench_eval.tournaments.design import Design, Seating
 
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
 TEAM_FIGURES = (
     *("score_strict", "score", "success_rate", "excess_cost", "messages"),
     *("fairness", "fairness_cost", "vps", "exposure"),
 )
 OWN_FIGURES = tuple(f"own_{name}" for name in ("score", "cost", "excess_cost", "messages", "vps", "exposure"))
 CROSSPLAY_FIGURES = tuple(name.replace("own_", "focal_") for name in (*TEAM_FIGURES, *OWN_FIGURES))
-
-
-if TYPE_CHECKING:
-    from pandas import DataFrame
 
 
 @dataclass(frozen=True)

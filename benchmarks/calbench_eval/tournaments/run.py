@@ -19,7 +19,7 @@ from calbench_eval.results import tables
 from calbench_eval.results.folder import stored_manifest
 from calbench_eval.results.ranking import MODELS_NOTE, SCORE_NOTES
 from calbench_eval.results.rows import Row, to_csv
-from calbench_eval.results.summary import Frames, setting_title
+from calbench_eval.results.summary import Frames, by_setting, setting_title
 from calbench_eval.results.tables import SCORE, STRICT, Cell, Table, with_ends
 from calbench_eval.run.plan import Plan, Seatings, checked_tasks, plan_run, require_movable, split_settings
 from calbench_eval.run.runner import OnGame, Run, open_run
@@ -71,10 +71,9 @@ class Standings:
 
 
 def standings_of(design: Design, frames: Frames) -> Standings:
-    """Tasks with uniform costs and with varied ones are never averaged together."""
     found = Standings(design, [], [], [])
-    for key, games in frames.games.groupby("setting", observed=True):
-        setting, results = str(key), SeatingResults(design, games, frames.agents)
+    for setting, games in by_setting(frames.games):
+        results = SeatingResults(design, games, frames.agents)
         cells = [crossplay(setting, results, *pair) for pair in design.pairs]
         rated = ratings(setting, results) if design.mixed else []
         found.crossplay.extend(cells)
