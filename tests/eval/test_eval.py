@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import time
+import warnings
 from dataclasses import replace
 from importlib.metadata import EntryPoint
 from pathlib import Path
@@ -127,7 +128,9 @@ def test_a_killed_run_has_saved_its_finished_games_and_resumes(calbench, flaky, 
         process.kill()
     assert len(read_csv("run/games.csv")) == 2
     Path("trouble").unlink()
-    assert "Played 2 games and found 2" in calbench(*flaky).out
+    with warnings.catch_warnings(action="default"):
+        resumed = calbench(*flaky)
+    assert ("Played 2 games and found 2" in resumed.out, "was killed during" in resumed.err) == (True, True)
     calbench(*flaky[:-1], "clean")
     assert contents("run") == contents("clean")
 

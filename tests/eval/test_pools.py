@@ -46,7 +46,7 @@ def test_each_figure_of_a_board_is_a_family_and_the_plain_columns_are_the_rankin
     pairs = overall(tables.paired)
     assert (list(pairs.p), list(pairs.p_holm)) == (list(pairs.score_p), list(pairs.score_p_holm))
     for pair in pairs.itertuples():
-        found = difference_of(*(grid(tables, "fairness", [team]) for team in (pair.team, pair.other)))
+        found = difference_of(*(grid(tables, "fairness", [team]) for team in (pair.team, pair.other)), 0.1)
         assert (pair.fairness, pair.fairness_p) == pytest.approx((found.estimate.mean, found.p or np.nan), nan_ok=True)
     assert (pairs.exposure_p.isna().all(), list(pairs.columns[9 : 9 + 3 * len(PAIRED) : 3])) == (True, list(PAIRED))
 
@@ -87,9 +87,9 @@ def test_a_pool_takes_the_place_of_its_teams_with_the_spread_between_them(folder
     assert rows.seeds.to_dict() == {"dsm": 2, "imap": 1, "sieve": 1, "idle": 1}
     assert (rows.games["dsm"], rows.tasks["dsm"], set(pooled.games.team)) == (20, 10, set(TEAMS))
     seeds = grid(tables, "vps", SEEDS)
-    assert [rows.vps["dsm"], rows.vps_low["dsm"], rows.vps_high["dsm"]] == pytest.approx(
-        [*vars(mean_of(seeds)).values()]
-    )
+    meant = mean_of(seeds)
+    assert (rows.vps["dsm"], rows.vps_high["dsm"]) == pytest.approx((meant.mean, meant.high))
+    assert meant.low < rows.vps_low["dsm"] == 0
     assert rows.vps_high["dsm"] - rows.vps["dsm"] > 6 * np.ptp(seeds.mean(axis=1))
     (pair,) = (each for each in overall(pooled.paired).itertuples() if {each.team, each.other} == {"dsm", "sieve"})
     grids = {"dsm": seeds, "sieve": grid(tables, "vps", ["sieve"])}

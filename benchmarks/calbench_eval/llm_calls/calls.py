@@ -67,7 +67,7 @@ class Calls:
             self._record(partial(append, self.root / "journals" / "checks.jsonl"), check)
 
     def seated(self, policies: Sequence[Policy], game: Game, trace: str, earlier: Game | None = None) -> list[Policy]:
-        """The policies, with the models' calls journalled. `earlier` is an unfinished try, whose scripted turns are repeated."""
+        """The policies, with the models' calls journalled. `earlier` has scripted turns to repeat, if any."""
         ask, seats = self.journalled(journal_path(self.root, trace), refusal=self._refusal), list(policies)
         for seat, policy in enumerate(policies):
             if isinstance(policy, Llm):

@@ -11,9 +11,7 @@ Figures = dict[str, Estimate | None]
 STRICT, SCORE = "score_strict", "score"
 BOUND_MARK, SAMPLED_MARK, MISSING = "*", "~", "n/a"
 MEANS = "Means over tasks, with 95% intervals."
-NO_INTERVAL = (
-    "No interval: under 5 tasks, or too few that cost anything or vary. Only a p-value can claim a difference."
-)
+NO_INTERVAL = "No interval: under 5 tasks, or too few that cost anything or vary. Only a p-value claims a difference."
 TERMS_OF = {
     STRICT: ("term_failure", "term_excess", "term_worst", "term_exposure", "term_messages"),
     SCORE: ("term_failure", "term_excess", "term_worst", "term_vps", "term_messages"),

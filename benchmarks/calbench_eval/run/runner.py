@@ -1,7 +1,7 @@
 """A run: each game is found in the folder or else played and saved, and is then measured and summed up.
 
-Only the process that holds the folder's lock writes there, and only it calls `llm` seats and judges. So workers need neither the
-folder nor a key, a worker that outlives its run can damage nothing, and one budget covers every call.
+Only the process that holds the folder's lock writes there, and only it calls `llm` seats and judges. So workers
+need neither the folder nor a key, one that outlives its run can damage nothing, and one budget covers every call.
 """
 
 import os
@@ -184,9 +184,7 @@ class OpenRun:
         """The rows of a game that has a trace, even an errored one. Raises `MismatchError` if it fails its check."""
         result, correction = check_trace(self._plan.identity, self.root, job.trace, job.task)
         if correction is not None:
-            self._measurer.problems["{} game(s) of an earlier release have figures that this release corrects"].append(
-                correction
-            )
+            self._measurer.problems["{} older game(s) have figures that this release corrects"].append(correction)
         return self._measurer.rows(job, result)
 
     def _find(self, job: Job) -> GameRows | None:
