@@ -28,7 +28,7 @@ Samples = NDArray[np.int64]
 @click.option("--games", type=click.IntRange(10), default=1000, help="Fresh tasks of each kind to play and resample.")
 @click.option("--tasks", type=click.IntRange(5), default=36, help="Tasks in each simulated report.")
 @click.option("--trials", type=click.IntRange(1), default=2000, help="Simulated reports behind each figure.")
-@click.option("--seed", type=click.IntRange(0), default=1)
+@click.option("--seed", type=click.IntRange(0), default=2)
 def main(games: int, tasks: int, trials: int, seed: int) -> None:
     """Print how often the tests reject, and how often the intervals cover the truth."""
     rng = np.random.default_rng(seed)

@@ -15,7 +15,9 @@ from numpy.typing import NDArray
 
 LEVEL = 0.05
 FEWEST_TASKS = 5
-_TAIL_FACTOR = 1.5  # A small sample understates its skew and its extremes. This was chosen by simulation.
+# A small sample understates its skew and its extremes. These factors were chosen by simulation.
+_SKEW_FACTOR = 1.5
+_TAIL_FACTOR = 2
 _ROUNDING = 1e-12
 _SMALLEST_P = 1e-30
 
@@ -108,7 +110,7 @@ def _margin(values: Grid, unseen: float, grids: Sequence[Grid]) -> _Margin:
 
     def margin(level: float) -> float:
         t = _t_quantile(tasks, level)
-        t += _TAIL_FACTOR * skew * (2 * t**2 + 1) / (6 * sqrt(tasks + 1))  # The Cornish-Fisher term for skew.
+        t += _SKEW_FACTOR * skew * (2 * t**2 + 1) / (6 * sqrt(tasks + 1))  # The Cornish-Fisher term for skew.
         over_tasks = float(shift + t * deviation / sqrt(tasks + 1))
         return max(over_tasks, hypot(share * over_tasks, _seeds_margin(pooled, level))) if pooled else over_tasks
 

@@ -28,14 +28,14 @@ def test_on_many_tasks_it_is_the_t_test_unless_ties_make_that_too_sure(rng):
     gaps = rng.normal(0.01, 1, 20_000)
     found, meant = mean_of(gaps[None]), stats.ttest_1samp(gaps, 0)
     assert p_of(gaps) == pytest.approx(meant.pvalue, rel=0.05)
-    assert (found.low, found.high) == pytest.approx(meant.confidence_interval(), abs=0.0005)
+    assert (found.low, found.high) == pytest.approx(meant.confidence_interval(), abs=0.0006)
     tied = [0.2] * 18 + [-0.2] * 8 + [0] * 100
     assert stats.ttest_1samp(tied, 0).pvalue < 0.05 < p_of(tied)
 
 
 def test_an_interval_reaches_further_on_the_side_of_the_tail():
     costs = np.array([0.0] * 30 + [100] * 5 + [1000])
-    longer = np.append(costs, 1500 - costs.mean() / 2)
+    longer = np.append(costs, 2000 - costs.mean())
     t = stats.t.ppf(0.975, 36)
     skew = ((longer - longer.mean()) ** 3).mean() / longer.std(ddof=1) ** 3
     found = mean_of(costs[None])

@@ -150,7 +150,7 @@ def test_crossplay_is_the_mean_over_the_focal_seats_of_games_played_by_hand(tmp_
                 wanted[f"focal_{name}"].append(fmean(getattr(game.agents[n], name) for n, game in enumerate(games)))
         for name, values in wanted.items():
             meant = vars(mean_of(np.array([values]), negligible(name)))
-            if name == "excess_cost":
+            if name in ("excess_cost", "fairness_cost") and meant["low"] is not None:
                 meant["low"] = max(0, meant["low"])
             assert vars(cell.figures[name]) == pytest.approx(meant), name
         assert (cell.tasks, cell.games) == (5, 5 if cell.focal == cell.partners else 15)
