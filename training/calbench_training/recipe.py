@@ -166,11 +166,15 @@ class Recipe(Settings):
     teammates: _Spec = None
     """A SPEC for the other seats. With None, the network plays every seat."""
     network: NetworkSettings = NetworkSettings()
+    """The network's size."""
     start_from: str | None = None
     """Weights to start from: a path, `learned` or `emergent`. Their size overrides `network`."""
     imitation: Imitation = Imitation()
+    """The first stage, if it names a teacher."""
     ppo: Ppo = Ppo()
+    """The second stage."""
     evaluation: Evaluation = Evaluation()
+    """The held-out games behind the learning curve."""
     rllib: Rllib | None = None
     """If set, PPO runs in RLlib, where each seat is an agent with its own rewards."""
     turns: Turns | None = None

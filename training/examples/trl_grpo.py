@@ -1,4 +1,4 @@
-"""Trains a chat model with GRPO in one seat among scripted teammates. See docs/guides/trl.md."""
+"""Trains a chat model with GRPO in one seat among scripted teammates. See docs/guides/fine-tuning.md."""
 
 import json
 from collections.abc import Sequence

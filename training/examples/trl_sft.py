@@ -1,4 +1,4 @@
-"""Fine-tunes a chat model on the output of `calbench export`. See docs/guides/trl.md."""
+"""Fine-tunes a chat model on the output of `calbench export`. See docs/guides/fine-tuning.md."""
 
 from pathlib import Path
 

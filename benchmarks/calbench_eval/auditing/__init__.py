@@ -1,1 +1,1 @@
-"""Estimates from below what exposure bounds from above, by training an eavesdropper. See docs/reference/audit.md."""
+"""Estimates from below what exposure bounds from above, by training an eavesdropper. See docs/reference/leakage.md."""
