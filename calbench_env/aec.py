@@ -59,6 +59,7 @@ class CalBenchEnv(AECEnv[str, Observation, StepAction]):
         self.agents = []
         self._seats = {name: seat for seat, name in enumerate(self.possible_agents)}
         self._game: Game | None = None
+        self._dense = self.settings.reward_timing == "dense"
         self._warned = False
 
     @cached_property
@@ -136,7 +137,7 @@ class CalBenchEnv(AECEnv[str, Observation, StepAction]):
             self._up_to_date.clear()
         self._cumulative_rewards[self.agent_selection] = 0.0
         self.rewards = dict.fromkeys(self.agents, 0.0)
-        if game.over or (self.settings.reward_timing == "dense" and (turn is not None or seat not in self._rewarded)):
+        if game.over or (self._dense and (turn is not None or seat not in self._rewarded)):
             self._assign_rewards(game, seat)
         if game.over:
             self.terminations = dict.fromkeys(self.agents, True)

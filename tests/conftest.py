@@ -1,4 +1,5 @@
 import csv
+import gc
 import socket
 import sys
 from contextlib import ExitStack
@@ -13,6 +14,8 @@ from calbench_eval.run.plan import RunOptions
 from mock_model import ChatServer, play_imap
 
 collect_ignore = [] if find_spec("ray") and find_spec("torchrl") else ["on_ray"]  # `make test-ray` has them.
+
+gc.set_threshold(50_000)  # A test process holds PyTorch and every test module, so each collection is slow.
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=200, suppress_health_check=list(HealthCheck)

@@ -42,7 +42,8 @@ def test_every_package_that_the_source_imports_is_declared():
     modules = {name for package in PACKAGES for path in package.rglob("*.py") for name in imported(path.read_bytes())}
     modules -= sys.stdlib_module_names | {package.name for package in PACKAGES}
     assert {"numpy", "PIL", "ray", "sklearn"} <= modules
-    installed = packages_distributions()  # A module that is not installed here is taken to have its package's name.
+    # Any other module that is not installed here is taken to have its package's name.
+    installed = {"sklearn": ["scikit-learn"], **packages_distributions()}
     providers = {module: set(map(canonicalize_name, installed.get(module, [module]))) for module in modules}
     assert sorted(module for module in modules if not providers[module] & declared) == []
 

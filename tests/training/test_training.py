@@ -320,7 +320,8 @@ def test_with_individual_rewards_among_teammates_the_score_is_the_learners_own(c
     team = evaluate_held_out(recipe, lambda seat: seats.append(seat) or Silent())["score"]
     own = mean_of(np.array([scores]))
     assert abs(own.mean - team) > 0.01
-    assert re.search(rf"silent .* {own.mean:.3f} \+/- {(own.high - own.low) / 2:.3f}", result.out)
+    margin = max(own.high - own.mean, own.mean - own.low)
+    assert re.search(rf"silent .* {own.mean:.3f} \+/- {margin:.3f}", result.out)
     assert "own score" in result.out
     last = read_csv("run/curve.csv")[-1]
     assert float(last["score"]) > float(last["team_score"])
