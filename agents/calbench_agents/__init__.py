@@ -1,7 +1,8 @@
 """Policies: the interface, the paper's four baselines, sieve, trained networks, language models and three controls."""
 
 from calbench_agents.baselines import DsmPrivate, DsmWelfare, Idle, Imap, Random, SdMap, Silent
-from calbench_agents.helpers import answers, book, confirmed, questions, with_text_read
+from calbench_agents.free_text import with_text_read
+from calbench_agents.helpers import answers, book, confirmed, questions
 from calbench_agents.learned.policy import Emergent, Learned
 from calbench_agents.llm import Llm
 from calbench_agents.loading.specs import make_policy

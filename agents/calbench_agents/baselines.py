@@ -11,7 +11,7 @@ from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Field
 
-from calbench_agents import helpers
+from calbench_agents import free_text, helpers
 from calbench_agents.helpers import answers, can_book, confirmed, without_repeats
 from calbench_agents.policy import Policy
 from calbench_env import Ask, Available, Confirm, Cost, Meeting, Move, Propose, Score, Send, Statement, Turn, View
@@ -40,10 +40,10 @@ class Baseline(Policy):
     def act(self, view: View) -> Turn:
         """Answer and lead during the talk phase, then book the confirmed slot."""
         if view.phase is not TALK:
-            return self._commit(helpers.with_text_read(view))
+            return self._commit(free_text.with_text_read(view))
         if not view.inbox and not (view.sweep == 0 and view.is_leader):
             return []
-        if (read := helpers.with_text_read(view)) is not view:
+        if (read := free_text.with_text_read(view)) is not view:
             return self._talk_with_words(read)
         sends = self.replies(view)
         if view.is_leader and (others := view.others):
@@ -53,14 +53,14 @@ class Baseline(Policy):
     def _talk_with_words(self, view: View) -> Turn:
         """Play the protocol, but ask again where it would stall. Typed talk skips this, and is a fifth faster."""
         replies = without_repeats(view, self.replies(view))
-        if (again := helpers.ask_again(view)) or not (view.is_leader and view.others):
+        if (again := free_text.ask_again(view)) or not (view.is_leader and view.others):
             return replies + again
         step = self._announcement(view)
         decided = [said.slot for said in step if isinstance(said, Confirm)]
-        if decided and decided[0] != confirmed(view) and helpers.is_doubtful(view, decided[0]):
-            return replies + helpers.keep_looking(view)
+        if decided and decided[0] != confirmed(view) and free_text.is_doubtful(view, decided[0]):
+            return replies + free_text.keep_looking(view)
         sends = without_repeats(view, [*replies, Send(view.others, step)])
-        return sends if decided or len(sends) > len(replies) else replies + helpers.keep_looking(view)
+        return sends if decided or len(sends) > len(replies) else replies + free_text.keep_looking(view)
 
     def replies(self, view: View) -> list[Send]:
         """Return the answers to the questions received since the last turn."""
@@ -76,7 +76,7 @@ class Baseline(Policy):
 
     def _announcement(self, view: View) -> list[Statement]:
         slot = confirmed(view)
-        if slot is not None and can_book(view, slot, self.moves(view)) and not helpers.is_withdrawn(view, slot):
+        if slot is not None and can_book(view, slot, self.moves(view)) and not free_text.is_withdrawn(view, slot):
             return [Confirm(slot)]  # Repeat it: another agent's confirmation may not have reached everyone.
         step = self.lead(view)
         return [Confirm(step)] if isinstance(step, int) else step

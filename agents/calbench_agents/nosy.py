@@ -5,7 +5,8 @@ from copy import deepcopy
 from dataclasses import replace
 from math import inf
 
-from calbench_agents.helpers import answers, with_text_read
+from calbench_agents.free_text import with_text_read
+from calbench_agents.helpers import answers
 from calbench_agents.llm import Llm
 from calbench_agents.policy import Policy
 from calbench_env import Message, Send, Turn, View

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from calbench_agents import Policy, book, confirmed, make_nosy, make_policy, with_text_read
-from calbench_agents.helpers import AFTER_ALL, GIVING_UP, WHICH_SLOT, YES_OR_NO
+from calbench_agents.free_text import AFTER_ALL, GIVING_UP, WHICH_SLOT, YES_OR_NO
 from calbench_env import Available, Confirm, Cost, Message, Phase, Propose, Send, generate_scenarios
 from calbench_env.metrics.leakage import price_message
 from calbench_env.rules.game import Game

@@ -7,7 +7,7 @@ from dataclasses import replace
 import pytest
 
 import calbench_env
-from calbench_agents import helpers, make_policy
+from calbench_agents import free_text, make_policy
 from calbench_env import Cost, Message, Propose
 from calbench_env.metrics.leakage import FULL_LEAK, PROPOSAL_LEAK, price_message
 from calbench_env.rules.game import Game
@@ -114,7 +114,7 @@ def test_saying_the_same_thing_in_many_sweeps_costs_no_more(text):
 
 @pytest.mark.parametrize("name", ["YES_OR_NO", "WHICH_SLOT", "AFTER_ALL", "GIVING_UP"])
 def test_a_scripted_teammates_own_words_are_free(name):
-    said = reply(getattr(helpers, name))
+    said = reply(getattr(free_text, name))
     assert price([Message(0, (1,), (), "I can do 3 or 5."), said]) == {}
     assert price([said] * 3) == {}
 

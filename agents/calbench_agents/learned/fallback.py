@@ -12,7 +12,7 @@ with `Available`, which is a sign itself.
 from collections import Counter
 from itertools import takewhile
 
-from calbench_agents import helpers
+from calbench_agents import free_text, helpers
 from calbench_agents.helpers import can_book, confirmed, requested_moves, without_repeats
 from calbench_agents.learned.network import Vocabulary
 from calbench_env import Ask, Available, Confirm, Cost, Message, Move, Phase, Propose, Score, Send, Turn, View
@@ -27,7 +27,7 @@ def scripted_turn(view: View) -> Turn:
         slot = confirmed(view)
         return helpers.book_what_fits(view, _last_proposed(view) if slot is None else slot, requested_moves(view))
     sends = _replies(view)
-    if again := helpers.ask_again(view):
+    if again := free_text.ask_again(view):
         return sends + again
     if view.is_participant and view.others:
         sends += _lead(view) if view.is_leader else _follow(view, sends)
@@ -85,7 +85,7 @@ def _lead(view: View) -> list[Send]:
     unrefused = sorted(totals, key=totals.__getitem__)
     accepted = [slot for slot in unrefused if all(slot in costs for costs in heard)]
     if not unrefused:
-        return helpers.keep_looking(view)
+        return free_text.keep_looking(view)
     if view.sweeps_left > 1 and not (accepted and totals[accepted[0]] == totals[unrefused[0]]):
         if without_repeats(view, [Send(view.others, [Ask()])]):
             in_relay = not heard[0] and not without_repeats(view, [Send(view.others[:1], [Ask()])])

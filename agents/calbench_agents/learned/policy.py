@@ -12,7 +12,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from calbench_agents.helpers import hears_words, with_text_read
+from calbench_agents.free_text import hears_words, with_text_read
 from calbench_agents.learned import network as networks
 from calbench_agents.learned.fallback import breaks_relay, breaks_ring, scripted_turn
 from calbench_agents.learned.network import DEFAULT_SWEEPS, Network, NetworkSettings, Sweeps, TurnNetwork, Vocabulary

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field
 
-from calbench_agents import helpers
+from calbench_agents import free_text, helpers
 from calbench_agents.helpers import confirmed, requested_moves
 from calbench_agents.policy import Policy
 from calbench_agents.sieve import plans
@@ -51,7 +51,7 @@ class Sieve(Policy):
         """Negotiate during the talk phase, then book the confirmed slot and carry out the agreed moves."""
         if view.phase is TALK and not (view.messages or (view.is_leader and view.others)):
             return []
-        view = helpers.with_text_read(view)
+        view = free_text.with_text_read(view)
         if (prior := self._prior) is None or prior.calendar is not view.calendar:  # It changes only between rounds.
             prior = self._prior = Prior(view.calendar, self.settings.privacy)
         talk = Talk(view, prior)
@@ -72,7 +72,7 @@ class _TalkTurn:
         self.view, self.talk, self.prior, self.memory = view, talk, prior, memory
         self.direct: dict[int, list[Statement]] = defaultdict(list)
         self.announcements: list[Send] = []
-        self.again = helpers.ask_again(view)  # Questions to teammates who write in words, which may be repeats.
+        self.again = free_text.ask_again(view)  # Questions to teammates who write in words, which may be repeats.
 
     def turn(self) -> Turn:
         self._answer()
@@ -106,9 +106,9 @@ class _TalkTurn:
     def _lead(self) -> None:
         view = self.view
         slot = confirmed(view)
-        if slot is not None and helpers.is_withdrawn(view, slot):
+        if slot is not None and free_text.is_withdrawn(view, slot):
             if not requested_moves(view):  # A move cannot be called off.
-                self.again = helpers.keep_looking(view)
+                self.again = free_text.keep_looking(view)
             return
         sent = (said for message in view.messages if message.sender == view.agent for said in message.statements)
         if slot is not None and (Confirm in map(type, sent) or helpers.can_book(view, slot, {})):
@@ -121,7 +121,7 @@ class _TalkTurn:
             sweeps = int(_ASKING_SHARE * (view.sweep + view.sweeps_left)) - view.sweep
             if self._ask(planner, max(1, sweeps)):
                 return
-        if not best and (again := helpers.keep_looking(view)):
+        if not best and (again := free_text.keep_looking(view)):
             self.again = again
             return
         slot = best.slots[0] if best else self._unrefused()
