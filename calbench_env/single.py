@@ -47,6 +47,7 @@ class BaseSeatEnv(gymnasium.Env[_Obs, _Action]):
         self._load, self._default_team = load, load(teammates)
         self._names = self._default_team[1]  # Those of this game's teammates.
         self._policies: list[Player | None] = []  # None in the learner's seat.
+        self._has_population = False
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[_Obs, dict[str, Any]]:
         """Start a game and play up to the learner's turn. Options, for this game only: scenario, seat, teammates."""
@@ -95,9 +96,12 @@ class BaseSeatEnv(gymnasium.Env[_Obs, _Action]):
             if hasattr(policy, "reset"):
                 policy.reset(int(self.np_random.integers(2**32)))
         self._policies = [*others[: self.seat], None, *others[self.seat :]]
+        self._has_population = any(hasattr(policy, "drawn") for policy in others)
+        self._names = [getattr(policy, "drawn", name) for policy, name in zip(others, self._names, strict=True)]
 
     def _info(self) -> dict[str, Any]:
-        return {"seat": self.seat, **self.aec.info(self._name)}
+        info = {"seat": self.seat, **self.aec.info(self._name)}
+        return info | {"partners": tuple(self._names)} if self.aec.game.over and self._has_population else info
 
 
 class SeatEnv(BaseSeatEnv[Observation, StepAction]):

@@ -1,4 +1,4 @@
-"""Policies: the interface, the paper's four baselines, sieve, trained networks, language models and three controls."""
+"""Policies: the interface, baselines and controls, sieve, trained networks, language models and partners."""
 
 from calbench_agents.baselines import DsmPrivate, DsmWelfare, Idle, Imap, Random, SdMap, Silent
 from calbench_agents.free_text import with_text_read
@@ -8,6 +8,8 @@ from calbench_agents.llm import Llm
 from calbench_agents.loading.specs import make_policy
 from calbench_agents.loading.teammates import text_seat_env
 from calbench_agents.nosy import make_nosy
+from calbench_agents.partners.habits import Habits, Partner
+from calbench_agents.partners.populations import Population
 from calbench_agents.policy import Policy
 from calbench_agents.sieve.policy import Sieve
 
@@ -15,11 +17,14 @@ __all__ = [
     "DsmPrivate",
     "DsmWelfare",
     "Emergent",
+    "Habits",
     "Idle",
     "Imap",
     "Learned",
     "Llm",
+    "Partner",
     "Policy",
+    "Population",
     "Random",
     "SdMap",
     "Sieve",
