@@ -8,7 +8,7 @@ from dataclasses import replace
 from email.utils import parsedate_to_datetime
 from math import isfinite
 from time import time
-from typing import Any
+from typing import Any, Self
 from urllib.parse import quote, quote_plus
 
 from calbench_env import InputError
@@ -43,10 +43,11 @@ class CallError(Exception):
     """Whether the server may have done the work. Only an error status or a failure to connect rules that out."""
     seconds: float | None = None
 
-    def note_bill(self, bill: Completion, may_be_billed: bool) -> None:
-        self.may_be_billed = may_be_billed
+    def with_bill(self, bill: Completion, may_be_billed: bool) -> Self:
+        self.may_be_billed, self.seconds = may_be_billed, bill.seconds
         if bill.prompt_tokens or bill.completion_tokens or bill.dollars:
             self.billed = replace(bill, text=None, finish_reason=None, reasoning=None)
+        return self
 
 
 Pause = Callable[[CallError, float], None]  # Is given a failure, and waits so many seconds before the retry.

@@ -54,9 +54,7 @@ def read_response(
             return reply
         shown = one_line(json.dumps(body or text), secrets)
         failure = errors.TransientError(f"HTTP {status} with no reply in it: {shown}")
-    if isinstance(failure, CallError):
-        failure.note_bill(reply, may_be_billed=status < 300)
-    raise failure
+    raise failure.with_bill(reply, may_be_billed=status < 300) if isinstance(failure, CallError) else failure
 
 
 def _withheld(choice: dict[str, Any], secrets: Sequence[str]) -> CallError | None:

@@ -18,26 +18,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from calbench_env import (
-    Ask,
-    Available,
-    Confirm,
-    Cost,
-    Errand,
-    Meeting,
-    Message,
-    Move,
-    Propose,
-    Scenario,
-    Schedule,
-    Score,
-    Statement,
-)
 from calbench_env.encoding.layout import Floats
 from calbench_env.errors import MAX_COST
 from calbench_env.exposure.measure import Content, Prior, contents_of
 from calbench_env.rules.game import Game
-from calbench_env.rules.scenario import Calendar, renumbered
+from calbench_env.rules.player import Message, Schedule
+from calbench_env.rules.scenario import Calendar, Errand, Meeting, Scenario, renumbered
+from calbench_env.rules.statements import Ask, Available, Confirm, Cost, Move, Propose, Score, Statement
 
 Float16s = NDArray[np.float16]
 Float64s = NDArray[np.float64]

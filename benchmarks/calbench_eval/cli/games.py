@@ -12,23 +12,14 @@ from typing import Any
 
 import click
 
-from calbench_env import (
-    InputError,
-    Metrics,
-    find_leaks,
-    generate_scenarios,
-    load_suite,
-    load_trace,
-    save_scenarios,
-    with_labels,
-)
-from calbench_env.errors import FieldError, errors_in
+from calbench_env import Metrics, find_leaks, with_labels
+from calbench_env.errors import FieldError, InputError, errors_in
 from calbench_env.io.files import to_line
 from calbench_env.render import block, printable, transcript
-from calbench_env.scenarios.files import scenario_line
-from calbench_env.scenarios.generator import SUITES
+from calbench_env.scenarios.files import save_scenarios, scenario_line
+from calbench_env.scenarios.generator import SUITES, generate_scenarios, load_suite
 from calbench_env.settings import TextSettings
-from calbench_env.traces.files import Trace
+from calbench_env.traces.files import Trace, load_trace
 from calbench_env.upgrade import repriced_figures
 from calbench_eval.cli.console import errors_name_flags, say
 from calbench_eval.cli.flags import generator_options, model_options, option, prompt_version_option, take_model_settings

@@ -182,7 +182,7 @@ class _Call:
         try:
             reply = _completion_of(output, self._bill, self._secrets)
         except CallError as failure:
-            raise self._with_bill(failure) from None
+            raise failure.with_bill(self._bill, self._may_be_billed) from None
         return replace(reply, model=reply.model or output.model or None)
 
     def result_after(self, error: BaseException) -> Completion:
@@ -193,12 +193,9 @@ class _Call:
         if self._failure is not None and not at_limit:
             raise self._failure from None
         reason = str(_failure_of(error, {}, self._secrets))
-        raise BudgetError(reason) if self._output is None else self._with_bill(CallError(reason)) from None
-
-    def _with_bill(self, failure: CallError) -> CallError:
-        failure.note_bill(self._bill, self._may_be_billed)
-        failure.seconds = self._bill.seconds
-        return failure
+        if self._output is None:
+            raise BudgetError(reason) from None
+        raise CallError(reason).with_bill(self._bill, self._may_be_billed) from None
 
     def _failed(self, error: BaseException, call: ModelCall | None, seconds: float) -> None:
         seat, body = self._seat, _body_of(error, call)
@@ -211,9 +208,8 @@ class _Call:
                 return  # Inspect tries again only if a hook can give it a new key.
             raise self._failure from None
         free = _error_status(error) or type(error.__cause__ or error).__name__.startswith("Connect")
-        failure.note_bill(seat.bill_of(body, None, self._secrets), may_be_billed=not free)
-        failure.seconds = round(seconds, 4)
-        self._failure = failure
+        bill = replace(seat.bill_of(body, None, self._secrets), seconds=round(seconds, 4))
+        self._failure = failure.with_bill(bill, may_be_billed=not free)
         seat.count_failure(Entry.of(None, self._chat).failed(failure, seat))
         self._pause(failure, 0)
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from calbench_agents.helpers import answers, confirmed, questions, requested_moves
+from calbench_agents.helpers import answers, confirmed, questions, requested_moves, unrefused_costs
 from calbench_env import Ask, Confirm, Meeting, Message, Move, Phase, Reschedule, Schedule, Send, Statement, Turn, View
 from calbench_env.errors import brief
 from calbench_env.render import counted
@@ -207,7 +207,7 @@ def talk_hint(view: View) -> str:
             return f'Slot {slot} is confirmed, but you cannot clear it. Say so: "I can\'t do slot {slot}".'
         return f"Slot {slot} is confirmed. Press Enter to stop talking."
     if view.is_leader:
-        return _leader_hint(view, costs) if view.others else "Press Enter to go on and book it."
+        return _leader_hint(view) if view.others else "Press Enter to go on and book it."
     for asker, slots in questions(view).items():
         cheapest = sorted(costs.keys() & slots, key=costs.__getitem__)[:2]
         offer = ". ".join(f"Slot {n} costs me {costs[n]}" if costs[n] else f"Slot {n} works for me" for n in cheapest)
@@ -219,11 +219,10 @@ def talk_hint(view: View) -> str:
     return "Press Enter to wait while the others talk, or say something."
 
 
-def _leader_hint(view: View, totals: dict[int, int]) -> str:
+def _leader_hint(view: View) -> str:
     """Suggest the cheapest slot that everyone has accepted, or else the next one to ask about."""
     heard = [answers(view, agent) for agent in view.others]
-    for costs in heard:
-        totals = {slot: total + cost for slot, total in totals.items() if (cost := costs.get(slot, 0)) is not None}
+    totals = unrefused_costs(view, heard)
     unrefused = sorted(totals, key=totals.__getitem__)
     if not unrefused:
         return 'Every slot is ruled out. Ask to move an earlier meeting (see "help"), or type "pass".'

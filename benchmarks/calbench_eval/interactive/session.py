@@ -61,8 +61,6 @@ def choose_task(
     if given:
         raise FieldError(next(iter(given)), "is for a generated task, so it cannot go with --suite or --tasks")
     listed = load_scenarios(str(tasks)) if suite is None else load_suite(suite)
-    if not listed:
-        raise FieldError("tasks", "the file has no task")
     known = {str(number): each for number, each in enumerate(listed)} | {each.task_id: each for each in listed}
     if task is not None and task not in known:
         choices = f"give an id, such as {listed[0].task_id!r}, or a number from 0 to {len(listed) - 1}"
