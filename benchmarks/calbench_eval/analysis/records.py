@@ -45,6 +45,7 @@ class ParsedManifest(BaseModel):
     groups: dict[str, list[str]] | None = None
     """By name, the SPECs of the seatings that are summed up together, in a tournament or a rotated run."""
     tournament: Design | None = None
+    benchmark: dict[str, Any] | None = None
 
     @property
     def specs_by_name(self) -> dict[str, list[str]]:

@@ -92,9 +92,11 @@ def load_runs(folders: Sequence[StrPath], options: ReadOptions, on_game: OnGame 
     records = list({record.key: record for record in reversed(read)}.values())[::-1]
     records.sort(key=lambda record: (teams.index(record.team), natural_key(record.task), record.row["repeat"]))
 
-    # Of a tournament, leaderboards cover only self-play. Each task's mediator comes from the first run that has one.
-    others = {source.names[spec] for source in sources if source.manifest.tournament for spec in source.grouped}
+    # Of a tournament or a benchmark, leaderboards cover only self-play.
+    designed = [source for source in sources if source.manifest.tournament or source.manifest.benchmark]
+    others = {source.names[spec] for source in designed for spec in source.grouped}
     ranked = [record for record in records if record.team not in others]
+    # Each task's mediator comes from the first run that has one.
     tasks = dict.fromkeys((each.task, each.row["run"], each.row["task_id"]) for each in read if each.has_exposure)
     mediator = {task: row for task, run, task_id in reversed(tasks) if (row := load_mediator(Path(run), task_id))}
     groups = task_groups(ranked, _pools(options.pool or {}, ranked), mediator)
@@ -126,7 +128,8 @@ def load_runs(folders: Sequence[StrPath], options: ReadOptions, on_game: OnGame 
 
 def cautions(runs: LoadedRuns) -> Iterator[str]:
     """Everything but its gaps that affects how a report's figures should be read."""
-    for source in runs.sources:
+    # A benchmark's seatings each play only some tasks, and its scorecard says if games are missing.
+    for source in (source for source in runs.sources if not source.manifest.benchmark):
         traces = (traces_of(source.folder, spec) for spec in source.names)
         played = [{re.split(r"\+|\.jsonl$", path)[0] for path in own} for own in traces]
         if (fewest := min(map(len, played))) < (given := source.manifest.tasks):
