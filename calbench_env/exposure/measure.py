@@ -49,7 +49,9 @@ def contents_of(scenario: Scenario, prior: Collection[Content] = ()) -> dict[Cel
 
 
 def prior_of(scenario: Scenario) -> dict[Content, float]:
-    """The share of each content among the task's cells."""
+    """The task's `cell_prior`, if it states what its cells were drawn from, or else each content's share of them."""
+    if isinstance(stated := scenario.metadata.get("cell_prior"), dict):  # JSON holds a cost as text.
+        return checked_prior({int(key) if str(key).isdecimal() else key: share for key, share in stated.items()})
     return _normalised(Counter(contents_of(scenario).values()))
 
 
