@@ -138,7 +138,7 @@ class Conversation:
     def history(self) -> Chat:
         """Return every prompt that has been answered, with its answer."""
         sent = [dict(message) for exchange in self.exchanges for message in exchange.sent]
-        return [*sent, _message("assistant", self._answer)] if sent else []
+        return [*sent, chat_message("assistant", self._answer)] if sent else []
 
     def read(self, view: View, reply: Completion) -> Turn:
         """Record the reply to `prompt(view)`, and return the turn parsed from it."""
@@ -153,14 +153,14 @@ class Conversation:
         if self._rendered is None or self._rendered[0] != view:
             given = variables(view, self._previous, self.prompts.settings, self.prompts.weights)
             if self._previous is None:
-                opening = _message("system", "\n\n".join(self.prompts.render(name, given) for name in self._system))
+                opening = chat_message("system", "\n\n".join(self.prompts.render(name, given) for name in self._system))
             else:
-                opening = _message("assistant", self._answer)
-            self._rendered = (view, [opening, _message("user", self.prompts.render("turn.jinja", given))])
+                opening = chat_message("assistant", self._answer)
+            self._rendered = (view, [opening, chat_message("user", self.prompts.render("turn.jinja", given))])
         return self._rendered[1]
 
 
-def _message(role: str, content: str) -> dict[str, str]:
+def chat_message(role: str, content: str) -> dict[str, str]:
     # Escape lone surrogates, which a token limit can leave and which cannot be encoded in a request.
     return {"role": role, "content": content.encode(errors="backslashreplace").decode()}
 

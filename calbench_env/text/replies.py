@@ -274,17 +274,19 @@ def reply_schema(settings: TextSettings) -> dict[str, Any]:
         message["statements"] = _list_of("kind", {kind: _STATEMENTS[kind] for kind in settings.statement_kinds})
     channels = {str(name): {"to": _INTEGER} | message if name == "dm" else message for name in settings.channels}
     actions = channels | {"schedule": _SLOT, "reschedule": _MOVE}
-    return _object({"thinking": _STRING, "actions": _list_of("type", actions)})
+    return object_schema({"thinking": _STRING, "actions": _list_of("type", actions)})
 
 
 def _list_of(tag: str, shapes: dict[str, dict[str, Any]]) -> dict[str, Any]:
     """Names with the same fields share one option, since Anthropic's strict mode allows only 16 unions in all."""
     alike = {tuple(name for name in shapes if shapes[name] == fields): fields for fields in shapes.values()}
-    options = [_object({tag: {"type": "string", "enum": list(names)}} | fields) for names, fields in alike.items()]
+    options = [
+        object_schema({tag: {"type": "string", "enum": list(names)}} | fields) for names, fields in alike.items()
+    ]
     return {"type": "array", "items": {"anyOf": options}}
 
 
-def _object(fields: dict[str, Any]) -> dict[str, Any]:
+def object_schema(fields: dict[str, Any]) -> dict[str, Any]:
     # OpenAI's strict mode wants every field required, and no other allowed.
     return {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}
 
