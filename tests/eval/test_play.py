@@ -104,7 +104,6 @@ def test_a_failed_meeting_is_explained(play):
     result = play([*WHOLE_GAME[:2], "4", "4", "pass", "decline"])
     assert "failed: mismatch (" in result.text
     assert "failed: declined (you and agent 2)" in result.text
-    assert "To hold every meeting, it would put M1 in slot 2 and M2 in slot 3, and pay 7." in result.text
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ import click
 from calbench_agents import Llm, Policy
 from calbench_agents.llm.errors import CallError, ContextOverflowError, FatalCallError
 from calbench_agents.loading.teams import Roster, Team
-from calbench_env import InputError, Metrics, Scenario, generate_scenarios, load_scenarios, load_suite, solve
+from calbench_env import InputError, Metrics, Scenario, generate_scenarios, load_scenarios, load_suite
 from calbench_env.errors import FieldError, brief, require_seat
 from calbench_env.io.files import write_atomically
 from calbench_env.metrics.leakage import FULL_LEAK, UNIT, RoundLeakage
@@ -155,9 +155,6 @@ def debrief(trace: Trace, seat: int) -> None:
         say(f"{paid} The oracle pays {metrics.oracle_cost}, so the excess cost is {metrics.excess_cost}.")
     else:
         say(f"{paid} The oracle ran out of time, and would pay at least {metrics.oracle_cost}.")
-    if metrics.scheduled < metrics.meetings and (whole := solve(task, seconds=trace.settings.oracle_seconds)).slots:
-        plan = " and ".join(f"M{meeting} in slot {slot}" for meeting, slot in whole.slots)
-        say(f"That leaves out what failed. To hold every meeting, it would put {plan}, and pay {whole.cost}.")
 
     say("", "What you gave away, in VPS (a stated slot leaks 0.5 to each agent, a proposal 0.245):")
     leaks, vps = _given_away(trace, seat)
