@@ -22,6 +22,7 @@ from calbench_env.rules.checks import InvalidTurnError, check_talk
 from calbench_env.rules.game import Game
 from calbench_env.settings import TextSettings
 from calbench_env.text.exchanges import Chat, Completion
+from calbench_env.text.prompts import chat_message
 from calbench_env.text.replies import BadReplyError, unwrap, without_reasoning
 from calbench_env.text.wording import quote, sentence
 from calbench_env.traces.files import Trace
@@ -252,8 +253,3 @@ def entries_of(listed: list[Any], key: str) -> Iterator[tuple[str, dict[str, Any
 def content_of(message: Message) -> str:
     words = [f"Its own words: {quote(message.text)}"] if message.text else []
     return " ".join([*map(sentence, message.statements), *words]) or "(nothing)"
-
-
-def chat_message(role: str, content: str) -> dict[str, str]:
-    # Escape lone surrogates, which a token limit can leave and which cannot be encoded in a request.
-    return {"role": role, "content": content.encode(errors="backslashreplace").decode()}

@@ -14,11 +14,12 @@ from calbench_env import Message, Send
 from calbench_env.errors import FieldError, brief
 from calbench_env.rules.game import Game, Round
 from calbench_env.text.exchanges import Chat, Exchange
-from calbench_env.text.replies import MAX_REPLY, without_reasoning
+from calbench_env.text.prompts import chat_message
+from calbench_env.text.replies import MAX_REPLY, object_schema, without_reasoning
 from calbench_env.traces.files import Trace
 from calbench_eval.llm_calls.calls import Calls
 from calbench_eval.llm_calls.journal import journal_path
-from calbench_eval.llm_calls.judge import ask_for_list, chat_message, content_of, entries_of
+from calbench_eval.llm_calls.judge import ask_for_list, content_of, entries_of
 from calbench_eval.results.attachments import MAX_CHANGE, BeliefChange, Reflection
 
 _QUESTION = Path(__file__).with_name("reflection.txt").read_text(encoding="utf-8").strip()
@@ -85,18 +86,15 @@ def _answering(model: Model, entries: int) -> Model:
     settings, extra = model.settings, dict[str, Any](model.settings.extra_body)
     if settings.json_schema or as_dict(extra.get("response_format")).get("type") == "json_schema":
         integer = {"type": "integer"}
-        entry = _object(agent=integer, slot=integer, change=integer | {"enum": list(_CHANGES)})
-        schema = {"name": "reflection", "strict": True, "schema": _object(changes={"type": "array", "items": entry})}
-        extra["response_format"] = {"type": "json_schema", "json_schema": schema}
+        entry = object_schema({"agent": integer, "slot": integer, "change": integer | {"enum": list(_CHANGES)}})
+        schema = object_schema({"changes": {"type": "array", "items": entry}})
+        named = {"name": "reflection", "strict": True, "schema": schema}
+        extra["response_format"] = {"type": "json_schema", "json_schema": named}
     if settings.tools:  # The game's tool cannot hold this answer, so it comes as text.
         extra = {name: value for name, value in extra.items() if name not in ("tool_choice", "parallel_tool_calls")}
     # An entry takes about 20 tokens. Servers refuse a limit that is above the model's own.
     limit = settings.max_tokens and settings.max_tokens + min(20 * entries, 4096)
     return model.with_request(json_schema=False, tools=False, extra_body=extra, max_tokens=limit)
-
-
-def _object(**properties: Any) -> dict[str, Any]:
-    return {"type": "object", "properties": properties, "required": list(properties), "additionalProperties": False}
 
 
 def _changes(game: Game, number: int, observer: int, listed: list[Any]) -> list[BeliefChange]:

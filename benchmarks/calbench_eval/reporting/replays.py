@@ -10,30 +10,18 @@ from itertools import accumulate, zip_longest
 from math import inf
 from typing import Any, NamedTuple
 
-from calbench_env import (
-    Available,
-    Cost,
-    Errand,
-    Meeting,
-    Message,
-    Phase,
-    Reschedule,
-    Scenario,
-    Schedule,
-    Statement,
-    load_trace,
-    solve,
-)
 from calbench_env.errors import FieldError
 from calbench_env.metrics.leakage import Judged, RoundLeakage
+from calbench_env.oracle import solve
 from calbench_env.oracle.search import build_problem
 from calbench_env.render import cell, describe_attempt, phrases, printable
 from calbench_env.rules.game import Failure, Game
-from calbench_env.rules.scenario import Item
-from calbench_env.rules.statements import Answer, cost_of, slots_of
+from calbench_env.rules.player import Message, Phase, Reschedule, Schedule
+from calbench_env.rules.scenario import Errand, Item, Meeting, Scenario
+from calbench_env.rules.statements import Answer, Available, Cost, Statement, cost_of, slots_of
 from calbench_env.text.exchanges import ByTurn, Completion, by_turn
 from calbench_env.text.replies import BadReplyError, unwrap, without_reasoning
-from calbench_env.traces.files import Trace
+from calbench_env.traces.files import Trace, load_trace
 from calbench_eval.analysis.records import GameRecord
 from calbench_eval.analysis.runs import natural_key
 from calbench_eval.behaviours.detect import Heard, in_order_of_play, parsed_round
