@@ -165,23 +165,14 @@ class Game:
         except InvalidTurnError as invalid:
             self.reject(str(invalid))
             return str(invalid)
-        self.rounds[-1].attempts.append(_from_fields(Attempt, (agent, phase, self.sweep, actions, None)))
-        self._rejections.pop(agent, None)
-        self._finish_turn(actions)
+        self._apply(_from_fields(Attempt, (agent, phase, self.sweep, actions, None)))
         return None
 
     def reject(self, reason: str) -> None:
         """Record an invalid attempt by the acting agent. If it has no retry left, its turn ends as an empty one."""
         if self.over:
             raise InputError("the game is over")
-        self.rounds[-1].attempts.append(Attempt(self.agent, self.phase, self.sweep, (), reason))
-        self._rejections[self.agent] = reason
-        if self._retries < self.rules.max_retries:
-            self._retries += 1
-            return
-        if self.phase is DECISION:
-            self._forfeited.add(self.agent)
-        self._finish_turn(())
+        self._apply(Attempt(self.agent, self.phase, self.sweep, (), reason))
 
     def abandon(self, seat: int) -> None:
         """End the game, because this seat's policy cannot go on. Every meeting that is left fails."""
@@ -214,6 +205,20 @@ class Game:
         self._inboxes: dict[int, tuple[Message, ...]] = {}
         self._rejections: dict[int, str] = {}
         self._forfeited: set[int] = set()
+
+    def _apply(self, attempt: Attempt) -> None:
+        """Carry out an attempt that has been checked."""
+        self.rounds[-1].attempts.append(attempt)
+        if attempt.rejection is None:
+            self._rejections.pop(self.agent, None)
+        else:
+            self._rejections[self.agent] = attempt.rejection
+            if self._retries < self.rules.max_retries:
+                self._retries += 1
+                return
+            if self.phase is DECISION:
+                self._forfeited.add(self.agent)
+        self._finish_turn(attempt.actions)
 
     def _finish_turn(self, actions: tuple[Action, ...]) -> None:
         """Record the acting agent's valid actions, and pass the turn on."""

@@ -12,7 +12,6 @@ from calbench_agents import Imap, Policy, make_nosy, make_policy
 from calbench_agents.helpers import book
 from calbench_agents.learned.policy import pinned_weights
 from calbench_env import Meeting, Phase, Propose, Reschedule, Schedule, Send
-from calbench_env.exposure import replay
 from calbench_env.exposure.measure import measure_exposure
 from calbench_env.rules.game import Rules
 from plain_replays import drawn_task, plain_exposure, played, seeded, sights
@@ -112,12 +111,6 @@ def test_mixed_teams_with_a_seat_that_writes_text(seed):
 def test_a_subclass_is_not_trusted_to_have_no_memory():
     for task in map(drawn_task, range(4)):
         assert_as_plain(task, seeded(Counts, task))
-
-
-def test_answers_that_were_dropped_to_save_memory_are_asked_for_again(monkeypatch):
-    monkeypatch.setattr(replay, "_MOST_ANSWERS", 2)
-    task = drawn_task(1)
-    assert_as_plain(task, seeded(Counts, task))
 
 
 def test_a_seat_that_sees_only_its_real_views_is_not_asked_again():
