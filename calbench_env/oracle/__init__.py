@@ -1,8 +1,7 @@
 """The oracle: the cheapest schedule, given every calendar and the whole stream of meetings."""
 
-from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from calbench_env.oracle.search import Bound, Problem, build_problem, improving_plans, search
 from calbench_env.rules.scenario import Meeting, Scenario
@@ -62,10 +61,9 @@ def _solve_in_groups(problem: Problem, seconds: float) -> list[int] | Bound:
     The largest cost is that of any agent in any group, so a group breaks its ties among all its cheapest plans that
     stay within that overall figure, not only among its own fairest plans.
     """
-    members = _connected_choices(problem)
     groups, searched = [problem], {}  # The search has already given up on the whole problem.
-    if len(members) > 1:
-        groups = [_subproblem(problem, indices) for indices in members]
+    if len(parts := _independent_parts(problem)) > 1:
+        groups = parts
         searched = {number: plans for number, group in enumerate(groups) if (plans := improving_plans(group))}
     worst = max((plans[-1].worst for plans in searched.values()), default=0)
 
@@ -82,30 +80,24 @@ def _solve_in_groups(problem: Problem, seconds: float) -> list[int] | Bound:
     for number, plans in searched.items():
         solved[number] = next(plan.slots for plan in plans if plan.worst <= worst)
 
-    placed = [pair for number, slots in solved.items() for pair in zip(members[number], slots, strict=True)]
-    return [slot for _, slot in sorted(placed)]
+    placed = {
+        choice.meeting: slot
+        for number, slots in solved.items()
+        for choice, slot in zip(groups[number].choices, slots, strict=True)
+    }
+    return [placed[choice.meeting] for choice in problem.choices]
 
 
-def _connected_choices(problem: Problem) -> list[list[int]]:
-    """The indices of each group's choices, in order."""
-    group_of = list(range(len(problem.errand_costs)))  # Each agent's group, named after one of its agents.
+def _independent_parts(problem: Problem) -> list[Problem]:
+    """A problem for each group of meetings that shares no agent with the others."""
+    group_of = list(problem.errand_costs)  # Each agent's group, named after one of its agents.
     for choice in problem.choices:
         if len(joined := {group_of[agent] for agent in choice.meeting.participants}) > 1:
             name = min(joined)
             group_of = [name if group in joined else group for group in group_of]
-    members = defaultdict(list)
-    for index, choice in enumerate(problem.choices):
-        members[group_of[choice.meeting.participants[0]]].append(index)
-    return list(members.values())
-
-
-def _subproblem(problem: Problem, indices: list[int]) -> Problem:
-    """These choices alone, with their agents renumbered from 0, so that no work depends on the other groups."""
-    choices = [problem.choices[index] for index in indices]
-    agents = sorted({agent for choice in choices for agent in choice.meeting.participants})
-    numbers = {agent: number for number, agent in enumerate(agents)}
-    renumbered = []
-    for choice in choices:
-        meeting = replace(choice.meeting, participants=tuple(numbers[agent] for agent in choice.meeting.participants))
-        renumbered.append(choice._replace(meeting=meeting))
-    return Problem(renumbered, [problem.errand_costs[agent] for agent in agents])
+    parts: dict[int, Problem] = {}
+    for choice in problem.choices:
+        part = parts.setdefault(group_of[choice.meeting.leader], Problem([], {}))
+        part.choices.append(choice)
+        part.errand_costs.update({agent: problem.errand_costs[agent] for agent in choice.meeting.participants})
+    return list(parts.values())

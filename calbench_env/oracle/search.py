@@ -36,7 +36,7 @@ class Problem(NamedTuple):
     """`choices` lists the new meetings in order of arrival, then the prior ones. Ties are broken in that order."""
 
     choices: list[Choice]
-    errand_costs: list[list[int]]
+    errand_costs: dict[int, list[int]]  # By agent, and then by slot.
 
     def charges(self, choice: Choice, slot: int) -> list[int]:
         """What each of the meeting's participants pays for it to be in this slot."""
@@ -45,12 +45,12 @@ class Problem(NamedTuple):
 
     def shares(self, slots: Sequence[int]) -> tuple[int, ...]:
         """What each agent pays in all, given a slot for each choice."""
-        shares = [0] * len(self.errand_costs)
+        shares = dict.fromkeys(self.errand_costs, 0)
         for choice, slot in zip(self.choices, slots, strict=True):
             fee = choice.fee(slot)
             for agent in choice.meeting.participants:
                 shares[agent] += self.errand_costs[agent][slot] + fee
-        return tuple(shares)
+        return tuple(shares.values())
 
 
 class Bound(NamedTuple):
@@ -68,10 +68,10 @@ def build_problem(scenario: Scenario, meetings: Sequence[Meeting]) -> Problem:
     for agent, needed in Counter([agent for meeting in meetings for agent in meeting.participants]).items():
         if needed > (free := sum([item is None for item in scenario.calendars[agent]])):
             raise InfeasibleError(f"infeasible: agent {agent} has {needed} new meeting(s), {free} free slot(s)")
-    errand_costs = [
-        [(BLOCKED_COST if item.blocked else item.cost) if isinstance(item, Errand) else 0 for item in calendar]
-        for calendar in scenario.calendars
-    ]
+    errand_costs = {
+        agent: [(BLOCKED_COST if item.blocked else item.cost) if isinstance(item, Errand) else 0 for item in calendar]
+        for agent, calendar in enumerate(scenario.calendars)
+    }
     choices = []
     for meeting, home in [*((meeting, None) for meeting in meetings), *scenario.prior_meetings]:
         totals = errand_costs[meeting.participants[0]]
@@ -148,7 +148,6 @@ class _Search:
         self.slots = [0] * len(self.choices)
         self.ranks = [0] * len(self.choices)
         self.best_total: float = inf
-        self.first_cheapest: list[int] = []
         self.best_worst: float = inf
         self.plans: list[Plan] = []
         self.candidates: list[list[tuple[int, int, int]]] = []
@@ -157,13 +156,11 @@ class _Search:
         self.minimise_total(0, 0)
         if self.best_total == inf:
             raise no_schedule()
-        if self.best_total == 0:  # Nobody pays, and options of one cost were tried from the lowest slot up.
-            return [Plan(0, self.first_cheapest)]
         # Twins now go in order of slot, not of cost, so the last of them may be the one with the cheapest option.
         self.cheapest = [self.cheapest[twins[-1 - twins.index(depth)]] for depth, twins in enumerate(self.twins)]
         self.floors = _sums_from_each(self.cheapest)
         self.candidates = [self.candidates_at(depth) for depth in range(len(self.choices))]
-        self.minimise_worst(0, 0, [0] * len(self.problem.errand_costs))
+        self.minimise_worst(0, 0, dict.fromkeys(self.problem.errand_costs, 0))
         return self.plans
 
     def candidates_at(self, depth: int) -> list[tuple[int, int, int]]:
@@ -191,7 +188,7 @@ class _Search:
 
     def minimise_total(self, depth: int, total: int) -> None:
         if depth == len(self.choices):
-            self.best_total, self.first_cheapest = total, self.slots.copy()
+            self.best_total = total
             return
         taken, floor = self.taken(depth), total + self.floors[depth + 1]
         options, twin = self.choices[depth].options, self.previous[depth]
@@ -203,17 +200,17 @@ class _Search:
                 self.slots[depth], self.ranks[depth] = slot, rank
                 self.minimise_total(depth + 1, total + cost)
 
-    def minimise_worst(self, depth: int, total: int, shares: list[int]) -> None:
+    def minimise_worst(self, depth: int, total: int, shares: dict[int, int]) -> None:
         # Trying slots in ascending order and keeping only strict improvements breaks ties towards the lowest slots.
         if depth == len(self.choices):
-            self.best_worst = worst = max(shares)
+            self.best_worst = worst = max(shares.values())
             self.plans.append(Plan(worst, self.slots.copy()))
             return
         taken, allowance = self.taken(depth), self.best_total - total - self.floors[depth + 1]
         lowest = 0 if (twin := self.previous[depth]) is None else self.slots[twin] + 1
         choice, errand_costs = self.choices[depth], self.problem.errand_costs
         # The largest share is at least the total divided evenly among the agents.
-        least_worst = max(max(shares), -(-self.best_total // len(shares)))
+        least_worst = max(*shares.values(), -(-self.best_total // len(shares)))
         for slot, cost, needed in self.candidates[depth]:
             if least_worst >= self.best_worst:
                 return
@@ -222,6 +219,6 @@ class _Search:
             after, fee = shares.copy(), choice.fee(slot)
             for agent in choice.meeting.participants:
                 after[agent] += errand_costs[agent][slot] + fee
-            if max(after) < self.best_worst:
+            if max(after.values()) < self.best_worst:
                 self.slots[depth] = slot
                 self.minimise_worst(depth + 1, total + cost, after)
