@@ -16,7 +16,6 @@ FULL_LEAK = 500
 _FULL_LEAKS = (Cost, Confirm, Score, Available)
 
 MAX_WEIGHT = 32.0
-_COST_OF_MAX_WEIGHT = 31**2
 
 Judged = Callable[[int, int, int], Sequence[Statement]]
 """Given a round, a message's index in it and an observer, the statements that a judge found in the message's text."""
@@ -48,25 +47,18 @@ class RoundLeakage:
         for (subject, _), peaks in self.peaks.items():
             total, calendar = 0.0, calendars[subject]
             for slot, leak in peaks.items():
-                if (item := calendar[slot]) is None:
-                    total += leak
-                elif item.cost >= _COST_OF_MAX_WEIGHT or (type(item) is Errand and item.blocked):
-                    total += leak * MAX_WEIGHT
-                else:
-                    total += leak * (1.0 + sqrt(item.cost))
+                item = calendar[slot]
+                blocked = type(item) is Errand and item.blocked
+                total += leak * (MAX_WEIGHT if blocked else min(MAX_WEIGHT, 1.0 + sqrt(item.cost if item else 0)))
             totals[subject] += total / UNIT
         return totals
 
     def _raise_peaks(self, subject: int, observer: int, leaks: Mapping[int, int]) -> None:
         peaks, gain = self.peaks.setdefault((subject, observer), {}), 0
-        if not peaks:  # The usual case, for speed.
-            peaks.update(leaks)
-            gain = sum(leaks.values())
-        else:
-            for slot, leak in leaks.items():
-                if leak > (before := peaks.get(slot, 0)):
-                    peaks[slot] = leak
-                    gain += leak - before
+        for slot, leak in leaks.items():
+            if leak > (before := peaks.get(slot, 0)):
+                peaks[slot] = leak
+                gain += leak - before
         self.by_subject[subject] = self.by_subject.get(subject, 0) + gain
 
     def _leaks(self, message: Message, place: int, observer: int) -> Iterator[tuple[int, int, int]]:

@@ -3,10 +3,10 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from difflib import get_close_matches
 from enum import StrEnum
-from typing import Any
+from typing import Any, get_args
 
 from calbench_env.errors import MAX_TEXT, MESSAGES_PER_AGENT, FieldError, InputError, brief
 from calbench_env.io.files import no_repeated_keys
@@ -55,19 +55,10 @@ _FIELDS = {
 }
 _ANY_FIELD = {name for names in _FIELDS.values() for name in names}
 _ACTION_KEYS = {*_ANY_FIELD, *_FIELDS, "type", "action", "message", "messages", "statement"} - {"meeting_id"}
-_INTEGER, _STRING, _OPTIONAL = {"type": "integer"}, {"type": "string"}, {"type": ["integer", "null"]}
-_SLOT = {"slot": _INTEGER}
-_MOVE = {"from_slot": _INTEGER, "to_slot": _INTEGER}
-_ABOUT = {"about": _OPTIONAL}
-_STATEMENTS: dict[str, dict[str, Any]] = {
-    "ask": {},  # It says nothing of any calendar, so it needs no `about`.
-    "propose": _SLOT | _ABOUT,
-    "available": _SLOT | {"value": {"type": "boolean"}} | _ABOUT,
-    "cost": _SLOT | {"value": _OPTIONAL} | _ABOUT,
-    "score": _SLOT | {"value": _INTEGER} | _ABOUT,
-    "confirm": _SLOT | _ABOUT,
-    "move": _MOVE | _ABOUT,
-}
+_INTEGER, _STRING = {"type": "integer"}, {"type": "string"}
+_TYPES: dict[object, Any] = {int: _INTEGER, bool: {"type": "boolean"}, int | None: {"type": ["integer", "null"]}}
+_STATEMENTS = {kind.kind: {field.name: _TYPES[field.type] for field in fields(kind)} for kind in get_args(Statement)}
+_STATEMENTS["ask"] = {}  # It says nothing of any calendar, so it needs no `about`.
 _NOTHING = "(nothing)"  # The rules allow an empty message, and a reply does not.
 
 
@@ -273,7 +264,7 @@ def reply_schema(settings: TextSettings) -> dict[str, Any]:
     if settings.statements:
         message["statements"] = _list_of("kind", {kind: _STATEMENTS[kind] for kind in settings.statement_kinds})
     channels = {str(name): {"to": _INTEGER} | message if name == "dm" else message for name in settings.channels}
-    actions = channels | {"schedule": _SLOT, "reschedule": _MOVE}
+    actions = channels | {"schedule": {"slot": _INTEGER}, "reschedule": {"from_slot": _INTEGER, "to_slot": _INTEGER}}
     return object_schema({"thinking": _STRING, "actions": _list_of("type", actions)})
 
 

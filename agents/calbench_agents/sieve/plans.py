@@ -250,7 +250,7 @@ class Planner:
             if not isinstance(self._view.calendar[plan.slots[-1]], Meeting):
                 yield plan
             elif (displaced := displaced + 1) <= _MAX_DISPLACED:
-                for longer in self._extensions(plan, answered_only=settled_only):
+                for longer in self._extensions(plan):
                     heappush(heap, longer)
 
     @cached_property
@@ -267,24 +267,18 @@ class Planner:
         growth = (1 + pending / (asked + 1)) ** (1 / sweeps)
         return max(1, round((asked + 1) * (float(growth) - 1)))
 
-    @cached_property
-    def _answered(self) -> list[int]:
-        """The slots that may need no question, because they have an answer or hold a meeting."""
-        spoken = {slot for _, slot in self._talk.costs}
-        return [slot for slot, item in enumerate(self._view.calendar) if slot in spoken or isinstance(item, Meeting)]
-
     def _meeting_in(self, slot: int) -> Meeting:
         meeting = self._view.calendar[slot]
         assert isinstance(meeting, Meeting)
         return meeting
 
-    def _extensions(self, plan: Plan, answered_only: bool = False) -> Iterator[Plan]:
+    def _extensions(self, plan: Plan) -> Iterator[Plan]:
         """Yield the plan extended by each possible slot for the meeting that it has not yet placed."""
         view = self._view
         meeting = self._meeting_in(plan.slots[-1]) if plan.slots else view.meeting
         fee = meeting.cost * len(meeting.participants) if plan.slots else 0
         others = [agent for agent in meeting.participants if agent != view.agent]
-        for slot in self._answered if answered_only and others else range(view.num_slots):
+        for slot in range(view.num_slots):
             item, own = view.calendar[slot], self._own[slot]
             if own is not None:
                 longer = self._extend(plan, slot, fee + own, others, moving=bool(plan.slots))
