@@ -45,7 +45,8 @@ class BaseSeatEnv(gymnasium.Env[_Obs, _Action]):
         """The learner's seat in this game."""
         self._name = names[self.seat]
         self._load, self._default_team = load, load(teammates)
-        self._names = self._default_team[1]  # Those of this game's teammates.
+        self.partners = tuple(self._default_team[1])
+        """The names of this game's teammates, in the order of their seats. A population's is its member's id."""
         self._policies: list[Player | None] = []  # None in the learner's seat.
         self._has_population = False
 
@@ -60,7 +61,7 @@ class BaseSeatEnv(gymnasium.Env[_Obs, _Action]):
         # A game in which the learner gets no turn cannot be an episode.
         for _ in range(_MAX_DRAWS if scenario is None else 1):
             self.aec.reset(seed=seed, options={"scenario": scenario})
-            seed, self._names = None, names
+            seed, self.partners = None, tuple(names)
             self._take_seats(seat, teammates)
             play_to_end(self.aec.game, self._policies, self.aec.step)
             if not self.aec.game.over:
@@ -97,11 +98,11 @@ class BaseSeatEnv(gymnasium.Env[_Obs, _Action]):
                 policy.reset(int(self.np_random.integers(2**32)))
         self._policies = [*others[: self.seat], None, *others[self.seat :]]
         self._has_population = any(hasattr(policy, "drawn") for policy in others)
-        self._names = [getattr(policy, "drawn", name) for policy, name in zip(others, self._names, strict=True)]
+        self.partners = tuple(getattr(each, "drawn", name) for each, name in zip(others, self.partners, strict=True))
 
     def _info(self) -> dict[str, Any]:
         info = {"seat": self.seat, **self.aec.info(self._name)}
-        return info | {"partners": tuple(self._names)} if self.aec.game.over and self._has_population else info
+        return info | {"partners": self.partners} if self.aec.game.over and self._has_population else info
 
 
 class SeatEnv(BaseSeatEnv[Observation, StepAction]):

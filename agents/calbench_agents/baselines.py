@@ -22,7 +22,7 @@ from calbench_env.rules.statements import TOP_SCORE, score_of
 
 BASELINES = ("imap", "sd-map", "dsm-welfare", "dsm-private")
 # Once a bumped meeting has a new slot, the yes, the confirm and the move can take this many more sweeps.
-_SWEEPS_TO_SETTLE = 4
+SWEEPS_TO_SETTLE = 4
 
 
 class Baseline(Policy):
@@ -202,7 +202,7 @@ def _relocate(view: View, asker: int, slot: int, meeting: Meeting) -> list[Send]
     if target is not None and accepted:
         sends = [Send((asker,), [Available(slot, True)])]
         return [*sends, Send(attendees, [Move(slot, target)])] if confirmed(view) == slot else sends
-    if target is not None and view.sweeps_left > _SWEEPS_TO_SETTLE:
+    if target is not None and view.sweeps_left > SWEEPS_TO_SETTLE:
         return [Send(attendees, [Propose(target)])]
     return [Send((asker,), [Available(slot, False)])]
 

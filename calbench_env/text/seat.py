@@ -28,7 +28,7 @@ class TextSeatEnv(BaseSeatEnv[str, str | Turn | None]):
 
     def save_trace(self, path: StrPath, name: str = "text") -> None:
         """Write the finished game with the seat's prompts and replies. `name` is its policy's name in the trace."""
-        policies = [*self._names[: self.seat], name, *self._names[self.seat :]]
+        policies = [*self.partners[: self.seat], name, *self.partners[self.seat :]]
         self.aec.save_trace(path, ",".join(policies), policies)
 
     def _take_seats(self, seat: int | None, teammates: Sequence[PolicyMaker]) -> None:

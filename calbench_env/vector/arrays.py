@@ -45,6 +45,8 @@ GAME = record(
     rng="u8",
     # The position in the order of play.
     round="i8", phase="i8", sweep="i8", position="i8", agent="i8", active="i8", anyone_spoke="?",
+    # The messages delivered in this round, and with teammates the learner's seat.
+    delivered="i4", learner="i4",
     # The turn being built: the picked slot, counts of messages and statements, and the open message's first statement.
     held="i8", sends="i8", said="i8", opened="i8", addressed="?",
     # The score. `unsolved` means that a meeting has been scheduled since the oracle last ran.
@@ -56,6 +58,8 @@ SEAT = record(
     paid="i8", sent="i8", leaked="i8", missed="i8", illegal="i8", share="i8", trial_share="i8", score="f8",
     # For the round. `confirmed` is the latest slot in a `Confirm` to or from the seat, and `choice` is its `Schedule`.
     active="?", has_inbox="?", has_free_slot="?", last_result="i1", confirmed="i4", choice="i4",
+    # Whether a teammate plays the seat, so that it needs no observation; which one; and how many `Move`s it has noted.
+    scripted="?", member="i4", requests="i4",
     # Indexed by position, not by seat: the agent at that position in the order of play.
     in_order="i4",
 )  # fmt: skip
@@ -69,9 +73,17 @@ CELL = record(
 )  # fmt: skip
 # What one agent has sent to another in this round. `heard` means delivered, and `said` includes the turn being built.
 # `place` is the recipient's index among the sender's peers. `peer` is the inverse: the agent at a given peer index.
-LINK = record(place="i2", peer="i2", ask_said="?", ask_heard="?", heard="?")
-# Like LINK, for one slot, with a bit for each kind of statement. `answer` is the latest cost that was delivered.
-DISCLOSURE = record(said="u1", heard="u1", answered="?", answer="i4")
+LINK = record(
+    place="i2", peer="i2", ask_said="?", ask_heard="?", heard="?",
+    # For a teammate: whether an `Ask` is unread, the latest message's number, and the latest first `Propose` of one.
+    ask_unread="?", message="i4", offer="i2", offered_in="i4",
+)  # fmt: skip
+# Like LINK, for one slot, with a bit for each kind of statement. `answer` is the latest cost that was delivered. For a
+# teammate, `unread` marks a new `Propose`, and `alone_in` is the first message that proposed only this slot, or 0.
+DISCLOSURE = record(said="u1", heard="u1", answered="?", unread="?", answer="i4", alone_in="i4")
+# A teammate's notes. By slot: where an attendee has asked to move its meeting, and whether a batch fills or empties it.
+# By rank: the slots of those requests, the slots whose meetings a batch moves, and all slots in some order.
+NOTE = record(target="i2", filled="?", emptied="?", requested="i2", moved="i2", ranked="i2")
 STATEMENT = record(send="i2", kind="i2", slot="i2", target="i2")
 # `price` is the cost of a meeting in a slot. `ranked` is indexed by rank, and lists the slots from cheapest up.
 OPTION = record(price="i8", ranked="i4")
@@ -92,6 +104,7 @@ class Games(NamedTuple):
     cells: Array  # (N, T) CELL
     links: Array  # (N, N) LINK
     disclosures: Array  # (N, N, T) DISCLOSURE
+    notes: Array  # (N, T) NOTE
     features: Array  # (N, features): each active seat's observation, kept up to date.
     mask: Array  # (actions,) for the turn being built.
     kept_mask: Array  # The mask to go back to, while a meeting is picked in talk and only DROP is legal.
@@ -109,8 +122,8 @@ def game_at(games: Games, at: int) -> GameState:
     return Games(
         games.game[at], games.counts[at], games.start[at], games.meetings[at], games.guests[at],
         games.seats[at], games.calendars[at], games.cells[at], games.links[at], games.disclosures[at],
-        games.features[at], games.mask[at], games.kept_mask[at], games.recipients[at], games.statements[at],
-        games.options[at], games.steps[at],
+        games.notes[at], games.features[at], games.mask[at], games.kept_mask[at], games.recipients[at],
+        games.statements[at], games.options[at], games.steps[at],
     )  # fmt: skip
 
 
@@ -134,6 +147,7 @@ def game_arrays(count: int, agents: int, slots: int, meetings: int, features: in
         np.zeros((count, agents, slots), CELL),
         np.zeros((count, agents, agents), LINK),
         np.zeros((count, agents, agents, slots), DISCLOSURE),
+        np.zeros((count, agents, slots), NOTE),
         np.zeros((count, agents, features), np.float32),
         np.zeros((count, layout.num_actions), np.int8),
         np.zeros((count, layout.num_actions), np.int8),

@@ -4,7 +4,7 @@ from calbench_env.encoding.encoder import ASK, CONFIRM, DROP, END, KINDS, NO, PI
 from calbench_env.encoding.layout import GlobalAction, GlobalFeature, PairFeature, PeerFeature, SlotFeature
 from calbench_env.turns import CLAIMED_COSTS, KIND_OF_SAY, Claim, Say
 from calbench_env.vector.arrays import DECISION, ERRAND, FREE, MEETING, NONE, TALK, Array, GameState
-from calbench_env.vector.features import hold, mark, pair_at, peer_at, slot_at, write_message, write_named
+from calbench_env.vector.features import hold, mark, pair_at, peer_at, slot_at
 from calbench_env.vector.numba_adapter import compiled, copy_into
 from calbench_env.vector.rounds import ASK_KIND, hear, open_message, write_said
 
@@ -161,14 +161,6 @@ def _deliver(s: GameState) -> None:
                 if index == 0 or s.statements[index - 1].send != said.send:
                     open_message(s, seat)
                 hear(s, seat, said.kind, said.slot, said.target, s.cells[s.game.agent, said.slot].clearing)
-            elif seat != s.game.agent:
-                continue
-            # Both ends remember a `Confirm` or a `Move`, for `hold` and `forfeit`.
-            if said.kind == CONFIRM:
-                s.seats[seat].confirmed = said.slot
-            elif said.kind == DROP:
-                s.cells[seat, said.slot].asked_target = said.target
-                s.cells[seat, said.target].moved_into = True
 
 
 @compiled
@@ -272,7 +264,6 @@ def _send(s: GameState, action: Array, place: int) -> None:
     truthful, opened = len(action) == peers + peers * slots + 3, action[place] != 0
     if opened:
         open_message(s, seat)
-        write_message(s, seat)
         write_said(s, seat, ASK_KIND, NONE, NONE)
         hear(s, seat, ASK_KIND, NONE, NONE, NONE)
     for slot in range(slots):
@@ -281,7 +272,6 @@ def _send(s: GameState, action: Array, place: int) -> None:
             continue
         if not opened:
             open_message(s, seat)
-            write_message(s, seat)
             opened = True
         claim = 0 if truthful else action[start + peers * slots + slot]
         cost = _CLAIMED[claim] if claim else s.cells[sender, slot].clearing
@@ -289,9 +279,6 @@ def _send(s: GameState, action: Array, place: int) -> None:
         target = move_to if say == _MOVE else slot
         write_said(s, seat, kind, slot, target)
         hear(s, seat, kind, slot, target, cost)
-        write_named(s, seat, slot)
-        if target != slot:
-            write_named(s, seat, target)
 
 
 @compiled

@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache, partial, reduce
 from itertools import compress, pairwise
 from operator import or_
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from calbench_env.oracle import solve
 from calbench_env.rules.scenario import Scenario
 from calbench_env.scenarios.generator import GeneratorSettings
 from calbench_env.settings import EnvSettings
-from calbench_env.vector.arrays import Array, game_arrays, num_bookings, pack, record, scenario_arrays, unpack
+from calbench_env.vector.arrays import NONE, Array, game_arrays, num_bookings, pack, record, scenario_arrays, unpack
 from calbench_env.vector.generator import generator_for
 from calbench_env.vector.kernel import INFO_KEYS, NEEDS_ORACLE, RESUME, Output, Setup, Step, step_games
 from calbench_env.vector.scoring import RESULT
@@ -26,16 +27,37 @@ _GAMES_PER_THREAD = 384
 _WAKE_UP_GAMES = 192  # Waking a thread takes about as long as stepping this many games.
 
 
+class CompiledTeammates(NamedTuple):
+    """What the entry point `compile` of the group `calbench.teammates` returns, if it can compile the teammates."""
+
+    team: Any
+    """A named tuple whose class has a compiled function `act(team, s, sweeps_left)`, which plays the seat to act."""
+    ids: list[str]
+    """The id of each member of the team."""
+    members: list[tuple[int, int]]
+    """For all seats but the learner's, or for each, the range of the members that it is drawn from."""
+
+
 class Engine:
     """`count` games with the settings and the scenarios of `aec`. It trusts its arguments, which `env.py` checks."""
 
-    def __init__(self, aec: CalBenchEnv, count: int, threads: int | None, same_step: bool, copy: bool) -> None:
+    def __init__(
+        self,
+        aec: CalBenchEnv,
+        count: int,
+        threads: int | None,
+        same_step: bool,
+        copy: bool,
+        teammates: CompiledTeammates | None,
+        seat: int | None,
+    ) -> None:
         self.count, self.shape = count, aec.source.shape
         self.threads = min(count, threads or max(1, min(usable_cores(), count // _GAMES_PER_THREAD)))
         self._oracle_seconds, self._whole_turns = aec.settings.oracle_seconds, aec.turn_layout is not None
         self._features = (aec.turn_layout or aec.layout).num_features
         self._mask_length = 0 if self._whole_turns else aec.layout.num_actions
-        self._reward_columns = self.shape[0] if aec.settings.reward_mode == "individual" else 1
+        self._reward_columns = self.shape[0] if aec.settings.reward_mode == "individual" and not teammates else 1
+        self._team = teammates.team if teammates else None
 
         origin = aec.source.origin
         scenarios, generated = (origin, GeneratorSettings()) if isinstance(origin, list) else ([], origin)
@@ -46,7 +68,9 @@ class Engine:
         for index, scenario in enumerate(scenarios):
             pack(scenario, pool, index)
         rules = _rules_of(aec.settings).repeat(count + 1)
-        self.setup = Setup(rules, pool, self._new_output(), np.zeros(count, RESULT), same_step)
+        members = np.resize(np.array(teammates.members if teammates else [], np.int64), (self.shape[0] - 1, 2))
+        seating = NONE if seat is None else seat, members, np.zeros((count, len(members)), np.int64)
+        self.setup = Setup(rules, pool, self._new_output(), np.zeros(count, RESULT), same_step, *seating)
         self._reused = None if copy else self._new_output()
 
         # The calling thread gets the longest range of games, so that it need not wait for the others to wake up.
@@ -75,7 +99,7 @@ class Engine:
         rewards = np.zeros((self.count, self._reward_columns))
         step = Step(commands, np.empty(self.count, np.int8), rewards, self._reused or self._new_output())
         integers, turns = (None, actions) if self._whole_turns else (actions, None)
-        run = partial(step_games, self.games, self.setup, step, integers, turns)
+        run = partial(step_games, self.games, self.setup, step, integers, turns, self._team)
         seen = self._on_all_threads(run) if self.threads > 1 else run(self._generators[0], 0, self.count)
         if seen & NEEDS_ORACLE:
             for at in np.flatnonzero(step.events & NEEDS_ORACLE).tolist():

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 from gymnasium import Space
@@ -13,14 +13,14 @@ from numpy.typing import ArrayLike, NDArray
 
 from calbench_env.aec import CalBenchEnv, Observation
 from calbench_env.encoding.layout import Floats
-from calbench_env.errors import FieldError, InputError, brief, errors_in, require_integer, require_known
+from calbench_env.errors import FieldError, InputError, brief, errors_in, require_integer, require_known, require_seat
 from calbench_env.oracle import solve
 from calbench_env.rules.scenario import Scenario
 from calbench_env.scenarios.files import parse_scenario, scenario_to_json
 from calbench_env.scenarios.generator import GeneratorSettings
 from calbench_env.settings import EnvSettings, read_options
 from calbench_env.vector.arrays import NONE, OVER, Games, unpack
-from calbench_env.vector.engine import Engine
+from calbench_env.vector.engine import CompiledTeammates, Engine
 from calbench_env.vector.kernel import (
     DRAW,
     ENDED,
@@ -47,6 +47,7 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
 
     `seed` is one integer, or one for each game. `num_threads` changes no result, and defaults to one for each 384
     games, up to the number of cores. With `copy=False`, each step writes its observations over the last step's.
+    With `teammates`, only one `seat` of each game takes actions; `vector_env` describes them.
     """
 
     def __init__(
@@ -57,6 +58,8 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
         num_threads: int | None = None,
         copy: bool = True,
         autoreset_mode: AutoresetMode | str = AutoresetMode.SAME_STEP,
+        teammates: CompiledTeammates | None = None,
+        seat: int | None = None,
         **settings: Any,
     ) -> None:
         require_jit()
@@ -74,7 +77,18 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
         """The most participants that a meeting can have, under any settings or scenarios so far."""
         for scenario in self._source.origin if isinstance(self._source.origin, list) else ():
             self._playable(scenario)
-        self._engine = Engine(aec, self.num_envs, threads, self.autoreset_mode is AutoresetMode.SAME_STEP, copy)
+        self._teammates, self._seat = (
+            teammates,
+            None if seat is None else require_seat("seat", seat, aec.source.shape[0]),
+        )
+        if isinstance(self._source.origin, list):
+            self._require_seat_in(self._source.origin)
+        if teammates and len(teammates.members) not in (1, others := aec.source.shape[0] - 1):
+            raise FieldError(
+                "teammates", f"names {len(teammates.members)} policies; give one, or one for each of {others} seats"
+            )
+        same_step = self.autoreset_mode is AutoresetMode.SAME_STEP
+        self._engine = Engine(aec, self.num_envs, threads, same_step, copy, teammates, self._seat)
         self.num_threads = self._engine.threads
 
         del aec.possible_agents[1:]  # Otherwise it builds spaces for every seat, which can outweigh the games.
@@ -114,6 +128,8 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
         if not self._started and not restarted.all():
             raise FieldError("reset_mask", "leaves out games that have not started; call reset() without it first")
         scenarios = self._scenarios_by_game(given.get("scenario"), np.flatnonzero(restarted).tolist())
+        for scenario in scenarios.values():
+            self._require_seat_in([scenario])
         if seed is not None or not self._seeded:
             self._seed(seed, restarted)
         self._engine.load(restarted, scenarios)
@@ -179,13 +195,7 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
 
     def update_settings(self, **changes: Any) -> None:
         """Change settings of the generator, `weights` or `max_sweeps`, for each game from its next episode on."""
-        for name in changes:
-            if name in EnvSettings.model_fields.keys() - _CHANGEABLE or name == "scenarios":
-                raise FieldError(name, "cannot change; only the generator's settings, weights and max_sweeps can")
-        require_known(changes, [*_CHANGEABLE, *GeneratorSettings.model_fields])
-        own = {name: changes.pop(name) for name in _CHANGEABLE if name in changes}
-        settings = EnvSettings(**dict(self.settings) | own)
-        origin = _changed(self._source.origin, changes) if changes else self._source.origin
+        settings, origin = changed_settings(self.settings, self._source.origin, changes)
         self._engine.update(settings, origin)
         self.settings, self._source.origin = settings, origin
         self.max_meeting_size = max(self.max_meeting_size, _largest_meeting(origin))
@@ -200,6 +210,8 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
         return self._engine.games
 
     def _observe_seats(self, rows: int, everyone: bool) -> Floats:
+        if self._teammates:
+            raise InputError("teammates have no observations; give a critic state() instead")
         observations = np.empty((self.num_envs, rows, self._games().features.shape[2]), np.float32)
         observe_seats(self._games(), self._engine.setup.rules, everyone, observations)
         return observations
@@ -215,7 +227,7 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
         infos = _infos(dict(zip(INFO_KEYS, out.infos.copy(), strict=True)), np.ones(self.num_envs, np.bool_))
         if seen & ENDED:
             infos |= self._ending_infos(ended)
-        rewards = rewards if self.settings.reward_mode == "individual" else rewards[:, 0]
+        rewards = rewards if self.settings.reward_mode == "individual" and not self._teammates else rewards[:, 0]
         return self._observation(out.observations, out.masks), rewards, ended, np.zeros(self.num_envs, np.bool_), infos
 
     def _observation(self, features: Floats, mask: NDArray[np.int8]) -> Observation:
@@ -225,6 +237,10 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
         """The metrics of the games that have just ended and, if they have restarted, their last observations."""
         setup = self._engine.setup
         results = {key: np.where(ended, setup.results[key], 0) for key in setup.results.dtype.names}
+        if self._teammates:
+            results["partners"], ids = np.empty(self.num_envs, object), self._teammates.ids
+            for at, members in zip(np.flatnonzero(ended).tolist(), setup.played_with[ended].tolist(), strict=True):
+                results["partners"][at] = tuple([ids[member] for member in members])
         if not setup.same_step:
             return _infos(results, ended)
         final, last, (which,) = setup.final, np.empty(self.num_envs, object), ended.nonzero()
@@ -233,29 +249,29 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
         final_info = _infos(dict(zip(INFO_KEYS, final.infos * ended, strict=True)) | results, ended)
         return _infos({"final_obs": last, "final_info": final_info}, ended)
 
-    def _seed(self, seed: int | Sequence[int] | None, games: Flags) -> None:
+    def _seed(self, seed: Any, games: Flags) -> None:
         """Seed each of `games` from the seed and its index, so that its stream does not depend on `num_envs`."""
         if seed is None:
             drawn = self.np_random_seed  # It is -1 if the user has set `np_random`.
-            streams = _streams(self.np_random.integers(2**63) if drawn == -1 else drawn, self.num_envs)
-        elif isinstance(seed, Sequence | np.ndarray) and not isinstance(seed, str):
-            if len(seed) != self.num_envs:
-                raise FieldError("seed", f"has {len(seed)} entries; give one integer, or one for each of the games")
-            streams = np.concatenate([_streams(one, 1) for one in seed])
-            # A tuple, as in Gymnasium's own vector environments.
-            self._np_random, self._np_random_seed = np.random.default_rng(streams), cast(Any, tuple(seed))
+            streams = streams_of(self.np_random.integers(2**63) if drawn == -1 else drawn, self.num_envs)
+        elif _is_list(seed):  # A tuple, as in Gymnasium's own vector environments.
+            streams = streams_of(seed, self.num_envs)
+            self._np_random, self._np_random_seed = np.random.default_rng(streams), tuple(seed)  # type: ignore[assignment]
         else:
-            streams = _streams(seed, self.num_envs)
+            streams = streams_of(seed, self.num_envs)
             super().reset(seed=int(seed))
         self._engine.games.game["rng"][games] = streams[games]
         self._seeded = True
 
     def _scenarios_by_game(self, given: object, games: list[int]) -> dict[int, Scenario]:
-        if not isinstance(given, list | tuple):
+        if not isinstance(given, list | tuple):  # One scenario is checked once.
             return {} if given is None else dict.fromkeys(games, self._playable(given))
-        if len(given) != self.num_envs:
-            raise FieldError("scenario", f"has {len(given)} entries; give one, or one for each of the games")
-        return {game: self._playable(given[game]) for game in games if given[game] is not None}
+        each = one_for_each(given, self.num_envs)
+        return {game: self._playable(each[game]) for game in games if each[game] is not None}
+
+    def _require_seat_in(self, scenarios: list[Scenario]) -> None:
+        if self._seat is not None and not any(self._seat in scenario.attendees for scenario in scenarios):
+            raise FieldError("seat", f"agent {self._seat} attends no meeting; choose another seat")
 
     def _playable(self, given: object) -> Scenario:
         """Return a scenario if it is well formed and feasible. Its constructor checks neither."""
@@ -267,6 +283,15 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
                     raise InputError(f"the participants of meeting {meeting.id} are not in ascending order")
             solve(scenario, seconds=self.settings.oracle_seconds)
         return scenario
+
+
+def changed_settings(settings: EnvSettings, origin: _Origin, changes: dict[str, Any]) -> tuple[EnvSettings, _Origin]:
+    for name in changes:
+        if name in EnvSettings.model_fields.keys() - _CHANGEABLE or name == "scenarios":
+            raise FieldError(name, "cannot change; only the generator's settings, weights and max_sweeps can")
+    require_known(changes, [*_CHANGEABLE, *GeneratorSettings.model_fields])
+    own = {name: changes.pop(name) for name in _CHANGEABLE if name in changes}
+    return EnvSettings(**dict(settings) | own), _changed(origin, changes) if changes else origin
 
 
 def _changed(origin: _Origin, changes: dict[str, Any]) -> GeneratorSettings:
@@ -286,9 +311,24 @@ def _largest_meeting(origin: _Origin) -> int:
     return max((len(meeting.participants) for scenario in origin for meeting in scenario.meetings), default=0)
 
 
-def _streams(seed: object, count: int) -> NDArray[np.uint64]:
-    entropy = None if seed is None else require_integer("seed", seed, 0)
-    return np.random.SeedSequence(entropy).generate_state(count, np.uint64).astype(np.uint64)
+def one_for_each(given: Any, count: int) -> Sequence[Any]:
+    if isinstance(given, list | tuple) and len(given) != count:
+        raise FieldError("scenario", f"has {len(given)} entries; give one, or one for each of the games")
+    return given if isinstance(given, list | tuple) else [given] * count
+
+
+def streams_of(seed: Any, count: int) -> NDArray[np.uint64]:
+    if not _is_list(seed):
+        return (
+            np.random.SeedSequence(require_integer("seed", seed, 0)).generate_state(count, np.uint64).astype(np.uint64)
+        )
+    if len(seed) != count:
+        raise FieldError("seed", f"has {len(seed)} entries; give one integer, or one for each of the games")
+    return np.concatenate([streams_of(np.random.SeedSequence().entropy if one is None else one, 1) for one in seed])
+
+
+def _is_list(seed: object) -> bool:
+    return isinstance(seed, Sequence | np.ndarray) and not isinstance(seed, str)
 
 
 def _infos(entries: dict[str, Any], present: Flags) -> dict[str, Any]:

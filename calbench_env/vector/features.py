@@ -119,9 +119,6 @@ def write_answer(s: GameState, subject: int, seat: int, slot: int, cost: int, ex
     pair, row = pair_at(agents, slot, place), slot_at(agents, slot)
     features[pair + PairFeature.ANSWER] = -1 if cost == NONE else 1 if exact else 0.5
     features[pair + PairFeature.COST] = level(max(0, cost))
-    s.disclosures[subject, seat, slot].answered = True
-    s.disclosures[subject, seat, slot].answer = cost
-
     others = s.meetings[s.game.round].size - s.guests[s.game.round, seat].attends
     if place < others:
         answered, refused, total = 0, False, max(0, s.cells[seat, slot].clearing)
@@ -171,22 +168,18 @@ def _write_speaker_order(s: GameState, seat: int) -> None:
 
 
 @compiled
-def write_message(s: GameState, seat: int) -> None:
-    """Count a new message from the speaker to a seat, and forget which slots the last one named."""
-    sender = s.game.agent
-    speaker, hearer = s.features[sender], s.features[seat]
-    to, origin = s.links[sender, seat].place, s.links[seat, sender].place
-    said = _turn_peer_at(s, to) + TurnPeerFeature.SAID_COUNT
-    heard = _turn_peer_at(s, origin) + TurnPeerFeature.HEARD_COUNT
-    speaker[said] = hearer[heard] = min(speaker[said] + 1 / COUNT_SCALE, MAX_COUNT / COUNT_SCALE)
-    for slot in range(s.cells.shape[1]):
-        speaker[_turn_pair_at(s, to, slot) + TurnPairFeature.IN_LAST_SAID] = 0
-        hearer[_turn_pair_at(s, origin, slot) + TurnPairFeature.IN_LAST_HEARD] = 0
+def write_message(s: GameState, seat: int, peer: int, counter: int, named: int) -> None:
+    """Count a new message to or from a peer, and forget which slots the last one named."""
+    if has_turn_features(s) and not s.seats[seat].scripted:
+        features, place = s.features[seat], s.links[seat, peer].place
+        count = _turn_peer_at(s, place) + counter
+        features[count] = min(features[count] + 1 / COUNT_SCALE, MAX_COUNT / COUNT_SCALE)
+        for slot in range(s.cells.shape[1]):
+            features[_turn_pair_at(s, place, slot) + named] = 0
 
 
 @compiled
-def write_named(s: GameState, seat: int, slot: int) -> None:
-    """Record that the speaker's message to a seat names a slot."""
-    sender = s.game.agent
-    s.features[sender, _turn_pair_at(s, s.links[sender, seat].place, slot) + TurnPairFeature.IN_LAST_SAID] = 1
-    s.features[seat, _turn_pair_at(s, s.links[seat, sender].place, slot) + TurnPairFeature.IN_LAST_HEARD] = 1
+def write_named(s: GameState, seat: int, peer: int, slot: int, named: int) -> None:
+    """Record that the latest message to or from a peer names a slot."""
+    if has_turn_features(s) and not s.seats[seat].scripted:
+        s.features[seat, _turn_pair_at(s, s.links[seat, peer].place, slot) + named] = 1

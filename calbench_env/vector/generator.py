@@ -55,7 +55,7 @@ def generator_for(settings: GeneratorSettings) -> Generator:
 
 @compiled
 def draw_from_pool(s: GameState, pool: Scenarios) -> None:
-    index = _below(s.game, len(pool.counts))
+    index = below(s.game, len(pool.counts))
     s.counts.new, s.counts.all = pool.counts[index].new, pool.counts[index].all
     copy_into(pool.meetings[index], s.meetings)
     copy_into(pool.guests[index], s.guests)
@@ -67,7 +67,7 @@ def generate(s: GameState, gen: Generator) -> None:
     game, agents, (least, most) = s.game, len(s.seats), gen.meeting_sizes
     s.counts.new, s.counts.all = gen.new_meetings, gen.all_meetings
     for booking in range(gen.all_meetings):
-        gen.sizes[booking] = least + _below(game, most - least + 1)
+        gen.sizes[booking] = least + below(game, most - least + 1)
         gen.bookings[booking] = booking
     if not _book_at_random(s, gen):
         _book_densely(s, gen, most)
@@ -85,7 +85,7 @@ def generate(s: GameState, gen: Generator) -> None:
         meeting.leader = s.guests[index, 0].speaker
     choices = gen.errand_choices
     for agent in range(agents):
-        gen.wanted[agent] = choices[_below(game, len(choices))] if len(choices) else gen.errands[agent]
+        gen.wanted[agent] = choices[below(game, len(choices))] if len(choices) else gen.errands[agent]
     for agent in range(agents):
         _fill_calendar(s, gen, agent)
 
@@ -110,7 +110,7 @@ def _book_at_random(s: GameState, gen: Generator) -> bool:
             vacant += not taken
         if not vacant:
             return False
-        gen.hidden[booking] = gen.spare[_below(s.game, vacant)]
+        gen.hidden[booking] = gen.spare[below(s.game, vacant)]
         for place in range(agents):
             agent = gen.order[place]
             gen.members[booking, agent] = place < size
@@ -180,7 +180,7 @@ def _random(game: Array) -> float:
 
 
 @compiled
-def _below(game: Array, count: int) -> int:
+def below(game: Array, count: int) -> int:
     return int(_random(game) * count)
 
 

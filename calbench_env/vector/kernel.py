@@ -1,6 +1,6 @@
 """The compiled functions that Python calls: `step_games`, a check of actions, and two that show critics the games."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from calbench_env.encoding.encoder import END
 from calbench_env.encoding.features import GLOBALS, PER_AGENT, PER_SLOT
@@ -9,8 +9,8 @@ from calbench_env.metrics.leakage import FULL_LEAK
 from calbench_env.vector.arrays import BLOCKED, DECISION, NONE, OVER, TALK, Array, Games, GameState, Scenarios, game_at
 from calbench_env.vector.drafts import begin_draft, forfeit, play_turn, take_action
 from calbench_env.vector.features import has_turn_features, level, slot_at, write_turn
-from calbench_env.vector.generator import Generator, draw_from_pool, generate
-from calbench_env.vector.numba_adapter import by_reference, compiled, copy_into, entry_point
+from calbench_env.vector.generator import Generator, below, draw_from_pool, generate
+from calbench_env.vector.numba_adapter import by_reference, compiled, copy_into, entry_point, team_act
 from calbench_env.vector.rounds import begin_game, finish_turn, leak_of, prepare
 from calbench_env.vector.scoring import begin_scoring, solve, write_rewards
 
@@ -47,21 +47,34 @@ class Setup(NamedTuple):
     final: Output  # The last observation of each game that has ended.
     results: Array  # RESULT: the metrics of each game, as of its latest rewards.
     same_step: bool  # Whether a game restarts in the step that ends it.
+    # The rest is for teammates.
+    seat: int  # The learner's, or `NONE` to draw one for each game.
+    members: Array  # (N - 1, 2): for each other seat, the range of the team's members that it is drawn from.
+    played_with: Array  # (games, N - 1): the members in each game that has ended.
 
 
 @entry_point
 def step_games(
-    games: Games, setup: Setup, step: Step, integers: Array, turns: Array, generator: Generator, start: int, stop: int
+    games: Games,
+    setup: Setup,
+    step: Step,
+    integers: Array,
+    turns: Array,
+    team: Any,
+    gen: Generator,
+    start: int,
+    stop: int,
 ) -> int:
     """Step the games from `start` to `stop`, and return the bitwise OR of their events.
 
     The actions are in `integers` or in `turns`, and the other is None. Numba drops the branches for an argument that is
-    None, so only the kind of action in use is compiled.
+    None, so only the kind of action in use is compiled. So it is with `team`, which is None in self-play.
     """
-    seen, shared, gen, out = 0, by_reference(setup), by_reference(generator), by_reference(step.out)
+    seen, shared, generator = 0, by_reference(setup), by_reference(gen)
+    this, out = by_reference(step), by_reference(step.out)
     for at in range(start, stop):
         s = by_reference(game_at(games, at))
-        events = step.events[at] = _step(s, shared, gen, step.commands[at], integers, turns, at, step.rewards[at])
+        events = step.events[at] = _step(s, shared, generator, integers, turns, team, this, at)
         if not events & NEEDS_ORACLE:
             _observe(s, out, integers, at)
         seen |= events
@@ -70,9 +83,9 @@ def step_games(
 
 @compiled
 def _step(
-    s: GameState, setup: Setup, gen: Generator, command: int, integers: Array, turns: Array, at: int, rewards: Array
+    s: GameState, setup: Setup, gen: Generator, integers: Array, turns: Array, team: Any, step: Step, at: int
 ) -> int:
-    game, rules, events = s.game, setup.rules[at], 0
+    game, rules, command, events = s.game, setup.rules[at], step.commands[at], 0
     if command == KEEP:
         return events
     if command == PLAY:
@@ -85,33 +98,84 @@ def _step(
             elif not take_action(s, integers[at]):
                 return events
         finish_turn(s, rules.max_sweeps)
+        if team is not None:
+            _play_teammates(s, team, rules.max_sweeps)
 
     if command in (PLAY, RESUME) and (rules.dense or game.phase == OVER):
         if game.unsolved and not solve(s, rules.max_nodes):
             return events | NEEDS_ORACLE
         game.unsolved = False
-        write_rewards(s, rules, rewards, setup.results[at])
+        write_rewards(s, rules, step.rewards[at], setup.results[at])
         if game.phase == OVER:
             s.mask[:] = 0
             s.mask[END] = 1
+            if team is not None:
+                _end_among_teammates(s, setup.played_with[at])
             if not setup.same_step:
                 return events | ENDED
             _observe(s, by_reference(setup.final), integers, at)
             command, events = DRAW, events | ENDED
 
-    if command == DRAW and len(setup.pool.counts):
-        draw_from_pool(s, setup.pool)
-    elif command == DRAW:
-        generate(s, gen)
     if command in (DRAW, START):
+        while command == DRAW:
+            if len(setup.pool.counts):
+                draw_from_pool(s, setup.pool)
+            else:
+                generate(s, gen)
+            command = START if setup.seat == NONE or _attends(s, setup.seat) else DRAW
         setup.rules[at] = setup.rules[len(setup.rules) - 1]
+        if team is not None:
+            _take_seats(s, setup)
         begin_scoring(s)
         begin_game(s)
+        if team is not None:
+            _play_teammates(s, team, setup.rules[at].max_sweeps)
     game.agent, game.held = s.seats[game.position].in_order, NONE
     write_turn(s, s.features[game.agent], setup.rules[at].max_sweeps)
     if integers is not None:
         begin_draft(s)
     return events
+
+
+@compiled
+def _attends(s: GameState, seat: int) -> bool:
+    found = False
+    for meeting in range(s.counts.new):
+        found |= s.guests[meeting, seat].attends
+    return found
+
+
+@compiled
+def _take_seats(s: GameState, setup: Setup) -> None:
+    """Draw the learner's seat among those who attend a meeting, unless it is fixed, and a member for each other."""
+    learner = setup.seat
+    while learner == NONE or not _attends(s, learner):
+        learner = below(s.game, len(s.seats))
+    s.game.learner = learner
+    for seat, state in enumerate(s.seats):
+        state.scripted = seat != learner
+        if state.scripted:
+            members = setup.members[seat - (seat > learner)]
+            state.member = members[0] + below(s.game, members[1] - members[0])
+
+
+@compiled
+def _play_teammates(s: GameState, team: Any, max_sweeps: int) -> None:
+    """Play until it is the learner's turn, or the game is over."""
+    game = s.game
+    while game.phase != OVER and s.seats[s.seats[game.position].in_order].scripted:
+        game.agent = s.seats[game.position].in_order
+        team_act(team, s, max_sweeps - game.sweep)
+        finish_turn(s, max_sweeps)
+
+
+@compiled
+def _end_among_teammates(s: GameState, played_with: Array) -> None:
+    """The last observation is the learner's."""
+    learner = s.game.agent = s.game.learner
+    prepare(s, learner)
+    for other in range(len(played_with)):
+        played_with[other] = s.seats[other + (other >= learner)].member
 
 
 @compiled

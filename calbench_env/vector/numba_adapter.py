@@ -1,12 +1,15 @@
 """Compiles and caches functions with Numba. All use of Numba's private names (such as `numba.core`) is in this file."""
 
 import logging
+import sys
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba import extending
 from numba.core import cgutils, types
 from numba.core.caching import FunctionCache, NullCache
 from numba.core.typing.templates import AttributeTemplate
@@ -20,8 +23,22 @@ _T = TypeVar("_T")
 
 # Compiled code never allocates, so reference counting (`_nrt`) is off. It would take most of the time of a step.
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
-# Numba notices changes only to an entry point's own file, so the cache's keys include a hash of the whole package.
-SOURCE_DIGEST = digest(path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py")))
+
+
+@cache
+def source_digest(module: str) -> str:
+    """A hash of the whole package that a module is in."""
+    folder = Path(*sys.modules[module.partition(".")[0]].__path__)
+    return digest(path.read_bytes() for path in sorted(folder.rglob("*.py")))
+
+
+source_digest(__name__)  # Taken now, so that it is of the code that was imported.
+
+
+def _cache_key(signature: Any) -> object:
+    """Numba notices changes only to an entry point's own file, so a key includes its arguments' packages too."""
+    modules = [each.instance_class.__module__ for each in signature if isinstance(each, types.BaseNamedTuple)]
+    return signature, *map(source_digest, [__name__, *modules])
 
 
 def require_jit() -> None:
@@ -47,6 +64,15 @@ def entry_point(function: _F) -> _F:
     return cast(_F, dispatcher)
 
 
+def team_act(team: Any, s: Any, sweeps_left: int) -> None:
+    """In compiled code, call the function `act` of the team's class, with the same arguments."""
+
+
+@extending.overload(team_act, jit_options=_OPTIONS, strict=False)  # type: ignore[untyped-decorator]
+def _team_act(team: Any, s: Any, sweeps_left: Any) -> Any:
+    return team.instance_class.act
+
+
 class _Cache(NullCache):
     """Like `cache=True`, but a damaged file or a full disk costs only a compilation, and compiling is announced."""
 
@@ -59,7 +85,7 @@ class _Cache(NullCache):
 
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         try:
-            if loaded := self._disk.load_overload((sig, SOURCE_DIGEST), target_context):
+            if loaded := self._disk.load_overload(_cache_key(sig), target_context):
                 return loaded
         except Exception:  # Unpickling a damaged file can raise any exception.
             try:  # Saving reads the index, which may be the damaged file, so empty it.
@@ -75,7 +101,7 @@ class _Cache(NullCache):
 
     def save_overload(self, sig: Any, cres: Any) -> None:
         with suppress(OSError):
-            self._disk.save_overload((sig, SOURCE_DIGEST), cres)
+            self._disk.save_overload(_cache_key(sig), cres)
 
 
 class _Reference(types.Type):

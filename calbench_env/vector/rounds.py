@@ -3,15 +3,20 @@
 The seat to act sends a message with `open_message`, and then `write_said` and `hear` for each statement.
 """
 
+import numpy as np
+
 from calbench_env.encoding.encoder import CONFIRM, COST, DROP, KINDS, NO, PICK, PROPOSE, SCORE, YES
 from calbench_env.encoding.layout import PairFeature, PeerFeature, SlotFeature
 from calbench_env.metrics.leakage import FULL_LEAK, PROPOSAL_LEAK
 from calbench_env.rules.statements import TOP_SCORE
+from calbench_env.turns import TurnPairFeature, TurnPeerFeature
+from calbench_env.vector import features as observed
 from calbench_env.vector.arrays import DECISION, ERRAND, FREE, MEETING, NONE, OVER, TALK, VOLUNTARY, GameState
-from calbench_env.vector.features import mark, pair_at, peer_at, slot_at, write_answer, write_opening
+from calbench_env.vector.features import mark, pair_at, peer_at, slot_at
 from calbench_env.vector.numba_adapter import compiled, copy_into
 
 _ALWAYS_SAYABLE = 1 << PROPOSE | 1 << COST | 1 << SCORE | 1 << CONFIRM
+SCORED_UP_TO = TOP_SCORE - 1  # The lowest score of a clearable slot says only that it costs at least this.
 ASK_KIND = KINDS
 """The `kind` of an `Ask`. That of a `Move` is DROP, and that of any other statement is its `SlotAction`."""
 
@@ -29,11 +34,11 @@ def begin_game(s: GameState) -> None:
 @compiled
 def finish_turn(s: GameState, max_sweeps: int) -> None:
     game = s.game
-    if s.seats[game.agent].has_inbox:
-        s.seats[game.agent].has_inbox = False
+    if s.seats[game.agent].has_inbox and not s.seats[game.agent].scripted:
         mark(s, game.agent, SlotFeature.IN_INBOX.value, NONE)
         for place in range(len(s.seats) - 1):
             s.features[game.agent, peer_at(place) + PeerFeature.IN_INBOX] = 0
+    s.seats[game.agent].has_inbox = False
     game.position += 1
     participants = s.meetings[game.round].size
     if game.phase == TALK and game.position == game.active:
@@ -121,10 +126,12 @@ def _clear_round(s: GameState) -> None:
         state.active = False
         for agent, link in enumerate(s.links[seat]):
             if link.heard:
-                link.heard = link.ask_said = link.ask_heard = False
+                link.heard = link.ask_said = link.ask_heard = link.ask_unread = False
                 for disclosure in s.disclosures[seat, agent]:
-                    disclosure.said, disclosure.heard, disclosure.answered = 0, 0, False
-    s.game.active = 0
+                    disclosure.said = disclosure.heard = disclosure.alone_in = 0
+                    disclosure.answered = disclosure.unread = False
+                link.offered_in = 0
+    s.game.active = s.game.delivered = 0
 
 
 @compiled
@@ -165,7 +172,12 @@ def prepare(s: GameState, seat: int) -> None:
         if item.kind == MEETING:  # Whether its slot can be cleared is up to its attendees.
             cell.sayable |= 1 << YES | (slots > 1) << PICK
         cell.moved_into, cell.asked_target, cell.target = False, NONE, NONE
-    write_opening(s, seat)
+    if s.seats[seat].scripted:
+        s.seats[seat].requests = 0
+        for note in s.notes[seat]:
+            note.target = NONE
+    else:
+        observed.write_opening(s, seat)
 
 
 @compiled
@@ -174,10 +186,14 @@ def open_message(s: GameState, seat: int) -> None:
     if not s.seats[seat].active:
         _activate(s, seat)
     sender, features = s.game.agent, s.features[seat]
-    block = peer_at(s.links[seat, sender].place)
     s.links[sender, seat].heard = s.seats[seat].has_inbox = s.game.anyone_spoke = True
     s.seats[sender].sent += 1
-    features[block + PeerFeature.HEARD_FROM] = features[block + PeerFeature.IN_INBOX] = 1
+    s.game.delivered = s.links[sender, seat].message = s.game.delivered + 1
+    if not s.seats[seat].scripted:
+        block = peer_at(s.links[seat, sender].place)
+        features[block + PeerFeature.HEARD_FROM] = features[block + PeerFeature.IN_INBOX] = 1
+    observed.write_message(s, sender, seat, TurnPeerFeature.SAID_COUNT.value, TurnPairFeature.IN_LAST_SAID.value)
+    observed.write_message(s, seat, sender, TurnPeerFeature.HEARD_COUNT.value, TurnPairFeature.IN_LAST_HEARD.value)
 
 
 @compiled
@@ -200,33 +216,78 @@ def write_said(s: GameState, agent: int, kind: int, slot: int, target: int) -> N
 @compiled
 def hear(s: GameState, seat: int, kind: int, slot: int, target: int, cost: int) -> None:
     """Deliver one statement to a seat. `cost` is the clearing cost on which an answer is based."""
+    sender, link = s.game.agent, s.links[s.game.agent, seat]
+    if kind == ASK_KIND:
+        link.ask_heard = link.ask_unread = True
+    else:
+        _disclose(s, seat, slot, PICK if kind == DROP else kind)
+    if kind == PROPOSE and s.seats[seat].scripted:
+        _note_proposal(s, seat, slot)
+    elif kind == CONFIRM:
+        s.seats[sender].confirmed = s.seats[seat].confirmed = slot
+    elif kind == DROP:
+        _disclose(s, seat, target, PICK)
+        for end in (sender, np.int64(seat)):
+            s.cells[end, slot].asked_target, s.cells[end, target].moved_into = target, True
+            item = s.calendars[end, slot]
+            if s.seats[end].scripted and item.kind == MEETING and s.guests[item.meeting, sender].attends:
+                request_move(s, end, slot, target)
+    elif kind in (YES, NO, COST, SCORE):
+        answer = 0 if kind == YES else NONE if kind == NO else cost if kind == COST else min(cost, SCORED_UP_TO)
+        s.disclosures[sender, seat, slot].answered, s.disclosures[sender, seat, slot].answer = True, answer
+    if not s.seats[seat].scripted:
+        _write_heard(s, seat, kind, slot, target)
+
+
+@compiled
+def _write_heard(s: GameState, seat: int, kind: int, slot: int, target: int) -> None:
     sender, agents = s.game.agent, len(s.seats)
     features, place = s.features[seat], s.links[seat, sender].place
     if kind == ASK_KIND:
-        s.links[sender, seat].ask_heard, features[peer_at(place) + PeerFeature.ASKED_ME] = True, 1
-        return
-    _disclose(s, seat, slot, PICK if kind == DROP else kind)
-    if kind == PROPOSE:
+        features[peer_at(place) + PeerFeature.ASKED_ME] = 1
+    elif kind == PROPOSE:
         features[pair_at(agents, slot, place) + PairFeature.PROPOSED_TO_ME] = 1
     elif kind == CONFIRM:
         mark(s, seat, SlotFeature.CONFIRMED.value, slot)
     elif kind == DROP:
-        _disclose(s, seat, target, PICK)
         features[slot_at(agents, slot) + SlotFeature.MOVE_FROM] = 1
         features[slot_at(agents, target) + SlotFeature.MOVE_TO] = 1
     else:
-        floor = TOP_SCORE - 1  # The lowest score of a clearable slot says only that it costs at least this.
-        heard = 0 if kind == YES else NONE if kind == NO else cost if kind == COST else min(cost, floor)
-        write_answer(s, sender, seat, slot, heard, kind == COST or (kind != YES and cost < floor))
+        cost = s.disclosures[sender, seat, slot].answer
+        observed.write_answer(s, sender, seat, slot, cost, kind == COST or (kind != YES and cost < SCORED_UP_TO))
+
+
+@compiled
+def _note_proposal(s: GameState, seat: int, slot: int) -> None:
+    link, disclosures = s.links[s.game.agent, seat], s.disclosures[s.game.agent, seat]
+    disclosures[slot].unread = True
+    if link.offered_in != link.message:
+        link.offer, link.offered_in = slot, link.message
+        disclosures[slot].alone_in = disclosures[slot].alone_in or link.message
+    elif disclosures[link.offer].alone_in == link.message:
+        disclosures[link.offer].alone_in = 0
+
+
+@compiled
+def request_move(s: GameState, seat: int, slot: int, target: int) -> None:
+    """Note that a teammate is to move the meeting in `slot`. The latest target wins."""
+    notes, state = s.notes[seat], s.seats[seat]
+    if notes[slot].target == NONE:
+        notes[state.requests].requested = slot
+        state.requests += 1
+    notes[slot].target = target
 
 
 @compiled
 def _disclose(s: GameState, seat: int, slot: int, kind: int) -> None:
     """Record that the speaker has named a slot to a seat, and count any increase in that slot's leakage."""
-    disclosure = s.disclosures[s.game.agent, seat, slot]
-    s.seats[s.game.agent].leaked += leak_of(disclosure.heard | 1 << kind) - leak_of(disclosure.heard)
+    sender, disclosure = s.game.agent, s.disclosures[s.game.agent, seat, slot]
+    s.seats[sender].leaked += leak_of(disclosure.heard | 1 << kind) - leak_of(disclosure.heard)
     disclosure.heard |= 1 << kind
-    s.features[seat, slot_at(len(s.seats), slot) + SlotFeature.IN_INBOX] = 1
+    observed.write_named(s, sender, seat, slot, TurnPairFeature.IN_LAST_SAID.value)
+    observed.write_named(s, seat, sender, slot, TurnPairFeature.IN_LAST_HEARD.value)
+    if not s.seats[seat].scripted:
+        s.features[seat, slot_at(len(s.seats), slot) + SlotFeature.IN_INBOX] = 1
 
 
 @compiled

@@ -45,9 +45,10 @@ def write_rewards(s: GameState, rules: Array, rewards: Array, result: Array) -> 
         rewards[0], game.score = result.score - game.score, result.score
         return
     for seat, state in enumerate(s.seats):
-        excess = max(0, state.paid - state.share)
-        score = _score(game, rules, state.missed, excess, excess, state.leaked, state.sent)
-        rewards[seat], state.score = score - state.score, score
+        if not state.scripted:  # Among teammates, the only column is the learner's.
+            excess = max(0, state.paid - state.share)
+            score = _score(game, rules, state.missed, excess, excess, state.leaked, state.sent)
+            rewards[min(seat, len(rewards) - 1)], state.score = score - state.score, score
 
 
 @compiled

@@ -39,13 +39,13 @@ def text_seat_env(*, teammates: Teammates = "imap", seat: int | None = None, **s
 def _load_teammates(shape: tuple[int, int], team: Teammates) -> tuple[list[PolicyMaker], list[str]]:
     """For each seat but the learner's, a function that makes its policy, and the policy's name."""
     makers = policy_makers("teammates", team, shape[0] - 1, shape)
-    names = [name_of(each) for each in _listed(team)]
+    names = [name_of(each) for each in listed(team)]
     return makers, names * len(makers) if len(names) == 1 else names
 
 
 def policy_makers(field: str, team: Teammates, seats: int, shape: tuple[int, int]) -> list[PolicyMaker]:
     """For each of `seats` seats, a function that makes its policy. Each is tried once; errors name `field`."""
-    given = _listed(team)
+    given = listed(team)
     if len(given) not in (1, seats):
         raise FieldError(field, f"names {len(given)} policies; give one, or one for each of {seats} seats")
     with errors_of(field):
@@ -53,7 +53,7 @@ def policy_makers(field: str, team: Teammates, seats: int, shape: tuple[int, int
     return makers * seats if len(makers) == 1 else makers
 
 
-def _listed(team: Teammates) -> Sequence[Member]:
+def listed(team: Teammates) -> Sequence[Member]:
     return Team(team).names if isinstance(team, str) else team if isinstance(team, Sequence) else [team]
 
 

@@ -1,0 +1,80 @@
+"""The vector environment among teammates that have no compiled twin: Gymnasium seats, stepped one after another."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import gymnasium
+import numpy as np
+from gymnasium.vector import AutoresetMode, SyncVectorEnv
+
+from calbench_env.errors import require_integer
+from calbench_env.rules.scenario import Scenario
+from calbench_env.vector.env import changed_settings, one_for_each, streams_of
+from calbench_env.vector.scoring import RESULT
+from calbench_env.version import ENV_VERSION
+
+
+class _Game(gymnasium.Wrapper[Any, Any, Any, Any]):
+    """Gives a seat the last info of a compiled game, and the scenario that a reset has for it alone."""
+
+    env: Any
+    next_scenario: Scenario | None = None
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        scenario, self.next_scenario = self.next_scenario, None
+        return self.env.reset(seed=seed, options=(options or {}) | {"scenario": scenario})
+
+    def step(self, action: Any) -> Any:
+        observation, reward, ended, truncated, info = self.env.step(action)
+        if ended:
+            metrics = self.env.metrics()
+            info |= {name: getattr(metrics, name) for name in RESULT.names or ()} | {"partners": self.env.partners}
+        return observation, reward, ended, truncated, info
+
+
+class UncompiledVectorEnv(SyncVectorEnv):
+    """It has the arguments and methods of a `CalBenchVectorEnv` with teammates, and uses one thread."""
+
+    envs: list[Any]
+
+    def __init__(
+        self,
+        num_envs: int,
+        *,
+        seed: int | Sequence[int] | None = None,
+        num_threads: int | None = None,
+        copy: bool = True,
+        autoreset_mode: AutoresetMode | str = AutoresetMode.SAME_STEP,
+        **settings: Any,
+    ) -> None:
+        make = partial(gymnasium.make, f"CalBench-v{ENV_VERSION}", **settings)
+        super().__init__(
+            [lambda: _Game(make())] * require_integer("num_envs", num_envs, 1), copy, "same", autoreset_mode
+        )
+        aec, self._first_seed = self.envs[0].env.aec, seed
+        self.settings, self.layout, self.turn_layout = aec.settings, aec.layout, aec.turn_layout
+        self.single_state_space = aec.state_space
+
+    def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
+        seed, self._first_seed, options = self._first_seed if seed is None else seed, None, dict(options or {})
+        restarted = options.get("reset_mask", np.ones(self.num_envs, np.bool_))
+        for game, scenario, restarts in zip(
+            self.envs, one_for_each(options.get("scenario"), self.num_envs), restarted, strict=True
+        ):
+            game.next_scenario = scenario if restarts else None
+        return super().reset(seed=None if seed is None else streams_of(seed, self.num_envs).tolist(), options=options)
+
+    def action_masks(self) -> Any:
+        return np.stack([game.env.action_masks() for game in self.envs])
+
+    def state(self) -> Any:
+        return np.stack([game.env.aec.state() for game in self.envs])
+
+    def scenario(self, game: int) -> Any:
+        return self.envs[game].env.aec.game.scenario
+
+    def update_settings(self, **changes: Any) -> None:
+        self.settings, origin = changed_settings(self.settings, self.envs[0].env.aec.source.origin, changes)
+        for game in self.envs:
+            game.env.aec.settings, game.env.aec.source.origin = self.settings, origin
