@@ -218,7 +218,7 @@ def test_one_compilation_for_each_kind_of_action_serves_every_shape_and_setting(
     for actions in KINDS:
         calbench_env.vector_env(1, actions=actions, **SMALL).reset()
         calbench_env.vector_env(2, actions=actions, scenarios=[scenario([". ."], [0])], copy=False).reset()
-    assert len(kernel.step_games.signatures) == 2
+    assert sum(signature[5] is numba.none for signature in kernel.step_games.signatures) == 2  # Those with no team.
 
 
 def test_the_cache_is_keyed_by_the_source_of_the_whole_package(tmp_path, monkeypatch):
@@ -227,7 +227,7 @@ def test_the_cache_is_keyed_by_the_source_of_the_whole_package(tmp_path, monkeyp
 
     monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
     for source, hits in (("one", 0), ("one", 1), ("another", 0)):
-        monkeypatch.setattr(numba_adapter, "SOURCE_DIGEST", source)
+        monkeypatch.setattr(numba_adapter, "source_digest", lambda module, source=source: source)
         function = numba_adapter.entry_point(double)
         assert (function(21), function.stats.cache_hits.total()) == (42, hits)
 

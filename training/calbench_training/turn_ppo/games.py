@@ -13,7 +13,6 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvObs, VecEnvStepR
 
 from calbench_agents.learned import network as networks
 from calbench_agents.learned.network import CONTENT, NAMED, NAMED_LAST, POSITION, ROLES, Integers, Vocabulary
-from calbench_agents.loading.teammates import seat_env
 from calbench_env import vector_env
 from calbench_env.aec import CalBenchEnv
 from calbench_env.encoding.layout import Floats, GlobalFeature, SlotFeature
@@ -126,23 +125,17 @@ class AmongTeammates:
     """The network plays one seat of each game, and sees only that seat's observation."""
 
     def __init__(self, count: int, seed: int, settings: dict[str, Any], teammates: str) -> None:
-        self._envs = [seat_env(teammates=teammates, **settings) for _ in range(count)]
-        self._observations: Any = np.stack([env.reset(seed=seed + at)[0] for at, env in enumerate(self._envs)])
+        self.env = vector_env(count, teammates=teammates, num_threads=1, copy=False, **settings)
+        self._observations: Any = self.env.reset(seed=seed)[0]
 
     def observe(self) -> tuple[Floats, Integers, Integers]:
-        count = len(self._envs)
+        count = self.env.num_envs
         return self._observations[:, None], np.full((count, 1), -1), np.zeros(count, np.int64)
 
     def step(self, actions: Integers) -> Outcome:
-        rewards, ended, success = np.zeros((len(actions), 1)), np.zeros(len(actions), np.bool_), []
-        for at, (env, action) in enumerate(zip(self._envs, actions, strict=True)):
-            observation, rewards[at], ended[at], _, _ = env.step(action)
-            if ended[at]:
-                own = env.metrics().agents[env.seat]
-                success.append(own.scheduled / own.meetings if own.meetings else 1.0)
-                observation, _ = env.reset()
-            self._observations[at] = observation
-        return Outcome(rewards, ended, np.array(success))
+        self._observations, rewards, ended, _, infos = self.env.step(actions)
+        success = infos["final_info"]["success_rate"][ended] if ended.any() else np.zeros(0)
+        return Outcome(rewards[:, None], ended, success)
 
 
 class Step(NamedTuple):
