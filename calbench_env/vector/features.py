@@ -170,7 +170,7 @@ def _write_speaker_order(s: GameState, seat: int) -> None:
 @compiled
 def write_message(s: GameState, seat: int, peer: int, counter: int, named: int) -> None:
     """Count a new message to or from a peer, and forget which slots the last one named."""
-    if has_turn_features(s) and not s.seats[seat].scripted:
+    if not s.seats[seat].scripted and has_turn_features(s):
         features, place = s.features[seat], s.links[seat, peer].place
         count = _turn_peer_at(s, place) + counter
         features[count] = min(features[count] + 1 / COUNT_SCALE, MAX_COUNT / COUNT_SCALE)
@@ -181,5 +181,5 @@ def write_message(s: GameState, seat: int, peer: int, counter: int, named: int) 
 @compiled
 def write_named(s: GameState, seat: int, peer: int, slot: int, named: int) -> None:
     """Record that the latest message to or from a peer names a slot."""
-    if has_turn_features(s) and not s.seats[seat].scripted:
+    if not s.seats[seat].scripted and has_turn_features(s):
         s.features[seat, _turn_pair_at(s, s.links[seat, peer].place, slot) + named] = 1

@@ -59,6 +59,8 @@ def _reply(s: GameState, row: Array, agent: int, settled: bool, hurried: bool) -
     to_leader = not settled and invited[seat].attends and agent == s.meetings[s.game.round].leader
     everything = (link.ask_unread if settled else link.ask_heard) or (to_leader and row.volunteers)
     objection, waiting, link.ask_unread = s.seats[seat].confirmed if to_leader else NONE, False, False
+    if not (everything or link.offered_in or objection != NONE):
+        return
     for slot, heard in enumerate(s.disclosures[agent, seat]):  # `filled` marks the slots that are left to answer.
         asked = everything or slot == objection or (heard.unread if settled else heard.heard >> PROPOSE & 1)
         untold = asked and not was_told(s, agent, answer_kind(s, row, slot), slot)
