@@ -60,6 +60,7 @@ nav:
           - reference/leakage.md
       - Policies:
           - reference/baselines.md
+          - reference/partners.md
           - reference/learned.md
           - reference/recipes.md
       - Language models:

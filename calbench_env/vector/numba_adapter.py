@@ -37,7 +37,7 @@ source_digest(__name__)  # Taken now, so that it is of the code that was importe
 
 def _cache_key(signature: Any) -> object:
     """Numba notices changes only to an entry point's own file, so a key includes its arguments' packages too."""
-    modules = [each.instance_class.__module__ for each in signature if isinstance(each, types.BaseNamedTuple)]
+    modules = [each.instance_class.__module__ for each in signature if hasattr(each, "instance_class")]
     return signature, *map(source_digest, [__name__, *modules])
 
 
@@ -68,7 +68,7 @@ def team_act(team: Any, s: Any, sweeps_left: int) -> None:
     """In compiled code, call the function `act` of the team's class, with the same arguments."""
 
 
-@extending.overload(team_act, jit_options=_OPTIONS, strict=False)  # type: ignore[untyped-decorator]
+@extending.overload(team_act, jit_options=_OPTIONS, strict=False)  # type: ignore[arg-type]
 def _team_act(team: Any, s: Any, sweeps_left: Any) -> Any:
     return team.instance_class.act
 

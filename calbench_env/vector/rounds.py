@@ -3,8 +3,6 @@
 The seat to act sends a message with `open_message`, and then `write_said` and `hear` for each statement.
 """
 
-import numpy as np
-
 from calbench_env.encoding.encoder import CONFIRM, COST, DROP, KINDS, NO, PICK, PROPOSE, SCORE, YES
 from calbench_env.encoding.layout import PairFeature, PeerFeature, SlotFeature
 from calbench_env.metrics.leakage import FULL_LEAK, PROPOSAL_LEAK
@@ -227,7 +225,8 @@ def hear(s: GameState, seat: int, kind: int, slot: int, target: int, cost: int) 
         s.seats[sender].confirmed = s.seats[seat].confirmed = slot
     elif kind == DROP:
         _disclose(s, seat, target, PICK)
-        for end in (sender, np.int64(seat)):
+        for is_sender in (True, False):
+            end = sender if is_sender else seat
             s.cells[end, slot].asked_target, s.cells[end, target].moved_into = target, True
             item = s.calendars[end, slot]
             if s.seats[end].scripted and item.kind == MEETING and s.guests[item.meeting, sender].attends:

@@ -6,7 +6,7 @@ import numpy as np
 
 from calbench_agents.baselines import Dsm, DsmPrivate, DsmWelfare, Imap, SdMap
 from calbench_agents.compiled import messages, play
-from calbench_agents.loading.specs import make_policy, name_of, resolve_member
+from calbench_agents.loading.specs import Member, make_policy, name_of, resolve_member
 from calbench_agents.loading.teammates import Teammates, listed
 from calbench_agents.partners.habits import Habits, Partner
 from calbench_agents.partners.populations import Population
@@ -35,17 +35,22 @@ def compile_teammates(teammates: Teammates) -> CompiledTeammates | str:
     ids, rows, ranges = list[str](), [], []
     for teammate in listed(teammates):
         with errors_of("teammates"):
-            policy = resolve_member(teammate).make()
-            is_population = isinstance(policy, Population) and type(policy).act is Population.act
-            members = {each: make_policy(each) for each in policy.members} if is_population else {}  # type: ignore[attr-defined]
+            members = _members(teammate)
         start = len(ids)
-        for name in policy.members if members else [name_of(teammate)]:  # type: ignore[attr-defined]
-            if (row := _row(members.get(name, policy))) is None:
+        for name, policy in members:
+            if (row := _row(policy)) is None:
                 return name
             ids.append(name)
             rows.append(row)
         ranges.append((start, len(ids)))
-    return CompiledTeammates(Team(np.array(rows, _ROW)), ids, ranges)
+    return CompiledTeammates(Team(np.array(rows, _ROW)), ids, ranges)  # type: ignore[call-arg]
+
+
+def _members(teammate: Member) -> list[tuple[str, object]]:
+    policy = resolve_member(teammate).make()
+    if isinstance(policy, Population) and type(policy).act is Population.act:
+        return [(name, make_policy(name)) for name in policy.members]
+    return [(name_of(teammate), policy)]
 
 
 def _row(policy: Any) -> tuple[float, ...] | None:

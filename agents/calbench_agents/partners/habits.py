@@ -7,7 +7,7 @@ from pydantic import Field
 from calbench_agents import free_text, helpers
 from calbench_agents.helpers import answers, can_book, confirmed, requested_moves
 from calbench_agents.policy import Policy
-from calbench_env import Ask, Available, Confirm, Cost, Propose, Score, Send, Statement, Turn, View
+from calbench_env import Ask, Available, Confirm, Cost, Message, Propose, Score, Send, Statement, Turn, View
 from calbench_env.errors import MAX_COST, MAX_SLOTS
 from calbench_env.io.validation import Settings, parse_pairs
 from calbench_env.rules.player import TALK
@@ -186,5 +186,6 @@ class _Talk:
         return Cost(slot, cost) if says == "cost" else Score(slot, score_of(cost))
 
     def _said_to(self, agent: int) -> set[Statement]:
-        sent = [message for message in self.view.messages if message.sender == self.view.agent]
-        return {said for message in (*sent, *self.sends) if agent in message.to for said in message.statements}
+        sent: list[Message | Send] = [message for message in self.view.messages if message.sender == self.view.agent]
+        sent += self.sends
+        return {said for message in sent if agent in message.to for said in message.statements}
