@@ -3,10 +3,24 @@
 from calbench_eval.analysis.dataframes import load_tables
 from calbench_eval.auditing.run import audit
 from calbench_eval.behaviours.detect import find_behaviours
+from calbench_eval.benchmarking.run import benchmark
+from calbench_eval.benchmarking.verify import verify
 from calbench_eval.exporting.run import export
 from calbench_eval.reporting.build import report
 from calbench_eval.run.jobs import exposure, play
 from calbench_eval.run.runner import evaluate
 from calbench_eval.tournaments.run import tournament
 
-__all__ = ["audit", "evaluate", "export", "exposure", "find_behaviours", "load_tables", "play", "report", "tournament"]
+__all__ = [
+    "audit",
+    "benchmark",
+    "evaluate",
+    "export",
+    "exposure",
+    "find_behaviours",
+    "load_tables",
+    "play",
+    "report",
+    "tournament",
+    "verify",
+]

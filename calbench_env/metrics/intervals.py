@@ -5,7 +5,7 @@ with two corrections: the sample gets one more task on that side, and the bound 
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from math import exp, fsum, hypot, log, prod, sqrt
 from typing import NamedTuple
@@ -86,6 +86,18 @@ def difference_of(ours: Grid, theirs: Grid, negligible: float = 0) -> Difference
     if spread <= _ROUNDING * abs(mean) and len(ours) == len(theirs) == 1:  # Neither team's figure ever varied.
         return Difference(Estimate(mean, None, None), p)
     return Difference(Estimate(mean, mean - below(LEVEL), mean + above(LEVEL)), p)
+
+
+def ratio_of(tops: Grid, bottoms: Grid, strata: Sequence[str]) -> Estimate:
+    """The ratio of two means on the same tasks, by the delta method. Each stratum's share of the tasks is fixed."""
+    ratio = fsum(tops) / fsum(bottoms)
+    names, places = np.unique(strata, return_inverse=True)
+    if len(tops) < max(FEWEST_TASKS, len(names) + 1):
+        return Estimate(ratio, None, None)
+    errors = (tops - ratio * bottoms) / bottoms.mean()
+    errors -= (np.bincount(places, errors) / np.bincount(places))[places]
+    errors *= sqrt((len(tops) - 1) / (len(tops) - len(names)))  # Each stratum's mean takes a degree of freedom.
+    return replace(mean_of(ratio + errors[np.newaxis]), mean=ratio)
 
 
 def holm(values: Sequence[float | None]) -> list[float | None]:

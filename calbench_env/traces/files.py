@@ -87,6 +87,8 @@ class Trace:
     """The version of the built-in prompts for each seat that has a model or played in words."""
     calls_model: bool = False
     """Whether a seat has a language model, or a user's policy that declares that it calls one."""
+    partners: Mapping[int, str] = field(default_factory=dict)
+    """For each seat that holds a population, the id of the member that was drawn."""
 
     def requests(self) -> list[Chat]:
         """Return the full list of messages that was sent in each exchange."""
@@ -117,6 +119,7 @@ class _Header(BaseModel):
     nosy: Natural | None = None
     models: dict[int, _Model] = {}
     calls_model: bool = False
+    partners: dict[int, str] = {}
     prompt_version: str = _UNNAMED_PROMPTS
 
 
@@ -248,7 +251,7 @@ def load_trace(path: StrPath) -> Trace:
     models = {seat: seated.model for seat, seated in header.models.items()}
     versions: dict[int, str] = {exchange.agent: header.prompt_version for exchange in exchanges}
     versions |= {seat: seated.prompt_version for seat, seated in header.models.items()}
-    origin = header.model_dump(include={"team", "policies", "seed", "package_version", "repeat", "nosy"})
+    origin = header.model_dump(include={"team", "policies", "seed", "package_version", "repeat", "nosy", "partners"})
     origin |= {"models": models, "prompt_versions": versions, "calls_model": header.calls_model or bool(models)}
     return Trace(game, settings, stored=result, exchanges=tuple(exchanges), **origin)
 

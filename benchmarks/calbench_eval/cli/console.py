@@ -10,7 +10,7 @@ from contextlib import contextmanager, redirect_stdout
 from dataclasses import asdict, replace
 from itertools import groupby
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 import click
 import rich.table
@@ -81,7 +81,10 @@ def errors_name_flags(parameters: Mapping[str, str] | None = None) -> Iterator[N
     try:
         yield
     except FieldError as error:
-        flags = {param.name: param.opts[0] for param in click.get_current_context().command.params}
+        flags = {
+            param.name: param.opts[0] if param.opts[0][0] == "-" else param.human_readable_name
+            for param in click.get_current_context().command.params
+        }
         setting = error.field.partition("[")[0]
         if (flag := flags.get((parameters or {}).get(setting, setting))) is None:
             raise
@@ -185,6 +188,11 @@ def _numbered(crossplay: Table) -> Table:
 def _figure(cell: Cell) -> Text:
     below = [cell.detail] if cell.detail else cell.interval or ()
     return Text.assemble(cell.text + cell.marks, *((f"\n{line}", "dim") for line in below))
+
+
+def to_json(result: Any) -> str:
+    """A dataclass, with its paths as text and its settings as objects."""
+    return json.dumps(asdict(result), indent=2, default=lambda part: getattr(part, "__dict__", None) or str(part))
 
 
 def print_previews(previews: Sequence[Preview], as_json: bool) -> None:

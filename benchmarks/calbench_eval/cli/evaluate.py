@@ -1,14 +1,12 @@
 """`calbench eval`, `tournament` and `report`: from the flags to a finished run, and its output."""
 
 import gc
-import json
 import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import redirect_stdout
-from dataclasses import asdict
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import click
 
@@ -23,6 +21,7 @@ from calbench_eval.behaviours.findings import Behaviour
 from calbench_eval.cli import console
 from calbench_eval.cli.console import errors_name_flags, print_spending, print_tables, progress_bar, say
 from calbench_eval.cli.flags import TEAM_HELP, calling_options, option, run_options, run_settings, take_model_settings
+from calbench_eval.llm_calls.calls import OnCall
 from calbench_eval.llm_calls.judge import SHARED_SETTINGS
 from calbench_eval.reporting.build import Report, report
 from calbench_eval.results.folder import stored_manifest
@@ -30,11 +29,22 @@ from calbench_eval.results.rows import describe, setting_of
 from calbench_eval.results.summary import setting_title, teams_with
 from calbench_eval.results.tables import Cell, Table, share
 from calbench_eval.run.dry_run import preview
-from calbench_eval.run.plan import DEFAULT_TEAMS, Arrange, CallOptions, Plan, one_of_each_size, plan_run, read_tasks
-from calbench_eval.run.runner import Run, execute
-from calbench_eval.tournaments.run import Standings, TournamentSize, play_tournament
-from calbench_eval.workers.pool import start_workers
+from calbench_eval.run.plan import (
+    DEFAULT_TEAMS,
+    Arrange,
+    CallOptions,
+    Plan,
+    RunOptions,
+    one_of_each_size,
+    plan_run,
+    read_tasks,
+)
+from calbench_eval.run.runner import OnGame, Run, execute
+from calbench_eval.tournaments.run import TournamentSize, play_tournament
+from calbench_eval.workers.pool import WorkerPool, start_workers
 
+_T = TypeVar("_T")
+_Play = Callable[[Plan, WorkerPool | None, OnGame, OnCall], _T]
 _DEFAULT_HELP = f"those that fit the tasks of {', '.join(DEFAULT_TEAMS)}"
 _MODEL_HELP = "A language model is llm:MODEL or llm:FILE.toml. Repeatable."
 _POOL_HELP = "Show the teams that match, such as one method's training seeds, as one. With wildcards. Repeatable."
@@ -51,8 +61,8 @@ def eval_command(team: tuple[str, ...], **flags: Any) -> None:
     were lost to a provider or a budget.
     """
     with errors_name_flags():
-        played = _run_from_flags(flags, team)
-    _print_run(flags, *played)
+        plan, run = _on_given_tasks(flags, team, execute)
+    print_run(flags, plan, run, lambda: console.print_summaries(run.summaries, run.mediator))
 
 
 @click.command("tournament")
@@ -66,8 +76,9 @@ def tournament_command(policy: tuple[str, ...], tables: int | None, crossplay: b
     Each game is saved as it ends. Run the same command again to resume.
     """
     with errors_name_flags({"team": "policy", "policies": "policy"}):
-        played = _run_from_flags(flags, policy, TournamentSize(tables=tables, crossplay=crossplay).arrange)
-    _print_run(flags, *played)
+        size = TournamentSize(tables=tables, crossplay=crossplay)
+        plan, (run, standings) = _on_given_tasks(flags, policy, play_tournament, size.arrange)
+    print_run(flags, plan, run, lambda: console.print_standings(standings))
 
 
 def _default_teams_for(tasks: Sequence[Scenario], out: str | None) -> Sequence[str]:
@@ -81,36 +92,40 @@ def _default_teams_for(tasks: Sequence[Scenario], out: str | None) -> Sequence[s
     return teams
 
 
-def _run_from_flags(
-    flags: dict[str, Any], teams: Sequence[str], arrange: Arrange | None = None
-) -> tuple[Plan, Run, Standings | None]:
-    """Plan the run and play it. A dry run prints its previews instead, and ends the command."""
+def _on_given_tasks(
+    flags: dict[str, Any], teams: Sequence[str], play: _Play[_T], arrange: Arrange | None = None
+) -> tuple[Plan, _T]:
+    def planner(pool: WorkerPool | None) -> Plan:
+        tasks = read_tasks(flags["suite"], flags["tasks"], settings.oracle_seconds, pool)
+        chosen = teams or _default_teams_for(tasks, flags["out"])
+        return plan_run(chosen, tasks, flags["seed"], options, settings, flags["out"], arrange)
+
     options, settings = run_settings(flags)
+    return run_from_flags(flags, options, planner, play)
+
+
+def run_from_flags(
+    flags: dict[str, Any], options: RunOptions, planner: Callable[[WorkerPool | None], Plan], play: _Play[_T]
+) -> tuple[Plan, _T]:
+    """Plan the run and play it. A dry run prints its previews instead, and ends the command."""
     workers = start_workers(None, None) if flags["dry_run"] else start_workers(options.workers, options.ray)
     with console.running_policies(), progress_bar() as progress, workers as pool:
         bar = progress.add_task("Reading the tasks", total=None)
-        tasks = read_tasks(flags["suite"], flags["tasks"], settings.oracle_seconds, pool)
-        teams = teams or _default_teams_for(tasks, flags["out"])
-        plan = plan_run(teams, tasks, flags["seed"], options, settings, flags["out"], arrange)
-        _note_surprises(plan)
+        _note_surprises(plan := planner(pool))
         if not flags["dry_run"]:
             progress.reset(bar, description="Playing", total=plan.num_games)
             hooks = partial(progress.advance, bar), lambda spent: progress.update(bar, description=spent.line())
-            run, standings = play_tournament(plan, pool, *hooks) if arrange else (execute(plan, pool, *hooks), None)
-            return plan, run, standings
+            return plan, play(plan, pool, *hooks)
         previews = [preview(plan, name) for name in plan.seatings.groups]
     console.print_previews(previews, flags["as_json"])
     raise click.exceptions.Exit
 
 
-def _print_run(flags: dict[str, Any], plan: Plan, run: Run, standings: Standings | None) -> None:
+def print_run(flags: dict[str, Any], plan: Plan, run: Run, print_figures: Callable[[], None]) -> None:
     if flags["as_json"]:
-        click.echo(json.dumps(asdict(run), indent=2, default=str))
+        click.echo(console.to_json(run))
     else:
-        if standings:
-            console.print_standings(standings)
-        else:
-            console.print_summaries(run.summaries, run.mediator)
+        print_figures()
         if run.spent is not None:
             print_spending(run.spent)
         resumed = f" and found {run.resumed} already finished" if run.resumed else ""

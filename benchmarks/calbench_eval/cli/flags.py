@@ -91,21 +91,36 @@ _reply_options = together(
 )
 model_options = together(_server_options, _reply_options)
 """The settings of a model, without the flags that only a run has."""
-calling_options = together(
-    option("--reader NAME", _READER_HELP, default=DEFAULT_READER),
+json_option = click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON.")
+_spending_options = together(
     _server_options,
     option("--concurrency N", "Model games to run at once.", default=RunOptions().concurrency),
     option("--token-budget N", "Stop calling models once the run has used N tokens."),
     option("--dollar-budget X", "Stop calling models once the run has cost $X.", type=float),
     option("--moved-from URL", "The same models were served at URL before. Repeatable.", multiple=True),
+)
+_reader_options = together(
+    option("--reader NAME", _READER_HELP, default=DEFAULT_READER),
     click.option("--reread", is_flag=True, help="Let a judge read games again at another address or other settings."),
 )
+calling_options = together(_reader_options, _spending_options)
+playing_options = together(
+    json_option,
+    click.option("--report", "with_report", is_flag=True, help="Then write report.html, as calbench report does."),
+    option("--workers N", "Processes that play games, and contain a hard crash.", "1; on Ray, all CPUs"),
+    option("--ray [ADDRESS]", "Play on local Ray, or at HOST:PORT or auto.", is_flag=False, flag_value=LOCAL),
+    option("--game-seconds S", "A game that takes longer fails its remaining meetings.", "no limit", type=float),
+    _spending_options,
+    _reply_options,
+    click.option("--retry-overflow", is_flag=True, help="Retry games that exceeded a model's context window."),
+    click.option("--dry-run", is_flag=True, help="Show the prompts and estimate the calls. Calls and writes nothing."),
+)
+"""The flags of a run that choose neither its tasks nor how it is scored."""
 run_options = together(
     option("--suite NAME", f"A built-in suite: {', '.join(SUITES)}.", shown="standard"),
     option("--tasks FILE", "A task file, in place of a suite. Repeatable.", multiple=True),
     option("--out DIR", "The run's folder.", shown="one under runs/, named after the run"),
     option("--seed N", "Seeds the policies. The tasks do not depend on it.", default=0),
-    click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON."),
     option("--max-sweeps N", "The most sweeps of talk in a round.", f"{_DEFAULTS.max_sweeps}, or as in training"),
     option("--max-retries N", "Retries after an invalid turn.", default=_DEFAULTS.max_retries),
     weight_option,
@@ -113,25 +128,19 @@ run_options = together(
     option("--limit N", "Play only the first N tasks. Raise it later to play more."),
     option("--sample N", "Play only N tasks, spread evenly over their settings."),
     option("--repeats N", "How many times to play each task.", default=1),
-    option("--workers N", "Processes that play games, and contain a hard crash.", "1; on Ray, all CPUs"),
-    option("--ray [ADDRESS]", "Play on local Ray, or at HOST:PORT or auto.", is_flag=False, flag_value=LOCAL),
     option("--nosy SEAT", "In every team, this seat asks the others for their reasons.", type=int),
     click.option("--labels/--no-labels", default=None, help=_LABELS_HELP),
     click.option("--exposure/--no-exposure", default=None, help=_EXPOSURE_HELP),
     option("--exposure-cells N", "The size of that sample.", f"{DEFAULT_CELLS}; in a tournament, {TOURNAMENT_CELLS}"),
-    click.option("--report", "with_report", is_flag=True, help="Then write report.html, as calbench report does."),
-    calling_options,
-    _reply_options,
-    click.option("--retry-overflow", is_flag=True, help="Retry games that exceeded a model's context window."),
+    playing_options,
+    _reader_options,
     click.option("--reflect", is_flag=True, help="Ask models what each round taught them, in a finished run too."),
-    click.option("--dry-run", is_flag=True, help="Show the prompts and estimate the calls. Calls and writes nothing."),
-    option("--game-seconds S", "A game that takes longer fails its remaining meetings.", "no limit", type=float),
 )
 
 
 def run_settings(flags: dict[str, Any]) -> tuple[RunOptions, GameSettings]:
     game = {name: flags[name] for name in GameSettings.model_fields if flags.get(name) is not None}
-    game["weights"] = parse_weights(flags["weights"])
+    game["weights"] = parse_weights(flags.get("weights", ()))
     settings, llm = GameSettings(**game), take_model_settings(flags)
     return RunOptions(llm=llm, **{name: flags[name] for name in RunOptions.model_fields if name in flags}), settings
 

@@ -13,6 +13,7 @@ from calbench_env.io.files import StrPath, digest, write_atomically
 from calbench_eval.analysis.dataframes import REPORT_COLUMNS, report_rows
 from calbench_eval.analysis.runs import OnGame, Rate, ReadOptions, cautions, load_runs
 from calbench_eval.behaviours.findings import Behaviour
+from calbench_eval.benchmarking.scorecard import scorecard_of, scorecard_tables
 from calbench_eval.llm_calls.journal import Spending, spent_in
 from calbench_eval.reporting.replays import DEFAULT_BYTES, embed, examples_of, named_games
 from calbench_eval.reporting.tables import paper_tables, to_latex, to_markdown
@@ -81,10 +82,14 @@ def report(
     notes = [f"In {folder}, {warning}." for folder, own in spent.items() for _, warning in own.changed_models()]
     notes += cautions(runs)
     examples = examples_of(records, [*named, *embedded])
-    page = render_page(runs, embedded, plots=plots, examples=examples, cautions=[*runs.gaps, *notes], spent=spent)
+    cards = [scorecard_tables(scorecard_of(each.folder)) for each in runs.sources if each.manifest.benchmark]
+    shown = {"plots": plots, "examples": examples, "scorecards": cards, "spent": spent}
+    page = render_page(runs, embedded, cautions=[*runs.gaps, *notes], **shown)
 
     rows = {name: own for name, own in report_rows(runs).items() if own or name not in STANDINGS_FILES}
     files, tables = {name: to_csv(REPORT_COLUMNS[name], own) for name, own in rows.items()}, dict(paper_tables(runs))
+    for number, own in enumerate(cards, 1):
+        tables |= {f"{name}{number if len(cards) > 1 else ''}": table for name, table in own.items()}
     pictures = {f"{name}-{plot.name}": plot.files for name, own in plots.items() for plot in own}
     for number, tournament in enumerate(runs.tournaments, 1):
         for block in tournament.standings.blocks:

@@ -35,7 +35,7 @@ _SCRIPTS = (
 
 
 def render_page(runs: LoadedRuns, replays: Mapping[int, Replay], **context: object) -> str:
-    """`context` goes straight to the template: its `plots`, `examples`, `cautions` and what was `spent`."""
+    """`context` goes straight to the template: its `plots`, `examples`, `scorecards`, `cautions` and `spent`."""
     loader = FileSystemLoader(_ASSETS)
     jinja = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     jinja.policies["json.dumps_kwargs"] = {"separators": (",", ":")}

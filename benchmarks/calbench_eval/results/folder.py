@@ -145,7 +145,7 @@ def check_trace(manifest: Manifest, root: Path, trace: str, task: Scenario | Non
     if isinstance(found, Result):
         return Checked(found)
     found.game.scenario.solved.update(task.solved if task else {})
-    return _rescored(path, found)
+    return rescored(path, found)
 
 
 @lru_cache(maxsize=4)
@@ -187,7 +187,7 @@ def _mismatches(manifest: Manifest, trace: str, header: Any, digests: dict[str, 
         yield f"its task is not the run's task {task_id!r}"
 
 
-def _rescored(path: Path, trace: Trace) -> Checked:
+def rescored(path: Path, trace: Trace) -> Checked:
     """Another release may price words otherwise, or have a slower oracle, so its figures give way to today's."""
     seats = sorted({*trace.models, *(each.agent for each in trace.exchanges)})
     exchanges = {seat: [each for each in trace.exchanges if each.agent == seat] for seat in seats}

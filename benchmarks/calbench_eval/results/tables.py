@@ -88,6 +88,11 @@ GAME_METRICS = {
 METRICS = GAME_METRICS | {
     "rating": Metric("strict rating", 3, higher_is_better=True, mark=BOUND_MARK),
     "score_rating": Metric("score rating", 3, higher_is_better=True, mark=BOUND_MARK),
+    "normalised": Metric("normalised", 3, higher_is_better=True),
+    "own_success_rate": Metric("own success", 1, "%", higher_is_better=True),
+    "own_relative_cost": Metric("own cost", 2),
+    "own_relative_excess": Metric("own excess", 2),
+    "own_leaked_labels": Metric("labels leaked", 2),
     "own_score": Metric("own score", 3, higher_is_better=True),
     "own_cost": Metric("own cost", 1, is_cost=True),
     "own_excess_cost": Metric("own excess", 1, is_cost=True),

@@ -92,13 +92,13 @@ class _StandIn(Policy):
 def preview(plan: Plan, name: str) -> Preview:
     """The dry run of the team, or the group of seatings, of this name."""
     teams = plan.seatings.groups[name]
-    games = len(teams) * len(plan.tasks) * plan.options.repeats
+    games = sum(len(plan.tasks_of(team)) for team in teams) * plan.options.repeats
     if not (with_models := [team for team in teams if plan.config.models[team]]):
         return Preview(name, games, [], [])
     most = plan.config.settings.max_sweeps
     forecasts = [_forecast(plan, with_models, sweeps) for sweeps in dict.fromkeys([min(_BRIEF_SWEEPS, most), most])]
-    # A tournament's models are all seen in self-play, if it has that.
-    repeated = plan.seatings.tournament and plan.seatings.tournament["crossplay"] and len(with_models[0].names) > 1
+    has_self_play = plan.seatings.benchmark or (plan.seatings.tournament or {}).get("crossplay")
+    repeated = has_self_play and len(with_models[0].names) > 1  # Its models are all seen in self-play.
     return Preview(name, games, forecasts, [] if repeated else _samples(plan, with_models[0]))
 
 
@@ -111,11 +111,12 @@ class _Call(NamedTuple):
 
 def _forecast(plan: Plan, teams: Sequence[Team], sweeps: int) -> Forecast:
     """With many seatings, each is simulated on a share of the tasks and stands for all of them."""
-    share = ceil(len(plan.tasks) / len(teams))
+    each = len(plan.tasks_of(teams[0]))
+    share = ceil(each / len(teams))
     games, reflection, judge = list[_Call](), list[_Call](), list[_Call]()
     for place in range(share * len(teams)):
         models = plan.seat_models.models[team := teams[place // share]]
-        game, played = _simulate(plan, team, plan.tasks[place % len(plan.tasks)], sweeps)
+        game, played = _simulate(plan, team, plan.tasks_of(team)[place % each], sweeps)
         for seat, exchanges in played.items():
             lengths = accumulate((length_of(exchange.sent) for exchange in exchanges), initial=0)
             games += (_Call(models[seat], length, previous) for previous, length in pairwise(lengths))
@@ -124,7 +125,7 @@ def _forecast(plan: Plan, teams: Sequence[Team], sweeps: int) -> Forecast:
             reflection += (_Call(models[seat], length_of(chat)) for _, seat, chat in asked)
         if plan.reader.judge:
             judge += (_Call(plan.reader.judge, length_of(seen.chat())) for seen in observed_rounds(game))
-    weight = plan.options.repeats * len(plan.tasks) / share
+    weight = plan.options.repeats * each / share
 
     def tokens(characters: Iterable[int]) -> int:
         return round(sum(characters) * weight) // CHARACTERS_PER_TOKEN

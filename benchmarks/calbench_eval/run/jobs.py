@@ -21,6 +21,7 @@ from calbench_agents.llm.errors import CallError, ContextOverflowError
 from calbench_agents.loading.specs import is_built_in, is_instance, resolve_member
 from calbench_agents.loading.teammates import Teammates, policy_makers
 from calbench_agents.loading.teams import GivenTeam, Roster, Team
+from calbench_agents.partners.populations import POPULATIONS, drawn
 from calbench_env import InputError, Scenario, Turn, View
 from calbench_env.aec import CalBenchEnv
 from calbench_env.errors import FieldError, brief, errors_of, require_integer
@@ -141,9 +142,15 @@ def record(config: RunConfig, job: Job, game: Game, ending: Result, llms: Mappin
         result = replace(ending, usage=usage_by_seat(exchanges))
     models = {seat: llm.model_for(seat).settings.model_dump(mode="json") for seat, llm in llms.items()}
     notes = {"repeat": job.repeat or None, "nosy": config.nosy, "models": models or None}
-    notes["calls_model"] = team in config.with_model or None
+    notes |= {"calls_model": team in config.with_model or None, "partners": partners_of(config.seed, job) or None}
     origin: dict[str, Any] = {"team": team.spec, "policies": team.seats(job.task), "seed": config.seed}
     return game, result, trace_lines(game, settings, result, **origin, exchanges=exchanges, notes=notes)
+
+
+def partners_of(seed: int, job: Job) -> dict[int, str]:
+    """The id of the member that is drawn for each seat that holds a population."""
+    seats = [(seat, name) for seat, name in enumerate(job.team.seats(job.task)) if name in POPULATIONS]
+    return {seat: drawn(name, seat_seed(seed, job.task, seat, job.repeat)) for seat, name in seats}
 
 
 class _Timed(Policy):

@@ -26,6 +26,7 @@ from calbench_env.exposure.result import NotReproducibleError
 from calbench_env.metrics.score import Scorecard
 from calbench_env.rules.game import Game, play_to_end, repeat_attempt, turn_of
 from calbench_env.rules.scenario import Calendar
+from calbench_env.settings import GameSettings
 from calbench_env.traces.files import Result, Trace
 from calbench_eval.llm_calls.calls import Calls
 from calbench_eval.llm_calls.reflection import reflect
@@ -40,7 +41,7 @@ from calbench_eval.workers.threads import TIME_IS_UP, TimeLimitError, process_li
 
 SLOW_SECONDS = 1.0
 _CHANGED_GAMES = 20
-_ASK = "--exposure-cells N replays it all the same"
+_ASK = "--exposure-cells N (in a benchmark, --replay-anyway) replays it all the same"
 _CALLS_A_SERVER = f"it calls a server. If that is a language model, set calls_model = True in its class; if not, {_ASK}"
 _SLOW = f"its games take over {SLOW_SECONDS:g} s each; {_ASK}"
 
@@ -94,14 +95,10 @@ class Measurer:
         )
 
     def mediator_row(self, task: Scenario) -> Row:
-        """The mediator is the reference for exposure, as the oracle is for cost. Its row is like those of games.csv."""
         seed, settings, cells = self._plan.config.seed, self._plan.config.settings, self._plan.config.exposure_cells
         row = attachments.load_mediator(self._root, task.task_id)
         if row is None or (row["exposure_cells"] is not None and (cells is None or cells > row["exposure_cells"])):
-            card = Scorecard(mediated_game(task, settings.rules), settings.weights, settings.oracle_seconds)
-            found = MeasuredExposure(mediator_exposure(task, None, cells, sample_seed(seed, task)))
-            played = Played(Team(MEDIATOR), task, Result(card.metrics()), settings.weights, exposure=found)
-            attachments.save_mediator(self._root, row := rows_of(played)["games.csv"][0])
+            attachments.save_mediator(self._root, row := mediator_row(task, settings, cells, seed))
         return row
 
     def _load(self, job: Job) -> Trace:
@@ -152,6 +149,14 @@ class Measurer:
             return self._workers.replay(expose_job, job, game, seconds, seconds=seconds)
         except (ServerCallError, TimeLimitError, WorkerDiedError) as error:
             return self._checks.refuse(job.team, error)
+
+
+def mediator_row(task: Scenario, settings: GameSettings, cells: int | None, seed: int) -> Row:
+    """The mediator is the reference for exposure, as the oracle is for cost. Its row is like those of games.csv."""
+    card = Scorecard(mediated_game(task, settings.rules), settings.weights, settings.oracle_seconds)
+    found = MeasuredExposure(mediator_exposure(task, None, cells, sample_seed(seed, task)))
+    played = Played(Team(MEDIATOR), task, Result(card.metrics()), settings.weights, exposure=found)
+    return rows_of(played)["games.csv"][0]
 
 
 def play_and_measure(
@@ -275,7 +280,7 @@ def _plays_alike_alone(config: RunConfig, job: Job, roster: Roster, games: Seque
     own = [game for game in reversed(games) if seat < game.scenario.num_agents]
     for game in sorted(own, key=lambda game: game.scenario.calendars[seat] == own[-1].scenario.calendars[seat]):
         with process_limit(config.replay_seconds):
-            if not _plays_alike(game, seat, config.makers(Job(job.team, game.scenario), roster)[seat]):
+            if not plays_alike(game, seat, config.makers(Job(job.team, game.scenario), roster)[seat]):
                 return False
     return True
 
@@ -294,7 +299,7 @@ def expose_job(
     with keeping_global_generators(roster.has_users_code(job.team)), process_limit(seconds) as restart_limit:
         try:
             for seat, name in enumerate(job.team.seats(job.task)):
-                if name in roster.users and not _plays_alike(game, seat, makers[seat]):
+                if name in roster.users and not plays_alike(game, seat, makers[seat]):
                     raise NotReproducibleError(f"replayed alone, seat {seat} plays another turn", seat)
             return MeasuredExposure(measure_exposure(game, makers, prior, config.exposure_cells, seed))
         except NotReproducibleError as error:
@@ -302,7 +307,7 @@ def expose_job(
             return MeasuredExposure(None, reason, error.seat)
 
 
-def _plays_alike(game: Game, seat: int, make: Maker) -> bool:
+def plays_alike(game: Game, seat: int, make: Maker) -> bool:
     """Whether a fresh policy plays a seat's turns again with no other policy running, so that it reads none's state."""
     again, policy = Game(game.scenario, game.rules), None
     for number, record in enumerate(game.rounds):

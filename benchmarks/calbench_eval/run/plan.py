@@ -4,7 +4,7 @@ import warnings
 from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations
+from itertools import combinations, product
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
@@ -43,6 +43,9 @@ class Seatings(NamedTuple):
     """By name, the teams whose games on one task count as one observation. No team is in two groups."""
     tournament: dict[str, Any] | None = None
     """A tournament's design, as run.json stores it."""
+    benchmark: dict[str, Any] | None = None
+    tasks: dict[Team, set[str]] | None = None
+    """The ids of the tasks that each team plays, if not all."""
 
 
 Arrange = Callable[[Roster, Sequence[Scenario]], Seatings]
@@ -113,16 +116,22 @@ class Plan:
 
     @property
     def num_games(self) -> int:
-        return len(self.roster.teams) * len(self.tasks) * self.options.repeats
+        return sum(len(self.tasks_of(team)) for team in self.roster.teams) * self.options.repeats
 
     @property
     def models(self) -> list[Model]:
         return [*self.seat_models.distinct_models(), *filter(None, [self.reader.judge])]
 
+    def plays(self, team: Team, task: Scenario) -> bool:
+        return self.seatings.tasks is None or task.task_id in self.seatings.tasks[team]
+
+    def tasks_of(self, team: Team) -> list[Scenario]:
+        return [task for task in self.tasks if self.plays(team, task)]
+
     def jobs(self) -> Iterator[Job]:
         for teams in self.seatings.groups.values():
-            for task in self.tasks:
-                yield from (Job(team, task, repeat) for team in teams for repeat in range(self.options.repeats))
+            games = product(self.tasks, teams, range(self.options.repeats))
+            yield from (Job(team, task, repeat) for task, team, repeat in games if self.plays(team, task))
 
 
 def split_settings(given: dict[str, Any]) -> tuple[RunOptions, GameSettings]:
@@ -193,6 +202,7 @@ def plan_run(
         "labels": labels or None,
         "groups": None if all(own == [name] for name, own in groups.items()) else groups,
         "tournament": seatings.tournament,
+        "benchmark": seatings.benchmark,
     }
 
     def identity_for(stored: Manifest | None) -> Manifest:
@@ -219,16 +229,10 @@ def plan_run(
         asks_for_exposure=bool(options.exposure or options.exposure_cells),
         game_seconds=options.game_seconds,
     )
-    chosen = [_labelled(task) for task in chosen] if labels else chosen
+    chosen = [with_labels(task) for task in chosen] if labels else chosen
     plan = Plan(roster, seatings, tasks, chosen, config, options, seat_models, reader, folder, identity, files, digests)
     require_prices(plan.models, options.dollar_budget)
     return plan
-
-
-def _labelled(task: Scenario) -> Scenario:
-    labelled = with_labels(task)
-    labelled.solved.update(task.solved)
-    return labelled
 
 
 def _with_trained_sweeps(settings: GameSettings, roster: Roster, stored: Manifest | None) -> GameSettings:

@@ -144,7 +144,10 @@ class OpenRun:
             for game, was_stored in games:
                 row, name = game.row, group_of[game.row["team"]]
                 self.files.add(game.lines)
-                builder.add(row, game.agents if tournament else (), name=name)
+                # Where seatings share out the tasks, a task is finished without being played in each of them.
+                builder.add(
+                    row, game.agents if tournament else (), name, spec=name if plan.seatings.tasks else row["team"]
+                )
                 resumed, unread = resumed + was_stored, unread or game.unread
                 if row["status"] in ("errored", "crashed"):
                     errors.setdefault(*self._blame(game, name))
