@@ -42,14 +42,14 @@ class Difference(NamedTuple):
     """The two-sided p-value for no difference. None if the tasks are too few for a test."""
 
 
-def mean_of(grid: Grid, negligible: float = 0) -> Estimate:
+def mean_of(grid: Grid, negligible: float = 0, tail: float = _TAIL_FACTOR) -> Estimate:
     """The mean over tasks and seeds. It has no interval unless the tasks vary by more than `negligible`."""
     values = grid.mean(axis=0)
     mean = fsum(values) / len(values)
     if len(values) < FEWEST_TASKS or np.ptp(grid) <= max(negligible, _ROUNDING * abs(mean)):
         return Estimate(mean, None, None)
-    below = _margin(-values, _TAIL_FACTOR * (mean - values.min()), [grid])
-    above = _margin(values, _TAIL_FACTOR * (values.max() - mean), [grid])
+    below = _margin(-values, tail * (mean - values.min()), [grid])
+    above = _margin(values, tail * (values.max() - mean), [grid])
     return Estimate(mean, mean - below(LEVEL), mean + above(LEVEL))
 
 
@@ -97,7 +97,8 @@ def ratio_of(tops: Grid, bottoms: Grid, strata: Sequence[str]) -> Estimate:
     errors = (tops - ratio * bottoms) / bottoms.mean()
     errors -= (np.bincount(places, errors) / np.bincount(places))[places]
     errors *= sqrt((len(tops) - 1) / (len(tops) - len(names)))  # Each stratum's mean takes a degree of freedom.
-    return replace(mean_of(ratio + errors[np.newaxis]), mean=ratio)
+    # Scores are bounded, so the extra task need lie no further out than the furthest that was seen.
+    return replace(mean_of(ratio + errors[np.newaxis], tail=1), mean=ratio)
 
 
 def holm(values: Sequence[float | None]) -> list[float | None]:

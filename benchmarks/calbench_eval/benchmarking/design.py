@@ -21,8 +21,8 @@ VERSION = 1
 SELF, FLOOR = "self", "silent"
 TRACKS = (SELF, "baselines", "held-out", "difficult")
 """Each but the first is named after the population of its partners."""
-PRESETS = {"standard": 60, "small": 15}
-"""The tasks of each track. Every 15 have each kind of task in each seat."""
+PRESETS = {"standard": (120, 60, 60, 30), "small": (15, 15, 15, 15)}
+"""The tasks of each track. Every 15 have each kind in each seat. Difficult partners take far longer to replay."""
 PRIORS: dict[str, dict[Content, float]] = {
     "uniform": {"free": 0.4, 1: 0.6},
     "varied": {"free": 0.4, 1: 0.1, 100: 0.25, 1000: 0.25},
@@ -73,8 +73,8 @@ def trials_of(preset: str, seed: int) -> list[Trial]:
     if preset not in PRESETS:
         raise FieldError("preset", f"unknown preset {brief(preset)}; {suggest(str(preset), PRESETS)}")
     trials, kinds = [], list(PRIORS)
-    for track in TRACKS:
-        for number in range(PRESETS[preset]):
+    for track, count in zip(TRACKS, PRESETS[preset], strict=True):
+        for number in range(count):
             kind, seat = kinds[number % len(kinds)], None if track == SELF else number % SIZE.num_agents
             trials.append(Trial(track, kind, draw_task(f"{track}-{kind}-{number:02}", kind, seed), seat))
     return trials

@@ -168,8 +168,8 @@ def scorecard_tables(card: Scorecard) -> dict[str, Table]:
     ]
     lines = [line(Cell(f"{design.agent} (this run)"), card.tracks)]
     lines += [line(Cell(each.design.agent), each.tracks) for each in shipped]
-    note = "The built-in policies played the standard preset, on other tasks."
+    notes = [f"The built-in policies played the standard preset, with the seed {each.seed}." for each in shipped[:1]]
     return {
         "scorecard": own,
-        "scorecard-beside": Table("Beside the built-in policies", tables.headings("Agent", *TRACKS), lines, [note]),
+        "scorecard-beside": Table("Beside the built-in policies", tables.headings("Agent", *TRACKS), lines, notes),
     }

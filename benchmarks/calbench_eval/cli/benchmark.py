@@ -14,7 +14,7 @@ from calbench_eval.cli.console import errors_name_flags, print_tables, progress_
 from calbench_eval.cli.evaluate import print_run, run_from_flags
 from calbench_eval.cli.flags import json_option, option, playing_options, run_settings
 
-_PRESET_HELP = f"Tasks in each track: {', '.join(f'{count} for {name}' for name, count in PRESETS.items())}."
+_PRESET_HELP = f"How many games: {', '.join(f'{sum(counts)} for {name}' for name, counts in PRESETS.items())}."
 _MOST_PROBLEMS = 20
 
 
