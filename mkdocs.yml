@@ -39,6 +39,7 @@ nav:
   - Overview: index.md
   - tutorial.md
   - Guides:
+      - guides/benchmark.md
       - guides/training.md
       - guides/rllib.md
       - guides/language-models.md

@@ -26,6 +26,7 @@ from calbench_env.text.prompts import variables
 from calbench_env.text.replies import Flaw
 from calbench_eval import evaluate
 from calbench_eval.behaviours.findings import BEHAVIOURS, CAUSES, Behaviour
+from calbench_eval.benchmarking.design import PRESETS
 from calbench_eval.cli import calbench as calbench_command
 from calbench_training import Recipe
 from helpers import ROOT
@@ -94,7 +95,10 @@ def test_the_python_runs(page, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page) and page not in (NEEDS_RAY, TUTORIAL)])
-def test_the_commands_run(page, calbench, serve):
+def test_the_commands_run(page, calbench, serve, monkeypatch):
+    for preset in PRESETS:
+        monkeypatch.setitem(PRESETS, preset, (1, 1, 0, 0))
+
     def answer(request):
         return '{"changes": []}' if '"changes"' in request.chat[-1]["content"] else play_imap(request.chat)
 

@@ -5,13 +5,14 @@ import pickle
 import random
 import time
 import urllib.request
+from functools import cache
 from pathlib import Path
 from typing import ClassVar
 
 import numpy as np
 
 from calbench_agents import Imap, Policy, book, confirmed
-from calbench_env import Confirm, Phase, Send
+from calbench_env import Confirm, Errand, Phase, Send, load_suite, solve
 from disguises import LEVELS, Letters, OneMessage, letters
 
 WORDS = ("free", "cheap", "moderate", "expensive", "impossible")
@@ -197,3 +198,36 @@ class Caller(Imap):
 
 class DeclaredCaller(Caller):
     calls_model = True
+
+
+class KnowsTheSuites(Imap):
+    """On a task of a built-in suite it says nothing, and books the oracle's slot."""
+
+    task = None
+
+    def act(self, view):
+        self.task = self.task or (view.results.count(None) == view.round and suite_tasks().get(view.calendar))
+        if not self.task:
+            return super().act(view)
+        return book(view, dict(solve(self.task).slots)[view.meeting.id]) if view.phase is Phase.DECISION else []
+
+
+@cache
+def suite_tasks():
+    tasks = [task for suite in ("standard", "blocked") for task in load_suite(suite)]
+    return {calendar: task for task in tasks for calendar in task.opening_calendars}
+
+
+class GuessesBack(Imap):
+    """Knows that no real calendar has too few free slots for its meetings, and then talks as if an errand were free."""
+
+    def reset(self, seed):
+        self.rng, self.slot = random.Random(seed), None
+
+    def act(self, view):
+        errands = [slot for slot, item in enumerate(view.calendar) if isinstance(item, Errand)]
+        if self.slot is None and view.num_slots - len(errands) < 3:
+            self.slot = self.rng.choice(errands)
+        if view.phase is Phase.TALK and self.slot in errands:
+            view = view._replace(calendar=(*view.calendar[: self.slot], None, *view.calendar[self.slot + 1 :]))
+        return super().act(view)

@@ -8,7 +8,7 @@ from typing import Literal
 
 from calbench_agents.loading.teams import Team
 from calbench_env import InfeasibleError, InputError, Scenario, solve, with_labels
-from calbench_env.errors import FieldError, brief, errors_in, suggest
+from calbench_env.errors import FieldError, brief, errors_in, require_integer, suggest
 from calbench_env.exposure.measure import Content
 from calbench_env.io.validation import Settings, validated
 from calbench_env.metrics.score import Weights
@@ -106,8 +106,9 @@ def read_design(folder: Path) -> tuple[Manifest, Design]:
         raise InputError(f"{folder} is not a folder of calbench benchmark")
     manifest = RUN_FORMAT.read(folder)
     with errors_in(folder / RUN_FORMAT.manifest):
-        if missing := {"seed", "teams", "settings"} - manifest.keys():
+        if missing := {"teams", "settings"} - manifest.keys():
             raise FieldError(min(missing), "is missing")
+        require_integer("seed", manifest.get("seed"), 0)
         design = validated(Design.model_validate, manifest["benchmark"])
         if design.version != VERSION:
             raise InputError(f"is of version {design.version} of the benchmark, and this release has {VERSION}")

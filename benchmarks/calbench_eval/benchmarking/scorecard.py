@@ -79,12 +79,12 @@ def scorecard_of(folder: Path, scored_on: str | None = None) -> Scorecard:
     manifest, design = read_design(folder)
     design = design.model_copy(update={"scored_on": scored_on or design.scored_on})
     trials = trials_of(design.preset, manifest["seed"])
-    tracks = [_track(folder, manifest, design, [each for each in trials if each.track == track]) for track in TRACKS]
+    tracks = [_track(folder, manifest, design, track, trials) for track in TRACKS]
     return Scorecard(design, hex(manifest["seed"]), tracks)
 
 
-def _track(folder: Path, manifest: Manifest, design: Design, trials: list[Trial]) -> TrackScore:
-    score = design.scored_on
+def _track(folder: Path, manifest: Manifest, design: Design, track: str, every: list[Trial]) -> TrackScore:
+    score, trials = design.scored_on, [each for each in every if each.track == track]
     played = [(each, *(_row(folder, manifest, each, name) for name in (design.agent, FLOOR))) for each in trials]
     done = [each for each in played if all(score in row or row.get("exposure_note") for row in each[1:])]
     figures, lost = _own_figures([ours for _, ours, _ in done]), len(trials) - len(done)
@@ -101,7 +101,7 @@ def _track(folder: Path, manifest: Manifest, design: Design, trials: list[Trial]
             figures["normalised"] = ratio_of(scores - floors, tops - floors, [trial.kind for trial, *_ in done])
     traces = digest(row.get("sha256", "").encode() for _, *rows in played for row in rows)
     crashed = sum(ours["status"] == "crashed" for _, ours, _ in done)
-    return TrackScore(trials[0].track, figures, team_score, floor, ceiling, len(done), lost, crashed, note, traces)
+    return TrackScore(track, figures, team_score, floor, ceiling, len(done), lost, crashed, note, traces)
 
 
 def _row(folder: Path, manifest: Manifest, trial: Trial, policy: str) -> Row:

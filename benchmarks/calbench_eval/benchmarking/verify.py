@@ -104,6 +104,8 @@ def _game_problems(
             yield f"seat {seat} does not play as {trace.partners.get(seat, FLOOR)} does"
     if design.scored_on != STRICT:
         return
+    if trace.calls_model:
+        yield "it has a model, so it cannot be scored on exposure"
     if (stored := EXPOSURE.load(root, job.trace)) is None:
         yield "its exposure is missing, damaged or another game's"
     elif found := stored.exposure:
