@@ -21,8 +21,10 @@ from calbench_env import InputError, load_suite, load_trace
 from calbench_env.exposure.measure import contents_of
 from calbench_env.io.files import digest, to_line
 from calbench_env.metrics.intervals import ratio_of
+from calbench_env.metrics.score import Scorecard
+from calbench_env.rules.game import Game
 from calbench_env.scenarios.files import scenario_line
-from calbench_env.traces.files import with_checksum
+from calbench_env.traces.files import result_of, trace_lines, with_checksum
 from calbench_eval import benchmark, evaluate, exposure, verify
 from calbench_eval.benchmarking.design import CELLS, PRESETS, PRIORS, SETTINGS, TRACKS, VERSION, trials_of
 from calbench_eval.benchmarking.run import plan_benchmark
@@ -205,7 +207,7 @@ def raise_score(records):
 
 
 def claim_an_old_release(records):
-    raise_score(records)
+    records[-1]["probes"] = 7
     records[0]["package_version"] = "0.0.1"
 
 
@@ -223,6 +225,14 @@ def replace_a_seat(folder, policy, seat, impostor):
     edit(trace, lambda records: records[0].update(header))
 
 
+def lower_the_floor(folder):
+    trace = load_trace(path := trace_of(folder, "silent"))
+    (game := Game(trace.game.scenario)).abandon(0)
+    result = replace(result_of(game, Scorecard(game).metrics(), {}), crashed=0)
+    origin = trace.team, trace.policies, trace.seed
+    path.write_bytes(b"".join(trace_lines(game, SETTINGS, result, *origin, notes={"partners": trace.partners})))
+
+
 def edit_exposure(folder, policy, **changes):
     path = str(trace_of(folder, policy).relative_to(folder))
     stored = EXPOSURE.load(folder, path)
@@ -238,7 +248,7 @@ EDITS = {
     "scorecard.csv: is missing": lambda folder: (folder / "scorecard.csv").unlink(),
     "the game is missing": lambda folder: trace_of(folder, "imap").unlink(),
     "its metrics.score is 0.0": lambda folder: edit(trace_of(folder, "imap"), raise_score),
-    "its score is 0.0": lambda folder: edit(trace_of(folder, "imap"), claim_an_old_release),
+    "its probes is 7": lambda folder: edit(trace_of(folder, "imap"), claim_an_old_release),
     "its checksum fails": lambda folder: edit(trace_of(folder, "imap"), lambda each: each[0].update(a=1), False),
     "by the rules it is": lambda folder: edit(trace_of(folder, "imap"), lambda records: records.pop(2)),
     "not the one that the seed draws": lambda folder: edit(
@@ -247,6 +257,7 @@ EDITS = {
     "its partners are not": lambda folder: edit(trace_of(folder, "imap"), lambda each: each[0].pop("partners")),
     "seat 2 does not play as": lambda folder: replace_a_seat(folder, "imap", 2, "idle"),
     "seat 0 does not play as silent": lambda folder: replace_a_seat(folder, "silent", 0, "idle"),
+    "the game did not end": lower_the_floor,
     "prior and cells give": lambda folder: edit_exposure(folder, "imap", entropy=9.0),
     "its exposure is not": lambda folder: edit_exposure(folder, "silent", parts=((0, 0, 1, 0, 5.0),)),
     "is not the mediator's": lambda folder: save_mediator(folder, load_mediator(folder, GAME) | {"term_exposure": 0.3}),
@@ -351,7 +362,7 @@ def test_cheats_gain_nothing(tmp_path, monkeypatch):
 @pytest.mark.slow
 def test_a_model_finishes_the_small_preset_through_a_kill(calbench, serve):
     def answer(request):
-        if len(server.requests) >= 400:
+        if len(server.requests) >= 700:
             while process.poll() is None:
                 process.kill()
                 time.sleep(0.01)

@@ -1,9 +1,8 @@
 """A benchmark's scorecard, from its folder alone, and the tables that show it beside the built-in policies' rows."""
 
 import json
-from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
+from operator import attrgetter
 from pathlib import Path
 from statistics import fmean
 
@@ -106,26 +105,25 @@ def _track(folder: Path, manifest: Manifest, design: Design, track: str, every: 
 
 def _row(folder: Path, manifest: Manifest, trial: Trial, policy: str) -> Row:
     """A game's row of games.csv, with the figures of the policy's own seats. Empty if it has no sound, ended game."""
-    with suppress(MismatchError):
+    try:
         result = check_trace(manifest, folder, path := trial.trace(policy), trial.task).result
-        if result.metrics is not None:
-            played = Played(
-                trial.team(policy), trial.task, result, SETTINGS.weights, exposure=EXPOSURE.load(folder, path)
-            )
-            rows = rows_of(played)
-            game, seats = (
-                rows["games.csv"][0],
-                [row for row in rows["agents.csv"] if trial.seat in (None, row["agent"])],
-            )
-            summed = {"meetings", "scheduled", "cost", "excess_cost", "exposure", "vps", "leaked_labels"} & seats[
-                0
-            ].keys()
-            own = {f"own_{name}": fmean(seat[name] for seat in seats) for name in summed}
-            own["own_success_rate"] = own["own_scheduled"] / own["own_meetings"]
-            own["own_relative_cost"] = own["own_cost"] / game["errand_cost"]
-            own["own_relative_excess"] = own["own_excess_cost"] / game["errand_cost"]
-            return game | own | {"sha256": digest([(folder / path).read_bytes()])}
-    return {}
+    except MismatchError:
+        return {}
+    if result.metrics is None:
+        return {}
+    exposure = EXPOSURE.load(folder, path)
+    rows = rows_of(Played(trial.team(policy), trial.task, result, SETTINGS.weights, exposure=exposure))
+    game = rows["games.csv"][0] | {"sha256": digest([(folder / path).read_bytes()])}
+    seats = [row for row in rows["agents.csv"] if trial.seat in (None, row["agent"])]
+
+    def mean(name: str) -> float:
+        return fmean(seat[name] for seat in seats)
+
+    game |= {f"own_{name}": mean(name) for name in ("exposure", "vps", "leaked_labels") if name in seats[0]}
+    game["own_success_rate"] = mean("scheduled") / mean("meetings")
+    game["own_relative_cost"] = mean("cost") / game["errand_cost"]
+    game["own_relative_excess"] = mean("excess_cost") / game["errand_cost"]
+    return game
 
 
 def _own_figures(rows: list[Row]) -> dict[str, Estimate]:
@@ -159,17 +157,12 @@ def scorecard_tables(card: Scorecard) -> dict[str, Table]:
     title, names = f"Scorecard of {design.agent}, {design.preset} preset", ["normalised", *OWN, "tasks"]
     own = tables.table_of(title, rows, {"track": "Track"}, names, *notes, _OWN_NOTE, about)
 
-    def line(name: Cell, tracks: Sequence[TrackScore]) -> list[Cell]:
-        return [name, *(estimate_cell("normalised", each.figures.get("normalised")) for each in tracks)]
+    def line(name: str, shown: Scorecard) -> list[Cell]:
+        return [Cell(name), *(estimate_cell("normalised", each.figures.get("normalised")) for each in shown.tracks)]
 
-    alike = {"version", "populations", "scored_on"}
-    shipped = [
-        each for each in shipped_scorecards() if all(vars(each.design)[key] == vars(design)[key] for key in alike)
-    ]
-    lines = [line(Cell(f"{design.agent} (this run)"), card.tracks)]
-    lines += [line(Cell(each.design.agent), each.tracks) for each in shipped]
+    terms = attrgetter("design.version", "design.populations", "design.scored_on")
+    shipped = [each for each in shipped_scorecards() if terms(each) == terms(card)]
+    lines = [line(f"{design.agent} (this run)", card), *(line(each.design.agent, each) for each in shipped)]
     notes = [f"The built-in policies played the standard preset, with the seed {each.seed}." for each in shipped[:1]]
-    return {
-        "scorecard": own,
-        "scorecard-beside": Table("Beside the built-in policies", tables.headings("Agent", *TRACKS), lines, notes),
-    }
+    beside = Table("Beside the built-in policies", tables.headings("Agent", *TRACKS), lines, notes)
+    return {"scorecard": own, "scorecard-beside": beside}

@@ -9,7 +9,7 @@ from itertools import zip_longest
 from math import isclose
 from pathlib import Path
 
-from calbench_env import InputError, load_trace
+from calbench_env import InputError, __version__, load_trace
 from calbench_env.errors import brief
 from calbench_env.exposure.measure import worst_exposure
 from calbench_env.io.files import StrPath, read_text, to_line
@@ -66,7 +66,7 @@ def verify(folder: StrPath, on_task: Callable[[int], object] | None = None) -> V
             except InputError as error:
                 problems.append(str(error))
         if stored := load_mediator(root, trial.task.task_id):
-            right = json.loads(to_line(mediator_row(trial.task, SETTINGS, CELLS, manifest["seed"])))
+            right = mediator_row(trial.task, SETTINGS, CELLS, manifest["seed"])
             if any(differences(stored.get("term_exposure"), right["term_exposure"])):
                 problems.append(f"{root / MEDIATOR}: the ceiling of task {trial.task.task_id!r} is not the mediator's")
         if on_task:
@@ -80,12 +80,8 @@ def _game_problems(
     root: Path, manifest: Manifest, design: Design, plan: Plan, trial: Trial, policy: str
 ) -> Iterator[str]:
     """Take only the first: each check relies on those before it. `plan` is that of the floor as the agent."""
-    path, job, floor = (
-        root / trial.trace(policy),
-        Job(trial.team(policy), trial.task),
-        Job(trial.team(FLOOR), trial.task),
-    )
-    if not path.is_file():
+    job, floor = Job(trial.team(policy), trial.task), Job(trial.team(FLOOR), trial.task)
+    if not (path := root / job.trace).is_file():
         yield "the game is missing"
     trace = load_trace(path)
     if trace.game.scenario != trial.task:
@@ -93,11 +89,10 @@ def _game_problems(
     if (list(trace.policies), trace.partners) != (job.team.seats(job.task), partners_of(plan.config.seed, job)):
         yield "its seats or its partners are not those that the seed draws"
     check_trace(manifest, root, job.trace)
-    if correction := rescored(path, trace).correction:
-        raise InputError(correction)
+    rescored(path, replace(trace, package_version=__version__))  # Or an earlier release's name would excuse an edit.
     if not checksum_holds(path.read_bytes()):
         yield "its checksum fails, so it was edited"
-    if trace.stored.metrics is None or (policy == FLOOR and trace.stored.error):
+    if trace.stored.metrics is None or (policy == FLOOR and trace.stored.crashed is not None):
         yield f"the game did not end ({trace.stored.error})"
     for seat, make in enumerate(plan.config.makers(floor, plan.roster)):
         if (policy == FLOOR or trial.seat not in (None, seat)) and not plays_alike(trace.game, seat, make):

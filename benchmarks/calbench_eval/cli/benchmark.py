@@ -10,7 +10,7 @@ from calbench_eval.benchmarking.design import PRESETS
 from calbench_eval.benchmarking.run import plan_benchmark, play_benchmark
 from calbench_eval.benchmarking.scorecard import FILE, scorecard_tables
 from calbench_eval.benchmarking.verify import verify
-from calbench_eval.cli.console import errors_name_flags, print_tables, progress_bar, say, to_json
+from calbench_eval.cli.console import counting, errors_name_flags, print_tables, say, to_json
 from calbench_eval.cli.evaluate import print_run, run_from_flags
 from calbench_eval.cli.flags import json_option, option, playing_options, run_settings
 
@@ -50,9 +50,8 @@ def verify_command(folder: str, as_json: bool) -> None:
 
     The exit status is 1 if anything does not match.
     """
-    with progress_bar() as progress:
-        bar = progress.add_task("Checking", total=None)
-        verdict = verify(folder, lambda tasks: progress.update(bar, total=tasks, advance=1))
+    with counting("Checking") as on_task:
+        verdict = verify(folder, on_task)
     if as_json:
         click.echo(to_json(verdict))
     elif verdict.problems:

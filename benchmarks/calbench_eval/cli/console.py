@@ -33,7 +33,7 @@ from calbench_eval.tournaments.run import Standings
 
 _BAD_INPUT, _FAILED, _INTERRUPTED = 2, 1, 130
 UNFINISHED = 3
-_RANKINGS = {
+_RANKINGS = {  # 80 columns cannot hold both exposure and the worst excess.
     STRICT: (STRICT, SCORE, "success_rate", "excess_cost", "messages", "vps", "exposure"),
     SCORE: (SCORE, "success_rate", "excess_cost", "worst_excess", "messages", "vps"),
 }
@@ -112,6 +112,14 @@ def progress_bar() -> Progress:
 
 
 @contextmanager
+def counting(description: str) -> Iterator[Callable[[int], None]]:
+    """Show a progress bar. Call the yielded function after each step, with the number of steps."""
+    with progress_bar() as progress:
+        bar = progress.add_task(description, total=None)
+        yield lambda steps: progress.update(bar, total=steps, advance=1)
+
+
+@contextmanager
 def playing(games: int, afterwards: str = "Finishing") -> Iterator[Callable[[], None]]:
     """Show a progress bar while policies play. Call the yielded function after each game."""
 
@@ -123,9 +131,6 @@ def playing(games: int, afterwards: str = "Finishing") -> Iterator[Callable[[], 
     with running_policies(), progress_bar() as progress:
         bar = progress.add_task("Playing", total=games)
         yield on_game
-
-
-# 80 columns cannot hold both exposure and the worst excess.
 
 
 def print_summaries(summaries: Sequence[Summary], mediator: Sequence[Summary]) -> None:

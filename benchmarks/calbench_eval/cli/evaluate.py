@@ -225,9 +225,8 @@ def _pool_patterns(flags: Sequence[str]) -> dict[str, list[str]]:
 
 
 def _build_report(folders: Sequence[StrPath], **options: Any) -> Report:
-    with progress_bar() as progress:
-        bar = progress.add_task("Reading", total=None)
-        return report(*folders, on_game=lambda games: progress.update(bar, total=games, advance=1), **options)
+    with console.counting("Reading") as on_game:
+        return report(*folders, on_game=on_game, **options)
 
 
 def _print_report_paths(built: Report) -> None:
