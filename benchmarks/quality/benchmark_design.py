@@ -66,7 +66,7 @@ def main() -> None:
         biases = {team: fmean(bias(task, exposure(task, team)) for task in few) for team in ("imap", FLOOR)}
         biases["the mediator"] = fmean(bias(task, mediator_exposure(task)) for task in few)
         print(f"  bias of the strict score: {', '.join(f'{team} {each:.4f}' for team, each in biases.items())}")
-    for track in ("self", "baselines"):
+    for track in ("self", "baselines", "difficult"):
         floor = scores(track, FLOOR, tasks)
         for policy in ("imap", "dsm-private"):
             gains = scores(track, policy, tasks) - floor

@@ -333,11 +333,16 @@ def test_a_fresh_run_agrees_with_the_shipped_row(tmp_path):
 @pytest.mark.parametrize("card", shipped_scorecards()[1::2], ids=lambda card: card.design.agent)
 def test_each_built_in_policy_still_plays_as_its_shipped_row_says(card, tmp_path, monkeypatch):
     """On the shipped seed, and with no replays, so that it is both exact and quick."""
-    monkeypatch.setitem(PRESETS, "standard", (0, 0, card.tracks[2].tasks, 0))
+    monkeypatch.setitem(PRESETS, "standard", (card.tracks[0].tasks, 0, card.tracks[2].tasks, 0))
     plan = plan_benchmark(card.design.agent, tmp_path, "standard", int(card.seed, 16), RunOptions())
     execute(replace(plan, config=replace(plan.config, replayed=frozenset())), None, None, None)
-    fresh, shipped = scorecard_of(tmp_path, "score").tracks[2], card.tracks[2]
-    assert (fresh.team_score, fresh.floor) == pytest.approx((shipped.team_score, shipped.floor), abs=0.002)
+    for fresh, shipped in zip(scorecard_of(tmp_path, "score").tracks[::2], card.tracks[::2], strict=True):
+        assert (fresh.team_score, fresh.floor) == pytest.approx((shipped.team_score, shipped.floor), abs=0.002)
+
+
+@pytest.mark.slow
+def test_workers_give_the_same_scorecard(finished, tmp_path):
+    assert benchmark("imap", out=tmp_path, seed=SEED, workers=2).scorecard == finished.scorecard
 
 
 @pytest.mark.slow
