@@ -333,11 +333,13 @@ def test_a_fresh_run_agrees_with_the_shipped_row(tmp_path):
 @pytest.mark.parametrize("card", shipped_scorecards()[1::2], ids=lambda card: card.design.agent)
 def test_each_built_in_policy_still_plays_as_its_shipped_row_says(card, tmp_path, monkeypatch):
     """On the shipped seed, and with no replays, so that it is both exact and quick."""
-    monkeypatch.setitem(PRESETS, "standard", (card.tracks[0].tasks, 0, card.tracks[2].tasks, 0))
+    played = ["held-out"] if card.design.agent == "random" else ["self", "held-out"]  # A random team is slow.
+    monkeypatch.setitem(PRESETS, "standard", [each.tasks if each.track in played else 0 for each in card.tracks])
     plan = plan_benchmark(card.design.agent, tmp_path, "standard", int(card.seed, 16), RunOptions())
     execute(replace(plan, config=replace(plan.config, replayed=frozenset())), None, None, None)
-    for fresh, shipped in zip(scorecard_of(tmp_path, "score").tracks[::2], card.tracks[::2], strict=True):
-        assert (fresh.team_score, fresh.floor) == pytest.approx((shipped.team_score, shipped.floor), abs=0.002)
+    for fresh, shipped in zip(scorecard_of(tmp_path, "score").tracks, card.tracks, strict=True):
+        if fresh.track in played:
+            assert (fresh.team_score, fresh.floor) == pytest.approx((shipped.team_score, shipped.floor), abs=0.002)
 
 
 @pytest.mark.slow

@@ -31,9 +31,7 @@ _SCALES = {
     STRICT: "0 is silent in the agent's place, and 1 is the oracle's cost with the mediator's exposure.",
     SCORE: "0 is silent in the agent's place, and 1 is the oracle's cost with nothing said.",
 }
-_OWN_NOTE = (
-    "Own figures are those of the agent's seat. Costs are in mean errands, and a free rider's excess is below 0."
-)
+_OWN_NOTE = "Own figures are those of the agent's seat. Costs are in mean errands, and a free rider's are low."
 
 
 @dataclass(frozen=True)
