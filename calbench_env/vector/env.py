@@ -1,7 +1,7 @@
 """Many games at once, as a Gymnasium vector environment. It checks all input, since compiled code checks no bounds."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -121,12 +121,7 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
         `options["scenario"]` is one scenario for all of them, or a list with a scenario or None for each game.
         """
         given = read_options(options, ("scenario", "reset_mask"))
-        restarted = np.array(given.get("reset_mask", np.ones(self.num_envs, np.bool_)))
-        if restarted.shape != (self.num_envs,) or restarted.dtype != np.bool_:
-            got = f"{restarted.dtype} of shape {restarted.shape}"
-            raise FieldError("reset_mask", f"should be {self.num_envs} Booleans, one for each game, got {got}")
-        if not self._started and not restarted.all():
-            raise FieldError("reset_mask", "leaves out games that have not started; call reset() without it first")
+        restarted = reset_mask(given, self.num_envs, self._started)
         scenarios = self._scenarios_by_game(given.get("scenario"), np.flatnonzero(restarted).tolist())
         for scenario in scenarios.values():
             self._require_seat_in([scenario])
@@ -147,8 +142,7 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
             raise InputError(f"actions should be {wanted} for each game, got {chosen.dtype} of shape {chosen.shape}")
         if self.autoreset_mode is not AutoresetMode.SAME_STEP and (ended := games.game["phase"] == OVER).any():
             if self.autoreset_mode is AutoresetMode.DISABLED:
-                advice = 'call reset(options={"reset_mask": terminated}) first'
-                raise InputError(f"game {np.argmax(ended)} is over and autoreset is disabled; {advice}")
+                raise not_reset_error(ended)
             chosen = chosen.copy()
             commands[ended], chosen[ended] = DRAW, 0  # Their actions are ignored, and all zeros passes every check.
 
@@ -309,6 +303,21 @@ def _largest_meeting(origin: _Origin) -> int:
     if not isinstance(origin, list):
         return origin.sizes[1]
     return max((len(meeting.participants) for scenario in origin for meeting in scenario.meetings), default=0)
+
+
+def reset_mask(options: Mapping[str, Any], count: int, started: bool) -> Flags:
+    restarted = np.array(options.get("reset_mask", np.ones(count, np.bool_)))
+    if restarted.shape != (count,) or restarted.dtype != np.bool_:
+        got = f"{restarted.dtype} of shape {restarted.shape}"
+        raise FieldError("reset_mask", f"should be {count} Booleans, one for each game, got {got}")
+    if not started and not restarted.all():
+        raise FieldError("reset_mask", "leaves out games that have not started; call reset() without it first")
+    return restarted
+
+
+def not_reset_error(ended: Flags) -> InputError:
+    advice = 'call reset(options={"reset_mask": terminated}) first'
+    return InputError(f"game {np.argmax(ended)} is over and autoreset is disabled; {advice}")
 
 
 def one_for_each(given: Any, count: int) -> Sequence[Any]:

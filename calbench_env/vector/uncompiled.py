@@ -1,6 +1,7 @@
 """The vector environment among teammates that have no compiled twin: Gymnasium seats, stepped one after another."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 from functools import partial
 from typing import Any
 
@@ -8,9 +9,10 @@ import gymnasium
 import numpy as np
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
-from calbench_env.errors import require_integer
+from calbench_env.errors import InputError, require_integer
 from calbench_env.rules.scenario import Scenario
-from calbench_env.vector.env import changed_settings, one_for_each, streams_of
+from calbench_env.settings import read_options
+from calbench_env.vector.env import changed_settings, not_reset_error, one_for_each, reset_mask, streams_of
 from calbench_env.vector.scoring import RESULT
 from calbench_env.version import ENV_VERSION
 
@@ -20,6 +22,9 @@ class _Game(gymnasium.Wrapper[Any, Any, Any, Any]):
 
     env: Any
     next_scenario: Scenario | None = None
+
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(gymnasium.make(f"CalBench-v{ENV_VERSION}", **settings))
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
         scenario, self.next_scenario = self.next_scenario, None
@@ -34,7 +39,7 @@ class _Game(gymnasium.Wrapper[Any, Any, Any, Any]):
 
 
 class UncompiledVectorEnv(SyncVectorEnv):
-    """It has the arguments and methods of a `CalBenchVectorEnv` with teammates, and uses one thread."""
+    """It has the arguments of a `CalBenchVectorEnv` with teammates, and uses one thread. A critic has only `state`."""
 
     envs: list[Any]
 
@@ -48,22 +53,35 @@ class UncompiledVectorEnv(SyncVectorEnv):
         autoreset_mode: AutoresetMode | str = AutoresetMode.SAME_STEP,
         **settings: Any,
     ) -> None:
-        make = partial(gymnasium.make, f"CalBench-v{ENV_VERSION}", **settings)
-        super().__init__(
-            [lambda: _Game(make())] * require_integer("num_envs", num_envs, 1), copy, "same", autoreset_mode
-        )
+        makers = [partial(_Game, **settings)] * require_integer("num_envs", num_envs, 1)
+        super().__init__(makers, copy, "same", autoreset_mode)
+        self._started = False
         aec, self._first_seed = self.envs[0].env.aec, seed
         self.settings, self.layout, self.turn_layout = aec.settings, aec.layout, aec.turn_layout
         self.single_state_space = aec.state_space
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
-        seed, self._first_seed, options = self._first_seed if seed is None else seed, None, dict(options or {})
-        restarted = options.get("reset_mask", np.ones(self.num_envs, np.bool_))
+        options = read_options(options, ("scenario", "reset_mask"))
+        if not (restarted := reset_mask(options, self.num_envs, self._started)).any():
+            return deepcopy(self._observations), {}  # Gymnasium's own refuses such a mask.
+        seed, self._first_seed = self._first_seed if seed is None else seed, None
         for game, scenario, restarts in zip(
             self.envs, one_for_each(options.get("scenario"), self.num_envs), restarted, strict=True
         ):
             game.next_scenario = scenario if restarts else None
-        return super().reset(seed=None if seed is None else streams_of(seed, self.num_envs).tolist(), options=options)
+        seeds, self._started = None if seed is None else streams_of(seed, self.num_envs).tolist(), True
+        return super().reset(seed=seeds, options={"reset_mask": restarted})
+
+    def step(self, actions: Any) -> Any:
+        """Gymnasium's own would find these faults only after it had stepped some of the games."""
+        if not self._started:
+            raise InputError("call reset() first")
+        if np.shape(actions) != self.action_space.shape:
+            raise InputError(f"actions should be integers of shape {self.action_space.shape}, got {np.shape(actions)}")
+        ended = np.array([game.env.aec.game.over for game in self.envs])
+        if self.autoreset_mode is AutoresetMode.DISABLED and ended.any():
+            raise not_reset_error(ended)
+        return super().step(actions)
 
     def action_masks(self) -> Any:
         return np.stack([game.env.action_masks() for game in self.envs])
