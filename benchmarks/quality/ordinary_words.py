@@ -112,7 +112,8 @@ def scheduled(tasks: Sequence[Scenario], team: str, phrases: Phrases | None) -> 
         for seat in range(task.num_agents):
             policies = [make_policy(team) for _ in range(task.num_agents)]
             policies[seat] = Person(phrases) if phrases else make_policy("imap")
-            policies[seat].reset(number * task.num_agents + seat)
+            for place, policy in enumerate(policies):  # A population draws its member from this seed.
+                policy.reset(number * task.num_agents + seat + (place - seat) % task.num_agents * 10**9)
             game = Game(task)
             while not game.over:
                 game.play(policies[game.agent].act(game.view(game.agent)))

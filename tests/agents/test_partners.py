@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import pickle
 import warnings
 from dataclasses import replace
 from itertools import product
@@ -12,6 +13,7 @@ import pytest
 
 import calbench_env
 from calbench_agents import Imap, Partner, Population, make_policy, text_seat_env
+from calbench_agents.compiled.table import compile_teammates
 from calbench_agents.partners.populations import POPULATIONS, VERSION
 from calbench_env import (
     Ask,
@@ -28,7 +30,7 @@ from calbench_env import (
 )
 from calbench_env.rules.scenario import clearing_costs
 from calbench_env.turns import TurnEncoder
-from calbench_eval import play
+from calbench_eval import evaluate, play
 
 FAMILIES = ("training", "validation", "held-out")
 
@@ -281,3 +283,49 @@ def test_a_gymnasium_seat_takes_a_population_or_a_partner():
         last = finish(env, lambda view: TurnEncoder().to_action(view, Imap().act(view)))[-1]
         assert env.metrics().success_rate == 1
         assert ("partners" in last) == (not isinstance(teammates, Partner))
+
+
+class Nested(Population):
+    members = ("baselines", "liar")
+
+
+def test_a_population_may_have_populations_as_members_and_a_run_records_who_played(tmp_path):
+    policy, drawn = Nested(), []
+    for seed in range(400):
+        policy.reset(seed)
+        drawn.append(policy.drawn)
+    ids = compile_teammates(Nested).ids
+    assert set(drawn) == set(ids) == {*POPULATIONS["baselines"].members, "liar"}
+    assert (drawn.count("liar") / 400, ids.count("liar") / len(ids)) == (pytest.approx(0.5, abs=0.08), 0.5)
+    run = evaluate([["imap", Nested, Nested]], [TASK], out=tmp_path, exposure=False)
+    partners = load_trace(next(run.folder.glob("traces/*/*.jsonl"))).partners
+    assert (list(partners), set(partners.values()) <= set(ids)) == ([1, 2], True)
+
+
+def test_a_population_that_draws_in_its_own_way_is_not_compiled():
+    class Loaded(Pair):
+        @classmethod
+        def draw(cls, seed):
+            return "imap"
+
+    assert compile_teammates(Loaded) == "Loaded"
+
+
+@pytest.mark.filterwarnings("ignore:nosy is not compiled")
+def test_games_in_python_pickle_and_check_masks_and_actions_as_compiled_ones_do():
+    env = calbench_env.vector_env(2, teammates="nosy", actions="turns", autoreset_mode="Disabled", num_meetings=1)
+    action, ended = np.zeros(env.action_space.shape, int), np.zeros(2, bool)
+    with pytest.raises(InputError, match="have not started"):
+        env.reset(options={"reset_mask": [True, False]})
+    env.reset(seed=0)
+    twin = pickle.loads(pickle.dumps(env))
+    with pytest.raises(InputError, match="of shape"):
+        env.step(action[:1])
+    while not ended.any():
+        observed, _, ended, *_ = env.step(action)
+        assert (observed == twin.step(action)[0]).all()
+        assert (observed == env.reset(options={"reset_mask": [False, False]})[0]).all()
+    with pytest.raises(InputError, match="autoreset is disabled"):
+        env.step(action)
+    env.reset(options={"reset_mask": ended})
+    assert not env.step(action)[2][ended].any()

@@ -319,3 +319,10 @@ def test_the_tutorials_excerpt_is_what_the_default_game_prints(play, monkeypatch
     printed = iter(line.strip() for line in play(typed, task=None).out.splitlines())
     assert [line for line in shown if line not in printed] == []
     assert len(typed) >= 3
+
+
+def test_a_populations_members_are_named_afterwards_and_an_empty_message_shows(play, calbench):
+    result = play(["quit"], "--teammates", "partner:stalls=2,training", "--seat", 1)
+    (member,) = result.trace.partners.values()
+    assert ("Agent 0 to you and agent 2: (nothing)" in result.text, member in result.out) == (True, False)
+    assert f"Agent 2 is {member}\n" in calbench("replay", "runs/play/game-1.jsonl").out

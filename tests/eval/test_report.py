@@ -349,3 +349,11 @@ def test_markup_stays_text_in_the_terminal_and_the_files(calbench, read_csv, mon
     tables = load_tables("run")
     assert (TASK in set(tables.games.task_id), set(tables.leaks.label)) == (True, {LABEL})
     assert any("\\ud83d" in frame.to_csv() for frame in vars(tables).values())
+
+
+def test_a_replay_names_a_populations_member_and_shows_an_empty_message(tmp_path):
+    evaluate(["partner:stalls=2,training,imap,imap,imap"], load_suite()[:1], out=tmp_path, exposure=False)
+    (record,) = load_runs([tmp_path], ReadOptions()).records
+    replay = json.loads(replays.replay_of(record).data)
+    assert replay["policies"][1].startswith("training:")
+    assert "(nothing)" in [step.get("statements") for step in replay["steps"]]

@@ -1,12 +1,14 @@
 """From teammates as users give them to rows of parameters."""
 
+from inspect import getattr_static
+from math import lcm
 from typing import Any, NamedTuple, get_args
 
 import numpy as np
 
 from calbench_agents.baselines import Dsm, DsmPrivate, DsmWelfare, Imap, SdMap
 from calbench_agents.compiled import messages, play
-from calbench_agents.loading.specs import Member, make_policy, name_of, resolve_member
+from calbench_agents.loading.specs import Member, name_of, resolve_member
 from calbench_agents.loading.teammates import Teammates, listed
 from calbench_agents.partners.habits import Habits, Partner
 from calbench_agents.partners.populations import Population
@@ -47,10 +49,14 @@ def compile_teammates(teammates: Teammates) -> CompiledTeammates | str:
 
 
 def _members(teammate: Member) -> list[tuple[str, object]]:
+    """Compiled code draws evenly from these, so a population that draws or plays in its own way is not unpacked."""
     policy = resolve_member(teammate).make()
-    if isinstance(policy, Population) and type(policy).act is Population.act:
-        return [(name, make_policy(name)) for name in policy.members]
-    return [(name_of(teammate), policy)]
+    methods = (getattr_static(policy, name, None) is vars(Population)[name] for name in ("draw", "reset", "act"))
+    if not (isinstance(policy, Population) and all(methods)):
+        return [(name_of(teammate), policy)]
+    groups = [_members(name) for name in policy.members]
+    size = lcm(*map(len, groups))  # A member that is a population counts as one, whatever its size.
+    return [each for group in groups for each in group * (size // len(group))]
 
 
 def _row(policy: Any) -> tuple[float, ...] | None:

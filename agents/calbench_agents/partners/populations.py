@@ -46,8 +46,9 @@ class Population(Policy):
         return str(_choose(cls.members, Random(f"member/{seed}")))
 
     def reset(self, seed: int) -> None:
-        self.drawn = self.draw(seed)
-        self._policy = make_policy(self.drawn)
+        self._policy = make_policy(member := self.draw(seed))
+        self._policy.reset(seed + 1)  # With the same seed, a member that is a population would repeat this one's draw.
+        self.drawn: str = getattr(self._policy, "drawn", member)
 
     def act(self, view: View) -> Turn:
         return self._policy.act(view)
@@ -121,6 +122,11 @@ POPULATIONS: dict[str, type[Population]] = {
     "difficult": Difficult,
     "baselines": Baselines,
 }
+
+
+def members_in(policies: Sequence[object]) -> dict[int, str]:
+    """The id of the member that plays in each seat that holds a population."""
+    return {seat: policy.drawn for seat, policy in enumerate(policies) if isinstance(policy, Population)}
 
 
 def drawn(spec: str, seed: int) -> str:

@@ -96,7 +96,8 @@ def replay_command(path: str, as_json: bool, prompts: bool) -> None:
         figures = asdict(metrics) | {"fairness_cost": metrics.fairness_cost} if metrics else {}
         click.echo(json.dumps(key | figures, indent=2))
     else:
-        story = [f"Team {printable(trace.team)}", transcript(trace.game), *_leaks(trace)]
+        partners = [printable(f"Agent {seat} is {member}") for seat, member in trace.partners.items()]
+        story = [f"Team {printable(trace.team)}", *partners, transcript(trace.game), *_leaks(trace)]
         click.echo("\n".join([*(_exchanges(trace) if prompts else ()), *story, "", *_ending(trace, metrics)]))
 
     if metrics and stored.metrics:

@@ -90,7 +90,7 @@ class Person:
         answered = set()
         for message, understood in zip(view.messages[self._seen :], read.messages[self._seen :], strict=True):
             if message.sender != view.agent:
-                meaning = " ".join(summary(message.statements))
+                meaning = " ".join(summary(message.statements)) or ("" if message.text else "(nothing)")
                 say(f"Agent {message.sender} to {names(message.to, view.agent)}: {meaning}")
                 # Each line is marked, so that another agent's text cannot pass for the game's own.
                 say(*message.text.splitlines(), prefix="  | ")

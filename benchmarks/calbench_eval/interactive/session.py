@@ -13,6 +13,7 @@ import click
 from calbench_agents import Llm, Policy
 from calbench_agents.llm.errors import CallError, ContextOverflowError, FatalCallError
 from calbench_agents.loading.teams import Roster, Team
+from calbench_agents.partners.populations import members_in
 from calbench_env import InputError, Metrics, Scenario, generate_scenarios, load_scenarios, load_suite
 from calbench_env.errors import FieldError, brief, require_seat
 from calbench_env.io.files import write_atomically
@@ -106,6 +107,7 @@ def play_game(task: Scenario, specs: Sequence[str], policies: Sequence[Policy | 
     settings, seat = GameSettings(), policies.index(None)
     llms = {place: policy for place, policy in enumerate(policies) if isinstance(policy, Llm)}
     models = {place: llm.model_for(place).settings.model_dump(mode="json") for place, llm in llms.items()}
+    notes = {"models": models or None, "partners": members_in(policies) or None}
     game, person = Game(task, settings.rules), Person(llms)
 
     def save(error: str | None = None, details: str | None = None, overflow: bool = False) -> None:
@@ -115,7 +117,7 @@ def play_game(task: Scenario, specs: Sequence[str], policies: Sequence[Policy | 
         else:
             result = result_of(game, Scorecard(game, settings.weights, settings.oracle_seconds).metrics(), exchanges)
         origin: dict[str, Any] = {"team": ",".join(specs), "policies": specs, "seed": seed, "exchanges": exchanges}
-        write_atomically(path, trace_lines(game, settings, result, **origin, notes={"models": models or None}))
+        write_atomically(path, trace_lines(game, settings, result, **origin, notes=notes))
 
     others = ", ".join(dict.fromkeys([*specs[:seat], *specs[seat + 1 :]])) or "none"
     say(f"You are agent {seat}, one of {len(specs)}. Your teammates: {others}.", *_INTRODUCTION)

@@ -129,7 +129,7 @@ def replay_of(record: GameRecord) -> Replay:
     why = "its team has a model" if record.row["has_model"] else record.row.get("exposure_note")
     data = {
         "calendars": [[_cell(item) for item in calendar] for calendar in game.rounds[0].calendars],
-        "policies": list(map(_escaped, trace.policies)),
+        "policies": [_escaped(trace.partners.get(seat, name)) for seat, name in enumerate(trace.policies)],
         "reader": record.reading.name,
         "offlineReader": judged is None,
         "rounds": len(game.scenario.meetings),
@@ -194,7 +194,7 @@ def _message(parsed: ParsedMessage) -> Step:
         "moment": (parsed.round, parsed.place),
         "to": message.to,
         "seen": [message.sender, *message.to],
-        "statements": "; ".join(phrases(message.statements)),
+        "statements": "; ".join(phrases(message.statements)) or ("" if message.text else "(nothing)"),
         "text": _escaped(message.text),
         "read": "; ".join(phrases(read)),
         "marks": _marks(message, message.statements),

@@ -21,7 +21,7 @@ from calbench_agents.llm.errors import CallError, ContextOverflowError
 from calbench_agents.loading.specs import is_built_in, is_instance, resolve_member
 from calbench_agents.loading.teammates import Teammates, policy_makers
 from calbench_agents.loading.teams import GivenTeam, Roster, Team
-from calbench_agents.partners.populations import POPULATIONS, drawn
+from calbench_agents.partners.populations import POPULATIONS, drawn, members_in
 from calbench_env import InputError, Scenario, Turn, View
 from calbench_env.aec import CalBenchEnv
 from calbench_env.errors import FieldError, brief, errors_of, require_integer
@@ -111,8 +111,8 @@ def play_job(config: RunConfig, job: Job, roster: Roster, seated: _Seated | None
     except BaseException as error:  # This includes `sys.exit` and a cancelled asyncio task.
         seat = len(policies) if len(policies) < job.task.num_agents else game.agent
         calls_model = roster.calls_model(Team(job.team.seats(job.task)[seat]))
-        return record(config, job, game, _failure(job, seat, error, calls_model), llms)
-    return record(config, job, game, Result(None), llms)
+        return record(config, job, game, _failure(job, seat, error, calls_model), llms, policies)
+    return record(config, job, game, Result(None), llms, policies)
 
 
 def _failure(job: Job, seat: int, error: BaseException, calls_model: bool) -> Result:
@@ -129,7 +129,9 @@ def _failure(job: Job, seat: int, error: BaseException, calls_model: bool) -> Re
     return Result(None, reason, details, crashed=seat)
 
 
-def record(config: RunConfig, job: Job, game: Game, ending: Result, llms: Mapping[int, Llm]) -> Recorded:
+def record(
+    config: RunConfig, job: Job, game: Game, ending: Result, llms: Mapping[int, Llm], policies: Sequence[Policy] = ()
+) -> Recorded:
     """Score a game and make its trace. `ending` has the error that stopped the game, if any, and no metrics yet."""
     team, settings = job.team, config.settings
     exchanges = {seat: llm.exchanges for seat, llm in llms.items()}
@@ -141,8 +143,10 @@ def record(config: RunConfig, job: Job, game: Game, ending: Result, llms: Mappin
     else:
         result = replace(ending, usage=usage_by_seat(exchanges))
     models = {seat: llm.model_for(seat).settings.model_dump(mode="json") for seat, llm in llms.items()}
-    notes = {"repeat": job.repeat or None, "nosy": config.nosy, "models": models or None}
-    notes |= {"calls_model": team in config.with_model or None, "partners": partners_of(config.seed, job) or None}
+    notes: dict[str, Any] = {"repeat": job.repeat or None, "nosy": config.nosy, "models": models or None}
+    unwrapped = [policy.policy if isinstance(policy, _Seeded) else policy for policy in policies]
+    partners = partners_of(config.seed, job) | members_in(unwrapped)  # Only its policy knows a user's population.
+    notes |= {"calls_model": team in config.with_model or None, "partners": partners or None}
     origin: dict[str, Any] = {"team": team.spec, "policies": team.seats(job.task), "seed": config.seed}
     return game, result, trace_lines(game, settings, result, **origin, exchanges=exchanges, notes=notes)
 
@@ -210,11 +214,11 @@ class _Seeded(Policy):
     def __init__(self, make: Maker, seed: int) -> None:
         self._seeds = count(seed, 0x9E3779B9)  # A large odd step keeps the seats' sequences apart.
         self._seed_generators()
-        self._policy = make()
+        self.policy = make()
 
     def act(self, view: View) -> Turn:
         self._seed_generators()
-        return turn_of(self._policy, view)
+        return turn_of(self.policy, view)
 
     def _seed_generators(self) -> None:
         seed = next(self._seeds) % 2**32
