@@ -3,6 +3,7 @@
 from calbench_eval.analysis.dataframes import load_tables
 from calbench_eval.auditing.run import audit
 from calbench_eval.behaviours.detect import find_behaviours
+from calbench_eval.benchmarking.compare import compare
 from calbench_eval.benchmarking.run import benchmark
 from calbench_eval.benchmarking.verify import verify
 from calbench_eval.exporting.run import export
@@ -14,6 +15,7 @@ from calbench_eval.tournaments.run import tournament
 __all__ = [
     "audit",
     "benchmark",
+    "compare",
     "evaluate",
     "export",
     "exposure",

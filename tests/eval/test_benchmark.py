@@ -25,10 +25,11 @@ from calbench_env.metrics.score import Scorecard
 from calbench_env.rules.game import Game
 from calbench_env.scenarios.files import scenario_line
 from calbench_env.traces.files import result_of, trace_lines, with_checksum
-from calbench_eval import benchmark, evaluate, exposure, verify
+from calbench_eval import benchmark, compare, evaluate, exposure, verify
 from calbench_eval.benchmarking.design import CELLS, PRESETS, PRIORS, SETTINGS, TRACKS, VERSION, trials_of
 from calbench_eval.benchmarking.run import plan_benchmark
 from calbench_eval.benchmarking.scorecard import scorecard_of, shipped_scorecards
+from calbench_eval.cli import benchmark as command_line
 from calbench_eval.results.attachments import EXPOSURE, load_mediator, save_mediator
 from calbench_eval.run.jobs import Job, play_job
 from calbench_eval.run.plan import RunOptions
@@ -46,6 +47,7 @@ GAME = "baselines-uniform-00"
 def _few_games():
     with pytest.MonkeyPatch.context() as patch:
         patch.setitem(PRESETS, "standard", FEW)
+        patch.setattr(command_line, "usable_cores", lambda: 1)  # Workers take longer to start than these games do.
         yield
 
 
@@ -142,6 +144,34 @@ def test_the_seed_is_new_is_kept_on_resuming_and_is_hidden_from_the_agent(tmp_pa
     assert seen
     assert not any(str(seed) in each or first.seed[2:] in each for each in seen)
     assert load_trace(next(tmp_path.glob("a/traces/*/*.jsonl"))).seed == seed
+    drawn = benchmark("silent", out=tmp_path / "c").scorecard
+    assert benchmark("silent", out=tmp_path / "c", seed=int(drawn.seed, 16)).scorecard == drawn
+
+
+@pytest.mark.parametrize(("cores", "flags", "workers"), [(2, [], 2), (64, [], 4), (2, ["--workers", 1], 1)])
+def test_the_command_uses_the_cores_that_it_has(calbench, monkeypatch, cores, flags, workers):
+    asked = []
+    monkeypatch.setattr(command_line, "usable_cores", lambda: cores)
+    monkeypatch.setattr(command_line, "run_from_flags", lambda _, options, *rest: sys.exit(asked.append(options)))
+    calbench("benchmark", "imap", "--out", "run", *flags)
+    assert [options.workers for options in asked] == [workers]
+
+
+def test_two_runs_of_one_seed_are_paired(calbench, monkeypatch):
+    monkeypatch.setitem(PRESETS, "standard", (6, 0, 0, 0))
+    ours, theirs = (benchmark(name, out=name, seed=SEED).scorecard for name in ("imap", "silent"))
+    (gap,) = compare("imap", "silent")
+    assert gap.normalised.mean == pytest.approx(normalised(ours)["self"].mean - normalised(theirs)["self"].mean)
+    assert (gap.normalised.low < gap.normalised.mean < gap.normalised.high, gap.tasks) == (True, 6)
+    assert 0 < gap.p_holm < 1
+    assert f"self {gap.normalised.mean:.3f}" in " ".join(calbench("compare", "imap", "silent").out.split())
+    (alike,) = json.loads(calbench("compare", "imap", "imap", "--json").out)
+    assert (alike["normalised"], alike["p_holm"]) == ({"mean": 0, "low": None, "high": None}, None)
+
+    trace_of(Path("silent"), "silent", "self-uniform-00").unlink()
+    assert "silent, track self: unfinished" in calbench("compare", "imap", "silent").err
+    edit_manifest(Path("silent"), str(SEED), "1")
+    assert f"--seed is {hex(SEED)} in imap but 0x1 in silent" in calbench("compare", "imap", "silent").err
 
 
 def test_the_same_command_resumes_and_the_report_opens_with_the_scorecard(calbench, folder, monkeypatch):
@@ -202,6 +232,11 @@ def edit_scorecard(folder):
     path.write_text(path.read_text().replace(str(old), "0.99"))
 
 
+def repeat_a_column(folder):
+    header, *rows = (path := folder / "scorecard.csv").read_text().splitlines()
+    path.write_text("\n".join([f"normalised,{header}", *(f"0.99,{row}" for row in rows)]))
+
+
 def raise_score(records):
     records[-1]["metrics"]["score"] = 0.0
 
@@ -245,6 +280,9 @@ def edit_manifest(folder, old, new):
 
 EDITS = {
     "track baselines: normalised '0.99' differs": edit_scorecard,
+    "rows and columns": repeat_a_column,
+    "it has no model": lambda folder: edit_manifest(folder, '"score_strict"', '"score"'),
+    "exposure is not what": lambda folder: edit_exposure(folder, "imap", parts=((0, 0, 1, 0, -5.0),)),
     "scorecard.csv: is missing": lambda folder: (folder / "scorecard.csv").unlink(),
     "the game is missing": lambda folder: trace_of(folder, "imap").unlink(),
     "its metrics.score is 0.0": lambda folder: edit(trace_of(folder, "imap"), raise_score),
@@ -290,7 +328,9 @@ def test_a_model_has_a_dry_run_and_a_budget_and_is_scored_on_what_it_says(calben
     assert (row["scored_on"], row["ceiling"], row["own_exposure"], row["lost"]) == ("score", "0.0", "", "0")
     assert float(row["normalised"]) == pytest.approx(1 - float(row["team_score"]) / float(row["floor"]))
     calls, verdict = len(server.requests), verify("run")
-    assert (verdict.problems, len(verdict.on_trust), len(server.requests)) == ([], 2, calls)
+    assert (verdict.problems, len(verdict.on_trust), len(server.requests)) == ([], 3, calls)
+    edit_manifest(Path("run"), '"seed_given": true', '"seed_given": false')
+    assert "too small to have been drawn" in verify("run").problems[0]
 
 
 def test_the_interval_of_a_ratio_covers_it_and_leaves_out_the_gaps_between_kinds():

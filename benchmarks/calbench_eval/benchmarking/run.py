@@ -72,13 +72,7 @@ def benchmark(
 def plan_benchmark(
     agent: Member, out: StrPath | None, preset: str, seed: int | None, options: RunOptions, replay_anyway: bool = False
 ) -> Plan:
-    if seed is not None:
-        seed, given = require_integer("seed", seed, 0), True
-    elif out is not None and (stored_manifest(out) or {}).get("benchmark"):
-        manifest, stored = read_design(Path(out))
-        seed, given = manifest["seed"], stored.seed_given
-    else:
-        seed, given = secrets.randbits(_SEED_BITS), False
+    seed, given = _seed_of(out, seed)
     trials = trials_of(preset, seed)
 
     def arrange(roster: Roster, _: Sequence[Scenario]) -> Seatings:
@@ -94,7 +88,7 @@ def plan_benchmark(
                         team
                     )
                 tasks.setdefault(team, set()).add(trial.task.task_id)
-        score = SCORE if roster.calls_model(Team(name)) else STRICT
+        score: Any = SCORE if roster.calls_model(Team(name)) else STRICT
         versions = {"version": VERSION, "populations": populations.VERSION}
         design = Design(**versions, preset=preset, agent=name, scored_on=score, seed_given=given)
         return Seatings(groups, benchmark=design.model_dump(), tasks=tasks)
@@ -105,6 +99,16 @@ def plan_benchmark(
     plan = plan_run(teams, [trial.task for trial in trials], seed, options, SETTINGS, out, arrange)
     replayed = frozenset() if plan.config.with_model else plan.config.replayed  # Or the floor would be, for nothing.
     return replace(plan, config=replace(plan.config, exposure_cells=CELLS, replayed=replayed))
+
+
+def _seed_of(out: StrPath | None, seed: int | None) -> tuple[int, bool]:
+    """The run's seed, and whether it was given when the run began."""
+    seed = None if seed is None else require_integer("seed", seed, 0)
+    if out is not None and (stored_manifest(out) or {}).get("benchmark"):
+        manifest, stored = read_design(Path(out))
+        if seed in (None, manifest["seed"]):
+            return manifest["seed"], stored.seed_given
+    return (secrets.randbits(_SEED_BITS), False) if seed is None else (seed, True)
 
 
 def play_benchmark(plan: Plan, pool: WorkerPool | None, on_game: OnGame, on_call: OnCall) -> Benchmark:

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from functools import partial
 from operator import attrgetter
 from pathlib import Path
 from statistics import fmean
@@ -82,7 +83,8 @@ def scorecard_of(folder: Path, scored_on: str | None = None) -> Scorecard:
 
 def _track(folder: Path, manifest: Manifest, design: Design, track: str, every: list[Trial]) -> TrackScore:
     score, trials = design.scored_on, [each for each in every if each.track == track]
-    played = [(each, *(_row(folder, manifest, each, name) for name in (design.agent, FLOOR))) for each in trials]
+    load = partial(game_row, folder, manifest)
+    played = [(each, load(each, design.agent), load(each, FLOOR)) for each in trials]
     done = [each for each in played if all(score in row or row.get("exposure_note") for row in each[1:])]
     figures, lost = _own_figures([ours for _, ours, _ in done]), len(trials) - len(done)
     note = f"unfinished: {lost} of {len(trials)} tasks have no score" if lost else None
@@ -101,7 +103,7 @@ def _track(folder: Path, manifest: Manifest, design: Design, track: str, every: 
     return TrackScore(track, figures, team_score, floor, ceiling, len(done), lost, crashed, note, traces)
 
 
-def _row(folder: Path, manifest: Manifest, trial: Trial, policy: str) -> Row:
+def game_row(folder: Path, manifest: Manifest, trial: Trial, policy: str) -> Row:
     """A game's row of games.csv, with the figures of the policy's own seats. Empty if it has no sound, ended game."""
     try:
         result = check_trace(manifest, folder, path := trial.trace(policy), trial.task).result
@@ -111,7 +113,7 @@ def _row(folder: Path, manifest: Manifest, trial: Trial, policy: str) -> Row:
         return {}
     exposure = EXPOSURE.load(folder, path)
     rows = rows_of(Played(trial.team(policy), trial.task, result, SETTINGS.weights, exposure=exposure))
-    game = rows["games.csv"][0] | {"sha256": digest([(folder / path).read_bytes()])}
+    game: Row = rows["games.csv"][0] | {"sha256": digest([(folder / path).read_bytes()])}
     seats = [row for row in rows["agents.csv"] if trial.seat in (None, row["agent"])]
 
     def mean(name: str) -> float:

@@ -33,6 +33,8 @@ _EXPOSURE_ON_TRUST = (
     "the exposure of the agent's games, which only its policy can measure, and so own_exposure and that term of "
     "team_score and normalised"
 )
+_MODEL_ON_TRUST = "that the agent is a language model and uses no code, since `score` charges only for what it says"
+_LEAST_DRAWN_SEED = 2**64
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,8 @@ def verify(folder: StrPath, on_task: Callable[[int], object] | None = None) -> V
         raise InputError(f"{root} has version {design.populations} of the populations, and this release has {ours}")
     fixed = [key for key in ("env_version", "settings", "tasks", "nosy") if manifest.get(key) != plan.identity[key]]
     problems = [f"{root / RUN_FORMAT.manifest}: its entry {key} is not the benchmark's, for this seed" for key in fixed]
+    if not design.seed_given and manifest["seed"] < _LEAST_DRAWN_SEED:
+        problems.append(f"{root / RUN_FORMAT.manifest}: its seed is too small to have been drawn")
     for trial in (trials := trials_of(design.preset, manifest["seed"])):
         for policy in dict.fromkeys([design.agent, FLOOR]):
             try:
@@ -73,7 +77,7 @@ def verify(folder: StrPath, on_task: Callable[[int], object] | None = None) -> V
             on_task(len(trials))
     card = scorecard_of(root)
     problems += _scorecard_problems(root / FILE, card)
-    return Verdict(problems, [_EXPOSURE_ON_TRUST, *_ON_TRUST] if design.scored_on == STRICT else _ON_TRUST, card)
+    return Verdict(problems, [_EXPOSURE_ON_TRUST if design.scored_on == STRICT else _MODEL_ON_TRUST, *_ON_TRUST], card)
 
 
 def _game_problems(
@@ -98,6 +102,8 @@ def _game_problems(
         if (policy == FLOOR or trial.seat not in (None, seat)) and not plays_alike(trace.game, seat, make):
             yield f"seat {seat} does not play as {trace.partners.get(seat, FLOOR)} does"
     if design.scored_on != STRICT:
+        if policy == design.agent and not trace.calls_model:
+            yield "it has no model, so it must be scored on exposure"
         return
     if trace.calls_model:
         yield "it has a model, so it cannot be scored on exposure"
@@ -107,8 +113,8 @@ def _game_problems(
         right = worst_exposure(job.task, cells=CELLS, seed=sample_seed(plan.config.seed, job.task))
         if policy == FLOOR:
             right = expose_job(plan.config, job, plan.roster, trace.game).exposure or right
-        elif trace.stored.crashed is None:
-            right = replace(right, parts=found.parts)
+        elif trace.stored.crashed is None:  # Its bits are on trust, but no replay gives one that is not above 0.
+            right = replace(right, parts=tuple(part for part in found.parts if part.bits > 0))
         if any(differences(*(json.loads(to_line(each)) for each in (found, right)))):
             yield "its exposure is not what the benchmark's prior and cells give"
 
@@ -118,8 +124,10 @@ def _scorecard_problems(path: Path, card: Scorecard) -> Iterator[str]:
         yield f"{path}: is missing"
         return
     texts = read_text(path), to_csv(COLUMNS, card.rows()).decode()
-    for found, right in zip_longest(*(csv.DictReader(io.StringIO(text)) for text in texts)):
-        if found is None or right is None or found.keys() != right.keys():
+    stored, made = (csv.DictReader(io.StringIO(text)) for text in texts)
+    repeats_a_column = len(stored.fieldnames or ()) > len(COLUMNS)  # Readers differ in which of the two they take.
+    for found, right in zip_longest(stored, made):
+        if repeats_a_column or found is None or right is None or found.keys() != right.keys():
             yield f"{path}: does not have a scorecard's rows and columns"
             return
         if wrong := [name for name in COLUMNS if not _agree(found[name], right[name])]:

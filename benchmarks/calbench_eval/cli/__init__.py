@@ -8,7 +8,7 @@ import click
 
 from calbench_env import __version__
 from calbench_eval.cli.audit import audit_command
-from calbench_eval.cli.benchmark import benchmark_command, verify_command
+from calbench_eval.cli.benchmark import benchmark_command, compare_command, verify_command
 from calbench_eval.cli.console import run_command
 from calbench_eval.cli.evaluate import eval_command, report_command, tournament_command
 from calbench_eval.cli.games import export_command, generate_command, play_command, replay_command
@@ -25,7 +25,8 @@ def calbench() -> None:
     """
 
 
-_COMPARING = (eval_command, benchmark_command, verify_command, tournament_command, report_command, audit_command)
+_BENCHMARKING = (benchmark_command, verify_command, compare_command)
+_COMPARING = (eval_command, *_BENCHMARKING, tournament_command, report_command, audit_command)
 for command in (*_COMPARING, play_command, replay_command, generate_command, train_command, export_command):
     command.short_help = str(command.help).partition("\n\n")[0]  # Click would cut it to fit one line.
     calbench.add_command(command)

@@ -104,18 +104,25 @@ _reader_options = together(
     click.option("--reread", is_flag=True, help="Let a judge read games again at another address or other settings."),
 )
 calling_options = together(_reader_options, _spending_options)
-playing_options = together(
-    json_option,
-    click.option("--report", "with_report", is_flag=True, help="Then write report.html, as calbench report does."),
-    option("--workers N", "Processes that play games, and contain a hard crash.", "1; on Ray, all CPUs"),
-    option("--ray [ADDRESS]", "Play on local Ray, or at HOST:PORT or auto.", is_flag=False, flag_value=LOCAL),
-    option("--game-seconds S", "A game that takes longer fails its remaining meetings.", "no limit", type=float),
-    _spending_options,
-    _reply_options,
-    click.option("--retry-overflow", is_flag=True, help="Retry games that exceeded a model's context window."),
-    click.option("--dry-run", is_flag=True, help="Show the prompts and estimate the calls. Calls and writes nothing."),
-)
-"""The flags of a run that choose neither its tasks nor how it is scored."""
+
+
+def playing_options(workers: str = "1") -> _Decorator:
+    """The flags of a run that choose neither its tasks nor how it is scored. `workers` is only for the help."""
+    return together(
+        json_option,
+        click.option("--report", "with_report", is_flag=True, help="Then write report.html, as calbench report does."),
+        option("--workers N", "Processes that play games, and contain a hard crash.", f"{workers}; on Ray, all CPUs"),
+        option("--ray [ADDRESS]", "Play on local Ray, or at HOST:PORT or auto.", is_flag=False, flag_value=LOCAL),
+        option("--game-seconds S", "A game that takes longer fails its remaining meetings.", "no limit", type=float),
+        _spending_options,
+        _reply_options,
+        click.option("--retry-overflow", is_flag=True, help="Retry games that exceeded a model's context window."),
+        click.option(
+            "--dry-run", is_flag=True, help="Show the prompts and estimate the calls. Calls and writes nothing."
+        ),
+    )
+
+
 run_options = together(
     option("--suite NAME", f"A built-in suite: {', '.join(SUITES)}.", shown="standard"),
     option("--tasks FILE", "A task file, in place of a suite. Repeatable.", multiple=True),
@@ -132,7 +139,7 @@ run_options = together(
     click.option("--labels/--no-labels", default=None, help=_LABELS_HELP),
     click.option("--exposure/--no-exposure", default=None, help=_EXPOSURE_HELP),
     option("--exposure-cells N", "The size of that sample.", f"{DEFAULT_CELLS}; in a tournament, {TOURNAMENT_CELLS}"),
-    playing_options,
+    playing_options(),
     _reader_options,
     click.option("--reflect", is_flag=True, help="Ask models what each round taught them, in a finished run too."),
 )

@@ -88,8 +88,8 @@ def report(
 
     rows = {name: own for name, own in report_rows(runs).items() if own or name not in STANDINGS_FILES}
     files, tables = {name: to_csv(REPORT_COLUMNS[name], own) for name, own in rows.items()}, dict(paper_tables(runs))
-    for number, own in enumerate(cards, 1):
-        tables |= {f"{name}{number if len(cards) > 1 else ''}": table for name, table in own.items()}
+    for number, card in enumerate(cards, 1):
+        tables |= {f"{name}{number if len(cards) > 1 else ''}": table for name, table in card.items()}
     pictures = {f"{name}-{plot.name}": plot.files for name, own in plots.items() for plot in own}
     for number, tournament in enumerate(runs.tournaments, 1):
         for block in tournament.standings.blocks:
