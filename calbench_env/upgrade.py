@@ -1,5 +1,6 @@
 """All that CalBench knows of the files of earlier releases. Stored files are upgraded as they load, never rewritten."""
 
+import warnings
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from math import fsum
@@ -78,20 +79,21 @@ def upgrade_trace_result(header: _Json, result: dict[str, Any], game: Game) -> d
     return result
 
 
-def upgrade_checkpoint(stored: dict[str, Any], own_scores: bool) -> dict[str, Any]:
-    """Upgrade a training checkpoint. A figure that it lacks becomes None, and outdated references are dropped.
+# Settings of trainers that are gone, by table.
+_RETIRED = {
+    "env": ("actions",),
+    "ppo": ("value_weight", "free_talk"),
+    "turns": ("curriculum", "advance_at", "patience", "price_at", "price_ramp", "central_critic", "brevity"),
+}
 
-    `own_scores` says that the run's `score` is the learner's own, where release 0.1 stored the team's.
-    """
-    curve, references = stored["curve"], stored["references"]
-    if "version" not in stored:  # Release 0.1 measured another kind of exposure.
-        renamed = {"exposure": "exposure_v1", "score_strict": "score_strict_v1"}
-        curve = [{renamed.get(name, name): value for name, value in row.items()} for row in curve]
-        references = {name: row for name, row in references.items() if "exposure" not in row}
-    for row in curve:
-        if "exposure_v1" in row and "exposure" not in row:
-            row.update(exposure=None, score_strict=None)
-        if own_scores and "team_score" not in row:
-            row.update(team_score=row["score"], score=None, score_margin=None)
-    references = {name: row for name, row in references.items() if "team_score" in row or not own_scores}
-    return stored | {"curve": curve, "references": references}
+
+def upgrade_recipe(stored: dict[str, Any]) -> dict[str, Any]:
+    """Drop the settings that no longer have a meaning, with a warning. Free talk becomes part of the curriculum."""
+    recipe, dropped = dict(stored), []
+    for table, names in _RETIRED.items():
+        if isinstance(given := stored.get(table), dict):
+            recipe[table] = {name: value for name, value in given.items() if name not in names}
+            dropped += [f"{table}.{name}" for name in given if name in names]
+    if dropped:
+        warnings.warn(f"the trainer no longer has the settings {', '.join(dropped)}, and ignores them", stacklevel=2)
+    return recipe

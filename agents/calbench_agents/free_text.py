@@ -101,11 +101,6 @@ def _guess_decision(view: View, messages: list[Message], readings: Sequence[Foun
             return
 
 
-def hears_words(view: View) -> bool:
-    """Whether another agent has written in words in this round."""
-    return any(message.sender != view.agent and _is_worded(view, message) for message in view.messages)
-
-
 def ask_again(view: View) -> list[Send]:
     """Ask once more of each agent whose latest words answered nothing, or of a leader whose words were unclear."""
     if view.sweeps_left < 2:

@@ -88,8 +88,8 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
                 "teammates", f"names {len(teammates.members)} policies; give one, or one for each of {others} seats"
             )
         same_step = self.autoreset_mode is AutoresetMode.SAME_STEP
-        self._engine = Engine(aec, self.num_envs, threads, same_step, copy, teammates, self._seat)
-        self.num_threads = self._engine.threads
+        self.engine = Engine(aec, self.num_envs, threads, same_step, copy, teammates, self._seat)
+        self.num_threads = self.engine.threads
 
         del aec.possible_agents[1:]  # Otherwise it builds spaces for every seat, which can outweigh the games.
         self.single_observation_space = aec.observation_space("agent_0")
@@ -127,7 +127,7 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
             self._require_seat_in([scenario])
         if seed is not None or not self._seeded:
             self._seed(seed, restarted)
-        self._engine.load(restarted, scenarios)
+        self.engine.load(restarted, scenarios)
         self.max_meeting_size = max(self.max_meeting_size, _largest_meeting(list(scenarios.values())))
         commands = np.where(restarted, DRAW, KEEP)
         commands[list(scenarios)] = START
@@ -166,7 +166,7 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
     def state(self) -> Floats:
         """Return each game's global state, with shape (games, state size). It is for critics, never for policies."""
         states = np.zeros((self.num_envs, *self.single_state_space.shape), np.float32)
-        write_states(self._games(), self._engine.setup.rules, states)
+        write_states(self._games(), self.engine.setup.rules, states)
         return states
 
     def seat_observations(self) -> Floats:
@@ -190,7 +190,7 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
     def update_settings(self, **changes: Any) -> None:
         """Change settings of the generator, `weights` or `max_sweeps`, for each game from its next episode on."""
         settings, origin = changed_settings(self.settings, self._source.origin, changes)
-        self._engine.update(settings, origin)
+        self.engine.update(settings, origin)
         self.settings, self._source.origin = settings, origin
         self.max_meeting_size = max(self.max_meeting_size, _largest_meeting(origin))
 
@@ -201,18 +201,18 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
     def _games(self) -> Games:
         if not self._started:
             raise InputError("call reset() first")
-        return self._engine.games
+        return self.engine.games
 
     def _observe_seats(self, rows: int, everyone: bool) -> Floats:
         if self._teammates:
             raise InputError("teammates have no observations; give a critic state() instead")
         observations = np.empty((self.num_envs, rows, self._games().features.shape[2]), np.float32)
-        observe_seats(self._games(), self._engine.setup.rules, everyone, observations)
+        observe_seats(self._games(), self.engine.setup.rules, everyone, observations)
         return observations
 
     def _advance(self, commands: NDArray[np.int64], actions: NDArray[np.int64]) -> StepResult:
         self._started = False  # An interrupted step leaves the games inconsistent, so it must force a reset.
-        (_, events, rewards, out), seen = self._engine.step(commands, actions)
+        (_, events, rewards, out), seen = self.engine.step(commands, actions)
         self._started = True
         if seen & ILLEGAL and not self._warned:
             self._warned = True
@@ -229,7 +229,7 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
 
     def _ending_infos(self, ended: Flags) -> dict[str, Any]:
         """The metrics of the games that have just ended and, if they have restarted, their last observations."""
-        setup = self._engine.setup
+        setup = self.engine.setup
         results = {key: np.where(ended, setup.results[key], 0) for key in setup.results.dtype.names}
         if self._teammates:
             results["partners"], ids = np.empty(self.num_envs, object), self._teammates.ids
@@ -254,7 +254,7 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
         else:
             streams = streams_of(seed, self.num_envs)
             super().reset(seed=int(seed))
-        self._engine.games.game["rng"][games] = streams[games]
+        self.engine.games.game["rng"][games] = streams[games]
         self._seeded = True
 
     def _scenarios_by_game(self, given: object, games: list[int]) -> dict[int, Scenario]:

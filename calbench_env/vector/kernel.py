@@ -40,6 +40,10 @@ class Step(NamedTuple):
     rewards: Array  # (games, 1), or (games, agents) with individual rewards.
     out: Output
 
+    @property
+    def ended(self) -> Array:
+        return self.events & ENDED != 0
+
 
 class Setup(NamedTuple):
     rules: Array  # (games + 1,): the rules of each game in progress, and then those of the games to come.

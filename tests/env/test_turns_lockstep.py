@@ -207,10 +207,10 @@ def test_new_settings_apply_to_each_game_from_its_next_episode(actions):
 )
 def test_a_refused_update_changes_nothing(changes, problem):
     vector = calbench_env.vector_env(2, seed=0, **SMALL)
-    before = pickle.dumps((vector.settings, vector._source.origin, vector._engine.setup.rules))
+    before = pickle.dumps((vector.settings, vector._source.origin, vector.engine.setup.rules))
     with pytest.raises(InputError, match=problem):
         vector.update_settings(**changes)
-    assert pickle.dumps((vector.settings, vector._source.origin, vector._engine.setup.rules)) == before
+    assert pickle.dumps((vector.settings, vector._source.origin, vector.engine.setup.rules)) == before
 
 
 def test_given_scenarios_take_new_weights_but_no_generator_settings():

@@ -1,4 +1,4 @@
-"""Trains policies with Stable-Baselines3 (the `train` extra) or RLlib (`ray`). See docs/guides/training.md."""
+"""Trains policies with PyTorch (the `train` extra) or RLlib (`ray`). See docs/guides/training.md."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -8,16 +8,18 @@ from calbench_training.ray_instance import RLLIB_PACKAGES, connected_ray
 from calbench_training.recipe import Recipe, load_recipe
 
 if TYPE_CHECKING:
+    from calbench_training.ppo.callbacks import TurnModel
+    from calbench_training.ppo.networks import load_policy
     from calbench_training.rllib import rllib_config
-    from calbench_training.sb3.learner import SelfPlayVecEnv
     from calbench_training.sb3.policy import SlotPolicy
+    from calbench_training.sb3.vec_env import SelfPlayVecEnv
     from calbench_training.trainer.loop import train
-    from calbench_training.turn_ppo.ppo import load_policy
 
 __all__ = [
     "Recipe",
     "SelfPlayVecEnv",
     "SlotPolicy",
+    "TurnModel",
     "connected_ray",
     "load_policy",
     "load_recipe",
@@ -27,10 +29,11 @@ __all__ = [
 
 # These import PyTorch, so they are loaded on first use.
 _LAZY_MODULES = {
-    "SelfPlayVecEnv": "sb3.learner",
+    "SelfPlayVecEnv": "sb3.vec_env",
     "SlotPolicy": "sb3.policy",
+    "TurnModel": "ppo.callbacks",
     "rllib_config": "rllib",
-    "load_policy": "turn_ppo.ppo",
+    "load_policy": "ppo.networks",
     "train": "trainer.loop",
 }
 _EXTRA = ("sb3_contrib", "stable_baselines3", "tensorboard", "torch")

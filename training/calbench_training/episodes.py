@@ -53,14 +53,14 @@ def play_game(
 
 def scores_own_seat(recipe: Recipe) -> bool:
     """Whether seats' own scores, not the team's, show what is learned. In self-play their mean is shown."""
-    return (recipe.teammates is not None or recipe.turns is not None) and recipe.env.get("reward_mode") == "individual"
+    return recipe.env.get("reward_mode") == "individual"
 
 
 def evaluate_held_out(recipe: Recipe, learner: Callable[[int], Player]) -> dict[str, Any]:
     """Return mean metrics on games that are the same for every seed. `learner(seat)` is a policy.
 
     `score_margin` reaches the further end of the score's 95% interval, if any. If `score` is the learner's own, the
-    team's is `team_score`. Self-play with whole turns adds sampled `exposure`, and `score_strict`.
+    team's is `team_score`. Self-play adds sampled `exposure`, and `score_strict`.
     """
     env, own = CalBenchEnv(**recipe.env), scores_own_seat(recipe)
     teammates = teammate_makers(recipe.teammates, recipe.shape)
@@ -70,7 +70,7 @@ def evaluate_held_out(recipe: Recipe, learner: Callable[[int], Player]) -> dict[
         games.append(game := env.metrics())
         seats = game.agents if seat is None else [game.agents[seat]]
         scores.append(fmean(agent.score for agent in seats) if own else game.score)
-        if recipe.turns is not None and teammates is None:
+        if teammates is None:
             makers = [partial(learner, seat) for seat in range(len(game.agents))]
             exposure = measure_exposure(env.game, makers, cells=_EXPOSURE_CELLS, seed=number)
             bits.append(exposure.total)

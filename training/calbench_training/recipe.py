@@ -4,34 +4,38 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, StrictBool, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from calbench_agents.learned.network import Kind, NetworkSettings, Vocabulary
 from calbench_env import InputError
 from calbench_env.aec import CalBenchEnv
-from calbench_env.errors import FieldError, suggest
+from calbench_env.errors import FieldError, errors_of, suggest
 from calbench_env.io.files import StrPath, load_toml
 from calbench_env.io.validation import Count, Natural, Settings, whole_number
 from calbench_env.metrics.score import ordered_sum
 from calbench_env.scenarios.generator import GeneratorSettings
+from calbench_env.upgrade import upgrade_recipe
 
 _Share = Annotated[float, Field(ge=0, le=1, strict=True)]
 _Rate = Annotated[float, Field(gt=0, le=1, strict=True)]
 _Factor = Annotated[float, Field(ge=0, le=10**6, strict=True)]
 # TOML has no null, so the string "none" stands for None.
 _Spec = Annotated[str | None, BeforeValidator(lambda value: None if value == "none" else value)]
-_NOT_FOR_TRAINING = ("scenarios", "render_mode", "strict")
+_Span = tuple[_Share, _Share]
+_NOT_FOR_TRAINING = ("scenarios", "render_mode", "strict", "actions")
 
 
 class Variant(Settings):
     """A variant of the game, and its share of the games in a training stage."""
 
     share: _Share
-    """Of the lessons' games or PPO's environments. With whole turns, of the rollouts."""
+    """Of the lessons' games or PPO's environments."""
     env: dict[str, Any] = {}  # noqa: RUF012 (Pydantic copies it)
-    """Settings that override the recipe's `env`. Only with whole turns may they change the game's size."""
+    """Settings that override the recipe's `env`."""
     teammates: str | None = None
-    """A SPEC that overrides the recipe's `teammates`."""
+    """A SPEC that overrides the recipe's `teammates`. With "none" it is self-play."""
+    curriculum: dict[str, Any] = {}  # noqa: RUF012
+    """Settings that override the recipe's `curriculum`, but for `exploration_falls`."""
 
 
 class _Stage(Settings):
@@ -67,73 +71,94 @@ class Imitation(_Stage):
 
 
 class Ppo(_Stage):
-    """Settings of PPO, which has a discount of 1."""
+    """Settings of PPO, which has a discount of 1. A step is one whole turn."""
 
-    steps: Natural = 2_000_000
+    steps: Natural = 4_000_000
     """The steps to train for, rounded up to whole rollouts. 0 is imitation alone."""
-    envs: Count = 256
+    envs: Count = 512
     """The number of games played side by side."""
-    rollout_steps: Annotated[int, *whole_number(2)] = 64
+    rollout_steps: Annotated[int, *whole_number(2)] = 32
     """The steps of each game between updates."""
-    batch_size: Annotated[int, *whole_number(2)] = 512
-    """The steps in each minibatch."""
+    batch_size: Annotated[int, *whole_number(2)] = 1024
+    """The turns in each minibatch. Those at which a seat has nothing to decide are left out."""
     epochs: Count = 1
     """The passes over each rollout."""
-    learning_rate: _Rate = 1e-3
-    """The actor's learning rate, which decays to 0."""
-    critic_learning_rate: _Rate = 1e-3
+    learning_rate: _Rate = 3e-3
+    """The actor's learning rate, which falls over the last half of the steps."""
+    critic_learning_rate: _Rate = 3e-3
     """The critic's learning rate."""
     critic_first: Natural = 0
     """The number of initial steps in which only the critic learns, so that an untrained one does not undo imitation."""
-    free_talk: Natural = 0
-    """The number of initial steps without privacy or message costs, so that agents keep talking while they learn."""
-    sure_share: _Share = 0.1
-    """The share of nearly deterministic steps (entropy under 0.01) that an update uses. It uses all the others."""
-    gae_lambda: _Share = 0.95
-    """GAE's lambda. With integer actions, it applies along each seat's own steps."""
+    sure_share: _Share = 0.15
+    """The share of nearly certain turns that an update of the actor uses. It uses all the others."""
+    gae_lambda: _Share = 0.7
+    """GAE's lambda."""
     clip_range: _Rate = 0.2
     """How far an update may move the probability ratio from 1."""
-    entropy: _Factor = 0.01
-    """The weight of the entropy bonus, which decays to 0."""
-    value_weight: _Factor = 0.5
-    """The weight of the critic's loss."""
+    entropy: _Factor = 0.003
+    """The weight of the entropy bonus for the choices of slots and statements."""
+    gate_entropy: _Factor = 0.05
+    """The same for the choices of whether to speak, ask and confirm."""
 
-    def share_left(self, steps_taken: int) -> float:
-        return max(0.0, 1 - steps_taken / self.steps) if self.steps else 0.0
+    def progress(self, steps_taken: int) -> float:
+        return min(1.0, steps_taken / self.steps) if self.steps else 1.0
 
-    def env_at(self, steps_taken: int, env: Mapping[str, Any]) -> dict[str, Any]:
-        return merged(env, {"weights": {"vps": 0, "messages": 0}} if steps_taken < self.free_talk else {})
+
+class Curriculum(Settings):
+    """The schedules of PPO. A pair gives the shares of the steps at which something starts and ends."""
+
+    first_sweeps: Count = 2
+    """The sweeps of talk that self-play starts with."""
+    sweeps_grow: _Span = (0.0, 0.2)
+    """When they grow to the game's own number."""
+    prices_rise: _Span = (0.1, 0.25)
+    """When talk gets its price. Before that it is free, so that it does not die out before it is understood."""
+    channel: Literal["open", "ring", "hub"] = "open"
+    """What self-play can say at first. A "ring" carries only confirmations, and may lose those that are not for the
+    next speaker. A "hub" loses any message that is not to or from the last speaker, and at first has one sweep."""
+    loss_rises: _Span = (0.1, 0.3)
+    """When the ring's chance of a loss rises from 0 to 1."""
+    channel_opens: _Share = 0.5
+    """From when every message arrives."""
+    exploration_falls: _Span = (0.0, 0.7)
+    """When the entropy bonuses fall to 0."""
+
+    def sweeps(self, progress: float, last: int) -> int:
+        first, span = min(self.first_sweeps, last), self.sweeps_grow
+        if self.channel == "hub":
+            first, span = 1, (0.6 * self.channel_opens, self.channel_opens)
+        return int(first * (last / first) ** _ramp(progress, *span) + 0.01)
+
+    def pressure(self, progress: float) -> float:
+        """The share of its price that talk has."""
+        return _ramp(progress, *self.prices_rise)
+
+    def loss_at(self, progress: float) -> float:
+        return 1.0 if self.channel == "hub" else _ramp(progress, *self.loss_rises)
+
+    def exploration(self, progress: float) -> float:
+        return 1 - _ramp(progress, *self.exploration_falls)
+
+
+def _ramp(progress: float, start: float, end: float) -> float:
+    return 1.0 if progress >= end else 0.0 if progress <= start else (progress - start) / (end - start)
 
 
 class Turns(Settings):
-    """Settings of training with one step for each whole turn."""
+    """What the network may say, and what it is paid."""
 
     sweeps: Annotated[int, *whole_number(1, 16)] = Vocabulary().sweeps
-    """The network talks in this many sweeps of each round, and then passes."""
+    """The network talks in at most this many sweeps of each round, and then passes."""
     statements: Annotated[tuple[Kind, ...], Field(min_length=1)] = Vocabulary().statements
     """What it may say: any of ask, propose, available, cost, score and confirm."""
-    curriculum: StrictBool = True
-    """Whether to start with games of two slots, which grow as they are mastered."""
-    advance_at: _Share = 0.85
-    """The success rate at which the curriculum's games get more slots."""
-    patience: Count = 300_000
-    """The steps that a stage of the curriculum may take. After them, training restarts from new weights."""
-    price_at: _Share = 0.9
-    """The success rate, in the real games, at which talk starts to cost. Among teammates it always costs."""
-    price_ramp: _Share = 0.1
-    """The share of all steps over which the price of talk rises."""
-    central_critic: StrictBool = True
-    """Whether the critic sees every participant's calendar. It is only for self-play."""
-    information_price: _Factor = 1.0
-    """The price of exposure, as a multiple of its price in the strict score. It is only for self-play."""
-    word_price: _Factor = 1.0
-    """The price of VPS, as a multiple of its price in the score. It applies only with the round's reward."""
-    brevity: _Factor = 0.2
-    """While talk is free, the loss for naming over half the slots, so that seats name those that they want."""
-    failure_price: _Factor = 0.4
-    """The price of a failed meeting, as a multiple of its price in the score. It too needs the round's reward."""
     reward: Literal["round", "game"] = "round"
-    """Each round's own reward, or the environment's. With teammates or individual rewards it is the environment's."""
+    """Each round's own reward, or the environment's. The three prices below apply only to the round's."""
+    information_price: _Factor = 1.0
+    """The price of exposure, as a multiple of its price in the strict score."""
+    word_price: _Factor = 0.1
+    """The price of VPS, as a multiple of its price in the score."""
+    failure_price: _Factor = 1.0
+    """The price of a failed meeting, likewise."""
 
 
 class Rllib(Settings):
@@ -177,25 +202,24 @@ class Recipe(Settings):
     """The held-out games behind the learning curve."""
     rllib: Rllib | None = None
     """If set, PPO runs in RLlib, where each seat is an agent with its own rewards."""
-    turns: Turns | None = None
-    """If set, a step is a whole turn. `actions = "turns"` in `env` sets it too."""
+    turns: Turns = Turns()
+    """What the network may say, and what it is paid."""
+    curriculum: Curriculum = Curriculum()
+    """The schedules of PPO."""
 
     @model_validator(mode="before")
     @classmethod
-    def _whole_turns(cls, given: Any) -> Any:
-        """The table `turns` and the environment's `actions = "turns"` each imply the other."""
-        if isinstance(given, dict) and isinstance(env := given.get("env", {}), dict):
-            if given.get("turns") is not None:
-                return given | {"env": {"actions": "turns"} | env}
-            if env.get("actions") == "turns":
-                return given | {"turns": {}}
-        return given
+    def _upgrade(cls, given: Any) -> Any:
+        return upgrade_recipe(given) if isinstance(given, dict) else given
 
     @property
     def vocabulary(self) -> Vocabulary:
-        """What a whole-turn network may say."""
-        turns = self.turns or Turns()
+        """What the network may say."""
+        turns = self.turns
         return Vocabulary(sweeps=turns.sweeps, statements=turns.statements, lies=not self.env.get("truthful", True))
+
+    def curriculum_of(self, variant: Variant) -> Curriculum:
+        return Curriculum(**dict(self.curriculum) | variant.curriculum)
 
     @property
     def networks(self) -> int:
@@ -203,74 +227,47 @@ class Recipe(Settings):
         return self.shape[0] if self.rllib is not None and self.rllib.networks == "each" else 1
 
     def stored(self) -> dict[str, Any]:
-        """The recipe as JSON data. Unset tables are omitted, so that they do not affect the recipe's digest."""
-        unset = {name for name in ("rllib", "turns") if getattr(self, name) is None}
-        return self.model_dump(mode="json", exclude=unset)
+        """The recipe as JSON data."""
+        return self.model_dump(mode="json")
 
     @property
     def shape(self) -> tuple[int, int]:
         """The numbers of agents and of slots."""
-        return _shape(self.env)
+        return shape_of(self.env)
 
     def variants(self, stage: _Stage) -> list[Variant]:
         """A stage's game variants, including the recipe's own game, each with its complete settings."""
         share = max(0.0, 1 - ordered_sum(variant.share for variant in stage.mix))
         own = Variant(share=share, env=self.env, teammates=self.teammates)
-        others = [
-            Variant(share=v.share, env=merged(self.env, v.env), teammates=v.teammates or self.teammates)
-            for v in stage.mix
-        ]
-        return [variant for variant in (own, *others) if variant.share > 1e-9]
+        return [variant for variant in (own, *map(self.completed, stage.mix)) if variant.share > 1e-9]
+
+    def completed(self, variant: Variant) -> Variant:
+        teammates = None if variant.teammates == "none" else variant.teammates or self.teammates
+        return variant.model_copy(update={"env": merged(self.env, variant.env), "teammates": teammates})
 
     @model_validator(mode="after")
     def _check_consistency(self) -> Self:
-        shape = _shape(self.env)
+        shape_of(self.env)
         for name, stage in (("imitation", self.imitation), ("ppo", self.ppo)):
             for index, variant in enumerate(stage.mix):
-                field = f"{name}.mix[{index}].env"
-                if _shape(merged(self.env, variant.env), field) != shape and self.turns is None:
-                    raise FieldError(field, "cannot change the number of agents or of slots")
-        if self.turns is not None:
-            self._check_turns(self.turns)
-        elif self.rllib is not None:
-            sb3_only = {
-                "teammates": self.teammates,
-                "ppo.mix": self.ppo.mix,
-                "ppo.sure_share": self.ppo.sure_share != Ppo().sure_share,
-            }
-            if field := next((field for field, given in sb3_only.items() if given), ""):
-                raise FieldError(field, "cannot go with the table rllib, since only Stable-Baselines3's PPO takes it")
-        elif any(v.env.get("reward_mode") == "individual" and v.teammates is None for v in self.variants(self.ppo)):
-            problem = "individual rewards need teammates, whole turns or RLlib; see the recipes selfish and rllib"
-            raise FieldError("env.reward_mode", problem)
+                field = f"{name}.mix[{index}]"
+                if shape_of(merged(self.env, variant.env), f"{field}.env") != self.shape and stage is self.imitation:
+                    raise FieldError(f"{field}.env", "cannot change the number of agents or of slots")
+                if variant.env.get("truthful", not self.vocabulary.lies) == self.vocabulary.lies:
+                    raise FieldError(f"{field}.env", "cannot change truthful")
+                with errors_of(f"{field}.curriculum"):
+                    self.curriculum_of(variant)
         if not self.ppo.steps and self.imitation.teacher is None:
             raise FieldError("ppo.steps", "is 0 and there is no teacher, so nothing would be learned")
         return self
 
-    def _check_turns(self, turns: Turns) -> None:
-        unfit = {
-            "rllib": self.rllib,
-            "imitation.teacher": self.imitation.teacher,
-            "ppo.sure_share": self.ppo.sure_share != Ppo().sure_share,
-            "env.actions": any(variant.env["actions"] != "turns" for variant in self.variants(self.ppo)),
-        }
-        if field := next((field for field, given in unfit.items() if given), ""):
-            raise FieldError(field, "cannot go with the table turns, which trains whole turns with no teacher")
-        if any(variant.env.get("truthful", True) == self.vocabulary.lies for variant in self.variants(self.ppo)):
-            raise FieldError("ppo.mix", "cannot change truthful")
-        if any(variant.teammates for variant in self.variants(self.ppo)):
-            advice = "with teammates, set central_critic = false and information_price = 0, as the recipe selfish does"
-            for name in ("central_critic", "information_price"):
-                if getattr(turns, name):
-                    raise FieldError(f"turns.{name}", f"is only for self-play; {advice}")
 
-
-def _shape(settings: dict[str, Any], field: str = "env") -> tuple[int, int]:
+def shape_of(settings: dict[str, Any], field: str = "env") -> tuple[int, int]:
     try:
         for name in _NOT_FOR_TRAINING:
             if name in settings:
                 raise FieldError(name, "cannot be set in a recipe")
-        return CalBenchEnv(**settings).source.shape
+        return CalBenchEnv(**settings, actions="turns").source.shape
     except FieldError as error:
         raise FieldError(f"{field}.{error.field}", error.problem) from None
 

@@ -12,22 +12,22 @@ from typing import Any, Self
 
 import numpy as np
 
-from calbench_agents.free_text import hears_words, with_text_read
+from calbench_agents.free_text import with_text_read
 from calbench_agents.learned import network as networks
-from calbench_agents.learned.fallback import breaks_relay, breaks_ring, scripted_turn
 from calbench_agents.learned.network import DEFAULT_SWEEPS, Network, NetworkSettings, Sweeps, TurnNetwork, Vocabulary
+from calbench_agents.learned.version_1 import FirstVocabulary
 from calbench_agents.policy import Policy
 from calbench_env import InputError, Message, Phase, Scenario, Turn, View, __version__
 from calbench_env.encoding import Encoder
 from calbench_env.encoding.layout import Floats, Layout
-from calbench_env.errors import FieldError, brief
+from calbench_env.errors import brief
 from calbench_env.io.files import StrPath, digest, write_keeping_old
 from calbench_env.io.validation import Count, Settings
 from calbench_env.turns import TurnEncoder
 from calbench_env.version import ENV_VERSION
 
 FORMAT, TURN_FORMAT = "calbench-weights", "calbench-turn-weights"
-FORMAT_VERSION = 1
+VERSIONS = {FORMAT: (1,), TURN_FORMAT: (1, 2)}
 AnyNetwork = Network | TurnNetwork
 
 SHIPPED, EMERGENT = (Path(__file__).with_name(name) for name in ("shipped.npz", "emergent.npz"))
@@ -53,9 +53,13 @@ class _TurnHeader(Settings):
 
 def pack_network(network: AnyNetwork, origin: Mapping[str, Any]) -> bytes:
     """The bytes of a weights file. `origin` records how the network was trained."""
-    header = {"format": FORMAT, "version": FORMAT_VERSION, "package_version": __version__, "env_version": ENV_VERSION}
+    header = {"format": FORMAT, "version": 1, "package_version": __version__, "env_version": ENV_VERSION}
     if isinstance(network, TurnNetwork):
-        header |= {"format": TURN_FORMAT, "vocabulary": network.vocabulary}
+        header |= {
+            "format": TURN_FORMAT,
+            "version": 1 if isinstance(network.vocabulary, FirstVocabulary) else 2,
+            "vocabulary": network.vocabulary,
+        }
         header |= {"trained_on": network.trained, "actor": network.actor}
     else:
         header |= {"num_agents": network.layout.num_peers + 1, "num_slots": network.layout.num_slots}
@@ -78,7 +82,8 @@ def parse_network(content: bytes, own_actor: bool = False) -> AnyNetwork:
     common: dict[str, Any] = {"size": stored.network, "arrays": arrays, "sweeps": stored.max_sweeps}
     network: AnyNetwork
     if isinstance(stored, _TurnHeader):
-        network = TurnNetwork(stored.vocabulary, stored.trained_on, stored.actor, **common)
+        vocabulary = FirstVocabulary(**dict(stored.vocabulary)) if header["version"] == 1 else stored.vocabulary
+        network = TurnNetwork(vocabulary, stored.trained_on, stored.actor, **common)
         if own_actor:
             return network
         if stored.actor is not None:
@@ -106,9 +111,14 @@ def unpack_weights(content: bytes) -> tuple[dict[str, Any], dict[str, Floats]]:
         is_ours = False
     if not is_ours:
         raise InputError("not a CalBench weights file, or a damaged one; calbench train saves one as policy.npz")
-    for key, name, ours in (("version", "format", FORMAT_VERSION), ("env_version", "environment", ENV_VERSION)):
-        if header.get(key) != ours:
-            raise InputError(f"the weights have {name} version {brief(header.get(key))}, and this release has {ours}")
+    for key, name, ours in (
+        ("version", "format", VERSIONS[header["format"]]),
+        ("env_version", "environment", (ENV_VERSION,)),
+    ):
+        if header.get(key) not in ours:
+            raise InputError(
+                f"the weights have {name} version {brief(header.get(key))}, and this release has {ours[-1]}"
+            )
     return header, arrays
 
 
@@ -150,31 +160,21 @@ class Learned(Policy):
     """A trained network that plays the legal action with the highest logit. It keeps no state between turns.
 
     `weights` is a weights file or a training folder (`learned:PATH` in a SPEC), and defaults to the shipped weights.
-    With `fallback`, a script plays the rest of any round in which it notices another policy. By default that is on
-    for the shipped weights and off for a path, so that figures for your own weights are the network's alone.
     """
 
     _memory_phases = ()
     _encoder: Encoder | None = None
     _turn_encoder: TurnEncoder | None = None
 
-    def __init__(self, weights: StrPath | AnyNetwork = SHIPPED, *, fallback: bool | None = None) -> None:
-        if not isinstance(fallback, bool | None):
-            raise FieldError("fallback", f"should be True or False, got {brief(fallback)}")
+    def __init__(self, weights: StrPath | AnyNetwork = SHIPPED) -> None:
         self.network = weights if isinstance(weights, AnyNetwork) else load_network(weights)
-        self.fallback = (weights is SHIPPED or weights is EMERGENT) if fallback is None else fallback
 
     @classmethod
     def from_spec(cls, argument: str) -> Self:
-        """Build the policy from a SPEC argument: `PATH`, `PATH:fallback=on` or `fallback=off`."""
+        """Build the policy from a SPEC's argument, which is the path of its weights."""
         if not argument:
             raise InputError("the path of the weights is empty")
-        path, _, last = argument.rpartition(":")
-        if not last.startswith("fallback=") or Path(argument).expanduser().exists():
-            return cls(argument)
-        if (value := last.removeprefix("fallback=")) not in ("on", "off"):
-            raise InputError(f"fallback should be on or off, and come last, got {brief(value)}")
-        return cls(path, fallback=value == "on") if path else cls(fallback=value == "on")
+        return cls(argument)
 
     def save(self, path: StrPath) -> None:
         """Write the weights file that `learned:PATH` loads. Another file at `path` is kept, as `NAME.old-N.npz`."""
@@ -203,18 +203,14 @@ class Learned(Policy):
         return None
 
     def act(self, view: View) -> Turn:
-        """Play the most likely whole turn, or choose integer actions greedily, unless the script has taken over."""
+        """Play the most likely whole turn, or choose integer actions greedily."""
         self.check_game_size(view.num_agents, view.num_slots)
         self._warn_of_default_sweeps(view)
         if any(message.text for message in view.messages):
             view = with_text_read(view)
-            if self.fallback and hears_words(view):
-                return scripted_turn(view)
             view = view._replace(messages=_drop_unread_text(view.messages), inbox=_drop_unread_text(view.inbox))
         if isinstance(self.network, TurnNetwork):
             return self._whole_turn(view, self.network)
-        if self.fallback and view.messages and breaks_relay(view):
-            return scripted_turn(view)
         encoder = self._encoder = self._encoder or Encoder(view)
         encoder.begin(view)
         while True:
@@ -224,12 +220,10 @@ class Learned(Policy):
                 return turn
 
     def _whole_turn(self, view: View, network: TurnNetwork) -> Turn:
-        if self.fallback and view.messages and breaks_ring(view, network.vocabulary):
-            return scripted_turn(view)
-        if not view.is_participant or (view.phase is Phase.TALK and view.sweep >= network.vocabulary.sweeps):
+        if not view.is_participant and (view.phase is Phase.TALK or not view.messages):
             return []
         encoder = self._turn_encoder = self._turn_encoder or TurnEncoder(truthful=not network.vocabulary.lies)
-        return encoder.turn(view, network.action(encoder.observe(view), encoder.layout(view)))
+        return encoder.turn(view, network.vocabulary.action(network, encoder.observe(view), encoder.layout(view)))
 
     def _warn_of_default_sweeps(self, view: View) -> None:
         """Any other number of sweeps was someone's choice, but the default may be an oversight."""
@@ -245,8 +239,8 @@ class Emergent(Learned):
 
     _memory_phases = ()
 
-    def __init__(self, weights: StrPath | AnyNetwork = EMERGENT, *, fallback: bool | None = None) -> None:
-        super().__init__(weights, fallback=fallback)
+    def __init__(self, weights: StrPath | AnyNetwork = EMERGENT) -> None:
+        super().__init__(weights)
 
 
 def _drop_unread_text(messages: tuple[Message, ...]) -> tuple[Message, ...]:

@@ -29,7 +29,7 @@ _SETTINGS |= {"teacher": "imitation.teacher", "steps": "ppo.steps", "costs": "en
 
 
 @click.command("train", epilog=f"The built-in recipes are {', '.join(built_in_recipes())}.")
-@click.argument("recipe", default="quick")
+@click.argument("recipe", default="selfplay")
 @option("--out DIR", "The folder for the weights, the curve and the logs.", "runs/train-DIGEST, a digest of the recipe")
 @option("--teacher SPEC", "The team to imitate before PPO; `none` starts from scratch.")
 @option("--teammates SPEC", "Train one seat beside this policy, or one for each other seat; `none` is self-play.")
@@ -48,7 +48,7 @@ _SETTINGS |= {"teacher": "imitation.teacher", "steps": "ppo.steps", "costs": "en
 def train_command(recipe: str, out: str | None, **flags: Any) -> None:
     """Train a negotiator with PPO.
 
-    RECIPE is a TOML file or a built-in recipe (by default, quick), and flags override its settings. Run the same
+    RECIPE is a TOML file or a built-in recipe (by default, selfplay), and flags override its settings. Run the same
     command again to resume. It needs the `train` extra.
     """
     if out is not None and "," in out:

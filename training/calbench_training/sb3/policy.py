@@ -11,7 +11,7 @@ from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
 from torch import Tensor
 
 from calbench_agents.learned.network import NetworkSettings
-from calbench_training.actor import actor_and_critic, masked_log_probs, optimizer_for
+from calbench_training.sb3.actor import actor_and_critic, masked_log_probs, optimizer_for
 
 
 class SlotPolicy(MaskableActorCriticPolicy):
@@ -19,8 +19,6 @@ class SlotPolicy(MaskableActorCriticPolicy):
 
     It works with the Gymnasium environment and with `SelfPlayVecEnv`. `network` is a dict of `NetworkSettings`.
     """
-
-    last_entropies: Tensor  # The entropy of each action distribution in the last call to `forward`.
 
     def __init__(
         self,
@@ -47,7 +45,6 @@ class SlotPolicy(MaskableActorCriticPolicy):
         log_probs, values = self._log_probs_and_values(obs, action_masks)
         probs = log_probs.softmax(1)
         actions = probs.argmax(1) if deterministic else _sample(probs)
-        self.last_entropies = -(probs * log_probs).sum(1)
         return actions, values, log_probs.gather(1, actions[:, None])[:, 0]
 
     def evaluate_actions(

@@ -3,7 +3,7 @@
 import io
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -16,12 +16,12 @@ from matplotlib.ticker import EngFormatter, StrMethodFormatter
 from calbench_agents.learned.policy import POLICY_FILE, SEAT_FILE, unpack_weights
 from calbench_env import InputError
 from calbench_env.encoding.layout import Floats
+from calbench_env.errors import FieldError
 from calbench_env.io.files import write_atomically
 from calbench_env.io.folders import FolderFormat
-from calbench_env.upgrade import upgrade_checkpoint
 from calbench_training.imitation import Examples
 
-_FORMAT = FolderFormat("calbench-training", version=1, manifest="training.json", noun="training run")
+_FORMAT = FolderFormat("calbench-training", version=2, manifest="training.json", noun="training run")
 CHECKPOINT, LESSONS = "checkpoint.pt", "lessons"
 LOGS, IMITATION_FILE, CURVE_FILE, PLOT_FILE = "tensorboard", "imitation.npz", "curve.csv", "curve.png"
 _ADVICE = "put this run's own back, or train in another folder, where --start-from takes the weights"
@@ -44,13 +44,17 @@ class Checkpoint:
     policy: dict[str, Any] | None = None
     optimizer: dict[str, Any] | None = None
     imitation: dict[str, Any] | None = None  # The actor's weights after the latest lesson.
-    version: int = 2
+    version: int = 3
 
 
 @contextmanager
-def open_folder(folder: Path, identity: dict[str, Any], own_scores: bool) -> Iterator[Checkpoint]:
+def open_folder(folder: Path, identity: dict[str, Any]) -> Iterator[Checkpoint]:
+    with suppress(FieldError):  # Claiming the folder reports a bad manifest.
+        if (folder / _FORMAT.manifest).exists() and _FORMAT.read(folder)["version"] == 1:
+            advice = f"its weights still play, and teach a new run with --teacher learned:{folder} and another --out"
+            raise InputError(f"{folder} is from an earlier trainer, and cannot be resumed; {advice}")
     with _FORMAT.claim(folder, identity):
-        checkpoint = _load_checkpoint(folder, own_scores)
+        checkpoint = _load_checkpoint(folder)
         for unfinished in [*folder.glob("*.partial"), *folder.glob(f"{LESSONS}/*.partial")]:
             unfinished.unlink()
         try:
@@ -109,7 +113,7 @@ def draw(path: Path, curves: Mapping[str, Curve], references: Mapping[str, Mappi
     for panel, (name, title) in zip(figure.subplots(1, len(panels)), panels.items(), strict=True):
         for label, curve in curves.items():
             # Of the lessons, all at step 0, keep the last.
-            latest = {row["steps"]: row[name] for row in curve if row.get(name) is not None}
+            latest = {row["steps"]: row[name] for row in curve}
             panel.plot(list(latest), list(latest.values()), marker=".", label=label)
         for (label, figures), dashes in zip(references.items(), ("--", ":", "-."), strict=False):
             panel.axhline(figures[name], color="0.3", linestyle=dashes, linewidth=1, label=label)
@@ -126,7 +130,7 @@ def draw(path: Path, curves: Mapping[str, Curve], references: Mapping[str, Mappi
     write_atomically(path, [picture.getvalue()])
 
 
-def _load_checkpoint(folder: Path, own_scores: bool) -> Checkpoint:
+def _load_checkpoint(folder: Path) -> Checkpoint:
     if not (path := folder / CHECKPOINT).exists():
         results = {file.name for pattern in ("*.npz", CURVE_FILE, PLOT_FILE) for file in folder.glob(pattern)}
         if (folder / LESSONS).exists():
@@ -136,7 +140,7 @@ def _load_checkpoint(folder: Path, own_scores: bool) -> Checkpoint:
             raise InputError(f"{path} {problem}; {_ADVICE}")
         return Checkpoint()
     with reporting(path, "is damaged"):
-        return Checkpoint(**upgrade_checkpoint(torch.load(path, map_location="cpu", weights_only=True), own_scores))
+        return Checkpoint(**torch.load(path, map_location="cpu", weights_only=True))
 
 
 @contextmanager

@@ -14,11 +14,11 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import pandas as pd
 import torch
-from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger, TensorBoardOutputFormat
+from stable_baselines3.common.type_aliases import MaybeCallback
 
 from calbench_agents import Emergent, Learned, make_policy
-from calbench_agents.learned.network import TurnNetwork, sweeps_of_recipe
+from calbench_agents.learned.network import TurnNetwork, Vocabulary, sweeps_of_recipe
 from calbench_agents.learned.policy import AnyNetwork, pack_network, pinned_weights
 from calbench_agents.loading.specs import policy_digest, resolve
 from calbench_agents.loading.teams import Team
@@ -26,29 +26,27 @@ from calbench_env import InputError
 from calbench_env.errors import FieldError, brief, require_integer
 from calbench_env.io.files import StrPath, digest, to_line, write_atomically
 from calbench_env.version import ENV_VERSION
-from calbench_training.episodes import evaluate_held_out, scores_own_seat, stream_seed, teammate_makers
+from calbench_training.episodes import evaluate_held_out, stream_seed, teammate_makers
 from calbench_training.imitation import demonstrate, fit, teacher_makers
+from calbench_training.ppo.callbacks import StoppedError, Watched
+from calbench_training.ppo.learner import Learner
+from calbench_training.ppo.networks import ActorClass, TurnActor
 from calbench_training.ray_instance import LOCAL, connected_ray, require_rllib
-from calbench_training.recipe import Recipe
-from calbench_training.sb3.learner import Sb3Learner
+from calbench_training.recipe import Recipe, shape_of
 from calbench_training.trainer import folder
-from calbench_training.turn_ppo.learner import TurnLearner
-from calbench_training.turn_ppo.ppo import ActorClass, TurnActor
 
 if TYPE_CHECKING:
     from calbench_training.rllib import RllibLearner
 
 _SECONDS_BETWEEN_CHECKPOINTS = 5
 _SHIPPED = {"learned": Learned, "emergent": Emergent}
-_UNSET = {"rllib": None, "turns": None, "actor": None}  # An identity omits these, but a folder must match in them.
 
 OnProgress = Callable[[str, int, int], object]
 OnEvaluation = Callable[[Mapping[str, Any]], object]
-Learner: TypeAlias = "Sb3Learner | TurnLearner | RllibLearner"
-"""All three have `policy`, a module with every trainable parameter, and `actors`: one for each seat, or one for all.
+AnyLearner: TypeAlias = "Learner | RllibLearner"
+"""Both have `policy`, a module with every trainable parameter, and `actors`: one for each seat, or one for all.
 
 `learn_once` collects one rollout, updates the networks on it, and returns the seconds that it spent in environments.
-`stopped` says that a callback cut the last rollout short, and `shortfall` how the curriculum has not yet ended.
 """
 
 
@@ -69,7 +67,7 @@ class Training:
     team: str
     """The SPEC that plays the weights."""
     shortfall: str | None
-    """If the curriculum never reached the real game, where it ended. `train` also warns of that."""
+    """If a callback ended the run before its curriculum did, where it ended. `train` also warns of that."""
 
 
 @pinned_weights()
@@ -83,23 +81,20 @@ def train(
     on_start: Callable[[Path, bool], object] = lambda *_: None,
     on_progress: OnProgress = lambda *_: None,
     on_evaluation: OnEvaluation = lambda _: None,
-    callback: BaseCallback | None = None,
+    callback: MaybeCallback = None,
     actor: ActorClass | None = None,
 ) -> Training:
     """Train as `calbench train` does. Repeating the call resumes the run.
 
     `ray` is the address of a cluster for RLlib's runners, which otherwise get a local instance.
     The callbacks are `on_start(folder, resumed)`, `on_progress(activity, done, total)` and `on_evaluation(curve_row)`.
-    `callback` is one of Stable-Baselines3's; if it returns False, the run is saved and ends early.
-    `actor` is a class of your own for the network of a recipe with whole turns.
+    `callback` is one of Stable-Baselines3's, or a list of them; if it returns False, the run is saved and ends early.
+    `actor` is a class of your own for the network.
     """
-    for setting, effect in (("critic_first", "PPO will not change the policy"), ("free_talk", "talk will stay free")):
-        if 0 < recipe.ppo.steps <= getattr(recipe.ppo, setting):
-            warnings.warn(f"ppo.{setting} is at least ppo.steps, so {effect}; lower it with --set", stacklevel=3)
+    if 0 < recipe.ppo.steps <= recipe.ppo.critic_first:
+        warnings.warn("ppo.critic_first is at least ppo.steps, so PPO will not change the policy", stacklevel=3)
     if callback is not None and recipe.rllib is not None:
         raise FieldError("callback", "is for Stable-Baselines3, and this recipe is for RLlib")
-    if actor is not None and recipe.turns is None:
-        raise FieldError("actor", "is for a recipe with the table turns")
     if actor is not None and recipe.start_from is not None:
         raise FieldError("actor", "starts from random weights, so it cannot go with start_from")
     start = starting_policy(recipe)
@@ -109,7 +104,7 @@ def train(
     with (
         torch_on(device, threads) as torch_device,
         learner_class_for(recipe, ray, actor) as make_learner,
-        folder.open_folder(out_dir, _UNSET | identity, scores_own_seat(recipe)) as done,
+        folder.open_folder(out_dir, identity) as done,
         closing(Logger(None, [TensorBoardOutputFormat(str(out_dir.absolute() / folder.LOGS))])) as logger,
     ):
         on_start(out_dir, done.policy is not None)
@@ -117,14 +112,15 @@ def train(
         sized = recipe if start is None else recipe.model_copy(update={"network": start.network.size})
         with closing(make_learner(sized, done.steps, torch_device, logger)) as learner:
             run = _Run(recipe, out_dir.absolute(), done, learner, logger, on_progress, on_evaluation)
-            learner.callback = callback
             run.restore(start)
             run.imitate()
-            run.run_ppo()
+            watched = isinstance(learner, Learner) and callback is not None
+            run.run_ppo(Watched(learner, callback, sized, actor or TurnActor, logger) if watched else None)  # type: ignore[arg-type]
             run.save()
-    if (shortfall := learner.shortfall) is not None:
-        advice = "resume it" if done.steps < recipe.ppo.steps else "train with more --steps, in another folder"
-        warnings.warn(f"the real game was never reached: {shortfall}; {advice}", stacklevel=3)
+    shortfall, pressure = None, recipe.curriculum.pressure(recipe.ppo.progress(done.steps))
+    if pressure < 1:
+        shortfall = f"training ended when talk had {int(100 * pressure)}% of its price"
+        warnings.warn(f"the real game was never reached: {shortfall}; resume it", stacklevel=3)
     share = done.env_seconds / done.ppo_seconds if done.env_seconds else None
     files = [out_dir / name for name in folder.weights_files(recipe.networks)]
     team = ",".join(f"learned:{file}" for file in files)
@@ -136,7 +132,7 @@ class _Run:
     recipe: Recipe
     out_dir: Path
     checkpoint: folder.Checkpoint
-    learner: Learner
+    learner: AnyLearner
     logger: Logger
     on_progress: OnProgress
     on_evaluation: OnEvaluation
@@ -167,13 +163,13 @@ class _Run:
             name = f"Lesson {lesson + 1} of {settings.lessons}"
             examples = folder.load_lesson(self.out_dir, lesson)
             if examples is None:
-                student = actor.export() if lesson else None
+                student = self.learner.export()[0] if lesson else None
                 examples = demonstrate(self.recipe, lesson, student, self._counter(f"{name}: playing", settings.games))
                 folder.save_lesson(self.out_dir, lesson, examples)
             lessons.append(examples)
             if lesson >= done.lessons:
                 seed = stream_seed(self.recipe.seed, "fit", lesson)
-                loss = fit(actor, lessons, settings, seed, self._counter(f"{name}: fitting", settings.epochs))
+                loss = fit(actor, lessons, self.recipe, seed, self._counter(f"{name}: fitting", settings.epochs))
                 self.logger.record("imitation/loss", loss)
                 self.logger.dump(lesson + 1)
                 done.lessons = lesson + 1
@@ -181,7 +177,7 @@ class _Run:
                 done.imitation = {key: tensor.cpu().clone() for key, tensor in actor.state_dict().items()}
                 self._evaluate(f"lesson {lesson + 1}")
 
-    def run_ppo(self) -> None:
+    def run_ppo(self, watched: Watched | None) -> None:
         total, times, done, learner = self.recipe.ppo.steps, self.recipe.evaluation.times, self.checkpoint, self.learner
         shutil.rmtree(self.out_dir / folder.LESSONS, ignore_errors=True)
         if not done.curve:
@@ -189,20 +185,22 @@ class _Run:
         while done.steps < total:
             self.on_progress("PPO", done.steps, total)
             before, began = done.steps, perf_counter()
-            done.env_seconds += learner.learn_once()
+            stopped = False
+            try:
+                done.env_seconds += (watched or learner).learn_once()
+            except StoppedError:
+                stopped = True
             done.steps = learner.num_timesteps
             done.ppo_seconds += perf_counter() - began
-            if learner.stopped:
+            if stopped:
                 self._evaluate("ppo")
                 break
             if min(done.steps, total) * times // total > before * times // total:
                 self._evaluate("ppo")
             elif perf_counter() - self._saved_at > _SECONDS_BETWEEN_CHECKPOINTS:
                 self._save_checkpoint()
-        last = done.curve[-1]
-        if any(value is None for name, value in last.items() if name != "score_margin"):
-            # An upgraded row lacks some figures. The last one's can be measured, since its weights are still here.
-            last |= {name: value for name, value in self._evaluate_learned().items() if last.get(name) is None}
+        if watched:
+            watched.end()
 
     def save(self) -> None:
         """Write the checkpoint, and the weights and learning curve that derive from it."""
@@ -216,7 +214,8 @@ class _Run:
 
     def _evaluate(self, stage: str) -> None:
         done, logger = self.checkpoint, self.logger
-        figures = self._evaluate_learned()
+        networks = self.learner.export()
+        figures = evaluate_held_out(self.recipe, lambda seat: Learned(networks[seat % len(networks)]))
         seconds = round(done.seconds + perf_counter() - self._saved_at, 1)
         done.curve.append({"stage": stage, "steps": done.steps, "seconds": seconds} | figures)
         for name, value in figures.items():
@@ -225,10 +224,6 @@ class _Run:
         logger.dump(done.steps)
         self.save()
         self.on_evaluation(done.curve[-1])
-
-    def _evaluate_learned(self) -> dict[str, float]:
-        networks = self.learner.export()
-        return evaluate_held_out(self.recipe, lambda seat: Learned(networks[seat % len(networks)]))
 
     def _save_checkpoint(self) -> None:
         done, now = self.checkpoint, perf_counter()
@@ -264,11 +259,10 @@ def starting_policy(recipe: Recipe) -> Learned | None:
     try:
         policy = _SHIPPED[spec]() if spec in _SHIPPED else Learned.from_spec(spec.removeprefix("learned:"))
         network = policy.network
-        if isinstance(network, TurnNetwork) != (recipe.turns is not None):
-            raise InputError("the weights and the recipe must both be for whole turns, or both for integer actions")
-        if isinstance(network, TurnNetwork) and network.vocabulary != recipe.vocabulary:
+        if not isinstance(network, TurnNetwork) or type(network.vocabulary) is not Vocabulary:
+            raise InputError(f"the weights are of another kind of network; imitate them with --teacher learned:{spec}")
+        if network.vocabulary != recipe.vocabulary:
             raise InputError(f"the weights have other settings than the recipe: {network.vocabulary}")
-        policy.check_game_size(*recipe.shape)
     except InputError as error:
         raise FieldError("start_from", str(error)) from None
     return policy
@@ -279,19 +273,20 @@ def identify(recipe: Recipe, start: Learned | None, actor: object = None) -> dic
     resolve.cache_clear()  # A policy's file may have been edited since this process last ran it.
     if recipe.imitation.teacher is not None:
         teacher_makers(recipe)
-    teammates = {"teammates": recipe.teammates}
+    teammates = {"teammates": (recipe.teammates, recipe.shape)}
     for name, stage in (("imitation", recipe.imitation), ("ppo", recipe.ppo)):
-        teammates |= {f"{name}.mix[{index}].teammates": variant.teammates for index, variant in enumerate(stage.mix)}
-    for setting, spec in teammates.items():
-        teammate_makers(spec, recipe.shape, setting)
+        for index, variant in enumerate(map(recipe.completed, stage.mix)):
+            teammates[f"{name}.mix[{index}].teammates"] = variant.teammates, shape_of(variant.env)
+    for setting, (spec, shape) in teammates.items():
+        teammate_makers(spec, shape, setting)
 
-    specs = filter(None, [recipe.imitation.teacher, *teammates.values()])
+    specs = filter(None, [recipe.imitation.teacher, *(spec for spec, _ in teammates.values())])
     policies = dict.fromkeys(resolve(name) for spec in specs for name in Team(spec).names)
     code = {each.spec: found for each in policies if (found := policy_digest(each, each.make()))}
     digests: dict[str, Any] = {"policy_code": code, "starting_weights": start and start.fingerprint()}
     digests["actor"] = actor and getattr(actor, "__qualname__", type(actor).__qualname__)
     settings = {key: value for key, value in recipe.stored().items() if key != "version"}
-    return {"env_version": ENV_VERSION} | settings | {key: value for key, value in digests.items() if value}
+    return {"env_version": ENV_VERSION} | settings | digests
 
 
 @contextmanager
@@ -313,15 +308,15 @@ def torch_on(name: str, threads: int | None) -> Iterator[torch.device]:
 @contextmanager
 def learner_class_for(
     recipe: Recipe, ray_address: str | None, actor: ActorClass | None = None
-) -> Iterator[Callable[..., Learner]]:
+) -> Iterator[Callable[..., AnyLearner]]:
     if recipe.rllib is None:
         if ray_address is not None:
             raise FieldError("ray", "is for a recipe with the table rllib, such as the built-in one of that name")
-        yield Sb3Learner if recipe.turns is None else partial(TurnLearner, actor=actor or TurnActor)
+        yield partial(Learner, actor=actor or TurnActor)
         return
     require_rllib()
     # With fewer CPUs than runners, RLlib would wait for the missing CPUs for ever.
     with connected_ray(LOCAL if ray_address is None else ray_address, cpus=max(1, recipe.rllib.runners), echo=False):
         from calbench_training.rllib import RllibLearner
 
-        yield RllibLearner
+        yield partial(RllibLearner, actor=actor or TurnActor)

@@ -1,0 +1,197 @@
+"""From a whole turn's observation to a network's inputs, and from its outputs to the turn's action.
+
+The network knows no size of game: it tells the other participants apart only by their role. The functions here use
+plain loops over flat sequences, so that training compiles the very code that a policy runs on Python's lists.
+"""
+
+from typing import Any
+
+from calbench_env.encoding import GlobalFeature, PairFeature, PeerFeature, SlotFeature
+from calbench_env.turns import COUNT_SCALE, Say, TurnPairFeature, TurnPeerFeature
+
+Flat = Any  # A list, or an array with one axis.
+
+NEXT, PREVIOUS, OTHERS = range(3)  # The roles, by the speaker order. With two participants, the other is `NEXT`.
+ROLES, NO_ROLE = 3, -1
+IDLE, TALKS, DECIDES = range(3)  # What a seat has to do. An idle seat passes, and its network is not run.
+
+# A slot's inputs. A cost is three of them: whether it is above 0, and two ramps up to the seat's dearest errand.
+OWN_COST, CLOSED, POSITION, AFTER_CONFIRMED, UP_TO_CONFIRMED, CONFIRMED, UNBOOKABLE = 0, 3, 4, 5, 6, 7, 8
+ACCEPTED, REFUSED, CHEAP_FOR_ALL, ALWAYS, SLOT_ROLES = 9, 10, 11, 12, 13
+# Then, for each role: what it has said of the slot, and what the seat has said to it.
+ITS_PROPOSAL, ITS_YES, ITS_NO, ITS_COST, ITS_LATEST, PROPOSED, TOLD, PER_SLOT_ROLE = 0, 1, 2, 3, 6, 7, 8, 9
+SLOT_INPUTS = SLOT_ROLES + ROLES * PER_SLOT_ROLE
+# The context's inputs. The first are one-hots of the sweep, or else the decision, and of the place in the order.
+SWEEPS, PLACE, LEADS, SIZE, ANY_CONFIRMED, STANDS, DEAREST, LATENESS, CONTEXT_ROLES = 6, 7, 10, 11, 13, 14, 15, 16, 17
+ITS_MAIL, ITS_ASK, ASKED, HEARD, SAID, ITS_LEAD, PER_CONTEXT_ROLE = range(7)
+CONTEXT_INPUTS = CONTEXT_ROLES + ROLES * PER_CONTEXT_ROLE
+# A slot's outputs are the logit of picking it, the gates of each role, and each role's logit of each statement.
+# A gate's logit is the mean over the slots. A closed `SPEAK` gate also stops the `ASK`.
+PICK, GATES_AT, STATEMENTS_AT = 0, 1, 1 + 3 * ROLES
+SPEAK, ASK, CONFIRM = (gate * ROLES for gate in range(3))
+GATES = STATEMENTS_AT - GATES_AT
+
+_GLOBALS, _PER_PEER, _PER_SLOT, _PER_PAIR = len(GlobalFeature), len(PeerFeature), len(SlotFeature), len(PairFeature)
+_PER_TURN_PEER, _PER_TURN_PAIR, _CONFIRM = len(TurnPeerFeature), len(TurnPairFeature), int(Say.CONFIRM)
+_TALK, _DECISION, _PARTICIPANT, _LEADER = (
+    int(GlobalFeature[name]) for name in ("TALK", "DECISION", "PARTICIPANT", "LEADER")
+)
+_PEER_LEADS, _MAIL, _ASKED_ME, _ASKED = (int(PeerFeature[name]) for name in ("LEADER", "IN_INBOX", "ASKED_ME", "ASKED"))
+_BEFORE_ME, _NEXT, _PREVIOUS, _HEARD, _SAID = map(int, TurnPeerFeature)
+_ERRAND, _MEETING, _COST, _CLEARABLE = (int(SlotFeature[name]) for name in ("ERRAND", "MEETING", "COST", "CLEARABLE"))
+_REFUSED, _TOTAL, _CONFIRMED = (int(SlotFeature[name]) for name in ("REFUSED", "TOTAL_COST", "CONFIRMED"))
+_MOVE_FROM, _MOVE_TO = int(SlotFeature.MOVE_FROM), int(SlotFeature.MOVE_TO)
+_ANSWER, _ITS_COST, _PROPOSED_TO_ME, _PROPOSED, _TOLD, _ = map(int, PairFeature)
+# In the observation's scale, a tenth of a cost is 1/3 less, and a cost of 1 is 0.1.
+_TENTH, _LEAST = 1 / 3, 0.1
+
+
+def slot_at(peers: int, slot: int) -> int:
+    """Where a slot's features begin in an observation. The sweep follows the last slot's."""
+    return _GLOBALS + peers * _PER_PEER + slot * (_PER_SLOT + peers * _PER_PAIR)
+
+
+def write_roles(observation: Flat, slots: int, sweeps: int, roles: Flat) -> int:
+    """Write each peer's role, and return what the seat has to do. It talks in at most `sweeps` sweeps."""
+    peers = len(roles)
+    sweep_at, has_mail = slot_at(peers, slots), False
+    for peer in range(peers):
+        at, order = _GLOBALS + peer * _PER_PEER, sweep_at + 1 + peer * _PER_TURN_PEER
+        role = NEXT if observation[order + _NEXT] else PREVIOUS if observation[order + _PREVIOUS] else OTHERS
+        roles[peer] = role if observation[at] else NO_ROLE
+        has_mail |= observation[at] * observation[at + _MAIL] > 0
+    if not observation[_PARTICIPANT] or observation[_DECISION]:
+        return DECIDES if observation[_PARTICIPANT] else IDLE
+    if not peers or roles[0] == NO_ROLE or observation[sweep_at] * COUNT_SCALE >= sweeps:
+        return IDLE
+    for slot in range(0 if has_mail or observation[_LEADER] else slots):  # With no news, a follower is content.
+        at = slot_at(peers, slot)
+        if observation[at + _CONFIRMED] and is_bookable(observation, at) and not observation[at + _REFUSED]:
+            return IDLE
+    return TALKS
+
+
+def is_bookable(observation: Flat, at: int) -> bool:
+    return bool(observation[at + _CLEARABLE] or observation[at + _MEETING] * observation[at + _MOVE_FROM])
+
+
+def write_inputs(observation: Flat, slots: int, roles: Flat, inputs: Flat) -> None:
+    """Write the context and then each slot, into zeros. Several peers of one role are averaged."""
+    peers, others, dearest, confirmed = len(roles), 0, _LEAST, -1
+    while others < peers and roles[others] != NO_ROLE:
+        others += 1
+    for slot in range(slots):
+        at = slot_at(peers, slot)
+        dearest = max(dearest, observation[at + _ERRAND] * observation[at + _COST])
+        confirmed = slot if observation[at + _CONFIRMED] else confirmed
+    write_context(observation, slots, roles, others, inputs)
+    inputs[ANY_CONFIRMED], inputs[DEAREST] = confirmed >= 0, dearest
+
+    pairs_at = slot_at(peers, slots) + 1 + peers * _PER_TURN_PEER
+    for slot in range(slots):
+        at, row = slot_at(peers, slot), CONTEXT_INPUTS + slot * SLOT_INPUTS
+        accepted = bookable = is_bookable(observation, at)
+        write_cost(inputs, row + OWN_COST, observation[at + _COST] if bookable else dearest, dearest, 1.0)
+        inputs[row + CLOSED], inputs[row + POSITION] = not bookable, 2 * slot / slots - 1
+        inputs[row + AFTER_CONFIRMED] = 2 * ((slot - max(0, confirmed)) % slots) / slots - 1
+        inputs[row + UP_TO_CONFIRMED], inputs[row + REFUSED] = slot <= confirmed, observation[at + _REFUSED]
+        if slot == confirmed:
+            inputs[row + (CONFIRMED if bookable else UNBOOKABLE)] = 1
+            inputs[STANDS] = bookable and not observation[at + _REFUSED]
+        for peer in range(others):
+            pair, to = at + _PER_SLOT + peer * _PER_PAIR, row + SLOT_ROLES + roles[peer] * PER_SLOT_ROLE
+            share, answer = 1 / (others - 2) if roles[peer] == OTHERS else 1.0, observation[pair + _ANSWER]
+            accepted &= answer > 0
+            if answer:
+                inputs[to + (ITS_YES if answer > 0 else ITS_NO)] += share
+                write_cost(inputs, to + ITS_COST, observation[pair + _ITS_COST], dearest, share)
+            inputs[to + ITS_PROPOSAL] += share * observation[pair + _PROPOSED_TO_ME]
+            inputs[to + ITS_LATEST] += share * observation[pairs_at + (peer * slots + slot) * _PER_TURN_PAIR]
+            inputs[to + PROPOSED] += share * observation[pair + _PROPOSED]
+            inputs[to + TOLD] += share * observation[pair + _TOLD]
+        inputs[row + ACCEPTED], inputs[row + ALWAYS] = accepted, 1
+        inputs[row + CHEAP_FOR_ALL] = accepted and observation[at + _TOTAL] <= max(0.0, dearest - 1.5 * _TENTH)
+
+
+def write_context(observation: Flat, slots: int, roles: Flat, others: int, inputs: Flat) -> None:
+    sweep_at, rank = slot_at(len(roles), slots), 0
+    sweep = int(observation[sweep_at] * COUNT_SCALE)
+    inputs[min(sweep, SWEEPS - 1) if observation[_TALK] else SWEEPS] = 1
+    for peer in range(others):
+        at, order = _GLOBALS + peer * _PER_PEER, sweep_at + 1 + peer * _PER_TURN_PEER
+        to, share = CONTEXT_ROLES + roles[peer] * PER_CONTEXT_ROLE, 1 / (others - 2) if roles[peer] == OTHERS else 1.0
+        rank += int(observation[order + _BEFORE_ME])
+        inputs[to + ITS_MAIL] += share * observation[at + _MAIL]
+        inputs[to + ITS_ASK] += share * observation[at + _ASKED_ME]
+        inputs[to + ASKED] += share * observation[at + _ASKED]
+        inputs[to + HEARD] += share * min(1.0, 2 * observation[order + _HEARD])
+        inputs[to + SAID] += share * min(1.0, 2 * observation[order + _SAID])
+        inputs[to + ITS_LEAD] += observation[at + _PEER_LEADS]
+    inputs[PLACE + (0 if rank == 0 else 2 if rank == others else 1)] = 1
+    inputs[LEADS], inputs[LATENESS] = observation[_LEADER], sweep / 8
+    inputs[SIZE], inputs[SIZE + 1] = others < 2, others > 2
+
+
+def write_cost(inputs: Flat, at: int, cost: float, dearest: float, share: float) -> None:
+    """The ramps run from a thousandth of the dearest errand's cost to a tenth, and from there to all of it."""
+    if cost > 0:
+        inputs[at] += share
+        inputs[at + 1] += share * min(1.0, max(0.0, (cost - dearest + 1 - _LEAST) / (1 - _LEAST - _TENTH)))
+        inputs[at + 2] += share * min(1.0, max(0.0, (cost - dearest + _TENTH) / _TENTH))
+
+
+def choose(logits: Flat, noise: Flat, roles: Flat, task: int, gates: Flat, said: Flat) -> int:
+    """Write the gates and, for each role and slot, the statement, of which 0 is none. Return the slot that is picked.
+
+    `logits` has the slots' outputs in a row. Each choice is the largest of logit plus `noise`: with zeros the
+    likeliest, and with Gumbel noise a sample. `noise` is as long as `logits`, `said` and `gates` together.
+    """
+    slots, picked = len(said) // ROLES, 0
+    width = len(logits) // slots
+    for slot in range(slots):
+        if logits[slot * width] + noise[slot * width] > logits[picked * width] + noise[picked * width]:
+            picked = slot
+    for gate in range(GATES):
+        total = 0.0
+        for slot in range(slots):
+            total += logits[slot * width + GATES_AT + gate]
+        heard = task == TALKS and gate % ROLES in roles and (gate // ROLES != ASK // ROLES or gates[gate % ROLES])
+        gates[gate] = heard and total / slots + noise[GATES_AT + gate] > noise[len(logits) + len(said) + gate]
+    for index in range(len(said)):
+        role, slot = index // slots, index % slots
+        said[index], best = 0, noise[len(logits) + index]
+        for option in range((width - STATEMENTS_AT) // ROLES if gates[SPEAK + role] else 0):
+            at = slot * width + STATEMENTS_AT + option * ROLES + role
+            if logits[at] + noise[at] > best:
+                said[index], best = option + 1, logits[at] + noise[at]
+    return picked
+
+
+def write_talk(inputs: Flat, roles: Flat, gates: Flat, said: Flat, picked: int, options: Flat, action: Flat) -> None:
+    """Write a turn of talk into zeros. `options` has a `Say` and a `Claim` for each statement, in a row."""
+    peers, slots = len(roles), len(said) // ROLES
+    can_lie, row = len(action) > peers + peers * slots + 3, CONTEXT_INPUTS + picked * SLOT_INPUTS
+    for peer in range(peers):
+        role, start = roles[peer], peers + peer * slots
+        if role == NO_ROLE:
+            return
+        action[peer] = gates[ASK + role]
+        for slot in range(slots if gates[SPEAK + role] else 0):
+            action[start + slot] = options[2 * said[role * slots + slot]]
+            if can_lie:
+                action[start + peers * slots + slot] = options[2 * said[role * slots + slot] + 1]
+        about = row + SLOT_ROLES + role * PER_SLOT_ROLE
+        knows = inputs[row + CONFIRMED] > 0 and max(inputs[about + ITS_LATEST], inputs[about + TOLD]) > 0.99
+        if gates[CONFIRM + role] and not knows:
+            action[start + picked] = _CONFIRM
+
+
+def write_commit(observation: Flat, peers: int, slots: int, picked: int, action: Flat) -> None:
+    """Schedule the picked slot, unless it is -1, and carry out a move that others have asked for."""
+    action[len(action) - 3] = picked + 1
+    for slot in range(slots):
+        at = slot_at(peers, slot)
+        if observation[at + _MEETING] * observation[at + _MOVE_FROM]:
+            action[len(action) - 2] = slot + 1
+        elif observation[at + _MOVE_TO]:
+            action[len(action) - 1] = slot

@@ -1,0 +1,111 @@
+"""Lets Stable-Baselines3's callbacks watch a run, by showing them the learner as one of its models."""
+
+from time import perf_counter
+from typing import Any, Self
+
+import numpy as np
+import torch
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.policies import BasePolicy
+from stable_baselines3.common.type_aliases import MaybeCallback
+
+from calbench_env import InputError
+from calbench_env.turns import TurnLayout
+from calbench_training.ppo.games import Games
+from calbench_training.ppo.learner import Learner
+from calbench_training.ppo.networks import ActorClass, export, new_actor
+from calbench_training.recipe import Recipe
+from calbench_training.sb3.vec_env import SelfPlayVecEnv
+
+
+class StoppedError(Exception):
+    """A callback has returned False."""
+
+
+class TurnPolicy(BasePolicy):
+    """From whole turns' observations, of the recipe's own size, to the likeliest actions."""
+
+    def __init__(self, *spaces: Any, recipe: Recipe, actor: ActorClass) -> None:
+        super().__init__(*spaces)
+        self._recipe, self.actor = recipe, new_actor(actor, recipe.vocabulary, recipe.network)
+
+    def _predict(self, observation: Any, deterministic: bool = False) -> torch.Tensor:
+        network, layout = (
+            export(self.actor, self._recipe),
+            TurnLayout(*self._recipe.shape, not self._recipe.vocabulary.lies),
+        )
+        return torch.tensor(
+            np.array([network.vocabulary.action(network, row, layout) for row in observation.cpu().numpy()])
+        )
+
+
+class TurnModel(BaseAlgorithm):
+    """What a callback has as its `model`. It predicts and saves, and `TurnModel.load` opens what it saved."""
+
+    def __init__(
+        self, policy: Any = TurnPolicy, env: Any = None, _init_setup_model: bool = True, **settings: Any
+    ) -> None:
+        super().__init__(policy, env, learning_rate=0.0, support_multi_env=True, **settings)
+        if _init_setup_model:
+            self._setup_model()
+
+    def _setup_model(self) -> None:
+        self.policy = self.policy_class(self.observation_space, self.action_space, **self.policy_kwargs).to(self.device)
+
+    def learn(self, *_: Any, **__: Any) -> Self:
+        raise InputError("this model learns only through calbench_training.train")
+
+
+class Watched:
+    """Runs a learner under callbacks. They see each variant's steps, with the environment's own rewards."""
+
+    def __init__(
+        self, learner: Learner, callback: MaybeCallback, recipe: Recipe, actor: ActorClass, logger: Logger
+    ) -> None:
+        env = SelfPlayVecEnv(recipe.ppo.envs, **recipe.env | {"actions": "turns", "reward_mode": "team"})
+        device = next(learner.policy.parameters()).device
+        with torch.random.fork_rng():  # Watching a run does not change it.
+            model = TurnModel(env=env, device=device, policy_kwargs={"recipe": recipe, "actor": actor})
+        model.policy.actor, model.num_timesteps = learner.actors[0], learner.num_timesteps
+        model.set_logger(logger)
+        self._learner, self._model, self._began = learner, model, perf_counter()
+        self._episodes: dict[Games, np.ndarray] = {}  # Each game's return and length so far.
+        self._callback: BaseCallback = model._init_callback(callback)
+        self._callback.on_training_start({"self": model, "total_timesteps": recipe.ppo.steps}, {})
+        learner.on_step = self._on_step
+
+    def learn_once(self) -> float:
+        self._callback.on_rollout_start()
+        seconds = self._learner.learn_once()
+        self._callback.on_rollout_end()
+        return seconds
+
+    def end(self) -> None:
+        self._callback.on_training_end()
+
+    def _on_step(self, games: Games, actions: Any, observations: Any, rewards: Any, dones: Any, extra: Any) -> None:
+        totals = self._episodes.setdefault(games, np.zeros((len(dones), 2)))
+        totals += np.stack([rewards, np.ones(len(dones))], 1)
+        infos: list[dict[str, Any]] = [{} for _ in dones]
+        for game in np.flatnonzero(dones).tolist():
+            episode = {"r": float(totals[game, 0]), "l": int(totals[game, 1]), "t": perf_counter() - self._began}
+            infos[game] = {
+                "episode": episode,
+                "terminal_observation": extra["final_obs"][game],
+                "TimeLimit.truncated": False,
+            }
+        totals[dones] = 0
+        self._model.num_timesteps += len(dones)
+        step = {
+            "actions": actions.copy(),
+            "new_obs": observations.copy(),
+            "rewards": rewards,
+            "dones": dones,
+            "infos": infos,
+        }
+        self._callback.update_locals(step)
+        if not self._callback.on_step():
+            self._learner.num_timesteps = self._model.num_timesteps
+            raise StoppedError

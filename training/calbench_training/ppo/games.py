@@ -1,0 +1,161 @@
+"""The games of training, and the rollouts that an actor plays in them.
+
+With the round's reward, each round is an episode, and its prices are the slopes of the score where good teams play.
+"""
+
+from collections.abc import Callable, Sequence
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from calbench_agents.learned.network import DEFAULT_SWEEPS, Vocabulary
+from calbench_env import vector_env
+from calbench_env.metrics.leakage import FULL_LEAK, PROPOSAL_LEAK, UNIT
+from calbench_env.metrics.score import Weights
+from calbench_env.turns import Say
+from calbench_env.vector.arrays import NONE
+from calbench_env.vector.env import CalBenchVectorEnv
+from calbench_env.vector.kernel import KEEP, PLAY
+from calbench_training.ppo import steps
+from calbench_training.ppo.arrays import PLACE, TERMS, Rows, Table, rows_for
+from calbench_training.recipe import Recipe, Variant, generator_settings
+
+# The slope of x / (x + s) is 1 / (s (1 + x / s)^2). These are the slopes times s. The first is averaged over games.
+_COST_SLOPE, _VPS_SLOPE, _MESSAGE_SLOPE, _EXPOSURE_SLOPE = 0.85, 0.6, 0.33, 0.38
+_WHOLE_GAME = 1.15  # A game's exposure over the sum of its rounds'. A booked slot tells later meetings something too.
+_AGREEMENT = 0.15  # The bonus for picking the others' slot, until talk has its price.
+_EARLY_FAILURE = 0.2  # A failure costs this share of its price at first, so that it does not drown the costs.
+_FAILURE_MARK = 10**6  # The environment charges this for a failure, so that failures can be read off its rewards.
+_TOTALS = ("rounds", "failures", "regrets", "messages", "notices")
+
+OnStep = Callable[["Games", Any, Any, Any, Any, Any], object]
+"""It is given the games, the actions, and the environment's observations, rewards, terminations and infos."""
+
+
+def option_leaks(vocabulary: Vocabulary) -> Any:
+    """The VPS of each of a network's options."""
+    leaks = {Say.NOTHING: 0, Say.PROPOSE: PROPOSAL_LEAK}
+    return np.array([leaks.get(kind, FULL_LEAK) / UNIT for kind in vocabulary.options[:, 0]], np.float32)
+
+
+class Games:
+    """One variant of the game, in a vector environment."""
+
+    def __init__(self, recipe: Recipe, variant: Variant, seed: int, progress: float) -> None:
+        self.variant, self._turns, self._rng = variant, recipe.turns, np.random.default_rng(seed)
+        self._curriculum, self._weights = recipe.curriculum_of(variant), Weights(**variant.env.get("weights", {}))
+        count, self_play = max(1, round(variant.share * recipe.ppo.envs)), variant.teammates is None
+        self._sweeps = variant.env.get("max_sweeps", DEFAULT_SWEEPS)
+        if self_play:  # In later sweeps every seat would pass.
+            self._sweeps = min(self._sweeps, recipe.turns.sweeps)
+        individual = variant.env.get("reward_mode") == "individual"
+        settings = variant.env | {"actions": "turns", "teammates": variant.teammates, "num_threads": 1, "copy": False}
+        self.env = vector_env(count, seed=seed, **settings)
+        compiled = isinstance(self.env, CalBenchVectorEnv)
+        by_round = recipe.turns.reward == "round" and (compiled or individual)
+        twinned = by_round and compiled and recipe.turns.information_price > 0
+        self._twins = vector_env(count, seed=seed + 1, **settings) if twinned else None
+
+        agents, slots = self.shape = (self.env.layout.num_peers + 1, self.env.layout.num_slots)
+        terms, actions = np.zeros(1, TERMS), np.zeros(self.env.action_space.shape or (), np.int64)
+        facts = recipe.turns.sweeps, self_play, individual, by_round, generator_settings(variant.env).num_meetings
+        terms[["sweeps", "self_play", "individual", "by_round", "meetings"]] = facts
+        self._table = Table(
+            np.zeros(count, PLACE),
+            np.zeros((count, agents if individual and self_play else 1), np.int64),
+            np.zeros((count, agents), np.bool_),
+            np.zeros((count, slots)),
+            actions,
+            actions.copy(),
+            terms,
+            recipe.vocabulary.options.ravel(),
+            option_leaks(recipe.vocabulary),
+        )
+        self.begin(progress)
+        self._observations = self.env.reset()[0]
+        self._table.places["new_round"] = True
+        if self._twins:
+            self._twins.reset()
+
+    def begin(self, progress: float) -> None:
+        """Begin a rollout, at this share of the training."""
+        curriculum, weights, turns, terms = self._curriculum, self._weights, self._turns, self._table.terms
+        self.pressure = pressure = curriculum.pressure(progress)
+        talk = {"vps": pressure * weights.vps, "messages": pressure * weights.messages}
+        paid = dict(weights) | ({} if terms["by_round"] else talk) | {"failure": _FAILURE_MARK}
+        sweeps = curriculum.sweeps(progress, self._sweeps) if self.variant.teammates is None else self._sweeps
+        if (sweeps, paid) != (self.env.settings.max_sweeps, dict(self.env.settings.weights)):
+            self.env.update_settings(max_sweeps=sweeps, weights=paid)
+        narrow = self.variant.teammates is None and progress < curriculum.channel_opens
+        terms["channel"] = ("open", "ring", "hub").index(curriculum.channel) * narrow
+        terms["loss"] = curriculum.loss_at(progress)
+        terms["failure"] = weights.failure * turns.failure_price * (_EARLY_FAILURE + (1 - _EARLY_FAILURE) * pressure)
+        terms["regret"], terms["agreement"] = (
+            _COST_SLOPE * (weights.excess + weights.worst),
+            _AGREEMENT * (1 - pressure),
+        )
+        terms["word"] = turns.word_price * talk["vps"] * _VPS_SLOPE / 0.5
+        terms["message"] = talk["messages"] * _MESSAGE_SLOPE / 3
+        terms["notice"] = turns.information_price * talk["vps"] * _EXPOSURE_SLOPE * _WHOLE_GAME
+        self._table.last[:], self._table.places["latest"], self._table.places["live"] = NONE, NONE, False
+
+    def take_totals(self) -> dict[str, float]:
+        """The totals since the last call."""
+        totals = {name: self._table.terms[name].item() for name in _TOTALS}
+        self._table.terms[list(_TOTALS)] = 0
+        return totals
+
+    def observe(self, rows: Rows, count: int) -> int:
+        return steps.observe(rows, count, self._table, self._observations, *self._states())
+
+    def step(self, rows: Rows, noise: Any, on_step: OnStep | None) -> float:
+        """Play the rows' turns. Return the seconds that the environments took."""
+        table, draws = self._table, self._rng.random((self.env.num_envs, 2))
+        steps.act(rows, table, self._observations, noise, draws, *self._states())
+        start = perf_counter()
+        if self._twins and table.places["live"].any():
+            self._twins.engine.setup.rules[:] = self.env.engine.setup.rules
+            self._twins.engine.step(np.where(table.places["live"], PLAY, KEEP), table.twin_actions)
+        if on_step is None and isinstance(self.env, CalBenchVectorEnv):  # This skips the checks and the infos.
+            step, _ = self.env.engine.step(np.full(len(draws), PLAY), table.actions)
+            self._observations, rewards, ended = step.out.observations, step.rewards, step.ended
+        else:
+            self._observations, rewards, ended, _, infos = self.env.step(table.actions)
+        seconds, failures = perf_counter() - start, np.rint(rewards.reshape(len(draws), -1) / -_FAILURE_MARK)
+        rewards = rewards.reshape(failures.shape) + failures * (_FAILURE_MARK - self._weights.failure)
+        steps.settle(rows, table, rewards, failures, ended, *self._states())
+        if on_step is not None:
+            on_step(self, table.actions, self._observations, rewards.mean(1), ended, infos)
+        return seconds
+
+    def _states(self) -> tuple[Any, Any]:
+        engine = getattr(self.env, "engine", None)
+        return engine and engine.games, self._twins and self._twins.engine.games
+
+
+class Rollouts:
+    """The variants that have one size, so that the actor takes all their turns in one batch."""
+
+    def __init__(self, games: Sequence[Games], length: int, outputs: int, seed: int) -> None:
+        self.games, self._length, self._rng = games, length, np.random.default_rng(seed)
+        self._rows = rows_for(2 * length * sum(each.env.num_envs for each in games) + 1, *games[0].shape, outputs)
+        self.seconds = 0.0  # What the latest rollout spent in the environments.
+
+    def collect(self, logits_of: Callable[[Tensor], Tensor], on_step: OnStep | None) -> Rows:
+        """Play one rollout. Its rows are valid until the next."""
+        rows, count, self.seconds = self._rows, 0, 0.0
+        # Each turn reads its noise from a random place in this, which is far quicker than drawing it.
+        noise = self._rng.gumbel(size=2**14 + 2 * rows.logits.shape[1]).astype(np.float32)
+        for _ in range(self._length):
+            start = count
+            for games in self.games:
+                count = games.observe(rows, count)
+            if count > start:
+                logits = logits_of(torch.from_numpy(rows.inputs[start:count]))
+                torch.from_numpy(rows.logits[start:count]).view(logits.shape).copy_(logits)
+            for games in self.games:
+                self.seconds += games.step(rows, noise, on_step)
+        return Rows(*(column[:count] for column in rows))
