@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from types import ModuleType
 from typing import Any, TypeVar, cast
 
 import numba
@@ -33,12 +34,6 @@ def source_digest(module: str) -> str:
 
 
 source_digest(__name__)  # Taken now, so that it is of the code that was imported.
-
-
-def _cache_key(signature: Any) -> object:
-    """Numba notices changes only to an entry point's own file, so a key includes its arguments' packages too."""
-    modules = [each.instance_class.__module__ for each in signature if hasattr(each, "instance_class")]
-    return signature, *map(source_digest, [__name__, *modules])
 
 
 def require_jit() -> None:
@@ -78,14 +73,21 @@ class _Cache(NullCache):
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self._name = function.__name__
+        names = [each.__name__ for each in function.__globals__.values() if isinstance(each, ModuleType)]
+        self._imported = [name for name in names if name.startswith("calbench_")]
         try:
             self._disk: Any = FunctionCache(function)
         except RuntimeError:  # There is no folder that Numba can write to.
             self._disk = NullCache()
 
+    def _key(self, signature: Any) -> object:
+        """Numba notices changes only to the function's own file, so add the packages of its imports and arguments."""
+        modules = [each.instance_class.__module__ for each in signature if hasattr(each, "instance_class")]
+        return signature, *map(source_digest, [__name__, *self._imported, *modules])
+
     def load_overload(self, sig: Any, target_context: Any) -> Any:
         try:
-            if loaded := self._disk.load_overload(_cache_key(sig), target_context):
+            if loaded := self._disk.load_overload(self._key(sig), target_context):
                 return loaded
         except Exception:  # Unpickling a damaged file can raise any exception.
             try:  # Saving reads the index, which may be the damaged file, so empty it.
@@ -101,7 +103,7 @@ class _Cache(NullCache):
 
     def save_overload(self, sig: Any, cres: Any) -> None:
         with suppress(OSError):
-            self._disk.save_overload(_cache_key(sig), cres)
+            self._disk.save_overload(self._key(sig), cres)
 
 
 class _Reference(types.Type):

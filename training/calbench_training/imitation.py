@@ -44,11 +44,14 @@ class Examples(NamedTuple):
 def example_of(view: View, turn: Turn, vocabulary: Vocabulary) -> Examples | None:
     """The choices that come nearest to a turn, or None if the network would not be run. It raises if there are none."""
     seen, peer_roles = TurnEncoder().observe(view).tolist(), [0] * (view.num_agents - 1)
-    task, slots = roles.write_roles(seen, view.num_slots, vocabulary.sweeps, peer_roles), view.num_slots
+    task, slots = (
+        roles.write_roles(seen, view.num_slots, vocabulary.sweeps, vocabulary.moves, peer_roles),
+        view.num_slots,
+    )
     if task == roles.IDLE:
         return None
     inputs = np.zeros(roles.CONTEXT_INPUTS + slots * roles.SLOT_INPUTS, np.float32)
-    roles.write_inputs(seen, slots, peer_roles, inputs)
+    roles.write_inputs(seen, slots, vocabulary.moves, peer_roles, inputs)
     barred = inputs[roles.CONTEXT_INPUTS :].reshape(slots, -1) @ vocabulary.barring >= 1
     role_of, kinds = dict(zip(peers(view), peer_roles, strict=True)), vocabulary.options[:, 0].tolist()
     picked, gates, said = None, np.zeros(roles.GATES, np.bool_), np.zeros((roles.ROLES, slots), np.int8)
@@ -60,7 +63,7 @@ def example_of(view: View, turn: Turn, vocabulary: Vocabulary) -> Examples | Non
             raise InputError("the network writes no text")
         for role, statement in product({role_of[agent] for agent in action.to} - {roles.NO_ROLE}, action.statements):
             if isinstance(statement, Move) or statement.about is not None:
-                raise InputError("the network proposes no move, and speaks only of itself")
+                raise InputError("the network copies no move, and speaks only of itself")
             kind = Say.NOTHING if isinstance(statement, Ask) else Say[statement.kind.upper()]
             if kind in WITH_A_VALUE and kind not in kinds:  # Any answer stands in for another.
                 kind = next((each for each in kinds if each in WITH_A_VALUE), kind)

@@ -99,6 +99,8 @@ class Ppo(_Stage):
     """The weight of the entropy bonus for the choices of slots and statements."""
     gate_entropy: _Factor = 0.05
     """The same for the choices of whether to speak, ask and confirm."""
+    move_bonus: _Factor = 0.3
+    """The weight of the bonus for consulting an earlier meeting's attendees where a move would gain."""
 
     def progress(self, steps_taken: int) -> float:
         return min(1.0, steps_taken / self.steps) if self.steps else 1.0
@@ -121,7 +123,7 @@ class Curriculum(Settings):
     channel_opens: _Share = 0.5
     """From when every message arrives."""
     exploration_falls: _Span = (0.0, 0.7)
-    """When the entropy bonuses fall to 0."""
+    """When the bonuses for exploring fall to 0."""
 
     def sweeps(self, progress: float, last: int) -> int:
         first, span = min(self.first_sweeps, last), self.sweeps_grow
@@ -150,7 +152,7 @@ class Turns(Settings):
     sweeps: Annotated[int, *whole_number(1, 16)] = Vocabulary().sweeps
     """The network talks in at most this many sweeps of each round, and then passes."""
     statements: Annotated[tuple[Kind, ...], Field(min_length=1)] = Vocabulary().statements
-    """What it may say: any of ask, propose, available, cost, score and confirm."""
+    """What it may say: any of ask, propose, available, cost, score, confirm and move."""
     reward: Literal["round", "game"] = "round"
     """Each round's own reward, or the environment's. The three prices below apply only to the round's."""
     information_price: _Factor = 1.0

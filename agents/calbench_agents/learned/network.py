@@ -23,7 +23,7 @@ from calbench_env.turns import Claim, Say, TurnLayout
 DEFAULT_SWEEPS = Rules().max_sweeps
 Shapes = dict[str, tuple[int, ...]]
 Integers = NDArray[np.int64]
-Kind = Literal["ask", "propose", "available", "cost", "score", "confirm"]
+Kind = Literal["ask", "propose", "available", "cost", "score", "confirm", "move"]
 
 WITH_A_VALUE = (Say.AVAILABLE, Say.COST, Say.SCORE)
 
@@ -136,6 +136,11 @@ class Vocabulary(Settings):
         return tuple(kind for kind in self.statements if kind != "confirm")
 
     @property
+    def moves(self) -> bool:
+        """Whether it can ask to move an earlier meeting. Any network carries out the moves that others ask for."""
+        return "move" in self.statements
+
+    @property
     def options(self) -> Integers:
         """What it can say to one role about one slot: rows of a `Say` and a `Claim`. The first is to say nothing."""
         return _options(self.kinds, self.lies)
@@ -157,17 +162,18 @@ class Vocabulary(Settings):
     def action(self, network: "TurnNetwork", observation: Floats, layout: TurnLayout) -> Integers:
         """The network's most likely action."""
         seen, slots, peer_roles = observation.tolist(), layout.num_slots, [0] * layout.num_peers
-        task, action, picked = roles.write_roles(seen, slots, self.sweeps, peer_roles), [0] * len(layout.nvec), -1
+        task = roles.write_roles(seen, slots, self.sweeps, self.moves, peer_roles)
+        action, picked = [0] * len(layout.nvec), -1
         if task != roles.IDLE:
             inputs = [0.0] * (roles.CONTEXT_INPUTS + slots * roles.SLOT_INPUTS)
-            roles.write_inputs(seen, slots, peer_roles, inputs)
+            roles.write_inputs(seen, slots, self.moves, peer_roles, inputs)
             flat = np.array(inputs, np.float32)
             by_slot = flat[roles.CONTEXT_INPUTS :].reshape(slots, -1)
             logits = network.outputs(by_slot, flat[: roles.CONTEXT_INPUTS]) - 1e4 * np.floor(by_slot @ self.barring)
             gates, said = [False] * roles.GATES, [0] * (roles.ROLES * slots)
             no_noise = [0.0] * (logits.size + len(said) + len(gates))
             picked = roles.choose(logits.ravel().tolist(), no_noise, peer_roles, task, gates, said)
-            roles.write_talk(inputs, peer_roles, gates, said, picked, self.options.ravel().tolist(), action)
+            roles.write_talk(seen, inputs, peer_roles, gates, said, picked, self.options.ravel().tolist(), action)
         if not seen[GlobalFeature.TALK]:
             roles.write_commit(seen, layout.num_peers, slots, picked, action)
         return np.array(action)
@@ -188,11 +194,14 @@ def _barring(vocabulary: Vocabulary) -> Floats:
     for role in range(roles.ROLES):
         for gate, kind in ((roles.ASK, "ask"), (roles.CONFIRM, "confirm")):
             barring[roles.ALWAYS, roles.GATES_AT + gate + role] = kind not in vocabulary.statements
+            barring[roles.OUTSIDE, roles.GATES_AT + gate + role] = 1
         for option, (kind, _) in enumerate(vocabulary.options[1:]):
-            said = (
-                roles.SLOT_ROLES + role * roles.PER_SLOT_ROLE + (roles.PROPOSED if kind == Say.PROPOSE else roles.TOLD)
-            )
-            barring[said, roles.STATEMENTS_AT + option * roles.ROLES + role] = 1.001  # Shares may add up to under 1.
+            column = barring[:, roles.STATEMENTS_AT + option * roles.ROLES + role]
+            if kind == Say.MOVE:  # This option consults the attendees of the slot's meeting, and one role's is enough.
+                column[[roles.ALWAYS, roles.MOVABLE]] = 1, -(role == roles.NEXT)
+            else:
+                said = roles.PROPOSED if kind == Say.PROPOSE else roles.TOLD
+                column[roles.SLOT_ROLES + role * roles.PER_SLOT_ROLE + said] = 1.001  # Shares may add up to under 1.
     return barring
 
 

@@ -220,7 +220,7 @@ class Learned(Policy):
                 return turn
 
     def _whole_turn(self, view: View, network: TurnNetwork) -> Turn:
-        if not view.is_participant and (view.phase is Phase.TALK or not view.messages):
+        if not view.is_participant and not view.messages:
             return []
         encoder = self._turn_encoder = self._turn_encoder or TurnEncoder(truthful=not network.vocabulary.lies)
         return encoder.turn(view, network.vocabulary.action(network, encoder.observe(view), encoder.layout(view)))

@@ -17,7 +17,10 @@ IDLE, TALKS, DECIDES = range(3)  # What a seat has to do. An idle seat passes, a
 
 # A slot's inputs. A cost is three of them: whether it is above 0, and two ramps up to the seat's dearest errand.
 OWN_COST, CLOSED, POSITION, AFTER_CONFIRMED, UP_TO_CONFIRMED, CONFIRMED, UNBOOKABLE = 0, 3, 4, 5, 6, 7, 8
-ACCEPTED, REFUSED, CHEAP_FOR_ALL, ALWAYS, SLOT_ROLES = 9, 10, 11, 12, 13
+ACCEPTED, REFUSED, CHEAP_FOR_ALL, ALWAYS = 9, 10, 11, 12
+# Whether the seat could consult the attendees of the slot's meeting, knows where to move it, or has moved it; and
+# whether the seat takes no part in this round's meeting.
+MOVABLE, HAS_TARGET, VACATED, OUTSIDE, SLOT_ROLES = 13, 14, 15, 16, 17
 # Then, for each role: what it has said of the slot, and what the seat has said to it.
 ITS_PROPOSAL, ITS_YES, ITS_NO, ITS_COST, ITS_LATEST, PROPOSED, TOLD, PER_SLOT_ROLE = 0, 1, 2, 3, 6, 7, 8, 9
 SLOT_INPUTS = SLOT_ROLES + ROLES * PER_SLOT_ROLE
@@ -32,7 +35,8 @@ SPEAK, ASK, CONFIRM = (gate * ROLES for gate in range(3))
 GATES = STATEMENTS_AT - GATES_AT
 
 _GLOBALS, _PER_PEER, _PER_SLOT, _PER_PAIR = len(GlobalFeature), len(PeerFeature), len(SlotFeature), len(PairFeature)
-_PER_TURN_PEER, _PER_TURN_PAIR, _CONFIRM = len(TurnPeerFeature), len(TurnPairFeature), int(Say.CONFIRM)
+_PER_TURN_PEER, _PER_TURN_PAIR = len(TurnPeerFeature), len(TurnPairFeature)
+_CONFIRM, _MOVE = int(Say.CONFIRM), int(Say.MOVE)
 _TALK, _DECISION, _PARTICIPANT, _LEADER = (
     int(GlobalFeature[name]) for name in ("TALK", "DECISION", "PARTICIPANT", "LEADER")
 )
@@ -41,9 +45,10 @@ _BEFORE_ME, _NEXT, _PREVIOUS, _HEARD, _SAID = map(int, TurnPeerFeature)
 _ERRAND, _MEETING, _COST, _CLEARABLE = (int(SlotFeature[name]) for name in ("ERRAND", "MEETING", "COST", "CLEARABLE"))
 _REFUSED, _TOTAL, _CONFIRMED = (int(SlotFeature[name]) for name in ("REFUSED", "TOTAL_COST", "CONFIRMED"))
 _MOVE_FROM, _MOVE_TO = int(SlotFeature.MOVE_FROM), int(SlotFeature.MOVE_TO)
-_ANSWER, _ITS_COST, _PROPOSED_TO_ME, _PROPOSED, _TOLD, _ = map(int, PairFeature)
+_ANSWER, _ITS_COST, _PROPOSED_TO_ME, _PROPOSED, _TOLD, _ATTENDS = map(int, PairFeature)
 # In the observation's scale, a tenth of a cost is 1/3 less, and a cost of 1 is 0.1.
 _TENTH, _LEAST = 1 / 3, 0.1
+_NO_WAY = 100.0  # It is above any cost.
 
 
 def slot_at(peers: int, slot: int) -> int:
@@ -51,76 +56,134 @@ def slot_at(peers: int, slot: int) -> int:
     return _GLOBALS + peers * _PER_PEER + slot * (_PER_SLOT + peers * _PER_PAIR)
 
 
-def write_roles(observation: Flat, slots: int, sweeps: int, roles: Flat) -> int:
-    """Write each peer's role, and return what the seat has to do. It talks in at most `sweeps` sweeps."""
-    peers = len(roles)
-    sweep_at, has_mail = slot_at(peers, slots), False
+def write_roles(observation: Flat, slots: int, sweeps: int, moves: bool, roles: Flat) -> int:
+    """Write each peer's role, and return what the seat has to do. It talks in at most `sweeps` sweeps.
+
+    If it `moves` meetings, it also talks outside its own rounds, where whoever has just asked it is `NEXT`.
+    """
+    peers, takes_part = len(roles), observation[_PARTICIPANT] > 0
+    sweep_at, has_mail, has_listener = slot_at(peers, slots), False, False
     for peer in range(peers):
         at, order = _GLOBALS + peer * _PER_PEER, sweep_at + 1 + peer * _PER_TURN_PEER
         role = NEXT if observation[order + _NEXT] else PREVIOUS if observation[order + _PREVIOUS] else OTHERS
-        roles[peer] = role if observation[at] else NO_ROLE
-        has_mail |= observation[at] * observation[at + _MAIL] > 0
-    if not observation[_PARTICIPANT] or observation[_DECISION]:
-        return DECIDES if observation[_PARTICIPANT] else IDLE
-    if not peers or roles[0] == NO_ROLE or observation[sweep_at] * COUNT_SCALE >= sweeps:
+        if takes_part:
+            roles[peer] = role if observation[at] else NO_ROLE
+        else:
+            roles[peer] = NEXT if moves and observation[at + _MAIL] * observation[at + _ASKED_ME] else NO_ROLE
+        has_mail |= observation[at + _MAIL] > 0 and (moves or observation[at] > 0)
+        has_listener |= roles[peer] != NO_ROLE
+    if not observation[_TALK]:
+        return DECIDES if takes_part else IDLE
+    if not has_listener or observation[sweep_at] * COUNT_SCALE >= sweeps:
         return IDLE
-    for slot in range(0 if has_mail or observation[_LEADER] else slots):  # With no news, a follower is content.
+    is_content = False  # With no news, a follower is content with the confirmed slot, unless it has vacated another.
+    for slot in range(0 if has_mail or observation[_LEADER] else slots):
         at = slot_at(peers, slot)
-        if observation[at + _CONFIRMED] and is_bookable(observation, at) and not observation[at + _REFUSED]:
-            return IDLE
-    return TALKS
+        if observation[at + _CONFIRMED]:
+            is_content = is_bookable(observation, at) and not observation[at + _REFUSED]
+        elif is_vacated(observation, at):
+            return TALKS
+    return IDLE if is_content else TALKS
+
+
+def is_vacated(observation: Flat, at: int) -> bool:
+    return bool(observation[at + _MEETING] * observation[at + _MOVE_FROM])
 
 
 def is_bookable(observation: Flat, at: int) -> bool:
-    return bool(observation[at + _CLEARABLE] or observation[at + _MEETING] * observation[at + _MOVE_FROM])
+    return bool(observation[at + _CLEARABLE] > observation[at + _MOVE_TO] or is_vacated(observation, at))
 
 
-def write_inputs(observation: Flat, slots: int, roles: Flat, inputs: Flat) -> None:
+def attends(observation: Flat, peers: int, slot: int, peer: int) -> bool:
+    """Whether a peer attends the meeting in one of the seat's slots."""
+    return bool(observation[slot_at(peers, slot) + _PER_SLOT + peer * _PER_PAIR + _ATTENDS])
+
+
+def best_target(observation: Flat, peers: int, slots: int, source: int) -> tuple[int, float]:
+    """Of the slots that all attendees have offered for an earlier meeting, the cheapest and its cost. Or -1."""
+    best, least = -1, _NO_WAY
+    for target in range(slots):
+        at = slot_at(peers, target)
+        cost, offers = observation[at + _COST] if observation[at + _CLEARABLE] else _NO_WAY, 0
+        for peer in range(peers):
+            pair = at + _PER_SLOT + peer * _PER_PAIR
+            if cost < least and attends(observation, peers, source, peer):
+                cost = max(cost, observation[pair + _ITS_COST]) if observation[pair + _ANSWER] > 0 else _NO_WAY
+                offers += 1
+        if offers and cost < least:
+            best, least = target, cost
+    return best, least
+
+
+def write_inputs(observation: Flat, slots: int, moves: bool, roles: Flat, inputs: Flat) -> None:
     """Write the context and then each slot, into zeros. Several peers of one role are averaged."""
     peers, others, dearest, confirmed = len(roles), 0, _LEAST, -1
-    while others < peers and roles[others] != NO_ROLE:
-        others += 1
+    may_move = moves and observation[_TALK] * observation[_PARTICIPANT] > 0
+    for role in roles:
+        others += role != NO_ROLE
     for slot in range(slots):
         at = slot_at(peers, slot)
         dearest = max(dearest, observation[at + _ERRAND] * observation[at + _COST])
         confirmed = slot if observation[at + _CONFIRMED] else confirmed
+        may_move &= not observation[at + _MOVE_FROM]  # A turn carries out only one move.
     write_context(observation, slots, roles, others, inputs)
     inputs[ANY_CONFIRMED], inputs[DEAREST] = confirmed >= 0, dearest
 
-    pairs_at = slot_at(peers, slots) + 1 + peers * _PER_TURN_PEER
     for slot in range(slots):
         at, row = slot_at(peers, slot), CONTEXT_INPUTS + slot * SLOT_INPUTS
-        accepted = bookable = is_bookable(observation, at)
-        write_cost(inputs, row + OWN_COST, observation[at + _COST] if bookable else dearest, dearest, 1.0)
-        inputs[row + CLOSED], inputs[row + POSITION] = not bookable, 2 * slot / slots - 1
+        cost = observation[at + _COST] if is_bookable(observation, at) else _NO_WAY
+        if may_move and observation[at + _MEETING]:
+            cost = max(observation[at + _COST], best_target(observation, peers, slots, slot)[1])
+            inputs[row + HAS_TARGET] = cost < _NO_WAY
+            for peer in range(peers):
+                if attends(observation, peers, slot, peer) and not observation[_GLOBALS + peer * _PER_PEER + _ASKED]:
+                    inputs[row + MOVABLE] = 1
+        write_cost(inputs, row + OWN_COST, cost, dearest, 1.0)
+        inputs[row + CLOSED], inputs[row + POSITION] = cost == _NO_WAY, 2 * slot / slots - 1
         inputs[row + AFTER_CONFIRMED] = 2 * ((slot - max(0, confirmed)) % slots) / slots - 1
-        inputs[row + UP_TO_CONFIRMED], inputs[row + REFUSED] = slot <= confirmed, observation[at + _REFUSED]
+        inputs[row + UP_TO_CONFIRMED], inputs[row + ALWAYS] = slot <= confirmed, 1
+        inputs[row + VACATED], inputs[row + OUTSIDE] = is_vacated(observation, at), not observation[_PARTICIPANT]
+        write_answers(observation, slots, slot, roles, others, inputs)
         if slot == confirmed:
-            inputs[row + (CONFIRMED if bookable else UNBOOKABLE)] = 1
-            inputs[STANDS] = bookable and not observation[at + _REFUSED]
-        for peer in range(others):
-            pair, to = at + _PER_SLOT + peer * _PER_PAIR, row + SLOT_ROLES + roles[peer] * PER_SLOT_ROLE
-            share, answer = 1 / (others - 2) if roles[peer] == OTHERS else 1.0, observation[pair + _ANSWER]
-            accepted &= answer > 0
-            if answer:
-                inputs[to + (ITS_YES if answer > 0 else ITS_NO)] += share
-                write_cost(inputs, to + ITS_COST, observation[pair + _ITS_COST], dearest, share)
-            inputs[to + ITS_PROPOSAL] += share * observation[pair + _PROPOSED_TO_ME]
-            inputs[to + ITS_LATEST] += share * observation[pairs_at + (peer * slots + slot) * _PER_TURN_PAIR]
-            inputs[to + PROPOSED] += share * observation[pair + _PROPOSED]
-            inputs[to + TOLD] += share * observation[pair + _TOLD]
-        inputs[row + ACCEPTED], inputs[row + ALWAYS] = accepted, 1
-        inputs[row + CHEAP_FOR_ALL] = accepted and observation[at + _TOTAL] <= max(0.0, dearest - 1.5 * _TENTH)
+            inputs[row + (UNBOOKABLE if cost == _NO_WAY else CONFIRMED)] = 1
+            inputs[STANDS] = is_bookable(observation, at) and not inputs[row + REFUSED]
+        is_cheap = max(cost, observation[at + _TOTAL]) <= max(0.0, dearest - 1.5 * _TENTH)
+        inputs[row + CHEAP_FOR_ALL] = inputs[row + ACCEPTED] * is_cheap
+
+
+def write_answers(observation: Flat, slots: int, slot: int, roles: Flat, others: int, inputs: Flat) -> None:
+    """Write what has been said of a slot. If its meeting can make way, its attendees count as having said yes."""
+    peers, row = len(roles), CONTEXT_INPUTS + slot * SLOT_INPUTS
+    pairs_at, accepted = slot_at(peers, slots) + 1 + peers * _PER_TURN_PEER, not inputs[row + CLOSED]
+    for peer in range(peers):
+        if roles[peer] == NO_ROLE:
+            continue
+        pair, to = slot_at(peers, slot) + _PER_SLOT + peer * _PER_PAIR, row + SLOT_ROLES + roles[peer] * PER_SLOT_ROLE
+        share, answer = 1 / (others - 2) if roles[peer] == OTHERS else 1.0, observation[pair + _ANSWER]
+        if observation[pair + _ATTENDS] and not inputs[row + CLOSED]:
+            answer = 1.0
+        accepted &= answer > 0
+        if answer:
+            inputs[to + (ITS_YES if answer > 0 else ITS_NO)] += share
+            inputs[row + REFUSED] = inputs[row + REFUSED] > 0 or answer < 0
+            write_cost(inputs, to + ITS_COST, observation[pair + _ITS_COST], inputs[DEAREST], share)
+        inputs[to + ITS_PROPOSAL] += share * observation[pair + _PROPOSED_TO_ME]
+        inputs[to + ITS_LATEST] += share * observation[pairs_at + (peer * slots + slot) * _PER_TURN_PAIR]
+        inputs[to + PROPOSED] += share * observation[pair + _PROPOSED]
+        inputs[to + TOLD] += share * observation[pair + _TOLD]
+    inputs[row + ACCEPTED] = accepted
 
 
 def write_context(observation: Flat, slots: int, roles: Flat, others: int, inputs: Flat) -> None:
     sweep_at, rank = slot_at(len(roles), slots), 0
     sweep = int(observation[sweep_at] * COUNT_SCALE)
     inputs[min(sweep, SWEEPS - 1) if observation[_TALK] else SWEEPS] = 1
-    for peer in range(others):
+    for peer in range(len(roles)):
+        if roles[peer] == NO_ROLE:
+            continue
         at, order = _GLOBALS + peer * _PER_PEER, sweep_at + 1 + peer * _PER_TURN_PEER
         to, share = CONTEXT_ROLES + roles[peer] * PER_CONTEXT_ROLE, 1 / (others - 2) if roles[peer] == OTHERS else 1.0
-        rank += int(observation[order + _BEFORE_ME])
+        rank += observation[order + _BEFORE_ME] > 0 or not observation[_PARTICIPANT]
         inputs[to + ITS_MAIL] += share * observation[at + _MAIL]
         inputs[to + ITS_ASK] += share * observation[at + _ASKED_ME]
         inputs[to + ASKED] += share * observation[at + _ASKED]
@@ -167,23 +230,36 @@ def choose(logits: Flat, noise: Flat, roles: Flat, task: int, gates: Flat, said:
     return picked
 
 
-def write_talk(inputs: Flat, roles: Flat, gates: Flat, said: Flat, picked: int, options: Flat, action: Flat) -> None:
+def write_talk(
+    observation: Flat, inputs: Flat, roles: Flat, gates: Flat, said: Flat, picked: int, options: Flat, action: Flat
+) -> None:
     """Write a turn of talk into zeros. `options` has a `Say` and a `Claim` for each statement, in a row."""
     peers, slots = len(roles), len(said) // ROLES
     can_lie, row = len(action) > peers + peers * slots + 3, CONTEXT_INPUTS + picked * SLOT_INPUTS
     for peer in range(peers):
         role, start = roles[peer], peers + peer * slots
         if role == NO_ROLE:
-            return
+            continue
         action[peer] = gates[ASK + role]
         for slot in range(slots if gates[SPEAK + role] else 0):
-            action[start + slot] = options[2 * said[role * slots + slot]]
+            option = 2 * said[role * slots + slot]
+            action[start + slot] = 0 if options[option] == _MOVE else options[option]
             if can_lie:
-                action[start + peers * slots + slot] = options[2 * said[role * slots + slot] + 1]
+                action[start + peers * slots + slot] = options[option + 1]
         about = row + SLOT_ROLES + role * PER_SLOT_ROLE
         knows = inputs[row + CONFIRMED] > 0 and max(inputs[about + ITS_LATEST], inputs[about + TOLD]) > 0.99
-        if gates[CONFIRM + role] and not knows:
+        knows &= not inputs[row + VACATED] or inputs[CONTEXT_ROLES + role * PER_CONTEXT_ROLE + ITS_MAIL] > 0
+        if gates[CONFIRM + role] and not inputs[row + HAS_TARGET] and not knows:
             action[start + picked] = _CONFIRM
+    for slot in range(slots if gates[SPEAK + NEXT] else 0):  # To consult attendees is to ask them for their costs.
+        for peer in range(peers if options[2 * said[NEXT * slots + slot]] == _MOVE else 0):
+            if attends(observation, peers, slot, peer) and not observation[_GLOBALS + peer * _PER_PEER + _ASKED]:
+                action[peer] = 1
+    if inputs[row + HAS_TARGET] and (gates[CONFIRM + NEXT] or gates[CONFIRM + PREVIOUS] or gates[CONFIRM + OTHERS]):
+        action[len(action) - 1] = best_target(observation, peers, slots, picked)[0]  # The meeting must move first.
+        for peer in range(peers):
+            if attends(observation, peers, picked, peer):
+                action[peers + peer * slots + picked] = _MOVE
 
 
 def write_commit(observation: Flat, peers: int, slots: int, picked: int, action: Flat) -> None:
@@ -191,7 +267,7 @@ def write_commit(observation: Flat, peers: int, slots: int, picked: int, action:
     action[len(action) - 3] = picked + 1
     for slot in range(slots):
         at = slot_at(peers, slot)
-        if observation[at + _MEETING] * observation[at + _MOVE_FROM]:
+        if is_vacated(observation, at):
             action[len(action) - 2] = slot + 1
         elif observation[at + _MOVE_TO]:
             action[len(action) - 1] = slot

@@ -9,10 +9,8 @@ from calbench_env.vector.arrays import Array, record
 
 ENDS, CUT_OFF = -1, -2  # In place of a row's `following`: its episode ends, or the rollout does.
 # What the critic alone sees of a slot. The last two are one for each role.
-REGRET, BEST, SHUT, CHOSEN, AGREED, ITS_TRUE_COST, NAMED_ASIDE = 0, 1, 2, 3, 4, 5, 5 + ROLES
+REGRET, BEST, SHUT, CHOSEN, AGREED, MOVE_GAIN, ITS_TRUE_COST, NAMED_ASIDE = 0, 1, 2, 3, 4, 5, 6, 6 + ROLES
 HIDDEN_INPUTS = NAMED_ASIDE + ROLES
-
-OPEN, RING, HUB = range(3)  # The curriculum's channels.
 
 ROW = record(
     # `task` is from `write_roles`. `twin` is the row of the same turn in the twin game, or `NONE`.
@@ -57,11 +55,11 @@ def rows_for(count: int, agents: int, slots: int, outputs: int) -> Rows:
 # `row` and `twin_row` are this step's, and `latest` is the round's. A twin is `live` while it can still tell anything.
 PLACE = record(row="i8", twin_row="i8", latest="i8", new_round="?", live="?")
 TERMS = record(
-    sweeps="i8", self_play="?", individual="?", by_round="?", meetings="i8", channel="i8", loss="f8",
+    sweeps="i8", moves="?", self_play="?", individual="?", by_round="?", meetings="i8", channel="i8", loss="f8",
     # The prices. Those of talk are for one listener and one slot.
     failure="f8", regret="f8", agreement="f8", word="f8", message="f8", notice="f8",
     # Totals, for the log.
-    rounds="f8", failures="f8", regrets="f8", messages="f8", notices="f8",
+    rounds="f8", failures="f8", regrets="f8", messages="f8", notices="f8", consults="f8", moved="f8",
 )  # fmt: skip
 
 

@@ -21,6 +21,7 @@ from calbench_env.vector.env import CalBenchVectorEnv
 from calbench_env.vector.kernel import KEEP, PLAY
 from calbench_training.ppo import steps
 from calbench_training.ppo.arrays import PLACE, TERMS, Rows, Table, rows_for
+from calbench_training.ppo.channels import CHANNELS, OPEN
 from calbench_training.recipe import Recipe, Variant, generator_settings
 
 # The slope of x / (x + s) is 1 / (s (1 + x / s)^2). These are the slopes times s. The first is averaged over games.
@@ -29,7 +30,7 @@ _WHOLE_GAME = 1.15  # A game's exposure over the sum of its rounds'. A booked sl
 _AGREEMENT = 0.15  # The bonus for picking the others' slot, until talk has its price.
 _EARLY_FAILURE = 0.2  # A failure costs this share of its price at first, so that it does not drown the costs.
 _FAILURE_MARK = 10**6  # The environment charges this for a failure, so that failures can be read off its rewards.
-_TOTALS = ("rounds", "failures", "regrets", "messages", "notices")
+_TOTALS = ("rounds", "failures", "regrets", "messages", "notices", "consults", "moved")
 
 OnStep = Callable[["Games", Any, Any, Any, Any, Any], object]
 """It is given the games, the actions, and the environment's observations, rewards, terminations and infos."""
@@ -37,7 +38,7 @@ OnStep = Callable[["Games", Any, Any, Any, Any, Any], object]
 
 def option_leaks(vocabulary: Vocabulary) -> Any:
     """The VPS of each of a network's options."""
-    leaks = {Say.NOTHING: 0, Say.PROPOSE: PROPOSAL_LEAK}
+    leaks = {Say.NOTHING: 0, Say.MOVE: 0, Say.PROPOSE: PROPOSAL_LEAK}
     return np.array([leaks.get(kind, FULL_LEAK) / UNIT for kind in vocabulary.options[:, 0]], np.float32)
 
 
@@ -90,7 +91,8 @@ class Games:
         if (sweeps, paid) != (self.env.settings.max_sweeps, dict(self.env.settings.weights)):
             self.env.update_settings(max_sweeps=sweeps, weights=paid)
         narrow = self.variant.teammates is None and progress < curriculum.channel_opens
-        terms["channel"] = ("open", "ring", "hub").index(curriculum.channel) * narrow
+        terms["channel"] = CHANNELS.index(curriculum.channel) * narrow
+        terms["moves"] = "move" in turns.statements and terms["channel"] == OPEN
         terms["loss"] = curriculum.loss_at(progress)
         terms["failure"] = weights.failure * turns.failure_price * (_EARLY_FAILURE + (1 - _EARLY_FAILURE) * pressure)
         terms["regret"], terms["agreement"] = (

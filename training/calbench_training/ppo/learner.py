@@ -91,10 +91,9 @@ class Learner:
         self._optimizers["actor"].param_groups[0]["lr"] = settings.learning_rate * rate
         self._optimizers["critic"].param_groups[0]["lr"] = settings.critic_learning_rate * max(rate, _LEAST_CRITIC_RATE)
         self._loss.scale = max(_SCALE, spread * (1 - curriculum.pressure(progress)))
-        self._loss.slot_entropy, self._loss.gate_entropy = (
-            settings.entropy * exploration,
-            settings.gate_entropy * exploration,
-        )
+        self._loss.slot_entropy = settings.entropy * exploration
+        self._loss.gate_entropy = settings.gate_entropy * exploration
+        self._loss.move_bonus = settings.move_bonus * exploration
         self._logger.record_mean("train/advantage_spread", spread)
 
     def _update(self, batches: list[Batch], count: int) -> None:

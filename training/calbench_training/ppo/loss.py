@@ -6,15 +6,16 @@ from typing import NamedTuple
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import logsigmoid
 
 from calbench_agents.learned.network import WITH_A_VALUE, Vocabulary
-from calbench_agents.learned.roles import ASK, CLOSED, CONFIRM, OWN_COST
+from calbench_agents.learned.roles import ASK, CLOSED, CONFIRM, NEXT, OWN_COST, SPEAK
 from calbench_env.turns import Claim, Say
 from calbench_env.vector.arrays import NONE
-from calbench_training.ppo.arrays import Rows
+from calbench_training.ppo.arrays import MOVE_GAIN, Rows
 from calbench_training.ppo.games import option_leaks
 from calbench_training.ppo.networks import Choices, Distribution, logits_of, split_inputs
-from calbench_training.ppo.steps import CONFIRM_LEAK, write_advantages
+from calbench_training.ppo.steps import CONFIRM_LEAK, CONSULT_NOTICES, write_advantages
 
 _CHUNK = 512  # Batches of about this size stay in the processor's cache.
 _SURE = -0.02  # A turn whose log-probability is above this gives hardly any gradient.
@@ -65,6 +66,8 @@ class Loss:
     scale: float = 1.0
     slot_entropy: float = 0.0
     gate_entropy: float = 0.0
+    move_bonus: float = 0.0
+    """Entropy would never find a move, which takes four turns. So consulting gets a bonus where a move would gain."""
 
     def of(self, batch: Batch, rows: Tensor) -> Tensor:
         """The loss of each of some rows."""
@@ -87,6 +90,10 @@ class Loss:
         words = speaks * torch.tensordot(leaks, said[..., :count].sum(2), 1) + CONFIRM_LEAK * confirms
         messages = 1 - (1 - speaks * (1 - empty[:, :count])) * (1 - confirms)
         price = (batch.listeners[rows].T * (word * words + message * messages)).sum(0)
+        if self.vocabulary.moves:  # Its last option consults the attendees of a slot's meeting.
+            consults = distribution.said[-1, NEXT, :, :count] + logsigmoid(distribution.gates[SPEAK + NEXT, :count])
+            price = price + CONSULT_NOTICES * notice * consults.exp().sum(0)
+            gain = gain + self.move_bonus * (batch.hidden[rows, :, MOVE_GAIN].T * consults).sum(0)
         if len(twinned):
             slots = split_inputs(inputs)[0][..., OWN_COST : CLOSED + 1]
             chances = said, gates, distribution.picked.exp(), empty

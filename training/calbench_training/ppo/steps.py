@@ -13,17 +13,20 @@ from calbench_env.vector.arrays import NONE, TALK, Array, Games, GameState, game
 from calbench_env.vector.numba_adapter import by_reference, compiled, entry_point
 from calbench_training.ppo import arrays
 from calbench_training.ppo.arrays import CUT_OFF, ENDS, Rows, Table
+from calbench_training.ppo.channels import OPEN, narrow
+from calbench_training.ppo.regret import move_regret, write_hidden
 from calbench_training.ppo.twins import fork, messages_differ, notice
 
 for _function in filter(lambda each: getattr(each, "__module__", "") == roles.__name__, vars(roles).values()):
     compiled(_function)
 
-_CONFIRM = int(Say.CONFIRM)
+_MOVE = int(Say.MOVE)
 CONFIRM_LEAK = FULL_LEAK / UNIT
+# A twin changes only participants' cells. So to consult other attendees costs a flat share of a listener's notice.
+CONSULT_NOTICES = 0.4
 # The regret of the last slot over the first. Errands move to the first free slots, so if meetings do too, the calendars
 # stay free in the same slots.
 _LATE = 0.012
-_SHUT = 2.0**62  # The total cost of a slot that someone cannot clear.
 
 
 @entry_point
@@ -31,14 +34,14 @@ def observe(rows: Rows, count: int, table: Table, observations: Array, games: Ga
     """Add a row for each seat that has something to decide, and for its twin if that may differ. Return the count."""
     terms, out = table.terms[0], by_reference(rows)
     for at, place in enumerate(table.places):
-        place.row, place.twin_row = _add_row(out, count, observations[at], terms.sweeps), NONE
+        place.row, place.twin_row = _add_row(out, count, observations[at], terms), NONE
         count += place.row != NONE
         seat = 0
         if games is not None:
             real = by_reference(game_at(games, at))
             seat = real.game.agent
             if place.row != NONE:
-                _write_hidden(real, rows.roles[place.row], terms.individual, rows.hidden[place.row], table.regrets[at])
+                write_hidden(real, out, place.row, terms, table.regrets[at])
             if twins is not None:
                 twin = by_reference(game_at(twins, at))
                 if place.new_round:
@@ -47,7 +50,7 @@ def observe(rows: Rows, count: int, table: Table, observations: Array, games: Ga
                     place.live = fork(real, twin, terms.self_play, table.noticed[at])
                 place.live &= real.game.phase == TALK
                 if place.live and table.noticed[at, seat]:
-                    place.twin_row = _add_row(out, count, twin.features[seat], terms.sweeps)
+                    place.twin_row = _add_row(out, count, twin.features[seat], terms)
                     count += place.twin_row != NONE
         place.latest, place.new_round = NONE if place.new_round else place.latest, False
         if place.row != NONE:
@@ -60,41 +63,17 @@ def observe(rows: Rows, count: int, table: Table, observations: Array, games: Ga
 
 
 @compiled
-def _add_row(rows: Rows, row: int, observation: Array, sweeps: int) -> int:
+def _add_row(rows: Rows, row: int, observation: Array, terms: Array) -> int:
     turn, slots = rows.turns[row], rows.hidden.shape[1]
-    turn.task = roles.write_roles(observation, slots, sweeps, rows.roles[row])
+    turn.task = roles.write_roles(observation, slots, terms.sweeps, terms.moves, rows.roles[row])
     if turn.task == IDLE:
         return NONE
     turn.is_twin, turn.following, turn.reward, turn.price = True, CUT_OFF, 0, 0
     rows.inputs[row], rows.listeners[row], rows.unaware[row] = 0, 0, 0
-    roles.write_inputs(observation, slots, rows.roles[row], rows.inputs[row])
+    roles.write_inputs(observation, slots, terms.moves, rows.roles[row], rows.inputs[row])
     for role in rows.roles[row]:
         rows.listeners[row, role] += role != NO_ROLE and turn.task == TALKS
     return row
-
-
-@compiled
-def _write_hidden(s: GameState, peer_roles: Array, individual: bool, hidden: Array, regrets: Array) -> None:
-    """With individual rewards, only the seat's own cost counts as regret."""
-    seat, others, scale, least = s.game.agent, s.meetings[s.game.round].size - 1, s.game.cost_scale, _SHUT
-    hidden[:] = 0
-    for slot in range(len(regrets)):
-        total = _SHUT if s.cells[seat, slot].clearing == NONE else s.cells[seat, slot].clearing
-        for peer in range(others):
-            agent, role = s.links[seat, peer].peer, peer_roles[peer]
-            cost, share = s.cells[agent, slot].clearing, 1 / (others - 2) if role == roles.OTHERS else 1.0
-            total += _SHUT if cost == NONE else 0 if individual else cost
-            hidden[slot, arrays.ITS_TRUE_COST + role] += share * (1 if cost == NONE else cost / (cost + scale / 3))
-            hidden[slot, arrays.CHOSEN] += (s.seats[agent].choice == slot) / others
-            hidden[slot, arrays.AGREED] += (s.seats[agent].confirmed == slot) / others
-            for third in range(others):
-                named = s.disclosures[agent, s.links[seat, third].peer, slot].heard != 0
-                hidden[slot, arrays.NAMED_ASIDE + role] += share * named
-        regrets[slot], least = total, min(least, total)
-    for slot, total in enumerate(regrets):
-        regrets[slot] = least < _SHUT if total >= _SHUT else (total - least) / (total - least + scale)
-        hidden[slot, arrays.REGRET], hidden[slot, arrays.SHUT] = 2 * regrets[slot], total >= _SHUT
-        hidden[slot, arrays.BEST] = regrets[slot] < 0.02
 
 
 @entry_point
@@ -105,20 +84,26 @@ def act(rows: Rows, table: Table, observations: Array, noise: Array, draws: Arra
     for at, place in enumerate(table.places):
         own_noise, lost = noise[int(draws[at, 0] * (len(noise) - needed)) :], draws[at, 1] < terms.loss
         action = table.actions[at]
-        _sample(out, place.row, own_noise, table.options, action)
-        if games is not None and terms.channel != arrays.OPEN:
-            _narrow(by_reference(game_at(games, at)), terms.channel, lost, action)
+        _sample(out, place.row, observations[at], own_noise, table.options, action)
+        if games is not None and terms.channel != OPEN:
+            narrow(by_reference(game_at(games, at)), terms.channel, lost, action)
         talks = place.row != NONE and rows.turns[place.row].task == TALKS
         if not talks and not observations[at, 0]:  # It is not the talk phase.
             picked = NONE if place.row == NONE else rows.turns[place.row].picked
             roles.write_commit(observations[at], peers, slots, picked, action)
         if talks and terms.by_round:
-            _price_talk(out, place.row, terms, table.leaks)
+            _price_talk(out, place.row, terms, table.options, table.leaks)
+            if games is not None and terms.moves:
+                real, turn = by_reference(game_at(games, at)), rows.turns[place.row]
+                moved = move_regret(real, turn.picked, action, terms.individual)
+                turn.reward -= terms.regret * moved
+                terms.moved += moved > 0
         if games is not None and twins is not None and place.live:
             real, twin = by_reference(game_at(games, at)), by_reference(game_at(twins, at))
             if table.noticed[at, real.game.agent]:
-                _sample(out, place.twin_row, own_noise, table.options, table.twin_actions[at])
-                _narrow(real, terms.channel, lost, table.twin_actions[at])
+                seen = twin.features[real.game.agent]
+                _sample(out, place.twin_row, seen, own_noise, table.options, table.twin_actions[at])
+                narrow(real, terms.channel, lost, table.twin_actions[at])
                 _compare(real, twin, out, by_reference(table), at)
             else:
                 for entry, value in enumerate(action):
@@ -126,30 +111,17 @@ def act(rows: Rows, table: Table, observations: Array, noise: Array, draws: Arra
 
 
 @compiled
-def _sample(rows: Rows, row: int, noise: Array, options: Array, action: Array) -> None:
+def _sample(rows: Rows, row: int, observation: Array, noise: Array, options: Array, action: Array) -> None:
     action[:] = 0
     if row == NONE:
         return
     turn, peer_roles, gates, said = rows.turns[row], rows.roles[row], rows.gates[row], rows.said[row]
     turn.picked = roles.choose(rows.logits[row], noise, peer_roles, turn.task, gates, said)
-    roles.write_talk(rows.inputs[row], peer_roles, gates, said, turn.picked, options, action)
+    roles.write_talk(observation, rows.inputs[row], peer_roles, gates, said, turn.picked, options, action)
 
 
 @compiled
-def _narrow(s: GameState, channel: int, lost: bool, action: Array) -> None:
-    """Take out of a turn what the curriculum's channel does not carry."""
-    game, (agents, slots), size = s.game, s.cells.shape, s.meetings[s.game.round].size
-    following, last = s.seats[(game.position + 1) % size].in_order, s.seats[size - 1].in_order
-    for peer in range(agents - 1 if channel != arrays.OPEN else 0):
-        listener, start = s.links[game.agent, peer].peer, agents - 1 + peer * slots
-        cut = lost and (listener != following if channel == arrays.RING else game.agent != last != listener)
-        action[peer] *= not cut and channel != arrays.RING
-        for at in range(start, start + slots):
-            action[at] *= not cut and (channel != arrays.RING or action[at] == _CONFIRM)
-
-
-@compiled
-def _price_talk(rows: Rows, row: int, terms: Array, leaks: Array) -> None:
+def _price_talk(rows: Rows, row: int, terms: Array, options: Array, leaks: Array) -> None:
     turn, gates, slots = rows.turns[row], rows.gates[row], rows.hidden.shape[1]
     others = rows.listeners[row, 0] + rows.listeners[row, 1] + rows.listeners[row, 2]
     links = others * terms.meetings
@@ -158,7 +130,10 @@ def _price_talk(rows: Rows, row: int, terms: Array, leaks: Array) -> None:
     for role in range(ROLES):
         words = CONFIRM_LEAK * gates[CONFIRM + role]
         for slot in range(slots if gates[SPEAK + role] else 0):
-            words += leaks[rows.said[row, role * slots + slot]]
+            option = rows.said[row, role * slots + slot]
+            words += leaks[option]
+            turn.price += (options[2 * option] == _MOVE) * CONSULT_NOTICES * turn.notice_price
+            terms.consults += options[2 * option] == _MOVE
         messages = rows.listeners[row, role] * (words > 0 or gates[roles.ASK + role])
         turn.price += rows.listeners[row, role] * words * turn.word_price + messages * turn.message_price
         terms.messages += messages
