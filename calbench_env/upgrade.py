@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from math import fsum
 from typing import Any
@@ -79,7 +80,7 @@ def upgrade_trace_result(header: _Json, result: dict[str, Any], game: Game) -> d
     return result
 
 
-# Settings of trainers that are gone, by table.
+# The settings that only release 0.1's trainers had, by table.
 _RETIRED = {
     "env": ("actions",),
     "ppo": ("value_weight", "free_talk"),
@@ -88,12 +89,24 @@ _RETIRED = {
 
 
 def upgrade_recipe(stored: dict[str, Any]) -> dict[str, Any]:
-    """Drop the settings that no longer have a meaning, with a warning. Free talk becomes part of the curriculum."""
-    recipe, dropped = dict(stored), []
+    """Turn the retired settings that have an equivalent into the table `curriculum`. Warn of the rest, and drop it."""
+    recipe, old = {table: given for table, given in stored.items() if (table, given) != ("turns", None)}, {}
     for table, names in _RETIRED.items():
         if isinstance(given := stored.get(table), dict):
             recipe[table] = {name: value for name, value in given.items() if name not in names}
-            dropped += [f"{table}.{name}" for name in given if name in names]
-    if dropped:
-        warnings.warn(f"the trainer no longer has the settings {', '.join(dropped)}, and ignores them", stacklevel=2)
+            old |= {f"{table}.{name}": value for name, value in given.items() if name in names}
+    curriculum: dict[str, Any] = {}
+    if old.get("env.actions") == "turns":
+        del old["env.actions"]
+    if old.pop("turns.curriculum", True) is False:
+        curriculum |= {"sweeps_grow": (0, 0), "channel_opens": 0}
+    with suppress(ArithmeticError, KeyError, TypeError):
+        if (start := min(1, old["ppo.free_talk"] / stored["ppo"].get("steps", 2_000_000))) > 0:
+            curriculum["prices_rise"] = start, min(1, start + old.get("turns.price_ramp", 0))
+            old.pop("turns.price_ramp", None)
+        del old["ppo.free_talk"]
+    if old:
+        warnings.warn(f"the trainer no longer has the settings {', '.join(old)}, and ignores them", stacklevel=2)
+    if curriculum and isinstance(given := stored.get("curriculum", {}), dict):
+        recipe["curriculum"] = given | curriculum
     return recipe

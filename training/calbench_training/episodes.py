@@ -51,18 +51,13 @@ def play_game(
     return seat
 
 
-def scores_own_seat(recipe: Recipe) -> bool:
-    """Whether seats' own scores, not the team's, show what is learned. In self-play their mean is shown."""
-    return recipe.env.get("reward_mode") == "individual"
-
-
 def evaluate_held_out(recipe: Recipe, learner: Callable[[int], Player]) -> dict[str, Any]:
     """Return mean metrics on games that are the same for every seed. `learner(seat)` is a policy.
 
-    `score_margin` reaches the further end of the score's 95% interval, if any. If `score` is the learner's own, the
-    team's is `team_score`. Self-play adds sampled `exposure`, and `score_strict`.
+    `score_margin` reaches the further end of the score's 95% interval, if any. With individual rewards `score` is the
+    mean of the learner's seats, and the team's is `team_score`. Self-play adds sampled `exposure`, and `score_strict`.
     """
-    env, own = CalBenchEnv(**recipe.env), scores_own_seat(recipe)
+    env, own = CalBenchEnv(**recipe.env, actions="turns"), recipe.env.get("reward_mode") == "individual"
     teammates = teammate_makers(recipe.teammates, recipe.shape)
     games, scores, bits, strict = [], [], [], []
     for number in range(recipe.evaluation.games):

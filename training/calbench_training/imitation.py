@@ -42,13 +42,13 @@ class Examples(NamedTuple):
 
 
 def example_of(view: View, turn: Turn, vocabulary: Vocabulary) -> Examples | None:
-    """The choices that come nearest to a turn, or None if the network would not be run. It raises if there are none."""
+    """The choices that come nearest to a turn, or None if the network would not be run. It raises if there are none.
+
+    A stated value becomes the truth, even if the teacher lied.
+    """
     seen, peer_roles = TurnEncoder().observe(view).tolist(), [0] * (view.num_agents - 1)
-    task, slots = (
-        roles.write_roles(seen, view.num_slots, vocabulary.sweeps, vocabulary.moves, peer_roles),
-        view.num_slots,
-    )
-    if task == roles.IDLE:
+    slots = view.num_slots
+    if (task := roles.write_roles(seen, slots, vocabulary.sweeps, vocabulary.moves, peer_roles)) == roles.IDLE:
         return None
     inputs = np.zeros(roles.CONTEXT_INPUTS + slots * roles.SLOT_INPUTS, np.float32)
     roles.write_inputs(seen, slots, vocabulary.moves, peer_roles, inputs)
@@ -69,6 +69,8 @@ def example_of(view: View, turn: Turn, vocabulary: Vocabulary) -> Examples | Non
                 kind = next((each for each in kinds if each in WITH_A_VALUE), kind)
             if statement.kind not in vocabulary.statements and (kind not in kinds or isinstance(statement, Ask)):
                 raise InputError(f"turns.statements has no {statement.kind}")
+            if not view.is_participant and isinstance(statement, Ask | Confirm):
+                raise InputError("outside its own rounds the network only answers")
             if isinstance(statement, Confirm):
                 picked, gates[roles.CONFIRM + role] = statement.slot, True
             elif isinstance(statement, Ask):
@@ -92,7 +94,7 @@ def demonstrate(recipe: Recipe, number: int, student: TurnNetwork | None, on_gam
     """Play one lesson's games. If there is a `student`, it plays some of the turns that the teacher labels (DAgger)."""
     settings, teachers, variants = recipe.imitation, teacher_makers(recipe), recipe.variants(recipe.imitation)
     lesson = _Lesson(recipe, student, Random(stream_seed(recipe.seed, "lesson", number)))
-    setups = [(CalBenchEnv(**v.env), teammate_makers(v.teammates, recipe.shape)) for v in variants]
+    setups = [(CalBenchEnv(**v.env, actions="turns"), teammate_makers(v.teammates, recipe.shape)) for v in variants]
     for env, teammates in lesson.rng.choices(setups, [variant.share for variant in variants], k=settings.games):
         play_game(env, lambda seat: _DaggerSeat(teachers[seat], lesson), teammates, lesson.rng)
         on_game()

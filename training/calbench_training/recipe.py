@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from calbench_agents.learned.network import Kind, NetworkSettings, Vocabulary
 from calbench_env import InputError
@@ -21,8 +21,17 @@ _Rate = Annotated[float, Field(gt=0, le=1, strict=True)]
 _Factor = Annotated[float, Field(ge=0, le=10**6, strict=True)]
 # TOML has no null, so the string "none" stands for None.
 _Spec = Annotated[str | None, BeforeValidator(lambda value: None if value == "none" else value)]
-_Span = tuple[_Share, _Share]
 _NOT_FOR_TRAINING = ("scenarios", "render_mode", "strict", "actions")
+_NO_CURRICULUM = {"sweeps_grow": (0, 0), "prices_rise": (0, 0), "channel_opens": 0}
+
+
+def _in_order(span: tuple[float, float]) -> tuple[float, float]:
+    if span[0] > span[1]:
+        raise FieldError("", f"ends before it starts, got {list(span)}")
+    return span
+
+
+_Span = Annotated[tuple[_Share, _Share], AfterValidator(_in_order)]
 
 
 class Variant(Settings):
@@ -107,7 +116,10 @@ class Ppo(_Stage):
 
 
 class Curriculum(Settings):
-    """The schedules of PPO. A pair gives the shares of the steps at which something starts and ends."""
+    """The schedules of PPO. A pair gives the shares of the steps at which something starts and ends.
+
+    A network with a teacher or starting weights has a protocol already, so only `exploration_falls` applies to it.
+    """
 
     first_sweeps: Count = 2
     """The sweeps of talk that self-play starts with."""
@@ -189,13 +201,13 @@ class Recipe(Settings):
     seed: Annotated[int, *whole_number(0, 2**32 - 1)] = 0
     """Seeds the network and the training games."""
     env: dict[str, Any] = {}  # noqa: RUF012
-    """Settings of `calbench_env.env()`, other than `scenarios`, `strict` and `render_mode`."""
+    """Settings of `calbench_env.env()`, other than `scenarios`, `actions`, `strict` and `render_mode`."""
     teammates: _Spec = None
     """A SPEC for the other seats. With None, the network plays every seat."""
     network: NetworkSettings = NetworkSettings()
     """The network's size."""
     start_from: str | None = None
-    """Weights to start from: a path, `learned` or `emergent`. Their size overrides `network`."""
+    """Weights to start from: a path, `learned` or `emergent`. They bring their own size, sweeps and statements."""
     imitation: Imitation = Imitation()
     """The first stage, if it names a teacher."""
     ppo: Ppo = Ppo()
@@ -220,8 +232,24 @@ class Recipe(Settings):
         turns = self.turns
         return Vocabulary(sweeps=turns.sweeps, statements=turns.statements, lies=not self.env.get("truthful", True))
 
-    def curriculum_of(self, variant: Variant) -> Curriculum:
-        return Curriculum(**dict(self.curriculum) | variant.curriculum)
+    def curriculum_of(self, variant: Variant | None = None) -> Curriculum:
+        """The schedules that apply to a variant of the game, or to the recipe's own."""
+        curriculum = Curriculum(**dict(self.curriculum) | (variant.curriculum if variant else {}))
+        return curriculum.model_copy(update=_NO_CURRICULUM) if self.start_from or self.imitation.teacher else curriculum
+
+    def shortfall(self, steps: int) -> str | None:
+        """If the rollout that ends at so many steps is not yet of the real game, how it differs."""
+        progress = self.ppo.progress(max(0, steps - self.ppo.envs * self.ppo.rollout_steps))
+        for variant in self.variants(self.ppo):
+            curriculum = self.curriculum_of(variant)
+            if (pressure := curriculum.pressure(progress)) < 1:
+                return f"training ended when talk had {int(100 * pressure)}% of its price"
+            if variant.teammates is None and curriculum.channel != "open" and progress < curriculum.channel_opens:
+                return f"training ended while all talk went through the curriculum's {curriculum.channel}"
+        return None
+
+    def with_turns(self, **changes: Any) -> Self:
+        return self.model_copy(update={"turns": self.turns.model_copy(update=changes)})
 
     @property
     def networks(self) -> int:
@@ -259,6 +287,10 @@ class Recipe(Settings):
                     raise FieldError(f"{field}.env", "cannot change truthful")
                 with errors_of(f"{field}.curriculum"):
                     self.curriculum_of(variant)
+        for variant in self.variants(self.ppo):
+            curriculum = self.curriculum_of(variant)
+            if curriculum.channel == "ring" and curriculum.channel_opens and "confirm" not in self.turns.statements:
+                raise FieldError("turns.statements", "has no confirm, which is all that the curriculum's ring carries")
         if not self.ppo.steps and self.imitation.teacher is None:
             raise FieldError("ppo.steps", "is 0 and there is no teacher, so nothing would be learned")
         return self
@@ -295,18 +327,25 @@ def built_in_recipes() -> dict[str, Path]:
 
 
 def load_recipe(source: StrPath, changes: Mapping[str, Any] | None = None) -> Recipe:
-    """Load a built-in recipe by name, or a TOML file. `changes` is nested like the file, and overrides its settings."""
-    known = built_in_recipes()
+    """Load a built-in recipe by name, or a TOML file. `changes` is nested like the file, and overrides its settings.
+
+    If `changes` names a teacher or teammates, and no statements, the network gains those that other policies use.
+    """
+    known, changes = built_in_recipes(), changes or {}
     path = known.get(source, Path(source)) if isinstance(source, str) else Path(source)
     if not path.exists() and not path.suffix:
         raise InputError(f"{source} is neither a file nor a built-in recipe; {suggest(str(source), known)}")
     settings = load_toml(path, Recipe().version)
     try:
-        return Recipe(**merged(settings, changes or {}))
+        recipe = Recipe(**merged(settings, changes))
     except FieldError as error:
-        if _is_set(error.field, changes or {}):
+        if _is_set(error.field, changes):
             raise
         raise InputError(f"{path}: {error}") from None
+    others = {"teammates": recipe.teammates, "imitation.teacher": recipe.imitation.teacher}
+    if _is_set("turns.statements", changes) or not any(others[name] for name in others if _is_set(name, changes)):
+        return recipe
+    return recipe.with_turns(statements=tuple(dict.fromkeys(Turns().statements + recipe.turns.statements)))
 
 
 def _is_set(field: str, changes: Mapping[str, Any]) -> bool:

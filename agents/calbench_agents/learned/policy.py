@@ -17,7 +17,7 @@ from calbench_agents.learned import network as networks
 from calbench_agents.learned.network import DEFAULT_SWEEPS, Network, NetworkSettings, Sweeps, TurnNetwork, Vocabulary
 from calbench_agents.learned.version_1 import FirstVocabulary
 from calbench_agents.policy import Policy
-from calbench_env import InputError, Message, Phase, Scenario, Turn, View, __version__
+from calbench_env import InputError, Message, Scenario, Turn, View, __version__
 from calbench_env.encoding import Encoder
 from calbench_env.encoding.layout import Floats, Layout
 from calbench_env.errors import brief
@@ -55,12 +55,8 @@ def pack_network(network: AnyNetwork, origin: Mapping[str, Any]) -> bytes:
     """The bytes of a weights file. `origin` records how the network was trained."""
     header = {"format": FORMAT, "version": 1, "package_version": __version__, "env_version": ENV_VERSION}
     if isinstance(network, TurnNetwork):
-        header |= {
-            "format": TURN_FORMAT,
-            "version": 1 if isinstance(network.vocabulary, FirstVocabulary) else 2,
-            "vocabulary": network.vocabulary,
-        }
-        header |= {"trained_on": network.trained, "actor": network.actor}
+        header |= {"format": TURN_FORMAT, "version": 1 if isinstance(network.vocabulary, FirstVocabulary) else 2}
+        header |= {"vocabulary": network.vocabulary, "trained_on": network.trained, "actor": network.actor}
     else:
         header |= {"num_agents": network.layout.num_peers + 1, "num_slots": network.layout.num_slots}
     header |= {"network": network.size, "max_sweeps": network.sweeps, "origin": origin}
@@ -111,14 +107,10 @@ def unpack_weights(content: bytes) -> tuple[dict[str, Any], dict[str, Floats]]:
         is_ours = False
     if not is_ours:
         raise InputError("not a CalBench weights file, or a damaged one; calbench train saves one as policy.npz")
-    for key, name, ours in (
-        ("version", "format", VERSIONS[header["format"]]),
-        ("env_version", "environment", (ENV_VERSION,)),
-    ):
-        if header.get(key) not in ours:
-            raise InputError(
-                f"the weights have {name} version {brief(header.get(key))}, and this release has {ours[-1]}"
-            )
+    versions = VERSIONS[header["format"]]
+    for key, name, ours in (("version", "format", versions), ("env_version", "environment", (ENV_VERSION,))):
+        if (found := header.get(key)) not in ours:
+            raise InputError(f"the weights have {name} version {brief(found)}, and this release has {ours[-1]}")
     return header, arrays
 
 
@@ -157,7 +149,7 @@ def read_weights(path: StrPath) -> bytes:
 
 
 class Learned(Policy):
-    """A trained network that plays the legal action with the highest logit. It keeps no state between turns.
+    """A trained network that plays its most likely turn. It keeps no state between turns.
 
     `weights` is a weights file or a training folder (`learned:PATH` in a SPEC), and defaults to the shipped weights.
     """
@@ -174,6 +166,8 @@ class Learned(Policy):
         """Build the policy from a SPEC's argument, which is the path of its weights."""
         if not argument:
             raise InputError("the path of the weights is empty")
+        if argument.rpartition(":")[2] in ("fallback=on", "fallback=off"):
+            raise InputError("no script plays for a network any more, so leave out the setting fallback")
         return cls(argument)
 
     def save(self, path: StrPath) -> None:
@@ -186,7 +180,7 @@ class Learned(Policy):
     def check_game_size(self, num_agents: int, num_slots: int) -> None:
         """Raise `InputError` if the weights are for integer actions and another number of agents."""
         if isinstance(self.network, Network) and num_agents != (trained := self.network.layout.num_peers + 1):
-            advice = "weights from calbench train selfplay play any number"
+            advice = "weights from calbench train play any number"
             raise InputError(f"the weights are for {trained} agents, not {num_agents}; {advice}")
 
     def outside_training(self, scenario: Scenario) -> str | None:
@@ -235,7 +229,7 @@ class Learned(Policy):
 
 
 class Emergent(Learned):
-    """The shipped network that learned to negotiate in self-play, with no teacher. It plays games of any size."""
+    """The shipped network that learned to negotiate with no teacher."""
 
     _memory_phases = ()
 

@@ -37,9 +37,7 @@ GATES = STATEMENTS_AT - GATES_AT
 _GLOBALS, _PER_PEER, _PER_SLOT, _PER_PAIR = len(GlobalFeature), len(PeerFeature), len(SlotFeature), len(PairFeature)
 _PER_TURN_PEER, _PER_TURN_PAIR = len(TurnPeerFeature), len(TurnPairFeature)
 _CONFIRM, _MOVE = int(Say.CONFIRM), int(Say.MOVE)
-_TALK, _DECISION, _PARTICIPANT, _LEADER = (
-    int(GlobalFeature[name]) for name in ("TALK", "DECISION", "PARTICIPANT", "LEADER")
-)
+_TALK, _PARTICIPANT, _LEADER = (int(GlobalFeature[name]) for name in ("TALK", "PARTICIPANT", "LEADER"))
 _PEER_LEADS, _MAIL, _ASKED_ME, _ASKED = (int(PeerFeature[name]) for name in ("LEADER", "IN_INBOX", "ASKED_ME", "ASKED"))
 _BEFORE_ME, _NEXT, _PREVIOUS, _HEARD, _SAID = map(int, TurnPeerFeature)
 _ERRAND, _MEETING, _COST, _CLEARABLE = (int(SlotFeature[name]) for name in ("ERRAND", "MEETING", "COST", "CLEARABLE"))

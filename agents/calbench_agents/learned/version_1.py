@@ -65,12 +65,9 @@ class FirstVocabulary(Vocabulary):
 
         rank, others = int(turn.peers[:, TurnPeerFeature.BEFORE_ME].sum()), int(roles.sum())
         sweep = round(4 * turn.sweep[0]) if general[GlobalFeature.TALK] else self.sweeps
-        place = np.arange(_PLACES * (self.sweeps + 1)) == _PLACES * sweep + (
-            0 if rank == 0 else 2 if rank == others else 1
-        )
-        news = [
-            *by_peer.T[[PeerFeature.IN_INBOX, PeerFeature.ASKED_ME]],
-            2 * turn.peers[:, TurnPeerFeature.HEARD_COUNT],
-        ]
-        context = np.hstack([place, rank / max(1, others), others < 2, others > 2, (means @ np.array(news).T).ravel()])
+        place = 0 if rank == 0 else 2 if rank == others else 1
+        moment = np.arange(_PLACES * (self.sweeps + 1)) == _PLACES * sweep + place
+        heard = 2 * turn.peers[:, TurnPeerFeature.HEARD_COUNT]
+        news = means @ np.column_stack([by_peer[:, [PeerFeature.IN_INBOX, PeerFeature.ASKED_ME]], heard])
+        context = np.hstack([moment, rank / max(1, others), others < 2, others > 2, news.ravel()])
         return np.vstack(columns, dtype=np.float32)[: self.input_sizes[0]].T, context.astype(np.float32)

@@ -11,8 +11,6 @@ from typing import Any, TypeVar
 import click
 
 from calbench_agents import Learned
-from calbench_agents.loading.teams import Roster
-from calbench_env import Scenario
 from calbench_env.errors import FieldError
 from calbench_env.io.files import StrPath
 from calbench_env.render import printable
@@ -81,23 +79,12 @@ def tournament_command(policy: tuple[str, ...], tables: int | None, crossplay: b
     print_run(flags, plan, run, lambda: console.print_standings(standings))
 
 
-def _default_teams_for(tasks: Sequence[Scenario], out: str | None) -> Sequence[str]:
-    teams = list(earlier_default_teams(stored_manifest(out), DEFAULT_TEAMS) or DEFAULT_TEAMS)
-    for spec in teams.copy():
-        try:
-            Roster([spec], one_of_each_size(tasks))
-        except FieldError as error:
-            say(f"note: {spec} is left out. On {error.problem}")
-            teams.remove(spec)
-    return teams
-
-
 def _on_given_tasks(
     flags: dict[str, Any], teams: Sequence[str], play: _Play[_T], arrange: Arrange | None = None
 ) -> tuple[Plan, _T]:
     def planner(pool: WorkerPool | None) -> Plan:
         tasks = read_tasks(flags["suite"], flags["tasks"], settings.oracle_seconds, pool)
-        chosen = teams or _default_teams_for(tasks, flags["out"])
+        chosen = teams or earlier_default_teams(stored_manifest(flags["out"]), DEFAULT_TEAMS) or DEFAULT_TEAMS
         return plan_run(chosen, tasks, flags["seed"], options, settings, flags["out"], arrange)
 
     options, settings = run_settings(flags)

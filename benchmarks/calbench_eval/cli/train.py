@@ -34,7 +34,7 @@ _SETTINGS |= {"teacher": "imitation.teacher", "steps": "ppo.steps", "costs": "en
 @option("--teacher SPEC", "The team to imitate before PPO; `none` starts from scratch.")
 @option("--teammates SPEC", "Train one seat beside this policy, or one for each other seat; `none` is self-play.")
 @option("--start-from PATH", "Initial weights, or `learned` or `emergent`. Skips imitation, unless --teacher is given.")
-@option("--steps N", "How many steps of PPO.")
+@option("--steps N", "How many steps of PPO. A step is one whole turn.")
 @option("--seed N", "Seeds the network and the training games.")
 @option("--agents N", "The number of agents.")
 @option("--slots N", "The number of slots in a calendar.")
@@ -160,7 +160,6 @@ def _heading(row: Mapping[str, Any]) -> str:
 def _line(name: str, row: Mapping[str, Any]) -> str:
     effort = f"{row['steps']:>12,}{row['seconds'] / 60:>9.1f}" if "steps" in row else ""
     figures = f"{row['success_rate']:>9.1%}{row['excess_cost']:>13.1f}{row['vps']:>7.1f}{row['messages']:>10.1f}"
-    score = "unknown" if row["score"] is None else f"{row['score']:.3f}"
     margin = "" if row.get("score_margin") is None else f" +/- {row['score_margin']:.3f}"
     strict = "" if row.get("exposure") is None else f"{row['exposure']:>10.0f}{row['score_strict']:>14.3f}"
-    return f"{name:<10}{effort:<21}{figures}  {score}{margin}{strict}"
+    return f"{name:<10}{effort:<21}{figures}  {row['score']:.3f}{margin}{strict}"

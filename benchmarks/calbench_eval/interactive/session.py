@@ -30,7 +30,7 @@ from calbench_eval.reporting.replays import plan_of
 from calbench_eval.run.jobs import ready, seat_seed
 from calbench_eval.run.seat_models import SeatModels
 
-SMALL_GAME = {"num_agents": 5, "num_slots": 6, "num_meetings": 2}  # The weights of `learned` are for five agents.
+SMALL_GAME = {"num_agents": 5, "num_slots": 6, "num_meetings": 2}
 _CANDIDATES, _FEW_CANDIDATES = 90, 3
 _QUICK_TO_SOLVE = 1000  # Agents times slots times meetings.
 LEFT_EARLY: dict[type[BaseException] | None, str] = {

@@ -54,6 +54,8 @@ class Games:
             self._sweeps = min(self._sweeps, recipe.turns.sweeps)
         individual = variant.env.get("reward_mode") == "individual"
         settings = variant.env | {"actions": "turns", "teammates": variant.teammates, "num_threads": 1, "copy": False}
+        if recipe.turns.reward == "round":  # A failure must show in the step that ends its round.
+            settings["reward_timing"] = "dense"
         self.env = vector_env(count, seed=seed, **settings)
         compiled = isinstance(self.env, CalBenchVectorEnv)
         by_round = recipe.turns.reward == "round" and (compiled or individual)

@@ -57,9 +57,8 @@ class Learner:
         if not self._rollouts:
             by_shape = defaultdict(list)
             for index, variant in enumerate(recipe.variants(recipe.ppo)):
-                games = Games(
-                    recipe, variant, stream_seed(recipe.seed, "games", index, steps), recipe.ppo.progress(steps)
-                )
+                seed = stream_seed(recipe.seed, "games", index, steps)
+                games = Games(recipe, variant, seed, recipe.ppo.progress(steps))
                 by_shape[games.shape].append(games)
             for shape, each in by_shape.items():
                 seed = stream_seed(recipe.seed, "noise", shape, steps)
@@ -86,7 +85,7 @@ class Learner:
         return logits_of(self.actors[0], inputs.to(self._device), self._recipe.vocabulary)
 
     def _set_schedules(self, progress: float, spread: float) -> None:
-        settings, curriculum = self._recipe.ppo, self._recipe.curriculum
+        settings, curriculum = self._recipe.ppo, self._recipe.curriculum_of()
         rate, exploration = min(1.0, _LEAST_RATE + (1 - progress) / _RATE_FALLS), curriculum.exploration(progress)
         self._optimizers["actor"].param_groups[0]["lr"] = settings.learning_rate * rate
         self._optimizers["critic"].param_groups[0]["lr"] = settings.critic_learning_rate * max(rate, _LEAST_CRITIC_RATE)

@@ -29,9 +29,8 @@ class Batch:
             return torch.from_numpy(np.ascontiguousarray(array)).to(device)
 
         turns, real = rows.turns, np.flatnonzero(~rows.turns["is_twin"])
-        self.inputs, self.hidden, self.listeners, self.unaware = map(
-            tensor, (rows.inputs, rows.hidden, rows.listeners, rows.unaware)
-        )
+        self.inputs, self.hidden = tensor(rows.inputs), tensor(rows.hidden)
+        self.listeners, self.unaware = tensor(rows.listeners), tensor(rows.unaware)
         self.choices = Choices(*map(tensor, (turns["picked"], rows.gates, rows.said)))
         self.twins = tensor(np.where(rows.unaware.any(1), turns["twin"], NONE))
         self.prices = tensor(np.stack([turns[f"{name}_price"] for name in ("word", "message", "notice")], 1))
@@ -79,11 +78,8 @@ class Loss:
         ratios, advantages = (distribution.log_prob(choices) - batch.log_probs[rows]).exp(), batch.advantages[rows]
         gain = torch.minimum(ratios * advantages, ratios.clamp(1 - self.clip_range, 1 + self.clip_range) * advantages)
 
-        said, gates, (word, message, notice) = (
-            distribution.said.exp(),
-            distribution.gates.sigmoid(),
-            batch.prices[rows].T,
-        )
+        said, gates = distribution.said.exp(), distribution.gates.sigmoid()
+        word, message, notice = batch.prices[rows].T
         empty = distribution.said[0].sum(1).exp() * (1 - gates[ASK:CONFIRM])  # The chance of that, if it speaks.
         speaks, confirms = gates[:ASK, :count], gates[CONFIRM:, :count]
         leaks = torch.as_tensor(option_leaks(self.vocabulary), device=said.device)

@@ -48,24 +48,15 @@ class TurnCritic(nn.Module):
     def __init__(self, size: NetworkSettings) -> None:
         super().__init__()
         width, top = size.slot_width, size.context_width
-        self.slot, self.context = (
-            nn.Linear(SLOT_INPUTS + HIDDEN_INPUTS, width, bias=False),
-            nn.Linear(CONTEXT_INPUTS, width),
-        )
-        layers = (
-            nn.Linear(2 * width + CONTEXT_INPUTS, top),
-            nn.ReLU(),
-            nn.Linear(top, top),
-            nn.ReLU(),
-            nn.Linear(top, 1),
-        )
-        self.head = nn.Sequential(*layers)
+        self.slot = nn.Linear(SLOT_INPUTS + HIDDEN_INPUTS, width, bias=False)
+        self.context = nn.Linear(CONTEXT_INPUTS, width)
+        first = nn.Linear(2 * width + CONTEXT_INPUTS, top)
+        self.head = nn.Sequential(first, nn.ReLU(), nn.Linear(top, top), nn.ReLU(), nn.Linear(top, 1))
 
     def forward(self, inputs: Tensor, hidden: Tensor) -> Tensor:
         slots, context = split_inputs(inputs)
-        slots = (
-            self.slot(torch.cat([slots.transpose(0, 1), hidden.transpose(0, 1)], 2)) + self.context(context)
-        ).relu_()
+        slots = torch.cat([slots.transpose(0, 1), hidden.transpose(0, 1)], 2)
+        slots = (self.slot(slots) + self.context(context)).relu_()
         return cast(Tensor, 0.3 * self.head(torch.cat([slots.mean(0), slots.amax(0), context], 1))[:, 0])
 
 
@@ -104,9 +95,8 @@ class Distribution:
         statements = logits[STATEMENTS_AT:].unflatten(0, ((len(logits) - STATEMENTS_AT) // ROLES, ROLES))
         self.picked = logits[0].log_softmax(0)  # (slots, batch)
         self.gates = logits[GATES_AT:STATEMENTS_AT].mean(1)  # (gates, batch), as logits
-        self.said = nn.functional.pad(statements, (0, 0, 0, 0, 0, 0, 1, 0)).log_softmax(
-            0
-        )  # (options, roles, slots, batch)
+        statements = nn.functional.pad(statements, (0, 0, 0, 0, 0, 0, 1, 0))  # To say nothing has the logit 0.
+        self.said = statements.log_softmax(0)  # (options, roles, slots, batch)
         self.heard = listeners.T > 0
 
     def log_prob(self, choices: Choices) -> Tensor:

@@ -37,6 +37,8 @@ def observe(rows: Rows, count: int, table: Table, observations: Array, games: Ga
         place.row, place.twin_row = _add_row(out, count, observations[at], terms), NONE
         count += place.row != NONE
         seat = 0
+        if games is None and place.row != NONE:  # The row may hold what another kind of game left in it.
+            rows.hidden[place.row] = 0
         if games is not None:
             real = by_reference(game_at(games, at))
             seat = real.game.agent
@@ -69,6 +71,7 @@ def _add_row(rows: Rows, row: int, observation: Array, terms: Array) -> int:
     if turn.task == IDLE:
         return NONE
     turn.is_twin, turn.following, turn.reward, turn.price = True, CUT_OFF, 0, 0
+    turn.word_price, turn.message_price, turn.notice_price = 0, 0, 0
     rows.inputs[row], rows.listeners[row], rows.unaware[row] = 0, 0, 0
     roles.write_inputs(observation, slots, terms.moves, rows.roles[row], rows.inputs[row])
     for role in rows.roles[row]:

@@ -1,1 +1,1 @@
-"""PPO in Stable-Baselines3. It needs the `train` extra."""
+"""An environment and a policy for your own loop in Stable-Baselines3. They need the `train` extra."""

@@ -17,8 +17,6 @@ class SelfPlayVecEnv(VecEnv):
 
     render_mode = None
     _masks: NDArray[np.int8] | None = None
-    seats: NDArray[np.int64]
-    """The seat that each game's latest observation belongs to."""
 
     def __init__(self, num_envs: int = 1024, **settings: Any) -> None:
         if settings.get("reward_mode") == "individual" and settings.get("teammates") is None:
@@ -35,15 +33,13 @@ class SelfPlayVecEnv(VecEnv):
         """Start new games, using any seed from `seed()` and any scenarios from `set_options()`."""
         # `VecEnv` has no public way to read or clear these two. tests/training/test_sb3.py checks its private names.
         given = [read_options(options).get("scenario") for options in self._options]
-        observation, extra = self.games.reset(seed=self._seeds[0], options={"scenario": given})
-        self.seats = extra["seat"]
+        observation, _ = self.games.reset(seed=self._seeds[0], options={"scenario": given})
         self._reset_seeds()
         self._reset_options()
         return self._store_masks(observation)
 
     def step_wait(self) -> VecEnvStepReturn:
         observation, rewards, ended, _, extra = self.games.step(self._actions)
-        self.seats = extra["seat"]
         infos: list[dict[str, Any]] = [{} for _ in range(self.num_envs)]
         for game in np.flatnonzero(ended).tolist():
             infos[game] = {"terminal_observation": extra["final_obs"][game], "TimeLimit.truncated": False}

@@ -23,7 +23,7 @@ from calbench_agents.learned.policy import AnyNetwork, pack_network, pinned_weig
 from calbench_agents.loading.specs import policy_digest, resolve
 from calbench_agents.loading.teams import Team
 from calbench_env import InputError
-from calbench_env.errors import FieldError, brief, require_integer
+from calbench_env.errors import FieldError, brief, errors_of, require_integer
 from calbench_env.io.files import StrPath, digest, to_line, write_atomically
 from calbench_env.version import ENV_VERSION
 from calbench_training.episodes import evaluate_held_out, stream_seed, teammate_makers
@@ -67,7 +67,7 @@ class Training:
     team: str
     """The SPEC that plays the weights."""
     shortfall: str | None
-    """If a callback ended the run before its curriculum did, where it ended. `train` also warns of that."""
+    """If the run ended before its curriculum did, where it ended. `train` also warns of that."""
 
 
 @pinned_weights()
@@ -97,7 +97,7 @@ def train(
         raise FieldError("callback", "is for Stable-Baselines3, and this recipe is for RLlib")
     if actor is not None and recipe.start_from is not None:
         raise FieldError("actor", "starts from random weights, so it cannot go with start_from")
-    start = starting_policy(recipe)
+    recipe, start = with_starting_weights(recipe)
     identity = identify(recipe, start, actor)
     # The default folder is named after the identity, so that the same run resumes and any other starts afresh.
     out_dir = Path(f"runs/train-{digest([to_line(identity)])[:10]}" if out is None else out)
@@ -109,18 +109,17 @@ def train(
     ):
         on_start(out_dir, done.policy is not None)
         on_progress("Setting up (the first use is slow)", 0, 1)
-        sized = recipe if start is None else recipe.model_copy(update={"network": start.network.size})
-        with closing(make_learner(sized, done.steps, torch_device, logger)) as learner:
+        with closing(make_learner(recipe, done.steps, torch_device, logger)) as learner:
             run = _Run(recipe, out_dir.absolute(), done, learner, logger, on_progress, on_evaluation)
             run.restore(start)
             run.imitate()
-            watched = isinstance(learner, Learner) and callback is not None
-            run.run_ppo(Watched(learner, callback, sized, actor or TurnActor, logger) if watched else None)  # type: ignore[arg-type]
+            if isinstance(learner, Learner) and callback is not None:
+                run.watched = Watched(learner, callback, recipe, actor or TurnActor, logger)
+            run.run_ppo()
             run.save()
-    shortfall, pressure = None, recipe.curriculum.pressure(recipe.ppo.progress(done.steps))
-    if pressure < 1:
-        shortfall = f"training ended when talk had {int(100 * pressure)}% of its price"
-        warnings.warn(f"the real game was never reached: {shortfall}; resume it", stacklevel=3)
+    if (shortfall := recipe.shortfall(done.steps)) is not None:
+        advice = "resume it" if done.steps < recipe.ppo.steps else "train with more --steps, in another folder"
+        warnings.warn(f"the real game was never reached: {shortfall}; {advice}", stacklevel=3)
     share = done.env_seconds / done.ppo_seconds if done.env_seconds else None
     files = [out_dir / name for name in folder.weights_files(recipe.networks)]
     team = ",".join(f"learned:{file}" for file in files)
@@ -136,6 +135,7 @@ class _Run:
     logger: Logger
     on_progress: OnProgress
     on_evaluation: OnEvaluation
+    watched: Watched | None = None
     _saved_at: float = field(default_factory=perf_counter)
 
     def restore(self, start: Learned | None) -> None:
@@ -177,7 +177,7 @@ class _Run:
                 done.imitation = {key: tensor.cpu().clone() for key, tensor in actor.state_dict().items()}
                 self._evaluate(f"lesson {lesson + 1}")
 
-    def run_ppo(self, watched: Watched | None) -> None:
+    def run_ppo(self) -> None:
         total, times, done, learner = self.recipe.ppo.steps, self.recipe.evaluation.times, self.checkpoint, self.learner
         shutil.rmtree(self.out_dir / folder.LESSONS, ignore_errors=True)
         if not done.curve:
@@ -187,7 +187,7 @@ class _Run:
             before, began = done.steps, perf_counter()
             stopped = False
             try:
-                done.env_seconds += (watched or learner).learn_once()
+                done.env_seconds += (self.watched or learner).learn_once()
             except StoppedError:
                 stopped = True
             done.steps = learner.num_timesteps
@@ -199,8 +199,8 @@ class _Run:
                 self._evaluate("ppo")
             elif perf_counter() - self._saved_at > _SECONDS_BETWEEN_CHECKPOINTS:
                 self._save_checkpoint()
-        if watched:
-            watched.end()
+        if self.watched:
+            self.watched.end()
 
     def save(self) -> None:
         """Write the checkpoint, and the weights and learning curve that derive from it."""
@@ -253,19 +253,20 @@ class _Run:
         return lambda: self.on_progress(what, next(done), total)
 
 
-def starting_policy(recipe: Recipe) -> Learned | None:
-    if (spec := recipe.start_from) is None:
-        return None
-    try:
-        policy = _SHIPPED[spec]() if spec in _SHIPPED else Learned.from_spec(spec.removeprefix("learned:"))
+def with_starting_weights(recipe: Recipe) -> tuple[Recipe, Learned | None]:
+    """The recipe with the size, sweeps and statements of its starting weights, and their policy."""
+    if recipe.start_from is None:
+        return recipe, None
+    with errors_of("start_from"):
+        path = recipe.start_from.removeprefix("learned:")
+        policy = _SHIPPED[path]() if recipe.start_from in _SHIPPED else Learned.from_spec(path)
         network = policy.network
-        if not isinstance(network, TurnNetwork) or type(network.vocabulary) is not Vocabulary:
-            raise InputError(f"the weights are of another kind of network; imitate them with --teacher learned:{spec}")
-        if network.vocabulary != recipe.vocabulary:
-            raise InputError(f"the weights have other settings than the recipe: {network.vocabulary}")
-    except InputError as error:
-        raise FieldError("start_from", str(error)) from None
-    return policy
+        if not isinstance(network, TurnNetwork) or type(vocabulary := network.vocabulary) is not Vocabulary:
+            raise InputError(f"the weights are of another kind of network; imitate them with --teacher learned:{path}")
+        if vocabulary.lies != recipe.vocabulary.lies:
+            raise InputError(f"the weights need env.truthful = {str(not vocabulary.lies).lower()}")
+    recipe = recipe.with_turns(sweeps=vocabulary.sweeps, statements=vocabulary.statements)
+    return recipe.model_copy(update={"network": network.size}), policy
 
 
 def identify(recipe: Recipe, start: Learned | None, actor: object = None) -> dict[str, Any]:
@@ -295,7 +296,6 @@ def torch_on(name: str, threads: int | None) -> Iterator[torch.device]:
     if not re.fullmatch(r"cpu|cuda(:\d+)?", str(name)):
         raise FieldError("device", f"should be cpu, cuda or cuda:N, got {brief(name)}")
     device, before = torch.device(name), torch.get_num_threads()
-    # Stable-Baselines3 would silently fall back to the CPU if the GPU is missing.
     if device.type == "cuda" and (device.index or 0) >= (found := torch.cuda.device_count()):
         raise FieldError("device", f"{name} is unavailable: PyTorch {torch.__version__} finds {found} CUDA device(s)")
     torch.set_num_threads(before if threads is None else require_integer("threads", threads, 1))
