@@ -19,7 +19,7 @@ IDLE, TALKS, DECIDES = range(3)  # What a seat has to do. An idle seat passes, a
 OWN_COST, CLOSED, POSITION, AFTER_CONFIRMED, UP_TO_CONFIRMED, CONFIRMED, UNBOOKABLE = 0, 3, 4, 5, 6, 7, 8
 ACCEPTED, REFUSED, CHEAP_FOR_ALL, ALWAYS = 9, 10, 11, 12
 # Whether the seat could consult the attendees of the slot's meeting, knows where to move it, or has moved it; and
-# whether the seat takes no part in this round's meeting.
+# whether the seat is an outsider to this round's meeting. To an outsider, a slot that it could offer is `MOVABLE`.
 MOVABLE, HAS_TARGET, VACATED, OUTSIDE, SLOT_ROLES = 13, 14, 15, 16, 17
 # Then, for each role: what it has said of the slot, and what the seat has said to it.
 ITS_PROPOSAL, ITS_YES, ITS_NO, ITS_COST, ITS_LATEST, PROPOSED, TOLD, PER_SLOT_ROLE = 0, 1, 2, 3, 6, 7, 8, 9
@@ -36,7 +36,7 @@ GATES = STATEMENTS_AT - GATES_AT
 
 _GLOBALS, _PER_PEER, _PER_SLOT, _PER_PAIR = len(GlobalFeature), len(PeerFeature), len(SlotFeature), len(PairFeature)
 _PER_TURN_PEER, _PER_TURN_PAIR = len(TurnPeerFeature), len(TurnPairFeature)
-_CONFIRM, _MOVE = int(Say.CONFIRM), int(Say.MOVE)
+_SAYS_COST, _CONFIRM, _MOVE = int(Say.COST), int(Say.CONFIRM), int(Say.MOVE)
 _TALK, _PARTICIPANT, _LEADER = (int(GlobalFeature[name]) for name in ("TALK", "PARTICIPANT", "LEADER"))
 _PEER_LEADS, _MAIL, _ASKED_ME, _ASKED = (int(PeerFeature[name]) for name in ("LEADER", "IN_INBOX", "ASKED_ME", "ASKED"))
 _BEFORE_ME, _NEXT, _PREVIOUS, _HEARD, _SAID = map(int, TurnPeerFeature)
@@ -97,6 +97,23 @@ def attends(observation: Flat, peers: int, slot: int, peer: int) -> bool:
     return bool(observation[slot_at(peers, slot) + _PER_SLOT + peer * _PER_PAIR + _ATTENDS])
 
 
+def is_unasked_outsider(observation: Flat, peer: int) -> bool:
+    at = _GLOBALS + peer * _PER_PEER
+    return not observation[at] and not observation[at + _ASKED]
+
+
+def is_worth_consulting(observation: Flat, peers: int, slot: int) -> bool:
+    """Whether only its meeting keeps the participants from a slot, and an attendee has yet to be asked."""
+    unasked = False
+    for peer in range(peers):
+        answer = observation[slot_at(peers, slot) + _PER_SLOT + peer * _PER_PAIR + _ANSWER]
+        if attends(observation, peers, slot, peer):
+            unasked |= is_unasked_outsider(observation, peer)
+        elif observation[_GLOBALS + peer * _PER_PEER] and answer <= 0:
+            return False
+    return unasked
+
+
 def best_target(observation: Flat, peers: int, slots: int, source: int) -> tuple[int, float]:
     """Of the slots that all attendees have offered for an earlier meeting, the cheapest and its cost. Or -1."""
     best, least = -1, _NO_WAY
@@ -133,15 +150,16 @@ def write_inputs(observation: Flat, slots: int, moves: bool, roles: Flat, inputs
         if may_move and observation[at + _MEETING]:
             cost = max(observation[at + _COST], best_target(observation, peers, slots, slot)[1])
             inputs[row + HAS_TARGET] = cost < _NO_WAY
-            for peer in range(peers):
-                if attends(observation, peers, slot, peer) and not observation[_GLOBALS + peer * _PER_PEER + _ASKED]:
-                    inputs[row + MOVABLE] = 1
         write_cost(inputs, row + OWN_COST, cost, dearest, 1.0)
         inputs[row + CLOSED], inputs[row + POSITION] = cost == _NO_WAY, 2 * slot / slots - 1
         inputs[row + AFTER_CONFIRMED] = 2 * ((slot - max(0, confirmed)) % slots) / slots - 1
         inputs[row + UP_TO_CONFIRMED], inputs[row + ALWAYS] = slot <= confirmed, 1
         inputs[row + VACATED], inputs[row + OUTSIDE] = is_vacated(observation, at), not observation[_PARTICIPANT]
         write_answers(observation, slots, slot, roles, others, inputs)
+        if may_move and observation[at + _MEETING]:
+            inputs[row + MOVABLE] = is_worth_consulting(observation, peers, slot)
+        elif not observation[_PARTICIPANT]:
+            inputs[row + MOVABLE] = cost < _NO_WAY
         if slot == confirmed:
             inputs[row + (UNBOOKABLE if cost == _NO_WAY else CONFIRMED)] = 1
             inputs[STANDS] = is_bookable(observation, at) and not inputs[row + REFUSED]
@@ -241,7 +259,9 @@ def write_talk(
         action[peer] = gates[ASK + role]
         for slot in range(slots if gates[SPEAK + role] else 0):
             option = 2 * said[role * slots + slot]
-            action[start + slot] = 0 if options[option] == _MOVE else options[option]
+            action[start + slot] = options[option]
+            if options[option] == _MOVE:  # An outsider offers the slot as a target. A participant consults, below.
+                action[start + slot] = 0 if observation[_PARTICIPANT] else _SAYS_COST
             if can_lie:
                 action[start + peers * slots + slot] = options[option + 1]
         about = row + SLOT_ROLES + role * PER_SLOT_ROLE
@@ -251,7 +271,7 @@ def write_talk(
             action[start + picked] = _CONFIRM
     for slot in range(slots if gates[SPEAK + NEXT] else 0):  # To consult attendees is to ask them for their costs.
         for peer in range(peers if options[2 * said[NEXT * slots + slot]] == _MOVE else 0):
-            if attends(observation, peers, slot, peer) and not observation[_GLOBALS + peer * _PER_PEER + _ASKED]:
+            if attends(observation, peers, slot, peer) and is_unasked_outsider(observation, peer):
                 action[peer] = 1
     if inputs[row + HAS_TARGET] and (gates[CONFIRM + NEXT] or gates[CONFIRM + PREVIOUS] or gates[CONFIRM + OTHERS]):
         action[len(action) - 1] = best_target(observation, peers, slots, picked)[0]  # The meeting must move first.

@@ -10,6 +10,7 @@ from calbench_training.ppo.arrays import Rows
 _MOVE = int(Say.MOVE)
 _SHUT = 2.0**62  # The total cost of a slot that someone cannot clear.
 _RESCUE = 2.0  # The gain of a move that saves a meeting from failing.
+_OFFER = 0.02  # The gain that is put on an outsider's offer of a cheap slot.
 
 
 @compiled
@@ -67,13 +68,15 @@ def move_regret(s: GameState, source: int, action: Array, individual: bool) -> f
 @compiled
 def write_hidden(s: GameState, rows: Rows, row: int, terms: Array, regrets: Array) -> None:
     seat, hidden, least = s.game.agent, rows.hidden[row], write_regrets(s, terms.individual, regrets)
-    others = s.meetings[s.game.round].size - 1 if s.guests[s.game.round, seat].attends else 0
+    takes_part = s.guests[s.game.round, seat].attends
+    others = s.meetings[s.game.round].size - 1 if takes_part else 0
     hidden[:] = 0
     for slot, regret in enumerate(regrets):
         hidden[slot, arrays.REGRET], hidden[slot, arrays.BEST] = 2 * regret, regret < 0.02
         hidden[slot, arrays.SHUT] = regret == 1 or least >= _SHUT
         if rows.inputs[row, roles.CONTEXT_INPUTS + slot * roles.SLOT_INPUTS + roles.MOVABLE]:
-            hidden[slot, arrays.MOVE_GAIN] = _move_gain(s, slot, least, terms.individual)
+            offer = _OFFER * (s.cells[seat, slot].clearing < s.game.cost_scale / 10)
+            hidden[slot, arrays.MOVE_GAIN] = _move_gain(s, slot, least, terms.individual) if takes_part else offer
         for peer in range(others):
             agent, role = s.links[seat, peer].peer, rows.roles[row, peer]
             cost, share = s.cells[agent, slot].clearing, 1 / (others - 2) if role == roles.OTHERS else 1.0

@@ -130,13 +130,16 @@ def _price_talk(rows: Rows, row: int, terms: Array, options: Array, leaks: Array
     links = others * terms.meetings
     turn.word_price, turn.message_price = terms.word / (slots * links), terms.message / links
     turn.notice_price = terms.notice * (others + 1 if terms.self_play else 1) / links
+    is_outside = rows.inputs[row, roles.CONTEXT_INPUTS + roles.OUTSIDE] > 0
+    if is_outside:  # Whoever consulted it has paid.
+        turn.notice_price = 0
     for role in range(ROLES):
         words = CONFIRM_LEAK * gates[CONFIRM + role]
         for slot in range(slots if gates[SPEAK + role] else 0):
             option = rows.said[row, role * slots + slot]
             words += leaks[option]
             turn.price += (options[2 * option] == _MOVE) * CONSULT_NOTICES * turn.notice_price
-            terms.consults += options[2 * option] == _MOVE
+            terms.consults += options[2 * option] == _MOVE and not is_outside
         messages = rows.listeners[row, role] * (words > 0 or gates[roles.ASK + role])
         turn.price += rows.listeners[row, role] * words * turn.word_price + messages * turn.message_price
         terms.messages += messages
