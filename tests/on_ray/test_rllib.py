@@ -1,196 +1,194 @@
 import json
 import os
 import shlex
-import time
-from collections import Counter
 from pathlib import Path
 
 import pytest
+import ray
 import torch
-from ray.rllib.callbacks.callbacks import RLlibCallback
-from ray.rllib.env.env_context import EnvContext
-from ray.rllib.env.multi_agent_env_runner import MultiAgentEnvRunner
-from stable_baselines3.common.logger import Logger
+from ray import tune
+from ray.rllib.algorithms import Algorithm
+from torch import nn
 
 from calbench_agents import Learned
-from calbench_training import connected_ray, load_recipe, rllib_config, train
-from calbench_training.rllib import RllibEnv, TwoRateLearner
-from calbench_training.trainer.loop import learner_class_for
+from calbench_env import InputError
+from calbench_training import connected_ray, load_policy, load_recipe, rllib_config, train
+from calbench_training.rllib import runners
 from damaged_training import ALWAYS_REFUSED, refusals_after_damage, train_until
 from helpers import start_command
 from test_docs import NEEDS_RAY, blocks, run_commands
 
+pytestmark = pytest.mark.filterwarnings("ignore:the real game was never reached")
+
 TINY = {"rllib": {"runners": 0}, "evaluation": {"games": 2, "times": 2}}
-TINY |= {"ppo": {"steps": 512, "envs": 4, "rollout_steps": 64, "batch_size": 64, "epochs": 1}}
-TINY["ppo"] |= {"free_talk": 0, "critic_first": 0}
+TINY["ppo"] = {"steps": 1024, "envs": 8, "rollout_steps": 32, "batch_size": 64}
+LESSONS = {"teacher": "imap", "lessons": 2, "games": 3, "epochs": 1}
 
 
 def tiny(**changes):
     return load_recipe("rllib", TINY | {name: TINY.get(name, {}) | table for name, table in changes.items()})
 
 
-@pytest.mark.parametrize("mode", ["team", "individual"])
-@pytest.mark.parametrize("networks", ["shared", "each"])
-def test_rllibs_return_is_our_score_for_every_seat(mode, networks):
-    class Compare(RLlibCallback):
-        def on_episode_end(self, *, episode, prev_episode_chunks, env, env_index, **_):
-            game = env.envs[env_index].unwrapped.env
-            metrics, chunks = game.metrics(), [*(prev_episode_chunks or ()), episode]
-            acted = {attempt.agent for record in game.game.rounds for attempt in record.attempts}
-            for seat in range(len(game.possible_agents)):
-                theirs = sum(
-                    chunk.agent_episodes[seat].get_return() for chunk in chunks if seat in chunk.agent_episodes
-                )
-                ours = metrics.score if mode == "team" else metrics.agents[seat].score
-                pairs.append((theirs, ours))
-                kinds[len(chunks) > 1, seat in acted] += 1
-
-    pairs, kinds = [], Counter()
-    recipe = tiny(env={"reward_mode": mode, "num_agents": 5}, rllib={"networks": networks})
-    runner = MultiAgentEnvRunner(rllib_config(recipe).callbacks(Compare))
-    for _ in range(15):
-        runner.sample(num_timesteps=200)
-    assert [theirs for theirs, _ in pairs] == [ours for _, ours in pairs]
-    assert len({ours for _, ours in pairs}) > 20
-    assert len(kinds) == 4  # Games within one batch and across two; seats that had a turn and seats that had none.
+def played(algorithm):
+    return algorithm.train()["env_runners"]
 
 
-def test_the_rows_that_rllib_adds_to_episodes_do_not_shift_the_advantages():
-    # With one minibatch and one epoch, the policy's loss is minus the mean advantage of the real steps.
-    with connected_ray():
-        algorithm = rllib_config(tiny()).training(minibatch_size=None).build_algo()
-        loss = algorithm.train()["learners"]["shared"]["policy_loss"]
-        algorithm.stop()
-    assert loss == pytest.approx(0, abs=1e-5)
-
-
-def test_a_minibatch_with_no_real_step_gives_no_nan():
-    class OnlyPadding(TwoRateLearner):
-        def compute_loss_for_module(self, *, batch, **given):
-            return super().compute_loss_for_module(batch={**batch, "loss_mask": batch["loss_mask"] & False}, **given)
-
-        def postprocess_gradients(self, gradients):
-            finite.extend(bool(gradient.isfinite().all()) for gradient in gradients.values() if gradient is not None)
-            return super().postprocess_gradients(gradients)
-
-    finite = []
-    with connected_ray():
-        algorithm = rllib_config(tiny()).learners(learner_class=OnlyPadding).build_algo()
-        algorithm.train()
-        algorithm.stop()
-    assert set(finite) == {True}
-
-
-def test_a_seed_gives_the_same_weights_in_any_process(calbench):
-    settings = ["rllib.networks=each", "rllib.runners=1", "evaluation.games=2", "evaluation.times=1"]
-    settings += ["ppo.envs=4", "ppo.steps=2000", "ppo.free_talk=1000", "ppo.critic_first=0"]
-    command = ["train", "rllib", "--threads=1", *(f"--set={setting}" for setting in settings)]
-    for hashing in "12":
-        with start_command(*command, "--out", hashing, env=os.environ | {"PYTHONHASHSEED": hashing}) as process:
-            errors = process.communicate()[1]
-        assert process.returncode == 0, errors
-    one, other = ([Learned(f"{run}/seat-{seat}.npz").fingerprint() for seat in range(3)] for run in "12")
-    assert one == other
-
-
-def test_a_busy_runner_still_gets_the_latest_weights():
+@pytest.mark.parametrize("start", [{"imitation": LESSONS}, {"curriculum": {"channel": "ring"}}], ids=["taught", "not"])
+def test_one_runner_trains_the_very_weights_of_the_local_trainer_and_resumes_like_it(tmp_path, start):
+    mix = [{"share": 0.25, "teammates": "training"}, {"share": 0.25, "env": {"num_agents": 4, "num_slots": 7}}]
+    recipe = tiny(rllib={"runners": 1}, env={"reward_mode": "individual"}, ppo={"mix": mix}, **start)
+    local, weights = recipe.model_copy(update={"rllib": None}), []
     with connected_ray(cpus=1):
-        algorithm = rllib_config(tiny(rllib={"runners": 1})).build_algo()
-        runners, learners = algorithm.env_runner_group, algorithm.learner_group
-        (learner,) = (found.get() for found in learners.foreach_learner(lambda learner: learner))
-        runners.foreach_env_runner_async(lambda _: time.sleep(2))
-        for bias in (1.0, 2.0):
-            learner.module["shared"].actor.global_head.bias.data[0] = bias
-            runners.sync_weights(from_worker_or_learner_group=learners, inference_only=True)
-        held = runners.foreach_env_runner(
-            lambda runner: runner.module["shared"].actor.global_head.bias[0].item(), local_env_runner=False
-        )
-        algorithm.stop()
-    assert held == [2.0]
+        for each, folder in ((recipe, tmp_path / "rllib"), (local, tmp_path / "local")):
+            train_until(each, folder, 3 if "imitation" in start else 2)
+            weights.append(Learned(folder).fingerprint())
+            assert [row["steps"] for row in train(each, folder, threads=1).curve][-2:] == [512, 1024]
+            weights.append(Learned(folder).fingerprint())
+    assert weights[:2] == weights[2:]
+    assert weights[0] != weights[1]
 
 
-def test_runners_with_neighbouring_seeds_play_different_games():
-    def first_scenario(runner, seed):
-        env = RllibEnv(EnvContext({}, worker_index=runner))
-        env.reset(seed=seed)
-        return env.env.game.scenario
-
-    assert first_scenario(1, 7) == first_scenario(1, 7) != first_scenario(2, 7)
-
-
-@pytest.mark.parametrize("flags", ["", "--set env.reward_mode=individual --set rllib.networks=each"])
-def test_a_short_run_with_two_runners_improves_and_eval_plays_its_weights(calbench, read_csv, flags):
-    short = "--steps 40000 --set ppo.free_talk=20000 --set evaluation.times=1 --set evaluation.games=100"
-    result = calbench("train", "rllib", "--out", "run", *short.split(), *flags.split())
+def test_two_runners_train_a_network_for_each_seat_and_eval_plays_them(calbench, read_csv):
+    settings = ["rllib.networks=each", "env.reward_mode=individual", "evaluation.times=1", "evaluation.games=50"]
+    flags = ["--steps=150000", "--threads=1", *(f"--set={setting}" for setting in settings)]
+    result = calbench("train", "rllib", "--out", "run", *flags)
     assert result.status == 0, result.err
     first, last = read_csv("run/curve.csv")
-    least_gain = 0 if flags else 0.1  # Separate networks learn more slowly, and how fast varies with the processor.
-    assert float(last["score"]) - float(last["score_margin"]) > float(first["score"]) + least_gain
+    assert float(last["score"]) - float(last["score_margin"]) > float(first["score"])
     generate, evaluate = (shlex.split(line)[1:] for line in result.out.splitlines()[-2:])
     calbench(*generate)
-    summary, _ = json.loads(calbench(*evaluate, "--json").out)["summaries"]
+    summary, _ = json.loads(calbench(*evaluate, "--no-exposure", "--json").out)["summaries"]
     assert (summary["games"], summary["figures"]["invalid_turns"]["mean"]) == (36, 0)
-    assert len({Learned(path).fingerprint() for path in Path("run").glob("*.npz")}) == (3 if flags else 1)
-    assert ("name them all: learned:run/seat-0.npz," in calbench("eval", "--team", "learned:run").err) == bool(flags)
+    assert len({Learned(path).fingerprint() for path in Path("run").glob("*.npz")}) == 3
+    assert "name them all: learned:run/seat-0.npz," in calbench("eval", "--team", "learned:run").err
 
 
-def test_an_interrupted_run_resumes_with_its_optimiser_and_keeps_the_other_library_out(tmp_path):
-    def interrupt(row):
-        if row["steps"]:
-            raise KeyboardInterrupt
-
-    def updates():
-        (state,) = torch.load(tmp_path / "checkpoint.pt", weights_only=True)["optimizer"].values()
-        return int(state["state"][0]["step"])
-
-    with pytest.raises(KeyboardInterrupt):
-        train(tiny(), tmp_path, on_evaluation=interrupt)
-    halfway, run = updates(), train(tiny(), tmp_path)
-    assert [row["steps"] // 256 for row in run.curve] == [0, 1, 2]
-    assert updates() >= 2 * halfway - 1 > 1
-    with pytest.raises(ValueError, match=r"other rllib"):
-        train(tiny().model_copy(update={"rllib": None}), tmp_path)
+def test_a_run_joins_a_cluster_whose_runners_find_a_teammate_in_its_folder(calbench):
+    settings = ["rllib.runners=1", "ppo.envs=2", "evaluation.games=2", "env.num_slots=6"]
+    command = ["train", "selfplay", "--steps=1", "--teammates=mute.py:Mute", *(f"--set={each}" for each in settings)]
+    with connected_ray(cpus=1):
+        Path("elsewhere").mkdir()
+        Path("elsewhere/mute.py").write_text("class Mute:\n    def act(self, view):\n        return []\n")
+        address = ray.get_runtime_context().gcs_address
+        with start_command(*command, "--out=run", "--ray", address, cwd="elsewhere") as process:
+            errors = process.communicate()[1]
+    assert process.returncode == 0, errors
+    assert "is not compiled" in errors  # The runner's warning.
+    assert Path("elsewhere/run/policy.npz").exists()
 
 
-@pytest.mark.parametrize("finished", [False, True])
-def test_a_damaged_folder_gives_the_same_result_or_is_refused(tmp_path, finished):
-    # The unfinished run stops in imitation and has no PPO, so that no repeat has to start RLlib's algorithm.
-    lessons = {"teacher": "imap", "lessons": 2, "games": 3, "epochs": 1}
-    recipe = tiny(rllib={"networks": "each"}, imitation=lessons, ppo={"steps": 256 if finished else 0})
+def test_a_dead_runner_is_replaced_and_an_error_in_one_is_raised(monkeypatch):
+    with connected_ray(cpus=2):
+        algorithm = rllib_config(tiny(rllib={"runners": 2})).build_algo()
+        with monkeypatch.context() as patched:
+            patched.setattr(runners, "_CODE", ["another"])
+            with pytest.raises(InputError, match="a runner has other CalBench code"):
+                algorithm.train()
+        counts = [played(algorithm)["num_env_steps_sampled_lifetime"]]
+        algorithm.env_runner_group.foreach_env_runner(lambda _: os._exit(1), remote_worker_ids=[2])
+        counts.append(played(algorithm)["num_env_steps_sampled_lifetime"])
+        assert algorithm.env_runner_group.num_remote_worker_restarts() == 1
+        algorithm.stop()
+    assert counts == [256, 512]
+
+
+def test_training_ends_if_no_runner_is_left():
+    with connected_ray(cpus=1):
+        config = rllib_config(tiny(rllib={"runners": 1})).fault_tolerance(max_num_env_runner_restarts=0)
+        algorithm = config.build_algo()
+        algorithm.env_runner_group.foreach_env_runner(lambda _: os._exit(1))
+        with pytest.raises(InputError, match="every runner has died"):
+            algorithm.train()
+        algorithm.stop()
+        with pytest.raises(UserWarning, match=r"Ray has 1 CPU\(s\) for 2 runners"):
+            rllib_config(tiny(rllib={"runners": 2})).build_algo()
+
+
+@pytest.mark.parametrize("teammates", [None, "training"])
+def test_rllibs_returns_are_the_scores_of_the_games_that_ended(monkeypatch, teammates):
+    def watch(runner, games, actions, observations, rewards, ended, infos):
+        scores.extend(infos["final_info"]["score"][ended] if ended.any() else ())
+        add_rewards(runner, games, actions, observations, rewards, ended, infos)
+
+    add_rewards = runners.Runner._add_rewards
+    monkeypatch.setattr(runners.Runner, "_add_rewards", watch)
     with connected_ray():
-        if finished:
-            train(recipe, tmp_path / "run", threads=1)
-        else:
-            train_until(recipe, tmp_path / "run", 1)
-        refused = refusals_after_damage(recipe, tmp_path / "run", tmp_path)
-    assert refused == ALWAYS_REFUSED | ({} if finished else {"lessons/0.npz": ["empty", "half"]})
+        algorithm = rllib_config(tiny().model_copy(update={"teammates": teammates})).build_algo()
+        for _ in range(2):  # Some games begin in one rollout, and end in the next.
+            scores = []
+            result = played(algorithm)
+            mean, by_seat = sum(scores) / len(scores), result["agent_episode_returns_mean"]
+            assert (result["num_episodes"], list(by_seat)) == (len(scores), [0, 1, 2])
+            assert result["episode_return_mean"] == pytest.approx(mean if teammates else 3 * mean)
+            assert (by_seat == pytest.approx(dict.fromkeys(by_seat, mean))) == (teammates is None)
+        algorithm.stop()
 
 
-def test_talk_has_its_price_in_a_loop_of_ones_own():
-    recipe = load_recipe("rllib")
-    assert recipe.ppo.free_talk > 0
-    assert rllib_config(recipe).env_config == recipe.env | {"strict": True}
+def test_rllibs_names_change_the_recipe():
+    config = rllib_config(tiny())
+    assert config.to_recipe() == tiny()
+    config.training(lr=0.01, lambda_=0.5, clip_param=0.1, entropy_coeff=0.02, minibatch_size=32, num_epochs=3, gamma=1)
+    config.env_runners(num_env_runners=5, rollout_fragment_length=9).environment(env_config={"num_slots": 8})
+    config.debugging(seed=4).recipe["turns"]["word_price"] = 0.7
+    config.validate()
+    ppo = {"learning_rate": 0.01, "gae_lambda": 0.5, "clip_range": 0.1, "entropy": 0.02, "batch_size": 32}
+    ppo |= {"epochs": 3, "rollout_steps": 9}
+    expected = tiny(ppo=ppo, rllib={"runners": 5}, env={"num_slots": 8}, turns={"word_price": 0.7})
+    assert config.to_recipe() == expected.model_copy(update={"seed": 4})
 
 
-def test_the_runners_start_from_the_runs_weights_and_only_the_critic_learns_at_first():
-    recipe = tiny(ppo={"critic_first": 100}, rllib={"runners": 1})
-    logger = Logger(None, [])
-    logger.dump = lambda step: None
-    with learner_class_for(recipe, None) as make:
-        learner = make(recipe, 0, torch.device("cpu"), logger)
-        (actor,) = learner.actors
-        with torch.no_grad():
-            actor.global_head.bias[0] = 100  # Every turn is a pass, so two meetings of two take eight steps.
-        before = {name: value.clone() for name, value in learner.policy.state_dict().items()}
-        learner.learn_once()
-        after = learner.policy.state_dict()
-        assert {name.split(".")[1] for name in before if not torch.equal(before[name], after[name])} == {"critic"}
-        assert logger.name_to_value["rollout/ep_len_mean"] == 8
-        learner.close()
+def test_what_the_algorithm_cannot_obey_is_refused_by_name():
+    configs = {
+        "gamma": rllib_config(tiny()).training(gamma=0.99),
+        "num_learners": rllib_config(tiny()).learners(num_learners=2),
+        "evaluation_interval": rllib_config(tiny()).evaluation(evaluation_interval=1),
+        "ppo.learning_rate": rllib_config(tiny()).training(lr=[[0, 0.01], [100, 0.0]]),
+        "imitation.teacher": rllib_config(tiny(imitation=LESSONS)),
+        "start_from": rllib_config(tiny().model_copy(update={"start_from": "learned"})),
+    }
+    with connected_ray():
+        for name, config in configs.items():
+            with pytest.raises(InputError, match=f"^{name}: "):
+                config.build_algo()
+    with pytest.raises(InputError, match=r"^rllib: is missing"):
+        rllib_config(load_recipe("scratch"))
+    with pytest.raises(InputError, match=r"^callback: cannot go with the table rllib"):
+        train(tiny(), callback=lambda *_: True)
+
+
+def test_tune_searches_a_setting_with_ones_own_actor_and_its_checkpoints_play_and_resume(tmp_path):
+    class Plain(nn.Linear):
+        def __init__(self, slot_features, context_features, outputs, size):
+            super().__init__(slot_features, outputs)
+
+        def forward(self, slots, context):
+            return super().forward(slots)
+
+    config = rllib_config(tiny(), actor=Plain).training(lr=tune.grid_search([0.001, 0.01]))
+    run = tune.RunConfig(storage_path=str(tmp_path), checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=True))
+    with connected_ray(cpus=2):
+        results = tune.Tuner(config.algo_class, param_space=config, run_config=run).fit()
+        assert [result.metrics["num_env_steps_sampled_lifetime"] for result in results] == [1024, 1024]
+        folders = [result.checkpoint.path for result in results]
+        algorithm = Algorithm.from_checkpoint(folders[0])
+        algorithm.save(str(tmp_path / "restored"))
+        result, state = algorithm.train(), algorithm.get_state()
+        algorithm.stop()
+    first, second, restored = (load_policy(each, Plain).fingerprint() for each in (*folders, tmp_path / "restored"))
+    assert restored == first != second
+    assert (result["num_env_steps_sampled_lifetime"], result["training_iteration"]) == (1280, 5)
+    assert state["optimizer"]["critic"]["state"][0]["step"] > torch.tensor(4 * 256 // 64 // 2)
+
+
+def test_a_damaged_folder_of_several_networks_gives_the_same_result_or_is_refused(tmp_path):
+    recipe = tiny(rllib={"networks": "each"}, imitation=LESSONS, ppo={"steps": 256})
+    with connected_ray():
+        train(recipe, tmp_path / "run", threads=1)
+        assert refusals_after_damage(recipe, tmp_path / "run", tmp_path) == ALWAYS_REFUSED
 
 
 def test_the_code_of_the_manual_runs(calbench, dead_url):
     run_commands(NEEDS_RAY, calbench, dead_url)
     (code,) = blocks(NEEDS_RAY, "python")
     exec(code, names := {})
-    assert names["result"]["env_runners"]["num_env_steps_sampled_lifetime"] > 0
+    assert list(names["result"]["env_runners"]["agent_episode_returns_mean"]) == [0, 1, 2]

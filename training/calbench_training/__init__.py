@@ -10,7 +10,7 @@ from calbench_training.recipe import Recipe, load_recipe
 if TYPE_CHECKING:
     from calbench_training.ppo.callbacks import TurnModel
     from calbench_training.ppo.networks import load_policy
-    from calbench_training.rllib import rllib_config
+    from calbench_training.rllib.algorithm import rllib_config
     from calbench_training.sb3.policy import SlotPolicy
     from calbench_training.sb3.vec_env import SelfPlayVecEnv
     from calbench_training.trainer.loop import train
@@ -32,7 +32,7 @@ _LAZY_MODULES = {
     "SelfPlayVecEnv": "sb3.vec_env",
     "SlotPolicy": "sb3.policy",
     "TurnModel": "ppo.callbacks",
-    "rllib_config": "rllib",
+    "rllib_config": "rllib.algorithm",
     "load_policy": "ppo.networks",
     "train": "trainer.loop",
 }

@@ -179,9 +179,9 @@ class Rllib(Settings):
     """Settings of PPO in RLlib."""
 
     runners: Annotated[int, *whole_number(0, 4096)] = 2
-    """The number of rollout processes, which divide `ppo.envs` among them. With 0, the learner collects rollouts."""
+    """The number of processes that play the rollouts, and share `ppo.envs`. With 0, the learner's process does."""
     networks: Literal["shared", "each"] = "shared"
-    """Whether all seats share one network, or "each" has its own."""
+    """Whether all seats share one network, or "each" has its own. They always share the critic."""
 
 
 class Evaluation(Settings):
@@ -215,7 +215,7 @@ class Recipe(Settings):
     evaluation: Evaluation = Evaluation()
     """The held-out games behind the learning curve."""
     rllib: Rllib | None = None
-    """If set, PPO runs in RLlib, where each seat is an agent with its own rewards."""
+    """If set, RLlib's runners play PPO's rollouts."""
     turns: Turns = Turns()
     """What the network may say, and what it is paid."""
     curriculum: Curriculum = Curriculum()

@@ -53,7 +53,7 @@ def rows_for(count: int, agents: int, slots: int, outputs: int) -> Rows:
 
 
 # `row` and `twin_row` are this step's, and `latest` is the round's. A twin is `live` while it can still tell anything.
-PLACE = record(row="i8", twin_row="i8", latest="i8", new_round="?", live="?")
+PLACE = record(seat="i8", row="i8", twin_row="i8", latest="i8", new_round="?", live="?")
 TERMS = record(
     sweeps="i8", moves="?", self_play="?", individual="?", by_round="?", meetings="i8", channel="i8", loss="f8",
     # The prices. Those of talk are for one listener and one slot.

@@ -89,7 +89,7 @@ class Watched:
         self._callback.on_training_end()
 
     def _on_step(self, games: Games, actions: Any, observations: Any, rewards: Any, dones: Any, extra: Any) -> None:
-        totals = self._episodes.setdefault(games, np.zeros((len(dones), 2)))
+        totals, rewards = self._episodes.setdefault(games, np.zeros((len(dones), 2))), rewards.mean(1)
         totals += np.stack([rewards, np.ones(len(dones))], 1)
         infos: list[dict[str, Any]] = [{} for _ in dones]
         for game in np.flatnonzero(dones).tolist():

@@ -33,7 +33,7 @@ _FAILURE_MARK = 10**6  # The environment charges this for a failure, so that fai
 _TOTALS = ("rounds", "failures", "regrets", "messages", "notices", "consults", "moved")
 
 OnStep = Callable[["Games", Any, Any, Any, Any, Any], object]
-"""It is given the games, the actions, and the environment's observations, rewards, terminations and infos."""
+"""It is given the games, the actions, and the environment's observations, rewards by stream, terminations and infos."""
 
 
 def option_leaks(vocabulary: Vocabulary) -> Any:
@@ -42,13 +42,17 @@ def option_leaks(vocabulary: Vocabulary) -> Any:
     return np.array([leaks.get(kind, FULL_LEAK) / UNIT for kind in vocabulary.options[:, 0]], np.float32)
 
 
+def games_of(recipe: Recipe, variant: Variant) -> int:
+    return max(1, round(variant.share * recipe.ppo.envs))
+
+
 class Games:
     """One variant of the game, in a vector environment."""
 
     def __init__(self, recipe: Recipe, variant: Variant, seed: int, progress: float) -> None:
         self.variant, self._turns, self._rng = variant, recipe.turns, np.random.default_rng(seed)
         self._curriculum, self._weights = recipe.curriculum_of(variant), Weights(**variant.env.get("weights", {}))
-        count, self_play = max(1, round(variant.share * recipe.ppo.envs)), variant.teammates is None
+        count, self_play = games_of(recipe, variant), variant.teammates is None
         self._sweeps = variant.env.get("max_sweeps", DEFAULT_SWEEPS)
         if self_play:  # In later sweeps every seat would pass.
             self._sweeps = min(self._sweeps, recipe.turns.sweeps)
@@ -77,6 +81,7 @@ class Games:
             recipe.vocabulary.options.ravel(),
             option_leaks(recipe.vocabulary),
         )
+        self.seats = self._table.places["seat"]  # Whose turn it was in each game, at the latest `observe`.
         self.begin(progress)
         self._observations = self.env.reset()[0]
         self._table.places["new_round"] = True
@@ -113,6 +118,8 @@ class Games:
         return totals
 
     def observe(self, rows: Rows, count: int) -> int:
+        if not isinstance(self.env, CalBenchVectorEnv):
+            self.seats[:] = self.env.get_attr("seat")
         return steps.observe(rows, count, self._table, self._observations, *self._states())
 
     def step(self, rows: Rows, noise: Any, on_step: OnStep | None) -> float:
@@ -132,7 +139,7 @@ class Games:
         rewards = rewards.reshape(failures.shape) + failures * (_FAILURE_MARK - self._weights.failure)
         steps.settle(rows, table, rewards, failures, ended, *self._states())
         if on_step is not None:
-            on_step(self, table.actions, self._observations, rewards.mean(1), ended, infos)
+            on_step(self, table.actions, self._observations, rewards, ended, infos)
         return seconds
 
     def _states(self) -> tuple[Any, Any]:
@@ -148,9 +155,10 @@ class Rollouts:
         self._rows = rows_for(2 * length * sum(each.env.num_envs for each in games) + 1, *games[0].shape, outputs)
         self.seconds = 0.0  # What the latest rollout spent in the environments.
 
-    def collect(self, logits_of: Callable[[Tensor], Tensor], on_step: OnStep | None) -> Rows:
-        """Play one rollout. Its rows are valid until the next."""
+    def collect(self, logits_of: Callable[[Tensor, Tensor], Tensor], on_step: OnStep | None) -> Rows:
+        """Play one rollout. Its rows are valid until the next. `logits_of` takes inputs and their seats."""
         rows, count, self.seconds = self._rows, 0, 0.0
+        seats = torch.from_numpy(rows.turns["seat"])
         # Each turn reads its noise from a random place in this, which is far quicker than drawing it.
         noise = self._rng.gumbel(size=2**14 + 2 * rows.logits.shape[1]).astype(np.float32)
         for _ in range(self._length):
@@ -158,7 +166,7 @@ class Rollouts:
             for games in self.games:
                 count = games.observe(rows, count)
             if count > start:
-                logits = logits_of(torch.from_numpy(rows.inputs[start:count]))
+                logits = logits_of(torch.from_numpy(rows.inputs[start:count]), seats[start:count])
                 torch.from_numpy(rows.logits[start:count]).view(logits.shape).copy_(logits)
             for games in self.games:
                 self.seconds += games.step(rows, noise, on_step)

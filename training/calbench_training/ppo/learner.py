@@ -1,17 +1,18 @@
 """PPO: a rollout in every variant of the game, then an update of the actor and the critic."""
 
-from collections import defaultdict
 from typing import Any
 
 import torch
 from stable_baselines3.common.logger import Logger
-from torch import Tensor, nn
+from torch import nn
 
 from calbench_agents.learned.network import TurnNetwork
+from calbench_agents.learned.policy import POLICY_FILE, SEAT_FILE
 from calbench_training.episodes import stream_seed
-from calbench_training.ppo.games import Games, OnStep, Rollouts
+from calbench_training.ppo.games import OnStep
 from calbench_training.ppo.loss import Batch, Loss
-from calbench_training.ppo.networks import ActorClass, TurnCritic, export, logits_of, new_actor
+from calbench_training.ppo.networks import ActorClass, SeatActors, TurnCritic, export, new_actor
+from calbench_training.ppo.sampler import Sample, Sampler
 from calbench_training.ppo.soap import Soap
 from calbench_training.recipe import Recipe
 
@@ -21,7 +22,7 @@ _RATE_FALLS, _LEAST_RATE, _LEAST_CRITIC_RATE = 0.5, 0.02, 0.2  # The rates fall 
 
 
 class Learner:
-    """`policy` has every trainable parameter."""
+    """`policy` has every trainable parameter. `actors` has one for all seats, or one for each."""
 
     on_step: OnStep | None = None
 
@@ -29,17 +30,23 @@ class Learner:
         self._recipe, self._device, self._logger = recipe, device, logger
         self.num_timesteps = steps
         torch.manual_seed(stream_seed(recipe.seed, "learner", steps) % 2**32)
-        self.actors = [new_actor(actor, recipe.vocabulary, recipe.network)]
-        self.policy = nn.ModuleDict({"actor": self.actors[0], "critic": TurnCritic(recipe.network)}).to(device)
+        self.actors = [new_actor(actor, recipe.vocabulary, recipe.network) for _ in range(recipe.networks)]
+        whole = self.actors[0] if recipe.networks == 1 else SeatActors(self.actors)
+        self.policy = nn.ModuleDict({"actor": whole, "critic": TurnCritic(recipe.network)}).to(device)
         self._optimizers = {
             "actor": Soap(self.policy["actor"].parameters(), recipe.ppo.learning_rate),
             "critic": torch.optim.Adam(self.policy["critic"].parameters(), betas=(0.9, 0.99), fused=True),
         }
-        self._loss = Loss(self.actors[0], recipe.vocabulary, recipe.ppo.clip_range)
-        self._rollouts: list[Rollouts] = []
+        self._loss = Loss(whole, recipe.vocabulary, recipe.ppo.clip_range)
+        self._sampler: Sampler | None = None
 
     def export(self) -> list[TurnNetwork]:
-        return [export(self.actors[0], self._recipe)]
+        return [export(actor, self._recipe) for actor in self.actors]
+
+    def networks(self) -> dict[str, TurnNetwork]:
+        """The same, by the names of their files."""
+        name = POLICY_FILE if len(self.actors) == 1 else SEAT_FILE
+        return {name.format(seat): network for seat, network in enumerate(self.export())}
 
     def optimizer_state(self) -> dict[str, Any]:
         return {name: optimizer.state_dict() for name, optimizer in self._optimizers.items()}
@@ -49,40 +56,27 @@ class Learner:
             optimizer.load_state_dict(state[name])
 
     def close(self) -> None:
-        self._rollouts.clear()
-
-    def games(self) -> list[Games]:
-        """One for each variant. They are made on first use, since that may compile them."""
-        recipe, steps = self._recipe, self.num_timesteps
-        if not self._rollouts:
-            by_shape = defaultdict(list)
-            for index, variant in enumerate(recipe.variants(recipe.ppo)):
-                seed = stream_seed(recipe.seed, "games", index, steps)
-                games = Games(recipe, variant, seed, recipe.ppo.progress(steps))
-                by_shape[games.shape].append(games)
-            for shape, each in by_shape.items():
-                seed = stream_seed(recipe.seed, "noise", shape, steps)
-                self._rollouts.append(Rollouts(each, recipe.ppo.rollout_steps, recipe.vocabulary.num_outputs, seed))
-        return [games for rollouts in self._rollouts for games in rollouts.games]
+        self._sampler = None
 
     def learn_once(self) -> float:
         """Collect one rollout and learn from it. Return the seconds that the environments took."""
         settings, progress = self._recipe.ppo, self._recipe.ppo.progress(self.num_timesteps)
-        for games in self.games():
-            games.begin(progress)
-        with torch.no_grad():
-            rows = [rollouts.collect(self._logits, self.on_step) for rollouts in self._rollouts]
-        batches = [Batch(each, self.policy["critic"], settings.gae_lambda, self._device) for each in rows]
+        rows, steps, seconds, totals = self._sample()
+        batches = [Batch(each, self.policy["critic"], settings.gae_lambda, self._device) for each in rows.values()]
         if len(advantages := torch.cat([batch.advantages[batch.usable] for batch in batches])):
             self._set_schedules(progress, float(advantages.std(correction=0)))
             for _ in range(settings.epochs):
                 self._update(batches, len(advantages))
-        self.num_timesteps += settings.rollout_steps * sum(games.env.num_envs for games in self.games())
-        self._log()
-        return sum(rollouts.seconds for rollouts in self._rollouts)
+        self.num_timesteps += steps
+        for index, counts in totals.items():  # The means for each round, in each variant of the game.
+            rounds = counts.pop("rounds")
+            for name, total in counts.items() if rounds else ():
+                self._logger.record_mean(f"variant_{index}/{name}", total / rounds)
+        return seconds
 
-    def _logits(self, inputs: Tensor) -> Tensor:
-        return logits_of(self.actors[0], inputs.to(self._device), self._recipe.vocabulary)
+    def _sample(self) -> Sample:
+        self._sampler = self._sampler or Sampler(self._recipe, self.num_timesteps)
+        return self._sampler.sample(self.policy["actor"], self.num_timesteps, self.on_step)
 
     def _set_schedules(self, progress: float, spread: float) -> None:
         settings, curriculum = self._recipe.ppo, self._recipe.curriculum_of()
@@ -114,11 +108,3 @@ class Learner:
             nn.utils.clip_grad_norm_(self.policy["actor"].parameters(), 0.5)
             for optimizer in self._optimizers.values():
                 optimizer.step()
-
-    def _log(self) -> None:
-        """Means for each round, in each variant of the game."""
-        for index, games in enumerate(self.games()):
-            totals = games.take_totals()
-            rounds = totals.pop("rounds")
-            for name, total in totals.items() if rounds else ():
-                self._logger.record_mean(f"variant_{index}/{name}", total / rounds)

@@ -32,7 +32,7 @@ class Batch:
         self.inputs, self.hidden = tensor(rows.inputs), tensor(rows.hidden)
         self.listeners, self.unaware = tensor(rows.listeners), tensor(rows.unaware)
         self.choices = Choices(*map(tensor, (turns["picked"], rows.gates, rows.said)))
-        self.twins = tensor(np.where(rows.unaware.any(1), turns["twin"], NONE))
+        self.seats, self.twins = tensor(turns["seat"]), tensor(np.where(rows.unaware.any(1), turns["twin"], NONE))
         self.prices = tensor(np.stack([turns[f"{name}_price"] for name in ("word", "message", "notice")], 1))
         logits = tensor(rows.logits).unflatten(1, (rows.hidden.shape[1], -1))
         values, self.log_probs = torch.zeros((2, len(turns)), device=device)
@@ -73,7 +73,8 @@ class Loss:
         twinned, count = (batch.twins[rows] != NONE).nonzero()[:, 0], len(rows)
         both = torch.cat([rows, batch.twins[rows[twinned]]])
         inputs = batch.inputs.index_select(0, both)
-        distribution = Distribution(logits_of(self.actor, inputs, self.vocabulary), batch.listeners[both])
+        logits = logits_of(self.actor, inputs, self.vocabulary, batch.seats[both])
+        distribution = Distribution(logits, batch.listeners[both])
         choices = Choices(*(each[rows] for each in batch.choices))
         ratios, advantages = (distribution.log_prob(choices) - batch.log_probs[rows]).exp(), batch.advantages[rows]
         gain = torch.minimum(ratios * advantages, ratios.clamp(1 - self.clip_range, 1 + self.clip_range) * advantages)

@@ -2,15 +2,15 @@
 
 from collections.abc import Callable
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
 
 from calbench_agents import Learned
-from calbench_agents.learned.network import NetworkSettings, TrainedOn, TurnNetwork, Vocabulary
-from calbench_agents.learned.policy import parse_network, read_weights
+from calbench_agents.learned.network import NetworkSettings, TrainedOn, TurnNetwork, Vocabulary, sweeps_of_recipe
+from calbench_agents.learned.policy import pack_network, parse_network, read_weights
 from calbench_agents.learned.roles import ASK, CONFIRM, CONTEXT_INPUTS, GATES_AT, ROLES, SLOT_INPUTS, STATEMENTS_AT
 from calbench_env import InputError
 from calbench_env.encoding.layout import Floats
@@ -44,6 +44,10 @@ class TurnActor(nn.Module):
         return cast(Tensor, self.head(hidden).transpose(0, 1))
 
 
+class SeatActors(nn.ModuleList):
+    """An actor for each seat. In a larger game they repeat."""
+
+
 class TurnCritic(nn.Module):
     def __init__(self, size: NetworkSettings) -> None:
         super().__init__()
@@ -69,8 +73,12 @@ def split_inputs(inputs: Tensor) -> tuple[Tensor, Tensor]:
     return inputs[:, CONTEXT_INPUTS:].unflatten(1, (-1, SLOT_INPUTS)), inputs[:, :CONTEXT_INPUTS]
 
 
-def logits_of(actor: nn.Module, inputs: Tensor, vocabulary: Vocabulary) -> Tensor:
-    """(batch, slots, outputs), with closed slots and repeated statements ruled out."""
+def logits_of(actor: nn.Module, inputs: Tensor, vocabulary: Vocabulary, seats: Tensor | None = None) -> Tensor:
+    """(batch, slots, outputs), with closed slots and repeated statements ruled out. `SeatActors` need `seats`."""
+    if isinstance(actor, SeatActors) and seats is not None:
+        owners = seats.to(inputs.device) % len(actor)
+        parts = [logits_of(actor[seat], inputs[owners == seat], vocabulary) for seat in owners.unique().tolist()]
+        return torch.cat(parts)[owners.argsort(stable=True).argsort()]
     slots, context = split_inputs(inputs)
     slots = slots.transpose(0, 1).contiguous()
     barred = (slots.flatten(0, 1) @ torch.tensor(vocabulary.barring, device=inputs.device)).floor_()
@@ -141,6 +149,12 @@ def export(actor: nn.Module, recipe: Recipe) -> TurnNetwork:
         return TurnNetwork(recipe.vocabulary, trained, size=recipe.network, arrays=arrays)
     name, module = type(actor).__qualname__, deepcopy(actor).cpu().eval()
     return _OwnActor(recipe.vocabulary, trained, name, size=recipe.network, arrays=arrays, module=module)
+
+
+def pack(network: TurnNetwork, recipe: Recipe, steps: int) -> bytes:
+    """The content of a weights file."""
+    stored = recipe.stored()
+    return pack_network(replace(network, sweeps=sweeps_of_recipe(stored)), {"recipe": stored, "steps": steps})
 
 
 def load_policy(path: StrPath, actor: ActorClass) -> Learned:

@@ -36,12 +36,12 @@ def observe(rows: Rows, count: int, table: Table, observations: Array, games: Ga
     for at, place in enumerate(table.places):
         place.row, place.twin_row = _add_row(out, count, observations[at], terms), NONE
         count += place.row != NONE
-        seat = 0
+        seat = place.seat
         if games is None and place.row != NONE:  # The row may hold what another kind of game left in it.
             rows.hidden[place.row] = 0
         if games is not None:
             real = by_reference(game_at(games, at))
-            seat = real.game.agent
+            seat = place.seat = real.game.agent
             if place.row != NONE:
                 write_hidden(real, out, place.row, terms, table.regrets[at])
             if twins is not None:
@@ -53,7 +53,8 @@ def observe(rows: Rows, count: int, table: Table, observations: Array, games: Ga
                 place.live &= real.game.phase == TALK
                 if place.live and table.noticed[at, seat]:
                     place.twin_row = _add_row(out, count, twin.features[seat], terms)
-                    count += place.twin_row != NONE
+                    if place.twin_row != NONE:
+                        rows.turns[count].seat, count = seat, count + 1
         place.latest, place.new_round = NONE if place.new_round else place.latest, False
         if place.row != NONE:
             turn, stream = rows.turns[place.row], seat % table.last.shape[1]

@@ -13,7 +13,7 @@ import torch
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, StrMethodFormatter
 
-from calbench_agents.learned.policy import POLICY_FILE, SEAT_FILE, unpack_weights
+from calbench_agents.learned.policy import unpack_weights
 from calbench_env import InputError
 from calbench_env.encoding.layout import Floats
 from calbench_env.errors import FieldError
@@ -65,10 +65,6 @@ def open_folder(folder: Path, identity: dict[str, Any]) -> Iterator[Checkpoint]:
                 shutil.rmtree(folder / LOGS, ignore_errors=True)
                 (folder / _FORMAT.manifest).unlink()
             raise
-
-
-def weights_files(networks: int) -> list[str]:
-    return [POLICY_FILE] if networks == 1 else [SEAT_FILE.format(seat) for seat in range(networks)]
 
 
 def save_checkpoint(folder: Path, checkpoint: Checkpoint) -> None:

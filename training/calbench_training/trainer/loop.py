@@ -10,7 +10,7 @@ from functools import partial
 from itertools import count
 from pathlib import Path
 from time import perf_counter
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any
 
 import pandas as pd
 import torch
@@ -18,8 +18,8 @@ from stable_baselines3.common.logger import Logger, TensorBoardOutputFormat
 from stable_baselines3.common.type_aliases import MaybeCallback
 
 from calbench_agents import Emergent, Learned, make_policy
-from calbench_agents.learned.network import TurnNetwork, Vocabulary, sweeps_of_recipe
-from calbench_agents.learned.policy import AnyNetwork, pack_network, pinned_weights
+from calbench_agents.learned.network import TurnNetwork, Vocabulary
+from calbench_agents.learned.policy import pinned_weights
 from calbench_agents.loading.specs import policy_digest, resolve
 from calbench_agents.loading.teams import Team
 from calbench_env import InputError
@@ -30,24 +30,16 @@ from calbench_training.episodes import evaluate_held_out, stream_seed, teammate_
 from calbench_training.imitation import demonstrate, fit, teacher_makers
 from calbench_training.ppo.callbacks import StoppedError, Watched
 from calbench_training.ppo.learner import Learner
-from calbench_training.ppo.networks import ActorClass, TurnActor
+from calbench_training.ppo.networks import ActorClass, TurnActor, pack
 from calbench_training.ray_instance import LOCAL, connected_ray, require_rllib
 from calbench_training.recipe import Recipe, shape_of
 from calbench_training.trainer import folder
-
-if TYPE_CHECKING:
-    from calbench_training.rllib import RllibLearner
 
 _SECONDS_BETWEEN_CHECKPOINTS = 5
 _SHIPPED = {"learned": Learned, "emergent": Emergent}
 
 OnProgress = Callable[[str, int, int], object]
 OnEvaluation = Callable[[Mapping[str, Any]], object]
-AnyLearner: TypeAlias = "Learner | RllibLearner"
-"""Both have `policy`, a module with every trainable parameter, and `actors`: one for each seat, or one for all.
-
-`learn_once` collects one rollout, updates the networks on it, and returns the seconds that it spent in environments.
-"""
 
 
 @dataclass(frozen=True)
@@ -94,7 +86,7 @@ def train(
     if 0 < recipe.ppo.steps <= recipe.ppo.critic_first:
         warnings.warn("ppo.critic_first is at least ppo.steps, so PPO will not change the policy", stacklevel=3)
     if callback is not None and recipe.rllib is not None:
-        raise FieldError("callback", "is for Stable-Baselines3, and this recipe is for RLlib")
+        raise FieldError("callback", "cannot go with the table rllib, whose runners play in other processes")
     if actor is not None and recipe.start_from is not None:
         raise FieldError("actor", "starts from random weights, so it cannot go with start_from")
     recipe, start = with_starting_weights(recipe)
@@ -113,7 +105,7 @@ def train(
             run = _Run(recipe, out_dir.absolute(), done, learner, logger, on_progress, on_evaluation)
             run.restore(start)
             run.imitate()
-            if isinstance(learner, Learner) and callback is not None:
+            if callback is not None:
                 run.watched = Watched(learner, callback, recipe, actor or TurnActor, logger)
             run.run_ppo()
             run.save()
@@ -121,7 +113,7 @@ def train(
         advice = "resume it" if done.steps < recipe.ppo.steps else "train with more --steps, in another folder"
         warnings.warn(f"the real game was never reached: {shortfall}; {advice}", stacklevel=3)
     share = done.env_seconds / done.ppo_seconds if done.env_seconds else None
-    files = [out_dir / name for name in folder.weights_files(recipe.networks)]
+    files = [out_dir / name for name in learner.networks()]
     team = ",".join(f"learned:{file}" for file in files)
     return Training(out_dir, files[0], done.curve, done.references, done.seconds, share, team, shortfall)
 
@@ -131,7 +123,7 @@ class _Run:
     recipe: Recipe
     out_dir: Path
     checkpoint: folder.Checkpoint
-    learner: AnyLearner
+    learner: Learner
     logger: Logger
     on_progress: OnProgress
     on_evaluation: OnEvaluation
@@ -144,7 +136,7 @@ class _Run:
             with folder.reporting(self.out_dir / folder.CHECKPOINT, "is from another network than this recipe's"):
                 self.learner.policy.load_state_dict(done.policy)
                 self.learner.restore_optimizer(done.optimizer)
-            for name, network in self._networks().items():
+            for name, network in self.learner.networks().items():
                 folder.require_replaceable(self.out_dir / name, network.arrays, done.steps)
         elif start is not None:
             self._load_into_actors({name: torch.tensor(array) for name, array in start.network.arrays.items()})
@@ -232,17 +224,11 @@ class _Run:
         done.seconds, self._saved_at = done.seconds + now - self._saved_at, now
         done.policy, done.optimizer = self.learner.policy.state_dict(), self.learner.optimizer_state()
         folder.save_checkpoint(self.out_dir, done)
-        for name, network in self._networks().items():
+        for name, network in self.learner.networks().items():
             self._save_weights(name, network, done.steps)
 
-    def _networks(self) -> dict[str, AnyNetwork]:
-        """The learner's networks, by the names of their files."""
-        return dict(zip(folder.weights_files(self.recipe.networks), self.learner.export(), strict=True))
-
-    def _save_weights(self, name: str, network: AnyNetwork, steps: int) -> None:
-        recipe = self.recipe.stored()
-        network = replace(network, sweeps=sweeps_of_recipe(recipe))
-        write_atomically(self.out_dir / name, [pack_network(network, {"recipe": recipe, "steps": steps})])
+    def _save_weights(self, name: str, network: TurnNetwork, steps: int) -> None:
+        write_atomically(self.out_dir / name, [pack(network, self.recipe, steps)])
 
     def _load_into_actors(self, weights: Mapping[str, torch.Tensor]) -> None:
         for actor in self.learner.actors:
@@ -308,15 +294,15 @@ def torch_on(name: str, threads: int | None) -> Iterator[torch.device]:
 @contextmanager
 def learner_class_for(
     recipe: Recipe, ray_address: str | None, actor: ActorClass | None = None
-) -> Iterator[Callable[..., AnyLearner]]:
+) -> Iterator[Callable[..., Learner]]:
     if recipe.rllib is None:
         if ray_address is not None:
-            raise FieldError("ray", "is for a recipe with the table rllib, such as the built-in one of that name")
+            raise FieldError("ray", "is for a recipe with the table rllib; add one, as with --set rllib.runners=2")
         yield partial(Learner, actor=actor or TurnActor)
         return
     require_rllib()
     # With fewer CPUs than runners, RLlib would wait for the missing CPUs for ever.
     with connected_ray(LOCAL if ray_address is None else ray_address, cpus=max(1, recipe.rllib.runners), echo=False):
-        from calbench_training.rllib import RllibLearner
+        from calbench_training.rllib.runners import RllibLearner
 
         yield partial(RllibLearner, actor=actor or TurnActor)

@@ -1,0 +1,1 @@
+"""PPO in RLlib, whose runners play the rollouts for the trainer's own learner. It needs the `ray` extra."""
