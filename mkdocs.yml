@@ -41,6 +41,7 @@ nav:
   - Guides:
       - guides/benchmark.md
       - guides/training.md
+      - guides/your-algorithm.md
       - guides/rllib.md
       - guides/language-models.md
       - guides/inspect.md

@@ -14,9 +14,12 @@ if TYPE_CHECKING:
     from calbench_training.sb3.policy import SlotPolicy
     from calbench_training.sb3.vec_env import SelfPlayVecEnv
     from calbench_training.trainer.loop import train
+    from calbench_training.wrappers import CurriculumWrapper, RoundRewardWrapper
 
 __all__ = [
+    "CurriculumWrapper",
     "Recipe",
+    "RoundRewardWrapper",
     "SelfPlayVecEnv",
     "SlotPolicy",
     "TurnModel",
@@ -44,6 +47,8 @@ class MissingExtraError(ImportError):
 
 
 def __getattr__(name: str) -> Any:
+    if name in ("CurriculumWrapper", "RoundRewardWrapper"):  # They need no extra, but Numba is slow to load.
+        return getattr(import_module(f"{__name__}.wrappers"), name)
     if name not in _LAZY_MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     if problem := missing_extra("ray", RLLIB_PACKAGES) if name == "rllib_config" else missing_extra("train", _EXTRA):

@@ -1,6 +1,6 @@
 """The games of training, and the rollouts that an actor plays in them.
 
-With the round's reward, each round is an episode, and its prices are the slopes of the score where good teams play.
+With the round's reward, each round is an episode.
 """
 
 from collections.abc import Callable, Sequence
@@ -22,13 +22,9 @@ from calbench_env.vector.kernel import KEEP, PLAY
 from calbench_training.ppo import steps
 from calbench_training.ppo.arrays import PLACE, TERMS, Rows, Table, rows_for
 from calbench_training.ppo.channels import CHANNELS, OPEN
+from calbench_training.ppo.prices import write_prices
 from calbench_training.recipe import Recipe, Variant, generator_settings
 
-# The slope of x / (x + s) is 1 / (s (1 + x / s)^2). These are the slopes times s. The first is averaged over games.
-_COST_SLOPE, _VPS_SLOPE, _MESSAGE_SLOPE, _EXPOSURE_SLOPE = 0.85, 0.6, 0.33, 0.38
-_WHOLE_GAME = 1.15  # A game's exposure over the sum of its rounds'. A booked slot tells later meetings something too.
-_AGREEMENT = 0.15  # The bonus for picking the others' slot, until talk has its price.
-_EARLY_FAILURE = 0.2  # A failure costs this share of its price at first, so that it does not drown the costs.
 _FAILURE_MARK = 10**6  # The environment charges this for a failure, so that failures can be read off its rewards.
 _TOTALS = ("rounds", "failures", "regrets", "messages", "notices", "consults", "moved")
 
@@ -101,14 +97,7 @@ class Games:
         terms["channel"] = CHANNELS.index(curriculum.channel) * narrow
         terms["moves"] = "move" in turns.statements and terms["channel"] == OPEN
         terms["loss"] = curriculum.loss_at(progress)
-        terms["failure"] = weights.failure * turns.failure_price * (_EARLY_FAILURE + (1 - _EARLY_FAILURE) * pressure)
-        terms["regret"], terms["agreement"] = (
-            _COST_SLOPE * (weights.excess + weights.worst),
-            _AGREEMENT * (1 - pressure),
-        )
-        terms["word"] = turns.word_price * talk["vps"] * _VPS_SLOPE / 0.5
-        terms["message"] = talk["messages"] * _MESSAGE_SLOPE / 3
-        terms["notice"] = turns.information_price * talk["vps"] * _EXPOSURE_SLOPE * _WHOLE_GAME
+        write_prices(terms, weights, turns, pressure)
         self._table.last[:], self._table.places["latest"], self._table.places["live"] = NONE, NONE, False
 
     def take_totals(self) -> dict[str, float]:

@@ -14,6 +14,7 @@ from calbench_env.vector.numba_adapter import by_reference, compiled, entry_poin
 from calbench_training.ppo import arrays
 from calbench_training.ppo.arrays import CUT_OFF, ENDS, Rows, Table
 from calbench_training.ppo.channels import OPEN, narrow
+from calbench_training.ppo.prices import decision_reward
 from calbench_training.ppo.regret import move_regret, write_hidden
 from calbench_training.ppo.twins import fork, messages_differ, notice
 
@@ -24,9 +25,6 @@ _MOVE = int(Say.MOVE)
 CONFIRM_LEAK = FULL_LEAK / UNIT
 # A twin changes only participants' cells. So to consult other attendees costs a flat share of a listener's notice.
 CONSULT_NOTICES = 0.4
-# The regret of the last slot over the first. Errands move to the first free slots, so if meetings do too, the calendars
-# stay free in the same slots.
-_LATE = 0.012
 
 
 @entry_point
@@ -187,8 +185,7 @@ def settle(rows: Rows, table: Table, rewards: Array, failures: Array, ended: Arr
             regret = _own_regret(inputs, own) if games is None else table.regrets[at, turn.picked]
             agreed = rows.hidden[place.row, turn.picked, arrays.CHOSEN] if size > 1 else inputs[own + roles.CONFIRMED]
             if terms.by_round:
-                cost = terms.regret * (regret + _LATE * turn.picked / rows.hidden.shape[1])
-                turn.reward += terms.agreement * agreed - cost / (1 if terms.individual else size)
+                turn.reward += decision_reward(terms, regret, agreed, turn.picked, rows.hidden.shape[1], size)
             terms.rounds += place.new_round
             terms.regrets += regret / size
         for stream in range(streams):
