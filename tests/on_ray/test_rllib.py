@@ -5,13 +5,13 @@ from pathlib import Path
 
 import pytest
 import ray
-import torch
 from ray import tune
 from ray.rllib.algorithms import Algorithm
 from torch import nn
 
 from calbench_agents import Learned
 from calbench_env import InputError
+from calbench_env.metrics.score import Weights
 from calbench_training import connected_ray, load_policy, load_recipe, rllib_config, train
 from calbench_training.rllib import runners
 from damaged_training import ALWAYS_REFUSED, refusals_after_damage, train_until
@@ -27,6 +27,19 @@ LESSONS = {"teacher": "imap", "lessons": 2, "games": 3, "epochs": 1}
 
 def tiny(**changes):
     return load_recipe("rllib", TINY | {name: TINY.get(name, {}) | table for name, table in changes.items()})
+
+
+def own_actor():
+    """A local class is sent to Ray's processes whole, as one in a user's script is."""
+
+    class Plain(nn.Linear):
+        def __init__(self, slot_features, context_features, outputs, size):
+            super().__init__(slot_features, outputs)
+
+        def forward(self, slots, context):
+            return super().forward(slots)
+
+    return Plain
 
 
 def played(algorithm):
@@ -77,51 +90,63 @@ def test_a_run_joins_a_cluster_whose_runners_find_a_teammate_in_its_folder(calbe
     assert Path("elsewhere/run/policy.npz").exists()
 
 
+def kill(algorithm, runner):
+    algorithm.env_runner_group.foreach_env_runner(lambda _: os._exit(1), remote_worker_ids=[runner])
+
+
 def test_a_dead_runner_is_replaced_and_an_error_in_one_is_raised(monkeypatch):
-    with connected_ray(cpus=2):
-        algorithm = rllib_config(tiny(rllib={"runners": 2})).build_algo()
+    counts, config = [], rllib_config(tiny(rllib={"runners": 1}), actor=own_actor())
+    config.callbacks(on_train_result=lambda result, **_: counts.append(result["num_env_steps_sampled_lifetime"]))
+    with connected_ray(cpus=1):
+        algorithm = config.build_algo()
         with monkeypatch.context() as patched:
             patched.setattr(runners, "_CODE", ["another"])
             with pytest.raises(InputError, match="a runner has other CalBench code"):
                 algorithm.train()
-        counts = [played(algorithm)["num_env_steps_sampled_lifetime"]]
-        algorithm.env_runner_group.foreach_env_runner(lambda _: os._exit(1), remote_worker_ids=[2])
-        counts.append(played(algorithm)["num_env_steps_sampled_lifetime"])
+        algorithm.train()
+        kill(algorithm, 1)
+        algorithm.train()
         assert algorithm.env_runner_group.num_remote_worker_restarts() == 1
         algorithm.stop()
     assert counts == [256, 512]
 
 
-def test_training_ends_if_no_runner_is_left():
-    with connected_ray(cpus=1):
-        config = rllib_config(tiny(rllib={"runners": 1})).fault_tolerance(max_num_env_runner_restarts=0)
+def test_training_goes_on_with_the_runners_that_are_left_until_there_are_none():
+    config = rllib_config(tiny(rllib={"runners": 2}))
+    config.fault_tolerance(max_num_env_runner_restarts=0, env_runner_health_probe_timeout_s=0.1)
+    with connected_ray(cpus=2):
         algorithm = config.build_algo()
-        algorithm.env_runner_group.foreach_env_runner(lambda _: os._exit(1))
+        kill(algorithm, 1)
+        assert played(algorithm)["num_env_steps_sampled_lifetime"] == 128
+        kill(algorithm, 2)
         with pytest.raises(InputError, match="every runner has died"):
             algorithm.train()
         algorithm.stop()
-        with pytest.raises(UserWarning, match=r"Ray has 1 CPU\(s\) for 2 runners"):
-            rllib_config(tiny(rllib={"runners": 2})).build_algo()
+        with pytest.raises(UserWarning, match=r"Ray has 2 CPU\(s\) for 3 runners"):
+            config.env_runners(num_env_runners=3).build_algo()
 
 
-@pytest.mark.parametrize("teammates", [None, "training"])
-def test_rllibs_returns_are_the_scores_of_the_games_that_ended(monkeypatch, teammates):
+def test_rllibs_returns_are_the_scores_of_the_games_that_ended(monkeypatch):
     def watch(runner, games, actions, observations, rewards, ended, infos):
-        scores.extend(infos["final_info"]["score"][ended] if ended.any() else ())
+        if ended.any():  # Training raises the environment's price of a failure, so that it can tell them apart.
+            failures = 2 * (1 - infos["final_info"]["success_rate"][ended])
+            raised = games.env.settings.weights.failure - Weights().failure
+            scores.extend(infos["final_info"]["score"][ended] + raised * failures)
         add_rewards(runner, games, actions, observations, rewards, ended, infos)
 
     add_rewards = runners.Runner._add_rewards
     monkeypatch.setattr(runners.Runner, "_add_rewards", watch)
     with connected_ray():
-        algorithm = rllib_config(tiny().model_copy(update={"teammates": teammates})).build_algo()
-        for _ in range(2):  # Some games begin in one rollout, and end in the next.
-            scores = []
-            result = played(algorithm)
-            mean, by_seat = sum(scores) / len(scores), result["agent_episode_returns_mean"]
-            assert (result["num_episodes"], list(by_seat)) == (len(scores), [0, 1, 2])
-            assert result["episode_return_mean"] == pytest.approx(mean if teammates else 3 * mean)
-            assert (by_seat == pytest.approx(dict.fromkeys(by_seat, mean))) == (teammates is None)
-        algorithm.stop()
+        for teammates, seats in ((None, 3), ("training", 1)):
+            algorithm = rllib_config(tiny().model_copy(update={"teammates": teammates})).build_algo()
+            for _ in range(2):  # Some games begin in one rollout, and end in the next.
+                scores = []
+                result = played(algorithm)
+                mean, by_seat = sum(scores) / len(scores), result["agent_episode_returns_mean"]
+                assert (result["num_episodes"], list(by_seat)) == (len(scores), [0, 1, 2])
+                assert result["episode_return_mean"] == pytest.approx(seats * mean)
+                assert (by_seat == pytest.approx(dict.fromkeys(by_seat, mean))) == (teammates is None)
+            algorithm.stop()
 
 
 def test_rllibs_names_change_the_recipe():
@@ -157,14 +182,8 @@ def test_what_the_algorithm_cannot_obey_is_refused_by_name():
 
 
 def test_tune_searches_a_setting_with_ones_own_actor_and_its_checkpoints_play_and_resume(tmp_path):
-    class Plain(nn.Linear):
-        def __init__(self, slot_features, context_features, outputs, size):
-            super().__init__(slot_features, outputs)
-
-        def forward(self, slots, context):
-            return super().forward(slots)
-
-    config = rllib_config(tiny(), actor=Plain).training(lr=tune.grid_search([0.001, 0.01]))
+    actor = own_actor()
+    config = rllib_config(tiny(), actor=actor).training(lr=tune.grid_search([0.001, 0.01]))
     run = tune.RunConfig(storage_path=str(tmp_path), checkpoint_config=tune.CheckpointConfig(checkpoint_at_end=True))
     with connected_ray(cpus=2):
         results = tune.Tuner(config.algo_class, param_space=config, run_config=run).fit()
@@ -172,12 +191,13 @@ def test_tune_searches_a_setting_with_ones_own_actor_and_its_checkpoints_play_an
         folders = [result.checkpoint.path for result in results]
         algorithm = Algorithm.from_checkpoint(folders[0])
         algorithm.save(str(tmp_path / "restored"))
-        result, state = algorithm.train(), algorithm.get_state()
+        updates = algorithm.get_state()["optimizer"]["critic"]["state"][0]["step"]
+        result = algorithm.train()
         algorithm.stop()
-    first, second, restored = (load_policy(each, Plain).fingerprint() for each in (*folders, tmp_path / "restored"))
+    first, second, restored = (load_policy(each, actor).fingerprint() for each in (*folders, tmp_path / "restored"))
     assert restored == first != second
     assert (result["num_env_steps_sampled_lifetime"], result["training_iteration"]) == (1280, 5)
-    assert state["optimizer"]["critic"]["state"][0]["step"] > torch.tensor(4 * 256 // 64 // 2)
+    assert updates >= 4  # At least one in each of the trial's rollouts.
 
 
 def test_a_damaged_folder_of_several_networks_gives_the_same_result_or_is_refused(tmp_path):

@@ -27,9 +27,11 @@ _PPO = {
     "num_epochs": "epochs",
     "rollout_fragment_length": "rollout_steps",
 }
-_OBEYED = {*_PPO, "lambda", "seed", "env_config", "num_env_runners", "recipe", "actor", "callbacks_on_train_result"}
-_OBEYED |= {"num_cpus_per_env_runner", "custom_resources_per_env_runner", "max_num_env_runner_restarts"}
+_OBEYED = {*_PPO, "lambda", "seed", "env_config", "num_env_runners", "recipe", "actor"}
+_OBEYED |= {"callbacks_on_train_result", "num_cpus_per_env_runner", "custom_resources_per_env_runner"}
+_OBEYED |= {"max_num_env_runner_restarts", "env_runner_health_probe_timeout_s"}
 _OBEYED |= {"num_cpus_for_main_process", "num_gpus_per_learner", "placement_strategy", "log_sys_usage"}
+_OBEYED |= {"class", "__stdout_file__", "__stderr_file__"}  # RLlib and Tune add these.
 
 
 class RecipeConfig(PPOConfig):  # type: ignore[misc]
@@ -42,6 +44,8 @@ class RecipeConfig(PPOConfig):  # type: ignore[misc]
         self.gamma, self.use_kl_loss, self.grad_clip = 1.0, False, 0.5  # These are fixed.
 
     def validate(self) -> None:
+        if self.in_evaluation:  # RLlib derives such a config for Tune, though no evaluation uses it.
+            return
         defaults = RecipeConfig().to_dict()
         for name, value in self.to_dict().items():
             if name not in _OBEYED and value != defaults.get(name):

@@ -6,6 +6,7 @@ import warnings
 from contextlib import suppress
 from copy import deepcopy
 from functools import cached_property
+from time import monotonic, sleep
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -121,9 +122,14 @@ class RllibLearner(Learner):
         return joined(samples)
 
     def _replies(self, request: _Request) -> list[Any]:
-        """Those of the runners that live. One that dies misses this rollout, and is replaced for the next."""
+        """Those of the runners that live. Ray restarts one that dies, and it is waited for only if none is left."""
+        group = self.runners
         for _ in range(_ATTEMPTS):
-            self.runners.probe_unhealthy_env_runners()
-            if replies := self.runners.foreach_env_runner(lambda runner: runner.sample(request)):
+            deadline = monotonic() + self.config.env_runner_health_probe_timeout_s
+            group.probe_unhealthy_env_runners()
+            while group.num_remote_workers() and not group.num_healthy_remote_workers() and monotonic() < deadline:
+                sleep(0.5)
+                group.probe_unhealthy_env_runners()
+            if replies := group.foreach_env_runner(lambda runner: runner.sample(request)):
                 return list(replies)
-        raise InputError(f"every runner has died, {_ATTEMPTS} times in a row")
+        raise InputError("every runner has died, and restarting them did not help")
