@@ -69,6 +69,7 @@ bench: .venv/.dev .venv/ray/.ready
 	$(BIN)/python benchmarks/speed/vector.py
 	$(BIN)/python benchmarks/speed/turns.py
 	$(BIN)/python benchmarks/speed/teammates.py
+	$(BIN)/python benchmarks/speed/training.py
 	$(BIN)/python benchmarks/speed/concurrency.py
 	$(BIN)/python benchmarks/speed/report.py
 	$(BIN)/python benchmarks/speed/sizes.py
