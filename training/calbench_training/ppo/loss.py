@@ -18,6 +18,7 @@ from calbench_training.ppo.networks import Choices, Distribution, logits_of, spl
 from calbench_training.ppo.steps import CONFIRM_LEAK, CONSULT_NOTICES, write_advantages
 
 _CHUNK = 512  # Batches of about this size stay in the processor's cache.
+_LIKELY = -0.7  # The log of about a half.
 _SURE = -0.02  # A turn whose log-probability is above this gives hardly any gradient.
 
 
@@ -76,7 +77,8 @@ class Loss:
         logits = logits_of(self.actor, inputs, self.vocabulary, batch.seats[both])
         distribution = Distribution(logits, batch.listeners[both])
         choices = Choices(*(each[rows] for each in batch.choices))
-        ratios, advantages = (distribution.log_prob(choices) - batch.log_probs[rows]).exp(), batch.advantages[rows]
+        log_ratios = distribution.log_prob(choices) - batch.log_probs[rows]
+        ratios, advantages = log_ratios.exp(), batch.advantages[rows]
         gain = torch.minimum(ratios * advantages, ratios.clamp(1 - self.clip_range, 1 + self.clip_range) * advantages)
 
         said, gates = distribution.said.exp(), distribution.gates.sigmoid()
@@ -97,7 +99,10 @@ class Loss:
             real, twin = (_Chances(*(each[..., part] for each in chances)) for part in (twinned, slice(count, None)))
             same = _chance_of_same(real, twin, slots[twinned] != slots[count:], self.vocabulary)
             price = price.index_add(0, twinned, ((1 - same) * batch.unaware[rows[twinned]].T).sum(0) * notice[twinned])
-        loss = (price - gain) / self.scale
+        # PPO's clip does not hold back the price, and a rollout cannot show the worth of a message that is always sent.
+        # So one update could end that message for good. This holds likely turns within the clip.
+        held = (-self.clip_range - log_ratios).relu() * (batch.log_probs[rows] > _LIKELY)
+        loss = (price - gain) / self.scale + held
         if self.slot_entropy or self.gate_entropy:
             of_slots, of_gates = distribution.entropies(choices)
             loss = loss - self.slot_entropy * of_slots - self.gate_entropy * of_gates
