@@ -89,8 +89,9 @@ _RETIRED = {
 
 
 def upgrade_recipe(stored: dict[str, Any]) -> dict[str, Any]:
-    """Turn the retired settings that have an equivalent into the table `curriculum`. Warn of the rest, and drop it."""
-    recipe, old = {table: given for table, given in stored.items() if (table, given) != ("turns", None)}, {}
+    """Turn the retired settings that have an equivalent into the table `curriculum`. Drop others, with a warning."""
+    recipe = {table: given for table, given in stored.items() if table != "turns" or given is not None}
+    old: dict[str, Any] = {}
     for table, names in _RETIRED.items():
         if isinstance(given := stored.get(table), dict):
             recipe[table] = {name: value for name, value in given.items() if name not in names}

@@ -4,6 +4,7 @@ They address the next participant in the speaker order, and all the others toget
 """
 
 import numpy as np
+from numpy.typing import NDArray
 
 from calbench_agents.learned.network import Integers, TurnNetwork, Vocabulary
 from calbench_env.encoding import GlobalFeature, PairFeature, PeerFeature, SlotFeature
@@ -49,7 +50,7 @@ class FirstVocabulary(Vocabulary):
             parts.ask[:] = roles.T @ (outputs[:, -_ROLES:].mean(0) > 0)
         return action
 
-    def _inputs(self, observation: Floats, layout: TurnLayout, roles: Integers) -> tuple[Floats, Floats]:
+    def _inputs(self, observation: Floats, layout: TurnLayout, roles: NDArray[np.bool_]) -> tuple[Floats, Floats]:
         turn = layout.split_observation(observation)
         general, by_peer, by_slot = layout.base.split(turn.base)
         means = (roles / np.maximum(1, roles.sum(1, keepdims=True))).astype(np.float32)

@@ -102,7 +102,7 @@ class Loss:
         # PPO's clip does not hold back the price, and a rollout cannot show the worth of a message that is always sent.
         # So one update could end that message for good. This holds likely turns within the clip.
         held = (-self.clip_range - log_ratios).relu() * (batch.log_probs[rows] > _LIKELY)
-        loss = (price - gain) / self.scale + held
+        loss: Tensor = (price - gain) / self.scale + held
         if self.slot_entropy or self.gate_entropy:
             of_slots, of_gates = distribution.entropies(choices)
             loss = loss - self.slot_entropy * of_slots - self.gate_entropy * of_gates

@@ -1,16 +1,12 @@
-"""The PyTorch version of the network in `calbench_agents.learned.network`, which describes the architecture."""
+"""The PyTorch version of the network for integer actions in `calbench_agents.learned.network`."""
 
 from math import log
-from typing import Any
 
 import torch
-from gymnasium import spaces
 from torch import Tensor, nn
 
 from calbench_agents.learned.network import Network, NetworkSettings, Sweeps
 from calbench_env.encoding import GlobalAction, Layout, SlotAction
-
-_MASKED_LOGIT = -1e8
 
 
 class _Block(nn.Module):
@@ -64,26 +60,3 @@ class Actor(nn.Module):
         arrays = {name: tensor.cpu().numpy().copy() for name, tensor in self.state_dict().items()}
         sweeps = None if max_sweeps is None else Sweeps(least=max_sweeps, most=max_sweeps)
         return Network(self.layout, size=self.size, arrays=arrays, sweeps=sweeps)
-
-
-def masked_log_probs(logits: Tensor, masks: Any) -> Tensor:
-    if masks is not None:
-        logits = logits.masked_fill(torch.as_tensor(masks, device=logits.device) == 0, _MASKED_LOGIT)
-    return logits.log_softmax(1)
-
-
-def actor_and_critic(observation_space: spaces.Space[Any], size: NetworkSettings) -> tuple[Actor, nn.Sequential]:
-    """Build both networks. The critic's input is the actor's concatenated summaries, so it sees one seat's view too."""
-    assert isinstance(observation_space, spaces.Dict)
-    features, actions = (spaces.flatdim(observation_space[key]) for key in ("observation", "action_mask"))
-    actor, width = Actor(Layout.of_sizes(features, actions), size), size.context_width
-    critic = nn.Sequential(nn.Linear(actor.num_summaries, width), nn.ReLU(), nn.Linear(width, 1))
-    for parameter in critic[-1].parameters():
-        nn.init.zeros_(parameter)
-    return actor, critic
-
-
-def optimizer_for(actor: Actor, critic: nn.Module, learning_rate: float) -> torch.optim.Adam:
-    """Adam with two parameter groups: first the actor's, then the critic's."""
-    groups = [{"params": actor.parameters()}, {"params": critic.parameters()}]
-    return torch.optim.Adam(groups, lr=learning_rate, eps=1e-6, fused=True)

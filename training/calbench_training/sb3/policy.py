@@ -8,10 +8,13 @@ from gymnasium import spaces
 from sb3_contrib.common.maskable.distributions import MaskableDistribution
 from sb3_contrib.common.maskable.policies import MaskableActorCriticPolicy
 from stable_baselines3.common.type_aliases import PyTorchObs, Schedule
-from torch import Tensor
+from torch import Tensor, nn
 
 from calbench_agents.learned.network import NetworkSettings
-from calbench_training.sb3.actor import actor_and_critic, masked_log_probs, optimizer_for
+from calbench_env.encoding import Layout
+from calbench_training.sb3.actor import Actor
+
+_MASKED_LOGIT = -1e8
 
 
 class SlotPolicy(MaskableActorCriticPolicy):
@@ -32,8 +35,14 @@ class SlotPolicy(MaskableActorCriticPolicy):
         super().__init__(observation_space, action_space, lr_schedule, **options)
 
     def _build(self, lr_schedule: Schedule) -> None:
-        self.actor, self.critic = actor_and_critic(self.observation_space, self._size)
-        self.optimizer = optimizer_for(self.actor, self.critic, lr_schedule(1))
+        assert isinstance(self.observation_space, spaces.Dict)
+        features, actions = (spaces.flatdim(self.observation_space[key]) for key in ("observation", "action_mask"))
+        self.actor, width = Actor(Layout.of_sizes(features, actions), self._size), self._size.context_width
+        self.critic = nn.Sequential(nn.Linear(self.actor.num_summaries, width), nn.ReLU(), nn.Linear(width, 1))
+        for parameter in self.critic[-1].parameters():
+            nn.init.zeros_(parameter)
+        groups = [{"params": self.actor.parameters()}, {"params": self.critic.parameters()}]  # As in saved models.
+        self.optimizer = torch.optim.Adam(groups, lr=lr_schedule(1), eps=1e-6, fused=True)
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
         return super()._get_constructor_parameters() | {"network": self._size.model_dump()}
@@ -64,7 +73,9 @@ class SlotPolicy(MaskableActorCriticPolicy):
     def _log_probs_and_values(self, observations: PyTorchObs, masks: Any) -> tuple[Tensor, Tensor]:
         assert isinstance(observations, dict)
         logits, summaries = self.actor(observations["observation"])
-        return masked_log_probs(logits, masks), self.critic(torch.cat(summaries, 1))
+        if masks is not None:
+            logits = logits.masked_fill(torch.as_tensor(masks, device=logits.device) == 0, _MASKED_LOGIT)
+        return logits.log_softmax(1), self.critic(torch.cat(summaries, 1))
 
 
 def _sample(probs: Tensor) -> Tensor:

@@ -215,7 +215,8 @@ class _Run:
             logger.record(f"held_out/{own}{name}", value)
         logger.dump(done.steps)
         self.save()
-        self.on_evaluation(done.curve[-1])
+        with pinned_weights({}):  # The caller may load the weights that have just been saved.
+            self.on_evaluation(done.curve[-1])
 
     def _save_checkpoint(self) -> None:
         done, now = self.checkpoint, perf_counter()
