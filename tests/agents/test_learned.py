@@ -1,12 +1,9 @@
-"""The policy `learned`, and its weights file."""
+"""Weights files of every kind and version. `test_shipped.py` has the two that ship."""
 
 import io
 import json
 import shutil
-import subprocess
-import sys
 import zipfile
-from statistics import fmean
 
 import gymnasium
 import numpy as np
@@ -15,59 +12,59 @@ import pytest
 import calbench_env
 from calbench_agents import Learned, make_policy
 from calbench_agents.baselines import BASELINES
-from calbench_agents.learned.policy import SHIPPED
 from calbench_env import InputError
 from calbench_eval import evaluate, play
 from helpers import FIXTURES
+from stored_weights import EXPECTED, INTEGERS, TRAINING, TURNS, digests_of
 
 pytestmark = pytest.mark.usefixtures("no_exposure")
 
 
-def rewritten(path, header=None, **changes):
-    """A copy of the shipped weights with other header fields or arrays. An array of None is left out."""
-    with np.load(SHIPPED) as stored:
+def rewritten(path, header=None, source=INTEGERS, **changes):
+    """A copy of stored weights with other header fields or arrays. An array of None is left out."""
+    with np.load(source) as stored:
         arrays = dict(stored) | changes
     arrays["header"] = np.array(json.dumps(json.loads(arrays["header"].item()) | (header or {})))
     np.savez(path, **{name: array for name, array in arrays.items() if array is not None})
     return path
 
 
-def test_it_beats_the_papers_baselines_on_unseen_tasks():
-    tasks = calbench_env.generate_scenarios(30, seed=3, like="varied")
-    games = {team: [play(task, team).metrics() for task in tasks] for team in ("learned", *BASELINES)}
-    scores = {team: fmean(game.score for game in played) for team, played in games.items()}
-    assert scores.pop("learned") > max(scores.values()) + 0.03
-    assert {(game.success_rate, game.invalid_turns) for game in games["learned"]} == {(1, 0)}
+@pytest.mark.parametrize("name", EXPECTED)
+def test_stored_weights_play_every_turn_as_the_code_that_wrote_them_did(name):
+    assert digests_of(FIXTURES / name) == EXPECTED[name]
 
 
-def test_a_turn_depends_on_the_view_alone():
-    env, team = calbench_env.env(), [Learned() for _ in range(5)]
-    env.reset(seed=0)
-    while not env.game.over:
-        turn = team[env.game.agent].act(env.view())
-        assert turn == Learned().act(env.view())
-        env.step(turn)
+@pytest.mark.parametrize("name", EXPECTED)
+def test_a_saved_copy_plays_the_same(name, tmp_path):
+    Learned(FIXTURES / name).save(tmp_path / "copy.npz")
+    assert digests_of(tmp_path / "copy.npz", games=1) == EXPECTED[name][:1]
 
 
-def test_both_networks_play_without_numba_or_torch():
-    code = (
-        "import sys, calbench_env, calbench_eval.cli, calbench_training;"
-        "calbench_eval.play(calbench_env.load_suite()[0], ['learned', 'emergent'] * 2 + ['learned']);"
-        "print(sorted({'matplotlib', 'numba', 'stable_baselines3', 'torch'} & set(sys.modules)))"
-    )
-    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "[]"
+@pytest.mark.parametrize("spec", ["learned:fallback=off", "emergent:fallback=on", f"learned:{TURNS}:fallback=on"])
+def test_the_setting_of_the_retired_script_is_refused_by_name(spec):
+    with pytest.raises(InputError, match="no script plays for a network any more, so leave out the setting fallback"):
+        make_policy(spec)
 
 
-@pytest.mark.parametrize("like", ["uniform", "varied", "blocked"])
-@pytest.mark.parametrize("other", ["imap", "sd-map", "dsm-private"])
-def test_it_sits_beside_scripted_policies_whatever_the_costs(like, other):
-    tasks = calbench_env.generate_scenarios(15, seed=3, like=like)
-    teams = [["learned" if (seat + index) % 5 < 2 else other for seat in range(5)] for index in range(15)]
-    assert sum(play(task, team).metrics().scheduled for task, team in zip(tasks, teams, strict=True)) >= 68
+@pytest.mark.parametrize(
+    ("weights", "game", "note"),
+    [
+        (TURNS, {}, None),
+        (TURNS, {"num_slots": 24, "num_agents": 9}, None),
+        (TURNS, {"num_slots": 8}, "was trained with 12 to 24 slots, not 8"),
+        (TURNS, {"meeting_size": 5}, "was trained with 2 to 4 participants, not 5"),
+        (INTEGERS, {}, None),
+        (INTEGERS, {"num_slots": 24}, "was trained with 16 slots, not 24"),
+    ],
+)
+def test_sizes_outside_training_are_named(weights, game, note):
+    assert Learned(weights).outside_training(calbench_env.generate_scenarios(1, **game)[0]) == note
 
 
-def test_the_shipped_file_is_small():
-    assert SHIPPED.stat().st_size < 500_000
+def test_eval_notes_a_size_outside_training(calbench):
+    calbench("generate", "--count", 1, "--slots", 8, "--out", "tasks.jsonl")
+    result = calbench("eval", "--team", f"learned:{INTEGERS}", "--tasks", "tasks.jsonl")
+    assert (result.status, "was trained with 16 slots, not 8" in result.err) == (0, True)
 
 
 def test_weights_of_format_1_still_play_as_they_did():
@@ -78,11 +75,11 @@ def test_weights_of_format_1_still_play_as_they_did():
 
 
 def test_a_path_can_be_a_file_or_a_runs_folder_and_is_read_afresh(tmp_path):
-    shutil.copy(SHIPPED, tmp_path / "policy.npz")
-    shipped = Learned().fingerprint()
-    assert make_policy(f"learned:{tmp_path}").fingerprint() == shipped
+    shutil.copy(INTEGERS, tmp_path / "policy.npz")
+    stored = Learned(INTEGERS).fingerprint()
+    assert make_policy(f"learned:{tmp_path}").fingerprint() == stored
     rewritten(tmp_path / "policy.npz", **{"slot_head.bias": np.ones(10, np.float32)})
-    assert make_policy(f"learned:{tmp_path / 'policy.npz'}").fingerprint() != shipped
+    assert make_policy(f"learned:{tmp_path / 'policy.npz'}").fingerprint() != stored
 
 
 def test_eval_does_not_resume_under_other_weights(calbench, tmp_path):
@@ -117,20 +114,10 @@ def test_a_run_that_was_begun_with_the_scripted_teams_as_the_default_resumes(cal
 @pytest.mark.parametrize("command", ["eval", "audit"])
 def test_a_task_of_another_shape_stops_a_run_before_it_starts(calbench, tmp_path, command):
     calbench("generate", "--count", 30, "--agents", 4, "--slots", 8, "--out", "tasks.jsonl")
-    result = calbench(command, "--team", "imap,learned,imap,imap", "--tasks", "tasks.jsonl")
+    result = calbench(command, "--team", f"imap,learned:{INTEGERS},imap,imap", "--tasks", "tasks.jsonl")
     assert (result.status, result.err.count("\n")) == (2, 1)
-    assert "learned: the weights are for 5 agents, not 4" in result.err
+    assert "learned.npz: the weights are for 5 agents, not 4" in result.err
     assert not (tmp_path / "runs").exists()
-
-
-@pytest.mark.parametrize(("agents", "slots", "plays"), [(5, 16, True), (5, 8, True), (4, 16, False)])
-def test_it_is_a_default_team_wherever_it_fits(calbench, agents, slots, plays):
-    calbench("generate", "--count", 1, "--agents", agents, "--slots", slots, "--out", "tasks.jsonl")
-    result = calbench("eval", "--tasks", "tasks.jsonl", "--json")
-    teams = [summary["team"] for summary in json.loads(result.out)["summaries"]]
-    assert teams == [*BASELINES, "sieve", *["learned"] * plays, "emergent"]
-    assert ("learned is left out" in result.err) != plays
-    assert ("note: learned was trained with 16 slots, not 8" in result.err) == (slots == 8)
 
 
 @pytest.mark.parametrize("teams", [[*BASELINES, "sieve"], [*BASELINES, "sieve", "learned"]])
@@ -160,8 +147,23 @@ def test_weights_that_do_not_match_are_refused(tmp_path, changes, message):
         make_policy(f"learned:{rewritten(tmp_path / 'bad.npz', **changes)}")
 
 
+@pytest.mark.parametrize(
+    ("header", "message"),
+    [
+        ({"version": 3}, "format version 3, and this release has 2"),
+        ({"version": 1}, "the header calls for"),
+        ({"vocabulary": {"statements": ["confirm"]}}, "the header calls for"),
+        ({"vocabulary": {"statements": ["shout"]}}, "statements"),
+        ({"actor": "Mine"}, "use calbench_training.load_policy"),
+    ],
+)
+def test_whole_turn_weights_that_do_not_match_are_refused(tmp_path, header, message):
+    with pytest.raises(InputError, match=message):
+        Learned(rewritten(tmp_path / "bad.npz", header, TRAINING / "policy.npz"))
+
+
 def test_files_that_are_not_weights_are_refused(tmp_path):
-    whole, archive = SHIPPED.read_bytes(), io.BytesIO()
+    whole, archive = INTEGERS.read_bytes(), io.BytesIO()
     with zipfile.ZipFile(archive, "w") as other:
         other.writestr("data", "{}")
     for content in (b"", b"text", whole[:-50], whole[:5000] + bytes(50) + whole[5050:], archive.getvalue()):

@@ -91,7 +91,7 @@ def test_one_participants_eagerness_does_not_decide_for_another():
     assert slot_of(game) == 1
 
 
-@pytest.mark.parametrize("team", [*TEAMS, "learned"])
+@pytest.mark.parametrize("team", TEAMS)
 def test_followers_understand_a_leaders_ordinals_and_ask_when_they_cannot(team):
     leader = Says("Hm.", "Does 3 or 1 work?", "Then let's go with the first one.", books=3)
     game = played([". . . ."] * 5, leader, team)

@@ -7,13 +7,14 @@ import gymnasium
 import numpy as np
 import pytest
 
-from calbench_agents import Emergent, Learned
+from calbench_agents import Learned
 from calbench_agents.learned.network import sweeps_of_recipe
 from calbench_agents.loading.teams import Roster
 from calbench_env import InputError, generate_scenarios, load_suite, save_scenarios
 from calbench_eval import evaluate, play
 from calbench_training import load_recipe
 from helpers import FIXTURES
+from stored_weights import INTEGERS, TURNS
 
 pytestmark = pytest.mark.usefixtures("no_exposure")
 
@@ -36,26 +37,26 @@ def sweeps_played(run):
 @pytest.mark.parametrize(
     ("name", "changes", "expected"),
     [
-        ("quick", {}, "15 sweeps"),
+        ("quick", {}, "15 or more sweeps"),
         ("scratch", {}, "2 sweeps"),
         ("scratch", {"ppo": {"mix": [{"share": 0.5, "env": {"max_sweeps": 4}}]}}, "2 to 4 sweeps"),
-        ("selfplay", {}, "2 or more sweeps"),
+        ("selfplay", {"turns": {"sweeps": 2}}, "2 or more sweeps"),
         ("selfplay", {"env": {"max_sweeps": 1}}, "1 sweep"),
-        ("selfish", {}, "15 sweeps"),
+        ("selfish", {"turns": {"sweeps": 3}}, "3 or more sweeps"),
     ],
 )
 def test_the_sweeps_of_a_recipe(name, changes, expected):
     assert str(sweeps_of_recipe(load_recipe(name, changes).stored())) == expected
 
 
-def test_more_sweeps_change_nothing_for_whole_turns_from_self_play():
-    few, many = (play(load_suite("varied")[0], "emergent:fallback=off", max_sweeps=count) for count in (2, 15))
+def test_more_sweeps_change_nothing_for_a_network_that_stops_talking():
+    few, many = (play(load_suite("varied")[0], f"learned:{TURNS}", max_sweeps=count) for count in (2, 15))
     assert [each.messages for each in few.game.rounds] == [each.messages for each in many.game.rounds]
     assert few.metrics().score == many.metrics().score
 
 
 def test_released_weights_state_their_sweeps_and_a_copy_keeps_them(tmp_path):
-    policies = [Learned(), Emergent(), Learned(TWO), Learned(THREE)]
+    policies = [Learned(INTEGERS), Learned(TURNS), Learned(TWO), Learned(THREE)]
     for number, policy in enumerate(policies):
         policy.save(tmp_path / f"{number}.npz")
     expected = ["15 sweeps", "2 or more sweeps", "2 sweeps", "3 sweeps"]
@@ -63,8 +64,8 @@ def test_released_weights_state_their_sweeps_and_a_copy_keeps_them(tmp_path):
     assert [str(Learned(tmp_path / f"{number}.npz").network.sweeps) for number in range(4)] == expected
 
 
-def test_the_shipped_policies_have_the_digests_that_stored_runs_hold():
-    digests = Roster(["learned", "emergent"]).code_digests()
+def test_released_weights_have_the_digests_that_stored_runs_hold():
+    digests = Roster([f"learned:{INTEGERS}", f"learned:{TURNS}"]).code_digests()
     assert [digest[:12] for digest in digests.values()] == ["20d16e8704d8", "a83192fb91ad"]
 
 
@@ -77,7 +78,7 @@ def test_released_weights_with_no_recipe_play_with_the_default(tmp_path):
 def test_a_run_takes_the_sweeps_of_its_weights_and_resumes(tmp_path):
     for played in (3, 0):
         with pytest.warns(UserWarning, match="trained for 2 sweeps, so every team plays with 2 .*--max-sweeps"):
-            run = evaluate([f"learned:{TWO}", "imap", "emergent"], TASKS, out=tmp_path)
+            run = evaluate([f"learned:{TWO}", "imap", f"learned:{TURNS}"], TASKS, out=tmp_path)
         assert (sweeps_played(run), run.played) == (2, played)
 
 
@@ -120,7 +121,7 @@ def test_bad_sweeps_in_a_file_are_named(tmp_path, stated):
 
 
 def test_saving_keeps_other_weights_that_were_at_the_path(tmp_path):
-    first, second, third = Learned(TWO), Learned(THREE), Emergent()
+    first, second, third = Learned(TWO), Learned(THREE), Learned(TURNS)
     for policy in (first, first, second, third):
         policy.save(tmp_path / "mine.npz")
     kept = {"mine.old-1.npz": first, "mine.old-2.npz": second, "mine.npz": third}

@@ -19,6 +19,7 @@ from calbench_env import InputError
 from calbench_env.encoding import spell
 from calbench_eval import play
 from helpers import open_action, reply, scenario
+from stored_weights import INTEGERS
 
 
 def make(**settings):
@@ -114,7 +115,7 @@ class Careless(Policy):
         ({"teammates": "imp"}, "teammates: imp: unknown policy; did you mean 'imap'"),
         ({"teammates": "imap,imap"}, "teammates: names 2 policies; give one, or one for each of 4 seats"),
         ({"teammates": None}, "teammates: should be a SPEC"),
-        ({"teammates": "learned", "num_agents": 4}, "teammates: learned: the weights are for 5 agents, not 4"),
+        ({"teammates": f"learned:{INTEGERS}", "num_agents": 4}, "teammates: .*: the weights are for 5 agents, not 4"),
         ({"teammates": Careless, "seat": 4}, "act must return a list"),
         ({"seat": 5}, "seat: should be a seat from 0 to 4"),
     ],

@@ -42,7 +42,7 @@ MODEL_FLAGS = "--team llm:MODEL --base-url URL --llm input_price=1 --llm output_
 SHORTER = {
     "eval": "--limit 2",
     "tournament": "--limit 1",
-    "train": "--teacher none --steps 1 --set ppo.envs=4 --set ppo.critic_first=0 --set ppo.free_talk=0 "
+    "train": "--teacher none --steps 1 --set ppo.envs=4 --set ppo.critic_first=0 "
     "--set evaluation.games=2 --set env.max_sweeps=1",
 }
 

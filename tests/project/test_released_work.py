@@ -1,4 +1,4 @@
-"""Models and folders of release 0.1 load, and go on as they did in that release."""
+"""Models and runs of release 0.1 go on as they did in that release. `test_folders.py` has its training folder."""
 
 import json
 import shutil
@@ -8,7 +8,7 @@ from sb3_contrib import MaskablePPO
 
 import unfinished
 from calbench_env import load_trace
-from calbench_training import Recipe, SlotPolicy, train
+from calbench_training import SlotPolicy
 from helpers import FIXTURES
 
 STORED = FIXTURES / "release-0.1"
@@ -34,11 +34,3 @@ def test_an_unfinished_run_with_a_model_goes_on_from_its_stored_turns_and_replie
     for old, new in zip(before, after, strict=True):
         assert (new.stored.status, new.exchanges[: len(old.exchanges)]) == ("ok", old.exchanges)
     assert run.spent.calls == sum(len(trace.exchanges) for trace in after) > sum(len(old.exchanges) for old in before)
-
-
-def test_an_unfinished_training_folder_goes_on_from_its_checkpoint(tmp_path, read_csv):
-    folder = shutil.copytree(STORED / "training", tmp_path / "training")
-    (first,) = read_csv(folder / "curve.csv")
-    curve = train(Recipe(**unfinished.RECIPE), folder).curve
-    assert [row["stage"] for row in curve] == ["lesson 1", "lesson 2", "ppo"]
-    assert read_csv(folder / "curve.csv")[0] == first

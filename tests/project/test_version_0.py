@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from calbench_agents import make_policy
-from calbench_agents.learned.policy import FORMAT_VERSION as WEIGHTS_VERSION
+from calbench_agents.learned.policy import VERSIONS as WEIGHTS_VERSIONS
 from calbench_env import load_scenarios, load_trace
 from calbench_env.scenarios import files as task_files
 from calbench_env.traces import files as trace_files
@@ -24,14 +24,16 @@ def test_playthrough(name):
 
 
 def test_every_version_of_every_format_has_its_fixtures():
-    versions = {task_files.FORMAT_VERSION, trace_files.FORMAT_VERSION, WEIGHTS_VERSION, RUN_FORMAT.version}
+    versions = {task_files.FORMAT_VERSION, trace_files.FORMAT_VERSION, RUN_FORMAT.version}
+    versions.update(*WEIGHTS_VERSIONS.values())
     for version in range(1, max(versions) + 1):
         assert (FIXTURES / f"format-{version}").is_dir()
 
 
 def test_stored_recipes_and_seats_open():
-    """`test_learned.py` plays the stored weights, and `test_training.py` resumes the stored training run."""
-    assert load_recipe(STORED / "recipe.toml").imitation.teacher == "sieve:privacy=0.01"
+    """`test_learned.py` plays the stored weights, and `test_folders.py` opens the stored training runs."""
+    with pytest.warns(UserWarning, match="no longer has the settings ppo.value_weight"):
+        assert load_recipe(STORED / "recipe.toml").imitation.teacher == "sieve:privacy=0.01"
     first, second = (make_policy(f"llm:{STORED / 'seats.toml'}").model_for(seat).settings for seat in (0, 1))
     assert (first.model, first.temperature, second.model, second.extra_body) == ("large", 0.5, "small", {"top_k": 20})
 

@@ -1,15 +1,16 @@
 """Recipes, and the flags that go on top of them."""
 
-import json
+import tomllib
+import warnings
 
-import numpy as np
 import pytest
 import torch
 
-from calbench_agents.learned.policy import SHIPPED
 from calbench_env import InputError
 from calbench_training import Recipe, load_recipe
 from calbench_training.recipe import built_in_recipes
+from helpers import FIXTURES
+from stored_weights import INTEGERS, TRAINING, TURNS
 
 
 def test_the_built_in_recipes_load():
@@ -22,15 +23,6 @@ def test_the_built_in_recipes_load():
         "selfplay": (5, 16),
         "shipped": (5, 16),
     }
-
-
-def test_the_shipped_weights_come_from_the_whole_of_the_shipped_recipe():
-    with np.load(SHIPPED) as stored:
-        origin = json.loads(stored["header"].item())["origin"]
-    recipe = load_recipe("shipped")
-    assert Recipe(**origin["recipe"]) == recipe
-    assert recipe.start_from is None
-    assert origin["steps"] >= recipe.ppo.steps
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
@@ -47,6 +39,56 @@ def test_changes_go_on_top_and_leave_the_rest():
 
 
 @pytest.mark.parametrize(
+    ("changes", "statements"),
+    [
+        ({"teammates": "imap"}, ("ask", "propose", "cost", "confirm")),
+        ({"imitation": {"teacher": "imap"}}, ("ask", "propose", "cost", "confirm")),
+        ({"teammates": "imap", "turns": {"statements": ["cost", "confirm"]}}, ("cost", "confirm")),
+        ({"teammates": "none", "imitation": {"teacher": "none"}}, ("confirm",)),
+    ],
+)
+def test_a_teacher_or_teammates_bring_the_statements_to_talk_with_them(tmp_path, changes, statements):
+    (tmp_path / "mine.toml").write_text("[turns]\nstatements = ['confirm']")
+    assert load_recipe(tmp_path / "mine.toml", changes).turns.statements == statements
+
+
+class TestEarlierRecipes:
+    @pytest.mark.parametrize("path", sorted(FIXTURES.glob("recipes-0.1/*.toml")), ids=lambda path: path.stem)
+    def test_each_that_was_built_in_keeps_every_setting_that_is_not_named_in_a_warning(self, path):
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            stored = load_recipe(path).stored()
+        named = " ".join(str(each.message) for each in caught)
+        for table, given in tomllib.loads(path.read_text()).items():
+            for name, value in given.items() if isinstance(given, dict) else ():
+                if name == "mix":
+                    assert all(new.items() >= old.items() for new, old in zip(stored[table][name], value, strict=True))
+                elif name == "free_talk":
+                    assert stored["curriculum"]["prices_rise"] == [value / given["steps"]] * 2
+                else:
+                    assert (f"{table}.{name}" in named) != (stored[table].get(name) == value), name
+
+    @pytest.mark.parametrize(
+        ("old", "curriculum"),
+        [
+            ({"ppo": {"steps": 1000, "free_talk": 250}}, {"prices_rise": (0.25, 0.25)}),
+            ({"ppo": {"steps": 1000, "free_talk": 250}, "turns": {"price_ramp": 0.5}}, {"prices_rise": (0.25, 0.75)}),
+            ({"ppo": {"steps": 10, "free_talk": 250}}, {"prices_rise": (1, 1)}),
+            ({"ppo": {"free_talk": 0}, "env": {"actions": "turns"}, "turns": None}, {}),
+            ({"turns": {"curriculum": False}}, {"sweeps_grow": (0, 0), "channel_opens": 0}),
+            ({"turns": {"curriculum": True}}, {}),
+        ],
+    )
+    def test_a_setting_that_has_an_equivalent_becomes_that_in_silence(self, old, curriculum):
+        assert Recipe(**old).curriculum == Recipe(curriculum=curriculum).curriculum
+
+    def test_any_other_is_named(self):
+        with pytest.warns(
+            UserWarning, match="the settings env.actions, ppo.free_talk, turns.brevity, and ignores them"
+        ):
+            assert Recipe(env={"actions": "integers"}, ppo={"free_talk": "much"}, turns={"brevity": 0}) == Recipe()
+
+
+@pytest.mark.parametrize(
     ("text", "message"),
     [
         ("", "holds no settings"),
@@ -59,13 +101,19 @@ def test_changes_go_on_top_and_leave_the_rest():
         ("ppo = 3", "ppo: should be an object"),
         ("[env]\nnum_slot = 3", "env.num_slot: unknown setting"),
         ("[env]\nstrict = true", "env.strict: cannot be set in a recipe"),
-        ("[env]\nreward_mode = 'individual'", "individual rewards need teammates, whole turns or RLlib"),
+        ("[turns]\nstatements = ['shout']", r"turns.statements\[0\]: should be 'ask', "),
+        ("[turns]\nstatements = ['cost']\n[curriculum]\nchannel = 'ring'", "turns.statements: has no confirm"),
+        ("[curriculum]\nprices_rise = [0.5, 0.1]", "curriculum.prices_rise: ends before it starts"),
+        ("[ppo]\nmix = [{share = 0.5, curriculum = {chanel = 'hub'}}]", "curriculum: chanel: unknown setting"),
+        ("[ppo]\nmix = [{share = 0.5, env = {truthful = false}}]", "cannot change truthful"),
         ("[rllib]\nruners = 1", "rllib.runers: unknown setting; did you mean 'runners'"),
-        ("[rllib]\n[ppo]\nsure_share = 1", "ppo.sure_share: cannot go with the table rllib"),
         ("# share\n[[ppo.mix]]\nshare = 0\n[[ppo.mix]]\n'share' = 2", r"ppo.mix\[1\].share: 2 is over"),
         ("[imitation]\nepochs = 1\n[ppo]\nepochs = 0", "ppo.epochs: should be greater"),
         ("[ppo]\nmix = [{share = 0.6}, {share = 0.6}]", "ppo.mix: the shares add up to 1.2"),
-        ("[ppo]\nmix = [{share = 0.5, env = {num_slots = 8}}]", r"ppo.mix\[0\].env: cannot change the number"),
+        (
+            "[imitation]\nmix = [{share = 0.5, env = {num_slots = 8}}]",
+            r"imitation.mix\[0\].env: cannot change the number",
+        ),
     ],
 )
 def test_a_bad_recipe_is_refused_by_file_and_setting(tmp_path, text, message):
@@ -84,12 +132,15 @@ def test_a_bad_recipe_is_refused_by_file_and_setting(tmp_path, text, message):
         (["--teammates", "imap,imap"], "--teammates: names 2 policies"),
         (["--costs", "vared"], "--costs: unknown mix"),
         (["--start-from", "nothing.npz"], "--start-from: nothing.npz: No such file"),
-        (["--start-from", SHIPPED, "--agents", 4], "--start-from: the weights are for 5 agents, not 4"),
+        (["--start-from", INTEGERS], f"another kind of network; imitate them with --teacher learned:{INTEGERS}"),
+        (["--start-from", f"learned:{TURNS}"], f"imitate them with --teacher learned:{TURNS}"),
+        (["--start-from", TRAINING, "--set", "env.truthful=false"], "the weights need env.truthful = true"),
+        (["--teacher", f"learned:{INTEGERS}", "--agents", 4], "the weights are for 5 agents, not 4"),
         (["--weight", "vsp=1"], "--weight: vsp: unknown setting"),
         (["--set", "ppo.env=1"], "ppo.env: unknown setting; did you mean 'envs'"),
         (["--set", "ppo"], "--set: expected distinct settings"),
         (["--set", "seed=1", "--seed", 2], "--set: seed is also set by its own flag"),
-        (["shipped", "--agents", 4], "error: imitation.mix[7].teammates: names 4 policies"),
+        (["--set", "ppo.mix=[{share=0.5,teammates='imap,imap'}]"], "error: ppo.mix[0].teammates: names 2 policies"),
         (["--costs", "1,-5"], "--costs: should be greater than or equal to 0"),
         (["--set", "env.self=3"], "env.self: unknown setting"),
         (["--out", "a,b"], "--out: cannot hold a comma"),

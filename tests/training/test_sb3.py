@@ -1,6 +1,4 @@
-"""Stable-Baselines3 on the environments, and the parts that training adds to it."""
-
-import copy
+"""Stable-Baselines3 on the environments, with our `VecEnv` and policy."""
 
 import gymnasium
 import numpy as np
@@ -8,6 +6,7 @@ import pytest
 import torch
 from sb3_contrib import MaskablePPO
 from sb3_contrib.common.maskable.evaluation import evaluate_policy
+from stable_baselines3 import PPO
 from stable_baselines3.common.env_checker import check_env
 from stable_baselines3.common.vec_env import DummyVecEnv, VecMonitor
 
@@ -18,8 +17,7 @@ from calbench_env import InputError
 from calbench_env.encoding import Layout
 from calbench_eval import play
 from calbench_training import SelfPlayVecEnv, SlotPolicy
-from calbench_training.actor import Actor
-from calbench_training.sb3.learner import SeatBuffer
+from calbench_training.sb3.actor import Actor
 from helpers import random_steps, scenario
 
 SMALL = {"num_agents": 3, "num_slots": 4, "num_meetings": 2, "meeting_size": 2}
@@ -170,37 +168,8 @@ def test_the_policy_draws_only_open_actions_by_the_stock_distributions_probabili
     )
 
 
-def buffer_of(seats, rewards, values, starts, gae_lambda):
-    env = calbench_env.env(**SMALL)
-    spaces = env.observation_space("agent_0"), env.action_space("agent_0")
-    buffer = SeatBuffer(len(seats), *spaces, device="cpu", gae_lambda=gae_lambda, gamma=1)
-    for column, given in zip(
-        ("seats", "rewards", "values", "episode_starts"), (seats, rewards, values, starts), strict=True
-    ):
-        getattr(buffer, column)[:, 0] = given
-    return buffer
-
-
-def test_a_seats_advantage_bootstraps_from_its_own_next_value_and_never_from_the_next_game():
-    buffer = buffer_of([0, 1, 0, 1, 0], [1, 2, 4, 8, 16], [10, 20, 30, 40, 50], [1, 0, 0, 0, 1], gae_lambda=0.5)
-    buffer.compute_returns_and_advantage(torch.tensor([100.0]), np.array([False]))
-    assert buffer.returns[:, 0].tolist() == [1 + 2 + (30 + 12) / 2, 2 + 4 + (40 + 8) / 2, 4 + 8, 8, 16 + 100]
-
-
-def test_with_one_seat_the_advantages_are_the_stock_ones():
-    rng = np.random.default_rng(0)
-    buffer = buffer_of([0] * 40, rng.random(40), rng.random(40), rng.random(40) < 0.2, gae_lambda=0.8)
-    stock, ending = copy.deepcopy(buffer), (torch.tensor([0.3]), np.array([True]))
-    buffer.compute_returns_and_advantage(*ending)
-    super(SeatBuffer, stock).compute_returns_and_advantage(*ending)
-    assert np.allclose(buffer.advantages, stock.advantages, atol=1e-5)
-
-
-def test_an_update_gets_every_unsure_step_and_a_share_of_the_rest():
-    buffer = buffer_of([0] * 1000, 0, np.arange(1000), 0, gae_lambda=1)
-    buffer.entropies[100:], buffer.sure_share = 0, 0.2
-    batches = [batch.old_values.tolist() for batch in buffer.get(64)]
-    given = {value for batch in batches for value in batch}
-    assert given >= set(range(100))
-    assert 260 < len(given) == sum(map(len, batches)) < 300
-    assert min(map(len, batches)) >= 64
+def test_stock_ppo_plays_whole_turns_with_no_masks():
+    games = SelfPlayVecEnv(4, actions="turns", num_agents=3, num_slots=5, num_meetings=1, max_sweeps=1)
+    assert PPO("MlpPolicy", games, n_steps=16, n_epochs=1, device="cpu").learn(64).num_timesteps == 64
+    with pytest.raises(InputError, match="whole turns have no masks"):
+        games.action_masks()

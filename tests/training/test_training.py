@@ -11,23 +11,25 @@ import time
 import numpy as np
 import pytest
 import torch
-from stable_baselines3.common.logger import Logger
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-import calbench_training
 from calbench_agents import Learned, Silent
-from calbench_agents.learned.network import NetworkSettings
+from calbench_env import InputError, load_suite
 from calbench_env.aec import CalBenchEnv
-from calbench_env.encoding import GlobalFeature, Layout
 from calbench_env.metrics.intervals import mean_of
-from calbench_training import load_recipe, train
-from calbench_training.actor import Actor
+from calbench_eval import play
+from calbench_training import Recipe, load_policy, load_recipe, train
 from calbench_training.episodes import evaluate_held_out
-from calbench_training.imitation import demonstrate
-from calbench_training.sb3.learner import Sb3Learner, training_games
-from helpers import FIXTURES, start_command
+from calbench_training.ppo.networks import TurnActor
+from calbench_training.ppo.sampler import Sampler
+from calbench_training.recipe import merged
+from damaged_training import train_until
+from hand_made import babbler, policy_of
+from helpers import start_command
+from stored_weights import TRAINING
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("no_exposure")]
+ends_early = pytest.mark.filterwarnings("ignore:the real game was never reached")
 
 BRIEF = """
 [env]
@@ -73,10 +75,10 @@ def test_a_run_leaves_weights_that_eval_plays_a_curve_and_logs(calbench, brief, 
         *("training.json", "checkpoint.pt", "policy.npz", "imitation.npz", "curve.csv", "curve.png", "tensorboard")
     }
     manifest = json.loads((folder / "training.json").read_text())
-    assert (manifest["version"], manifest["seed"], manifest["env"]["weights"]) == (1, 5, {"vps": 0.6})
+    assert (manifest["version"], manifest["seed"], manifest["env"]["weights"]) == (2, 5, {"vps": 0.6})
     logs = EventAccumulator(str(folder / "tensorboard")).Reload()
     assert logs.Scalars("held_out/score")[-1].value == pytest.approx(float(curve[-1]["score"]))
-    assert {"imitation/loss", "train/value_loss", "rollout/ep_rew_mean"} <= set(logs.Tags()["scalars"])
+    assert {"imitation/loss", "train/value_loss", "variant_0/failures"} <= set(logs.Tags()["scalars"])
     assert Learned(folder).fingerprint() != Learned(folder / "imitation.npz").fingerprint()
 
     calbench("generate", "--count", 2, "--agents", 3, "--slots", 4, "--meetings", 2, "--out", "tasks.jsonl")
@@ -85,76 +87,95 @@ def test_a_run_leaves_weights_that_eval_plays_a_curve_and_logs(calbench, brief, 
 
 
 def test_imitation_alone_comes_close_to_its_teacher(brief, tmp_path):
-    lessons = {"teacher": "imap", "games": 250, "epochs": 12, "batch_size": 64, "silences": 0.0}
+    lessons = {"teacher": "imap", "games": 100, "epochs": 8, "batch_size": 64, "silences": 0.0}
     recipe = load_recipe(brief, {"imitation": lessons, "ppo": {"steps": 0}, "evaluation": {"games": 40}})
     run = train(recipe, tmp_path / "run", threads=1)
     assert run.curve[-1]["score"] > run.references["imap"]["score"] - 0.05 > run.references["silent"]["score"]
 
 
-def test_a_teacher_is_recorded_in_the_learners_seat_alone(brief):
-    def examples(**changes):
-        return demonstrate(load_recipe(brief, changes), 0, None, lambda: None)
-
-    beside = examples(imitation={"teacher": "silent"}, teammates="imap")
-    assert beside.masks[np.arange(len(beside.actions)), beside.actions].all()
-    kinds = {int(action - 5) % 10 for action in beside.actions if action}
-    assert kinds == {9}  # SCHEDULE, and none of IMAP's talk.
+def test_the_recipe_scratch_passes_imap_from_nothing(tmp_path):
+    run = train(load_recipe("scratch", {"evaluation": {"games": 60, "times": 1}}), tmp_path, threads=1)
+    assert run.curve[0]["score"] < run.references["silent"]["score"]
+    assert run.curve[-1]["score"] > run.references["imap"]["score"]
+    assert run.curve[-1]["excess_cost"] < run.references["silent"]["excess_cost"] / 3
 
 
-@pytest.mark.parametrize(
-    "flags", [("--teammates", "sieve,imap"), ("--teammates", "imap", "--set", "env.reward_mode=individual")]
-)
-def test_it_trains_among_fixed_teammates(calbench, brief, flags):
-    result = calbench("train", brief, *flags, "--steps", 256)
-    assert result.status == 0, result.err
+@pytest.mark.filterwarnings("ignore:sieve is not compiled")
+@pytest.mark.parametrize("teacher", ["none", "imap"])
+@pytest.mark.parametrize("teammates", ["none", "imap", "training", "sieve"])
+@pytest.mark.parametrize("game", [{}, {"reward_mode": "individual", "truthful": False}], ids=["team", "selfish"])
+def test_a_teacher_teammates_and_individual_rewards_combine(brief, tmp_path, teacher, teammates, game):
+    changes = {"teammates": teammates, "env": game, "imitation": {"teacher": teacher, "lessons": 1}}
+    changes |= {"ppo": {"steps": 256, "rollout_steps": 16}, "evaluation": {"games": 2, "times": 1}}
+    seen = []
+    run = train(
+        load_recipe(brief, changes),
+        tmp_path / "run",
+        threads=1,
+        on_evaluation=lambda _: seen.append(Learned(tmp_path / "run")),
+    )
+    assert [row["stage"] for row in run.curve] == ["start" if teacher == "none" else "lesson 1", "ppo"]
+    assert seen[0].fingerprint() != seen[1].fingerprint()
+    assert ("team_score" in run.curve[-1], "exposure" in run.curve[-1]) == (bool(game), teammates == "none")
+    assert play(load_suite()[0], ["imap", seen[1], "imap", "imap", "imap"], max_sweeps=3).metrics().invalid_turns == 0
 
 
-def test_each_kind_of_game_gets_its_share_and_its_own_scenarios(brief):
-    mix = [{"share": 0.25}, {"share": 0.25, "env": {"costs": "uniform"}}, {"share": 0.01, "teammates": "imap"}]
-    games = training_games(load_recipe(brief, {"ppo": {"envs": 16, "mix": mix}}), 0)
-    games.reset()
-    assert [part.num_envs for part in games.parts] == [8, 4, 4, 1]
-    first, second, uniform = (part.games.scenario(0) for part in games.parts[:3])
+def test_each_setting_changes_what_is_learned(brief, tmp_path):
+    tables = [{}, {"network": {"blocks": 1}}, {"curriculum": {"channel": "ring"}}, {"curriculum": {"first_sweeps": 1}}]
+    tables += [{"turns": {name: 0}} for name in ("information_price", "word_price", "failure_price")]
+    tables += [{"turns": each} for each in ({"reward": "game"}, {"sweeps": 1})]
+    tables += [{"ppo": {name: 0}} for name in ("gae_lambda", "entropy", "gate_entropy")]
+    tables += [{"ppo": {"mix": [{"share": 0.5, "env": {"num_slots": 7, "num_agents": 4}}]}}]
+    short, weights = {"ppo": {"steps": 512}, "evaluation": {"games": 2, "times": 1}}, {}
+    for number, changes in enumerate(tables):
+        run = train(load_recipe(brief, merged(short, changes)), tmp_path / str(number), threads=1)
+        assert weights.setdefault(Learned(run.weights).fingerprint(), changes) is changes
+
+
+@pytest.mark.filterwarnings("ignore:sieve is not compiled")
+def test_each_variant_gets_its_share_and_its_own_games_and_is_priced_by_its_own_terms(brief):
+    mix = [{"share": 0.25}, {"share": 0.25, "env": {"costs": "uniform"}}, {"share": 0.01, "teammates": "sieve"}]
+    recipe = load_recipe(brief, {"ppo": {"envs": 16, "mix": mix}})
+    sampler = Sampler(recipe, 512)
+    assert [games.env.num_envs for games in sampler.games.values()] == [8, 4, 4, 1]
+    first, second, uniform, _ = (games.env.scenario(0) for games in sampler.games.values())
     assert first != second
     assert {errand.cost for errand in uniform.errands} == {1}
+    rows, actor, uncompiled = sampler._rollouts[3, 4]._rows, babbler(recipe), sampler.games[3]
+    sampler.sample(actor, 512, None)
+    assert (rows.hidden[0].any(), rows.turns["word_price"][0] > 0) == (True, True)
+    assert uncompiled.observe(rows, 0) == 1  # It takes the row that a compiled game had.
+    assert (rows.hidden[0].any(), rows.turns["word_price"][0]) == (False, 0)
 
 
-def test_the_schedules_follow_the_steps(brief):
-    recipe = load_recipe(brief, {"ppo": {"critic_first": 256, "free_talk": 512, "learning_rate": 0.004}})
-    learner, seen = Sb3Learner(recipe, 0, torch.device("cpu"), Logger(None, [])), []
-    for _ in range(3):
-        before, price = learner.policy.actor.slot_head.bias.clone(), learner.games.parts[0].games.settings.weights.vps
-        learner.learn_once()
-        moved = not torch.equal(before, learner.policy.actor.slot_head.bias)
-        seen.append((moved, price, learner.policy.optimizer.param_groups[0]["lr"], learner.ent_coef))
-        assert learner.policy.optimizer.param_groups[1]["lr"] == recipe.ppo.critic_learning_rate
-    assert seen == [(False, 0, 0.004, 0.01), (True, 0, 0.003, 0.0075), (True, 0.3, 0.002, 0.005)]
-
-
-def test_the_buffer_has_the_seat_and_the_entropy_of_each_observation(brief):
-    recipe = load_recipe(brief, {"env": {"num_agents": 2}, "ppo": {"critic_first": 256}})
-    learner = Sb3Learner(recipe, 0, torch.device("cpu"), Logger(None, []))
-    learner.learn_once()
-    buffer = learner.rollout_buffer
-    seen = {key: torch.tensor(rows).flatten(0, 1) for key, rows in buffer.observations.items()}
-    assert np.array_equal(buffer.seats.ravel(), 1 - seen["observation"][:, GlobalFeature.LEADER])  # Seat 0 leads.
-    entropies = learner.policy.evaluate_actions(seen, torch.zeros(256, dtype=torch.int64), seen["action_mask"])[2]
-    assert np.allclose(buffer.entropies.ravel(), entropies.detach(), atol=1e-5)
-
-
-def test_a_resumed_run_keeps_its_optimiser_and_plays_new_games(brief, tmp_path):
-    recipe = load_recipe(brief, {"ppo": {"batch_size": 256}})  # So, one step of Adam for each rollout.
-
-    def interrupt(row):
-        if row["steps"]:
-            raise KeyboardInterrupt
-
-    with pytest.raises(KeyboardInterrupt):
-        train(recipe, tmp_path / "run", on_evaluation=interrupt)
+def test_a_resumed_run_keeps_its_optimisers_and_plays_new_games(brief, tmp_path):
+    recipe = load_recipe(brief, {"ppo": {"batch_size": 256}})  # So there is one step for each rollout.
+    train_until(recipe, tmp_path / "run", 2)
     train(recipe, tmp_path / "run")
-    assert torch.load(tmp_path / "run/checkpoint.pt")["optimizer"]["state"][0]["step"] == 4
-    fresh, resumed = (training_games(recipe, steps).reset()["observation"] for steps in (0, 512))
-    assert not np.array_equal(fresh, resumed)
+    stored = torch.load(tmp_path / "run/checkpoint.pt")["optimizer"]
+    assert (stored["actor"]["state"][0]["steps"], stored["critic"]["state"][0]["step"]) == (4, 4)
+    fresh, resumed = (Sampler(recipe, steps).games[0].env.scenario(0) for steps in (0, 512))
+    assert fresh != resumed
+
+
+def test_a_users_own_network_trains_and_plays(brief, tmp_path):
+    class Linear(torch.nn.Module):
+        def __init__(self, slot_features, context_features, outputs, size):
+            super().__init__()
+            self.layer = torch.nn.Linear(slot_features, outputs)
+
+        def forward(self, slots, context):
+            return self.layer(slots)
+
+    recipe, folder = load_recipe(brief, {"imitation": {"teacher": "imap"}}), tmp_path / "run"
+    train(recipe, folder, actor=Linear)
+    assert play(load_suite()[0], load_policy(folder, Linear), max_sweeps=3).metrics().invalid_turns == 0
+    with pytest.raises(InputError, match="do not fit this actor"):
+        load_policy(folder, TurnActor)
+    with pytest.raises(InputError, match="other actor"):
+        train(recipe, folder)
+    with pytest.raises(InputError, match="cannot go with start_from"):
+        train(Recipe(start_from="emergent"), folder, actor=Linear)
 
 
 def test_the_held_out_figures_are_the_same_for_every_seed_and_have_the_usual_interval(brief, monkeypatch):
@@ -174,10 +195,12 @@ def test_the_held_out_figures_are_the_same_for_every_seed_and_have_the_usual_int
     ("flags", "changed"),
     [(("--start-from", "w.npz"), "starting weights"), (("--teammates", "learned:w.npz"), "policy code")],
 )
+@ends_early
+@pytest.mark.filterwarnings("ignore:.* is not compiled")
 def test_a_run_does_not_resume_once_weights_that_it_names_have_changed(calbench, brief, flags, changed):
     results = []
-    for _ in range(2):
-        Learned(Actor(Layout(3, 4), NetworkSettings()).export()).save("w.npz")
+    for spread in (0.1, 0.2):
+        policy_of(babbler(Recipe(), spread), Recipe()).save("w.npz")
         results.append(calbench("train", brief, *flags, "--steps", 256, "--out", "run"))
     assert [result.status for result in results] == [0, 2]
     assert f"(other {changed})" in results[1].err
@@ -199,16 +222,15 @@ def test_a_run_can_go_on_from_other_weights(brief, tmp_path):
     assert Learned(second.weights).fingerprint() == Learned(first.weights).fingerprint()
 
 
-def test_the_flag_for_starting_weights_leaves_out_the_recipes_teacher(calbench, read_csv):
-    small = ("ppo.envs=2", "ppo.rollout_steps=2", "ppo.critic_first=0", "evaluation.games=2")
-    result = calbench(
-        "train", "--start-from", "learned", "--steps", 1, "--out", "run", *[f"--set={one}" for one in small]
-    )
-    assert result.status == 0, result.err
-    assert [(row["stage"], row["success_rate"]) for row in read_csv("run/curve.csv")] == [
-        ("start", "1.0"),
-        ("ppo", "1.0"),
+@pytest.mark.parametrize("recipe", [[], ["quick"]], ids=["selfplay", "quick"])
+def test_starting_weights_bring_their_statements_and_skip_the_teacher(calbench, read_csv, recipe):
+    small = [
+        f"--set={one}" for one in ("ppo.envs=2", "ppo.rollout_steps=4", "ppo.critic_first=0", "evaluation.games=2")
     ]
+    result = calbench("train", *recipe, "--start-from", TRAINING, "--steps=1", "--slots=6", "--out=run", *small)
+    assert (result.status, result.err.count("never reached")) == (0, 0), result.err
+    assert [row["stage"] for row in read_csv("run/curve.csv")] == ["start", "ppo"]
+    assert Learned("run").network.vocabulary == Learned(TRAINING).network.vocabulary
 
 
 def test_an_interrupt_during_imitation_loses_only_the_fit_in_hand(brief, tmp_path):
@@ -257,17 +279,6 @@ def test_a_finished_run_is_left_as_it_is_and_another_recipe_is_kept_out(calbench
     assert "checkpoint.pt is damaged" in calbench("train", brief, "--out", "run").err
 
 
-def test_a_training_folder_of_format_1_resumes(tmp_path):
-    folder = shutil.copytree(FIXTURES / "format-1" / "training", tmp_path / "run")
-    stored = json.loads((folder / "training.json").read_text())
-    recipe = calbench_training.Recipe(
-        **{key: stored[key] for key in stored.keys() & calbench_training.Recipe.model_fields}
-    )
-    steps = []
-    run = train(recipe, folder, on_progress=lambda what, done, _: what == "PPO" and steps.append(done))
-    assert 0 < steps[0] < run.curve[-1]["steps"]
-
-
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_a_run_on_a_gpu_opens_on_the_cpu(brief, tmp_path):
     recipe = load_recipe(brief, {"imitation": {"teacher": "imap"}})
@@ -283,7 +294,7 @@ class Talker:
 """
 
 
-def test_a_teacher_that_integers_cannot_spell_is_refused(calbench, brief, tmp_path):
+def test_a_teacher_that_writes_text_is_refused(calbench, brief, tmp_path):
     (tmp_path / "talker.py").write_text(TALKATIVE)
     result = calbench("train", brief, "--teacher", "talker.py:Talker", "--out", "run")
     assert result.status == 2
@@ -298,15 +309,11 @@ def test_without_the_extra_the_command_says_what_to_install(calbench, monkeypatc
     assert 'train extra (torch missing): run `pip install ".[train]"`' in result.err
 
 
-def test_the_learners_own_seed_leaves_the_training_games_as_the_recipe_seeds_them(brief):
-    recipe = load_recipe(brief)
-    learner = Sb3Learner(recipe, 0, torch.device("cpu"), Logger(None, []))
-    assert np.array_equal(learner.games.reset()["observation"], training_games(recipe, 0).reset()["observation"])
-
-
 OWN_REWARDS = ("--teammates", "silent", "--set", "env.reward_mode=individual", "--set", "env.num_agents=4")
 
 
+@ends_early
+@pytest.mark.filterwarnings("ignore:silent is not compiled")
 def test_with_individual_rewards_among_teammates_the_score_is_the_learners_own(calbench, brief, read_csv, monkeypatch):
     seats, scores = [], []
 
@@ -327,37 +334,19 @@ def test_with_individual_rewards_among_teammates_the_score_is_the_learners_own(c
     assert float(last["score"]) > float(last["team_score"])
 
 
-@pytest.mark.parametrize("stopped", [False, True])
-def test_a_curve_of_team_scores_from_an_earlier_release_is_not_continued_as_own_scores(brief, tmp_path, stopped):
-    recipe = load_recipe(brief, {"teammates": "silent", "env": {"reward_mode": "individual"}, "ppo": {"steps": 512}})
-
-    def interrupt(row):
-        if row["steps"] == (256 if stopped else 512):
-            raise KeyboardInterrupt
-
-    with pytest.raises(KeyboardInterrupt):
-        train(recipe, tmp_path / "run", on_evaluation=interrupt)
-    stored = torch.load(tmp_path / "run/checkpoint.pt")
-    references = {name: dict(figures) for name, figures in stored["references"].items()}
-    for figures in (*stored["curve"], *stored["references"].values()):
-        figures["score"] = figures.pop("team_score")
-    torch.save(stored, tmp_path / "run/checkpoint.pt")
-    run = train(recipe, tmp_path / "run")
-    assert [row["score"] is None for row in run.curve] == [True, True, False]
-    assert [row["team_score"] for row in run.curve[:2]] == [row["score"] for row in stored["curve"][:2]]
-    assert run.references == references
-
-
 @pytest.mark.parametrize("mode", ["team", "individual"])
+@ends_early
+@pytest.mark.filterwarnings("ignore:silent is not compiled")
 def test_the_printed_commands_seat_the_learner_among_its_teammates(calbench, brief, mode):
     flags = ("--teammates", "silent,imap", "--set", f"env.reward_mode={mode}", "--steps", 1, "--out", "run")
-    generate, play = (shlex.split(line)[1:] for line in calbench("train", brief, *flags).out.splitlines()[-2:])
+    generate, evaluate = (shlex.split(line)[1:] for line in calbench("train", brief, *flags).out.splitlines()[-2:])
     teams = ["{},silent,imap", "silent,{},imap", "silent,imap,{}", "imap"]
-    assert play[4:11:2] == [team.format("learned:run/policy.npz") for team in teams]
-    assert [calbench(*generate).status, calbench(*play, "--limit", 1).status] == [0, 0]
+    assert evaluate[4:11:2] == [team.format("learned:run/policy.npz") for team in teams]
+    assert [calbench(*generate).status, calbench(*evaluate, "--limit", 1).status] == [0, 0]
 
 
-@pytest.mark.parametrize("other", ["network.slot_width=8", "network.blocks=1", "env.num_agents=4"])
+@ends_early
+@pytest.mark.parametrize("other", ["network.slot_width=8", "network.blocks=1", "turns.statements=['confirm']"])
 def test_a_checkpoint_from_another_network_is_named(calbench, brief, other):
     args = ("train", brief, "--teammates", "imap", "--steps", 1)
     assert [calbench(*args, "--out", "run").status, calbench(*args, "--set", other, "--out", "other").status] == [0, 0]
