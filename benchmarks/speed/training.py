@@ -10,6 +10,7 @@ import shutil
 import subprocess
 import sys
 import tarfile
+from collections.abc import Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import process_time
@@ -25,7 +26,7 @@ def train_and_keep(folder: Path) -> None:
     train(load_recipe("selfplay", short), folder / "compile", threads=1)
     began = process_time()
 
-    def keep(row: dict[str, float]) -> None:
+    def keep(row: Mapping[str, float]) -> None:
         shutil.copy(folder / "run/policy.npz", folder / f"{row['steps']}-{process_time() - began:.0f}.npz")
 
     recipe = load_recipe("selfplay", {"evaluation": {"games": 2, "times": 10}})
@@ -45,7 +46,8 @@ def strict_score(spec: str, folder: Path) -> float:
 def measure(name: str, tree: Path, folder: Path) -> None:
     path = os.pathsep.join(str(tree / part) for part in ("", "agents", "training", "benchmarks"))
     subprocess.run([sys.executable, __file__, str(folder)], env=os.environ | {"PYTHONPATH": path}, check=True)
-    kept = sorted((*map(int, file.stem.split("-")), file) for file in folder.glob("*.npz"))
+    names = [(file.stem.split("-"), file) for file in folder.glob("*.npz")]
+    kept = sorted((int(steps), int(seconds), file) for (steps, seconds), file in names)
     imap, passed, leads = strict_score("imap", folder / "imap"), "never", []
     for steps, seconds, file in reversed(kept):
         leads.append(strict_score(f"learned:{file}", folder / str(steps)) - imap)
