@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, model_validator
 
 from calbench_agents.learned.network import Kind, NetworkSettings, Vocabulary
 from calbench_env import InputError
@@ -165,6 +165,9 @@ class Turns(Settings):
     """The network talks in at most this many sweeps of each round, and then passes."""
     statements: Annotated[tuple[Kind, ...], Field(min_length=1)] = Vocabulary().statements
     """What it may say: any of ask, propose, available, cost, score, confirm and move."""
+    defers: StrictBool = True
+    """Among teammates, only a leader's `Confirm` or `Move` is delivered. Scripts would follow anyone's, so the network
+    would learn to take over, and then fail with leaders who book only their own choice."""
     reward: Literal["round", "game"] = "round"
     """Each round's own reward, or the environment's. The three prices below apply only to the round's."""
     information_price: _Factor = 1.0

@@ -159,7 +159,7 @@ def write_inputs(observation: Flat, slots: int, moves: bool, roles: Flat, inputs
         if may_move and observation[at + _MEETING]:
             inputs[row + MOVABLE] = is_worth_consulting(observation, peers, slot)
         elif not observation[_PARTICIPANT]:
-            inputs[row + MOVABLE] = cost < _NO_WAY
+            inputs[row + MOVABLE] = observation[at + _CLEARABLE] > inputs[row + SLOT_ROLES + TOLD]
         if slot == confirmed:
             inputs[row + (UNBOOKABLE if cost == _NO_WAY else CONFIRMED)] = 1
             inputs[STANDS] = is_bookable(observation, at) and not inputs[row + REFUSED]

@@ -95,6 +95,7 @@ class Games:
             self.env.update_settings(max_sweeps=sweeps, weights=paid)
         narrow = self.variant.teammates is None and progress < curriculum.channel_opens
         terms["channel"] = CHANNELS.index(curriculum.channel) * narrow
+        terms["defers"] = turns.defers and self.variant.teammates is not None
         terms["moves"] = "move" in turns.statements and terms["channel"] == OPEN
         terms["loss"] = curriculum.loss_at(progress)
         write_prices(terms, weights, turns, pressure)

@@ -2,7 +2,7 @@
 
 from calbench_agents.learned import roles
 from calbench_env.turns import Say
-from calbench_env.vector.arrays import MEETING, NONE, Array, GameState
+from calbench_env.vector.arrays import ERRAND, FREE, MEETING, NONE, Array, GameState
 from calbench_env.vector.numba_adapter import compiled
 from calbench_training.ppo import arrays
 from calbench_training.ppo.arrays import Rows
@@ -39,6 +39,8 @@ def _cost(s: GameState, meeting: int, slot: int, leaving: int, individual: bool)
     total = 0.0
     for guest in s.guests[meeting, : s.meetings[meeting].size]:
         cost, item = s.cells[guest.speaker, slot].clearing, s.calendars[guest.speaker, slot]
+        if not s.seats[guest.speaker].active:  # Its clearing costs are those of an earlier round.
+            cost = item.cost if item.kind in (FREE, ERRAND) else NONE
         if item.kind != MEETING or item.meeting != leaving:
             total += _SHUT if cost == NONE else cost * (not individual or guest.speaker == s.game.agent)
     return total
