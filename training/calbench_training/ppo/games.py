@@ -26,7 +26,7 @@ from calbench_training.ppo.prices import write_prices
 from calbench_training.recipe import Recipe, Variant, generator_settings
 
 _FAILURE_MARK = 10**6  # The environment charges this for a failure, so that failures can be read off its rewards.
-_TOTALS = ("rounds", "failures", "regrets", "messages", "notices", "consults", "moved")
+_TOTALS = ("rounds", "failures", "regrets", "messages", "notices", "consults", "moved", "lapses")
 
 OnStep = Callable[["Games", Any, Any, Any, Any, Any], object]
 """It is given the games, the actions, and the environment's observations, rewards by stream, terminations and infos."""
@@ -34,7 +34,7 @@ OnStep = Callable[["Games", Any, Any, Any, Any, Any], object]
 
 def option_leaks(vocabulary: Vocabulary) -> Any:
     """The VPS of each of a network's options."""
-    leaks = {Say.NOTHING: 0, Say.MOVE: 0, Say.PROPOSE: PROPOSAL_LEAK}
+    leaks = {Say.NOTHING: 0, Say.PROPOSE: PROPOSAL_LEAK}
     return np.array([leaks.get(kind, FULL_LEAK) / UNIT for kind in vocabulary.options[:, 0]], np.float32)
 
 

@@ -14,6 +14,7 @@ from calbench_env.vector.numba_adapter import by_reference, compiled, entry_poin
 from calbench_training.ppo import arrays
 from calbench_training.ppo.arrays import CUT_OFF, ENDS, Rows, Table
 from calbench_training.ppo.channels import OPEN, narrow
+from calbench_training.ppo.following import fails_the_leader
 from calbench_training.ppo.prices import decision_reward
 from calbench_training.ppo.regret import move_regret, write_hidden
 from calbench_training.ppo.twins import fork, messages_differ, notice
@@ -21,7 +22,7 @@ from calbench_training.ppo.twins import fork, messages_differ, notice
 for _function in filter(lambda each: getattr(each, "__module__", "") == roles.__name__, vars(roles).values()):
     compiled(_function)
 
-_CONFIRM, _MOVE = int(Say.CONFIRM), int(Say.MOVE)
+_MOVE = int(Say.MOVE)
 CONFIRM_LEAK = FULL_LEAK / UNIT
 # A twin changes only participants' cells. So to consult other attendees costs a flat share of a listener's notice.
 CONSULT_NOTICES = 0.4
@@ -86,9 +87,12 @@ def act(rows: Rows, table: Table, observations: Array, noise: Array, draws: Arra
     for at, place in enumerate(table.places):
         own_noise, lost = noise[int(draws[at, 0] * (len(noise) - needed)) :], draws[at, 1] < terms.loss
         action = table.actions[at]
-        _sample(out, place.row, observations[at], own_noise, terms.defers, table.options, action)
+        _sample(out, place.row, observations[at], own_noise, table.options, action)
         if games is not None and terms.channel != OPEN:
             narrow(by_reference(game_at(games, at)), terms.channel, lost, action)
+        if terms.defers and place.row != NONE and fails_the_leader(observations[at], peers, slots, action):
+            rows.turns[place.row].reward -= terms.failure / 2
+            terms.lapses += 1
         talks = place.row != NONE and rows.turns[place.row].task == TALKS
         if not talks and not observations[at, 0]:  # It is not the talk phase.
             picked = NONE if place.row == NONE else rows.turns[place.row].picked
@@ -104,7 +108,7 @@ def act(rows: Rows, table: Table, observations: Array, noise: Array, draws: Arra
             real, twin = by_reference(game_at(games, at)), by_reference(game_at(twins, at))
             if table.noticed[at, real.game.agent]:
                 seen = twin.features[real.game.agent]
-                _sample(out, place.twin_row, seen, own_noise, terms.defers, table.options, table.twin_actions[at])
+                _sample(out, place.twin_row, seen, own_noise, table.options, table.twin_actions[at])
                 narrow(real, terms.channel, lost, table.twin_actions[at])
                 _compare(real, twin, out, by_reference(table), at)
             else:
@@ -113,19 +117,13 @@ def act(rows: Rows, table: Table, observations: Array, noise: Array, draws: Arra
 
 
 @compiled
-def _sample(
-    rows: Rows, row: int, observation: Array, noise: Array, defers: bool, options: Array, action: Array
-) -> None:
+def _sample(rows: Rows, row: int, observation: Array, noise: Array, options: Array, action: Array) -> None:
     action[:] = 0
     if row == NONE:
         return
     turn, peer_roles, gates, said = rows.turns[row], rows.roles[row], rows.gates[row], rows.said[row]
     turn.picked = roles.choose(rows.logits[row], noise, peer_roles, turn.task, gates, said)
     roles.write_talk(observation, rows.inputs[row], peer_roles, gates, said, turn.picked, options, action)
-    peers, slots = len(peer_roles), rows.hidden.shape[1]
-    for peer in range(peers if defers and not rows.inputs[row, roles.LEADS] else 0):
-        at = peers + peer * slots + turn.picked
-        action[at] *= action[at] not in (_CONFIRM, _MOVE)
 
 
 @compiled
