@@ -1,8 +1,12 @@
-"""Measures trained networks on fresh tasks. Each command prints Markdown. Training and games are kept, and resume."""
+"""Measures trained networks on fresh tasks. Each command prints Markdown. Training and games are kept, and resume.
+
+After a change to the trainer, give a new `--runs`.
+"""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import click
 import numpy as np
@@ -62,7 +66,7 @@ class Experiment:
         tasks, results = generate_scenarios(self.games, seed=self.seed, **KINDS[kind]), {}
         _row(kind, *_FORMATS, "lead in score", "lead in strict score", heading=True)
         for name, spec in ({"imap": "imap"} | dict(teams)).items():
-            folder = self.runs / f"{kind}-{self.games}-{self.seed}-{cells}" / name
+            folder = self.runs / f"{kind}-{self.games}-{self.seed}-{cells}" / quote(name, safe="")
             games = results[name] = pd.read_csv(
                 evaluate([spec], tasks, out=folder, exposure_cells=cells).folder / "games.csv"
             )
@@ -99,7 +103,7 @@ def main(context: click.Context, runs: Path, games: int, seed: int) -> None:
 def kinds(experiment: Experiment, teams: Sequence[str], names: Sequence[str], cells: int) -> None:
     """Compare teams with IMAP, in several kinds of game."""
     for kind in names:
-        experiment.teams({Path(team).stem: team for team in teams}, kind, cells)
+        experiment.teams({team: team for team in teams}, kind, cells)
 
 
 @main.command()
@@ -127,7 +131,7 @@ def seeds(experiment: Experiment, numbers: Sequence[int], information_price: flo
         if information_price is not None:
             variants[f"seed-{seed}-price-{information_price:g}"] = {"turns": {"information_price": information_price}}
         teams = {name: experiment.train(name, "selfplay", {"seed": seed} | each) for name, each in variants.items()}
-        _, ours, *others = experiment.teams(teams, "varied", cells=4).values()
+        _, ours, *others = experiment.teams(teams, "varied", cells=10).values()
         for other in others:
             click.echo(f"\nThe recipe's own price gains {_lead(ours, other, 'score_strict')} in strict score.")
 
@@ -152,11 +156,11 @@ def _selfish_seat(experiment: Experiment, name: str) -> str:
         return f"{__file__}:{ThreeCheapest.__name__}"
     changes: dict[str, Any] = {"teammates": team, "env": {"truthful": kind != "liar"}}
     if team != "imap":  # These teammates run in Python, so the run is short, and starts from weights that can play.
-        changes |= {"ppo": _SHORT_RUN, "curriculum": {"prices_rise": [0, 0]}, "evaluation": {"games": 20, "times": 2}}
+        changes |= {"ppo": _SHORT_RUN, "evaluation": {"games": 20, "times": 2}}
     if team == "sieve":
         changes["start_from"] = _selfish_seat(experiment, "selfish-among-imap")
     if team == "emergent":
-        changes |= {"start_from": team, "turns": {"statements": ["ask", "cost", "confirm", "move"]}}
+        changes["start_from"] = team
     return experiment.train(name, "selfish", changes)
 
 

@@ -1,18 +1,19 @@
-"""Describes the protocol of `emergent`: what each turn proposes, on average and in one round."""
+"""Describes the protocol of `emergent`: what it says in each kind of game, and a picture of one round."""
 
-from collections import defaultdict
 from pathlib import Path
 from statistics import fmean
 
 import click
 from matplotlib.figure import Figure
+from networks import KINDS
 
-from calbench_env import Meeting, Propose, Send, generate_scenarios
+from calbench_env import Confirm, Cost, Errand, Move, Send, generate_scenarios
 from calbench_env.rules.game import Round
 from calbench_eval import play
 from calbench_eval.cli.console import run_command
 
 _COLOURS = {0: "#ffffff", 1: "#fdebd0", 100: "#f5b06b", 1000: "#d55e00", None: "#bbbbbb"}
+_ROWS = 6  # The picture is of the first round in which so many turns confirm a slot.
 
 
 @click.command(context_settings={"show_default": True})
@@ -20,75 +21,46 @@ _COLOURS = {0: "#ffffff", 1: "#fdebd0", 100: "#f5b06b", 1000: "#d55e00", None: "
 @click.option("--games", type=click.IntRange(1), default=200)
 @click.option("--out", metavar="DIR", type=click.Path(file_okay=False, path_type=Path), default="runs")
 def main(team: str, games: int, out: Path) -> None:
-    """Print a row of Markdown for each turn of a round, and draw the first round as emergent.png."""
-    tasks = generate_scenarios(games, seed=2026, like="varied")
-    rounds = [record for task in tasks for record in play(task, team).game.rounds]
-    turns = defaultdict(list)
-    for record in rounds:
-        costs, order, said = _costs(record), record.meeting.participants, _messages(record)
-        heard: dict[int, set[int]] = {}
-        for sweep, sender, recipient, slots in said:
-            cheap = fmean(costs[sender][slot] in (0, 1) for slot in slots)
-            row = len(slots), cheap, slots <= heard.get(sender, set()), _slot(record) in slots
-            turns[sweep + 1, "ABC"[order.index(sender)], "ABC"[order.index(recipient)]].append(row)
-            heard[recipient] = slots
-    click.echo(
-        "| sweep | message | sent in | slots | that cost the sender at most 1 | all just heard | has the final slot |"
-    )
-    click.echo("|---" * 7 + "|")
-    for (sweep, source, target), rows in sorted(turns.items()):
-        count, *shares = map(fmean, zip(*rows, strict=True))
-        cells = [f"{len(rows) / len(rounds):.0%}", f"{count:.1f}", *(f"{share:.0%}" for share in shares)]
-        click.echo(f"| {sweep} | {source} to {target} | {' | '.join(cells)} |")
+    """Print a row of Markdown for each kind of game, and draw a round with varied costs as emergent.png."""
+    click.echo("| game | messages a round | rounds with a cost | rounds with a move |\n|---|---|---|---|")
+    played = {}
+    for kind, settings in KINDS.items():
+        tasks = generate_scenarios(games, seed=2027, **settings)
+        rounds = played[kind] = [record for task in tasks for record in play(task, team).game.rounds]
+        sends = [[send for _, send in _sends(record)] for record in rounds]
+        said = [{type(each) for send in messages for each in send.statements} for messages in sends]
+        shares = [f"{fmean(statement in each for each in said):.1%}" for statement in (Cost, Move)]
+        click.echo(f"| {kind} | {fmean(map(len, sends)):.1f} | {' | '.join(shares)} |")
     out.mkdir(parents=True, exist_ok=True)
-    _draw(rounds[0], out / "emergent.png")
+    _draw(next(record for record in played["varied"] if len(_confirms(record)) == _ROWS), out / "emergent.png")
 
 
-def _slot(record: Round) -> int | None:
-    return None if record.outcome is None else record.outcome.slot
+def _sends(record: Round) -> list[tuple[int, Send]]:
+    return [(turn.agent, action) for turn in record.attempts for action in turn.actions if isinstance(action, Send)]
 
 
-def _costs(record: Round) -> dict[int, list[int | None]]:
-    """Each participant's cost of each slot. It is None where a meeting is."""
-    return {
-        agent: [
-            0 if item is None else None if isinstance(item, Meeting) else item.cost for item in record.calendars[agent]
-        ]
-        for agent in record.meeting.participants
-    }
-
-
-def _messages(record: Round) -> list[tuple[int, int, int, set[int]]]:
-    """The sweep, sender, recipient and proposed slots of each message."""
+def _confirms(record: Round) -> list[tuple[int, int, int]]:
+    """The sender, recipient and slot of each `Confirm`."""
+    sends = _sends(record)
     return [
-        (
-            attempt.sweep,
-            attempt.agent,
-            action.to[0],
-            {each.slot for each in action.statements if isinstance(each, Propose)},
-        )
-        for attempt in record.attempts
-        for action in attempt.actions
-        if isinstance(action, Send)
+        (agent, send.to[0], each.slot) for agent, send in sends for each in send.statements if type(each) is Confirm
     ]
 
 
 def _draw(record: Round, path: Path) -> None:
-    costs, order, said = _costs(record), record.meeting.participants, _messages(record)
+    names, said = dict(zip(record.meeting.participants, "ABC", strict=True)), _confirms(record)
     figure = Figure(figsize=(9, 0.42 * len(said) + 1.2), layout="constrained")
     axes = figure.subplots()
-    for row, (_, sender, _, slots) in enumerate(said):
-        for slot, cost in enumerate(costs[sender]):
-            edge = {"edgecolor": "#0072b2", "linewidth": 2.5} if slot in slots else {"edgecolor": "#dddddd"}
+    for row, (sender, _, confirmed) in enumerate(said):
+        for slot, item in enumerate(record.calendars[sender]):
+            cost = 0 if item is None else item.cost if isinstance(item, Errand) else None
+            edge = {"edgecolor": "#0072b2", "linewidth": 3} if slot == confirmed else {"edgecolor": "#dddddd"}
             axes.barh(row, 0.86, 0.8, slot - 0.43, color=_COLOURS[cost], **edge)
             axes.text(slot, row, "" if cost is None else str(cost), ha="center", va="center", fontsize=8)
-    names = [f"{'ABC'[order.index(sender)]} to {'ABC'[order.index(recipient)]}" for _, sender, recipient, _ in said]
-    axes.set_yticks(range(len(said)), names)
-    axes.set(xticks=range(len(costs[order[0]])), xlabel="slot", xlim=(-0.6, len(costs[order[0]]) - 0.4))
-    axes.set_title(
-        f"Each row is the sender's own costs, with its proposals in blue. All then book slot {_slot(record)}.",
-        fontsize=10,
-    )
+    slots = len(record.calendars[0])
+    axes.set_yticks(range(len(said)), [f"{names[sender]} to {names[recipient]}" for sender, recipient, _ in said])
+    axes.set(xticks=range(slots), xlabel="slot", xlim=(-0.6, slots - 0.4))
+    axes.set_title("Each row is the sender's own costs, with the slot that it confirms in blue.", fontsize=10)
     axes.invert_yaxis()
     axes.spines[:].set_visible(False)
     figure.savefig(path, dpi=100)

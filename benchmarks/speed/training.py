@@ -39,7 +39,7 @@ def strict_score(spec: str, folder: Path) -> float:
     from calbench_env import generate_scenarios
     from calbench_eval import evaluate
 
-    evaluate([spec], generate_scenarios(TASKS, seed=28, like="varied"), out=folder, exposure_cells=4)
+    evaluate([spec], generate_scenarios(TASKS, seed=28, like="varied"), out=folder, exposure_cells=10)
     return float(pd.read_csv(folder / "games.csv")["score_strict"].mean())
 
 

@@ -29,7 +29,7 @@ def fails_the_leader(observation: Array, peers: int, slots: int, action: Array) 
         if asked and is_new and not named:
             return True
         is_led |= asked
+    takes_over = False
     for said in action[peers : peers + peers * slots]:
-        if is_led and said in (_CONFIRM, _MOVE):
-            return True
-    return False
+        takes_over |= is_led and said in (_CONFIRM, _MOVE)
+    return takes_over
