@@ -166,8 +166,8 @@ class Turns(Settings):
     statements: Annotated[tuple[Kind, ...], Field(min_length=1)] = Vocabulary().statements
     """What it may say: any of ask, propose, available, cost, score, confirm and move."""
     defers: StrictBool = True
-    """Among teammates, a follower that was asked pays half a failure if it takes over, or if the leader confirms a
-    slot that it has not answered about. Partners allow both, but many other leaders do not."""
+    """Among teammates, a follower that was asked pays up to a quarter of a failure for a turn that takes over, or
+    leaves the leader's questions unanswered. Partners allow both, but many other leaders do not."""
     reward: Literal["round", "game"] = "round"
     """Each round's own reward, or the environment's. The three prices below apply only to the round's."""
     information_price: _Factor = 1.0

@@ -1,6 +1,6 @@
 """What a strict leader needs of a follower.
 
-Partners follow anyone's `Confirm`, and carry on when a question goes unanswered. A network that met only them would
+Partners follow anyone's `Confirm`, and ask again when a question goes unanswered. A network that met only them would
 learn to take over or to keep silent, and then fail with the many leaders who allow neither.
 """
 
@@ -12,24 +12,25 @@ from calbench_env.vector.numba_adapter import compiled
 
 _LEADER_ASKED = len(GlobalFeature) + int(PeerFeature.ASKED_ME)  # The leader is peer 0.
 _PAIRS, _CONFIRM, _MOVE = len(SlotFeature), int(Say.CONFIRM), int(Say.MOVE)
+_ANSWERS = int(Say.AVAILABLE), int(Say.COST), int(Say.SCORE)
 
 
 @compiled
-def fails_the_leader(observation: Array, peers: int, slots: int, action: Array) -> bool:
-    """Whether a follower that was asked takes over in this turn, or has just been sent a slot that it never named."""
+def lapse(observation: Array, peers: int, slots: int, action: Array) -> float:
+    """For a follower's turn of talk: 1 if it takes over once asked, and else the share of questions left unanswered.
+
+    An `Ask` is a question about each slot, and a `Propose` about one. They need no answer once a slot is confirmed.
+    """
     if observation[GlobalFeature.LEADER.value] or not observation[GlobalFeature.PARTICIPANT.value]:
-        return False
-    is_led = False
+        return 0.0
+    asked, unanswered, is_settled = 0, 0, False
     for slot in range(slots):
         at = slot_at(peers, slot)
-        pair = at + _PAIRS
-        asked = observation[_LEADER_ASKED] + observation[pair + PairFeature.PROPOSED_TO_ME.value] > 0
-        named = observation[pair + PairFeature.TOLD.value] + observation[pair + PairFeature.PROPOSED.value] > 0
-        is_new = observation[at + SlotFeature.CONFIRMED.value] * observation[at + SlotFeature.IN_INBOX.value] > 0
-        if asked and is_new and not named:
-            return True
-        is_led |= asked
-    takes_over = False
+        is_settled |= observation[at + SlotFeature.CONFIRMED.value] > 0
+        if observation[_LEADER_ASKED] or observation[at + _PAIRS + PairFeature.PROPOSED_TO_ME.value]:
+            asked += 1
+            unanswered += not observation[at + _PAIRS + PairFeature.TOLD.value] and action[peers + slot] not in _ANSWERS
     for said in action[peers : peers + peers * slots]:
-        takes_over |= is_led and said in (_CONFIRM, _MOVE)
-    return takes_over
+        if asked and said in (_CONFIRM, _MOVE):
+            return 1.0
+    return 0.0 if is_settled else unanswered / max(1, asked)

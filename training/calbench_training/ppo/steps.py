@@ -14,7 +14,7 @@ from calbench_env.vector.numba_adapter import by_reference, compiled, entry_poin
 from calbench_training.ppo import arrays
 from calbench_training.ppo.arrays import CUT_OFF, ENDS, Rows, Table
 from calbench_training.ppo.channels import OPEN, narrow
-from calbench_training.ppo.following import fails_the_leader
+from calbench_training.ppo.following import lapse
 from calbench_training.ppo.prices import decision_reward
 from calbench_training.ppo.regret import move_regret, write_hidden
 from calbench_training.ppo.twins import fork, messages_differ, notice
@@ -90,10 +90,11 @@ def act(rows: Rows, table: Table, observations: Array, noise: Array, draws: Arra
         _sample(out, place.row, observations[at], own_noise, table.options, action)
         if games is not None and terms.channel != OPEN:
             narrow(by_reference(game_at(games, at)), terms.channel, lost, action)
-        if terms.defers and place.row != NONE and fails_the_leader(observations[at], peers, slots, action):
-            rows.turns[place.row].reward -= terms.failure / 2
-            terms.lapses += 1
         talks = place.row != NONE and rows.turns[place.row].task == TALKS
+        if talks and terms.defers:
+            lapsed = lapse(observations[at], peers, slots, action)
+            rows.turns[place.row].reward -= lapsed * terms.failure / 4
+            terms.lapses += lapsed
         if not talks and not observations[at, 0]:  # It is not the talk phase.
             picked = NONE if place.row == NONE else rows.turns[place.row].picked
             roles.write_commit(observations[at], peers, slots, picked, action)
