@@ -109,5 +109,7 @@ def upgrade_recipe(stored: dict[str, Any]) -> dict[str, Any]:
     if old:
         warnings.warn(f"the trainer no longer has the settings {', '.join(old)}, and ignores them", stacklevel=2)
     if curriculum and isinstance(given := stored.get("curriculum", {}), dict):
-        recipe["curriculum"] = given | curriculum
+        if both := [f"curriculum.{name}" for name in curriculum if name in given]:
+            warnings.warn(f"a retired setting is overridden by {', '.join(both)}; remove one of them", stacklevel=2)
+        recipe["curriculum"] = curriculum | given
     return recipe

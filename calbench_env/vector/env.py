@@ -136,6 +136,10 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
 
     def step(self, actions: ArrayLike) -> StepResult:
         """Play one action in each game. With `AutoresetMode.NEXT_STEP`, a game that has ended restarts instead."""
+        return self._advance(*self._checked(actions))
+
+    def _checked(self, actions: ArrayLike) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """Each game's command, and actions that are safe for compiled code. They may be the caller's own array."""
         games, chosen, commands = self._games(), np.asarray(actions), np.full(self.num_envs, PLAY)
         if chosen.shape != (shape := self._action_shape) or chosen.dtype.kind not in "iu":
             wanted = f"integers of shape {shape}, a row" if self.turn_layout else f"{shape[0]} integers, one"
@@ -155,7 +159,7 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
         checks_mask = self.settings.strict and not self.turn_layout
         if checks_mask and not (legal := games.mask[np.arange(self.num_envs), chosen]).all():
             raise InputError(f"game {legal.argmin()}: action {chosen[legal.argmin()]} is masked out")
-        return self._advance(commands, chosen)
+        return commands, chosen
 
     def action_masks(self) -> Flags:
         """Return the action masks of the latest observations, with shape (games, actions)."""

@@ -29,6 +29,16 @@ def test_it_uses_only_public_names():
     assert {name for name in attributes if name.startswith("_") or name in ("engine", "unwrapped")} == {"__init__"}
 
 
+def test_it_keeps_the_weights_of_an_earlier_run_with_the_same_seed(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", [str(EXAMPLE), "--seed=7", "--steps=1", "--envs=2", "--tasks=1"])
+    (tmp_path / "mappo-7.pt").write_text("earlier")
+    with pytest.raises(SystemExit):
+        runpy.run_path(str(EXAMPLE), run_name="__main__")
+    assert "mappo-7.pt exists" in capsys.readouterr().err
+    assert (tmp_path / "mappo-7.pt").read_text() == "earlier"
+
+
 @pytest.mark.slow
 def test_a_short_run_learns_to_agree_and_its_weights_play(tmp_path, monkeypatch, capsys, calbench):
     weights = tmp_path / "new" / "mappo.pt"

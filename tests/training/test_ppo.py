@@ -14,12 +14,13 @@ from calbench_env.turns import Say, TurnEncoder
 from calbench_training import load_recipe
 from calbench_training.ppo.arrays import CUT_OFF, ENDS, REGRET, ROW
 from calbench_training.ppo.games import Games
-from calbench_training.ppo.networks import Choices, Distribution, export
+from calbench_training.ppo.loss import Batch, Loss
+from calbench_training.ppo.networks import Choices, Distribution, TurnCritic, export, widened
 from calbench_training.ppo.sampler import Sampler
 from calbench_training.ppo.soap import Soap
 from calbench_training.ppo.steps import write_advantages
 from calbench_training.recipe import Curriculum
-from hand_made import HandMade, babbler, episode, policy_of, recipe_of, rollout
+from hand_made import SURE, HandMade, babbler, episode, policy_of, recipe_of, rollout
 from helpers import scenario
 
 EVERYTHING = ["ask", "propose", "available", "cost", "score", "confirm", "move"]
@@ -62,6 +63,46 @@ def test_a_policy_plays_from_its_view_the_likeliest_turn_of_the_compiled_trainer
                 env.step(turn)
         assert len(env.game.rounds) == 2
     assert len(kinds) >= 3
+
+
+class TestWidening:
+    @staticmethod
+    def heads(statements, more, truthful=True):
+        """A network's outputs, before and after it gains statements."""
+        recipe = recipe_of(turns={"statements": statements}, env={"truthful": truthful})
+        old, rng = export(babbler(recipe), recipe), np.random.default_rng(0)
+        inputs = rng.random((3, roles.SLOT_INPUTS), np.float32), rng.random(roles.CONTEXT_INPUTS, np.float32)
+        new = widened(old, more)
+        assert {name: array.shape for name, array in new.arrays.items()} == new.array_shapes()
+        return old.outputs(*inputs), new.outputs(*inputs)
+
+    def test_a_network_that_only_confirms_keeps_that_and_is_unlikely_to_speak(self):
+        before, after = self.heads(["confirm"], ("ask", "cost"))
+        kept = [roles.PICK, *range(roles.GATES_AT + roles.CONFIRM, roles.STATEMENTS_AT)]
+        assert after[:, kept] == pytest.approx(before[:, kept], abs=1e-5)
+        assert np.delete(after, kept, 1).tolist() == [[-3] * 9] * 3
+
+    @pytest.mark.parametrize(("truthful", "claims"), [(True, 1), (False, 7)])
+    def test_a_statement_keeps_its_outputs_when_another_comes_before_it(self, truthful, claims):
+        before, after = self.heads(["ask", "cost", "confirm"], ("propose", "move"), truthful)
+        proposals, moves = (roles.STATEMENTS_AT + roles.ROLES * option for option in (0, 1 + claims))
+        new = [*range(proposals, proposals + roles.ROLES), *range(moves, moves + roles.ROLES)]
+        assert np.delete(after, new, 1) == pytest.approx(before, abs=1e-5)
+        assert (after[:, new] == -3).all()
+
+
+@pytest.mark.parametrize(
+    ("then", "logit", "held"), [(0, 2.0, 0), (0, 0.0, np.log(2) - 0.2), (-0.5, -3.0, 3.0486 - 0.7), (-1, -3.0, 0)]
+)
+def test_the_loss_holds_a_turn_that_was_likely_within_the_clip(then, logit, held):
+    def confirming(logit):
+        return HandMade(recipe, lambda turn: turn.logits[..., roles.GATES_AT + roles.CONFIRM].fill_(logit))
+
+    recipe = recipe_of(env={"num_agents": 3, "num_slots": 4, "num_meetings": 1}, turns={"information_price": 0})
+    batch = Batch(rollout(recipe, confirming(SURE))[0], TurnCritic(recipe.network), 1.0, torch.device("cpu"))
+    batch.advantages[0], batch.prices[0], batch.log_probs[0] = 0, 0, then
+    loss = Loss(confirming(logit), recipe.vocabulary, 0.2).of(batch, torch.tensor([0]))
+    assert loss.item() == pytest.approx(held, abs=1e-4)
 
 
 def test_another_seats_calendar_reaches_the_critic_and_never_the_actor():

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from calbench_env import InputError
+from calbench_eval.cli.train import _commands_to_play
 from calbench_training import Recipe, load_recipe
 from calbench_training.recipe import built_in_recipes
 from helpers import FIXTURES
@@ -43,6 +44,9 @@ def test_changes_go_on_top_and_leave_the_rest():
     [
         ({"teammates": "imap"}, ("ask", "propose", "cost", "confirm")),
         ({"imitation": {"teacher": "imap"}}, ("ask", "propose", "cost", "confirm")),
+        ({"ppo": {"mix": [{"share": 0.3, "teammates": "training"}]}}, ("ask", "propose", "cost", "confirm")),
+        ({"ppo": {"mix": [{"share": 0.3, "teammates": "none"}]}, "env": {"truthful": True}}, ("confirm",)),
+        ({"env": {"truthful": False}}, ("ask", "propose", "cost", "confirm")),
         ({"teammates": "imap", "turns": {"statements": ["cost", "confirm"]}}, ("cost", "confirm")),
         ({"teammates": "none", "imitation": {"teacher": "none"}}, ("confirm",)),
     ],
@@ -50,6 +54,28 @@ def test_changes_go_on_top_and_leave_the_rest():
 def test_a_teacher_or_teammates_bring_the_statements_to_talk_with_them(tmp_path, changes, statements):
     (tmp_path / "mine.toml").write_text("[turns]\nstatements = ['confirm']")
     assert load_recipe(tmp_path / "mine.toml", changes).turns.statements == statements
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "steps"),
+    [
+        ("selfplay", {"start_from": "emergent", "ppo": {"steps": 10**6}}, 40_000),
+        ("selfplay", {"imitation": {"teacher": "imap"}, "ppo": {"steps": 10**5}}, 4_000),
+        ("selfplay", {"start_from": "emergent", "ppo": {"steps": 1000}}, 0),  # It has only one rollout.
+        ("selfplay", {"start_from": "emergent", "ppo": {"critic_first": 0}}, 0),
+        ("selfplay", {"teammates": "imap", "imitation": {"teacher": "none"}}, 0),
+        ("quick", {"imitation": {"teacher": "imap"}}, 30_000),
+    ],
+)
+def test_a_teacher_or_starting_weights_bring_a_start_for_the_critic(name, changes, steps):
+    assert load_recipe(name, changes).ppo.critic_first == steps
+
+
+def test_a_run_whose_sweeps_are_still_growing_falls_short_unless_it_has_teammates():
+    settings = {"env": {"max_sweeps": 8}, "curriculum": {"sweeps_grow": [0, 1]}, "ppo": {"steps": 32 * 512 * 10}}
+    recipe = Recipe(**settings)
+    assert recipe.shortfall(32 * 512 * 6) == "training ended when talk had 4 of its 8 sweeps"
+    assert recipe.shortfall(32 * 512 * 11) is Recipe(**settings, teammates="imap").shortfall(32 * 512 * 6) is None
 
 
 class TestEarlierRecipes:
@@ -81,6 +107,11 @@ class TestEarlierRecipes:
     def test_a_setting_that_has_an_equivalent_becomes_that_in_silence(self, old, curriculum):
         assert Recipe(**old).curriculum == Recipe(curriculum=curriculum).curriculum
 
+    def test_todays_setting_overrides_the_one_that_it_replaces(self):
+        with pytest.warns(UserWarning, match="overridden by curriculum.prices_rise"):
+            recipe = Recipe(ppo={"free_talk": 250}, curriculum={"prices_rise": [0.3, 0.4]})
+        assert recipe.curriculum.prices_rise == (0.3, 0.4)
+
     def test_any_other_is_named(self):
         with pytest.warns(
             UserWarning, match="the settings env.actions, ppo.free_talk, turns.brevity, and ignores them"
@@ -106,6 +137,8 @@ class TestEarlierRecipes:
         ("[curriculum]\nprices_rise = [0.5, 0.1]", "curriculum.prices_rise: ends before it starts"),
         ("[ppo]\nmix = [{share = 0.5, curriculum = {chanel = 'hub'}}]", "curriculum: chanel: unknown setting"),
         ("[ppo]\nmix = [{share = 0.5, env = {truthful = false}}]", "cannot change truthful"),
+        ("[env]\ntruthful = false\n[turns]\nstatements = ['confirm']", "turns.statements: .* nothing to lie about"),
+        ("[imitation]\nmix = [{share = 0.5, curriculum = {channel = 'hub'}}]", "curriculum: is only for ppo.mix"),
         ("[rllib]\nruners = 1", "rllib.runers: unknown setting; did you mean 'runners'"),
         ("# share\n[[ppo.mix]]\nshare = 0\n[[ppo.mix]]\n'share' = 2", r"ppo.mix\[1\].share: 2 is over"),
         ("[imitation]\nepochs = 1\n[ppo]\nepochs = 0", "ppo.epochs: should be greater"),
@@ -155,3 +188,9 @@ def test_a_bad_flag_is_one_line_and_leaves_no_folder(calbench, tmp_path, args, m
     assert (result.status, result.err.count("\n")) == (2, 1)
     assert message in result.err
     assert not (tmp_path / "runs").exists()
+
+
+def test_the_printed_command_seats_each_seats_own_network_among_the_teammates(tmp_path):
+    recipe = load_recipe("rllib", {"teammates": "imap", "rllib": {"networks": "each"}})
+    evaluate = _commands_to_play(recipe, tmp_path, "learned:0,learned:1,learned:2")[1]
+    assert evaluate[4:11:2] == ["learned:0,imap,imap", "imap,learned:1,imap", "imap,imap,learned:2", "imap"]

@@ -4,12 +4,15 @@ import numpy as np
 import pytest
 import torch
 
+import calbench_env
 from calbench_agents.learned import roles
 from calbench_agents.learned.roles import NEXT, PREVIOUS
-from calbench_env import Ask, Confirm, Cost, Move, Reschedule, Schedule, Send
-from calbench_env.turns import Say
+from calbench_env import Ask, Confirm, Cost, Move, Propose, Reschedule, Schedule, Send
+from calbench_env.turns import Say, TurnEncoder
 from calbench_eval import play
 from calbench_training.ppo.arrays import ENDS, MOVE_GAIN, REGRET
+from calbench_training.ppo.following import fails_the_leader
+from calbench_training.ppo.games import option_leaks
 from calbench_training.ppo.loss import Batch, Loss
 from calbench_training.ppo.networks import TurnCritic
 from hand_made import SURE, HandMade, babbler, episode, policy_of, recipe_of, rollout
@@ -139,17 +142,22 @@ def mover(turn):
     for gate in (roles.SPEAK, roles.ASK):
         turn.open(gate, NEXT, leads * turn.of_round(0))
     turn.say(Say.COST, NEXT, turn.of_round(roles.ITS_ASK, NEXT) * (1 - turn.of_slot(roles.OUTSIDE)))
-    turn.say(Say.MOVE, NEXT, movable * (leads + turn.of_slot(roles.OUTSIDE) * (turn.of_round(roles.SAID, NEXT) == 0)))
+    turn.say(Say.MOVE, NEXT, movable * (leads + turn.of_slot(roles.OUTSIDE)))
     is_ready = (1 - turn.of_round(0)) * (1 - movable.amax(1, keepdim=True)) * (1 - turn.of_round(roles.ANY_CONFIRMED))
     turn.open(roles.CONFIRM, NEXT, leads * is_ready)
     cost = sum(turn.of_slot(roles.OWN_COST + part) + turn.of_slot(roles.ITS_COST + part, NEXT) for part in range(3))
     turn.logits[..., roles.PICK] += 10 * SURE * (10 * turn.of_slot(roles.CONFIRMED) - cost)
 
 
+def follow(turn):
+    turn.logits[..., roles.PICK] += 100 * SURE * turn.of_slot(roles.CONFIRMED)
+
+
 class TestMoves:
     """Agent 1 is free only where agent 0 already meets agent 2."""
 
-    TASK = scenario(["M9 . 1000 1000", ". 1000 1000 1000", "M9 . 1000 1000"], [0, 1])
+    ROWS = ("M9 . 1000 1000", ". 1000 1000 1000")
+    TASK = scenario([*ROWS, "M9 . 1000 1000"], [0, 1])
     GAME = ONE_ROUND | {"meeting_size": 2}
 
     def recipe(self, *more, **game):
@@ -184,11 +192,86 @@ class TestMoves:
         assert rows.turns["reward"][played].sum() == pytest.approx(0.85 * 0.65 * (1000 / 2000 - 2 / 1002))
         assert rows.hidden[played[2], :, MOVE_GAIN] == pytest.approx([998 / 1998, 0, 0, 0])
 
-    def test_a_network_that_cannot_ask_for_a_move_still_carries_one_out(self):
-        def follow(turn):
-            turn.logits[..., roles.PICK] += 100 * SURE * turn.of_slot(roles.CONFIRMED)
+    def test_the_hint_counts_what_the_target_costs_the_outsider(self):
+        recipe, task = self.recipe("move"), scenario([*self.ROWS, "M9 100 . 1000"], [0, 1])
+        rows, gain = rollout(recipe, HandMade(recipe, mover), task)[0], 1000 - 100 - 2
+        assert rows.hidden[episode(rows)[2], :, MOVE_GAIN] == pytest.approx([gain / (gain + 6100 / 7), 0, 0, 0])
 
+    def test_an_outsider_that_is_asked_again_repeats_no_offer(self):
+        recipe, ask = self.recipe("move"), [Send([2], [Ask()])]
+        env = play(self.TASK, [Script(ask, ask), Script(), policy_of(HandMade(recipe, mover), recipe)])
+        assert [each.sender for each in env.game.rounds[0].messages] == [0, 2, 0]
+
+    def test_to_consult_or_to_offer_a_slot_has_the_vps_of_a_cost(self):
+        nothing, cost, move = option_leaks(self.recipe("move").vocabulary)
+        assert move == cost > nothing == 0
+
+    def test_a_network_that_cannot_ask_for_a_move_still_carries_one_out(self):
         task, recipe = scenario(["5 M9 . 5", "5 M9 . 5", "5 M9 . 5"], [0, 1]), self.recipe()
         leader = Script([Send([1, 2], [Move(1, 2)]), Send([1], [Confirm(1)])], batch=[Reschedule(1, 2), Schedule(1)])
         env = play(task, [leader, *(policy_of(HandMade(recipe, follow), recipe) for _ in range(2))])
         assert calendars_of(env) == ["5 M1 M9 5", "5 M1 M9 5", "5 . M9 5"]
+
+    @pytest.mark.parametrize(
+        ("first", "slot", "after"),
+        [(Move(1, 3), 1, "5 M1 M9 ."), (Move(1, 3), 3, "5 . M9 M1"), (Move(1, 1), 1, "5 M1 M9 .")],
+    )
+    def test_it_carries_out_the_latest_move(self, first, slot, after):
+        task, recipe = scenario(["5 M9 . .", "5 M9 . .", "5 M9 . ."], [0, 1]), self.recipe()
+        revised = [Send([1, 2], [Move(1, 2)]), Send([1], [Confirm(slot)])]
+        leader = Script([Send([1, 2], [first])], revised, batch=[Reschedule(1, 2), Schedule(slot)])
+        env = play(task, [leader, *(policy_of(HandMade(recipe, follow), recipe) for _ in range(2))])
+        assert calendars_of(env) == [after, after, "5 . M9 ."]
+
+    @pytest.mark.parametrize(("slot", "after"), [(2, "5 M9 M1 ."), (3, "5 M9 . M1")])
+    def test_it_ignores_a_move_from_an_agent_who_does_not_attend(self, slot, after):
+        task, recipe = scenario(["5 M9 . .", "5 . . .", "5 M9 . ."], [0, 1]), self.recipe()
+        meddler = Script([Send([0], [Move(1, 2), Confirm(slot)])], batch=[Schedule(slot)])
+        env = play(task, [policy_of(HandMade(recipe, follow), recipe), meddler, Script()])
+        assert calendars_of(env)[0] == after
+
+    def test_it_carries_out_several_moves(self):
+        task, recipe = scenario(["M8 M9 . . ."] * 3, [0, 1]), self.recipe()
+        talk = [Send([1, 2], [Move(0, 3), Move(1, 2)]), Send([1], [Confirm(0)])]
+        leader = Script(talk, batch=[Reschedule(0, 3), Reschedule(1, 2), Schedule(0)])
+        env = play(task, [leader, *(policy_of(HandMade(recipe, follow), recipe) for _ in range(2))])
+        assert calendars_of(env) == ["M1 . M9 M8 .", "M1 . M9 M8 .", ". . M9 M8 ."]
+
+
+class TestFollowing:
+    @pytest.mark.parametrize(
+        ("turns", "fails"),
+        [
+            ([Ask(), Cost(1, 0)], False),
+            ([Ask(), None], False),
+            ([Ask(), Confirm(1)], True),
+            ([Propose(1), Confirm(1)], True),
+            ([None, Confirm(1)], False),  # Nobody leads.
+            ([Ask(), Ask(), Confirm(1)], False),  # This is the leader's turn.
+            ([Ask(), None, Confirm(1), None], True),
+            ([Ask(), Cost(2, 0), Confirm(1), None], True),
+            ([Ask(), Cost(1, 0), Confirm(1), None], False),
+            ([Confirm(1), None], False),
+        ],
+        ids=str,
+    )
+    def test_a_follower_that_was_asked_must_neither_take_over_nor_keep_silent(self, turns, fails):
+        env, encoder = calbench_env.env(scenarios=[scenario(["5 . . 5", "5 . . 5"], [0, 1])]), TurnEncoder()
+        env.reset()
+        *earlier, last = ([Send([1 - at % 2], [said])] if said else [] for at, said in enumerate(turns))
+        for turn in earlier:
+            env.step(turn)
+        assert fails_the_leader(encoder.observe(env.view()), 1, 4, encoder.to_action(env.view(), last)) == fails
+
+    def test_each_lapse_costs_half_a_failure_unless_the_recipe_does_not_defer(self):
+        def take_over(turn):
+            turn.open(roles.CONFIRM, NEXT, turn.of_round(0))
+
+        def played(defers):
+            recipe = recipe_of(8, 16, env=ONE_ROUND, teammates="imap", turns=NO_TWINS | {"defers": defers})
+            rows, totals = rollout(recipe, HandMade(recipe, take_over))
+            return rows.turns["reward"].sum(), totals["lapses"]
+
+        (charged, lapses), (free, none) = played(True), played(False)
+        assert lapses > none == 0
+        assert free - charged == pytest.approx(lapses / 2, rel=1e-4)

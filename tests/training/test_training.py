@@ -23,6 +23,7 @@ from calbench_training.episodes import evaluate_held_out
 from calbench_training.ppo.networks import TurnActor
 from calbench_training.ppo.sampler import Sampler
 from calbench_training.recipe import merged
+from calbench_training.trainer.loop import with_starting_weights
 from damaged_training import train_until
 from hand_made import babbler, policy_of
 from helpers import start_command
@@ -231,6 +232,37 @@ def test_starting_weights_bring_their_statements_and_skip_the_teacher(calbench, 
     assert (result.status, result.err.count("never reached")) == (0, 0), result.err
     assert [row["stage"] for row in read_csv("run/curve.csv")] == ["start", "ppo"]
     assert Learned("run").network.vocabulary == Learned(TRAINING).network.vocabulary
+
+
+class TestWeightsThatOnlyConfirm:
+    USUAL = ("confirm", "ask", "propose", "cost")
+
+    @pytest.fixture
+    def mute(self, tmp_path):
+        recipe = load_recipe("selfplay")
+        policy_of(babbler(recipe), recipe).save(tmp_path / "mute.npz")
+        return str(tmp_path / "mute.npz")
+
+    @pytest.mark.parametrize("name", ["selfplay", "scratch"])
+    @pytest.mark.parametrize(
+        ("changes", "statements"),
+        [
+            ({}, ("confirm",)),
+            ({"teammates": "imap"}, USUAL),
+            ({"imitation": {"teacher": "imap"}}, USUAL),
+            ({"ppo": {"mix": [{"share": 0.3, "teammates": "training"}]}}, USUAL),
+            ({"turns": {"statements": ["confirm", "score"]}}, ("confirm", "score")),
+        ],
+    )
+    def test_they_gain_the_statements_that_are_asked_for(self, mute, name, changes, statements):
+        recipe, start = with_starting_weights(load_recipe(name, changes | {"start_from": mute}))
+        assert recipe.turns.statements == start.network.vocabulary.statements == statements
+
+    def test_they_then_train(self, mute, brief, tmp_path):
+        run = train(load_recipe(brief, {"start_from": mute, "teammates": "imap"}), tmp_path / "run", threads=1)
+        network = Learned(run.weights).network
+        assert network.vocabulary.statements == self.USUAL
+        assert network.arrays["head.weight"][-1].any()  # The row of a new statement began as zeros.
 
 
 def test_an_interrupt_during_imitation_loses_only_the_fit_in_hand(brief, tmp_path):

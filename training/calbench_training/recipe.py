@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, model_validator
 
-from calbench_agents.learned.network import Kind, NetworkSettings, Vocabulary
+from calbench_agents.learned.network import DEFAULT_SWEEPS, Kind, NetworkSettings, Vocabulary
 from calbench_env import InputError
 from calbench_env.aec import CalBenchEnv
 from calbench_env.errors import FieldError, errors_of, suggest
@@ -23,6 +23,7 @@ _Factor = Annotated[float, Field(ge=0, le=10**6, strict=True)]
 _Spec = Annotated[str | None, BeforeValidator(lambda value: None if value == "none" else value)]
 _NOT_FOR_TRAINING = ("scenarios", "render_mode", "strict", "actions")
 _NO_CURRICULUM = {"sweeps_grow": (0, 0), "prices_rise": (0, 0), "channel_opens": 0}
+_CRITIC_SHARE = 0.04  # Of PPO's steps, for a network that can already play.
 
 
 def _in_order(span: tuple[float, float]) -> tuple[float, float]:
@@ -44,7 +45,7 @@ class Variant(Settings):
     teammates: str | None = None
     """A SPEC that overrides the recipe's `teammates`. With "none" it is self-play."""
     curriculum: dict[str, Any] = {}  # noqa: RUF012
-    """Settings that override the recipe's `curriculum`, but for `exploration_falls`."""
+    """Settings that override the recipe's `curriculum`, but for `exploration_falls`. Only in `ppo.mix`."""
 
 
 class _Stage(Settings):
@@ -122,9 +123,10 @@ class Curriculum(Settings):
     """
 
     first_sweeps: Count = 2
-    """The sweeps of talk that self-play starts with."""
+    """The sweeps of talk that self-play starts with. The channel "hub" ignores this, and starts with one."""
     sweeps_grow: _Span = (0.0, 0.2)
-    """When they grow to the game's own number."""
+    """When they grow to the game's own number. The channel "hub" ignores this: there they grow from 0.6 times
+    `channel_opens` until it opens."""
     prices_rise: _Span = (0.1, 0.25)
     """When talk gets its price. Before that it is free, so that it does not die out before it is understood."""
     channel: Literal["open", "ring", "hub"] = "open"
@@ -210,7 +212,8 @@ class Recipe(Settings):
     network: NetworkSettings = NetworkSettings()
     """The network's size."""
     start_from: str | None = None
-    """Weights to start from: a path, `learned` or `emergent`. They bring their own size, sweeps and statements."""
+    """Weights to start from: a path, `learned` or `emergent`. They bring their own size, sweeps and statements.
+    They gain those of `turns.statements` if it is set, or if there is a teacher or there are teammates."""
     imitation: Imitation = Imitation()
     """The first stage, if it names a teacher."""
     ppo: Ppo = Ppo()
@@ -249,6 +252,9 @@ class Recipe(Settings):
                 return f"training ended when talk had {int(100 * pressure)}% of its price"
             if variant.teammates is None and curriculum.channel != "open" and progress < curriculum.channel_opens:
                 return f"training ended while all talk went through the curriculum's {curriculum.channel}"
+            last = min(variant.env.get("max_sweeps", DEFAULT_SWEEPS), self.turns.sweeps)
+            if variant.teammates is None and (sweeps := curriculum.sweeps(progress, last)) < last:
+                return f"training ended when talk had {sweeps} of its {last} sweeps"
         return None
 
     def with_turns(self, **changes: Any) -> Self:
@@ -288,12 +294,17 @@ class Recipe(Settings):
                     raise FieldError(f"{field}.env", "cannot change the number of agents or of slots")
                 if variant.env.get("truthful", not self.vocabulary.lies) == self.vocabulary.lies:
                     raise FieldError(f"{field}.env", "cannot change truthful")
+                if variant.curriculum and stage is self.imitation:
+                    raise FieldError(f"{field}.curriculum", "is only for ppo.mix, since imitation has no curriculum")
                 with errors_of(f"{field}.curriculum"):
                     self.curriculum_of(variant)
         for variant in self.variants(self.ppo):
             curriculum = self.curriculum_of(variant)
             if curriculum.channel == "ring" and curriculum.channel_opens and "confirm" not in self.turns.statements:
                 raise FieldError("turns.statements", "has no confirm, which is all that the curriculum's ring carries")
+        has_values = not {"available", "cost", "score"}.isdisjoint(self.turns.statements)
+        if self.vocabulary.lies and not has_values and not self.start_from:
+            raise FieldError("turns.statements", "has no available, cost or score, so there is nothing to lie about")
         if not self.ppo.steps and self.imitation.teacher is None:
             raise FieldError("ppo.steps", "is 0 and there is no teacher, so nothing would be learned")
         return self
@@ -332,23 +343,41 @@ def built_in_recipes() -> dict[str, Path]:
 def load_recipe(source: StrPath, changes: Mapping[str, Any] | None = None) -> Recipe:
     """Load a built-in recipe by name, or a TOML file. `changes` is nested like the file, and overrides its settings.
 
-    If `changes` names a teacher or teammates, and no statements, the network gains those that other policies use.
+    If `changes` brings a teacher, teammates or lies, and no statements, the network gains those that other policies
+    use. If it brings a teacher or starting weights, `ppo.critic_first` defaults to 4% of the steps.
     """
     known, changes = built_in_recipes(), changes or {}
     path = known.get(source, Path(source)) if isinstance(source, str) else Path(source)
     if not path.exists() and not path.suffix:
         raise InputError(f"{source} is neither a file nor a built-in recipe; {suggest(str(source), known)}")
     settings = load_toml(path, Recipe().version)
+    match settings:
+        case {"turns": {"statements": [*own]}} if _needs_statements(changes):
+            usual = Turns().statements
+            settings["turns"]["statements"] = [*usual, *(kind for kind in own if kind not in usual)]
     try:
         recipe = Recipe(**merged(settings, changes))
     except FieldError as error:
         if _is_set(error.field, changes):
             raise
         raise InputError(f"{path}: {error}") from None
-    others = {"teammates": recipe.teammates, "imitation.teacher": recipe.imitation.teacher}
-    if _is_set("turns.statements", changes) or not any(others[name] for name in others if _is_set(name, changes)):
+    ppo, starts = recipe.ppo, {"start_from": recipe.start_from, "imitation.teacher": recipe.imitation.teacher}
+    if "critic_first" in ppo.model_fields_set or not any(starts[name] for name in starts if _is_set(name, changes)):
         return recipe
-    return recipe.with_turns(statements=tuple(dict.fromkeys(Turns().statements + recipe.turns.statements)))
+    first = int(_CRITIC_SHARE * ppo.steps) if ppo.steps > ppo.envs * ppo.rollout_steps else 0  # The actor needs a turn.
+    return recipe.model_copy(update={"ppo": ppo.model_copy(update={"critic_first": first})})
+
+
+def _needs_statements(changes: object) -> bool:
+    """Whether settings, which have not been validated yet, bring a teacher, teammates or lies."""
+    match changes:
+        case {"teammates": str(spec)} | {"teacher": str(spec)} if spec != "none":
+            return True
+        case {"truthful": False}:
+            return True
+        case Mapping():
+            return any(map(_needs_statements, changes.values()))
+    return isinstance(changes, list | tuple) and any(map(_needs_statements, changes))
 
 
 def _is_set(field: str, changes: Mapping[str, Any]) -> bool:

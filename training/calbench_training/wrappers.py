@@ -8,12 +8,11 @@ from gymnasium.vector import VectorEnv, VectorWrapper
 from numpy.typing import ArrayLike, NDArray
 
 from calbench_env.encoding import SlotFeature
-from calbench_env.errors import FieldError, InputError, errors_in, require_integer
+from calbench_env.errors import FieldError, InputError, require_integer
 from calbench_env.metrics.leakage import UNIT
 from calbench_env.turns import TurnLayout
 from calbench_env.vector.arrays import DECISION, MEETING, NONE, OVER, TALK, Array, Games, GameState, game_at
 from calbench_env.vector.env import CalBenchVectorEnv, StepResult
-from calbench_env.vector.kernel import first_outside
 from calbench_env.vector.numba_adapter import by_reference, compiled, entry_point
 from calbench_training.ppo import channels, prices  # Importing a module makes Numba's cache follow its package.
 from calbench_training.ppo.arrays import TERMS
@@ -45,18 +44,6 @@ class _Wrapper(VectorWrapper):
             if hasattr(layer, name):
                 return getattr(layer, name)
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
-
-    def _checked(self, actions: ArrayLike) -> NDArray[np.int64]:
-        """A copy of the actions that is safe for compiled code, which checks no bounds."""
-        given, shape = np.asarray(actions), (self.num_envs, len(self._layout.nvec))
-        if given.shape != shape or given.dtype.kind not in "iu":
-            raise InputError(f"actions should be integers of shape {shape}, got {given.dtype} of shape {given.shape}")
-        turns = given.astype(np.int64, order="C")
-        turns[self._base._games().game["phase"] == OVER] = 0
-        if (game := first_outside(turns, self._layout.nvec)) != NONE:
-            with errors_in(f"game {game}"):
-                self._layout.checked(turns[game])
-        return turns
 
 
 def _layers(env: Any) -> Iterator[Any]:
@@ -100,7 +87,7 @@ class CurriculumWrapper(_Wrapper):
         """Play what the channel carries of each turn. New sweeps and weights apply from each game's next episode."""
         curriculum, progress = self.curriculum, self.progress
         if curriculum.channel != "open" and progress < curriculum.channel_opens:
-            actions = self._checked(actions)
+            actions = self._base._checked(actions)[1].copy()
             lost = self.np_random.random(self.num_envs) < curriculum.loss_at(progress)
             _narrow(self._base.engine.games, channels.CHANNELS.index(curriculum.channel), lost, actions)
         self._follow_schedules()
@@ -154,7 +141,7 @@ class RoundRewardWrapper(_Wrapper):
 
     def step(self, actions: ArrayLike) -> StepResult:
         """Play one turn in each game. Only the rewards and `round_ended` differ from the wrapped environment's."""
-        turns, games, terms = self._checked(actions), self._base.engine.games, self._terms
+        turns, games, terms = self._base._checked(actions)[1], self._base.engine.games, self._terms
         real, pressure = (self._other._real, self._other.pressure) if self._other else (self._base.settings, 1.0)
         prices.write_prices(terms, real.weights, self._turns, pressure)
         at, before, meetings = np.arange(self.num_envs), games.game.copy(), games.counts["new"].copy()

@@ -1,7 +1,7 @@
 """MAPPO (Yu et al., arXiv 2103.01955) by self-play, in one file to copy. It needs `pip install ".[train]"`.
 
-    python training/examples/mappo.py --seed 1 --out mappo.pt
-    calbench eval --suite varied --team training/examples/mappo.py:Mappo:mappo.pt --team imap
+    python training/examples/mappo.py --seed 1
+    calbench eval --suite varied --team training/examples/mappo.py:Mappo:mappo-1.pt --team imap
 
 All seats share one actor, which sees only the observation of the seat to act. The critic sees every participant.
 The game is turn-based and the reward is the team's, so each game is one stream of steps, whichever seat takes them.
@@ -285,10 +285,13 @@ if __name__ == "__main__":
     parser.add_argument("--seed", type=int, default=0, help="seeds the networks and the training games")
     parser.add_argument("--steps", type=int, default=2_000_000, help="the turns to train for")
     parser.add_argument("--envs", type=int, default=512, help="the games played side by side")
-    parser.add_argument("--out", type=Path, default=Path("mappo.pt"), help="where to save the actor's weights")
+    parser.add_argument("--out", type=Path, help="a new file for the actor's weights (default: mappo-SEED.pt)")
     parser.add_argument("--tasks", type=int, default=1000, help="the number of fresh tasks to evaluate on")
     parser.add_argument("--task-seed", type=int, default=100, help="seeds those tasks; tune on another")
     args = parser.parse_args()
+    args.out = args.out or Path(f"mappo-{args.seed}.pt")
+    if args.out.exists():
+        parser.error(f"{args.out} exists; move it away, or give another --out")
     args.out.parent.mkdir(parents=True, exist_ok=True)
     torch.set_num_threads(1)  # The networks are too small to gain from more.
     trained = train(args.seed, args.steps, args.envs)

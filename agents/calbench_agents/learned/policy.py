@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, Self
@@ -13,11 +14,12 @@ from typing import Any, Self
 import numpy as np
 
 from calbench_agents.free_text import with_text_read
+from calbench_agents.helpers import book_what_fits, requested_moves
 from calbench_agents.learned import network as networks
 from calbench_agents.learned.network import DEFAULT_SWEEPS, Network, NetworkSettings, Sweeps, TurnNetwork, Vocabulary
 from calbench_agents.learned.version_1 import FirstVocabulary
 from calbench_agents.policy import Policy
-from calbench_env import InputError, Message, Scenario, Turn, View, __version__
+from calbench_env import InputError, Meeting, Message, Move, Phase, Reschedule, Scenario, Turn, View, __version__
 from calbench_env.encoding import Encoder
 from calbench_env.encoding.layout import Floats, Layout
 from calbench_env.errors import brief
@@ -217,7 +219,13 @@ class Learned(Policy):
         if not view.is_participant and not view.messages:
             return []
         encoder = self._turn_encoder = self._turn_encoder or TurnEncoder(truthful=not network.vocabulary.lies)
-        return encoder.turn(view, network.vocabulary.action(network, encoder.observe(view), encoder.layout(view)))
+        layout, moves = encoder.layout(view), requested_moves(view)
+        action = network.vocabulary.action(network, encoder.observe(_without_void_moves(view, moves)), layout)
+        turn = encoder.turn(view, action)
+        if view.phase is Phase.TALK or _meetings_moved(view, turn) == moves:
+            return turn
+        schedule = int(action[layout.commit_start])  # An action moves one meeting at most, so book its slot by hand.
+        return book_what_fits(view, schedule - 1 if schedule else None, moves)
 
     def _warn_of_default_sweeps(self, view: View) -> None:
         """Any other number of sweeps was someone's choice, but the default may be an oversight."""
@@ -235,6 +243,27 @@ class Emergent(Learned):
 
     def __init__(self, weights: StrPath | AnyNetwork = EMERGENT) -> None:
         super().__init__(weights)
+
+
+def _without_void_moves(view: View, moves: Mapping[int, int]) -> View:
+    """Drop each `Move` of the seat's meetings that was revised or is not an attendee's, since it closes its target."""
+    void = {
+        said
+        for message in view.messages
+        for said in message.statements
+        if type(said) is Move
+        and isinstance(view.calendar[said.from_slot], Meeting)
+        and moves.get(said.from_slot) != said.to_slot
+    }
+    if not void:
+        return view
+    kept = (replace(each, statements=tuple(s for s in each.statements if s not in void)) for each in view.messages)
+    return view._replace(messages=tuple(kept))
+
+
+def _meetings_moved(view: View, turn: Turn) -> dict[int, int]:
+    moves = (action for action in turn if isinstance(action, Reschedule))
+    return {move.from_slot: move.to_slot for move in moves if isinstance(view.calendar[move.from_slot], Meeting)}
 
 
 def _drop_unread_text(messages: tuple[Message, ...]) -> tuple[Message, ...]:

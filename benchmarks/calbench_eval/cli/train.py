@@ -95,7 +95,8 @@ def _commands_to_play(recipe: Recipe, tasks: Path, team: str) -> list[list[str]]
     if recipe.teammates is not None:  # Its seat was drawn anew for each training game, so it plays in every seat.
         agents, others = recipe.shape[0], list(Team(recipe.teammates).names)
         others = others * (agents - 1) if len(others) == 1 else others
-        teams = [",".join([*others[:seat], team, *others[seat:]]) for seat in range(agents)]
+        own = team.split(",")  # It is one network, or one for each seat.
+        teams = [",".join([*others[:seat], own[seat % len(own)], *others[seat:]]) for seat in range(agents)]
     team_flags = [word for spec in [*teams, "imap"] for word in ("--team", spec)]
     return [
         ["generate", *flags(generate_command), "--out", str(tasks)],

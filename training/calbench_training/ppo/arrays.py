@@ -56,7 +56,7 @@ def rows_for(count: int, agents: int, slots: int, outputs: int) -> Rows:
 PLACE = record(seat="i8", row="i8", twin_row="i8", latest="i8", new_round="?", live="?")
 TERMS = record(
     sweeps="i8", moves="?", defers="?", self_play="?", individual="?", by_round="?", meetings="i8", channel="i8",
-    loss="f8",
+    drop_chance="f8",  # That the channel loses a message which it does not favour.
     # The prices. Those of talk are for one listener and one slot.
     failure="f8", regret="f8", agreement="f8", word="f8", message="f8", notice="f8",
     # Totals, for the log.

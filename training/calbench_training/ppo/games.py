@@ -97,7 +97,7 @@ class Games:
         terms["channel"] = CHANNELS.index(curriculum.channel) * narrow
         terms["defers"] = turns.defers and self.variant.teammates is not None
         terms["moves"] = "move" in turns.statements and terms["channel"] == OPEN
-        terms["loss"] = curriculum.loss_at(progress)
+        terms["drop_chance"] = curriculum.loss_at(progress)
         write_prices(terms, weights, turns, pressure)
         self._table.last[:], self._table.places["latest"], self._table.places["live"] = NONE, NONE, False
 

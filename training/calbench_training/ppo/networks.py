@@ -5,13 +5,23 @@ from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import NamedTuple, cast
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from calbench_agents import Learned
-from calbench_agents.learned.network import NetworkSettings, TrainedOn, TurnNetwork, Vocabulary, sweeps_of_recipe
+from calbench_agents.learned.network import Kind, NetworkSettings, TrainedOn, TurnNetwork, Vocabulary, sweeps_of_recipe
 from calbench_agents.learned.policy import pack_network, parse_network, read_weights
-from calbench_agents.learned.roles import ASK, CONFIRM, CONTEXT_INPUTS, GATES_AT, ROLES, SLOT_INPUTS, STATEMENTS_AT
+from calbench_agents.learned.roles import (
+    ASK,
+    CONFIRM,
+    CONTEXT_INPUTS,
+    GATES_AT,
+    ROLES,
+    SLOT_INPUTS,
+    SPEAK,
+    STATEMENTS_AT,
+)
 from calbench_env import InputError
 from calbench_env.encoding.layout import Floats
 from calbench_env.io.files import StrPath
@@ -19,6 +29,7 @@ from calbench_training.ppo.arrays import HIDDEN_INPUTS
 from calbench_training.recipe import Recipe, generator_settings
 
 ActorClass = Callable[[int, int, int, NetworkSettings], nn.Module]
+_UNLIKELY = -3.0  # The logit of a choice that a trained network gains: about one in twenty.
 
 
 class TurnActor(nn.Module):
@@ -149,6 +160,26 @@ def export(actor: nn.Module, recipe: Recipe) -> TurnNetwork:
         return TurnNetwork(recipe.vocabulary, trained, size=recipe.network, arrays=arrays)
     name, module = type(actor).__qualname__, deepcopy(actor).cpu().eval()
     return _OwnActor(recipe.vocabulary, trained, name, size=recipe.network, arrays=arrays, module=module)
+
+
+def widened(network: TurnNetwork, statements: tuple[Kind, ...]) -> TurnNetwork:
+    """The network with these statements too. What it could not do before is unlikely, but PPO can explore it."""
+    old = network.vocabulary
+    new = old.model_copy(update={"statements": tuple(dict.fromkeys(old.statements + statements))})
+    if new == old:
+        return network
+    used = {SPEAK: bool(old.kinds), ASK: "ask" in old.statements, CONFIRM: "confirm" in old.statements}
+    moved = {GATES_AT + gate: GATES_AT + gate for gate in used if used[gate]}  # The first of each role's rows.
+    for index, option in enumerate(old.options[1:].tolist()):
+        moved[STATEMENTS_AT + ROLES * index] = STATEMENTS_AT + ROLES * new.options[1:].tolist().index(option)
+    arrays = dict(network.arrays)
+    for name, fresh in (("head.weight", 0.0), ("head.bias", _UNLIKELY)):
+        head = network.arrays[name]
+        arrays[name] = np.full((new.num_outputs, *head.shape[1:]), fresh, np.float32)
+        arrays[name][:GATES_AT] = head[:GATES_AT]
+        for source, target in moved.items():
+            arrays[name][target : target + ROLES] = head[source : source + ROLES]
+    return replace(network, vocabulary=new, arrays=arrays)
 
 
 def pack(network: TurnNetwork, recipe: Recipe, steps: int) -> bytes:

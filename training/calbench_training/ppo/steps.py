@@ -85,7 +85,7 @@ def act(rows: Rows, table: Table, observations: Array, noise: Array, draws: Arra
     terms, out, slots, peers = table.terms[0], by_reference(rows), rows.hidden.shape[1], rows.roles.shape[1]
     needed = rows.logits.shape[1] + rows.said.shape[1] + roles.GATES
     for at, place in enumerate(table.places):
-        own_noise, lost = noise[int(draws[at, 0] * (len(noise) - needed)) :], draws[at, 1] < terms.loss
+        own_noise, lost = noise[int(draws[at, 0] * (len(noise) - needed)) :], draws[at, 1] < terms.drop_chance
         action = table.actions[at]
         _sample(out, place.row, observations[at], own_noise, table.options, action)
         if games is not None and terms.channel != OPEN:

@@ -102,18 +102,16 @@ def load_lesson(folder: Path, lesson: int) -> Examples | None:
         return Examples(**np.load(file, allow_pickle=False))
 
 
-def draw(path: Path, curves: Mapping[str, Curve], references: Mapping[str, Mapping[str, float]]) -> None:
-    """Plot each curve against PPO steps, with a horizontal line for each reference team."""
-    panels = _STRICT_PANELS if all("exposure" in curve[-1] for curve in curves.values()) else _PANELS
+def draw(path: Path, curve: Curve, references: Mapping[str, Mapping[str, float]]) -> None:
+    """Plot the curve against PPO steps, with a horizontal line for each reference team."""
+    panels = _STRICT_PANELS if "exposure" in curve[-1] else _PANELS
     figure = Figure(figsize=(3 * len(panels), 3.3), layout="constrained")
     for panel, (name, title) in zip(figure.subplots(1, len(panels)), panels.items(), strict=True):
-        for label, curve in curves.items():
-            # Of the lessons, all at step 0, keep the last.
-            latest = {row["steps"]: row[name] for row in curve}
-            panel.plot(list(latest), list(latest.values()), marker=".", label=label)
+        latest = {row["steps"]: row[name] for row in curve}  # Of the lessons, all at step 0, keep the last.
+        panel.plot(list(latest), list(latest.values()), marker=".", label="learned")
         for (label, figures), dashes in zip(references.items(), ("--", ":", "-."), strict=False):
             panel.axhline(figures[name], color="0.3", linestyle=dashes, linewidth=1, label=label)
-        own = name == "score" and any("team_score" in curve[0] for curve in curves.values())
+        own = name == "score" and "team_score" in curve[0]
         panel.set(title="the learner's own score" if own else title, xlabel="PPO steps")
         panel.xaxis.set_major_formatter(EngFormatter(sep=""))
         if panels is _STRICT_PANELS and name in ("score_strict", "excess_cost"):  # The start is far from the end.

@@ -30,7 +30,7 @@ from calbench_training.episodes import evaluate_held_out, stream_seed, teammate_
 from calbench_training.imitation import demonstrate, fit, teacher_makers
 from calbench_training.ppo.callbacks import StoppedError, Watched
 from calbench_training.ppo.learner import Learner
-from calbench_training.ppo.networks import ActorClass, TurnActor, pack
+from calbench_training.ppo.networks import ActorClass, TurnActor, pack, widened
 from calbench_training.ray_instance import LOCAL, connected_ray, require_rllib
 from calbench_training.recipe import Recipe, shape_of
 from calbench_training.trainer import folder
@@ -202,7 +202,7 @@ class _Run:
             self._save_weights(folder.IMITATION_FILE, replace(self.learner.export()[0], arrays=arrays), steps=0)
         rows = pd.DataFrame(self.checkpoint.curve).to_csv(index=False, lineterminator="\n")
         write_atomically(self.out_dir / folder.CURVE_FILE, [rows.encode()])
-        folder.draw(self.out_dir / folder.PLOT_FILE, {"learned": self.checkpoint.curve}, self.checkpoint.references)
+        folder.draw(self.out_dir / folder.PLOT_FILE, self.checkpoint.curve, self.checkpoint.references)
 
     def _evaluate(self, stage: str) -> None:
         done, logger = self.checkpoint, self.logger
@@ -241,7 +241,10 @@ class _Run:
 
 
 def with_starting_weights(recipe: Recipe) -> tuple[Recipe, Learned | None]:
-    """The recipe with the size, sweeps and statements of its starting weights, and their policy."""
+    """The recipe with the size, sweeps and statements of its starting weights, and their policy.
+
+    The weights gain the statements that the recipe sets, or that it needs for a teacher or teammates.
+    """
     if recipe.start_from is None:
         return recipe, None
     with errors_of("start_from"):
@@ -252,8 +255,11 @@ def with_starting_weights(recipe: Recipe) -> tuple[Recipe, Learned | None]:
             raise InputError(f"the weights are of another kind of network; imitate them with --teacher learned:{path}")
         if vocabulary.lies != recipe.vocabulary.lies:
             raise InputError(f"the weights need env.truthful = {str(not vocabulary.lies).lower()}")
-    recipe = recipe.with_turns(sweeps=vocabulary.sweeps, statements=vocabulary.statements)
-    return recipe.model_copy(update={"network": network.size}), policy
+    has_others = recipe.imitation.teacher or any(variant.teammates for variant in recipe.variants(recipe.ppo))
+    if has_others or "statements" in recipe.turns.model_fields_set:
+        network = widened(network, recipe.turns.statements)
+    recipe = recipe.with_turns(sweeps=vocabulary.sweeps, statements=network.vocabulary.statements)
+    return recipe.model_copy(update={"network": network.size}), Learned(network)
 
 
 def identify(recipe: Recipe, start: Learned | None, actor: object = None) -> dict[str, Any]:
