@@ -11,7 +11,7 @@ from calbench_env import Ask, Confirm, Cost, Move, Propose, Reschedule, Schedule
 from calbench_env.turns import Say, TurnEncoder
 from calbench_eval import play
 from calbench_training.ppo.arrays import ENDS, MOVE_GAIN, REGRET
-from calbench_training.ppo.following import fails_the_leader
+from calbench_training.ppo.following import lapse
 from calbench_training.ppo.games import option_leaks
 from calbench_training.ppo.loss import Batch, Loss
 from calbench_training.ppo.networks import TurnCritic
@@ -240,30 +240,32 @@ class TestMoves:
 
 class TestFollowing:
     @pytest.mark.parametrize(
-        ("turns", "fails"),
+        ("turns", "expected"),
         [
-            ([Ask(), Cost(1, 0)], False),
-            ([Ask(), None], False),
-            ([Ask(), Confirm(1)], True),
-            ([Propose(1), Confirm(1)], True),
-            ([None, Confirm(1)], False),  # Nobody leads.
-            ([Ask(), Ask(), Confirm(1)], False),  # This is the leader's turn.
-            ([Ask(), None, Confirm(1), None], True),
-            ([Ask(), Cost(2, 0), Confirm(1), None], True),
-            ([Ask(), Cost(1, 0), Confirm(1), None], False),
-            ([Confirm(1), None], False),
+            ([Ask(), Cost(1, 0)], 3 / 4),
+            ([Ask(), None], 1),
+            ([Propose(1), Cost(1, 0)], 0),
+            ([Propose(1), Cost(2, 0)], 1),
+            ([Ask(), Confirm(1)], 1),
+            ([Propose(1), Confirm(1)], 1),
+            ([None, Confirm(1)], 0),  # Nobody leads.
+            ([Ask(), Ask(), Confirm(1)], 0),  # This is the leader's turn.
+            ([Ask(), Cost(2, 0), Propose(1), Cost(1, 0)], 2 / 4),
+            ([Ask(), Cost(2, 0), Confirm(1), None], 0),
+            ([Ask(), Cost(2, 0), Confirm(1), Confirm(2)], 1),
+            ([Confirm(1), None], 0),
         ],
         ids=str,
     )
-    def test_a_follower_that_was_asked_must_neither_take_over_nor_keep_silent(self, turns, fails):
+    def test_a_follower_that_was_asked_must_neither_take_over_nor_keep_silent(self, turns, expected):
         env, encoder = calbench_env.env(scenarios=[scenario(["5 . . 5", "5 . . 5"], [0, 1])]), TurnEncoder()
         env.reset()
         *earlier, last = ([Send([1 - at % 2], [said])] if said else [] for at, said in enumerate(turns))
         for turn in earlier:
             env.step(turn)
-        assert fails_the_leader(encoder.observe(env.view()), 1, 4, encoder.to_action(env.view(), last)) == fails
+        assert lapse(encoder.observe(env.view()), 1, 4, encoder.to_action(env.view(), last)) == expected
 
-    def test_each_lapse_costs_half_a_failure_unless_the_recipe_does_not_defer(self):
+    def test_each_lapse_costs_a_quarter_of_a_failure_unless_the_recipe_does_not_defer(self):
         def take_over(turn):
             turn.open(roles.CONFIRM, NEXT, turn.of_round(0))
 
@@ -274,4 +276,4 @@ class TestFollowing:
 
         (charged, lapses), (free, none) = played(True), played(False)
         assert lapses > none == 0
-        assert free - charged == pytest.approx(lapses / 2, rel=1e-4)
+        assert free - charged == pytest.approx(lapses / 4, rel=1e-4)
