@@ -183,7 +183,8 @@ def write_answers(observation: Flat, slots: int, slot: int, roles: Flat, others:
             inputs[to + (ITS_YES if answer > 0 else ITS_NO)] += share
             inputs[row + REFUSED] = inputs[row + REFUSED] > 0 or answer < 0
             write_cost(inputs, to + ITS_COST, observation[pair + _ITS_COST], inputs[DEAREST], share)
-        inputs[to + ITS_PROPOSAL] += share * observation[pair + _PROPOSED_TO_ME]
+        if not (answer and observation[_LEADER]):  # To a leader, a proposal adds nothing to an answer.
+            inputs[to + ITS_PROPOSAL] += share * observation[pair + _PROPOSED_TO_ME]
         inputs[to + ITS_LATEST] += share * observation[pairs_at + (peer * slots + slot) * _PER_TURN_PAIR]
         inputs[to + PROPOSED] += share * observation[pair + _PROPOSED]
         inputs[to + TOLD] += share * observation[pair + _TOLD]
