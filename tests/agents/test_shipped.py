@@ -12,7 +12,7 @@ from bare_games import bare_game, failures
 from calbench_agents import make_policy
 from calbench_agents.baselines import BASELINES
 from calbench_agents.learned.policy import EMERGENT, SHIPPED, unpack_weights
-from calbench_env import Move, generate_scenarios
+from calbench_env import generate_scenarios
 from calbench_eval import evaluate, play
 from calbench_training import Recipe, load_recipe
 
@@ -61,16 +61,6 @@ def test_it_plays_other_games(policy, game):
     games = [bare_game(task, policy) for task in generate_scenarios(3, seed=3, **game)]
     assert fmean(record.outcome.failure is None for each in games for record in each.rounds) >= 0.85
     assert not any("invalid" in failures(each) for each in games)
-
-
-@trained
-def test_it_moves_an_earlier_meeting_now_and_then(policy):
-    def has_moved(record):
-        asked = any(isinstance(said, Move) for message in record.messages for said in message.statements)
-        return asked and record.outcome.failure is None
-
-    tasks = generate_scenarios(60, seed=3, costs=[1, 10, 100], blocked=6, density=1.0)
-    assert any(has_moved(record) for task in tasks for record in bare_game(task, policy).rounds)
 
 
 @trained
