@@ -262,7 +262,8 @@ class TestWeightsThatOnlyConfirm:
         run = train(load_recipe(brief, {"start_from": mute, "teammates": "imap"}), tmp_path / "run", threads=1)
         network = Learned(run.weights).network
         assert network.vocabulary.statements == self.USUAL
-        assert network.arrays["head.weight"][-1].any()  # The row of a new statement began as zeros.
+        # The row of a cost for the next speaker began as zeros. This game has nobody in the other two roles.
+        assert network.arrays["head.weight"][-3].any()
 
 
 def test_an_interrupt_during_imitation_loses_only_the_fit_in_hand(brief, tmp_path):
