@@ -119,7 +119,7 @@ class Ppo(_Stage):
 class Curriculum(Settings):
     """The schedules of PPO. A pair gives the shares of the steps at which something starts and ends.
 
-    A network with a teacher or starting weights has a protocol already, so only `exploration_falls` applies to it.
+    A network with a teacher or starting weights has a protocol already, so it has no narrow channel and no free talk.
     """
 
     first_sweeps: Count = 2
@@ -136,6 +136,9 @@ class Curriculum(Settings):
     """When the ring's chance of a loss rises from 0 to 1."""
     channel_opens: _Share = 0.5
     """From when every message arrives."""
+    noise: _Share = 0.0
+    """From then on, the share of the network's turns of talk that are lost, or gain random statements. Its partners
+    and it then meet what no protocol would send. It needs compiled teammates, or none."""
     exploration_falls: _Span = (0.0, 0.7)
     """When the bonuses for exploring fall to 0."""
 
@@ -168,7 +171,7 @@ class Turns(Settings):
     statements: Annotated[tuple[Kind, ...], Field(min_length=1)] = Vocabulary().statements
     """What it may say: any of ask, propose, available, cost, score, confirm and move."""
     defers: StrictBool = True
-    """Among teammates, a follower that was asked pays up to a quarter of a failure for a turn that takes over, or
+    """Among teammates or in noise, a follower that was asked pays up to a quarter of a failure if it takes over, or
     leaves the leader's questions unanswered. Partners allow both, but many other leaders do not."""
     reward: Literal["round", "game"] = "round"
     """Each round's own reward, or the environment's. The three prices below apply only to the round's."""

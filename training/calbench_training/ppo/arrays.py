@@ -57,6 +57,7 @@ PLACE = record(seat="i8", row="i8", twin_row="i8", latest="i8", new_round="?", l
 TERMS = record(
     sweeps="i8", moves="?", defers="?", self_play="?", individual="?", by_round="?", meetings="i8", channel="i8",
     drop_chance="f8",  # That the channel loses a message which it does not favour.
+    noise="f8",  # The chance that a turn of talk is garbled.
     # The prices. Those of talk are for one listener and one slot.
     failure="f8", regret="f8", agreement="f8", word="f8", message="f8", notice="f8",
     # Totals, for the log.

@@ -4,7 +4,7 @@ Partners follow anyone's `Confirm`, and ask again when a question goes unanswere
 learn to take over or to keep silent, and then fail with the many leaders who allow neither.
 """
 
-from calbench_agents.learned.roles import slot_at
+from calbench_agents.learned.roles import is_bookable, slot_at
 from calbench_env.encoding import GlobalFeature, PairFeature, PeerFeature, SlotFeature
 from calbench_env.turns import Say
 from calbench_env.vector.arrays import Array
@@ -19,14 +19,15 @@ _ANSWERS = int(Say.AVAILABLE), int(Say.COST), int(Say.SCORE)
 def lapse(observation: Array, peers: int, slots: int, action: Array) -> float:
     """For a follower's turn of talk: 1 if it takes over once asked, and else the share of questions left unanswered.
 
-    An `Ask` is a question about each slot, and a `Propose` about one. They need no answer once a slot is confirmed.
+    An `Ask` is a question about each slot, and a `Propose` about one. They need no answer once a slot that the seat
+    can book is confirmed.
     """
     if observation[GlobalFeature.LEADER.value] or not observation[GlobalFeature.PARTICIPANT.value]:
         return 0.0
     asked, unanswered, is_settled = 0, 0, False
     for slot in range(slots):
         at = slot_at(peers, slot)
-        is_settled |= observation[at + SlotFeature.CONFIRMED.value] > 0
+        is_settled |= observation[at + SlotFeature.CONFIRMED.value] > 0 and is_bookable(observation, at)
         if observation[_LEADER_ASKED] or observation[at + _PAIRS + PairFeature.PROPOSED_TO_ME.value]:
             asked += 1
             unanswered += not observation[at + _PAIRS + PairFeature.TOLD.value] and action[peers + slot] not in _ANSWERS

@@ -21,7 +21,7 @@ from calbench_env.vector.env import CalBenchVectorEnv
 from calbench_env.vector.kernel import KEEP, PLAY
 from calbench_training.ppo import steps
 from calbench_training.ppo.arrays import PLACE, TERMS, Rows, Table, rows_for
-from calbench_training.ppo.channels import CHANNELS, OPEN
+from calbench_training.ppo.channels import CHANNELS, NOISE_DRAWS, OPEN
 from calbench_training.ppo.prices import write_prices
 from calbench_training.recipe import Recipe, Variant, generator_settings
 
@@ -95,7 +95,8 @@ class Games:
             self.env.update_settings(max_sweeps=sweeps, weights=paid)
         narrow = self.variant.teammates is None and progress < curriculum.channel_opens
         terms["channel"] = CHANNELS.index(curriculum.channel) * narrow
-        terms["defers"] = turns.defers and self.variant.teammates is not None
+        terms["noise"] = noise = curriculum.noise * (progress >= curriculum.channel_opens)
+        terms["defers"] = turns.defers and (self.variant.teammates is not None or noise > 0)
         terms["moves"] = "move" in turns.statements and terms["channel"] == OPEN
         terms["drop_chance"] = curriculum.loss_at(progress)
         write_prices(terms, weights, turns, pressure)
@@ -114,7 +115,7 @@ class Games:
 
     def step(self, rows: Rows, noise: Any, on_step: OnStep | None) -> float:
         """Play the rows' turns. Return the seconds that the environments took."""
-        table, draws = self._table, self._rng.random((self.env.num_envs, 2))
+        table, draws = self._table, self._rng.random((self.env.num_envs, 3 + NOISE_DRAWS))
         steps.act(rows, table, self._observations, noise, draws, *self._states())
         start = perf_counter()
         if self._twins and table.places["live"].any():

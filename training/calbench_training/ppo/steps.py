@@ -7,13 +7,14 @@ import numpy as np
 
 from calbench_agents.learned import roles
 from calbench_agents.learned.roles import CONFIRM, DECIDES, IDLE, NO_ROLE, ROLES, SPEAK, TALKS
+from calbench_env.encoding import GlobalFeature
 from calbench_env.metrics.leakage import FULL_LEAK, UNIT
 from calbench_env.turns import Say
 from calbench_env.vector.arrays import NONE, TALK, Array, Games, GameState, game_at
 from calbench_env.vector.numba_adapter import by_reference, compiled, entry_point
 from calbench_training.ppo import arrays
 from calbench_training.ppo.arrays import CUT_OFF, ENDS, Rows, Table
-from calbench_training.ppo.channels import OPEN, narrow
+from calbench_training.ppo.channels import OPEN, garble, narrow
 from calbench_training.ppo.following import lapse
 from calbench_training.ppo.prices import decision_reward
 from calbench_training.ppo.regret import move_regret, write_hidden
@@ -22,7 +23,7 @@ from calbench_training.ppo.twins import fork, messages_differ, notice
 for _function in filter(lambda each: getattr(each, "__module__", "") == roles.__name__, vars(roles).values()):
     compiled(_function)
 
-_MOVE = int(Say.MOVE)
+_MOVE, _PARTICIPANT = int(Say.MOVE), int(GlobalFeature.PARTICIPANT)
 CONFIRM_LEAK = FULL_LEAK / UNIT
 # A twin changes only participants' cells. So to consult other attendees costs a flat share of a listener's notice.
 CONSULT_NOTICES = 0.4
@@ -81,7 +82,7 @@ def _add_row(rows: Rows, row: int, observation: Array, terms: Array) -> int:
 
 @entry_point
 def act(rows: Rows, table: Table, observations: Array, noise: Array, draws: Array, games: Games, twins: Games) -> None:
-    """Sample each row's choices, and write the actions. `draws` has two uniform numbers for each game."""
+    """Sample each row's choices, and write the actions. `draws` has uniform numbers for each game."""
     terms, out, slots, peers = table.terms[0], by_reference(rows), rows.hidden.shape[1], rows.roles.shape[1]
     needed = rows.logits.shape[1] + rows.said.shape[1] + roles.GATES
     for at, place in enumerate(table.places):
@@ -105,6 +106,9 @@ def act(rows: Rows, table: Table, observations: Array, noise: Array, draws: Arra
                 moved = move_regret(real, turn.picked, action, terms.individual)
                 turn.reward -= terms.regret * moved
                 terms.moved += moved > 0
+        if games is not None and talks and draws[at, 2] < terms.noise and observations[at, _PARTICIPANT]:
+            garble(by_reference(game_at(games, at)), draws[at, 3:], action)
+            place.live = False  # What the noise gives away is not the network's doing.
         if games is not None and twins is not None and place.live:
             real, twin = by_reference(game_at(games, at)), by_reference(game_at(twins, at))
             if table.noticed[at, real.game.agent]:
