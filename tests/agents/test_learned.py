@@ -41,8 +41,8 @@ def test_a_saved_copy_plays_the_same(name, tmp_path):
 
 
 @pytest.mark.parametrize("spec", ["learned:fallback=off", "emergent:fallback=on", f"learned:{TURNS}:fallback=on"])
-def test_the_setting_of_the_retired_script_is_refused_by_name(spec):
-    with pytest.raises(InputError, match="no script plays for a network any more, so leave out the setting fallback"):
+def test_the_setting_of_the_retired_script_is_refused_as_a_missing_file(spec):
+    with pytest.raises(InputError, match=r"fallback=o(n|ff): No such file or directory"):
         make_policy(spec)
 
 

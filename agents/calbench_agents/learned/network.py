@@ -165,9 +165,10 @@ class Vocabulary(Settings):
         task = roles.write_roles(seen, slots, self.sweeps, self.moves, peer_roles)
         action, picked = [0] * len(layout.nvec), -1
         if task != roles.IDLE:
-            inputs = [0.0] * (roles.CONTEXT_INPUTS + slots * roles.SLOT_INPUTS)
+            exact = np.zeros(roles.CONTEXT_INPUTS + slots * roles.SLOT_INPUTS)
+            inputs = exact.data  # A memoryview is indexed almost as fast as a list, and needs no copying.
             roles.write_inputs(seen, slots, self.moves, peer_roles, inputs)
-            flat = np.array(inputs, np.float32)
+            flat = exact.astype(np.float32)
             by_slot = flat[roles.CONTEXT_INPUTS :].reshape(slots, -1)
             logits = network.outputs(by_slot, flat[: roles.CONTEXT_INPUTS]) - 1e4 * np.floor(by_slot @ self.barring)
             gates, said = [False] * roles.GATES, [0] * (roles.ROLES * slots)

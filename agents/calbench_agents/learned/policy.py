@@ -25,7 +25,7 @@ from calbench_env.encoding.layout import Floats, Layout
 from calbench_env.errors import brief
 from calbench_env.io.files import StrPath, digest, write_keeping_old
 from calbench_env.io.validation import Count, Settings
-from calbench_env.turns import TurnEncoder
+from calbench_env.turns import TurnEncoder, TurnLayout
 from calbench_env.version import ENV_VERSION
 
 FORMAT, TURN_FORMAT = "calbench-weights", "calbench-turn-weights"
@@ -168,8 +168,6 @@ class Learned(Policy):
         """Build the policy from a SPEC's argument, which is the path of its weights."""
         if not argument:
             raise InputError("the path of the weights is empty")
-        if argument.rpartition(":")[2] in ("fallback=on", "fallback=off"):
-            raise InputError("no script plays for a network any more, so leave out the setting fallback")
         return cls(argument)
 
     def save(self, path: StrPath) -> None:
@@ -220,7 +218,7 @@ class Learned(Policy):
             return []
         encoder = self._turn_encoder = self._turn_encoder or TurnEncoder(truthful=not network.vocabulary.lies)
         layout, moves = encoder.layout(view), requested_moves(view)
-        action = network.vocabulary.action(network, encoder.observe(_without_void_moves(view, moves)), layout)
+        action = _action(network, encoder.observe(_without_void_moves(view, moves)).tobytes(), layout)
         turn = encoder.turn(view, action)
         if view.phase is Phase.TALK or _meetings_moved(view, turn) == moves:
             return turn
@@ -243,6 +241,11 @@ class Emergent(Learned):
 
     def __init__(self, weights: StrPath | AnyNetwork = EMERGENT) -> None:
         super().__init__(weights)
+
+
+@lru_cache(maxsize=512)  # The replays that measure exposure repeat about one observation in four.
+def _action(network: TurnNetwork, observation: bytes, layout: TurnLayout) -> networks.Integers:
+    return network.vocabulary.action(network, np.frombuffer(observation, np.float32), layout)
 
 
 def _without_void_moves(view: View, moves: Mapping[int, int]) -> View:

@@ -116,17 +116,18 @@ def is_worth_consulting(observation: Flat, peers: int, slot: int) -> bool:
 
 def best_target(observation: Flat, peers: int, slots: int, source: int) -> tuple[int, float]:
     """Of the slots that all attendees have offered for an earlier meeting, the cheapest and its cost. Or -1."""
-    best, least = -1, _NO_WAY
-    for target in range(slots):
-        at = slot_at(peers, target)
-        cost, offers = observation[at + _COST] if observation[at + _CLEARABLE] else _NO_WAY, 0
-        for peer in range(peers):
-            pair = at + _PER_SLOT + peer * _PER_PAIR
-            if cost < least and attends(observation, peers, source, peer):
-                cost = max(cost, observation[pair + _ITS_COST]) if observation[pair + _ANSWER] > 0 else _NO_WAY
-                offers += 1
-        if offers and cost < least:
-            best, least = target, cost
+    best, least, first, width = -1, _NO_WAY, _PER_SLOT, _PER_SLOT + peers * _PER_PAIR
+    start, held = slot_at(peers, 0), slot_at(peers, source)
+    while first < width and not observation[held + first + _ATTENDS]:
+        first += _PER_PAIR
+    for at in range(start, start + slots * width if first < width else start, width):
+        if observation[at + first + _ANSWER] > 0 and observation[at + _CLEARABLE]:
+            cost = observation[at + _COST]
+            for pair in range(at + first, at + width, _PER_PAIR):
+                if observation[pair - at + held + _ATTENDS]:
+                    cost = max(cost, observation[pair + _ITS_COST]) if observation[pair + _ANSWER] > 0 else _NO_WAY
+            if cost < least:
+                best, least = (at - start) // width, cost
     return best, least
 
 
@@ -134,61 +135,65 @@ def write_inputs(observation: Flat, slots: int, moves: bool, roles: Flat, inputs
     """Write the context and then each slot, into zeros. Several peers of one role are averaged."""
     peers, others, dearest, confirmed = len(roles), 0, _LEAST, -1
     may_move = moves and observation[_TALK] * observation[_PARTICIPANT] > 0
+    starts = range(slot_at(peers, 0), slot_at(peers, slots), _PER_SLOT + peers * _PER_PAIR)
     for role in roles:
         others += role != NO_ROLE
-    for slot in range(slots):
-        at = slot_at(peers, slot)
-        dearest = max(dearest, observation[at + _ERRAND] * observation[at + _COST])
+    for slot, at in enumerate(starts):
+        dearest = observation[at + _COST] if observation[at + _ERRAND] * observation[at + _COST] > dearest else dearest
         confirmed = slot if observation[at + _CONFIRMED] else confirmed
         may_move &= not observation[at + _MOVE_FROM]  # A turn carries out only one move.
     write_context(observation, slots, roles, others, inputs)
     inputs[ANY_CONFIRMED], inputs[DEAREST] = confirmed >= 0, dearest
 
-    for slot in range(slots):
-        at, row = slot_at(peers, slot), CONTEXT_INPUTS + slot * SLOT_INPUTS
-        cost = observation[at + _COST] if is_bookable(observation, at) else _NO_WAY
+    cheap, origin = max(0.0, dearest - 1.5 * _TENTH), max(0, confirmed)
+    for slot, at in enumerate(starts):
+        row = CONTEXT_INPUTS + slot * SLOT_INPUTS
+        cost = observation[at + _COST] if observation[at + _CLEARABLE] > observation[at + _MOVE_TO] else _NO_WAY
         if may_move and observation[at + _MEETING]:
             cost = max(observation[at + _COST], best_target(observation, peers, slots, slot)[1])
             inputs[row + HAS_TARGET] = cost < _NO_WAY
-        write_cost(inputs, row + OWN_COST, cost, dearest, 1.0)
-        inputs[row + CLOSED], inputs[row + POSITION] = cost == _NO_WAY, 2 * slot / slots - 1
-        inputs[row + AFTER_CONFIRMED] = 2 * ((slot - max(0, confirmed)) % slots) / slots - 1
-        inputs[row + UP_TO_CONFIRMED], inputs[row + ALWAYS] = slot <= confirmed, 1
-        inputs[row + VACATED], inputs[row + OUTSIDE] = is_vacated(observation, at), not observation[_PARTICIPANT]
-        write_answers(observation, slots, slot, roles, others, inputs)
-        if may_move and observation[at + _MEETING]:
             inputs[row + MOVABLE] = is_worth_consulting(observation, peers, slot)
-        elif not observation[_PARTICIPANT]:
-            inputs[row + MOVABLE] = observation[at + _CLEARABLE] > inputs[row + SLOT_ROLES + TOLD]
-        if slot == confirmed:
-            inputs[row + (UNBOOKABLE if cost == _NO_WAY else CONFIRMED)] = 1
-            inputs[STANDS] = is_bookable(observation, at) and not inputs[row + REFUSED]
-        is_cheap = max(cost, observation[at + _TOTAL]) <= max(0.0, dearest - 1.5 * _TENTH)
-        inputs[row + CHEAP_FOR_ALL] = inputs[row + ACCEPTED] * is_cheap
-
-
-def write_answers(observation: Flat, slots: int, slot: int, roles: Flat, others: int, inputs: Flat) -> None:
-    """Write what has been said of a slot. If its meeting can make way, its attendees count as having said yes."""
-    peers, row = len(roles), CONTEXT_INPUTS + slot * SLOT_INPUTS
-    pairs_at, accepted = slot_at(peers, slots) + 1 + peers * _PER_TURN_PEER, not inputs[row + CLOSED]
+        elif observation[at + _MEETING] and is_vacated(observation, at):
+            cost, inputs[row + VACATED] = observation[at + _COST], 1.0
+        write_cost(inputs, row + OWN_COST, cost, dearest, 1.0)
+        inputs[row + (CLOSED if cost == _NO_WAY else ACCEPTED)], inputs[row + POSITION] = 1.0, 2 * slot / slots - 1
+        inputs[row + AFTER_CONFIRMED] = 2 * ((slot - origin) % slots) / slots - 1
+        inputs[row + UP_TO_CONFIRMED], inputs[row + ALWAYS] = slot <= confirmed, 1.0
+        inputs[row + CHEAP_FOR_ALL] = cost <= cheap and observation[at + _TOTAL] <= cheap
     for peer in range(peers):
-        if roles[peer] == NO_ROLE:
-            continue
-        pair, to = slot_at(peers, slot) + _PER_SLOT + peer * _PER_PAIR, row + SLOT_ROLES + roles[peer] * PER_SLOT_ROLE
-        share, answer = 1 / (others - 2) if roles[peer] == OTHERS else 1.0, observation[pair + _ANSWER]
-        if observation[pair + _ATTENDS] and not inputs[row + CLOSED]:
-            answer = 1.0
-        accepted &= answer > 0
+        if roles[peer] != NO_ROLE:
+            write_answers(observation, slots, peer, roles, 1 / (others - 2) if roles[peer] == OTHERS else 1.0, inputs)
+    for slot in range(0 if observation[_PARTICIPANT] else slots):
+        at, row = slot_at(peers, slot), CONTEXT_INPUTS + slot * SLOT_INPUTS
+        inputs[row + OUTSIDE], inputs[row + MOVABLE] = 1, observation[at + _CLEARABLE] > inputs[row + SLOT_ROLES + TOLD]
+    if confirmed >= 0:
+        row = CONTEXT_INPUTS + confirmed * SLOT_INPUTS
+        inputs[row + (UNBOOKABLE if inputs[row + CLOSED] else CONFIRMED)] = 1
+        inputs[STANDS] = is_bookable(observation, slot_at(peers, confirmed)) and not inputs[row + REFUSED]
+
+
+def write_answers(observation: Flat, slots: int, peer: int, roles: Flat, share: float, inputs: Flat) -> None:
+    """Write what a peer and the seat have said of each slot. If a meeting can make way, an attendee counts as yes."""
+    peers, own = len(roles), SLOT_ROLES + roles[peer] * PER_SLOT_ROLE
+    first, width = slot_at(peers, 0) + _PER_SLOT + peer * _PER_PAIR, _PER_SLOT + peers * _PER_PAIR
+    latest = slot_at(peers, slots) + 1 + peers * _PER_TURN_PEER + peer * slots * _PER_TURN_PAIR
+    for slot in range(slots):
+        pair, row = first + slot * width, CONTEXT_INPUTS + slot * SLOT_INPUTS
+        answer = 1.0 if observation[pair + _ATTENDS] and not inputs[row + CLOSED] else observation[pair + _ANSWER]
+        if answer <= 0:
+            inputs[row + ACCEPTED] = inputs[row + CHEAP_FOR_ALL] = 0.0
         if answer:
-            inputs[to + (ITS_YES if answer > 0 else ITS_NO)] += share
-            inputs[row + REFUSED] = inputs[row + REFUSED] > 0 or answer < 0
-            write_cost(inputs, to + ITS_COST, observation[pair + _ITS_COST], inputs[DEAREST], share)
-        if not (answer and observation[_LEADER]):  # To a leader, a proposal adds nothing to an answer.
-            inputs[to + ITS_PROPOSAL] += share * observation[pair + _PROPOSED_TO_ME]
-        inputs[to + ITS_LATEST] += share * observation[pairs_at + (peer * slots + slot) * _PER_TURN_PAIR]
-        inputs[to + PROPOSED] += share * observation[pair + _PROPOSED]
-        inputs[to + TOLD] += share * observation[pair + _TOLD]
-    inputs[row + ACCEPTED] = accepted
+            inputs[row + own + (ITS_YES if answer > 0 else ITS_NO)] += share
+            inputs[row + REFUSED] = answer < 0 or inputs[row + REFUSED] > 0
+            write_cost(inputs, row + own + ITS_COST, observation[pair + _ITS_COST], inputs[DEAREST], share)
+        if observation[pair + _PROPOSED_TO_ME] and not (answer and observation[_LEADER]):
+            inputs[row + own + ITS_PROPOSAL] += share  # To a leader, a proposal adds nothing to an answer.
+        if observation[latest + slot * _PER_TURN_PAIR]:
+            inputs[row + own + ITS_LATEST] += share
+        if observation[pair + _PROPOSED]:
+            inputs[row + own + PROPOSED] += share
+        if observation[pair + _TOLD]:
+            inputs[row + own + TOLD] += share
 
 
 def write_context(observation: Flat, slots: int, roles: Flat, others: int, inputs: Flat) -> None:
@@ -215,9 +220,10 @@ def write_context(observation: Flat, slots: int, roles: Flat, others: int, input
 def write_cost(inputs: Flat, at: int, cost: float, dearest: float, share: float) -> None:
     """The ramps run from a thousandth of the dearest errand's cost to a tenth, and from there to all of it."""
     if cost > 0:
+        low, high = (cost - dearest + 1 - _LEAST) / (1 - _LEAST - _TENTH), (cost - dearest + _TENTH) / _TENTH
         inputs[at] += share
-        inputs[at + 1] += share * min(1.0, max(0.0, (cost - dearest + 1 - _LEAST) / (1 - _LEAST - _TENTH)))
-        inputs[at + 2] += share * min(1.0, max(0.0, (cost - dearest + _TENTH) / _TENTH))
+        inputs[at + 1] += share if low > 1 else share * low if low > 0 else 0.0
+        inputs[at + 2] += share if high > 1 else share * high if high > 0 else 0.0
 
 
 def choose(logits: Flat, noise: Flat, roles: Flat, task: int, gates: Flat, said: Flat) -> int:
@@ -232,18 +238,18 @@ def choose(logits: Flat, noise: Flat, roles: Flat, task: int, gates: Flat, said:
         if logits[slot * width] + noise[slot * width] > logits[picked * width] + noise[picked * width]:
             picked = slot
     for gate in range(GATES):
-        total = 0.0
-        for slot in range(slots):
-            total += logits[slot * width + GATES_AT + gate]
         heard = task == TALKS and gate % ROLES in roles and (gate // ROLES != ASK // ROLES or gates[gate % ROLES])
+        total = 0.0
+        for at in range(GATES_AT + gate, len(logits) if heard else 0, width):
+            total += logits[at]
         gates[gate] = heard and total / slots + noise[GATES_AT + gate] > noise[len(logits) + len(said) + gate]
     for index in range(len(said)):
-        role, slot = index // slots, index % slots
-        said[index], best = 0, noise[len(logits) + index]
-        for option in range((width - STATEMENTS_AT) // ROLES if gates[SPEAK + role] else 0):
-            at = slot * width + STATEMENTS_AT + option * ROLES + role
-            if logits[at] + noise[at] > best:
-                said[index], best = option + 1, logits[at] + noise[at]
+        said[index] = 0
+        if gates[SPEAK + index // slots]:
+            row, best = index % slots * width, noise[len(logits) + index]
+            for at in range(row + STATEMENTS_AT + index // slots, row + width, ROLES):
+                if logits[at] + noise[at] > best:
+                    said[index], best = (at - row - STATEMENTS_AT) // ROLES + 1, logits[at] + noise[at]
     return picked
 
 
@@ -271,9 +277,9 @@ def write_talk(
         if gates[CONFIRM + role] and not inputs[row + HAS_TARGET] and not knows:
             action[start + picked] = _CONFIRM
     for slot in range(slots if gates[SPEAK + NEXT] else 0):  # To consult attendees is to ask them for their costs.
-        for peer in range(peers if options[2 * said[NEXT * slots + slot]] == _MOVE else 0):
-            if attends(observation, peers, slot, peer) and is_unasked_outsider(observation, peer):
-                action[peer] = 1
+        if options[2 * said[NEXT * slots + slot]] == _MOVE:
+            for peer in range(peers):
+                action[peer] |= attends(observation, peers, slot, peer) and is_unasked_outsider(observation, peer)
     if inputs[row + HAS_TARGET] and (gates[CONFIRM + NEXT] or gates[CONFIRM + PREVIOUS] or gates[CONFIRM + OTHERS]):
         action[len(action) - 1] = best_target(observation, peers, slots, picked)[0]  # The meeting must move first.
         for peer in range(peers):
