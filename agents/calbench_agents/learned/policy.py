@@ -220,7 +220,7 @@ class Learned(Policy):
         layout, moves = encoder.layout(view), requested_moves(view)
         action = _action(network, encoder.observe(_without_void_moves(view, moves)).tobytes(), layout)
         turn = encoder.turn(view, action)
-        if view.phase is Phase.TALK or _meetings_moved(view, turn) == moves:
+        if view.phase is Phase.TALK or all(Reschedule(*move) in turn for move in moves.items()):
             return turn
         schedule = int(action[layout.commit_start])  # An action moves one meeting at most, so book its slot by hand.
         return book_what_fits(view, schedule - 1 if schedule else None, moves)
@@ -262,11 +262,6 @@ def _without_void_moves(view: View, moves: Mapping[int, int]) -> View:
         return view
     kept = (replace(each, statements=tuple(s for s in each.statements if s not in void)) for each in view.messages)
     return view._replace(messages=tuple(kept))
-
-
-def _meetings_moved(view: View, turn: Turn) -> dict[int, int]:
-    moves = (action for action in turn if isinstance(action, Reschedule))
-    return {move.from_slot: move.to_slot for move in moves if isinstance(view.calendar[move.from_slot], Meeting)}
 
 
 def _drop_unread_text(messages: tuple[Message, ...]) -> tuple[Message, ...]:
