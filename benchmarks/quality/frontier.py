@@ -13,7 +13,7 @@ from calbench_env import generate_scenarios
 from calbench_env.metrics.intervals import Estimate
 from calbench_eval import audit
 from calbench_eval.auditing.run import DEFAULT_CELLS, DEFAULT_GAMES, MIN_GAMES, Audit
-from calbench_eval.cli.console import playing, run_command
+from calbench_eval.cli.console import counting, run_command, running_policies
 from calbench_eval.reporting.plots import bars
 from calbench_eval.results.tables import percent
 
@@ -38,8 +38,8 @@ def main(teams: tuple[str, ...], games: int, seed: int, cells: int, out: Path) -
     click.echo("| team | success | excess cost | VPS | bits | exposure | score |\n" + "|---" * 7 + "|")
 
     def measure(team: str) -> Audit:
-        with playing(games, afterwards="Measuring leakage") as on_game:
-            result = audit(team, tasks, seed=seed, on_game=on_game, exposure_cells=cells)
+        with running_policies(), counting("Playing", afterwards="Measuring leakage") as count_game:
+            result = audit(team, tasks, seed=seed, on_game=lambda: count_game(games), exposure_cells=cells)
         figures = result.figures
         row = [
             with_interval(figures["excess_cost"], 1),

@@ -11,7 +11,7 @@ from calbench_agents.baselines import BASELINES
 from calbench_env import Metrics, Scenario, generate_scenarios
 from calbench_env.metrics.intervals import Estimate, difference_of
 from calbench_eval import play
-from calbench_eval.cli.console import playing, run_command
+from calbench_eval.cli.console import counting, run_command, running_policies
 
 FIGURES = "failed meetings | excess cost | VPS | messages | score"
 
@@ -53,10 +53,10 @@ def with_interval(estimate: Estimate) -> str:
 
 def play_all(team: str, tasks: Sequence[Scenario], **settings: Any) -> list[Metrics]:
     results = []
-    with playing(len(tasks)) as on_game:
+    with running_policies(), counting("Playing") as count_game:
         for task in tasks:
             results.append(play(task, team, **settings).metrics())
-            on_game()
+            count_game(len(tasks))
     return results
 
 

@@ -4,9 +4,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from random import Random
-from typing import Literal
+from typing import Any, Literal, Self
 
 from calbench_agents.loading.teams import Team
+from calbench_agents.partners import populations
 from calbench_env import InfeasibleError, InputError, Scenario, solve, with_labels
 from calbench_env.errors import FieldError, brief, errors_in, require_integer, suggest
 from calbench_env.exposure.measure import Content
@@ -46,6 +47,10 @@ class Design(Settings):
     agent: str
     scored_on: Literal["score_strict", "score"]
     seed_given: bool
+
+    @classmethod
+    def current(cls, **fields: Any) -> Self:
+        return cls(version=VERSION, populations=populations.VERSION, **fields)
 
 
 @dataclass(frozen=True)

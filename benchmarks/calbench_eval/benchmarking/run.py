@@ -9,21 +9,10 @@ from typing import Any
 from calbench_agents.learned.policy import pinned_weights
 from calbench_agents.loading.specs import Member
 from calbench_agents.loading.teams import Roster, Team
-from calbench_agents.partners import populations
 from calbench_env import Scenario
 from calbench_env.errors import FieldError, require_integer, require_known
 from calbench_env.io.files import StrPath, write_atomically
-from calbench_eval.benchmarking.design import (
-    CELLS,
-    FLOOR,
-    SELF,
-    SETTINGS,
-    TRACKS,
-    VERSION,
-    Design,
-    read_design,
-    trials_of,
-)
+from calbench_eval.benchmarking.design import CELLS, FLOOR, SELF, SETTINGS, TRACKS, Design, read_design, trials_of
 from calbench_eval.benchmarking.scorecard import COLUMNS, FILE, Scorecard, scorecard_of
 from calbench_eval.llm_calls.calls import OnCall
 from calbench_eval.results.folder import stored_manifest
@@ -84,13 +73,11 @@ def plan_benchmark(
         for policy in dict.fromkeys([name, FLOOR]):
             for trial in trials:
                 if (team := trial.team(policy)) not in tasks:
-                    groups.setdefault(policy if trial.track == SELF else f"{policy} among {trial.track}", []).append(
-                        team
-                    )
+                    group = policy if trial.track == SELF else f"{policy} among {trial.track}"
+                    groups.setdefault(group, []).append(team)
                 tasks.setdefault(team, set()).add(trial.task.task_id)
         score: Any = SCORE if roster.calls_model(Team(name)) else STRICT
-        versions = {"version": VERSION, "populations": populations.VERSION}
-        design = Design(**versions, preset=preset, agent=name, scored_on=score, seed_given=given)
+        design = Design.current(preset=preset, agent=name, scored_on=score, seed_given=given)
         return Seatings(groups, benchmark=design.model_dump(), tasks=tasks)
 
     # The tasks have their own labels already.

@@ -1,7 +1,5 @@
 """`calbench audit`."""
 
-import json
-from dataclasses import asdict
 from typing import Any
 
 import click
@@ -12,7 +10,7 @@ from calbench_env.render import printable
 from calbench_env.scenarios.generator import SUITES
 from calbench_env.settings import GameSettings
 from calbench_eval.auditing.run import DEFAULT_CELLS, DEFAULT_GAMES, MIN_GAMES, Audit, audit, require_audit_extra
-from calbench_eval.cli.console import errors_name_flags, playing, print_tables, running_policies, say
+from calbench_eval.cli.console import counting, errors_name_flags, print_json, print_tables, running_policies, say
 from calbench_eval.cli.flags import TEAM_HELP, option
 from calbench_eval.results.tables import MEANS, MISSING, Cell, Table, estimate_cell, headings
 from calbench_eval.run.plan import read_tasks
@@ -50,18 +48,17 @@ def audit_command(team: tuple[str, ...], tasks: tuple[str, ...], as_json: bool, 
         raise InputError("--team: an audit is of one team; run one for each")
     if tasks and (suite is not None or games is not None):
         raise InputError("--tasks takes the tasks from a file, so it cannot go with --suite or --games")
-    with errors_name_flags({"like": "suite"}):
-        with running_policies():
-            Roster(team)  # Check the SPEC first, since generating the tasks can take minutes.
+    with errors_name_flags({"like": "suite"}), running_policies():
+        Roster(team)  # Check the SPEC first, since generating the tasks can take minutes.
         if tasks:
             scenarios = read_tasks(None, tasks, _DEFAULTS.oracle_seconds)
         else:
             count = games or (MIN_GAMES if suite == "large" else DEFAULT_GAMES)
             scenarios = generate_scenarios(count, seed=flags["seed"], like="varied" if suite is None else suite)
-        with playing(len(scenarios), afterwards="Measuring leakage") as on_game:
-            result = audit(team[0], scenarios, on_game=on_game, **flags)
+        with counting("Playing", afterwards="Measuring leakage") as count_game:
+            result = audit(team[0], scenarios, on_game=lambda: count_game(len(scenarios)), **flags)
     if as_json:
-        click.echo(json.dumps(asdict(result) | {"note": _LOWER_BOUND}, indent=2))
+        print_json(vars(result) | {"note": _LOWER_BOUND})
     else:
         _print(result)
     if result.text_sent:

@@ -1,7 +1,5 @@
 """`calbench benchmark` and `calbench verify`."""
 
-import json
-from dataclasses import asdict
 from functools import partial
 from typing import Any
 
@@ -14,7 +12,7 @@ from calbench_eval.benchmarking.design import PRESETS
 from calbench_eval.benchmarking.run import plan_benchmark, play_benchmark
 from calbench_eval.benchmarking.scorecard import FILE, scorecard_tables
 from calbench_eval.benchmarking.verify import verify
-from calbench_eval.cli.console import counting, errors_name_flags, print_tables, say, to_json
+from calbench_eval.cli.console import counting, errors_name_flags, print_json, print_tables, say
 from calbench_eval.cli.evaluate import print_run, run_from_flags
 from calbench_eval.cli.flags import json_option, option, playing_options, run_settings
 
@@ -60,7 +58,7 @@ def verify_command(folder: str, as_json: bool) -> None:
     with counting("Checking") as on_task:
         verdict = verify(folder, on_task)
     if as_json:
-        click.echo(to_json(verdict))
+        print_json(verdict)
     elif verdict.problems:
         click.echo("\n".join(map(printable, verdict.problems[:_MOST_PROBLEMS])))
     else:
@@ -83,6 +81,6 @@ def compare_command(first: str, second: str, as_json: bool) -> None:
     """
     gaps = compare(first, second)
     if as_json:
-        click.echo(json.dumps([asdict(gap) for gap in gaps], indent=2))
+        print_json(gaps)
     else:
         print_tables([gaps_table(f"{first} minus {second}", gaps)])

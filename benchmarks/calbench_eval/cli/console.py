@@ -7,10 +7,10 @@ import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout
-from dataclasses import asdict, replace
+from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 import click
 import rich.table
@@ -112,25 +112,16 @@ def progress_bar() -> Progress:
 
 
 @contextmanager
-def counting(description: str) -> Iterator[Callable[[int], None]]:
+def counting(description: str, afterwards: str = "Finishing") -> Iterator[Callable[[int], None]]:
     """Show a progress bar. Call the yielded function after each step, with the number of steps."""
+
+    def on_step(steps: int) -> None:
+        progress.update(bar, total=steps, advance=1)
+        progress.update(bar, description=afterwards if progress.finished else description)
+
     with progress_bar() as progress:
         bar = progress.add_task(description, total=None)
-        yield lambda steps: progress.update(bar, total=steps, advance=1)
-
-
-@contextmanager
-def playing(games: int, afterwards: str = "Finishing") -> Iterator[Callable[[], None]]:
-    """Show a progress bar while policies play. Call the yielded function after each game."""
-
-    def on_game() -> None:
-        progress.advance(bar)
-        if progress.finished:
-            progress.update(bar, description=afterwards)
-
-    with running_policies(), progress_bar() as progress:
-        bar = progress.add_task("Playing", total=games)
-        yield on_game
+        yield on_step
 
 
 def print_summaries(summaries: Sequence[Summary], mediator: Sequence[Summary]) -> None:
@@ -195,15 +186,12 @@ def _figure(cell: Cell) -> Text:
     return Text.assemble(cell.text + cell.marks, *((f"\n{line}", "dim") for line in below))
 
 
-def to_json(result: Any) -> str:
-    """A dataclass, with its paths as text and its settings as objects."""
-    return json.dumps(asdict(result), indent=2, default=lambda part: getattr(part, "__dict__", None) or str(part))
+def print_json(result: object) -> None:
+    """Records and settings become objects, and paths text."""
+    click.echo(json.dumps(result, indent=2, default=lambda part: getattr(part, "__dict__", None) or str(part)))
 
 
-def print_previews(previews: Sequence[Preview], as_json: bool) -> None:
-    if as_json:
-        click.echo(json.dumps([asdict(preview) for preview in previews], indent=2))
-        return
+def print_previews(previews: Sequence[Preview]) -> None:
     for preview in previews:
         for sample in preview.samples:
             seats = ", ".join(map(str, sample.seats))

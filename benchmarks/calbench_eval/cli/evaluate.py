@@ -27,16 +27,7 @@ from calbench_eval.results.rows import describe, setting_of
 from calbench_eval.results.summary import setting_title, teams_with
 from calbench_eval.results.tables import Cell, Table, share
 from calbench_eval.run.dry_run import preview
-from calbench_eval.run.plan import (
-    DEFAULT_TEAMS,
-    Arrange,
-    CallOptions,
-    Plan,
-    RunOptions,
-    one_of_each_size,
-    plan_run,
-    read_tasks,
-)
+from calbench_eval.run.plan import DEFAULT_TEAMS, Arrange, CallOptions, Plan, RunOptions, plan_run, read_tasks
 from calbench_eval.run.runner import OnGame, Run, execute
 from calbench_eval.tournaments.run import TournamentSize, play_tournament
 from calbench_eval.workers.pool import WorkerPool, start_workers
@@ -104,13 +95,14 @@ def run_from_flags(
             hooks = partial(progress.advance, bar), lambda spent: progress.update(bar, description=spent.line())
             return plan, play(plan, pool, *hooks)
         previews = [preview(plan, name) for name in plan.seatings.groups]
-    console.print_previews(previews, flags["as_json"])
+    show = console.print_json if flags["as_json"] else console.print_previews
+    show(previews)
     raise click.exceptions.Exit
 
 
 def print_run(flags: dict[str, Any], plan: Plan, run: Run, print_figures: Callable[[], None]) -> None:
     if flags["as_json"]:
-        click.echo(console.to_json(run))
+        console.print_json(run)
     else:
         print_figures()
         if run.spent is not None:
@@ -135,7 +127,7 @@ def _note_surprises(plan: Plan) -> None:
     max_sweeps, limit = plan.config.settings.max_sweeps, plan.options.limit
     for name, policy in plan.roster.samples.items():
         if isinstance(policy, Learned):
-            if note := next(filter(None, map(policy.outside_training, one_of_each_size(plan.all_tasks))), None):
+            if note := next(filter(None, map(policy.outside_training, plan.sizes)), None):
                 say(f"note: {name} {note}")
             if (sweeps := policy.network.sweeps) and max_sweeps not in sweeps:
                 say(f"note: {name} was trained for {sweeps}, and --max-sweeps is {max_sweeps}")

@@ -5,7 +5,6 @@ import os
 import warnings
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -59,7 +58,7 @@ class Attachment(Generic[_T]):
 
     name: str
     version: int
-    kind: type[_T]
+    adapter: TypeAdapter[_T]
     folder: str
 
     def save(self, root: Path, trace: str, value: _T) -> None:
@@ -82,17 +81,13 @@ class Attachment(Generic[_T]):
             if ("sha256" in stored or self.version > 1) and not checksum_holds(held):
                 raise ValueError
             if stored["trace_sha256"] == header["trace_sha256"]:
-                return self._adapter.validate_python(stored[self.name])
+                return self.adapter.validate_python(stored[self.name])
             warnings.warn(f"{path} was measured on another trace, so it is not used", stacklevel=2)
         except InputError:  # It is a `ValueError` too.
             raise
         except (ValueError, LookupError, TypeError, RecursionError):
             warnings.warn(f"{path} is damaged, so it is not used", stacklevel=2)
         return None
-
-    @cached_property
-    def _adapter(self) -> TypeAdapter[_T]:
-        return TypeAdapter(self.kind)
 
     def _path(self, root: Path, trace: str) -> str:
         return os.path.join(root, self.folder, trace.removeprefix("traces/").removesuffix(".jsonl") + ".json")
@@ -112,9 +107,9 @@ class MeasuredExposure:
     """The seat whose policy the note is about, if that is known."""
 
 
-EXPOSURE = Attachment("exposure", 2, MeasuredExposure, folder="exposure-v2")
-EXPOSURE_V1 = Attachment("exposure", 1, ExposureV1, folder="exposure")
-REFLECTION = Attachment("reflection", 1, Reflection, folder="reflection")
+EXPOSURE = Attachment("exposure", 2, TypeAdapter(MeasuredExposure), folder="exposure-v2")
+EXPOSURE_V1 = Attachment("exposure", 1, TypeAdapter(ExposureV1), folder="exposure")
+REFLECTION = Attachment("reflection", 1, TypeAdapter(Reflection), folder="reflection")
 
 
 def save_mediator(root: Path, row: dict[str, Any]) -> None:

@@ -110,12 +110,11 @@ class Measurer:
         plan = self._plan
         if (stored := REFLECTION.load(self._root, job.trace)) or not plan.options.reflect:
             return stored
+        models = plan.seat_models.models[job.team]
         seed_of = partial(seat_seed, plan.config.seed, job.task, repeat=job.repeat)
         try:
             with self.calling:
-                reflection = reflect(
-                    self._load(job), job.trace, plan.seat_models.models[job.team], seed_of, self._calls
-                )
+                reflection = reflect(self._load(job), job.trace, models, seed_of, self._calls)
         except CallError as error:
             self.problems["reflection failed in {} game(s), which are left out of its means"].append(f"{job}, {error}")
             return None
@@ -233,9 +232,8 @@ class TeamChecks:
         tasks = [every[0], every[len(every) // 2], every[-1]]
         job = Job(team, max(tasks, key=lambda task: task.num_agents))
         if not roster.has_users_code(team):
-            return (
-                None if config.asks_for_exposure or _play_if_quick(config, job, roster, tasks, apart=False) else _SLOW
-            )
+            may_replay = config.asks_for_exposure or _play_if_quick(config, job, roster, tasks, apart=False)
+            return None if may_replay else _SLOW
         tasks += changed_tasks(tasks[0], _CHANGED_GAMES, sample_seed(config.seed, tasks[0]))
         tasks += [_with_others_reversed(tasks[0], seat) for seat in tasks[0].attendees]
         try:

@@ -122,6 +122,10 @@ class Plan:
     def models(self) -> list[Model]:
         return [*self.seat_models.distinct_models(), *filter(None, [self.reader.judge])]
 
+    @property
+    def sizes(self) -> list[Scenario]:
+        return _one_of_each_size(self.all_tasks)
+
     def plays(self, team: Team, task: Scenario) -> bool:
         return self.seatings.tasks is None or task.task_id in self.seatings.tasks[team]
 
@@ -159,7 +163,7 @@ def plan_run(
     arrange: Arrange | None = None,
 ) -> Plan:
     """`tasks` are solved already. `arrange` turns the given teams into the seatings to play."""
-    seed, chosen, sizes = require_integer("seed", seed), chosen_tasks(tasks, options), one_of_each_size(tasks)
+    seed, chosen, sizes = require_integer("seed", seed), chosen_tasks(tasks, options), _one_of_each_size(tasks)
     if options.exposure is False and options.exposure_cells:
         raise FieldError("exposure_cells", "cannot go with --no-exposure")
     if options.nosy is not None and options.nosy >= sizes[0].num_agents:
@@ -321,7 +325,7 @@ def require_distinct(field: str, names: Iterable[str]) -> None:
         raise FieldError(field, f"{name!r} is given {count} times")
 
 
-def one_of_each_size(tasks: Sequence[Scenario]) -> list[Scenario]:
+def _one_of_each_size(tasks: Sequence[Scenario]) -> list[Scenario]:
     """The first task of each number of agents and slots, from the fewest agents to the most."""
     firsts = {(task.num_agents, task.num_slots): task for task in reversed(tasks)}
     return [firsts[size] for size in sorted(firsts)]

@@ -145,9 +145,8 @@ class OpenRun:
                 row, name = game.row, group_of[game.row["team"]]
                 self.files.add(game.lines)
                 # Where seatings share out the tasks, a task is finished without being played in each of them.
-                builder.add(
-                    row, game.agents if tournament else (), name, spec=name if plan.seatings.tasks else row["team"]
-                )
+                seating = name if plan.seatings.tasks else row["team"]
+                builder.add(row, game.agents if tournament else (), name, spec=seating)
                 resumed, unread = resumed + was_stored, unread or game.unread
                 if row["status"] in ("errored", "crashed"):
                     errors.setdefault(*self._blame(game, name))
