@@ -6,7 +6,6 @@ The baselines share one protocol, which lets any mix of them play together.
 import random
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
 from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import Field
@@ -14,11 +13,11 @@ from pydantic import Field
 from calbench_agents import free_text, helpers
 from calbench_agents.helpers import answers, can_book, confirmed, without_repeats
 from calbench_agents.policy import Policy
-from calbench_env import Ask, Available, Confirm, Cost, Meeting, Move, Propose, Score, Send, Statement, Turn, View
+from calbench_env import Ask, Available, Confirm, Meeting, Move, Propose, Send, Statement, Turn, View
 from calbench_env.encoding import Encoder
 from calbench_env.io.validation import Settings, parse_pairs
 from calbench_env.rules.player import DECISION, TALK
-from calbench_env.rules.statements import TOP_SCORE, score_of
+from calbench_env.rules.statements import TOP_SCORE, answer_of, score_of
 
 BASELINES = ("imap", "sd-map", "dsm-welfare", "dsm-private")
 # Once a bumped meeting has a new slot, the yes, the confirm and the move can take this many more sweeps.
@@ -28,10 +27,7 @@ SWEEPS_TO_SETTLE = 4
 class Baseline(Policy):
     """Answers every question, and follows `Confirm` and `Move`. A subclass defines how to answer and how to lead."""
 
-    @staticmethod
-    @abstractmethod
-    def answer(slot: int, cost: int | None) -> Statement:
-        """Express a slot's clearing cost as this policy's kind of answer: a cost, a score, or yes or no."""
+    _says: ClassVar[str]  # The kind of statement that it answers with.
 
     @abstractmethod
     def lead(self, view: View) -> int | list[Statement]:
@@ -67,8 +63,8 @@ class Baseline(Policy):
         asked = helpers.questions(view)
         if not asked:
             return []
-        costs = view.clearing_costs()
-        return [Send((agent,), [self.answer(slot, costs[slot]) for slot in slots]) for agent, slots in asked.items()]
+        says, costs = self._says, view.clearing_costs()
+        return [Send((to,), [answer_of(says, slot, costs[slot]) for slot in slots]) for to, slots in asked.items()]
 
     def moves(self, view: View) -> dict[int, int]:
         """Return the earlier meetings to move, as {from: to}."""
@@ -91,11 +87,7 @@ class Imap(Baseline):
     """The IMAP baseline: the leader asks for the cost of every slot, and confirms the slot with the lowest total."""
 
     _memory_phases = ()
-
-    @staticmethod
-    @lru_cache(maxsize=8192)  # The same answers recur in every game, and a look-up is faster than building one.
-    def answer(slot: int, cost: int | None) -> Statement:
-        return Cost(slot, cost)
+    _says = "cost"
 
     def lead(self, view: View) -> int | list[Statement]:
         if view.others and view.sweep == 0:
@@ -116,11 +108,7 @@ class SdMap(Baseline):
     """
 
     _memory_phases = ()
-
-    @staticmethod
-    @lru_cache(maxsize=8192)
-    def answer(slot: int, cost: int | None) -> Statement:
-        return Available(slot, cost is not None)
+    _says = "available"
 
     def lead(self, view: View) -> int | list[Statement]:
         """Propose the lowest slot that nobody has refused, or return it once all have accepted."""
@@ -221,6 +209,7 @@ class DsmSettings(Settings):
 class Dsm(Baseline):
     """The DSM protocol. Its settings are `lmax`, `beta`, `theta` and `w`, as in the SPEC `dsm-private:lmax=4`."""
 
+    _says = "score"
     defaults: ClassVar[DsmSettings]
 
     def __init__(self, **settings: Any) -> None:
@@ -230,11 +219,6 @@ class Dsm(Baseline):
     def from_spec(cls, argument: str) -> Self:
         """Build the policy from a SPEC argument such as `lmax=4:theta=0.1`."""
         return cls(**parse_pairs(argument.split(":"), example="lmax=4:theta=0.1"))
-
-    @staticmethod
-    @lru_cache(maxsize=8192)
-    def answer(slot: int, cost: int | None) -> Statement:
-        return Score(slot, score_of(cost))
 
     def lead(self, view: View) -> int | list[Statement]:
         """Offer slots in batches, cheapest first, until one suits everyone. Return the best-scoring such slot."""

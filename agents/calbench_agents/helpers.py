@@ -2,25 +2,9 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from calbench_env import (
-    Ask,
-    Available,
-    Confirm,
-    Cost,
-    Errand,
-    Meeting,
-    Message,
-    Move,
-    Propose,
-    Reschedule,
-    Schedule,
-    Score,
-    Send,
-    Turn,
-    View,
-)
-from calbench_env.rules.player import DECISION, Action
-from calbench_env.rules.statements import cost_of, slots_of
+from calbench_env.rules.player import DECISION, Action, Message, Reschedule, Schedule, Send, Turn, View
+from calbench_env.rules.scenario import Errand, Meeting
+from calbench_env.rules.statements import Ask, Available, Confirm, Cost, Move, Propose, Score, cost_of, slots_of
 
 _QUESTIONS = frozenset([Ask, Propose])
 

@@ -4,6 +4,7 @@ A statement is about its sender unless `about` names another agent. Statements a
 """
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import ClassVar
 
 TOP_SCORE = 11
@@ -83,6 +84,14 @@ Statement = Ask | Propose | Available | Cost | Score | Confirm | Move
 def score_of(cost: int | None) -> int:
     """The truthful score of a slot with this clearing cost."""
     return 0 if cost is None else max(1, TOP_SCORE - cost)
+
+
+@lru_cache(maxsize=8192)  # The same answers recur in every game, and a look-up is faster than building one.
+def answer_of(kind: str, slot: int, cost: int | None) -> Statement:
+    """The truthful `available`, `cost` or `score` of a slot with this clearing cost."""
+    if kind == Available.kind:
+        return Available(slot, cost is not None)
+    return Cost(slot, cost) if kind == Cost.kind else Score(slot, score_of(cost))
 
 
 def cost_of(answer: Answer) -> int | None:

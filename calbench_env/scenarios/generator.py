@@ -117,7 +117,7 @@ _Booking = tuple[tuple[int, ...], int]  # A meeting's participants and its hidde
 def draw_scenario(settings: GeneratorSettings, rng: Random, task_id: str = "generated") -> Scenario:
     least, most = settings.sizes
     total = settings.num_meetings + settings.prior_meetings
-    sizes = [_choose(range(least, most + 1), rng) for _ in range(total)]
+    sizes = [choose(range(least, most + 1), rng) for _ in range(total)]
     bookings = _book_at_random(settings, sizes, rng) or _book_densely(settings, sizes, rng)
     # Without this shuffle, the early meetings would reveal who attends the next one.
     bookings[: settings.num_meetings] = shuffled(bookings[: settings.num_meetings], rng)
@@ -125,7 +125,7 @@ def draw_scenario(settings: GeneratorSettings, rng: Random, task_id: str = "gene
     new, prior = meetings[: settings.num_meetings], meetings[settings.num_meetings :]
 
     choices, agents = settings.density_choices, range(settings.num_agents)
-    densities = [_choose(choices, rng) if choices else for_agent(settings.density, agent) for agent in agents]
+    densities = [choose(choices, rng) if choices else for_agent(settings.density, agent) for agent in agents]
     calendars = []
     for agent, density in enumerate(densities):
         hidden = [slot for meeting, slot in new if agent in meeting.participants]
@@ -156,7 +156,7 @@ def shuffled(items: Iterable[_T], rng: Random) -> list[_T]:
     return sorted(items, key=lambda _: rng.random())
 
 
-def _choose(items: Sequence[_T], rng: Random) -> _T:
+def choose(items: Sequence[_T], rng: Random) -> _T:
     return items[int(rng.random() * len(items))]
 
 
@@ -170,7 +170,7 @@ def _book_at_random(settings: GeneratorSettings, sizes: list[int], rng: Random) 
         vacant = [slot for slot in range(settings.num_slots) if slot not in taken]
         if not vacant:
             return None
-        slot = _choose(vacant, rng)
+        slot = choose(vacant, rng)
         for agent in agents:
             booked[agent].add(slot)
         bookings.append((tuple(sorted(agents)), slot))
@@ -228,7 +228,7 @@ class ScenarioSource:
     def draw(self) -> Scenario:
         self._rng = self._rng or Random()
         if isinstance(self.origin, list):
-            return _choose(self.origin, self._rng)
+            return choose(self.origin, self._rng)
         return draw_scenario(self.origin, self._rng)
 
     def check(self, scenario: object, field: str = "scenario") -> Scenario:
@@ -302,9 +302,8 @@ def _graded(families: list[GeneratorSettings], count: int, name: str, stream: st
         meetings = drawn.meetings
         if like == "blocked90":
             meetings = with_balanced_speakers(meetings, Random(f"{stream}/speakers/{number}"))
-        task = Scenario(
-            f"{name}-{number:03}", drawn.calendars, meetings, drawn.metadata | {"difficulty": DIFFICULTIES[level]}
-        )
+        metadata = drawn.metadata | {"difficulty": DIFFICULTIES[level]}
+        task = Scenario(f"{name}-{number:03}", drawn.calendars, meetings, metadata)
         task.solved.update(drawn.solved)
         tasks.append(task)
     return tasks

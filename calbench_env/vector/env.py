@@ -19,20 +19,9 @@ from calbench_env.rules.scenario import Scenario
 from calbench_env.scenarios.files import parse_scenario, scenario_to_json
 from calbench_env.scenarios.generator import GeneratorSettings
 from calbench_env.settings import EnvSettings, read_options
+from calbench_env.vector import kernel
 from calbench_env.vector.arrays import NONE, OVER, Games, unpack
 from calbench_env.vector.engine import CompiledTeammates, Engine
-from calbench_env.vector.kernel import (
-    DRAW,
-    ENDED,
-    ILLEGAL,
-    INFO_KEYS,
-    KEEP,
-    PLAY,
-    START,
-    first_outside,
-    observe_seats,
-    write_states,
-)
 from calbench_env.vector.numba_adapter import require_jit
 
 Flags = NDArray[np.bool_]
@@ -75,18 +64,12 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
         """The layout of actions and observations with `actions="turns"`, and otherwise None."""
         self.max_meeting_size = _largest_meeting(self._source.origin)
         """The most participants that a meeting can have, under any settings or scenarios so far."""
-        for scenario in self._source.origin if isinstance(self._source.origin, list) else ():
-            self._playable(scenario)
-        self._teammates, self._seat = (
-            teammates,
-            None if seat is None else require_seat("seat", seat, aec.source.shape[0]),
-        )
+        self._teammates = teammates
+        self._seat = None if seat is None else require_seat("seat", seat, aec.source.shape[0])
         if isinstance(self._source.origin, list):
-            self._require_seat_in(self._source.origin)
-        if teammates and len(teammates.members) not in (1, others := aec.source.shape[0] - 1):
-            raise FieldError(
-                "teammates", f"names {len(teammates.members)} policies; give one, or one for each of {others} seats"
-            )
+            self._require_seat_in([self._playable(scenario) for scenario in self._source.origin])
+        if teammates and (named := len(teammates.members)) not in (1, others := aec.source.shape[0] - 1):
+            raise FieldError("teammates", f"names {named} policies; give one, or one for each of {others} seats")
         same_step = self.autoreset_mode is AutoresetMode.SAME_STEP
         self.engine = Engine(aec, self.num_envs, threads, same_step, copy, teammates, self._seat)
         self.num_threads = self.engine.threads
@@ -129,10 +112,10 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
             self._seed(seed, restarted)
         self.engine.load(restarted, scenarios)
         self.max_meeting_size = max(self.max_meeting_size, _largest_meeting(list(scenarios.values())))
-        commands = np.where(restarted, DRAW, KEEP)
-        commands[list(scenarios)] = START
+        commands = np.where(restarted, kernel.DRAW, kernel.KEEP)
+        commands[list(scenarios)] = kernel.START
         observation, _, _, _, infos = self._advance(commands, np.zeros(self._action_shape, np.int64))
-        return observation, infos | {f"_{key}": restarted.copy() for key in INFO_KEYS}
+        return observation, infos | {f"_{key}": restarted.copy() for key in kernel.INFO_KEYS}
 
     def step(self, actions: ArrayLike) -> StepResult:
         """Play one action in each game. With `AutoresetMode.NEXT_STEP`, a game that has ended restarts instead."""
@@ -140,19 +123,19 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
 
     def _checked(self, actions: ArrayLike) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
         """Each game's command, and actions that are safe for compiled code. They may be the caller's own array."""
-        games, chosen, commands = self._games(), np.asarray(actions), np.full(self.num_envs, PLAY)
+        games, chosen, commands = self._games(), np.asarray(actions), np.full(self.num_envs, kernel.PLAY)
         if chosen.shape != (shape := self._action_shape) or chosen.dtype.kind not in "iu":
             wanted = f"integers of shape {shape}, a row" if self.turn_layout else f"{shape[0]} integers, one"
             raise InputError(f"actions should be {wanted} for each game, got {chosen.dtype} of shape {chosen.shape}")
         if self.autoreset_mode is not AutoresetMode.SAME_STEP and (ended := games.game["phase"] == OVER).any():
             if self.autoreset_mode is AutoresetMode.DISABLED:
                 raise not_reset_error(ended)
-            chosen = chosen.copy()
-            commands[ended], chosen[ended] = DRAW, 0  # Their actions are ignored, and all zeros passes every check.
+            chosen = chosen.copy()  # An ended game's action is ignored, and all zeros passes every check.
+            commands[ended], chosen[ended] = kernel.DRAW, 0
 
         chosen = np.require(chosen, np.int64, ["C", "A", "W"])
         rows, nvec = chosen.reshape(self.num_envs, -1), self._nvec
-        if (game := first_outside(rows, nvec)) != NONE:
+        if (game := kernel.first_outside(rows, nvec)) != NONE:
             entry = np.argmax((rows[game] < 0) | (rows[game] >= nvec))
             problem = f"entry {entry} of the action is {rows[game, entry]}, outside 0 to {nvec[entry] - 1}"
             raise InputError(f"game {game}: {problem}")
@@ -170,7 +153,7 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
     def state(self) -> Floats:
         """Return each game's global state, with shape (games, state size). It is for critics, never for policies."""
         states = np.zeros((self.num_envs, *self.single_state_space.shape), np.float32)
-        write_states(self._games(), self.engine.setup.rules, states)
+        kernel.write_states(self._games(), self.engine.setup.rules, states)
         return states
 
     def seat_observations(self) -> Floats:
@@ -211,19 +194,19 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
         if self._teammates:
             raise InputError("teammates have no observations; give a critic state() instead")
         observations = np.empty((self.num_envs, rows, self._games().features.shape[2]), np.float32)
-        observe_seats(self._games(), self.engine.setup.rules, everyone, observations)
+        kernel.observe_seats(self._games(), self.engine.setup.rules, everyone, observations)
         return observations
 
     def _advance(self, commands: NDArray[np.int64], actions: NDArray[np.int64]) -> StepResult:
         self._started = False  # An interrupted step leaves the games inconsistent, so it must force a reset.
         (_, events, rewards, out), seen = self.engine.step(commands, actions)
         self._started = True
-        if seen & ILLEGAL and not self._warned:
+        if seen & kernel.ILLEGAL and not self._warned:
             self._warned = True
             warnings.warn("an action is masked out, so its turn ends as an empty one; use action_mask", stacklevel=3)
-        ended = (events & ENDED).astype(np.bool_)
-        infos = _infos(dict(zip(INFO_KEYS, out.infos.copy(), strict=True)), np.ones(self.num_envs, np.bool_))
-        if seen & ENDED:
+        ended = (events & kernel.ENDED).astype(np.bool_)
+        infos = _infos(dict(zip(kernel.INFO_KEYS, out.infos.copy(), strict=True)), np.ones(self.num_envs, np.bool_))
+        if seen & kernel.ENDED:
             infos |= self._ending_infos(ended)
         rewards = rewards if self.settings.reward_mode == "individual" and not self._teammates else rewards[:, 0]
         return self._observation(out.observations, out.masks), rewards, ended, np.zeros(self.num_envs, np.bool_), infos
@@ -244,7 +227,7 @@ class CalBenchVectorEnv(VectorEnv[Observation, Any, NDArray[Any]]):
         final, last, (which,) = setup.final, np.empty(self.num_envs, object), ended.nonzero()
         for at, features, mask in zip(which.tolist(), final.observations[which], final.masks[which], strict=True):
             last[at] = self._observation(features, mask)
-        final_info = _infos(dict(zip(INFO_KEYS, final.infos * ended, strict=True)) | results, ended)
+        final_info = _infos(dict(zip(kernel.INFO_KEYS, final.infos * ended, strict=True)) | results, ended)
         return _infos({"final_obs": last, "final_info": final_info}, ended)
 
     def _seed(self, seed: Any, games: Flags) -> None:
@@ -332,9 +315,8 @@ def one_for_each(given: Any, count: int) -> Sequence[Any]:
 
 def streams_of(seed: Any, count: int) -> NDArray[np.uint64]:
     if not _is_list(seed):
-        return (
-            np.random.SeedSequence(require_integer("seed", seed, 0)).generate_state(count, np.uint64).astype(np.uint64)
-        )
+        sequence = np.random.SeedSequence(require_integer("seed", seed, 0))
+        return sequence.generate_state(count, np.uint64).astype(np.uint64)
     if len(seed) != count:
         raise FieldError("seed", f"has {len(seed)} entries; give one integer, or one for each of the games")
     return np.concatenate([streams_of(np.random.SeedSequence().entropy if one is None else one, 1) for one in seed])

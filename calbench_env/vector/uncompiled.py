@@ -65,9 +65,8 @@ class UncompiledVectorEnv(SyncVectorEnv):
         if not (restarted := reset_mask(options, self.num_envs, self._started)).any():
             return deepcopy(self._observations), {}  # Gymnasium's own refuses such a mask.
         seed, self._first_seed = self._first_seed if seed is None else seed, None
-        for game, scenario, restarts in zip(
-            self.envs, one_for_each(options.get("scenario"), self.num_envs), restarted, strict=True
-        ):
+        scenarios = one_for_each(options.get("scenario"), self.num_envs)
+        for game, scenario, restarts in zip(self.envs, scenarios, restarted, strict=True):
             game.next_scenario = scenario if restarts else None
         seeds, self._started = None if seed is None else streams_of(seed, self.num_envs).tolist(), True
         return super().reset(seed=seeds, options={"reset_mask": restarted})

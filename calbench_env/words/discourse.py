@@ -8,7 +8,7 @@ from calbench_env.errors import MAX_COST
 from calbench_env.rules.statements import TOP_SCORE, Ask, Available, Confirm, Cost, Move, Propose, Score, Statement
 from calbench_env.words import stances as cues
 from calbench_env.words.clauses import INVERTED, Clause, clauses_of
-from calbench_env.words.reader import Found, Topic, Vague
+from calbench_env.words.reader import Found, Topic
 from calbench_env.words.rewrites import plain_sentences
 from calbench_env.words.stances import AGENTS, NO_CUE, SLOTS, VOID, Act, Stance, count_unknown_words, gist
 from calbench_env.words.tokens import lines_of, words
@@ -346,7 +346,7 @@ class _Reading:
                 statements.append((Cost if act == "cost" else Score)(slot, value, about))
         # Costs and scores come after a plain yes, because policies use the latest answer.
         statements.sort(key=lambda statement: isinstance(statement, (Cost, Score)))
-        vague = (Vague(*pair) for pair in self._vague.items() if ("cost", self._sender, pair[0]) not in self._claims)
+        vague = (pair for pair in self._vague.items() if ("cost", self._sender, pair[0]) not in self._claims)
         return Found((*statements, *self._others), tuple(vague), implied=tuple(implied))
 
 

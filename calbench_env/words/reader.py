@@ -18,11 +18,8 @@ class Topic(NamedTuple):
     asked: bool = False  # Whether another agent has offered or asked about slots, so that this may be an answer.
 
 
-class Vague(NamedTuple):
-    """A slot that the sender describes as `easy`, `a little hard`, `hard` or `very hard`, without giving its cost."""
-
-    slot: int
-    grade: str
+Vague = tuple[int, str]
+"""A slot, and the sender's word for its cost: `easy`, `a little hard`, `hard` or `very hard`."""
 
 
 class Found(NamedTuple):

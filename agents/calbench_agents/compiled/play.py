@@ -50,12 +50,8 @@ def _rank_as_leader(s: GameState, row: Array) -> None:
 
 @compiled
 def _reply(s: GameState, row: Array, agent: int, settled: bool, hurried: bool) -> None:
-    seat, link, notes, invited = (
-        s.game.agent,
-        s.links[agent, s.game.agent],
-        s.notes[s.game.agent],
-        s.guests[s.game.round],
-    )
+    seat, invited = s.game.agent, s.guests[s.game.round]
+    link, notes = s.links[agent, seat], s.notes[seat]
     to_leader = not settled and invited[seat].attends and agent == s.meetings[s.game.round].leader
     everything = (link.ask_unread if settled else link.ask_heard) or (to_leader and row.volunteers)
     objection, waiting, link.ask_unread = s.seats[seat].confirmed if to_leader else NONE, False, False

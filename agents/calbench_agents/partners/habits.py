@@ -7,11 +7,11 @@ from pydantic import Field
 from calbench_agents import free_text, helpers
 from calbench_agents.helpers import answers, can_book, confirmed, requested_moves
 from calbench_agents.policy import Policy
-from calbench_env import Ask, Available, Confirm, Cost, Message, Propose, Score, Send, Statement, Turn, View
+from calbench_env import Ask, Confirm, Message, Propose, Send, Statement, Turn, View
 from calbench_env.errors import MAX_COST, MAX_SLOTS
 from calbench_env.io.validation import Settings, parse_pairs
 from calbench_env.rules.player import TALK
-from calbench_env.rules.statements import score_of
+from calbench_env.rules.statements import answer_of
 
 HURRIED_SWEEPS = 2  # With so few sweeps left, a partner offers and tells everything, so that there is time to confirm.
 CHEAP_RATIO = 20  # A cost is cheap if the partner's dearest slot costs at least this many times as much.
@@ -180,10 +180,7 @@ class _Talk:
         return cost is not None and CHEAP_RATIO * cost <= max(each or 0 for each in self.costs)
 
     def _answer(self, slot: int) -> Statement:
-        cost, says = self.costs[slot], self.habits.says
-        if says == "available":
-            return Available(slot, cost is not None)
-        return Cost(slot, cost) if says == "cost" else Score(slot, score_of(cost))
+        return answer_of(self.habits.says, slot, self.costs[slot])
 
     def _said_to(self, agent: int) -> set[Statement]:
         sent: list[Message | Send] = [message for message in self.view.messages if message.sender == self.view.agent]

@@ -14,6 +14,7 @@ from calbench_agents.partners.habits import Partner
 from calbench_agents.policy import Policy
 from calbench_env import InputError, Turn, View
 from calbench_env.errors import MAX_SLOTS, brief
+from calbench_env.scenarios.generator import choose
 
 VERSION = 1
 
@@ -43,7 +44,7 @@ class Population(Policy):
     @classmethod
     def draw(cls, seed: int) -> str:
         """The id of the member that plays with this seed."""
-        return str(_choose(cls.members, Random(f"member/{seed}")))
+        return choose(cls.members, Random(f"member/{seed}"))
 
     def reset(self, seed: int) -> None:
         self._policy = make_policy(member := self.draw(seed))
@@ -71,11 +72,7 @@ class _Family(Population):
 @cache
 def _common_habits(member: str) -> dict[str, Any]:
     rng = Random(f"habits/{VERSION}/{member}")
-    return {name: _choose(values, rng) for name, values in _COMMON_HABITS.items()}
-
-
-def _choose(values: Sequence[Any], rng: Random) -> Any:
-    return values[int(rng.random() * len(values))]  # Only `random` gives the same stream in every Python.
+    return {name: choose(values, rng) for name, values in _COMMON_HABITS.items()}
 
 
 class Training(_Family):
@@ -127,8 +124,3 @@ POPULATIONS: dict[str, type[Population]] = {
 def members_in(policies: Sequence[object]) -> dict[int, str]:
     """The id of the member that plays in each seat that holds a population."""
     return {seat: policy.drawn for seat, policy in enumerate(policies) if isinstance(policy, Population)}
-
-
-def drawn(spec: str, seed: int) -> str:
-    """The id of the member that a population's seat draws with this seed. Any other SPEC is returned as it is."""
-    return POPULATIONS[spec].draw(seed) if spec in POPULATIONS else spec

@@ -21,7 +21,7 @@ from calbench_agents.llm.errors import CallError, ContextOverflowError
 from calbench_agents.loading.specs import is_built_in, is_instance, resolve_member
 from calbench_agents.loading.teammates import Teammates, policy_makers
 from calbench_agents.loading.teams import GivenTeam, Roster, Team
-from calbench_agents.partners.populations import POPULATIONS, drawn, members_in
+from calbench_agents.partners.populations import POPULATIONS, members_in
 from calbench_env import InputError, Scenario, Turn, View
 from calbench_env.aec import CalBenchEnv
 from calbench_env.errors import FieldError, brief, errors_of, require_integer
@@ -154,7 +154,7 @@ def record(
 def partners_of(seed: int, job: Job) -> dict[int, str]:
     """The id of the member that is drawn for each seat that holds a population."""
     seats = [(seat, name) for seat, name in enumerate(job.team.seats(job.task)) if name in POPULATIONS]
-    return {seat: drawn(name, seat_seed(seed, job.task, seat, job.repeat)) for seat, name in seats}
+    return {seat: POPULATIONS[name].draw(seat_seed(seed, job.task, seat, job.repeat)) for seat, name in seats}
 
 
 class _Timed(Policy):
