@@ -46,7 +46,7 @@ def test_the_numpy_network_is_the_torch_one(slots, blocks, truthful):
 )
 def test_a_policy_plays_from_its_view_the_likeliest_turn_of_the_compiled_trainer(game, monkeypatch):
     game, step = {"num_meetings": 2, "max_sweeps": 3} | game, Games.step
-    monkeypatch.setattr(Games, "step", lambda games, rows, noise, on_step: step(games, rows, 0 * noise, on_step))
+    monkeypatch.setattr(Games, "step", lambda games, rows, gumbels, watch: step(games, rows, 0 * gumbels, watch))
     recipe = recipe_of(6, 48, env=game, turns={"statements": EVERYTHING})
     actor, sampler, actions, kinds = babbler(recipe), Sampler(recipe, 0), [], set()
     tasks = [sampler.games[0].env.scenario(index) for index in range(6)]

@@ -9,7 +9,7 @@ import torch
 from calbench_env import InputError
 from calbench_eval.cli.train import _commands_to_play
 from calbench_training import Recipe, load_recipe
-from calbench_training.recipe import built_in_recipes
+from calbench_training.loading import built_in_recipes
 from helpers import FIXTURES
 from stored_weights import INTEGERS, TRAINING, TURNS
 

@@ -12,9 +12,9 @@ from calbench_env.turns import Say, TurnEncoder
 from calbench_eval import play
 from calbench_training.ppo.arrays import ENDS, MOVE_GAIN, REGRET
 from calbench_training.ppo.following import lapse
-from calbench_training.ppo.games import option_leaks
 from calbench_training.ppo.loss import Batch, Loss
 from calbench_training.ppo.networks import TurnCritic
+from calbench_training.ppo.prices import option_leaks
 from hand_made import SURE, HandMade, babbler, episode, policy_of, recipe_of, rollout
 from helpers import Script, scenario
 from helpers import rows as calendars_of
@@ -254,11 +254,15 @@ class TestFollowing:
             ([Ask(), Cost(2, 0), Confirm(1), None], 0),
             ([Ask(), Cost(2, 0), Confirm(1), Confirm(2)], 1),
             ([Confirm(1), None], 0),
+            ([Ask(), Cost(2, 0), Confirm(3), None], 3 / 4),  # The follower cannot book slot 3.
+            ([Ask(), Cost(2, 0), Confirm(3), Cost(3, None)], 2 / 4),
+            ([Propose(3), None, Confirm(3), None], 1),
+            ([Propose(3), Cost(3, None), Confirm(3), None], 0),
         ],
         ids=str,
     )
     def test_a_follower_that_was_asked_must_neither_take_over_nor_keep_silent(self, turns, expected):
-        env, encoder = calbench_env.env(scenarios=[scenario(["5 . . 5", "5 . . 5"], [0, 1])]), TurnEncoder()
+        env, encoder = calbench_env.env(scenarios=[scenario(["5 . . 5", "5 . . #"], [0, 1])]), TurnEncoder()
         env.reset()
         *earlier, last = ([Send([1 - at % 2], [said])] if said else [] for at, said in enumerate(turns))
         for turn in earlier:

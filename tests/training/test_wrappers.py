@@ -282,6 +282,7 @@ def test_gymnasiums_wrappers_take_them():
         (lambda: RoundRewardWrapper(games(teammates="sieve")), "or with compiled teammates"),
         (lambda: RoundRewardWrapper(STACKS["inside"][0](games())), "already has a RoundRewardWrapper"),
         (lambda: CurriculumWrapper(games(teammates="imap"), 9, channel="hub"), "channel: is only for self-play"),
+        (lambda: CurriculumWrapper(games(), 9, noise=0.1), "noise: is only for the trainer"),
         (lambda: CurriculumWrapper(games(), 0), "steps: should be an integer of at least 1"),
         (lambda: CurriculumWrapper(games(), 9, start=-1), "start: should be an integer of at least 0"),
         (lambda: CurriculumWrapper(games(), 9, chanel="hub"), "did you mean 'channel'"),

@@ -4,8 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from calbench_env.errors import missing_extra
+from calbench_training.loading import load_recipe
 from calbench_training.ray_instance import RLLIB_PACKAGES, connected_ray
-from calbench_training.recipe import Recipe, load_recipe
+from calbench_training.recipe import Recipe
 
 if TYPE_CHECKING:
     from calbench_training.ppo.callbacks import TurnModel

@@ -1,16 +1,13 @@
 """Recipes: the settings that determine a training run. Every one is optional."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, StrictBool, model_validator
 
 from calbench_agents.learned.network import DEFAULT_SWEEPS, Kind, NetworkSettings, Vocabulary
-from calbench_env import InputError
 from calbench_env.aec import CalBenchEnv
-from calbench_env.errors import FieldError, errors_of, suggest
-from calbench_env.io.files import StrPath, load_toml
+from calbench_env.errors import FieldError, errors_of
 from calbench_env.io.validation import Count, Natural, Settings, whole_number
 from calbench_env.metrics.score import ordered_sum
 from calbench_env.scenarios.generator import GeneratorSettings
@@ -23,7 +20,6 @@ _Factor = Annotated[float, Field(ge=0, le=10**6, strict=True)]
 _Spec = Annotated[str | None, BeforeValidator(lambda value: None if value == "none" else value)]
 _NOT_FOR_TRAINING = ("scenarios", "render_mode", "strict", "actions")
 _NO_CURRICULUM = {"sweeps_grow": (0, 0), "prices_rise": (0, 0), "channel_opens": 0}
-_CRITIC_SHARE = 0.04  # Of PPO's steps, for a network that can already play.
 
 
 def _in_order(span: tuple[float, float]) -> tuple[float, float]:
@@ -142,11 +138,14 @@ class Curriculum(Settings):
     exploration_falls: _Span = (0.0, 0.7)
     """When the bonuses for exploring fall to 0."""
 
-    def sweeps(self, progress: float, last: int) -> int:
+    def channel_at(self, progress: float, self_play: bool = True) -> str:
+        return self.channel if self_play and progress < self.channel_opens else "open"
+
+    def sweeps(self, progress: float, last: int, self_play: bool = True) -> int:
         first, span = min(self.first_sweeps, last), self.sweeps_grow
         if self.channel == "hub":
             first, span = 1, (0.6 * self.channel_opens, self.channel_opens)
-        return int(first * (last / first) ** _ramp(progress, *span) + 0.01)
+        return int(first * (last / first) ** _ramp(progress, *span) + 0.01) if self_play else last
 
     def pressure(self, progress: float) -> float:
         """The share of its price that talk has."""
@@ -246,22 +245,23 @@ class Recipe(Settings):
         curriculum = Curriculum(**dict(self.curriculum) | (variant.curriculum if variant else {}))
         return curriculum.model_copy(update=_NO_CURRICULUM) if self.start_from or self.imitation.teacher else curriculum
 
+    def last_sweep(self, variant: Variant) -> int:
+        """The sweeps of a variant's real game. Self-play leaves out those in which every seat would pass."""
+        sweeps: int = variant.env.get("max_sweeps", DEFAULT_SWEEPS)
+        return min(sweeps, self.turns.sweeps) if variant.teammates is None else sweeps
+
     def shortfall(self, steps: int) -> str | None:
         """If the rollout that ends at so many steps is not yet of the real game, how it differs."""
         progress = self.ppo.progress(max(0, steps - self.ppo.envs * self.ppo.rollout_steps))
         for variant in self.variants(self.ppo):
-            curriculum = self.curriculum_of(variant)
+            curriculum, last, self_play = self.curriculum_of(variant), self.last_sweep(variant), not variant.teammates
             if (pressure := curriculum.pressure(progress)) < 1:
                 return f"training ended when talk had {int(100 * pressure)}% of its price"
-            if variant.teammates is None and curriculum.channel != "open" and progress < curriculum.channel_opens:
+            if curriculum.channel_at(progress, self_play) != "open":
                 return f"training ended while all talk went through the curriculum's {curriculum.channel}"
-            last = min(variant.env.get("max_sweeps", DEFAULT_SWEEPS), self.turns.sweeps)
-            if variant.teammates is None and (sweeps := curriculum.sweeps(progress, last)) < last:
+            if (sweeps := curriculum.sweeps(progress, last, self_play)) < last:
                 return f"training ended when talk had {sweeps} of its {last} sweeps"
         return None
-
-    def with_turns(self, **changes: Any) -> Self:
-        return self.model_copy(update={"turns": self.turns.model_copy(update=changes)})
 
     @property
     def networks(self) -> int:
@@ -302,8 +302,7 @@ class Recipe(Settings):
                 with errors_of(f"{field}.curriculum"):
                     self.curriculum_of(variant)
         for variant in self.variants(self.ppo):
-            curriculum = self.curriculum_of(variant)
-            if curriculum.channel == "ring" and curriculum.channel_opens and "confirm" not in self.turns.statements:
+            if self.curriculum_of(variant).channel_at(0) == "ring" and "confirm" not in self.turns.statements:
                 raise FieldError("turns.statements", "has no confirm, which is all that the curriculum's ring carries")
         has_values = not {"available", "cost", "score"}.isdisjoint(self.turns.statements)
         if self.vocabulary.lies and not has_values and not self.start_from:
@@ -335,54 +334,3 @@ def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any
         both = isinstance(value, Mapping) and isinstance(base.get(key), Mapping)
         result[key] = merged(base[key], value) if both else value
     return result
-
-
-def built_in_recipes() -> dict[str, Path]:
-    # A wheel has the recipes inside the package, and a clone has them beside it.
-    package = Path(__file__).parent
-    return {path.stem: path for folder in (package.parent, package) for path in sorted(folder.glob("recipes/*.toml"))}
-
-
-def load_recipe(source: StrPath, changes: Mapping[str, Any] | None = None) -> Recipe:
-    """Load a built-in recipe by name, or a TOML file. `changes` is nested like the file, and overrides its settings.
-
-    If `changes` brings a teacher, teammates or lies, and no statements, the network gains those that other policies
-    use. If it brings a teacher or starting weights, `ppo.critic_first` defaults to 4% of the steps.
-    """
-    known, changes = built_in_recipes(), changes or {}
-    path = known.get(source, Path(source)) if isinstance(source, str) else Path(source)
-    if not path.exists() and not path.suffix:
-        raise InputError(f"{source} is neither a file nor a built-in recipe; {suggest(str(source), known)}")
-    settings = load_toml(path, Recipe().version)
-    match settings:
-        case {"turns": {"statements": [*own]}} if _needs_statements(changes):
-            usual = Turns().statements
-            settings["turns"]["statements"] = [*usual, *(kind for kind in own if kind not in usual)]
-    try:
-        recipe = Recipe(**merged(settings, changes))
-    except FieldError as error:
-        if _is_set(error.field, changes):
-            raise
-        raise InputError(f"{path}: {error}") from None
-    ppo, starts = recipe.ppo, {"start_from": recipe.start_from, "imitation.teacher": recipe.imitation.teacher}
-    if "critic_first" in ppo.model_fields_set or not any(starts[name] for name in starts if _is_set(name, changes)):
-        return recipe
-    first = int(_CRITIC_SHARE * ppo.steps) if ppo.steps > ppo.envs * ppo.rollout_steps else 0  # The actor needs a turn.
-    return recipe.model_copy(update={"ppo": ppo.model_copy(update={"critic_first": first})})
-
-
-def _needs_statements(changes: object) -> bool:
-    """Whether settings, which have not been validated yet, bring a teacher, teammates or lies."""
-    match changes:
-        case {"teammates": str(spec)} | {"teacher": str(spec)} if spec != "none":
-            return True
-        case {"truthful": False}:
-            return True
-        case Mapping():
-            return any(map(_needs_statements, changes.values()))
-    return isinstance(changes, list | tuple) and any(map(_needs_statements, changes))
-
-
-def _is_set(field: str, changes: Mapping[str, Any]) -> bool:
-    first, _, rest = field.partition("[")[0].partition(".")
-    return first in changes and (not rest or not isinstance(changes[first], Mapping) or _is_set(rest, changes[first]))

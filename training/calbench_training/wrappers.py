@@ -55,14 +55,16 @@ def _layers(env: Any) -> Iterator[Any]:
 class CurriculumWrapper(_Wrapper):
     """Makes the game easy at first, and the real one by the end of `steps` turns, counted over all games.
 
-    `schedules` are the settings of `calbench_training.recipe.Curriculum`. Talk starts free. Self-play also starts with
-    few sweeps, and may have a narrow `channel`. To resume a run, give the turns that it has taken as `start`.
+    `schedules` are the settings of `calbench_training.recipe.Curriculum`, but for `noise`. Talk starts free. Self-play
+    also starts with few sweeps, and may have a narrow `channel`. To resume, give the turns taken so far as `start`.
     """
 
     def __init__(self, env: VectorEnv[Any, Any, Any], steps: int, *, start: int = 0, **schedules: Any) -> None:
         self.curriculum = Curriculum(**schedules)
         """The schedules. Its `exploration(progress)` is for your own entropy bonus."""
         self._steps, self._taken = require_integer("steps", steps, 1), require_integer("start", start, 0)
+        if self.curriculum.noise:
+            raise FieldError("noise", "is only for the trainer; CurriculumWrapper garbles no turns")
         if self.curriculum.channel != "open" and getattr(getattr(env, "unwrapped", env), "_teammates", None):
             raise FieldError("channel", "is only for self-play, since teammates need their messages")
         super().__init__(env)
@@ -85,11 +87,10 @@ class CurriculumWrapper(_Wrapper):
 
     def step(self, actions: ArrayLike) -> StepResult:
         """Play what the channel carries of each turn. New sweeps and weights apply from each game's next episode."""
-        curriculum, progress = self.curriculum, self.progress
-        if curriculum.channel != "open" and progress < curriculum.channel_opens:
+        if (channel := self.curriculum.channel_at(self.progress)) != "open":
             actions = self._base._checked(actions)[1].copy()
-            lost = self.np_random.random(self.num_envs) < curriculum.loss_at(progress)
-            _narrow(self._base.engine.games, channels.CHANNELS.index(curriculum.channel), lost, actions)
+            lost = self.np_random.random(self.num_envs) < self.curriculum.loss_at(self.progress)
+            _narrow(self._base.engine.games, channels.CHANNELS.index(channel), lost, actions)
         self._follow_schedules()
         result: StepResult = self.env.step(actions)
         self._taken += self.num_envs
@@ -101,11 +102,10 @@ class CurriculumWrapper(_Wrapper):
         self._real = self._base.settings
 
     def _follow_schedules(self) -> None:
-        sweeps, weights, now = self._real.max_sweeps, dict(self._real.weights), self._base.settings
-        if self._self_play:
-            sweeps = self.curriculum.sweeps(self.progress, sweeps)
+        sweeps = self.curriculum.sweeps(self.progress, self._real.max_sweeps, self._self_play)
+        weights, now = dict(self._real.weights), self._base.settings
         if self._other is None:  # The round's reward prices talk itself, so the infos can keep the real score.
-            weights |= {name: self.pressure * weights[name] for name in ("vps", "messages")}
+            weights |= prices.talk_weights(self._real.weights, self.pressure)
         if (sweeps, weights) != (now.max_sweeps, dict(now.weights)):
             self._base.update_settings(max_sweeps=sweeps, weights=weights)
 
@@ -154,8 +154,8 @@ class RoundRewardWrapper(_Wrapper):
 
         # A seat that has talked always has another turn in the round, so its game cannot have restarted.
         now, links = games.seats[at, seat], np.maximum(1, attends.sum(1) - 1) * meetings
-        words, messages = (now["leaked"] - said["leaked"]) / UNIT, now["sent"] - said["sent"]
-        price = (terms["word"] * words / self._layout.num_slots + terms["message"] * messages) / links
+        word, message = prices.unit_prices(terms, self._layout.num_slots, links)
+        price = word * (now["leaked"] - said["leaked"]) / UNIT + message * (now["sent"] - said["sent"])
         paid -= np.where(before["phase"] == TALK, price, 0)
         round_ended = playing & (ended | (games.game["round"] != before["round"]))
         in_all = np.rint((1 - self._base.engine.setup.results["success_rate"]) * meetings)

@@ -19,8 +19,9 @@ from calbench_eval.cli.console import errors_name_flags, progress_bar, running_p
 from calbench_eval.cli.evaluate import eval_command
 from calbench_eval.cli.flags import COSTS_HELP, option, parse_costs, parse_weights, weight_option
 from calbench_eval.cli.games import generate_command
+from calbench_training.loading import built_in_recipes, load_recipe
 from calbench_training.ray_instance import require_rllib
-from calbench_training.recipe import Recipe, built_in_recipes, load_recipe, merged
+from calbench_training.recipe import Recipe, merged
 
 # The recipe setting that each flag overrides.
 _SETTINGS = {name: name for name in ("teammates", "start_from", "seed")}

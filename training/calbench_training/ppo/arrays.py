@@ -54,14 +54,14 @@ def rows_for(count: int, agents: int, slots: int, outputs: int) -> Rows:
 
 # `row` and `twin_row` are this step's, and `latest` is the round's. A twin is `live` while it can still tell anything.
 PLACE = record(seat="i8", row="i8", twin_row="i8", latest="i8", new_round="?", live="?")
+TOTALS = ("rounds", "failures", "regrets", "messages", "notices", "consults", "moved", "lapses")  # For the log.
 TERMS = record(
     sweeps="i8", moves="?", defers="?", self_play="?", individual="?", by_round="?", meetings="i8", channel="i8",
     drop_chance="f8",  # That the channel loses a message which it does not favour.
     noise="f8",  # The chance that a turn of talk is garbled.
     # The prices. Those of talk are for one listener and one slot.
     failure="f8", regret="f8", agreement="f8", word="f8", message="f8", notice="f8",
-    # Totals, for the log.
-    rounds="f8", failures="f8", regrets="f8", messages="f8", notices="f8", consults="f8", moved="f8", lapses="f8",
+    **dict.fromkeys(TOTALS, "f8"),
 )  # fmt: skip
 
 

@@ -75,18 +75,15 @@ class Watched:
         model.set_logger(log)
         self._learner, self._model, self._began = learner, model, perf_counter()
         self._episodes: dict[Games, np.ndarray] = {}  # Each game's return and length so far.
-        self._callback: BaseCallback = model._init_callback(given)
-        self._callback.on_training_start({"self": model, "total_timesteps": recipe.ppo.steps}, {})
+        self.callback: BaseCallback = model._init_callback(given)
+        self.callback.on_training_start({"self": model, "total_timesteps": recipe.ppo.steps}, {})
         learner.on_step = self._on_step
 
     def learn_once(self) -> float:
-        self._callback.on_rollout_start()
+        self.callback.on_rollout_start()
         seconds = self._learner.learn_once()
-        self._callback.on_rollout_end()
+        self.callback.on_rollout_end()
         return seconds
-
-    def end(self) -> None:
-        self._callback.on_training_end()
 
     def _on_step(self, games: Games, actions: Any, observations: Any, rewards: Any, dones: Any, extra: Any) -> None:
         totals, rewards = self._episodes.setdefault(games, np.zeros((len(dones), 2))), rewards.mean(1)
@@ -100,7 +97,7 @@ class Watched:
         totals[dones] = 0
         self._model.num_timesteps += len(dones)
         step = {"actions": actions.copy(), "new_obs": observations.copy(), "rewards": rewards}
-        self._callback.update_locals(step | {"dones": dones, "infos": infos})
-        if not self._callback.on_step():
+        self.callback.update_locals(step | {"dones": dones, "infos": infos})
+        if not self.callback.on_step():
             self._learner.num_timesteps = self._model.num_timesteps
             raise StoppedError

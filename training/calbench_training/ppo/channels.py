@@ -6,7 +6,7 @@ from calbench_env.vector.numba_adapter import compiled
 
 CHANNELS = ("open", "ring", "hub")
 OPEN, RING, HUB = range(3)
-NOISE_DRAWS = 4
+GARBLING_DRAWS = 4
 _CONFIRM, _COST = int(Say.CONFIRM), int(Say.COST)
 _LOST, _ASK = -1, -2
 _NOISES = (_LOST, _ASK, int(Say.PROPOSE), int(Say.PROPOSE), _COST, _CONFIRM)  # A repeated one is more common.
@@ -37,7 +37,8 @@ def garble(s: GameState, draws: Array, action: Array) -> None:
             continue
         action[peer] = kind == _ASK or (action[peer] and kind != _LOST)
         for slot in range(slots):
-            said[slot] *= kind != _LOST and not said[slot] == kind == _CONFIRM
+            if kind == _LOST or (kind == _CONFIRM and said[slot] == _CONFIRM):  # It replaces the turn's own.
+                said[slot] = 0
         for step in range(count if kind >= 0 else 0):
             slot = (int(draws[3] * slots) + 3 * step) % slots
             if not said[slot] and (kind == _COST or s.cells[s.game.agent, slot].clearing != NONE):

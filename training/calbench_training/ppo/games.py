@@ -1,58 +1,36 @@
-"""The games of training, and the rollouts that an actor plays in them.
+"""The games of training. With the round's reward, each round is an episode."""
 
-With the round's reward, each round is an episode.
-"""
-
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from time import perf_counter
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from calbench_agents.learned.network import DEFAULT_SWEEPS, Vocabulary
 from calbench_env import vector_env
-from calbench_env.metrics.leakage import FULL_LEAK, PROPOSAL_LEAK, UNIT
 from calbench_env.metrics.score import Weights
-from calbench_env.turns import Say
 from calbench_env.vector.arrays import NONE
 from calbench_env.vector.env import CalBenchVectorEnv
 from calbench_env.vector.kernel import KEEP, PLAY
 from calbench_training.ppo import steps
-from calbench_training.ppo.arrays import PLACE, TERMS, Rows, Table, rows_for
-from calbench_training.ppo.channels import CHANNELS, NOISE_DRAWS, OPEN
-from calbench_training.ppo.prices import write_prices
+from calbench_training.ppo.arrays import PLACE, TERMS, TOTALS, Rows, Table
+from calbench_training.ppo.channels import CHANNELS, OPEN
+from calbench_training.ppo.prices import option_leaks, talk_weights, write_prices
 from calbench_training.recipe import Recipe, Variant, generator_settings
 
 _FAILURE_MARK = 10**6  # The environment charges this for a failure, so that failures can be read off its rewards.
-_TOTALS = ("rounds", "failures", "regrets", "messages", "notices", "consults", "moved", "lapses")
 
 OnStep = Callable[["Games", Any, Any, Any, Any, Any], object]
 """It is given the games, the actions, and the environment's observations, rewards by stream, terminations and infos."""
 
 
-def option_leaks(vocabulary: Vocabulary) -> Any:
-    """The VPS of each of a network's options."""
-    leaks = {Say.NOTHING: 0, Say.PROPOSE: PROPOSAL_LEAK}
-    return np.array([leaks.get(kind, FULL_LEAK) / UNIT for kind in vocabulary.options[:, 0]], np.float32)
-
-
-def games_of(recipe: Recipe, variant: Variant) -> int:
-    return max(1, round(variant.share * recipe.ppo.envs))
-
-
 class Games:
     """One variant of the game, in a vector environment."""
 
-    def __init__(self, recipe: Recipe, variant: Variant, seed: int, progress: float) -> None:
+    def __init__(self, recipe: Recipe, variant: Variant, count: int, seed: int, progress: float) -> None:
         self.variant, self._turns, self._rng = variant, recipe.turns, np.random.default_rng(seed)
         self._curriculum, self._weights = recipe.curriculum_of(variant), Weights(**variant.env.get("weights", {}))
-        count, self_play = games_of(recipe, variant), variant.teammates is None
-        self._sweeps = variant.env.get("max_sweeps", DEFAULT_SWEEPS)
-        if self_play:  # In later sweeps every seat would pass.
-            self._sweeps = min(self._sweeps, recipe.turns.sweeps)
-        individual = variant.env.get("reward_mode") == "individual"
+        self._last_sweep = recipe.last_sweep(variant)
+        self_play, individual = variant.teammates is None, variant.env.get("reward_mode") == "individual"
         settings = variant.env | {"actions": "turns", "teammates": variant.teammates, "num_threads": 1, "copy": False}
         if recipe.turns.reward == "round":  # A failure must show in the step that ends its round.
             settings["reward_timing"] = "dense"
@@ -87,25 +65,24 @@ class Games:
     def begin(self, progress: float) -> None:
         """Begin a rollout, at this share of the training."""
         curriculum, weights, turns, terms = self._curriculum, self._weights, self._turns, self._table.terms
-        self.pressure = pressure = curriculum.pressure(progress)
-        talk = {"vps": pressure * weights.vps, "messages": pressure * weights.messages}
-        paid = dict(weights) | ({} if terms["by_round"] else talk) | {"failure": _FAILURE_MARK}
-        sweeps = curriculum.sweeps(progress, self._sweeps) if self.variant.teammates is None else self._sweeps
+        pressure, self_play = curriculum.pressure(progress), self.variant.teammates is None
+        paid = dict(weights) | talk_weights(weights, 1 if terms["by_round"] else pressure) | {"failure": _FAILURE_MARK}
+        sweeps = curriculum.sweeps(progress, self._last_sweep, self_play)
         if (sweeps, paid) != (self.env.settings.max_sweeps, dict(self.env.settings.weights)):
             self.env.update_settings(max_sweeps=sweeps, weights=paid)
-        narrow = self.variant.teammates is None and progress < curriculum.channel_opens
-        terms["channel"] = CHANNELS.index(curriculum.channel) * narrow
+        terms["channel"] = CHANNELS.index(curriculum.channel_at(progress, self_play))
         terms["noise"] = noise = curriculum.noise * (progress >= curriculum.channel_opens)
-        terms["defers"] = turns.defers and (self.variant.teammates is not None or noise > 0)
+        terms["defers"] = turns.defers and (not self_play or noise > 0)
         terms["moves"] = "move" in turns.statements and terms["channel"] == OPEN
         terms["drop_chance"] = curriculum.loss_at(progress)
         write_prices(terms, weights, turns, pressure)
         self._table.last[:], self._table.places["latest"], self._table.places["live"] = NONE, NONE, False
+        self.seconds = 0.0  # What this rollout has spent in the environments.
 
     def take_totals(self) -> dict[str, float]:
         """The totals since the last call."""
-        totals = {name: self._table.terms[name].item() for name in _TOTALS}
-        self._table.terms[list(_TOTALS)] = 0
+        totals = {name: self._table.terms[name].item() for name in TOTALS}
+        self._table.terms[list(TOTALS)] = 0
         return totals
 
     def observe(self, rows: Rows, count: int) -> int:
@@ -113,10 +90,9 @@ class Games:
             self.seats[:] = self.env.get_attr("seat")
         return steps.observe(rows, count, self._table, self._observations, *self._states())
 
-    def step(self, rows: Rows, noise: Any, on_step: OnStep | None) -> float:
-        """Play the rows' turns. Return the seconds that the environments took."""
-        table, draws = self._table, self._rng.random((self.env.num_envs, 3 + NOISE_DRAWS))
-        steps.act(rows, table, self._observations, noise, draws, *self._states())
+    def step(self, rows: Rows, gumbels: Any, on_step: OnStep | None) -> None:
+        table, draws = self._table, self._rng.random((self.env.num_envs, steps.DRAWS))
+        steps.act(rows, table, self._observations, gumbels, draws, *self._states())
         start = perf_counter()
         if self._twins and table.places["live"].any():
             self._twins.engine.setup.rules[:] = self.env.engine.setup.rules
@@ -126,39 +102,13 @@ class Games:
             self._observations, rewards, ended = step.out.observations, step.rewards, step.ended
         else:
             self._observations, rewards, ended, _, infos = self.env.step(table.actions)
-        seconds, failures = perf_counter() - start, np.rint(rewards.reshape(len(draws), -1) / -_FAILURE_MARK)
+        self.seconds += perf_counter() - start
+        failures = np.rint(rewards.reshape(len(draws), -1) / -_FAILURE_MARK)
         rewards = rewards.reshape(failures.shape) + failures * (_FAILURE_MARK - self._weights.failure)
         steps.settle(rows, table, rewards, failures, ended, *self._states())
         if on_step is not None:
             on_step(self, table.actions, self._observations, rewards, ended, infos)
-        return seconds
 
     def _states(self) -> tuple[Any, Any]:
         engine = getattr(self.env, "engine", None)
         return engine and engine.games, self._twins and self._twins.engine.games
-
-
-class Rollouts:
-    """The variants that have one size, so that the actor takes all their turns in one batch."""
-
-    def __init__(self, games: Sequence[Games], length: int, outputs: int, seed: int) -> None:
-        self.games, self._length, self._rng = games, length, np.random.default_rng(seed)
-        self._rows = rows_for(2 * length * sum(each.env.num_envs for each in games) + 1, *games[0].shape, outputs)
-        self.seconds = 0.0  # What the latest rollout spent in the environments.
-
-    def collect(self, logits_of: Callable[[Tensor, Tensor], Tensor], on_step: OnStep | None) -> Rows:
-        """Play one rollout. Its rows are valid until the next. `logits_of` takes inputs and their seats."""
-        rows, count, self.seconds = self._rows, 0, 0.0
-        seats = torch.from_numpy(rows.turns["seat"])
-        # Each turn reads its noise from a random place in this, which is far quicker than drawing it.
-        noise = self._rng.gumbel(size=2**14 + 2 * rows.logits.shape[1]).astype(np.float32)
-        for _ in range(self._length):
-            start = count
-            for games in self.games:
-                count = games.observe(rows, count)
-            if count > start:
-                logits = logits_of(torch.from_numpy(rows.inputs[start:count]), seats[start:count])
-                torch.from_numpy(rows.logits[start:count]).view(logits.shape).copy_(logits)
-            for games in self.games:
-                self.seconds += games.step(rows, noise, on_step)
-        return Rows(*(column[:count] for column in rows))

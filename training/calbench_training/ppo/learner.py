@@ -6,8 +6,10 @@ import torch
 from stable_baselines3.common.logger import Logger
 from torch import nn
 
+from calbench_agents.compiled.table import compile_teammates
 from calbench_agents.learned.network import TurnNetwork
 from calbench_agents.learned.policy import POLICY_FILE, SEAT_FILE
+from calbench_env.errors import FieldError
 from calbench_training.episodes import stream_seed
 from calbench_training.ppo.games import OnStep
 from calbench_training.ppo.loss import Batch, Loss
@@ -27,6 +29,10 @@ class Learner:
     on_step: OnStep | None = None
 
     def __init__(self, recipe: Recipe, steps: int, device: torch.device, logger: Logger, actor: ActorClass) -> None:
+        for variant in recipe.variants(recipe.ppo):  # Checked now, since the games are made only after imitation.
+            spec, noise = variant.teammates, recipe.curriculum_of(variant).noise
+            if spec and noise and isinstance(name := compile_teammates(spec), str):
+                raise FieldError("curriculum.noise", f"should be 0 in games with {name}, which is not compiled")
         self._recipe, self._device, self._logger = recipe, device, logger
         self.num_timesteps = steps
         torch.manual_seed(stream_seed(recipe.seed, "learner", steps) % 2**32)

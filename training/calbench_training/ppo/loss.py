@@ -13,9 +13,9 @@ from calbench_agents.learned.roles import ASK, CLOSED, CONFIRM, NEXT, OWN_COST, 
 from calbench_env.turns import Claim, Say
 from calbench_env.vector.arrays import NONE
 from calbench_training.ppo.arrays import MOVE_GAIN, Rows
-from calbench_training.ppo.games import option_leaks
 from calbench_training.ppo.networks import Choices, Distribution, logits_of, split_inputs
-from calbench_training.ppo.steps import CONFIRM_LEAK, CONSULT_NOTICES, write_advantages
+from calbench_training.ppo.prices import CONFIRM_LEAK, CONSULT_NOTICES, option_leaks
+from calbench_training.ppo.steps import write_advantages
 
 _CHUNK = 512  # Batches of about this size stay in the processor's cache.
 _LIKELY = -0.7  # The log of about a half.

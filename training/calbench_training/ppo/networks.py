@@ -10,18 +10,10 @@ import torch
 from torch import Tensor, nn
 
 from calbench_agents import Learned
+from calbench_agents.learned import roles
 from calbench_agents.learned.network import Kind, NetworkSettings, TrainedOn, TurnNetwork, Vocabulary, sweeps_of_recipe
 from calbench_agents.learned.policy import pack_network, parse_network, read_weights
-from calbench_agents.learned.roles import (
-    ASK,
-    CONFIRM,
-    CONTEXT_INPUTS,
-    GATES_AT,
-    ROLES,
-    SLOT_INPUTS,
-    SPEAK,
-    STATEMENTS_AT,
-)
+from calbench_agents.learned.roles import ASK, CONFIRM, CONTEXT_INPUTS, GATES_AT, ROLES, SLOT_INPUTS, STATEMENTS_AT
 from calbench_env import InputError
 from calbench_env.encoding.layout import Floats
 from calbench_env.io.files import StrPath
@@ -168,7 +160,7 @@ def widened(network: TurnNetwork, statements: tuple[Kind, ...]) -> TurnNetwork:
     new = old.model_copy(update={"statements": tuple(dict.fromkeys(old.statements + statements))})
     if new == old:
         return network
-    used = {SPEAK: bool(old.kinds), ASK: "ask" in old.statements, CONFIRM: "confirm" in old.statements}
+    used = {roles.SPEAK: bool(old.kinds), ASK: "ask" in old.statements, CONFIRM: "confirm" in old.statements}
     moved = {GATES_AT + gate: GATES_AT + gate for gate in used if used[gate]}  # The first of each role's rows.
     for index, option in enumerate(old.options[1:].tolist()):
         moved[STATEMENTS_AT + ROLES * index] = STATEMENTS_AT + ROLES * new.options[1:].tolist().index(option)

@@ -1,8 +1,15 @@
 """The prices in the round's reward. They are the slopes of the score where good teams play."""
 
+import numpy as np
+
+from calbench_agents.learned.network import Vocabulary
+from calbench_agents.learned.roles import ASK, CONFIRM, CONTEXT_INPUTS, NEXT, OTHERS, OUTSIDE, PREVIOUS, ROLES, SPEAK
+from calbench_env.metrics.leakage import FULL_LEAK, PROPOSAL_LEAK, UNIT
 from calbench_env.metrics.score import Weights
+from calbench_env.turns import Say
 from calbench_env.vector.arrays import Array
 from calbench_env.vector.numba_adapter import compiled
+from calbench_training.ppo.arrays import Rows
 from calbench_training.recipe import Turns
 
 # The slope of x / (x + s) is 1 / (s (1 + x / s)^2). These are the slopes times s. The first is averaged over games.
@@ -13,17 +20,58 @@ _EARLY_FAILURE = 0.2  # A failure costs this share of its price at first, so tha
 # The regret of the last slot over the first. Errands move to the first free slots, so if meetings do too, the calendars
 # stay free in the same slots.
 _LATE = 0.012
+_MOVE, CONFIRM_LEAK = int(Say.MOVE), FULL_LEAK / UNIT
+# A twin changes only participants' cells. So to consult other attendees costs a flat share of a listener's notice.
+CONSULT_NOTICES = 0.4
+
+
+def option_leaks(vocabulary: Vocabulary) -> Array:
+    """The VPS of each of a network's options."""
+    leaks = {Say.NOTHING: 0, Say.PROPOSE: PROPOSAL_LEAK}
+    return np.array([leaks.get(kind, FULL_LEAK) / UNIT for kind in vocabulary.options[:, 0]], np.float32)
+
+
+def talk_weights(weights: Weights, pressure: float) -> dict[str, float]:
+    """The score's weights of talk, when it has the share `pressure` of its price."""
+    return {"vps": pressure * weights.vps, "messages": pressure * weights.messages}
 
 
 def write_prices(terms: Array, weights: Weights, turns: Turns, pressure: float) -> None:
-    """`pressure` is the share of its price that talk has."""
-    vps, messages = pressure * weights.vps, pressure * weights.messages
+    vps, messages = talk_weights(weights, pressure).values()
     terms["failure"] = weights.failure * turns.failure_price * (_EARLY_FAILURE + (1 - _EARLY_FAILURE) * pressure)
     terms["regret"] = _COST_SLOPE * (weights.excess + weights.worst)
     terms["agreement"] = _AGREEMENT * (1 - pressure)
     terms["word"] = turns.word_price * vps * _VPS_SLOPE / 0.5
     terms["message"] = messages * _MESSAGE_SLOPE / 3
     terms["notice"] = turns.information_price * vps * _EXPOSURE_SLOPE * _WHOLE_GAME
+
+
+@compiled
+def unit_prices(terms: Array, slots: int, links: Array) -> tuple[Array, Array]:
+    """The prices of a unit of VPS and of a message. `links` is the other participants times the game's meetings."""
+    return terms["word"] / (slots * links), terms["message"] / links
+
+
+@compiled
+def price_talk(rows: Rows, row: int, terms: Array, options: Array, leaks: Array) -> None:
+    """Write a turn's prices, and the cost of what it has said. The loss has the expected value of that cost."""
+    turn, gates, listeners, slots = rows.turns[row], rows.gates[row], rows.listeners[row], rows.hidden.shape[1]
+    others = listeners[NEXT] + listeners[PREVIOUS] + listeners[OTHERS]
+    links, is_outside = others * terms.meetings, rows.inputs[row, CONTEXT_INPUTS + OUTSIDE] > 0
+    turn.word_price, turn.message_price = unit_prices(terms, slots, links)
+    if not is_outside:  # Whoever consulted an outsider has paid.
+        turn.notice_price = terms.notice * (others + 1 if terms.self_play else 1) / links
+    for role in range(ROLES):
+        words = CONFIRM_LEAK * gates[CONFIRM + role]
+        for slot in range(slots if gates[SPEAK + role] else 0):
+            option = rows.said[row, role * slots + slot]
+            words += leaks[option]
+            if options[2 * option] == _MOVE and not is_outside:
+                turn.price += CONSULT_NOTICES * turn.notice_price
+                terms.consults += 1
+        messages = listeners[role] * (words > 0 or gates[ASK + role])
+        turn.price += listeners[role] * words * turn.word_price + messages * turn.message_price
+        terms.messages += messages
 
 
 @compiled

@@ -72,7 +72,6 @@ def write_hidden(s: GameState, rows: Rows, row: int, terms: Array, regrets: Arra
     seat, hidden, least = s.game.agent, rows.hidden[row], write_regrets(s, terms.individual, regrets)
     takes_part = s.guests[s.game.round, seat].attends
     others = s.meetings[s.game.round].size - 1 if takes_part else 0
-    hidden[:] = 0
     for slot, regret in enumerate(regrets):
         hidden[slot, arrays.REGRET], hidden[slot, arrays.BEST] = 2 * regret, regret < 0.02
         hidden[slot, arrays.SHUT] = regret == 1 or least >= _SHUT

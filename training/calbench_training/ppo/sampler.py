@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from calbench_training.episodes import stream_seed
-from calbench_training.ppo.arrays import Rows
-from calbench_training.ppo.games import Games, OnStep, Rollouts, games_of
+from calbench_training.ppo.arrays import Rows, rows_for
+from calbench_training.ppo.games import Games, OnStep
 from calbench_training.ppo.networks import logits_of
 from calbench_training.recipe import Recipe
 
@@ -28,38 +28,55 @@ class Sampler:
     """The games are dealt out in turn to `parts` samplers. Making them may compile them."""
 
     def __init__(self, recipe: Recipe, steps: int, part: int = 0, parts: int = 1) -> None:
-        self._recipe, settings, seed = recipe, recipe.ppo, (recipe.seed, part) if part else recipe.seed
+        self._settings, seed = recipe.ppo, (recipe.seed, part) if part else recipe.seed
         self.games: dict[int, Games] = {}
-        by_shape, dealt = defaultdict(list), 0
-        for index, variant in enumerate(recipe.variants(settings)):
-            first, dealt = dealt, dealt + games_of(recipe, variant)
+        by_shape, dealt, progress = defaultdict(list), 0, recipe.ppo.progress(steps)
+        for index, variant in enumerate(recipe.variants(recipe.ppo)):
+            first, dealt = dealt, dealt + max(1, round(variant.share * recipe.ppo.envs))
             if count := sum(game % parts == part for game in range(first, dealt)):
-                own = variant.model_copy(update={"share": count / settings.envs})
-                games = Games(recipe, own, stream_seed(seed, "games", index, steps), settings.progress(steps))
-                self.games[index] = games
-                by_shape[games.shape].append(games)
-        length, outputs = settings.rollout_steps, recipe.vocabulary.num_outputs
+                self.games[index] = Games(recipe, variant, count, stream_seed(seed, "games", index, steps), progress)
+                by_shape[self.games[index].shape].append(self.games[index])
         self._rollouts = {
-            shape: Rollouts(each, length, outputs, stream_seed(seed, "noise", shape, steps))
-            for shape, each in by_shape.items()
+            shape: _Rollouts(recipe, each, stream_seed(seed, "noise", shape, steps)) for shape, each in by_shape.items()
         }
 
     @torch.no_grad()
     def sample(self, actor: nn.Module, steps: int, on_step: OnStep | None) -> Sample:
         """Play the rollout that follows so many steps of training. Its rows are valid until the next."""
-        settings, vocabulary, device = self._recipe.ppo, self._recipe.vocabulary, next(actor.parameters()).device
-
-        def logits(inputs: Tensor, seats: Tensor) -> Tensor:
-            return logits_of(actor, inputs.to(device), vocabulary, seats)
-
         for games in self.games.values():
-            games.begin(settings.progress(steps))
+            games.begin(self._settings.progress(steps))
         return Sample(
-            {shape: rollouts.collect(logits, on_step) for shape, rollouts in self._rollouts.items()},
-            settings.rollout_steps * sum(games.env.num_envs for games in self.games.values()),
-            sum(rollouts.seconds for rollouts in self._rollouts.values()),
+            {shape: rollouts.collect(actor, on_step) for shape, rollouts in self._rollouts.items()},
+            self._settings.rollout_steps * sum(games.env.num_envs for games in self.games.values()),
+            sum(games.seconds for games in self.games.values()),
             {index: Counter(games.take_totals()) for index, games in self.games.items()},
         )
+
+
+class _Rollouts:
+    """The variants that have one size, so that the actor takes all their turns in one batch."""
+
+    def __init__(self, recipe: Recipe, games: Sequence[Games], seed: int) -> None:
+        self._games, self._rng = games, np.random.default_rng(seed)
+        self._length, self._vocabulary = recipe.ppo.rollout_steps, recipe.vocabulary
+        turns = self._length * sum(each.env.num_envs for each in games)
+        self._rows = rows_for(2 * turns + 1, *games[0].shape, recipe.vocabulary.num_outputs)
+
+    def collect(self, actor: nn.Module, on_step: OnStep | None) -> Rows:
+        rows, count, device = self._rows, 0, next(actor.parameters()).device
+        inputs, seats = torch.from_numpy(rows.inputs), torch.from_numpy(rows.turns["seat"])
+        # Each turn reads its Gumbel noise from a random place in this, which is far quicker than drawing it.
+        gumbels = self._rng.gumbel(size=2**14 + 2 * rows.logits.shape[1]).astype(np.float32)
+        for _ in range(self._length):
+            start = count
+            for games in self._games:
+                count = games.observe(rows, count)
+            if count > start:
+                logits = logits_of(actor, inputs[start:count].to(device), self._vocabulary, seats[start:count])
+                torch.from_numpy(rows.logits[start:count]).view(logits.shape).copy_(logits)
+            for games in self._games:
+                games.step(rows, gumbels, on_step)
+        return Rows(*(column[:count] for column in rows))
 
 
 def joined(samples: Sequence[Sample]) -> Sample:

@@ -11,7 +11,7 @@ from calbench_env.vector.arrays import BLOCKED, ERRAND, MEETING, NONE, Array, Ga
 from calbench_env.vector.features import level, slot_at
 from calbench_env.vector.generator import below
 from calbench_env.vector.numba_adapter import compiled, copy_into
-from calbench_training.ppo.arrays import Rows
+from calbench_training.ppo.arrays import Rows, Table
 
 _AVAILABLE, _COST, _SCORE = int(Say.AVAILABLE), int(Say.COST), int(Say.SCORE)
 _DRAWS = 32  # Tries to find a cell with another content.
@@ -61,7 +61,36 @@ def _change(twin: GameState, seat: int, slot: int, cost: int) -> None:
 
 
 @compiled
-def messages_differ(real: GameState, twin: GameState, action: Array, twin_action: Array, peer: int) -> bool:
+def compare_turns(real: GameState, twin: GameState, rows: Rows, table: Table, at: int) -> None:
+    """Charge the turn for each participant whom it first shows a difference."""
+    place, seat, noticed = table.places[at], real.game.agent, table.noticed[at]
+    both_have_rows = place.row != NONE and place.twin_row != NONE
+    for peer in range(real.meetings[real.game.round].size - 1 if real.guests[real.game.round, seat].attends else 0):
+        listener = real.links[seat, peer].peer
+        if noticed[listener]:
+            continue
+        if both_have_rows:
+            rows.unaware[place.row, rows.roles[place.row, peer]] += 1
+        if place.latest != NONE and _messages_differ(real, twin, table.actions[at], table.twin_actions[at], peer):
+            _notice(real, rows, table, at, listener, both_have_rows)
+
+
+@compiled
+def compare_progress(real: GameState, twin: GameState, rows: Rows, table: Table, at: int) -> None:
+    """If talk goes on in one game and not in the other, every participant notices."""
+    place, ours, theirs = table.places[at], real.game, twin.game
+    apart = (ours.phase, ours.round, ours.sweep, ours.agent) != (theirs.phase, theirs.round, theirs.sweep, theirs.agent)
+    place.live = False
+    for peer, role in enumerate(rows.roles[place.latest]):
+        listener = real.links[rows.turns[place.latest].seat, peer].peer
+        if apart and place.latest != NONE and role != roles.NO_ROLE and not table.noticed[at, listener]:
+            _notice(real, rows, table, at, listener, False)
+    for seat in range(0 if apart else len(real.seats)):
+        place.live |= real.guests[ours.round, seat].attends and not table.noticed[at, seat]
+
+
+@compiled
+def _messages_differ(real: GameState, twin: GameState, action: Array, twin_action: Array, peer: int) -> bool:
     seat, peers, slots = real.game.agent, len(real.seats) - 1, real.cells.shape[1]
     differ = action[peer] != twin_action[peer]
     for slot in range(slots):
@@ -75,10 +104,14 @@ def messages_differ(real: GameState, twin: GameState, action: Array, twin_action
 
 
 @compiled
-def notice(real: GameState, rows: Rows, noticed: Array, listener: int, earlier: int) -> None:
-    """The listener has noticed. So nothing would have been saved by keeping the change from it in earlier turns."""
-    noticed[listener] = True
-    while earlier != NONE:
+def _notice(real: GameState, rows: Rows, table: Table, at: int, listener: int, is_in_loss: bool) -> None:
+    """Charge the latest turn. Only if its twin has a row too does the loss have the exact chance of a difference."""
+    turn, table.noticed[at, listener] = rows.turns[table.places[at].latest], True
+    turn.price += turn.notice_price * is_in_loss
+    turn.reward -= turn.notice_price * (not is_in_loss)
+    table.terms[0].notices += 1
+    earlier = turn.earlier if is_in_loss else table.places[at].latest
+    while earlier != NONE:  # Nothing would have been saved by keeping the change from this listener in earlier turns.
         speaker = rows.turns[earlier].seat
         if speaker != listener:
             role = rows.roles[earlier, real.links[speaker, listener].place]

@@ -52,10 +52,9 @@ class RecipeConfig(PPOConfig):  # type: ignore[misc]
                 raise FieldError(name, "is a setting of RLlib's that this PPO does not have; change the recipe instead")
 
     def to_recipe(self) -> Recipe:
-        ppo, runners = {ours: self[theirs] for theirs, ours in _PPO.items()}, {"runners": self.num_env_runners}
-        recipe = Recipe(
-            **merged({"seed": self.seed, "env": self.env_config, "ppo": ppo, "rllib": runners}, self.recipe)
-        )
+        ppo = {ours: self[theirs] for theirs, ours in _PPO.items()}
+        named = {"seed": self.seed, "env": self.env_config, "ppo": ppo, "rllib": {"runners": self.num_env_runners}}
+        recipe = Recipe(**merged(named, self.recipe))
         for name, value in (("imitation.teacher", recipe.imitation.teacher), ("start_from", recipe.start_from)):
             if value is not None:
                 raise FieldError(name, "needs `train`, since RLlib's algorithm starts from random weights")

@@ -25,7 +25,6 @@ _FORMAT = FolderFormat("calbench-training", version=2, manifest="training.json",
 CHECKPOINT, LESSONS = "checkpoint.pt", "lessons"
 LOGS, IMITATION_FILE, CURVE_FILE, PLOT_FILE = "tensorboard", "imitation.npz", "curve.csv", "curve.png"
 _ADVICE = "put this run's own back, or train in another folder, where --start-from takes the weights"
-Curve = Sequence[Mapping[str, Any]]
 _PANELS = {"score": "score", "success_rate": "success rate", "excess_cost": "excess cost", "vps": "VPS"}
 _STRICT_PANELS = {"score_strict": "strict score"} | dict(list(_PANELS.items())[1:]) | {"exposure": "exposure (bits)"}
 
@@ -102,7 +101,7 @@ def load_lesson(folder: Path, lesson: int) -> Examples | None:
         return Examples(**np.load(file, allow_pickle=False))
 
 
-def draw(path: Path, curve: Curve, references: Mapping[str, Mapping[str, float]]) -> None:
+def draw(path: Path, curve: Sequence[Mapping[str, Any]], references: Mapping[str, Mapping[str, float]]) -> None:
     """Plot the curve against PPO steps, with a horizontal line for each reference team."""
     panels = _STRICT_PANELS if "exposure" in curve[-1] else _PANELS
     figure = Figure(figsize=(3 * len(panels), 3.3), layout="constrained")

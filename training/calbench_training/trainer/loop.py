@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
-from functools import partial
 from itertools import count
 from pathlib import Path
 from time import perf_counter
@@ -90,23 +89,23 @@ def train(
     if actor is not None and recipe.start_from is not None:
         raise FieldError("actor", "starts from random weights, so it cannot go with start_from")
     recipe, start = with_starting_weights(recipe)
-    identity = identify(recipe, start, actor)
+    identity, actor = identify(recipe, start, actor), actor or TurnActor
     # The default folder is named after the identity, so that the same run resumes and any other starts afresh.
     out_dir = Path(f"runs/train-{digest([to_line(identity)])[:10]}" if out is None else out)
     with (
         torch_on(device, threads) as torch_device,
-        learner_class_for(recipe, ray, actor) as make_learner,
+        learner_class_for(recipe, ray) as learner_class,
         folder.open_folder(out_dir, identity) as done,
         closing(Logger(None, [TensorBoardOutputFormat(str(out_dir.absolute() / folder.LOGS))])) as logger,
     ):
         on_start(out_dir, done.policy is not None)
         on_progress("Setting up (the first use is slow)", 0, 1)
-        with closing(make_learner(recipe, done.steps, torch_device, logger)) as learner:
+        with closing(learner_class(recipe, done.steps, torch_device, logger, actor)) as learner:
             run = _Run(recipe, out_dir.absolute(), done, learner, logger, on_progress, on_evaluation)
             run.restore(start)
             run.imitate()
             if callback is not None:
-                run.watched = Watched(learner, callback, recipe, actor or TurnActor, logger)
+                run.watched = Watched(learner, callback, recipe, actor, logger)
             run.run_ppo()
             run.save()
     if (shortfall := recipe.shortfall(done.steps)) is not None:
@@ -174,25 +173,22 @@ class _Run:
         shutil.rmtree(self.out_dir / folder.LESSONS, ignore_errors=True)
         if not done.curve:
             self._evaluate("start")
-        while done.steps < total:
+        stopped = False
+        while done.steps < total and not stopped:
             self.on_progress("PPO", done.steps, total)
             before, began = done.steps, perf_counter()
-            stopped = False
             try:
                 done.env_seconds += (self.watched or learner).learn_once()
             except StoppedError:
                 stopped = True
             done.steps = learner.num_timesteps
             done.ppo_seconds += perf_counter() - began
-            if stopped:
-                self._evaluate("ppo")
-                break
-            if min(done.steps, total) * times // total > before * times // total:
+            if stopped or min(done.steps, total) * times // total > before * times // total:
                 self._evaluate("ppo")
             elif perf_counter() - self._saved_at > _SECONDS_BETWEEN_CHECKPOINTS:
                 self._save_checkpoint()
         if self.watched:
-            self.watched.end()
+            self.watched.callback.on_training_end()
 
     def save(self) -> None:
         """Write the checkpoint, and the weights and learning curve that derive from it."""
@@ -258,8 +254,8 @@ def with_starting_weights(recipe: Recipe) -> tuple[Recipe, Learned | None]:
     has_others = recipe.imitation.teacher or any(variant.teammates for variant in recipe.variants(recipe.ppo))
     if has_others or "statements" in recipe.turns.model_fields_set:
         network = widened(network, recipe.turns.statements)
-    recipe = recipe.with_turns(sweeps=vocabulary.sweeps, statements=network.vocabulary.statements)
-    return recipe.model_copy(update={"network": network.size}), Learned(network)
+    turns = recipe.turns.model_copy(update={"sweeps": vocabulary.sweeps, "statements": network.vocabulary.statements})
+    return recipe.model_copy(update={"turns": turns, "network": network.size}), Learned(network)
 
 
 def identify(recipe: Recipe, start: Learned | None, actor: object = None) -> dict[str, Any]:
@@ -299,17 +295,15 @@ def torch_on(name: str, threads: int | None) -> Iterator[torch.device]:
 
 
 @contextmanager
-def learner_class_for(
-    recipe: Recipe, ray_address: str | None, actor: ActorClass | None = None
-) -> Iterator[Callable[..., Learner]]:
+def learner_class_for(recipe: Recipe, ray_address: str | None) -> Iterator[type[Learner]]:
     if recipe.rllib is None:
         if ray_address is not None:
             raise FieldError("ray", "is for a recipe with the table rllib; add one, as with --set rllib.runners=2")
-        yield partial(Learner, actor=actor or TurnActor)
+        yield Learner
         return
     require_rllib()
     # With fewer CPUs than runners, RLlib would wait for the missing CPUs for ever.
     with connected_ray(LOCAL if ray_address is None else ray_address, cpus=max(1, recipe.rllib.runners), echo=False):
         from calbench_training.rllib.runners import RllibLearner
 
-        yield partial(RllibLearner, actor=actor or TurnActor)
+        yield RllibLearner
