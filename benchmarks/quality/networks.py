@@ -123,15 +123,16 @@ def partners(experiment: Experiment, teams: Sequence[str], among: Sequence[str],
 @main.command()
 @click.argument("numbers", type=click.IntRange(0), nargs=-1)
 @click.option("--information-price", type=float, help="Also train each seed at this price, and compare the two.")
+@click.option("--cells", type=click.IntRange(1), default=5, help="The sample for exposure.")
 @click.pass_obj
-def seeds(experiment: Experiment, numbers: Sequence[int], information_price: float | None) -> None:
+def seeds(experiment: Experiment, numbers: Sequence[int], information_price: float | None, cells: int) -> None:
     """Train the recipe selfplay with these seeds, by default 0 to 7, and compare each with IMAP."""
     for seed in numbers or range(8):
         variants: dict[str, dict[str, Any]] = {f"seed-{seed}": {}}
         if information_price is not None:
             variants[f"seed-{seed}-price-{information_price:g}"] = {"turns": {"information_price": information_price}}
         teams = {name: experiment.train(name, "selfplay", {"seed": seed} | each) for name, each in variants.items()}
-        _, ours, *others = experiment.teams(teams, "varied", cells=10).values()
+        _, ours, *others = experiment.teams(teams, "varied", cells).values()
         for other in others:
             click.echo(f"\nThe recipe's own price gains {_lead(ours, other, 'score_strict')} in strict score.")
 
@@ -156,7 +157,7 @@ def _selfish_seat(experiment: Experiment, name: str) -> str:
         return f"{__file__}:{ThreeCheapest.__name__}"
     changes: dict[str, Any] = {"teammates": team, "env": {"truthful": kind != "liar"}}
     if team != "imap":  # These teammates run in Python, so the run is short, and starts from weights that can play.
-        changes |= {"ppo": _SHORT_RUN, "evaluation": {"games": 20, "times": 2}}
+        changes |= {"imitation": {"teacher": "none"}, "ppo": _SHORT_RUN, "evaluation": {"games": 20, "times": 2}}
     if team == "sieve":
         changes["start_from"] = _selfish_seat(experiment, "selfish-among-imap")
     if team == "emergent":

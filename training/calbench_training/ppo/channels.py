@@ -7,7 +7,7 @@ from calbench_env.vector.numba_adapter import compiled
 CHANNELS = ("open", "ring", "hub")
 OPEN, RING, HUB = range(3)
 GARBLING_DRAWS = 4
-_CONFIRM, _COST = int(Say.CONFIRM), int(Say.COST)
+_CONFIRM, _COST, _MOVE = int(Say.CONFIRM), int(Say.COST), int(Say.MOVE)
 _LOST, _ASK = -1, -2
 _NOISES = (_LOST, _ASK, int(Say.PROPOSE), int(Say.PROPOSE), _COST, _CONFIRM)  # A repeated one is more common.
 
@@ -31,6 +31,9 @@ def garble(s: GameState, draws: Array, action: Array) -> None:
     (agents, slots), others = s.cells.shape, s.meetings[s.game.round].size - 1
     kind, listener = _NOISES[int(draws[0] * len(_NOISES))], int(draws[1] * 2 * others)
     count = 1 if kind == _CONFIRM else 1 + int(draws[2] * 4)
+    for entry in action[agents - 1 : (agents - 1) * (slots + 1)]:
+        if entry == _MOVE:  # A move that reached only some attendees could not be sent again.
+            return
     for peer in range(others):
         said = action[agents - 1 + peer * slots :][:slots]
         if listener < others and listener != peer:
