@@ -155,7 +155,9 @@ def _selfish_seat(experiment: Experiment, name: str) -> str:
     kind, _, team = name.partition("-among-")
     if kind == "script":
         return f"{__file__}:{ThreeCheapest.__name__}"
-    changes: dict[str, Any] = {"teammates": team, "env": {"truthful": kind != "liar"}}
+    changes: dict[str, Any] = {"teammates": team}
+    if kind == "liar":
+        changes["env"] = {"truthful": False}
     if team != "imap":  # These teammates run in Python, so the run is short, and starts from weights that can play.
         changes |= {"imitation": {"teacher": "none"}, "ppo": _SHORT_RUN, "evaluation": {"games": 20, "times": 2}}
     if team == "sieve":
