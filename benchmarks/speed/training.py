@@ -1,7 +1,8 @@
 """The recipe selfplay, here and at an earlier commit: steps a second, and the time from nothing to passing IMAP.
 
-Both train a network of the same size, on one thread, after a short run that compiles them. Times are CPU time. Today's
-code then scores the weights at each tenth of the run. A run has passed once its mean strict score stays above IMAP's.
+Each trains its own recipe, with a network of the same width and depth, on one thread, after a short run that compiles
+it. Times are CPU time. Today's code then scores the weights at each tenth of the run. A run has passed once its mean
+strict score stays above IMAP's.
 """
 
 import io
@@ -39,7 +40,7 @@ def strict_score(spec: str, folder: Path) -> float:
     from calbench_env import generate_scenarios
     from calbench_eval import evaluate
 
-    evaluate([spec], generate_scenarios(TASKS, seed=28, like="varied"), out=folder, exposure_cells=10)
+    evaluate([spec], generate_scenarios(TASKS, seed=28, like="varied"), out=folder, exposure_cells=5)
     return float(pd.read_csv(folder / "games.csv")["score_strict"].mean())
 
 
@@ -51,7 +52,7 @@ def measure(name: str, tree: Path, folder: Path) -> None:
     imap, passed, leads = strict_score("imap", folder / "imap"), "never", []
     for steps, seconds, file in reversed(kept):
         leads.append(strict_score(f"learned:{file}", folder / str(steps)) - imap)
-        if leads[-1] <= 0:
+        if not leads[-1] > 0:
             break
         passed = f"{seconds} s"
     steps, seconds, _ = kept[-1]

@@ -25,7 +25,7 @@ from calbench_env.encoding.layout import Floats, Layout
 from calbench_env.errors import brief
 from calbench_env.io.files import StrPath, digest, write_keeping_old
 from calbench_env.io.validation import Count, Settings
-from calbench_env.turns import TurnEncoder, TurnLayout
+from calbench_env.turns import TurnEncoder
 from calbench_env.version import ENV_VERSION
 
 FORMAT, TURN_FORMAT = "calbench-weights", "calbench-turn-weights"
@@ -218,7 +218,7 @@ class Learned(Policy):
             return []
         encoder = self._turn_encoder = self._turn_encoder or TurnEncoder(truthful=not network.vocabulary.lies)
         layout, moves = encoder.layout(view), requested_moves(view)
-        action = _action(network, encoder.observe(_without_void_moves(view, moves)).tobytes(), layout)
+        action = network.vocabulary.action(network, encoder.observe(_without_void_moves(view, moves)), layout)
         turn = encoder.turn(view, action)
         if view.phase is Phase.TALK or all(Reschedule(*move) in turn for move in moves.items()):
             return turn
@@ -241,11 +241,6 @@ class Emergent(Learned):
 
     def __init__(self, weights: StrPath | AnyNetwork = EMERGENT) -> None:
         super().__init__(weights)
-
-
-@lru_cache(maxsize=512)  # The replays that measure exposure repeat about one observation in four.
-def _action(network: TurnNetwork, observation: bytes, layout: TurnLayout) -> networks.Integers:
-    return network.vocabulary.action(network, np.frombuffer(observation, np.float32), layout)
 
 
 def _without_void_moves(view: View, moves: Mapping[int, int]) -> View:
