@@ -122,16 +122,19 @@ def partners(experiment: Experiment, teams: Sequence[str], among: Sequence[str],
 
 @main.command()
 @click.argument("numbers", type=click.IntRange(0), nargs=-1)
+@click.option("--recipe", default="selfplay")
 @click.option("--information-price", type=float, help="Also train each seed at this price, and compare the two.")
 @click.option("--cells", type=click.IntRange(1), default=5, help="The sample for exposure.")
 @click.pass_obj
-def seeds(experiment: Experiment, numbers: Sequence[int], information_price: float | None, cells: int) -> None:
-    """Train the recipe selfplay with these seeds, by default 0 to 7, and compare each with IMAP."""
+def seeds(
+    experiment: Experiment, numbers: Sequence[int], recipe: str, information_price: float | None, cells: int
+) -> None:
+    """Train a recipe with these seeds, by default 0 to 7, and compare each with IMAP."""
     for seed in numbers or range(8):
-        variants: dict[str, dict[str, Any]] = {f"seed-{seed}": {}}
+        variants: dict[str, dict[str, Any]] = {f"{recipe}-{seed}": {}}
         if information_price is not None:
-            variants[f"seed-{seed}-price-{information_price:g}"] = {"turns": {"information_price": information_price}}
-        teams = {name: experiment.train(name, "selfplay", {"seed": seed} | each) for name, each in variants.items()}
+            variants[f"{recipe}-{seed}-price-{information_price:g}"] = {"turns": {"information_price": information_price}}
+        teams = {name: experiment.train(name, recipe, {"seed": seed} | each) for name, each in variants.items()}
         _, ours, *others = experiment.teams(teams, "varied", cells).values()
         for other in others:
             click.echo(f"\nThe recipe's own price gains {_lead(ours, other, 'score_strict')} in strict score.")

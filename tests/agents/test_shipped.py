@@ -20,15 +20,19 @@ trained = pytest.mark.parametrize("policy", ["learned", "emergent"])
 
 
 @pytest.mark.parametrize(
-    ("weights", "name"), [(SHIPPED, "shipped"), (EMERGENT, "emergent")], ids=["learned", "emergent"]
+    ("weights", "name", "start"), [(SHIPPED, "shipped", None), (EMERGENT, "polish", "runs/emergent")]
 )
-def test_its_small_file_comes_from_the_whole_of_its_recipe(weights, name):
-    header, recipe = unpack_weights(weights.read_bytes())[0], load_recipe(name)
+def test_its_small_file_comes_from_the_whole_of_its_recipe(weights, name, start):
+    header, recipe = unpack_weights(weights.read_bytes())[0], load_recipe(name).model_copy(update={"start_from": start})
     assert (header["format"], header["version"]) == ("calbench-turn-weights", 2)
     assert Recipe(**header["origin"]["recipe"]) == recipe
     assert header["origin"]["steps"] >= recipe.ppo.steps
-    assert (recipe.start_from, recipe.imitation.teacher is None) == (None, name == "emergent")
     assert weights.stat().st_size < 500_000
+
+
+def test_emergent_has_no_teacher_in_either_stage():
+    first, second = load_recipe("emergent"), load_recipe("polish")
+    assert (first.start_from, first.imitation.teacher, second.imitation.teacher) == (None, None, None)
 
 
 def test_both_are_ahead_of_imap_on_unseen_tasks(tmp_path):

@@ -105,6 +105,22 @@ def test_the_loss_holds_a_turn_that_was_likely_within_the_clip(then, logit, held
     assert loss.item() == pytest.approx(held, abs=1e-4)
 
 
+@pytest.mark.parametrize(("accepted", "confirms", "price"), [(1, True, 0.75), (0, True, 0), (1, False, 0)])
+def test_a_late_slot_has_a_price_only_when_all_have_accepted_it_and_it_is_confirmed(accepted, confirms, price):
+    def loss_of_picking(slot):
+        actor = HandMade(recipe, lambda turn: turn.logits[:, slot, roles.PICK].fill_(SURE))
+        batch.choices.picked[0] = slot
+        return Loss(actor, recipe.vocabulary, 0.2, late_price=1).of(batch, torch.tensor([0])).item()
+
+    recipe = recipe_of(env={"num_agents": 3, "num_slots": 4, "num_meetings": 1}, turns={"information_price": 0})
+    rows = rollout(recipe, HandMade(recipe), scenario([". . . ."] * 3, [0, 1, 2]))[0]
+    batch = Batch(rows, TurnCritic(recipe.network), 1.0, torch.device("cpu"))
+    batch.advantages[0], batch.prices[0], batch.log_probs[0] = 0, 0, -1
+    batch.inputs[0, roles.CONTEXT_INPUTS + roles.ACCEPTED :: roles.SLOT_INPUTS] = accepted
+    batch.choices.gates[0, roles.CONFIRM] = confirms
+    assert loss_of_picking(3) - loss_of_picking(0) == pytest.approx(price, abs=1e-4)
+
+
 def test_another_seats_calendar_reaches_the_critic_and_never_the_actor():
     recipe = recipe_of(env={"num_agents": 3, "num_slots": 4, "num_meetings": 1}, turns={"information_price": 0})
     tasks = [scenario([". 5 9 5", "9 . 5 5", third], [0, 1, 2]) for third in ("9 5 5 .", ". # 9 70")]

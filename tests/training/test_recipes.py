@@ -17,6 +17,7 @@ from stored_weights import INTEGERS, TRAINING, TURNS
 def test_the_built_in_recipes_load():
     assert {name: load_recipe(name).shape for name in built_in_recipes()} == {
         "emergent": (5, 16),
+        "polish": (5, 16),
         "quick": (5, 16),
         "rllib": (3, 6),
         "scratch": (3, 6),

@@ -107,6 +107,8 @@ class Ppo(_Stage):
     """The same for the choices of whether to speak, ask and confirm."""
     move_bonus: _Factor = 0.3
     """The weight of the bonus for consulting an earlier meeting's attendees where a move would gain."""
+    late_price: _Factor = 0.0
+    """The price of confirming the last slot, and not the first, among those that all have accepted."""
 
     def progress(self, steps_taken: int) -> float:
         return min(1.0, steps_taken / self.steps) if self.steps else 1.0

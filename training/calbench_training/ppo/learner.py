@@ -43,7 +43,7 @@ class Learner:
             "actor": Soap(self.policy["actor"].parameters(), recipe.ppo.learning_rate),
             "critic": torch.optim.Adam(self.policy["critic"].parameters(), betas=(0.9, 0.99), fused=True),
         }
-        self._loss = Loss(whole, recipe.vocabulary, recipe.ppo.clip_range)
+        self._loss = Loss(whole, recipe.vocabulary, recipe.ppo.clip_range, recipe.ppo.late_price)
         self._sampler: Sampler | None = None
 
     def export(self) -> list[TurnNetwork]:

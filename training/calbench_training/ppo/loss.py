@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.functional import logsigmoid
 
 from calbench_agents.learned.network import WITH_A_VALUE, Vocabulary
-from calbench_agents.learned.roles import ASK, CLOSED, CONFIRM, NEXT, OWN_COST, SPEAK
+from calbench_agents.learned.roles import ACCEPTED, ASK, CLOSED, CONFIRM, NEXT, OWN_COST, POSITION, SPEAK
 from calbench_env.turns import Claim, Say
 from calbench_env.vector.arrays import NONE
 from calbench_training.ppo.arrays import MOVE_GAIN, Rows
@@ -63,6 +63,8 @@ class Loss:
     actor: nn.Module
     vocabulary: Vocabulary
     clip_range: float
+    late_price: float = 0.0
+    """The reward's own preference for early slots is too slight to show among sampled turns. This one is exact."""
     scale: float = 1.0
     slot_entropy: float = 0.0
     gate_entropy: float = 0.0
@@ -93,6 +95,11 @@ class Loss:
             consults = distribution.said[-1, NEXT, :, :count] + logsigmoid(distribution.gates[SPEAK + NEXT, :count])
             price = price + CONSULT_NOTICES * notice * consults.exp().sum(0)
             gain = gain + self.move_bonus * (batch.hidden[rows, :, MOVE_GAIN].T * consults).sum(0)
+        if self.late_price:
+            own = split_inputs(inputs[:count])[0]
+            lateness = (distribution.picked[:, :count].exp() * own[..., POSITION].T).sum(0) / 2
+            settles = own[torch.arange(count), choices.picked, ACCEPTED] * choices.gates[:, CONFIRM:].any(1)
+            price = price + self.late_price * lateness * settles
         if len(twinned):
             slots = split_inputs(inputs)[0][..., OWN_COST : CLOSED + 1]
             chances = said, gates, distribution.picked.exp(), empty
