@@ -133,7 +133,8 @@ def seeds(
     for seed in numbers or range(8):
         variants: dict[str, dict[str, Any]] = {f"{recipe}-{seed}": {}}
         if information_price is not None:
-            variants[f"{recipe}-{seed}-price-{information_price:g}"] = {"turns": {"information_price": information_price}}
+            turns = {"information_price": information_price}
+            variants[f"{recipe}-{seed}-price-{information_price:g}"] = {"turns": turns}
         teams = {name: experiment.train(name, recipe, {"seed": seed} | each) for name, each in variants.items()}
         _, ours, *others = experiment.teams(teams, "varied", cells).values()
         for other in others:
