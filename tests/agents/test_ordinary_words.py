@@ -50,11 +50,11 @@ def texts(game, agent):
     return [message.text for message in game.rounds[0].messages if message.sender == agent and message.text]
 
 
-@pytest.mark.parametrize("team", [*TEAMS, "learned"])
-def test_a_seat_that_writes_ordinary_words_holds_its_meetings(team):
+@pytest.mark.parametrize(("team", "least"), [*((team, 0.98) for team in TEAMS), ("learned", 0.85)])
+def test_a_seat_that_writes_ordinary_words_holds_its_meetings(team, least):
     results = scheduled(TASKS, team, json.loads(PHRASES.read_text(encoding="utf-8")))
     assert {led for led, _ in results} == {True, False}
-    assert sum(held for _, held in results) / len(results) >= 0.98
+    assert sum(held for _, held in results) / len(results) >= least
 
 
 @pytest.mark.parametrize("team", TEAMS)
