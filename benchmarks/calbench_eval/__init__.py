@@ -10,9 +10,11 @@ from calbench_eval.exporting.run import export
 from calbench_eval.reporting.build import report
 from calbench_eval.run.jobs import exposure, play
 from calbench_eval.run.runner import evaluate
+from calbench_eval.tools.game import ToolGame
 from calbench_eval.tournaments.run import tournament
 
 __all__ = [
+    "ToolGame",
     "audit",
     "benchmark",
     "compare",

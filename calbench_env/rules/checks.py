@@ -46,8 +46,8 @@ def check_talk(turn: Turn, sender: int, num_agents: int, num_slots: int) -> tupl
     return tuple(sends)
 
 
-def check_batch(turn: Turn, phase: Phase, calendar: Calendar) -> tuple[Reschedule | Schedule, ...]:
-    """Check a voluntary or decision turn. It applies atomically, so return its moves sorted, then its `Schedule`."""
+def check_moves(turn: Turn, phase: Phase, calendar: Calendar) -> tuple[dict[int, int], list[int]]:
+    """Check each action of a batch by itself. Return the target of each slot that moves, and the scheduled slots."""
     size = len(calendar)
     moves: dict[int, int] = {}
     scheduled = []
@@ -67,6 +67,12 @@ def check_batch(turn: Turn, phase: Phase, calendar: Calendar) -> tuple[Reschedul
             scheduled.append(_in_range(action.slot, size, "slot"))
         else:
             raise _not_allowed(action, phase)
+    return moves, scheduled
+
+
+def check_batch(turn: Turn, phase: Phase, calendar: Calendar) -> tuple[Reschedule | Schedule, ...]:
+    """Check a voluntary or decision turn. It applies atomically, so return its moves sorted, then its `Schedule`."""
+    moves, scheduled = check_moves(turn, phase, calendar)
     if phase is DECISION and turn and len(scheduled) != 1:
         raise InvalidTurnError(f"a batch needs exactly one schedule, got {len(scheduled)}")
     if scheduled and not moves and calendar[scheduled[0]] is None:  # The usual case, for speed.

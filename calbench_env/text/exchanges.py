@@ -1,4 +1,4 @@
-"""Records of a seat's prompts and replies, and their usage totals."""
+"""Records of a seat's prompts, replies and tool calls, and their usage totals."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -46,6 +46,18 @@ class Exchange:
     """The messages that this prompt added to the seat's previous one."""
     reply: Completion
     flaws: tuple[str, ...]
+
+
+@dataclass
+class ToolCall:
+    """One call of a seat's tools."""
+
+    tool: str
+    arguments: str
+    """As JSON, or only the beginning and the end of arguments that were refused for their size."""
+    result: str | None = None
+    """What the agent was told. None if the trace was written while the call still waited."""
+    failed: bool = False
 
 
 ByTurn = dict[tuple[int, str, int, int], list[Exchange]]

@@ -56,7 +56,7 @@ class Prompts:
 
 @cache
 def built_in_source(version: str, name: str) -> str:
-    return read_text(BUILT_IN / name if name == "nosy.jinja" else BUILT_IN / version / name)
+    return read_text(BUILT_IN / name if name in ("nosy.jinja", "tools.jinja") else BUILT_IN / version / name)
 
 
 @cache
@@ -90,7 +90,7 @@ def variables(
         "changes": [{"slot": slot} | calendar[slot] for slot in changed],
         "free_slots": [slot for slot, item in enumerate(view.calendar) if item is None],
         "confirmed": confirms[-1] if confirms else None,
-        "inbox": [_received(message) for message in unread if message.sender != view.agent],
+        "inbox": [message_variables(message) for message in unread if message.sender != view.agent],
         "channels": settings.channels,
         "statements": settings.statement_kinds,
         "share_costs": settings.share_costs,
@@ -110,7 +110,7 @@ def _item(item: Item | None) -> dict[str, Any]:
     return {"kind": "errand", "id": item.id, "cost": item.cost, "blocked": item.blocked, "label": label}
 
 
-def _received(message: Message) -> dict[str, Any]:
+def message_variables(message: Message) -> dict[str, Any]:
     return {
         "sender": message.sender,
         "to": message.to,

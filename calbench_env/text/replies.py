@@ -241,7 +241,7 @@ def _message(given: dict[str, Any], path: str, channel: str, view: View, setting
     if not isinstance(text, str):
         raise FieldError(f"{path}.content", f"should be a string, got {brief(text)}")
     listed = _require_list(given.get("statements", []), f"{path}.statements")
-    statements = [_statement(data, f"{path}.statements[{index}]", settings) for index, data in enumerate(listed)]
+    statements = [read_statement(each, f"{path}.statements[{index}]", settings) for index, each in enumerate(listed)]
     if not text.strip() and not statements:
         raise FieldError(path, f"a message needs {'content or statements' if settings.statements else 'content'}")
     if channel == "dm":
@@ -250,7 +250,7 @@ def _message(given: dict[str, Any], path: str, channel: str, view: View, setting
     return Send(everyone if channel == "all_groupchat" else view.others, statements, text)
 
 
-def _statement(data: Any, path: str, settings: TextSettings) -> Statement:
+def read_statement(data: Any, path: str, settings: TextSettings) -> Statement:
     if not settings.statements:
         raise FieldError(path, "statements are not offered in this game; say it in content")
     if isinstance(data, dict) and (kind := data.get("kind")) not in settings.statement_kinds:

@@ -22,7 +22,7 @@ from calbench_env.rules.player import Action, Send
 from calbench_env.rules.statements import Statement
 from calbench_env.scenarios.files import parse_scenario, scenario_to_json
 from calbench_env.settings import GameSettings
-from calbench_env.text.exchanges import Chat, Exchange, Usage, by_turn, usage_of
+from calbench_env.text.exchanges import Chat, Exchange, ToolCall, Usage, by_turn, usage_of
 from calbench_env.upgrade import upgrade_trace_result
 from calbench_env.version import ENV_VERSION, __version__
 
@@ -89,6 +89,8 @@ class Trace:
     """Whether a seat has a language model, or a user's policy that declares that it calls one."""
     partners: Mapping[int, str] = field(default_factory=dict)
     """For each seat that holds a population, the id of the member that was drawn."""
+    tool_calls: Mapping[int, Sequence[ToolCall]] = field(default_factory=dict)
+    """For each seat that was played through tools, its calls in order."""
 
     def requests(self) -> list[Chat]:
         """Return the full list of messages that was sent in each exchange."""
@@ -120,6 +122,7 @@ class _Header(BaseModel):
     models: dict[int, _Model] = {}
     calls_model: bool = False
     partners: dict[int, str] = {}
+    tool_calls: dict[int, list[ToolCall]] = {}
     prompt_version: str = _UNNAMED_PROMPTS
 
 
@@ -253,7 +256,7 @@ def load_trace(path: StrPath) -> Trace:
     versions |= {seat: seated.prompt_version for seat, seated in header.models.items()}
     origin = header.model_dump(include={"team", "policies", "seed", "package_version", "repeat", "nosy", "partners"})
     origin |= {"models": models, "prompt_versions": versions, "calls_model": header.calls_model or bool(models)}
-    return Trace(game, settings, stored=result, exchanges=tuple(exchanges), **origin)
+    return Trace(game, settings, stored=result, exchanges=tuple(exchanges), tool_calls=header.tool_calls, **origin)
 
 
 def _parse_header(record: dict[str, Any]) -> _Header:

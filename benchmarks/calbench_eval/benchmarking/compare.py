@@ -34,12 +34,12 @@ def compare(first: StrPath, second: StrPath) -> list[TrackGap]:
         if value != other:
             raise InputError(f"only like runs can be paired, and {name} is {value} in {first} but {other} in {second}")
     for folder, card in zip(folders, cards, strict=True):
-        if noted := [each for each in card.tracks if each.note]:
+        if noted := [each for each in card.tracks if each.note and (each.tasks or each.lost)]:
             raise InputError(f"{folder}, track {noted[0].track}: {noted[0].note}")
 
     every, found = trials_of(ours.design.preset, int(ours.seed, 16)), []
-    for track in ours.tracks:
-        if track.floor is not None and track.ceiling is not None and track.ceiling > track.floor:
+    for track, theirs_too in zip(ours.tracks, theirs.tracks, strict=True):
+        if theirs_too.tasks and track.floor is not None and track.ceiling is not None and track.ceiling > track.floor:
             trials = [each for each in every if each.track == track.track]
             scores = np.array([_scores(folder, trials) for folder in folders]) / (track.ceiling - track.floor)
             kinds = np.array([each.kind for each in trials])

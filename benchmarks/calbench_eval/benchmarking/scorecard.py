@@ -10,9 +10,20 @@ from statistics import fmean
 import numpy as np
 from pydantic import TypeAdapter
 
+from calbench_agents.outside import is_outside
 from calbench_env.io.files import digest
 from calbench_env.metrics.intervals import Estimate, mean_of, rate_of, ratio_of
-from calbench_eval.benchmarking.design import CELLS, FLOOR, SETTINGS, TRACKS, Design, Trial, read_design, trials_of
+from calbench_eval.benchmarking.design import (
+    CELLS,
+    FLOOR,
+    SELF,
+    SETTINGS,
+    TRACKS,
+    Design,
+    Trial,
+    read_design,
+    trials_of,
+)
 from calbench_eval.results import tables
 from calbench_eval.results.attachments import EXPOSURE, load_mediator
 from calbench_eval.results.folder import Manifest, MismatchError, check_trace
@@ -32,6 +43,7 @@ _SCALES = {
     STRICT: "0 is silent in the agent's place, and 1 is the oracle's cost with the mediator's exposure.",
     SCORE: "0 is silent in the agent's place, and 1 is the oracle's cost with nothing said.",
 }
+_UNPLAYED = "not played, since it needs a client for each seat (calbench serve --http)"
 _OWN_NOTE = "Own figures are those of the agent's seat. Costs are in mean errands, and a free rider's are low."
 
 
@@ -83,6 +95,8 @@ def scorecard_of(folder: Path, scored_on: str | None = None) -> Scorecard:
 
 def _track(folder: Path, manifest: Manifest, design: Design, track: str, every: list[Trial]) -> TrackScore:
     score, trials = design.scored_on, [each for each in every if each.track == track]
+    if is_unplayed(folder, design, trials):
+        return TrackScore(track, {}, None, None, None, 0, 0, 0, _UNPLAYED, "")
     load = partial(game_row, folder, manifest)
     played = [(each, load(each, design.agent), load(each, FLOOR)) for each in trials]
     done = [each for each in played if all(score in row or row.get("exposure_note") for row in each[1:])]
@@ -101,6 +115,12 @@ def _track(folder: Path, manifest: Manifest, design: Design, track: str, every: 
     traces = digest(row.get("sha256", "").encode() for _, *rows in played for row in rows)
     crashed = sum(ours["status"] == "crashed" for _, ours, _ in done)
     return TrackScore(track, figures, team_score, floor, ceiling, len(done), lost, crashed, note, traces)
+
+
+def is_unplayed(folder: Path, design: Design, trials: list[Trial]) -> bool:
+    """An outside agent may leave out the whole of the track `self`, since one client cannot keep five secrets."""
+    begun = (trial.track != SELF or (folder / trial.trace(design.agent)).exists() for trial in trials)
+    return is_outside(design.agent) and not any(begun)
 
 
 def game_row(folder: Path, manifest: Manifest, trial: Trial, policy: str) -> Row:

@@ -14,9 +14,9 @@ from calbench_env.errors import brief
 from calbench_env.exposure.measure import worst_exposure
 from calbench_env.io.files import StrPath, read_text, to_line
 from calbench_env.traces.files import checksum_holds
-from calbench_eval.benchmarking.design import CELLS, FLOOR, SETTINGS, Design, Trial, read_design, trials_of
+from calbench_eval.benchmarking.design import CELLS, FLOOR, SELF, SETTINGS, Design, Trial, read_design, trials_of
 from calbench_eval.benchmarking.run import plan_benchmark
-from calbench_eval.benchmarking.scorecard import COLUMNS, FILE, Scorecard, scorecard_of
+from calbench_eval.benchmarking.scorecard import COLUMNS, FILE, Scorecard, is_unplayed, scorecard_of
 from calbench_eval.results.attachments import EXPOSURE, MEDIATOR, load_mediator
 from calbench_eval.results.folder import RUN_FORMAT, Manifest, check_trace, differences, rescored
 from calbench_eval.results.rows import to_csv
@@ -62,7 +62,10 @@ def verify(folder: StrPath, on_task: Callable[[int], object] | None = None) -> V
     problems = [f"{root / RUN_FORMAT.manifest}: its entry {key} is not the benchmark's, for this seed" for key in fixed]
     if not design.seed_given and manifest["seed"] < _LEAST_DRAWN_SEED:
         problems.append(f"{root / RUN_FORMAT.manifest}: its seed is too small to have been drawn")
-    for trial in (trials := trials_of(design.preset, manifest["seed"])):
+    trials = trials_of(design.preset, manifest["seed"])
+    if is_unplayed(root, design, [trial for trial in trials if trial.track == SELF]):
+        trials = [trial for trial in trials if trial.track != SELF]
+    for trial in trials:
         for policy in dict.fromkeys([design.agent, FLOOR]):
             try:
                 problem = next(_game_problems(root, manifest, design, plan, trial, policy), None)

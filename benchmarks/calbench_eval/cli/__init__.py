@@ -12,6 +12,7 @@ from calbench_eval.cli.benchmark import benchmark_command, compare_command, veri
 from calbench_eval.cli.console import run_command
 from calbench_eval.cli.evaluate import eval_command, report_command, tournament_command
 from calbench_eval.cli.games import export_command, generate_command, play_command, replay_command
+from calbench_eval.cli.serve import serve_command
 from calbench_eval.cli.train import train_command
 
 
@@ -27,7 +28,8 @@ def calbench() -> None:
 
 _BENCHMARKING = (benchmark_command, verify_command, compare_command)
 _COMPARING = (eval_command, *_BENCHMARKING, tournament_command, report_command, audit_command)
-for command in (*_COMPARING, play_command, replay_command, generate_command, train_command, export_command):
+_PLAYING = (play_command, serve_command, replay_command)
+for command in (*_COMPARING, *_PLAYING, generate_command, train_command, export_command):
     command.short_help = str(command.help).partition("\n\n")[0]  # Click would cut it to fit one line.
     calbench.add_command(command)
 

@@ -92,29 +92,32 @@ _reply_options = together(
 model_options = together(_server_options, _reply_options)
 """The settings of a model, without the flags that only a run has."""
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the summary as JSON.")
-_spending_options = together(
-    _server_options,
-    option("--concurrency N", "Model games to run at once.", default=RunOptions().concurrency),
+report_options = together(
+    json_option,
+    click.option("--report", "with_report", is_flag=True, help="Then write report.html, as calbench report does."),
+)
+spending_options = together(
     option("--token-budget N", "Stop calling models once the run has used N tokens."),
     option("--dollar-budget X", "Stop calling models once the run has cost $X.", type=float),
     option("--moved-from URL", "The same models were served at URL before. Repeatable.", multiple=True),
 )
+_concurrency_option = option("--concurrency N", "Model games to run at once.", default=RunOptions().concurrency)
+_call_options = together(_server_options, _concurrency_option, spending_options)
 _reader_options = together(
     option("--reader NAME", _READER_HELP, default=DEFAULT_READER),
     click.option("--reread", is_flag=True, help="Let a judge read games again at another address or other settings."),
 )
-calling_options = together(_reader_options, _spending_options)
+calling_options = together(_reader_options, _call_options)
 
 
 def playing_options(workers: str = "1") -> _Decorator:
     """The flags of a run that choose neither its tasks nor how it is scored. `workers` is only for the help."""
     return together(
-        json_option,
-        click.option("--report", "with_report", is_flag=True, help="Then write report.html, as calbench report does."),
+        report_options,
         option("--workers N", "Processes that play games, and contain a hard crash.", f"{workers}; on Ray, all CPUs"),
         option("--ray [ADDRESS]", "Play on local Ray, or at HOST:PORT or auto.", is_flag=False, flag_value=LOCAL),
         option("--game-seconds S", "A game that takes longer fails its remaining meetings.", "no limit", type=float),
-        _spending_options,
+        _call_options,
         _reply_options,
         click.option("--retry-overflow", is_flag=True, help="Retry games that exceeded a model's context window."),
         click.option(
@@ -123,7 +126,7 @@ def playing_options(workers: str = "1") -> _Decorator:
     )
 
 
-run_options = together(
+game_options = together(
     option("--suite NAME", f"A built-in suite: {', '.join(SUITES)}.", shown="standard"),
     option("--tasks FILE", "A task file, in place of a suite. Repeatable.", multiple=True),
     option("--out DIR", "The run's folder.", shown="one under runs/, named after the run"),
@@ -134,9 +137,13 @@ run_options = together(
     option("--oracle-seconds S", "CP-SAT's budget for one solve.", default=_DEFAULTS.oracle_seconds),
     option("--limit N", "Play only the first N tasks. Raise it later to play more."),
     option("--sample N", "Play only N tasks, spread evenly over their settings."),
-    option("--repeats N", "How many times to play each task.", default=1),
     option("--nosy SEAT", "In every team, this seat asks the others for their reasons.", type=int),
     click.option("--labels/--no-labels", default=None, help=_LABELS_HELP),
+)
+"""The flags that choose a run's tasks, its folder and its game."""
+run_options = together(
+    game_options,
+    option("--repeats N", "How many times to play each task.", default=1),
     click.option("--exposure/--no-exposure", default=None, help=_EXPOSURE_HELP),
     option("--exposure-cells N", "The size of that sample.", f"{DEFAULT_CELLS}; in a tournament, {TOURNAMENT_CELLS}"),
     playing_options(),

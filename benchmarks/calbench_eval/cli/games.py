@@ -81,7 +81,7 @@ def _claim_trace(out: str | None) -> Path:
 @click.command("replay")
 @click.argument("path", metavar="TRACE")
 @click.option("--json", "as_json", is_flag=True, help="Print only the rescored figures, as JSON.")
-@click.option("--prompts", is_flag=True, help="Also print what each model was sent, and what it replied.")
+@click.option("--prompts", is_flag=True, help="Also print what each model was sent, and its replies or tool calls.")
 def replay_command(path: str, as_json: bool, prompts: bool) -> None:
     """Print a trace as a transcript, and rescore it.
 
@@ -97,7 +97,7 @@ def replay_command(path: str, as_json: bool, prompts: bool) -> None:
         click.echo(json.dumps(key | figures, indent=2))
     else:
         partners = [printable(f"Agent {seat} is {member}") for seat, member in trace.partners.items()]
-        story = [f"Team {printable(trace.team)}", *partners, transcript(trace.game), *_leaks(trace)]
+        story = [f"Team {printable(trace.team)}", *partners, transcript(trace.game), *_leaks(trace), *_slips(trace)]
         click.echo("\n".join([*(_exchanges(trace) if prompts else ()), *story, "", *_ending(trace, metrics)]))
 
     if metrics and stored.metrics:
@@ -118,6 +118,15 @@ def _exchanges(trace: Trace) -> Iterator[str]:
             if message.get("role") != "assistant":
                 yield from block(message.get("role", ""), message.get("content", ""))
         yield from block(f"reply ({', '.join(exchange.flaws) or 'well formed'})", exchange.reply.text or "")
+    for seat, calls in trace.tool_calls.items():
+        for call in calls:
+            yield printable(f"Agent {seat} calls {call.tool} {call.arguments}")
+            yield from block("error" if call.failed else "result", call.result) if call.result else ()
+
+
+def _slips(trace: Trace) -> Iterator[str]:
+    for seat, calls in trace.tool_calls.items():
+        yield from (printable(f"Slip of agent {seat}, in {call.tool}: {call.result}") for call in calls if call.failed)
 
 
 def _leaks(trace: Trace) -> Iterator[str]:

@@ -175,16 +175,21 @@ class _Repeating(Policy):
     """
 
     def __init__(self, policy: Policy, game: Game, earlier: Game) -> None:
-        self._policy, self._game = policy, game
-        self._earlier = [attempt for record in earlier.rounds for attempt in record.attempts]
+        self._policy, self._game, self._earlier = policy, game, earlier
 
     def act(self, view: View) -> Turn:
         turn = self._policy.act(view)  # The policy must see every view.
-        played = [attempt for record in self._game.rounds for attempt in record.attempts]
-        if len(played) >= len(self._earlier) or played != self._earlier[: len(played)]:
-            return turn
-        attempt = self._earlier[len(played)]
-        return attempt.actions if attempt.rejection is None else [Unreadable(attempt.rejection)]
+        repeated = earlier_turn(self._game, self._earlier)
+        return turn if repeated is None else repeated
+
+
+def earlier_turn(game: Game, earlier: Game) -> Turn | None:
+    """The turn that came next in `earlier`, or None if `game` has gone otherwise or further."""
+    now, then = ([attempt for record in each.rounds for attempt in record.attempts] for each in (game, earlier))
+    if len(now) >= len(then) or now != then[: len(now)]:
+        return None
+    attempt = then[len(now)]
+    return attempt.actions if attempt.rejection is None else [Unreadable(attempt.rejection)]
 
 
 def require_prices(models: Iterable[Model], dollar_budget: float | None) -> None:

@@ -30,6 +30,7 @@ from calbench_env.exposure.result import Exposure
 from calbench_env.metrics.score import Scorecard
 from calbench_env.rules.game import Game, play_to_end, turn_of
 from calbench_env.settings import GameSettings
+from calbench_env.text.exchanges import ToolCall
 from calbench_env.traces.files import Result, Trace, result_of, trace_lines, usage_by_seat
 from calbench_eval.llm_calls.calls import ENDS_THE_RUN
 from calbench_eval.results.folder import trace_path
@@ -39,6 +40,7 @@ Maker = Callable[[], Policy]
 Recorded = tuple[Game, Result, list[bytes]]
 """A game, its result, and the lines of its trace."""
 _Seated = Callable[[list[Policy], Game], Sequence[Policy]]
+_ToolCalls = Mapping[int, Sequence[ToolCall]] | None
 
 
 @dataclass(frozen=True)
@@ -93,7 +95,9 @@ class RunConfig:
         return makers
 
 
-def play_job(config: RunConfig, job: Job, roster: Roster, seated: _Seated | None = None) -> Recorded:
+def play_job(
+    config: RunConfig, job: Job, roster: Roster, seated: _Seated | None = None, tool_calls: _ToolCalls = None
+) -> Recorded:
     """Play one game. If a seat has an `Llm`, `seated` gives the policies with their calls journalled."""
     game, models, policies = Game(job.task, config.settings.rules), config.models[job.team], list[Policy]()
     llms, seconds = dict[int, Llm](), config.game_seconds
@@ -111,8 +115,8 @@ def play_job(config: RunConfig, job: Job, roster: Roster, seated: _Seated | None
     except BaseException as error:  # This includes `sys.exit` and a cancelled asyncio task.
         seat = len(policies) if len(policies) < job.task.num_agents else game.agent
         calls_model = roster.calls_model(Team(job.team.seats(job.task)[seat]))
-        return record(config, job, game, _failure(job, seat, error, calls_model), llms, policies)
-    return record(config, job, game, Result(None), llms, policies)
+        return record(config, job, game, _failure(job, seat, error, calls_model), llms, policies, tool_calls)
+    return record(config, job, game, Result(None), llms, policies, tool_calls)
 
 
 def _failure(job: Job, seat: int, error: BaseException, calls_model: bool) -> Result:
@@ -130,7 +134,13 @@ def _failure(job: Job, seat: int, error: BaseException, calls_model: bool) -> Re
 
 
 def record(
-    config: RunConfig, job: Job, game: Game, ending: Result, llms: Mapping[int, Llm], policies: Sequence[Policy] = ()
+    config: RunConfig,
+    job: Job,
+    game: Game,
+    ending: Result,
+    llms: Mapping[int, Llm],
+    policies: Sequence[Policy] = (),
+    tool_calls: _ToolCalls = None,
 ) -> Recorded:
     """Score a game and make its trace. `ending` has the error that stopped the game, if any, and no metrics yet."""
     team, settings = job.team, config.settings
@@ -146,7 +156,7 @@ def record(
     notes: dict[str, Any] = {"repeat": job.repeat or None, "nosy": config.nosy, "models": models or None}
     unwrapped = [policy.policy if isinstance(policy, _Seeded) else policy for policy in policies]
     partners = partners_of(config.seed, job) | members_in(unwrapped)  # Only its policy knows a user's population.
-    notes |= {"calls_model": team in config.with_model or None, "partners": partners or None}
+    notes |= {"calls_model": team in config.with_model or None, "partners": partners or None, "tool_calls": tool_calls}
     origin: dict[str, Any] = {"team": team.spec, "policies": team.seats(job.task), "seed": config.seed}
     return game, result, trace_lines(game, settings, result, **origin, exchanges=exchanges, notes=notes)
 

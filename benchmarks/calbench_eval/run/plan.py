@@ -29,7 +29,7 @@ from calbench_eval.llm_calls.calls import require_prices
 from calbench_eval.llm_calls.judge import DEFAULT_READER, Reader, choose_reader
 from calbench_eval.results.folder import Manifest, PolicyFiles, default_folder, stored_manifest, task_digest
 from calbench_eval.results.rows import describe, setting_of
-from calbench_eval.run.jobs import Job, RunConfig
+from calbench_eval.run.jobs import Job, Recorded, RunConfig
 from calbench_eval.run.seat_models import SeatModels
 from calbench_eval.workers.pool import WorkerPool
 from calbench_training.ray_instance import LOCAL
@@ -113,6 +113,8 @@ class Plan:
     """All that must match for a run to resume, so that one program's games never pass for another's."""
     policy_files: PolicyFiles
     task_digests: dict[str, str]
+    host: Callable[..., Recorded] | None = None
+    """Plays the games that have a seat for an outside agent. Only `calbench serve` has one."""
 
     @property
     def num_games(self) -> int:

@@ -7,7 +7,7 @@ need neither the folder nor a key, one that outlives its run can damage nothing,
 import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, contextmanager, nullcontext, suppress
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -16,10 +16,11 @@ from typing import Any
 from calbench_agents.learned.policy import pinned_weights
 from calbench_agents.llm.policy import no_stray_calls
 from calbench_agents.loading.teams import GivenTeams, Team
+from calbench_agents.outside import is_outside
 from calbench_env import InputError, Scenario, load_trace
 from calbench_env.io.files import StrPath, digest, write_atomically
 from calbench_env.rules.game import Game
-from calbench_env.traces.files import Result, read_result
+from calbench_env.traces.files import Result, Trace, read_result
 from calbench_eval.llm_calls.calls import Calls, OnCall, check_models
 from calbench_eval.llm_calls.journal import Spending
 from calbench_eval.results.attachments import EXPOSURE
@@ -205,7 +206,9 @@ class OpenRun:
             return None
 
     def _play(self, job: Job) -> Recorded:
-        config, roster, earlier = self._plan.config, self._plan.roster, None
+        config, roster = self._plan.config, self._plan.roster
+        if self._plan.host and any(map(is_outside, job.team.names)):
+            return self._plan.host(self._plan, job, self.root, self._calls, self._earlier_try(job))
         with self._marked(job) if roster.has_users_code(job.team) else nullcontext(0) as deaths:
             if not config.models[job.team]:
                 if deaths:
@@ -215,11 +218,16 @@ class OpenRun:
             if deaths >= 2:  # A game with a model cannot go to a worker, so it is skipped once.
                 lost = Result(None, f"{deaths} runs in a row ended abruptly during {job}")
                 return record(config, job, Game(job.task, config.settings.rules), lost, {})
-            with suppress(InputError):  # An earlier try at the game, if there is one, has its scripted seats' turns.
-                check_trace(self._plan.identity, self.root, job.trace)
-                earlier = load_trace(self.root / job.trace).game
+            earlier = trace.game if (trace := self._earlier_try(job)) else None  # It has the scripted seats' turns.
             with self._measurer.calling:
                 return play_job(config, job, roster, partial(self._calls.seated, trace=job.trace, earlier=earlier))
+
+    def _earlier_try(self, job: Job) -> Trace | None:
+        try:
+            check_trace(self._plan.identity, self.root, job.trace)
+            return load_trace(self.root / job.trace)
+        except InputError:
+            return None
 
     @contextmanager
     def _marked(self, job: Job) -> Iterator[int]:
