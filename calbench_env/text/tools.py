@@ -11,7 +11,7 @@ from pydantic import WithJsonSchema
 
 from calbench_env.errors import FieldError, brief, suggest
 from calbench_env.rules.checks import InvalidTurnError, check_moves, check_talk, check_turn
-from calbench_env.rules.player import DECISION, OVER, TALK, Action, Reschedule, Schedule, Send, Turn, View
+from calbench_env.rules.player import DECISION, TALK, Action, Reschedule, Schedule, Send, Turn, View
 from calbench_env.settings import TextSettings
 from calbench_env.text.exchanges import ToolCall
 from calbench_env.text.prompts import Prompts, message_variables, variables
@@ -237,7 +237,10 @@ class SeatTools:
         given = variables(view, previous, prompts.settings, prompts.weights)
         if previous is None:
             given["inbox"] = [message_variables(message) for message in view.messages]
-        given |= {"draft": () if view.phase is OVER else self._draft, "same_turn": view == previous}
+        given["same_turn"] = view == previous
+        given["unsent"] = sum(isinstance(each, Send) for each in self._draft)
+        given["moves"] = {each.from_slot: each.to_slot for each in self._draft if isinstance(each, Reschedule)}
+        given["booked"] = next((each.slot for each in self._draft if isinstance(each, Schedule)), None)
         return prompts.render("tools.jinja", given | {"nosy": self.seat.nosy and prompts.render("nosy.jinja", given)})
 
 

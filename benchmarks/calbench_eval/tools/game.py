@@ -43,7 +43,7 @@ class ToolGame:
         own = [require_seat("seat", seat, task.num_agents) for seat in seats]
         self.tools = {seat: SeatTools(_LocalSeat(self, seat, prompts)) for seat in own}
         others = [seat for seat in range(task.num_agents) if seat not in own]
-        makers = policy_makers("teammates", teammates, len(others), (task.num_agents, task.num_slots))
+        makers: list[Any] = policy_makers("teammates", teammates, len(others), (task.num_agents, task.num_slots))
         self._names = dict(zip(others, [name_of(each) for each in listed(teammates)] * len(others), strict=False))
         self._policies: list[Player | None] = [None] * task.num_agents
         for seat, make in zip(others, makers, strict=True):

@@ -66,8 +66,8 @@ def serve_stdio(host: Host, wire: TextIO) -> Thread:
 
     async def serve() -> None:
         try:
-            async with stdio_server(stdout=anyio.wrap_file(wire)) as streams:
-                await server.run(*streams, server.create_initialization_options())
+            async with stdio_server(stdout=anyio.wrap_file(wire)) as (reader, writer):
+                await server.run(reader, writer, server.create_initialization_options())
         finally:
             host.announce("is_disconnected")
 
