@@ -131,8 +131,8 @@ class SeatTools:
     ) -> str:
         """Add a message to your turn in talk. It is delivered at end_turn, and whoever gets it joins the talk.
 
-        Some agents are programs, which read statements best, and use only slots that you have answered for. To clear a
-        slot is to have it free, moving an errand if need be. The statements, where N is an integer:
+        Some agents are programs, which use only slots that you have answered for. They read statements best, in games
+        that have them. N is an integer:
         {"kind": "ask"} asks about all slots
         {"kind": "propose", "slot": N}
         {"kind": "available", "slot": N, "value": true} or false: whether I can clear it
@@ -143,9 +143,9 @@ class SeatTools:
         Add "about": N to speak of agent N.
 
         Args:
-            text: Your own words. Write plainly, and name slots by number.
+            text: Your own words. Name slots by number.
             statements: Statements, beside the text or in its place.
-            to: The numbers of the recipients. By default, the meeting's other participants.
+            to: The numbers of the recipients. By default all the other participants hear it, which reveals more.
         """
         view, settings = self._open_turn("send", TALK), self.seat.prompts.settings
         if statements and not settings.statements:
@@ -164,9 +164,10 @@ class SeatTools:
     def move(self, from_slot: int, to_slot: int) -> str:
         """Add a move of one of your items to your turn, in the decision or in voluntary moves.
 
-        If the meeting succeeds, the move takes effect and you pay the item's cost. A blocked errand never moves. An
-        earlier meeting moves only if all who attend it move it to the same slot in this round; otherwise the new
-        meeting fails. Moving an item again replaces its move, and moving it to its own slot takes the move back.
+        To clear a slot is to have it free, moving its errand if need be. If the meeting succeeds, the move takes effect
+        and you pay the item's cost. A blocked errand never moves. An earlier meeting moves only if all who attend it
+        move it to the same slot in this round; otherwise the new meeting fails. So say that you cannot clear a slot
+        that holds either. Moving an item again replaces its move, and moving it to its own slot takes the move back.
 
         Args:
             from_slot: The slot that holds the item.
@@ -196,7 +197,8 @@ class SeatTools:
     def end_turn(self, decline: bool = False) -> str:
         """Play what you have added to this turn, or pass. It then waits for your next turn, and shows what is new.
 
-        Once a slot is agreed, pass: the decision begins after a sweep in which nobody sends anything.
+        Talk ends after a whole sweep in which nobody sends anything, whether or not a slot is agreed. So once one is,
+        pass until the decision, which often takes two passes. A confirmation needs no reply, and programs give none.
 
         Args:
             decline: Only in the decision: true schedules nothing, so that the meeting fails.

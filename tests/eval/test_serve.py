@@ -160,7 +160,8 @@ def test_a_stalled_client_loses_its_turn_and_one_that_has_gone_its_game(pairs):
                 Path("stalled").touch()
                 await anyio.to_thread.run_sync(wait_until, lambda: not Path("stalled").exists())
                 await call(client, "end_turn", failing=True)  # It was meant for the turn that is gone.
-                assert "counted as a pass: the turn was not ended in time" in (shown := await await_turn(client))
+                shown = await await_turn(client)
+                assert "counted as a pass: the turn was not ended in time" in shown
                 while "game is over" not in shown:
                     shown = await call(client, "end_turn", {"decline": "Decision on" in shown})
             Path("gone").touch()
