@@ -44,6 +44,7 @@ nav:
       - guides/your-algorithm.md
       - guides/rllib.md
       - guides/language-models.md
+      - guides/tools.md
       - guides/inspect.md
       - guides/fine-tuning.md
       - guides/policies.md
