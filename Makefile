@@ -19,7 +19,7 @@ LOWEST_TESTS ?= $(patsubst %,tests/%.py,\
   eval/test_audit eval/test_report eval/test_tournament eval/test_workers project/test_dependencies project/test_released_work \
   training/test_sb3)
 
-.PHONY: demo llm-demo train train-rllib test test-lowest test-ray test-slow test-installed test-exhaustive lint docs bench frontier pictures
+.PHONY: demo llm-demo train train-rllib test test-lowest test-ray test-verifiers test-slow test-installed test-exhaustive lint docs bench frontier pictures
 
 demo: .venv/.core
 	$(BIN)/calbench eval --workers 2 --report
@@ -48,6 +48,9 @@ test-lowest: .venv/lowest/.ready
 test-ray: .venv/ray/.ready
 	CALBENCH_LOWEST=ray .venv/ray/bin/pytest -q -n 2 tests/on_ray tests/project/test_dependencies.py \
 	  $(patsubst %,tests/env/test_%.py,gymnasium pettingzoo vector)
+
+test-verifiers: .venv/verifiers/.ready
+	OMP_NUM_THREADS=1 .venv/verifiers/bin/pytest -q tests/on_verifiers
 
 test-installed:
 	PYTHON=$(PYTHON) .ci/installed
@@ -118,6 +121,12 @@ $(BIN)/pip:
 	$(PYTHON) .ci/minimums.py ray >$(@D)/minimums.txt
 	.venv/ray/bin/pip install --quiet --disable-pip-version-check $(TORCH)
 	.venv/ray/bin/pip install --quiet --disable-pip-version-check -c $(@D)/minimums.txt -e ".[llm,ray,test]" "torchrl>=0.15"
+	touch $@
+
+# verifiers pins an older `mcp` than ours.
+.venv/verifiers/.ready: pyproject.toml | $(BIN)/pip
+	$(PYTHON) -m venv .venv/verifiers
+	$(@D)/bin/pip install --quiet --disable-pip-version-check --no-compile -e ".[test,verifiers]"
 	touch $@
 
 .venv/.dev: pyproject.toml | $(BIN)/pip

@@ -14,6 +14,7 @@ from calbench_eval.run.plan import RunOptions
 from mock_model import ChatServer, play_imap
 
 collect_ignore = [] if find_spec("ray") and find_spec("torchrl") else ["on_ray"]  # `make test-ray` has them.
+collect_ignore += [] if find_spec("verifiers") else ["on_verifiers"]  # `make test-verifiers` has it.
 
 gc.set_threshold(50_000)  # A test process holds PyTorch and every test module, so each collection is slow.
 

@@ -1,7 +1,7 @@
 """An OpenAI-compatible chat server on the loopback address, whose responses come from a given function."""
 
 import json
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -49,6 +49,22 @@ def tool_call(request: Request, arguments: str) -> Response:
     response = completion(request, arguments, "tool_calls", tool_calls=[call])
     response.body["choices"][0]["message"]["content"] = None
     return response
+
+
+def tool_calls(request: Request, calls: Sequence[tuple[str, Any]]) -> Response:
+    """Build a response with a call for each tool's name and arguments. Arguments that are text are sent as they are."""
+    functions = [
+        {"name": name, "arguments": given if isinstance(given, str) else json.dumps(given)} for name, given in calls
+    ]
+    made = [
+        {"id": f"call_{len(request.chat)}_{place}", "type": "function", "function": function}
+        for place, function in enumerate(functions)
+    ]
+    message = {"role": "assistant", "content": None if made else "I am done.", "tool_calls": made or None}
+    choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if made else "stop"}
+    return Response(
+        {"id": "mock", "object": "chat.completion", "created": 0, "model": request.body["model"], "choices": [choice]}
+    )
 
 
 def failure(status: int, message: str, headers: Mapping[str, str] | None = None, **fields: Any) -> Response:

@@ -48,6 +48,7 @@ def test_with_every_file_it_runs_the_tests_at_the_latest_and_the_lowest_versions
     result = run_ci()
     assert (result.returncode, result.stderr, "skipped" in result.stdout) == (0, "", False)
     assert {"make test", "make test-lowest"} <= set(result.stdout.splitlines())
+    assert "test-verifiers" in result.stdout.split()
 
 
 def test_latex_is_installed_only_if_it_lacks_booktabs(run_ci, tmp_path):

@@ -49,6 +49,7 @@ class ToolGame:
         for seat, make in zip(others, makers, strict=True):
             self._policies[seat] = ready(make, seat_seed(seed, task, seat))
         self._stopped: set[int] = set()
+        self.last_played: dict[int, View] = {}
         self.advance()
 
     def advance(self) -> None:
@@ -57,6 +58,12 @@ class ToolGame:
         while not self.game.over and self.game.agent in self._stopped:
             self.game.reject(STOPPED)
             play_to_end(self.game, self._policies)
+
+    def after_waiting(self, seat: int) -> str:
+        """What a seat's `end_turn` shows after waiting for the other seats with tools. Call it on the seat's turn."""
+        tools = self.tools[seat]
+        tools.seat.calls[-1].result = text = tools._show(self.last_played[seat])
+        return text
 
     def stop(self, seat: int) -> None:
         """Forfeit all the turns that are left to a seat, since its agent has stopped. Its meetings then fail."""
@@ -89,6 +96,7 @@ class _LocalSeat(Seat):
 
     def play(self, view: View, turn: Turn) -> None:
         self._table.game.play(turn)
+        self._table.last_played[self._agent] = view
         self._table.advance()
 
     def wait(self) -> tuple[View | None, str]:

@@ -1,0 +1,41 @@
+"""A harness that asks the model for one reply, and offers it a seat's tools. The environment answers the calls.
+
+verifiers' own harnesses download `uv` and packages, and most of them give the model a shell.
+"""
+
+from inspect import getdoc
+from typing import Any
+
+import verifiers.v1 as vf
+from openai import AsyncOpenAI, DefaultAsyncHttpxClient
+from pydantic import TypeAdapter
+from verifiers.v1.dialects.chat import message_to_wire
+
+from calbench_env.text.tools import TOOLS, SeatTools
+
+_RETRIES = 9  # As in `calbench eval`.
+_METHODS = {name: getattr(object.__new__(SeatTools), name) for name in TOOLS}  # Bound, so that `self` is left out.
+_FUNCTIONS = [
+    {"name": name, "description": getdoc(method), "parameters": TypeAdapter(method).json_schema()}
+    for name, method in _METHODS.items()
+]
+
+
+class ToolsHarness(vf.Harness[vf.HarnessConfig]):
+    APPENDS_SYSTEM_PROMPT = SUPPORTS_RESUME = True
+    EXECUTES_CODE = NEEDS_CONTAINER = False
+
+    async def launch(
+        self, ctx: Any, trace: Any, runtime: Any, endpoint: str, secret: str, mcp_urls: Any, data: vf.TaskData
+    ) -> vf.ProgramResult:
+        system, prompt = self.resolve_prompt(data)
+        chat = [vf.SystemMessage(content=system)] if system else []
+        chat += [vf.UserMessage(content=prompt)] if isinstance(prompt, str) else prompt
+        tools = [{"type": "function", "function": function} for function in _FUNCTIONS]
+        body = {"model": ctx.model, "messages": [message_to_wire(message) for message in chat], "tools": tools}
+        # `endpoint` is verifiers' recorder, over plain HTTP on loopback, so it needs no certificates and no proxy.
+        http = DefaultAsyncHttpxClient(verify=False, trust_env=False)
+        client = AsyncOpenAI(base_url=endpoint, api_key=secret, timeout=None, max_retries=_RETRIES, http_client=http)
+        async with client:
+            await client.post("/chat/completions", body=body, cast_to=object)
+        return vf.ProgramResult(0, "", "")
