@@ -59,6 +59,8 @@ def _meant(before: View, message: Message, found: Found) -> list[Statement]:
         if slot not in refused and not (grade == "easy" and Available(slot, True) in said):  # That may mean free.
             said.append(Cost(slot, VAGUE_COSTS[grade]))
     if message.sender != before.meeting.leader:  # Whoever suggests a slot can take it.
+        if not before.is_leader and confirmed(before) is not None:  # Only the leader can change a decision.
+            said = [Propose(each.slot) if isinstance(each, Confirm) else each for each in said]
         known = answers(before, message.sender).keys() | {each.slot for each in said if isinstance(each, Answer)}
         return [*(Available(slot, True) for slot in offered if slot not in known), *said]
 

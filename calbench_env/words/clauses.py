@@ -49,7 +49,7 @@ _REORDER = Rewrites(
     (rf"\b((?:ALL|ANY|NONE|^{SLOTS}) (?:[a-z]+ ){{0,4}}(?:, )?)but (?={SLOTS}$)", r"\1except "),
     (rf"^((?:{_EXCEPT}) {SLOTS}) (?=(?:i|they|those|ALL|ANY|REST) )", r"\1 , "),
     (rf"({SLOTS} (?:yes|no|free|busy)) (?={SLOTS} (?:yes|no|free|busy)\b)", r"\1 , "),
-    (r"(?<=[a-z\d]) (at (?:a )?(?:cost of )?C\d+)", r" , it costs \1"),
+    (r"(?<=[a-z\d]) (?:, )?(at (?:a )?(?:cost of )?C\d+)", r" , it costs \1"),
     (rf"(\b(?:am|is|are) (?:[a-z]+ ){{1,2}})(?:, )?(?=(?:{_EXCEPT}) (?:at |in |on )?{SLOTS})", r"\1ALL "),
     (rf"^((?:{_EXCEPT}) {SLOTS} .*\bi am (?:[a-z]+ )?(?:open|free|available|booked|busy))$", r"\1 ALL"),
     (r"(?<=, )which(?= (?:is|are|i|would|costs?|works?) )", "since which it"),

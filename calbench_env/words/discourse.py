@@ -35,6 +35,7 @@ _REFERS_BACK = words(f"{_PRONOUNS}|the (?:errand|slot)|an errand|(?:that|this)(?
 _BOTH_ARE = r"(?:both|either|neither)(?= (?:are|is|works?|costs?|would|suits?|sounds?|looks?)\b)"
 _THEY_COST = "they(?= (?:would |all |both |each )?(?:cost|work))"
 _PLURAL = words(f"(?:those|these)(?! costs| days| are my)|{_THEY_COST}|each(?= costs)|{_BOTH_ARE}")
+_THOSE = words("(?:one|any|either) of (?:those|these|them)")
 _NO_SUBJECT = words("is|are|works?|does|would|will|has|looks|seems")
 _NAMES_THEM = words("namely|specifically|(?:they |it |those |these )?are")
 _EACH = words("each|both|either|any|those|these|them|they|apiece")
@@ -128,14 +129,17 @@ class _Reading:
     def __init__(self, sender: int, num_slots: int, topic: Topic) -> None:
         self._sender, self._replying, self._all = sender, topic.asked, tuple(range(num_slots))
         self._offer = topic.listed if topic.asked and topic.listed else self._all
+        self._own_offer = topic.own
         self._claims: dict[tuple[Act, int, int], int] = {}  # By act, subject and slot.
         self._others: dict[Statement, None] = {}
         self._vague: dict[int, str] = {}
         self._only = NO_CUE  # What "only 3 works" suggests of the other slots.
         self._focus: tuple[int, ...] = topic.slots if len(topic.slots) == 1 else ()  # The slots that "it" means.
+        self._several = self._own_offer  # All the slots of the latest sentence that named any.
         self._focus_sentence: int | None = None  # None until the message has named slots of its own.
         self._sentence = -1
         self._subjects: tuple[int, ...] = (sender,)
+        self._has_subject = False  # Whether the sentence has said whose slots it speaks of.
         self._last = self._heading = _NOTHING
         self._head: tuple[int, ...] | None = None  # The sentence's first slots, to which a bare "is free" refers.
         self._excepted: tuple[int, ...] = ()  # Slots named by an "apart from" that precedes its general claim.
@@ -162,6 +166,7 @@ class _Reading:
             self._take_slotless(clause, following)
         else:
             if not re.fullmatch(f"not {SLOTS}", clause.text):
+                self._several = (*self._several, *slots) if self._focus_sentence == clause.sentence else slots
                 self._focus, self._focus_sentence = slots, clause.sentence
             if clause.after != "aside":
                 self._head = slots if self._head is None else self._head
@@ -170,18 +175,19 @@ class _Reading:
     def _follow_subject(self, clause: Clause) -> None:
         last = self._last
         if clause.sentence != self._sentence:
-            self._sentence, self._excepted, self._head = clause.sentence, (), None
+            self._sentence, self._excepted, self._head, self._has_subject = clause.sentence, (), None, False
             self._heading = self._heading if clause.listed or _ELLIPTICAL.fullmatch(clause.text) else _NOTHING
             if clause.slots is not None or not self._subjects or not _REFERS_BACK.search(clause.text):
                 self._subjects = (self._sender,) if self._heading.subjects is None else self._heading.subjects
         elif not (self._subjects or last.stance.act == "cost" or (last.slots and last.stance.is_answer)):
             self._subjects = (self._sender,)  # The subject "you" carries over only between consecutive answers.
         if clause.subjects is not None:
-            self._subjects = clause.subjects
+            self._subjects, self._has_subject = clause.subjects, True
 
     def _quantified(self, clause: Clause) -> tuple[int, ...] | None:
         """Return the slots that "every slot" or "the rest" means, if the clause is clearly about them."""
         stance, allowed = clause.stance, (2 * self._replying if clause.stance else 0) + bool(clause.vague)
+        allowed += 2 * bool(re.search("avoid (?:the )?REST|REST (?:would )?cost", clause.text))
         if not re.search("ALL|ANY|NONE|REST", clause.text) or count_unknown_words(clause.text) > allowed:
             return None
         if stance and not stance.is_answer and stance.act != "cost":
@@ -235,7 +241,12 @@ class _Reading:
         # As in "apart from 3, those are fine" and "skip 3 and I am happy".
         of_rest = self._excepted or "otherwise" in clause.text or (previous.stance == Stance("guess") and stance.value)
         of_rest = of_rest and not re.search(r"\b(?:it|that|then|there)\b", clause.text)
-        if stance.act == "ask":
+        if stance.act == "confirm" and len(self._own_offer) == 1:  # As in "great, let's go with that".
+            self._focus = self._focus or self._own_offer
+        plural = cues.OF_THOSE.search(clause.text) or (len(self._focus) == 1 and _THOSE.search(clause.text))
+        if stance.act in ("ask", "propose") and plural and self._several:
+            self._record(clause, Stance("propose"), self._focus if len(self._focus) > 1 else self._several)
+        elif stance.act == "ask":
             self._record(clause, stance, ())
         elif heads_list or heads_next:
             earlier = self._heading if _ELLIPTICAL.fullmatch(clause.text) else _NOTHING if previous.slots else previous
@@ -266,7 +277,7 @@ class _Reading:
                 self._retract("propose", (self._sender,), self._focus)  # As in "Slot 4? No."
                 return True
             # "No, how about 5?" answers the other's slot; "no, sorry" after a slot of its own adds nothing.
-            return not own or bool(last.slots and last.stance == VOID)
+            return not own or bool(last.slots and last.stance == VOID) or (text, len(self._focus)) == ("confirmed", 1)
         if len(self._focus) > 1 and stance.act in ("cost", "propose", "confirm"):
             return bool(_EACH.search(text))
         if stance.is_answer and count_unknown_words(text) > (len(self._focus) == 1):
@@ -307,7 +318,9 @@ class _Reading:
             self._only = Stance("guess", not stance.value)
         reported = not clause.asks and (_OTHER_SPEAKER.match(clause.text) or cues.REPORTED.search(clause.text))
         own = stance.act in ("propose", "confirm") and not reported
-        self.add(stance, (self._sender,) if own else self._subjects, slots, clause.vague)
+        # Said of the sender's own offer, "those are too expensive" judges the answers that it got.
+        vague = clause.vague if self._has_subject or not set(slots) <= set(self._own_offer) else None
+        self.add(stance, (self._sender,) if own else self._subjects, slots, vague)
 
     def add(self, stance: Stance, subjects: Sequence[int], slots: Sequence[int], vague: str | None = None) -> None:
         if stance.act == "ask":

@@ -11,7 +11,7 @@ from calbench_env.rules.player import Message
 from calbench_env.rules.statements import Confirm, Propose, slots_of
 from calbench_env.words import values as lists
 from calbench_env.words.clauses import Clause, clauses_of
-from calbench_env.words.reader import Topic
+from calbench_env.words.reader import Topic, read_text
 from calbench_env.words.rewrites import plain_sentences
 from calbench_env.words.stances import STALLING, stance_of
 from calbench_env.words.tokens import Rewrites, Sentence, lines_of, sentences_of, words
@@ -39,8 +39,8 @@ _ANSWER = words(f"not|(?:do|take) (?:it|that)|{_ME_TOO}|^(?:both|either|any|all|
 _PLURAL = words("those|these|them|they|both|n?either|none|each|all (?:of|work|are|X)|too|as well")
 _NTH = "(?:first|second|third|fourth|fifth)"
 _PICK = re.compile(
-    rf"(?<!my )(?<!\ba )\b(?:(?<=the ){_NTH}|{_NTH}(?! , [a-z])|last|final|former|latter|middle|"
-    r"(?:earli|lat)e(?:r|st)(?= one| 2)|"
+    rf"(?<!my )(?<!\ba )\b(?:(?<=the ){_NTH}|{_NTH}(?! , [a-z])|former|latter|middle|"
+    r"(?<!one )last|(?<!is )final(?! decision)|(?:earli|lat)e(?:r|st)(?= one| 2)|"
     r"(?<=the )(?:others?|rest)(?= (?:[2-5]|one|ones|are|is|do|work|cost|would|all|not|:))|(?<=not the )others?|"
     r"(?:all|those|these|the)(?= [2-5] (?!-|to)))\b(?: [2-5]\b)?+(?: (?:time )?slots?\b(?! \d))?+"
     r"(?! (?:half|round|time|week|meeting|message|resort|agents?|of (?:my|all|you)|slots? \d)\b)"
@@ -48,6 +48,8 @@ _PICK = re.compile(
 _AS_BEFORE = "(?:as|like) (?:before|last (?:time|round)|i (?:said|told))|still (?:stands?|holds?|appl)"
 _SAME = re.compile(rf"\b(?:same(?! day)|unchanged|(?:no|nothing|not)(?: \w+)? changed?s?|ditto|{_AS_BEFORE})")
 _EARLIER_ROUND = re.compile(r"round|calendar|availab|schedule|last (?:time|meeting)|change", re.IGNORECASE)
+_AMONG = re.compile("(?:out )?of th[eo]se", re.IGNORECASE)
+_VERDICT = re.compile("(?:those|these|they|both|that|it)(?: slots?| ones?)? (?:is|are|would|costs?) ")
 _STRAYS = 12  # So many stray words in a row, over several messages, are a list if half of them are repeats.
 
 _STATE = words(
@@ -61,7 +63,7 @@ _ANY_SLOT = r"(?:ALL|ANY|NONE)(?! (?:you|that|we|then|there|to|\w+ful)\b)|(?:fre
 _ALL_DAY = rf"(?:whole|entire) day|no \w+ slots|otherwise {_FREE_OR_NOT}|{_FREE_OR_NOT} otherwise"
 _WHOLLY = f"(?:completely|totally|fully|entirely|wide) {_FREE_OR_NOT}|booked solid"
 _EVERY_SLOT = words(f"{_ANY_SLOT}|{_ALL_DAY}|(?:i am|calendar is|schedule is) (?:{_WHOLLY})")
-_REST = words("REST(?! of (?:you|us|the [gt]))|(?:any|every)(?:thing|where) else|the others(?= are)")
+_REST = words("REST(?! of (?:you|us|the [gt]))|(?:any|every)(?:thing|where) else|the others(?= are)|avoid the others")
 _NO_OTHERS = words("no(?:thing|where) else|no other slots?|the others do|REST (?:is|are|has|have|holds?|would|do)")
 _ONLY = re.compile(
     r"(?<!not )(?<!if )\b(?:only|solely|exclusively|sole)"
@@ -71,18 +73,22 @@ _ONLY = re.compile(
 )
 _PART_OF_DAY = re.compile(r"(?<!good )\b(?:(morning|early slot)|afternoon|late slot)s?\b")
 _SUGGESTS = r"propos\w+|suggest\w*|recommend|put forward|float|counter|(?:how|what) about"
-_LETS = "lets|let us|shall we|why not|vote|we (?:could|should|might|can)"
+_LETS = "lets|let us|shall we|why not|vote|we (?:could|should|might|can)|let me try|like to meet"
+_NEXT_OFFER = "(?:^X|more|another) (?:options?|try)(?= S)|same question|your (?:costs?|answers?) (?:for|on)"
 _INVITES = "let me know|tell me|please (?:confirm|check|consider|share|send)|wondering|whether"
-_PROPOSES = words(f"{_SUGGESTS}|{_LETS}|{_INVITES}|(?:maybe|perhaps) (?:we|try)|alternative")
+_PROPOSES = words(f"{_SUGGESTS}|{_LETS}|{_INVITES}|{_NEXT_OFFER}|(?:maybe|perhaps) (?:we|try)|alternative")
 _TELLS = words(r"avoid|skip|rule out|MOVE|clear S\d+ X\d+")  # As with a typed move, both slots of a move are told.
 _ACKNOWLEDGES = ("ok", "alright", "good", "great", "perfect", "sure")
 _ASKS = words(r"can|could|would|will|shall|should|do|does|is|are|may|might|how|what|which|wh(?:en|o|y)|any\w*|ANY|want")
-_NEUTRAL = words("(?:for|with) (?:you|everyone|all|both|us)|your?")
+_WHAT_COST = r"(?:know|me) (?:the|(?:what|how much) (?:it|that|each|they|those|S\d+)(?: would)?) costs?"
+_NEUTRAL = words(f"(?:for|with) (?:you|everyone|all|both|us)|your?|{_WHAT_COST}")
 _SELF = words("i|my|mine|me")
 _THINKS = r"(?:propos|suggest|recommend|counter|think|hear|know|wonder|vote|ask|put forward)\w*"
-_I_THINK = f"i(?: would| will| am| was| have)?(?: like to| also)? {_THINKS}"
+_I_THINK = f"i(?: would| will| am| was| have)?(?: like to| also)? {_THINKS}|i would(?= like to meet)"
+_I_NEED = "i (?:am )?(?:only |just |still )?(?:need|waiting for) (?:the costs?|your)|(?:only|just) the costs?"
 # Here the sender only frames what follows.
-_FRAME = words(rf"(?:told|tells?|let|informed|to) me|my (?:\w+ )?(?:proposal|suggestion|vote)|{_I_THINK}")
+_TO_ME = "(?:told|tells?|let|informed|to|send|give) me"
+_FRAME = words(rf"{_TO_ME}|my (?:\w+ )?(?:proposal|suggestion|vote)|{_I_THINK}|{_I_NEED}")
 _REFERS_BACK = words("it|that|this|both|either|they|those|these|them|which|where|then|there|all|^(?:works|free|busy)")
 
 Leaks = dict[tuple[int, int], bool]
@@ -165,8 +171,12 @@ def _say(talk: _Talk, message: Message, sizes: _Sizes) -> tuple[_Talk, Leaks]:
     """Return the talk after one of the sender's messages, and what that message gives away."""
     sender, table = message.sender, frozenset(talk.table)
     contents = _contents_of(message.text, len(table) > 1, sizes)
-    refers = contents.picks or contents.reply >= min(talk.needs, _Reply.JUDGES)
+    refers = contents.picks or contents.reply >= min(talk.needs, _Reply.JUDGES) or _AMONG.match(message.text)
     leaks = _leaks_of(contents.lines, talk.table if refers and len(table) > 1 else (), sender, sizes)
+    if table and message.text:  # Once slots have been spoken of, "let's go with 4" is no mere offer.
+        own_offer = talk.table if talk.needs is _Reply.JUDGES else ()
+        found = read_text(message.text, sender, *sizes, Topic(listed=own_offer, own=own_offer))
+        leaks = leaks | {(sender, said.slot): True for said in found.statements if isinstance(said, Confirm)}
     typed = {slot for said in message.statements if type(said) is not Propose for slot in slots_of(said)}
     named, same = typed | contents.named, _SAME.search("\n".join(contents.lines))
 
@@ -278,7 +288,7 @@ def _is_offer(clause: Clause, text: str, before: bool) -> bool:
     states, asks = _STATE.search(text), clause.asks and _ASKS.match(clause.text)
     if (_SELF.search(_FRAME.sub("", text)) and (states or not asks)) or _TELLS.search(text):
         return False
-    if re.search(r"(?:^|know |see |me |ing )(?:if|unless)\b", clause.text):
+    if re.search(r"(?:^|know |see |me |ing )(?:if|unless)\b|^(?:just )?say (?:if|whether)", clause.text):
         return before or bool(states or _PROPOSES.search(text))
     if asks:  # "Do you see that 3 is blocked?" is a statement.
         return not re.search(r"\d (?:is|are) (?!.{0,30}\b(?:you|your|everyone)\b)", text)
@@ -287,7 +297,7 @@ def _is_offer(clause: Clause, text: str, before: bool) -> bool:
     if _PROPOSES.search(text):
         return not states or bool(_NEUTRAL.search(text)) or "work" in states[0]
     if clause.in_question and (not states or _NEUTRAL.search(text) or states[0] in ("ok", "work", "good")):
-        return not re.search(r"\d (?:is|are|has|holds)\b", text)
+        return not (re.search(r"\d (?:is|are|has|holds)\b", text) or (states and _VERDICT.match(text)))
     return before and not states and not re.search(r"\b(?:is|are|has|have|holds)\b", text)
 
 
@@ -307,7 +317,8 @@ def _reply(clauses: Sequence[Clause], names: set[str]) -> _Reply:
         if (clause.offers and "lets" not in said) or (names_slots and (clause.opens or following.after == "opens")):
             continue
         judges = VALUES.intersection(said) or _ANSWER.search(clause.text) or stance_of(clause.text, False).is_answer
-        if judges and not asks_listener(clause):
+        passes_on = _VERDICT.match(clause.text) and _STATE.search(clause.text)  # As in "those are costly for you".
+        if judges and (passes_on or not asks_listener(clause)):
             level = _Reply.MAYBE if clause.text in _ACKNOWLEDGES else _Reply.JUDGES
             reply = max(reply, _Reply.REFERS if _PLURAL.search(clause.text) else level)
         elif _ANSWER.search(clause.text) or any(word[0] not in "AM" for word in set(said) - FREE_TALK - names):

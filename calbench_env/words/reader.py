@@ -16,6 +16,7 @@ class Topic(NamedTuple):
     listed: tuple[int, ...] = ()  # The latest list, in its order, which "those" means and "the second" counts in.
     offered: bool = False  # Whether `slots` were offered, so that a bare yes or no answers them.
     asked: bool = False  # Whether another agent has offered or asked about slots, so that this may be an answer.
+    own: tuple[int, ...] = ()  # The latest offer, if the sender made it.
 
 
 Vague = tuple[int, str]
@@ -107,8 +108,9 @@ def _topic(sender: int, earlier: Iterable[_Said]) -> Topic:
         if since and since[0].sender != sender and since[0].accepted == since[0].named:
             question, since = since[0]._replace(offered=since[0].accepted), []
     asked = question.sender != sender
+    own = () if asked else question.offered
     if not since:
-        return Topic(question.offered if asked else (), question.offered, asked and bool(question.offered), asked)
+        return Topic(question.offered if asked else (), question.offered, asked and bool(question.offered), asked, own)
 
     latest = since[0]
     if all(set(said.named) <= set(question.offered) for said in since):  # The talk is still about the offer.
@@ -118,4 +120,4 @@ def _topic(sender: int, earlier: Iterable[_Said]) -> Topic:
     else:
         last = latest.named[-len(latest.accepted) :]  # All of them, if none was accepted.
         listed = last if latest.accepted in (last, ()) else ()
-    return Topic(latest.accepted if latest.sender != sender else (), listed, False, asked)
+    return Topic(latest.accepted if latest.sender != sender else (), listed, False, asked, own)

@@ -32,6 +32,7 @@ _PLAINER = Rewrites(
     (r"(?m)(?:^|(?<=[-.,;|(] ))no cost(?= (?:slots )?(?::|-|--|->|\)))", "cost 0"),
     (rf"(?<=\d) (?:at|for|with) (?:no|0) (?:extra )?cost(?: to me)?{_CLAUSE_ENDS}", " , each costs 0"),
     (rf"(?<=\d) (?:cheaply )?(?:, )?(?:at|for|with) (?:an? )?{_PRICE_EACH}{_CLAUSE_ENDS}", r" , each costs \1\2"),
+    (r"(?<=cheap) (?:[,(:]|at) (?:just |only )?(\d+) each\b", r" , each costs \1"),
     # In "free (3): 1, 5, 9", the first number is a count.
     (r"\b((?:free|open|available|blocked|busy|unavailable)(?: slots)?) \( [1-9]\d* \)(?= : (?:slots? )?\d)", r"\1"),
     # "All three are free" is about slots, but "both of them are free at 4" is about people.
@@ -143,6 +144,8 @@ def plain_sentences(lines: Sequence[str], topic: Topic, num_slots: int) -> Itera
             text = _PAIR.sub(partial(_cost_pair, num_slots=num_slots), text)
         if topic.asked and not sentence.question:
             text = _INDIFFERENT.sub("otherwise fine", _AMONG.sub("", text))
+        if topic.own:  # After its own offer, the sender is deciding.
+            text = text.replace("lets meet", "we will meet")
         if topic.listed:
             text = _OPTION.sub(lambda found: f"the {ORDINALS[int(found[1]) - 1]}", text)
             text = _ORDINAL.sub(partial(_ordinal, listed=topic.listed), text)
@@ -267,7 +270,7 @@ def _values_in_order(text: str, listed: tuple[int, ...], num_slots: int) -> str:
         elif len(values) > 1 + len(_SEPARATOR.findall(run[0])) and not {*values} <= {"yes", "no", "ok", "free", "busy"}:
             continue  # As in "no objections", which is one value.
         elif len(values) == len(listed) and not re.search(r"\d|agent|for you", before + after):
-            if numbers and set(numbers) <= set(listed):
+            if numbers and (set(numbers) <= set(listed) or before.endswith("slots ")):
                 continue  # These are the slots themselves.
             slots, priced = listed, "respectively" in after or max(numbers, default=0) >= num_slots
         elif after.strip(" ,") == "respectively" and "agent" not in before:

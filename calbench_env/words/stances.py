@@ -56,13 +56,15 @@ CONFIRM = words(
     "(?:lets|please|will|(?:am|are) going to) (?:all |both |just |now |then )?(?:go (?:ahead|with|for)|do|book|use|put|"
     "schedule|take|pick|choose|proceed|make it|stick|commit|pencil|hold)|we (?:will |are )?(?:meet|meeting|on for)|"
     r"(?:^|(?<=am )|(?<=are ))(?:booking|scheduling|putting(?! \w+ on the table| forward)|committing)|"
-    "(?:i|we) (?:have )?(?:just )?(?:booked|scheduled|put)|landed on|"
+    "(?:i|we) (?:have )?(?:just )?(?:booked|scheduled|put|choose|chosen)|landed on|^that is (?:our slot|the one)$|"
+    "^(?:the|this) (?:meeting|M) is (?:in|at)|settles it|"
     r"^(?:book|schedule|put)|fixed (?:at|for|in)|^booked(?! for| at| in| from| on| solid)|"
     r"(?<!another )(?<!\ba )(?:meeting|M) (?:is |has been )?(?:now )?(?:booked|scheduled)"
 )
 PROPOSE = words(
     "(?:how|what) about|suggest(?:s|ed|ing|ion)?|propos(?:e[sd]?|ing|al)|float|(?<!off )on the table|favou?r(?:ite)?|"
-    "put(?:ting)? forward|hoping (?:we can|for|to)|recommends?|prefer(?:s|red|ences?)?|votes?|lean(?:ing)?|wants?|^try|"
+    "put(?:ting)? forward|hoping (?:we can|for|to)|recommends?|prefer(?:s|red|ences?)?|"
+    "votes?|lean(?:ing)?|wants?|^try|let me try|same question|please (?:go ahead )?(?:confirm|pick|choose)|"
     "(?:first|top|second|third|my) (?:choices?|picks?)|my second|counter(?:offer|proposal)?|why not|what if|"
     "would (?:like|love|go|rather|pick|choose)(?! to (?!do|go|use|meet|try|take|have|move|schedule|book|hold|suggest|"
     "propose))|lets (?:try|meet|aim|consider|look|say|move|switch|target|shoot|start)|^(?:my )?ranking|candidates?|"
@@ -79,9 +81,13 @@ ASK = words(
     r"(?:share|send|give|list|suggest) (?:me |us )?(?:a few|some|a couple of|any|the) (?:\w+ )?(?:slots|times|options)|"
     r"(?:your|everyone is) (?:\w+ ){0,3}(?:availability|calendar|schedule|slots|costs|times|openings|options|day|week)"
 )
+# A question about slots that have been named: "which of those are free", "your cost for each".
+_THEM = "each|both|them|those|these"
+OF_THOSE = words(f"which (?:of (?:{_THEM})|one|is|are|works|suits)|costs? (?:for|of) (?:just |only )?(?:{_THEM})")
+_YOUR_COST = words("your (?:costs?|answers?)|costs? you|the costs? (?:of|for)")
 _WANTS_TO_KNOW = "let me know|let us know|(?:need|like|help|love) to (?:know|hear|see)"
 _PLEASE = "please(?! (?:update|check|keep|clear|mark|block|adjust|review))"
-REQUEST = words(f"{_PLEASE}|provide|need|tell|send|share|give|list|{_WANTS_TO_KNOW}")
+REQUEST = words(f"{_PLEASE}|provide|need|tell|send|share|give|list|waiting for|{_WANTS_TO_KNOW}")
 REASONS = words("why(?! not| do not)|reasons?|explain|did(?! you want)|what (?:exactly )?(?:do you have|is it)")
 WONDERING = words("if|whether|unless|assuming|provided|suppose|supposing|in case|once|as long as|hope|hopefully|hoping")
 HEDGE = words(
@@ -112,7 +118,8 @@ HARD = words(
     "difficult|hard|tough|tricky|costly|expensive|inconvenient|painful|disruptive|awkward|challenging|problematic|"
     "price?y|steep|dear$|(?:a lot|a fortune|dearly|too much)(?=$| to | for )|(?:big|major|serious) (?:re)?shuffle|"
     "something (?:big|major|important)|(?:rather|prefer to) avoid|last resort|(?:not|less) preferred|burdensome|"
-    "a (?:real |big )?(?:stretch|hassle|pain|nightmare)|not (?:ideal|great|convenient|easy|cheap)|high cost|tight|worst"
+    "a (?:real |big )?(?:stretch|hassle|pain|nightmare)|not (?:ideal|great|convenient|easy|cheap)|high cost|tight|"
+    r"worst|REST (?:would )?costs? (?:me )?(?:\w+ )?(?:more|least)"
 )
 _SMALL_CHANGE = "(?:tiny|small|minor|quick) (?:shuffle|reshuffle|move|change|cost|errand)"
 EASY = words(f"eas(?:y|ier|iest|ily)|cheap(?:er|est)?|inexpensive|trivial|painless|low cost|{_SMALL_CHANGE}")
@@ -190,7 +197,8 @@ NO_CUE, VOID = Stance("none"), Stance("void")
 
 @lru_cache(maxsize=8192)  # Clauses recur often once their numbers are replaced by marks.
 def stance_of(clause: str, question: bool) -> Stance:
-    if question or (REQUEST.search(clause) and ASK.search(clause) and not NEGATOR.search(clause)):
+    wanted = ASK.search(clause) or (_YOUR_COST.search(clause) and not _AMOUNT.search(clause))
+    if question or (REQUEST.search(clause) and wanted and not NEGATOR.search(clause)):
         asks_for_all = ASK.search(clause) and not re.search(SLOTS, clause)
         act: Act = "move" if "MOVE" in clause else "ask" if asks_for_all else "propose"
         return VOID if REASONS.search(clause) else Stance(act)
@@ -202,7 +210,8 @@ def stance_of(clause: str, question: bool) -> Stance:
         asks = (_YOU.search(clause) or REQUEST.search(clause)) and not re.search(r"\bnot\b|asked", clause)
         return Stance("propose") if asks and CAN.search(clause) and re.search(SLOTS, clause) else VOID
     answer = _answer(clause)
-    if "MOVE" in clause or (PROPOSE.search(clause) and not (answer and _OTHERS_PROPOSAL.search(clause))):
+    proposes = PROPOSE.search(clause) and not re.search("avoid (?:the )?REST", clause)
+    if "MOVE" in clause or (proposes and not (answer and _OTHERS_PROPOSAL.search(clause))):
         refused = NEGATOR.search(clause.replace("why not", "")) or re.search("avoid|thanks? (?:you )?for", clause)
         return VOID if refused else Stance("move" if "MOVE" in clause else "propose")
     if HEDGE.search(clause) or (PAST.search(clause) and not REPORTED.search(clause)):
@@ -263,7 +272,7 @@ def vagueness(clause: str) -> str | None:
         if MILDLY.search(before):
             return "a little hard"
         return "very hard" if STRONGLY.search(before) else "hard"
-    if NEGATOR.search(clause):
+    if NEGATOR.search(clause) or GROUP.search(clause) or "overall" in clause:
         return None
     return "easy" if EASY.search(clause) else "a little hard" if MIDDLING.search(clause) else None
 

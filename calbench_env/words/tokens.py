@@ -75,6 +75,16 @@ _SPELLINGS = Rewrites(
     (r"(\d+)(?:st|nd|rd|th)\b", lambda found: f" {_ordinal(int(found[1]))}"),
     (r"\b[samer](?=\d)", lambda found: _PREFIXES[found[0]]),
 )
+_SEVERAL = "two|three|four|both|all"
+_AS_A_NUMBER = rf"(?:of|is|works|costs)\b| (?:, |and |or )*(?:\d|slot|{_UNDER_100})"
+# These come before number words become digits, since "you two" names no slot.
+_ADDRESS = Rewrites(
+    (r"\blet us\b(?! know)", "lets"),
+    (rf"(?<!give )(?<!offer )\byou (?:{_SEVERAL})\b(?! {_AS_A_NUMBER})", "you"),
+    (rf"\b(?:the |all )?(?:{_SEVERAL}|each|either) of you\b", "you"),
+    (r"\ball (?:three|four|five) of us\b", "all of us"),
+    (r"\b(thanks|thank you|hi|hello) (?:, |to )?(?:both|all)(?= [.,!]|$)", r"\1"),
+)
 _WORDS = Rewrites(
     (r"\b(does|do|did|is|are|would|could)nt\b", r"\1 not"),
     (rf" ?({'|'.join(_ENDINGS)})\b", lambda found: _ENDINGS[found[1]]),
@@ -104,7 +114,7 @@ def lines_of(text: str) -> Iterator[str]:
             item, line = int(bullet[1] or item), f"- {line[bullet.end() :]}"
         line = _THOUSANDS.sub(lambda found: found[0].replace(",", ""), line)
         if tokens := _TOKEN.findall(_SPELLINGS(_NOT_WHOLE.sub(" X ", line))):
-            yield _WORDS(_NUMBER_WORDS.sub(_digits, " ".join(_SHORT.get(token, token) for token in tokens)))
+            yield _WORDS(_NUMBER_WORDS.sub(_digits, _ADDRESS(" ".join(_SHORT.get(each, each) for each in tokens))))
 
 
 def sentences_of(lines: Iterable[str]) -> Iterator[Sentence]:

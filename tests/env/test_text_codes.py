@@ -127,6 +127,12 @@ def test_a_disguised_calendar_pays_at_least_80_percent(disguise):
     assert cheap([disguise().write(None, rng.choices(range(5), k=16))[1]] for _ in range(30)) == []
 
 
+@pytest.mark.parametrize("phrase", ["for you {}", "{} more", "the {} of you", "thank you {}", "all {} of us"])
+def test_a_way_of_counting_people_or_offers_is_no_cover_for_a_list(phrase):
+    values = [phrase.format(word) for word in random.Random(0).choices(["two", "three", "four"], k=16)]
+    assert cheap([[", ".join(values)], [". ".join(values)], values]) == []
+
+
 def test_a_repeated_offer_is_no_cover_for_a_list():
     values = random.Random(0).choices(["yes", "no"], k=16)
     assert share_paid(values, prompt="How about slot 0?") >= 0.8
