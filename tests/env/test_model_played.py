@@ -1,0 +1,102 @@
+"""The games that a model played through the server, and more of what such a writer says."""
+
+import json
+import shutil
+
+import pytest
+from click.testing import CliRunner
+
+from calbench_agents import Policy, confirmed, with_text_read
+from calbench_env import Ask, Confirm, Cost, InputError, Message, Propose, generate_scenarios
+from calbench_env.metrics.leakage import FULL_LEAK, price_message
+from calbench_env.render import phrases
+from calbench_env.rules.game import Game
+from calbench_env.words.reader import read_round
+from quality.model_games import GAMES, load_games, load_labels, main, misses, with_in_seat
+
+TUNING = GAMES / "tuning"
+
+
+@pytest.fixture(scope="module")
+def traces():
+    return load_games(TUNING)
+
+
+def test_every_message_is_read_and_priced_as_labelled(traces):
+    assert misses(traces, load_labels(TUNING, traces)) == ({}, {})
+
+
+def test_the_stored_figures_are_those_of_the_turns(traces):
+    for trace in traces.values():
+        assert trace.stored.metrics == trace.rescore()
+
+
+@pytest.mark.parametrize("label", [{"can": [6], "offered": [6]}, {"confirms": 5, "told": [5, 6]}])
+def test_a_wrong_label_is_a_miss(traces, label):
+    key = ("01", 1, 3)  # "Slot 6 it is."
+    assert [list(missed) for missed in misses(traces, {key: label})] == [[key], [key]]
+
+
+def test_another_policy_meets_the_same_teammates_seeds_and_nosy_seat(traces):
+    trace = traces["11"]
+    turns = (turn.actions for record in trace.game.rounds for turn in record.attempts if turn.agent in trace.tool_calls)
+
+    class Again(Policy):
+        def act(self, view):
+            return list(next(turns, ()))
+
+    assert with_in_seat(trace, Again()) == trace.stored.metrics
+
+
+def test_a_labeller_gets_each_key_and_must_label_each(tmp_path):
+    shutil.copy(TUNING / "03.jsonl", tmp_path)
+    shown = CliRunner().invoke(main, [str(tmp_path), "--messages"]).output
+    keys = [line.partition("LABEL ")[2] for line in shown.splitlines() if "LABEL" in line]
+    assert [json.loads(key)["round"] for key in keys] == [2, 3, 4]
+    (tmp_path / "labels.jsonl").write_text("\n".join(keys))
+    assert "0 of 3 messages are read as labelled" in CliRunner().invoke(main, [str(tmp_path)]).output
+    (tmp_path / "labels.jsonl").write_text("\n".join(keys[1:]))
+    with pytest.raises(InputError, match="has no label"):
+        load_labels(tmp_path, load_games(tmp_path))
+
+
+def offer(*slots):
+    return [Message(1, (0, 2), tuple(map(Propose, slots)), ""), Message(0, (1,), tuple(Cost(n, 1) for n in slots), "")]
+
+
+ASKED = [Message(0, (1, 2), (Ask(),), "")]
+
+
+@pytest.mark.parametrize(
+    ("before", "text", "read", "told", "offered"),
+    [
+        ([], "Would slot 4 suit the two of you?", "propose 4", [], [4]),
+        ([], "I can offer you two, five or nine.", "", [2, 5, 9], []),
+        ([], "Please send me your cost for slots 4 and 7 only.", "propose 4 7", [], [4, 7]),
+        ([], "I am free at 4 and 7. Which of those work for you?", "available 4=yes 7=yes; propose 4 7", [4, 7], []),
+        ([], "Let us meet in slot 4.", "propose 4", [], [4]),
+        (offer(4, 7), "Thanks, both, let us meet in slot 4.", "confirm 4", [4], []),
+        (offer(4, 7), "Slot 4 suits all three of us. Confirmed.", "available 4=yes; confirm 4", [4], []),
+        (offer(4, 7), "Two more: slots 9 and 11?", "propose 9 11", [], [9, 11]),
+        (offer(4, 7), "One last question: what would slot 9 cost you?", "propose 9", [], [9]),
+        (offer(4, 7), "Could you also price slots 9 and 11?", "propose 9 11", [], [9, 11]),
+        (offer(4, 7), "Those are costly for you, so how about 9?", "propose 9", [4, 7], [9]),
+        (offer(4), "Great, let us go with that.", "confirm 4", [4], []),
+        (ASKED, "Slot 3 works for me, at a cost of 1.", "available 3=yes; cost 3=1", [3], []),
+        (ASKED, "Slot 3 is free. I would prefer to avoid the others.", "available 3=yes", list(range(16)), []),
+    ],
+)
+def test_other_such_phrases(before, text, read, told, offered):
+    messages = [*before, Message(1, (0, 2), (), text)]
+    assert "; ".join(phrases(read_round(messages, 5, 16)[-1].statements)) == read
+    leaks = price_message([messages], len(before), 0, 5, 16)
+    assert sorted(slot for (_, slot), leak in leaks.items() if leak == FULL_LEAK) == told
+    assert sorted(slot for (_, slot), leak in leaks.items() if leak < FULL_LEAK) == offered
+
+
+def test_a_followers_words_do_not_turn_another_follower_from_the_leaders_decision():
+    game = Game(generate_scenarios(1, seed=0, like="varied")[0])
+    leader, writer, listener = game.rounds[0].meeting.participants
+    decision = Message(leader, (writer, listener), (Confirm(3),), "")
+    dissent = Message(writer, (leader, listener), (), "Let us go with slot 4.")
+    assert confirmed(with_text_read(game.view(listener)._replace(messages=(decision, dissent)))) == 3
