@@ -2,6 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable
 from functools import wraps
 from inspect import signature
@@ -10,7 +11,7 @@ from typing import Annotated, Any, TypeVar, cast
 from pydantic import WithJsonSchema
 
 from calbench_env.errors import FieldError, brief, suggest
-from calbench_env.rules.checks import InvalidTurnError, check_moves, check_talk, check_turn
+from calbench_env.rules.checks import InvalidTurnError, check_moves, check_talk
 from calbench_env.rules.player import DECISION, TALK, Action, Reschedule, Schedule, Send, Turn, View
 from calbench_env.settings import TextSettings
 from calbench_env.text.exchanges import ToolCall
@@ -20,7 +21,7 @@ from calbench_env.text.replies import read_statement
 TOOLS = ("observe", "send", "move", "schedule", "end_turn")
 NOT_YOUR_TURN = "It is not your turn. Call observe, which waits for it."
 NO_MORE_GAMES = "No game is left, so call no more tools."
-MAX_CALL = 100_000  # Characters in a call's arguments.
+MAX_CALL = 20_000  # Characters in a call's arguments.
 _MOST_RECORDS = 2000  # For each seat and game, so that a client in a loop cannot fill the disk.
 _PHASES = {"talk": "talk", "voluntary": "voluntary moves", "decision": "the decision"}
 _STATEMENT_FIELDS = {
@@ -54,8 +55,11 @@ class Seat(ABC):
         """Play a valid turn. Raises `ToolError` if the turn of `view` is no longer open."""
 
     @abstractmethod
-    def wait(self) -> tuple[View | None, str]:
-        """Wait for the seat's turn or its game's end. Return the view of it, if any, and a line to show after that."""
+    def look(self) -> tuple[View | None, str]:
+        """The view of the seat's turn or of its game's end, if there is one, and a line to show after it."""
+
+    async def wait(self) -> None:  # noqa: B027 (optional)
+        """Wait a while for the seat's turn. A server does so before `observe`, and before `after_waiting`."""
 
     def record(self, call: ToolCall) -> None:
         if len(self.calls) < _MOST_RECORDS:
@@ -77,7 +81,7 @@ def _tool(method: _Tool) -> _Tool:
         try:
             return method(tools, **arguments)
         except (FieldError, InvalidTurnError) as error:
-            raise ToolError(f"{error}. {_ADVICE.get(name, 'Correct the call, and make it again.')}") from None
+            raise ToolError(f"{error}. Correct the call, and make it again.") from None
 
     @wraps(method)
     def call(tools: "SeatTools", /, *values: Any, **arguments: Any) -> str:
@@ -85,6 +89,7 @@ def _tool(method: _Tool) -> _Tool:
         written = json.dumps(arguments, default=str, ensure_ascii=False)
         record = ToolCall(name, written if len(written) <= MAX_CALL else brief(written))
         tools.seat.record(record)  # First, since the trace is written while a game's last `end_turn` still waits.
+        tools._call_before, tools._call = tools._call, record
         try:
             record.result = checked(tools, arguments, len(written))
         except ToolError as error:
@@ -95,15 +100,14 @@ def _tool(method: _Tool) -> _Tool:
     return cast(_Tool, call)
 
 
-_ADVICE = {"end_turn": "The turn has not ended. Correct it with move or schedule, then call end_turn again."}
-
-
 class SeatTools:
     """The tools of one seat. They build a turn call by call, and `end_turn` plays it. Each public method is a tool."""
 
     def __init__(self, seat: Seat) -> None:
         self.seat = seat
         self._shown: View | None = None
+        self._call = self._call_before = ToolCall("", "")
+        self._played: tuple[View | None, ToolCall] = (None, self._call)  # The last turn, and its `end_turn`.
         self._draft: tuple[Action, ...] = ()
 
     @_tool
@@ -152,7 +156,7 @@ class SeatTools:
             raise ToolError("This game has no statements. Say it in text.")
         if not isinstance(statements, list | None):
             raise FieldError("statements", f"should be a list, got {brief(statements)}")
-        said = [read_statement(data, f"statements[{place}]", settings) for place, data in enumerate(statements or ())]
+        said = [read_statement(_filled(data), f"statements[{n}]", settings) for n, data in enumerate(statements or ())]
         message = Send(view.others if to is None else to, said, "" if text is None else text)
         *earlier, message = check_talk([*self._draft, message], view.agent, view.num_agents, view.num_slots)
         if not (message.statements or message.text.strip()):
@@ -209,10 +213,12 @@ class SeatTools:
         if view.phase is DECISION and not decline and not any(isinstance(each, Schedule) for each in self._draft):
             raise ToolError("Nothing is scheduled. Call schedule first, or give decline to let the meeting fail.")
         # An agent that makes several calls at once has not yet seen that its message was refused.
-        if view.phase is TALK and any(each.tool == "send" and each.failed for each in self.seat.calls[-2:-1]):
+        if view.phase is TALK and self._call_before.tool == "send" and self._call_before.failed:
             raise ToolError("Your last message was refused. Send it again, or call end_turn again to go on without it.")
-        turn = () if decline else check_turn(self._draft, view.phase, view.agent, view.num_agents, view.calendar)
-        self.seat.play(view, turn)
+        if not decline and self._plan(view)["crowded"] is not None:
+            raise ToolError(f"The turn has not ended.\n{self._text(view, view)}")
+        self.seat.play(view, () if decline else self._draft)
+        self._played = view, self._call
         return self._show(view)
 
     def _open_turn(self, tool: str, *phases: str) -> View:
@@ -228,10 +234,19 @@ class SeatTools:
         return self._text(view, view)
 
     def _show(self, previous: View | None) -> str:
-        view, ending = self.seat.wait()
+        view, ending = self.seat.look()
         if view != self._shown:
             self._shown, self._draft = view, ()
         return ending if view is None else f"{self._text(view, previous)}\n{ending}".strip()
+
+    def _plan(self, view: View) -> dict[str, Any]:
+        """The template's variables for the turn so far. `crowded` is a slot that would hold two items."""
+        moves = {each.from_slot: each.to_slot for each in self._draft if isinstance(each, Reschedule)}
+        booked = [each.slot for each in self._draft if isinstance(each, Schedule)]
+        staying = [slot for slot, item in enumerate(view.calendar) if item and slot not in moves]
+        crowded = (slot for slot, items in Counter([*staying, *moves.values(), *booked]).items() if items > 1)
+        unsent = len(self._draft) - len(moves) - len(booked)
+        return {"moves": moves, "booked": next(iter(booked), None), "crowded": next(crowded, None), "unsent": unsent}
 
     def _text(self, view: View, previous: View | None) -> str:
         """What is new since `previous`, or else all that the seat knows of this round."""
@@ -239,11 +254,23 @@ class SeatTools:
         given = variables(view, previous, prompts.settings, prompts.weights)
         if previous is None:
             given["inbox"] = [message_variables(message) for message in view.messages]
-        given["same_turn"] = view == previous
-        given["unsent"] = sum(isinstance(each, Send) for each in self._draft)
-        given["moves"] = {each.from_slot: each.to_slot for each in self._draft if isinstance(each, Reschedule)}
-        given["booked"] = next((each.slot for each in self._draft if isinstance(each, Schedule)), None)
+        given |= self._plan(view) | {"same_turn": view == previous}
         return prompts.render("tools.jinja", given | {"nosy": self.seat.nosy and prompts.render("nosy.jinja", given)})
+
+
+def _filled(statement: Any) -> Any:
+    """Some clients give null for each field that they do not need. Only in a cost does it mean something."""
+    if not isinstance(statement, dict):
+        return statement
+    kept = {"value"} if statement.get("kind") == "cost" else set()
+    return {name: value for name, value in statement.items() if value is not None or name in kept}
+
+
+def after_waiting(tools: SeatTools) -> str:
+    """The result of an `end_turn` that found others still to play, now that they have."""
+    view, call = tools._played
+    call.result = tools._show(view)
+    return call.result
 
 
 def call_tool(tools: SeatTools, name: str, arguments: dict[str, Any]) -> str:

@@ -2,6 +2,8 @@
 
 import json
 from pathlib import Path
+from signal import SIGINT
+from urllib.parse import urlsplit
 
 import anyio
 import httpx2
@@ -9,7 +11,7 @@ import pytest
 from mcp import MCPError
 
 from calbench_env import load_trace, save_scenarios
-from calbench_env.text.tools import NOT_YOUR_TURN, TOOLS
+from calbench_env.text.tools import NO_MORE_GAMES, NOT_YOUR_TURN, TOOLS
 from calbench_eval import benchmark, compare, verify
 from calbench_eval.benchmarking.design import PRESETS
 from helpers import scenario, suite, wait_until
@@ -26,7 +28,7 @@ from tool_clients import (
 )
 
 TEN_MB = "x" * 10**7
-PAIRS = [scenario([". 5 . .", "7 . . .", "1 1 . ."], [0, 1], [0, 1], task_id=name) for name in ("a", "b", "c")]
+PAIRS = [scenario([". 5 . .", "7 . . .", "1 1 . ."], [0, 1], [0, 1], task_id=name) for name in "abcd"]
 
 
 @pytest.fixture
@@ -57,7 +59,7 @@ def test_a_client_plays_over_stdio_with_the_figures_of_text_env(calbench):
     metrics, turns = through_text_env(suite()[0], ["imap", "sieve", "imap", "imap", "imap"])
 
     async def play():
-        async with stdio_client("--limit", 1, mode="legacy") as client:
+        async with stdio_client("--limit", 1, "--report", mode="legacy") as client:
             assert [tool.name for tool in (await client.list_tools()).tools] == list(TOOLS)
             await play_to_the_end(client, turns[1])
 
@@ -67,7 +69,6 @@ def test_a_client_plays_over_stdio_with_the_figures_of_text_env(calbench):
     assert (trace.team, trace.calls_model, trace.stored.metrics) == ("imap,mcp,imap,imap,imap", True, metrics)
     assert metrics.scheduled == 5
     assert (folder / "games.csv").exists()
-    assert calbench("report", folder).status == 0
     assert "imap,mcp,imap,imap,imap" in (folder / "report.html").read_text(encoding="utf-8")
     assert "Agent 1 calls schedule" in calbench("replay", "--prompts", next(folder.glob("traces/*/*"))).out
 
@@ -151,7 +152,7 @@ def test_a_stalled_client_loses_its_turn_and_one_that_has_gone_its_game(pairs):
         async def steady():
             async with http_client(url, tokens[0]) as client:
                 shown = await pass_every_turn(client)
-            assert sum("You are agent 0" in each for each in shown) == len(PAIRS)
+            assert sum("You are agent 0" in each for each in shown) == 3
 
         async def unsteady():
             async with http_client(url, tokens[1]) as client:
@@ -172,7 +173,7 @@ def test_a_stalled_client_loses_its_turn_and_one_that_has_gone_its_game(pairs):
     rejected = {(each.agent, each.phase, each.sweep) for each in stalled.game.rounds[0].attempts if each.rejection}
     assert (stalled.stored.status, rejected, stalled.game.rounds[0].messages) == ("ok", {(1, "talk", 0)}, [])
     cause = "agent 1: its client is not there: it made no call in 300 seconds"
-    assert [(each.stored.status, each.stored.error) for each in dropped] == [("errored", cause)] * 2
+    assert [(each.stored.status, each.stored.error) for each in dropped] == [("errored", cause)] * 2  # Then it stops.
 
 
 def test_over_stdio_ten_megabytes_cost_nothing_and_a_dropped_game_goes_on_where_it_stopped(pairs, calbench):
@@ -204,7 +205,7 @@ def test_over_stdio_ten_megabytes_cost_nothing_and_a_dropped_game_goes_on_where_
 def test_after_a_kill_finished_games_and_played_turns_are_kept(pairs):
     flags, metrics, turns = pairs
     for play, own in ((play_turns, turns[1] + turns[1][:3]), (play_to_the_end, turns[1][3:] + turns[1])):
-        with http_server(*flags, seats=[1]) as (_, url, tokens):
+        with http_server(*flags, "--limit", 3, seats=[1]) as (_, url, tokens):
 
             async def run(url=url, tokens=tokens, play=play, own=own):
                 async with http_client(url, tokens[1]) as client:
@@ -214,6 +215,50 @@ def test_after_a_kill_finished_games_and_played_turns_are_kept(pairs):
         errors = [trace.stored.error for trace in traces()]
         assert errors == ([None, "the server stopped during this game"] if play is play_turns else [None] * 3)
     assert [trace.stored.metrics for trace in traces()] == [metrics] * 3
+
+
+def test_a_cancelled_call_plays_no_unseen_turn_and_an_interrupt_ends_the_calls_that_wait(pairs):
+    with http_server(*pairs[0], "--seat", 0, "--seat", 1, seats=[0, 1]) as (process, url, tokens):
+
+        async def play():
+            async with http_client(url, tokens[0]) as first, http_client(url, tokens[1]) as second:
+                await await_turn(first)
+                async with anyio.create_task_group() as group:
+                    group.start_soon(call, first, "end_turn")
+                    await await_turn(second)
+                    group.cancel_scope.cancel()
+                await call(second, "send", {"text": "Slot 2?"})
+                async with anyio.create_task_group() as group:
+                    group.start_soon(call, second, "end_turn")
+                    while (slip := await call(first, "end_turn", failing=True)) == NOT_YOUR_TURN:
+                        pass
+                    assert "not seen this turn" in slip
+                    process.send_signal(SIGINT)
+
+        anyio.run(play)
+        assert (process.wait(60), "Traceback" in process.stderr.read()) == (130, False)
+    assert [message.text for message in traces()[0].game.rounds[0].messages] == ["Slot 2?"]
+
+
+def test_a_client_sees_the_same_whatever_the_other_calendars_hold_and_hears_of_a_crash(calbench):
+    others = {"a": ". . 1 1", "b": ". . # 1000", "crash": ". . . ."}
+    tasks = [scenario([row, ". . . .", row], [0, 1], [0, 2], task_id=name) for name, row in others.items()]
+    save_scenarios("tasks.jsonl", tasks)
+    Path("mate.py").write_text(
+        "class Mate:\n    def act(self, view):\n        print('Noise')\n"
+        "        assert any(view.calendar) or view.phase == 'talk'\n        return []"
+    )
+
+    async def play():
+        flags = "--tasks", "tasks.jsonl", "--out", "run", "--team", "mate.py:Mate", "--words", "--nosy", 1
+        async with stdio_client(*flags) as client:
+            return await pass_every_turn(client)
+
+    shown = anyio.run(play)[1:]
+    assert (len(shown), shown[:4]) == (10, shown[4:8])
+    assert all(part in shown[0] for part in ("no statements", "You are nosy"))
+    assert (shown[3].count("game is over"), shown[-1]) == (1, f"This game was interrupted. {NO_MORE_GAMES}")
+    assert {trace.policies[1] for trace in traces()} == {"mcp:in words"}
 
 
 def test_a_model_can_be_a_teammate(pairs, serve):
@@ -276,6 +321,7 @@ def test_a_client_earns_a_scorecard_and_only_five_clients_play_the_track_self(ca
         ("--name a,b", "--name: should be text with no comma"),
         ("--turn-seconds 0", "--turn-seconds: should be above 0"),
         ("--turn-seconds nan", "--turn-seconds: should be above 0"),
+        ("--token-budget 5", "--token-budget: is for teammates"),
         ("--benchmark", "--benchmark: needs --out"),
         ("--benchmark --out run --max-sweeps 3", "--max-sweeps: cannot go with --benchmark"),
     ],
@@ -283,6 +329,11 @@ def test_a_client_earns_a_scorecard_and_only_five_clients_play_the_track_self(ca
 def test_bad_flags_are_refused_before_anything_listens(calbench, flags, problem):
     result = calbench("serve", "--http", 0, *flags.split())
     assert (result.status, result.err.startswith(f"error: {problem}"), list(Path().iterdir())) == (2, True, [])
+
+
+def test_a_port_that_is_taken_is_named(calbench, dead_url):
+    result = calbench("serve", "--http", urlsplit(dead_url).port)
+    assert (result.status, result.err.startswith("error: --http: cannot listen on 127.0.0.1")) == (2, True)
 
 
 def test_eval_says_that_an_outside_agent_needs_the_server(calbench):

@@ -1,6 +1,7 @@
 """A seat's tools play the game of `text_env`, explain each slip, and show only the seat's own view."""
 
 import json
+import random
 import re
 from dataclasses import replace
 from inspect import getdoc, getmembers, isfunction
@@ -13,7 +14,7 @@ from mcp import Client
 
 import calbench_env
 from calbench_agents import Policy
-from calbench_env import Ask, Errand, Phase, Propose, Schedule, Send, load_trace, with_labels
+from calbench_env import Ask, Cost, Errand, InputError, Phase, Propose, Schedule, Send, load_trace, with_labels
 from calbench_env.rules.checks import InvalidTurnError, check_turn
 from calbench_env.text.tools import NO_MORE_GAMES, NOT_YOUR_TURN, TOOLS, SeatTools, ToolError, call_tool
 from calbench_eval import ToolGame, evaluate
@@ -70,6 +71,39 @@ def test_teammates_are_seeded_and_errands_labelled_as_in_a_run(tmp_path):
     assert (table.game.scenario, attempts(table.game)) == (run.game.scenario, attempts(run.game))
 
 
+class Dice(Policy):
+    def act(self, view):
+        return [Schedule(random.choice([0, 3]))] if view.phase is Phase.DECISION else []
+
+
+def test_a_users_teammate_is_seeded_and_leaves_the_trainers_generators_alone(tmp_path):
+    def slot(seed):
+        state = random.getstate()
+        (table := ToolGame(TASK, [1], Dice, seed=seed)).finish()
+        assert random.getstate() == state
+        random.random()
+        return table.game.rounds[0].batches[0]
+
+    assert len({slot(seed) for seed in range(12)}) == 2
+    assert [slot(seed) for seed in range(12)] == [slot(seed) for seed in range(12)]
+    ToolGame(TASK, [1], "training").save_trace(tmp_path / "game.jsonl")
+    assert list(load_trace(tmp_path / "game.jsonl").partners) == [0, 2]
+
+
+@pytest.mark.parametrize("given", [("standard", [1]), (TASK, 1), (TASK, []), (TASK, [1, 1]), (TASK, [3])])
+def test_a_bad_task_or_seat_is_an_input_error(given):
+    with pytest.raises(InputError, match=r"^(tasks|seats): "):
+        ToolGame(*given)
+
+
+def test_null_stands_for_a_field_that_is_left_out_except_as_a_cost():
+    table, tools = at("talk")
+    blank = dict.fromkeys(["slot", "value", "from_slot", "to_slot", "about"])
+    tools.send(None, [blank | {"kind": "propose", "slot": 3}, blank | {"kind": "cost", "slot": 2}], None)
+    tools.end_turn(None)
+    assert table.game.rounds[0].messages[1].statements == (Propose(3), Cost(2, None))
+
+
 SLIPS = [
     ("talk", "schedule", {"slot": 0}, "schedule is for the decision"),
     ("talk", "move", {"from_slot": 1, "to_slot": 0}, "move is for the decision"),
@@ -112,21 +146,24 @@ def test_a_slip_says_what_to_do_changes_nothing_and_is_recorded(phase, name, arg
 
 def test_a_decision_can_be_corrected_until_it_is_played():
     table, tools = at("decision", Script(batch=[Schedule(0)]))
-    assert "slot 1, which is taken, so move its item. Your free slots: 0, 3." in tools.schedule(1)
-    with pytest.raises(ToolError, match=r"slot 1 is occupied.*has not ended"):
+    assert "Slot 1 would hold two items, so move one of them elsewhere. Your free slots: 0, 3." in tools.schedule(1)
+    with pytest.raises(ToolError, match=r"(?s)has not ended.*Slot 1 would hold two"):
         tools.end_turn()
-    tools.move(1, 0)
-    assert tools.move(1, 3) == "This turn moves slot 1 to 3.\nThis turn schedules slot 1. Call end_turn."
+    assert "Slot 2 would hold two items" in tools.move(1, 2)
+    assert tools.move(1, 3) == "This turn moves slot 1 to 3.\nThis turn schedules slot 1.\nCall end_turn."
+    assert "Slot 3 would hold two items" in tools.schedule(3)
     tools.schedule(0)
-    assert tools.move(1, 1) == "This turn schedules slot 0. Call end_turn."
+    assert tools.move(1, 1) == "This turn schedules slot 0.\nCall end_turn."
     assert tools.end_turn() == f"Round 0 succeeded.\nThe game is over. You paid 0.\n{NO_MORE_GAMES}"
     assert (table.finish().scheduled, table.finish().invalid_turns) == (1, 0)
 
 
 def test_a_turn_does_not_end_unawares_after_a_refused_message():
     table, tools = at("talk")
-    with pytest.raises(ToolError):
-        tools.send(to=[9], text="Slot 0 works.")
+    for _ in range(2100):  # More than a trace keeps.
+        with pytest.raises(ToolError):
+            tools.send(to=[9], text="Slot 0 works.")
+    assert len(tools.seat.calls) == 2000
     with pytest.raises(ToolError, match="Your last message was refused"):
         tools.end_turn()
     assert table.game.sweep == 0

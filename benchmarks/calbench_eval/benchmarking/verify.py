@@ -9,6 +9,7 @@ from itertools import zip_longest
 from math import isclose
 from pathlib import Path
 
+from calbench_agents.outside import is_outside
 from calbench_env import InputError, __version__, load_trace
 from calbench_env.errors import brief
 from calbench_env.exposure.measure import worst_exposure
@@ -34,6 +35,7 @@ _EXPOSURE_ON_TRUST = (
     "team_score and normalised"
 )
 _MODEL_ON_TRUST = "that the agent is a language model and uses no code, since `score` charges only for what it says"
+_OUTSIDE_ON_TRUST = "that the track self had five separate clients, or else was never played"
 _LEAST_DRAWN_SEED = 2**64
 
 
@@ -80,7 +82,8 @@ def verify(folder: StrPath, on_task: Callable[[int], object] | None = None) -> V
             on_task(len(trials))
     card = scorecard_of(root)
     problems += _scorecard_problems(root / FILE, card)
-    return Verdict(problems, [_EXPOSURE_ON_TRUST if design.scored_on == STRICT else _MODEL_ON_TRUST, *_ON_TRUST], card)
+    on_trust = [_EXPOSURE_ON_TRUST if design.scored_on == STRICT else _MODEL_ON_TRUST, *_ON_TRUST]
+    return Verdict(problems, on_trust + ([_OUTSIDE_ON_TRUST] if is_outside(design.agent) else []), card)
 
 
 def _game_problems(

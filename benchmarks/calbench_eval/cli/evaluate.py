@@ -89,7 +89,7 @@ def run_from_flags(
     workers = start_workers(None, None) if flags["dry_run"] else start_workers(options.workers, options.ray)
     with console.running_policies(), progress_bar() as progress, workers as pool:
         bar = progress.add_task("Reading the tasks", total=None)
-        _note_surprises(plan := planner(pool))
+        note_surprises(plan := planner(pool))
         if not flags["dry_run"]:
             progress.reset(bar, description="Playing", total=plan.num_games)
             hooks = partial(progress.advance, bar), lambda spent: progress.update(bar, description=spent.line())
@@ -122,7 +122,7 @@ def print_run(flags: dict[str, Any], plan: Plan, run: Run, print_figures: Callab
         click.get_current_context().exit(console.UNFINISHED)
 
 
-def _note_surprises(plan: Plan) -> None:
+def note_surprises(plan: Plan) -> None:
     """Note weights that were trained for other games, and a limit that leaves out whole kinds of task."""
     max_sweeps, limit = plan.config.settings.max_sweeps, plan.options.limit
     for name, policy in plan.roster.samples.items():

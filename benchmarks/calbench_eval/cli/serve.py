@@ -2,11 +2,10 @@
 
 import os
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout
 from dataclasses import replace
-from functools import partial
-from typing import Any
+from typing import Any, NoReturn, TextIO
 
 import click
 
@@ -17,14 +16,14 @@ from calbench_env.errors import FieldError, brief, missing_extra, require_seat
 from calbench_env.settings import TextSettings
 from calbench_env.text.prompts import load_prompts
 from calbench_eval.benchmarking.design import SIZE
-from calbench_eval.benchmarking.run import plan_benchmark, play_benchmark
+from calbench_eval.benchmarking.run import Benchmark, plan_benchmark, play_benchmark
 from calbench_eval.benchmarking.scorecard import scorecard_tables
 from calbench_eval.cli import console
-from calbench_eval.cli.evaluate import print_run
+from calbench_eval.cli.evaluate import note_surprises, print_run
 from calbench_eval.cli.flags import game_options, model_options, option, report_options, run_settings, spending_options
 from calbench_eval.run.plan import Plan, plan_run, read_tasks, require_distinct
-from calbench_eval.run.runner import execute
-from calbench_eval.tools.host import DISCONNECTED, DisconnectedError, Host
+from calbench_eval.run.runner import Run, execute
+from calbench_eval.tools.host import DisconnectedError, Host
 
 DEFAULT_SEAT = 1  # In meetings of three among five agents, it leads as often as it follows.
 DEFAULT_TURN_SECONDS = 300.0
@@ -76,38 +75,46 @@ def serve_command(name: str | None, words: bool, turn_seconds: float | None, **f
             prompts = load_prompts(TextSettings(statements=not words), plan.config.settings.weights)
             seconds = turn_seconds or (DEFAULT_TURN_SECONDS if over_http else None)
             host = Host(prompts, seats if over_http else (), seconds)
-            run = _play(plan, host, wire, flags, stack)
-        if flags["benchmark"]:
-            figures = partial(console.print_tables, scorecard_tables(run.scorecard).values())
-        else:
-            figures = partial(console.print_summaries, run.summaries, run.mediator)
-        print_run(flags, plan, run, figures)
+            _start_server(host, wire, flags, stack)
+            console.say(f"Games are saved in {plan.folder.absolute()}")
+            play = play_benchmark if flags["benchmark"] else execute
+            try:
+                run = play(replace(plan, host=host.play), None, None, None)
+            except DisconnectedError as error:
+                stack.callback(host.close)
+                _leave_unfinished(f"{error}; the same command resumes it")
+        # Only once all is written, since a client may end the server as soon as it hears that no game is left.
+        stack.callback(host.close)
+        _print(flags, plan, run)
 
 
-def _play(plan: Plan, host: Host, wire: Any, flags: dict[str, Any], stack: ExitStack) -> Any:
-    """Play the run. The server goes on until `stack` closes, so that its clients hear of the end."""
+def _print(flags: dict[str, Any], plan: Plan, run: Run) -> None:
+    if isinstance(run, Benchmark):
+        print_run(flags, plan, run, lambda: console.print_tables(scorecard_tables(run.scorecard).values()))
+        if any(track.lost for track in run.scorecard.tracks):
+            _leave_unfinished("its track self was begun over HTTP, so finish it with --http")
+    else:
+        print_run(flags, plan, run, lambda: console.print_summaries(run.summaries, run.mediator))
+
+
+def _start_server(host: Host, wire: TextIO | None, flags: dict[str, Any], stack: ExitStack) -> None:
     from calbench_eval.tools import server  # Imported late, since it needs the extra.
 
-    if wire is None:
-        url, tokens = stack.enter_context(server.serve_http(host, flags["host"] or "127.0.0.1", flags["http"]))
-        for seat, token in tokens.items():
-            console.say(f"Seat {seat}: {url} with the header Authorization: Bearer {token}")
-        wait_for_clients: Callable[[], None] = host.wait_until_told
-    else:
-        wait_for_clients = server.serve_stdio(host, wire).join
-    console.say(f"Games are saved in {plan.folder.absolute()}")
-    try:
-        run = (play_benchmark if flags["benchmark"] else execute)(replace(plan, host=host.play), None, None, None)
-    except DisconnectedError:
-        console.say(f"error: the run is unfinished, since {DISCONNECTED}; the same command resumes it")
-        raise click.exceptions.Exit(console.UNFINISHED) from None
-    host.announce("is_finished")
-    stack.callback(wait_for_clients)
-    return run
+    if wire is not None:
+        server.serve_stdio(host, wire)
+        return
+    url, tokens = stack.enter_context(server.serve_http(host, flags["host"] or "127.0.0.1", flags["http"]))
+    for seat, token in tokens.items():
+        console.say(f"Seat {seat}: {url} with the header Authorization: Bearer {token}")
+
+
+def _leave_unfinished(cause: str) -> NoReturn:
+    console.say(f"error: the run is unfinished: {cause}")
+    raise click.exceptions.Exit(console.UNFINISHED)
 
 
 @contextmanager
-def _own_standard_output() -> Iterator[Any]:
+def _own_standard_output() -> Iterator[TextIO]:
     """Yield standard output as a file of its own. Whatever else is printed, by C code too, goes to standard error."""
     wire = open(os.dup(1), "w", encoding="utf-8", newline="\n")  # noqa: SIM115 (it lasts as long as the process)
     os.dup2(2, 1)
@@ -132,8 +139,11 @@ def _plan(spec: str, flags: dict[str, Any]) -> tuple[Plan, Sequence[int]]:
     options, settings = run_settings(flags | {"concurrency": 1, "labels": flags["labels"] is not False})
     if not flags["benchmark"]:
         tasks = read_tasks(flags["suite"], flags["tasks"], settings.oracle_seconds)
-        team = _team(spec, seats, flags["team"], tasks[0])
-        return plan_run([team], tasks, flags["seed"], options, settings, flags["out"]), seats
+        team = _team(spec, seats, flags["team"], tasks)
+        note_surprises(plan := plan_run([team], tasks, flags["seed"], options, settings, flags["out"]))
+        if not plan.models and (unused := given & {"token_budget", "dollar_budget", "moved_from"}):
+            raise FieldError(min(unused), "is for teammates such as llm:MODEL, and cannot limit an outside agent")
+        return plan, seats
     if unused := given - _WITH_A_BENCHMARK:
         raise FieldError(min(unused), "cannot go with --benchmark, which fixes the games")
     if flags["out"] is None:
@@ -144,7 +154,10 @@ def _plan(spec: str, flags: dict[str, Any]) -> tuple[Plan, Sequence[int]]:
     return plan, range(SIZE.num_agents)
 
 
-def _team(spec: str, seats: Sequence[int], teammates: str, task: Scenario) -> str:
+def _team(spec: str, seats: Sequence[int], teammates: str, tasks: Sequence[Scenario]) -> str:
+    task = tasks[0]
+    if any(other.num_agents != task.num_agents for other in tasks):
+        raise FieldError("tasks", "have different numbers of agents; serve each number in a run of its own")
     require_distinct("seat", (str(require_seat("seat", seat, task.num_agents)) for seat in seats))
     names, count = Team(teammates).names, task.num_agents - len(seats)
     if len(names) not in (1, count) or any(map(is_outside, names)):

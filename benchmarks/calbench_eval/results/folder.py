@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from calbench_agents.loading.teams import changed_files
+from calbench_agents.outside import is_outside
 from calbench_env import InputError, Scenario, __version__, load_trace
 from calbench_env.errors import FieldError, brief
 from calbench_env.io.files import StrPath, digest, read_records, to_line, write_atomically
@@ -55,7 +56,8 @@ def stored_manifest(folder: StrPath | None) -> Manifest | None:
 def default_folder(identity_for: Callable[[Manifest | None], Manifest], files: PolicyFiles) -> Path:
     """Named after the run and our code. But a run with a model resumes after an upgrade, so as not to pay again."""
     identity, begun = identity_for(None), []
-    for folder in Path("runs").glob("[0-9a-f]" * 10) if identity["models"] else ():
+    has_model = identity["models"] or any(is_outside(name) for team in identity["teams"] for name in team.split(","))
+    for folder in Path("runs").glob("[0-9a-f]" * 10) if has_model else ():
         with suppress(InputError):
             if stored := check_folder(folder, identity_for(stored_manifest(folder)), files):
                 begun.append((lacks_prompt_versions(stored), folder.stat().st_mtime, folder))

@@ -1,10 +1,12 @@
-"""Hands a run's turns to outside agents. The run's thread plays the games, and the clients' calls come in others."""
+"""Hands a run's turns to outside agents. The run's thread plays the games, and the server's takes the calls."""
 
+import asyncio
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from math import inf
 from pathlib import Path
 from threading import Condition, Event
-from time import monotonic
+from time import monotonic, sleep
 
 from calbench_agents import Policy
 from calbench_agents.llm.errors import CallError, FatalCallError
@@ -23,14 +25,15 @@ from calbench_eval.run.plan import Plan
 from calbench_eval.workers.threads import POLL_SECONDS, Stopped
 
 WAIT_SECONDS = 25.0  # The longest that a call waits for a turn. Many clients give up on a call after 30 or 60.
-DISCONNECTED = "the client disconnected"
+_LOOK_SECONDS = 0.01  # How often a waiting call looks for its turn.
+_Save = Callable[[Game, str], None]
 _UNFINISHED = "the server stopped during this game"
 _NEXT_GAME = "Call observe for the next game, which has new calendars."
-_INTERRUPTED = "This game was interrupted, since an agent is not there."
+_INTERRUPTED = "This game was interrupted."
 
 
 class DisconnectedError(FatalCallError):
-    """The only client has left, so the run stops."""
+    """A client has left for good, so the run stops."""
 
 
 class Host:
@@ -42,24 +45,24 @@ class Host:
     def __init__(self, prompts: Prompts, seats: Sequence[int], turn_seconds: float | None) -> None:
         self.clients = {seat: ClientSeat(self, prompts) for seat in seats or [0]}
         self.turn_seconds = turn_seconds or inf
-        self.changed = Condition()
-        """Guards the state of the host and its clients, and is notified of each change."""
-        self.has_begun = self.is_finished = self.is_disconnected = False
+        self.begun, self.disconnected, self.closed = Event(), Event(), Event()
+        """Set when any client has called, when the client of stdio has left, and when no game is left to play."""
         self._is_shared = not seats
 
     def play(self, plan: Plan, job: Job, root: Path, calls: Calls, earlier: Trace | None) -> Recorded:
         """Play a game. An `earlier` try at it goes on where it stopped, so that leaving never earns a second try."""
         seats = [seat for seat, name in enumerate(job.team.seats(job.task)) if is_outside(name)]
         clients = {seat: self.clients[0 if self._is_shared else seat] for seat in seats}
-        before, tool_calls = earlier.game if earlier else None, {seat: each.calls for seat, each in clients.items()}
+        before = earlier.game if earlier else None
+        tool_calls = {seat: each.calls for seat, each in clients.items()}  # These lists grow as the game goes on.
         for seat, client in clients.items():
             client.nosy = seat == plan.config.nosy
             client.calls[:0] = earlier.tool_calls.get(seat, ()) if earlier else ()
 
         def seated(policies: list[Policy], game: Game) -> list[Policy]:
-            def save(cause: str) -> None:
-                if any(tool_calls.values()):  # A client that only lists the tools leaves no game behind.
-                    lines = record(plan.config, job, game, Result(None, cause), {}, policies, tool_calls)[2]
+            def save(state: Game, cause: str) -> None:
+                if self.begun.is_set() and not state.over:  # A client that only lists the tools leaves no game behind.
+                    lines = record(plan.config, job, state, Result(None, cause), {}, policies, tool_calls)[2]
                     write_atomically(root / job.trace, lines)
 
             others = enumerate(calls.seated(policies, game, job.trace, before))
@@ -67,19 +70,18 @@ class Host:
 
         game, result, lines = play_job(plan.config, job, plan.roster, seated, tool_calls)
         for seat, client in clients.items():
-            client.end_game(game.view(seat) if game.over else None)
+            client.end_game(game.view(seat) if result.status == "ok" else None)
         return game, result, lines
 
-    def announce(self, state: str) -> None:
-        """Set `has_begun`, `is_finished` or `is_disconnected`."""
-        with self.changed:
-            setattr(self, state, True)
-            self.changed.notify_all()
-
-    def wait_until_told(self) -> None:
-        """Give each client that is still there the time to hear that no game is left."""
-        with self.changed:
-            self.changed.wait_for(lambda: all(each.is_away for each in self.clients.values()), WAIT_SECONDS)
+    def close(self) -> None:
+        """Tell the clients that no game is left, and give those that are there the time to hear it."""
+        self.closed.set()
+        if self._is_shared:  # Over stdio, a server lasts as long as its client.
+            self.disconnected.wait()
+            return
+        deadline = monotonic() + WAIT_SECONDS
+        while monotonic() < deadline and not all(each.absences for each in self.clients.values()):
+            sleep(_LOOK_SECONDS)
 
 
 class ClientSeat(Seat):
@@ -87,79 +89,87 @@ class ClientSeat(Seat):
 
     def __init__(self, host: Host, prompts: Prompts) -> None:
         super().__init__(prompts)
-        self.is_away = True
-        """Whether the client has made no call yet, or none since it missed a turn or heard that no game is left."""
-        self._host = host
+        self.absences = 1
+        """The turns that it has missed since its last call. A client that has not come yet, or is done, counts one."""
+        self._host, self._lock = host, Condition()
         self._open: View | None = None
         self._turn: Turn | None = None
-        self._has_played = False
-        self._endings: list[View | None] = []  # A game that has ended, until the client has been told.
+        self._has_played = self._has_ended = False  # Of this game; of the last one, until the client has been told.
+        self._last_view: View | None = None
 
     def record(self, call: ToolCall) -> None:
         super().record(call)
-        self.is_away = False
-        self._host.announce("has_begun")
+        self._note_presence()
 
     def open_turn(self) -> View | None:
         return self._open
 
     def play(self, view: View, turn: Turn) -> None:
-        with self._host.changed:
+        with self._lock:
             if self._open != view:
                 raise ToolError(NOT_YOUR_TURN)
             self._open, self._turn = None, turn
-            self._host.changed.notify_all()
+            self._lock.notify()
 
-    def wait(self) -> tuple[View | None, str]:
-        host = self._host
-        with host.changed:
-            host.changed.wait_for(lambda: self._open or host.is_finished or host.is_disconnected, WAIT_SECONDS)
-            if host.is_finished:
-                self.is_away = True
-                host.changed.notify_all()
-            if self._endings:
-                view, then = self._endings.pop(), NO_MORE_GAMES if host.is_finished else _NEXT_GAME
-                return view, then if view else f"{_INTERRUPTED} {then}"
-            if self._open is None:
-                return None, NO_MORE_GAMES if host.is_finished else NOT_YOUR_TURN
-            return self._open, f"A turn may take {host.turn_seconds:g} seconds." if host.turn_seconds < inf else ""
+    async def wait(self) -> None:
+        self._note_presence()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(WAIT_SECONDS):
+                while self._open is None and not self._host.closed.is_set():
+                    await asyncio.sleep(_LOOK_SECONDS)
+
+    def look(self) -> tuple[View | None, str]:
+        is_closed, seconds = self._host.closed.is_set(), self._host.turn_seconds
+        with self._lock:
+            if self._open is None and not is_closed:
+                return None, NOT_YOUR_TURN
+            self.absences = int(is_closed)
+            if self._has_ended:
+                self._has_ended, then = False, NO_MORE_GAMES if is_closed else _NEXT_GAME
+                return self._last_view, then if self._last_view else f"{_INTERRUPTED} {then}"
+            if is_closed:
+                return None, NO_MORE_GAMES
+            return self._open, f"A turn may take {seconds:g} seconds." if seconds < inf else ""
 
     def ask(self, view: View, stop: Event) -> Turn | None:
         """Wait for the client's turn, and return None if it is late. The clock starts once any client has called."""
         host, deadline = self._host, inf
-        with host.changed:
+        with self._lock:
             self._open, self._turn, self._has_played = view, None, True
-            host.changed.notify_all()
-            while self._turn is None and monotonic() < deadline and not (host.is_disconnected or stop.is_set()):
-                if host.has_begun:
+            while self._turn is None and monotonic() < deadline and not (host.disconnected.is_set() or stop.is_set()):
+                if host.begun.is_set():
                     deadline = min(deadline, monotonic() + host.turn_seconds)
-                host.changed.wait(POLL_SECONDS)
+                self._lock.wait(POLL_SECONDS)
             self._open = None
             if self._turn is not None:
                 return self._turn
         if stop.is_set():
             raise Stopped
-        if host.is_disconnected:
-            raise DisconnectedError(DISCONNECTED)
-        if self.is_away:
-            raise CallError(f"its client is not there: it made no call in {host.turn_seconds:g} seconds")
-        self.is_away = True
+        if host.disconnected.is_set():
+            raise DisconnectedError(f"agent {view.agent}: the client disconnected")
+        # With no call in between, a first miss costs the turn, a second the game, and a third stops the run.
+        self.absences += 1
+        cause = f"its client is not there: it made no call in {host.turn_seconds:g} seconds"
+        if self.absences > 1:
+            raise CallError(cause) if self.absences == 2 else DisconnectedError(f"agent {view.agent}: {cause}")
         return None
 
     def end_game(self, view: View | None) -> None:
         """`view` is None if the game was interrupted."""
-        with self._host.changed:
+        with self._lock:
             if self._has_played:
-                self._endings = [view]
+                self._has_ended, self._last_view = True, view
             self.calls, self._has_played = [], False
+
+    def _note_presence(self) -> None:
+        self.absences = 0
+        self._host.begun.set()
 
 
 class _Player(Policy):
-    """A client's seat in one game. It saves the game before each wait, so that a kill loses no turn."""
+    """A client's seat in one game. It saves the game before and after each turn, so that a kill loses none."""
 
-    def __init__(
-        self, client: ClientSeat, game: Game, earlier: Game | None, save: Callable[[str], None], stop: Event
-    ) -> None:
+    def __init__(self, client: ClientSeat, game: Game, earlier: Game | None, save: _Save, stop: Event) -> None:
         self._client, self._game, self._earlier, self._save, self._stop = client, game, earlier, save, stop
 
     def act(self, view: View) -> Turn:
@@ -167,10 +177,13 @@ class _Player(Policy):
             return turn
         if view.rejection and view.retries_left < self._game.rules.max_retries:  # A late turn loses its retries too.
             return [Unreadable(view.rejection)]
-        self._save(_UNFINISHED)
+        self._save(self._game, _UNFINISHED)
         try:
             turn = self._client.ask(view, self._stop)
-        except DisconnectedError:
-            self._save(f"agent {view.agent}: {DISCONNECTED}")
+        except DisconnectedError as error:
+            self._save(self._game, str(error))
             raise
-        return [Unreadable("the turn was not ended in time")] if turn is None else turn
+        turn = [Unreadable("the turn was not ended in time")] if turn is None else turn
+        (played := self._game.copy()).play(turn)
+        self._save(played, _UNFINISHED)
+        return turn

@@ -21,13 +21,12 @@ from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from calbench_env import __version__
+from calbench_env.errors import FieldError
 from calbench_env.text.exchanges import ToolCall
-from calbench_env.text.tools import TOOLS, SeatTools, ToolError, call_tool
+from calbench_env.text.tools import NOT_YOUR_TURN, TOOLS, SeatTools, ToolError, after_waiting, call_tool
 from calbench_eval.tools.host import Host
 
-_WAITING = ("observe", "end_turn")
 _LOOPBACK = ["127.0.0.1:*", "localhost:*", "[::1]:*"]
-_THREADS = 4  # For each seat, so that one client's calls never take up another's threads.
 
 
 def mcp_server(seats: Mapping[int, SeatTools], seat_of: Callable[[Any], int]) -> Server[Any]:
@@ -37,19 +36,20 @@ def mcp_server(seats: Mapping[int, SeatTools], seat_of: Callable[[Any], int]) ->
         types.Tool(name=name, description=getdoc(tool), input_schema=TypeAdapter(tool).json_schema())
         for name, tool in ((name, getattr(sample, name)) for name in TOOLS)
     ]
-    threads = {seat: anyio.CapacityLimiter(_THREADS) for seat in seats}
 
     async def list_tools(context: Any, params: Any) -> types.ListToolsResult:
         return types.ListToolsResult(tools=listed)
 
     async def call(context: Any, params: types.CallToolRequestParams) -> types.CallToolResult:
-        seat = seat_of(context.request)
-        request = seats[seat], params.name, params.arguments or {}
+        # Nothing is shown until a wait is over, so a call that is cancelled leaves its turn unseen and unplayable.
+        tools = seats[seat_of(context.request)]
         try:
-            if params.name in _WAITING:
-                text = await anyio.to_thread.run_sync(call_tool, *request, limiter=threads[seat])
-            else:  # At once, so that calls which are sent together take effect in their order.
-                text = call_tool(*request)
+            if params.name == "observe":
+                await tools.seat.wait()
+            text = call_tool(tools, params.name, params.arguments or {})
+            if params.name == "end_turn" and text == NOT_YOUR_TURN:
+                await tools.seat.wait()
+                text = after_waiting(tools)
         except ToolError as error:
             return types.CallToolResult(content=[types.TextContent(text=str(error))], is_error=True)
         return types.CallToolResult(content=[types.TextContent(text=text)])
@@ -60,19 +60,20 @@ def mcp_server(seats: Mapping[int, SeatTools], seat_of: Callable[[Any], int]) ->
     )
 
 
-def serve_stdio(host: Host, wire: TextIO) -> Thread:
-    """Start to answer one client on standard input and `wire`. The thread ends when the client leaves."""
+def serve_stdio(host: Host, wire: TextIO) -> None:
+    """Start to answer one client on standard input and `wire`."""
     server = mcp_server({0: SeatTools(host.clients[0])}, lambda _: 0)
 
     async def serve() -> None:
         try:
             async with stdio_server(stdout=anyio.wrap_file(wire)) as (reader, writer):
                 await server.run(reader, writer, server.create_initialization_options())
+        except* (OSError, anyio.BrokenResourceError):
+            pass  # The client left while a result was on its way.
         finally:
-            host.announce("is_disconnected")
+            host.disconnected.set()
 
-    (thread := Thread(target=anyio.run, args=(serve,), daemon=True)).start()
-    return thread
+    Thread(target=anyio.run, args=(serve,), daemon=True).start()
 
 
 @contextmanager
@@ -80,9 +81,11 @@ def serve_http(host: Host, address: str, port: int) -> Iterator[tuple[str, dict[
     """Answer each seat's client while the context lasts. Yields the URL, and each seat's new token."""
     tokens = {seat: secrets.token_urlsafe(32) for seat in host.clients}
     seats = {seat: SeatTools(client) for seat, client in host.clients.items()}
-    with socket.create_server(
-        (address, port), family=socket.AF_INET6 if ":" in address else socket.AF_INET
-    ) as listener:
+    try:
+        listener = socket.create_server((address, port), family=socket.AF_INET6 if ":" in address else socket.AF_INET)
+    except OSError as error:
+        raise FieldError("http", f"cannot listen on {address}, port {port}: {error.strerror}") from None
+    with listener:
         bound, port = listener.getsockname()[:2]
         name = f"[{bound}]" if ":" in bound else bound
         security = TransportSecuritySettings(
@@ -92,13 +95,16 @@ def serve_http(host: Host, address: str, port: int) -> Iterator[tuple[str, dict[
         )
         mcp = mcp_server(seats, lambda request: int(request.scope["seat"]))
         # With no sessions, each request's own token decides its seat.
-        app = mcp.streamable_http_app(stateless_http=True, json_response=True, transport_security=security)
+        app = mcp.streamable_http_app(
+            stateless_http=True, json_response=True, json_cancel_on_disconnect=True, transport_security=security
+        )
         config = uvicorn.Config(_with_tokens(app, tokens, host), log_level="error", timeout_graceful_shutdown=2)
         server = uvicorn.Server(config)
         (thread := Thread(target=server.run, args=([listener],), daemon=True)).start()
         try:
             yield f"http://{name}:{port}/mcp", tokens
         finally:
+            host.closed.set()  # This ends the calls that are waiting.
             server.should_exit = True
             thread.join()
 

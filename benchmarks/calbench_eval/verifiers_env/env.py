@@ -15,9 +15,8 @@ from verifiers.v1.configs.client import DEFAULT_PRIME_INFERENCE_URL
 
 from calbench_env import InputError, Scenario
 from calbench_env.settings import GameSettings
-from calbench_env.text.tools import SeatTools, ToolError, call_tool
+from calbench_env.text.tools import SeatTools, ToolError, after_waiting, call_tool
 from calbench_eval.results.folder import file_name
-from calbench_eval.run.plan import require_distinct
 from calbench_eval.tools.game import ToolGame
 from calbench_eval.verifiers_env.harness import ToolsHarness
 
@@ -60,7 +59,6 @@ class SeatsEnv(vf.Env[SeatsConfig]):
         harness = vf.load_harness(self.config.agent_harnesses()["agent"])
         if not isinstance(harness, ToolsHarness) or self.config.agent.runtime.type != "subprocess":
             raise InputError("agent: keep CalBench's harness and the subprocess runtime; the model runs no code")
-        require_distinct("seats", map(str, self.config.seats))
         for task in {(task.num_agents, task.num_slots): task for task in self.taskset.scenarios.values()}.values():
             self._table(task)
         if self.config.out:
@@ -107,7 +105,7 @@ class SeatsEnv(vf.Env[SeatsConfig]):
                 text = await to_thread(_answer, table.tools[seat], call)
                 if game.over or game.agent != seat:
                     yield True
-                    text = table.after_waiting(seat)
+                    text = after_waiting(table.tools[seat])
                 results.append(vf.ToolMessage(tool_call_id=call.id, content=text))
 
 
