@@ -77,13 +77,14 @@ class TextEnv(BaseWrapper[str, Any, Any]):
         _, reward, terminated, truncated, info = self.env.last(observe=False)
         return self.observe(self.env.agent_selection) if observe else None, reward, terminated, truncated, info
 
-    def step(self, action: str | Turn | None) -> None:
-        """Play a text reply or a list of typed actions. While the game is running, None counts as an empty reply."""
+    def step(self, action: str | Completion | Turn | None) -> None:
+        """Play a reply or a list of typed actions. None is an empty reply, and a `Completion` can be a cut-off one."""
         game = self.env.game
         if game.over or isinstance(action, (list, tuple)):
             self.env.step(action)  # type: ignore[arg-type]
-        elif action is None or isinstance(action, str):
-            self.env.step(self._conversations[game.agent].read(self.env.view(), Completion(action)))
+        elif action is None or isinstance(action, str | Completion):
+            reply = action if isinstance(action, Completion) else Completion(action)
+            self.env.step(self._conversations[game.agent].read(self.env.view(), reply))
         else:
             raise InputError(f"an action is a reply or a list of typed actions, got {brief(action)}")
 

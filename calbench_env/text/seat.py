@@ -8,12 +8,12 @@ from calbench_env.rules.game import Player
 from calbench_env.rules.player import Turn
 from calbench_env.single import BaseSeatEnv, PolicyMaker, TeammateLoader
 from calbench_env.text.env import TextEnv
-from calbench_env.text.exchanges import Chat
+from calbench_env.text.exchanges import Chat, Completion
 
 _Wrap = Callable[[Any], Player]
 
 
-class TextSeatEnv(BaseSeatEnv[str, str | Turn | None]):
+class TextSeatEnv(BaseSeatEnv[str, str | Completion | Turn | None]):
     """An observation is the seat's whole conversation, and an action is its reply. See docs/guides/fine-tuning.md."""
 
     aec: TextEnv
