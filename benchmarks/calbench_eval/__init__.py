@@ -11,10 +11,12 @@ from calbench_eval.reporting.build import report
 from calbench_eval.run.jobs import exposure, play
 from calbench_eval.run.runner import evaluate
 from calbench_eval.tools.game import ToolGame
+from calbench_eval.tools.trl_env import TrlEnv
 from calbench_eval.tournaments.run import tournament
 
 __all__ = [
     "ToolGame",
+    "TrlEnv",
     "audit",
     "benchmark",
     "compare",

@@ -1,73 +1,105 @@
 """Trains a chat model with GRPO in one seat among scripted teammates. See docs/guides/fine-tuning.md."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import click
+import torch
 from datasets import Dataset
-from trl import GRPOConfig, GRPOTrainer
-from trl.models import unwrap_model_for_generation
-from trl_shared import common_settings, freeze_lower_layers, require_unused
+from trl import GRPOTrainer
+from trl.trainer.utils import pad
+from trl_shared import GAME, GameLog, freeze_lower_layers, grpo_config, require_unused
 
 from calbench_agents import text_seat_env
 from calbench_env import Scenario, load_scenarios
 from calbench_env.settings import PROMPT_VERSIONS
+from calbench_env.text.exchanges import Completion
+from calbench_env.text.replies import without_reasoning
 
-# Evaluate with the same settings.
-GAME: dict[str, Any] = {"teammates": "imap", "labels": False, "max_sweeps": 4, "max_retries": 1}
+BREAK = 2**31 - 1  # Stands between two sequences of one game. It is no token's id, and never reaches the model.
+
+
+def as_served(reply: list[int], tokenizer: Any, end_tokens: Collection[int]) -> Completion:
+    """What a server would return for these tokens. Special ones are dropped last, since some mark reasoning."""
+    ended = reply[-1] in end_tokens
+    whole = tokenizer.decode(reply[:-1] if ended else reply)
+    text = without_reasoning(whole)
+    reasoning = None if text == whole else whole
+    for token in tokenizer.added_tokens_decoder.values():
+        if token.special:
+            text = text.replace(token.content, "")
+    return Completion(text, "stop" if ended else "length", reasoning)
 
 
 class Episode:
-    """One game as one sequence of tokens. Replies keep their sampled ids, which encoding their text could change."""
+    """One game as tokens. Each reply keeps its sampled ids, and follows the very prompt that a server would build.
+
+    That prompt often continues the sequence so far. It does not when reasoning has been dropped from the history, or
+    the chat template writes earlier turns differently from the last. Then a new sequence begins, after a `BREAK`.
+    """
 
     def __init__(self, task: Scenario, seat: int, prompt_version: str, tokenizer: Any) -> None:
         self.env = text_seat_env(scenarios=[task], seat=seat, prompt_version=prompt_version, **GAME)
         self.env.reset(seed=0)
         self.tokenizer = tokenizer
-        self.prompt = self._encode(self._render(self.env.messages()))
+        self.first_prompt = self.prompt = self._render()
         self.completion: list[int] = []
         # For each token of the completion: 1 if the model sampled it, 0 if the game wrote it.
         self.mask: list[int] = []
+        self.logprobs: list[float] = []
         self.reward = 0.0  # A whole game's rewards add up to its score.
         self.over = False
 
-    def play(self, reply: list[int]) -> None:
-        _, reward, self.over, _, _ = self.env.step(self.tokenizer.decode(reply, skip_special_tokens=True))
+    def play(self, reply: list[int], logprobs: list[float] | None, end_tokens: Collection[int]) -> None:
+        _, reward, self.over, _, _ = self.env.step(as_served(reply, self.tokenizer, end_tokens))
         self.reward += reward
-        answer = [] if self.over else self._next_prompt(reply[-1])
-        self.completion += reply + answer
-        self.mask += [1] * len(reply) + [0] * len(answer)
+        self._add(reply, 1, logprobs)
+        if not self.over:
+            so_far, self.prompt = self.prompt + reply, self._render()
+            continues = self.prompt[: len(so_far)] == so_far
+            self._add(self.prompt[len(so_far) :] if continues else [BREAK, *self.prompt], 0)
 
-    def _next_prompt(self, last_sampled: int) -> list[int]:
-        """All that the chat template writes between one reply and the next."""
-        chat = [{"role": "user", "content": "-"}, {"role": "assistant", "content": "REPLY"}, self.env.messages()[-1]]
-        ids = self._encode(self._render(chat).partition("REPLY")[2])
-        # This begins with the token that ends a reply, which the model has written unless it was cut off.
-        return ids[1:] if ids[0] == last_sampled else ids
+    def _add(self, tokens: list[int], sampled: int, logprobs: list[float] | None = None) -> None:
+        self.completion += tokens
+        self.mask += [sampled] * len(tokens)
+        self.logprobs += logprobs or [0.0] * len(tokens)
 
-    def _render(self, chat: Sequence[dict[str, str]]) -> str:
-        return str(self.tokenizer.apply_chat_template(chat, tokenize=False, add_generation_prompt=True))
-
-    def _encode(self, text: str) -> list[int]:
-        return list(self.tokenizer.encode(text, add_special_tokens=False))
+    def _render(self) -> list[int]:
+        return list(self.tokenizer.apply_chat_template(self.env.messages(), add_generation_prompt=True)["input_ids"])
 
 
-def sample_replies(trainer: Any, episodes: Sequence[Episode]) -> list[list[int]]:
-    """Sample the next reply of every game in one batch."""
-    contexts = {"input_ids": [each.prompt + each.completion for each in episodes]}
-    batch = trainer.processing_class.pad(contexts, padding_side="left", return_tensors="pt").to(trainer.model.device)
-    with unwrap_model_for_generation(
-        trainer.model_wrapped, trainer.accelerator, generation_kwargs=trainer.generation_kwargs
-    ) as model:
-        output = model.generate(**batch, generation_config=trainer.generation_config)
-    replies = []
-    for row in output[:, batch["input_ids"].shape[1] :].tolist():
-        ends = (index + 1 for index, token in enumerate(row) if token in trainer.eos_token_ids)
-        replies.append(row[: next(ends, len(row))])  # What follows the end is padding.
-    return replies
+class ChatTrainer(GRPOTrainer):
+    """TRL has one row for a game. This gives the model each sequence of that row apart from the others."""
+
+    def _get_per_token_logps_and_entropies(
+        self, model: Any, input_ids: Any, attention_mask: Any, logits_to_keep: int, *args: Any, **kwargs: Any
+    ) -> Any:
+        real = attention_mask.bool() & (input_ids != BREAK)
+        sequences = []
+        for row, kept in zip(input_ids, real, strict=True):
+            lengths = (row == BREAK).cumsum(0)[kept].bincount()
+            sequences += row[kept].split(lengths.tolist())
+        multiple: Any = self.pad_to_multiple_of
+        ids = pad(sequences, pad_to_multiple_of=multiple)
+        mask = pad([torch.ones_like(each) for each in sequences], pad_to_multiple_of=multiple)
+        logps, entropies, router_loss = super()._get_per_token_logps_and_entropies(
+            model, ids, mask, ids.size(1) - 1, *args, **kwargs
+        )
+
+        def in_rows(values: torch.Tensor) -> torch.Tensor:
+            by_token = torch.nn.functional.pad(values, (1, 0))[mask.bool()]  # Nothing predicts a first token.
+            return values.new_zeros(real.shape).masked_scatter(real, by_token)[:, -logits_to_keep:]
+
+        return in_rows(logps), None if entropies is None else in_rows(entropies), router_loss
+
+
+def anyone_plays(trainer: Any, playing: Sequence[Episode]) -> bool:
+    """Processes may share a vLLM engine, so each goes on asking it, if only for nothing, until all have finished."""
+    count = torch.tensor([len(playing)], device=trainer.accelerator.device)
+    return bool(trainer.accelerator.gather(count).sum() if trainer.use_vllm else count)
 
 
 @dataclass
@@ -76,30 +108,27 @@ class Rollout:
 
     tasks: Sequence[Scenario]
     prompt_version: str
-    out: Path
+    log: GameLog
 
-    def __call__(self, prompts: list[str], trainer: Any) -> dict[str, Any]:
-        episodes = [
+    def __call__(self, prompts: list[Any], trainer: Any) -> dict[str, Any]:
+        playing = episodes = [
             Episode(self.tasks[task], seat, self.prompt_version, trainer.processing_class)
-            for task, seat in map(json.loads, prompts)
+            for task, seat in (json.loads(prompt[0]["content"]) for prompt in prompts)
         ]
-        while playing := [each for each in episodes if not each.over]:
-            for episode, reply in zip(playing, sample_replies(trainer, playing), strict=True):
-                episode.play(reply)
-        for game, episode in enumerate(episodes):
-            self._save(episode, f"{trainer.state.global_step + 1:05}-{trainer.accelerator.process_index}-{game}.jsonl")
+        while anyone_plays(trainer, playing):
+            replies, logprobs, _ = trainer._generate_single_turn([each.prompt for each in playing], None, 1)
+            for episode, reply, own in zip(playing, replies, logprobs or [None] * len(replies), strict=True):
+                episode.play(list(reply), own, trainer.eos_token_ids)
+            playing = [each for each in playing if not each.over]
+        for episode in episodes:
+            self.log.save(episode.env.save_trace, episode.reward, sampled_tokens=sum(episode.mask))
         return {
-            "prompt_ids": [each.prompt for each in episodes],
+            "prompt_ids": [each.first_prompt for each in episodes],
             "completion_ids": [each.completion for each in episodes],
             "env_mask": [each.mask for each in episodes],
-            "logprobs": None,  # Only needed when another engine, such as vLLM, has sampled the replies.
+            "logprobs": [each.logprobs for each in episodes] if trainer.use_vllm else None,
             "score": [each.reward for each in episodes],
         }
-
-    def _save(self, episode: Episode, name: str) -> None:
-        episode.env.save_trace(self.out / "traces" / name, "learner")
-        with (self.out / "rewards.jsonl").open("a", encoding="utf-8") as log:
-            print(json.dumps({"trace": name, "reward": episode.reward, "sampled_tokens": sum(episode.mask)}), file=log)
 
 
 def game_score(score: list[float | None], **_: Any) -> list[float | None]:
@@ -111,26 +140,16 @@ def make_trainer(
     tasks: Sequence[Scenario], model: str, out: Path, tiny: bool, steps: int | None = None, prompt_version: str = "2"
 ) -> GRPOTrainer:
     require_unused(out)
-    config = GRPOConfig(
-        output_dir=str(out),
-        max_steps=steps or (10 if tiny else 200),
-        num_generations=4 if tiny else 8,
-        per_device_train_batch_size=1 if tiny else 4,
-        gradient_accumulation_steps=4 if tiny else 8,
-        max_completion_length=80 if tiny else 512,  # For one reply.
-        learning_rate=1e-5 if tiny else 2e-6,
-        logging_steps=1,
-        save_steps=50,
-        **common_settings(),
-    )
     seats = [json.dumps([index, seat]) for index, task in enumerate(tasks) for seat in task.attendees]
-    (out / "traces").mkdir(parents=True, exist_ok=True)
-    trainer = GRPOTrainer(
+    log = GameLog(out)
+    trainer = ChatTrainer(
         model,
         reward_funcs=game_score,
-        args=config,
-        train_dataset=Dataset.from_dict({"prompt": seats}),
-        rollout_func=Rollout(tasks, prompt_version, out),
+        args=grpo_config(out, tiny, steps, max_completion_length=80 if tiny else 512),  # For one reply.
+        # Only if the prompts are chats does TRL stop a reply at the token with which the chat template ends a turn.
+        train_dataset=Dataset.from_dict({"prompt": [[{"role": "user", "content": seat}] for seat in seats]}),
+        rollout_func=Rollout(tasks, prompt_version, log),
+        callbacks=[log],
     )
     if tiny:
         freeze_lower_layers(trainer.model)

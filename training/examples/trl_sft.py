@@ -1,6 +1,7 @@
 """Fine-tunes a chat model on the output of `calbench export`. See docs/guides/fine-tuning.md."""
 
 from pathlib import Path
+from typing import Any
 
 import click
 import torch
@@ -9,7 +10,9 @@ from trl import SFTConfig, SFTTrainer
 from trl_shared import SMALL_MODEL, common_settings, freeze_lower_layers, require_unused
 
 
-def make_trainer(chats: Path, model: str, out: Path, tiny: bool, steps: int | None = None) -> SFTTrainer:
+def make_trainer(
+    chats: Path, model: str, out: Path, tiny: bool, steps: int | None = None, tokenizer: Any = None
+) -> SFTTrainer:
     require_unused(out)
     config = SFTConfig(
         output_dir=str(out),
@@ -24,7 +27,7 @@ def make_trainer(chats: Path, model: str, out: Path, tiny: bool, steps: int | No
         save_steps=50 if tiny else 500,
         **common_settings(),
     )
-    trainer = SFTTrainer(model, config, train_dataset=Dataset.from_json(str(chats)))
+    trainer = SFTTrainer(model, config, train_dataset=Dataset.from_json(str(chats)), processing_class=tokenizer)
     if tiny:
         freeze_lower_layers(trainer.model)
     return trainer
