@@ -7,7 +7,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from calbench_env.words.marks import mark
-from calbench_env.words.stances import ADVERBS, AGENTS, EXCEPT, NO_CUE, SLOTS, Stance
+from calbench_env.words.stances import ADVERBS, AGENTS, EARLIER, EXCEPT, NO_CUE, SLOTS, Stance
 from calbench_env.words.tokens import Rewrites, Sentence, words
 
 _THEY = "they|them|their|theirs|themselves|he|him|his|himself|she|her|herself|who"
@@ -43,14 +43,21 @@ _CONNECTIVE = words(
 )
 _PREDICATE = r"(?:is|are|works?|suits?|would|will|should|looks?|costs?)\b(?:(?! but | and )[^,;])*"
 _NOT_EMBEDDING = "(?<!what)(?<!know)(?<!see)(?<!sure)(?<!check)(?<!wonder)(?<!ing)(?<!tell me)"
+_BEATS = r"(?:NONE|nothing else|no other slot) (?:is|works|would be) (?:cheaper|better|easier)(?: for \w+)? than"
+_NO_PRONOUN = "(?<!they )(?<!those )(?<!these )(?<!them )"
 # Rewrites that move connectives and clauses to where the splitter expects them.
 _REORDER = Rewrites(
+    (rf"\b{_BEATS} ({SLOTS})", r"\1 is best"),
+    (rf"\b(lets (?!not|wait|see)(?:\w+ ){{1,4}}and) (?=(?:take|pick|use|book|go with|go for) {SLOTS})", r"\1 lets "),
     (rf"\b(ALL|ANY|NONE|{SLOTS}) (?:, )?(?:{_EXCEPT}) ({SLOTS}) (?:, )?({_PREDICATE})", r"\1 \3 except \2 "),
     (rf"\b((?:ALL|ANY|NONE|^{SLOTS}) (?:[a-z]+ ){{0,4}}(?:, )?)but (?={SLOTS}$)", r"\1except "),
     (rf"^((?:{_EXCEPT}) {SLOTS}) (?=(?:i|they|those|ALL|ANY|REST) )", r"\1 , "),
     (rf"({SLOTS} (?:yes|no|free|busy)) (?={SLOTS} (?:yes|no|free|busy)\b)", r"\1 , "),
     (r"(?<=[a-z\d]) (?:, )?(at (?:a )?(?:cost of )?C\d+)", r" , it costs \1"),
-    (rf"(\b(?:am|is|are) (?:[a-z]+ ){{1,2}})(?:, )?(?=(?:{_EXCEPT}) (?:at |in |on )?{SLOTS})", r"\1ALL "),
+    (
+        rf"({_NO_PRONOUN}\b(?:am|is|are) (?:[a-z]+ ){{1,2}})(?:, )?(?=(?:{_EXCEPT}) (?:at |in |on )?{SLOTS})",
+        lambda found: found[0] if EARLIER.search(found.string) else f"{found[1]}ALL ",
+    ),
     (rf"^((?:{_EXCEPT}) {SLOTS} .*\bi am (?:[a-z]+ )?(?:open|free|available|booked|busy))$", r"\1 ALL"),
     (r"(?<=, )which(?= (?:is|are|i|would|costs?|works?) )", "since which it"),
     (rf"(?<=\d) (?=(?:not|nor) (?:at |in |on )?{SLOTS})", " , "),

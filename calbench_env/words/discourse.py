@@ -47,6 +47,9 @@ _ABOUT_ELSE = words(rf"X\d*|{_OTHER_TIME}|most|some|much|many|few|privately?|ALL
 _NOT_THAT = words(f"(?:is|do|lets|just|please|rather) not (?:(?:pick|choose|use|book|do|go with|at|in) )?{SLOTS}")
 _ONLY = words("(?<!not )only(?! just| if)|just not")
 _OTHER_SPEAKER = re.compile(rf"(?:{AGENTS}|they|he|she) |(?:.* )?you (?:\w+ )?(?:\w+ed|said|prefer|want|like)\b")
+_LOOKS_BACK = words("still|same|before|earlier|previous|usual|last|those|these|they|them")
+_TAKES_BACK = re.compile("(?:actually )?(?:scratch|forget|ignore) that")
+_WITHDRAWS = re.compile(f"(?:lets |please |(?:i|we) (?:will|can) )?(?:forget|scratch|drop|skip)(?: about)? {SLOTS}")
 _STATED: tuple[Act, ...] = ("available", "holds", "cost", "score", "propose", "confirm")
 _NOTHING = Clause("")
 
@@ -55,7 +58,7 @@ def read_message(text: str, sender: int, num_agents: int, num_slots: int, topic:
     lines = [_FOREIGN.sub("", line) for line in lines_of(_THOUSANDS.sub(lambda found: found[0].replace(",", ""), text))]
     clauses = list(clauses_of(plain_sentences(lines, topic, num_slots), sender, num_agents, num_slots))
     sentences = [list(group) for _, group in groupby(clauses, lambda clause: clause.sentence)]
-    reading = _Reading(sender, num_slots, topic)
+    reading = _Reading(sender, num_slots, topic, " . ".join(lines))
     reading.read([clause for each in sentences for clause in _with_stances(each)])
 
     mentioned = [slot for clause in clauses for slot in clause.slots or ()]
@@ -126,10 +129,12 @@ def _opening(clauses: Sequence[Clause]) -> tuple[Stance, str | None]:
 class _Reading:
     """A message's claims so far, and what its next clause may refer to. A later claim replaces one of the same kind."""
 
-    def __init__(self, sender: int, num_slots: int, topic: Topic) -> None:
+    def __init__(self, sender: int, num_slots: int, topic: Topic, text: str) -> None:
         self._sender, self._replying, self._all = sender, topic.asked, tuple(range(num_slots))
         self._offer = topic.listed if topic.asked and topic.listed else self._all
         self._own_offer = topic.own
+        self._amends, self._looks_back = bool(cues.EARLIER.search(text)), bool(_LOOKS_BACK.search(text))
+        self._accepted: set[int] = set()  # The slots to which the latest yes was said by name.
         self._claims: dict[tuple[Act, int, int], int] = {}  # By act, subject and slot.
         self._others: dict[Statement, None] = {}
         self._vague: dict[int, str] = {}
@@ -155,17 +160,22 @@ class _Reading:
             self._take(clause, following)
         named = self.named([self._sender])
         if self._only and self._replying and named != set(self._offer):
-            self.add(self._only, [self._sender], self._rest(named) if named else self._offer)
+            rest = self._rest(named) if named else self._offer
+            of_list = self._amends or (self._beyond_offer(rest) and (self._looks_back or self._accepted))
+            if not (self._only.value and of_list):  # "Except 5" is then no yes to the other slots.
+                self.add(self._only, [self._sender], rest)
 
     def _take(self, clause: Clause, following: Clause) -> None:
         awaited, self._awaited = self._awaited, False
         self._follow_subject(clause)
         if awaited:
             self._record(clause, clause.stance, self._focus)
-        elif (slots := self._quantified(clause) if clause.slots is None else clause.slots) is None:
+        elif (slots := self._quantified(clause, following) if clause.slots is None else clause.slots) is None:
             self._take_slotless(clause, following)
         else:
-            if not re.fullmatch(f"not {SLOTS}", clause.text):
+            if clause.after == "excepts" and self._head is None and set(slots) < set(self._focus) <= self._accepted:
+                self._focus = tuple(slot for slot in self._focus if slot not in slots)  # "Apart from 5, they cost 1."
+            elif not re.fullmatch(f"not {SLOTS}", clause.text):
                 self._several = (*self._several, *slots) if self._focus_sentence == clause.sentence else slots
                 self._focus, self._focus_sentence = slots, clause.sentence
             if clause.after != "aside":
@@ -184,7 +194,7 @@ class _Reading:
         if clause.subjects is not None:
             self._subjects, self._has_subject = clause.subjects, True
 
-    def _quantified(self, clause: Clause) -> tuple[int, ...] | None:
+    def _quantified(self, clause: Clause, following: Clause) -> tuple[int, ...] | None:
         """Return the slots that "every slot" or "the rest" means, if the clause is clearly about them."""
         stance, allowed = clause.stance, (2 * self._replying if clause.stance else 0) + bool(clause.vague)
         allowed += 2 * bool(re.search("avoid (?:the )?REST|REST (?:would )?cost", clause.text))
@@ -192,11 +202,19 @@ class _Reading:
             return None
         if stance and not stance.is_answer and stance.act != "cost":
             return None
+        # "The rest" and "all but 5" may be of a list that the sender gave, now or earlier.
+        singled_out = set((following.slots or ()) if following.after == "excepts" else self._focus)
+        of_list = _LOOKS_BACK.search(clause.text) or cues.EARLIER.search(clause.text)
+        unsure = (stance.value or not stance.is_answer) and (of_list or set() < singled_out < self._accepted)
         if "REST" in clause.text:
-            return self._rest(self.named(self._subjects))
+            rest = self._rest(self.named(self._subjects))
+            return None if (unsure and self._beyond_offer(rest)) or (self._amends and stance.value) else rest
         # "Nothing stops me" and "apart from the second, I am free" speak only of the offer.
         of_offer = ("NONE" in clause.text and stance.value) or set() < set(self._excepted) < set(self._offer)
-        return self._offer if of_offer else self._all
+        return self._offer if of_offer else None if unsure else self._all
+
+    def _beyond_offer(self, slots: tuple[int, ...]) -> bool:
+        return self._offer == self._all or not set(slots) <= set(self._offer)
 
     def _rest(self, named: set[int]) -> tuple[int, ...]:
         """Return the slots not yet named: those of the offer, unless the message has covered or left it."""
@@ -211,7 +229,7 @@ class _Reading:
         has_own = described and clause.opens and (following.stance or not previous.stance)  # As in "3: blocked".
         if clause.after == "excepts" and (not clause.stance or previous.stance):
             self._except(clause, slots)
-        elif self._replying and _rules_out(clause):
+        elif (self._replying and _rules_out(clause)) or (self._own_offer and _WITHDRAWS.fullmatch(clause.text)):
             self._retract("available", self._subjects, slots)
             self._record(clause, Stance("guess", False), slots)
         elif clause.stance or clause.vague:
@@ -229,19 +247,22 @@ class _Reading:
         elif self._replying and (clause.slots or following.text):  # In a reply, bare slots are a yes.
             answer = previous.stance if previous.stance.is_answer and not previous.slots else NO_CUE
             stance = gist(clause.text) or answer
-            if stance or count_unknown_words(clause.text) <= 3:
+            if stance or (count_unknown_words(clause.text) <= 3 and not (self._amends and clause.after == "turns")):
                 self._record(clause, Stance("guess", stance.value if stance else True), slots)
 
     def _take_slotless(self, clause: Clause, following: Clause) -> None:
         stance, previous = clause.stance, self._previous
         if clause.subjects and not (stance or clause.opens) and self._inherit(clause, self._last.slots or ()):
             return  # As in "but not for me".
+        if _TAKES_BACK.fullmatch(clause.text):
+            for act in ("guess", *_STATED):
+                self._retract(act, self._subjects, self._last.slots or ())
         heads_list = following.sentence != clause.sentence and following.listed and not clause.listed
         heads_next = (clause.opens or clause.listed) and (following.slots, following.subjects) != (None, None)
         # As in "apart from 3, those are fine" and "skip 3 and I am happy".
         of_rest = self._excepted or "otherwise" in clause.text or (previous.stance == Stance("guess") and stance.value)
         of_rest = of_rest and not re.search(r"\b(?:it|that|then|there)\b", clause.text)
-        if stance.act == "confirm" and len(self._own_offer) == 1:  # As in "great, let's go with that".
+        if (stance.act == "confirm" or "that one" in clause.text) and len(self._own_offer) == 1:  # "Let's do that."
             self._focus = self._focus or self._own_offer
         plural = cues.OF_THOSE.search(clause.text) or (len(self._focus) == 1 and _THOSE.search(clause.text))
         if stance.act in ("ask", "propose") and plural and self._several:
@@ -305,7 +326,7 @@ class _Reading:
             if self._replying:  # As in "all good, apart from 3". A general claim that follows overrides this.
                 self._only = Stance("guess", not rule.is_answer or rule.value)
                 self.add(Stance("guess", not self._only.value), self._subjects, slots)
-        elif rule.is_answer:
+        elif rule.is_answer and (rule.value or not set(slots).isdisjoint(self._previous.slots)):
             opposite = Stance(rule.act, not rule.value, not rule.negated)
             self._record(clause, clause.stance or opposite if clause.after == "excepts" else opposite, slots)
         else:
@@ -316,6 +337,8 @@ class _Reading:
         self._last = clause._replace(stance=stance or VOID, subjects=self._subjects, slots=slots)
         if stance.is_answer and clause.slots and self._subjects == (self._sender,) and _ONLY.search(clause.text):
             self._only = Stance("guess", not stance.value)
+        if stance.is_answer and stance.value and clause.slots and not set(slots) <= self._accepted:
+            self._accepted = set(slots)
         reported = not clause.asks and (_OTHER_SPEAKER.match(clause.text) or cues.REPORTED.search(clause.text))
         own = stance.act in ("propose", "confirm") and not reported
         # Said of the sender's own offer, "those are too expensive" judges the answers that it got.

@@ -13,7 +13,7 @@ from calbench_env.words import values as lists
 from calbench_env.words.clauses import Clause, clauses_of
 from calbench_env.words.reader import Topic, read_text
 from calbench_env.words.rewrites import plain_sentences
-from calbench_env.words.stances import STALLING, stance_of
+from calbench_env.words.stances import EARLIER, EXCEPT, STALLING, stance_of
 from calbench_env.words.tokens import Rewrites, Sentence, lines_of, sentences_of, words
 from calbench_env.words.values import FREE_TALK, GRADES, GRAMMAR, SHORT, VALUES, asks_listener, unknown_words
 
@@ -41,14 +41,15 @@ _NTH = "(?:first|second|third|fourth|fifth)"
 _PICK = re.compile(
     rf"(?<!my )(?<!\ba )\b(?:(?<=the ){_NTH}|{_NTH}(?! , [a-z])|former|latter|middle|"
     r"(?<!one )last|(?<!is )final(?! decision)|(?:earli|lat)e(?:r|st)(?= one| 2)|"
-    r"(?<=the )(?:others?|rest)(?= (?:[2-5]|one|ones|are|is|do|work|cost|would|all|not|:))|(?<=not the )others?|"
+    r"(?<=the )(?:others?|rest)(?= (?:[2-5]|one|ones|are|is|do|still|work|cost|would|all|not|:))|(?<=not the )others?|"
     r"(?:all|those|these|the)(?= [2-5] (?!-|to)))\b(?: [2-5]\b)?+(?: (?:time )?slots?\b(?! \d))?+"
     r"(?! (?:half|round|time|week|meeting|message|resort|agents?|of (?:my|all|you)|slots? \d)\b)"
 )
 _AS_BEFORE = "(?:as|like) (?:before|last (?:time|round)|i (?:said|told))|still (?:stands?|holds?|appl)"
 _SAME = re.compile(rf"\b(?:same(?! day)|unchanged|(?:no|nothing|not)(?: \w+)? changed?s?|ditto|{_AS_BEFORE})")
+_AMENDS = words(f"{EXCEPT}|but|though|otherwise|without|plus|less|drop|the rest|others|else")
 _EARLIER_ROUND = re.compile(r"round|calendar|availab|schedule|last (?:time|meeting)|change", re.IGNORECASE)
-_AMONG = re.compile("(?:out )?of th[eo]se", re.IGNORECASE)
+_AMONG = re.compile(rf"(?:out )?of th[eo]se|(?:{EXCEPT}) [\w ]+, th[eo]se", re.IGNORECASE)
 _VERDICT = re.compile("(?:those|these|they|both|that|it)(?: slots?| ones?)? (?:is|are|would|costs?) ")
 _STRAYS = 12  # So many stray words in a row, over several messages, are a list if half of them are repeats.
 
@@ -59,12 +60,15 @@ _STATE = words(
     r"accept|no moves?|nothing|can (?:not|do|make|attend|meet)|no go|off limits"
 )
 _FREE_OR_NOT = "(?:free|open|empty|busy|booked|blocked|taken|full)"
-_ANY_SLOT = r"(?:ALL|ANY|NONE)(?! (?:you|that|we|then|there|to|\w+ful)\b)|(?:free|busy|booked) elsewhere"
-_ALL_DAY = rf"(?:whole|entire) day|no \w+ slots|otherwise {_FREE_OR_NOT}|{_FREE_OR_NOT} otherwise"
+_NOT_OF_SLOTS = r"you|that|we|then|there|to|\w+ful|i (?:said|gave|listed|mentioned)"
+_ANY_SLOT = rf"(?:ALL|ANY|NONE)(?! (?:{_NOT_OF_SLOTS})\b)|(?:free|busy|booked) elsewhere"
+_ALL_DAY = rf"(?:whole|entire) day|no \w+ slots|otherwise (?:i am )?(?:still )?{_FREE_OR_NOT}|{_FREE_OR_NOT} otherwise"
 _WHOLLY = f"(?:completely|totally|fully|entirely|wide) {_FREE_OR_NOT}|booked solid"
 _EVERY_SLOT = words(f"{_ANY_SLOT}|{_ALL_DAY}|(?:i am|calendar is|schedule is) (?:{_WHOLLY})")
-_REST = words("REST(?! of (?:you|us|the [gt]))|(?:any|every)(?:thing|where) else|the others(?= are)|avoid the others")
-_NO_OTHERS = words("no(?:thing|where) else|no other slots?|the others do|REST (?:is|are|has|have|holds?|would|do)")
+_THE_OTHERS = "the others(?= are| (?:still )?work)|avoid the others"
+_REST = words(f"REST(?! of (?:you|us|the [gt]))|(?:any|every)(?:thing|where) else|{_THE_OTHERS}")
+_AS_THE_REST = "REST (?:is|are|has|have|holds?|would|do)|so (?:is|are) (?:the )?REST"
+_NO_OTHERS = words(f"no(?:thing|where) else|no other slots?|the others do|{_AS_THE_REST}")
 _ONLY = re.compile(
     r"(?<!not )(?<!if )\b(?:only|solely|exclusively|sole)"
     r"(?: (?:be|really|have|do|make|attend|meet|offer|manage|at|in|for|on|the|is|are|X|one)){0,4} "
@@ -73,7 +77,7 @@ _ONLY = re.compile(
 )
 _PART_OF_DAY = re.compile(r"(?<!good )\b(?:(morning|early slot)|afternoon|late slot)s?\b")
 _SUGGESTS = r"propos\w+|suggest\w*|recommend|put forward|float|counter|(?:how|what) about"
-_LETS = "lets|let us|shall we|why not|vote|we (?:could|should|might|can)|let me try|like to meet"
+_LETS = "lets|let us|shall we|why not|vote|we (?:could|should|might|can)|let me (?:also )?(?:try|check)|like to meet"
 _NEXT_OFFER = "(?:^X|more|another) (?:options?|try)(?= S)|same question|your (?:costs?|answers?) (?:for|on)"
 _INVITES = "let me know|tell me|please (?:confirm|check|consider|share|send)|wondering|whether"
 _PROPOSES = words(f"{_SUGGESTS}|{_LETS}|{_INVITES}|{_NEXT_OFFER}|(?:maybe|perhaps) (?:we|try)|alternative")
@@ -89,6 +93,12 @@ _I_NEED = "i (?:am )?(?:only |just |still )?(?:need|waiting for) (?:the costs?|y
 # Here the sender only frames what follows.
 _TO_ME = "(?:told|tells?|let|informed|to|send|give) me"
 _FRAME = words(rf"{_TO_ME}|my (?:\w+ )?(?:proposal|suggestion|vote)|{_I_THINK}|{_I_NEED}")
+_ME = "(?:to )?(?:just |only )?me(?: only| alone| directly| privately)?"
+_REPLY = f"(?:please |just )*(?:tell|let|send|give|message|reply|say)(?: {_ME})?(?: know| with)?"
+_HOW_MUCH = r"(?:what|how much) (?:it|they|each|the others|the REST)(?: would)? costs?(?: to (?:clear|move|free))?"
+_WHICH = r"(?:which(?: of th\w+| ones?)?|(?:if|whether) (?:it|they)) (?:is|are) \w+|the costs?"
+# A whole clause that only says how to answer, as in "tell just me which are free".
+_HOW_TO_ANSWER = re.compile(f"(?:{_REPLY} (?:{_WHICH}|{_HOW_MUCH})|(?:or )?{_HOW_MUCH})(?: or {_HOW_MUCH})?")
 _REFERS_BACK = words("it|that|this|both|either|they|those|these|them|which|where|then|there|all|^(?:works|free|busy)")
 
 Leaks = dict[tuple[int, int], bool]
@@ -178,7 +188,8 @@ def _say(talk: _Talk, message: Message, sizes: _Sizes) -> tuple[_Talk, Leaks]:
         found = read_text(message.text, sender, *sizes, Topic(listed=own_offer, own=own_offer))
         leaks = leaks | {(sender, said.slot): True for said in found.statements if isinstance(said, Confirm)}
     typed = {slot for said in message.statements if type(said) is not Propose for slot in slots_of(said)}
-    named, same = typed | contents.named, _SAME.search("\n".join(contents.lines))
+    named, text = typed | contents.named, "\n".join(contents.lines)
+    same, amends = _SAME.search(text), bool(EARLIER.search(text) and _AMENDS.search(text))
 
     # A reply answers for the whole table, unless it is clear which slots it means.
     meant = table.intersection(slot for _, slot in leaks) - contents.named
@@ -187,7 +198,7 @@ def _say(talk: _Talk, message: Message, sizes: _Sizes) -> tuple[_Talk, Leaks]:
         unclear = len(meant) < max(contents.picks, contents.values)
     else:
         needs = _Reply.REFERS if named & table else talk.needs
-        unclear = not meant and (contents.reply >= needs or bool(same and not named))
+        unclear = not meant and (contents.reply >= needs or amends or bool(same and not named))
     answered = table if unclear else {slot for slot in meant if (sender, slot) in leaks}
     own = {slot for (subject, slot), is_told in leaks.items() if is_told and subject == sender}
     told = talk.told | typed | answered | own
@@ -207,7 +218,8 @@ def _say(talk: _Talk, message: Message, sizes: _Sizes) -> tuple[_Talk, Leaks]:
     if values and message.text:
         guessed = frozenset([slot for slot in (*range(start, sizes[1]), *range(start)) if slot not in told][:values])
 
-    looks_back = bool(same and not named and (not answered or _EARLIER_ROUND.search(message.text))) or talk.looks_back
+    repeats = bool(same and not named and (not answered or _EARLIER_ROUND.search(message.text)))
+    looks_back = repeats or amends or talk.looks_back
     after = _Talk(talk.table, talk.needs, unanswered, told, values, start, guessed, (*strays[-_STRAYS:],), looks_back)
     if not table.issuperset(offered := _offered(message, leaks)):
         after = after._replace(table=offered, needs=_Reply.JUDGES, unanswered=len(offered))
@@ -258,7 +270,7 @@ def _leaks_of(lines: tuple[str, ...], table: tuple[int, ...], sender: int, sizes
 def _charged(sentences: Iterable[Sentence], sender: int, sizes: _Sizes, table: Sequence[int] = ()) -> list[Clause]:
     """Return the clauses, each with all the slots that it may speak of, their subjects, and whether it only offers."""
     found, everything, half = [Clause("")], range(sizes[1]), sizes[1] // 2
-    for clause in clauses_of(sentences, sender, *sizes):
+    for clause, following in pairwise([*clauses_of(sentences, sender, *sizes), Clause("")]):
         previous = found[-1]
         # The items of a list go on from its heading.
         is_item = re.match(r"S\d", clause.text) and (previous.opens or (previous.listed and clause.listed))
@@ -266,7 +278,7 @@ def _charged(sentences: Iterable[Sentence], sender: int, sizes: _Sizes, table: S
         text = f"{previous.text} {clause.text}" if clause.after == "opens" and not previous.slots else clause.text
         offers, states = _is_offer(clause, text, previous.offers), _STATE.search(text)
         slots: Sequence[int] = (*(clause.slots or ()), *clause.doubtful)
-        if offers:
+        if offers or (clause.after == "excepts" and _of_a_list(clause, found, following) and not _ONLY.search(text)):
             pass
         elif _ONLY.search(text) or (slots and clause.after == "excepts"):
             scope = previous.slots if clause.after == "excepts" and previous.slots else table
@@ -283,9 +295,21 @@ def _charged(sentences: Iterable[Sentence], sender: int, sizes: _Sizes, table: S
     return found[1:]
 
 
+def _of_a_list(exception: Clause, before: Sequence[Clause], following: Clause) -> bool:
+    """Whether an exception is from slots that are paid for anyway: those that the message names, or looks back to."""
+    beside = [each for each in (before[-1], following) if each.sentence == exception.sentence] or [before[-1]]
+    widens = re.search(r"\ball (?!of|the)|wide open", beside[0].text) or _EVERY_SLOT.search(exception.text)
+    amends = EARLIER.search(beside[0].text) and not (widens or _REST.search(exception.text))
+    listed = any(set(exception.slots or ()) < set(each.slots or ()) for each in before)
+    of_named = all(each.slots or (listed and re.match("they|th[eo]se", each.text)) for each in beside)
+    return bool(amends or (of_named and re.fullmatch(r"S\d+(?: this time| now)?", exception.text)))
+
+
 def _is_offer(clause: Clause, text: str, before: bool) -> bool:
     """Whether the clause surely only proposes or asks. One with no sign of its own goes on from the one before."""
     states, asks = _STATE.search(text), clause.asks and _ASKS.match(clause.text)
+    if _HOW_TO_ANSWER.fullmatch(clause.text) and not clause.opens:
+        return True
     if (_SELF.search(_FRAME.sub("", text)) and (states or not asks)) or _TELLS.search(text):
         return False
     if re.search(r"(?:^|know |see |me |ing )(?:if|unless)\b|^(?:just )?say (?:if|whether)", clause.text):
@@ -306,7 +330,7 @@ def _comments(clause: Clause) -> bool:
     text = _FRAME.sub("", clause.text)
     refers = clause.after == "opens" or _REFERS_BACK.search(text) or _SELF.search(text)
     judges = _STATE.search(text) and not re.search(r"\byour?\b|\bhope", text)
-    return bool((refers and judges) or re.match(r"(?:yes|no|nope)(?:$| can)", text))
+    return bool((refers and judges) or re.match(r"(?:yes|no|nope)(?:$| can)|.*\b(?:is|are|do|does) for me$", text))
 
 
 def _reply(clauses: Sequence[Clause], names: set[str]) -> _Reply:

@@ -23,7 +23,13 @@ _PRICE_EACH = r"(?:(?:cost (?:of )?)(?:just |only )?(\d+)|(?:just |only )?(\d+)(
 _CLAUSE_ENDS = r"(?=$|\n| [.!,;]| but)"
 _ALL_OF_THEM = r"(?:(?:all )?th[eo]se \d+(?: slots)?|all [2-9](?: of th\w+)?|(?:all|both|each) of them)"
 _PLURAL_VERB = r"(?:are|work|cost|would|will|look|seem|sound|suit|do|have)s?\b"
+_ITEM = r"(?:slots? )?\d+(?: (?:-|to|through) \d+)?"
+_LIST = rf"{_ITEM}(?: {JOIN} {_ITEM})*"
+_FAILING = "(?:failing that|otherwise|if not|alternatively) (?:, )?"
+_AN_OPTION = "(?:is|are|would be) (?:also )?(?:an? |another )?(?:options?|possibility|fallback)(?: too| as well)?"
 _PLAINER = Rewrites(
+    # A fallback goes on with the question before it.
+    (rf"(?<=\? )(?:{_FAILING}|(?={_LIST} {_AN_OPTION}))({_LIST})(?: {_AN_OPTION})?(?=$|\n| [.!])", r"i suggest \1"),
     # Ranked lists.
     (r"(?<=\d) (?:(?:> )+|(?:, )?then (?=(?:slot )?\d+(?:$|\n| \.|(?: ,)?(?: and)? then)))(?=(?:slot )?\d)", " , "),
     (rf"(?<=[a-z]) (?:[,(] )?{_RANKED}(?: [,)])?(?= :| are)", ""),
@@ -49,8 +55,6 @@ _AMOUNT = re.compile(r"(?:[a-z ]+\( )?(\d+)(?: each| points?| \([a-z ]*\)| \))?"
 _BLOCKED = words("blocked|immovable|unavailable|impossible|infeasible|inf|infinite|infinity")
 _SLOT_NUMBER = re.compile(r"(?<!agent )\b\d")
 
-_ITEM = r"(?:slots? )?\d+(?: (?:-|to|through) \d+)?"
-_LIST = rf"{_ITEM}(?: {JOIN} {_ITEM})*"
 _START = r"(?:^|(?<=[,;|/:] )|(?<=-- ))"
 _END = r"(?:$| [.;|/)]| \( [a-z]| (?:--|-|and|but) (?!slots? \d)[a-z]| , (?:(?!slots? \d)[a-z]|\d+ (?:cost|:)))"
 _UNIT = r"(?: (?:points?|pts?|units?|each|apiece|per slot|slots?|errands?|options?|ones|to move|to clear|for me))*"

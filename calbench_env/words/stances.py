@@ -105,6 +105,15 @@ UNASSERTED = words(f"{_NOT_YET}|not that|{_RETRACTS}|{_NOT_ALL}|{_ONLY_SOME}")
 GROUP = words("(?:for|suits?) (?:everyone|everybody|(?:all|both) of us|us all|us both|the (?:whole )?(?:group|team))")
 PAST = words("was|were|had|worked|did")
 REPORTED = words("said|says|told|tells|mentioned|confirmed|reported|heard|according")
+# What the sender said before. An exception from it is no exception from the whole calendar.
+EARLIER = words(
+    r"same (?:as (?:before|last|earlier|previously|(?:in )?round)|(?:slots|list|availability|answer)(?! as you))|"
+    r"unchanged|no changes?|(?:nothing|NONE|not)(?: \w+)? changed|(?<!\d )still (?:stands|applies|holds(?! \w))|"
+    "my (?:earlier|previous|last|usual) (?:list|answer|slots|options|availability|message)|"
+    "(?:slots|ones|list|what|everything|ALL|ANY) (?:(?:that )?i (?:gave|said|told|listed|sent|mentioned|shared)|"
+    "from (?:before|earlier|last))|(?:(?<![a-z] )|(?<=otherwise )|(?<=is )|(?<=are ))"
+    rf"(?:as|like) (?:before|last time|last round)(?=$| \.| (?:, )?(?:but|{EXCEPT}))"
+)
 
 FUNCTION_WORDS = words(
     f"{SLOTS}|{AGENTS}|ALL|ANY|NONE|REST|M|[a-z]+ly|i|me|my|mine|we|us|they|them|their|he|she|him|her|it|that|this|"
@@ -138,7 +147,8 @@ REFUSAL = words(
     "avoid|avoiding|dodge|skip|skipping|drop|scratch|strike|forget|lose|ditch|exclude|nix|remove|pass|nah|negative|"
     "(?:steer|stay|keep) (?:\\w+ )?(?:clear|away|off)|wish|if only|struck out|elsewhere|some(?:thing|where) else|"
     "(?:leave|take|cross|rule|count|knock|sit) (?:\\w+ ){0,2}(?:out|off)|bad|exceptions?|snag|catch|bust|dead|"
-    "(?:another|different|other) (?:times?|slots?|one|options?)|hopeless|useless|stuck|jammed|unfree"
+    "(?:another|different|other) (?:times?|slots?|one|options?)|hopeless|useless|stuck|jammed|unfree|"
+    f"^less(?= {SLOTS})|(?:is|now) used|in use|went to|(?:holds|has) our"
 )
 _WAIT = r"let me (?!know)\w+|get back|(?:a|one|X) (?:moment|second|minute|sec)|could not tell|for the delay"
 _LOST = r"not (?:\w+ )?(?:understand|follow|catch|mean)|ask again|not found a time"

@@ -89,6 +89,7 @@ _WORDS = Rewrites(
     (r"\b(does|do|did|is|are|would|could)nt\b", r"\1 not"),
     (rf" ?({'|'.join(_ENDINGS)})\b", lambda found: _ENDINGS[found[1]]),
     (r"^\d+ [.)] (?=slot)", "- "),
+    (r"\b((?:check|try|ask about) (?:slots? )?\d+(?: (?:,|and|or) \d+)*) first\b", r"\1"),  # Not "the first one".
 )
 
 
