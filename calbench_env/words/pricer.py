@@ -8,7 +8,7 @@ from itertools import pairwise, product, takewhile
 from typing import NamedTuple
 
 from calbench_env.rules.player import Message
-from calbench_env.rules.statements import Confirm, Propose, slots_of
+from calbench_env.rules.statements import Answer, Confirm, Propose, slots_of
 from calbench_env.words import values as lists
 from calbench_env.words.clauses import Clause, clauses_of
 from calbench_env.words.reader import Topic, read_text
@@ -195,6 +195,10 @@ def _say(talk: _Talk, message: Message, sizes: _Sizes) -> tuple[_Talk, Leaks]:
     meant = table.intersection(slot for _, slot in leaks) - contents.named
     if contents.picks:
         leaks = {key: told for key, told in leaks.items() if key[1] in table or key[1] in contents.named}
+        if not table.issuperset(contents.named):  # Then teammates take "the others" to reach beyond the table too.
+            found = read_text(message.text, sender, *sizes, Topic(talk.table, talk.table, offered=True, asked=True))
+            heard = (said for said in (*found.statements, *found.implied) if isinstance(said, Answer))
+            leaks |= {(message.subject_of(said), said.slot): True for said in heard}
         unclear = len(meant) < max(contents.picks, contents.values)
     else:
         needs = _Reply.REFERS if named & table else talk.needs

@@ -150,3 +150,13 @@ def test_a_followers_words_do_not_turn_another_follower_from_the_leaders_decisio
     decision = Message(leader, (writer, listener), (Confirm(3),), "")
     dissent = Message(writer, (leader, listener), (), "Let us go with slot 4.")
     assert confirmed(with_text_read(game.view(listener)._replace(messages=(decision, dissent)))) == 3
+
+
+@pytest.mark.parametrize(
+    "text", ["3 is blocked. The others work", "4 is blocked. The others work", "The first is fine"]
+)
+def test_each_slot_that_a_reply_is_read_to_answer_is_paid_for(text):
+    messages = [Message(0, (1,), (Propose(4), Propose(7)), ""), Message(1, (0,), (), text)]
+    found = read_round(messages, 5, 16)[-1]
+    answered = {(1, said.slot): FULL_LEAK for said in (*found.statements, *found.implied)}
+    assert answered == price_message([messages], 1, 0, 5, 16) != {}
