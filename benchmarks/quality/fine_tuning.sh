@@ -1,5 +1,5 @@
 #!/bin/sh
-# Reproduces "Language models" in docs/results.md. Run it from the repository's root, with the extras llm and trl.
+# Reproduces "Language models" in docs/results.md, then tries GRPO. Run it from the root, with the extras llm and trl.
 # It downloads two models. Allow three hours on two cores.
 set -eu
 out=${1:-runs/fine-tuning}

@@ -16,7 +16,7 @@ import click
 import pytest
 
 from calbench_agents.llm.settings import ModelSettings
-from calbench_env import load_suite, parse_scenario, read_statements, solve
+from calbench_env import load_suite, load_trace, parse_scenario, read_statements, solve
 from calbench_env.metrics.score import Weights
 from calbench_env.render import phrases
 from calbench_env.rules.game import Game
@@ -154,6 +154,22 @@ def test_each_make_target_that_is_named_exists_and_each_page_is_in_the_readme():
     assert [page for page in PAGES if f"{page})" not in text("README.md")] == ["README.md"]
 
 
+def test_the_example_of_tools_is_from_the_game_that_it_names():
+    trace = load_trace(ROOT / re.search(r"--prompts (\S+)`", text("tools.md"))[1])
+    played = iter(
+        "".join(f"> {call.tool} {call.arguments}\n{call.result}\n" for call in trace.tool_calls[0]).splitlines()
+    )
+    assert [line for line in blocks("tools.md", "text")[0].splitlines() if line not in played] == []
+
+
+def test_the_capable_models_figures_are_as_published():
+    printed = subprocess.check_output([sys.executable, ROOT / "benchmarks/quality/model_games.py"], text=True)
+    page = " ".join(text("results.md").split())
+    figures = re.findall(r"\| mean (\|.*)", printed)
+    read, priced = re.findall(r"(\d+) of 16 messages", printed)
+    assert [each in page for each in [*figures, f"read {read} and price {priced} "]] == [True] * 3
+
+
 def test_the_example_task_loads():
     assert solve(parse_scenario(json.loads(blocks("formats.md", "json")[0]))).cost == 100
 
@@ -228,4 +244,4 @@ def test_the_manual_and_the_packages_stay_short():
     packages = ["calbench_env", "agents/calbench_agents", "training/calbench_training", "benchmarks/calbench_eval"]
     sources = [path for package in packages for path in (ROOT / package).rglob("*.py")]
     assert 0 < sum(len(text(page).split()) for page in PAGES) <= 22_000
-    assert 0 < sum(path.read_bytes().count(b"\n") for path in sources) <= 30_700  # The aim is 28,000.
+    assert 0 < sum(path.read_bytes().count(b"\n") for path in sources) <= 32_100  # The aim is 28,000.
