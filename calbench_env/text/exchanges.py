@@ -56,7 +56,7 @@ class ToolCall:
     arguments: str
     """As JSON, or only the beginning and the end of arguments that were refused for their size."""
     result: str | None = None
-    """What the agent was told. None if the trace was written while the call still waited."""
+    """What the agent was told. None for an `end_turn` that was still waiting when the trace was written."""
     failed: bool = False
 
 

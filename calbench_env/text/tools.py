@@ -91,11 +91,12 @@ def _tool(method: _Tool) -> _Tool:
         tools.seat.record(record)  # First, since the trace is written while a game's last `end_turn` still waits.
         tools._call_before, tools._call = tools._call, record
         try:
-            record.result = checked(tools, arguments, len(written))
+            result = checked(tools, arguments, len(written))
         except ToolError as error:
             record.result, record.failed = str(error), True
             raise
-        return record.result
+        record.result = None if (name, result) == ("end_turn", NOT_YOUR_TURN) else result  # See `after_waiting`.
+        return result
 
     return cast(_Tool, call)
 
@@ -218,7 +219,7 @@ class SeatTools:
         if not decline and self._plan(view)["crowded"] is not None:
             raise ToolError(f"The turn has not ended.\n{self._text(view, view)}")
         self.seat.play(view, () if decline else self._draft)
-        self._played = view, self._call
+        self._played, self._draft = (view, self._call), ()
         return self._show(view)
 
     def _open_turn(self, tool: str, *phases: str) -> View:
@@ -235,7 +236,7 @@ class SeatTools:
 
     def _show(self, previous: View | None) -> str:
         view, ending = self.seat.look()
-        if view != self._shown:
+        if view != self._shown and ending != NOT_YOUR_TURN:
             self._shown, self._draft = view, ()
         return ending if view is None else f"{self._text(view, previous)}\n{ending}".strip()
 
@@ -269,7 +270,7 @@ def _filled(statement: Any) -> Any:
 def after_waiting(tools: SeatTools) -> str:
     """The result of an `end_turn` that found others still to play, now that they have."""
     view, call = tools._played
-    call.result = tools._show(view)
+    call.result = tools._show(view if view == tools._shown else None)  # Another call may have shown the next game.
     return call.result
 
 

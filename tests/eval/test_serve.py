@@ -67,7 +67,7 @@ def test_a_client_plays_over_stdio_with_the_figures_of_text_env(calbench):
     (folder,) = Path("runs").iterdir()
     (trace,) = traces(folder)
     assert (trace.team, trace.calls_model, trace.stored.metrics) == ("imap,mcp,imap,imap,imap", True, metrics)
-    assert metrics.scheduled == 5
+    assert (metrics.scheduled, trace.tool_calls[1][-1].result) == (5, None)
     assert (folder / "games.csv").exists()
     assert "imap,mcp,imap,imap,imap" in (folder / "report.html").read_text(encoding="utf-8")
     assert "Agent 1 calls schedule" in calbench("replay", "--prompts", next(folder.glob("traces/*/*"))).out
@@ -153,6 +153,7 @@ def test_a_stalled_client_loses_its_turn_and_one_that_has_gone_its_game(pairs):
             async with http_client(url, tokens[0]) as client:
                 shown = await pass_every_turn(client)
             assert sum("You are agent 0" in each for each in shown) == 3
+            assert "stopped unfinished" in shown[-1]
 
         async def unsteady():
             async with http_client(url, tokens[1]) as client:
@@ -259,6 +260,24 @@ def test_a_client_sees_the_same_whatever_the_other_calendars_hold_and_hears_of_a
     assert all(part in shown[0] for part in ("no statements", "You are nosy"))
     assert (shown[3].count("game is over"), shown[-1]) == (1, f"This game was interrupted. {NO_MORE_GAMES}")
     assert {trace.policies[1] for trace in traces()} == {"mcp:in words"}
+
+
+def test_calls_that_wait_together_at_a_games_end_show_the_next_game_whole(pairs):
+    flags, _, turns = pairs
+    shown = []
+
+    async def play():
+        async def keep(name):
+            shown.append(await call(client, name))
+
+        async with stdio_client(*flags) as client:
+            await play_turns(client, [*turns[1][:-1], turns[1][-1][:-1]])
+            async with anyio.create_task_group() as group:
+                for name in ("end_turn", "observe"):
+                    group.start_soon(keep, name)
+
+    anyio.run(play)
+    assert [each for each in shown if "game is over" not in each and not each.startswith("You are agent 1")] == []
 
 
 def test_a_model_can_be_a_teammate(pairs, serve):

@@ -104,6 +104,23 @@ def test_null_stands_for_a_field_that_is_left_out_except_as_a_cost():
     assert table.game.rounds[0].messages[1].statements == (Propose(3), Cost(2, None))
 
 
+def test_a_teammates_crash_is_kept_from_the_agent_and_gives_no_score():
+    class Fragile(Policy):
+        has_failed = False
+
+        def act(self, view):
+            if view.phase is Phase.DECISION and not self.has_failed:
+                self.has_failed = True
+                raise ValueError(f"cannot plan for {view.calendar}")
+            return []
+
+    table, tools = at("talk", Fragile)
+    with pytest.raises(ToolError, match=r"^A teammate has failed, so the game cannot go on. Call no more tools.$"):
+        tools.end_turn()
+    with pytest.raises(ValueError, match="cannot plan"):
+        table.finish()
+
+
 SLIPS = [
     ("talk", "schedule", {"slot": 0}, "schedule is for the decision"),
     ("talk", "move", {"from_slot": 1, "to_slot": 0}, "move is for the decision"),

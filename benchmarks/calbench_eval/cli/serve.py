@@ -84,7 +84,7 @@ def serve_command(name: str | None, words: bool, turn_seconds: float | None, **f
                 stack.callback(host.close)
                 _leave_unfinished(f"{error}; the same command resumes it")
         # Only once all is written, since a client may end the server as soon as it hears that no game is left.
-        stack.callback(host.close)
+        stack.callback(host.close, is_finished=not run.lost)
         _print(flags, plan, run)
 
 

@@ -13,7 +13,7 @@ from calbench_env.metrics.score import Scorecard
 from calbench_env.rules.game import Game, Player, play_to_end
 from calbench_env.settings import GameSettings, TextSettings
 from calbench_env.text.prompts import Prompts, load_prompts
-from calbench_env.text.tools import NO_MORE_GAMES, NOT_YOUR_TURN, Seat, SeatTools
+from calbench_env.text.tools import NO_MORE_GAMES, NOT_YOUR_TURN, Seat, SeatTools, ToolError
 from calbench_env.traces.files import result_of, trace_lines
 from calbench_eval.run.jobs import keeping_global_generators, ready, seat_seed
 from calbench_eval.run.plan import checked_tasks, require_distinct
@@ -58,15 +58,22 @@ class ToolGame:
             for seat, make, is_users in zip(others, makers, are_users, strict=True):
                 self._policies[seat] = ready(make, seat_seed(seed, task, seat), is_users=is_users)
         self._stopped: set[int] = set()
+        self._crash: Exception | None = None
         self.advance()
 
     def advance(self) -> None:
         """Play on until a seat with tools is to act, or the game is over. A teammate's exception comes through."""
-        with keeping_global_generators(self._has_users_code):
-            play_to_end(self.game, self._policies)
-            while not self.game.over and self.game.agent in self._stopped:
-                self.game.reject(STOPPED)
+        if self._crash:  # It is raised again, since a trainer may swallow a tool's error and then ask for the reward.
+            raise self._crash
+        try:
+            with keeping_global_generators(self._has_users_code):
                 play_to_end(self.game, self._policies)
+                while not self.game.over and self.game.agent in self._stopped:
+                    self.game.reject(STOPPED)
+                    play_to_end(self.game, self._policies)
+        except Exception as error:
+            self._crash = error
+            raise
 
     def stop(self, seat: int) -> None:
         """Forfeit all the turns that are left to a seat, since its agent has stopped. Its meetings then fail."""
@@ -100,7 +107,10 @@ class _LocalSeat(Seat):
 
     def play(self, view: View, turn: Turn) -> None:
         self._table.game.play(turn)
-        self._table.advance()
+        try:
+            self._table.advance()
+        except Exception as error:  # Its text may hold a teammate's calendar.
+            raise ToolError("A teammate has failed, so the game cannot go on. Call no more tools.") from error
 
     def look(self) -> tuple[View | None, str]:
         if self._table.game.over:

@@ -47,6 +47,7 @@ class Host:
         self.turn_seconds = turn_seconds or inf
         self.begun, self.disconnected, self.closed = Event(), Event(), Event()
         """Set when any client has called, when the client of stdio has left, and when no game is left to play."""
+        self.last_words = f"The run has stopped unfinished. {NO_MORE_GAMES}"
         self._is_shared = not seats
 
     def play(self, plan: Plan, job: Job, root: Path, calls: Calls, earlier: Trace | None) -> Recorded:
@@ -73,8 +74,9 @@ class Host:
             client.end_game(game.view(seat) if result.status == "ok" else None)
         return game, result, lines
 
-    def close(self) -> None:
+    def close(self, is_finished: bool = False) -> None:
         """Tell the clients that no game is left, and give those that are there the time to hear it."""
+        self.last_words = NO_MORE_GAMES if is_finished else self.last_words
         self.closed.set()
         if self._is_shared:  # Over stdio, a server lasts as long as its client.
             self.disconnected.wait()
@@ -125,10 +127,10 @@ class ClientSeat(Seat):
                 return None, NOT_YOUR_TURN
             self.absences = int(is_closed)
             if self._has_ended:
-                self._has_ended, then = False, NO_MORE_GAMES if is_closed else _NEXT_GAME
+                self._has_ended, then = False, self._host.last_words if is_closed else _NEXT_GAME
                 return self._last_view, then if self._last_view else f"{_INTERRUPTED} {then}"
             if is_closed:
-                return None, NO_MORE_GAMES
+                return None, self._host.last_words
             return self._open, f"A turn may take {seconds:g} seconds." if seconds < inf else ""
 
     def ask(self, view: View, stop: Event) -> Turn | None:

@@ -83,6 +83,7 @@ class SeatsEnv(vf.Env[SeatsConfig]):
             while not table.game.over:
                 if not await anext(players[seat := table.game.agent], False):
                     await to_thread(table.stop, seat)
+                table.advance()  # Raises if a teammate has crashed.
             metrics = await to_thread(table.finish)
         for seat, chat in chats.items():
             chat.trace.info["seat"] = seat
