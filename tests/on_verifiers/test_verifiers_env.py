@@ -213,7 +213,83 @@ def test_the_other_seats_play_on_when_one_forfeits(vf_eval, serve):
     assert 0 < forfeited.scheduled < forfeited.meetings
 
 
-@pytest.mark.parametrize(("status", "message"), [(401, "bad key"), (400, "maximum context length")])
+def test_a_cut_off_reply_makes_no_call(vf_eval, serve):
+    def cut_off(request):
+        reply = tool_calls(request, [("observe", {}), ("send", {"text": "A draft."}), ("end_turn", "")])
+        reply.body["choices"][0]["finish_reason"] = "length"
+        return reply
+
+    played = vf_eval(serve(cut_off), "--env.out", "games")
+    (trace,) = saved().values()
+    assert not trace.tool_calls.get(1)
+    assert list(rewards(played).values()) == [ToolGame(suite("standard")[0], [1]).finish().score]
+
+
+def test_a_full_context_forfeits_and_is_counted_unless_the_first_prompt_fills_it(vf_eval, serve):
+    full, first = failure(400, "This model's maximum context length is 9 tokens"), suite("standard")[0]
+    played = vf_eval(serve(lambda request: full if seat_of(request) == 1 else imap(request)), "--env.seats", 0, 1)
+    assert rewards(played) == {(first.task_id, seat): ToolGame(first, [1]).finish().score for seat in (0, 1)}
+    assert [trace["metrics"]["context_overflow"] for trace in played[0]["traces"]] == [1, 1]
+    assert vf_eval(serve(imap), "--clean")[0]["traces"][0]["metrics"]["context_overflow"] == 0
+    (episode,) = vf_eval(serve(lambda request: full), "--clean")
+    assert [(trace["ok"], trace["rewards"]) for trace in episode["traces"]] == [(False, {})]
+
+
+@pytest.mark.parametrize("seats", [[2], [1, 2]], ids=str)
+def test_a_seat_with_no_turn_has_no_reward_and_is_not_trained(vf_eval, serve, seats):
+    Path("task.jsonl").write_text(json.dumps(task(["5 . 7 .", ". 3 . .", ". . . ."], [0, 1])))
+    (episode,) = vf_eval(serve(imap), "--env.taskset.tasks", "task.jsonl", "--env.seats", *seats)
+    found = {each["info"]["seat"]: (each["agent"]["trainable"], bool(each["rewards"])) for each in episode["traces"]}
+    assert (episode["ok"], found) == (True, {seat: (seat == 1, seat == 1) for seat in seats})
+
+
+FRAGILE = """
+from calbench_agents import Imap
+
+class Fragile(Imap):
+    def act(self, view):
+        if view.phase == "decision":
+            raise ValueError("a hidden calendar")
+        return super().act(view)
+"""
+
+
+def test_a_teammates_crash_is_an_error_with_no_reward_and_the_model_sees_none_of_it(vf_eval, serve):
+    Path("fragile.py").write_text(FRAGILE)
+    Path("task.jsonl").write_text(json.dumps(task(["5 . 7 .", ". 3 . .", ". . . ."], [0, 1])))
+    flags = ["--env.teammates", "fragile.py:Fragile", "--env.taskset.tasks", "task.jsonl", "--env.out", "games"]
+    (episode,) = vf_eval(server := serve(imap), *flags)
+    assert "a hidden calendar" in episode["errors"][0]["message"]
+    assert ([(trace["ok"], trace["rewards"]) for trace in episode["traces"]], saved()) == ([(False, {})], {})
+    assert len(server.requests) > 1
+    assert "a hidden calendar" not in json.dumps([request.body for request in server.requests])
+
+
+@pytest.mark.parametrize(
+    ("flags", "at_prime", "key"),
+    [
+        ([], False, "EMPTY"),
+        (["--env.prime"], False, "EMPTY"),
+        (["--client.api-key-var", "OWN_KEY"], False, "own"),
+        (["--env.prime"], True, "primes"),
+    ],
+)
+def test_a_key_goes_only_to_its_own_server(vf_eval, serve, flags, at_prime, key):
+    server = serve(lambda request: tool_calls(request, []))
+    os.environ |= {"PRIME_API_KEY": "primes", "OWN_KEY": "own"}
+    Path(".prime").mkdir()
+    Path(".prime/config.json").write_text('{"api_key": "stored"}')
+    if at_prime:
+        os.environ["PRIME_INFERENCE_URL"] = server.url
+    vf_eval(server, *flags)
+    assert [request.key for request in server.requests] == [key]
+    if not at_prime:
+        del os.environ["PRIME_API_KEY"]
+        vf_eval(server, *flags, "--clean")
+        assert [request.key for request in server.requests] == [key] * 2
+
+
+@pytest.mark.parametrize(("status", "message"), [(401, "bad key"), (400, "bad request")])
 def test_a_providers_failure_is_an_error_for_every_seat_and_resuming_plays_the_game(vf_eval, serve, status, message):
     server = serve(lambda request: failure(status, message) if seat_of(request) == 1 else imap(request))
     flags = ["--env.seats", 0, 1, "--env.out", "games"]

@@ -6,6 +6,7 @@ from asyncio import get_running_loop, to_thread
 from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,12 +14,13 @@ import verifiers.v1 as vf
 from pydantic import Field
 from verifiers.v1.configs.client import DEFAULT_PRIME_INFERENCE_URL
 
+from calbench_agents.llm.settings import server_of
 from calbench_env import InputError, Scenario
 from calbench_env.settings import GameSettings
 from calbench_env.text.tools import SeatTools, ToolError, after_waiting, call_tool
 from calbench_eval.results.folder import file_name
 from calbench_eval.tools.game import ToolGame
-from calbench_eval.verifiers_env.harness import ToolsHarness
+from calbench_eval.verifiers_env.harness import OVERFLOW, ToolsHarness
 
 _METRICS = ("success_rate", "excess_cost", "vps", "messages", "invalid_turns")
 
@@ -69,8 +71,11 @@ class SeatsEnv(vf.Env[SeatsConfig]):
         return ToolGame(task, own.seats, own.teammates, seed=own.seed, statements=not own.words, **settings)
 
     async def setup(self, agents: vf.Agents) -> None:
-        defaults = (DEFAULT_PRIME_INFERENCE_URL, vf.EvalClientConfig().base_url)
-        if agents.agent.ctx.client.base_url in defaults and not self.config.prime:
+        ctx, default = agents.agent.ctx, vf.EvalClientConfig()
+        at_prime = server_of(ctx.client.base_url) in map(server_of, (DEFAULT_PRIME_INFERENCE_URL, default.base_url))
+        if not at_prime and ctx.client.api_key_var == default.api_key_var:  # Prime's key is only for Prime's server.
+            agents.agent.ctx = replace(ctx, client=ctx.client.model_copy(update={"api_key_var": ""}))
+        if at_prime and not self.config.prime:
             get_running_loop().set_exception_handler(lambda *_: None)  # Or the exit is logged with a traceback.
             raise SystemExit("error: give the model's address as --client.base-url, or --env.prime for Prime's models")
 
@@ -85,11 +90,15 @@ class SeatsEnv(vf.Env[SeatsConfig]):
                     await to_thread(table.stop, seat)
                 table.advance()  # Raises if a teammate has crashed.
             metrics = await to_thread(table.finish)
+        overflowed = any(OVERFLOW in chat.trace.info for chat in chats.values())
         for seat, chat in chats.items():
             chat.trace.info["seat"] = seat
+            if not chat.trace.num_turns:  # The seat had no turn. verifiers leaves such a trace out of its means.
+                chat.trace.agent.trainable = False
+                continue
             paid = metrics if self.config.reward_mode == "team" else metrics.agents[seat]
             chat.trace.record_reward("score", paid.score)
-            chat.trace.record_metrics({name: getattr(metrics, name) for name in _METRICS})
+            chat.trace.record_metrics({name: getattr(metrics, name) for name in _METRICS} | {OVERFLOW: overflowed})
         if self.config.out:
             name = f"{file_name(task.data.id)}-{chats[min(chats)].trace.id}.jsonl"
             await to_thread(table.save_trace, self.config.out / name, agents.agent.ctx.model)
@@ -111,11 +120,13 @@ class SeatsEnv(vf.Env[SeatsConfig]):
 
 
 async def _next_calls(chat: vf.Interaction, seat: int, results: list[vf.ToolMessage] | None) -> list[vf.ToolCall]:
-    """The tool calls of the model's next reply. There are none at a limit on its turns or tokens."""
+    """The tool calls of the model's next reply. There are none at a limit on its turns, tokens or context."""
     segment, trace = await chat.turn(results), chat.trace
     if trace.errors or trace.is_timeout:
         cause = trace.errors[-1].message if trace.errors else trace.stop_condition
         raise vf.EnvError(f"the game has no score, since the model of seat {seat} failed: {cause}")
+    if segment.messages and trace.calls[-1].finish_reason == "length":  # Its calls may be drafts, or half written.
+        return []
     return [call for message in segment.messages for call in message.tool_calls or ()]
 
 

@@ -7,12 +7,14 @@ from inspect import getdoc
 from typing import Any
 
 import verifiers.v1 as vf
-from openai import AsyncOpenAI, DefaultAsyncHttpxClient
+from openai import APIStatusError, AsyncOpenAI, DefaultAsyncHttpxClient
 from pydantic import TypeAdapter
 from verifiers.v1.dialects.chat import message_to_wire
 
+from calbench_agents.llm.errors import ContextOverflowError, classify_error
 from calbench_env.text.tools import TOOLS, SeatTools
 
+OVERFLOW = "context_overflow"
 _RETRIES = 9  # As in `calbench eval`.
 _METHODS = {name: getattr(object.__new__(SeatTools), name) for name in TOOLS}  # Bound, so that `self` is left out.
 _FUNCTIONS = [
@@ -37,5 +39,11 @@ class ToolsHarness(vf.Harness[vf.HarnessConfig]):
         http = DefaultAsyncHttpxClient(verify=False, trust_env=False)
         client = AsyncOpenAI(base_url=endpoint, api_key=secret, timeout=None, max_retries=_RETRIES, http_client=http)
         async with client:
-            await client.post("/chat/completions", body=body, cast_to=object)
+            try:
+                await client.post("/chat/completions", body=body, cast_to=object)
+            except APIStatusError as error:
+                cause = classify_error(error.status_code, error.body, {}, ())
+                if not (trace.num_turns and isinstance(cause, ContextOverflowError)):
+                    raise
+                trace.info[OVERFLOW] = True  # The seat forfeits. As an error, it would let a model escape a bad score.
         return vf.ProgramResult(0, "", "")
