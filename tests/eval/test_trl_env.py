@@ -6,7 +6,7 @@ import pytest
 
 from calbench_agents import Idle, Imap
 from calbench_env import InputError, generate_scenarios, load_trace
-from calbench_env.text.tools import TOOLS
+from calbench_env.text.tools import TOOLS, ToolError
 from calbench_eval import TrlEnv, play
 
 TASKS = generate_scenarios(4, seed=5, num_agents=3, num_slots=4, num_meetings=3, meeting_size=2)
@@ -49,6 +49,20 @@ def test_a_reused_environment_plays_the_same_game_as_a_new_one_among_random_team
         env.game.save_trace(tmp_path / name)
     assert (tmp_path / "used").read_bytes() == (tmp_path / "new").read_bytes()
     assert load_trace(tmp_path / "new").rescore().score == new.get_reward()
+
+
+def test_a_teammates_crash_gives_no_reward_and_the_model_none_of_its_text():
+    class Fragile(Imap):
+        def act(self, view):
+            raise ValueError("a private calendar")
+
+    env = TrlEnv(TASKS, Fragile)
+    env.reset(task=0, seat=TASKS[0].meetings[0].leader)
+    with pytest.raises(ToolError) as shown:
+        env.end_turn()
+    assert "private calendar" not in str(shown.value) + env.observe()
+    with pytest.raises(ValueError, match="a private calendar"):
+        env.get_reward()
 
 
 @pytest.mark.parametrize(

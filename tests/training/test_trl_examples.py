@@ -6,6 +6,7 @@ import json
 import shutil
 from itertools import groupby
 from pathlib import Path
+from statistics import fmean
 from types import SimpleNamespace
 from unittest.mock import create_autospec
 
@@ -278,8 +279,31 @@ def test_no_draft_is_sent_and_the_history_keeps_only_the_answer(folder, reply, k
     assert episode.env.messages()[2]["content"] == kept
 
 
+@pytest.mark.parametrize("word", ["I am free", "participant_groupchat", "content", "actions"])
+def test_a_lone_surrogate_in_a_reply_does_not_reach_the_tokenizer(folder, word):
+    episode, reply = new_episode(folder), DRAFT.replace(word, "\\ud83d")
+    episode.play(episode.tokenizer.encode(reply + END), None, [episode.tokenizer.eos_token_id])
+    assert reply in episode.tokenizer.decode(episode.prompt)
+
+
 def template_of(name):
     return (Path(importlib.import_module("trl").__file__).with_name("chat_templates") / f"{name}.jinja").read_text()
+
+
+@pytest.mark.parametrize(
+    ("name", "reply", "sent"),
+    [
+        ("qwen3_5_think", f"Perhaps {DRAFT} hmm", False),
+        ("qwen3_5_think", DRAFT, False),
+        ("qwen3_5_think", f"Hm.</think>{DRAFT}", True),
+        ("glm5", f"Perhaps {DRAFT} hmm", False),
+        ("qwen3_5_nothink", f"Here: {DRAFT}", True),
+    ],
+)
+def test_reasoning_that_the_template_opens_lasts_until_it_is_closed(folder, name, reply, sent):
+    episode = new_episode(folder, template_of(name))
+    episode.play(episode.tokenizer.encode(reply + END), None, [episode.tokenizer.eos_token_id])
+    assert bool(episode.env.aec.game.rounds[0].attempts[0].actions) == sent
 
 
 @pytest.mark.parametrize("reasoning", ["", "<think>Hm.</think>"])
@@ -425,6 +449,10 @@ def test_at_the_token_limit_a_call_counts_only_if_all_of_it_is_trained_on(folder
     ("reply", "made"),
     [
         (f"<think>{CALLS[0]} No.</think>{call('observe')}{END}", ["observe"]),
+        (f"[THINK]{CALLS[0]} No.[/THINK]{call('observe')}{END}", ["observe"]),
+        (f"[THINK]{CALLS[0]} No.[/THINK]I pass.{END}", []),
+        (f"{CALLS[0]} No.</think>I pass.{END}", []),
+        (f"[THINK]{CALLS[0]}{END}", []),
         (f"<think>{CALLS[0]}", []),
         (f"<think>{CALLS[0]}{END}", []),
         (f"Perhaps {CALLS[0]}, or", []),
@@ -436,6 +464,97 @@ def test_a_drafted_or_cut_off_call_is_not_made_and_the_meetings_fail(folder, tmp
     seen = play_dictated(folder, tmp_path, [reply])
     assert [each.tool for each in seen.traces[0].tool_calls[TASKS[0].attendees[0]]] == ["observe", *made]
     assert seen.rewards[0] <= -1 < whole_game[1].rewards[0]
+
+
+XML_CALL = "<tool_call>\n<function={}>\n</function>\n</tool_call>".format
+HARMONY_CALL = "<|end|><|start|>assistant to=functions.observe<|channel|>commentary json<|message|>{}<|call|>"
+
+
+@pytest.mark.parametrize(
+    ("name", "reply", "made"),
+    [
+        ("qwen3_5_think", f"Perhaps {XML_CALL('end_turn')}", []),
+        ("qwen3_5_think", f"{XML_CALL('end_turn')} No.\n</think>\n\n{XML_CALL('observe')}", ["observe"]),
+        ("gptoss", f"<|channel|>analysis<|message|>Hm.{HARMONY_CALL}", ["observe"]),
+    ],
+)
+def test_a_call_after_reasoning_is_made_in_a_models_own_format(folder, name, reply, made):
+    from transformers import AutoTokenizer
+    from trl.chat_template_utils import add_response_schema, parse_response
+
+    tokenizer = add_response_schema(AutoTokenizer.from_pretrained(folder / "model", chat_template=template_of(name)))
+    importlib.import_module("trl_tools").ignore_drafts(tokenizer, [tokenizer.eos_token_id])
+    prompt = as_a_server_would(tokenizer, chats(folder)[0][:2])
+    message = parse_response(tokenizer, tokenizer.encode(reply + END), prompt)
+    assert [each["function"]["name"] for each in message.get("tool_calls", ())] == made
+
+
+def test_no_reply_stops_the_training(folder, tmp_path):
+    half = call("\ud83d") + call("send", text="\ud83d") + call("observe", **{"\ud83d": 1}) + call("")
+    deep = call("send", text=None).replace("null", "[" * 2000 + "]" * 2000)
+    seen = play_dictated(folder, tmp_path, [half + END, deep + END])
+    made = seen.traces[0].tool_calls[TASKS[0].attendees[0]]
+    assert [(each.tool, each.failed) for each in made] == [("observe", False), ("send", False), ("observe", True)]
+
+
+def with_context(folder, path, tokens):
+    config = shutil.copytree(folder / "model", path) / "config.json"
+    config.write_text(json.dumps(json.loads(config.read_text()) | {"max_position_embeddings": tokens}))
+    return path
+
+
+def test_no_trained_token_lies_beyond_the_models_context(folder, tmp_path):
+    import click
+
+    with pytest.raises(click.UsageError, match="has only 100"):
+        make_trainer("trl_tools", with_context(folder, tmp_path / "short", 100), tmp_path / "none")
+    model = with_context(folder, tmp_path / "model", 1500)
+    trainer = make_trainer("trl_tools", model, tmp_path / "out", len(TASKS[0].attendees), TASKS[:1])
+    dictate(trainer, [call("x") + END, "~" * 1500] * len(TASKS[0].attendees))
+    seen = train(trainer)
+    assert max(batch["prompt_mask"].sum() + batch["completion_mask"].sum() for batch in seen.batches) == 1500
+
+
+def test_scoring_plays_each_seat_once_and_prints_the_mean(folder, tools, tmp_path):
+    main = importlib.import_module("trl_tools").main
+    output = run(main, folder / "tasks.jsonl", "--tiny --score --model", tools.out, "--out", tmp_path)
+    traces = [load_trace(path) for path in (tmp_path / "traces").iterdir()]
+    played = sorted((trace.game.scenario.task_id, trace.policies.index("learner")) for trace in traces)
+    assert played == sorted((task.task_id, seat) for task in TASKS for seat in task.attendees)
+    assert f"of {len(traces)} games: {fmean(trace.rescore().score for trace in traces):.3f}\n" in output
+    assert not (tmp_path / "model.safetensors").exists()
+    flags = ["--score --warm-steps 1 --model", tools.out, "--out", tmp_path / "new"]
+    assert "trains nothing" in run(main, folder / "tasks.jsonl", *flags, status=2)
+
+
+class Fragile(Imap):
+    def act(self, view):
+        raise ValueError("a private calendar")
+
+
+@pytest.mark.parametrize(("script", "reply"), [("trl_grpo", PASS), ("trl_tools", call("end_turn") + call("observe"))])
+def test_a_teammates_crash_stops_the_training_unseen_and_unrewarded(folder, tmp_path, monkeypatch, script, reply):
+    monkeypatch.setitem(importlib.import_module("trl_shared").GAME, "teammates", Fragile)
+    monkeypatch.setattr(importlib.import_module("trl_tools"), "room_in_context", lambda *_: 8000)
+    trainer, shown = make_trainer(script, folder / "model", tmp_path), []
+    trainer.train_dataset = trainer.train_dataset.select([TASKS[0].attendees.index(TASKS[0].meetings[0].leader)])
+    dictate(trainer, [reply + END])
+    generate = trainer._generate_single_turn
+    trainer._generate_single_turn = lambda prompts, *_, **__: shown.append(prompts[0]) or generate(prompts)
+    with pytest.raises(ValueError, match="a private calendar"):
+        trainer.train()
+    assert len(shown) == (2 if script == "trl_tools" else 1)
+    assert "private calendar" not in trainer.processing_class.decode(shown[-1])
+    assert not (tmp_path / "rewards.jsonl").exists()
+
+
+@pytest.mark.parametrize("content", ["", "{", '{"task_id": "x"}'])
+@pytest.mark.parametrize("script", ["trl_sft", "trl_grpo", "trl_tools"])
+def test_a_bad_file_is_one_line(folder, tmp_path, script, content):
+    (bad := tmp_path / "bad.jsonl").write_text(content)
+    main = importlib.import_module(script).main
+    (line,) = run(main, bad, "--model", folder / "model", "--out", tmp_path / "out", status=1).splitlines()
+    assert line.startswith(f"Error: {bad}")
 
 
 class Forger(Imap):

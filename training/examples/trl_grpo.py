@@ -11,22 +11,21 @@ import torch
 from datasets import Dataset
 from trl import GRPOTrainer
 from trl.trainer.utils import pad
-from trl_shared import GAME, GameLog, freeze_lower_layers, grpo_config, require_unused
+from trl_shared import GAME, GameLog, answer_in, freeze_lower_layers, grpo_config, plain_errors, require_unused
 
 from calbench_agents import text_seat_env
 from calbench_env import Scenario, load_scenarios
 from calbench_env.settings import PROMPT_VERSIONS
 from calbench_env.text.exchanges import Completion
-from calbench_env.text.replies import without_reasoning
 
 BREAK = 2**31 - 1  # Stands between two sequences of one game. It is no token's id, and never reaches the model.
 
 
-def as_served(reply: list[int], tokenizer: Any, end_tokens: Collection[int]) -> Completion:
+def as_served(prompt: list[int], reply: list[int], tokenizer: Any, end_tokens: Collection[int]) -> Completion:
     """What a server would return for these tokens. Special ones are dropped last, since some mark reasoning."""
     ended = reply[-1] in end_tokens
     whole = tokenizer.decode(reply[:-1] if ended else reply)
-    text = without_reasoning(whole)
+    text = answer_in(whole, prompt, tokenizer)
     reasoning = None if text == whole else whole
     for token in tokenizer.added_tokens_decoder.values():
         if token.special:
@@ -54,7 +53,7 @@ class Episode:
         self.over = False
 
     def play(self, reply: list[int], logprobs: list[float] | None, end_tokens: Collection[int]) -> None:
-        _, reward, self.over, _, _ = self.env.step(as_served(reply, self.tokenizer, end_tokens))
+        _, reward, self.over, _, _ = self.env.step(as_served(self.prompt, reply, self.tokenizer, end_tokens))
         self.reward += reward
         self._add(reply, 1, logprobs)
         if not self.over:
@@ -163,6 +162,7 @@ def make_trainer(
 @click.option("--tiny", is_flag=True, help="For the CPU: 10 updates of 4 games each, to the upper layers.")
 @click.option("--steps", type=click.IntRange(1), help="How many updates.  [default: 200, of 32 games each]")
 @click.option("--prompt-version", type=click.Choice(PROMPT_VERSIONS), default="2", help="Those that it was tuned on.")
+@plain_errors()
 def main(tasks: Path, model: str, out: Path, tiny: bool, steps: int | None, prompt_version: str) -> None:
     """Play the TASKS of `calbench generate`, in every seat, and learn from the score."""
     trainer = make_trainer(load_scenarios(tasks), model, out, tiny, steps, prompt_version)

@@ -7,13 +7,18 @@ import click
 import torch
 from datasets import Dataset
 from trl import SFTConfig, SFTTrainer
-from trl_shared import SMALL_MODEL, common_settings, freeze_lower_layers, require_unused
+from trl_shared import SMALL_MODEL, common_settings, freeze_lower_layers, plain_errors, require_unused
+
+from calbench_env import InputError
+from calbench_env.io.files import read_records
 
 
 def make_trainer(
     chats: Path, model: str, out: Path, tiny: bool, steps: int | None = None, tokenizer: Any = None
 ) -> SFTTrainer:
     require_unused(out)
+    if {type(record.get("messages")) for _, record in read_records(chats)} != {list}:
+        raise InputError(f'{chats}: should hold chats, each with "messages", as `calbench export` writes them')
     config = SFTConfig(
         output_dir=str(out),
         assistant_only_loss=True,
@@ -39,6 +44,7 @@ def make_trainer(
 @click.option("--out", required=True, type=Path, help="A new folder for the tuned model.")
 @click.option("--tiny", is_flag=True, help="For the CPU: 600 updates of one chat each, to the upper layers.")
 @click.option("--steps", type=click.IntRange(1), help="How many updates.  [default: one pass over CHATS]")
+@plain_errors()
 def main(chats: Path, model: str, out: Path, tiny: bool, steps: int | None) -> None:
     """Train on the replies in CHATS."""
     torch.set_float32_matmul_precision("medium")  # A CPU with bfloat16 instructions then uses them.

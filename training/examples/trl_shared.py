@@ -1,7 +1,9 @@
 """What the trl_*.py scripts share. Copy it along with them."""
 
 import json
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +12,28 @@ import torch
 from transformers import TrainerCallback
 from trl import GRPOConfig
 
+from calbench_env import InputError
+from calbench_env.text.replies import without_reasoning
+
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # GRPO's game. Evaluate with the same settings.
 GAME: dict[str, Any] = {"teammates": "imap", "labels": False, "max_sweeps": 4, "max_retries": 1}
+
+
+@contextmanager
+def plain_errors() -> Iterator[None]:
+    """Report a bad file without a traceback."""
+    try:
+        yield
+    except (InputError, OSError) as error:
+        raise click.ClickException(str(error)) from None
+
+
+def answer_in(reply: str, prompt: list[int], tokenizer: Any) -> str:
+    """The reply without its reasoning, which the chat template may have opened with the prompt's last tag."""
+    tag = re.search(r"(<[^<>]*>\w*|\[\w+\])\s*\Z", tokenizer.decode(prompt[-32:]))
+    opening = tag[0] if tag and not without_reasoning(f"{tag[0]}An answer.") else ""
+    return without_reasoning(opening + reply)
 
 
 def require_unused(out: Path) -> None:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -9,11 +10,20 @@ from typing import Any
 import click
 import trl_sft
 from datasets import Dataset
-from transformers import AutoTokenizer
+from transformers import AutoConfig, AutoTokenizer
 from transformers.utils.chat_template_utils import get_json_schema
 from trl import GRPOTrainer
 from trl.chat_template_utils import add_response_schema, qwen2_5_training_chat_template, supports_tool_calling
-from trl_shared import GAME, SMALL_MODEL, GameLog, freeze_lower_layers, grpo_config, require_unused
+from trl_shared import (
+    GAME,
+    SMALL_MODEL,
+    GameLog,
+    answer_in,
+    freeze_lower_layers,
+    grpo_config,
+    plain_errors,
+    require_unused,
+)
 
 from calbench_agents import make_policy
 from calbench_env import Scenario, Schedule, Send, Turn, load_scenarios
@@ -23,6 +33,8 @@ from calbench_eval import TrlEnv
 
 SYSTEM = {"role": "system", "content": "Play the game through the tools, until it is over."}
 TEACHER = "imap"
+# TRL lists an environment's tools in alphabetical order.
+SCHEMAS = [get_json_schema(getattr(TrlEnv([]), name)) for name in sorted(TOOLS)]
 
 
 def load_tokenizer(model: str, tiny: bool) -> Any:
@@ -65,8 +77,7 @@ def scripted_chat(task: Scenario, seat: int) -> dict[str, Any]:
             result = getattr(env, call["name"])(**call["arguments"])
             messages.append({"role": "tool", "name": call["name"], "content": result})
     messages.append({"role": "assistant", "content": "Done."})
-    # TRL lists an environment's tools in alphabetical order.
-    return {"messages": messages, "tools": json.dumps([get_json_schema(getattr(env, name)) for name in sorted(TOOLS)])}
+    return {"messages": messages, "tools": json.dumps(SCHEMAS)}
 
 
 def warm_start(tasks: Sequence[Scenario], model: str, out: Path, tiny: bool, steps: int) -> str:
@@ -81,14 +92,35 @@ def warm_start(tasks: Sequence[Scenario], model: str, out: Path, tiny: bool, ste
     return str(out / "warm-start")
 
 
-def ignore_cut_off_calls(tokenizer: Any, end_tokens: Collection[int]) -> None:
-    """A reply that ran out of tokens makes no call. The parser would accept half of one, or a draft."""
+def ignore_drafts(tokenizer: Any, end_tokens: Collection[int]) -> None:
+    """Make no call that stands in reasoning, or in a reply that ran out of tokens. The parser would accept both."""
     parse = tokenizer.parse_response
+    # gpt-oss may follow its reasoning with a call and no answer. Only its own parser can tell the two apart.
+    has_channels = "<|channel|>" in tokenizer.chat_template
 
-    def parse_response(ids: list[int], **options: Any) -> Any:
-        return parse(ids, **options) if ids[-1] in end_tokens else {"role": "assistant", "content": ""}
+    def parse_response(ids: list[int], prefix: list[int], **options: Any) -> Any:
+        if ids[-1] in end_tokens:
+            whole = tokenizer.decode(ids[:-1])
+            if not has_channels and (answer := answer_in(whole, prefix, tokenizer)) != whole:
+                ids, prefix = [*tokenizer.encode(answer, add_special_tokens=False), ids[-1]], []
+            with suppress(RecursionError):
+                message = json.dumps(parse(ids, prefix=prefix, **options), ensure_ascii=False)
+                return json.loads(message.encode(errors="replace"))  # No tokenizer takes a lone surrogate.
+        return {"role": "assistant", "content": ""}
 
     tokenizer.parse_response = parse_response
+
+
+def room_in_context(model: str, tokenizer: Any, tasks: Sequence[Scenario]) -> int:
+    """How many tokens fit after the longest first prompt. TRL would train on a reply that runs past the context."""
+    env = TrlEnv(tasks, **GAME)
+    firsts = (env.reset(task=n, seat=seat) for n, task in enumerate(tasks) for seat in task.attendees)
+    chats = [[SYSTEM, {"role": "user", "content": first}] for first in firsts]
+    longest = max(map(len, tokenizer.apply_chat_template(chats, SCHEMAS, add_generation_prompt=True)["input_ids"]))
+    context: int = AutoConfig.from_pretrained(model).get_text_config().max_position_embeddings
+    if longest >= context:
+        raise click.UsageError(f"a first prompt has {longest} tokens, and the context of {model} has only {context}")
+    return context - longest
 
 
 class LoggedEnv(TrlEnv):
@@ -112,8 +144,10 @@ def make_trainer(tasks: Sequence[Scenario], model: str, out: Path, tiny: bool, s
         out,
         tiny,
         steps,
-        max_completion_length=2048 if tiny else 16384,
+        max_completion_length=min(2048 if tiny else 16384, room_in_context(model, tokenizer, tasks)),
         generation_kwargs={"max_new_tokens": 200} if tiny else None,  # For one reply.
+        num_generations_eval=1,
+        per_device_eval_batch_size=1,
     )
     trainer = GRPOTrainer(
         model,
@@ -123,7 +157,8 @@ def make_trainer(tasks: Sequence[Scenario], model: str, out: Path, tiny: bool, s
         environment_factory=lambda: LoggedEnv(tasks, log),
         callbacks=[log],
     )
-    ignore_cut_off_calls(tokenizer, trainer.eos_token_ids)
+    log.on_step_begin(config, trainer.state, None)  # For `--score`, which takes no step.
+    ignore_drafts(tokenizer, trainer.eos_token_ids)
     if tiny:
         freeze_lower_layers(trainer.model)
     return trainer
@@ -136,15 +171,23 @@ def make_trainer(tasks: Sequence[Scenario], model: str, out: Path, tiny: bool, s
 @click.option("--tiny", is_flag=True, help="For the CPU: 10 updates of 4 games each, to the upper layers.")
 @click.option("--steps", type=click.IntRange(1), help="How many updates.  [default: 200, of 32 games each]")
 @click.option("--warm-steps", type=click.IntRange(0), default=0, help="Supervised updates on scripted games, first.")
-def main(tasks: Path, model: str, out: Path, tiny: bool, steps: int | None, warm_steps: int) -> None:
+@click.option("--score", is_flag=True, help="Only play each seat once, as in training, and print the mean.")
+@plain_errors()
+def main(tasks: Path, model: str, out: Path, tiny: bool, steps: int | None, warm_steps: int, score: bool) -> None:
     """Play the TASKS of `calbench generate` through the tools, in every seat, and learn from the score."""
     require_unused(out)
+    if score and (steps or warm_steps):
+        raise click.UsageError("--score trains nothing, so it takes no --steps or --warm-steps")
     scenarios = load_scenarios(tasks)
     if warm_steps:
         model = warm_start(scenarios, model, out, tiny, warm_steps)
     trainer = make_trainer(scenarios, model, out, tiny, steps)
-    trainer.train()
-    trainer.save_model()
+    if score:
+        games: Any = trainer.train_dataset
+        click.echo(f"Mean score of {len(games)} games: {trainer.evaluate(games)['eval_reward']:.3f}")
+    else:
+        trainer.train()
+        trainer.save_model()
 
 
 if __name__ == "__main__":
