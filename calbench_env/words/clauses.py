@@ -34,7 +34,7 @@ _UNKNOWN_WORD = rf"(?!(?:{_KNOWN}|{_OPENERS}|{_QUALIFIERS}|(?:my|the|our|your|a)
 _SAYS = rf"{ADVERBS}(?:is|are|can|has|says|said)\b(?! {SLOTS}(?: for me)?$)"
 _OUTSIDER = re.compile(rf"(?:(?:my|the|our|your|a) (?:\w+ )?)?{_UNKNOWN_WORD} {_SAYS}")
 
-_EXCEPT = f"{EXCEPT}|(?:(?<=ALL )|(?<=ANY )|(?<=NONE ))but(?= {SLOTS})"
+_EXCEPT = f"{EXCEPT}|(?:(?<=ALL )|(?<=ANY )|(?<=NONE ))but(?= {SLOTS})|(?:^|(?<=, ))less(?= {SLOTS})"
 _CONNECTIVE = words(
     f"(?P<excepts>{_EXCEPT})|(?P<aside>instead of|rather than|regardless of|than|unlike|compared (?:to|with)|"
     f"over(?= {SLOTS}))|(?P<opens>[:(=-]|--|->)|(?P<turns>;|but|however|(?:al)?though|while|whereas|(?<!not )yet(?= ))|"
@@ -48,7 +48,7 @@ _NO_PRONOUN = "(?<!they )(?<!those )(?<!these )(?<!them )"
 # Rewrites that move connectives and clauses to where the splitter expects them.
 _REORDER = Rewrites(
     (rf"\b{_BEATS} ({SLOTS})", r"\1 is best"),
-    (rf"\b(lets (?!not|wait|see)(?:\w+ ){{1,4}}and) (?=(?:take|pick|use|book|go with|go for) {SLOTS})", r"\1 lets "),
+    (rf"\b(lets (?!not|wait|see)(?:\w+ ){{1,4}}and) (?=(?:take|pick|use|book|go with|go for) {SLOTS}$)", r"\1 lets "),
     (rf"\b(ALL|ANY|NONE|{SLOTS}) (?:, )?(?:{_EXCEPT}) ({SLOTS}) (?:, )?({_PREDICATE})", r"\1 \3 except \2 "),
     (rf"\b((?:ALL|ANY|NONE|^{SLOTS}) (?:[a-z]+ ){{0,4}}(?:, )?)but (?={SLOTS}$)", r"\1except "),
     (rf"^((?:{_EXCEPT}) {SLOTS}) (?=(?:i|they|those|ALL|ANY|REST) )", r"\1 , "),
@@ -56,7 +56,7 @@ _REORDER = Rewrites(
     (r"(?<=[a-z\d]) (?:, )?(at (?:a )?(?:cost of )?C\d+)", r" , it costs \1"),
     (
         rf"({_NO_PRONOUN}\b(?:am|is|are) (?:[a-z]+ ){{1,2}})(?:, )?(?=(?:{_EXCEPT}) (?:at |in |on )?{SLOTS})",
-        lambda found: found[0] if EARLIER.search(found.string) else f"{found[1]}ALL ",
+        lambda found: found[0] if _is_of_a_list(found) else f"{found[1]}ALL ",
     ),
     (rf"^((?:{_EXCEPT}) {SLOTS} .*\bi am (?:[a-z]+ )?(?:open|free|available|booked|busy))$", r"\1 ALL"),
     (r"(?<=, )which(?= (?:is|are|i|would|costs?|works?) )", "since which it"),
@@ -120,6 +120,11 @@ def _parse(sentence: Sentence, num_slots: int) -> list[tuple[Clause, str | None]
         part = part._replace(slots=tuple(chain(*sure)) if sure else None, doubtful=tuple(chain(*doubtful)), asks=asks)
         found.append((part._replace(in_question=sentence.question, listed=sentence.listed), _subject(part.text)))
     return found
+
+
+def _is_of_a_list(free: re.Match[str]) -> bool:
+    """Whether the "are free" of "are free except 3" may be said of an earlier list. "I am free" never is."""
+    return bool(EARLIER.search(free[1] if free[1].startswith("am ") else free.string))
 
 
 def _split(text: str) -> Iterator[Clause]:

@@ -14,6 +14,7 @@ from calbench_env.words.stances import AGENTS, NO_CUE, SLOTS, VOID, Act, Stance,
 from calbench_env.words.tokens import lines_of, words
 
 _THOUSANDS = re.compile(r"(?<![\d,])[1-9]\d{0,2}(?:,\d{3})+(?!\d)")
+_RUN_LENGTH = re.compile(r"(?:^|\bthen )(?:two|three|four|five|six) (?=(?:free|busy)\b)", re.IGNORECASE)  # No slot.
 _FOREIGN = re.compile(r" [^\x00-\x7f]+(?!\S)|^[^\x00-\x7f]+(?: |$)")  # Emoji and other scripts.
 _SUPPOSES = words(r"if (?:i|it|that|S\d+) (?:were|was|had|could|moved)|wish|suppose|supposing|imagine|hypothetically")
 _ACKNOWLEDGES = words("understood|noted|got it|i see|i understand|fair enough")
@@ -48,6 +49,11 @@ _NOT_THAT = words(f"(?:is|do|lets|just|please|rather) not (?:(?:pick|choose|use|
 _ONLY = words("(?<!not )only(?! just| if)|just not")
 _OTHER_SPEAKER = re.compile(rf"(?:{AGENTS}|they|he|she) |(?:.* )?you (?:\w+ )?(?:\w+ed|said|prefer|want|like)\b")
 _LOOKS_BACK = words("still|same|before|earlier|previous|usual|last|those|these|they|them")
+_NO_CHANGE = r"(?:my \w+ (?:is|has) )?(?:unchanged|no changes?|(?:nothing has|not) changed)(?: here| since [a-z ]+?)?"
+_AS_BEFORE = "(?:as|like) (?:before|last time|i said(?: before)?)"
+_DESCRIBES = r"i am|my calendar|free|all|every\w*|(?:slots? )?\d+"
+# Before a description of the calendar, this is an aside, and what follows amends no earlier list.
+_ASIDE = re.compile(rf"^(?:{_NO_CHANGE}|{_AS_BEFORE}) (?:[,.:;]|--?|and) (?=(?:{_DESCRIBES})\b)")
 _TAKES_BACK = re.compile("(?:actually )?(?:scratch|forget|ignore) that")
 _WITHDRAWS = re.compile(f"(?:lets |please |(?:i|we) (?:will|can) )?(?:forget|scratch|drop|skip)(?: about)? {SLOTS}")
 _STATED: tuple[Act, ...] = ("available", "holds", "cost", "score", "propose", "confirm")
@@ -55,7 +61,8 @@ _NOTHING = Clause("")
 
 
 def read_message(text: str, sender: int, num_agents: int, num_slots: int, topic: Topic) -> Found:
-    lines = [_FOREIGN.sub("", line) for line in lines_of(_THOUSANDS.sub(lambda found: found[0].replace(",", ""), text))]
+    text = _THOUSANDS.sub(lambda found: found[0].replace(",", ""), _RUN_LENGTH.sub("some ", text))
+    lines = [_ASIDE.sub("", _FOREIGN.sub("", line)) for line in lines_of(text)]
     clauses = list(clauses_of(plain_sentences(lines, topic, num_slots), sender, num_agents, num_slots))
     sentences = [list(group) for _, group in groupby(clauses, lambda clause: clause.sentence)]
     reading = _Reading(sender, num_slots, topic, " . ".join(lines))
@@ -119,7 +126,7 @@ def _opening(clauses: Sequence[Clause]) -> tuple[Stance, str | None]:
         if not cues.WONDERING.match(clause.text) or "if only" in clause.text:
             grade = cues.vagueness(clause.text)
             vague, sorry = grade or vague, sorry or bool(_REGRET.search(clause.text))
-            if not grade and (stance := gist(clause.text)):
+            if not (grade or cues.EARLIER.search(clause.text)) and (stance := gist(clause.text)):
                 stances = [stance] if clause.after == "turns" else [*stances, stance]
     firm = [stance for stance in stances if stance.act != "holds"] or stances
     apology = Stance("guess", False) if sorry and not vague else NO_CUE
@@ -132,7 +139,7 @@ class _Reading:
     def __init__(self, sender: int, num_slots: int, topic: Topic, text: str) -> None:
         self._sender, self._replying, self._all = sender, topic.asked, tuple(range(num_slots))
         self._offer = topic.listed if topic.asked and topic.listed else self._all
-        self._own_offer = topic.own
+        self._own_offer, self._numbered = topic.own, set(map(int, re.findall(r"\d+", text)))
         self._amends, self._looks_back = bool(cues.EARLIER.search(text)), bool(_LOOKS_BACK.search(text))
         self._accepted: set[int] = set()  # The slots to which the latest yes was said by name.
         self._claims: dict[tuple[Act, int, int], int] = {}  # By act, subject and slot.
@@ -209,8 +216,10 @@ class _Reading:
         if "REST" in clause.text:
             rest = self._rest(self.named(self._subjects))
             return None if (unsure and self._beyond_offer(rest)) or (self._amends and stance.value) else rest
-        # "Nothing stops me" and "apart from the second, I am free" speak only of the offer.
-        of_offer = ("NONE" in clause.text and stance.value) or set() < set(self._excepted) < set(self._offer)
+        # "Nothing stops me", "apart from 4, I am free" and "I am free except for the second" speak only of the offer.
+        picked = following.after == "excepts" and singled_out.isdisjoint(self._numbered)
+        excepted = singled_out if picked else set(self._excepted)
+        of_offer = ("NONE" in clause.text and stance.value) or set() < excepted < set(self._offer) < set(self._all)
         return self._offer if of_offer else None if unsure else self._all
 
     def _beyond_offer(self, slots: tuple[int, ...]) -> bool:
@@ -265,8 +274,8 @@ class _Reading:
         if (stance.act == "confirm" or "that one" in clause.text) and len(self._own_offer) == 1:  # "Let's do that."
             self._focus = self._focus or self._own_offer
         plural = cues.OF_THOSE.search(clause.text) or (len(self._focus) == 1 and _THOSE.search(clause.text))
-        if stance.act in ("ask", "propose") and plural and self._several:
-            self._record(clause, Stance("propose"), self._focus if len(self._focus) > 1 else self._several)
+        if stance.act in ("ask", "propose") and plural and (those := self._still_open()):
+            self._record(clause, Stance("propose"), those)
         elif stance.act == "ask":
             self._record(clause, stance, ())
         elif heads_list or heads_next:
@@ -285,6 +294,11 @@ class _Reading:
                 slots = previous.slots or ()  # As in "possible, but very costly".
             self._record(clause, stance, slots)
 
+    def _still_open(self) -> tuple[int, ...]:
+        """Return the slots that "which of those" asks about: the latest list, less any that the message rules out."""
+        refused = {slot for (act, _, slot), value in self._claims.items() if Stance(act).is_answer and not value}
+        return tuple(slot for slot in (self._focus if len(self._focus) > 1 else self._several) if slot not in refused)
+
     def _refers_back(self, clause: Clause) -> bool:
         own, stance, last, text = self._focus_sentence is not None, clause.stance, self._last, clause.text
         if _ABOUT_ELSE.search(text):
@@ -298,7 +312,8 @@ class _Reading:
                 self._retract("propose", (self._sender,), self._focus)  # As in "Slot 4? No."
                 return True
             # "No, how about 5?" answers the other's slot; "no, sorry" after a slot of its own adds nothing.
-            return not own or bool(last.slots and last.stance == VOID) or (text, len(self._focus)) == ("confirmed", 1)
+            settles = text == "confirmed" and len(self._focus) == 1 and self._accepted == set(self._focus)
+            return not own or bool(last.slots and last.stance == VOID) or settles
         if len(self._focus) > 1 and stance.act in ("cost", "propose", "confirm"):
             return bool(_EACH.search(text))
         if stance.is_answer and count_unknown_words(text) > (len(self._focus) == 1):
@@ -334,6 +349,8 @@ class _Reading:
             self._last = self._last._replace(stance=VOID)
 
     def _record(self, clause: Clause, stance: Stance, slots: tuple[int, ...]) -> None:
+        if stance.act == "confirm" and len(slots) > 1:  # "Let's go with 4 or 7" decides nothing.
+            stance = Stance("propose")
         self._last = clause._replace(stance=stance or VOID, subjects=self._subjects, slots=slots)
         if stance.is_answer and clause.slots and self._subjects == (self._sender,) and _ONLY.search(clause.text):
             self._only = Stance("guess", not stance.value)

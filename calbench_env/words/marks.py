@@ -104,7 +104,7 @@ _NOT_SLOTS = _marking(
     r"(?<!slot )(?!(?:(?<=last )|(?<=first ))\d+ (?:time )?slots|(?<=\d , )\d+ slots)"
     rf"\b(\d+(?: (?:or|to|-|of|out of|/) (?:the |my |our )?\d+)?) {_ADJECTIVES}{{0,2}}"
     rf"(?:(?:time )?{_COUNTED}s|people|left|ones|minute|min|hour|person|way)\b(?! \d)",
-    r"(?<!slot )\b([2-4](?= more(?: [:,]|$))|0(?= if free))",
+    r"(?<!slot )\b([2-4](?= more(?: [:,]|$))|(?<=\( )0(?= if free))",
     rf"(?<!slot )(?<!at )\b(1) {_ADJECTIVES}{{0,2}}{_COUNTED}\b(?! \d)",
     r"(?<!slot )(?<!\d and )\b(\d+(?: or \d+)?) (?:of (?:us|your?|them?|these|those|my|our|slots)|out of)\b",
     rf"\b(?:top|best(?= \d :)|all|these|those|other|us|X out of|of the) (\d+){_ALONE}(?! slot\b)",
@@ -112,11 +112,12 @@ _NOT_SLOTS = _marking(
 )
 _EVERY_OTHER = "(?:every|any|all|each) (?:of )?(?:my |the )?(?:other|remaining) (?:X )?(?:slots?|times?)"
 _ALL_ELSE = "the rest|all (?:the )?others|(?:everything|anything|all) (?:else|(?:before|after) that)"
+_OTHER_SLOTS = "(?:other|remaining) slots(?= are)|(?:the|my) (?:other|remaining) slots(?= are| would| cost)"
 _EVERY_SLOT = r"(?:every|any|all|each) (?:single |X )?(?:of )?(?:my |the )?(?:slots?|times?)(?! \d)"
 _ALWAYS = "everything|any ?time|everywhere|whenever|always|all day|(?:my )?(?:whole|entire) (?:calendar|schedule)"
 _NOTHING = "(?<!have )(?<!got )(?<!is )nothing(?! else| is (?:blocking|booked|in))"
 _QUANTIFIERS = Rewrites(
-    (rf"\b(?:{_EVERY_OTHER}|{_ALL_ELSE}|(?:the |my )?(?:other|remaining) slots(?= are| would| cost))\b", "REST"),
+    (rf"\b(?:{_EVERY_OTHER}|{_ALL_ELSE}|{_OTHER_SLOTS})\b", "REST"),
     (
         rf"\b(?:{_EVERY_SLOT}|{_ALWAYS}|(?<!have )(?<!got )anything|(?:all|any)(?= (?:but|except)))\b",
         lambda found: "ANY" if found[0].startswith(("any", "whenever")) else "ALL",

@@ -8,10 +8,10 @@ from itertools import pairwise, product, takewhile
 from typing import NamedTuple
 
 from calbench_env.rules.player import Message
-from calbench_env.rules.statements import Answer, Confirm, Propose, slots_of
+from calbench_env.rules.statements import Confirm, Propose, slots_of
 from calbench_env.words import values as lists
 from calbench_env.words.clauses import Clause, clauses_of
-from calbench_env.words.reader import Topic, read_text
+from calbench_env.words.reader import Found, Topic, read_round
 from calbench_env.words.rewrites import plain_sentences
 from calbench_env.words.stances import EARLIER, EXCEPT, STALLING, stance_of
 from calbench_env.words.tokens import Rewrites, Sentence, lines_of, sentences_of, words
@@ -68,7 +68,7 @@ _EVERY_SLOT = words(f"{_ANY_SLOT}|{_ALL_DAY}|(?:i am|calendar is|schedule is) (?
 _THE_OTHERS = "the others(?= are| (?:still )?work)|avoid the others"
 _REST = words(f"REST(?! of (?:you|us|the [gt]))|(?:any|every)(?:thing|where) else|{_THE_OTHERS}")
 _AS_THE_REST = "REST (?:is|are|has|have|holds?|would|do)|so (?:is|are) (?:the )?REST"
-_NO_OTHERS = words(f"no(?:thing|where) else|no other slots?|the others do|{_AS_THE_REST}")
+_NO_OTHERS = words(f"no(?:thing|where) else|no other slots?|other slots (?:would|cost)|the others do|{_AS_THE_REST}")
 _ONLY = re.compile(
     r"(?<!not )(?<!if )\b(?:only|solely|exclusively|sole)"
     r"(?: (?:be|really|have|do|make|attend|meet|offer|manage|at|in|for|on|the|is|are|X|one)){0,4} "
@@ -140,23 +140,27 @@ class _Talk(NamedTuple):
 
 def given_away(rounds: Sequence[Sequence[Message]], place: int, observer: int, sizes: _Sizes) -> Leaks:
     """Return what `rounds[-1][place]` gives `observer`."""
-    message = rounds[-1][place]
-    before = _follow(rounds[-1][:place], message.sender, observer, sizes)._replace(looks_back=False)
-    talk, leaks = _say(before, message, sizes)
+    *earlier, (message, found) = _read(rounds[-1][: place + 1], sizes)
+    before = _follow(earlier, message.sender, observer, sizes)._replace(looks_back=False)
+    talk, leaks = _say(before, message, found, sizes)
     for messages in reversed(rounds[:-1]):
         if not talk.looks_back:
             break
-        talk = _follow(messages, message.sender, observer, sizes)
+        talk = _follow(_read(messages, sizes), message.sender, observer, sizes)
         leaks = leaks | {(message.sender, slot): True for slot in talk.told | talk.guessed}
         talk = talk._replace(looks_back=talk.looks_back or not (talk.told or talk.guessed))
     return leaks
 
 
-def _follow(messages: Sequence[Message], sender: int, observer: int, sizes: _Sizes) -> _Talk:
+def _read(messages: Sequence[Message], sizes: _Sizes) -> Iterator[tuple[Message, Found]]:
+    return zip(messages, read_round(messages, *sizes), strict=True)
+
+
+def _follow(read: Iterable[tuple[Message, Found]], sender: int, observer: int, sizes: _Sizes) -> _Talk:
     talk = _Talk()
-    for message in messages:
+    for message, found in read:
         if message.sender == sender and observer in message.to:
-            talk = _say(talk, message, sizes)[0]
+            talk = _say(talk, message, found, sizes)[0]
         elif sender in message.to and (message.sender == observer or observer in message.to):
             talk = _hear(talk, message, sizes)
     return talk
@@ -177,16 +181,12 @@ def _hear(talk: _Talk, message: Message, sizes: _Sizes) -> _Talk:
 
 
 @lru_cache(maxsize=8192)
-def _say(talk: _Talk, message: Message, sizes: _Sizes) -> tuple[_Talk, Leaks]:
+def _say(talk: _Talk, message: Message, found: Found, sizes: _Sizes) -> tuple[_Talk, Leaks]:
     """Return the talk after one of the sender's messages, and what that message gives away."""
     sender, table = message.sender, frozenset(talk.table)
     contents = _contents_of(message.text, len(table) > 1, sizes)
     refers = contents.picks or contents.reply >= min(talk.needs, _Reply.JUDGES) or _AMONG.match(message.text)
     leaks = _leaks_of(contents.lines, talk.table if refers and len(table) > 1 else (), sender, sizes)
-    if table and message.text:  # Once slots have been spoken of, "let's go with 4" is no mere offer.
-        own_offer = talk.table if talk.needs is _Reply.JUDGES else ()
-        found = read_text(message.text, sender, *sizes, Topic(listed=own_offer, own=own_offer))
-        leaks = leaks | {(sender, said.slot): True for said in found.statements if isinstance(said, Confirm)}
     typed = {slot for said in message.statements if type(said) is not Propose for slot in slots_of(said)}
     named, text = typed | contents.named, "\n".join(contents.lines)
     same, amends = _SAME.search(text), bool(EARLIER.search(text) and _AMENDS.search(text))
@@ -195,10 +195,6 @@ def _say(talk: _Talk, message: Message, sizes: _Sizes) -> tuple[_Talk, Leaks]:
     meant = table.intersection(slot for _, slot in leaks) - contents.named
     if contents.picks:
         leaks = {key: told for key, told in leaks.items() if key[1] in table or key[1] in contents.named}
-        if not table.issuperset(contents.named):  # Then teammates take "the others" to reach beyond the table too.
-            found = read_text(message.text, sender, *sizes, Topic(talk.table, talk.table, offered=True, asked=True))
-            heard = (said for said in (*found.statements, *found.implied) if isinstance(said, Answer))
-            leaks |= {(message.subject_of(said), said.slot): True for said in heard}
         unclear = len(meant) < max(contents.picks, contents.values)
     else:
         needs = _Reply.REFERS if named & table else talk.needs
@@ -222,12 +218,21 @@ def _say(talk: _Talk, message: Message, sizes: _Sizes) -> tuple[_Talk, Leaks]:
     if values and message.text:
         guessed = frozenset([slot for slot in (*range(start, sizes[1]), *range(start)) if slot not in told][:values])
 
+    understood = _understood(message, found)
+    told |= {slot for subject, slot in understood if subject == sender} - guessed
     repeats = bool(same and not named and (not answered or _EARLIER_ROUND.search(message.text)))
     looks_back = repeats or amends or talk.looks_back
     after = _Talk(talk.table, talk.needs, unanswered, told, values, start, guessed, (*strays[-_STRAYS:],), looks_back)
     if not table.issuperset(offered := _offered(message, leaks)):
         after = after._replace(table=offered, needs=_Reply.JUDGES, unanswered=len(offered))
-    return after, leaks | {(sender, slot): True for slot in answered | (guessed - talk.guessed)}
+    return after, leaks | understood | {(sender, slot): True for slot in answered | (guessed - talk.guessed)}
+
+
+def _understood(message: Message, found: Found) -> Leaks:
+    """Whatever teammates take the text to tell is paid in full, however the rules here would price it."""
+    telling = (said for said in (*found.statements, *found.implied) if not isinstance(said, Propose))
+    stated = {(message.subject_of(said), slot): True for said in telling for slot in slots_of(said)}
+    return stated | {(message.sender, slot): True for slot, _ in found.vague}
 
 
 def _offered(message: Message, leaks: Leaks) -> tuple[int, ...]:

@@ -1,6 +1,7 @@
 """The offline reader: finds statements in English text by rules, with no model. Ambiguous text yields no statement."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -45,7 +46,7 @@ def read_statements(
     return read_text(text, int(sender), num_agents, num_slots, offer).statements
 
 
-@lru_cache(maxsize=8192)  # Policies read all of the round's messages again on every turn.
+@lru_cache(maxsize=8192)  # Policies read the same messages on every turn.
 def read_text(text: str, sender: int, num_agents: int, num_slots: int, topic: Topic) -> Found:
     # Imported late: the rules' patterns are slow to compile, and most games have no text.
     from calbench_env.words.discourse import read_message
@@ -63,21 +64,48 @@ class _Said(NamedTuple):
     asks: bool
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class _Read:
+    """A message as it was read, with a link to the one before it. It is hashed by identity, which is quick."""
+
+    message: Message
+    found: Found
+    said: _Said
+    previous: "_Read | None"
+
+
 def read_round(messages: Sequence[Message], num_agents: int, num_slots: int) -> list[Found]:
     """Read each message's text. A message gives the same result from the whole round as from one agent's view."""
-    found = [Found()] * len(messages)
-    for place, message in enumerate(messages):
-        if message.text:
-            earlier = (_said(messages[at], found[at]) for at in earlier_shared_indices(messages, place))
-            topic = _topic(message.sender, earlier)
-            found[place] = read_text(message.text, message.sender, num_agents, num_slots, topic)
+    found, latest = [], None
+    for message in messages:
+        latest = _read_next(latest, message, num_agents, num_slots)
+        found.append(latest.found)
     return found
+
+
+@lru_cache(maxsize=8192)  # A round is read again whenever it grows.
+def _read_next(latest: _Read | None, message: Message, num_agents: int, num_slots: int) -> _Read:
+    found = Found()
+    if message.text:
+        topic = _topic(message.sender, _shared(latest, message))
+        found = read_text(message.text, message.sender, num_agents, num_slots, topic)
+    return _Read(message, found, _said(message, found), latest)
+
+
+def _shared(read: _Read | None, message: Message) -> Iterator[_Said]:
+    while read:
+        if _all_saw(message, read.message):
+            yield read.said
+        read = read.previous
 
 
 def earlier_shared_indices(messages: Sequence[Message], place: int) -> Iterator[int]:
     """Yield the indices of the earlier messages that this one's sender and recipients all saw, latest first."""
-    present = {messages[place].sender, *messages[place].to}
-    return (at for at in range(place - 1, -1, -1) if present.issubset((messages[at].sender, *messages[at].to)))
+    return (at for at in range(place - 1, -1, -1) if _all_saw(messages[place], messages[at]))
+
+
+def _all_saw(message: Message, earlier: Message) -> bool:
+    return {message.sender, *message.to} <= {earlier.sender, *earlier.to}
 
 
 def _said(message: Message, found: Found) -> _Said:

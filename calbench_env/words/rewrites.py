@@ -89,6 +89,7 @@ _ORDINAL = words(
 _OPTION = words("(?<!first )(?<!second )(?<!third )(?:option|choice) ([1-9])(?! [:=])")
 _BUT_THAT = words(f"(?:but|{EXCEPT}) (?:that|then|this)(?: {_NOUN})?(?=$| ,)")
 _NEIGHBOUR = words(r"the (?:(?:one|slot) (?:right )?(?:(before)|after)(?: that| it|(?! \d| slot))|next (?:one|slot))")
+_LETS_MEET = words(r"lets meet(?= (?:in|at) (?:slot )?(\d+))")
 _GOES_ON = "is|are|works?|does|would|looks|sounds|costs|and|or|please|only|yes|no"
 _STANDS_ALONE = re.compile(rf" (?:{_GOES_ON}|:|, (?:{_NTH}|last|please))\b|$")
 
@@ -97,8 +98,8 @@ _PREDICATE = f"(?:is|are|would|will|should|can|do|does|(?:work|suit|sound|look|s
 _NOT_AFTER_PEOPLE = "".join(rf"(?<!\b{word} )" for word in ("at", "we", "us", "you", "hi", "hello", "thanks", "work"))
 _EVERY = words(
     rf"(?!(?<=thanks , )all$)(?:{_NOT_AFTER_PEOPLE}|(?=\w+ (?:one )?of {_THOSE}))"
-    r"(?:(?P<partly>not (?:all|both|every))|(?P<none>none|neither|not (?:a single|one|1)|nothing(?= works| there))|"
-    rf"all|any|either|both|each|every(?: single)?|(?:any|every)thing{_YOURS})"
+    r"(?:(?P<partly>not (?:all|both|every))|(?P<none>none|neither|not (?:a single|one|1)|nothing(?= works| there))"
+    rf"(?! works better)|all|any|either|both|each|every(?: single)?|(?:any|every)thing{_YOURS})"
     rf"(?:(?: one| 1)? (?:of )?{_THOSE}| \d+(?: {_NOUN}| of {_THOSE})?| (?:one|option|way|there)|"
     rf"(?= {_PREDICATE}\b| [,;]|$))"
     rf"(?P<but> (?:, )?but(?= (?:for )?(?:slots? )?\d[^a-z]*(?:$|(?:or|and) [^a-z]*$)| slots? \d+ {_PREDICATE}))?"
@@ -141,6 +142,7 @@ def plain_sentences(lines: Sequence[str], topic: Topic, num_slots: int) -> Itera
     text = _GROUP.sub(_cost_group, _PLAINER(_MOVED_MEETING(text) if "meeting" in text else text))
     sentences = list(sentences_of(_without_tables(text.split("\n"))))
     in_pairs = any(_COST_HEADING.search(each.words) for each in sentences)
+    decides = topic.own and not re.search(r"\?|let me know", text)  # It follows its own offer, and asks nothing.
     named = False  # Once the message has named slots, "those" means them.
     for sentence in _join_values(sentences):
         text = sentence.words
@@ -148,8 +150,8 @@ def plain_sentences(lines: Sequence[str], topic: Topic, num_slots: int) -> Itera
             text = _PAIR.sub(partial(_cost_pair, num_slots=num_slots), text)
         if topic.asked and not sentence.question:
             text = _INDIFFERENT.sub("otherwise fine", _AMONG.sub("", text))
-        if topic.own:  # After its own offer, the sender is deciding.
-            text = text.replace("lets meet", "we will meet")
+        if decides:
+            text = _LETS_MEET.sub(lambda found: "we will meet" if int(found[1]) in topic.own else found[0], text)
         if topic.listed:
             text = _OPTION.sub(lambda found: f"the {ORDINALS[int(found[1]) - 1]}", text)
             text = _ORDINAL.sub(partial(_ordinal, listed=topic.listed), text)

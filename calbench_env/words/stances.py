@@ -56,15 +56,15 @@ CONFIRM = words(
     "(?:lets|please|will|(?:am|are) going to) (?:all |both |just |now |then )?(?:go (?:ahead|with|for)|do|book|use|put|"
     "schedule|take|pick|choose|proceed|make it|stick|commit|pencil|hold)|we (?:will |are )?(?:meet|meeting|on for)|"
     r"(?:^|(?<=am )|(?<=are ))(?:booking|scheduling|putting(?! \w+ on the table| forward)|committing)|"
-    "(?:i|we) (?:have )?(?:just )?(?:booked|scheduled|put|choose|chosen)|landed on|^that is (?:our slot|the one)$|"
-    "^(?:the|this) (?:meeting|M) is (?:in|at)|settles it|"
+    f"(?:i|we) (?:have )?(?:just )?(?:booked|scheduled|put|(?:choose|chosen) {SLOTS}$)|landed on|"
     r"^(?:book|schedule|put)|fixed (?:at|for|in)|^booked(?! for| at| in| from| on| solid)|"
     r"(?<!another )(?<!\ba )(?:meeting|M) (?:is |has been )?(?:now )?(?:booked|scheduled)"
 )
 PROPOSE = words(
     "(?:how|what) about|suggest(?:s|ed|ing|ion)?|propos(?:e[sd]?|ing|al)|float|(?<!off )on the table|favou?r(?:ite)?|"
     "put(?:ting)? forward|hoping (?:we can|for|to)|recommends?|prefer(?:s|red|ences?)?|"
-    "votes?|lean(?:ing)?|wants?|^try|let me try|same question|please (?:go ahead )?(?:confirm|pick|choose)|"
+    f"votes?|lean(?:ing)?|wants?|^try|let me try {SLOTS}|same question|"
+    f"please (?:go ahead )?(?:confirm|pick|choose)(?! (?:that )?{SLOTS} (?:is|are) )|"
     "(?:first|top|second|third|my) (?:choices?|picks?)|my second|counter(?:offer|proposal)?|why not|what if|"
     "would (?:like|love|go|rather|pick|choose)(?! to (?!do|go|use|meet|try|take|have|move|schedule|book|hold|suggest|"
     "propose))|lets (?:try|meet|aim|consider|look|say|move|switch|target|shoot|start)|^(?:my )?ranking|candidates?|"
@@ -83,8 +83,10 @@ ASK = words(
 )
 # A question about slots that have been named: "which of those are free", "your cost for each".
 _THEM = "each|both|them|those|these"
-OF_THOSE = words(f"which (?:of (?:{_THEM})|one|is|are|works|suits)|costs? (?:for|of) (?:just |only )?(?:{_THEM})")
-_YOUR_COST = words("your (?:costs?|answers?)|costs? you|the costs? (?:of|for)")
+_WHICH = f"which (?:of (?:{_THEM})|one|is|are|works|suits)(?! your)"
+OF_THOSE = words(f"{_WHICH}|costs? (?:for|of) (?:just |only )?(?:{_THEM})")
+_THE_COST = "(?:me|know|send|share|need) (?:just |only )?the costs? (?:of|for)"
+_YOUR_COST = words(rf"your (?:costs?|answers?)|(?:what|how much) (?:\w+ ){{1,5}}costs? you|{_THE_COST}")
 _WANTS_TO_KNOW = "let me know|let us know|(?:need|like|help|love) to (?:know|hear|see)"
 _PLEASE = "please(?! (?:update|check|keep|clear|mark|block|adjust|review))"
 REQUEST = words(f"{_PLEASE}|provide|need|tell|send|share|give|list|waiting for|{_WANTS_TO_KNOW}")
@@ -128,7 +130,7 @@ HARD = words(
     "price?y|steep|dear$|(?:a lot|a fortune|dearly|too much)(?=$| to | for )|(?:big|major|serious) (?:re)?shuffle|"
     "something (?:big|major|important)|(?:rather|prefer to) avoid|last resort|(?:not|less) preferred|burdensome|"
     "a (?:real |big )?(?:stretch|hassle|pain|nightmare)|not (?:ideal|great|convenient|easy|cheap)|high cost|tight|"
-    r"worst|REST (?:would )?costs? (?:me )?(?:\w+ )?(?:more|least)"
+    r"worst|REST (?:would )?costs? (?:me )?(?:(?:much |far |a lot )?more|at least)"
 )
 _SMALL_CHANGE = "(?:tiny|small|minor|quick) (?:shuffle|reshuffle|move|change|cost|errand)"
 EASY = words(f"eas(?:y|ier|iest|ily)|cheap(?:er|est)?|inexpensive|trivial|painless|low cost|{_SMALL_CHANGE}")
@@ -148,7 +150,7 @@ REFUSAL = words(
     "(?:steer|stay|keep) (?:\\w+ )?(?:clear|away|off)|wish|if only|struck out|elsewhere|some(?:thing|where) else|"
     "(?:leave|take|cross|rule|count|knock|sit) (?:\\w+ ){0,2}(?:out|off)|bad|exceptions?|snag|catch|bust|dead|"
     "(?:another|different|other) (?:times?|slots?|one|options?)|hopeless|useless|stuck|jammed|unfree|"
-    f"^less(?= {SLOTS})|(?:is|now) used|in use|went to|(?:holds|has) our"
+    r"(?:is|now) used|in use|went to|(?:holds|has) our (?:\w+ )?(?:meeting|M)"
 )
 _WAIT = r"let me (?!know)\w+|get back|(?:a|one|X) (?:moment|second|minute|sec)|could not tell|for the delay"
 _LOST = r"not (?:\w+ )?(?:understand|follow|catch|mean)|ask again|not found a time"
@@ -159,6 +161,7 @@ MILDLY = words("slightly|somewhat|bit|little|mildly|tad|kind of|sort of")
 
 _AMOUNT = words(r"[CR]\d+")
 _NO_DECISION = re.compile("confirm|errand.* (?:locked|fixed)|will do(?: fine| nicely)?$")
+_SET_ASIDE = words(f"off|aside|on hold|a look|later$|fallback|backup|from there|around {SLOTS}|{SLOTS} out")
 _YOU = words("you|your|everyone|everybody|anyone|others")
 _DENIED_SLOTS = words(f"(?:not|no) (?:of |at |in |on |for )?(?:{SLOTS}|ANY)|NONE|no one|nobody|neither|none")
 _BARE_NO = f"(?:actually )?it (?:is|does) not|(?:{SLOTS} )?(?:no|nope|sadly not|afraid not|(?:i )?can not)"
@@ -230,6 +233,8 @@ def stance_of(clause: str, question: bool) -> Stance:
         sure = len(amounts) == 1 and not re.search(r"\b(?:not|never|total|altogether|combined)\b", clause)
         return Stance("cost" if amounts[0][0] == "C" else "score", int(amounts[0][1:])) if sure else VOID
     if CONFIRM.search(clause) and not (answer and _NO_DECISION.search(clause)):
+        if _SET_ASIDE.search(clause):  # As in "lets take slot 4 off the table".
+            return answer or VOID
         return VOID if NEGATOR.search(clause) else Stance("confirm")
     # "It does not work for everyone" does not say for whom it fails.
     return VOID if answer and not answer.value and GROUP.search(clause) else answer

@@ -80,7 +80,7 @@ _AS_A_NUMBER = rf"(?:of|is|works|costs)\b| (?:, |and |or )*(?:\d|slot|{_UNDER_10
 # These come before number words become digits, since "you two" names no slot.
 _ADDRESS = Rewrites(
     (r"\blet us\b(?! know)", "lets"),
-    (rf"(?<!give )(?<!offer )\byou (?:{_SEVERAL})\b(?! {_AS_A_NUMBER})", "you"),
+    (rf"(?<!give )(?<!offer )(?<!send )\byou (?:{_SEVERAL})\b(?! {_AS_A_NUMBER})", "you"),
     (rf"\b(?:the |all )?(?:{_SEVERAL}|each|either) of you\b", "you"),
     (r"\ball (?:three|four|five) of us\b", "all of us"),
     (r"\b(thanks|thank you|hi|hello) (?:, |to )?(?:both|all)(?= [.,!]|$)", r"\1"),
