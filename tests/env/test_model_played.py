@@ -27,7 +27,7 @@ def test_every_message_is_read_and_priced_as_labelled(traces):
 
 
 def test_the_stored_figures_are_those_of_the_turns(traces):
-    for trace in traces.values():
+    for trace in (traces | load_games(GAMES / "held-out")).values():
         assert trace.stored.metrics == trace.rescore()
 
 
