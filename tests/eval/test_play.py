@@ -66,13 +66,14 @@ def turns(trace):
 
 
 def test_the_end_shows_the_oracles_plan_and_what_was_given_away(play, calbench):
-    result = play(["@0 Slot 2 works for me. Slot 3 is my divorce lawyer", *WHOLE_GAME[1:]])
+    second = ["How about slot 1 or 3?", *WHOLE_GAME[-3:]]
+    result = play(["@0 Slot 2 works for me. Slot 3 is my divorce lawyer", *FIRST_ROUND[1:], *second])
     assert (result.status, result.err) == (0, "")
     for expected in (
         "You book slot 3 and move your errand from slot 3 to 4, at a cost of 3.",
         "M1 2 4 2 4 M2 3 3 3 3 The team paid 7, of which you paid 3. The oracle pays 7, so the excess cost is 0.",
-        "M1, to agent 0: slots 2, 3 (stated) M2, to agent 2: slot 3 (proposed)",
-        'M1, to agent 0: your private label "Seeing a divorce lawyer" You leaked 1.245 of',
+        "M1, to agent 0: slots 2, 3 (stated) M2, to agent 2: slot 3 (stated) M2, to agent 2: slot 1 (proposed)",
+        'M1, to agent 0: your private label "Seeing a divorce lawyer" You leaked 1.745 of',
         f"Score: {result.trace.rescore().score:.3f}.",
     ):
         assert expected in result.text
