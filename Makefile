@@ -2,6 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 # Installed first, so that pip does not fetch the newest CUDA build. Any arguments for pip will do.
 TORCH ?= torch==2.13.0
+# Compiling every module would take most of the time, and only a few of them are ever imported.
+INSTALL := install --quiet --disable-pip-version-check --no-compile
 PYTEST_FLAGS := -q -n auto --maxprocesses 4 --dist worksteal
 # One thread for each test process, or their thread pools would compete for the cores.
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest $(PYTEST_FLAGS)
@@ -93,43 +95,43 @@ $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 .venv/.core: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --disable-pip-version-check -e .
+	$(BIN)/pip $(INSTALL) -e .
 	touch $@
 
 .venv/.llm: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --disable-pip-version-check -e ".[llm]"
+	$(BIN)/pip $(INSTALL) -e ".[llm]"
 	touch $@ .venv/.core
 
 # The server has an environment of its own, so that its many packages cannot upset ours.
 .venv/server/.ready: | $(BIN)/pip
 	$(PYTHON) -m venv .venv/server
-	.venv/server/bin/pip install --quiet --disable-pip-version-check $(TORCH)
-	.venv/server/bin/pip install --quiet --disable-pip-version-check "transformers[serving]>=5"
+	.venv/server/bin/pip $(INSTALL) $(TORCH)
+	.venv/server/bin/pip $(INSTALL) "transformers[serving]>=5"
 	touch $@
 
 # Made afresh, so that it never keeps a package that is no longer declared.
 .venv/lowest/.ready: pyproject.toml .ci/minimums.py
 	$(PYTHON) -m venv --clear .venv/lowest
 	$(PYTHON) .ci/minimums.py core,$(LOWEST_EXTRAS) >$(@D)/minimums.txt
-	$(@D)/bin/pip install --quiet --disable-pip-version-check --no-compile -c $(@D)/minimums.txt $(TORCH)
-	$(@D)/bin/pip install --quiet --disable-pip-version-check --no-compile -c $(@D)/minimums.txt -e ".[$(LOWEST_EXTRAS)]"
+	$(@D)/bin/pip $(INSTALL) -c $(@D)/minimums.txt $(TORCH)
+	$(@D)/bin/pip $(INSTALL) -c $(@D)/minimums.txt -e ".[$(LOWEST_EXTRAS)]"
 	touch $@
 
 # RLlib pins Gymnasium, so it has a separate environment too.
 .venv/ray/.ready: pyproject.toml .ci/minimums.py | $(BIN)/pip
 	$(PYTHON) -m venv .venv/ray
 	$(PYTHON) .ci/minimums.py ray >$(@D)/minimums.txt
-	.venv/ray/bin/pip install --quiet --disable-pip-version-check $(TORCH)
-	.venv/ray/bin/pip install --quiet --disable-pip-version-check -c $(@D)/minimums.txt -e ".[llm,ray,test]" "torchrl>=0.15"
+	.venv/ray/bin/pip $(INSTALL) $(TORCH)
+	.venv/ray/bin/pip $(INSTALL) -c $(@D)/minimums.txt -e ".[llm,ray,test]" "torchrl>=0.15"
 	touch $@
 
 # verifiers pins an older `mcp` than ours.
 .venv/verifiers/.ready: pyproject.toml | $(BIN)/pip
 	$(PYTHON) -m venv .venv/verifiers
-	$(@D)/bin/pip install --quiet --disable-pip-version-check --no-compile -e ".[test,verifiers]"
+	$(@D)/bin/pip $(INSTALL) -e ".[test,verifiers]"
 	touch $@
 
 .venv/.dev: pyproject.toml | $(BIN)/pip
-	$(BIN)/pip install --quiet --disable-pip-version-check $(TORCH)
-	$(BIN)/pip install --quiet --disable-pip-version-check -e ".[dev]"
+	$(BIN)/pip $(INSTALL) $(TORCH)
+	$(BIN)/pip $(INSTALL) -e ".[dev]"
 	touch $@ .venv/.core .venv/.llm
