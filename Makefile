@@ -15,9 +15,10 @@ LOWEST_EXTRAS := audit,llm,test,train
 LOWEST_WARNINGS := $(patsubst %,-W ignore::DeprecationWarning:matplotlib.%,_fontconfig_pattern _mathtext)
 # Old NumPy warns about PyTorch's `Tensor.__array__` when a tensor is assigned to part of an array.
 LOWEST_WARNINGS += -W "ignore:__array__ implementation doesn't accept a copy keyword:DeprecationWarning"
-# Between them, these use every direct dependency.
+# Between them, these use every direct dependency. The lowest Gymnasium is also the one that RLlib pins.
 LOWEST_TESTS ?= $(patsubst %,tests/%.py,\
-  agents/test_llm_client agents/test_llm_costs agents/test_llm_settings env/test_oracle env/test_pettingzoo env/test_vector \
+  agents/test_llm_client agents/test_llm_costs agents/test_llm_settings \
+  env/test_gymnasium env/test_oracle env/test_pettingzoo env/test_vector \
   eval/test_audit eval/test_report eval/test_tournament eval/test_workers project/test_dependencies project/test_released_work \
   training/test_sb3)
 
@@ -46,10 +47,8 @@ test-lowest: .venv/lowest/.ready
 	CALBENCH_LOWEST=core,$(LOWEST_EXTRAS) NUMBA_CACHE_DIR=$(CURDIR)/.venv/lowest/numba \
 	  OMP_NUM_THREADS=1 .venv/lowest/bin/pytest $(PYTEST_FLAGS) $(LOWEST_WARNINGS) $(LOWEST_TESTS)
 
-# The adapters' tests run again here, since RLlib brings the oldest Gymnasium that we support.
 test-ray: .venv/ray/.ready
-	CALBENCH_LOWEST=ray .venv/ray/bin/pytest -q -n 2 tests/on_ray tests/project/test_dependencies.py \
-	  $(patsubst %,tests/env/test_%.py,gymnasium pettingzoo vector)
+	CALBENCH_LOWEST=ray .venv/ray/bin/pytest -q -n 2 tests/on_ray tests/project/test_dependencies.py
 
 test-verifiers: .venv/verifiers/.ready
 	OMP_NUM_THREADS=1 .venv/verifiers/bin/pytest -q tests/on_verifiers

@@ -47,7 +47,7 @@ def test_with_every_file_it_runs_the_tests_at_the_latest_and_the_lowest_versions
     fill(tasks)
     result = run_ci()
     assert (result.returncode, result.stderr, "skipped" in result.stdout) == (0, "", False)
-    assert {"make test", "make test-lowest"} <= set(result.stdout.splitlines())
+    assert {"make test", "make --jobs 2 --output-sync test-ray test-lowest"} <= set(result.stdout.splitlines())
     assert "test-verifiers" in result.stdout.split()
 
 
