@@ -5,10 +5,10 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable
 from functools import wraps
-from inspect import signature
+from inspect import getdoc, signature
 from typing import Annotated, Any, TypeVar, cast
 
-from pydantic import WithJsonSchema
+from pydantic import TypeAdapter, WithJsonSchema
 
 from calbench_env.errors import FieldError, brief, suggest
 from calbench_env.rules.checks import InvalidTurnError, check_moves, check_talk
@@ -272,6 +272,15 @@ def after_waiting(tools: SeatTools) -> str:
     view, call = tools._played
     call.result = tools._show(view if view == tools._shown else None)  # Another call may have shown the next game.
     return call.result
+
+
+def describe_tools() -> list[dict[str, Any]]:
+    """Each tool's `name`, `description` and `parameters`, which are a JSON Schema."""
+    methods = {name: getattr(object.__new__(SeatTools), name) for name in TOOLS}  # Bound, so that `self` is left out.
+    return [
+        {"name": name, "description": getdoc(method), "parameters": TypeAdapter(method).json_schema()}
+        for name, method in methods.items()
+    ]
 
 
 def call_tool(tools: SeatTools, name: str, arguments: dict[str, Any]) -> str:

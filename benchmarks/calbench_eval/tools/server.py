@@ -4,7 +4,6 @@ import secrets
 import socket
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from inspect import getdoc
 from ipaddress import ip_address
 from threading import Thread
 from typing import Any, TextIO
@@ -15,7 +14,6 @@ from mcp import types
 from mcp.server import Server
 from mcp.server.stdio import stdio_server
 from mcp.server.transport_security import TransportSecuritySettings
-from pydantic import TypeAdapter
 from starlette.datastructures import Headers
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
@@ -23,7 +21,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from calbench_env import __version__
 from calbench_env.errors import FieldError
 from calbench_env.text.exchanges import ToolCall
-from calbench_env.text.tools import NOT_YOUR_TURN, TOOLS, SeatTools, ToolError, after_waiting, call_tool
+from calbench_env.text.tools import NOT_YOUR_TURN, SeatTools, ToolError, after_waiting, call_tool, describe_tools
 from calbench_eval.tools.host import Host
 
 _LOOPBACK = ["127.0.0.1:*", "localhost:*", "[::1]:*"]
@@ -31,10 +29,9 @@ _LOOPBACK = ["127.0.0.1:*", "localhost:*", "[::1]:*"]
 
 def mcp_server(seats: Mapping[int, SeatTools], seat_of: Callable[[Any], int]) -> Server[Any]:
     """`seat_of` gives the seat from a call's HTTP request, or from None over stdio."""
-    sample = next(iter(seats.values()))
     listed = [
-        types.Tool(name=name, description=getdoc(tool), input_schema=TypeAdapter(tool).json_schema())
-        for name, tool in ((name, getattr(sample, name)) for name in TOOLS)
+        types.Tool(name=tool["name"], description=tool["description"], input_schema=tool["parameters"])
+        for tool in describe_tools()
     ]
 
     async def list_tools(context: Any, params: Any) -> types.ListToolsResult:

@@ -3,24 +3,18 @@
 verifiers' own harnesses download `uv` and packages, and most of them give the model a shell.
 """
 
-from inspect import getdoc
 from typing import Any
 
 import verifiers.v1 as vf
 from openai import APIStatusError, AsyncOpenAI, DefaultAsyncHttpxClient
-from pydantic import TypeAdapter
 from verifiers.v1.dialects.chat import message_to_wire
 
 from calbench_agents.llm.errors import ContextOverflowError, classify_error
-from calbench_env.text.tools import TOOLS, SeatTools
+from calbench_env.text.tools import describe_tools
 
 OVERFLOW = "context_overflow"
 _RETRIES = 9  # As in `calbench eval`.
-_METHODS = {name: getattr(object.__new__(SeatTools), name) for name in TOOLS}  # Bound, so that `self` is left out.
-_FUNCTIONS = [
-    {"name": name, "description": getdoc(method), "parameters": TypeAdapter(method).json_schema()}
-    for name, method in _METHODS.items()
-]
+_FUNCTIONS = describe_tools()
 
 
 class ToolsHarness(vf.Harness[vf.HarnessConfig]):
